@@ -1,0 +1,43 @@
+"""What the benchmarks share: input files, a description of the machine, and output."""
+
+import json
+import lzma
+import os
+import platform
+import sys
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.markup import escape
+from rich.table import Table
+
+import shardpress as sp
+
+MIB, GIB = 1 << 20, 1 << 30
+
+
+def read_sample(path: Path, limit: int) -> bytes:
+    """The start of a file; `.xz` files are unpacked."""
+    with lzma.open(path) if path.suffix == ".xz" else path.open("rb") as file:
+        return file.read(limit)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def publish(title: str, rows: list[dict[str, Any]], json_path: Path | None, **facts: Any) -> None:
+    """The table goes to stdout. The JSON follows it, unless it has a file."""
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    table = Table(*(column.replace("_", " ") for column in columns), title=escape(title), box=None)
+    for row in rows:
+        table.add_row(*(escape(str(row.get(column, ""))) for column in columns))
+    Console(width=None if sys.stdout.isatty() else 200).print(table)
+
+    machine = {"shardpress": sp.__version__, "python": platform.python_version(), "cores": cores()}
+    text = json.dumps({**machine, **facts, "rows": rows}, indent=1)
+    if json_path:
+        json_path.write_text(text + "\n")
+    else:
+        print(text)

@@ -1,0 +1,80 @@
+"""nvCOMP 6's batched C API, the fastest way to call it. It is a peer for benchmarks and interop tests only."""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+
+import cupy
+import numpy as np
+
+import shardpress as sp
+
+API_NAMES = {"lz4": "LZ4"}
+SLOT_ALIGNMENT = 256
+INSTALL_HINT = "pip install 'nvidia-libnvcomp-cu13==6.*' (or -cu12)"
+
+
+class DefaultOptions(ctypes.Structure):
+    """Every option struct is 64 bytes, passed by value, and zeros are the defaults."""
+
+    _fields_ = (("words", ctypes.c_uint64 * 8),)
+
+
+@functools.cache
+def library() -> ctypes.CDLL | None:
+    spec = find_spec("nvidia") and find_spec("nvidia.libnvcomp")
+    if not (spec and spec.origin):
+        return None
+    return ctypes.CDLL(str(Path(spec.origin).parent / "lib64" / "libnvcomp.so.6"))
+
+
+class Nvcomp:
+    """Prepares calls on the default stream, so that timing one includes no set-up."""
+
+    def __init__(self, codec: str) -> None:
+        self._api_name = API_NAMES[codec]
+        self.scratch_nbytes = 0
+
+    def max_encoded_size(self, size: int) -> int:
+        bound = self._query("CompressGetMaxOutputChunkSize", size, DefaultOptions())
+        return bound + -bound % SLOT_ALIGNMENT
+
+    def encoder(self, chunks: sp.Batch, out: sp.Output) -> Callable[[], None]:
+        scratch = self._scratch("Compress", chunks.sizes)
+        inputs = (_pointers(chunks), chunks.sizes, int(chunks.sizes.max()), len(chunks), scratch, scratch.size)
+        outputs = (_pointers(out), out.sizes, DefaultOptions(), cupy.zeros(len(out), np.int32), None)
+        return lambda: self._call("CompressAsync", *inputs, *outputs)
+
+    def decoder(self, chunks: sp.Batch, out: sp.Output) -> Callable[[], None]:
+        scratch = self._scratch("Decompress", out.capacities)
+        inputs = (_pointers(chunks), chunks.sizes, out.capacities, out.sizes, len(chunks), scratch, scratch.size)
+        outputs = (_pointers(out), DefaultOptions(), cupy.zeros(len(out), np.int32), None)
+        return lambda: self._call("DecompressAsync", *inputs, *outputs)
+
+    def _scratch(self, direction: str, sizes: cupy.ndarray) -> cupy.ndarray:
+        shape = (len(sizes), int(sizes.max()), DefaultOptions())
+        nbytes = self._query(f"{direction}GetTempSize", *shape, then=(int(sizes.sum()), None))
+        self.scratch_nbytes = max(self.scratch_nbytes, nbytes)
+        return cupy.empty(max(nbytes, SLOT_ALIGNMENT), np.uint8)
+
+    def _query(self, function: str, *arguments: object, then: tuple[object, ...] = ()) -> int:
+        answer = ctypes.c_size_t()
+        self._call(function, *arguments, ctypes.byref(answer), *then)
+        return answer.value
+
+    def _call(self, function: str, *arguments: object) -> None:
+        name = f"nvcompBatched{self._api_name}{function}"
+        if status := getattr(library(), name)(*map(_as_c_value, arguments)):
+            raise RuntimeError(f"{name} failed with status {status}")
+
+
+def _pointers(batch: sp.Batch) -> cupy.ndarray:
+    return batch.offsets + batch.data.data.ptr
+
+
+def _as_c_value(value: object) -> object:
+    if isinstance(value, cupy.ndarray):
+        return ctypes.c_void_p(value.data.ptr)
+    return ctypes.c_size_t(value) if isinstance(value, int) else value

@@ -1,0 +1,138 @@
+"""Time our codecs beside nvCOMP, with the data already on the GPU.
+
+Each file is cut to whole chunks and repeated to fill the batch, which should be far larger than the L2 cache.
+Rates are decoded GB/s, the median of CUDA events. Ratios are of the file once. Every round trip is compared.
+"""
+
+import argparse
+import statistics
+import sys
+import zlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+
+import shardpress as sp
+from benchmarks import nvcomp
+from benchmarks.common import MIB, publish, read_sample
+from shardpress.codecs.primitives.crc32 import crc32
+from shardpress.codecs.registry import CODECS
+from shardpress.cuda.discovery import open_gpu
+
+REPEATS = 7
+POISON = 0xA5
+
+
+class Ours:
+    """A codec, in the shape of `nvcomp.Nvcomp`."""
+
+    def __init__(self, codec: sp.Codec, count: int, chunk_size: int) -> None:
+        self._codec = codec
+        self.max_encoded_size = codec.max_encoded_size
+        self.scratch_nbytes = codec.scratch_size(count, chunk_size)
+        self._scratch = cupy.empty(self.scratch_nbytes, np.uint8)
+
+    def encoder(self, chunks: sp.Batch, out: sp.Output) -> Callable[[], object]:
+        return partial(self._codec.encode_batch, chunks, out=out, scratch=self._scratch)
+
+    def decoder(self, chunks: sp.Batch, out: sp.Output) -> Callable[[], object]:
+        return partial(self._codec.decode_batch, chunks, out=out, scratch=self._scratch)
+
+
+def gbps(run: Callable[[], object], nbytes: int) -> float:
+    events = [cupy.cuda.Event() for _ in range(REPEATS + 1)]
+    for event in events:  # the first run only warms up, and lets the host get ahead
+        run()
+        event.record()
+    events[-1].synchronize()
+    milliseconds = statistics.median(map(cupy.cuda.get_elapsed_time, events[:-1], events[1:]))
+    return round(nbytes / milliseconds / 1e6, 1)
+
+
+def repeat_rows(rows: Any, count: int) -> cupy.ndarray:
+    return cupy.asarray(rows)[cupy.arange(count) % len(rows)]
+
+
+def encode_on_cpu(codec: sp.Codec, sample: np.ndarray, count: int) -> sp.Batch:
+    """What the stock library writes, repeated on the GPU."""
+    encoded = codec.encode_batch(list(sample)).check()
+    slots = np.zeros((len(sample), -(-int(encoded.sizes.max()) // 256) * 256), np.uint8)
+    for slot, chunk in zip(slots, encoded, strict=True):
+        slot[: chunk.size] = chunk
+    offsets = cupy.arange(count) * slots.shape[1]
+    return sp.Batch(repeat_rows(slots, count).ravel(), offsets, repeat_rows(encoded.sizes, count))
+
+
+def time_decode(coder: Ours | nvcomp.Nvcomp, encoded: sp.Batch, chunks: sp.Batch) -> float:
+    decoded = sp.Output.allocate(chunks.sizes, like=chunks)
+    decoded.data.fill(POISON)
+    rate = gbps(coder.decoder(encoded, decoded), chunks.data.size)
+    if not (cupy.array_equal(decoded.data, chunks.data) and cupy.array_equal(decoded.sizes, chunks.sizes)):
+        sys.exit(f"{type(coder).__name__}: the round trip differs")
+    return rate
+
+
+def measure(coder: Ours | nvcomp.Nvcomp, sample: np.ndarray, chunks: sp.Batch, stock: sp.Batch) -> dict[str, float]:
+    encoded = sp.Output.allocate(np.full(len(chunks), coder.max_encoded_size(sample.shape[1])), like=chunks)
+    encode_rate = gbps(coder.encoder(chunks, encoded), chunks.data.size)
+    return {
+        "ratio": round(sample.size / int(encoded.sizes[: len(sample)].sum()), 3),
+        "encode": encode_rate,
+        "decode": time_decode(coder, encoded, chunks),
+        "decode_stock": time_decode(coder, stock, chunks),
+        "scratch_per_byte": round(coder.scratch_nbytes / chunks.data.size, 2),
+    }
+
+
+def measure_codec(codec: sp.Codec, sample: np.ndarray, chunks: sp.Batch) -> list[dict[str, Any]]:
+    stock = encode_on_cpu(codec, sample, len(chunks))
+    ours = measure(Ours(codec, len(chunks), sample.shape[1]), sample, chunks, stock)
+    if not (nvcomp.library() and codec.name in nvcomp.API_NAMES):
+        return [{"by": "shardpress", **ours}]
+    peer = measure(nvcomp.Nvcomp(codec.name), sample, chunks, stock)
+    speedups = {f"{key}_x": round(ours[key] / peer[key], 2) for key in ("encode", "decode", "decode_stock")}
+    return [{"by": "shardpress", **ours, **speedups}, {"by": "nvcomp", **peer}]
+
+
+def measure_crc32(sample: np.ndarray, chunks: sp.Batch) -> float:
+    checksums = cupy.zeros(len(chunks), np.int64)
+    rate = gbps(partial(crc32, chunks, checksums), chunks.data.size)
+    if not cupy.array_equal(checksums, repeat_rows([zlib.crc32(chunk) for chunk in sample], len(chunks))):
+        sys.exit("the CRC-32 differs from zlib's")
+    return rate
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="your files; .xz files are unpacked first")
+    parser.add_argument("--mib", type=int, default=1024, help="the size of a batch")
+    parser.add_argument("--chunk-kib", type=int, default=64)
+    parser.add_argument("--json", type=Path)
+    options = parser.parse_args()
+    if not nvcomp.library():
+        print(f"nvCOMP is not installed, so there is no peer: {nvcomp.INSTALL_HINT}", file=sys.stderr)
+
+    device, chunk_size = open_gpu().label, options.chunk_kib << 10
+    rows: list[dict[str, Any]] = []
+    for path in sorted(path for path in options.folder.iterdir() if path.is_file()):
+        data = np.frombuffer(read_sample(path, options.mib * MIB), np.uint8)
+        sample = data[: data.size // chunk_size * chunk_size].reshape(-1, chunk_size)
+        if not sample.size:
+            print(f"skipping {path.name!r}: smaller than a chunk", file=sys.stderr)
+            continue
+        chunks = sp.Batch.split(repeat_rows(sample, options.mib * MIB // chunk_size), chunk_size)
+        file = path.name.removesuffix(".xz")
+        for name in CODECS:
+            rows += [{"file": file, "codec": name, **row} for row in measure_codec(sp.get_codec(name), sample, chunks)]
+        rows.append({"file": file, "codec": "crc32", "by": "shardpress", "encode": measure_crc32(sample, chunks)})
+
+    title = f"GB/s on {device}, {options.mib} MiB in chunks of {options.chunk_kib} KiB"
+    publish(title, rows, options.json, device=device, batch_mib=options.mib, chunk_kib=options.chunk_kib)
+
+
+if __name__ == "__main__":
+    main()

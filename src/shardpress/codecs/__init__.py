@@ -1,0 +1,1 @@
+"""The codec contract, the registry, device primitives, containers and one folder for each codec."""

@@ -1,0 +1,152 @@
+"""The contract that every codec keeps, on every back end."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from shardpress.codecs.batch import Batch, Output, Status
+from shardpress.cuda.device import Array, HostBytes, Stream
+from shardpress.cuda.discovery import device_of
+from shardpress.errors import UsageError
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Codec(ABC):
+    """A way to encode independent chunks. Its fields are its options: validated, and plain JSON values."""
+
+    name: ClassVar[str]
+    format_version: ClassVar[int]
+    """Raised whenever a reader of the earlier version could misread what is written."""
+    max_chunk_size: ClassVar[int]
+    alignment: ClassVar[int] = 1
+    _container: ClassVar[str]
+
+    @property
+    def lossy(self) -> bool:
+        return False
+
+    @abstractmethod
+    def max_encoded_size(self, size: int) -> int:
+        """The slot that a chunk of `size` bytes needs."""
+
+    def scratch_size(self, count: int, chunk_size: int) -> int:
+        """The GPU scratch for `count` chunks of at most `chunk_size` decoded bytes, in either direction."""
+        return 0
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"name": self.name, "version": self.format_version, "options": dataclasses.asdict(self)}
+
+    def encode_batch(
+        self,
+        chunks: Batch | Iterable[object],
+        *,
+        out: Output | None = None,
+        scratch: Array = None,
+        stream: Stream = None,
+    ) -> Output:
+        """Encode bare chunks where they lie. A chunk that fails gets a status; see `Output.check`.
+
+        Given a `Batch`, `out` and any scratch that the codec needs, it neither allocates nor synchronises.
+        """
+        batch = _as_batch(chunks, stream)
+        with batch._device.activate(stream):
+            if out is None:
+                sizes = np.clip(batch._device.to_host(batch.sizes), 0, self.max_chunk_size).tolist()
+                out = Output.allocate([self.max_encoded_size(size) for size in sizes], like=batch)
+            _check_pair(batch, out)
+            self._encode(batch, out, scratch)
+        return out
+
+    def decode_batch(
+        self,
+        chunks: Batch | Iterable[object],
+        sizes: ArrayLike | None = None,
+        *,
+        out: Output | None = None,
+        scratch: Array = None,
+        stream: Stream = None,
+    ) -> Output:
+        """Decode bare chunks where they lie, into `out` or into new slots of `sizes` bytes.
+
+        `sizes` are upper bounds, one for each chunk or one for all. Any bytes are safe as input.
+        """
+        batch = _as_batch(chunks, stream)
+        if (sizes is None) == (out is None):
+            raise UsageError("decode_batch needs either sizes or out")
+        with batch._device.activate(stream):
+            if out is None:
+                bounds = batch._device.to_host(sizes)
+                if bounds.dtype.kind in "iu" and bounds.max(initial=0) > self.max_chunk_size:
+                    raise UsageError(f"{self.name} chunks hold at most {self.max_chunk_size} bytes, not {bounds.max()}")
+                out = Output.allocate(bounds if bounds.ndim else np.full(len(batch), bounds), like=batch)
+            _check_pair(batch, out)
+            self._decode(batch, out, scratch)
+        return out
+
+    def _encode(self, chunks: Batch, out: Output, scratch: Array) -> None:
+        if chunks._device.runs_kernels:
+            self._launch_encode(chunks, out, scratch)
+        else:
+            _map_chunks(self._encode_if_room, chunks, out, self.max_chunk_size)
+
+    def _decode(self, chunks: Batch, out: Output, scratch: Array) -> None:
+        if chunks._device.runs_kernels:
+            self._launch_decode(chunks, out, scratch)
+        else:
+            _map_chunks(self._decode_chunk, chunks, out, self.max_encoded_size(self.max_chunk_size))
+
+    def _encode_if_room(self, chunk: HostBytes, slot: HostBytes) -> int | Status:
+        if slot.size < self.max_encoded_size(chunk.size):
+            return Status.OUTPUT_TOO_SMALL
+        return self._encode_chunk(chunk, slot)
+
+    @abstractmethod
+    def _launch_encode(self, chunks: Batch, out: Output, scratch: Array) -> None: ...
+
+    @abstractmethod
+    def _launch_decode(self, chunks: Batch, out: Output, scratch: Array) -> None: ...
+
+    @abstractmethod
+    def _encode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int:
+        """On the CPU: the encoded size."""
+
+    @abstractmethod
+    def _decode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int | Status:
+        """On the CPU: the decoded size, or why there is none."""
+
+
+def _as_batch(chunks: Batch | Iterable[object], stream: Stream) -> Batch:
+    if isinstance(chunks, Batch):
+        return chunks
+    if isinstance(chunks, bytes | bytearray | memoryview) or hasattr(chunks, "dtype"):
+        raise UsageError("expected a list of chunks or a Batch; Batch.split cuts one buffer into chunks")
+    parts = list(chunks)
+    with device_of(parts[0] if parts else None).activate(stream):
+        return Batch.of(parts)
+
+
+def _check_pair(chunks: Batch, out: Output) -> None:
+    if len(out) != len(chunks):
+        raise UsageError(f"there are {len(chunks)} chunks but {len(out)} output slots")
+    if out._device is not chunks._device:
+        raise UsageError(f"the chunks are on {chunks._device.label} but the output is on {out._device.label}")
+    if isinstance(out.data, np.ndarray) and not out.data.flags.writeable:
+        raise UsageError("the output buffer is read-only")
+
+
+def _map_chunks(
+    convert: Callable[[HostBytes, HostBytes], int | Status], chunks: Batch, out: Output, max_size: int
+) -> None:
+    for index, (chunk, slot) in enumerate(zip(chunks._views(chunks.sizes), out._views(out.capacities), strict=True)):
+        result: int | Status
+        if chunk is None or slot is None:
+            result = Status.OUT_OF_BOUNDS
+        else:
+            result = Status.TOO_LARGE if chunk.size > max_size else convert(chunk, slot)
+        out.sizes[index], out.statuses[index] = (0, result) if isinstance(result, Status) else (result, Status.OK)

@@ -1,0 +1,1 @@
+"""Containers frame encoded chunks into files."""

@@ -1,0 +1,36 @@
+"""The contract of a container."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from shardpress.codecs.batch import Batch, Output
+from shardpress.codecs.codec import Codec
+from shardpress.cuda.device import Array
+
+
+class Container(ABC):
+    """A file is a head, one record for each chunk, and a tail.
+
+    A record depends on its chunk alone, so a file's bytes do not depend on how it was cut into batches.
+    `encode` and `decode` only enqueue work on the batches' device.
+    """
+
+    name: ClassVar[str]
+    suffix: ClassVar[str]
+
+    @abstractmethod
+    def head(self, chunk_size: int) -> bytes: ...
+
+    @abstractmethod
+    def tail(self) -> bytes: ...
+
+    @abstractmethod
+    def max_record_size(self, chunk_size: int) -> int: ...
+
+    @abstractmethod
+    def encode(self, codec: Codec, chunks: Batch, encoded: Output, scratch: Array, records: Batch) -> None:
+        """Lay the records end to end in `records.data` and set its tables. `encoded` is the codec's output."""
+
+    @abstractmethod
+    def decode(self, codec: Codec, records: Batch, payloads: Batch, scratch: Array, out: Output) -> None:
+        """`payloads` shares the records' buffer, and has tables that this call may set."""

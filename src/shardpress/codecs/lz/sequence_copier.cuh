@@ -1,0 +1,110 @@
+// Executes sequences with one warp, trusting none of their matches.
+#pragma once
+#include "../primitives/bytes.cuh"
+#include "../primitives/warp.cuh"
+#include "sequence.cuh"
+
+namespace shardpress {
+namespace lz {
+
+// All lanes make one, with the same arguments, and call it in step. The caller vouches that the literals
+// lie inside `literals`. A call that would read or write outside the output does nothing and returns false.
+class SequenceCopier {
+ public:
+  // A sequence, placed in the output.
+  struct alignas(VECTOR_NBYTES) Span {
+    u32 match_start;
+    u32 literal_shift;  // from an output position to its literal
+    u32 distance;
+  };
+
+  struct Shared {
+    Span spans[WARP_SIZE];
+  };
+
+  SP_DEVICE SequenceCopier(Shared& shared, const u8* literals, u8* out, u32 capacity)
+      : shared_(shared), literals_(literals), out_(out), capacity_(capacity) {}
+
+  SP_DEVICE u32 written() const { return written_; }
+
+  // Each of the first `count` lanes brings one sequence, with a match, of less than 64 MiB in all.
+  SP_DEVICE bool copy_sequences(const Sequence& sequence, u32 count) {
+    const bool mine = lane_id() < count;
+    const u32 nbytes = mine ? sequence.literal_nbytes + sequence.match_nbytes : 0;
+    const u32 end = written_ + warp_scan<Sum>(nbytes);
+    const u32 start = end - nbytes, match_start = start + sequence.literal_nbytes;
+    if (any_lane(mine && (end > capacity_ || !reaches_output(sequence.distance, match_start)))) return false;
+
+    if (mine) {
+      // One wait for all far sources, instead of one in each row.
+      if (match_start - sequence.distance < written_) prefetch(out_ + (match_start - sequence.distance));
+      shared_.spans[lane_id()] = {match_start, sequence.literal_start - start, sequence.distance};
+    }
+    __syncwarp();
+    copy_rows(mine ? start : ~0u, from_lane(end, WARP_SIZE - 1));
+    return true;
+  }
+
+  // One run of literals, the same in every lane.
+  SP_DEVICE bool copy_literals(u32 start, u32 nbytes) {
+    if (nbytes > capacity_ - written_) return false;
+    append(literals_ + start, nbytes);
+    return true;
+  }
+
+  // One match, the same in every lane.
+  SP_DEVICE bool copy_match(u32 distance, u32 nbytes) {
+    if (nbytes > capacity_ - written_ || !reaches_output(distance, written_)) return false;
+    // A match that overlaps itself doubles the bytes that are ready to be repeated in each pass.
+    const u32 source = written_ - distance, end = written_ + nbytes;
+    while (written_ < end) append(out_ + source, min(written_ - source, end - written_));
+    return true;
+  }
+
+ private:
+  SP_DEVICE static bool reaches_output(u32 distance, u32 position) { return distance - 1 < position; }
+
+  SP_DEVICE void append(const u8* from, u32 nbytes) {
+    copy_bytes<WARP_SIZE>(out_ + written_, from, nbytes, lane_id());
+    written_ += nbytes;
+    __syncwarp();
+  }
+
+  // A row is 32 bytes of output, one from each lane, whatever sequences they belong to.
+  SP_DEVICE void copy_rows(u32 own_span_start, u32 end) {
+    const u32 lane = lane_id(), lanes_so_far = (2u << lane) - 1;
+    u32 earlier_spans = 0;
+    for (u32 row = written_; row < end; row += WARP_SIZE) {
+      const u32 span_starts = warp_or(shift_left_or_zero(1, own_span_start - row));
+      const Span span = shared_.spans[earlier_spans + __popc(span_starts & lanes_so_far) - 1];
+      earlier_spans += __popc(span_starts);
+
+      // Lanes past `end` go on with the last match, which reads only what is already written.
+      const u32 position = row + lane;
+      const bool is_literal = position < span.match_start;
+      const bool from_this_row = !is_literal && span.distance <= lane;
+      const u8* source = is_literal ? literals_ + (position + span.literal_shift) : out_ + (position - span.distance);
+      u32 byte = from_this_row ? 0 : *source;
+      if (any_lane(from_this_row)) byte = from_lane(byte, first_source(from_this_row ? lane - span.distance : lane));
+      if (position < end) out_[position] = byte;
+      __syncwarp();
+    }
+    written_ = end;
+  }
+
+  // Follows each lane's chain of sources to the lane that loaded its byte.
+  SP_DEVICE static u32 first_source(u32 source_lane) {
+#pragma unroll
+    for (u32 reach = 1; reach < WARP_SIZE; reach *= 2) source_lane = from_lane(source_lane, source_lane);
+    return source_lane;
+  }
+
+  Shared& shared_;
+  const u8* const literals_;
+  u8* const out_;
+  const u32 capacity_;
+  u32 written_ = 0;
+};
+
+}  // namespace lz
+}  // namespace shardpress

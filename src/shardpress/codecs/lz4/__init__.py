@@ -1,0 +1,48 @@
+"""LZ4 blocks: our kernels on the GPU, liblz4 on the CPU."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import cramjam
+
+from shardpress.codecs.batch import Batch, Output, Status
+from shardpress.codecs.codec import Codec
+from shardpress.cuda.device import Array, HostBytes, Kernel
+
+_SOURCE = Path(__file__).with_name("kernels.cu")
+_ENCODE = Kernel(_SOURCE, "lz4_encode", threads=256)
+_DECODE = Kernel(_SOURCE, "lz4_decode", threads=64, items_per_block=2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lz4(Codec):
+    """A chunk is one LZ4 block, with no size before it."""
+
+    name = "lz4"
+    format_version = 1
+    max_chunk_size = 4 << 20
+    _container = "lz4-frame"
+
+    def max_encoded_size(self, size: int) -> int:
+        return size + size // 255 + 16
+
+    def _launch_encode(self, chunks: Batch, out: Output, scratch: Array) -> None:
+        chunks._device.launch(_ENCODE, len(chunks), chunks._arguments() + out._output_arguments())
+
+    def _launch_decode(self, chunks: Batch, out: Output, scratch: Array) -> None:
+        chunks._device.launch(_DECODE, len(chunks), chunks._arguments() + out._output_arguments())
+
+    def _encode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int:
+        return int(cramjam.lz4.compress_block_into(chunk, slot, store_size=False))
+
+    def _decode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int | Status:
+        if not chunk.size:
+            return Status.CORRUPT
+        slot = slot[: self.max_chunk_size]
+        try:
+            if int.from_bytes(chunk[:4].tobytes(), "little") <= slot.size:
+                # The call below would retry a bad block as one with its size in front; this one does not.
+                cramjam.lz4.decompress_block(chunk, output_len=slot.size)
+            return int(cramjam.lz4.decompress_block_into(chunk, slot, output_len=slot.size))
+        except cramjam.DecompressionError:
+            return Status.CORRUPT

@@ -1,0 +1,1 @@
+"""Device functions that all codecs share, and the CRC-32."""

@@ -1,0 +1,55 @@
+// Batches as kernels see them. Every kernel takes one struct of 64-bit fields, which Python fills in order.
+#pragma once
+#include "types.cuh"
+
+namespace shardpress {
+
+// Hides how a global address was summed. The compiler would otherwise redo the sum at every access.
+SP_DEVICE u8* settled(u8* address) {
+#ifdef __CUDA_ARCH__
+  u64 global = __cvta_generic_to_global(address);
+  asm("" : "+l"(global));
+  address = static_cast<u8*>(__cvta_global_to_generic(global));
+#endif
+  return address;
+}
+
+// Mirrors Batch._arguments() in batch.py.
+struct Batch {
+  u8* data;
+  u64 nbytes;
+  u64 count;
+  u64* offsets;
+  u64* sizes;
+
+  SP_DEVICE bool contains(u64 offset, u64 size) const { return offset <= nbytes && size <= nbytes - offset; }
+  SP_DEVICE bool in_bounds(u64 index) const { return contains(offsets[index], sizes[index]); }
+  SP_DEVICE u8* chunk(u64 index) const { return settled(data + offsets[index]); }
+};
+
+// Mirrors Output._output_arguments() in batch.py.
+struct Output {
+  Batch chunks;
+  const u64* capacities;
+  u64* statuses;
+
+  SP_DEVICE bool in_bounds(u64 index) const { return chunks.contains(chunks.offsets[index], capacities[index]); }
+
+  SP_DEVICE void report(u64 index, Result result) const {
+    chunks.sizes[index] = result.nbytes;
+    statuses[index] = u64(result.status);
+  }
+};
+
+struct CodecCall {
+  Batch in;
+  Output out;
+
+  // Whether chunk `index` may be touched at all: the caller's tables are not trusted.
+  SP_DEVICE Status admit(u64 index, u64 max_in_nbytes) const {
+    if (!in.in_bounds(index) || !out.in_bounds(index)) return Status::out_of_bounds;
+    return in.sizes[index] > max_in_nbytes ? Status::too_large : Status::ok;
+  }
+};
+
+}  // namespace shardpress

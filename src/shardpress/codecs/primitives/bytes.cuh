@@ -1,0 +1,73 @@
+// Loads and copies at any alignment.
+#pragma once
+#include "types.cuh"
+
+namespace shardpress {
+
+constexpr u32 WORD_NBYTES = 4;
+constexpr u32 VECTOR_NBYTES = 16;
+
+// How far `address` lies past a multiple of `alignment`, a power of two.
+SP_DEVICE u32 misalignment(const void* address, u32 alignment) { return u32(u64(address)) & (alignment - 1); }
+
+// How far `address` lies before the next multiple of `alignment`, a power of two.
+SP_DEVICE u32 until_aligned(const void* address, u32 alignment) { return -u32(u64(address)) & (alignment - 1); }
+
+// Starts bringing the line at `address`, which must be inside a buffer, towards the multiprocessor.
+SP_DEVICE void prefetch(const void* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.L2 [%0];" ::"l"(address));
+#else
+  (void)*static_cast<const volatile u8*>(address);  // so that a sanitizer checks it
+#endif
+}
+
+template <u32 COUNT>
+struct Words {
+  u32 at[COUNT];
+};
+
+// COUNT little-endian words from any address. Reads up to 3 bytes before them and 4 after them.
+template <u32 COUNT>
+SP_DEVICE Words<COUNT> load_words(const u8* address) {
+  const u32 skew = misalignment(address, WORD_NBYTES);
+  const u32* aligned = reinterpret_cast<const u32*>(address - skew);
+  Words<COUNT> words;
+  u32 low = aligned[0];
+#pragma unroll
+  for (u32 i = 0; i < COUNT; i++) {
+    const u32 high = aligned[i + 1];
+    words.at[i] = __funnelshift_r(low, high, 8 * skew);
+    low = high;
+  }
+  return words;
+}
+
+// Copies between ranges that do not overlap, touching nothing outside them.
+// THREADS threads call it with the same ranges and ranks from 0 to THREADS - 1.
+template <u32 THREADS>
+SP_DEVICE void copy_bytes(u8* to, const u8* from, u32 nbytes, u32 rank) {
+  static_assert(THREADS >= WORD_NBYTES + VECTOR_NBYTES, "each edge is copied in one step");
+  if (nbytes <= 2 * THREADS) {
+    const u32 second = rank + THREADS;
+    const u8 first_byte = rank < nbytes ? from[rank] : 0;
+    const u8 second_byte = second < nbytes ? from[second] : 0;
+    if (rank < nbytes) to[rank] = first_byte;
+    if (second < nbytes) to[second] = second_byte;
+    return;
+  }
+
+  // A word is left over at either edge, for load_words to stray into.
+  const u32 head = WORD_NBYTES + until_aligned(to + WORD_NBYTES, VECTOR_NBYTES);
+  const u32 tail = head + (nbytes - head - WORD_NBYTES) / VECTOR_NBYTES * VECTOR_NBYTES;
+  const u8 head_byte = rank < head ? from[rank] : 0;
+  const u8 tail_byte = tail + rank < nbytes ? from[tail + rank] : 0;
+  for (u32 at = head + rank * VECTOR_NBYTES; at < tail; at += THREADS * VECTOR_NBYTES) {
+    const Words<4> words = load_words<4>(from + at);
+    *reinterpret_cast<uint4*>(to + at) = make_uint4(words.at[0], words.at[1], words.at[2], words.at[3]);
+  }
+  if (rank < head) to[rank] = head_byte;
+  if (tail + rank < nbytes) to[tail + rank] = tail_byte;
+}
+
+}  // namespace shardpress

@@ -1,0 +1,22 @@
+// Integer names and the vocabulary that every kernel shares.
+#pragma once
+
+#define SP_DEVICE __device__ __forceinline__
+
+namespace shardpress {
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+
+// Mirrors Status in batch.py.
+enum class Status : u32 { ok = 0, corrupt = 1, output_too_small = 2, too_large = 3, out_of_bounds = 4 };
+
+// What became of one chunk. `nbytes` is 0 unless the status is ok.
+struct Result {
+  Status status;
+  u32 nbytes;
+};
+
+}  // namespace shardpress

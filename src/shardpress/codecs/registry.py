@@ -1,0 +1,48 @@
+"""Codecs and containers by name. Stored data can only choose among these: it never names code to import."""
+
+import dataclasses
+from typing import Any
+
+from shardpress.codecs.codec import Codec
+from shardpress.codecs.containers.container import Container
+from shardpress.codecs.containers.lz4_frame import Lz4Frame
+from shardpress.codecs.lz4 import Lz4
+from shardpress.errors import UnsupportedError, UsageError
+
+CODECS: dict[str, type[Codec]] = {codec.name: codec for codec in (Lz4,)}
+CONTAINERS: dict[str, Container] = {container.name: container for container in (Lz4Frame(),)}
+DEFAULT_CODEC = "lz4"
+
+
+def get_codec(name: str, **options: Any) -> Codec:
+    """The codec of that name, with its options as keywords."""
+    if not isinstance(name, str) or name not in CODECS:
+        raise UsageError(f"unknown codec {name!r}; choose from {', '.join(CODECS)}")
+    known = _option_names(CODECS[name])
+    if unknown := sorted(options.keys() - known):
+        raise UsageError(f"{name} has no option {unknown[0]!r}; its options: {', '.join(sorted(known)) or 'none'}")
+    return CODECS[name](**options)
+
+
+def resolve_codec(codec: str | Codec | None) -> Codec:
+    return codec if isinstance(codec, Codec) else get_codec(DEFAULT_CODEC if codec is None else codec)
+
+
+def stored_codec(name: str, version: int, options: dict[str, Any]) -> Codec:
+    """Unknown options are dropped: one that a decoder needs comes with a new version."""
+    if name not in CODECS:
+        raise UnsupportedError(f"the codec {name!r} is unknown to this release of shardpress")
+    if not 1 <= version <= CODECS[name].format_version:
+        raise UnsupportedError(f"version {version} of the codec {name!r} is unknown to this release of shardpress")
+    known = _option_names(CODECS[name])
+    return CODECS[name](**{key: value for key, value in options.items() if key in known})
+
+
+def stored_container(name: str) -> Container:
+    if name not in CONTAINERS:
+        raise UnsupportedError(f"the container {name!r} is unknown to this release of shardpress")
+    return CONTAINERS[name]
+
+
+def _option_names(codec: type[Codec]) -> set[str]:
+    return {field.name for field in dataclasses.fields(codec)}

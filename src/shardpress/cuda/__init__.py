@@ -1,0 +1,1 @@
+"""Compiling, caching, loading and launching kernels. Importing this package does not touch CUDA."""

@@ -1,0 +1,134 @@
+"""One context for each GPU that the process uses."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+from cuda.bindings import driver
+from numpy.typing import NDArray
+
+from shardpress.cuda.compiler import cached_cubin
+from shardpress.cuda.device import Array, Device, HostBytes, Kernel, Stream, address_of
+from shardpress.cuda.library import Library, call
+from shardpress.errors import DeviceError, UsageError
+
+OLDEST_ARCHITECTURE = 75
+
+_contexts: dict[int, "DeviceContext"] = {}
+_contexts_lock = threading.Lock()
+
+
+@contextmanager
+def device_errors() -> Iterator[None]:
+    try:
+        yield
+    except cupy.cuda.memory.OutOfMemoryError as error:
+        raise DeviceError(f"the GPU is out of memory: {error}") from error
+    except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
+        raise DeviceError(f"CUDA failed: {error}") from error
+
+
+class DeviceContext(Device):
+    """Owns a GPU's libraries, and hands out its streams and memory.
+
+    Memory comes from CuPy's current allocators, so RMM or a custom one applies.
+    """
+
+    runs_kernels = True
+
+    def __init__(self, ordinal: int) -> None:
+        properties = cupy.cuda.runtime.getDeviceProperties(ordinal)
+        capability = 10 * properties["major"] + properties["minor"]
+        self.ordinal = ordinal
+        self.architecture = f"sm_{capability}"
+        # The bus address, because every dask-cuda worker calls its own GPU 0.
+        self.label = f"gpu {cupy.cuda.Device(ordinal).pci_bus_id} ({properties['name'].decode()})"
+        if capability < OLDEST_ARCHITECTURE:
+            raise DeviceError(f"{self.label} is {self.architecture}; the kernels need sm_{OLDEST_ARCHITECTURE} or later")
+        self._libraries: dict[Path, Library] = {}
+        self._libraries_lock = threading.Lock()
+        self._per_thread = threading.local()
+
+    @contextmanager
+    def activate(self, stream: Stream = None) -> Iterator[None]:
+        with device_errors(), cupy.cuda.Device(self.ordinal):
+            cupy.cuda.runtime.setDevice(self.ordinal)  # a new thread has no context for driver calls until this
+            with nullcontext() if stream is None else _as_cupy_stream(stream):
+                yield
+
+    def free_nbytes(self) -> int:
+        with self.activate():
+            return int(cupy.cuda.runtime.memGetInfo()[0])
+
+    def library(self, source: Path) -> Library:
+        with self._libraries_lock:
+            if source not in self._libraries:
+                self._libraries[source] = Library(cached_cubin(source, self.architecture), source.name)
+            return self._libraries[source]
+
+    def new_stream(self) -> Stream:
+        with self.activate():
+            return cupy.cuda.Stream(non_blocking=True)
+
+    def empty(self, nbytes: int) -> Array:
+        return cupy.empty(nbytes, np.uint8)
+
+    def pinned(self, nbytes: int) -> HostBytes:
+        return np.frombuffer(cupy.cuda.alloc_pinned_memory(nbytes), np.uint8, nbytes)
+
+    def from_host(self, array: NDArray[Any]) -> Array:
+        return cupy.asarray(array)
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        return np.asarray(cupy.asnumpy(array))
+
+    def copy(self, target: Array, source: Array) -> None:
+        if source.nbytes:
+            call(driver.cuMemcpyAsync, address_of(target), address_of(source), source.nbytes, _current_stream())
+
+    def launch(self, kernel: Kernel, items: int, arguments: Sequence[int]) -> None:
+        if items:
+            library = self.library(kernel.source)
+            library.launch(kernel.name, kernel.blocks_for(items), kernel.threads, arguments, _current_stream())
+
+    def record(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        """A CUDA graph: one call into the driver, and so one wait for the GIL, instead of ten."""
+        stream = cupy.cuda.get_current_stream()
+        stream.begin_capture(cupy.cuda.runtime.streamCaptureModeRelaxed)
+        try:
+            enqueue()
+        finally:
+            graph = stream.end_capture()
+        return lambda: graph.launch()
+
+    def wait(self) -> None:
+        """Sleeps rather than spins, since the cores are needed for reading and writing."""
+        if not hasattr(self._per_thread, "event"):
+            self._per_thread.event = cupy.cuda.Event(block=True, disable_timing=True)
+        self._per_thread.event.record()
+        self._per_thread.event.synchronize()
+
+
+def context_for(ordinal: int | None) -> DeviceContext:
+    with _contexts_lock, device_errors():
+        if ordinal is None:
+            ordinal = int(cupy.cuda.runtime.getDevice())
+        if ordinal not in _contexts:
+            _contexts[ordinal] = DeviceContext(ordinal)
+        return _contexts[ordinal]
+
+
+def _current_stream() -> int:
+    return int(cupy.cuda.get_current_stream().ptr)
+
+
+def _as_cupy_stream(stream: Stream) -> Any:
+    if isinstance(stream, cupy.cuda.stream._BaseStream):
+        return stream
+    if hasattr(stream, "__cuda_stream__"):
+        return cupy.cuda.Stream.from_external(stream)
+    raise UsageError(f"stream must be a CuPy stream or have __cuda_stream__, not {type(stream).__name__}")

@@ -1,0 +1,122 @@
+"""What the layers above need from a place where data is processed, and the CPU's version of it."""
+
+from __future__ import annotations
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = Any  # NumPy's or CuPy's, whichever the device uses
+Stream: TypeAlias = Any
+HostBytes: TypeAlias = NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """An `extern "C"` kernel that takes one struct of 64-bit fields."""
+
+    source: Path
+    name: str
+    threads: int
+    items_per_block: int = 1
+
+    def blocks_for(self, items: int) -> int:
+        return -(-items // self.items_per_block)
+
+
+class Device(ABC):
+    """Calls go to the stream that `activate` made current in this thread, and only `wait` and `to_host` block."""
+
+    label: str
+    runs_kernels: bool
+
+    @abstractmethod
+    def activate(self, stream: Stream = None) -> AbstractContextManager[object]:
+        """Make this device current, and `stream` if one is given."""
+
+    @abstractmethod
+    def new_stream(self) -> Stream: ...
+
+    @abstractmethod
+    def empty(self, nbytes: int) -> Array: ...
+
+    @abstractmethod
+    def pinned(self, nbytes: int) -> HostBytes:
+        """Host memory that `copy` moves at full speed."""
+
+    @abstractmethod
+    def from_host(self, array: NDArray[Any]) -> Array: ...
+
+    @abstractmethod
+    def to_host(self, array: Array) -> NDArray[Any]: ...
+
+    @abstractmethod
+    def copy(self, target: Array, source: Array) -> None:
+        """Copy between contiguous arrays of one size, each on the host or on this device."""
+
+    @abstractmethod
+    def launch(self, kernel: Kernel, items: int, arguments: Sequence[int]) -> None: ...
+
+    @abstractmethod
+    def record(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        """A cheaper way to call `enqueue` again and again. It may only copy and launch."""
+
+    @abstractmethod
+    def wait(self) -> None: ...
+
+
+class Host(Device):
+    """The CPU. Codecs give it library calls instead of kernels."""
+
+    label = "cpu"
+    runs_kernels = False
+
+    def activate(self, stream: Stream = None) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def new_stream(self) -> Stream:
+        return None
+
+    def empty(self, nbytes: int) -> HostBytes:
+        return np.empty(nbytes, np.uint8)
+
+    def pinned(self, nbytes: int) -> HostBytes:
+        return self.empty(nbytes)
+
+    def from_host(self, array: NDArray[Any]) -> Array:
+        return array
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        return np.asarray(array)
+
+    def copy(self, target: Array, source: Array) -> None:
+        if address_of(target) != address_of(source):
+            target[...] = source
+
+    def launch(self, kernel: Kernel, items: int, arguments: Sequence[int]) -> None:
+        raise TypeError(f"the CPU cannot run the kernel {kernel.name}")
+
+    def record(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        return enqueue
+
+    def wait(self) -> None:
+        pass
+
+
+HOST = Host()
+
+
+def is_on_gpu(array: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(array, cupy.ndarray)
+
+
+def address_of(array: Array) -> int:
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)

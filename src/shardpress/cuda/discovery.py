@@ -1,0 +1,41 @@
+"""Finding devices. Only `open_gpu` and `device_of` start CUDA."""
+
+import os
+from importlib.util import find_spec
+
+from shardpress.cuda.device import HOST, Array, Device, is_on_gpu
+from shardpress.errors import DeviceError
+
+DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")  # Linux, WSL
+GPU_MODULES = ("cupy", "cuda.bindings")
+INSTALL_HINT = "install shardpress with the cu12 or cu13 extra, to match the driver"
+
+
+def gpu_is_present() -> bool:
+    """Whether the user would expect a GPU to be used, which does not mean that it works."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
+    return not hidden and any(os.path.exists(path) for path in DRIVER_FILES)
+
+
+def is_installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except ModuleNotFoundError:
+        return False
+
+
+def open_gpu(ordinal: int | None = None) -> Device:
+    """The context of a GPU, by default the thread's current one."""
+    if not gpu_is_present():
+        raise DeviceError("no GPU is visible to this process")
+    if missing := [module for module in GPU_MODULES if not is_installed(module)]:
+        raise DeviceError(f"{' and '.join(missing)} cannot be imported: {INSTALL_HINT}")
+    try:
+        from shardpress.cuda.context import context_for
+    except ImportError as error:
+        raise DeviceError(f"the GPU packages are broken ({' '.join(str(error).split())}): {INSTALL_HINT}") from error
+    return context_for(ordinal)
+
+
+def device_of(array: Array) -> Device:
+    return open_gpu(array.device.id) if is_on_gpu(array) else HOST

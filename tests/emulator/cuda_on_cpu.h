@@ -1,0 +1,92 @@
+// Enough of CUDA C++ for the kernels to compile, unchanged, with a host compiler. See scheduler.cpp.
+#pragma once
+#include <cstdint>
+
+#define __host__
+#define __device__
+#define __global__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+// Blocks run one after another, so a static serves. The scheduler fills this section with noise before each.
+#define __shared__ static __attribute__((section("emulated_shared")))
+
+struct alignas(8) uint2 { unsigned x, y; };
+struct alignas(16) uint4 { unsigned x, y, z, w; };
+inline uint2 make_uint2(unsigned x, unsigned y) { return {x, y}; }
+inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return {x, y, z, w}; }
+
+struct Index { unsigned x; };
+extern Index threadIdx, blockIdx, blockDim, gridDim;
+
+namespace emulator {
+
+// Posts `value`, waits for the rest of the warp and returns all 32 values. Lanes that meet at different
+// kinds of collective are an error, as is any mask but the full one.
+enum class Collective { sync, shuffle, vote };
+const unsigned* exchange(Collective kind, unsigned mask, unsigned value);
+void block_barrier();
+
+inline unsigned lane() { return threadIdx.x % 32; }
+inline unsigned shuffle(unsigned mask, unsigned value, unsigned from) {
+  return exchange(Collective::shuffle, mask, value)[from % 32];
+}
+
+}  // namespace emulator
+
+inline void __syncthreads() { emulator::block_barrier(); }
+inline void __syncwarp(unsigned mask = ~0u) { emulator::exchange(emulator::Collective::sync, mask, 0); }
+
+inline unsigned __shfl_sync(unsigned mask, unsigned value, unsigned from) { return emulator::shuffle(mask, value, from); }
+inline unsigned __shfl_xor_sync(unsigned mask, unsigned value, unsigned bits) {
+  return emulator::shuffle(mask, value, emulator::lane() ^ bits);
+}
+inline unsigned __shfl_up_sync(unsigned mask, unsigned value, unsigned distance) {
+  const unsigned lane = emulator::lane();
+  return emulator::shuffle(mask, value, lane >= distance ? lane - distance : lane);
+}
+inline unsigned __shfl_down_sync(unsigned mask, unsigned value, unsigned distance) {
+  const unsigned lane = emulator::lane();
+  return emulator::shuffle(mask, value, lane + distance < 32 ? lane + distance : lane);
+}
+inline unsigned __ballot_sync(unsigned mask, bool vote) {
+  const unsigned* votes = emulator::exchange(emulator::Collective::vote, mask, vote);
+  unsigned bits = 0;
+  for (unsigned lane = 0; lane < 32; lane++) bits |= votes[lane] << lane;
+  return bits;
+}
+inline bool __any_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vote) != 0; }
+
+template <class T> T min(T a, T b) { return a < b ? a : b; }
+template <class T> T max(T a, T b) { return a < b ? b : a; }
+
+// Threads switch only at collectives, so a plain update is atomic.
+template <class T> T atomicExch(T* address, T value) {
+  const T old = *address;
+  *address = value;
+  return old;
+}
+template <class T> T atomicAdd(T* address, T value) { return atomicExch(address, T(*address + value)); }
+template <class T> T atomicOr(T* address, T value) { return atomicExch(address, T(*address | value)); }
+template <class T> T atomicMin(T* address, T value) { return atomicExch(address, min(*address, value)); }
+template <class T> T atomicMax(T* address, T value) { return atomicExch(address, max(*address, value)); }
+
+inline int __popc(unsigned value) { return __builtin_popcount(value); }
+inline int __ffs(unsigned value) { return __builtin_ffs(value); }
+inline int __clz(unsigned value) { return value ? __builtin_clz(value) : 32; }
+inline unsigned __brev(unsigned value) {
+  value = (value & 0x55555555) << 1 | (value >> 1 & 0x55555555);
+  value = (value & 0x33333333) << 2 | (value >> 2 & 0x33333333);
+  return __builtin_bswap32((value & 0x0f0f0f0f) << 4 | (value >> 4 & 0x0f0f0f0f));
+}
+
+inline uint64_t joined(unsigned low, unsigned high) { return uint64_t(high) << 32 | low; }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) { return joined(low, high) >> shift % 32; }
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) { return joined(low, high) << shift % 32 >> 32; }
+inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned shift) {
+  return joined(low, high) << min(shift, 32u) >> 32;
+}
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
+  unsigned result = 0;
+  for (unsigned i = 0; i < 4; i++) result |= unsigned(joined(low, high) >> 8 * (selectors >> 4 * i & 7) & 0xff) << 8 * i;
+  return result;
+}
