@@ -1,4 +1,51 @@
+"""Multi-GPU compression on Dask. Importing it touches neither CUDA nor Dask."""
+
 from shardpress.codecs.batch import Batch, Output, Status
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.registry import get_codec
+from shardpress.dataset.blob import decode, encode, inspect
+from shardpress.errors import (
+    CancelledError,
+    ClusterError,
+    CompileError,
+    DamageError,
+    DeviceError,
+    EntryNotFoundError,
+    ShardpressError,
+    StorageError,
+    UnsupportedError,
+    UsageError,
+)
+from shardpress.service.api import compress, decompress, open, submit, verify
+from shardpress.service.dataset import Dataset
+from shardpress.service.job import Job
 from shardpress.version import __version__
+
+__all__ = [
+    "Batch",
+    "CancelledError",
+    "ClusterError",
+    "Codec",
+    "CompileError",
+    "DamageError",
+    "Dataset",
+    "DeviceError",
+    "EntryNotFoundError",
+    "Job",
+    "Output",
+    "ShardpressError",
+    "Status",
+    "StorageError",
+    "UnsupportedError",
+    "UsageError",
+    "__version__",
+    "compress",
+    "decode",
+    "decompress",
+    "encode",
+    "get_codec",
+    "inspect",
+    "open",
+    "submit",
+    "verify",
+]

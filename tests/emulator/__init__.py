@@ -16,8 +16,8 @@ from shardpress.cuda.device import Host
 HERE = Path(__file__).parent
 BUILD = HERE.parent.parent / "build" / "emulator"
 ARGUMENT_FIELDS = 32
-FLAGS = "-std=c++17 -O2 -g -shared -fPIC -fno-strict-aliasing -Wall -Wno-unknown-pragmas -Werror".split()
-SANITIZER_FLAGS = "-fsanitize=address,undefined -fsanitize-sections=emulated_shared -fno-sanitize-recover=all".split()
+FLAGS = "-std=c++17 -O2 -g -shared -fPIC -fno-strict-aliasing -Wall -Wno-unknown-pragmas -Werror"
+SANITIZER_FLAGS = "-fsanitize=address,undefined -fsanitize-sections=emulated_shared -fno-sanitize-recover=all"
 
 _launch_lock = threading.Lock()
 
@@ -38,7 +38,7 @@ def is_sanitized():
 
 @functools.cache
 def build(source):
-    flags = FLAGS + (SANITIZER_FLAGS if is_sanitized() else [])
+    flags = FLAGS.split() + (SANITIZER_FLAGS.split() if is_sanitized() else [])
     headers = {*Path(shardpress.__file__).parent.rglob("*.cuh"), *source.parent.glob("*.cuh")}
     inputs = [source, HERE / "scheduler.cpp", HERE / "cuda_on_cpu.h", *sorted(headers)]
     key = hashlib.sha256(repr([flags, [path.read_bytes() for path in inputs]]).encode()).hexdigest()[:16]
@@ -66,6 +66,9 @@ class Emulator(Host):
 
     def __init__(self, seed=0):
         self.seed = seed
+
+    def new_stream(self):
+        return object()
 
     def empty(self, nbytes):
         return np.full(nbytes, 0xCD, np.uint8)

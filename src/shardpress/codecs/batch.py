@@ -41,7 +41,7 @@ def as_bytes(data: object) -> Array:
 
 def starts_of(sizes: NDArray[Any]) -> NDArray[np.int64]:
     """Where each item begins when they lie end to end."""
-    return np.cumsum(sizes, dtype=np.int64) - sizes
+    return np.cumsum(np.append(0, sizes), dtype=np.int64)[:-1]
 
 
 def split_sizes(nbytes: int, chunk_size: int) -> NDArray[np.int64]:

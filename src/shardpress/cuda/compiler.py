@@ -56,7 +56,7 @@ def _call(function: Any, *arguments: object) -> list[Any]:
     status, *results = function(*arguments)
     if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
         raise CompileError(f"{function.__name__} failed: {status.name}")
-    return results
+    return list(results)
 
 
 def _fetch(program: object, get_size: Any, get_bytes: Any) -> bytes:

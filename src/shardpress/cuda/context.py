@@ -48,7 +48,9 @@ class DeviceContext(Device):
         # The bus address, because every dask-cuda worker calls its own GPU 0.
         self.label = f"gpu {cupy.cuda.Device(ordinal).pci_bus_id} ({properties['name'].decode()})"
         if capability < OLDEST_ARCHITECTURE:
-            raise DeviceError(f"{self.label} is {self.architecture}; the kernels need sm_{OLDEST_ARCHITECTURE} or later")
+            raise DeviceError(
+                f"{self.label} is {self.architecture}; the kernels need sm_{OLDEST_ARCHITECTURE} or later"
+            )
         self._libraries: dict[Path, Library] = {}
         self._libraries_lock = threading.Lock()
         self._per_thread = threading.local()

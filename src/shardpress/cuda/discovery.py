@@ -2,9 +2,13 @@
 
 import os
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from shardpress.cuda.device import HOST, Array, Device, is_on_gpu
 from shardpress.errors import DeviceError
+
+if TYPE_CHECKING:
+    from shardpress.cuda.context import DeviceContext
 
 DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")  # Linux, WSL
 GPU_MODULES = ("cupy", "cuda.bindings")
@@ -24,12 +28,20 @@ def is_installed(module: str) -> bool:
         return False
 
 
-def open_gpu(ordinal: int | None = None) -> Device:
-    """The context of a GPU, by default the thread's current one."""
+def can_try_gpu() -> bool:
+    return gpu_is_present() and all(map(is_installed, GPU_MODULES))
+
+
+def require_gpu_stack() -> None:
     if not gpu_is_present():
         raise DeviceError("no GPU is visible to this process")
     if missing := [module for module in GPU_MODULES if not is_installed(module)]:
         raise DeviceError(f"{' and '.join(missing)} cannot be imported: {INSTALL_HINT}")
+
+
+def open_gpu(ordinal: int | None = None) -> "DeviceContext":
+    """The context of a GPU, by default the thread's current one."""
+    require_gpu_stack()
     try:
         from shardpress.cuda.context import context_for
     except ImportError as error:

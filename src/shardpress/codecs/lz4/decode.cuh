@@ -16,7 +16,6 @@ class WarpDecoder {
   static constexpr u32 WINDOW_NBYTES = WARP_SIZE * LANE_NBYTES;
   static constexpr u32 SHORTEST_SEQUENCE_NBYTES = 1 + DISTANCE_NBYTES;
   static constexpr u32 GUESSED_LENGTH_MAX = 127;  // of a length byte, so that a stride fits a byte
-  static constexpr u32 LINKS_PER_VOTE = 8;
 
  public:
   struct Shared {
@@ -96,13 +95,12 @@ class WarpDecoder {
     __syncwarp();
   }
 
-  // Lane n follows n links. Lanes whose chain leaves the window stay where it left.
+  // Lane n follows n links. Lanes whose chain leaves the window stay where it left;
+  // voting to stop early measured slower.
   SP_DEVICE u32 follow_chain(u32 token_at) const {
 #pragma unroll
-    for (u32 link = 1; link < WARP_SIZE; link++) {
+    for (u32 link = 1; link < WARP_SIZE; link++)
       if (lane_id() >= link) token_at += shared_.strides[token_at];
-      if (link % LINKS_PER_VOTE == 0 && any_lane(token_at >= WINDOW_NBYTES)) break;
-    }
     return token_at;
   }
 

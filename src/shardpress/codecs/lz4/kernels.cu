@@ -5,13 +5,18 @@
 using namespace shardpress;
 
 constexpr u32 ENCODE_WARPS = 8;
-constexpr u32 ENCODE_SLOTS = 6912;
+constexpr u32 ENCODE_SLOTS = 7680;  // what 48 KiB of shared memory leaves
 constexpr u32 ENCODE_BLOCKS_PER_SM = 4;
 constexpr u32 DECODE_WARPS = 2;
+#if defined(__CUDA_ARCH__) && (__CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000)
+constexpr u32 DECODE_BLOCKS_PER_SM = 32;  // all 64 warps, to hide the wait for match sources
+#else
 constexpr u32 DECODE_BLOCKS_PER_SM = 16;
+#endif
 
 // One block a chunk.
-extern "C" __global__ void __launch_bounds__(ENCODE_WARPS * WARP_SIZE, ENCODE_BLOCKS_PER_SM) lz4_encode(const CodecCall call) {
+extern "C" __global__ void __launch_bounds__(ENCODE_WARPS * WARP_SIZE, ENCODE_BLOCKS_PER_SM)
+    lz4_encode(const CodecCall call) {
   __shared__ lz4::EncoderShared<ENCODE_WARPS, ENCODE_SLOTS> shared;
   const u64 index = blockIdx.x;
   const u32 nbytes = u32(call.in.sizes[index]);
@@ -25,7 +30,8 @@ extern "C" __global__ void __launch_bounds__(ENCODE_WARPS * WARP_SIZE, ENCODE_BL
 }
 
 // One warp a chunk.
-extern "C" __global__ void __launch_bounds__(DECODE_WARPS * WARP_SIZE, DECODE_BLOCKS_PER_SM) lz4_decode(const CodecCall call) {
+extern "C" __global__ void __launch_bounds__(DECODE_WARPS * WARP_SIZE, DECODE_BLOCKS_PER_SM)
+    lz4_decode(const CodecCall call) {
   __shared__ lz4::WarpDecoder::Shared shared[DECODE_WARPS];
   const u64 index = u64(blockIdx.x) * DECODE_WARPS + warp_id();
   if (index >= call.in.count) return;

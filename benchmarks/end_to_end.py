@@ -1,0 +1,200 @@
+"""Time whole jobs, from files to shards and back, beside liblz4 and loops that only copy the same bytes.
+
+The sample is repeated into sixteen files. Rates are decoded GB/s. The contenders take turns, after one round
+that warms everything up, and the median counts. The cluster has dask-cuda's default arguments.
+"""
+
+import argparse
+import os
+import resource
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cramjam
+import numpy as np
+from distributed import Client, LocalCluster
+
+import shardpress as sp
+from benchmarks.common import GIB, MIB, cores, publish, read_sample
+from shardpress.cuda.discovery import can_try_gpu
+
+FILES = 16
+COPY_NBYTES = 32 * MIB
+LIBRARY_BLOCK_NBYTES = 4 * MIB
+COPY_ONLY = "copy only"
+
+Contenders = dict[str, Callable[[], object]]
+
+
+class Plain:
+    """Jobs without shardpress: a thread for each core, each with a warm buffer and files of its own."""
+
+    def __init__(self) -> None:
+        self._pool = ThreadPoolExecutor(cores())
+        self._buffers = [np.ones(COPY_NBYTES, np.uint8) for _ in range(cores())]
+
+    def read(self, sources: list[Path]) -> None:
+        self._each(sources, lambda source, buffer: all(_pieces(source, buffer)))
+
+    def copy(self, sources: list[Path], out: Path, scale: float) -> None:
+        """Write `scale` bytes for each byte read."""
+
+        def copy_file(source: Path, buffer: np.ndarray) -> None:
+            with open(out / source.name, "wb", 0) as target:
+                for nbytes in _pieces(source, buffer[: int(COPY_NBYTES / max(scale, 1))]):
+                    target.write(buffer[: int(nbytes * scale)])
+
+        out.mkdir()
+        self._each(sources, copy_file)
+
+    def lz4(self, sources: list[Path], out: Path) -> None:
+        """Large blocks and no checksums, which is liblz4 at its fastest from Python."""
+
+        def compress_file(source: Path, buffer: np.ndarray) -> None:
+            block, encoded = buffer[:LIBRARY_BLOCK_NBYTES], buffer[LIBRARY_BLOCK_NBYTES:]
+            with open(out / source.name, "wb", 0) as target:
+                for nbytes in _pieces(source, block):
+                    target.write(encoded[: cramjam.lz4.compress_block_into(block[:nbytes], encoded)])
+
+        out.mkdir()
+        self._each(sources, compress_file)
+
+    def _each(self, sources: list[Path], work: Callable[[Path, np.ndarray], object]) -> None:
+        def share(thread: int) -> None:
+            for source in sources[thread :: cores()]:
+                work(source, self._buffers[thread])
+
+        list(self._pool.map(share, range(cores())))
+
+
+def _pieces(source: Path, buffer: np.ndarray) -> Any:
+    with open(source, "rb", 0) as file:
+        while nbytes := file.readinto(buffer):
+            yield nbytes
+
+
+def write_sources(sample: bytes, folder: Path, nbytes: int) -> list[Path]:
+    def write(path: Path) -> None:
+        with path.open("wb") as file:
+            for start in range(0, nbytes // FILES, len(sample)):
+                file.write(sample[: nbytes // FILES - start])
+
+    folder.mkdir()
+    paths = [folder / f"{number:02}.bin" for number in range(FILES)]
+    with ThreadPoolExecutor(cores()) as pool:
+        list(pool.map(write, paths))
+    return paths
+
+
+def remove(folder: Path) -> None:
+    with ThreadPoolExecutor(cores()) as pool:
+        list(pool.map(os.unlink, [path for path in folder.rglob("*") if path.is_file()]))
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def race(job: str, contenders: Contenders, out: Path, nbytes: int, rounds: int) -> list[dict[str, Any]]:
+    rates: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds + 1):
+        for name, run in contenders.items():
+            start = time.perf_counter()
+            run()
+            rates[name].append(nbytes / (time.perf_counter() - start) / 1e9)
+            remove(out)
+    medians = {name: statistics.median(values[1:]) for name, values in rates.items()}
+    return [
+        {
+            "job": job,
+            "by": name,
+            "gbps": round(medians[name], 1),
+            "of_copy_only": round(medians[name] / medians[COPY_ONLY], 2),
+            "rounds": " ".join(f"{rate:.1f}" for rate in values[1:]),
+        }
+        for name, values in rates.items()
+    ]
+
+
+def worker_memory() -> dict[str, int]:
+    """The peak of host memory, pinned included, and all that is in use on the worker's GPU."""
+    memory = {"host_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10}
+    if cupy := sys.modules.get("cupy"):
+        free, total = cupy.cuda.runtime.memGetInfo()
+        memory["device_mib"] = (total - free) >> 20
+    return memory
+
+
+def start_cluster() -> Any:
+    private = {"host": "127.0.0.1", "protocol": "tls", "security": True, "dashboard_address": "127.0.0.1:0"}
+    if not can_try_gpu():
+        return LocalCluster(**private)
+    from dask_cuda import LocalCUDACluster
+
+    return LocalCUDACluster(**private)
+
+
+def time_command(*arguments: object) -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "shardpress", *map(str, arguments), "--quiet"], check=True)
+    return round(time.perf_counter() - start, 1)
+
+
+def run(sample: bytes, folder: Path, nbytes: int, rounds: int) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    source, dataset, out = folder / "source", folder / "dataset", folder / "out"
+    files, plain = write_sources(sample, source, nbytes), Plain()
+    with start_cluster() as cluster, Client(cluster) as client:
+        device = "gpu" if can_try_gpu() else "cpu"
+        report = sp.compress(source, dataset, device=device).report
+        sp.decompress(dataset, out, device=device)
+        sp.verify(dataset, against=[source], device=device)
+        sp.verify(dataset, against=[out / source.name], device="cpu", workers=0)
+        remove(out)
+        facts = {"devices": report.devices, "ratio": round(report.ratio, 3), "worker": client.run(worker_memory).popitem()[1]}
+
+        def ours(call: Callable[..., object], *arguments: Path) -> Contenders:
+            call = partial(call, *arguments, device=device)
+            return {"shardpress, cluster": call, "shardpress, in process": partial(call, workers=0)}
+
+        shards = [Path(path) for path in sp.open(dataset).info(shards=True)["shard_files"]]
+        jobs: dict[str, Contenders] = {
+            "compress": {
+                COPY_ONLY: partial(plain.copy, files, out, 1 / report.ratio),
+                **ours(sp.compress, source, out),
+                "liblz4": partial(plain.lz4, files, out),
+                "shardpress, CPU": partial(sp.compress, source, out, device="cpu", workers=0),
+            },
+            "verify": {COPY_ONLY: partial(plain.read, shards), **ours(sp.verify, dataset)},
+            "restore": {COPY_ONLY: partial(plain.copy, shards, out, report.ratio), **ours(sp.decompress, dataset, out)},
+        }
+        rows = [row for job, contenders in jobs.items() for row in race(job, contenders, out, nbytes, rounds)]
+        facts["worker_host_mib_at_end"] = client.run(worker_memory).popitem()[1]["host_mib"]
+
+    for label, flags in {"cold_command_seconds": [], "cold_command_in_process_seconds": ["--workers", 0]}.items():
+        facts[label] = time_command("compress", source, "-o", out, *flags)
+        remove(out)
+    return rows, facts
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sample", type=Path, help="a file of your data; .xz is unpacked first")
+    parser.add_argument("--dir", default="/dev/shm", help="where to work; it needs 2.5 times --gib")
+    parser.add_argument("--gib", type=float, default=16)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--json", type=Path)
+    options = parser.parse_args()
+    nbytes = int(options.gib * GIB) // FILES * FILES
+    with tempfile.TemporaryDirectory(dir=options.dir) as folder:
+        rows, facts = run(read_sample(options.sample, GIB), Path(folder), nbytes, options.rounds)
+    publish(f"{options.gib} GiB in {options.dir}: {facts}", rows, options.json, gib=options.gib, **facts)
+
+
+if __name__ == "__main__":
+    main()

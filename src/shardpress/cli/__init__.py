@@ -1,0 +1,35 @@
+"""The command line: flags in, text out."""
+
+import logging
+import os
+import signal
+import sys
+
+from shardpress.cli.commands import app
+from shardpress.cli.text import printable
+from shardpress.errors import CompileError, ShardpressError, UsageError
+
+EXIT_FAILED, EXIT_MISUSED = 1, 2
+
+
+class _WarningPrinter(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"warning: {printable(record.getMessage())}", file=sys.stderr)
+
+
+def main() -> None:
+    logger = logging.getLogger("shardpress")
+    logger.addHandler(_WarningPrinter(logging.WARNING))
+    logger.propagate = False
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as cleanly as on Ctrl-C
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="shardpress")
+    except CompileError as error:
+        sys.exit(f"error: {error}")
+    except ShardpressError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(EXIT_MISUSED if isinstance(error, UsageError) else EXIT_FAILED)
+    except OSError as error:  # standard output is full, or the current folder is gone
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit would try to flush again
+        sys.exit(f"error: {printable(str(error))}")

@@ -1,0 +1,196 @@
+"""The commands."""
+
+import dataclasses
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from shardpress.cli import flags, text
+from shardpress.cli.flags import DeviceChoice
+from shardpress.cli.progress import show_progress
+from shardpress.codecs.registry import CODECS, DEFAULT_CODEC
+from shardpress.coordinator.reports import Report
+from shardpress.dataset.entries import to_stored_name
+from shardpress.errors import DamageError, UsageError
+from shardpress.service import api
+from shardpress.service.job import Job, await_result
+from shardpress.service.placement import Placement
+from shardpress.sizes import MIB, parse_size
+from shardpress.version import __version__
+
+CAT_NBYTES = 16 * MIB
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"shardpress {__version__}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
+def shardpress(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Compress files on GPUs into sharded, checksummed datasets that open anywhere."""
+
+
+@app.command()
+def compress(
+    output: Annotated[str, Option("--output", "-o", metavar="DEST", help="The dataset's folder.")],
+    sources: Annotated[list[str] | None, Argument(metavar="SRC", help="Files, folders and quoted globs.")] = None,
+    codec: Annotated[str, Option(metavar="NAME", help=f"One of: {', '.join(CODECS)}.")] = DEFAULT_CODEC,
+    chunk_size: Annotated[
+        str | None, Option(metavar="SIZE", help="The unit of random access.  [default: 64KiB]")
+    ] = None,
+    shard_size: Annotated[
+        str | None, Option(metavar="SIZE", help="Input bytes in a shard.  [default: 64MiB to 1GiB]")
+    ] = None,
+    exclude: flags.Exclude = None,
+    files_from: flags.FilesFrom = None,
+    attr: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Text to keep with it. Repeatable.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a dataset. Other files are kept.")] = False,
+    device: flags.Device = DeviceChoice.auto,
+    scheduler: flags.Scheduler = None,
+    scheduler_file: flags.SchedulerFile = None,
+    workers: flags.Workers = None,
+    as_json: flags.Json = False,
+    quiet: flags.Quiet = False,
+) -> None:
+    """Compress files and folders into a dataset."""
+    with flags.placed(device, scheduler, scheduler_file, workers) as where:
+        job = api.submit(
+            sources,
+            output,
+            codec=codec,
+            chunk_size=chunk_size,
+            shard_size=shard_size,
+            exclude=exclude,
+            files_from=files_from,
+            attrs=flags.parse_attrs(attr or []),
+            overwrite=overwrite,
+            **where,
+        )
+        _follow(job, "Compressing", as_json, quiet, lambda dataset: dataset.report)
+
+
+@app.command()
+def decompress(
+    dest: flags.Dest,
+    output: Annotated[str, Option("--output", "-o", metavar="DIR", help="The folder to restore into.")],
+    only: Annotated[list[str] | None, Option(metavar="GLOB", help="Restore only these names. Repeatable.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace files that are already there.")] = False,
+    device: flags.Device = DeviceChoice.auto,
+    scheduler: flags.Scheduler = None,
+    scheduler_file: flags.SchedulerFile = None,
+    workers: flags.Workers = None,
+    as_json: flags.Json = False,
+    quiet: flags.Quiet = False,
+) -> None:
+    """Restore a dataset's files."""
+    with flags.placed(device, scheduler, scheduler_file, workers) as where:
+        job = api.start_decompress(dest, output, only, overwrite, Placement.choose(**where))
+        _follow(job, "Restoring", as_json, quiet)
+
+
+@app.command()
+def verify(
+    dest: flags.Dest,
+    more_sources: Annotated[list[str] | None, Argument(metavar="--against SRC", hidden=True)] = None,
+    against: Annotated[
+        list[str] | None, Option(metavar="SRC...", help="Also compare with the sources, as given to compress.")
+    ] = None,
+    exclude: flags.Exclude = None,
+    files_from: flags.FilesFrom = None,
+    device: flags.Device = DeviceChoice.auto,
+    scheduler: flags.Scheduler = None,
+    scheduler_file: flags.SchedulerFile = None,
+    workers: flags.Workers = None,
+    as_json: flags.Json = False,
+    quiet: flags.Quiet = False,
+) -> None:
+    """Check every byte of a dataset."""
+    if more_sources and not against:
+        raise UsageError(f"verify takes one dataset; to compare with {more_sources[0]!r}, put --against before it")
+    sources = [*against, *(more_sources or [])] if against else None
+    with flags.placed(device, scheduler, scheduler_file, workers) as where:
+        job = api.start_verify(dest, sources, exclude, files_from, Placement.choose(**where))
+        _follow(job, "Verifying", as_json, quiet)
+
+
+@app.command()
+def info(
+    dest: flags.Dest,
+    shards: Annotated[bool, Option("--shards", help="Print the shards' paths instead, in order.")] = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Describe a dataset."""
+    facts = api.open(dest).info(shards=shards)
+    _print(facts, facts["shard_files"] if shards else text.describe_info(facts), as_json)
+
+
+@app.command()
+def ls(dest: flags.Dest, as_json: flags.Json = False) -> None:
+    """List a dataset's entries."""
+    entries = api.open(dest).entries()
+    _print([entry._asdict() for entry in entries] if as_json else None, map(text.describe_entry, entries), as_json)
+
+
+@app.command()
+def cat(
+    dest: flags.Dest,
+    name: Annotated[str, Argument(metavar="NAME", help="The entry, as ls shows it.", show_default=False)],
+    offset: Annotated[str, Option(metavar="N", help="Start at this byte.")] = "0",
+    length: Annotated[str | None, Option(metavar="N", help="Write at most this many bytes.")] = None,
+    device: Annotated[DeviceChoice, Option(help="auto uses the CPU.")] = DeviceChoice.auto,
+) -> None:
+    """Write an entry, or a range of it, to standard output."""
+    start, left = parse_size(offset, "--offset"), sys.maxsize if length is None else parse_size(length, "--length")
+    with api.open(dest, device=device.value).open(to_stored_name(name)) as file:
+        file.seek(start)
+        while data := file.read(min(left, CAT_NBYTES)):
+            left -= len(data)
+            _write_all(data)
+
+
+@app.command()
+def doctor(as_json: flags.Json = False) -> None:
+    """Check the installation and every GPU."""
+    from shardpress.service.doctor import run_checks
+
+    checks = list(run_checks())
+    is_ok = all(check.status != "failed" for check in checks)
+    lines = [f"{check.status:<8}{check.name:<12}{line}" for check in checks for line in check.detail.splitlines()]
+    _print({"ok": is_ok, "checks": [dataclasses.asdict(check) for check in checks]}, lines, as_json)
+    if not is_ok:
+        raise typer.Exit(1)
+
+
+def _follow(
+    job: Job[Any], verb: str, as_json: bool, quiet: bool, report_of: Callable[[Any], Report] = lambda report: report
+) -> None:
+    try:
+        report = report_of(await_result(job, None if quiet else lambda: show_progress(job, verb)))
+    except DamageError as error:
+        if error.report:
+            _print(error.report.to_dict(), text.describe_report(error.report), as_json)
+        raise
+    _print(report.to_dict(), [] if quiet else text.describe_report(report), as_json)
+
+
+def _print(value: object, lines: Iterable[str], as_json: bool) -> None:
+    for line in [json.dumps(value)] if as_json else map(text.printable, lines):
+        print(line)
+    sys.stdout.flush()
+
+
+def _write_all(data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(sys.stdout.fileno(), rest) :]

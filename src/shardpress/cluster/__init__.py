@@ -1,0 +1,1 @@
+"""Dask: starting clusters, the worker plugin, and running plans on workers."""

@@ -1,0 +1,30 @@
+"""The parts of files that lie in a stretch of the stream."""
+
+import bisect
+from collections.abc import Iterator, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from shardpress.cuda.device import HostBytes
+
+T = TypeVar("T")
+
+
+class Extent(NamedTuple, Generic[T]):
+    """A whole file's place in the stream."""
+
+    start: int
+    end: int
+    file: T
+
+
+def within(extents: Sequence[Extent[T]], start: int, end: int) -> Sequence[Extent[T]]:
+    """Those that reach into the stretch. `extents` are in order and do not overlap."""
+    first = bisect.bisect_right(extents, start, key=lambda extent: extent.end)
+    return extents[first : bisect.bisect_left(extents, end, key=lambda extent: extent.start)]
+
+
+def split(extents: Sequence[Extent[T]], start: int, data: HostBytes) -> Iterator[tuple[T, int, HostBytes]]:
+    """For each file in `data`, which lies at `start`: the file, an offset in it, and its part of `data`."""
+    for extent in within(extents, start, start + data.size):
+        first = max(extent.start, start)
+        yield extent.file, first - extent.start, data[first - start : extent.end - start]

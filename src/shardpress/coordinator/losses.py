@@ -1,0 +1,46 @@
+"""From faults in a dataset's files to the entries that they cost."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+from shardpress.coordinator.extents import Extent, within
+from shardpress.coordinator.reports import Damage
+from shardpress.dataset.damage import Fault
+from shardpress.dataset.entries import Entry
+from shardpress.errors import DamageError
+
+NAMES_IN_A_MESSAGE = 3
+
+
+def extents_of(entries: Iterable[Entry]) -> list[Extent[Entry]]:
+    """Refuses entries that share bytes, with which a small dataset could fill any disk."""
+    extents = [Extent(entry.offset, entry.offset + entry.size, entry) for entry in entries if entry.size]
+    extents.sort(key=lambda extent: extent.start)
+    for earlier, later in itertools.pairwise(extents):
+        if later.start < earlier.end:
+            raise DamageError(f"the manifest is not valid: {earlier.file.name!r} and {later.file.name!r} overlap")
+    return extents
+
+
+def assess(faults: Iterable[Fault], extents: Sequence[Extent[Entry]]) -> list[Damage]:
+    damage = []
+    for fault in sorted(faults, key=lambda fault: fault.file):
+        names = {extent.file.name for lost in fault.lost for extent in within(extents, lost.start, lost.stop)}
+        damage.append(Damage(fault.file, fault.problem, sorted(names), fault.loses_entries))
+    return damage
+
+
+def summarise(damage: Sequence[Damage]) -> str:
+    """One line, led by the file that costs most."""
+    worst = max(damage, key=lambda item: (item.loses_unlisted_entries, len(item.entries)))
+    others = f" (and {len(damage) - 1} more files)" if len(damage) > 1 else ""
+    names = sorted({name for item in damage for name in item.entries})
+    costs = ["some entries cannot be listed"] if worst.loses_unlisted_entries else []
+    if names:
+        costs.append(f"entries affected: {some_of(names)}")
+    return f"{worst.file}{others} is damaged: {worst.problem}; {'; '.join(costs) or 'every entry can still be read'}"
+
+
+def some_of(names: Sequence[str]) -> str:
+    more = len(names) - NAMES_IN_A_MESSAGE
+    return ", ".join(map(repr, names[:NAMES_IN_A_MESSAGE])) + (f" and {more} more" if more > 0 else "")

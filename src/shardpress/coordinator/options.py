@@ -1,0 +1,80 @@
+"""The options of a compression, checked before any work starts."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from shardpress.dataset.index import MAX_CHUNKS
+from shardpress.engine.recipe import Recipe
+from shardpress.errors import UsageError
+from shardpress.sizes import GIB, KIB, MIB, format_size, parse_size
+from shardpress.untrusted import dump_json
+
+MIN_DEFAULT_SHARD_SIZE = 64 * MIB
+MAX_DEFAULT_SHARD_SIZE = GIB
+PREFERRED_MAX_SHARDS = 4096
+MAX_SHARDS = 10**7
+MAX_ATTRS_NBYTES = 256 * KIB
+
+
+@dataclass(frozen=True)
+class CompressOptions:
+    recipe: Recipe
+    shard_size: int | None
+    attrs: dict[str, Any]
+    entry_attrs: dict[str, dict[str, Any]]
+    overwrite: bool
+
+    @classmethod
+    def checked(
+        cls,
+        recipe: Recipe,
+        shard_size: int | str | None,
+        attrs: Mapping[str, Any] | None,
+        entry_attrs: Mapping[str, Mapping[str, Any]] | None,
+        overwrite: bool,
+    ) -> Self:
+        nbytes = None if shard_size is None else parse_size(shard_size, "the shard size")
+        if nbytes is not None and not 1 <= nbytes // recipe.chunk_size <= MAX_CHUNKS:
+            chunk = format_size(recipe.chunk_size)
+            raise UsageError(f"the shard size must be from 1 to {MAX_CHUNKS} chunks of {chunk}, not {shard_size}")
+        if not isinstance(entry_attrs, Mapping | None):
+            raise UsageError("entry_attrs must map entry names to their attrs")
+        by_entry = {name: _checked_attrs(values) for name, values in (entry_attrs or {}).items()}
+        return cls(recipe, nbytes, _checked_attrs({} if attrs is None else attrs), by_entry, overwrite)
+
+    def shard_size_for(self, nbytes: int) -> int:
+        """Whole chunks. It follows the input and never the workers, so that they cannot change the shards."""
+        size = self.shard_size or MIN_DEFAULT_SHARD_SIZE
+        while not self.shard_size and size < MAX_DEFAULT_SHARD_SIZE and nbytes > size * PREFERRED_MAX_SHARDS:
+            size *= 2
+        size -= size % self.recipe.chunk_size
+        if nbytes > size * MAX_SHARDS:
+            raise UsageError(f"that would make more than {MAX_SHARDS} shards; use a larger shard size")
+        return size
+
+
+def _checked_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy, as it will read back."""
+    if not isinstance(attrs, Mapping):
+        raise UsageError(f"attrs must be a mapping, not {type(attrs).__name__}")
+    try:
+        text = dump_json(dict(attrs))
+        _require_text_keys(attrs)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UsageError(f"attrs must be plain JSON values: {error}") from None
+    if len(text) > MAX_ATTRS_NBYTES:
+        raise UsageError(f"attrs take {format_size(len(text))} as JSON; the limit is {format_size(MAX_ATTRS_NBYTES)}")
+    return dict(json.loads(text))
+
+
+def _require_text_keys(value: object) -> None:
+    """JSON would turn other keys into text without a word."""
+    if isinstance(value, Mapping):
+        if odd := [key for key in value if not isinstance(key, str)]:
+            raise TypeError(f"the key {odd[0]!r} is not a string")
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            _require_text_keys(item)

@@ -1,0 +1,61 @@
+"""What a job says when it ends. The fields are also those of `--json`."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Damage:
+    """A damaged file of a dataset, and the entries that cannot be read because of it."""
+
+    file: str
+    problem: str
+    entries: list[str]
+    loses_unlisted_entries: bool
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A source that the dataset does not hold as it is."""
+
+    name: str
+    problem: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    dataset: str
+    entries: int
+    size: int
+    seconds: float
+    devices: list[str]
+    warnings: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompressReport(Report):
+    codec: str
+    shards: int
+    stored_size: int
+    ratio: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class RestoreReport(Report):
+    """`entries` and `size` count what was restored."""
+
+    out: str
+    damage: list[Damage]
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerifyReport(Report):
+    ok: bool
+    damage: list[Damage]
+    strays: list[str]
+    compared: int
+    differences: list[Difference]

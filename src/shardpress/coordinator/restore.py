@@ -1,0 +1,114 @@
+"""Restoring: shards to files. Damage costs only the entries that it touches."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from shardpress.coordinator import losses
+from shardpress.coordinator.effort import Effort
+from shardpress.coordinator.extents import Extent, split, within
+from shardpress.coordinator.patterns import Patterns
+from shardpress.coordinator.plan import Task, runs_of
+from shardpress.coordinator.reports import RestoreReport
+from shardpress.coordinator.target import Target
+from shardpress.cuda.device import HostBytes
+from shardpress.dataset.damage import Fault
+from shardpress.dataset.entries import Entry, folders_of
+from shardpress.dataset.manifest import Manifest
+from shardpress.dataset.shard_reader import ShardReader, Tick
+from shardpress.dataset.shards import Shard
+from shardpress.dataset.storage import Storage
+from shardpress.engine.lane import Lane
+from shardpress.errors import DamageError, EntryNotFoundError, storage_errors
+
+
+@dataclass(frozen=True)
+class RestoreShards:
+    storage: Storage
+    shards: list[Shard]
+    staged_files: Sequence[Extent[str]]
+
+    def run(self, lane: Lane, tick: Tick) -> list[Fault]:
+        faults: list[Fault] = []
+        for shard in self.shards:
+            reader = ShardReader(self.storage, shard)
+            files = within(self.staged_files, shard.offset, shard.end)
+            wanted = [range(max(start, shard.offset), min(end, shard.end)) for start, end, _ in files]
+            for start, data in reader.read(lane, wanted, tick):
+                for path, offset, part in split(files, start, data):
+                    _write_at(path, offset, part)
+            faults += reader.faults
+        return faults
+
+
+def _write_at(path: str, offset: int, data: HostBytes) -> None:
+    with storage_errors("write", path):
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            written = 0
+            while written < data.size:
+                written += os.pwrite(descriptor, data[written:].data, offset + written)
+        finally:
+            os.close(descriptor)
+
+
+class RestorePlan:
+    def __init__(self, storage: Storage, out: str, only: Patterns, *, overwrite: bool) -> None:
+        self._manifest = Manifest(storage)
+        entries = self._select(only)
+        self._extents = losses.extents_of(entries)
+        self._target = Target(out, entries, overwrite=overwrite)
+        shards = self._manifest.shards(skip_lost=True)
+        self._shards = [shard for shard in shards if within(self._extents, shard.offset, shard.end)]
+        self.nbytes = sum(entry.size for entry in entries)
+
+    def tasks(self, lanes: int) -> Iterator[Task]:
+        self._target.prepare()
+        runs = runs_of(self._shards, lambda shard: shard.size, lanes)
+        return (RestoreShards(self._manifest.storage, run, self._staged_files(run)) for run in runs)
+
+    def finish(self, results: list[Any], effort: Effort) -> RestoreReport:
+        faults = [*self._manifest.faults.values(), *(fault for faults in results for fault in faults)]
+        if faults:
+            self._manifest.raise_if_replaced()
+        damage = losses.assess(faults, self._extents)
+        lost = {name for item in damage for name in item.entries}
+        restored = self._target.publish(lost)
+        self._target.clean_up()
+
+        is_incomplete = lost or any(item.loses_unlisted_entries for item in damage)
+        if damage and not is_incomplete:
+            effort.warn(f"all that was asked for is restored, but the dataset is damaged: {damage[0].file}; run verify")
+        report = RestoreReport(
+            dataset=self._manifest.storage.location,
+            entries=len(restored),
+            size=sum(entry.size for entry in restored),
+            out=self._target.folder,
+            damage=damage,
+            **effort.summary(),
+        )
+        if is_incomplete:
+            raise DamageError(f"{losses.summarise(damage)}; the other {len(restored)} were restored", report)
+        return report
+
+    def abandon(self) -> None:
+        self._target.clean_up()
+
+    def _select(self, only: Patterns) -> list[Entry]:
+        entries = list(self._manifest.entries(skip_lost=True))
+        if not only:
+            return entries
+        chosen = [entry for entry in entries if only.selects(entry.name)]
+        if len(entries) == self._manifest.entry_count:  # or else the match may be on a lost page
+            for text in only.texts:
+                pattern = Patterns(text)
+                if not any(pattern.selects(entry.name) for entry in chosen):
+                    raise EntryNotFoundError(f"no entry of {self._manifest.storage.location!r} matches {text!r}")
+        # The folders above come too, or a private one would be restored open to all.
+        names = folders_of(chosen).union(entry.name for entry in chosen)
+        return [entry for entry in entries if entry.name in names]
+
+    def _staged_files(self, run: list[Shard]) -> list[Extent[str]]:
+        extents = within(self._extents, run[0].offset, run[-1].end)
+        return [Extent(start, end, self._target.staged_path(entry)) for start, end, entry in extents]

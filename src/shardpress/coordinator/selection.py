@@ -1,0 +1,117 @@
+"""From what the user typed to the paths that a scan starts at, and the names that they get."""
+
+import codecs
+import glob
+import itertools
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from shardpress.coordinator.patterns import Patterns
+from shardpress.dataset.storage import PathLike, local_path
+from shardpress.errors import StorageError, UsageError, storage_errors
+
+Paths = PathLike | Iterable[PathLike]
+
+
+class Start(NamedTuple):
+    path: str
+    name: str  # empty for a folder whose contents are stored without it
+    follows_link: bool = False
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Made at the call, so that a later change of folder does not matter."""
+
+    arguments: list[str]
+    listed: list[Start]
+    exclude: Patterns
+
+    @classmethod
+    def of(cls, sources: Paths | None, files_from: PathLike | None, exclude: str | Iterable[str] | None) -> Self:
+        if hasattr(sources, "dtype") or isinstance(sources, dict):
+            raise UsageError("sources are files, folders and globs; use shardpress.encode for an array")
+        paths = list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str | bytes) else [sources]
+        if "-" in paths:
+            raise UsageError("standard input is not supported as a source; write ./- for a file of that name")
+        arguments = [] if sources is None else [local_path(path) for path in paths]  # type: ignore[arg-type]
+        listed = [] if files_from is None else _name_listed(_read_list(files_from))
+        if not (arguments or listed):
+            raise UsageError("no sources were given" if files_from is None else "the list of files is empty")
+        return cls(arguments, listed, Patterns(exclude))
+
+    def starts(self) -> Iterator[Start]:
+        for path in self.arguments:
+            if os.path.lexists(path) or not glob.has_magic(path):
+                yield Start(path, _last_name(path), follows_link=True)
+            else:
+                yield from _expand(path)
+        yield from self.listed
+
+
+def _last_name(path: str) -> str:
+    return os.path.basename(os.path.realpath(path) if path.endswith("/..") else path)
+
+
+def _expand(pattern: str) -> list[Start]:
+    """Matches are named from the last folder before the wildcards, so `logs/**/*.txt` keeps its subfolders."""
+    parts = pattern.split("/")
+    literal = itertools.takewhile(
+        lambda count: not glob.has_magic(parts[count - 1]) or os.path.isdir("/".join(parts[:count])),
+        range(1, len(parts)),
+    )
+    count = max(literal)
+    base, rest = "/".join(parts[:count]) or "/", "/".join(parts[count:])
+    matches = sorted(filter(None, _glob(base, rest)))
+    if not matches:
+        raise StorageError(f"cannot read {pattern!r}: no file has that name or matches it")
+    return [
+        Start(os.path.join(base, match), _last_name(match) if ".." in match.split("/") else match) for match in matches
+    ]
+
+
+def _glob(base: str, pattern: str) -> set[str]:
+    """Like a shell's, `**` does not go through symlinks, which could loop."""
+    before, stars, after = f"/{pattern}/".partition("/**/")
+    if not stars:
+        return set(glob.glob(pattern, root_dir=base))
+    matches: set[str] = set()
+    for top in glob.glob(before.strip("/"), root_dir=base) if before else [""]:
+        for folder, subfolders, _ in os.walk(os.path.join(base, top)):
+            subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+            found = _glob(folder, after.strip("/") or "*")
+            matches.update(os.path.relpath(os.path.join(folder, match), base) for match in found)
+    return matches
+
+
+def _read_list(source: PathLike) -> list[str]:
+    """One path a line, or separated by NULs. Takes Windows line ends, and UTF-8 or UTF-16 with a byte-order mark."""
+    if source == "-":
+        data = sys.stdin.buffer.read()
+    else:
+        path = local_path(source)
+        with storage_errors("read", path), open(path, "rb") as file:
+            data = file.read()
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16", "replace").encode()
+    data = data.removeprefix(codecs.BOM_UTF8)
+    if b"\0" in data:
+        return [os.fsdecode(path) for path in data.split(b"\0") if path]
+    return [os.fsdecode(line) for line in data.splitlines() if line.strip()]
+
+
+def _name_listed(lines: list[str]) -> list[Start]:
+    """A path below the current folder keeps its name, as in tar. Others are named from their common folder."""
+    starts, outside = [], []
+    for line in lines:
+        if line.startswith(("/", "~/")) or ".." in line.split("/"):
+            outside.append(local_path(line))
+        else:
+            starts.append(Start(local_path(line), os.path.normpath(line)))
+    if outside:
+        parent = os.path.commonpath([os.path.dirname(os.path.normpath(path)) for path in outside])
+        starts += [Start(path, os.path.relpath(path, parent)) for path in outside]
+    return [start._replace(name="") if start.name == "." else start for start in starts]

@@ -1,0 +1,130 @@
+"""The folder that entries are restored into.
+
+Files are written in a staging folder and renamed once they are whole. No symlink below the target is ever
+followed: folders are checked and made first, and symlinks are made last.
+"""
+
+import errno
+import os
+import secrets
+import shutil
+import stat
+import time
+from collections.abc import Sequence
+
+from shardpress.dataset.entries import FILE, FOLDER, SYMLINK, Entry, folders_of, to_native_path
+from shardpress.errors import StorageError, storage_errors
+
+OWNER_ONLY = 0o700
+SET_ID_BITS = stat.S_ISUID | stat.S_ISGID  # owners are not stored, so these would grant the wrong one's rights
+
+
+class Target:
+    def __init__(self, folder: str, entries: Sequence[Entry], *, overwrite: bool) -> None:
+        """Only looks: it raises if anything is in the way."""
+        self.folder, self._entries, self._overwrite = folder, entries, overwrite
+        self.staging = os.path.join(folder, f".shardpress-partial-{secrets.token_hex(6)}")
+        self._folders = sorted(folders_of(entries))
+        if os.path.lexists(folder) and not os.path.isdir(folder):
+            raise StorageError(f"{folder!r} exists and is not a folder")
+        self._old_folders = {""}
+        for name in self._folders:
+            self._inspect(name, wants_folder=True)
+        for entry in entries:
+            if entry.kind != FOLDER:
+                self._inspect(entry.name, wants_folder=False)
+
+    def staged_path(self, entry: Entry) -> str:
+        """For a file with bytes, whose offset is therefore its own."""
+        return os.path.join(self.staging, str(entry.offset))
+
+    def prepare(self) -> None:
+        with storage_errors("write in", self.folder):
+            os.makedirs(self.folder, exist_ok=True)
+            os.mkdir(self.staging, OWNER_ONLY)
+
+    def publish(self, lost: set[str]) -> list[Entry]:
+        """Put every entry but the lost ones in its place, and return them."""
+        entries = [entry for entry in self._entries if entry.name not in lost]
+        stored_folders = {entry.name: entry for entry in entries if entry.kind == FOLDER}
+        for name in self._folders:
+            with storage_errors("create", self._path(name)):
+                self._make_folder(name, is_stored=name in stored_folders)
+        for kind in (FILE, SYMLINK):
+            for entry in entries:
+                if entry.kind == kind:
+                    with storage_errors("write", self._path(entry.name)):
+                        self._move_into_place(self._finish_staged(entry), self._path(entry.name))
+        for name, entry in reversed(stored_folders.items()):
+            if self._overwrite or name not in self._old_folders:
+                with storage_errors("write", self._path(name)):
+                    _set_mode_and_time(self._path(name), entry)
+        return entries
+
+    def clean_up(self) -> None:
+        shutil.rmtree(self.staging, ignore_errors=True)
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self.folder, to_native_path(name))
+
+    def _inspect(self, name: str, *, wants_folder: bool) -> None:
+        if name.rpartition("/")[0] not in self._old_folders:
+            return
+        path = self._path(name)
+        with storage_errors("write", path):
+            try:
+                is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
+            except FileNotFoundError:
+                return
+        if is_folder and wants_folder:
+            self._old_folders.add(name)
+        elif is_folder:
+            raise StorageError(f"{path!r} is a folder, which is never replaced by a file")
+        elif not self._overwrite:
+            raise _exists(path)
+
+    def _make_folder(self, name: str, *, is_stored: bool) -> None:
+        path = self._path(name)
+        if os.path.isdir(path) and not os.path.islink(path):
+            if is_stored and self._overwrite and not os.access(path, os.W_OK):
+                os.chmod(path, OWNER_ONLY)  # restored read-only before; its mode is set again at the end
+            return
+        if self._overwrite and os.path.lexists(path):
+            os.unlink(path)
+        os.mkdir(path, OWNER_ONLY if is_stored else 0o777)
+
+    def _finish_staged(self, entry: Entry) -> str:
+        path = self.staged_path(entry) if entry.size else os.path.join(self.staging, "empty")
+        if entry.kind == SYMLINK:
+            os.symlink(to_native_path(entry.target or ""), path)
+        elif not entry.size:
+            open(path, "xb").close()
+        elif not os.path.exists(path) or os.path.getsize(path) != entry.size:
+            raise StorageError(f"{entry.name!r} was written but is not there; do all workers share this file system?")
+        _set_mode_and_time(path, entry)
+        return path
+
+    def _move_into_place(self, staged: str, path: str) -> None:
+        if not self._overwrite and os.path.lexists(path):  # made meanwhile, or the file system ignores case
+            raise _exists(path)
+        try:
+            os.replace(staged, path)
+        except OSError as error:
+            if error.errno != errno.EXDEV:  # another file system is mounted below the target
+                raise
+            beside = os.path.join(os.path.dirname(path), os.path.basename(self.staging))
+            os.replace(shutil.move(staged, beside), path)
+
+
+def _exists(path: str) -> StorageError:
+    return StorageError(f"{path!r} already exists; use --overwrite to replace it")
+
+
+def _set_mode_and_time(path: str, entry: Entry) -> None:
+    try:
+        os.utime(path, ns=(time.time_ns(), entry.mtime_ns), follow_symlinks=False)
+        if entry.kind != SYMLINK:
+            os.chmod(path, entry.mode & ~SET_ID_BITS if entry.kind == FILE else entry.mode)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.EOPNOTSUPP):  # a file system that has no such thing
+            raise

@@ -1,0 +1,153 @@
+"""Verifying: every byte of every file of a dataset, and if asked, every byte of its sources."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shardpress.coordinator import losses
+from shardpress.coordinator.effort import Effort
+from shardpress.coordinator.extents import Extent, split, within
+from shardpress.coordinator.plan import Task, runs_of
+from shardpress.coordinator.reports import Damage, Difference, VerifyReport
+from shardpress.coordinator.selection import Selection
+from shardpress.coordinator.sources import Source, scan
+from shardpress.cuda.device import HostBytes
+from shardpress.dataset import layout
+from shardpress.dataset.damage import Fault
+from shardpress.dataset.entries import Entry, folders_of
+from shardpress.dataset.manifest import Manifest
+from shardpress.dataset.shard_reader import ShardReader, Tick
+from shardpress.dataset.shards import Shard
+from shardpress.dataset.storage import Storage, read_at
+from shardpress.engine.lane import Lane
+from shardpress.errors import DamageError, UsageError
+from shardpress.sizes import MIB
+
+COMPARED_NBYTES = MIB  # at a time, to stay in the cache
+
+
+@dataclass(frozen=True)
+class CheckShards:
+    storage: Storage
+    shards: list[Shard]
+    sources: Sequence[Extent[Source]]
+
+    def run(self, lane: Lane, tick: Tick) -> tuple[list[Fault], dict[str, int]]:
+        """The faults, and for each source that differs, the first offset at which it does."""
+        faults: list[Fault] = []
+        differing: dict[str, int] = {}
+        for shard in self.shards:
+            reader = ShardReader(self.storage, shard)
+            sources = within(self.sources, shard.offset, shard.end)
+            for start, data in reader.read(lane, [range(shard.offset, shard.end)], tick, fetch=bool(sources)):
+                for source, offset, part in split(sources, start, data):
+                    if source.name not in differing and (at := _first_difference(source, offset, part)) is not None:
+                        differing[source.name] = at
+            faults += reader.faults
+        return faults, differing
+
+
+def _first_difference(source: Source, offset: int, expected: HostBytes) -> int | None:
+    buffer = np.empty(min(expected.size, COMPARED_NBYTES), np.uint8)
+    with source.open() as descriptor:
+        for start in range(0, expected.size, buffer.size):
+            part = expected[start : start + buffer.size]
+            found = buffer[: part.size]
+            if read_at(descriptor, found, offset + start) != part.size:
+                raise source.changed()
+            if (differs := found != part).any():
+                return offset + start + int(differs.argmax())
+    return None
+
+
+class VerifyPlan:
+    def __init__(self, storage: Storage, against: Selection | None, effort: Effort) -> None:
+        try:
+            self._manifest = manifest = Manifest(storage)
+            self._entries = list(manifest.entries(skip_lost=True))
+            self._extents = losses.extents_of(self._entries)
+            folders_of(self._entries)
+        except DamageError as error:
+            damage = [Damage(layout.ROOT, str(error), [], loses_unlisted_entries=True)]
+            nothing: dict[str, Any] = {"entries": 0, "size": 0, "strays": [], "compared": 0, "differences": []}
+            error.report = VerifyReport(
+                dataset=storage.location, ok=False, damage=damage, **nothing, **effort.summary()
+            )
+            raise
+        self._shards = list(manifest.shards(skip_lost=True))
+        manifest.check_copies()
+        self.nbytes = sum(shard.size for shard in self._shards)
+
+        self._sources = [] if against is None else scan(against, effort, lambda path, status: None)
+        if against is not None and not self._sources:
+            raise UsageError("there is nothing to compare: every source is excluded or skipped")
+        self._differences: dict[str, str] = {}
+        self._compared = self._match_sources(effort)
+
+    def tasks(self, lanes: int) -> Iterator[Task]:
+        for run in runs_of(self._shards, lambda shard: shard.size, lanes):
+            yield CheckShards(self._manifest.storage, run, within(self._compared, run[0].offset, run[-1].end))
+
+    def finish(self, results: list[Any], effort: Effort) -> VerifyReport:
+        manifest = self._manifest
+        manifest.raise_if_replaced()
+        faults = [*manifest.faults.values(), *(fault for faults, _ in results for fault in faults)]
+        for name, offset in sorted((item for _, differing in results for item in differing.items()), reverse=True):
+            self._differences[name] = f"it differs at byte {offset}"
+        report = VerifyReport(
+            dataset=manifest.storage.location,
+            entries=manifest.entry_count,
+            size=manifest.root.size,
+            ok=not (faults or self._differences),
+            damage=losses.assess(faults, self._extents),
+            strays=self._strays(),
+            compared=len(self._sources),
+            differences=[Difference(*item) for item in sorted(self._differences.items())],
+            **effort.summary(),
+        )
+        if report.damage:
+            raise DamageError(f"in {report.dataset!r}, {losses.summarise(report.damage)}", report)
+        if report.differences:
+            names = losses.some_of([difference.name for difference in report.differences])
+            raise DamageError(f"{report.dataset!r} is whole, but does not match these sources: {names}", report)
+        return report
+
+    def abandon(self) -> None:
+        pass
+
+    def _match_sources(self, effort: Effort) -> list[Extent[Source]]:
+        """Notes the sources that plainly differ, and returns those whose bytes must be compared."""
+        entries = {entry.name: entry for entry in self._entries} if self._sources else {}
+        extents = []
+        for source in self._sources:
+            entry = entries.pop(source.name, None)
+            if problem := _plain_difference(source, entry):
+                self._differences[source.name] = problem
+            elif entry and entry.size:
+                extents.append(Extent(entry.offset, entry.offset + entry.size, source))
+        if entries:
+            effort.warn(
+                f"some entries have no source here, so were checked but not compared: {losses.some_of(list(entries))}"
+            )
+        return sorted(extents, key=lambda extent: extent.start)
+
+    def _strays(self) -> list[str]:
+        manifest = self._manifest
+        folders = [layout.PAGES] if len(self._shards) < manifest.shard_count else [layout.PAGES, layout.SHARDS]
+        present = {name for folder in folders for name in manifest.storage.list(folder)}
+        named = [name for shard in self._shards for name in (shard.file, shard.index_file)]
+        return sorted(present.difference(named, manifest.root.page_files(), [manifest.root_copy]))
+
+
+def _plain_difference(source: Source, entry: Entry | None) -> str | None:
+    if entry is None:
+        return "it is not in the dataset"
+    if source.kind != entry.kind:
+        return f"it is a {source.kind}, but a {entry.kind} in the dataset"
+    if source.size != entry.size:
+        return f"it has {source.size} bytes, but {entry.size} in the dataset"
+    if source.target != entry.target:
+        return f"it points to {source.target!r}, but to {entry.target!r} in the dataset"
+    return None

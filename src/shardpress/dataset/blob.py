@@ -1,0 +1,164 @@
+"""A blob is one array or buffer in memory: an index, then the records that it describes."""
+
+import json
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from shardpress.codecs.batch import as_bytes
+from shardpress.codecs.codec import Codec
+from shardpress.cuda.device import HOST, Array, Device, Stream, is_on_gpu
+from shardpress.cuda.discovery import device_of
+from shardpress.dataset.index import MAX_CHUNKS, MAX_HEADER_NBYTES, PREAMBLE, Index, measure_index
+from shardpress.dataset.layout import FORMAT_VERSION
+from shardpress.engine.chunk_table import ChunkTable
+from shardpress.engine.lane import CPU_BATCH_NBYTES, Lane
+from shardpress.engine.recipe import Recipe
+from shardpress.errors import DamageError, DeviceError, UsageError
+from shardpress.sizes import MIB, format_size
+from shardpress.untrusted import MAX_INT64, dump_json, field, list_field, require
+
+GPU_BATCH_NBYTES = 256 * MIB  # no bus to hide behind, so large enough to fill the GPU
+MAX_DIMENSIONS = 64
+
+
+@dataclass(frozen=True)
+class BlobInfo:
+    """What `inspect` finds in a blob's index."""
+
+    version: int
+    codec: Codec
+    chunk_size: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    order: str
+    size: int
+    stored_size: int
+
+    @property
+    def ratio(self) -> float:
+        return self.size / self.stored_size
+
+
+def encode(
+    array: object, codec: str | Codec | None = None, *, chunk_size: int | str | None = None, stream: Stream = None
+) -> Array:
+    """Compress a NumPy or CuPy array, or a bytes-like object, where it lies, into a flat `uint8` array there."""
+    recipe = Recipe.from_options(codec, chunk_size)
+    source: Array = array if is_on_gpu(array) or isinstance(array, np.ndarray | np.generic) else as_bytes(array)
+    if isinstance(source, np.ma.MaskedArray):
+        raise UsageError("a blob has no room for a mask; encode the data and the mask apart")
+    source = source if is_on_gpu(source) else np.asarray(source)
+    order = "F" if source.flags.f_contiguous and not source.flags.c_contiguous else "C"
+    subject = {"dtype": _describe_dtype(source.dtype), "shape": list(source.shape), "order": order}
+    if source.nbytes > MAX_CHUNKS * recipe.chunk_size:
+        raise UsageError(f"a blob holds at most {MAX_CHUNKS} chunks; use a larger chunk size")
+
+    device = device_of(source)
+    with device.activate(stream):
+        rest = as_bytes(source.T if order == "F" else source)
+
+        def fill(buffer: Array) -> None:
+            nonlocal rest
+            device.copy(buffer, rest[: buffer.size])
+            rest = rest[buffer.size :]
+
+        batches = [(records.copy(), chunks) for records, chunks in _lane(device).encode(recipe, rest.size, fill)]
+        index = Index(recipe, b"", b"", ChunkTable.joined([chunks for _, chunks in batches]), subject)
+        start = device.from_host(np.frombuffer(index.to_bytes(), np.uint8))
+        blob = np.concatenate([start, *(records for records, _ in batches)])
+        device.wait()
+    return blob
+
+
+def decode(blob: object, out: Array = None, stream: Stream = None) -> Array:
+    """The array that was encoded, where the blob lies. `out` must be there too, with the same dtype and shape.
+
+    Without `out` it allocates the size that the blob declares, which `inspect` tells beforehand.
+    """
+    device = device_of(blob)
+    with device.activate(stream):
+        info, index, records = _open(device, as_bytes(blob))
+        if out is not None:
+            _check_out(out, info, device)
+        target = _allocate(device, info.size) if out is None else as_bytes(out.T if info.order == "F" else out)
+        lane = _lane(device)
+        for batch in lane.batches(index.recipe, range(len(index.chunks))):
+            stored = records[int(index.stored_bounds[batch.start]) : int(index.stored_bounds[batch.stop])]
+            data, damaged = lane.decode(index.recipe, index.chunks[batch], partial(device.copy, source=stored))
+            if damaged.any():
+                raise DamageError(f"the blob is damaged: chunk {batch[int(damaged.argmax())]} fails its checksum")
+            device.copy(target[int(index.bounds[batch.start]) :][: data.size], data)
+        device.wait()
+        return target.view(info.dtype).reshape(info.shape, order=info.order) if out is None else out
+
+
+def inspect(blob: object) -> BlobInfo:
+    """Describe a blob. This checks its index and length, but decodes nothing."""
+    device = device_of(blob)
+    with device.activate():
+        return _open(device, as_bytes(blob))[0]
+
+
+def _lane(device: Device) -> Lane:
+    return Lane(device, CPU_BATCH_NBYTES if device is HOST else GPU_BATCH_NBYTES)
+
+
+def _allocate(device: Device, nbytes: int) -> Array:
+    try:
+        return device.empty(nbytes)
+    except MemoryError:
+        raise DeviceError(f"there is no room on {device.label} for the blob's {format_size(nbytes)}") from None
+
+
+def _open(device: Device, blob: Array) -> tuple[BlobInfo, Index, Array]:
+    try:
+        index_nbytes = measure_index(device.to_host(blob[: PREAMBLE.size]).tobytes())
+        index = Index.from_bytes(device.to_host(blob[:index_nbytes]).tobytes())
+        require(blob.size == index_nbytes + index.stored_size, "it is not of the size that it declares")
+        dtype = _parse_dtype(index.subject.get("dtype"))
+        shape, order = tuple(list_field(index.subject, "shape", int)), field(index.subject, "order", str)
+        require(
+            len(shape) <= MAX_DIMENSIONS and min(shape, default=0) >= 0 and order in ("C", "F"),
+            "its shape is not valid",
+        )
+        require(math.prod(filter(None, shape)) * dtype.itemsize <= MAX_INT64, "its shape is not valid")
+        require(math.prod(shape) * dtype.itemsize == index.size, "its shape contradicts its size")
+    except DamageError as error:
+        raise DamageError(f"the blob is damaged, or is no blob: {error}") from None
+    recipe = index.recipe
+    info = BlobInfo(FORMAT_VERSION, recipe.codec, recipe.chunk_size, dtype, shape, order, index.size, blob.size)
+    return info, index, blob[index_nbytes:]
+
+
+def _check_out(out: Array, info: BlobInfo, device: Device) -> None:
+    if not (is_on_gpu(out) or isinstance(out, np.ndarray)) or device_of(out) is not device:
+        raise UsageError(f"out must be an array on {device.label}, where the blob is")
+    if (out.dtype, out.shape) != (info.dtype, info.shape):
+        raise UsageError(f"out must be {info.dtype} of shape {info.shape}, not {out.dtype} of shape {out.shape}")
+    is_contiguous = out.flags.f_contiguous if info.order == "F" else out.flags.c_contiguous
+    if not is_contiguous or (device is HOST and not out.flags.writeable):
+        raise UsageError(f"out must be writable and contiguous in {info.order} order")
+
+
+def _describe_dtype(dtype: np.dtype[Any]) -> Any:
+    """As in a `.npy` header."""
+    with suppress(DamageError, TypeError, ValueError):
+        if not dtype.hasobject:
+            text = dump_json(np.lib.format.dtype_to_descr(dtype))
+            if len(text) <= MAX_HEADER_NBYTES // 2 and _parse_dtype(json.loads(text)) == dtype:
+                return json.loads(text)
+    raise UsageError(f"a blob cannot describe the dtype {dtype}; view the array as integers first")
+
+
+def _parse_dtype(description: Any) -> np.dtype[Any]:
+    try:
+        dtype: np.dtype[Any] = np.lib.format.descr_to_dtype(description)
+    except (TypeError, ValueError, LookupError, SyntaxError, RecursionError, OverflowError):
+        raise DamageError("its dtype is not valid") from None
+    require(dtype.itemsize and not dtype.hasobject and not dtype.shape, "its dtype is not plain data")
+    return dtype

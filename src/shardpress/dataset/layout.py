@@ -1,0 +1,55 @@
+"""The names of a dataset's files. No other name is ever read or deleted."""
+
+import re
+import secrets
+
+FORMAT_VERSION = 1
+
+ROOT = "manifest.json"
+LOCK = ".shardpress-lock"
+PAGES = "pages"
+SHARDS = "shards"
+
+NAMED_DIGEST_LENGTH = 32
+
+_GENERATION = r"(?P<generation>[0-9]{1,18})"
+_DIGEST = f"[0-9a-f]{{{NAMED_DIGEST_LENGTH}}}"
+_SHARD_STEM = rf"{SHARDS}/(?P<number>[0-9]{{9}})-{_GENERATION}-{_DIGEST}"
+
+SHARD = re.compile(rf"{_SHARD_STEM}-[0-9a-f]{{12}}\.[a-z0-9]{{1,8}}")
+INDEX = re.compile(rf"{_SHARD_STEM}\.idx")
+PAGE = re.compile(rf"{PAGES}/(?:entries|shards)-{_GENERATION}-{_DIGEST}(?:\.copy)?\.json")
+ROOT_COPY = re.compile(rf"{PAGES}/root-{_GENERATION}-(?P<digest>{_DIGEST})\.json")
+DRAFT = re.compile(rf"{PAGES}/draft-{_GENERATION}-{_DIGEST}")
+
+
+def index_name(number: int, generation: int, work: str) -> str:
+    return f"{SHARDS}/{number:09d}-{generation}-{work[:NAMED_DIGEST_LENGTH]}.idx"
+
+
+def new_shard_name(index: str, suffix: str) -> str:
+    return f"{index.removesuffix('.idx')}-{secrets.token_hex(6)}{suffix}"
+
+
+def page_name(kind: str, generation: int, sha256: str) -> str:
+    return f"{PAGES}/{kind}-{generation}-{sha256[:NAMED_DIGEST_LENGTH]}.json"
+
+
+def root_copy_name(generation: int, sha256: str) -> str:
+    return page_name("root", generation, sha256)
+
+
+def page_copies(page: str) -> tuple[str, str]:
+    return page, page.removesuffix(".json") + ".copy.json"
+
+
+def new_draft_name(generation: int) -> str:
+    return f"{PAGES}/draft-{generation}-{secrets.token_hex(NAMED_DIGEST_LENGTH // 2)}"
+
+
+def generation_of(name: str) -> int | None:
+    """None for a name that is not of our patterns."""
+    for pattern in (SHARD, INDEX, PAGE, ROOT_COPY, DRAFT):
+        if match := pattern.fullmatch(name):
+            return int(match["generation"])
+    return None

@@ -1,0 +1,175 @@
+"""Reading a dataset's root and pages. Pages are loaded when they are needed, from whichever copy is whole."""
+
+import bisect
+import hashlib
+import itertools
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from shardpress.dataset import entries, layout, shards
+from shardpress.dataset.damage import Fault
+from shardpress.dataset.entries import Entry
+from shardpress.dataset.root import MAX_PAGE_NBYTES, MAX_ROOT_NBYTES, Page, Root, digest_of
+from shardpress.dataset.shards import Shard
+from shardpress.dataset.storage import MissingFileError, Storage
+from shardpress.errors import DamageError, EntryNotFoundError, StorageError
+from shardpress.untrusted import parse_object, require
+
+logger = logging.getLogger(__name__)
+
+Row = TypeVar("Row")
+
+
+class Manifest:
+    """`faults` collects the damage met so far, whether or not a copy made up for it."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self.faults: dict[str, Fault] = {}
+        self._found_root = read_root_bytes(storage)
+        if self._found_root is None:
+            raise StorageError(_explain_absence(storage))
+        self._root_bytes, self.root = self._choose_root(self._found_root)
+        self._pages: dict[tuple[str, int], list[Any]] = {}
+        self._first_shards = list(itertools.accumulate((page.rows for page in self.root.shard_pages), initial=0))
+
+    @property
+    def entry_count(self) -> int:
+        return sum(page.rows for page in self.root.entry_pages)
+
+    @property
+    def shard_count(self) -> int:
+        return self._first_shards[-1]
+
+    @property
+    def root_copy(self) -> str:
+        return layout.root_copy_name(self.root.generation, digest_of(self._root_bytes))
+
+    def entry(self, name: str) -> Entry:
+        number = bisect.bisect_right(self.root.entry_pages, name, key=lambda page: page.start) - 1
+        page = self._entry_page(number) if number >= 0 else []
+        row = bisect.bisect_left(page, name, key=lambda entry: entry.name)
+        if row == len(page) or page[row].name != name:
+            raise EntryNotFoundError(f"{self.storage.location!r} has no entry {name!r}")
+        return page[row]
+
+    def entries(self, *, skip_lost: bool = False) -> Iterator[Entry]:
+        return _rows(self._entry_page, range(len(self.root.entry_pages)), skip_lost)
+
+    def shards(self, *, skip_lost: bool = False) -> Iterator[Shard]:
+        return _rows(self._shard_page, range(len(self.root.shard_pages)), skip_lost)
+
+    def shard_at(self, offset: int) -> Shard:
+        number = bisect.bisect_right(self.root.shard_pages, offset, key=lambda page: page.start) - 1
+        page = self._shard_page(number)
+        return page[bisect.bisect_right(page, offset, key=lambda shard: shard.offset) - 1]
+
+    def check_copies(self) -> None:
+        """Also look at the copies that reading has no need for."""
+        digests = {self.root_copy: hashlib.sha256(self._root_bytes).hexdigest(), **self.root.page_files()}
+        for name, sha256 in digests.items():
+            try:
+                self._read_checked(name, sha256)
+            except DamageError as error:
+                self.faults.setdefault(name, Fault(name, str(error)))
+
+    def raise_if_replaced(self) -> None:
+        """Call this before blaming damage: an overwrite deletes the files of the dataset before it."""
+        if read_root_bytes(self.storage) != self._found_root:
+            raise StorageError(f"the dataset {self.storage.location!r} was replaced or removed while it was open")
+
+    def _choose_root(self, found: bytes) -> tuple[bytes, Root]:
+        try:
+            return found, Root.from_bytes(found)
+        except DamageError as error:
+            fault = Fault(layout.ROOT, str(error))
+        # Several copies remain only after a crash or a race. The oldest was committed, unless the root names another.
+        copies = filter(None, map(layout.ROOT_COPY.fullmatch, self.storage.list(layout.PAGES)))
+        for copy in sorted(copies, key=lambda copy: (copy["digest"].encode() not in found, int(copy["generation"]))):
+            with suppress(DamageError):
+                data = self.storage.read(copy.string, MAX_ROOT_NBYTES)
+                root = Root.from_bytes(data)
+                self._note_spare_used(fault, copy.string)
+                return data, root
+            if copy["digest"].encode() in found:
+                break
+        raise DamageError(f"{self.storage.path(layout.ROOT)!r} is damaged and has no usable copy: {fault.problem}")
+
+    def _entry_page(self, number: int) -> list[Entry]:
+        page, *following = self.root.entry_pages[number : number + 2]
+
+        def parse(columns: dict[str, Any]) -> list[Entry]:
+            rows = entries.from_columns(columns, page.rows, self.root.size)
+            in_order = page.start <= rows[0].name and all(rows[-1].name < later.start for later in following)
+            require(in_order, "its names contradict the root")
+            return rows
+
+        return self._load(("entries", number), page, parse, Fault(page.file, "", loses_entries=True))
+
+    def _shard_page(self, number: int) -> list[Shard]:
+        page, *following = self.root.shard_pages[number : number + 2]
+        numbers = range(*self._first_shards[number : number + 2])
+        stream = range(page.start, following[0].start if following else self.root.size)
+        loss = Fault(page.file, "", lost=[stream])
+        return self._load(("shards", number), page, lambda columns: shards.from_columns(columns, numbers, stream), loss)
+
+    def _load(
+        self, key: tuple[str, int], page: Page, parse: Callable[[dict[str, Any]], list[Row]], loss: Fault
+    ) -> list[Row]:
+        if key in self._pages:
+            return self._pages[key]
+        faults: list[Fault] = []
+        for name in layout.page_copies(page.file):
+            try:
+                self._pages[key] = parse(parse_object(self._read_checked(name, page.sha256)))
+            except DamageError as error:
+                faults.append(Fault(name, str(error)))
+                continue
+            for fault in faults:
+                self._note_spare_used(fault, name)
+            return self._pages[key]
+        self.raise_if_replaced()
+        self.faults.update({fault.file: loss._replace(file=fault.file, problem=fault.problem) for fault in faults})
+        raise DamageError(f"{self.storage.path(page.file)!r} and its copy are damaged: {faults[0].problem}")
+
+    def _read_checked(self, name: str, sha256: str) -> bytes:
+        data = self.storage.read(name, MAX_PAGE_NBYTES)
+        require(hashlib.sha256(data).hexdigest() == sha256, "its SHA-256 is wrong")
+        return data
+
+    def _note_spare_used(self, fault: Fault, spare: str) -> None:
+        self.faults[fault.file] = fault
+        logger.warning("in %r, %s; using its copy %s", self.storage.location, fault, spare)
+
+
+def read_root_bytes(storage: Storage) -> bytes | None:
+    """None if there is no root, and no bytes if what is there cannot be one."""
+    try:
+        return storage.read(layout.ROOT, MAX_ROOT_NBYTES)
+    except MissingFileError:
+        return None
+    except DamageError:
+        return b""
+
+
+def _rows(load: Callable[[int], list[Row]], pages: range, skip_lost: bool) -> Iterator[Row]:
+    for number in pages:
+        try:
+            yield from load(number)
+        except DamageError:
+            if not skip_lost:
+                raise
+
+
+def _explain_absence(storage: Storage) -> str:
+    opening = f"there is no dataset at {storage.location!r}"
+    if not os.path.isdir(storage.location):
+        return f"{opening}: {'it is not a folder' if os.path.exists(storage.location) else 'it does not exist'}"
+    if copies := sorted(filter(layout.ROOT_COPY.fullmatch, storage.list(layout.PAGES))):
+        return f"{opening}: {layout.ROOT} is missing; if it was lost, {copies[-1]} is a copy of it"
+    if any(layout.generation_of(name) for name in storage.list(layout.SHARDS)):
+        return f"{opening}: it holds an unfinished run, with no {layout.ROOT}"
+    return f"{opening}: it has no {layout.ROOT}"

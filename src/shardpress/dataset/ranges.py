@@ -1,0 +1,112 @@
+"""Random access to a dataset's stream. A read decodes only the chunks that it touches."""
+
+import errno
+import io
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+
+from shardpress.dataset.entries import Entry
+from shardpress.dataset.index import Index
+from shardpress.dataset.manifest import Manifest
+from shardpress.dataset.shard_reader import ShardReader
+from shardpress.engine.lane import Lane
+from shardpress.errors import DamageError
+
+KEPT_INDEXES = 64
+
+
+class RangeReader:
+    def __init__(self, manifest: Manifest, take_lane: Callable[[], AbstractContextManager[Lane]]) -> None:
+        self._manifest, self._take_lane = manifest, take_lane
+        self._indexes: dict[str, Index] = {}
+
+    def read(self, entry: Entry, wanted: range, sink: Callable[[memoryview], object]) -> tuple[int, bytes]:
+        """Give `sink` that range of the entry, in order.
+
+        Returns the last chunk that was decoded, and its offset in the entry, which may be negative.
+        """
+        position, end = entry.offset + wanted.start, entry.offset + wanted.stop
+        last = (0, b"")
+        with self._take_lane() as lane:
+            for start, data, chunk_size in self._pieces(entry, lane, position, end):
+                sink(data[max(position - start, 0) : end - start])
+                if start + len(data) >= end:
+                    last = (start + max(len(data) - chunk_size, 0) - entry.offset, data[-chunk_size:].tobytes())
+        return last
+
+    def _pieces(self, entry: Entry, lane: Lane, position: int, end: int) -> Iterator[tuple[int, memoryview, int]]:
+        while position < end:
+            shard = self._manifest.shard_at(position)
+            stop = min(end, shard.end)
+            reader = ShardReader(self._manifest.storage, shard, self._indexes.get(shard.index_file))
+            for start, data in reader.read(lane, [range(position, stop)]):
+                if start <= position and reader.index:  # nothing after a gap
+                    yield start, data.data, reader.index.recipe.chunk_size
+                    position = start + data.size
+            if position < stop or not reader.index:
+                self._manifest.raise_if_replaced()
+                raise DamageError(f"cannot read {entry.name!r} at byte {position - entry.offset}: {reader.faults[0]}")
+            if len(self._indexes) >= KEPT_INDEXES:
+                self._indexes.clear()
+            self._indexes[shard.index_file] = reader.index
+
+
+class EntryFile(io.BufferedIOBase):
+    """A seekable, read-only file. It keeps the last chunk that it decoded, and never reads ahead of that."""
+
+    def __init__(self, reader: RangeReader, entry: Entry) -> None:
+        self.name, self.mode = entry.name, "rb"
+        self._reader, self._entry = reader, entry
+        self._position = 0
+        self._kept_start, self._kept = 0, b""
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self.tell(), io.SEEK_END: self._entry.size}
+        if whence not in origins:
+            raise ValueError(f"invalid whence {whence!r}")
+        if (position := origins[whence] + operator.index(offset)) < 0:
+            raise OSError(errno.EINVAL, "cannot seek before the start of the file")
+        self._position = position
+        return position
+
+    def tell(self) -> int:
+        if self.closed:
+            raise ValueError("I/O operation on closed file")
+        return self._position
+
+    def read(self, size: int | None = -1) -> bytes:
+        start = self.tell()
+        end = self._entry.size if size is None or size < 0 else min(start + size, self._entry.size)
+        data = self._from_kept(end)
+        if start + len(data) < end:
+            # It grows with what really decodes, whatever size the manifest claims.
+            gathered = io.BytesIO()
+            gathered.write(data)
+            self._kept_start, self._kept = self._reader.read(self._entry, range(start + len(data), end), gathered.write)
+            data = gathered.getvalue()
+        self._position += len(data)
+        return data
+
+    def read1(self, size: int | None = -1) -> bytes:
+        self.peek()
+        rest_of_chunk = max(self._kept_start + len(self._kept) - self._position, 0)
+        return self.read(rest_of_chunk if size is None or size < 0 else min(size, rest_of_chunk))
+
+    def peek(self, size: int = 0) -> bytes:
+        """`readline` finds line ends with this."""
+        position = self.tell()
+        self.read(1)
+        self._position = position
+        return self._from_kept(min(position + io.DEFAULT_BUFFER_SIZE, self._entry.size))
+
+    def _from_kept(self, end: int) -> bytes:
+        if not self._kept_start <= self._position < end:
+            return b""
+        return self._kept[self._position - self._kept_start : end - self._kept_start]

@@ -1,0 +1,1 @@
+"""Moves batches through lanes, on a GPU or on the CPU."""

@@ -1,0 +1,93 @@
+"""Choosing a back end, and sharing its lanes between threads."""
+
+import queue
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from shardpress.cuda.device import HOST, Device
+from shardpress.cuda.discovery import gpu_is_present, open_gpu
+from shardpress.engine.lane import CPU_BATCH_NBYTES, Lane
+from shardpress.engine.recipe import Recipe
+from shardpress.engine.sizing import cores_per_gpu, size_gpu_lanes, usable_cores
+from shardpress.errors import DeviceError, UsageError
+
+DEVICE_CHOICES = ("auto", "gpu", "cpu")
+
+
+class Engine:
+    """A device's lanes. A lane allocates on first use, so a small job pays for one."""
+
+    def __init__(self, device: Device, lanes: int, batch_nbytes: int, warning: str | None = None) -> None:
+        self.device = device
+        self.lanes, self.batch_nbytes = lanes, batch_nbytes
+        self.warning = warning
+        self._free: queue.LifoQueue[Lane] = queue.LifoQueue()
+        for _ in range(self.lanes):
+            self._free.put(Lane(device, self.batch_nbytes, device.new_stream()))
+
+    @contextmanager
+    def lane(self) -> Iterator[Lane]:
+        """Waits for a free lane."""
+        lane = self._free.get()
+        try:
+            with lane.activate():
+                yield lane
+        finally:
+            self._free.put(lane)
+
+    def self_test(self) -> None:
+        """Encode on this device, then decode both here and on the CPU. This also loads the kernels."""
+        recipe, data = Recipe.from_options(None, None), (np.arange(5000) // 7 % 101).astype(np.uint8)
+        with self.lane() as lane:
+            stored, chunks = next(lane.encode(recipe, data.size, lambda buffer: np.copyto(buffer, data)))
+            stored = stored.copy()
+            for decoder in (lane, Lane(HOST)):
+                decoded, damaged = decoder.decode(recipe, chunks, lambda buffer: np.copyto(buffer, stored))
+                if damaged.any() or not np.array_equal(decoded, data):
+                    raise DeviceError(f"{self.device.label} gave wrong bytes in its self-test")
+
+
+class Engines:
+    """The engines of a process or a worker, each opened when it is first needed."""
+
+    def __init__(self, cpu_lanes: int | None = None) -> None:
+        self._cpu_lanes = cpu_lanes
+        self._gpu_engines: dict[Device, Engine] = {}
+        self._cpu_engines: dict[str | None, Engine] = {}
+        self._lock = threading.Lock()
+
+    def get(self, choice: str) -> Engine:
+        check_device_choice(choice)
+        with self._lock:
+            if choice == "cpu" or (choice == "auto" and not gpu_is_present()):
+                return self._cpu(None)
+            try:
+                return self._gpu()
+            except DeviceError as error:
+                if choice == "gpu":
+                    raise
+                return self._cpu(f"using the CPU, since the GPU is unusable: {str(error).splitlines()[0]}")
+
+    def _cpu(self, warning: str | None) -> Engine:
+        if warning not in self._cpu_engines:
+            self._cpu_engines[warning] = Engine(HOST, self._cpu_lanes or usable_cores(), CPU_BATCH_NBYTES, warning)
+        return self._cpu_engines[warning]
+
+    def _gpu(self) -> Engine:
+        device = open_gpu()
+        if device not in self._gpu_engines:
+            engine = Engine(device, *size_gpu_lanes(cores_per_gpu(), device.free_nbytes()))
+            engine.self_test()
+            self._gpu_engines[device] = engine
+        return self._gpu_engines[device]
+
+
+def check_device_choice(choice: str) -> None:
+    if choice not in DEVICE_CHOICES:
+        raise UsageError(f"device must be one of {', '.join(DEVICE_CHOICES)}, not {choice!r}")
+
+
+PROCESS_ENGINES = Engines()

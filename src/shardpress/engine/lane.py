@@ -1,0 +1,86 @@
+"""A lane takes one batch at a time through a device. Several lanes at once keep the device and the cores busy."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardpress.cuda.device import Array, Device, HostBytes, Stream
+from shardpress.engine.chunk_table import ChunkTable
+from shardpress.engine.passes import DecodePass, EncodePass, Pass
+from shardpress.engine.recipe import Recipe
+from shardpress.sizes import MIB
+
+P = TypeVar("P", bound=Pass)
+
+CPU_BATCH_NBYTES = 4 * MIB  # stays in a core's share of the cache
+MAX_BATCH_CHUNKS = 1 << 14
+KEPT_PASSES = 8
+USES_BEFORE_RECORDING = 2
+
+
+class Lane:
+    """A stream and reused buffers, for one thread at a time. What a call returns is valid until the next call.
+
+    A lane with a stream of its own is fed from the host, through pinned memory. Any other works on the current
+    stream, and its callers fill and read the device's own buffers.
+    """
+
+    def __init__(self, device: Device, batch_nbytes: int = CPU_BATCH_NBYTES, stream: Stream = None) -> None:
+        self.device = device
+        self._batch_nbytes = batch_nbytes
+        self._stream = stream
+        self._buffers: dict[tuple[str, str], Array] = {}
+        self._passes: dict[tuple[type[Pass], Recipe, int], tuple[Pass, int]] = {}
+
+    def activate(self) -> AbstractContextManager[object]:
+        return self.device.activate(self._stream)
+
+    def batches(self, recipe: Recipe, chunks: range) -> Iterator[range]:
+        """Equal parts, but for the last, so that they share a pass."""
+        most = min(max(self._batch_nbytes // recipe.max_record_size, 1), MAX_BATCH_CHUNKS)
+        parts = -(-len(chunks) // most)
+        length = -(-len(chunks) // max(parts, 1))
+        return (chunks[part * length : (part + 1) * length] for part in range(parts))
+
+    def encode(self, recipe: Recipe, nbytes: int, fill: Callable[[Array], None]) -> Iterator[tuple[Array, ChunkTable]]:
+        """The records of each batch of `nbytes` bytes, which `fill` supplies in order."""
+        for batch in self.batches(recipe, range(0, nbytes, recipe.chunk_size)):
+            batch_nbytes = min(len(batch) * recipe.chunk_size, nbytes - batch.start)
+            yield self._pass(EncodePass, recipe, len(batch)).encode(batch_nbytes, fill)
+
+    def decode(
+        self, recipe: Recipe, chunks: ChunkTable, fill: Callable[[Array], None], *, fetch: bool = True
+    ) -> tuple[Array, NDArray[np.bool_]]:
+        """One batch's bytes, if fetched, and which of its chunks are damaged. `fill` supplies the records."""
+        return self._pass(DecodePass, recipe, len(chunks)).decode(chunks, fill, fetch)
+
+    def on_device(self, name: str, nbytes: int) -> Array:
+        return self._reserve(("device", name), nbytes, self.device.empty)
+
+    def on_host(self, name: str, nbytes: int) -> HostBytes:
+        return cast(HostBytes, self._reserve(("host", name), nbytes, self.device.pinned))
+
+    def staging(self, buffer: Array) -> Array:
+        """One pinned buffer serves both ways: the input has left it before the output arrives."""
+        return buffer if self._stream is None else self.on_host("staging", buffer.size)
+
+    def _reserve(self, key: tuple[str, str], nbytes: int, allocate: Callable[[int], Array]) -> Array:
+        if key not in self._buffers or self._buffers[key].size < nbytes:
+            self._passes.clear()  # they would keep the old buffer alive
+            self._buffers.pop(key, None)
+            # Growing by powers of two bounds what the allocator's pool is left holding.
+            self._buffers[key] = allocate(1 << max(nbytes - 1, 0).bit_length())
+        return self._buffers[key][:nbytes]
+
+    def _pass(self, kind: type[P], recipe: Recipe, count: int) -> P:
+        key = (kind, recipe, count)
+        found, uses = self._passes.pop(key) if key in self._passes else (kind(self, recipe, count), 0)
+        if uses == USES_BEFORE_RECORDING and self._stream is not None:
+            found.record()
+        self._passes[key] = (found, uses + 1)
+        if len(self._passes) > KEPT_PASSES:
+            del self._passes[next(iter(self._passes))]
+        return cast(P, found)

@@ -1,0 +1,86 @@
+"""Checks of the installation, each of which really tries the thing."""
+
+import platform
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module, metadata
+from typing import Literal
+
+from shardpress.cuda.cache import CubinCache
+from shardpress.cuda.discovery import INSTALL_HINT, gpu_is_present, is_installed, open_gpu
+from shardpress.engine.engine import PROCESS_ENGINES
+from shardpress.errors import DeviceError
+from shardpress.sizes import format_size
+from shardpress.version import __version__
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["ok", "absent", "failed"]
+    detail: str
+
+
+def run_checks() -> Iterator[Check]:
+    yield Check("shardpress", "ok", f"{__version__} on Python {platform.python_version()}, {platform.machine()}")
+    yield _attempt("cpu", _check_cpu)
+    yield _attempt("dask", _check_dask)
+    if not gpu_is_present():
+        yield Check("gpu", "absent", "no NVIDIA GPU is visible, so jobs use the CPU")
+        return
+    gpus = _attempt("cuda", _check_cuda)
+    yield gpus
+    if gpus.status == "ok":
+        yield _attempt("nvrtc", _check_nvrtc)
+        yield _attempt("dask-cuda", _check_dask_cuda)
+        for ordinal in range(import_module("cupy").cuda.runtime.getDeviceCount()):
+            yield _attempt(f"gpu {ordinal}", partial(_check_gpu, ordinal))
+
+
+def _attempt(name: str, check: Callable[[], str]) -> Check:
+    try:
+        return Check(name, "ok", check())
+    except Exception as error:  # whatever is broken, saying so is the point
+        return Check(name, "failed", str(error) or type(error).__name__)
+
+
+def _check_cpu() -> str:
+    engine = PROCESS_ENGINES.get("cpu")
+    engine.self_test()
+    return f"round trip passed; {engine.lanes} lanes; cramjam {metadata.version('cramjam')}"
+
+
+def _check_dask() -> str:
+    distributed = import_module("distributed")
+    distributed.Security.temporary()
+    return f"distributed {distributed.__version__}; temporary TLS keys can be made"
+
+
+def _check_cuda() -> str:
+    open_gpu()
+    cupy = import_module("cupy")
+    major, minor = divmod(cupy.cuda.runtime.driverGetVersion() // 10, 100)
+    return f"the driver offers CUDA {major}.{minor}; CuPy {cupy.__version__}"
+
+
+def _check_nvrtc() -> str:
+    from shardpress.cuda.compiler import nvrtc_version
+
+    return f"{nvrtc_version().partition('+')[0]}; kernels are cached in {CubinCache.default().folder}"
+
+
+def _check_dask_cuda() -> str:
+    if not is_installed("dask_cuda"):
+        raise DeviceError(f"it is missing, so large jobs cannot start a cluster: {INSTALL_HINT}")
+    return str(import_module("dask_cuda").__version__)
+
+
+def _check_gpu(ordinal: int) -> str:
+    device = open_gpu(ordinal)
+    with device.activate():
+        engine = PROCESS_ENGINES.get("gpu")  # opening it runs the self-test
+    lanes = f"{engine.lanes} lanes of {format_size(engine.batch_nbytes)}"
+    return (
+        f"{device.label}, {device.architecture}: round trip passed; {format_size(device.free_nbytes())} free; {lanes}"
+    )

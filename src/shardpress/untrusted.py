@@ -1,0 +1,54 @@
+"""Reading stored JSON, whose checksum says that it is whole but not that it is sane."""
+
+import json
+from typing import Any, TypeVar
+
+from shardpress.errors import DamageError
+
+T = TypeVar("T")
+
+MAX_INT64 = (1 << 63) - 1
+
+
+def dump_json(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False).encode("ascii")
+
+
+def parse_object(data: bytes) -> dict[str, Any]:
+    try:
+        value = json.loads(data)
+    except (ValueError, RecursionError):
+        raise DamageError("it is not valid JSON") from None
+    require(isinstance(value, dict), "it is not a JSON object")
+    return dict(value)
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise DamageError(problem)
+
+
+def field(record: dict[str, Any], key: str, kind: type[T]) -> T:
+    value = record.get(key)
+    if type(value) is not kind:
+        raise DamageError(f"{key!r} is missing or of the wrong type")
+    return value
+
+
+def count_field(record: dict[str, Any], key: str, most: int = MAX_INT64) -> int:
+    value = field(record, key, int)
+    require(0 <= value <= most, f"{key!r} is out of range")
+    return value
+
+
+def list_field(record: dict[str, Any], key: str, kind: type[T], length: int | None = None) -> list[T]:
+    values = field(record, key, list)
+    require(set(map(type, values)) <= {kind}, f"{key!r} holds a value of the wrong type")
+    require(length in (None, len(values)), f"{key!r} has the wrong length")
+    return values
+
+
+def count_column(record: dict[str, Any], key: str, length: int, most: int = MAX_INT64) -> list[int]:
+    values = list_field(record, key, int, length)
+    require(min(values, default=0) >= 0 and max(values, default=0) <= most, f"{key!r} is out of range")
+    return values
