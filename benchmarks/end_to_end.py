@@ -156,7 +156,11 @@ def run(sample: bytes, folder: Path, nbytes: int, rounds: int) -> tuple[list[dic
         sp.verify(dataset, against=[source], device=device)
         sp.verify(dataset, against=[out / source.name], device="cpu", workers=0)
         remove(out)
-        facts = {"devices": report.devices, "ratio": round(report.ratio, 3), "worker": client.run(worker_memory).popitem()[1]}
+        facts = {
+            "devices": report.devices,
+            "ratio": round(report.ratio, 3),
+            "worker": client.run(worker_memory).popitem()[1],
+        }
 
         def ours(call: Callable[..., object], *arguments: Path) -> Contenders:
             call = partial(call, *arguments, device=device)

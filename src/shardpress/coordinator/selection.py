@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from shardpress.coordinator.patterns import Patterns
+from shardpress.coordinator.patterns import Exclusions
 from shardpress.dataset.storage import PathLike, local_path
 from shardpress.errors import StorageError, UsageError, storage_errors
 
@@ -28,7 +28,7 @@ class Selection:
 
     arguments: list[str]
     listed: list[Start]
-    exclude: Patterns
+    exclude: Exclusions
 
     @classmethod
     def of(cls, sources: Paths | None, files_from: PathLike | None, exclude: str | Iterable[str] | None) -> Self:
@@ -41,7 +41,7 @@ class Selection:
         listed = [] if files_from is None else _name_listed(_read_list(files_from))
         if not (arguments or listed):
             raise UsageError("no sources were given" if files_from is None else "the list of files is empty")
-        return cls(arguments, listed, Patterns(exclude))
+        return cls(arguments, listed, Exclusions(exclude))
 
     def starts(self) -> Iterator[Start]:
         for path in self.arguments:

@@ -54,7 +54,7 @@ def scan(selection: Selection, effort: Effort, inspect: Inspect) -> list[Source]
     found: dict[str, Source] = {}
     for start in selection.starts():
         name = to_stored_name(start.name)
-        if selection.exclude and any(map(selection.exclude.excludes, [*parents_of(name), name])):
+        if selection.exclude.covers_with_folders(name, start.path):
             continue
         if name in found and found[name].path == start.path:
             continue  # a list may name a folder and then its contents
@@ -93,9 +93,10 @@ def _walk(start: Start, selection: Selection, effort: Effort, inspect: Inspect) 
                 inspect(path, status)
             if kind == FOLDER:
                 for child in os.listdir(path):
+                    child_path = os.path.join(path, child)
                     child_name = f"{name}/{to_stored_name(child)}".removeprefix("/")
-                    if not selection.exclude.excludes(child_name):
-                        pending.append((os.path.join(path, child), child_name))
+                    if not selection.exclude.covers(child_name, child_path):
+                        pending.append((child_path, child_name))
             if name:
                 yield _describe(path, name, kind, status)
 

@@ -5,6 +5,7 @@ import io
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from typing import cast
 
 from shardpress.dataset.entries import Entry
 from shardpress.dataset.index import Index
@@ -40,16 +41,15 @@ class RangeReader:
             shard = self._manifest.shard_at(position)
             stop = min(end, shard.end)
             reader = ShardReader(self._manifest.storage, shard, self._indexes.get(shard.index_file))
-            for start, data in reader.read(lane, [range(position, stop)]):
-                if start <= position and reader.index:  # nothing after a gap
-                    yield start, data.data, reader.index.recipe.chunk_size
-                    position = start + data.size
-            if position < stop or not reader.index:
+            for start, data in reader.read(lane, [range(position, stop)], skips_damage=False):
+                yield start, data.data, cast(Index, reader.index).recipe.chunk_size
+                position = start + data.size
+            if position < stop:
                 self._manifest.raise_if_replaced()
                 raise DamageError(f"cannot read {entry.name!r} at byte {position - entry.offset}: {reader.faults[0]}")
             if len(self._indexes) >= KEPT_INDEXES:
                 self._indexes.clear()
-            self._indexes[shard.index_file] = reader.index
+            self._indexes[shard.index_file] = cast(Index, reader.index)
 
 
 class EntryFile(io.BufferedIOBase):
@@ -95,16 +95,25 @@ class EntryFile(io.BufferedIOBase):
         return data
 
     def read1(self, size: int | None = -1) -> bytes:
-        self.peek()
-        rest_of_chunk = max(self._kept_start + len(self._kept) - self._position, 0)
-        return self.read(rest_of_chunk if size is None or size < 0 else min(size, rest_of_chunk))
+        return self.read(self._ready(size))
 
-    def peek(self, size: int = 0) -> bytes:
-        """`readline` finds line ends with this."""
+    def readline(self, size: int | None = -1) -> bytes:
+        """The inherited one goes byte by byte."""
+        line = bytearray()
+        while not line.endswith(b"\n") and (ready := self._ready(-1 if size is None else size - len(line))):
+            start = self._position - self._kept_start
+            line_end = self._kept.find(b"\n", start, start + ready) + 1
+            line += self.read(line_end - start if line_end else ready)
+        return bytes(line)
+
+    def _ready(self, size: int | None) -> int:
+        """Keep the chunk at the position, and return how many of `size` bytes it can give."""
         position = self.tell()
-        self.read(1)
+        if size == 0 or not self.read(1):
+            return 0
         self._position = position
-        return self._from_kept(min(position + io.DEFAULT_BUFFER_SIZE, self._entry.size))
+        nbytes = min(self._kept_start + len(self._kept), self._entry.size) - position
+        return nbytes if size is None or size < 0 else min(size, nbytes)
 
     def _from_kept(self, end: int) -> bytes:
         if not self._kept_start <= self._position < end:

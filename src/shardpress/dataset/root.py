@@ -77,7 +77,7 @@ class Root:
             shard_pages=[_page(page, int) for page in list_field(record, "shard_pages", dict)],
         )
         keys = [page.start for page in root.entry_pages]
-        require(all(a < b for a, b in itertools.pairwise(keys)), "its entry pages are out of order")
+        require(keys and all(a < b for a, b in itertools.pairwise(keys)), "its entry pages are absent or out of order")
         offsets = [*(page.start for page in root.shard_pages), root.size]
         require(offsets[0] == 0 and offsets == sorted(offsets), "its shard pages do not cover the stream")
         return root

@@ -36,42 +36,57 @@ class ShardReader:
         return self.faults
 
     def read(
-        self, lane: Lane, wanted: Sequence[range], tick: Tick = no_tick, *, fetch: bool = True
+        self,
+        lane: Lane,
+        wanted: Sequence[range],
+        tick: Tick = no_tick,
+        *,
+        fetch: bool = True,
+        skips_damage: bool = True,
     ) -> Iterator[tuple[int, HostBytes]]:
-        """The chunks that touch the wanted ranges of the stream, as stream offsets and bytes, in order."""
-        file_name = self._shard.index_file
+        """The sound chunks that touch the wanted ranges of the stream, as stream offsets and bytes, in order."""
+        file_name, lost = self._shard.index_file, []
         try:
-            self.index = self.index or self._shard.read_index(self._storage)
-            file_name = self._shard.file
+            index = self.index = self.index or self._shard.read_index(self._storage)
+            file_name, bounds = self._shard.file, index.bounds + self._shard.offset
+            runs = _touched_chunks(bounds, wanted)
             with self._storage.open(file_name) as file:
-                yield from self._read_chunks(self.index, file, lane, wanted, tick, fetch)
+                for chunks, data in _decode_runs(index, file, lane, runs, tick, fetch):
+                    if data is not None:
+                        yield int(bounds[chunks.start]), data
+                        continue
+                    lost.append(chunks)
+                    if not skips_damage:
+                        break
+                problem = _describe_damage(index, file, lost, is_whole_read=sum(map(len, runs)) == len(index.chunks))
         except DamageError as error:
             self.faults.append(Fault(file_name, str(error), [range(self._shard.offset, self._shard.end)]))
+            return
+        if problem:
+            self.faults.append(Fault(file_name, problem, [range(bounds[run.start], bounds[run.stop]) for run in lost]))
 
-    def _read_chunks(
-        self, index: Index, file: StoredFile, lane: Lane, wanted: Sequence[range], tick: Tick, fetch: bool
-    ) -> Iterator[tuple[int, HostBytes]]:
-        bounds = index.bounds + self._shard.offset
-        runs = _touched_chunks(bounds, wanted)
-        lost, damaged_count = [], 0
-        for batch in (batch for run in runs for batch in lane.batches(index.recipe, run)):
-            data, damaged = _decode(index, file, lane, batch, fetch)
-            for chunks, is_damaged in _runs_of(damaged, batch.start):
-                start, end = int(bounds[chunks.start]), int(bounds[chunks.stop])
-                if is_damaged:
-                    lost.append(range(start, end))
-                    damaged_count += len(chunks)
-                else:
-                    yield start, data[start - bounds[batch.start] : end - bounds[batch.start]]
-            tick(_span(bounds, batch), _span(index.stored_bounds, batch))
 
-        problems = [f"{damaged_count} of its {len(index.chunks)} chunks cannot be read"] if lost else []
-        if file.size != index.stored_size:
-            problems.insert(0, f"it has {file.size} bytes instead of {index.stored_size}")
-        elif sum(map(len, runs)) == len(index.chunks) and not _has_head_and_tail(index, file):
-            problems.append("its frame's header or end mark is altered")
-        if problems:
-            self.faults.append(Fault(self._shard.file, "; ".join(problems), lost))
+def _decode_runs(
+    index: Index, file: StoredFile, lane: Lane, runs: list[range], tick: Tick, fetch: bool
+) -> Iterator[tuple[range, HostBytes | None]]:
+    """Stretches of chunks with their bytes, or with None if they are damaged."""
+    for batch in (batch for run in runs for batch in lane.batches(index.recipe, run)):
+        data, damaged = _decode(index, file, lane, batch, fetch)
+        for chunks, is_damaged in _runs_of(damaged, batch.start):
+            start = _span(index.bounds, range(batch.start, chunks.start))
+            yield chunks, None if is_damaged else data[start : start + _span(index.bounds, chunks)]
+        tick(_span(index.bounds, batch), _span(index.stored_bounds, batch))
+
+
+def _describe_damage(index: Index, file: StoredFile, lost: list[range], *, is_whole_read: bool) -> str:
+    problems = []
+    if file.size != index.stored_size:
+        problems.append(f"it has {file.size} bytes instead of {index.stored_size}")
+    elif is_whole_read and not _has_head_and_tail(index, file):
+        problems.append("its frame's header or end mark is altered")
+    if lost:
+        problems.append(f"{sum(map(len, lost))} of its {len(index.chunks)} chunks cannot be read")
+    return "; ".join(problems)
 
 
 def _span(bounds: NDArray[np.int64], chunks: range) -> int:
@@ -97,6 +112,8 @@ def _decode(
     index: Index, file: StoredFile, lane: Lane, batch: range, fetch: bool
 ) -> tuple[HostBytes, NDArray[np.bool_]]:
     read_end = int(index.stored_bounds[batch.start])
+    if read_end >= file.size:
+        return np.empty(0, np.uint8), np.ones(len(batch), np.bool_)
 
     def fill(buffer: HostBytes) -> None:
         nonlocal read_end

@@ -1,0 +1,138 @@
+"""What every registered codec promises, on every back end and across them."""
+
+import dataclasses
+import json
+import lzma
+
+import numpy as np
+import pytest
+
+import shardpress as sp
+from shardpress.codecs.registry import CODECS, stored_codec
+from tests.emulator import Emulator
+from tests.support import backends, mutation, samples
+from tests.support.backends import batch_of, decode, encode, results_of, slots_of
+
+EDGE_SIZES = [*range(41), 255, 256, 257, 2047, 2048, 2049, 8191, 8192, 8193, 8207, 65535, 65536, 65537]
+
+
+@pytest.fixture(params=CODECS)
+def codec(request):
+    return sp.get_codec(request.param)
+
+
+def sizes_of(chunks):
+    return [len(chunk) for chunk in chunks]
+
+
+def test_round_trip_at_every_edge_size_and_alignment(codec, backend):
+    chunks = samples.chunks_of(EDGE_SIZES)
+    assert decode(codec, backend, encode(codec, backend, chunks), sizes_of(chunks)) == chunks
+
+
+def test_each_back_end_reads_every_other(codec, backend, other_backend):
+    chunks = samples.chunks_of([0, 33, 5000, 70_000], seed=1)
+    assert decode(codec, other_backend, encode(codec, backend, chunks), sizes_of(chunks)) == chunks
+
+
+def test_largest_chunk(codec, backend):
+    chunks = [samples.mixed(300_000).rjust(codec.max_chunk_size, b"\x07")]
+    assert decode(codec, backend, encode(codec, backend, chunks), sizes_of(chunks)) == chunks
+
+
+@pytest.mark.slow
+def test_largest_chunk_of_every_shape(codec, backend):
+    chunks = samples.chunks_of([codec.max_chunk_size - 1, codec.max_chunk_size])
+    assert decode(codec, backend, encode(codec, backend, chunks), sizes_of(chunks)) == chunks
+
+
+def test_real_data(codec, backend, test_data):
+    files = [lzma.decompress(path.read_bytes()) for path in sorted(test_data.glob("corpus/*.xz"))]
+    chunks = [data[start : start + 65536] for data in files for start in range(0, len(data), 1_500_000)]
+    assert len(chunks) > 10
+    assert decode(codec, backend, encode(codec, backend, chunks), sizes_of(chunks)) == chunks
+
+
+def test_nothing_outside_a_chunk_is_touched(codec, backend):
+    """The point of this one is to run under a sanitizer."""
+    if not backend.runs_kernels:
+        pytest.skip("the CPU's libraries are given slices")
+    chunks = samples.chunks_of([*range(90), 300, 301, 302, 303, 9001], seed=2)
+    bounds = [codec.max_encoded_size(size) for size in sizes_of(chunks)]
+    encoded = backends.run_scattered(codec.encode_batch, backend, chunks, bounds)
+    assert backends.run_scattered(codec.decode_batch, backend, encoded, sizes_of(chunks)) == chunks
+
+
+def test_redundant_data_shrinks(codec, backend):
+    rng = np.random.default_rng(0)
+    zeros, text = encode(codec, backend, [samples.zeros(rng, 65536), samples.text(rng, 65536)])
+    assert len(zeros) < 65536 / 200
+    assert len(text) < 65536 / 2
+
+
+def test_bytes_depend_on_neither_address_nor_thread_order(codec, backend):
+    chunks = samples.chunks_of([20_001], seed=3)
+    expected = encode(codec, Emulator(seed=99) if backend.runs_kernels else backend, chunks)
+    for skew in (1, 2, 3):
+        if isinstance(backend, Emulator):
+            backend.seed = skew
+        assert encode(codec, backend, [bytes(skew), *chunks])[1:] == expected
+
+
+def test_a_short_slot_fails_only_its_own_chunk(codec, backend):
+    chunks = samples.chunks_of([1, 40, 3000])
+    short = [number % 2 for number in range(len(chunks))]
+    encoded = encode(codec, backend, chunks)
+
+    out = slots_of(backend, [codec.max_encoded_size(len(c)) - cut for c, cut in zip(chunks, short, strict=True)])
+    results = results_of(codec.encode_batch(batch_of(backend, chunks), out=out))
+    assert results == [sp.Status.OUTPUT_TOO_SMALL if cut else c for c, cut in zip(encoded, short, strict=True)]
+
+    for cuts in (short, [1 - cut for cut in short]):
+        results = decode(codec, backend, encoded, [len(c) - cut for c, cut in zip(chunks, cuts, strict=True)])
+        assert results == [sp.Status.CORRUPT if cut else c for c, cut in zip(chunks, cuts, strict=True)]
+
+
+def test_a_roomy_slot_gets_the_true_size(codec, backend):
+    chunks = samples.chunks_of([0, 777])
+    assert decode(codec, backend, encode(codec, backend, chunks), [5000] * len(chunks)) == chunks
+
+
+def test_a_chunk_past_the_limit_is_refused(codec, backend):
+    assert encode(codec, backend, [bytes(codec.max_chunk_size + 1)]) == [sp.Status.TOO_LARGE]
+    oversized = bytes(codec.max_encoded_size(codec.max_chunk_size) + 1)
+    assert decode(codec, backend, [oversized], [100]) == [sp.Status.TOO_LARGE]
+
+
+@pytest.mark.parametrize("table", ["offsets", "sizes", "out.offsets", "out.capacities"])
+@pytest.mark.parametrize("value", [-1, 1 << 32, (1 << 63) - 1, 1000])
+def test_tables_that_leave_their_buffer_are_refused(codec, backend, table, value):
+    for call in (codec.encode_batch, codec.decode_batch):
+        chunks, out = batch_of(backend, [b"abc"]), slots_of(backend, [100])
+        getattr(out if table.startswith("out.") else chunks, table.removeprefix("out."))[0] = value
+        call(chunks, out=out)
+        assert (int(out.statuses[0]), int(out.sizes[0])) == (sp.Status.OUT_OF_BOUNDS, 0)
+
+
+def test_an_empty_batch(codec, backend):
+    assert encode(codec, backend, []) == decode(codec, backend, [], []) == []
+
+
+def test_no_cut_of_a_chunk_decodes_to_the_whole(codec, backend):
+    [original] = chunks = [samples.mixed(1500)]
+    [encoded] = encode(codec, backend, chunks)
+    results = decode(codec, backend, [encoded[:cut] for cut in range(len(encoded))], [1500] * len(encoded))
+    assert all(result is sp.Status.CORRUPT or original[:-1].startswith(result) for result in results)
+
+
+def test_damaged_chunks(codec, backend):
+    assert sum(mutation.run(codec, backend, 2500).values()) == 2500
+
+
+def test_it_is_a_frozen_json_value(codec):
+    assert stored_codec(**json.loads(json.dumps(codec.to_dict()))) == codec
+    assert len({codec, sp.get_codec(codec.name)}) == 1
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        codec.name = "other"
+    with pytest.raises(sp.UsageError, match="no option 'colour'"):
+        sp.get_codec(codec.name, colour=1)

@@ -1,0 +1,143 @@
+"""LZ4 against things that share no code with it: the format's rules, liblz4, other tools' streams and nvCOMP."""
+
+import csv
+import hashlib
+import subprocess
+
+import cramjam
+import numpy as np
+import pytest
+
+import shardpress as sp
+from tests.support import files, mutation, samples
+from tests.support.backends import batch_of, decode, device_named, encode, results_of, slots_of
+
+LZ4 = sp.get_codec("lz4")
+
+
+def sequences_of(block):
+    """(literals, distance, match length), straight from the format's description. Raises IndexError at a cut."""
+    at = 0
+
+    def length(nibble):
+        nonlocal at
+        more = 255 if nibble == 15 else 0
+        while more == 255:
+            more, at = block[at], at + 1
+            nibble += more
+        return nibble
+
+    while True:
+        token, at = block[at], at + 1
+        literal_nbytes = length(token >> 4)
+        literals, at = block[at : at + literal_nbytes], at + literal_nbytes
+        if at == len(block):
+            yield literals, None, 0
+            return
+        distance, at = block[at] | block[at + 1] << 8, at + 2
+        yield literals, distance, length(token & 15) + 4
+
+
+def reference_decode(block, capacity):
+    out = bytearray()
+    try:
+        for literals, distance, nbytes in sequences_of(block):
+            out += literals
+            if len(out) + nbytes > capacity or (nbytes and not 0 < distance <= len(out)):
+                return sp.Status.CORRUPT
+            if nbytes:
+                out += (out[-distance:] * (nbytes // distance + 1))[:nbytes]
+    except IndexError:
+        return sp.Status.CORRUPT
+    return bytes(out)
+
+
+def test_the_kernel_accepts_exactly_the_valid_blocks(backend):
+    rng = np.random.default_rng(5)
+    chunks, capacities = mutation.damaged_chunks(rng, *mutation.sound_chunks(LZ4, backend, rng), 1500)
+    results, expected = decode(LZ4, backend, chunks, capacities), list(map(reference_decode, chunks, capacities))
+    if not backend.runs_kernels:  # liblz4 also refuses late matches, and takes a distance of 0
+        pairs = [pair for pair in zip(results, expected, strict=True) if sp.Status.CORRUPT not in pair]
+        results, expected = zip(*pairs, strict=True)
+    assert results == expected
+
+
+def test_blocks_keep_the_rules_for_their_end(backend):
+    chunks = samples.chunks_of([*range(12, 70), 8200, 16_390])
+    for block in encode(LZ4, backend, chunks):
+        *earlier, (last_literals, _, _) = sequences_of(block)
+        assert not earlier or (len(last_literals) >= 5 and earlier[-1][2] + len(last_literals) >= 12)
+
+
+def test_a_block_with_its_size_in_front_is_not_a_bare_block(backend):
+    assert decode(LZ4, backend, [bytes(cramjam.lz4.compress_block(b"a" * 50))], [100]) == [sp.Status.CORRUPT]
+
+
+@pytest.mark.parametrize("options", [{}, {"mode": "fast", "acceleration": 9}, {"compression": 12}])
+def test_blocks_of_liblz4(backend, options):
+    chunks = samples.chunks_of([13, 100, 100_000], seed=4)
+    blocks = [bytes(cramjam.lz4.compress_block(chunk, store_size=False, **options)) for chunk in chunks]
+    assert decode(LZ4, backend, blocks, list(map(len, chunks))) == chunks
+
+
+def decode_frame(backend, frame):
+    """Independent blocks only."""
+    flags, data = frame[4], b""
+    at = 7 + (8 if flags & 0x08 else 0)
+    while header := int.from_bytes(frame[at : at + 4], "little"):
+        payload = frame[at + 4 :][: header & 0x7FFFFFFF]
+        data += payload if header >> 31 else decode(LZ4, backend, [payload], [LZ4.max_chunk_size])[0]
+        at += 4 + len(payload) + (4 if flags & 0x10 else 0)
+    return data
+
+
+@pytest.mark.parametrize("level", ["-1", "-9", "-12"])
+def test_blocks_of_the_lz4_program(backend, lz4_tool, level):
+    data = samples.mixed(300_000)
+    frame = subprocess.run([lz4_tool, level, "-B4", "-c"], input=data, capture_output=True, check=True).stdout
+    assert decode_frame(backend, frame) == data
+
+
+def test_streams_of_other_tools(backend, test_data):
+    with (test_data / "vectors/EXPECTED.tsv").open() as table:
+        rows = [row for row in csv.reader(table, delimiter="\t") if row[1].startswith("lz4")]
+    assert rows
+    for name, kind, size, sha256, *_ in rows:
+        stream = (test_data / "vectors" / name).read_bytes()
+        data = decode_frame(backend, stream) if kind == "lz4" else decode(LZ4, backend, [stream], [int(size)])[0]
+        assert hashlib.sha256(data).hexdigest() == sha256, name
+
+
+@pytest.mark.parametrize("chunk_size", [256, 65536, 65537, "256KiB", "1MiB", "4MiB"])
+@pytest.mark.parametrize("size", [0, 700_001])
+def test_stock_decoders_read_our_shards(tmp_path, device, chunk_size, size, request):
+    data = samples.mixed(size // 20 if chunk_size == 256 else size)
+    shard_size = {256: 10_000, 65536: 200_000}.get(chunk_size)
+    source = files.write(tmp_path, {"data": data}) / "data"
+    sp.compress(source, tmp_path / "ds", device=device, chunk_size=chunk_size, shard_size=shard_size)
+    shards = [path.read_bytes() for path in sorted((tmp_path / "ds/shards").glob("*.lz4"))]
+    assert b"".join(bytes(cramjam.lz4.decompress(shard)) for shard in shards) == data
+    command = [request.getfixturevalue("lz4_tool"), "-d"]
+    assert subprocess.run(command, input=b"".join(shards), capture_output=True, check=True).stdout == data
+
+
+@pytest.mark.gpu
+def test_chunks_pass_both_ways_with_nvcomp():
+    from benchmarks import nvcomp
+
+    if not nvcomp.library():
+        pytest.skip(f"nvCOMP is not installed: {nvcomp.INSTALL_HINT}")
+    gpu, peer = device_named("gpu"), nvcomp.Nvcomp("lz4")
+    chunks = samples.chunks_of([1, 33, 4097, 65536, 1 << 20], seed=6)
+    sizes = list(map(len, chunks))
+
+    theirs = slots_of(gpu, [peer.max_encoded_size(size) for size in sizes])
+    source = batch_of(gpu, chunks)
+    peer.encoder(source, theirs)()
+    theirs.statuses[:] = sp.Status.OK
+    assert decode(LZ4, gpu, results_of(theirs), sizes) == chunks
+
+    ours, decoded = batch_of(gpu, encode(LZ4, gpu, chunks)), slots_of(gpu, sizes)
+    peer.decoder(ours, decoded)()
+    decoded.statuses[:] = sp.Status.OK
+    assert results_of(decoded) == chunks

@@ -1,0 +1,57 @@
+"""The kernels under AddressSanitizer in the emulator, and under compute-sanitizer on a GPU."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.emulator import sanitizer_environment
+from tests.support.files import REPOSITORY, python
+
+MUTATION = ("-m", "tests.support.mutation")
+KERNEL_TESTS = ["tests/codecs/test_contract.py", "tests/codecs/test_crc32.py", "tests/dataset/test_round_trip.py"]
+
+
+def on_gpu(*arguments, tool="memcheck"):
+    sanitizer = shutil.which("compute-sanitizer") or pytest.skip("compute-sanitizer is not installed")
+    command = [sanitizer, "--tool", tool, "--error-exitcode", "99", "--print-limit", "3", sys.executable, *arguments]
+    return subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
+
+
+def test_the_kernel_tests_pass_under_address_sanitizer():
+    run = python("-m", "pytest", "-qs", "-m", "emulator and not slow", *KERNEL_TESTS, env=sanitizer_environment())
+    assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-3000:]
+
+
+def test_the_canaries_catch_a_planted_write():
+    run = python(*MUTATION, "emulator", "--count", 3000, "--plant", "write")
+    assert "AssertionError" in run.stderr and "results_of" in run.stderr
+
+
+def test_address_sanitizer_catches_a_planted_read():
+    run = python(*MUTATION, "emulator", "--count", 500, "--plant", "read", env=sanitizer_environment())
+    assert "AddressSanitizer" in run.stderr and "guess_window" in run.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+def test_100_000_damaged_chunks_under_compute_sanitizer():
+    run = on_gpu(*MUTATION, "gpu", "--count", "100000")
+    print(run.stdout)
+    assert run.returncode == 0 and "ERROR SUMMARY: 0 errors" in run.stdout, run.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+def test_compute_sanitizer_catches_a_planted_read():
+    run = on_gpu(*MUTATION, "gpu", "--count", "500", "--plant", "read")
+    assert run.returncode != 0 and "Invalid __global__ read" in run.stdout
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_sound_chunks_under_compute_sanitizer(tool):
+    run = on_gpu("-m", "pytest", "-q", "-m", "gpu", "-k", "nothing_outside or equals_zlib", *KERNEL_TESTS, tool=tool)
+    assert run.returncode == 0 and "2 passed" in run.stdout, run.stdout[-3000:]

@@ -1,0 +1,53 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from shardpress.cuda.discovery import gpu_is_present
+from shardpress.engine.engine import PROCESS_ENGINES, Engine
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.emulator import Emulator  # noqa: E402
+from tests.support.backends import device_named  # noqa: E402
+
+BACKENDS = ["cpu", pytest.param("emulator", marks=pytest.mark.emulator), pytest.param("gpu", marks=pytest.mark.gpu)]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not gpu_is_present():
+        pytest.skip("no NVIDIA GPU is visible")
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    """A `Device`, for codecs and primitives."""
+    return device_named(request.param)
+
+
+@pytest.fixture(params=BACKENDS)
+def other_backend(request):
+    return device_named(request.param, seed=1)
+
+
+@pytest.fixture(params=BACKENDS)
+def device(request, monkeypatch):
+    """The `device=` of a job. The emulator takes the GPU's place, with small batches so that there are many."""
+    if request.param != "emulator":
+        return request.param
+    engine = Engine(Emulator(), lanes=2, batch_nbytes=140_000)
+    monkeypatch.setattr(PROCESS_ENGINES, "_gpu", lambda: engine)
+    return "gpu"
+
+
+@pytest.fixture
+def test_data():
+    if not (folder := os.environ.get("SHARDPRESS_TEST_DATA")):
+        pytest.skip("SHARDPRESS_TEST_DATA does not name a folder with corpus/ and vectors/")
+    return Path(folder)
+
+
+@pytest.fixture
+def lz4_tool():
+    return shutil.which("lz4") or pytest.skip("the lz4 program is not installed")

@@ -1,0 +1,161 @@
+"""Manifests whose checksums are right but whose contents are not."""
+
+import copy
+import functools
+import hashlib
+import itertools
+import json
+import operator
+import os
+import struct
+
+import pytest
+
+import shardpress as sp
+from shardpress.dataset.root import seal
+from tests.support import files
+
+ODD_VALUES = [None, -1, 1 << 62, 1 << 200, 1.5, True, "", "../x", "\ud800", [], [[]], {}, {"a": 1}]
+
+
+@pytest.fixture
+def dest(tmp_path):
+    source = files.write(tmp_path / "d", {"a": b"aaaa", "b": b"bb"})
+    (source / "a-link").symlink_to(tmp_path / "outside")
+    (tmp_path / "outside").mkdir()
+    sp.compress(source, tmp_path / "ds")
+    return tmp_path / "ds"
+
+
+class Forgery:
+    """The dataset's JSON, to edit and then to store again with fresh checksums."""
+
+    def __init__(self, dest):
+        self.dest = dest
+        self.root = json.loads((dest / "manifest.json").read_bytes())
+        del self.root["sha256"]
+        self.pages = {kind: dest / self.root[f"{kind}_pages"][0]["file"] for kind in ("entry", "shard")}
+        self.entries, self.shards = (json.loads(path.read_bytes()) for path in self.pages.values())
+        self.index_path = dest / self.shards["index_file"][0]
+        data = self.index_path.read_bytes()
+        header_end = 16 + struct.unpack_from("<I", data, 8)[0]
+        self.index, self.table = json.loads(data[16:header_end]), data[header_end:-32]
+        self._stale = {self.shards["index_sha256"][0]: "index"}
+        self._stale |= {self.root[f"{kind}_pages"][0]["sha256"]: kind for kind in self.pages}
+
+    def store(self):
+        digests = {}
+
+        def text_of(value):
+            text = json.dumps(value)
+            for stale, part in self._stale.items():
+                text = text.replace(stale, digests.get(part, stale))
+            return text.encode()
+
+        header = text_of(self.index)
+        index = b"SHRDPIDX" + struct.pack("<II", len(header), len(self.table) // 16) + header + self.table
+        self.index_path.write_bytes(index + hashlib.sha256(index).digest())
+        digests["index"] = hashlib.sha256(self.index_path.read_bytes()).hexdigest()
+        for (kind, path), page in zip(self.pages.items(), (self.entries, self.shards), strict=True):
+            for name in (path, path.with_suffix(".copy.json")):
+                name.write_bytes(text_of(page))
+            digests[kind] = hashlib.sha256(text_of(page)).hexdigest()
+        for path in self.dest.glob("pages/root-*"):
+            path.unlink()
+        (self.dest / "manifest.json").write_bytes(seal(text_of(self.root)[1:]))
+
+
+def test_unknown_keys_are_ignored(dest):
+    forgery = Forgery(dest)
+    for record in (forgery.root, forgery.entries, forgery.shards, forgery.index, forgery.index["recipe"]):
+        record["from-the-future"] = [1]
+    forgery.index["recipe"]["codec"]["options"]["level"] = 9
+    forgery.store()
+    assert files.read_all(dest) == {"d/a": b"aaaa", "d/b": b"bb"}
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda f: f.root.update(version=2), "format version 2"),
+        (lambda f: f.root.update(requires=["teleport"]), "'teleport'"),
+        (lambda f: f.index["recipe"]["codec"].update(name="os.system"), "'os.system'"),
+        (lambda f: f.index["recipe"]["codec"].update(version=7), "version 7 of the codec 'lz4'"),
+        (lambda f: f.index["recipe"].update(filters=["twist"]), "'twist'"),
+        (lambda f: f.index["recipe"].update(container="box"), "'box'"),
+        (lambda f: f.entries["kind"].__setitem__(1, "hologram"), "'hologram'"),
+    ],
+)
+def test_what_is_unknown_is_refused_by_name(dest, edit, message):
+    edit(forgery := Forgery(dest))
+    forgery.store()
+    with pytest.raises(sp.UnsupportedError, match=message):
+        files.read_all(dest)
+
+
+@pytest.mark.parametrize(
+    "name", ["d/a-link/x", "d/b/../../../outside/x", "d/b//x", "d/b/.", "d/b\0", "d/a/x", "d/a-link"]
+)
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_no_name_leads_out_of_the_target(dest, tmp_path, name, overwrite):
+    forgery = Forgery(dest)
+    forgery.entries["name"][-1] = name
+    forgery.store()
+    with pytest.raises(sp.DamageError):
+        sp.decompress(dest, tmp_path / "out", overwrite=overwrite)
+    assert os.listdir(tmp_path / "outside") == [] and files.contents_of(tmp_path / "out") == {}
+
+
+def test_an_absolute_name_is_refused(dest, tmp_path):
+    forgery = Forgery(dest)
+    forgery.entries["name"][0], forgery.entries["kind"][0] = str(tmp_path / "outside/x"), "file"
+    forgery.store()
+    with pytest.raises(sp.DamageError, match="unsafe name"):
+        sp.decompress(dest, tmp_path / "out")
+    assert os.listdir(tmp_path / "outside") == []
+
+
+def test_entries_may_not_share_bytes(dest, tmp_path):
+    forgery = Forgery(dest)
+    forgery.entries["offset"][-1] = 0
+    forgery.store()
+    with pytest.raises(sp.DamageError, match="overlap"):
+        sp.decompress(dest, tmp_path / "out")
+
+
+def test_an_enormous_size_allocates_nothing(dest, tmp_path):
+    forgery = Forgery(dest)
+    chunks, chunk_size = 1 << 15, 4 << 20  # 128 GiB, and every part of the manifest agrees
+    forgery.index["recipe"]["chunk_size"] = chunk_size
+    forgery.table = b"".join(struct.pack("<I", value) * chunks for value in (chunk_size, 5, 0, 0))
+    forgery.root["size"] = forgery.shards["size"][0] = chunks * chunk_size
+    forgery.shards["stored_size"][0] = 7 + 5 * chunks + 4
+    forgery.entries["size"][-1] = chunks * chunk_size - 4
+    forgery.store()
+    with pytest.raises(sp.DamageError, match="cannot read 'd/b' at byte 0"):
+        sp.open(dest).read("d/b")
+    with pytest.raises(sp.DamageError):
+        sp.decompress(dest, tmp_path / "out")
+    assert files.contents_of(tmp_path / "out") == {}
+
+
+def places_in(value, path=()):
+    children = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for key, child in children:
+        yield (*path, key)
+        yield from places_in(child, (*path, key))
+
+
+@pytest.mark.parametrize("part", ["root", "entries", "shards", "index"])
+def test_any_odd_value_anywhere_gives_our_error_or_the_right_bytes(dest, tmp_path, part):
+    original, refused = Forgery(dest), 0
+    for number, (place, value) in enumerate(itertools.product(places_in(getattr(original, part)), ODD_VALUES)):
+        forgery = copy.deepcopy(original)
+        functools.reduce(operator.getitem, place[:-1], getattr(forgery, part))[place[-1]] = value
+        forgery.store()
+        try:
+            sp.decompress(dest, tmp_path / f"out{number}", device="cpu")
+            assert sorted(files.contents_of(tmp_path / f"out{number}").values()) == [b"aaaa", b"bb"], (place, value)
+        except sp.ShardpressError:
+            refused += 1
+    assert refused > number / 2 and os.listdir(tmp_path / "outside") == []

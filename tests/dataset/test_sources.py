@@ -1,0 +1,129 @@
+"""Which files are stored, under which names, and which sources are refused."""
+
+import os
+
+import numpy as np
+import pytest
+
+import shardpress as sp
+from shardpress.coordinator import compress
+from tests.support import files
+
+NAMES = ["a/data/x.log", "a/data/sub/x.log", "a/data/sub/y.txt", "a/data/.git/HEAD", "b/data/z", "b/odd[1]/f*"]
+
+
+@pytest.fixture(autouse=True)
+def tree(tmp_path, monkeypatch):
+    monkeypatch.chdir(files.write(tmp_path, {name: name.encode() for name in NAMES}))
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "expected"),
+    [
+        ("a/data/sub/", {}, ["sub/x.log", "sub/y.txt"]),
+        ("a/data/sub/../../../b/data/z", {}, ["z"]),
+        (["b/data", "b/data", b"a/data/x.log"], {}, ["data/z", "x.log"]),
+        ("a/data/*.log", {}, ["x.log"]),
+        ("a/**/*.log", {}, ["data/sub/x.log", "data/x.log"]),
+        ("a/data/**", {}, ["sub/x.log", "sub/y.txt", "x.log"]),
+        ("*/data/[xz]*", {}, ["a/data/x.log", "b/data/z"]),
+        ("b/odd[1]", {}, ["odd[1]/f*"]),
+        ("b/odd[1]/f?", {}, ["f*"]),
+        ("a/data", {"exclude": [".git", "*.txt"]}, ["data/sub/x.log", "data/x.log"]),
+        ("a/data", {"exclude": ["sub/", "data/.git/*"]}, ["data/x.log"]),
+        ("a/data", {"exclude": ["a/data/sub", "**/.git"]}, ["data/x.log"]),
+        ("a/**/*.log", {"exclude": "sub"}, ["data/x.log"]),
+    ],
+)
+def test_names(source, options, expected):
+    assert sp.compress(source, "ds", **options).names == expected
+
+
+def test_a_recursive_glob_does_not_go_through_symlinks():
+    os.symlink("..", "a/data/loop")
+    assert sp.compress("a/**/*.txt", "ds").names == ["data/sub/y.txt"]
+
+
+def test_a_symlink_that_is_named_is_followed():
+    os.symlink("b/data", "current")
+    sp.compress("current", "ds")
+    assert files.read_all("ds") == {"current/z": b"b/data/z"}
+
+
+@pytest.mark.parametrize(
+    "listing",
+    [
+        b"a/data/x.log\n./b/data\nb/data/z\n",
+        b"\xef\xbb\xbfa/data/x.log\r\n\r\nb/data/z",
+        "a/data/x.log\r\nb/data/z\r\n".encode("utf-16"),
+        b"a/data/x.log\0b/data/z\0",
+        b"ROOT/a/data/x.log\nROOT/b/data/z\n",
+    ],
+)
+def test_files_from(tmp_path, listing):
+    files.write(tmp_path, {"list": listing.replace(b"ROOT", bytes(tmp_path))})
+    assert sp.compress(None, "ds", files_from="list").names == ["a/data/x.log", "b/data/z"]
+
+
+@pytest.mark.parametrize(
+    ("source", "dest", "options", "error", "message"),
+    [
+        ("absent", "ds", {}, sp.StorageError, "absent': No such file"),
+        ("*.absent", "ds", {}, sp.StorageError, "no file has that name or matches it"),
+        ("/dev/null", "ds", {}, sp.StorageError, "it is a device"),
+        ("/proc/self/status", "ds", {}, sp.StorageError, "though its size was 0"),
+        (["a/data", "b/data"], "ds", {}, sp.UsageError, "both be stored as 'data'"),
+        (["a/data/x.log", "a/data/sub/*"], "ds", {}, sp.UsageError, "both be stored as 'x.log'"),
+        ("a", "a/data/new/ds", {}, sp.UsageError, "is inside the source"),
+        ("a", "a", {"overwrite": True}, sp.UsageError, "is inside the source"),
+        ("a", "b/data/z", {}, sp.StorageError, "is not a folder"),
+        ("a", "ds", {"exclude": "a"}, sp.UsageError, "nothing to compress"),
+        ([], "ds", {}, sp.UsageError, "no sources"),
+        ("s3://bucket/key", "ds", {}, sp.UsageError, "s3:// URLs are not supported"),
+        (np.zeros(3), "ds", {}, sp.UsageError, "use shardpress.encode"),
+        ("a", "ds", {"chunk_size": "8MiB"}, sp.UsageError, "from 256 B to 4 MiB"),
+        ("a", "ds", {"chunk_size": "lots"}, sp.UsageError, "a size such as"),
+        ("a", "ds", {"shard_size": 100}, sp.UsageError, "the shard size must be"),
+        ("a", "ds", {"attrs": {"x": float("nan")}}, sp.UsageError, "plain JSON"),
+        ("a", "ds", {"attrs": {"x": {1: 2}}}, sp.UsageError, "not a string"),
+        ("a", "ds", {"attrs": {"x": "y" * 300_000}}, sp.UsageError, "the limit is 256 KiB"),
+        ("a", "ds", {"entry_attrs": {"nobody": {}}}, sp.UsageError, "not among the sources"),
+        ("a", "ds", {"device": "tpu"}, sp.UsageError, "auto, gpu, cpu"),
+    ],
+)
+def test_refusals_leave_nothing_behind(tmp_path, source, dest, options, error, message):
+    before = files.snapshot(tmp_path)
+    with pytest.raises(error, match=message):
+        sp.compress(source, dest, **options)
+    assert files.snapshot(tmp_path) == before
+
+
+def test_a_destination_that_a_symlink_puts_inside_the_source():
+    os.symlink("a/data", "elsewhere")
+    with pytest.raises(sp.UsageError, match="is inside the source"):
+        sp.compress("a", "elsewhere/ds")
+
+
+def _rewrite_keeping_size_and_mtime(path):
+    before = os.stat(path)
+    while os.stat(path).st_ctime_ns == before.st_ctime_ns:  # the clock is coarse
+        with open(path, "r+b") as file:
+            file.write(b"!")
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize(
+    "change", [lambda path: os.truncate(path, 2), lambda path: os.truncate(path, 99), _rewrite_keeping_size_and_mtime]
+)
+def test_a_source_that_changes_while_it_is_read(monkeypatch, change):
+    def read_and_change(*arguments):
+        nbytes = real_read(*arguments)
+        change("b/data/z")
+        return nbytes
+
+    real_read = compress.read_at
+    with monkeypatch.context() as patch, pytest.raises(sp.StorageError, match="b/data/z' changed while"):
+        patch.setattr(compress, "read_at", read_and_change)
+        sp.compress("b/data", "ds")
+    assert os.listdir("ds/shards") == []
+    assert sp.compress("b/data", "ds").names == ["data/z"]

@@ -1,0 +1,186 @@
+"""The writing protocol: whatever happens to a job, there is the old dataset or the new one, whole."""
+
+import errno
+import itertools
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import shardpress as sp
+from shardpress.coordinator.compress import CompressPlan
+from shardpress.coordinator.effort import Effort
+from shardpress.coordinator.options import CompressOptions
+from shardpress.coordinator.progress import Tracker
+from shardpress.coordinator.selection import Selection
+from shardpress.cuda.device import HOST
+from shardpress.dataset.shard_reader import no_tick
+from shardpress.dataset.storage import Storage
+from shardpress.engine.lane import Lane
+from shardpress.engine.recipe import Recipe
+from tests.support import files, samples
+
+OLD, NEW = {"old": samples.mixed(3000, 1)}, {"new": samples.mixed(2000, 2)}
+SMALL = {"chunk_size": 512, "shard_size": 1024, "device": "cpu"}
+
+
+@pytest.fixture(autouse=True)
+def sources(tmp_path, monkeypatch):
+    monkeypatch.chdir(files.write(tmp_path, OLD | NEW))
+
+
+class Steps:
+    """A job that the test takes through its phases."""
+
+    def __init__(self, source):
+        self.effort = Effort(Tracker())
+        options = CompressOptions.checked(Recipe.from_options(None, 512), 1024, None, None, overwrite=True)
+        self.plan = CompressPlan(Selection.of(source, None, None), Storage.at("ds"), options, self.effort)
+        self.tasks = list(self.plan.tasks(lanes=1))
+
+    def run(self):
+        return [task.run(Lane(HOST), no_tick) for task in self.tasks]
+
+    def finish(self, results):
+        return self.plan.finish(results, self.effort)
+
+
+def assert_holds(contents):
+    assert files.read_all("ds") == contents
+    assert sp.verify("ds").strays == []
+
+
+def test_a_dataset_is_replaced_only_when_asked():
+    first = sp.compress("old", "ds", **SMALL)
+    with pytest.raises(sp.StorageError, match="already holds a dataset; use --overwrite"):
+        sp.compress("new", "ds")
+    assert_holds(OLD)
+    assert sp.compress("new", "ds", overwrite=True).info()["generation"] == 2
+    assert_holds(NEW)
+    with pytest.raises(sp.StorageError, match="was replaced"):
+        first.read("old")
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "shards/000000001.lz4", "pages/index.json"])
+def test_foreign_files_need_overwrite_and_survive_it(tmp_path, name):
+    files.write(tmp_path / "ds", {name: b"mine"})
+    with pytest.raises(sp.StorageError, match=f"holds other files, such as '{name}'"):
+        sp.compress("old", "ds")
+    for source in ("old", "new"):
+        sp.compress(source, "ds", overwrite=True)
+    assert (tmp_path / "ds" / name).read_bytes() == b"mine"
+    assert files.read_all("ds") == NEW
+
+
+def test_a_foreign_manifest_is_never_replaced(tmp_path):
+    files.write(tmp_path / "ds", {"manifest.json": b'{"name": "a web app"}'})
+    with pytest.raises(sp.StorageError, match="not a shardpress manifest"):
+        sp.compress("old", "ds", overwrite=True)
+    assert files.contents_of(tmp_path / "ds") == {"manifest.json": b'{"name": "a web app"}'}
+
+
+def test_a_dataset_is_not_overwritten_with_its_own_parts():
+    sp.compress("old", "ds")
+    with pytest.raises(sp.UsageError, match="is part of the dataset"):
+        sp.compress("ds/shards", "ds", overwrite=True)
+
+
+def test_a_damaged_dataset_can_be_overwritten(tmp_path):
+    sp.compress("old", "ds")
+    (tmp_path / "ds/manifest.json").write_bytes(b"")
+    sp.compress("new", "ds", overwrite=True)
+    assert_holds(NEW)
+
+
+@pytest.mark.parametrize("had_dataset", [False, True])
+def test_a_crash_at_any_step(tmp_path, monkeypatch, had_dataset):
+    """A crash leaves the folder as it is at that moment, so each moment is copied and then examined."""
+    if had_dataset:
+        sp.compress("old", "ds", **SMALL)
+    moments = []
+
+    def copying_first(operation):
+        def call(*arguments):
+            moments.append(shutil.copytree("ds", tmp_path / f"moment-{len(moments)}"))
+            return operation(*arguments)
+
+        return call
+
+    job = Steps("new")
+    with monkeypatch.context() as patch:
+        for name in ("fsync", "link", "replace", "unlink"):
+            patch.setattr(os, name, copying_first(getattr(os, name)))
+        job.finish(job.run())
+
+    states = []
+    for moment in moments:
+        is_dataset = (moment / "manifest.json").exists()
+        states.append(files.read_all(moment) if is_dataset and sp.verify(moment).ok else None)
+        sp.compress("new", moment, overwrite=is_dataset, **SMALL)
+        assert files.read_all(moment) == NEW and sp.verify(moment).strays == []
+    assert [state for state, _ in itertools.groupby(states)] == [OLD if had_dataset else None, NEW]
+
+
+def test_attempts_at_one_task_agree_on_one_shard():
+    job = Steps("old")
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda _: job.run(), range(4)))
+    assert results == [results[0]] * 4
+    assert len(os.listdir("ds/shards")) == 2 * 3
+    job.finish(results[-1])
+    assert_holds(OLD)
+
+
+@pytest.mark.parametrize("suffix", ["lz4", "idx"])
+@pytest.mark.parametrize("harm", [os.unlink, lambda path: files.flip(path, 100)])
+def test_damaged_leftovers_of_an_unfinished_run_are_not_adopted(tmp_path, suffix, harm):
+    Steps("old").run()
+    with pytest.raises(sp.StorageError, match="unfinished run"):
+        sp.open("ds")
+    harm(next(tmp_path.glob(f"ds/shards/000000000-*.{suffix}")))
+    sp.compress("old", "ds", **SMALL)
+    assert_holds(OLD)
+
+
+@pytest.mark.parametrize("losers_source", ["old", "new"])
+def test_of_two_racing_jobs_the_first_to_commit_wins(losers_source):
+    winner, loser = Steps("new"), Steps(losers_source)
+    losers_results = loser.run()
+    winner.finish(winner.run())
+    with pytest.raises(sp.StorageError, match="another job wrote"):
+        loser.finish(losers_results)
+    assert files.read_all("ds") == NEW and sp.verify("ds").ok
+
+
+def test_shards_that_the_coordinator_cannot_see_are_not_committed(tmp_path):
+    job = Steps("old")
+    results = job.run()
+    next(tmp_path.glob("ds/shards/*.lz4")).unlink()
+    with pytest.raises(sp.StorageError, match="share this file system"):
+        job.finish(results)
+    assert not os.path.exists("ds/manifest.json")
+
+
+def failing_with(code):
+    def fail(*arguments):
+        raise OSError(code, os.strerror(code))
+
+    return fail
+
+
+def test_a_full_disk_leaves_the_old_dataset(monkeypatch):
+    sp.compress("old", "ds", **SMALL)
+    with monkeypatch.context() as patch, pytest.raises(sp.StorageError, match=r"cannot write .*No space left"):
+        job = Steps("new")
+        patch.setattr(os, "fsync", failing_with(errno.ENOSPC))
+        job.run()
+    assert_holds(OLD)
+
+
+def test_a_file_system_without_links_or_locks(monkeypatch, caplog):
+    monkeypatch.setattr(os, "link", failing_with(errno.EPERM))
+    monkeypatch.setattr("fcntl.flock", failing_with(errno.ENOSYS))
+    sp.compress("old", "ds", **SMALL)
+    assert_holds(OLD)
+    assert "only one job at a time" in caplog.text

@@ -1,0 +1,110 @@
+"""Feed every decoder damaged chunks, with no checksum in the way. Made to be run under a sanitizer:
+
+compute-sanitizer --error-exitcode 1 python -m tests.support.mutation gpu --count 100000
+"""
+
+import argparse
+import dataclasses
+import shutil
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+import shardpress as sp
+from shardpress.codecs import lz4
+from shardpress.codecs.registry import CODECS
+from shardpress.cuda.device import HOST
+from tests.support import backends, samples
+
+ROUND = 5000
+SCATTERED_SHARE = 10
+
+# Faults to put into a copy of the LZ4 decoder, to show that the test would catch them.
+PLANTS = {
+    "write": ("lz/sequence_copier.cuh", "end > capacity_ ||", "end > capacity_ + 1 ||"),
+    "read": ("lz4/decode.cuh", "own + LANE_NBYTES <= nbytes_", "own < nbytes_"),
+}
+
+
+def mutate(rng, chunk, others):
+    data = bytearray(chunk)
+    for _ in range(rng.integers(1, 4)):
+        at, length = int(rng.integers(len(data) + 1)), int(rng.choice([1, 2, 3, 8, 40, 600]))
+        match rng.integers(7):
+            case 0 | 1 if at < len(data):
+                data[at] ^= 1 << int(rng.integers(8))
+            case 2:
+                data[at : at + length] = bytes([rng.choice([0x00, 0x0F, 0xF0, 0xFF])]) * length
+            case 3:
+                data[at : at + length] = rng.bytes(length)
+            case 4:
+                del data[at : at + length]
+            case 5:
+                del data[at:]
+            case _:
+                other = others[rng.integers(len(others))]
+                data[at:] = other[rng.integers(len(other)) :][:4096]
+    return bytes(data)
+
+
+def damaged_chunks(rng, originals, encoded, count):
+    """The chunks, and slots that are mostly exact, and otherwise short or roomy."""
+    picks = rng.integers(len(encoded), size=count).tolist()
+    chunks = [mutate(rng, encoded[pick], encoded) for pick in picks]
+    slack = rng.choice([0, 0, 0, -1, -40, 1, 1000], count).tolist()
+    return chunks, [max(len(originals[pick]) + extra, 0) for pick, extra in zip(picks, slack, strict=True)]
+
+
+def sound_chunks(codec, device, rng):
+    """From both the device's encoder and the CPU's. About one in forty is over 4 KiB."""
+    originals = samples.chunks_of([*rng.integers(0, 4096, 39).tolist(), 20_000])
+    return originals * 2, backends.encode(codec, device, originals) + backends.encode(codec, HOST, originals)
+
+
+def run(codec, device, count):
+    rng, outcomes = np.random.default_rng(count), Counter()
+    originals, encoded = sound_chunks(codec, device, rng)
+    for first in range(0, count, ROUND):
+        chunks, capacities = damaged_chunks(rng, originals, encoded, min(ROUND, count - first))
+        results = backends.decode(codec, device, chunks, capacities)
+        for result, on_cpu in zip(results, backends.decode(codec, HOST, chunks, capacities), strict=True):
+            outcomes["refused" if result is sp.Status.CORRUPT else "decoded"] += 1
+            assert result is sp.Status.CORRUPT or on_cpu is sp.Status.CORRUPT or result == on_cpu
+        if device.runs_kernels:
+            some = len(chunks) // SCATTERED_SHARE
+            assert (
+                backends.run_scattered(codec.decode_batch, device, chunks[:some], capacities[:some]) == results[:some]
+            )
+
+    assert backends.decode(codec, device, encoded, [len(chunk) for chunk in originals]) == originals
+    assert min(outcomes["refused"], outcomes["decoded"]) > count // 50, outcomes
+    return outcomes
+
+
+def plant(fault, folder):
+    copy = Path(shutil.copytree(Path(lz4.__file__).parent.parent, folder / "codecs"))
+    name, sound, broken = PLANTS[fault]
+    assert sound in (copy / name).read_text()
+    (copy / name).write_text((copy / name).read_text().replace(sound, broken))
+    source = copy / "lz4/kernels.cu"
+    source.write_text(f"{source.read_text()}// {broken}\n")  # the caches do not look at copied headers
+    lz4._DECODE = dataclasses.replace(lz4._DECODE, source=source)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("backend", choices=["cpu", "emulator", "gpu"])
+    parser.add_argument("--count", type=int, default=100_000)
+    parser.add_argument("--plant", choices=PLANTS)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        if options.plant:
+            plant(options.plant, Path(folder))
+        for name in CODECS:
+            print(name, dict(run(sp.get_codec(name), backends.device_named(options.backend), options.count)))
+
+
+if __name__ == "__main__":
+    main()

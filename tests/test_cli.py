@@ -1,0 +1,150 @@
+"""The command, run as a user runs it."""
+
+import json
+import os
+import pty
+import shutil
+import signal
+import subprocess
+import sys
+
+import distributed
+import pytest
+
+import shardpress as sp
+from tests.support import files, samples
+
+COMMAND = [sys.executable, "-m", "shardpress"]
+DATA = samples.mixed(200_000)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(files.write(tmp_path, {"data/mixed": DATA, "data/skip.tmp": b"x", "other": b"other"}))
+
+
+def shardpress(*arguments, status=0, prefix=(), **options):
+    run = subprocess.run([*prefix, *COMMAND, *arguments], capture_output=True, **options)
+    assert run.returncode == status, run.stderr
+    return run
+
+
+def test_the_main_job(tmp_path):
+    run = shardpress(
+        "compress", "data", "other", "-o", "ds", "--exclude", "*.tmp", "--attr", "k=v=w", "--shard-size=64K"
+    )
+    assert run.stdout.startswith(b"Compressed 3 entries, 195.3 KiB to ") and not run.stderr
+    info = json.loads(shardpress("info", "ds", "--json").stdout)
+    assert (info["attrs"], info["size"], info["shards"]) == ({"k": "v=w"}, len(DATA) + 5, 4)
+    assert shardpress("info", "ds", "--shards").stdout.decode().split() == sorted(map(str, tmp_path.glob("ds/*/*.lz4")))
+    assert [row["name"] for row in json.loads(shardpress("ls", "ds", "--json").stdout)] == [
+        "data",
+        "data/mixed",
+        "other",
+    ]
+    assert shardpress("cat", "ds", "data/mixed", "--offset", "65000", "--length", "1K").stdout == DATA[65000:66024]
+    assert b"sources match" in shardpress("verify", "ds", "--against", "data", "other", "--exclude", "*.tmp").stdout
+    assert b"Differs: data/skip.tmp: it is not in" in shardpress("verify", "ds", "--against", "data", status=1).stdout
+    assert shardpress("decompress", "ds", "-o", "out", "--only", "data", "--quiet").stdout == b""
+    assert files.contents_of(tmp_path / "out") == {"data/mixed": DATA}
+
+
+def test_a_list_on_standard_input():
+    shardpress("compress", "--files-from", "-", "-o", "ds", input=b"data/mixed\0other\0")
+    assert sp.open("ds").names == ["data/mixed", "other"]
+
+
+def test_damage_is_named_in_text_and_json():
+    sp.compress("data", "ds")
+    [shard] = files.shards_of("ds")
+    files.flip(shard, 1000)
+    run = shardpress("verify", "ds", status=1)
+    assert shard.name.encode() in run.stderr and b"cannot be read: data/mixed" in run.stdout
+    assert json.loads(shardpress("verify", "ds", "--json", status=1).stdout)["damage"][0]["entries"] == ["data/mixed"]
+    assert shardpress("cat", "ds", "data/mixed", status=1).stdout == b""
+
+
+@pytest.mark.parametrize("locale", [{}, {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}])
+def test_odd_names_stay_text(tmp_path, locale):
+    files.write(tmp_path / "odd", dict.fromkeys(files.ODD_NAMES, b"1"))
+    env = os.environ | locale
+    shardpress("compress", "odd", "-o", "ds", "--attr", "\x1b]0;title\a=\x9b", env=env)
+    assert sp.open("ds").names == sorted(f"odd/{name}" for name in files.ODD_NAMES)
+    listing = shardpress("ls", "ds", env=env).stdout.decode()
+    assert len(listing.splitlines()) == 1 + len(files.ODD_NAMES)
+    assert all(text in listing for text in (r"new\nline", r"esc\x1b[31m", "[bold]x", r"\xff\xfe"))
+    assert shardpress("info", "ds", env=env).stdout.decode().replace("\n", "").isprintable()
+    assert shardpress("cat", "ds", b"odd/\xff\xfe", env=env).stdout == b"1"
+    shardpress("decompress", "ds", "-o", "out", env=env)
+    assert files.snapshot(tmp_path / "out/odd") == files.snapshot(tmp_path / "odd")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["compress", "no\nsuch", "-o", "ds"], 1, r"no\nsuch': No such file or directory"),
+        (["compress", "other", "-o", "data"], 1, "holds other files"),
+        (["compress", "data", "-o", "data/ds"], 2, "is inside the source"),
+        (["compress", "data", "-o", "ds", "--codec", "zip"], 2, "unknown codec"),
+        (["compress", "data", "-o", "ds", "--attr", "k"], 2, "KEY=VALUE"),
+        (["compress", "data", "-o", "ds", "--scheduler-file", "absent.json"], 1, "does not exist"),
+        (["compress", "data", "-o", "ds", "--workers", "1", "--scheduler", "x"], 2, "only one of"),
+        (["verify", "ds", "data"], 2, "put --against before it"),
+        (["info", "data"], 1, "there is no dataset"),
+        (["decompress", "other", "-o", "out"], 1, "it is not a folder"),
+    ],
+)
+def test_errors_are_one_line(arguments, status, message):
+    run = shardpress(*arguments, status=status)
+    [line] = run.stderr.decode().splitlines()
+    assert line.startswith("error: ") and message in line and not run.stdout
+
+
+@pytest.mark.parametrize("path", ["data/mixed", "data"])
+def test_an_unreadable_source(path):
+    prefix = []
+    if os.geteuid() == 0:  # root reads anything until it gives that up
+        setpriv = shutil.which("setpriv") or pytest.skip("root needs setpriv for this")
+        prefix = [setpriv, "--bounding-set=-dac_override,-dac_read_search"]
+    os.chmod(path, 0)
+    run = shardpress("compress", "data", "-o", "ds", status=1, prefix=prefix)
+    os.chmod(path, 0o700)
+    assert run.stderr.decode() == f"error: cannot read '{os.path.abspath(path)}': Permission denied\n"
+
+
+def test_it_starts_a_cluster_or_joins_one():
+    run = shardpress("compress", "data", "-o", "ds", "--workers", "1", "--json")
+    assert json.loads(run.stdout)["entries"] == 3 and not run.stderr
+    with distributed.LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
+        shardpress("verify", "ds", "--scheduler", cluster.scheduler_address, "--device", "cpu")
+        assert cluster.scheduler.n_tasks == 1
+
+
+def test_the_bar_shows_rate_ratio_and_time_left_and_ctrl_c_stops_the_job():
+    with open("huge", "wb") as file:
+        file.truncate(1 << 40)
+    screen, terminal = pty.openpty()
+    command = [*COMMAND, "compress", "huge", "-o", "ds", "--workers", "0"]
+    with subprocess.Popen(command, stderr=terminal, env=os.environ | {"TERM": "xterm", "COLUMNS": "100"}) as process:
+        os.close(terminal)
+        shown = b""
+        try:
+            while b" left" not in shown:
+                shown += os.read(screen, 4096)
+        finally:
+            process.send_signal(signal.SIGINT)
+    os.close(screen)
+    assert all(part in shown for part in (b"Compressing", b"% of 1 TiB", b"B/s", b"ratio "))
+    assert process.returncode == 130 and not os.path.exists("ds/manifest.json")
+
+
+def test_doctor():
+    report = json.loads(shardpress("doctor", "--json").stdout)
+    assert report["ok"] and {"cpu", "dask"} < {check["name"] for check in report["checks"]}
+
+
+def test_a_small_job_on_the_cpu_imports_nothing_heavy():
+    code = """import sys, shardpress.cli, shardpress as sp
+sp.compress("data", "ds", device="cpu").read("data/mixed")
+print(*{"cupy", "cuda.bindings", "dask", "distributed", "numba"} & set(sys.modules))"""
+    assert files.python("-c", code, cwd=".", check=True).stdout == "\n"

@@ -1,0 +1,111 @@
+"""Jobs, in this process and on real Dask clusters."""
+
+import os
+import threading
+from contextlib import nullcontext
+
+import distributed
+import psutil
+import pytest
+
+import shardpress as sp
+from shardpress.cluster.connect import started
+from shardpress.coordinator import compress
+from tests.support import files, samples
+
+SMALL = {"chunk_size": 4096, "shard_size": 16384}
+
+
+@pytest.fixture(scope="module", params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def cluster(request):
+    with started(2 if request.param == "cpu" else 1, request.param) as client:
+        yield client, request.param
+
+
+def test_the_whole_job_on_a_cluster(cluster, tmp_path):
+    client, device = cluster
+    source, where = files.awkward_tree(tmp_path / "data"), {"client": client, "device": device}
+    with distributed.get_task_stream(client) as stream:
+        job = sp.submit(source, tmp_path / "ds", **SMALL, **where)
+        [label] = job.result().report.devices
+    assert label.startswith(device) and (job.status, job.progress.fraction) == ("done", 1)
+    assert {task["worker"] for task in stream.data} == set(client.nthreads())
+    assert isinstance(client.cluster, distributed.LocalCluster)
+    assert (type(client.cluster).__name__ == "LocalCUDACluster") == (device == "gpu")
+
+    assert sp.verify(tmp_path / "ds", against=source, **where).devices == [label]
+    sp.decompress(tmp_path / "ds", tmp_path / "out", **where)
+    assert files.snapshot(tmp_path / "out/data") == files.snapshot(source)
+
+    sp.compress(source, tmp_path / "here", device=device, workers=0, **SMALL)
+    here, there = ([path.read_bytes() for path in files.shards_of(tmp_path / name)] for name in ("here", "ds"))
+    assert here == there
+
+    files.flip(files.shards_of(tmp_path / "ds")[3], 50)
+    with pytest.raises(sp.DamageError, match="deep/er/mixed"):
+        sp.verify(tmp_path / "ds", **where)
+
+
+def test_our_clusters_listen_on_loopback_and_need_keys(cluster):
+    client, _ = cluster
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    listening = [c.laddr for p in processes for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
+    assert {address.ip for address in listening} == {"127.0.0.1"}
+    assert all(address.startswith("tls://") for address in [client.scheduler.address, *client.nthreads()])
+    with pytest.raises(OSError):
+        distributed.Client(client.scheduler.address, security=distributed.Security.temporary(), timeout=1)
+
+
+@pytest.fixture(params=["here", "current client"])
+def held_job(request, tmp_path, monkeypatch):
+    """A job whose reads wait for `release`. The user's client has threads as workers, so that they wait too."""
+    reading, release, read_at, threads = threading.Event(), threading.Event(), compress.read_at, set()
+
+    def held_read(*arguments):
+        threads.add(threading.current_thread().name)
+        reading.set()
+        release.wait()
+        return read_at(*arguments)
+
+    monkeypatch.setattr(compress, "read_at", held_read)
+    source = files.write(tmp_path / "data", {"mixed": samples.mixed(1_000_000)})
+    options = {"processes": False, "n_workers": 1, "threads_per_worker": 2, "dashboard_address": "127.0.0.1:0"}
+    with nullcontext() if request.param == "here" else distributed.Client(host="127.0.0.1", protocol="tcp", **options):
+        job = sp.submit(source, tmp_path / "ds", device="cpu", **SMALL)
+        reading.wait()
+        try:
+            yield job, release
+        finally:
+            release.set()
+            job.wait()
+    assert {"Dask" in name for name in threads} == {request.param != "here"}
+
+
+def test_a_job_reports_on_itself(held_job):
+    job, release = held_job
+    assert (job.status, job.progress.done, job.progress.total) == ("running", 0, 1_000_000)
+    with pytest.raises(TimeoutError):
+        job.result(timeout=0.01)
+    release.set()
+    assert job.result().report.ratio == pytest.approx(job.progress.ratio, rel=0.01)
+    assert (job.progress.seconds_left, job.cancel(), job.status) == (0, False, "done")
+
+
+def test_a_cancelled_job_leaves_no_dataset_and_can_be_run_again(held_job, tmp_path):
+    job, release = held_job
+    threading.Timer(0.3, release.set).start()
+    assert job.cancel() and job.status == "cancelled"
+    with pytest.raises(sp.CancelledError):
+        job.result()
+    assert sorted(os.listdir(tmp_path / "ds")) == ["pages", "shards"]
+    sp.compress(tmp_path / "data", tmp_path / "ds")
+    assert sp.verify(tmp_path / "ds", against=tmp_path / "data").strays == []
+
+
+def test_a_tasks_error_reaches_the_caller(held_job, tmp_path):
+    job, release = held_job
+    os.truncate(tmp_path / "data/mixed", 5)
+    release.set()
+    with pytest.raises(sp.StorageError, match="changed while"):
+        job.result()
+    assert job.status == "failed"
