@@ -10,7 +10,7 @@ import pytest
 
 import shardpress as sp
 from shardpress.cluster.connect import started
-from shardpress.coordinator import compress
+from shardpress.coordinator import sources
 from tests.support import files, samples
 
 SMALL = {"chunk_size": 4096, "shard_size": 16384}
@@ -59,7 +59,7 @@ def test_our_clusters_listen_on_loopback_and_need_keys(cluster):
 @pytest.fixture(params=["here", "current client"])
 def held_job(request, tmp_path, monkeypatch):
     """A job whose reads wait for `release`. The user's client has threads as workers, so that they wait too."""
-    reading, release, read_at, threads = threading.Event(), threading.Event(), compress.read_at, set()
+    reading, release, read_at, threads = threading.Event(), threading.Event(), sources.read_at, set()
 
     def held_read(*arguments):
         threads.add(threading.current_thread().name)
@@ -67,7 +67,7 @@ def held_job(request, tmp_path, monkeypatch):
         release.wait()
         return read_at(*arguments)
 
-    monkeypatch.setattr(compress, "read_at", held_read)
+    monkeypatch.setattr(sources, "read_at", held_read)
     source = files.write(tmp_path / "data", {"mixed": samples.mixed(1_000_000)})
     options = {"processes": False, "n_workers": 1, "threads_per_worker": 2, "dashboard_address": "127.0.0.1:0"}
     with nullcontext() if request.param == "here" else distributed.Client(host="127.0.0.1", protocol="tcp", **options):
@@ -78,7 +78,7 @@ def held_job(request, tmp_path, monkeypatch):
         finally:
             release.set()
             job.wait()
-    assert {"Dask" in name for name in threads} == {request.param != "here"}
+    assert {"worker" in name for name in threads} == {request.param != "here"}
 
 
 def test_a_job_reports_on_itself(held_job):

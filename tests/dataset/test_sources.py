@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import shardpress as sp
-from shardpress.coordinator import compress
+from shardpress.coordinator import sources
 from tests.support import files
 
 NAMES = ["a/data/x.log", "a/data/sub/x.log", "a/data/sub/y.txt", "a/data/.git/HEAD", "b/data/z", "b/odd[1]/f*"]
@@ -121,9 +121,9 @@ def test_a_source_that_changes_while_it_is_read(monkeypatch, change):
         change("b/data/z")
         return nbytes
 
-    real_read = compress.read_at
+    real_read = sources.read_at
     with monkeypatch.context() as patch, pytest.raises(sp.StorageError, match="b/data/z' changed while"):
-        patch.setattr(compress, "read_at", read_and_change)
+        patch.setattr(sources, "read_at", read_and_change)
         sp.compress("b/data", "ds")
     assert os.listdir("ds/shards") == []
     assert sp.compress("b/data", "ds").names == ["data/z"]

@@ -37,7 +37,7 @@ class Steps:
         self.effort = Effort(Tracker())
         options = CompressOptions.checked(Recipe.from_options(None, 512), 1024, None, None, overwrite=True)
         self.plan = CompressPlan(Selection.of(source, None, None), Storage.at("ds"), options, self.effort)
-        self.tasks = list(self.plan.tasks(lanes=1))
+        self.tasks = list(self.plan.tasks(lanes=1)[1])
 
     def run(self):
         return [task.run(Lane(HOST), no_tick) for task in self.tasks]

@@ -1,4 +1,7 @@
-"""Running a plan's tasks on Dask workers. Only tasks and their small results pass through the scheduler."""
+"""Running a plan's tasks on Dask workers. Only tasks and their small results pass through the scheduler.
+
+A Dask task is a bundle of ours, one for each lane of a worker, since it costs milliseconds of the worker's GIL.
+"""
 
 import itertools
 import pickle
@@ -14,12 +17,12 @@ from distributed import Client, Future, KilledWorker
 from shardpress.cluster import worker
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.plan import Plan, Task
-from shardpress.errors import ClusterError
+from shardpress.errors import ClusterError, ShardpressError
 
-WINDOW_PER_LANE = 4
+PENDING_PER_WORKER = 4
 MAX_SUBMITTED_NBYTES = 4 << 20  # at once; Dask warns of larger graphs
 WAKE_SECONDS = 0.1
-POLL_SECONDS = 1.0
+POLL_SECONDS = 2.0
 WORKERS_TIMEOUT_SECONDS = 60
 STOP_TIMEOUT_SECONDS = 30
 
@@ -38,17 +41,19 @@ class _Run:
         self._client, self._device, self._job_id = client, device, job_id
         self._tracker, self._effort = effort.tracker, effort
         self._numbers = itertools.count()
-        self._pending: dict[object, Future[worker.Outcome]] = {}
-        self._ended: queue.SimpleQueue[Future[worker.Outcome]] = queue.SimpleQueue()
+        self._pending: dict[object, Future[Any]] = {}
+        self._ended: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
         self._results: list[Any] = []
         self._done = self._stored = 0
         self._next_poll = time.monotonic() + POLL_SECONDS
 
     def run(self, plan: Plan) -> list[Any]:
         lanes = self._prepare_workers()
-        tasks = plan.tasks(lanes)
+        count, tasks = plan.tasks(sum(lanes))
+        bundle_length = min(max(lanes), -(-count // len(lanes)))
+        bundles = iter(lambda: list(itertools.islice(tasks, bundle_length)), [])
         try:
-            while self._fill_window(tasks, lanes * WINDOW_PER_LANE):
+            while self._fill_window(bundles, len(lanes) * PENDING_PER_WORKER):
                 self._tracker.raise_if_stopped()
                 self._collect()
                 self._poll_progress()
@@ -58,31 +63,32 @@ class _Run:
             raise
         return self._results
 
-    def _prepare_workers(self) -> int:
+    def _prepare_workers(self) -> list[int]:
+        """Returns each worker's number of lanes."""
         if self._client.status != "running":
             raise ClusterError(f"the Dask client is {self._client.status}")
         self._client.register_plugin(worker.ShardpressPlugin())
         deadline = time.monotonic() + WORKERS_TIMEOUT_SECONDS
-        while not (lanes := sum(self._on_workers(worker.count_lanes, self._device))):
+        while not (lanes := self._on_workers(worker.count_lanes, self._device)):
             self._tracker.raise_if_stopped()
             if time.monotonic() > deadline:
                 raise ClusterError(f"the Dask cluster had no usable worker for {WORKERS_TIMEOUT_SECONDS} s")
             time.sleep(WAKE_SECONDS)
-        return int(lanes)
+        return lanes
 
-    def _fill_window(self, tasks: Iterator[Task], window: int) -> bool:
+    def _fill_window(self, bundles: Iterator[list[Task]], window: int) -> bool:
         """Returns whether any task is still to end."""
         pickled: list[bytes] = []
         nbytes = 0
-        for task in itertools.islice(tasks, window - len(self._pending)):
-            pickled.append(pickle.dumps(task))  # so that Dask does not search it for dependencies
+        for bundle in itertools.islice(bundles, window - len(self._pending)):
+            pickled.append(pickle.dumps(bundle))  # so that Dask does not search it for dependencies
             nbytes += len(pickled[-1])
             if nbytes > MAX_SUBMITTED_NBYTES:
                 break
         if pickled:
             keys = [("shardpress-" + self._job_id, next(self._numbers)) for _ in pickled]
             for future in self._client.map(
-                worker.run_task, pickled, key=keys, job_id=self._job_id, device=self._device
+                worker.run_bundle, pickled, key=keys, job_id=self._job_id, device=self._device
             ):
                 self._pending[future.key] = future
                 future.add_done_callback(self._ended.put)
@@ -96,9 +102,9 @@ class _Run:
                 ended.append(self._ended.get_nowait())
         for future, outcome in zip(ended, self._client.gather(ended) if ended else [], strict=True):
             del self._pending[future.key]
-            if outcome.error:
-                raise outcome.error
-            self._results.append(outcome.result)
+            if isinstance(outcome, ShardpressError):
+                raise outcome
+            self._results += outcome.results
             self._effort.note_engine(outcome.device, outcome.warning)
             self._done += outcome.progress.done
             self._stored += outcome.progress.stored

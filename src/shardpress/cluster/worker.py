@@ -1,17 +1,20 @@
-"""The worker's side: a plugin that owns the engines, and the function that Dask runs for each task."""
+"""The worker's side: a plugin that owns the engines, and the function that Dask runs for each bundle of tasks."""
 
 import pickle
+import threading
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, cast
 
 import distributed
 from distributed import Worker, WorkerPlugin
 
+from shardpress.coordinator.local import run_task
 from shardpress.coordinator.plan import Task
 from shardpress.coordinator.progress import Progress, Tracker
 from shardpress.cuda.discovery import gpu_is_present
-from shardpress.engine.engine import Engines
+from shardpress.engine.engine import Engine, Engines
 from shardpress.engine.sizing import cores_per_gpu, gpu_lanes
 from shardpress.errors import ShardpressError
 
@@ -21,13 +24,10 @@ REMEMBERED_STOPS = 1024
 
 @dataclass(frozen=True)
 class Outcome:
-    """Our own errors travel as values, so that Dask does not log them as crashes."""
-
-    result: Any = None
-    error: ShardpressError | None = None
-    progress: Progress | None = None
-    device: str = ""
-    warning: str | None = None
+    results: list[Any]
+    progress: Progress
+    device: str
+    warning: str | None
 
 
 class ShardpressPlugin(WorkerPlugin):
@@ -38,35 +38,49 @@ class ShardpressPlugin(WorkerPlugin):
 
     def setup(self, worker: Worker) -> None:
         self.engines = Engines(cpu_lanes=worker.state.nthreads)
+        self.executors: dict[Engine, ThreadPoolExecutor] = {}
         self.running: dict[Tracker, str] = {}
         self.stopped_jobs: deque[str] = deque(maxlen=REMEMBERED_STOPS)
 
     def teardown(self, worker: Worker) -> None:
         for tracker in list(self.running):
             tracker.stop()
-        self.engines = Engines()
+        for executor in self.executors.values():
+            executor.shutdown(wait=False)
+        self.engines, self.executors = Engines(), {}
+
+    def run(self, tasks: list[Task], device: str, tracker: Tracker) -> Outcome:
+        """The lanes have threads of their own: those of Dask are too few, and its profiler would slow them."""
+        engine = self.engines.get(device)
+        executor = self.executors.setdefault(engine, ThreadPoolExecutor(engine.lanes, "shardpress-worker"))
+        all_started = threading.Event()
+
+        def run_one(task: Task) -> Any:
+            if task is tasks[-1]:
+                all_started.set()
+            return run_task(task, engine, tracker)
+
+        futures = [executor.submit(run_one, task) for task in tasks]
+        all_started.wait()
+        distributed.secede()  # so that the next bundle is waiting when a lane comes free
+        wait(futures)
+        tracker.raise_if_stopped()
+        return Outcome([future.result() for future in futures], tracker.snapshot(), engine.device.label, engine.warning)
 
     def trackers_of(self, job_id: str) -> list[Tracker]:
         return [tracker for tracker, owner in self.running.copy().items() if owner == job_id]
 
 
-def run_task(pickled_task: bytes, job_id: str, device: str) -> Outcome:
+def run_bundle(pickled_tasks: bytes, job_id: str, device: str) -> Outcome | ShardpressError:
+    """Our own errors travel as values, so that Dask does not log them as crashes."""
     plugin, tracker = _plugin(distributed.get_worker()), Tracker()
     plugin.running[tracker] = job_id
     try:
         if job_id in plugin.stopped_jobs:
             tracker.stop()
-        engine = plugin.engines.get(device)
-        task: Task = pickle.loads(pickled_task)  # from the client, as every Dask task is
-        with engine.lane() as lane:
-            tracker.raise_if_stopped()
-            if engine.device.runs_kernels:
-                # dask-cuda gives a worker one thread. The lanes bound the work instead.
-                distributed.secede()
-            result = task.run(lane, tracker.tick)
-        return Outcome(result, None, tracker.snapshot(), engine.device.label, engine.warning)
+        return plugin.run(pickle.loads(pickled_tasks), device, tracker)  # from the client, as every Dask task is
     except ShardpressError as error:
-        return Outcome(error=error)
+        return error
     finally:
         del plugin.running[tracker]
 

@@ -10,7 +10,7 @@ from shardpress.coordinator.destination import Destination
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.extents import Extent, split
 from shardpress.coordinator.options import CompressOptions
-from shardpress.coordinator.plan import Task, runs_of
+from shardpress.coordinator.plan import Task
 from shardpress.coordinator.reports import CompressReport
 from shardpress.coordinator.selection import Selection
 from shardpress.coordinator.sources import Source, scan, stream_offsets
@@ -20,7 +20,7 @@ from shardpress.dataset.root import Root
 from shardpress.dataset.shard_reader import Tick
 from shardpress.dataset.shard_writer import ShardWriter
 from shardpress.dataset.shards import Shard
-from shardpress.dataset.storage import Storage, read_at
+from shardpress.dataset.storage import Storage
 from shardpress.engine.lane import Lane
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import StorageError, UsageError
@@ -28,43 +28,31 @@ from shardpress.untrusted import dump_json
 
 
 @dataclass(frozen=True)
-class ShardWork:
-    number: int
-    stream: range
-    extents: Sequence[Extent[Source]]
-
-    def digest(self, recipe: Recipe) -> str:
-        """Equal digests mean equal bytes, so that attempts and reruns can share a shard."""
-        sources = [
-            (start, file.name, file.path, file.size, file.mtime_ns, file.ctime_ns) for start, _, file in self.extents
-        ]
-        work = [layout.FORMAT_VERSION, recipe.to_dict(), self.stream.start, self.stream.stop, sources]
-        return hashlib.sha256(dump_json(work)).hexdigest()
-
-
-@dataclass(frozen=True)
-class WriteShards:
+class WriteShard:
     storage: Storage
     generation: int
     recipe: Recipe
-    shards: list[ShardWork]
+    number: int
+    stream: range
+    sources: Sequence[Extent[Source]]
 
-    def run(self, lane: Lane, tick: Tick) -> list[Shard]:
-        return [self._write(work, lane, tick) for work in self.shards]
-
-    def _write(self, work: ShardWork, lane: Lane, tick: Tick) -> Shard:
-        position = work.stream.start
+    def run(self, lane: Lane, tick: Tick) -> Shard:
+        position = self.stream.start
 
         def fill(buffer: HostBytes) -> None:
             nonlocal position
-            for source, offset, part in split(work.extents, position, buffer):
-                with source.open() as descriptor:
-                    if read_at(descriptor, part, offset) != part.size:
-                        raise source.changed()
+            for source, offset, part in split(self.sources, position, buffer):
+                source.read_into(part, offset)
             position += buffer.size
 
-        index_name = layout.index_name(work.number, self.generation, work.digest(self.recipe))
-        return ShardWriter(self.storage, self.generation, self.recipe, index_name, work.stream).write(lane, fill, tick)
+        index_name = layout.index_name(self.number, self.generation, self._digest())
+        return ShardWriter(self.storage, self.generation, self.recipe, index_name, self.stream).write(lane, fill, tick)
+
+    def _digest(self) -> str:
+        """Equal digests mean equal bytes, so that attempts and reruns can share a shard."""
+        sources = [(at, file.name, file.path, file.size, file.mtime_ns, file.ctime_ns) for at, _, file in self.sources]
+        work = [layout.FORMAT_VERSION, self.recipe.to_dict(), self.stream.start, self.stream.stop, sources]
+        return hashlib.sha256(dump_json(work)).hexdigest()
 
 
 class CompressPlan:
@@ -81,17 +69,15 @@ class CompressPlan:
         self.nbytes = self._offsets[-1]
         self._shard_size = options.shard_size_for(self.nbytes)
 
-    def tasks(self, lanes: int) -> Iterator[Task]:
-        storage, generation = self._destination.storage, self._destination.generation
-        storage.prepare()
+    def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
+        self._destination.storage.prepare()
         # Even an empty stream has a shard, because stock tools refuse empty input.
-        numbers = range(max(-(-self.nbytes // self._shard_size), 1))
-        runs = runs_of(numbers, lambda number: len(self._stream_of(number)), lanes)
-        return (WriteShards(storage, generation, self._options.recipe, list(map(self._work, run))) for run in runs)
+        count = max(-(-self.nbytes // self._shard_size), 1)
+        return count, map(self._task, range(count))
 
     def finish(self, results: list[Any], effort: Effort) -> CompressReport:
         storage, generation = self._destination.storage, self._destination.generation
-        shards: list[Shard] = sorted((shard for run in results for shard in run), key=lambda shard: shard.offset)
+        shards: list[Shard] = sorted(results, key=lambda shard: shard.offset)
         entries = [
             source.to_entry(offset, self._options.entry_attrs.get(source.name))
             for source, offset in zip(self._sources, self._offsets, strict=False)
@@ -125,13 +111,10 @@ class CompressPlan:
         """Finished shards stay, for the next run to use or to clean up."""
         self._destination.raise_if_lost_race()
 
-    def _stream_of(self, number: int) -> range:
-        return range(number * self._shard_size, min((number + 1) * self._shard_size, self.nbytes))
-
-    def _work(self, number: int) -> ShardWork:
-        stream, offsets = self._stream_of(number), self._offsets
+    def _task(self, number: int) -> WriteShard:
+        offsets, sources = self._offsets, self._sources
+        stream = range(self.nbytes)[number * self._shard_size : (number + 1) * self._shard_size]
         rows = range(bisect.bisect_right(offsets, stream.start) - 1, bisect.bisect_left(offsets, stream.stop))
-        extents = [
-            Extent(offsets[row], offsets[row + 1], self._sources[row]) for row in rows if self._sources[row].size
-        ]
-        return ShardWork(number, stream, extents)
+        extents = [Extent(offsets[row], offsets[row + 1], sources[row]) for row in rows if sources[row].size]
+        destination = self._destination
+        return WriteShard(destination.storage, destination.generation, self._options.recipe, number, stream, extents)

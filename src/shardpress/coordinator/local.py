@@ -4,37 +4,43 @@ import threading
 from typing import Any
 
 from shardpress.coordinator.effort import Effort
-from shardpress.coordinator.plan import Plan
+from shardpress.coordinator.plan import Plan, Task
+from shardpress.coordinator.progress import Tracker
 from shardpress.engine.engine import Engine
+
+
+def run_task(task: Task, engine: Engine, tracker: Tracker) -> Any:
+    """Never raises: a failure stops the tracker, and with it the other tasks."""
+    try:
+        tracker.raise_if_stopped()
+        with engine.lane() as lane:
+            return task.run(lane, tracker.tick)
+    except BaseException as error:
+        tracker.stop(error)
 
 
 def run_here(plan: Plan, engine: Engine, effort: Effort) -> list[Any]:
     """Plain threads, since an executor refuses work once the main thread has ended."""
-    tracker = effort.tracker
     effort.note_engine(engine.device.label, engine.warning)
-    tasks, tasks_lock = plan.tasks(engine.lanes), threading.Lock()
+    (count, tasks), tasks_lock = plan.tasks(engine.lanes), threading.Lock()
     results: list[Any] = []
-    errors: list[BaseException] = []
+
+    def take_task() -> Task | None:
+        effort.tracker.raise_if_stopped()
+        with tasks_lock:
+            return next(tasks, None)
 
     def work() -> None:
         try:
-            while True:
-                tracker.raise_if_stopped()
-                with tasks_lock:
-                    task = next(tasks, None)
-                if task is None:
-                    return
-                with engine.lane() as lane:
-                    results.append(task.run(lane, tracker.tick))
+            for task in iter(take_task, None):
+                results.append(run_task(task, engine, effort.tracker))
         except BaseException as error:
-            errors.append(error)
-            tracker.stop()
+            effort.tracker.stop(error)
 
-    threads = [threading.Thread(target=work, name=f"shardpress-lane-{number}") for number in range(engine.lanes)]
+    threads = [threading.Thread(target=work, name="shardpress-lane") for _ in range(min(count, engine.lanes))]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
-    if errors:
-        raise errors[0]
+    effort.tracker.raise_if_stopped()
     return results

@@ -13,7 +13,7 @@ from shardpress.untrusted import dump_json
 
 MIN_DEFAULT_SHARD_SIZE = 64 * MIB
 MAX_DEFAULT_SHARD_SIZE = GIB
-PREFERRED_MAX_SHARDS = 4096
+SHARD_NBYTES_PER_SHARD = MIB  # so that the size of the shards and their number grow together
 MAX_SHARDS = 10**7
 MAX_ATTRS_NBYTES = 256 * KIB
 
@@ -47,7 +47,11 @@ class CompressOptions:
     def shard_size_for(self, nbytes: int) -> int:
         """Whole chunks. It follows the input and never the workers, so that they cannot change the shards."""
         size = self.shard_size or MIN_DEFAULT_SHARD_SIZE
-        while not self.shard_size and size < MAX_DEFAULT_SHARD_SIZE and nbytes > size * PREFERRED_MAX_SHARDS:
+        while (
+            not self.shard_size
+            and size < MAX_DEFAULT_SHARD_SIZE
+            and nbytes // (2 * size) >= 2 * size // SHARD_NBYTES_PER_SHARD
+        ):
             size *= 2
         size -= size % self.recipe.chunk_size
         if nbytes > size * MAX_SHARDS:

@@ -1,18 +1,12 @@
 """What a plan and its tasks look like to whatever runs them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Iterator
+from typing import Any, Protocol
 
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.reports import Report
 from shardpress.dataset.shard_reader import Tick
 from shardpress.engine.lane import Lane
-from shardpress.sizes import GIB
-
-T = TypeVar("T")
-
-TASKS_PER_LANE = 4
-MAX_RUN_NBYTES = GIB
 
 
 class Task(Protocol):
@@ -28,28 +22,11 @@ class Plan(Protocol):
     def nbytes(self) -> int:
         """The decoded bytes that the tasks will go through."""
 
-    def tasks(self, lanes: int) -> Iterator[Task]: ...
+    def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
+        """How many there are, and the tasks, made as they are needed."""
 
     def finish(self, results: list[Any], effort: Effort) -> Report:
         """`results` are the tasks', in any order."""
 
     def abandon(self) -> None:
         """No task is running any more. It may raise a better explanation of the failure."""
-
-
-def runs_of(items: Sequence[T], size_of: Callable[[T], int], lanes: int) -> Iterable[list[T]]:
-    """Group shards into runs, one for each task: few enough for a scheduler, and enough to even out the lanes.
-
-    Runs that go at the same time lie far apart, since a file system serialises the writes to one file.
-    """
-    target = min(sum(map(size_of, items)) // (lanes * TASKS_PER_LANE), MAX_RUN_NBYTES)
-    runs: list[list[T]] = []
-    room = 0
-    for item in items:
-        if not runs or size_of(item) > room:
-            runs.append([])
-            room = target
-        runs[-1].append(item)
-        room -= size_of(item)
-    stride = -(-len(runs) // lanes)
-    return (run for first in range(stride) for run in runs[first::stride])

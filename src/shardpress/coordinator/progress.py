@@ -43,7 +43,7 @@ class Tracker:
         self._total: int | None = None
         self._started = time.monotonic()
         self._ended: float | None = None
-        self.is_stopped = False
+        self._stop_reason: BaseException | None = None
 
     def start(self, total: int) -> None:
         self._total, self._started = total, time.monotonic()
@@ -53,12 +53,14 @@ class Tracker:
         if is_complete:
             self._done = self._total or 0
 
-    def stop(self) -> None:
-        self.is_stopped = True
+    def stop(self, reason: BaseException | None = None) -> None:
+        """The first reason stands."""
+        with self._lock:
+            self._stop_reason = self._stop_reason or reason or CancelledError("the job was cancelled")
 
     def raise_if_stopped(self) -> None:
-        if self.is_stopped:
-            raise CancelledError("the job was cancelled")
+        if self._stop_reason:
+            raise self._stop_reason
 
     def tick(self, nbytes: int, stored_nbytes: int) -> None:
         with self._lock:

@@ -9,7 +9,7 @@ from shardpress.coordinator import losses
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.extents import Extent, split, within
 from shardpress.coordinator.patterns import Patterns
-from shardpress.coordinator.plan import Task, runs_of
+from shardpress.coordinator.plan import Task
 from shardpress.coordinator.reports import RestoreReport
 from shardpress.coordinator.target import Target
 from shardpress.cuda.device import HostBytes
@@ -21,6 +21,9 @@ from shardpress.dataset.shards import Shard
 from shardpress.dataset.storage import Storage
 from shardpress.engine.lane import Lane
 from shardpress.errors import DamageError, EntryNotFoundError, storage_errors
+from shardpress.sizes import GIB
+
+MAX_RUN_NBYTES = GIB
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,14 @@ def _write_at(path: str, offset: int, data: HostBytes) -> None:
             os.close(descriptor)
 
 
+def _runs_of(shards: list[Shard], lanes: int) -> list[list[Shard]]:
+    """Runs that go at the same time lie far apart, because a file system serialises the writes to one file."""
+    waves = -(-sum(shard.size for shard in shards) // (lanes * MAX_RUN_NBYTES))
+    count = waves * lanes
+    runs = [shards[len(shards) * number // count : len(shards) * (number + 1) // count] for number in range(count)]
+    return [run for wave in range(waves) for run in runs[wave::waves] if run]
+
+
 class RestorePlan:
     def __init__(self, storage: Storage, out: str, only: Patterns, *, overwrite: bool) -> None:
         self._manifest = Manifest(storage)
@@ -63,10 +74,10 @@ class RestorePlan:
         self._shards = [shard for shard in shards if within(self._extents, shard.offset, shard.end)]
         self.nbytes = sum(entry.size for entry in entries)
 
-    def tasks(self, lanes: int) -> Iterator[Task]:
+    def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
         self._target.prepare()
-        runs = runs_of(self._shards, lambda shard: shard.size, lanes)
-        return (RestoreShards(self._manifest.storage, run, self._staged_files(run)) for run in runs)
+        runs = _runs_of(self._shards, lanes)
+        return len(runs), (RestoreShards(self._manifest.storage, run, self._staged_files(run)) for run in runs)
 
     def finish(self, results: list[Any], effort: Effort) -> RestoreReport:
         faults = [*self._manifest.faults.values(), *(fault for faults in results for fault in faults)]

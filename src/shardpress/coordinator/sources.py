@@ -4,13 +4,13 @@ import itertools
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.selection import Selection, Start
+from shardpress.cuda.device import HostBytes
 from shardpress.dataset.entries import FILE, FOLDER, SYMLINK, Entry, is_safe_name, parents_of, to_stored_name
-from shardpress.dataset.storage import open_without_blocking
+from shardpress.dataset.storage import open_without_blocking, read_at
 from shardpress.errors import StorageError, UsageError, storage_errors
 
 Inspect = Callable[[str, os.stat_result], None]
@@ -32,21 +32,21 @@ class Source(NamedTuple):
     def to_entry(self, offset: int, attrs: dict[str, Any] | None) -> Entry:
         return Entry(self.name, self.kind, self.size, self.mode, self.mtime_ns, self.target, attrs, offset)
 
-    def changed(self) -> StorageError:
-        return StorageError(f"{self.path!r} changed while it was being read")
-
-    @contextmanager
-    def open(self) -> Iterator[int]:
-        """A descriptor. Leaving the block checks that the file is still the one that was scanned."""
+    def read_into(self, buffer: HostBytes, offset: int) -> None:
+        """Fill `buffer`, and then check that the file is still the one that was scanned."""
         with storage_errors("read", self.path):
             descriptor = open_without_blocking(self.path)
             try:
-                yield descriptor
+                is_filled = read_at(descriptor, buffer, offset) == buffer.size
                 now = os.fstat(descriptor)
-                if (now.st_size, now.st_mtime_ns, now.st_ctime_ns) != (self.size, self.mtime_ns, self.ctime_ns):
-                    raise self.changed()
             finally:
                 os.close(descriptor)
+        if not is_filled or (now.st_size, now.st_mtime_ns, now.st_ctime_ns) != (
+            self.size,
+            self.mtime_ns,
+            self.ctime_ns,
+        ):
+            raise StorageError(f"{self.path!r} changed while it was being read")
 
 
 def scan(selection: Selection, effort: Effort, inspect: Inspect) -> list[Source]:

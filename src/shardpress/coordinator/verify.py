@@ -9,7 +9,7 @@ import numpy as np
 from shardpress.coordinator import losses
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.extents import Extent, split, within
-from shardpress.coordinator.plan import Task, runs_of
+from shardpress.coordinator.plan import Task
 from shardpress.coordinator.reports import Damage, Difference, VerifyReport
 from shardpress.coordinator.selection import Selection
 from shardpress.coordinator.sources import Source, scan
@@ -20,46 +20,33 @@ from shardpress.dataset.entries import Entry, folders_of
 from shardpress.dataset.manifest import Manifest
 from shardpress.dataset.shard_reader import ShardReader, Tick
 from shardpress.dataset.shards import Shard
-from shardpress.dataset.storage import Storage, read_at
+from shardpress.dataset.storage import Storage
 from shardpress.engine.lane import Lane
 from shardpress.errors import DamageError, UsageError
-from shardpress.sizes import MIB
-
-COMPARED_NBYTES = MIB  # at a time, to stay in the cache
 
 
 @dataclass(frozen=True)
-class CheckShards:
+class CheckShard:
     storage: Storage
-    shards: list[Shard]
+    shard: Shard
     sources: Sequence[Extent[Source]]
 
     def run(self, lane: Lane, tick: Tick) -> tuple[list[Fault], dict[str, int]]:
         """The faults, and for each source that differs, the first offset at which it does."""
-        faults: list[Fault] = []
         differing: dict[str, int] = {}
-        for shard in self.shards:
-            reader = ShardReader(self.storage, shard)
-            sources = within(self.sources, shard.offset, shard.end)
-            for start, data in reader.read(lane, [range(shard.offset, shard.end)], tick, fetch=bool(sources)):
-                for source, offset, part in split(sources, start, data):
-                    if source.name not in differing and (at := _first_difference(source, offset, part)) is not None:
-                        differing[source.name] = at
-            faults += reader.faults
-        return faults, differing
+        reader = ShardReader(self.storage, self.shard)
+        for start, data in reader.read(lane, [self.shard.stream], tick, fetch=bool(self.sources)):
+            for source, offset, part in split(self.sources, start, data):
+                if source.name not in differing and (at := _first_difference(source, offset, part)) is not None:
+                    differing[source.name] = at
+        return reader.faults, differing
 
 
 def _first_difference(source: Source, offset: int, expected: HostBytes) -> int | None:
-    buffer = np.empty(min(expected.size, COMPARED_NBYTES), np.uint8)
-    with source.open() as descriptor:
-        for start in range(0, expected.size, buffer.size):
-            part = expected[start : start + buffer.size]
-            found = buffer[: part.size]
-            if read_at(descriptor, found, offset + start) != part.size:
-                raise source.changed()
-            if (differs := found != part).any():
-                return offset + start + int(differs.argmax())
-    return None
+    found = np.empty_like(expected)
+    source.read_into(found, offset)
+    differs = np.bitwise_xor(found, expected, out=found)
+    return offset + int(differs.astype(np.bool_).argmax()) if differs.max() else None
 
 
 class VerifyPlan:
@@ -86,9 +73,11 @@ class VerifyPlan:
         self._differences: dict[str, str] = {}
         self._compared = self._match_sources(effort)
 
-    def tasks(self, lanes: int) -> Iterator[Task]:
-        for run in runs_of(self._shards, lambda shard: shard.size, lanes):
-            yield CheckShards(self._manifest.storage, run, within(self._compared, run[0].offset, run[-1].end))
+    def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
+        storage, shards = self._manifest.storage, self._shards
+        return len(shards), (
+            CheckShard(storage, shard, within(self._compared, shard.offset, shard.end)) for shard in shards
+        )
 
     def finish(self, results: list[Any], effort: Effort) -> VerifyReport:
         manifest = self._manifest

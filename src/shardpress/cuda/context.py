@@ -89,8 +89,8 @@ class DeviceContext(Device):
         return np.asarray(cupy.asnumpy(array))
 
     def copy(self, target: Array, source: Array) -> None:
-        if source.nbytes:
-            call(driver.cuMemcpyAsync, address_of(target), address_of(source), source.nbytes, _current_stream())
+        if nbytes := min(target.nbytes, source.nbytes):
+            call(driver.cuMemcpyAsync, address_of(target), address_of(source), nbytes, _current_stream())
 
     def launch(self, kernel: Kernel, items: int, arguments: Sequence[int]) -> None:
         if items:

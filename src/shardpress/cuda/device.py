@@ -59,7 +59,7 @@ class Device(ABC):
 
     @abstractmethod
     def copy(self, target: Array, source: Array) -> None:
-        """Copy between contiguous arrays of one size, each on the host or on this device."""
+        """Copy as much as both hold, between arrays of one dtype that are contiguous, on the host or this device."""
 
     @abstractmethod
     def launch(self, kernel: Kernel, items: int, arguments: Sequence[int]) -> None: ...
@@ -98,7 +98,8 @@ class Host(Device):
 
     def copy(self, target: Array, source: Array) -> None:
         if address_of(target) != address_of(source):
-            target[...] = source
+            length = min(len(target), len(source))
+            target[:length] = source[:length]
 
     def launch(self, kernel: Kernel, items: int, arguments: Sequence[int]) -> None:
         raise TypeError(f"the CPU cannot run the kernel {kernel.name}")
@@ -119,4 +120,4 @@ def is_on_gpu(array: object) -> bool:
 
 
 def address_of(array: Array) -> int:
-    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
+    return int(array.__array_interface__["data"][0] if isinstance(array, np.ndarray) else array.data.ptr)

@@ -64,7 +64,7 @@ def encode(
 
         def fill(buffer: Array) -> None:
             nonlocal rest
-            device.copy(buffer, rest[: buffer.size])
+            device.copy(buffer, rest)
             rest = rest[buffer.size :]
 
         batches = [(records.copy(), chunks) for records, chunks in _lane(device).encode(recipe, rest.size, fill)]
@@ -88,11 +88,12 @@ def decode(blob: object, out: Array = None, stream: Stream = None) -> Array:
         target = _allocate(device, info.size) if out is None else as_bytes(out.T if info.order == "F" else out)
         lane = _lane(device)
         for batch in lane.batches(index.recipe, range(len(index.chunks))):
-            stored = records[int(index.stored_bounds[batch.start]) : int(index.stored_bounds[batch.stop])]
-            data, damaged = lane.decode(index.recipe, index.chunks[batch], partial(device.copy, source=stored))
-            if damaged.any():
-                raise DamageError(f"the blob is damaged: chunk {batch[int(damaged.argmax())]} fails its checksum")
-            device.copy(target[int(index.bounds[batch.start]) :][: data.size], data)
+            chunks = index.chunks[batch]
+            fill = partial(device.copy, source=records[len(index.head) + chunks.stored_start :])
+            data, damaged = lane.decode(index.recipe, chunks, fill)
+            if damaged:
+                raise DamageError(f"the blob is damaged: chunk {batch[damaged[0]]} fails its checksum")
+            device.copy(target[chunks.start :], data)
         device.wait()
         return target.view(info.dtype).reshape(info.shape, order=info.order) if out is None else out
 

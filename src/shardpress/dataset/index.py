@@ -3,11 +3,9 @@
 import hashlib
 import struct
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardpress import untrusted
 from shardpress.dataset.layout import FORMAT_VERSION
@@ -57,22 +55,13 @@ class Index:
     chunks: ChunkTable
     subject: dict[str, Any] = field(default_factory=dict)  # what it is the index of
 
-    @cached_property
-    def bounds(self) -> NDArray[np.int64]:
-        """Chunk `i` decodes to the bytes from `bounds[i]` to `bounds[i + 1]`."""
-        return np.cumsum(np.append(0, self.chunks.sizes))
-
-    @cached_property
-    def stored_bounds(self) -> NDArray[np.int64]:
-        return np.cumsum(np.append(len(self.head), self.chunks.stored_sizes))
-
     @property
     def size(self) -> int:
-        return int(self.bounds[-1])
+        return self.chunks.size
 
     @property
     def stored_size(self) -> int:
-        return int(self.stored_bounds[-1]) + len(self.tail)
+        return len(self.head) + self.chunks.stored_size + len(self.tail)
 
     def to_bytes(self) -> bytes:
         header = untrusted.dump_json(
@@ -100,8 +89,9 @@ class Index:
         recipe = Recipe.from_dict(untrusted.field(header, "recipe", dict))
         cells = np.frombuffer(data, CELL, COLUMNS * count, table_start)
         chunks = ChunkTable(cells.astype(np.int64).reshape(COLUMNS, count))
-        require(((chunks.sizes > 0) & (chunks.sizes <= recipe.chunk_size)).all(), "a chunk's size is out of range")
-        require((chunks.stored_sizes <= recipe.max_record_size).all(), "a chunk's stored size is out of range")
+        largest, largest_stored = chunks.columns[:2].max(axis=1, initial=0).tolist()
+        require(largest <= recipe.chunk_size and largest_stored <= recipe.max_record_size, "a chunk is too large")
+        require(cells[:count].all(), "a chunk is empty")
         subject = untrusted.field(header, "subject", dict)
         return cls(recipe, _hex_field(header, "head"), _hex_field(header, "tail"), chunks, subject)
 

@@ -1,16 +1,17 @@
 """Reading one shard. Only bytes whose chunk passed both checksums come out."""
 
+import bisect
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardpress.cuda.device import HostBytes
 from shardpress.dataset.damage import Fault
 from shardpress.dataset.index import Index
 from shardpress.dataset.shards import Shard
 from shardpress.dataset.storage import Storage, StoredFile
+from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.lane import Lane
 from shardpress.errors import DamageError
 
@@ -30,8 +31,8 @@ class ShardReader:
         self.index = index
         self._storage, self._shard = storage, shard
 
-    def check(self, lane: Lane, tick: Tick = no_tick) -> list[Fault]:
-        for _ in self.read(lane, [range(self._shard.offset, self._shard.end)], tick, fetch=False):
+    def check(self, lane: Lane) -> list[Fault]:
+        for _ in self.read(lane, [self._shard.stream], fetch=False):
             pass
         return self.faults
 
@@ -45,40 +46,72 @@ class ShardReader:
         skips_damage: bool = True,
     ) -> Iterator[tuple[int, HostBytes]]:
         """The sound chunks that touch the wanted ranges of the stream, as stream offsets and bytes, in order."""
-        file_name, lost = self._shard.index_file, []
+        shard, file_name = self._shard, self._shard.index_file
+        lost: list[ChunkTable] = []
         try:
-            index = self.index = self.index or self._shard.read_index(self._storage)
-            file_name, bounds = self._shard.file, index.bounds + self._shard.offset
-            runs = _touched_chunks(bounds, wanted)
+            index = self.index = self.index or shard.read_index(self._storage)
+            file_name, runs = shard.file, _touched_chunks(index.chunks, shard.offset, wanted)
             with self._storage.open(file_name) as file:
                 for chunks, data in _decode_runs(index, file, lane, runs, tick, fetch):
                     if data is not None:
-                        yield int(bounds[chunks.start]), data
+                        yield shard.offset + chunks.start, data
                         continue
                     lost.append(chunks)
                     if not skips_damage:
                         break
                 problem = _describe_damage(index, file, lost, is_whole_read=sum(map(len, runs)) == len(index.chunks))
         except DamageError as error:
-            self.faults.append(Fault(file_name, str(error), [range(self._shard.offset, self._shard.end)]))
+            self.faults.append(Fault(file_name, str(error), [shard.stream]))
             return
         if problem:
-            self.faults.append(Fault(file_name, problem, [range(bounds[run.start], bounds[run.stop]) for run in lost]))
+            self.faults.append(Fault(file_name, problem, [shard.stream[chunks.start : chunks.end] for chunks in lost]))
+
+
+def _touched_chunks(chunks: ChunkTable, offset: int, wanted: Sequence[range]) -> list[range]:
+    """`wanted` is in order, inside the shard that starts at `offset`, and without overlaps."""
+    bounds = chunks.bounds[0].data
+    runs: list[range] = []
+    for part in filter(None, wanted):
+        first, stop = (
+            bisect.bisect_right(bounds, part.start - offset) - 1,
+            bisect.bisect_left(bounds, part.stop - offset),
+        )
+        runs.append(range(runs.pop().start if runs and first <= runs[-1].stop else first, stop))
+    return runs
 
 
 def _decode_runs(
     index: Index, file: StoredFile, lane: Lane, runs: list[range], tick: Tick, fetch: bool
-) -> Iterator[tuple[range, HostBytes | None]]:
+) -> Iterator[tuple[ChunkTable, HostBytes | None]]:
     """Stretches of chunks with their bytes, or with None if they are damaged."""
-    for batch in (batch for run in runs for batch in lane.batches(index.recipe, run)):
+    for batch in (index.chunks[batch] for run in runs for batch in lane.batches(index.recipe, run)):
         data, damaged = _decode(index, file, lane, batch, fetch)
-        for chunks, is_damaged in _runs_of(damaged, batch.start):
-            start = _span(index.bounds, range(batch.start, chunks.start))
-            yield chunks, None if is_damaged else data[start : start + _span(index.bounds, chunks)]
-        tick(_span(index.bounds, batch), _span(index.stored_bounds, batch))
+        if damaged:
+            for is_damaged, group in itertools.groupby(range(len(batch)), damaged.__contains__):
+                numbers = list(group)
+                part = batch[range(numbers[0], numbers[-1] + 1)]
+                yield part, None if is_damaged else data[part.start - batch.start : part.end - batch.start]
+        else:
+            yield batch, data
+        tick(batch.size, batch.stored_size)
 
 
-def _describe_damage(index: Index, file: StoredFile, lost: list[range], *, is_whole_read: bool) -> str:
+def _decode(index: Index, file: StoredFile, lane: Lane, batch: ChunkTable, fetch: bool) -> tuple[HostBytes, set[int]]:
+    if len(index.head) + batch.stored_start >= file.size:
+        return np.empty(0, np.uint8), set(range(len(batch)))
+    read_end = batch.stored_start
+
+    def fill(buffer: HostBytes) -> None:
+        nonlocal read_end
+        read_end += file.read_into(buffer, len(index.head) + read_end)
+
+    data, damaged = lane.decode(index.recipe, batch, fill, fetch=fetch)
+    # Past a cut the buffer holds an earlier batch, which may well be the same bytes.
+    whole_chunks = bisect.bisect_right(batch.bounds[1].data, read_end) - 1
+    return data, {*damaged, *range(whole_chunks, len(batch))}
+
+
+def _describe_damage(index: Index, file: StoredFile, lost: list[ChunkTable], *, is_whole_read: bool) -> str:
     problems = []
     if file.size != index.stored_size:
         problems.append(f"it has {file.size} bytes instead of {index.stored_size}")
@@ -89,44 +122,6 @@ def _describe_damage(index: Index, file: StoredFile, lost: list[range], *, is_wh
     return "; ".join(problems)
 
 
-def _span(bounds: NDArray[np.int64], chunks: range) -> int:
-    return int(bounds[chunks.stop] - bounds[chunks.start])
-
-
-def _touched_chunks(bounds: NDArray[np.int64], wanted: Sequence[range]) -> list[range]:
-    """`wanted` is in order, inside the shard and without overlaps."""
-    firsts = np.searchsorted(bounds, [part.start for part in wanted if part], "right") - 1
-    stops = np.searchsorted(bounds, [part.stop for part in wanted if part], "left")
-    runs: list[range] = []
-    for first, stop in zip(firsts.tolist(), stops.tolist(), strict=True):
-        runs.append(range(runs.pop().start if runs and first <= runs[-1].stop else first, stop))
-    return runs
-
-
-def _runs_of(flags: NDArray[np.bool_], first: int) -> Iterator[tuple[range, bool]]:
-    edges = [0, *(np.flatnonzero(flags[1:] != flags[:-1]) + 1).tolist(), flags.size]
-    return ((range(first + start, first + stop), bool(flags[start])) for start, stop in itertools.pairwise(edges))
-
-
-def _decode(
-    index: Index, file: StoredFile, lane: Lane, batch: range, fetch: bool
-) -> tuple[HostBytes, NDArray[np.bool_]]:
-    read_end = int(index.stored_bounds[batch.start])
-    if read_end >= file.size:
-        return np.empty(0, np.uint8), np.ones(len(batch), np.bool_)
-
-    def fill(buffer: HostBytes) -> None:
-        nonlocal read_end
-        read_end += file.read_into(buffer, read_end)
-
-    data, damaged = lane.decode(index.recipe, index.chunks[batch], fill, fetch=fetch)
-    # Past a cut the buffer holds an earlier batch, which may well be the same bytes.
-    return data, damaged | (index.stored_bounds[batch.start + 1 : batch.stop + 1] > read_end)
-
-
 def _has_head_and_tail(index: Index, file: StoredFile) -> bool:
-    for offset, expected in ((0, index.head), (int(index.stored_bounds[-1]), index.tail)):
-        found = np.empty(len(expected), np.uint8)
-        if found[: file.read_into(found, offset)].tobytes() != expected:
-            return False
-    return True
+    ends = ((0, index.head), (index.stored_size - len(index.tail), index.tail))
+    return all(file.read(len(expected), offset) == expected for offset, expected in ends)

@@ -51,7 +51,7 @@ class ShardWriter:
             for records, chunks in lane.encode(self.recipe, len(self.stream), fill):
                 file.write(records)
                 tables.append(chunks)
-                tick(int(chunks.sizes.sum()), records.size)
+                tick(chunks.size, chunks.stored_size)
             file.write(tail)
         return Index(self.recipe, head, tail, ChunkTable.joined(tables), {"shard": name})
 
@@ -67,7 +67,7 @@ class ShardWriter:
         other = self._describe(index, data)
         if not layout.SHARD.fullmatch(other.file) or ShardReader(self.storage, other).check(lane):
             return None
-        if index.chunks.checksums.tolist() != own_index.chunks.checksums.tolist():
+        if index.chunks.checksums != own_index.chunks.checksums:
             # It is not ours to replace: another job may be about to commit it.
             path = self.storage.path(other.file)
             raise StorageError(f"a source changed, though its size and times did not, since {path!r} was written")

@@ -24,6 +24,10 @@ class Shard(NamedTuple):
     def end(self) -> int:
         return self.offset + self.size
 
+    @property
+    def stream(self) -> range:
+        return range(self.offset, self.end)
+
     def read_index(self, storage: Storage) -> Index:
         data = storage.read(self.index_file, MAX_INDEX_NBYTES)
         require(hashlib.sha256(data).hexdigest() == self.index_sha256, "its SHA-256 is not the one in the manifest")

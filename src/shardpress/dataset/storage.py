@@ -70,6 +70,10 @@ class StoredFile:
                 raise
             return 0
 
+    def read(self, nbytes: int, offset: int = 0) -> bytes:
+        buffer = np.empty(nbytes, np.uint8)
+        return buffer[: self.read_into(buffer, offset)].tobytes()
+
 
 @dataclass(frozen=True)
 class Storage:
@@ -108,8 +112,7 @@ class Storage:
         with self.open(name) as file:
             if file.size > max_nbytes:
                 raise DamageError(f"it is longer than {max_nbytes} bytes")
-            buffer = np.empty(file.size, np.uint8)
-            return buffer[: file.read_into(buffer, 0)].tobytes()
+            return file.read(file.size)
 
     def prepare(self) -> None:
         missing = [self.location]

@@ -46,7 +46,7 @@ class Engine:
             stored = stored.copy()
             for decoder in (lane, Lane(HOST)):
                 decoded, damaged = decoder.decode(recipe, chunks, lambda buffer: np.copyto(buffer, stored))
-                if damaged.any() or not np.array_equal(decoded, data):
+                if damaged or not np.array_equal(decoded, data):
                     raise DeviceError(f"{self.device.label} gave wrong bytes in its self-test")
 
 

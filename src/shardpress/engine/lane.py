@@ -4,9 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import TypeVar, cast
 
-import numpy as np
-from numpy.typing import NDArray
-
 from shardpress.cuda.device import Array, Device, HostBytes, Stream
 from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.passes import DecodePass, EncodePass, Pass
@@ -53,7 +50,7 @@ class Lane:
 
     def decode(
         self, recipe: Recipe, chunks: ChunkTable, fill: Callable[[Array], None], *, fetch: bool = True
-    ) -> tuple[Array, NDArray[np.bool_]]:
+    ) -> tuple[Array, list[int]]:
         """One batch's bytes, if fetched, and which of its chunks are damaged. `fill` supplies the records."""
         return self._pass(DecodePass, recipe, len(chunks)).decode(chunks, fill, fetch)
 

@@ -1,5 +1,10 @@
-"""The work on one batch, between buffers that are already on its device."""
+"""The work on one batch, between buffers that are already on its device.
 
+All lanes share the GIL, and that is what limits a job once the kernels are fast. So a batch makes as few calls as
+it can, above all of those that let go of the GIL and must queue for it again: NumPy's, CUDA's and the system's.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from enum import IntEnum
 from typing import Protocol
@@ -7,7 +12,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from shardpress.codecs.batch import SLOT_ALIGNMENT, Batch, Output, Status, split_sizes, starts_of
+from shardpress.codecs.batch import SLOT_ALIGNMENT, Batch, Output, Status
 from shardpress.codecs.primitives.crc32 import crc32
 from shardpress.cuda.device import Array, Device, HostBytes
 from shardpress.engine.chunk_table import COLUMNS, ChunkTable
@@ -26,115 +31,126 @@ class Memory(Protocol):
 
 
 class Row(IntEnum):
-    """A batch's tables travel as one array, which starts like a `ChunkTable`."""
+    """A batch's tables travel as one array. It starts like a `ChunkTable`, and its results end with the statuses."""
 
     SIZES = 0
     STORED_SIZES = 1
     CHECKSUMS = 2
     STORED_CHECKSUMS = 3
-    OFFSETS = 4
-    STORED_OFFSETS = 5
-    PAYLOAD_OFFSETS = 6
-    PAYLOAD_SIZES = 7
-    CAPACITIES = 8
-    STATUSES = 9
+    STATUSES = 4
+    OFFSETS = 5
+    STORED_OFFSETS = 6
+    PAYLOAD_OFFSETS = 7
+    PAYLOAD_SIZES = 8
+    CAPACITIES = 9
 
 
-class Pass:
+class Pass(ABC):
     """Buffers and tables for batches of `count` chunks. Their addresses never change, so the work can be recorded."""
 
     def __init__(self, memory: Memory, recipe: Recipe, count: int) -> None:
-        self.device, self.recipe = memory.device, recipe
-        self.stored = memory.on_device("stored", count * recipe.max_record_size)
-        self.decoded = memory.on_device("decoded", count * recipe.chunk_size)
-        self.stored_staging = memory.staging(self.stored)
-        self.decoded_staging = memory.staging(self.decoded)
-        self.scratch = memory.on_device("scratch", recipe.codec.scratch_size(count, recipe.chunk_size))
+        self._device, self._recipe = memory.device, recipe
+        self._stored = memory.on_device("stored", count * recipe.max_record_size)
+        self._decoded = memory.on_device("decoded", count * recipe.chunk_size)
+        self._stored_staging = memory.staging(self._stored)
+        self._decoded_staging = memory.staging(self._decoded)
+        self._scratch = memory.on_device("scratch", recipe.codec.scratch_size(count, recipe.chunk_size))
 
-        shape = (len(Row), count)
-        table_nbytes = len(Row) * count * np.dtype(np.int64).itemsize
-        self.table = memory.on_device("table", table_nbytes).view(np.int64).reshape(shape)
-        self.host_table: NDArray[np.int64] = memory.on_host("table", table_nbytes).view(np.int64).reshape(shape)
-        self.records = self._batch(self.stored, Row.STORED_OFFSETS, Row.STORED_SIZES)
+        def table(allocate: Callable[[str, int], Array], name: str, rows: int) -> Array:
+            return allocate(name, rows * count * np.dtype(np.int64).itemsize).view(np.int64).reshape(rows, count)
+
+        self._table = table(memory.on_device, "table", len(Row))
+        self._request: NDArray[np.int64] = table(memory.on_host, "request", len(Row))
+        self._results: NDArray[np.int64] = table(memory.on_host, "results", Row.STATUSES + 1)
+        self._records = self._batch(self._stored, Row.STORED_OFFSETS, Row.STORED_SIZES)
+        self._all_ok = np.full(count, Status.OK, np.int64).tobytes()
+        self._blank = np.zeros_like(self._request)
+        self._blank[Row.STATUSES] = Status.CORRUPT  # until the codec says otherwise
         self._run: Callable[[], None] = self._enqueue_with_tables
 
     def record(self) -> None:
-        self._run = self.device.record(self._enqueue_with_tables)
+        self._run = self._device.record(self._enqueue_with_tables)
+
+    def _clear_request(self) -> None:
+        self._request.data.cast("B")[:] = self._blank.data.cast("B")
 
     def _enqueue_with_tables(self) -> None:
-        self.device.copy(self.table, self.host_table)
+        self._device.copy(self._table, self._request)
         self._enqueue()
-        self.device.copy(self.host_table, self.table)
+        self._device.copy(self._results, self._table[: len(self._results)])
 
-    def _enqueue(self) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _enqueue(self) -> None: ...
 
     def _batch(self, data: Array, offsets: Row, sizes: Row) -> Batch:
-        return Batch(data, self.table[offsets], self.table[sizes], _device=self.device)
+        return Batch(data, self._table[offsets], self._table[sizes], _device=self._device)
 
     def _output(self, data: Array, offsets: Row, sizes: Row) -> Output:
-        tables = (self.table[row] for row in (offsets, sizes, Row.CAPACITIES, Row.STATUSES))
-        return Output(data, *tables, _device=self.device)
+        tables = (self._table[row] for row in (offsets, sizes, Row.CAPACITIES, Row.STATUSES))
+        return Output(data, *tables, _device=self._device)
 
 
 class EncodePass(Pass):
     def __init__(self, memory: Memory, recipe: Recipe, count: int) -> None:
         super().__init__(memory, recipe, count)
-        self._slot_size = recipe.codec.max_encoded_size(recipe.chunk_size)
-        stride = self._slot_size + -self._slot_size % SLOT_ALIGNMENT
-        self._offsets = np.arange(count) * recipe.chunk_size
-        self._slot_offsets = np.arange(count) * stride
-        self._chunks = self._batch(self.decoded, Row.OFFSETS, Row.SIZES)
+        slot_size = recipe.codec.max_encoded_size(recipe.chunk_size)
+        stride = slot_size + -slot_size % SLOT_ALIGNMENT
+        self._blank[Row.OFFSETS] = np.arange(count) * recipe.chunk_size
+        self._blank[Row.SIZES] = recipe.chunk_size
+        self._blank[Row.PAYLOAD_OFFSETS] = np.arange(count) * stride
+        self._blank[Row.CAPACITIES] = slot_size
+        self._chunks = self._batch(self._decoded, Row.OFFSETS, Row.SIZES)
         self._encoded = self._output(memory.on_device("slots", count * stride), Row.PAYLOAD_OFFSETS, Row.PAYLOAD_SIZES)
 
     def encode(self, nbytes: int, fill: Callable[[Array], None]) -> tuple[Array, ChunkTable]:
-        data, table = self.decoded_staging[:nbytes], self.host_table
+        data = self._decoded_staging[:nbytes]
         fill(data)
-        table[Row.OFFSETS] = self._offsets
-        table[Row.SIZES] = split_sizes(nbytes, self.recipe.chunk_size)
-        table[Row.PAYLOAD_OFFSETS] = self._slot_offsets
-        table[Row.CAPACITIES] = self._slot_size
-        table[Row.STATUSES] = Status.CORRUPT  # until the codec says otherwise
-        self.device.copy(self.decoded[:nbytes], data)
+        self._clear_request()
+        self._request[Row.SIZES, -1] = nbytes - self._request[Row.OFFSETS, -1]
+        self._device.copy(self._decoded, data)
         self._run()
-        self.device.wait()
-        if failure := table[Row.STATUSES].max():
-            raise DeviceError(f"{self.recipe.codec.name} failed on {self.device.label}: {Status(failure).name.lower()}")
+        self._device.wait()
+        if self._results[Row.STATUSES].tobytes() != self._all_ok:
+            failure = Status(self._results[Row.STATUSES].max()).name.lower()
+            raise DeviceError(f"{self._recipe.codec.name} failed on {self._device.label}: {failure}")
 
-        chunks = ChunkTable(table[:COLUMNS].copy())
-        stored = self.stored_staging[: int(chunks.stored_sizes.sum())]
-        self.device.copy(stored, self.stored[: stored.size])
-        self.device.wait()
+        chunks = ChunkTable(np.frombuffer(self._results[:COLUMNS].tobytes(), np.int64).reshape(COLUMNS, -1))
+        stored = self._stored_staging[: chunks.stored_size]
+        self._device.copy(stored, self._stored)
+        self._device.wait()
         return stored, chunks
 
     def _enqueue(self) -> None:
-        crc32(self._chunks, self.table[Row.CHECKSUMS])
-        self.recipe.container.encode(self.recipe.codec, self._chunks, self._encoded, self.scratch, self.records)
-        crc32(self.records, self.table[Row.STORED_CHECKSUMS])
+        crc32(self._chunks, self._table[Row.CHECKSUMS])
+        self._recipe.container.encode(self._recipe.codec, self._chunks, self._encoded, self._scratch, self._records)
+        crc32(self._records, self._table[Row.STORED_CHECKSUMS])
 
 
 class DecodePass(Pass):
     def __init__(self, memory: Memory, recipe: Recipe, count: int) -> None:
         super().__init__(memory, recipe, count)
-        self._payloads = self._batch(self.stored, Row.PAYLOAD_OFFSETS, Row.PAYLOAD_SIZES)
-        self._chunks = self._output(self.decoded, Row.OFFSETS, Row.SIZES)
+        self._payloads = self._batch(self._stored, Row.PAYLOAD_OFFSETS, Row.PAYLOAD_SIZES)
+        self._chunks = self._output(self._decoded, Row.OFFSETS, Row.SIZES)
 
-    def decode(self, chunks: ChunkTable, fill: Callable[[Array], None], fetch: bool) -> tuple[Array, NDArray[np.bool_]]:
-        stored, table = self.stored_staging[: int(chunks.stored_sizes.sum())], self.host_table
+    def decode(self, chunks: ChunkTable, fill: Callable[[Array], None], fetch: bool) -> tuple[Array, list[int]]:
+        stored, request = self._stored_staging[: chunks.stored_size], self._request
         fill(stored)
-        table[Row.OFFSETS] = starts_of(chunks.sizes)
-        table[Row.CAPACITIES] = chunks.sizes
-        table[Row.STORED_OFFSETS] = starts_of(chunks.stored_sizes)
-        table[Row.STORED_SIZES] = chunks.stored_sizes
-        table[Row.STATUSES] = Status.CORRUPT
-        self.device.copy(self.stored[: stored.size], stored)
+        self._clear_request()
+        np.subtract(chunks.bounds[:, :-1], chunks.bounds[:, :1], out=request[Row.OFFSETS : Row.STORED_OFFSETS + 1])
+        request[Row.CAPACITIES].data[:] = chunks.columns[Row.SIZES].data
+        request[Row.STORED_SIZES].data[:] = chunks.columns[Row.STORED_SIZES].data
+        self._device.copy(self._stored, stored)
         self._run()
-        data = self.decoded_staging[: int(chunks.sizes.sum()) if fetch else 0]
-        self.device.copy(data, self.decoded[: data.size])
-        self.device.wait()
-        return data, (table[Row.STATUSES] != Status.OK) | (table[:COLUMNS] != chunks.columns).any(axis=0)
+        data = self._decoded_staging[: chunks.size if fetch else 0]
+        self._device.copy(data, self._decoded)
+        self._device.wait()
+
+        if self._results.tobytes() == b"".join([*chunks.columns, self._all_ok]):
+            return data, []
+        is_damaged = (self._results[Row.STATUSES] != Status.OK) | (self._results[:COLUMNS] != chunks.columns).any(0)
+        return data, np.flatnonzero(is_damaged).tolist()
 
     def _enqueue(self) -> None:
-        crc32(self.records, self.table[Row.STORED_CHECKSUMS])
-        self.recipe.container.decode(self.recipe.codec, self.records, self._payloads, self.scratch, self._chunks)
-        crc32(self._chunks, self.table[Row.CHECKSUMS])
+        crc32(self._records, self._table[Row.STORED_CHECKSUMS])
+        self._recipe.container.decode(self._recipe.codec, self._records, self._payloads, self._scratch, self._chunks)
+        crc32(self._chunks, self._table[Row.CHECKSUMS])
