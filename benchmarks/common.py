@@ -1,10 +1,12 @@
-"""What the benchmarks share: input files, a description of the machine, and output."""
+"""What the benchmarks share: input files, timing a command, and output."""
 
 import json
 import lzma
 import os
 import platform
+import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,12 @@ def read_sample(path: Path, limit: int) -> bytes:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0))
+
+
+def time_command(*arguments: object) -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "shardpress", *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
 
 
 def publish(title: str, rows: list[dict[str, Any]], json_path: Path | None, **facts: Any) -> None:

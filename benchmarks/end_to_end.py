@@ -9,11 +9,10 @@ import os
 import resource
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -24,7 +23,7 @@ import numpy as np
 from distributed import Client, LocalCluster
 
 import shardpress as sp
-from benchmarks.common import GIB, MIB, cores, publish, read_sample
+from benchmarks.common import GIB, MIB, cores, publish, read_sample, time_command
 from shardpress.cuda.discovery import can_try_gpu
 
 FILES = 16
@@ -76,7 +75,7 @@ class Plain:
         list(self._pool.map(share, range(cores())))
 
 
-def _pieces(source: Path, buffer: np.ndarray) -> Any:
+def _pieces(source: Path, buffer: np.ndarray) -> Iterator[int]:
     with open(source, "rb", 0) as file:
         while nbytes := file.readinto(buffer):
             yield nbytes
@@ -140,12 +139,6 @@ def start_cluster() -> Any:
     return LocalCUDACluster(**private)
 
 
-def time_command(*arguments: object) -> float:
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "shardpress", *map(str, arguments), "--quiet"], check=True)
-    return round(time.perf_counter() - start, 1)
-
-
 def run(sample: bytes, folder: Path, nbytes: int, rounds: int) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     source, dataset, out = folder / "source", folder / "dataset", folder / "out"
     files, plain = write_sources(sample, source, nbytes), Plain()
@@ -181,7 +174,7 @@ def run(sample: bytes, folder: Path, nbytes: int, rounds: int) -> tuple[list[dic
         facts["worker_host_mib_at_end"] = client.run(worker_memory).popitem()[1]["host_mib"]
 
     for label, flags in {"cold_command_seconds": [], "cold_command_in_process_seconds": ["--workers", 0]}.items():
-        facts[label] = time_command("compress", source, "-o", out, *flags)
+        facts[label] = round(time_command("compress", source, "-o", out, *flags), 1)
         remove(out)
     return rows, facts
 

@@ -1,0 +1,42 @@
+# Each target makes the environment that it needs in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The GPU extra that suits the driver, or none. Override it with `make GPU=cu12` or `make GPU=`.
+CUDA_MAJOR := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
+GPU ?= $(if $(CUDA_MAJOR),$(if $(filter 10 11 12,$(CUDA_MAJOR)),cu12,cu13))
+
+# The tests compile the kernels with NVRTC even where there is no GPU.
+TEST_GPU := $(or $(GPU),cu13)
+
+.PHONY: demo test test-slow lint clean
+
+demo: $(VENV)/has-run-$(GPU)
+	$(BIN)/python examples/demo.py $(SRC)
+
+test: $(VENV)/has-test-$(TEST_GPU)
+	$(BIN)/python -m pytest
+
+test-slow: $(VENV)/has-test-$(TEST_GPU)
+	$(BIN)/python -m pytest -m slow --timeout 1800
+
+lint: $(VENV)/has-test-$(TEST_GPU)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf $(VENV) build dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-run-$(GPU): pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.$(if $(GPU),[$(GPU)])'
+	touch $@
+
+$(VENV)/has-test-$(TEST_GPU): pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[test,lint,$(TEST_GPU)]'
+	touch $@

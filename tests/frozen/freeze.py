@@ -1,0 +1,66 @@
+"""Write samples of today's format: `python -m tests.frozen.freeze FOLDER --device cpu|gpu`.
+
+Add a folder for each new format version or codec. Never change or remove one: users have data like it.
+"""
+
+import argparse
+import hashlib
+import json
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import shardpress as sp
+from shardpress.cuda.discovery import open_gpu
+from tests.support import files, samples
+
+ATTRS = {"purpose": "a frozen sample", "numbers": [1, 2.5]}
+
+
+def describe(folder):
+    return {
+        name: [mode, mtime_ns, hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else content]
+        for name, (mode, mtime_ns, content) in sorted(files.snapshot(folder).items())
+    }
+
+
+def sample_array():
+    return np.asfortranarray(np.arange(6000, dtype=np.int16).reshape(60, 100) // 11)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--device", choices=["cpu", "gpu"], required=True)
+    parser.add_argument("--codec", default="lz4")
+    options = parser.parse_args()
+    options.folder.mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        contents = {
+            "mixed": samples.mixed(30_001),
+            "empty": b"",
+            "sub/new\nline": b"x",
+            os.fsdecode(b"\xff"): b"y" * 33,
+        }
+        source = files.write(Path(scratch, "data"), contents)
+        (source / "hollow").mkdir()
+        (source / "link").symlink_to("mixed")
+        sp.compress(
+            source,
+            options.folder / "dataset",
+            codec=options.codec,
+            chunk_size=4096,
+            shard_size=16384,
+            attrs=ATTRS,
+            entry_attrs={"data/mixed": ATTRS},
+            device=options.device,
+        )
+        (options.folder / "expected.json").write_text(json.dumps(describe(source), indent=1) + "\n")
+    array = open_gpu().from_host(sample_array()) if options.device == "gpu" else sample_array()
+    sp.encode(array, options.codec, chunk_size=4096).tofile(options.folder / "array.blob")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+"""Data written by earlier releases opens, whole."""
+
+import hashlib
+import json
+import struct
+import zlib
+from pathlib import Path
+
+import cramjam
+import numpy as np
+import pytest
+
+import shardpress as sp
+from shardpress.codecs.registry import CODECS
+from shardpress.dataset.layout import FORMAT_VERSION
+from tests.frozen import freeze
+from tests.support import files
+
+SAMPLES = {path.parent.name: path.parent for path in sorted(Path(__file__).parent.glob("*/expected.json"))}
+
+
+def test_todays_format_has_samples_of_every_codec_from_both_back_ends():
+    assert {f"v{FORMAT_VERSION}-{codec}-{device}" for codec in CODECS for device in ("cpu", "gpu")} <= set(SAMPLES)
+
+
+@pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)
+def test_it_opens(sample, tmp_path, device):
+    assert sp.verify(sample / "dataset", device=device).strays == []
+    sp.decompress(sample / "dataset", tmp_path, device=device)
+    assert freeze.describe(tmp_path / "data") == json.loads((sample / "expected.json").read_text())
+    dataset = sp.open(sample / "dataset")
+    assert dataset.attrs == dataset.entry("data/mixed").attrs == freeze.ATTRS
+    assert np.array_equal(sp.decode((sample / "array.blob").read_bytes()), freeze.sample_array())
+
+
+def read_by_the_specification(dest):
+    """Follows docs/format.md, and uses no code of ours."""
+
+    def checked(name, sha256):
+        data = (dest / name).read_bytes()
+        assert hashlib.sha256(data).hexdigest() == sha256
+        return data
+
+    text = (dest / "manifest.json").read_bytes()
+    root, stream, contents = json.loads(text), b"", {}
+    assert hashlib.sha256(text[77:]).hexdigest() == root["sha256"]
+    for page in (json.loads(checked(page["file"], page["sha256"])) for page in root["shard_pages"]):
+        for file, index in zip(page["file"], map(checked, page["index_file"], page["index_sha256"]), strict=True):
+            magic, header_nbytes, count = struct.unpack_from("<8sII", index)
+            assert (magic, index[-32:]) == (b"SHRDPIDX", hashlib.sha256(index[:-32]).digest())
+            header, shard = json.loads(index[16 : 16 + header_nbytes]), (dest / file).read_bytes()
+            table = np.frombuffer(index[16 + header_nbytes : -32], "<u4").reshape(4, count)
+            decoded, at = bytes(cramjam.lz4.decompress(shard)), len(bytes.fromhex(header["head"]))
+            stream += decoded
+            for size, stored_size, checksum, stored_checksum in table.T.tolist():
+                assert (zlib.crc32(decoded[:size]), zlib.crc32(shard[at:][:stored_size])) == (checksum, stored_checksum)
+                decoded, at = decoded[size:], at + stored_size
+            assert (decoded, shard[at:]) == (b"", bytes.fromhex(header["tail"]))
+    for page in (json.loads(checked(page["file"], page["sha256"])) for page in root["entry_pages"]):
+        rows = zip(page["name"], page["kind"], page["offset"], page["size"], strict=True)
+        contents |= {name: stream[offset : offset + size] for name, kind, offset, size in rows if kind == "file"}
+    return contents
+
+
+def test_the_specification_is_enough_to_read_a_new_dataset(tmp_path, device):
+    source = files.awkward_tree(tmp_path / "data")
+    dataset = sp.compress(source, tmp_path / "ds", shard_size="128KiB", device=device)
+    assert read_by_the_specification(tmp_path / "ds") == {
+        name: (tmp_path / name).read_bytes() for name in dataset.names
+    }

@@ -1,0 +1,46 @@
+"""The package as it is installed elsewhere."""
+
+import inspect
+import os
+import pickle
+import re
+import zipfile
+
+import pytest
+
+import shardpress as sp
+from tests.support.files import REPOSITORY, python, write
+
+JOB = """import shardpress as sp
+print(sp.__file__)
+sp.compress(sp.__path__[0], "ds")
+print(sp.verify("ds", against=sp.__path__[0]).devices)"""
+
+
+def test_the_wheel_holds_every_kernel_and_runs_the_main_job(tmp_path):
+    pytest.importorskip("hatchling")
+    python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        kernels = {str(path.relative_to(REPOSITORY / "src")) for path in REPOSITORY.glob("src/**/*.cu*")}
+        assert kernels and kernels < set(wheel.namelist())
+    run = python("-c", JOB, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}, check=True)
+    assert run.stdout.startswith(str(tmp_path / "site")) and not run.stderr
+
+
+def test_every_public_error_has_one_root_and_survives_a_trip_between_processes():
+    errors = [value for name in sp.__all__ if inspect.isclass(value := getattr(sp, name)) and name.endswith("Error")]
+    assert len(errors) == 10
+    for error in errors:
+        assert issubclass(error, sp.ShardpressError)
+        assert str(pickle.loads(pickle.dumps(error("cause")))) == "cause"
+
+
+def test_the_python_in_the_docs_runs(tmp_path):
+    pages = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+    snippets = {page.name: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL) for page in pages}
+    assert snippets["README.md"] and snippets["python.md"]
+    for name, blocks in snippets.items():
+        folder = write(tmp_path / name, {"data/log.txt": b"a line of a log\n" * 9000})
+        run = python("-c", "\n".join(blocks), cwd=folder)
+        assert run.returncode == 0, (name, run.stderr)
