@@ -87,7 +87,8 @@ def test_odd_names_stay_text(tmp_path, locale):
         (["compress", "data", "-o", "data/ds"], 2, "is inside the source"),
         (["compress", "data", "-o", "ds", "--codec", "zip"], 2, "unknown codec"),
         (["compress", "data", "-o", "ds", "--attr", "k"], 2, "KEY=VALUE"),
-        (["compress", "data", "-o", "ds", "--scheduler-file", "absent.json"], 1, "does not exist"),
+        (["compress", "data", "-o", "ds", "--scheduler-file", "absent.json"], 1, "No such file"),
+        (["verify", "ds", "--scheduler-file", "other"], 1, "not JSON with an address"),
         (["compress", "data", "-o", "ds", "--workers", "1", "--scheduler", "x"], 2, "only one of"),
         (["verify", "ds", "data"], 2, "put --against before it"),
         (["info", "data"], 1, "there is no dataset"),
@@ -100,14 +101,16 @@ def test_errors_are_one_line(arguments, status, message):
     assert line.startswith("error: ") and message in line and not run.stdout
 
 
-@pytest.mark.parametrize("path", ["data/mixed", "data"])
-def test_an_unreadable_source(path):
+@pytest.mark.parametrize(
+    ("source", "path"), [("data", "data/mixed"), ("data", "data"), ("*/m*", "data"), ("**/m*", "data")]
+)
+def test_an_unreadable_source(source, path):
     prefix = []
     if os.geteuid() == 0:  # root reads anything until it gives that up
         setpriv = shutil.which("setpriv") or pytest.skip("root needs setpriv for this")
         prefix = [setpriv, "--bounding-set=-dac_override,-dac_read_search"]
     os.chmod(path, 0)
-    run = shardpress("compress", "data", "-o", "ds", status=1, prefix=prefix)
+    run = shardpress("compress", source, "-o", "ds", status=1, prefix=prefix)
     os.chmod(path, 0o700)
     assert run.stderr.decode() == f"error: cannot read '{os.path.abspath(path)}': Permission denied\n"
 

@@ -46,6 +46,11 @@ def test_out(order):
             sp.decode(blob, out=wrong)
 
 
+def test_out_may_be_a_subclass_that_stays_two_dimensional():
+    out = np.zeros((30, 40), np.float32).view(np.matrix)
+    assert np.array_equal(sp.decode(sp.encode(GRID[3]), out=out), GRID[3])
+
+
 def test_every_cut_and_flipped_bit_is_an_error():
     blob = sp.encode(samples.mixed(600), chunk_size=256)
     for at in range(blob.size):

@@ -153,6 +153,7 @@ def test_against_finds_every_kind_of_difference(tmp_path, device):
         (source / name).unlink()
     (source / "link").symlink_to("elsewhere")
     (source / "empty").mkdir()
+    (source / "tiny/05").chmod(0o700)
 
     with pytest.raises(sp.DamageError, match="is whole, but does not match") as caught:
         sp.verify(tmp_path / "ds", against=[source], device=device)
@@ -163,7 +164,8 @@ def test_against_finds_every_kind_of_difference(tmp_path, device):
         "d/new": "it is not in the dataset",
         "d/tiny/03": "it has 4 bytes, but 3 in the dataset",
     }
-    assert "'d/tiny/04'" in caught.value.report.warnings[0]
+    modes, absent = caught.value.report.warnings
+    assert "'d/tiny/05'" in modes and "'d/tiny/04'" in absent
     assert sp.verify(tmp_path / "ds", against=source, exclude=["mixed", "empty", "link", "new", "03"]).ok
 
 

@@ -12,6 +12,7 @@ import struct
 import pytest
 
 import shardpress as sp
+from shardpress.dataset.entries import Entry, folders_of
 from shardpress.dataset.root import seal
 from tests.support import files
 
@@ -137,6 +138,13 @@ def test_an_enormous_size_allocates_nothing(dest, tmp_path):
     with pytest.raises(sp.DamageError):
         sp.decompress(dest, tmp_path / "out")
     assert files.contents_of(tmp_path / "out") == {}
+
+
+def test_deep_names_cannot_multiply_in_memory():
+    entries = [Entry(f"{number}" + "/a" * 2000, "file", 0, 0, 0) for number in range(100)]
+    assert len(folders_of(entries[:1])) == 2000
+    with pytest.raises(sp.DamageError, match="nested too deeply"):
+        folders_of(entries)
 
 
 def places_in(value, path=()):

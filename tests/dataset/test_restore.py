@@ -31,7 +31,20 @@ def test_only(tmp_path, only, expected):
 def test_a_pattern_that_matches_nothing_is_an_error():
     with pytest.raises(sp.EntryNotFoundError, match="matches 'typo'"):
         sp.decompress("ds", "out", only=["*.txt", "typo"])
+    with pytest.raises(sp.UsageError, match="only is empty"):
+        sp.decompress("ds", "out", only=[])
     assert not os.path.exists("out")
+
+
+def test_the_dataset_itself_is_never_written_over(tmp_path):
+    sp.compress(files.write(tmp_path, {"manifest.json": b"{}"}) / "manifest.json", "other")
+    with pytest.raises(sp.UsageError, match="over the dataset itself"):
+        sp.decompress("other", "other", overwrite=True)
+
+
+def test_what_a_killed_restore_left_is_pointed_out():
+    os.makedirs("out/.shardpress-partial-0")
+    assert ".shardpress-partial-0" in sp.decompress("ds", "out").warnings[0]
 
 
 def test_files_are_replaced_only_when_asked(tmp_path):

@@ -25,13 +25,18 @@ def tree(tmp_path, monkeypatch):
         (["b/data", "b/data", b"a/data/x.log"], {}, ["data/z", "x.log"]),
         ("a/data/*.log", {}, ["x.log"]),
         ("a/**/*.log", {}, ["data/sub/x.log", "data/x.log"]),
-        ("a/data/**", {}, ["sub/x.log", "sub/y.txt", "x.log"]),
+        ("a/data/**", {}, [".git/HEAD", "sub/x.log", "sub/y.txt", "x.log"]),
         ("*/data/[xz]*", {}, ["a/data/x.log", "b/data/z"]),
         ("b/odd[1]", {}, ["odd[1]/f*"]),
         ("b/odd[1]/f?", {}, ["f*"]),
         ("a/data", {"exclude": [".git", "*.txt"]}, ["data/sub/x.log", "data/x.log"]),
         ("a/data", {"exclude": ["sub/", "data/.git/*"]}, ["data/x.log"]),
         ("a/data", {"exclude": ["a/data/sub", "**/.git"]}, ["data/x.log"]),
+        (
+            "a/data",
+            {"exclude": ["./x.log", "./sub", "./a/data/.git"]},
+            ["data/sub/x.log", "data/sub/y.txt", "data/x.log"],
+        ),
         ("a/**/*.log", {"exclude": "sub"}, ["data/x.log"]),
     ],
 )
@@ -48,6 +53,15 @@ def test_a_symlink_that_is_named_is_followed():
     os.symlink("b/data", "current")
     sp.compress("current", "ds")
     assert files.read_all("ds") == {"current/z": b"b/data/z"}
+    os.rename("b", "unmounted")
+    with pytest.raises(sp.StorageError, match="current': No such file"):
+        sp.compress("current", "ds", overwrite=True)
+
+
+def test_a_file_and_a_folder_cannot_share_a_name(tmp_path):
+    files.write(tmp_path, {"c/a": b"", "list": b"a/data/x.log"})
+    with pytest.raises(sp.UsageError, match="'a' is both a file and a folder"):
+        sp.compress("c/a", "ds", files_from="list")
 
 
 @pytest.mark.parametrize(
@@ -88,6 +102,8 @@ def test_files_from(tmp_path, listing):
         ("a", "ds", {"attrs": {"x": {1: 2}}}, sp.UsageError, "not a string"),
         ("a", "ds", {"attrs": {"x": "y" * 300_000}}, sp.UsageError, "the limit is 256 KiB"),
         ("a", "ds", {"entry_attrs": {"nobody": {}}}, sp.UsageError, "not among the sources"),
+        ("a", "ds", {"overwrite": "no"}, sp.UsageError, "True or False"),
+        ("a", "ds", {"exclude": 5}, sp.UsageError, "a string or a path"),
         ("a", "ds", {"device": "tpu"}, sp.UsageError, "auto, gpu, cpu"),
     ],
 )

@@ -86,6 +86,22 @@ def test_a_dataset_is_not_overwritten_with_its_own_parts():
         sp.compress("ds/shards", "ds", overwrite=True)
 
 
+def test_a_dataset_that_lost_its_root_is_not_an_unfinished_run():
+    sp.compress("old", "ds")
+    os.unlink("ds/manifest.json")
+    with pytest.raises(sp.StorageError, match="already holds a dataset"):
+        sp.compress("new", "ds")
+    sp.compress("new", "ds", overwrite=True)
+    assert_holds(NEW)
+
+
+def test_an_empty_source_that_grows_fails_the_job(tmp_path):
+    job = Steps(files.write(tmp_path, {"log": b""}) / "log")
+    files.write(tmp_path, {"log": b"late"})
+    with pytest.raises(sp.StorageError, match="changed while"):
+        job.finish(job.run())
+
+
 def test_a_damaged_dataset_can_be_overwritten(tmp_path):
     sp.compress("old", "ds")
     (tmp_path / "ds/manifest.json").write_bytes(b"")
@@ -117,6 +133,9 @@ def test_a_crash_at_any_step(tmp_path, monkeypatch, had_dataset):
     for moment in moments:
         is_dataset = (moment / "manifest.json").exists()
         states.append(files.read_all(moment) if is_dataset and sp.verify(moment).ok else None)
+        if is_dataset:  # and the root's copy must stand for the same dataset
+            (moment / "manifest.json").write_bytes(b"")
+            assert files.read_all(moment) == states[-1]
         sp.compress("new", moment, overwrite=is_dataset, **SMALL)
         assert files.read_all(moment) == NEW and sp.verify(moment).strays == []
     assert [state for state, _ in itertools.groupby(states)] == [OLD if had_dataset else None, NEW]
@@ -151,6 +170,15 @@ def test_of_two_racing_jobs_the_first_to_commit_wins(losers_source):
     with pytest.raises(sp.StorageError, match="another job wrote"):
         loser.finish(losers_results)
     assert files.read_all("ds") == NEW and sp.verify("ds").ok
+
+
+def test_a_loser_that_cannot_read_the_winners_shard_leaves_it_alone(monkeypatch):
+    winner, loser = Steps("new"), Steps("new")
+    winner.finish(winner.run())
+    with monkeypatch.context() as patch, pytest.raises(sp.StorageError, match="another job wrote"):
+        patch.setattr("shardpress.dataset.storage.read_at", failing_with(errno.EIO))
+        loser.run()
+    assert files.read_all("ds") == NEW
 
 
 def test_shards_that_the_coordinator_cannot_see_are_not_committed(tmp_path):

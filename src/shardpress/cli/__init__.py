@@ -22,6 +22,8 @@ def main() -> None:
     logger.addHandler(_WarningPrinter(logging.WARNING))
     logger.propagate = False
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as cleanly as on Ctrl-C
+    if sys.stdout is None:
+        sys.exit("error: standard output is closed")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="shardpress")

@@ -24,6 +24,7 @@ from shardpress.sizes import MIB, parse_size
 from shardpress.version import __version__
 
 CAT_NBYTES = 16 * MIB
+ENTRY_FIELDS = ("name", "kind", "size", "mode", "mtime_ns", "target", "attrs")
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -139,13 +140,14 @@ def info(
 def ls(dest: flags.Dest, as_json: flags.Json = False) -> None:
     """List a dataset's entries."""
     entries = api.open(dest).entries()
-    _print([entry._asdict() for entry in entries] if as_json else None, map(text.describe_entry, entries), as_json)
+    rows = [{key: getattr(entry, key) for key in ENTRY_FIELDS} for entry in entries] if as_json else None
+    _print(rows, map(text.describe_entry, entries), as_json)
 
 
 @app.command()
 def cat(
     dest: flags.Dest,
-    name: Annotated[str, Argument(metavar="NAME", help="The entry, as ls shows it.", show_default=False)],
+    name: Annotated[str, Argument(metavar="NAME", help="The entry's whole name.", show_default=False)],
     offset: Annotated[str, Option(metavar="N", help="Start at this byte.")] = "0",
     length: Annotated[str | None, Option(metavar="N", help="Write at most this many bytes.")] = None,
     device: Annotated[DeviceChoice, Option(help="auto uses the CPU.")] = DeviceChoice.auto,

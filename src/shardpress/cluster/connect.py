@@ -1,9 +1,9 @@
 """Finding, reaching or starting a Dask cluster."""
 
+import json
 import logging
-import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import dask
@@ -41,10 +41,10 @@ def check_client(client: object) -> Client:
 @contextmanager
 def connected(address: str | None, scheduler_file: str | None) -> Iterator[Client]:
     """TLS keys come from Dask's own configuration."""
-    if scheduler_file and not os.path.exists(scheduler_file):  # Dask would wait for it forever
-        raise ClusterError(f"the scheduler file {scheduler_file!r} does not exist")
     with _explained(f"cannot reach the scheduler {address or scheduler_file!r}"):
-        client = Client(address, scheduler_file=scheduler_file, timeout=CONNECT_TIMEOUT_SECONDS, set_as_default=False)
+        client = Client(
+            address or _address_in(scheduler_file or ""), timeout=CONNECT_TIMEOUT_SECONDS, set_as_default=False
+        )
     try:
         yield client
     finally:
@@ -72,6 +72,13 @@ def started(workers: int | None, device: str) -> Iterator[Client]:
             client = Client(cluster, set_as_default=False)
         stack.callback(client.close)
         yield client
+
+
+def _address_in(scheduler_file: str) -> str:
+    """Dask would wait forever for a file that is not there."""
+    with open(scheduler_file, "rb") as file, suppress(ValueError, LookupError, TypeError):
+        return str(json.load(file)["address"])
+    raise ValueError("it is not JSON with an address")
 
 
 def _gpu_cluster(workers: int | None, options: dict[str, Any]) -> Any:

@@ -113,7 +113,9 @@ class _Run:
     def _poll_progress(self) -> None:
         """Tasks can be long, and many end together."""
         if time.monotonic() >= self._next_poll and self._pending:
-            running = [part for parts in self._on_workers(worker.progress_of, self._job_id) for part in parts]
+            if not (answers := self._on_workers(worker.progress_of, self._job_id)):
+                self._effort.warn("the Dask cluster has no workers left; the job waits for some to join")
+            running = [part for parts in answers for part in parts]
             done, stored = sum(part.done for part in running), sum(part.stored for part in running)
             self._tracker.reach(self._done + done, self._stored + stored)
             self._next_poll = time.monotonic() + POLL_SECONDS

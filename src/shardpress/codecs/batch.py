@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from shardpress.cuda.device import HOST, Array, Device, address_of, is_on_gpu
 from shardpress.cuda.discovery import device_of
 from shardpress.errors import DamageError, UsageError
+from shardpress.sizes import parse_size
 
 SLOT_ALIGNMENT = 16
 
@@ -29,7 +30,7 @@ class Status(enum.IntEnum):
 def as_bytes(data: object) -> Array:
     """A flat `uint8` view of a bytes-like object or a NumPy or CuPy array; a copy only if it is not contiguous."""
     if is_on_gpu(data) or isinstance(data, np.ndarray):
-        array: Array = data
+        array: Array = data if is_on_gpu(data) else np.asarray(data)  # a subclass may refuse to be flat
         if array.dtype.hasobject:
             raise UsageError("arrays of Python objects have no bytes to compress")
         return array.ravel().view(np.uint8)
@@ -61,9 +62,10 @@ class Batch:
         self.sizes = self._table("sizes", sizes)
 
     @classmethod
-    def split(cls, data: object, chunk_size: int = 1 << 16) -> Batch:
+    def split(cls, data: object, chunk_size: int | str = 1 << 16) -> Batch:
         """Cut one buffer into chunks, without copying it."""
-        if chunk_size < 1:
+        chunk_size = parse_size(chunk_size, "chunk_size")
+        if not chunk_size:
             raise UsageError(f"chunk_size must be positive, not {chunk_size}")
         flat = as_bytes(data)
         return Batch._end_to_end(flat, split_sizes(flat.size, chunk_size))

@@ -16,6 +16,7 @@ from shardpress.coordinator.selection import Selection
 from shardpress.coordinator.sources import Source, scan, stream_offsets
 from shardpress.cuda.device import HostBytes
 from shardpress.dataset import layout, paging
+from shardpress.dataset.entries import FILE, folders_of
 from shardpress.dataset.root import Root
 from shardpress.dataset.shard_reader import Tick
 from shardpress.dataset.shard_writer import ShardWriter
@@ -23,7 +24,7 @@ from shardpress.dataset.shards import Shard
 from shardpress.dataset.storage import Storage
 from shardpress.engine.lane import Lane
 from shardpress.engine.recipe import Recipe
-from shardpress.errors import StorageError, UsageError
+from shardpress.errors import DamageError, StorageError, UsageError
 from shardpress.untrusted import dump_json
 
 
@@ -66,6 +67,14 @@ class CompressPlan:
         if unknown := options.entry_attrs.keys() - {source.name for source in self._sources}:
             raise UsageError(f"entry_attrs names {min(unknown)!r}, which is not among the sources")
         self._offsets = stream_offsets(self._sources)
+        self._entries = [
+            source.to_entry(offset, options.entry_attrs.get(source.name))
+            for source, offset in zip(self._sources, self._offsets, strict=False)
+        ]
+        try:
+            folders_of(self._entries)
+        except DamageError as error:  # no reader would take it
+            raise UsageError(f"these sources cannot be stored together: {error}") from None
         self.nbytes = self._offsets[-1]
         self._shard_size = options.shard_size_for(self.nbytes)
 
@@ -78,17 +87,16 @@ class CompressPlan:
     def finish(self, results: list[Any], effort: Effort) -> CompressReport:
         storage, generation = self._destination.storage, self._destination.generation
         shards: list[Shard] = sorted(results, key=lambda shard: shard.offset)
-        entries = [
-            source.to_entry(offset, self._options.entry_attrs.get(source.name))
-            for source, offset in zip(self._sources, self._offsets, strict=False)
-        ]
+        for source in self._sources:
+            if source.kind == FILE and not source.size:  # no task has looked at it
+                source.check_unchanged()
         root = Root(
             generation=generation,
             attrs=self._options.attrs,
             size=self.nbytes,
             stored_size=sum(shard.stored_size for shard in shards),
             recipes=[self._options.recipe],
-            entry_pages=paging.write_entry_pages(storage, generation, entries),
+            entry_pages=paging.write_entry_pages(storage, generation, self._entries),
             shard_pages=paging.write_shard_pages(storage, generation, shards),
         )
         for name in self._destination.commit(root, shards):
@@ -98,7 +106,7 @@ class CompressPlan:
                 effort.warn(str(error))
         return CompressReport(
             dataset=storage.location,
-            entries=len(entries),
+            entries=len(self._entries),
             size=root.size,
             codec=self._options.recipe.codec.name,
             shards=len(shards),

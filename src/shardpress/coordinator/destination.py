@@ -2,14 +2,13 @@
 
 import os
 import stat
-from contextlib import suppress
 
 from shardpress.dataset import layout
-from shardpress.dataset.manifest import read_root_bytes
+from shardpress.dataset.manifest import committed_generation, read_root_bytes
 from shardpress.dataset.root import FORMAT_NAME, MAX_ROOT_NBYTES, Root, digest_of
 from shardpress.dataset.shards import Shard
 from shardpress.dataset.storage import Storage
-from shardpress.errors import DamageError, StorageError, UnsupportedError, UsageError
+from shardpress.errors import StorageError, UsageError
 
 FOLDERS = (layout.PAGES, layout.SHARDS)
 FILE_SYSTEM_NAMES = ("lost+found",)
@@ -21,18 +20,21 @@ class Destination:
         self._real_path = os.path.realpath(storage.location)
         self._found_root = read_root_bytes(storage)
         self._files = self._list_files()
-        self.generation = self._current_generation() + 1
+        self._old_generation = committed_generation(storage)
+        if self._found_root is not None and not self._old_generation:  # root and copy are both unreadable
+            self._old_generation = max(_generations(self._files).values(), default=0)
+        self.generation = self._old_generation + 1
 
     def check_writable(self, *, overwrite: bool) -> None:
         location = self.storage.location
         if os.path.lexists(location) and not os.path.isdir(location):
             raise StorageError(f"{location!r} exists and is not a folder")
-        if self._found_root is not None:
-            if f'"format":"{FORMAT_NAME}"'.encode() not in self._found_root and not _generations(self._files):
-                path = self.storage.path(layout.ROOT)
-                raise StorageError(f"{path!r} is not a shardpress manifest, so it is never replaced")
-            if not overwrite:
-                raise StorageError(f"{location!r} already holds a dataset; use --overwrite to replace it")
+        is_our_root = self._found_root is None or f'"format":"{FORMAT_NAME}"'.encode() in self._found_root
+        if not (is_our_root or _generations(self._files)):
+            path = self.storage.path(layout.ROOT)
+            raise StorageError(f"{path!r} is not a shardpress manifest, so it is never replaced")
+        if not overwrite and (self._old_generation or self._found_root is not None):
+            raise StorageError(f"{location!r} already holds a dataset; use --overwrite to replace it")
         known = (*FOLDERS, layout.LOCK, *FILE_SYSTEM_NAMES)
         foreign = [name for name in self.storage.list() if name not in known]
         foreign += [name for name in self._files if layout.generation_of(name) is None]
@@ -44,9 +46,9 @@ class Destination:
     def refuse_overlap(self, source: str, status: os.stat_result) -> None:
         """The dataset would otherwise contain itself, or delete its own source."""
         real_path = source if stat.S_ISLNK(status.st_mode) else os.path.realpath(source)
-        if _contains(real_path, self._real_path):
+        if f"{self._real_path}/".startswith(f"{real_path.rstrip('/')}/"):
             raise UsageError(f"the destination {self.storage.location!r} is inside the source {source!r}")
-        if any(_contains(os.path.join(self._real_path, name), real_path) for name in (*FOLDERS, layout.ROOT)):
+        if layout.is_dataset_part(self._real_path, real_path):
             raise UsageError(f"the source {source!r} is part of the dataset at the destination")
 
     def raise_if_lost_race(self) -> None:
@@ -65,31 +67,24 @@ class Destination:
             if missing := needed.difference(self._list_files(), [copy]):
                 path = self.storage.path(min(missing))
                 raise StorageError(f"{path!r} was written but is not there; do all workers share this file system?")
+            draft = layout.root_draft_name(copy)
+            self.storage.replace(draft, data, root.generation)
+            self.storage.sync(layout.PAGES)
             self.storage.replace(copy, data, root.generation)
             for folder in FOLDERS:
                 self.storage.sync(folder)
-            self.storage.replace(layout.ROOT, data, root.generation)
-            self.storage.sync()
+            self.storage.rename(draft, layout.ROOT)
+            for folder in ("", layout.PAGES):
+                self.storage.sync(folder)
         ours = _generations(self._list_files())
         unneeded = [name for name in ours.keys() - needed if ours[name] <= root.generation]
-        # Copies of older roots go first, so that none outlives the files that it names.
+        # Copies of other roots go first, so that none outlives its draft or the files that it names.
         return sorted(unneeded, key=lambda name: not layout.ROOT_COPY.fullmatch(name))
 
     def _list_files(self) -> list[str]:
         return [name for folder in FOLDERS for name in self.storage.list(folder)]
 
-    def _current_generation(self) -> int:
-        if self._found_root is None:
-            return 0
-        with suppress(DamageError, UnsupportedError):
-            return Root.from_bytes(self._found_root).generation
-        return max(_generations(self._files).values(), default=0)
-
 
 def _generations(names: list[str]) -> dict[str, int]:
     """Of the names that are ours."""
     return {name: generation for name in names if (generation := layout.generation_of(name)) is not None}
-
-
-def _contains(folder: str, path: str) -> bool:
-    return f"{path}/".startswith(f"{folder.rstrip('/')}/")

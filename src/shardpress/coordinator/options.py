@@ -42,7 +42,13 @@ class CompressOptions:
         if not isinstance(entry_attrs, Mapping | None):
             raise UsageError("entry_attrs must map entry names to their attrs")
         by_entry = {name: _checked_attrs(values) for name, values in (entry_attrs or {}).items()}
-        return cls(recipe, nbytes, _checked_attrs({} if attrs is None else attrs), by_entry, overwrite)
+        return cls(
+            recipe,
+            nbytes,
+            _checked_attrs({} if attrs is None else attrs),
+            by_entry,
+            checked_flag(overwrite, "overwrite"),
+        )
 
     def shard_size_for(self, nbytes: int) -> int:
         """Whole chunks. It follows the input and never the workers, so that they cannot change the shards."""
@@ -57,6 +63,13 @@ class CompressOptions:
         if nbytes > size * MAX_SHARDS:
             raise UsageError(f"that would make more than {MAX_SHARDS} shards; use a larger shard size")
         return size
+
+
+def checked_flag(value: object, name: str) -> bool:
+    """The text "no" is true, and must not overwrite anything."""
+    if value not in (True, False):
+        raise UsageError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
 
 
 def _checked_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,16 +5,23 @@ import os
 import re
 from collections.abc import Iterable
 
-from shardpress.dataset.entries import parents_of, to_native_path, to_stored_name
+from shardpress.dataset.entries import parents_of, to_stored_name
 from shardpress.errors import UsageError
+
+Globs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
+
+
+def _texts_of(patterns: Globs) -> list[str]:
+    items = list(patterns) if isinstance(patterns, Iterable) and not isinstance(patterns, str) else [patterns]
+    try:
+        return [] if patterns is None else list(map(os.fsdecode, items))  # type: ignore[arg-type]
+    except TypeError:
+        raise UsageError(f"a pattern must be a string or a path, unlike {patterns!r}") from None
 
 
 class Patterns:
-    def __init__(self, patterns: str | Iterable[str] | None) -> None:
-        texts = [patterns] if isinstance(patterns, str) else list(patterns or ())
-        if not all(isinstance(text, str) for text in texts):
-            raise UsageError("a pattern must be a string")
-        self.texts = [to_stored_name(text).removeprefix("./").rstrip("/") for text in texts]
+    def __init__(self, patterns: Globs) -> None:
+        self.texts = [to_stored_name(text).removeprefix("./").rstrip("/") for text in _texts_of(patterns)]
         self._literals = set(self.texts)
         self._glob = re.compile("|".join(map(fnmatch.translate, self.texts)) or "(?!)")
 
@@ -32,13 +39,14 @@ class Patterns:
 class Exclusions:
     """A pattern may match the last parts of a name, so `.git` works at every depth, or a source's path as typed."""
 
-    def __init__(self, patterns: str | Iterable[str] | None) -> None:
-        self._names = Patterns(patterns)
-        paths = [text for text in self._names.texts if "/" in text and not text.startswith("*")]
-        self._paths = Patterns([os.path.abspath(to_native_path(text)) for text in paths])
+    def __init__(self, patterns: Globs) -> None:
+        texts = _texts_of(patterns)
+        self._names = Patterns([text for text in texts if not text.startswith("./")])
+        paths = [text for text in texts if "/" in text.rstrip("/") and not text.startswith("*")]
+        self._paths = Patterns(list(map(os.path.abspath, paths)))
 
     def __bool__(self) -> bool:
-        return bool(self._names)
+        return bool(self._names or self._paths)
 
     def covers(self, name: str, path: str) -> bool:
         if self._paths and self._paths.matches(to_stored_name(os.path.normpath(path))):

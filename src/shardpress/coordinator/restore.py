@@ -14,13 +14,14 @@ from shardpress.coordinator.reports import RestoreReport
 from shardpress.coordinator.target import Target
 from shardpress.cuda.device import HostBytes
 from shardpress.dataset.damage import Fault
-from shardpress.dataset.entries import Entry, folders_of
+from shardpress.dataset.entries import Entry, folders_of, to_native_path
+from shardpress.dataset.layout import is_dataset_part
 from shardpress.dataset.manifest import Manifest
 from shardpress.dataset.shard_reader import ShardReader, Tick
 from shardpress.dataset.shards import Shard
 from shardpress.dataset.storage import Storage
 from shardpress.engine.lane import Lane
-from shardpress.errors import DamageError, EntryNotFoundError, storage_errors
+from shardpress.errors import DamageError, EntryNotFoundError, UsageError, storage_errors
 from shardpress.sizes import GIB
 
 MAX_RUN_NBYTES = GIB
@@ -64,12 +65,22 @@ def _runs_of(shards: list[Shard], lanes: int) -> list[list[Shard]]:
     return [run for wave in range(waves) for run in runs[wave::waves] if run]
 
 
+def _refuse_self_overwrite(storage: Storage, out: str, entries: list[Entry]) -> None:
+    dataset, folder = os.path.realpath(storage.location), os.path.realpath(out)
+    for entry in entries:
+        if is_dataset_part(dataset, os.path.join(folder, to_native_path(entry.name))):
+            raise UsageError(f"restoring {entry.name!r} into {out!r} would write over the dataset itself")
+
+
 class RestorePlan:
-    def __init__(self, storage: Storage, out: str, only: Patterns, *, overwrite: bool) -> None:
+    def __init__(self, storage: Storage, out: str, only: Patterns, overwrite: bool, effort: Effort) -> None:
         self._manifest = Manifest(storage)
         entries = self._select(only)
         self._extents = losses.extents_of(entries)
+        _refuse_self_overwrite(storage, out, entries)
         self._target = Target(out, entries, overwrite=overwrite)
+        for path in self._target.leftovers():
+            effort.warn(f"{path!r} is from a restore that was killed, or is still running; if killed, delete it")
         shards = self._manifest.shards(skip_lost=True)
         self._shards = [shard for shard in shards if within(self._extents, shard.offset, shard.end)]
         self.nbytes = sum(entry.size for entry in entries)

@@ -2,14 +2,14 @@
 
 import codecs
 import glob
-import itertools
 import os
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from shardpress.coordinator.patterns import Exclusions
+from shardpress.coordinator.globbing import expand
+from shardpress.coordinator.patterns import Exclusions, Globs
 from shardpress.dataset.storage import PathLike, local_path
 from shardpress.errors import StorageError, UsageError, storage_errors
 
@@ -31,7 +31,7 @@ class Selection:
     exclude: Exclusions
 
     @classmethod
-    def of(cls, sources: Paths | None, files_from: PathLike | None, exclude: str | Iterable[str] | None) -> Self:
+    def of(cls, sources: Paths | None, files_from: PathLike | None, exclude: Globs) -> Self:
         if hasattr(sources, "dtype") or isinstance(sources, dict):
             raise UsageError("sources are files, folders and globs; use shardpress.encode for an array")
         paths = list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str | bytes) else [sources]
@@ -58,14 +58,7 @@ def _last_name(path: str) -> str:
 
 def _expand(pattern: str) -> list[Start]:
     """Matches are named from the last folder before the wildcards, so `logs/**/*.txt` keeps its subfolders."""
-    parts = pattern.split("/")
-    literal = itertools.takewhile(
-        lambda count: not glob.has_magic(parts[count - 1]) or os.path.isdir("/".join(parts[:count])),
-        range(1, len(parts)),
-    )
-    count = max(literal)
-    base, rest = "/".join(parts[:count]) or "/", "/".join(parts[count:])
-    matches = sorted(filter(None, _glob(base, rest)))
+    base, matches = expand(pattern)
     if not matches:
         raise StorageError(f"cannot read {pattern!r}: no file has that name or matches it")
     return [
@@ -73,24 +66,10 @@ def _expand(pattern: str) -> list[Start]:
     ]
 
 
-def _glob(base: str, pattern: str) -> set[str]:
-    """Like a shell's, `**` does not go through symlinks, which could loop."""
-    before, stars, after = f"/{pattern}/".partition("/**/")
-    if not stars:
-        return set(glob.glob(pattern, root_dir=base))
-    matches: set[str] = set()
-    for top in glob.glob(before.strip("/"), root_dir=base) if before else [""]:
-        for folder, subfolders, _ in os.walk(os.path.join(base, top)):
-            subfolders[:] = [name for name in subfolders if not name.startswith(".")]
-            found = _glob(folder, after.strip("/") or "*")
-            matches.update(os.path.relpath(os.path.join(folder, match), base) for match in found)
-    return matches
-
-
 def _read_list(source: PathLike) -> list[str]:
     """One path a line, or separated by NULs. Takes Windows line ends, and UTF-8 or UTF-16 with a byte-order mark."""
     if source == "-":
-        data = sys.stdin.buffer.read()
+        data = sys.stdin.buffer.read() if sys.stdin else b""
     else:
         path = local_path(source)
         with storage_errors("read", path), open(path, "rb") as file:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.selection import Selection, Start
 from shardpress.cuda.device import HostBytes
-from shardpress.dataset.entries import FILE, FOLDER, SYMLINK, Entry, is_safe_name, parents_of, to_stored_name
+from shardpress.dataset.entries import FILE, FOLDER, SYMLINK, Entry, is_safe_name, to_stored_name
 from shardpress.dataset.storage import open_without_blocking, read_at
 from shardpress.errors import StorageError, UsageError, storage_errors
 
@@ -41,11 +41,14 @@ class Source(NamedTuple):
                 now = os.fstat(descriptor)
             finally:
                 os.close(descriptor)
-        if not is_filled or (now.st_size, now.st_mtime_ns, now.st_ctime_ns) != (
-            self.size,
-            self.mtime_ns,
-            self.ctime_ns,
-        ):
+        self._raise_if_changed(now, is_short=not is_filled)
+
+    def check_unchanged(self) -> None:
+        with storage_errors("read", self.path):
+            self._raise_if_changed(os.stat(self.path))
+
+    def _raise_if_changed(self, now: os.stat_result, *, is_short: bool = False) -> None:
+        if is_short or (now.st_size, now.st_mtime_ns, now.st_ctime_ns) != (self.size, self.mtime_ns, self.ctime_ns):
             raise StorageError(f"{self.path!r} changed while it was being read")
 
 
@@ -62,10 +65,6 @@ def scan(selection: Selection, effort: Effort, inspect: Inspect) -> list[Source]
             earlier = found.setdefault(source.name, source)
             if earlier is not source and not _is_same_file(earlier, source):
                 raise UsageError(f"{earlier.path!r} and {source.path!r} would both be stored as {source.name!r}")
-    for parent in {name.rpartition("/")[0] for name in found}:
-        for name in (*parents_of(parent), parent):
-            if name in found and found[name].kind != FOLDER:
-                raise UsageError(f"{name!r} would be stored both as a {found[name].kind} and as a folder")
     return sorted(found.values(), key=lambda source: source.name)
 
 
@@ -81,7 +80,7 @@ def _walk(start: Start, selection: Selection, effort: Effort, inspect: Inspect) 
         path, name = pending.pop()
         is_start = path == start.path
         with storage_errors("read", path):
-            status = os.stat(path, follow_symlinks=is_start and start.follows_link and os.path.exists(path))
+            status = os.stat(path, follow_symlinks=is_start and start.follows_link)
             kind = KINDS.get(stat.S_IFMT(status.st_mode))
             if kind is None:
                 special = SPECIAL_KINDS.get(stat.S_IFMT(status.st_mode), "device")

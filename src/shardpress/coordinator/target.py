@@ -5,6 +5,7 @@ followed: folders are checked and made first, and symlinks are made last.
 """
 
 import errno
+import glob
 import os
 import secrets
 import shutil
@@ -15,6 +16,7 @@ from collections.abc import Sequence
 from shardpress.dataset.entries import FILE, FOLDER, SYMLINK, Entry, folders_of, to_native_path
 from shardpress.errors import StorageError, storage_errors
 
+STAGING_PREFIX = ".shardpress-partial-"
 OWNER_ONLY = 0o700
 SET_ID_BITS = stat.S_ISUID | stat.S_ISGID  # owners are not stored, so these would grant the wrong one's rights
 
@@ -23,7 +25,7 @@ class Target:
     def __init__(self, folder: str, entries: Sequence[Entry], *, overwrite: bool) -> None:
         """Only looks: it raises if anything is in the way."""
         self.folder, self._entries, self._overwrite = folder, entries, overwrite
-        self.staging = os.path.join(folder, f".shardpress-partial-{secrets.token_hex(6)}")
+        self.staging = os.path.join(folder, STAGING_PREFIX + secrets.token_hex(6))
         self._folders = sorted(folders_of(entries))
         if os.path.lexists(folder) and not os.path.isdir(folder):
             raise StorageError(f"{folder!r} exists and is not a folder")
@@ -33,6 +35,9 @@ class Target:
         for entry in entries:
             if entry.kind != FOLDER:
                 self._inspect(entry.name, wants_folder=False)
+
+    def leftovers(self) -> list[str]:
+        return glob.glob(os.path.join(glob.escape(self.folder), f"{STAGING_PREFIX}*"))
 
     def staged_path(self, entry: Entry) -> str:
         """For a file with bytes, whose offset is therefore its own."""

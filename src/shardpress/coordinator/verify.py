@@ -109,6 +109,11 @@ class VerifyPlan:
     def _match_sources(self, effort: Effort) -> list[Extent[Source]]:
         """Notes the sources that plainly differ, and returns those whose bytes must be compared."""
         entries = {entry.name: entry for entry in self._entries} if self._sources else {}
+        other_modes = [
+            item.name for item in self._sources if item.name in entries and item.mode != entries[item.name].mode
+        ]
+        if other_modes:
+            effort.warn(f"some sources have other permissions than were stored: {losses.some_of(other_modes)}")
         extents = []
         for source in self._sources:
             entry = entries.pop(source.name, None)

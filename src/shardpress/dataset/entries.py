@@ -4,7 +4,8 @@ import itertools
 import os
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from shardpress.errors import DamageError, UnsupportedError
 from shardpress.untrusted import MAX_INT64, count_column, field, list_field, require
@@ -13,13 +14,17 @@ FILE, FOLDER, SYMLINK = "file", "folder", "symlink"
 KINDS = (FILE, FOLDER, SYMLINK)
 MAX_NAME_LENGTH = 4096
 MAX_MODE = 0o7777
+# A name of a thousand parts implies a thousand long names. These bound the memory that they may take.
+IMPLIED_NAMES_FACTOR = 16
+IMPLIED_NAMES_ALLOWANCE = 1 << 24
 
 # Surrogates from DC80 to DCFF stand for bytes that are not UTF-8.
 _NO_BYTES = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 _BAD_PART = re.compile(r"(?:^|/)\.{0,2}(?:/|\Z)")
 
 
-class Entry(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Entry:
     """A file, folder or symlink in a dataset."""
 
     name: str
@@ -63,11 +68,16 @@ def parents_of(name: str) -> list[str]:
 def folders_of(entries: Sequence[Entry]) -> set[str]:
     """The folders that are listed or implied. Refuses an entry below a file or symlink, which could lead anywhere."""
     folders = {entry.name for entry in entries if entry.kind == FOLDER}
-    for parent in {entry.name.rpartition("/")[0] for entry in entries} - {""}:
-        folders.update(parents_of(parent), [parent])
+    budget = IMPLIED_NAMES_ALLOWANCE + IMPLIED_NAMES_FACTOR * sum(len(entry.name) for entry in entries)
+    for entry in entries:
+        parent = entry.name
+        while (parent := parent.rpartition("/")[0]) and parent not in folders:
+            folders.add(parent)
+            budget -= len(parent)
+        require(budget >= 0, "the names are nested too deeply")
     for entry in entries:
         if entry.kind != FOLDER and entry.name in folders:
-            raise DamageError(f"the manifest is not valid: it has entries below the {entry.kind} {entry.name!r}")
+            raise DamageError(f"the name {entry.name!r} is both a {entry.kind} and a folder of other entries")
     return folders
 
 

@@ -19,7 +19,7 @@ _SHARD_STEM = rf"{SHARDS}/(?P<number>[0-9]{{9}})-{_GENERATION}-{_DIGEST}"
 SHARD = re.compile(rf"{_SHARD_STEM}-[0-9a-f]{{12}}\.[a-z0-9]{{1,8}}")
 INDEX = re.compile(rf"{_SHARD_STEM}\.idx")
 PAGE = re.compile(rf"{PAGES}/(?:entries|shards)-{_GENERATION}-{_DIGEST}(?:\.copy)?\.json")
-ROOT_COPY = re.compile(rf"{PAGES}/root-{_GENERATION}-(?P<digest>{_DIGEST})\.json")
+ROOT_COPY = re.compile(rf"{PAGES}/root-{_GENERATION}-{_DIGEST}\.json")
 DRAFT = re.compile(rf"{PAGES}/draft-{_GENERATION}-{_DIGEST}")
 
 
@@ -45,6 +45,22 @@ def page_copies(page: str) -> tuple[str, str]:
 
 def new_draft_name(generation: int) -> str:
     return f"{PAGES}/draft-{generation}-{secrets.token_hex(NAMED_DIGEST_LENGTH // 2)}"
+
+
+def root_draft_name(root_copy: str) -> str:
+    """A commit renames this draft to the root. While it exists, the copy is of a root that was never committed."""
+    return root_copy.replace("/root-", "/draft-").removesuffix(".json")
+
+
+def committed_root_copies(names: list[str]) -> list[str]:
+    """Newest first."""
+    copies = [name for name in names if ROOT_COPY.fullmatch(name) and root_draft_name(name) not in names]
+    return sorted(copies, key=lambda name: -(generation_of(name) or 0))
+
+
+def is_dataset_part(location: str, path: str) -> bool:
+    """Both are real paths."""
+    return f"{path}/".startswith((f"{location}/{ROOT}/", f"{location}/{PAGES}/", f"{location}/{SHARDS}/"))
 
 
 def generation_of(name: str) -> int | None:

@@ -15,7 +15,7 @@ from shardpress.dataset.entries import Entry
 from shardpress.dataset.root import MAX_PAGE_NBYTES, MAX_ROOT_NBYTES, Page, Root, digest_of
 from shardpress.dataset.shards import Shard
 from shardpress.dataset.storage import MissingFileError, Storage
-from shardpress.errors import DamageError, EntryNotFoundError, StorageError
+from shardpress.errors import DamageError, EntryNotFoundError, StorageError, UnsupportedError
 from shardpress.untrusted import parse_object, require
 
 logger = logging.getLogger(__name__)
@@ -86,16 +86,13 @@ class Manifest:
             return found, Root.from_bytes(found)
         except DamageError as error:
             fault = Fault(layout.ROOT, str(error))
-        # Several copies remain only after a crash or a race. The oldest was committed, unless the root names another.
-        copies = filter(None, map(layout.ROOT_COPY.fullmatch, self.storage.list(layout.PAGES)))
-        for copy in sorted(copies, key=lambda copy: (copy["digest"].encode() not in found, int(copy["generation"]))):
+        # Only the newest: an older one, left by a crash during clean-up, would give the bytes of another dataset.
+        for copy in layout.committed_root_copies(self.storage.list(layout.PAGES))[:1]:
             with suppress(DamageError):
-                data = self.storage.read(copy.string, MAX_ROOT_NBYTES)
+                data = self.storage.read(copy, MAX_ROOT_NBYTES)
                 root = Root.from_bytes(data)
-                self._note_spare_used(fault, copy.string)
+                self._note_spare_used(fault, copy)
                 return data, root
-            if copy["digest"].encode() in found:
-                break
         raise DamageError(f"{self.storage.path(layout.ROOT)!r} is damaged and has no usable copy: {fault.problem}")
 
     def _entry_page(self, number: int) -> list[Entry]:
@@ -155,6 +152,14 @@ def read_root_bytes(storage: Storage) -> bytes | None:
         return b""
 
 
+def committed_generation(storage: Storage) -> int:
+    """0 if nothing was ever committed. It holds even if the root is damaged or lost."""
+    with suppress(DamageError, UnsupportedError):
+        return Root.from_bytes(read_root_bytes(storage) or b"").generation
+    copies = layout.committed_root_copies(storage.list(layout.PAGES))
+    return layout.generation_of(copies[0]) or 0 if copies else 0
+
+
 def _rows(load: Callable[[int], list[Row]], pages: range, skip_lost: bool) -> Iterator[Row]:
     for number in pages:
         try:
@@ -168,8 +173,8 @@ def _explain_absence(storage: Storage) -> str:
     opening = f"there is no dataset at {storage.location!r}"
     if not os.path.isdir(storage.location):
         return f"{opening}: {'it is not a folder' if os.path.exists(storage.location) else 'it does not exist'}"
-    if copies := sorted(filter(layout.ROOT_COPY.fullmatch, storage.list(layout.PAGES))):
-        return f"{opening}: {layout.ROOT} is missing; if it was lost, {copies[-1]} is a copy of it"
+    if copies := layout.committed_root_copies(storage.list(layout.PAGES)):
+        return f"{opening}: {layout.ROOT} is missing; {copies[0]} is a copy of it"
     if any(layout.generation_of(name) for name in storage.list(layout.SHARDS)):
         return f"{opening}: it holds an unfinished run, with no {layout.ROOT}"
     return f"{opening}: it has no {layout.ROOT}"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from shardpress.cuda.device import HostBytes
 from shardpress.dataset import layout
 from shardpress.dataset.index import MAX_INDEX_NBYTES, Index
+from shardpress.dataset.manifest import committed_generation
 from shardpress.dataset.shard_reader import ShardReader, Tick
 from shardpress.dataset.shards import Shard
 from shardpress.dataset.storage import Storage
@@ -37,6 +38,8 @@ class ShardWriter:
                 # Leftovers of an earlier run that are no longer whole. Another attempt may have mended them.
                 winner = self._winner(own, index, lane)
                 if winner is None:
+                    if committed_generation(self.storage) >= self.generation:  # the index may be that dataset's
+                        raise StorageError(f"another job wrote {self.storage.location!r} first")
                     self.storage.replace(self.index_name, data, self.generation)
                     winner = own
         if winner.file != name:
@@ -69,8 +72,10 @@ class ShardWriter:
             return None
         if index.chunks.checksums != own_index.chunks.checksums:
             # It is not ours to replace: another job may be about to commit it.
-            path = self.storage.path(other.file)
-            raise StorageError(f"a source changed, though its size and times did not, since {path!r} was written")
+            raise StorageError(
+                "a source changed without its size or times changing, as a mapped file can; "
+                f"touch it, or delete {self.storage.path(self.index_name)!r}, and run the job again"
+            )
         return other
 
     def _describe(self, index: Index, data: bytes) -> Shard:

@@ -140,6 +140,10 @@ class Storage:
         with self._draft(name, data, generation) as draft:
             os.replace(draft, self.path(name))
 
+    def rename(self, name: str, new_name: str) -> None:
+        with storage_errors("write", self.path(new_name)):
+            os.replace(self.path(name), self.path(new_name))
+
     def create_exclusively(self, name: str, data: bytes, generation: int) -> None:
         """Does nothing if the name is taken. The file appears whole or not at all."""
         with self._draft(name, data, generation) as draft, suppress(FileExistsError):

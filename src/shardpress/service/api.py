@@ -6,14 +6,14 @@ in this process. With `workers` it runs on a cluster of its own instead: that ma
 """
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, ParamSpec
 
 from shardpress.codecs.codec import Codec
 from shardpress.coordinator.compress import CompressPlan
-from shardpress.coordinator.options import CompressOptions
-from shardpress.coordinator.patterns import Patterns
+from shardpress.coordinator.options import CompressOptions, checked_flag
+from shardpress.coordinator.patterns import Globs, Patterns
 from shardpress.coordinator.reports import RestoreReport, VerifyReport
 from shardpress.coordinator.restore import RestorePlan
 from shardpress.coordinator.selection import Paths, Selection
@@ -28,7 +28,6 @@ from shardpress.service.placement import Placement, Workers
 if TYPE_CHECKING:
     from distributed import Client
 
-Globs = str | Iterable[str] | None
 P = ParamSpec("P")
 
 
@@ -110,8 +109,11 @@ def open(dest: PathLike, *, device: str = "auto") -> Dataset:
 def start_decompress(
     dest: PathLike, out: PathLike, only: Globs, overwrite: bool, placement: Placement
 ) -> Job[RestoreReport]:
-    plan = partial(RestorePlan, Storage.at(dest), local_path(out), Patterns(only), overwrite=overwrite)
-    return Job(lambda effort: plan(), placement, lambda report: report)
+    patterns = Patterns(only)
+    if only is not None and not patterns:
+        raise UsageError("only is empty, so nothing would be restored; pass None for everything")
+    plan = partial(RestorePlan, Storage.at(dest), local_path(out), patterns, checked_flag(overwrite, "overwrite"))
+    return Job(plan, placement, lambda report: report)
 
 
 def start_verify(
