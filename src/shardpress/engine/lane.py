@@ -37,7 +37,8 @@ class Lane:
 
     def batches(self, recipe: Recipe, chunks: range) -> Iterator[range]:
         """Equal parts, but for the last, so that they share a pass."""
-        most = min(max(self._batch_nbytes // recipe.max_record_size, 1), MAX_BATCH_CHUNKS)
+        fitting = self._batch_nbytes // max(recipe.max_record_size, recipe.slot_size)
+        most = min(max(fitting, 1), MAX_BATCH_CHUNKS)
         parts = -(-len(chunks) // most)
         length = -(-len(chunks) // max(parts, 1))
         return (chunks[part * length : (part + 1) * length] for part in range(parts))
@@ -68,8 +69,11 @@ class Lane:
         if key not in self._buffers or self._buffers[key].size < nbytes:
             self._passes.clear()  # they would keep the old buffer alive
             self._buffers.pop(key, None)
-            # Growing by powers of two bounds what the allocator's pool is left holding.
-            self._buffers[key] = allocate(1 << max(nbytes - 1, 0).bit_length())
+            # Growing fourfold up to the batch size bounds what the allocator's pool is left holding.
+            room = self._batch_nbytes
+            while room // 4 >= max(nbytes, 1):
+                room //= 4
+            self._buffers[key] = allocate(max(room, nbytes))
         return self._buffers[key][:nbytes]
 
     def _pass(self, kind: type[P], recipe: Recipe, count: int) -> P:

@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from shardpress.codecs.batch import SLOT_ALIGNMENT, Batch, Output, Status
+from shardpress.codecs.batch import Batch, Output, Status
 from shardpress.codecs.primitives.crc32 import crc32
 from shardpress.cuda.device import Array, Device, HostBytes
 from shardpress.engine.chunk_table import COLUMNS, ChunkTable
@@ -93,14 +93,13 @@ class Pass(ABC):
 class EncodePass(Pass):
     def __init__(self, memory: Memory, recipe: Recipe, count: int) -> None:
         super().__init__(memory, recipe, count)
-        slot_size = recipe.codec.max_encoded_size(recipe.chunk_size)
-        stride = slot_size + -slot_size % SLOT_ALIGNMENT
         self._blank[Row.OFFSETS] = np.arange(count) * recipe.chunk_size
         self._blank[Row.SIZES] = recipe.chunk_size
-        self._blank[Row.PAYLOAD_OFFSETS] = np.arange(count) * stride
-        self._blank[Row.CAPACITIES] = slot_size
+        self._blank[Row.PAYLOAD_OFFSETS] = np.arange(count) * recipe.slot_size
+        self._blank[Row.CAPACITIES] = recipe.slot_size
         self._chunks = self._batch(self._decoded, Row.OFFSETS, Row.SIZES)
-        self._encoded = self._output(memory.on_device("slots", count * stride), Row.PAYLOAD_OFFSETS, Row.PAYLOAD_SIZES)
+        slots = memory.on_device("slots", count * recipe.slot_size)
+        self._encoded = self._output(slots, Row.PAYLOAD_OFFSETS, Row.PAYLOAD_SIZES)
 
     def encode(self, nbytes: int, fill: Callable[[Array], None]) -> tuple[Array, ChunkTable]:
         data = self._decoded_staging[:nbytes]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+from shardpress.codecs.batch import SLOT_ALIGNMENT
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.container import Container
 from shardpress.codecs.registry import CONTAINERS, resolve_codec, stored_codec, stored_container
@@ -47,6 +48,12 @@ class Recipe:
     @property
     def container(self) -> Container:
         return CONTAINERS[self.container_name]
+
+    @property
+    def slot_size(self) -> int:
+        """The room that the codec gets for a chunk."""
+        bound = self.codec.max_encoded_size(self.chunk_size)
+        return bound + -bound % SLOT_ALIGNMENT
 
     @property
     def max_record_size(self) -> int:
