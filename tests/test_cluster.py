@@ -109,3 +109,12 @@ def test_a_tasks_error_reaches_the_caller(held_job, tmp_path):
     with pytest.raises(sp.StorageError, match="changed while"):
         job.result()
     assert job.status == "failed"
+
+
+@pytest.mark.parametrize("client", ["None", "Client(n_workers=1, host='127.0.0.1', dashboard_address='127.0.0.1:0')"])
+def test_a_script_that_ends_first_waits_for_its_job(tmp_path, client):
+    files.write(tmp_path, {"data": samples.mixed(1_000_000)})
+    code = f"""import shardpress as sp; from distributed import Client
+sp.submit("data", "ds", client={client}, device="cpu", **{SMALL})"""
+    assert "Traceback" not in files.python("-c", code, cwd=tmp_path, check=True, timeout=120).stderr
+    assert sp.verify(tmp_path / "ds", against=tmp_path / "data").ok

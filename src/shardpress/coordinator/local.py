@@ -20,7 +20,7 @@ def run_task(task: Task, engine: Engine, tracker: Tracker) -> Any:
 
 
 def run_here(plan: Plan, engine: Engine, effort: Effort) -> list[Any]:
-    """Plain threads, since an executor refuses work once the main thread has ended."""
+    """Each thread takes its next task itself, so that a large plan is never all in memory."""
     effort.note_engine(engine.device.label, engine.warning)
     (count, tasks), tasks_lock = plan.tasks(engine.lanes), threading.Lock()
     results: list[Any] = []

@@ -1,5 +1,6 @@
 """A job: a plan that is made and run on a thread of its own."""
 
+import concurrent.futures.thread  # noqa: F401  (its exit hook must be older than ours, to run later)
 import secrets
 import threading
 from collections.abc import Callable
@@ -16,6 +17,8 @@ T = TypeVar("T")
 
 JobStatus = Literal["queued", "running", "done", "failed", "cancelled"]
 
+JOB_THREAD_PREFIX = "shardpress-job-"
+
 
 class Job(Generic[T]):
     """Made by `submit`. The interpreter waits for it before it exits."""
@@ -27,7 +30,9 @@ class Job(Generic[T]):
         self._ended = threading.Event()
         self._error: BaseException | None = None
         self._value: T
-        threading.Thread(target=self._run, args=(make_plan, placement, deliver), name=f"shardpress-{self.id}").start()
+        threading.Thread(
+            target=self._run, args=(make_plan, placement, deliver), name=JOB_THREAD_PREFIX + self.id
+        ).start()
 
     @property
     def status(self) -> JobStatus:
@@ -92,3 +97,14 @@ def await_result(job: Job[T], meanwhile: Callable[[], None] | None = None) -> T:
         job.cancel()
         raise
     return job.result()
+
+
+def _wait_for_jobs() -> None:
+    for thread in threading.enumerate():
+        if thread.name.startswith(JOB_THREAD_PREFIX):
+            thread.join()
+
+
+# Python shuts its executors down before it joins threads, and a Dask client cannot work without them.
+# No public hook runs early enough.
+threading._register_atexit(_wait_for_jobs)  # type: ignore[attr-defined]
