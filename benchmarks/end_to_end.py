@@ -9,6 +9,7 @@ import os
 import resource
 import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -107,6 +108,7 @@ def race(job: str, contenders: Contenders, out: Path, nbytes: int, rounds: int) 
             start = time.perf_counter()
             run()
             rates[name].append(nbytes / (time.perf_counter() - start) / 1e9)
+            print(f"{job}, {name}: {rates[name][-1]:.1f} GB/s", file=sys.stderr)
             remove(out)
     medians = {name: statistics.median(values[1:]) for name, values in rates.items()}
     return [
@@ -146,8 +148,8 @@ def run(sample: bytes, folder: Path, nbytes: int, rounds: int) -> tuple[list[dic
         device = "gpu" if can_try_gpu() else "cpu"
         report = sp.compress(source, dataset, device=device).report
         sp.decompress(dataset, out, device=device)
-        sp.verify(dataset, against=[source], device=device)
-        sp.verify(dataset, against=[out / source.name], device="cpu", workers=0)
+        with ThreadPoolExecutor(cores()) as pool:
+            list(pool.map(subprocess.check_call, [["cmp", path, out / source.name / path.name] for path in files]))
         remove(out)
         facts = {
             "devices": report.devices,
@@ -165,7 +167,6 @@ def run(sample: bytes, folder: Path, nbytes: int, rounds: int) -> tuple[list[dic
                 COPY_ONLY: partial(plain.copy, files, out, 1 / report.ratio),
                 **ours(sp.compress, source, out),
                 "liblz4": partial(plain.lz4, files, out),
-                "shardpress, CPU": partial(sp.compress, source, out, device="cpu", workers=0),
             },
             "verify": {COPY_ONLY: partial(plain.read, shards), **ours(sp.verify, dataset)},
             "restore": {COPY_ONLY: partial(plain.copy, shards, out, report.ratio), **ours(sp.decompress, dataset, out)},

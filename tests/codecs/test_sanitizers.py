@@ -15,7 +15,9 @@ KERNEL_TESTS = ["tests/codecs/test_contract.py", "tests/codecs/test_crc32.py", "
 
 def on_gpu(*arguments, tool="memcheck"):
     sanitizer = shutil.which("compute-sanitizer") or pytest.skip("compute-sanitizer is not installed")
-    command = [sanitizer, "--tool", tool, "--error-exitcode", "99", "--print-limit", "3", sys.executable, *arguments]
+    # cuda-bindings looks up driver functions that may not exist, which would count as errors. We check our own calls.
+    options = ["--tool", tool, "--error-exitcode", "99", "--print-limit", "3", "--report-api-errors", "no"]
+    command = [sanitizer, *options, sys.executable, *arguments]
     return subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
 
 

@@ -19,8 +19,8 @@ from tests.support import files
 SAMPLES = {path.parent.name: path.parent for path in sorted(Path(__file__).parent.glob("*/expected.json"))}
 
 
-def test_todays_format_has_samples_of_every_codec():
-    assert {f"v{FORMAT_VERSION}-{codec}-cpu" for codec in CODECS} <= set(SAMPLES)
+def test_todays_format_has_samples_of_every_codec_from_both_back_ends():
+    assert {f"v{FORMAT_VERSION}-{codec}-{device}" for codec in CODECS for device in ("cpu", "gpu")} <= set(SAMPLES)
 
 
 @pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)
