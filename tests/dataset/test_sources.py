@@ -143,3 +143,8 @@ def test_a_source_that_changes_while_it_is_read(monkeypatch, change):
         sp.compress("b/data", "ds")
     assert os.listdir("ds/shards") == []
     assert sp.compress("b/data", "ds").names == ["data/z"]
+
+
+def test_the_current_folders_name_is_no_part_of_a_pattern(tmp_path, monkeypatch):
+    monkeypatch.chdir(files.write(tmp_path / "run[1]", {"a.tmp": b"1", "b[2]": b"2", "kept": b"3"}))
+    assert sp.compress(".", tmp_path / "ds", exclude=["./*.tmp", "./b[2]"]).names == ["run[1]/kept"]

@@ -1,6 +1,7 @@
 """Globs over entry names. `*` also matches `/`, as in tar, and a pattern always matches its own text."""
 
 import fnmatch
+import glob
 import os
 import re
 from collections.abc import Iterable
@@ -20,9 +21,9 @@ def _texts_of(patterns: Globs) -> list[str]:
 
 
 class Patterns:
-    def __init__(self, patterns: Globs) -> None:
+    def __init__(self, patterns: Globs, literals: Iterable[str] = ()) -> None:
         self.texts = [to_stored_name(text).removeprefix("./").rstrip("/") for text in _texts_of(patterns)]
-        self._literals = set(self.texts)
+        self._literals = {*self.texts, *map(to_stored_name, literals)}
         self._glob = re.compile("|".join(map(fnmatch.translate, self.texts)) or "(?!)")
 
     def __bool__(self) -> bool:
@@ -43,7 +44,9 @@ class Exclusions:
         texts = _texts_of(patterns)
         self._names = Patterns([text for text in texts if not text.startswith("./")])
         paths = [text for text in texts if "/" in text.rstrip("/") and not text.startswith("*")]
-        self._paths = Patterns(list(map(os.path.abspath, paths)))
+        here = glob.escape(os.getcwd()) if paths else ""  # the current folder's name is no pattern
+        globs = [os.path.normpath(os.path.join(here, path)) for path in paths]
+        self._paths = Patterns(globs, literals=map(os.path.abspath, paths))
 
     def __bool__(self) -> bool:
         return bool(self._names or self._paths)
