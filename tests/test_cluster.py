@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import shardpress as sp
-from shardpress.cluster.connect import started
+from shardpress.cluster.launch import started
 from shardpress.coordinator import sources
 from tests.support import files, samples
 

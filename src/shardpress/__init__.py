@@ -11,12 +11,13 @@ from shardpress.errors import (
     DamageError,
     DeviceError,
     EntryNotFoundError,
+    JobNotFoundError,
     ShardpressError,
     StorageError,
     UnsupportedError,
     UsageError,
 )
-from shardpress.service.api import compress, decompress, open, submit, verify
+from shardpress.service.api import compress, connect, decompress, get_job, open, submit, verify
 from shardpress.service.dataset import Dataset
 from shardpress.service.job import Job
 from shardpress.version import __version__
@@ -32,6 +33,7 @@ __all__ = [
     "DeviceError",
     "EntryNotFoundError",
     "Job",
+    "JobNotFoundError",
     "Output",
     "ShardpressError",
     "Status",
@@ -40,10 +42,12 @@ __all__ = [
     "UsageError",
     "__version__",
     "compress",
+    "connect",
     "decode",
     "decompress",
     "encode",
     "get_codec",
+    "get_job",
     "inspect",
     "open",
     "submit",

@@ -1,8 +1,13 @@
 """The errors that shardpress raises. Each message is one line, but for compiler logs."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+# What a network file system, or a busy disk, says while it is briefly away.
+PASSING_ERRNOS = {errno.EAGAIN, errno.EBUSY, errno.EIO, errno.EREMOTEIO, errno.ESTALE}
+PASSING_ERRNOS |= {errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH, errno.ENOTCONN}
 
 
 class ShardpressError(Exception):
@@ -15,6 +20,10 @@ class UsageError(ShardpressError, ValueError):
 
 class EntryNotFoundError(ShardpressError, LookupError):
     """The dataset has no entry of that name."""
+
+
+class JobNotFoundError(ShardpressError, LookupError):
+    """No job of that id is running or remembered."""
 
 
 class DamageError(ShardpressError):
@@ -56,10 +65,37 @@ class CancelledError(ShardpressError):
     """The job was cancelled."""
 
 
+class ReplacedError(StorageError):
+    """A dataset's root is no longer the one that was opened."""
+
+
+class PoisonedDeviceError(DeviceError):
+    """CUDA will fail in this process from now on."""
+
+
+class PassingError(ShardpressError):
+    """Another attempt may succeed."""
+
+    lasting: type[ShardpressError]
+
+
+class PassingStorageError(PassingError, StorageError):
+    lasting = StorageError
+
+
+class DeviceMemoryError(PassingError, DeviceError):
+    lasting = DeviceError
+
+
+def may_pass(error: BaseException) -> bool:
+    return isinstance(error, ConnectionError | TimeoutError) or getattr(error, "errno", None) in PASSING_ERRNOS
+
+
 @contextmanager
 def storage_errors(action: str, path: str) -> Iterator[None]:
     """Turn an `OSError` into "cannot ACTION PATH: cause"."""
     try:
         yield
     except OSError as error:
-        raise StorageError(f"cannot {action} {path!r}: {error.strerror or error}") from error
+        kind = PassingStorageError if may_pass(error) else StorageError
+        raise kind(f"cannot {action} {path!r}: {error.strerror or error}") from error

@@ -4,7 +4,7 @@ from shardpress.dataset import paging
 from shardpress.dataset.entries import Entry
 from shardpress.dataset.manifest import Manifest
 from shardpress.dataset.root import Root
-from shardpress.dataset.storage import Storage
+from shardpress.dataset.storage import storage_at
 from shardpress.sizes import MIB
 
 
@@ -15,7 +15,7 @@ from shardpress.sizes import MIB
 )
 def test_the_root_stays_small_and_a_lookup_reads_one_page(tmp_path, monkeypatch, count, prefix, min_page_rows):
     monkeypatch.setattr(paging, "MIN_PAGE_ROWS", min_page_rows)
-    storage = Storage.at(tmp_path)
+    storage = storage_at(tmp_path)
     storage.prepare()
     entries = [Entry(f"{prefix}/{number:07}", "file", 0, 0o644, number) for number in range(count)]
     pages = paging.write_entry_pages(storage, 1, entries)

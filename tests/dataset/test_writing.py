@@ -3,22 +3,23 @@
 import errno
 import itertools
 import os
+import secrets
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import shardpress as sp
-from shardpress.coordinator.compress import CompressPlan
+from shardpress.coordinator.compress import plan_compress
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.options import CompressOptions
-from shardpress.coordinator.progress import Tracker
 from shardpress.coordinator.selection import Selection
 from shardpress.cuda.device import HOST
 from shardpress.dataset.shard_reader import no_tick
-from shardpress.dataset.storage import Storage
+from shardpress.dataset.storage import storage_at
 from shardpress.engine.lane import Lane
 from shardpress.engine.recipe import Recipe
+from shardpress.remote.options import StorageOptions
 from tests.support import files, samples
 
 OLD, NEW = {"old": samples.mixed(3000, 1)}, {"new": samples.mixed(2000, 2)}
@@ -33,10 +34,12 @@ def sources(tmp_path, monkeypatch):
 class Steps:
     """A job that the test takes through its phases."""
 
-    def __init__(self, source):
-        self.effort = Effort(Tracker())
-        options = CompressOptions.checked(Recipe.from_options(None, 512), 1024, None, None, overwrite=True)
-        self.plan = CompressPlan(Selection.of(source, None, None), Storage.at("ds"), options, self.effort)
+    def __init__(self, source, dest="ds", append=False, storage_options=None):
+        self.effort = Effort(secrets.token_hex(6))
+        options = CompressOptions.checked(Recipe.from_options(None, 512), 1024, None, None, not append, append)
+        selection = Selection.of(source, None, None, StorageOptions())
+        self.plan = plan_compress(selection, storage_at(dest, StorageOptions(storage_options)), options, self.effort)
+        self.plan.prepare()
         self.tasks = list(self.plan.tasks(lanes=1)[1])
 
     def run(self):
@@ -145,7 +148,7 @@ def test_attempts_at_one_task_agree_on_one_shard():
     job = Steps("old")
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda _: job.run(), range(4)))
-    assert results == [results[0]] * 4
+    assert len({tuple(written.shard for written in result) for result in results}) == 1
     assert len(os.listdir("ds/shards")) == 2 * 3
     job.finish(results[-1])
     assert_holds(OLD)
@@ -176,7 +179,7 @@ def test_a_loser_that_cannot_read_the_winners_shard_leaves_it_alone(monkeypatch)
     winner, loser = Steps("new"), Steps("new")
     winner.finish(winner.run())
     with monkeypatch.context() as patch, pytest.raises(sp.StorageError, match="another job wrote"):
-        patch.setattr("shardpress.dataset.storage.read_at", failing_with(errno.EIO))
+        patch.setattr("shardpress.dataset.storage.local.read_at", failing_with(errno.EIO))
         loser.run()
     assert files.read_all("ds") == NEW
 

@@ -6,10 +6,9 @@ import signal
 import sys
 
 from shardpress.cli.commands import app
-from shardpress.cli.text import printable
+from shardpress.cli.output import EXIT_FAILED, EXIT_MISUSED
+from shardpress.display import printable
 from shardpress.errors import CompileError, ShardpressError, UsageError
-
-EXIT_FAILED, EXIT_MISUSED = 1, 2
 
 
 class _WarningPrinter(logging.Handler):

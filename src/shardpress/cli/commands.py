@@ -1,24 +1,21 @@
-"""The commands."""
+"""The commands on datasets."""
 
 import dataclasses
-import json
 import os
 import sys
-from collections.abc import Callable, Iterable
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from shardpress.cli import flags, text
+from shardpress.cli import flags, running, service_commands, text
 from shardpress.cli.flags import DeviceChoice
-from shardpress.cli.progress import show_progress
+from shardpress.cli.output import show
 from shardpress.codecs.registry import CODECS, DEFAULT_CODEC
-from shardpress.coordinator.reports import Report
 from shardpress.dataset.entries import to_stored_name
-from shardpress.errors import DamageError, UsageError
+from shardpress.errors import UsageError
 from shardpress.service import api
-from shardpress.service.job import Job, await_result
+from shardpress.service.dataset import Dataset
 from shardpress.service.placement import Placement
 from shardpress.sizes import MIB, parse_size
 from shardpress.version import __version__
@@ -44,8 +41,11 @@ def shardpress(
 
 @app.command()
 def compress(
-    output: Annotated[str, Option("--output", "-o", metavar="DEST", help="The dataset's folder.")],
-    sources: Annotated[list[str] | None, Argument(metavar="SRC", help="Files, folders and quoted globs.")] = None,
+    output: Annotated[str, Option("--output", "-o", metavar="DEST", help="The dataset's folder or URL.")],
+    sources: Annotated[
+        list[str] | None,
+        Argument(metavar="SRC", help="Files, folders, quoted globs and URLs, or - for standard input."),
+    ] = None,
     codec: Annotated[str, Option(metavar="NAME", help=f"One of: {', '.join(CODECS)}.")] = DEFAULT_CODEC,
     chunk_size: Annotated[
         str | None, Option(metavar="SIZE", help="The unit of random access.  [default: 64KiB]")
@@ -55,8 +55,12 @@ def compress(
     ] = None,
     exclude: flags.Exclude = None,
     files_from: flags.FilesFrom = None,
+    stdin_name: Annotated[str | None, Option(metavar="NAME", help="The entry for -.  [default: stdin]")] = None,
     attr: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Text to keep with it. Repeatable.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a dataset. Other files are kept.")] = False,
+    append: Annotated[bool, Option("--append", help="Add new names to a dataset.")] = False,
+    detach: Annotated[bool, Option("--detach", help="Leave the job to the service, and print its id.")] = False,
+    storage_option: flags.StorageOption = None,
     device: flags.Device = DeviceChoice.auto,
     scheduler: flags.Scheduler = None,
     scheduler_file: flags.SchedulerFile = None,
@@ -65,7 +69,7 @@ def compress(
     quiet: flags.Quiet = False,
 ) -> None:
     """Compress files and folders into a dataset."""
-    with flags.placed(device, scheduler, scheduler_file, workers) as where:
+    with flags.placed(device, scheduler, scheduler_file, workers, detach) as where:
         job = api.submit(
             sources,
             output,
@@ -74,11 +78,18 @@ def compress(
             shard_size=shard_size,
             exclude=exclude,
             files_from=files_from,
-            attrs=flags.parse_attrs(attr or []),
+            stdin_name=None if stdin_name is None else to_stored_name(stdin_name),
+            attrs=flags.parse_attrs(attr),
             overwrite=overwrite,
+            append=append,
+            storage_options=flags.parse_storage_options(storage_option),
+            detach=detach,
             **where,
         )
-        _follow(job, "Compressing", as_json, quiet, lambda dataset: dataset.report)
+        if detach:
+            running.leave(job._handle, as_json)
+        else:
+            running.run(job._handle, as_json, quiet)
 
 
 @app.command()
@@ -87,6 +98,7 @@ def decompress(
     output: Annotated[str, Option("--output", "-o", metavar="DIR", help="The folder to restore into.")],
     only: Annotated[list[str] | None, Option(metavar="GLOB", help="Restore only these names. Repeatable.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace files that are already there.")] = False,
+    storage_option: flags.StorageOption = None,
     device: flags.Device = DeviceChoice.auto,
     scheduler: flags.Scheduler = None,
     scheduler_file: flags.SchedulerFile = None,
@@ -95,9 +107,9 @@ def decompress(
     quiet: flags.Quiet = False,
 ) -> None:
     """Restore a dataset's files."""
+    work = api.decompress_work(dest, output, only, overwrite, flags.parse_storage_options(storage_option))
     with flags.placed(device, scheduler, scheduler_file, workers) as where:
-        job = api.start_decompress(dest, output, only, overwrite, Placement.choose(**where))
-        _follow(job, "Restoring", as_json, quiet)
+        running.run(Placement.choose(**where).start(work), as_json, quiet)
 
 
 @app.command()
@@ -109,6 +121,7 @@ def verify(
     ] = None,
     exclude: flags.Exclude = None,
     files_from: flags.FilesFrom = None,
+    storage_option: flags.StorageOption = None,
     device: flags.Device = DeviceChoice.auto,
     scheduler: flags.Scheduler = None,
     scheduler_file: flags.SchedulerFile = None,
@@ -120,28 +133,29 @@ def verify(
     if more_sources and not against:
         raise UsageError(f"verify takes one dataset; to compare with {more_sources[0]!r}, put --against before it")
     sources = [*against, *(more_sources or [])] if against else None
+    work = api.verify_work(dest, sources, exclude, files_from, flags.parse_storage_options(storage_option))
     with flags.placed(device, scheduler, scheduler_file, workers) as where:
-        job = api.start_verify(dest, sources, exclude, files_from, Placement.choose(**where))
-        _follow(job, "Verifying", as_json, quiet)
+        running.run(Placement.choose(**where).start(work), as_json, quiet)
 
 
 @app.command()
 def info(
     dest: flags.Dest,
     shards: Annotated[bool, Option("--shards", help="Print the shards' paths instead, in order.")] = False,
+    storage_option: flags.StorageOption = None,
     as_json: flags.Json = False,
 ) -> None:
     """Describe a dataset."""
-    facts = api.open(dest).info(shards=shards)
-    _print(facts, facts["shard_files"] if shards else text.describe_info(facts), as_json)
+    facts = _open(dest, storage_option).info(shards=shards)
+    show(facts, facts["shard_files"] if shards else text.describe_info(facts), as_json)
 
 
 @app.command()
-def ls(dest: flags.Dest, as_json: flags.Json = False) -> None:
+def ls(dest: flags.Dest, storage_option: flags.StorageOption = None, as_json: flags.Json = False) -> None:
     """List a dataset's entries."""
-    entries = api.open(dest).entries()
+    entries = _open(dest, storage_option).entries()
     rows = [{key: getattr(entry, key) for key in ENTRY_FIELDS} for entry in entries] if as_json else None
-    _print(rows, map(text.describe_entry, entries), as_json)
+    show(rows, map(text.describe_entry, entries), as_json)
 
 
 @app.command()
@@ -150,11 +164,12 @@ def cat(
     name: Annotated[str, Argument(metavar="NAME", help="The entry's whole name.", show_default=False)],
     offset: Annotated[str, Option(metavar="N", help="Start at this byte.")] = "0",
     length: Annotated[str | None, Option(metavar="N", help="Write at most this many bytes.")] = None,
+    storage_option: flags.StorageOption = None,
     device: Annotated[DeviceChoice, Option(help="auto uses the CPU.")] = DeviceChoice.auto,
 ) -> None:
     """Write an entry, or a range of it, to standard output."""
     start, left = parse_size(offset, "--offset"), sys.maxsize if length is None else parse_size(length, "--length")
-    with api.open(dest, device=device.value).open(to_stored_name(name)) as file:
+    with _open(dest, storage_option, device).open(to_stored_name(name)) as file:
         file.seek(start)
         while data := file.read(min(left, CAT_NBYTES)):
             left -= len(data)
@@ -169,27 +184,17 @@ def doctor(as_json: flags.Json = False) -> None:
     checks = list(run_checks())
     is_ok = all(check.status != "failed" for check in checks)
     lines = [f"{check.status:<8}{check.name:<12}{line}" for check in checks for line in check.detail.splitlines()]
-    _print({"ok": is_ok, "checks": [dataclasses.asdict(check) for check in checks]}, lines, as_json)
+    show({"ok": is_ok, "checks": [dataclasses.asdict(check) for check in checks]}, lines, as_json)
     if not is_ok:
         raise typer.Exit(1)
 
 
-def _follow(
-    job: Job[Any], verb: str, as_json: bool, quiet: bool, report_of: Callable[[Any], Report] = lambda report: report
-) -> None:
-    try:
-        report = report_of(await_result(job, None if quiet else lambda: show_progress(job, verb)))
-    except DamageError as error:
-        if error.report:
-            _print(error.report.to_dict(), text.describe_report(error.report), as_json)
-        raise
-    _print(report.to_dict(), [] if quiet else text.describe_report(report), as_json)
+for command in (service_commands.serve, service_commands.jobs, service_commands.cancel):
+    app.command()(command)
 
 
-def _print(value: object, lines: Iterable[str], as_json: bool) -> None:
-    for line in [json.dumps(value)] if as_json else map(text.printable, lines):
-        print(line)
-    sys.stdout.flush()
+def _open(dest: str, storage_option: list[str] | None, device: DeviceChoice = DeviceChoice.auto) -> Dataset:
+    return api.open(dest, storage_options=flags.parse_storage_options(storage_option), device=device.value)
 
 
 def _write_all(data: bytes) -> None:

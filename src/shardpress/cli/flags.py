@@ -1,13 +1,17 @@
 """The flags that several commands share."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from shardpress.errors import UsageError
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 class DeviceChoice(StrEnum):
@@ -16,7 +20,7 @@ class DeviceChoice(StrEnum):
     cpu = "cpu"
 
 
-Dest = Annotated[str, Argument(metavar="DEST", help="The dataset's folder.", show_default=False)]
+Dest = Annotated[str, Argument(metavar="DEST", help="The dataset's folder or URL.", show_default=False)]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print no progress and no summary.")]
 Exclude = Annotated[
@@ -25,6 +29,10 @@ Exclude = Annotated[
 FilesFrom = Annotated[
     str | None,
     Option("--files-from", metavar="FILE", help="More sources, one a line or separated by NULs; - is standard input."),
+]
+StorageOption = Annotated[
+    list[str] | None,
+    Option("--storage-option", metavar="KEY=VALUE", help="For the fsspec file system of URLs. Repeatable."),
 ]
 Device = Annotated[DeviceChoice, Option("--device", help="auto uses the GPU if there is one.")]
 Scheduler = Annotated[str | None, Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")]
@@ -44,29 +52,70 @@ Workers = Annotated[
 
 @contextmanager
 def placed(
-    device: DeviceChoice, scheduler: str | None, scheduler_file: str | None, workers: int | None
+    device: DeviceChoice, scheduler: str | None, scheduler_file: str | None, workers: int | None, detach: bool = False
 ) -> Iterator[dict[str, Any]]:
     """The keywords that say where a job runs."""
     if sum(flag is not None for flag in (scheduler, scheduler_file, workers)) > 1:
         raise UsageError("give only one of --scheduler, --scheduler-file and --workers")
-    if scheduler is None and scheduler_file is None:
+    if detach and workers is not None:
+        raise UsageError("--detach needs a cluster that outlives the command, not --workers")
+    if scheduler is None and scheduler_file is None and not detach:
         yield {"device": device.value, "client": None, "workers": "auto" if workers is None else workers}
         return
-    if not (scheduler or scheduler_file):
-        raise UsageError("the scheduler's address or file is empty")
-
-    from shardpress.cluster.connect import connected
-
     with connected(scheduler, scheduler_file) as client:
         yield {"device": device.value, "client": client, "workers": None}
 
 
-def parse_attrs(pairs: list[str]) -> dict[str, str]:
+@contextmanager
+def connected(scheduler: str | None, scheduler_file: str | None) -> Iterator["Client"]:
+    """Without either, to this account's service."""
+    if scheduler is not None and scheduler_file is not None:
+        raise UsageError("give only one of --scheduler and --scheduler-file")
+    if "" in (scheduler, scheduler_file):
+        raise UsageError("the scheduler's address or file is empty")
+
+    from shardpress.cluster.connect import connect
+
+    client = connect(scheduler, scheduler_file)
+    try:
+        yield client
+    finally:
+        client.close()
+
+
+def parse_attrs(pairs: list[str] | None) -> dict[str, str]:
     attrs: dict[str, str] = {}
-    for pair in pairs:
+    for pair in pairs or []:
         key, equals, value = pair.partition("=")
         if not (key and equals):
             raise UsageError(f"--attr takes KEY=VALUE, not {pair!r}")
         if attrs.setdefault(key, value) != value:
             raise UsageError(f"--attr gives {key!r} two values")
     return attrs
+
+
+def parse_storage_options(pairs: list[str] | None) -> dict[str, Any]:
+    """Dots nest keys. No error quotes a value, which may be a secret."""
+    options: dict[str, Any] = {}
+    for pair in pairs or []:
+        key, equals, value = pair.partition("=")
+        if not (key and equals):
+            raise UsageError("--storage-option takes KEY=VALUE")
+        *outer, last = key.split(".")
+        section = options
+        for name in outer:
+            section = section.setdefault(name, {})
+            if not isinstance(section, dict):
+                raise UsageError(f"--storage-option gives {name!r} both a value and keys")
+        section[last] = _option_value(key, value)
+    return options
+
+
+def _option_value(key: str, value: str) -> object:
+    """Digits stay text, as in a password."""
+    if value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    try:
+        return json.loads(value) if value.startswith("{") else value
+    except ValueError:
+        raise UsageError(f"the value of --storage-option {key} starts like JSON, but is not") from None

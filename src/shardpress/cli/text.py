@@ -1,37 +1,36 @@
-"""Results as text. Whatever came from a user or a dataset goes through `printable`."""
+"""Results as lines of text, which `show` makes printable."""
 
 import json
 import stat
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from shardpress.coordinator.record import JobRecord
 from shardpress.coordinator.reports import CompressReport, Damage, Report, RestoreReport, VerifyReport
 from shardpress.dataset.entries import FILE, FOLDER, SYMLINK, Entry
+from shardpress.display import format_rate
 from shardpress.sizes import format_size
 
 LISTED_ITEMS = 20
 TYPE_BITS = {FILE: stat.S_IFREG, FOLDER: stat.S_IFDIR, SYMLINK: stat.S_IFLNK}
 
 
-def printable(text: str) -> str:
-    """Control characters, and bytes that are not UTF-8, become escapes."""
-    return text if text.isprintable() else "".join(char if char.isprintable() else _escape(char) for char in text)
-
-
-def _escape(char: str) -> str:
-    is_raw_byte = "\udc80" <= char <= "\udcff"
-    return f"\\x{ord(char) & 0xFF:02x}" if is_raw_byte else repr(char)[1:-1]
-
-
 def describe_report(report: Report) -> Iterator[str]:
     amount = f"{_count(report.entries, 'entry', 'entries')}, {format_size(report.size)}"
-    effort = f"{report.seconds:.1f} s ({format_rate(report.size / report.seconds)}) on {', '.join(report.devices)}"
+    devices = f" on {', '.join(report.devices)}" if report.devices else ""
+    effort = f"{report.seconds:.1f} s ({format_rate(report.size / report.seconds)}){devices}"
     if isinstance(report, CompressReport):
         shards = _count(report.shards, f"{report.codec} shard", f"{report.codec} shards")
-        yield f"Compressed {amount} to {format_size(report.stored_size)} (ratio {report.ratio:.2f}) in {effort}"
-        yield f"Dataset: {report.dataset} ({shards})"
+        result = f"{format_size(report.stored_size)} (ratio {report.ratio:.2f})"
+        if report.was_done:
+            yield f"Already done: an identical job compressed {amount} to {result}; checked in {effort}"
+        else:
+            yield f"Compressed {amount} to {result} in {effort}"
+        kept = f", {report.kept_shards:,} kept from an earlier attempt" if report.kept_shards else ""
+        yield f"Dataset: {report.dataset} ({shards}{'' if report.was_done else kept})"
     elif isinstance(report, RestoreReport):
         yield from _describe_damage(report.damage)
         yield f"Restored {amount} to {report.out} in {effort}"
@@ -73,13 +72,49 @@ def describe_info(info: dict[str, Any]) -> Iterator[str]:
 def describe_entry(entry: Entry) -> str:
     modified = "?"
     with suppress(OverflowError, OSError, ValueError):
-        modified = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.mtime_ns // 10**9))
+        modified = _moment(entry.mtime_ns // 10**9)
     ending = {FILE: "", FOLDER: "/", SYMLINK: f" -> {entry.target}"}[entry.kind]
     return f"{stat.filemode(TYPE_BITS[entry.kind] | entry.mode)} {entry.size:>14} {modified} {entry.name}{ending}"
 
 
-def format_rate(bytes_per_second: float) -> str:
-    return f"{bytes_per_second / 1e9:.2f} GB/s" if bytes_per_second >= 1e9 else f"{bytes_per_second / 1e6:.1f} MB/s"
+def describe_service(facts: dict[str, Any]) -> Iterator[str]:
+    devices = ", ".join(f"{count} on {label}" for label, count in Counter(facts["devices"]).items())
+    rows = {
+        "Scheduler": facts["address"],
+        "Key": facts["key_file"] or "none: whoever reaches the port can run code as this account",
+        "Workers": devices,
+        "Dashboard": facts["dashboard"],
+        "Metrics": facts["metrics"],
+    }
+    yield from (f"{label:<11}{value}" for label, value in rows.items() if value)
+    yield f"Ready. Submit with --detach, or with --scheduler-file {facts['scheduler_file']}"
+
+
+def describe_jobs(records: list[JobRecord]) -> Iterator[str]:
+    rows = [("JOB", "SUBMITTED", "STATUS", "KIND", "PROGRESS", "DATASET")]
+    rows += [
+        (job.id, _moment(job.submitted), job.status, job.kind, job.describe_progress(), job.dataset) for job in records
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows if records else [("No jobs",)]:
+        yield "  ".join([*map(str.ljust, row[:-1], widths), row[-1]])
+
+
+def describe_job(record: JobRecord) -> Iterator[str]:
+    yield from describe_jobs([record])
+    if total := sum(record.stage_seconds.values()):
+        yield "Time per stage: " + ", ".join(
+            f"{name} {part / total:.0%}" for name, part in record.stage_seconds.items()
+        )
+    if record.retries:
+        yield f"Retries: {record.retries:,}"
+    yield from _some([f"Warning: {warning}" for warning in record.warnings])
+    if record.error:
+        yield f"Error: {record.error}"
+
+
+def _moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
 
 
 def _count(number: int, one: str, many: str) -> str:

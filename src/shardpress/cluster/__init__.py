@@ -1,1 +1,1 @@
-"""Dask: starting clusters, the worker plugin, and running plans on workers."""
+"""Dask: starting and reaching clusters, and the plugins that run jobs on them."""

@@ -1,22 +1,20 @@
-"""Finding, reaching or starting a Dask cluster."""
+"""Finding a running Dask cluster, and its keys."""
 
 import json
-import logging
+import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from contextlib import contextmanager, suppress
 
 import dask
 import distributed
-from distributed import Client, LocalCluster
+from distributed import Client, Security
 
-from shardpress.cuda.discovery import can_try_gpu
-from shardpress.engine.sizing import usable_cores
-from shardpress.errors import ClusterError, UsageError
+from shardpress.cluster.config import state_directory
+from shardpress.cluster.state import StateFolder
+from shardpress.display import one_line
+from shardpress.errors import ClusterError, ShardpressError, UsageError
 
-LOOPBACK = "127.0.0.1"
 CONNECT_TIMEOUT_SECONDS = 10
-CPU_THREADS_PER_WORKER = 2  # more would mostly wait for the GIL
 
 
 def current_client() -> Client | None:
@@ -38,40 +36,52 @@ def check_client(client: object) -> Client:
     return client
 
 
+def connect(address: str | None, scheduler_file: str | None, *, set_as_default: bool = False) -> Client:
+    """Without either, to the scheduler in Dask's configuration, or else to this account's service."""
+    if address is None and scheduler_file is None:
+        address, scheduler_file = _default_scheduler()
+    with explained(f"cannot reach the scheduler {address or scheduler_file!r}"):
+        address = address or _address_in(scheduler_file or "")
+        security = _find_keys(address, scheduler_file)
+        address = f"tls://{address}" if security and "://" not in address else address
+        return Client(address, security=security, timeout=CONNECT_TIMEOUT_SECONDS, set_as_default=set_as_default)
+
+
 @contextmanager
-def connected(address: str | None, scheduler_file: str | None) -> Iterator[Client]:
-    """TLS keys come from Dask's own configuration."""
-    with _explained(f"cannot reach the scheduler {address or scheduler_file!r}"):
-        client = Client(
-            address or _address_in(scheduler_file or ""), timeout=CONNECT_TIMEOUT_SECONDS, set_as_default=False
-        )
+def explained(failure: str) -> Iterator[None]:
     try:
-        yield client
-    finally:
-        client.close()
+        yield
+    except ShardpressError:
+        raise
+    except Exception as error:
+        raise ClusterError(f"{failure}: {one_line(error)}") from error
 
 
-@contextmanager
-def started(workers: int | None, device: str) -> Iterator[Client]:
-    """A cluster for one job. A Dask port runs code for whoever reaches it, hence loopback and throwaway keys."""
-    private: dict[str, Any] = {
-        "host": LOOPBACK,
-        "protocol": "tls",
-        "security": True,
-        "dashboard_address": f"{LOOPBACK}:0",
-        "worker_dashboard_address": f"{LOOPBACK}:0",
-        "scheduler_kwargs": {"dashboard": False},
-        "silence_logs": logging.ERROR,
-    }
-    # Even without a dashboard there are web servers, whose routes ask for no key.
-    no_routes: dict[str, list[str]] = {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
-    with ExitStack() as stack:
-        with _explained("cannot start a Dask cluster"), dask.config.set(no_routes):
-            start = _gpu_cluster if device != "cpu" and can_try_gpu() else _cpu_cluster
-            cluster = stack.enter_context(start(workers, private))
-            client = Client(cluster, set_as_default=False)
-        stack.callback(client.close)
-        yield client
+def _default_scheduler() -> tuple[str | None, str | None]:
+    if address := dask.config.get("scheduler-address", None):
+        return address, None
+    service = StateFolder(state_directory())
+    if not os.path.exists(service.scheduler_file):
+        hint = "start one with `shardpress serve`, or name a scheduler"
+        raise ClusterError(f"no service is running from {service.path!r}; {hint}")
+    return None, service.scheduler_file
+
+
+def _find_keys(address: str, scheduler_file: str | None) -> Security | None:
+    """None leaves it to Dask's configuration."""
+    own = StateFolder(state_directory())
+    with suppress(OSError, ValueError):
+        if _address_in(own.scheduler_file) in (f"tls://{address}", address) and not address.startswith("tcp://"):
+            return own.security()
+    if not address.startswith("tls://"):
+        return None
+    if scheduler_file and (beside := StateFolder(os.path.dirname(os.path.abspath(scheduler_file))).security()):
+        return beside
+    if dask.config.get("distributed.comm.tls.ca-file", None):
+        return None
+    if security := own.security():
+        return security
+    raise ClusterError(f"{address!r} needs a key; copy the service's to {own.key_file!r}, or set up TLS in Dask")
 
 
 def _address_in(scheduler_file: str) -> str:
@@ -79,28 +89,3 @@ def _address_in(scheduler_file: str) -> str:
     with open(scheduler_file, "rb") as file, suppress(ValueError, LookupError, TypeError):
         return str(json.load(file)["address"])
     raise ValueError("it is not JSON with an address")
-
-
-def _gpu_cluster(workers: int | None, options: dict[str, Any]) -> Any:
-    from dask_cuda import LocalCUDACluster
-    from dask_cuda.utils import get_n_gpus
-
-    if workers and workers > (gpus := get_n_gpus()):
-        raise UsageError(f"each worker needs a GPU of its own, and {gpus} are visible, not {workers}")
-    return LocalCUDACluster(n_workers=workers, **options)
-
-
-def _cpu_cluster(workers: int | None, options: dict[str, Any]) -> Any:
-    cores = usable_cores()
-    workers = workers or -(-cores // CPU_THREADS_PER_WORKER)
-    return LocalCluster(n_workers=workers, threads_per_worker=max(cores // workers, 1), **options)
-
-
-@contextmanager
-def _explained(failure: str) -> Iterator[None]:
-    try:
-        yield
-    except UsageError:
-        raise
-    except Exception as error:
-        raise ClusterError(f"{failure}: {' '.join(str(error).split()) or type(error).__name__}") from error

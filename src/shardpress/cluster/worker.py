@@ -1,111 +1,159 @@
-"""The worker's side: a plugin that owns the engines, and the function that Dask runs for each bundle of tasks."""
+"""The worker's plugin: it runs bundles of tasks on its lanes, and the steps of jobs that touch storage."""
 
-import pickle
+import asyncio
+import logging
+import os
 import threading
+import time
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from collections.abc import Callable
+from concurrent.futures import wait
+from functools import partial
 from typing import Any, cast
 
 import distributed
 from distributed import Worker, WorkerPlugin
 
+from shardpress.cluster.identity import file_system_view
+from shardpress.cluster.lane_pool import LanePool
+from shardpress.cluster.messages import NAME, Parcel, Profile, Reply
+from shardpress.cluster.threads import in_thread
+from shardpress.coordinator.effort import Effort, Notes
 from shardpress.coordinator.local import run_task
-from shardpress.coordinator.plan import Task
-from shardpress.coordinator.progress import Progress, Tracker
+from shardpress.coordinator.plan import Plan, Planner, Task, conclude
+from shardpress.coordinator.progress import Counts, add_counts
+from shardpress.coordinator.reports import Report
 from shardpress.cuda.discovery import gpu_is_present
+from shardpress.display import one_line
 from shardpress.engine.engine import Engine, Engines
 from shardpress.engine.sizing import cores_per_gpu, gpu_lanes
-from shardpress.errors import ShardpressError
+from shardpress.errors import ClusterError, ShardpressError
+from shardpress.retry import heard_by
 
-PLUGIN_NAME = "shardpress"
+logger = logging.getLogger(__name__)
+
 REMEMBERED_STOPS = 1024
-
-
-@dataclass(frozen=True)
-class Outcome:
-    results: list[Any]
-    progress: Progress
-    device: str
-    warning: str | None
+STOP_POLL_SECONDS = 0.02
 
 
 class ShardpressPlugin(WorkerPlugin):
     """`setup` starts no CUDA: Dask would hand tasks to the worker even if that failed. The first task does."""
 
-    name = PLUGIN_NAME
-    idempotent = True
+    name = NAME
 
     def setup(self, worker: Worker) -> None:
-        self.engines = Engines(cpu_lanes=worker.state.nthreads)
-        self.executors: dict[Engine, ThreadPoolExecutor] = {}
-        self.running: dict[Tracker, str] = {}
-        self.stopped_jobs: deque[str] = deque(maxlen=REMEMBERED_STOPS)
+        self.engines = Engines(cpu_lanes=worker.state.nthreads, can_restart=True)
+        self._pools: dict[Engine, LanePool] = {}
+        self._lock = threading.Lock()
+        self._running: dict[Effort, str] = {}  # with the names of bundles
+        self._finished: Counts = {}
+        self._stopped_jobs: deque[str] = deque(maxlen=REMEMBERED_STOPS)
+        worker.handlers[NAME] = self._handle
+        worker.metrics[NAME] = self._heartbeat
 
     def teardown(self, worker: Worker) -> None:
-        for tracker in list(self.running):
-            tracker.stop()
-        for executor in self.executors.values():
-            executor.shutdown(wait=False)
-        self.engines, self.executors = Engines(), {}
+        worker.metrics.pop(NAME, None)
+        for effort in self._efforts():
+            effort.tracker.stop()
+        self.engines, self._pools = Engines(), {}
 
-    def run(self, tasks: list[Task], device: str, tracker: Tracker) -> Outcome:
-        """The lanes have threads of their own: those of Dask are too few, and its profiler would slow them."""
-        engine = self.engines.get(device)
-        executor = self.executors.setdefault(engine, ThreadPoolExecutor(engine.lanes, "shardpress-worker"))
-        all_started = threading.Event()
-
-        def run_one(task: Task) -> Any:
-            if task is tasks[-1]:
-                all_started.set()
-            return run_task(task, engine, tracker)
-
-        futures = [executor.submit(run_one, task) for task in tasks]
-        all_started.wait()
-        distributed.secede()  # so that the next bundle is waiting when a lane comes free
+    def run_tasks(self, tasks: list[Parcel[Task]], device: str, effort: Effort) -> Parcel[list[Any]]:
+        engine = self._engine(device, effort)
+        pool = self._pools.setdefault(engine, LanePool(engine.lanes))
+        futures = pool.submit(effort.job_id, [partial(run_task, task.open(), engine, effort) for task in tasks])
         wait(futures)
-        tracker.raise_if_stopped()
-        return Outcome([future.result() for future in futures], tracker.snapshot(), engine.device.label, engine.warning)
+        effort.tracker.raise_if_stopped()
+        return Parcel.of([future.result() for future in futures])
 
-    def trackers_of(self, job_id: str) -> list[Tracker]:
-        return [tracker for tracker, owner in self.running.copy().items() if owner == job_id]
+    def answer(self, work: Callable[[Effort], Any], effort: Effort, bundle: str = "") -> Reply:
+        with self._lock:
+            self._running[effort] = bundle
+        value, failure = None, None
+        try:
+            if effort.job_id in self._stopped_jobs:
+                effort.tracker.stop()
+            value = work(effort)
+        except ShardpressError as error:
+            failure = error
+        except Exception as error:
+            logger.exception("job %s failed unexpectedly", effort.job_id)
+            failure = ClusterError(f"{type(error).__name__} on a worker, whose log has more: {one_line(error)}")
+        finally:
+            with self._lock:
+                del self._running[effort]
+                add_counts(self._finished, effort.tracker.counts())
+        return Reply(value, failure, effort.notes, effort.tracker.counts())
+
+    async def step(self, work: Callable[[Effort], Any], job_id: str, seconds: float, notes: Notes) -> Reply:
+        effort = Effort(job_id, seconds=seconds, logs=False)
+        effort.adopt(notes)
+        return await in_thread(self.answer, work, effort)
+
+    async def warm_up(self, device: str) -> Reply:
+        return await self.step(lambda effort: self._engine(device, effort).device.label, "", 0.0, Notes())
+
+    async def stop(self, job_id: str) -> None:
+        """Dask cannot interrupt a running task, so each is told, and waited for."""
+        if job_id not in self._stopped_jobs:
+            self._stopped_jobs.append(job_id)
+        while efforts := [effort for effort in self._efforts() if effort.job_id == job_id]:
+            for effort in efforts:
+                effort.tracker.stop()
+            for pool in list(self._pools.values()):
+                pool.drop(job_id)
+            await asyncio.sleep(STOP_POLL_SECONDS)
+
+    async def first_unseen(self, paths: list[str]) -> str | None:
+        return await in_thread(lambda: next((path for path in paths if not os.path.lexists(path)), None))
+
+    async def _handle(self, message: bytes) -> bytes:
+        method, *arguments = Parcel[Any](message).open()
+        return Parcel.of(await getattr(self, method)(*arguments)).data
+
+    def _engine(self, device: str, effort: Effort) -> Engine:
+        engine = effort.persist(partial(self.engines.get, device))
+        effort.note_engine(engine.device.label, engine.warning)
+        return engine
+
+    def _efforts(self) -> list[Effort]:
+        with self._lock:
+            return list(self._running)
+
+    def _heartbeat(self, worker: Worker) -> dict[str, Any]:
+        with self._lock:
+            running = [(bundle, effort.tracker.counts()) for effort, bundle in self._running.items()]
+            totals = dict(self._finished)
+        for _, counts in running:
+            add_counts(totals, counts)
+        devices = sorted({engine.device.label for engine in list(self._pools)})
+        return {"clock": time.monotonic(), "totals": totals, "bundles": dict(running), "devices": devices}
 
 
-def run_bundle(pickled_tasks: bytes, job_id: str, device: str) -> Outcome | ShardpressError:
-    """Our own errors travel as values, so that Dask does not log them as crashes."""
-    plugin, tracker = _plugin(distributed.get_worker()), Tracker()
-    plugin.running[tracker] = job_id
-    try:
-        if job_id in plugin.stopped_jobs:
-            tracker.stop()
-        return plugin.run(pickle.loads(pickled_tasks), device, tracker)  # from the client, as every Dask task is
-    except ShardpressError as error:
-        return error
-    finally:
-        del plugin.running[tracker]
+async def enlist(dask_worker: Worker) -> Profile:
+    """The plugin is not registered with the cluster, where it would keep a worker without shardpress from joining."""
+    if NAME not in dask_worker.plugins:
+        await dask_worker.plugin_add(ShardpressPlugin(), NAME, catch_errors=False)
+    lanes = gpu_lanes(cores_per_gpu()) if gpu_is_present() else 0
+    return Profile(file_system_view(), dask_worker.state.nthreads, lanes)
 
 
-def progress_of(job_id: str, dask_worker: Worker) -> list[Progress]:
-    return [tracker.snapshot() for tracker in _plugin(dask_worker).trackers_of(job_id)]
+def run_bundle(tasks: Parcel[list[Parcel[Task]]], job_id: str, name: str, device: str) -> Reply:
+    plugin = cast(ShardpressPlugin, distributed.get_worker().plugins[NAME])
+    distributed.secede()  # the lanes decide what runs next
+    return plugin.answer(partial(plugin.run_tasks, tasks.open(), device), Effort(job_id, logs=False), name)
 
 
-def stop_job(job_id: str, dask_worker: Worker) -> int:
-    """Returns how many of the job's tasks have yet to notice."""
-    plugin = _plugin(dask_worker)
-    if job_id not in plugin.stopped_jobs:
-        plugin.stopped_jobs.append(job_id)
-    trackers = plugin.trackers_of(job_id)
-    for tracker in trackers:
-        tracker.stop()
-    return len(trackers)
+def make_plan(planner: Parcel[Planner], effort: Effort) -> Parcel[Plan]:
+    plan = effort.persist(partial(planner.open(), effort))
+    parcel = Parcel.of(plan)
+    effort.persist(plan.prepare)  # last, since a job that is cancelled before the reply cannot undo it
+    return parcel
 
 
-def count_lanes(device: str, dask_worker: Worker) -> int:
-    """An estimate that starts no CUDA, for sizing the tasks."""
-    if device != "cpu" and gpu_is_present():
-        return gpu_lanes(cores_per_gpu())
-    return int(dask_worker.state.nthreads)
+def finish_plan(plan: Parcel[Plan], results: list[Parcel[list[Any]]], effort: Effort) -> Report:
+    return conclude(plan.open(), [result for bundle in results for result in bundle.open()], effort)
 
 
-def _plugin(worker: Worker) -> ShardpressPlugin:
-    return cast(ShardpressPlugin, worker.plugins[PLUGIN_NAME])
+def abandon_plan(plan: Parcel[Plan], effort: Effort) -> None:
+    with heard_by(effort):
+        plan.open().abandon()

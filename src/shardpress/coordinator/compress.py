@@ -1,4 +1,4 @@
-"""Compressing: sources to shard tasks, and their shards to a committed dataset."""
+"""Compressing files: sources to shard tasks."""
 
 import bisect
 import hashlib
@@ -6,123 +6,116 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from shardpress.coordinator.assembly import Assembly, Written
+from shardpress.coordinator.confirm import ConfirmPlan
 from shardpress.coordinator.destination import Destination
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.extents import Extent, split
 from shardpress.coordinator.options import CompressOptions
-from shardpress.coordinator.plan import Task
+from shardpress.coordinator.plan import Plan, Task
 from shardpress.coordinator.reports import CompressReport
+from shardpress.coordinator.scan import scan
 from shardpress.coordinator.selection import Selection
-from shardpress.coordinator.sources import Source, scan, stream_offsets
+from shardpress.coordinator.sources import Source, SourceReader, stream_offsets
 from shardpress.cuda.device import HostBytes
-from shardpress.dataset import layout, paging
-from shardpress.dataset.entries import FILE, folders_of
-from shardpress.dataset.root import Root
+from shardpress.dataset import layout
+from shardpress.dataset.entries import FILE, Entry
 from shardpress.dataset.shard_reader import Tick
 from shardpress.dataset.shard_writer import ShardWriter
-from shardpress.dataset.shards import Shard
 from shardpress.dataset.storage import Storage
 from shardpress.engine.lane import Lane
-from shardpress.engine.recipe import Recipe
-from shardpress.errors import DamageError, StorageError, UsageError
+from shardpress.errors import UsageError
 from shardpress.untrusted import dump_json
+
+SOURCES_PER_DIGEST_STEP = 4096
 
 
 @dataclass(frozen=True)
 class WriteShard:
-    storage: Storage
-    generation: int
-    recipe: Recipe
-    number: int
-    stream: range
+    writer: ShardWriter
     sources: Sequence[Extent[Source]]
 
-    def run(self, lane: Lane, tick: Tick) -> Shard:
-        position = self.stream.start
+    def run(self, lane: Lane, tick: Tick) -> Written:
+        if shard := self.writer.finished(lane, tick):
+            return Written(shard, was_kept=True)
+        position = self.writer.stream.start
 
         def fill(buffer: HostBytes) -> None:
             nonlocal position
-            for source, offset, part in split(self.sources, position, buffer):
-                source.read_into(part, offset)
+            reader.read(split(self.sources, position, buffer))
             position += buffer.size
+            if position == self.writer.stream.stop:
+                reader.finish()  # before an index says that the shard is good
 
-        index_name = layout.index_name(self.number, self.generation, self._digest())
-        return ShardWriter(self.storage, self.generation, self.recipe, index_name, self.stream).write(lane, fill, tick)
-
-    def _digest(self) -> str:
-        """Equal digests mean equal bytes, so that attempts and reruns can share a shard."""
-        sources = [(at, file.name, file.path, file.size, file.mtime_ns, file.ctime_ns) for at, _, file in self.sources]
-        work = [layout.FORMAT_VERSION, self.recipe.to_dict(), self.stream.start, self.stream.stop, sources]
-        return hashlib.sha256(dump_json(work)).hexdigest()
+        with SourceReader() as reader:
+            return Written(self.writer.write(lane, fill, tick), was_kept=False)
 
 
-class CompressPlan:
-    def __init__(self, selection: Selection, storage: Storage, options: CompressOptions, effort: Effort) -> None:
-        self._options = options
-        self._destination = Destination(storage)
-        self._destination.check_writable(overwrite=options.overwrite)
-        self._sources = scan(selection, effort, self._destination.refuse_overlap)
-        if not self._sources:
-            raise UsageError("there is nothing to compress: every source is excluded or skipped")
-        if unknown := options.entry_attrs.keys() - {source.name for source in self._sources}:
-            raise UsageError(f"entry_attrs names {min(unknown)!r}, which is not among the sources")
-        self._offsets = stream_offsets(self._sources)
-        self._entries = [
-            source.to_entry(offset, options.entry_attrs.get(source.name))
-            for source, offset in zip(self._sources, self._offsets, strict=False)
-        ]
-        try:
-            folders_of(self._entries)
-        except DamageError as error:  # no reader would take it
-            raise UsageError(f"these sources cannot be stored together: {error}") from None
-        self.nbytes = self._offsets[-1]
-        self._shard_size = options.shard_size_for(self.nbytes)
+def plan_compress(selection: Selection, storage: Storage, options: CompressOptions, effort: Effort) -> Plan:
+    destination = Destination(storage)
+    may_be_done = bool(destination.finished_work) and not options.overwrite
+    assembly = None if may_be_done else Assembly(destination, options, effort.job_id)  # refuses before a scan
+    sources = scan(selection, effort, destination.refuse_overlap)
+    if not sources:
+        raise UsageError("there is nothing to compress: every source is excluded or skipped")
+    work = _digest_of_job(sources, options)
+    if may_be_done and work == destination.finished_work:
+        return ConfirmPlan(destination, options, len(sources), sum(source.size for source in sources))
+    return CompressPlan(sources, assembly or Assembly(destination, options, effort.job_id), options, work, effort)
+
+
+class CompressPlan(Plan):
+    nbytes: int
+
+    def __init__(
+        self, sources: list[Source], assembly: Assembly, options: CompressOptions, work: str, effort: Effort
+    ) -> None:
+        self._sources, self._assembly, self._options, self._work = sources, assembly, options, work
+        self._offsets = stream_offsets(sources, assembly.first_offset)
+        assembly.check_names(self._entries())
+        self.nbytes = self._offsets[-1] - self._offsets[0]
+        unseekable = [source for source in sources if source.remote and not source.remote.is_seekable]
+        self._shard_size = options.shard_size_for(self.nbytes, prefers_few=bool(unseekable))
+        for source in unseekable:
+            if source.size > self._shard_size:
+                effort.warn(f"the server of {source.path!r} ignores ranges, so each shard downloads it from its start")
+
+    def prepare(self) -> None:
+        self._assembly.destination.storage.prepare()
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
-        self._destination.storage.prepare()
         # Even an empty stream has a shard, because stock tools refuse empty input.
-        count = max(-(-self.nbytes // self._shard_size), 1)
+        count = max(-(-self.nbytes // self._shard_size), not self._assembly.first_shard)
         return count, map(self._task, range(count))
 
     def finish(self, results: list[Any], effort: Effort) -> CompressReport:
-        storage, generation = self._destination.storage, self._destination.generation
-        shards: list[Shard] = sorted(results, key=lambda shard: shard.offset)
         for source in self._sources:
             if source.kind == FILE and not source.size:  # no task has looked at it
                 source.check_unchanged()
-        root = Root(
-            generation=generation,
-            attrs=self._options.attrs,
-            size=self.nbytes,
-            stored_size=sum(shard.stored_size for shard in shards),
-            recipes=[self._options.recipe],
-            entry_pages=paging.write_entry_pages(storage, generation, self._entries),
-            shard_pages=paging.write_shard_pages(storage, generation, shards),
-        )
-        for name in self._destination.commit(root, shards):
-            try:
-                storage.delete(name)
-            except StorageError as error:
-                effort.warn(str(error))
-        return CompressReport(
-            dataset=storage.location,
-            entries=len(self._entries),
-            size=root.size,
-            codec=self._options.recipe.codec.name,
-            shards=len(shards),
-            stored_size=root.stored_size,
-            ratio=root.size / root.stored_size,
-            **effort.summary(),
-        )
+        return self._assembly.commit(self._entries(), results, self._work, effort)
 
     def abandon(self) -> None:
-        """Finished shards stay, for the next run to use or to clean up."""
-        self._destination.raise_if_lost_race()
+        self._assembly.abandon()
+
+    def _entries(self) -> list[Entry]:
+        attrs, placed = self._options.entry_attrs, zip(self._sources, self._offsets, strict=False)
+        return [source.to_entry(offset, attrs.get(source.name)) for source, offset in placed]
 
     def _task(self, number: int) -> WriteShard:
         offsets, sources = self._offsets, self._sources
-        stream = range(self.nbytes)[number * self._shard_size : (number + 1) * self._shard_size]
+        stream = range(offsets[0], offsets[-1])[number * self._shard_size : (number + 1) * self._shard_size]
         rows = range(bisect.bisect_right(offsets, stream.start) - 1, bisect.bisect_left(offsets, stream.stop))
         extents = [Extent(offsets[row], offsets[row + 1], sources[row]) for row in rows if sources[row].size]
-        destination = self._destination
-        return WriteShard(destination.storage, destination.generation, self._options.recipe, number, stream, extents)
+        # Equal digests mean equal bytes, so that attempts and reruns can share a shard.
+        identities = [(start, *source.identity) for start, _, source in extents]
+        work = [layout.FORMAT_VERSION, self._options.recipe.to_dict(), stream.start, stream.stop, identities]
+        return WriteShard(self._assembly.writer(number, stream, hashlib.sha256(dump_json(work)).hexdigest()), extents)
+
+
+def _digest_of_job(sources: list[Source], options: CompressOptions) -> str:
+    chosen = [options.recipe.to_dict(), options.shard_size, options.attrs, options.entry_attrs, options.append]
+    digest = hashlib.sha256(dump_json(chosen))
+    for first in range(0, len(sources), SOURCES_PER_DIGEST_STEP):
+        step = sources[first : first + SOURCES_PER_DIGEST_STEP]
+        digest.update(dump_json([(source.identity, source.kind, source.mode, source.target) for source in step]))
+    return digest.hexdigest()

@@ -1,39 +1,60 @@
-"""Running a plan's tasks in this process, a thread for each lane."""
+"""Running tasks in this process."""
 
 import threading
+from collections import Counter
 from typing import Any
 
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.plan import Plan, Task
-from shardpress.coordinator.progress import Tracker
+from shardpress.coordinator.progress import DONE, STORED, Tracker
 from shardpress.engine.engine import Engine
 
 
-def run_task(task: Task, engine: Engine, tracker: Tracker) -> Any:
+def run_task(task: Task, engine: Engine, effort: Effort) -> Any:
     """Never raises: a failure stops the tracker, and with it the other tasks."""
     try:
-        tracker.raise_if_stopped()
-        with engine.lane() as lane:
-            return task.run(lane, tracker.tick)
+        return effort.persist(lambda: _attempt(task, engine, effort.tracker))
     except BaseException as error:
-        tracker.stop(error)
+        effort.tracker.stop(error)
+
+
+def _attempt(task: Task, engine: Engine, tracker: Tracker) -> Any:
+    own: Counter[str] = Counter()
+    with engine.lane() as lane:
+
+        def tick(nbytes: int, stored_nbytes: int) -> None:
+            own[DONE] += nbytes
+            own[STORED] += stored_nbytes
+            tracker.add({DONE: nbytes, STORED: stored_nbytes, **lane.clock.take()})
+            tracker.raise_if_stopped()
+
+        try:
+            return task.run(lane, tick)
+        except BaseException:
+            tracker.add({name: -count for name, count in own.items()})
+            raise
+        finally:
+            tracker.add(lane.clock.take())
 
 
 def run_here(plan: Plan, engine: Engine, effort: Effort) -> list[Any]:
-    """Each thread takes its next task itself, so that a large plan is never all in memory."""
+    """A thread for each lane. Each takes its next task itself, so that a large plan is never all in memory."""
     effort.note_engine(engine.device.label, engine.warning)
     (count, tasks), tasks_lock = plan.tasks(engine.lanes), threading.Lock()
     results: list[Any] = []
 
-    def take_task() -> Task | None:
-        effort.tracker.raise_if_stopped()
+    def run_next() -> bool:
         with tasks_lock:
-            return next(tasks, None)
+            effort.tracker.raise_if_stopped()
+            task = next(tasks, None)
+        if task is not None:
+            results.append(run_task(task, engine, effort))
+        return task is not None
 
     def work() -> None:
         try:
-            for task in iter(take_task, None):
-                results.append(run_task(task, engine, effort.tracker))
+            while run_next():
+                pass
         except BaseException as error:
             effort.tracker.stop(error)
 

@@ -25,6 +25,7 @@ class CompressOptions:
     attrs: dict[str, Any]
     entry_attrs: dict[str, dict[str, Any]]
     overwrite: bool
+    append: bool
 
     @classmethod
     def checked(
@@ -34,7 +35,11 @@ class CompressOptions:
         attrs: Mapping[str, Any] | None,
         entry_attrs: Mapping[str, Mapping[str, Any]] | None,
         overwrite: bool,
+        append: bool,
     ) -> Self:
+        overwrite, append = checked_flag(overwrite, "overwrite"), checked_flag(append, "append")
+        if overwrite and append:
+            raise UsageError("give overwrite or append, not both")
         nbytes = None if shard_size is None else parse_size(shard_size, "the shard size")
         if nbytes is not None and not 1 <= nbytes // recipe.chunk_size <= MAX_CHUNKS:
             chunk = format_size(recipe.chunk_size)
@@ -42,17 +47,11 @@ class CompressOptions:
         if not isinstance(entry_attrs, Mapping | None):
             raise UsageError("entry_attrs must map entry names to their attrs")
         by_entry = {name: _checked_attrs(values) for name, values in (entry_attrs or {}).items()}
-        return cls(
-            recipe,
-            nbytes,
-            _checked_attrs({} if attrs is None else attrs),
-            by_entry,
-            checked_flag(overwrite, "overwrite"),
-        )
+        return cls(recipe, nbytes, _checked_attrs({} if attrs is None else attrs), by_entry, overwrite, append)
 
-    def shard_size_for(self, nbytes: int) -> int:
+    def shard_size_for(self, nbytes: int, *, prefers_few: bool = False) -> int:
         """Whole chunks. It follows the input and never the workers, so that they cannot change the shards."""
-        size = self.shard_size or MIN_DEFAULT_SHARD_SIZE
+        size = self.shard_size or (MAX_DEFAULT_SHARD_SIZE if prefers_few else MIN_DEFAULT_SHARD_SIZE)
         while (
             not self.shard_size
             and size < MAX_DEFAULT_SHARD_SIZE

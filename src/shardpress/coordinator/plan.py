@@ -1,12 +1,14 @@
 """What a plan and its tasks look like to whatever runs them."""
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.reports import Report
 from shardpress.dataset.shard_reader import Tick
 from shardpress.engine.lane import Lane
+from shardpress.retry import heard_by
 
 
 class Task(Protocol):
@@ -15,18 +17,37 @@ class Task(Protocol):
     def run(self, lane: Lane, tick: Tick) -> Any: ...
 
 
-class Plan(Protocol):
-    """Making one reads, and writes nothing. Once `tasks` was called, `finish` or `abandon` must follow."""
+class Plan(ABC):
+    """Making one reads, and writes nothing. After `prepare`, `finish` or `abandon` must follow.
 
-    @property
-    def nbytes(self) -> int:
-        """The decoded bytes that the tasks will go through."""
+    On a cluster each call may go to a copy in another process, and `tasks` to one that cannot reach storage.
+    """
 
+    nbytes: int | None
+    """The decoded bytes that the tasks will go through."""
+    can_finish_twice = True
+
+    def prepare(self) -> None:  # noqa: B027
+        """Make the folders that the tasks write in."""
+
+    @abstractmethod
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
-        """How many there are, and the tasks, made as they are needed."""
+        """How many there are, and the tasks, made as they are needed. A pipe says how many may be held at once."""
 
+    @abstractmethod
     def finish(self, results: list[Any], effort: Effort) -> Report:
         """`results` are the tasks', in any order."""
 
-    def abandon(self) -> None:
+    def abandon(self) -> None:  # noqa: B027
         """No task is running any more. It may raise a better explanation of the failure."""
+
+
+Planner = Callable[[Effort], Plan]
+
+
+def conclude(plan: Plan, results: list[Any], effort: Effort) -> Report:
+    if plan.can_finish_twice:
+        return effort.persist(lambda: plan.finish(results, effort))
+    effort.tracker.raise_if_stopped()
+    with heard_by(effort):
+        return plan.finish(results, effort)

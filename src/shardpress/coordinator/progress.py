@@ -6,10 +6,14 @@ from dataclasses import dataclass
 
 from shardpress.errors import CancelledError
 
+Counts = dict[str, float]
+
+DONE, STORED, RETRIES = "done", "stored", "retries"
+
 
 @dataclass(frozen=True)
 class Progress:
-    """Sizes are in bytes. `total` is None until the job is planned."""
+    """Sizes are in bytes. `total` is None until the job is planned, or until standard input has ended."""
 
     done: int
     total: int | None
@@ -35,45 +39,63 @@ class Progress:
 
 
 class Tracker:
-    """Shared between the threads of a job."""
+    """Shared between the threads of a job. It counts bytes, retries and the seconds in each stage."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._done = self._stored = 0
+        self._counts: Counts = {}
         self._total: int | None = None
         self._started = time.monotonic()
         self._ended: float | None = None
         self._stop_reason: BaseException | None = None
+        self._stopped = threading.Event()
 
-    def start(self, total: int) -> None:
+    def start(self, total: int | None) -> None:
         self._total, self._started = total, time.monotonic()
 
     def end(self, *, is_complete: bool) -> None:
         self._ended = time.monotonic()
         if is_complete:
-            self._done = self._total or 0
+            self._counts[DONE] = self._total = self.snapshot().done if self._total is None else self._total
 
     def stop(self, reason: BaseException | None = None) -> None:
         """The first reason stands."""
         with self._lock:
             self._stop_reason = self._stop_reason or reason or CancelledError("the job was cancelled")
+        self._stopped.set()
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._stopped.is_set()
 
     def raise_if_stopped(self) -> None:
         if self._stop_reason:
             raise self._stop_reason
 
-    def tick(self, nbytes: int, stored_nbytes: int) -> None:
-        with self._lock:
-            self._done += nbytes
-            self._stored += stored_nbytes
+    def sleep(self, seconds: float) -> None:
+        self._stopped.wait(seconds)
         self.raise_if_stopped()
 
-    def reach(self, nbytes: int, stored_nbytes: int) -> None:
+    def add(self, counts: Counts) -> None:
+        with self._lock:
+            add_counts(self._counts, counts)
+
+    def reach(self, counts: Counts) -> None:
         """For totals that are counted elsewhere, and may arrive out of order."""
         with self._lock:
-            self._done, self._stored = max((self._done, self._stored), (nbytes, stored_nbytes))
+            self._counts.update({name: max(count, self._counts.get(name, 0)) for name, count in counts.items()})
+
+    def counts(self) -> Counts:
+        with self._lock:
+            return dict(self._counts)
 
     def snapshot(self) -> Progress:
-        with self._lock:
-            done = self._done if self._total is None else min(self._done, self._total)
-            return Progress(done, self._total, self._stored, (self._ended or time.monotonic()) - self._started)
+        counts = self.counts()
+        done, stored = int(counts.get(DONE, 0)), int(counts.get(STORED, 0))
+        done = done if self._total is None else min(done, self._total)
+        return Progress(done, self._total, stored, (self._ended or time.monotonic()) - self._started)
+
+
+def add_counts(total: Counts, more: Counts) -> None:
+    for name, count in more.items():
+        total[name] = total.get(name, 0) + count

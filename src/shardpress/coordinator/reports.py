@@ -38,10 +38,14 @@ class Report:
 
 @dataclass(frozen=True, kw_only=True)
 class CompressReport(Report):
+    """It counts what the job stored, which after an append is not the whole dataset."""
+
     codec: str
     shards: int
     stored_size: int
     ratio: float
+    kept_shards: int = 0
+    was_done: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from shardpress.coordinator import losses
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.extents import Extent, split, within
 from shardpress.coordinator.patterns import Patterns
-from shardpress.coordinator.plan import Task
+from shardpress.coordinator.plan import Plan, Task
 from shardpress.coordinator.reports import RestoreReport
 from shardpress.coordinator.target import Target
 from shardpress.cuda.device import HostBytes
@@ -66,33 +66,37 @@ def _runs_of(shards: list[Shard], lanes: int) -> list[list[Shard]]:
 
 
 def _refuse_self_overwrite(storage: Storage, out: str, entries: list[Entry]) -> None:
-    dataset, folder = os.path.realpath(storage.location), os.path.realpath(out)
+    dataset, folder = storage.real_location(), os.path.realpath(out)
     for entry in entries:
         if is_dataset_part(dataset, os.path.join(folder, to_native_path(entry.name))):
             raise UsageError(f"restoring {entry.name!r} into {out!r} would write over the dataset itself")
 
 
-class RestorePlan:
+class RestorePlan(Plan):
+    can_finish_twice = False
+
     def __init__(self, storage: Storage, out: str, only: Patterns, overwrite: bool, effort: Effort) -> None:
         self._manifest = Manifest(storage)
         entries = self._select(only)
         self._extents = losses.extents_of(entries)
         _refuse_self_overwrite(storage, out, entries)
-        self._target = Target(out, entries, overwrite=overwrite)
+        self._target = Target(out, entries, effort.job_id, overwrite=overwrite)
         for path in self._target.leftovers():
             effort.warn(f"{path!r} is from a restore that was killed, or is still running; if killed, delete it")
         shards = self._manifest.shards(skip_lost=True)
         self._shards = [shard for shard in shards if within(self._extents, shard.offset, shard.end)]
         self.nbytes = sum(entry.size for entry in entries)
 
-    def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
+    def prepare(self) -> None:
         self._target.prepare()
+
+    def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
         runs = _runs_of(self._shards, lanes)
         return len(runs), (RestoreShards(self._manifest.storage, run, self._staged_files(run)) for run in runs)
 
     def finish(self, results: list[Any], effort: Effort) -> RestoreReport:
         faults = [*self._manifest.faults.values(), *(fault for faults in results for fault in faults)]
-        if faults:
+        if faults and not self._manifest.grown():
             self._manifest.raise_if_replaced()
         damage = losses.assess(faults, self._extents)
         lost = {name for item in damage for name in item.entries}

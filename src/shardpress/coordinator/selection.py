@@ -10,10 +10,15 @@ from typing import NamedTuple, Self
 
 from shardpress.coordinator.globbing import expand
 from shardpress.coordinator.patterns import Exclusions, Globs
-from shardpress.dataset.storage import PathLike, local_path
 from shardpress.errors import StorageError, UsageError, storage_errors
+from shardpress.paths import PathLike, local_path, protocol_of
+from shardpress.remote import remote_at
+from shardpress.remote.filesystem import Remote
+from shardpress.remote.options import StorageOptions
 
 Paths = PathLike | Iterable[PathLike]
+
+STANDARD_INPUT = "-"
 
 
 class Start(NamedTuple):
@@ -28,20 +33,27 @@ class Selection:
 
     arguments: list[str]
     listed: list[Start]
+    remotes: list[Remote]
     exclude: Exclusions
 
     @classmethod
-    def of(cls, sources: Paths | None, files_from: PathLike | None, exclude: Globs) -> Self:
-        if hasattr(sources, "dtype") or isinstance(sources, dict):
-            raise UsageError("sources are files, folders and globs; use shardpress.encode for an array")
-        paths = list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str | bytes) else [sources]
-        if "-" in paths:
-            raise UsageError("standard input is not supported as a source; write ./- for a file of that name")
-        arguments = [] if sources is None else [local_path(path) for path in paths]  # type: ignore[arg-type]
-        listed = [] if files_from is None else _name_listed(_read_list(files_from))
-        if not (arguments or listed):
+    def of(cls, sources: Paths | None, files_from: PathLike | None, exclude: Globs, options: StorageOptions) -> Self:
+        paths = list_sources(sources)
+        if STANDARD_INPUT in paths:
+            raise UsageError("standard input can only be compressed, and only alone; write ./- for a file of that name")
+        lines = [] if files_from is None else _read_list(files_from)
+        if not (paths or lines):
             raise UsageError("no sources were given" if files_from is None else "the list of files is empty")
-        return cls(arguments, listed, Exclusions(exclude))
+        return cls(
+            [local_path(path) for path in paths if not protocol_of(path)],
+            _name_listed([line for line in lines if not protocol_of(line)]),
+            [remote_at(str(url), options) for url in (*paths, *lines) if protocol_of(url)],
+            Exclusions(exclude),
+        )
+
+    def local_paths(self) -> Iterator[str]:
+        yield from self.arguments
+        yield from (start.path for start in self.listed)
 
     def starts(self) -> Iterator[Start]:
         for path in self.arguments:
@@ -50,6 +62,14 @@ class Selection:
             else:
                 yield from _expand(path)
         yield from self.listed
+
+
+def list_sources(sources: Paths | None) -> list[PathLike]:
+    if hasattr(sources, "dtype") or isinstance(sources, dict):
+        raise UsageError("sources are files, folders, globs and URLs; use shardpress.encode for an array")
+    if isinstance(sources, Iterable) and not isinstance(sources, str | bytes):
+        return list(sources)
+    return [] if sources is None else [sources]
 
 
 def _last_name(path: str) -> str:
@@ -68,7 +88,7 @@ def _expand(pattern: str) -> list[Start]:
 
 def _read_list(source: PathLike) -> list[str]:
     """One path a line, or separated by NULs. Takes Windows line ends, and UTF-8 or UTF-16 with a byte-order mark."""
-    if source == "-":
+    if source == STANDARD_INPUT:
         data = sys.stdin.buffer.read() if sys.stdin else b""
     else:
         path = local_path(source)

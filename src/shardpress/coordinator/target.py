@@ -7,7 +7,6 @@ followed: folders are checked and made first, and symlinks are made last.
 import errno
 import glob
 import os
-import secrets
 import shutil
 import stat
 import time
@@ -22,10 +21,10 @@ SET_ID_BITS = stat.S_ISUID | stat.S_ISGID  # owners are not stored, so these wou
 
 
 class Target:
-    def __init__(self, folder: str, entries: Sequence[Entry], *, overwrite: bool) -> None:
+    def __init__(self, folder: str, entries: Sequence[Entry], job_id: str, *, overwrite: bool) -> None:
         """Only looks: it raises if anything is in the way."""
         self.folder, self._entries, self._overwrite = folder, entries, overwrite
-        self.staging = os.path.join(folder, STAGING_PREFIX + secrets.token_hex(6))
+        self.staging = os.path.join(folder, STAGING_PREFIX + job_id)
         self._folders = sorted(folders_of(entries))
         if os.path.lexists(folder) and not os.path.isdir(folder):
             raise StorageError(f"{folder!r} exists and is not a folder")
@@ -37,7 +36,8 @@ class Target:
                 self._inspect(entry.name, wants_folder=False)
 
     def leftovers(self) -> list[str]:
-        return glob.glob(os.path.join(glob.escape(self.folder), f"{STAGING_PREFIX}*"))
+        found = glob.glob(os.path.join(glob.escape(self.folder), f"{STAGING_PREFIX}*"))
+        return [path for path in found if path != self.staging]
 
     def staged_path(self, entry: Entry) -> str:
         """For a file with bytes, whose offset is therefore its own."""
@@ -46,6 +46,7 @@ class Target:
     def prepare(self) -> None:
         with storage_errors("write in", self.folder):
             os.makedirs(self.folder, exist_ok=True)
+            self.clean_up()  # after an attempt that was killed
             os.mkdir(self.staging, OWNER_ONLY)
 
     def publish(self, lost: set[str]) -> list[Entry]:

@@ -9,19 +9,21 @@ import numpy as np
 from shardpress.coordinator import losses
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.extents import Extent, split, within
-from shardpress.coordinator.plan import Task
+from shardpress.coordinator.plan import Plan, Task
 from shardpress.coordinator.reports import Damage, Difference, VerifyReport
+from shardpress.coordinator.scan import scan
 from shardpress.coordinator.selection import Selection
-from shardpress.coordinator.sources import Source, scan
+from shardpress.coordinator.sources import Source, SourceReader
 from shardpress.cuda.device import HostBytes
 from shardpress.dataset import layout
 from shardpress.dataset.damage import Fault
 from shardpress.dataset.entries import Entry, folders_of
-from shardpress.dataset.manifest import Manifest
+from shardpress.dataset.manifest import Manifest, files_of
 from shardpress.dataset.shard_reader import ShardReader, Tick
 from shardpress.dataset.shards import Shard
 from shardpress.dataset.storage import Storage
 from shardpress.engine.lane import Lane
+from shardpress.engine.stages import READ
 from shardpress.errors import DamageError, UsageError
 
 
@@ -35,21 +37,23 @@ class CheckShard:
         """The faults, and for each source that differs, the first offset at which it does."""
         differing: dict[str, int] = {}
         reader = ShardReader(self.storage, self.shard)
-        for start, data in reader.read(lane, [self.shard.stream], tick, fetch=bool(self.sources)):
-            for source, offset, part in split(self.sources, start, data):
-                if source.name not in differing and (at := _first_difference(source, offset, part)) is not None:
-                    differing[source.name] = at
+        with SourceReader() as originals:
+            for start, data in reader.read(lane, [self.shard.stream], tick, fetch=bool(self.sources)):
+                lane.clock.enter(READ)
+                differing = dict(self._compare(originals, start, data)) | differing
+            originals.finish()
         return reader.faults, differing
 
+    def _compare(self, originals: SourceReader, start: int, data: HostBytes) -> Iterator[tuple[str, int]]:
+        found = np.empty_like(data)
+        parts = list(split(self.sources, start, found))
+        originals.read(parts)
+        for (source, offset, part), (_, _, expected) in zip(parts, split(self.sources, start, data), strict=True):
+            if np.bitwise_xor(part, expected, out=part).max():
+                yield source.name, offset + int(part.astype(np.bool_).argmax())
 
-def _first_difference(source: Source, offset: int, expected: HostBytes) -> int | None:
-    found = np.empty_like(expected)
-    source.read_into(found, offset)
-    differs = np.bitwise_xor(found, expected, out=found)
-    return offset + int(differs.astype(np.bool_).argmax()) if differs.max() else None
 
-
-class VerifyPlan:
+class VerifyPlan(Plan):
     def __init__(self, storage: Storage, against: Selection | None, effort: Effort) -> None:
         try:
             self._manifest = manifest = Manifest(storage)
@@ -67,7 +71,7 @@ class VerifyPlan:
         manifest.check_copies()
         self.nbytes = sum(shard.size for shard in self._shards)
 
-        self._sources = [] if against is None else scan(against, effort, lambda path, status: None)
+        self._sources = [] if against is None else scan(against, effort, lambda path, real_path: None)
         if against is not None and not self._sources:
             raise UsageError("there is nothing to compare: every source is excluded or skipped")
         self._differences: dict[str, str] = {}
@@ -81,7 +85,9 @@ class VerifyPlan:
 
     def finish(self, results: list[Any], effort: Effort) -> VerifyReport:
         manifest = self._manifest
-        manifest.raise_if_replaced()
+        has_grown = manifest.grown() is not None  # what was checked is still part of the dataset
+        if not has_grown:
+            manifest.raise_if_replaced()
         faults = [*manifest.faults.values(), *(fault for faults, _ in results for fault in faults)]
         for name, offset in sorted((item for _, differing in results for item in differing.items()), reverse=True):
             self._differences[name] = f"it differs at byte {offset}"
@@ -91,7 +97,7 @@ class VerifyPlan:
             size=manifest.root.size,
             ok=not (faults or self._differences),
             damage=losses.assess(faults, self._extents),
-            strays=self._strays(),
+            strays=[] if has_grown else self._strays(),
             compared=len(self._sources),
             differences=[Difference(*item) for item in sorted(self._differences.items())],
             **effort.summary(),
@@ -102,9 +108,6 @@ class VerifyPlan:
             names = losses.some_of([difference.name for difference in report.differences])
             raise DamageError(f"{report.dataset!r} is whole, but does not match these sources: {names}", report)
         return report
-
-    def abandon(self) -> None:
-        pass
 
     def _match_sources(self, effort: Effort) -> list[Extent[Source]]:
         """Notes the sources that plainly differ, and returns those whose bytes must be compared."""
@@ -131,8 +134,7 @@ class VerifyPlan:
         manifest = self._manifest
         folders = [layout.PAGES] if len(self._shards) < manifest.shard_count else [layout.PAGES, layout.SHARDS]
         present = {name for folder in folders for name in manifest.storage.list(folder)}
-        named = [name for shard in self._shards for name in (shard.file, shard.index_file)]
-        return sorted(present.difference(named, manifest.root.page_files(), [manifest.root_copy]))
+        return sorted(present - files_of(manifest.root, manifest.root_copy, self._shards))
 
 
 def _plain_difference(source: Source, entry: Entry | None) -> str | None:

@@ -9,12 +9,13 @@ from typing import Any
 import cupy
 import numpy as np
 from cuda.bindings import driver
+from cupy.cuda import nvtx
 from numpy.typing import NDArray
 
 from shardpress.cuda.compiler import cached_cubin
 from shardpress.cuda.device import Array, Device, HostBytes, Kernel, Stream, address_of
-from shardpress.cuda.library import Library, call
-from shardpress.errors import DeviceError, UsageError
+from shardpress.cuda.library import Library, call, error_for
+from shardpress.errors import DeviceError, DeviceMemoryError, UsageError
 
 OLDEST_ARCHITECTURE = 75
 
@@ -26,10 +27,10 @@ _contexts_lock = threading.Lock()
 def device_errors() -> Iterator[None]:
     try:
         yield
-    except cupy.cuda.memory.OutOfMemoryError as error:
-        raise DeviceError(f"the GPU is out of memory: {error}") from error
+    except MemoryError as error:  # CuPy's, RMM's or a custom allocator's
+        raise DeviceMemoryError(f"the GPU is out of memory: {error}") from error
     except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
-        raise DeviceError(f"CUDA failed: {error}") from error
+        raise error_for(error.status, f"CUDA failed: {error}") from error
 
 
 class DeviceContext(Device):
@@ -113,6 +114,18 @@ class DeviceContext(Device):
             self._per_thread.event = cupy.cuda.Event(block=True, disable_timing=True)
         self._per_thread.event.record()
         self._per_thread.event.synchronize()
+
+    def timestamp(self) -> Any:
+        return cupy.cuda.get_current_stream().record(cupy.cuda.Event())
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        return float(cupy.cuda.get_elapsed_time(start, end)) / 1000
+
+    def push_range(self, name: str) -> None:
+        nvtx.RangePush(f"shardpress {name}")
+
+    def pop_range(self) -> None:
+        nvtx.RangePop()
 
 
 def context_for(ordinal: int | None) -> DeviceContext:

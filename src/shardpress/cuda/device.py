@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -71,6 +72,21 @@ class Device(ABC):
     @abstractmethod
     def wait(self) -> None: ...
 
+    @abstractmethod
+    def timestamp(self) -> Any:
+        """Stands for the moment at which the calls so far have run."""
+
+    @abstractmethod
+    def seconds_between(self, start: Any, end: Any) -> float:
+        """Both moments must have come."""
+
+    @abstractmethod
+    def push_range(self, name: str) -> None:
+        """Tell a profiler what this thread does until `pop_range`."""
+
+    @abstractmethod
+    def pop_range(self) -> None: ...
+
 
 class Host(Device):
     """The CPU. Codecs give it library calls instead of kernels."""
@@ -108,6 +124,18 @@ class Host(Device):
         return enqueue
 
     def wait(self) -> None:
+        pass
+
+    def timestamp(self) -> float:
+        return time.perf_counter()
+
+    def seconds_between(self, start: float, end: float) -> float:
+        return end - start
+
+    def push_range(self, name: str) -> None:
+        pass
+
+    def pop_range(self) -> None:
         pass
 
 

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from shardpress.cuda.device import HOST, Array, Device, is_on_gpu
+from shardpress.display import one_line
 from shardpress.errors import DeviceError
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ def open_gpu(ordinal: int | None = None) -> "DeviceContext":
     try:
         from shardpress.cuda.context import context_for
     except ImportError as error:
-        raise DeviceError(f"the GPU packages are broken ({' '.join(str(error).split())}): {INSTALL_HINT}") from error
+        raise DeviceError(f"the GPU packages are broken ({one_line(error)}): {INSTALL_HINT}") from error
     return context_for(ordinal)
 
 

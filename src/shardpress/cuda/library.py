@@ -6,16 +6,38 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from shardpress.errors import CompileError, DeviceError
+from shardpress.errors import CompileError, DeviceError, DeviceMemoryError, PoisonedDeviceError
 
 LOG_NBYTES = 1 << 14
+
+_RESULT = driver.CUresult
+STICKY_STATUSES = {
+    _RESULT.CUDA_ERROR_ASSERT,
+    _RESULT.CUDA_ERROR_ECC_UNCORRECTABLE,
+    _RESULT.CUDA_ERROR_HARDWARE_STACK_ERROR,
+    _RESULT.CUDA_ERROR_ILLEGAL_ADDRESS,
+    _RESULT.CUDA_ERROR_ILLEGAL_INSTRUCTION,
+    _RESULT.CUDA_ERROR_INVALID_ADDRESS_SPACE,
+    _RESULT.CUDA_ERROR_INVALID_PC,
+    _RESULT.CUDA_ERROR_LAUNCH_FAILED,
+    _RESULT.CUDA_ERROR_LAUNCH_TIMEOUT,
+    _RESULT.CUDA_ERROR_MISALIGNED_ADDRESS,
+    _RESULT.CUDA_ERROR_NVLINK_UNCORRECTABLE,
+}
+
+
+def error_for(status: int, message: str) -> DeviceError:
+    """The runtime numbers these statuses as the driver does."""
+    if status in STICKY_STATUSES:
+        return PoisonedDeviceError(f"{message}; this process cannot use CUDA again")
+    return DeviceMemoryError(message) if status == _RESULT.CUDA_ERROR_OUT_OF_MEMORY else DeviceError(message)
 
 
 def call(function: Any, *arguments: object) -> Any:
     """Call the driver, check its status and return its result, if it has one."""
     status, *results = function(*arguments)
     if status != driver.CUresult.CUDA_SUCCESS:
-        raise DeviceError(f"{function.__name__} failed: {status.name}")
+        raise error_for(status, f"{function.__name__} failed: {status.name}")
     return results[0] if results else None
 
 
@@ -46,6 +68,8 @@ class Library:
     def _load(self, function: Any, *arguments: object) -> Any:
         try:
             return call(function, *arguments)
+        except (DeviceMemoryError, PoisonedDeviceError):
+            raise
         except DeviceError as error:
             log = self._log.partition(b"\0")[0].decode(errors="replace")
             raise CompileError(f"cannot load {self._name}: {error}", log) from None

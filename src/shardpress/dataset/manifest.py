@@ -3,9 +3,7 @@
 import bisect
 import hashlib
 import itertools
-import logging
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -14,11 +12,10 @@ from shardpress.dataset.damage import Fault
 from shardpress.dataset.entries import Entry
 from shardpress.dataset.root import MAX_PAGE_NBYTES, MAX_ROOT_NBYTES, Page, Root, digest_of
 from shardpress.dataset.shards import Shard
-from shardpress.dataset.storage import MissingFileError, Storage
-from shardpress.errors import DamageError, EntryNotFoundError, StorageError, UnsupportedError
+from shardpress.dataset.storage import Storage
+from shardpress.errors import DamageError, EntryNotFoundError, ReplacedError, StorageError, UnsupportedError
+from shardpress.retry import warn
 from shardpress.untrusted import parse_object, require
-
-logger = logging.getLogger(__name__)
 
 Row = TypeVar("Row")
 
@@ -47,6 +44,22 @@ class Manifest:
     @property
     def root_copy(self) -> str:
         return layout.root_copy_name(self.root.generation, digest_of(self._root_bytes))
+
+    @property
+    def origin(self) -> str:
+        """Roots of one origin differ only by appends."""
+        return self.root.origin or digest_of(self._root_bytes)
+
+    def grown(self) -> "Manifest | None":
+        """The manifest of today, if all that has happened since this one are appends."""
+        with suppress(StorageError, DamageError):
+            newer = Manifest(self.storage)
+            if newer.origin == self.origin and newer.root.generation > self.root.generation:
+                return newer
+        return None
+
+    def file_names(self) -> set[str]:
+        return files_of(self.root, self.root_copy, self.shards())
 
     def entry(self, name: str) -> Entry:
         number = bisect.bisect_right(self.root.entry_pages, name, key=lambda page: page.start) - 1
@@ -79,7 +92,7 @@ class Manifest:
     def raise_if_replaced(self) -> None:
         """Call this before blaming damage: an overwrite deletes the files of the dataset before it."""
         if read_root_bytes(self.storage) != self._found_root:
-            raise StorageError(f"the dataset {self.storage.location!r} was replaced or removed while it was open")
+            raise ReplacedError(f"the dataset {self.storage.location!r} was replaced or removed while it was open")
 
     def _choose_root(self, found: bytes) -> tuple[bytes, Root]:
         try:
@@ -139,17 +152,15 @@ class Manifest:
 
     def _note_spare_used(self, fault: Fault, spare: str) -> None:
         self.faults[fault.file] = fault
-        logger.warning("in %r, %s; using its copy %s", self.storage.location, fault, spare)
+        warn(f"in {self.storage.location!r}, {fault}; using its copy {spare}")
+
+
+def files_of(root: Root, root_copy: str, shards: Iterable[Shard]) -> set[str]:
+    return {root_copy, *root.page_files(), *(name for shard in shards for name in (shard.file, shard.index_file))}
 
 
 def read_root_bytes(storage: Storage) -> bytes | None:
-    """None if there is no root, and no bytes if what is there cannot be one."""
-    try:
-        return storage.read(layout.ROOT, MAX_ROOT_NBYTES)
-    except MissingFileError:
-        return None
-    except DamageError:
-        return b""
+    return storage.peek(layout.ROOT, MAX_ROOT_NBYTES)
 
 
 def committed_generation(storage: Storage) -> int:
@@ -171,8 +182,8 @@ def _rows(load: Callable[[int], list[Row]], pages: range, skip_lost: bool) -> It
 
 def _explain_absence(storage: Storage) -> str:
     opening = f"there is no dataset at {storage.location!r}"
-    if not os.path.isdir(storage.location):
-        return f"{opening}: {'it is not a folder' if os.path.exists(storage.location) else 'it does not exist'}"
+    if (kind := storage.kind()) != "folder":
+        return f"{opening}: {'it does not exist' if kind == 'absent' else 'it is not a folder'}"
     if copies := layout.committed_root_copies(storage.list(layout.PAGES)):
         return f"{opening}: {layout.ROOT} is missing; {copies[0]} is a copy of it"
     if any(layout.generation_of(name) for name in storage.list(layout.SHARDS)):

@@ -5,20 +5,23 @@ import io
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import cast
 
 from shardpress.dataset.entries import Entry
+from shardpress.dataset.growth import GrowingManifest
 from shardpress.dataset.index import Index
 from shardpress.dataset.manifest import Manifest
 from shardpress.dataset.shard_reader import ShardReader
 from shardpress.engine.lane import Lane
 from shardpress.errors import DamageError
+from shardpress.retry import retrying
 
 KEPT_INDEXES = 64
 
 
 class RangeReader:
-    def __init__(self, manifest: Manifest, take_lane: Callable[[], AbstractContextManager[Lane]]) -> None:
+    def __init__(self, manifest: GrowingManifest, take_lane: Callable[[], AbstractContextManager[Lane]]) -> None:
         self._manifest, self._take_lane = manifest, take_lane
         self._indexes: dict[str, Index] = {}
 
@@ -38,14 +41,14 @@ class RangeReader:
 
     def _pieces(self, entry: Entry, lane: Lane, position: int, end: int) -> Iterator[tuple[int, memoryview, int]]:
         while position < end:
-            shard = self._manifest.shard_at(position)
+            shard = self._manifest.look_up(partial(Manifest.shard_at, offset=position))
             stop = min(end, shard.end)
-            reader = ShardReader(self._manifest.storage, shard, self._indexes.get(shard.index_file))
+            reader = ShardReader(self._manifest.current.storage, shard, self._indexes.get(shard.index_file))
             for start, data in reader.read(lane, [range(position, stop)], skips_damage=False):
                 yield start, data.data, cast(Index, reader.index).recipe.chunk_size
                 position = start + data.size
             if position < stop:
-                self._manifest.raise_if_replaced()
+                self._manifest.look_up(Manifest.raise_if_replaced)
                 raise DamageError(f"cannot read {entry.name!r} at byte {position - entry.offset}: {reader.faults[0]}")
             if len(self._indexes) >= KEPT_INDEXES:
                 self._indexes.clear()
@@ -86,11 +89,7 @@ class EntryFile(io.BufferedIOBase):
         end = self._entry.size if size is None or size < 0 else min(start + size, self._entry.size)
         data = self._from_kept(end)
         if start + len(data) < end:
-            # It grows with what really decodes, whatever size the manifest claims.
-            gathered = io.BytesIO()
-            gathered.write(data)
-            self._kept_start, self._kept = self._reader.read(self._entry, range(start + len(data), end), gathered.write)
-            data = gathered.getvalue()
+            data = retrying(partial(self._extended, data, range(start + len(data), end)))
         self._position += len(data)
         return data
 
@@ -105,6 +104,13 @@ class EntryFile(io.BufferedIOBase):
             line_end = self._kept.find(b"\n", start, start + ready) + 1
             line += self.read(line_end - start if line_end else ready)
         return bytes(line)
+
+    def _extended(self, data: bytes, wanted: range) -> bytes:
+        """It grows with what really decodes, whatever size the manifest claims."""
+        gathered = io.BytesIO()
+        gathered.write(data)
+        self._kept_start, self._kept = self._reader.read(self._entry, wanted, gathered.write)
+        return gathered.getvalue()
 
     def _ready(self, size: int | None) -> int:
         """Keep the chunk at the position, and return how many of `size` bytes it can give."""

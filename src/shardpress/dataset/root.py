@@ -20,6 +20,7 @@ MAX_GENERATION = 10**17
 # Every format version starts its root this way, so that damage is told from a newer version.
 _OPENING = b'{"sha256":"'
 _SEAL_NBYTES = len(_OPENING) + 64 + len(b'",')
+_HISTORY_KEYS = ("job", "work", "origin")
 
 
 class Page(NamedTuple):
@@ -39,6 +40,12 @@ class Root:
     recipes: list[Recipe]
     entry_pages: list[Page]
     shard_pages: list[Page]
+    job: str = ""
+    """The id of the job that wrote it."""
+    work: str = ""
+    """A digest of that job's sources and options."""
+    origin: str = ""
+    """After an append, the digest of the root that began the stream."""
 
     def page_files(self) -> dict[str, str]:
         """Both copies of every page, with their SHA-256."""
@@ -52,6 +59,7 @@ class Root:
             "requires": [],
             "writer": f"shardpress {__version__}",
             "generation": self.generation,
+            **{key: getattr(self, key) for key in _HISTORY_KEYS if getattr(self, key)},
             "attrs": self.attrs,
             "size": self.size,
             "stored_size": self.stored_size,
@@ -75,6 +83,7 @@ class Root:
             recipes=[Recipe.from_dict(recipe) for recipe in list_field(record, "recipes", dict)],
             entry_pages=[_page(page, str) for page in list_field(record, "entry_pages", dict)],
             shard_pages=[_page(page, int) for page in list_field(record, "shard_pages", dict)],
+            **{key: record[key] for key in _HISTORY_KEYS if isinstance(record.get(key), str)},
         )
         keys = [page.start for page in root.entry_pages]
         require(keys and all(a < b for a, b in itertools.pairwise(keys)), "its entry pages are absent or out of order")

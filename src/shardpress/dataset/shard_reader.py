@@ -31,8 +31,8 @@ class ShardReader:
         self.index = index
         self._storage, self._shard = storage, shard
 
-    def check(self, lane: Lane) -> list[Fault]:
-        for _ in self.read(lane, [self._shard.stream], fetch=False):
+    def check(self, lane: Lane, tick: Tick = no_tick) -> list[Fault]:
+        for _ in self.read(lane, [self._shard.stream], tick, fetch=False):
             pass
         return self.faults
 

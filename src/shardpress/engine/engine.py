@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,9 +13,14 @@ from shardpress.cuda.discovery import gpu_is_present, open_gpu
 from shardpress.engine.lane import CPU_BATCH_NBYTES, Lane
 from shardpress.engine.recipe import Recipe
 from shardpress.engine.sizing import cores_per_gpu, size_gpu_lanes, usable_cores
-from shardpress.errors import DeviceError, UsageError
+from shardpress.errors import DeviceError, DeviceMemoryError, PoisonedDeviceError, UsageError
+from shardpress.sizes import MIB
 
 DEVICE_CHOICES = ("auto", "gpu", "cpu")
+SPARE_LANES = 1  # for a job that arrives while another holds all the rest
+SHRINK_FACTOR = 4
+MIN_SHRUNK_NBYTES = MIB // 4
+SHRUNK_SECONDS = 60.0
 
 
 class Engine:
@@ -24,19 +30,37 @@ class Engine:
         self.device = device
         self.lanes, self.batch_nbytes = lanes, batch_nbytes
         self.warning = warning
+        self._shrunk_nbytes, self._shrunk_until = batch_nbytes, 0.0
         self._free: queue.LifoQueue[Lane] = queue.LifoQueue()
-        for _ in range(self.lanes):
+        for _ in range(self.lanes + SPARE_LANES):
             self._free.put(Lane(device, self.batch_nbytes, device.new_stream()))
 
     @contextmanager
     def lane(self) -> Iterator[Lane]:
-        """Waits for a free lane."""
+        """Waits for a free lane. If the device runs out of memory, all lanes take smaller batches for a while."""
         lane = self._free.get()
         try:
+            batch_nbytes = self._shrunk_nbytes if time.monotonic() < self._shrunk_until else self.batch_nbytes
+            if lane.batch_nbytes != batch_nbytes:
+                lane.resize(batch_nbytes)
+            lane.clock.start()
             with lane.activate():
                 yield lane
+        except DeviceMemoryError:
+            self._shrink(lane)
+            raise
         finally:
+            lane.clock.stop()
             self._free.put(lane)
+
+    def _shrink(self, failed: Lane) -> None:
+        smaller = max(failed.batch_nbytes // SHRINK_FACTOR, min(MIN_SHRUNK_NBYTES, self.batch_nbytes))
+        is_shrunk = time.monotonic() < self._shrunk_until
+        self._shrunk_nbytes = min(smaller, self._shrunk_nbytes) if is_shrunk else smaller
+        self._shrunk_until = time.monotonic() + SHRUNK_SECONDS
+        with self._free.mutex:  # idle lanes hold memory too
+            for lane in (failed, *self._free.queue):
+                lane.resize(self._shrunk_nbytes)
 
     def self_test(self) -> None:
         """Encode on this device, then decode both here and on the CPU. This also loads the kernels."""
@@ -53,8 +77,8 @@ class Engine:
 class Engines:
     """The engines of a process or a worker, each opened when it is first needed."""
 
-    def __init__(self, cpu_lanes: int | None = None) -> None:
-        self._cpu_lanes = cpu_lanes
+    def __init__(self, cpu_lanes: int | None = None, *, can_restart: bool = False) -> None:
+        self._cpu_lanes, self._can_restart = cpu_lanes, can_restart
         self._gpu_engines: dict[Device, Engine] = {}
         self._cpu_engines: dict[str | None, Engine] = {}
         self._lock = threading.Lock()
@@ -67,7 +91,7 @@ class Engines:
             try:
                 return self._gpu()
             except DeviceError as error:
-                if choice == "gpu":
+                if choice == "gpu" or (self._can_restart and isinstance(error, PoisonedDeviceError)):
                     raise
                 return self._cpu(f"using the CPU, since the GPU is unusable: {str(error).splitlines()[0]}")
 

@@ -8,6 +8,7 @@ from shardpress.cuda.device import Array, Device, HostBytes, Stream
 from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.passes import DecodePass, EncodePass, Pass
 from shardpress.engine.recipe import Recipe
+from shardpress.engine.stages import StageClock
 from shardpress.sizes import MIB
 
 P = TypeVar("P", bound=Pass)
@@ -27,7 +28,8 @@ class Lane:
 
     def __init__(self, device: Device, batch_nbytes: int = CPU_BATCH_NBYTES, stream: Stream = None) -> None:
         self.device = device
-        self._batch_nbytes = batch_nbytes
+        self.clock = StageClock(device)
+        self.batch_nbytes = batch_nbytes
         self._stream = stream
         self._buffers: dict[tuple[str, str], Array] = {}
         self._passes: dict[tuple[type[Pass], Recipe, int], tuple[Pass, int]] = {}
@@ -35,9 +37,15 @@ class Lane:
     def activate(self) -> AbstractContextManager[object]:
         return self.device.activate(self._stream)
 
+    def resize(self, batch_nbytes: int) -> None:
+        """Also gives the buffers back."""
+        self.batch_nbytes = batch_nbytes
+        self._passes.clear()
+        self._buffers.clear()
+
     def batches(self, recipe: Recipe, chunks: range) -> Iterator[range]:
         """Equal parts, but for the last, so that they share a pass."""
-        fitting = self._batch_nbytes // max(recipe.max_record_size, recipe.slot_size)
+        fitting = self.batch_nbytes // max(recipe.max_record_size, recipe.slot_size)
         most = min(max(fitting, 1), MAX_BATCH_CHUNKS)
         parts = -(-len(chunks) // most)
         length = -(-len(chunks) // max(parts, 1))
@@ -70,7 +78,7 @@ class Lane:
             self._passes.clear()  # they would keep the old buffer alive
             self._buffers.pop(key, None)
             # Growing fourfold up to the batch size bounds what the allocator's pool is left holding.
-            room = self._batch_nbytes
+            room = self.batch_nbytes
             while room // 4 >= max(nbytes, 1):
                 room //= 4
             self._buffers[key] = allocate(max(room, nbytes))

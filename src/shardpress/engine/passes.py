@@ -17,6 +17,7 @@ from shardpress.codecs.primitives.crc32 import crc32
 from shardpress.cuda.device import Array, Device, HostBytes
 from shardpress.engine.chunk_table import COLUMNS, ChunkTable
 from shardpress.engine.recipe import Recipe
+from shardpress.engine.stages import DOWNLOAD, KERNEL, READ, UPLOAD, WRITE, StageClock
 from shardpress.errors import DeviceError
 
 
@@ -24,6 +25,7 @@ class Memory(Protocol):
     """Named buffers that outlive a batch."""
 
     device: Device
+    clock: StageClock
 
     def on_device(self, name: str, nbytes: int) -> Array: ...
     def on_host(self, name: str, nbytes: int) -> HostBytes: ...
@@ -49,7 +51,7 @@ class Pass(ABC):
     """Buffers and tables for batches of `count` chunks. Their addresses never change, so the work can be recorded."""
 
     def __init__(self, memory: Memory, recipe: Recipe, count: int) -> None:
-        self._device, self._recipe = memory.device, recipe
+        self._device, self._clock, self._recipe = memory.device, memory.clock, recipe
         self._stored = memory.on_device("stored", count * recipe.max_record_size)
         self._decoded = memory.on_device("decoded", count * recipe.chunk_size)
         self._stored_staging = memory.staging(self._stored)
@@ -102,12 +104,13 @@ class EncodePass(Pass):
         self._encoded = self._output(slots, Row.PAYLOAD_OFFSETS, Row.PAYLOAD_SIZES)
 
     def encode(self, nbytes: int, fill: Callable[[Array], None]) -> tuple[Array, ChunkTable]:
+        self._clock.begin_batch(EncodePass)
         data = self._decoded_staging[:nbytes]
         fill(data)
         self._clear_request()
         self._request[Row.SIZES, -1] = nbytes - self._request[Row.OFFSETS, -1]
-        self._device.copy(self._decoded, data)
-        self._run()
+        self._clock.enqueue(UPLOAD, self._device.copy, self._decoded, data)
+        self._clock.enqueue(KERNEL, self._run)
         self._device.wait()
         if self._results[Row.STATUSES].tobytes() != self._all_ok:
             failure = Status(self._results[Row.STATUSES].max()).name.lower()
@@ -115,8 +118,9 @@ class EncodePass(Pass):
 
         chunks = ChunkTable(np.frombuffer(self._results[:COLUMNS].tobytes(), np.int64).reshape(COLUMNS, -1))
         stored = self._stored_staging[: chunks.stored_size]
-        self._device.copy(stored, self._stored)
+        self._clock.enqueue(DOWNLOAD, self._device.copy, stored, self._stored)
         self._device.wait()
+        self._clock.end_batch(WRITE)
         return stored, chunks
 
     def _enqueue(self) -> None:
@@ -132,17 +136,20 @@ class DecodePass(Pass):
         self._chunks = self._output(self._decoded, Row.OFFSETS, Row.SIZES)
 
     def decode(self, chunks: ChunkTable, fill: Callable[[Array], None], fetch: bool) -> tuple[Array, list[int]]:
+        self._clock.begin_batch((DecodePass, fetch))
         stored, request = self._stored_staging[: chunks.stored_size], self._request
         fill(stored)
         self._clear_request()
         np.subtract(chunks.bounds[:, :-1], chunks.bounds[:, :1], out=request[Row.OFFSETS : Row.STORED_OFFSETS + 1])
         request[Row.CAPACITIES].data[:] = chunks.columns[Row.SIZES].data
         request[Row.STORED_SIZES].data[:] = chunks.columns[Row.STORED_SIZES].data
-        self._device.copy(self._stored, stored)
-        self._run()
+        self._clock.enqueue(UPLOAD, self._device.copy, self._stored, stored)
+        self._clock.enqueue(KERNEL, self._run)
         data = self._decoded_staging[: chunks.size if fetch else 0]
-        self._device.copy(data, self._decoded)
+        if fetch:
+            self._clock.enqueue(DOWNLOAD, self._device.copy, data, self._decoded)
         self._device.wait()
+        self._clock.end_batch(WRITE if fetch else READ)
 
         if self._results.tobytes() == b"".join([*chunks.columns, self._all_ok]):
             return data, []

@@ -8,27 +8,33 @@ in this process. With `workers` it runs on a cluster of its own instead: that ma
 import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, ParamSpec
+from typing import TYPE_CHECKING, Any, ParamSpec, cast
 
 from shardpress.codecs.codec import Codec
-from shardpress.coordinator.compress import CompressPlan
+from shardpress.coordinator.compress import plan_compress
+from shardpress.coordinator.handle import Handle
 from shardpress.coordinator.options import CompressOptions, checked_flag
 from shardpress.coordinator.patterns import Globs, Patterns
-from shardpress.coordinator.reports import RestoreReport, VerifyReport
+from shardpress.coordinator.piped import DEFAULT_NAME, PipedPlan
+from shardpress.coordinator.reports import Report, RestoreReport, VerifyReport
 from shardpress.coordinator.restore import RestorePlan
-from shardpress.coordinator.selection import Paths, Selection
+from shardpress.coordinator.selection import STANDARD_INPUT, Paths, Selection, list_sources
 from shardpress.coordinator.verify import VerifyPlan
-from shardpress.dataset.storage import PathLike, Storage, local_path
+from shardpress.dataset.storage import storage_at
 from shardpress.engine.recipe import Recipe
-from shardpress.errors import UsageError
+from shardpress.errors import ClusterError, JobNotFoundError, UsageError
+from shardpress.paths import PathLike, local_path
+from shardpress.remote.options import StorageOptions
 from shardpress.service.dataset import Dataset
 from shardpress.service.job import Job, await_result
-from shardpress.service.placement import Placement, Workers
+from shardpress.service.local_job import LOCAL_JOBS
+from shardpress.service.placement import Placement, Work, Workers, find_client, service_client
 
 if TYPE_CHECKING:
     from distributed import Client
 
 P = ParamSpec("P")
+Options = Mapping[str, Any] | None
 
 
 def submit(
@@ -40,21 +46,42 @@ def submit(
     shard_size: int | str | None = None,
     exclude: Globs = None,
     files_from: PathLike | None = None,
+    stdin_name: str | None = None,
     attrs: Mapping[str, Any] | None = None,
     entry_attrs: Mapping[str, Mapping[str, Any]] | None = None,
     overwrite: bool = False,
+    append: bool = False,
+    storage_options: Options = None,
     device: str = "auto",
     client: "Client | None" = None,
     workers: Workers = None,
+    detach: bool = False,
 ) -> Job[Dataset]:
-    """Start compressing files, folders and globs into the dataset `dest`.
+    """Start compressing files, folders, globs, URLs or "-", which is standard input, into the dataset `dest`.
 
-    Wrong options raise here; whatever depends on the files raises from `Job.result`.
+    Wrong options raise here; whatever depends on the files raises from `Job.result`. Unless `detach` is true, the
+    interpreter waits for the job before it exits.
     """
-    options = CompressOptions.checked(Recipe.from_options(codec, chunk_size), shard_size, attrs, entry_attrs, overwrite)
-    storage, placement = Storage.at(dest), Placement.choose(device, client, workers)
-    plan = partial(CompressPlan, Selection.of(source, files_from, exclude), storage, options)
-    return Job(plan, placement, partial(Dataset, storage, "auto"))
+    recipe, sources = Recipe.from_options(codec, chunk_size), list_sources(source)
+    options = CompressOptions.checked(recipe, shard_size, attrs, entry_attrs, overwrite, append)
+    for_urls, placement = StorageOptions(storage_options, dest), Placement.choose(device, client, workers)
+    storage = storage_at(dest, for_urls)
+    if sources == [STANDARD_INPUT] and files_from is None:
+        if client is not None or detach or workers not in (None, "auto", 0):
+            raise UsageError("standard input is compressed in this process, not on a cluster")
+        planner = partial(PipedPlan, DEFAULT_NAME if stdin_name is None else stdin_name, storage, options)
+        work, placement = Work("compress", storage.location, planner, []), Placement(device, None, 0)
+    elif stdin_name is not None:
+        raise UsageError("a name for standard input was given, but the source is not -")
+    else:
+        selection = Selection.of(sources, files_from, exclude, for_urls)
+        plan = partial(plan_compress, selection, storage, options)
+        work = Work("compress", storage.location, plan, selection.local_paths(), storage.location)
+    if checked_flag(detach, "detach") and placement.client is None:
+        if workers is not None:
+            raise UsageError("a detached job needs a cluster that outlives it, not workers of its own")
+        placement = Placement(device, service_client(), None)
+    return Job(placement.start(work, detach=detach), partial(Dataset, storage, "auto"))
 
 
 def _awaited(start: Callable[P, Job[Dataset]]) -> Callable[P, Dataset]:
@@ -76,12 +103,14 @@ def decompress(
     *,
     only: Globs = None,
     overwrite: bool = False,
+    storage_options: Options = None,
     device: str = "auto",
     client: "Client | None" = None,
     workers: Workers = None,
 ) -> RestoreReport:
     """Restore entries below the folder `out`. After damage, it restores all that it can and then raises."""
-    return await_result(start_decompress(dest, out, only, overwrite, Placement.choose(device, client, workers)))
+    work = decompress_work(dest, out, only, overwrite, storage_options)
+    return cast(RestoreReport, _awaited_report(work, Placement.choose(device, client, workers)))
 
 
 def verify(
@@ -90,6 +119,7 @@ def verify(
     against: Paths | None = None,
     exclude: Globs = None,
     files_from: PathLike | None = None,
+    storage_options: Options = None,
     device: str = "auto",
     client: "Client | None" = None,
     workers: Workers = None,
@@ -98,29 +128,73 @@ def verify(
 
     Damage and differences raise a `DamageError`, whose `report` lists them.
     """
-    return await_result(start_verify(dest, against, exclude, files_from, Placement.choose(device, client, workers)))
+    work = verify_work(dest, against, exclude, files_from, storage_options)
+    return cast(VerifyReport, _awaited_report(work, Placement.choose(device, client, workers)))
 
 
-def open(dest: PathLike, *, device: str = "auto") -> Dataset:
+def open(dest: PathLike, *, storage_options: Options = None, device: str = "auto") -> Dataset:
     """Open a dataset for reading. Reads decode on the CPU unless `device` is "gpu"."""
-    return Dataset(Storage.at(dest), device)
+    return Dataset(storage_at(dest, StorageOptions(storage_options)), device)
 
 
-def start_decompress(
-    dest: PathLike, out: PathLike, only: Globs, overwrite: bool, placement: Placement
-) -> Job[RestoreReport]:
+def get_job(id: str, *, client: "Client | None" = None, storage_options: Options = None) -> Job[Any]:
+    """A job of this process, or of the cluster of `client`, of the current client or of this account's service.
+
+    `storage_options` are for opening its dataset, since a cluster never gives them out.
+    """
+    if not isinstance(id, str):
+        raise UsageError(f"a job's id is a string, not {type(id).__name__}")
+    handle: Handle | None = LOCAL_JOBS.get(id) if client is None else None
+    if handle is None:
+        from shardpress.cluster.link import Link
+
+        try:
+            client = find_client(client) or service_client()
+        except ClusterError as error:
+            raise JobNotFoundError(f"this process has no job {id!r}, and {error}") from None
+        handle = Link.of(client).find(id)
+    if handle.record.kind != "compress":
+        return Job(handle, _as_it_is)
+    return Job(handle, partial(Dataset, storage_at(handle.record.dataset, StorageOptions(storage_options)), "auto"))
+
+
+def connect(address: str | None = None, *, scheduler_file: PathLike | None = None) -> "Client":
+    """A Dask client, which becomes the current one, with the keys that the cluster needs.
+
+    By default it is for the scheduler in Dask's configuration, or else for this account's service.
+    """
+    from shardpress.cluster.connect import connect
+
+    if address is not None and scheduler_file is not None:
+        raise UsageError("give an address or a scheduler file, not both")
+    return connect(address, None if scheduler_file is None else local_path(scheduler_file), set_as_default=True)
+
+
+def decompress_work(dest: PathLike, out: PathLike, only: Globs, overwrite: bool, storage_options: Options) -> Work:
     patterns = Patterns(only)
     if only is not None and not patterns:
         raise UsageError("only is empty, so nothing would be restored; pass None for everything")
-    plan = partial(RestorePlan, Storage.at(dest), local_path(out), patterns, checked_flag(overwrite, "overwrite"))
-    return Job(plan, placement, lambda report: report)
+    storage, folder = storage_at(dest, StorageOptions(storage_options)), local_path(out)
+    planner = partial(RestorePlan, storage, folder, patterns, checked_flag(overwrite, "overwrite"))
+    return Work("decompress", storage.location, planner, [storage.location], folder)
 
 
-def start_verify(
-    dest: PathLike, against: Paths | None, exclude: Globs, files_from: PathLike | None, placement: Placement
-) -> Job[VerifyReport]:
+def verify_work(
+    dest: PathLike, against: Paths | None, exclude: Globs, files_from: PathLike | None, storage_options: Options
+) -> Work:
     has_sources = against is not None or files_from is not None
     if exclude and not has_sources:
         raise UsageError("exclude applies to the sources to compare with, but none were given")
-    selection = Selection.of(against, files_from, exclude) if has_sources else None
-    return Job(partial(VerifyPlan, Storage.at(dest), selection), placement, lambda report: report)
+    for_urls = StorageOptions(storage_options, dest)
+    storage = storage_at(dest, for_urls)
+    selection = Selection.of(against, files_from, exclude, for_urls) if has_sources else None
+    reads = [storage.location, *(selection.local_paths() if selection else [])]
+    return Work("verify", storage.location, partial(VerifyPlan, storage, selection), reads)
+
+
+def _awaited_report(work: Work, placement: Placement) -> Report:
+    return await_result(Job(placement.start(work), _as_it_is))
+
+
+def _as_it_is(report: Report) -> Report:
+    return report

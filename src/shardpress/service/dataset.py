@@ -10,6 +10,7 @@ from typing import Any, Self
 from shardpress.coordinator.reports import CompressReport
 from shardpress.cuda.device import HOST
 from shardpress.dataset.entries import FILE, Entry
+from shardpress.dataset.growth import GrowingManifest
 from shardpress.dataset.layout import FORMAT_VERSION
 from shardpress.dataset.manifest import Manifest
 from shardpress.dataset.ranges import EntryFile, RangeReader
@@ -28,17 +29,17 @@ class Dataset:
 
     def __init__(self, storage: Storage, device: str = "auto", report: CompressReport | None = None) -> None:
         check_device_choice(device)
-        self._manifest = Manifest(storage)
+        self._manifest = GrowingManifest(storage)
         self._reader = RangeReader(self._manifest, partial(_lane_for_reads, device))
         self.report = report
 
     @property
     def location(self) -> str:
-        return self._manifest.storage.location
+        return self._manifest.current.storage.location
 
     @property
     def attrs(self) -> dict[str, Any]:
-        return copy.deepcopy(self._manifest.root.attrs)
+        return copy.deepcopy(self._manifest.current.root.attrs)
 
     @cached_property
     def names(self) -> list[str]:
@@ -51,7 +52,7 @@ class Dataset:
     def entry(self, name: str) -> Entry:
         if not isinstance(name, str):
             raise UsageError(f"an entry's name is a string, not {type(name).__name__}")
-        return self._manifest.entry(name)
+        return self._manifest.look_up(lambda manifest: manifest.entry(name))
 
     def read(self, name: str, offset: int = 0, length: int | None = None) -> bytes:
         """Like a file's `read`, it stops at the end of the entry."""
@@ -69,7 +70,10 @@ class Dataset:
 
     def info(self, *, shards: bool = False) -> dict[str, Any]:
         """What `shardpress info --json` prints."""
-        manifest, root = self._manifest, self._manifest.root
+        return self._manifest.look_up(partial(self._describe, shards=shards))
+
+    def _describe(self, manifest: Manifest, shards: bool) -> dict[str, Any]:
+        root = manifest.root
         info = {
             "dataset": self.location,
             "version": FORMAT_VERSION,
@@ -100,8 +104,8 @@ class Dataset:
         """There is nothing to close."""
 
     def __repr__(self) -> str:
-        size = format_size(self._manifest.root.size)
-        return f"<Dataset {self.location!r}: {self._manifest.entry_count} entries, {size}>"
+        manifest = self._manifest.current
+        return f"<Dataset {self.location!r}: {manifest.entry_count} entries, {format_size(manifest.root.size)}>"
 
 
 def _lane_for_reads(device: str) -> AbstractContextManager[Lane]:

@@ -1,97 +1,80 @@
-"""A job: a plan that is made and run on a thread of its own."""
+"""A job, wherever it runs."""
 
 import concurrent.futures.thread  # noqa: F401  (its exit hook must be older than ours, to run later)
-import secrets
+import html
+import os
 import threading
+import weakref
 from collections.abc import Callable
-from typing import Any, Generic, Literal, TypeVar
+from functools import cached_property
+from typing import Any, Generic, TypeVar
 
-from shardpress.coordinator.effort import Effort
-from shardpress.coordinator.plan import Plan
-from shardpress.coordinator.progress import Progress, Tracker
+from shardpress.coordinator.handle import Handle
+from shardpress.coordinator.progress import Progress
+from shardpress.coordinator.record import JobRecord, JobStatus
 from shardpress.coordinator.reports import Report
-from shardpress.errors import CancelledError
-from shardpress.service.placement import Placement
+from shardpress.display import printable
 
 T = TypeVar("T")
 
-JobStatus = Literal["queued", "running", "done", "failed", "cancelled"]
-
-JOB_THREAD_PREFIX = "shardpress-job-"
+_awaited_at_exit: weakref.WeakSet[Handle] = weakref.WeakSet()
 
 
 class Job(Generic[T]):
-    """Made by `submit`. The interpreter waits for it before it exits."""
+    """Made by `submit` and `get_job`."""
 
-    def __init__(self, make_plan: Callable[[Effort], Plan], placement: Placement, deliver: Callable[[Any], T]) -> None:
-        self.id = secrets.token_hex(6)
-        self._status: JobStatus = "queued"
-        self._tracker = Tracker()
-        self._ended = threading.Event()
-        self._error: BaseException | None = None
-        self._value: T
-        threading.Thread(
-            target=self._run, args=(make_plan, placement, deliver), name=JOB_THREAD_PREFIX + self.id
-        ).start()
+    def __init__(self, handle: Handle, deliver: Callable[[Any], T]) -> None:
+        self.id = handle.record.id
+        self._handle, self._deliver = handle, deliver
 
     @property
     def status(self) -> JobStatus:
-        return self._status
+        return self._handle.fresh_record().status
 
     @property
     def progress(self) -> Progress:
-        return self._tracker.snapshot()
+        return self._handle.fresh_record().progress
 
     def wait(self, timeout: float | None = None) -> bool:
         """Whether the job has ended, in any way."""
-        return self._ended.wait(timeout)
+        return self._handle.ended.wait(timeout)
 
     def result(self, timeout: float | None = None) -> T:
         """Wait, then return the result or raise the job's error. After a `TimeoutError` the job goes on."""
         if not self.wait(timeout):
             raise TimeoutError(f"job {self.id} is still {self.status}")
-        if self._error:
-            raise self._error
         return self._value
 
     def cancel(self) -> bool:
         """Stop the job and wait until it has stopped. False if it ended otherwise first."""
-        self._tracker.stop()
+        if not self.wait(0):
+            self._handle.ask_to_stop()
         self.wait()
         return self.status == "cancelled"
 
     def __repr__(self) -> str:
-        return f"<Job {self.id} {self.status}, {self.progress.fraction:.0%}>"
+        record = self._handle.fresh_record()
+        return f"<Job {self.id} {record.status}, {record.progress.fraction:.0%}>"
 
-    def _run(self, make_plan: Callable[[Effort], Plan], placement: Placement, deliver: Callable[[Any], T]) -> None:
-        self._status = "running"
-        try:
-            self._value = deliver(self._carry_out(make_plan, placement))
-            self._status = "done"
-        except BaseException as error:
-            self._error = error
-            self._status = "cancelled" if isinstance(error, CancelledError) else "failed"
-        self._tracker.end(is_complete=self._error is None)
-        self._ended.set()
+    def _repr_html_(self) -> str:
+        return _as_html(self._handle.fresh_record())
 
-    def _carry_out(self, make_plan: Callable[[Effort], Plan], placement: Placement) -> Report:
-        effort = Effort(self._tracker)
-        plan = make_plan(effort)
-        self._tracker.raise_if_stopped()
-        try:
-            results = placement.run(plan, self.id, effort)
-            self._tracker.raise_if_stopped()
-            return plan.finish(results, effort)
-        except BaseException:
-            plan.abandon()
-            raise
+    @cached_property
+    def _value(self) -> T:
+        return self._deliver(report_of(self._handle))
 
 
-def await_result(job: Job[T], meanwhile: Callable[[], None] | None = None) -> T:
+def report_of(handle: Handle) -> Report:
+    """Of a job that has ended."""
+    if isinstance(handle.ending, BaseException):
+        raise handle.ending
+    assert handle.ending
+    return handle.ending
+
+
+def await_result(job: Job[T]) -> T:
     """Ctrl-C cancels the job rather than leaving it running."""
     try:
-        if meanwhile:
-            meanwhile()
         job.wait()
     except BaseException:
         job.cancel()
@@ -99,12 +82,30 @@ def await_result(job: Job[T], meanwhile: Callable[[], None] | None = None) -> T:
     return job.result()
 
 
+def await_at_exit(handle: Handle) -> None:
+    """Whatever runs or follows the job keeps the handle alive until it has ended."""
+    _awaited_at_exit.add(handle)
+
+
+def _as_html(record: JobRecord) -> str:
+    def text(value: str) -> str:
+        return html.escape(printable(value))
+
+    progress = record.progress
+    notes = "".join(f"<div>{text(note)}</div>" for note in (*record.warnings, *filter(None, [record.error])))
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore">'  # dollar signs in a name are no TeX
+        f"<div><b>{record.kind}</b> <code>{text(record.dataset)}</code>: job {record.id}, <b>{record.status}</b></div>"
+        f'<progress value="{progress.fraction:.3f}"></progress> {text(record.describe_progress())}{notes}</div>'
+    )
+
+
 def _wait_for_jobs() -> None:
-    for thread in threading.enumerate():
-        if thread.name.startswith(JOB_THREAD_PREFIX):
-            thread.join()
+    for handle in list(_awaited_at_exit):
+        handle.ended.wait()
 
 
 # Python shuts its executors down before it joins threads, and a Dask client cannot work without them.
 # No public hook runs early enough.
 threading._register_atexit(_wait_for_jobs)  # type: ignore[attr-defined]
+os.register_at_fork(after_in_child=_awaited_at_exit.clear)

@@ -1,16 +1,27 @@
-"""Where a job's tasks run. Dask is imported only if they run there."""
+"""Where a job runs. Dask is imported only if it runs there."""
 
+import os
+import secrets
 import sys
-from contextlib import nullcontext
+import time
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from shardpress.coordinator.effort import Effort
+from shardpress.coordinator.handle import Handle
 from shardpress.coordinator.local import run_here
-from shardpress.coordinator.plan import Plan
-from shardpress.cuda.discovery import require_gpu_stack
+from shardpress.coordinator.plan import Plan, Planner, conclude
+from shardpress.coordinator.progress import DONE, RETRIES, STORED
+from shardpress.coordinator.record import JobKind, JobRecord
+from shardpress.coordinator.reports import Report
 from shardpress.engine.engine import PROCESS_ENGINES, check_device_choice
-from shardpress.errors import UsageError
+from shardpress.errors import CancelledError, ReplacedError, ShardpressError, UsageError
+from shardpress.retry import heard_by
+from shardpress.service.job import await_at_exit, report_of
+from shardpress.service.local_job import LocalJob
 from shardpress.sizes import GIB, whole_number
 
 if TYPE_CHECKING:
@@ -19,6 +30,18 @@ if TYPE_CHECKING:
 Workers = int | Literal["auto"] | None
 
 CLUSTER_FROM_NBYTES = 4 * GIB
+LANDMARKS = 16
+MIRROR_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Work:
+    kind: JobKind
+    dataset: str
+    planner: Planner
+    reads: Iterable[str]
+    writes: str | None = None
+    """Like `reads`, it may be a URL."""
 
 
 @dataclass(frozen=True)
@@ -34,25 +57,81 @@ class Placement:
             workers = whole_number(workers, "workers")
         if client is not None and workers is not None:
             raise UsageError("give a client or a number of workers, not both")
-        if client is not None or (workers is None and "distributed" in sys.modules):
-            from shardpress.cluster.connect import check_client, current_client
+        return cls(device, find_client(client) if workers is None else None, workers)
 
-            client = current_client() if client is None else check_client(client)
-        return cls(device, client, workers)
+    def start(self, work: Work, *, detach: bool = False) -> Handle:
+        record = JobRecord(secrets.token_hex(6), work.kind, work.dataset, time.time())
+        if self.client is None:
+            handle: Handle = LocalJob(record, partial(self._plan_and_run, work, record))
+        else:
+            handle = self._submit(self.client, work, record, planner=work.planner)
+        if not detach:
+            await_at_exit(handle)
+        return handle
 
-    def run(self, plan: Plan, job_id: str, effort: Effort) -> list[Any]:
-        starts_cluster = plan.nbytes >= CLUSTER_FROM_NBYTES if self.workers == "auto" else bool(self.workers)
-        if self.client is None and not starts_cluster:
-            engine = PROCESS_ENGINES.get(self.device)
+    def _plan_and_run(self, work: Work, record: JobRecord, effort: Effort) -> Report:
+        plan = effort.persist(partial(work.planner, effort))
+        try:
+            if (plan.nbytes or 0) >= CLUSTER_FROM_NBYTES if self.workers == "auto" else self.workers:
+                return self._run_on_own_cluster(work, record, plan, effort)
+            engine = effort.persist(partial(PROCESS_ENGINES.get, self.device))
+            effort.persist(plan.prepare)
             effort.tracker.start(plan.nbytes)
-            return run_here(plan, engine, effort)
+            return conclude(plan, run_here(plan, engine, effort), effort)
+        except BaseException as failure:
+            try:
+                with heard_by(effort):
+                    plan.abandon()
+            except ShardpressError as error:
+                if isinstance(error, ReplacedError) and not isinstance(failure, CancelledError):
+                    raise
+            raise
 
-        from shardpress.cluster.connect import started
-        from shardpress.cluster.runner import run_on_cluster
+    def _run_on_own_cluster(self, work: Work, record: JobRecord, plan: Plan, effort: Effort) -> Report:
+        from shardpress.cluster.launch import started
 
-        if self.client is None and self.device == "gpu":
-            require_gpu_stack()
-        count = None if self.workers == "auto" else self.workers
-        with started(count, self.device) if self.client is None else nullcontext(self.client) as client:
+        with started(None if self.workers == "auto" else self.workers, self.device) as client:
+            effort.persist(plan.prepare)
             effort.tracker.start(plan.nbytes)
-            return run_on_cluster(plan, client, self.device, job_id, effort)
+            handle = self._submit(client, work, record, plan=plan, notes=effort.notes, seconds=effort.seconds)
+            has_ended = False
+            while not has_ended:
+                has_ended, there = handle.ended.wait(MIRROR_SECONDS), handle.record
+                counts = {DONE: there.progress.done, STORED: there.progress.stored, RETRIES: there.retries}
+                effort.tracker.reach(counts | there.stage_seconds)
+                if effort.tracker.is_stopped:
+                    handle.ask_to_stop()
+            return report_of(handle)
+
+    def _submit(self, client: "Client", work: Work, record: JobRecord, **details: Any) -> Handle:
+        from shardpress.cluster.identity import file_system_view
+        from shardpress.cluster.link import Link
+        from shardpress.cluster.messages import Landmarks, Parcel, Request
+
+        present = tuple(path for path in islice(work.reads, LANDMARKS) if os.path.isabs(path) and os.path.lexists(path))
+        made = (work.writes,) if work.writes and os.path.isabs(work.writes) else ()
+        details |= {key: Parcel.of(details[key]) for key in ("planner", "plan") if key in details}
+        request = Request(record, self.device, Landmarks(file_system_view(), present, made), **details)
+        return Link.of(client).submit(request)
+
+
+def find_client(given: "Client | None") -> "Client | None":
+    """The one that is given, or else the current one."""
+    if given is None and "distributed" not in sys.modules:
+        return None
+    from shardpress.cluster.connect import check_client, current_client
+
+    return current_client() if given is None else check_client(given)
+
+
+_service_client: "Client | None" = None
+
+
+def service_client() -> "Client":
+    """For calls that need a cluster and were given none."""
+    from shardpress.cluster.connect import connect
+
+    global _service_client
+    if _service_client is None or _service_client.status != "running":
+        _service_client = connect(None, None)
+    return _service_client

@@ -1,92 +1,34 @@
-"""A dataset's folder on a file system: the few operations that the writing protocol needs."""
+"""A dataset's folder on a mounted file system."""
 
 import errno
 import fcntl
-import logging
 import os
-import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import BinaryIO, Self
-
-import numpy as np
+from functools import partial
+from typing import BinaryIO
 
 from shardpress.cuda.device import HostBytes
 from shardpress.dataset import layout
-from shardpress.errors import DamageError, UsageError, storage_errors
+from shardpress.dataset.storage.base import Kind, MissingFileError, Storage, StoredFile, Write
+from shardpress.errors import DamageError, storage_errors
+from shardpress.paths import open_without_blocking, read_at, up_to_existing
+from shardpress.retry import warn
 
-logger = logging.getLogger(__name__)
-
-PathLike = str | bytes | os.PathLike[str]
-
-_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 _UNSUPPORTED = (errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.ENOLCK, errno.EINVAL)
 
 
-class MissingFileError(DamageError):
-    pass
-
-
-def local_path(path: PathLike) -> str:
-    """Absolute, so that workers agree on it. `..` stays, since a symlink may come before it."""
-    if not isinstance(path, str | bytes | os.PathLike):
-        raise UsageError(f"expected a path, not {type(path).__name__}")
-    text = os.fsdecode(path)
-    if not text or "\0" in text:
-        raise UsageError(f"{text[:80]!r} is not a path")
-    if _URL.match(text):
-        raise UsageError(f"{text.partition(':')[0]}:// URLs are not supported; give a path on a mounted file system")
-    if not os.path.isabs(text):
-        text = os.path.expanduser(text) if text.startswith("~/") else os.path.join(os.getcwd(), text)
-    return "/" + "/".join(part for part in text.split("/") if part not in ("", "."))
-
-
-def read_at(descriptor: int, buffer: HostBytes, offset: int) -> int:
-    """Fill `buffer`, unless the file ends first; returns the bytes read."""
-    filled = 0
-    while filled < buffer.size and (nbytes := os.preadv(descriptor, [buffer[filled:].data], offset + filled)):
-        filled += nbytes
-    return filled
-
-
-def open_without_blocking(path: str, flags: int = os.O_RDONLY) -> int:
-    """A FIFO in a file's place must not hang the job."""
-    return os.open(path, flags | os.O_NONBLOCK)
-
-
 @dataclass(frozen=True)
-class StoredFile:
-    descriptor: int
-    size: int
-
-    def read_into(self, buffer: HostBytes, offset: int) -> int:
-        """A bad sector is damage like any other, so it reads as nothing."""
-        try:
-            return read_at(self.descriptor, buffer, offset)
-        except OSError as error:
-            if error.errno != errno.EIO:
-                raise
-            return 0
-
-    def read(self, nbytes: int, offset: int = 0) -> bytes:
-        buffer = np.empty(nbytes, np.uint8)
-        return buffer[: self.read_into(buffer, offset)].tobytes()
-
-
-@dataclass(frozen=True)
-class Storage:
-    """Names are relative to `location`. A `DamageError` from here says what is wrong, but not with which file."""
-
+class LocalStorage(Storage):
     location: str
 
-    @classmethod
-    def at(cls, location: PathLike) -> Self:
-        return cls(local_path(location))
+    def real_location(self) -> str:
+        return os.path.realpath(self.location)
 
-    def path(self, name: str) -> str:
-        return os.path.join(self.location, name)
+    def kind(self) -> Kind:
+        return "folder" if os.path.isdir(self.location) else "other" if os.path.lexists(self.location) else "absent"
 
     def list(self, folder: str = "") -> list[str]:
         with storage_errors("list", self.path(folder)), suppress(FileNotFoundError, NotADirectoryError):
@@ -104,7 +46,7 @@ class Storage:
                 status = os.fstat(descriptor)
                 if not stat.S_ISREG(status.st_mode):
                     raise DamageError("it is not a regular file")
-                yield StoredFile(descriptor, status.st_size)
+                yield StoredFile(status.st_size, partial(_read_sound_part, descriptor))
             finally:
                 os.close(descriptor)
 
@@ -115,9 +57,7 @@ class Storage:
             return file.read(file.size)
 
     def prepare(self) -> None:
-        missing = [self.location]
-        while not os.path.exists(missing[-1]):
-            missing.append(os.path.dirname(missing[-1]))
+        missing = up_to_existing(self.location)
         with storage_errors("create", self.location):
             for folder in (layout.PAGES, layout.SHARDS):
                 os.makedirs(self.path(folder), exist_ok=True)
@@ -125,11 +65,10 @@ class Storage:
                 _sync_folder(folder)
 
     @contextmanager
-    def create(self, name: str) -> Iterator[BinaryIO]:
-        """A new file, synced on success and removed on failure."""
+    def create(self, name: str) -> Iterator[Write]:
         with storage_errors("write", self.path(name)), open(self.path(name), "xb") as file:
             try:
-                yield file
+                yield file.write
                 file.flush()
                 os.fsync(file.fileno())
             except BaseException:
@@ -140,12 +79,14 @@ class Storage:
         with self._draft(name, data, generation) as draft:
             os.replace(draft, self.path(name))
 
-    def rename(self, name: str, new_name: str) -> None:
-        with storage_errors("write", self.path(new_name)):
-            os.replace(self.path(name), self.path(new_name))
+    def promote(self, draft: str, name: str, expected: bytes | None, max_nbytes: int) -> bool:
+        if self.peek(name, max_nbytes) != expected:
+            return False
+        with storage_errors("write", self.path(name)):
+            os.replace(self.path(draft), self.path(name))
+        return True
 
     def create_exclusively(self, name: str, data: bytes, generation: int) -> None:
-        """Does nothing if the name is taken. The file appears whole or not at all."""
         with self._draft(name, data, generation) as draft, suppress(FileExistsError):
             try:
                 os.link(draft, self.path(name))
@@ -175,7 +116,7 @@ class Storage:
                 except OSError as error:
                     if error.errno not in _UNSUPPORTED:
                         raise
-                    logger.warning("%r cannot be locked, so only one job at a time may write it", self.location)
+                    warn(f"{self.location!r} cannot be locked, so only one job at a time may write it")
                 if _is_at(path, lock):
                     try:
                         yield
@@ -186,13 +127,23 @@ class Storage:
     @contextmanager
     def _draft(self, name: str, data: bytes, generation: int) -> Iterator[str]:
         draft = layout.new_draft_name(generation)
-        with self.create(draft) as file:
-            file.write(data)
+        with self.create(draft) as write:
+            write(data)
         try:
             with storage_errors("write", self.path(name)):
                 yield self.path(draft)
         finally:
             self.delete(draft)
+
+
+def _read_sound_part(descriptor: int, buffer: HostBytes, offset: int) -> int:
+    """A bad sector is damage like any other, so it reads as nothing."""
+    try:
+        return read_at(descriptor, buffer, offset)
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+        return 0
 
 
 def _is_at(path: str, file: BinaryIO) -> bool:

@@ -1,0 +1,49 @@
+"""Following a job from the command line."""
+
+import time
+
+from shardpress.cli import text
+from shardpress.cli.output import EXIT_INTERRUPTED, exit_soon, show
+from shardpress.cli.progress import show_progress
+from shardpress.coordinator.handle import Handle
+from shardpress.errors import DamageError
+from shardpress.service.job import report_of
+
+STOP_SECONDS = 10.0
+PLANNING_SECONDS = 2.0
+WAKE_SECONDS = 0.05
+
+
+def follow(job: Handle, as_json: bool, quiet: bool) -> None:
+    """Wait for the job, and print its report or raise its error."""
+    if not quiet:
+        show_progress(job)
+    job.ended.wait()
+    try:
+        report = report_of(job)
+    except DamageError as error:
+        if error.report:
+            show(error.report.to_dict(), text.describe_report(error.report), as_json)
+        raise
+    show(report.to_dict(), [] if quiet else text.describe_report(report), as_json)
+
+
+def run(job: Handle, as_json: bool, quiet: bool) -> None:
+    """As `follow`, but Ctrl-C cancels the job."""
+    try:
+        follow(job, as_json, quiet)
+    except KeyboardInterrupt:
+        exit_soon(STOP_SECONDS, EXIT_INTERRUPTED)
+        job.ask_to_stop()
+        job.ended.wait()
+        raise
+
+
+def leave(job: Handle, as_json: bool) -> None:
+    """Print the job's id, but first give it a moment to fail on a missing source or the like."""
+    deadline = time.monotonic() + PLANNING_SECONDS
+    while job.record.progress.total is None and time.monotonic() < deadline and not job.ended.wait(WAKE_SECONDS):
+        pass
+    if job.record.status == "failed":
+        follow(job, as_json, quiet=True)
+    show(job.record.to_dict(), [job.record.id], as_json)

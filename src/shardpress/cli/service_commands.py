@@ -1,0 +1,89 @@
+"""The commands that run a service and look after its jobs."""
+
+import logging
+from contextlib import suppress
+from typing import Annotated
+
+from typer import Argument, Option
+
+from shardpress.cli import flags, running, text
+from shardpress.cli.output import EXIT_FAILED, exit_soon, show
+from shardpress.coordinator.record import JobRecord
+from shardpress.errors import ShardpressError, UsageError
+
+SHUTDOWN_SECONDS = 30.0
+
+
+def serve(
+    config: Annotated[str | None, Option(metavar="FILE", help="Settings, in YAML.")] = None,
+    check: Annotated[bool, Option("--check", help="Print the settings that would apply, and start nothing.")] = False,
+    as_json: flags.Json = False,
+    quiet: Annotated[bool, Option("--quiet", "-q", help="Log no jobs.")] = False,
+) -> None:
+    """Run a cluster for detached and shared jobs, with a dashboard."""
+    import yaml
+
+    from shardpress.cluster.config import load_settings
+    from shardpress.cluster.journal import logger
+    from shardpress.cluster.serve import serving
+
+    settings = load_settings(config)
+    if check:
+        values = {"shardpress": settings.to_dict()}
+        show(values, yaml.safe_dump(values, sort_keys=False).splitlines(), as_json)
+        return
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logger.addHandler(handler)
+    logger.setLevel(logging.WARNING if quiet else logging.INFO)
+    with serving(settings) as service, suppress(KeyboardInterrupt):
+        try:
+            show(service.facts, text.describe_service(service.facts), as_json)
+            service.wait()
+        finally:
+            exit_soon(SHUTDOWN_SECONDS, EXIT_FAILED)
+
+
+def jobs(
+    job_id: Annotated[str | None, Argument(metavar="JOB", help="Only this job.", show_default=False)] = None,
+    wait: Annotated[bool, Option("--wait", help="Follow JOB to its end, and exit as it did.")] = False,
+    scheduler: flags.Scheduler = None,
+    scheduler_file: flags.SchedulerFile = None,
+    as_json: flags.Json = False,
+    quiet: flags.Quiet = False,
+) -> None:
+    """List a cluster's jobs."""
+    from shardpress.cluster.link import Link
+
+    if wait and job_id is None:
+        raise UsageError("--wait needs a JOB")
+    with flags.connected(scheduler, scheduler_file) as client:
+        link = Link.of(client)
+        if job_id is None:
+            records: list[JobRecord] = link.ask("records")
+            show([record.to_dict() for record in records], text.describe_jobs(records), as_json)
+        elif wait:
+            running.follow(link.find(job_id), as_json, quiet)
+        else:
+            record, _ = link.ask("state", job_id)
+            show(record.to_dict(), text.describe_job(record), as_json)
+
+
+def cancel(
+    job_id: Annotated[str, Argument(metavar="JOB", help="The job's id.", show_default=False)],
+    scheduler: flags.Scheduler = None,
+    scheduler_file: flags.SchedulerFile = None,
+    as_json: flags.Json = False,
+    quiet: flags.Quiet = False,
+) -> None:
+    """Stop a job on a cluster. Its finished shards stay for the next run."""
+    from shardpress.cluster.link import Link
+
+    with flags.connected(scheduler, scheduler_file) as client:
+        job = Link.of(client).find(job_id)
+        job.ask_to_stop()
+        job.ended.wait()
+    record = job.record
+    if record.status != "cancelled":
+        raise ShardpressError(f"job {record.id} was not cancelled: {record.error or 'it is done'}")
+    show(record.to_dict(), [] if quiet else [f"Cancelled job {record.id}"], as_json)

@@ -1,0 +1,123 @@
+"""Dealing a plan's tasks out to workers, a bounded window at a time.
+
+A Dask task is a bundle of ours, one for each lane of a worker, since it costs milliseconds of the worker's GIL.
+"""
+
+import asyncio
+import itertools
+import math
+from collections import Counter, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardpress.cluster import worker
+from shardpress.cluster.assignment import Assignment
+from shardpress.cluster.member import Member, Suspicion, WorkerLostError
+from shardpress.cluster.messages import NAME, Parcel, Reply
+from shardpress.cluster.threads import in_thread
+from shardpress.coordinator.plan import Plan, Task
+from shardpress.coordinator.progress import Counts
+from shardpress.sizes import MIB
+
+BUNDLES_PER_WORKER = 3
+MAX_ROUND_NBYTES = 4 * MIB  # of tasks that are packed before any is sent; Dask warns of larger graphs
+
+_bundle_numbers = itertools.count()
+
+
+@dataclass
+class _Bundle:
+    tasks: Parcel[list[Parcel[Task]]]
+    suspicion: Suspicion = field(default_factory=Suspicion)
+
+
+class Dispatch:
+    def __init__(self, job: Assignment) -> None:
+        self._job = job
+        self._tasks: Iterator[Task] = iter(())
+        self._left = 0
+        self._again: deque[_Bundle] = deque()
+        self._flying: dict[asyncio.Task[None], tuple[Member, int]] = {}
+        self._results: list[Parcel[list[Any]]] = []
+
+    async def run(self, plan: Plan) -> list[Parcel[list[Any]]]:
+        job = self._job
+        lanes = sum(member.lanes(job.device) for member in await job.workers())
+        self._left, self._tasks = await in_thread(plan.tasks, lanes)
+        try:
+            while self._left or self._again or self._flying:
+                if not await self._deal(job.crew.usable(job.device) if self._flying else await job.workers()):
+                    await job.crew.changed(*self._flying)
+                for flight in [flight for flight in self._flying if flight.done()]:
+                    self._land(flight).result()
+        finally:
+            for flight in list(self._flying):
+                self._land(flight).cancel()
+                flight.add_done_callback(lambda flight: flight.cancelled() or flight.exception())
+        return self._results
+
+    def counts_in_flight(self) -> Iterator[Counts]:
+        """As of each worker's last heartbeat."""
+        for flight, (member, number) in self._flying.items():
+            if not flight.done():
+                yield member.heartbeat.get("bundles", {}).get(str(number), {})
+
+    async def _deal(self, members: list[Member]) -> bool:
+        """Returns whether it sent anything."""
+        openings = list(self._openings(members)) if self._left or self._again else []
+        bundles = [self._again.popleft() for _ in openings[: len(self._again)]]
+        if self._left and (rest := openings[len(bundles) :]):
+            device = self._job.device
+            per_lane = min(self._left / sum(member.lanes(device) or 1 for member in members), 1)
+            lengths = [max(math.ceil(per_lane * member.lanes(device)), 1) for member in rest]
+            bundles += await in_thread(self._pack, lengths)
+        for member, bundle in zip(openings, bundles, strict=False):
+            number = next(_bundle_numbers)
+            self._flying[asyncio.ensure_future(self._fly(bundle, member, number))] = member, number
+            member.load += 1
+        return bool(bundles)
+
+    def _openings(self, members: list[Member]) -> Iterator[Member]:
+        """A round at a time, GPUs first. Beside GPUs a CPU gets nothing in advance, or the job would wait for it."""
+        device, held = self._job.device, Counter(member for member, _ in self._flying.values())
+        on_gpus = [member for member in members if member.uses_gpu(device)]
+        on_cpus = [member for member in members if not member.uses_gpu(device)]
+        for depth in range(BUNDLES_PER_WORKER):
+            takers = (on_gpus or on_cpus) if depth else on_gpus + on_cpus
+            yield from (member for member in takers if held[member] <= depth)
+
+    def _pack(self, lengths: list[int]) -> list[_Bundle]:
+        bundles, room = [], MAX_ROUND_NBYTES
+        for length in lengths:
+            packed: list[Parcel[Task]] = []
+            while self._left and room > 0 and len(packed) < length:
+                packed.append(Parcel.of(next(self._tasks)))
+                self._left -= 1
+                room -= len(packed[-1].data)
+            if packed:
+                bundles.append(_Bundle(Parcel.of(packed)))
+        return bundles
+
+    async def _fly(self, bundle: _Bundle, member: Member, number: int) -> None:
+        job = self._job
+
+        async def as_dask_task() -> Reply:
+            await job.require_sight(member, job.landmarks.made)
+            client, key = await job.crew.client(), (f"{NAME}-{job.kind}", number)
+            arguments = (bundle.tasks, job.id, str(number), job.device)
+            future: Any = client.submit(worker.run_bundle, *arguments, key=key, workers=[member.address])
+            try:
+                reply: Reply = await member.unless_lost(future.result())
+            finally:
+                future.release()
+            return reply
+
+        try:
+            self._results.append(await job.attempt(member, as_dask_task, bundle.suspicion))
+        except WorkerLostError:
+            self._again.append(bundle)
+
+    def _land(self, flight: asyncio.Task[None]) -> asyncio.Task[None]:
+        self._flying.pop(flight)[0].load -= 1
+        return flight

@@ -1,0 +1,118 @@
+"""A job's life on the scheduler. It never touches storage: planning and committing are steps that a worker takes."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from shardpress.cluster import worker
+from shardpress.cluster.assignment import Assignment
+from shardpress.cluster.crew import STOP_SECONDS, Crew
+from shardpress.cluster.dispatch import Dispatch
+from shardpress.cluster.journal import Journal
+from shardpress.cluster.member import Member, Suspicion, WorkerLostError
+from shardpress.cluster.messages import Parcel, Reply, Request
+from shardpress.cluster.threads import in_thread
+from shardpress.coordinator.effort import Effort
+from shardpress.coordinator.plan import Plan
+from shardpress.coordinator.progress import add_counts
+from shardpress.coordinator.record import Ending, JobRecord, JobStatus
+from shardpress.coordinator.reports import Report
+from shardpress.display import one_line
+from shardpress.errors import CancelledError, ClusterError, ReplacedError, ShardpressError
+
+logger = logging.getLogger(__name__)
+
+Step = Callable[[Effort], Any]
+
+
+class Driver:
+    def __init__(self, request: Request, crew: Crew, journal: Journal, turn: asyncio.Semaphore) -> None:
+        self._request, self._journal = request, journal
+        self._job = Assignment(request, crew, journal)
+        self._dispatch = Dispatch(self._job)
+        self._status: JobStatus = "queued"
+        self._plan = request.plan
+        self._is_finishing = False
+        self._work = asyncio.ensure_future(self._carry_out(turn))
+
+    @property
+    def record(self) -> JobRecord:
+        counts = dict(self._job.finished)
+        for more in self._dispatch.counts_in_flight():
+            add_counts(counts, more)
+        self._job.effort.tracker.reach(counts)
+        return self._request.record.updated(self._status, self._job.effort)
+
+    def cancel(self) -> None:
+        if self._is_finishing:  # only the worker can know whether it is too late
+            self._job.crew.in_background(self._job.stop_workers())
+        else:
+            self._work.cancel()
+
+    async def wait(self) -> tuple[JobRecord, Ending]:
+        await asyncio.wait([self._work])
+        ending = CancelledError("the job was cancelled") if self._work.cancelled() else self._work.result()
+        if not isinstance(ending, Report):
+            await self._job.stop_workers()
+            ending = await self._abandon(ending)
+        return self.record.ended(ending, self._job.effort), ending
+
+    async def _carry_out(self, turn: asyncio.Semaphore) -> Ending:
+        try:
+            if self._request.refusal:
+                return self._request.refusal
+            async with turn:
+                return await self._run()
+        except ShardpressError as error:
+            return Parcel.of(error).open()  # a traceback would keep the plan in the history
+        except Exception as error:
+            logger.exception("job %s failed unexpectedly", self._job.id)
+            return ClusterError(f"{type(error).__name__} on the scheduler, whose log has more: {one_line(error)}")
+
+    async def _run(self) -> Report:
+        job = self._job
+        await job.check_crew()
+        self._status = "running"
+        self._journal.note_status(self.record)
+        if self._plan is None:
+            assert self._request.planner
+            self._plan = await self._step(partial(worker.make_plan, self._request.planner))
+        plan: Plan = await in_thread(self._plan.open)
+        job.effort.tracker.start(plan.nbytes)
+        results = await self._dispatch.run(plan)
+        job.warn_of_idlers()
+        self._is_finishing = True
+        report: Report = await self._step(partial(worker.finish_plan, self._plan, results), plan.can_finish_twice)
+        return report
+
+    async def _step(self, step: Step, is_repeatable: bool = True) -> Any:
+        job, suspicion = self._job, Suspicion()
+        while True:
+            job.effort.tracker.raise_if_stopped()
+            # Python's work would slow the lanes that feed a GPU, so a CPU worker is better.
+            member = min(await job.workers("auto"), key=lambda member: member.uses_gpu("auto"))
+            try:
+                return await job.attempt(member, partial(self._ask, member, step), suspicion)
+            except WorkerLostError as loss:
+                if loss.had_begun and not is_repeatable:
+                    raise ClusterError(f"{loss} while it put files in place; run it again with --overwrite") from None
+
+    async def _ask(self, member: Member, step: Step) -> Reply:
+        job = self._job
+        await job.require_sight(member, job.landmarks.made if self._plan else ())
+        reply: Reply = await member.ask("step", step, job.id, job.effort.seconds, job.effort.notes)
+        return reply
+
+    async def _abandon(self, ending: BaseException) -> BaseException:
+        """The plan may know a better explanation."""
+        if self._plan is not None and (members := [m for m in self._job.crew.members.values() if m.lanes("auto")]):
+            step = partial(worker.abandon_plan, self._plan)
+            with suppress(TimeoutError, WorkerLostError):
+                question = members[0].ask("step", step, self._job.id, 0.0, self._job.effort.notes)
+                reply: Reply = await asyncio.wait_for(question, STOP_SECONDS)
+                if isinstance(reply.error, ReplacedError) and not isinstance(ending, CancelledError):
+                    return reply.error
+        return ending

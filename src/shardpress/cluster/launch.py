@@ -1,0 +1,74 @@
+"""Starting a cluster on this machine. A Dask port runs code for whoever reaches it, hence loopback and TLS."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import dask
+from distributed import Client, LocalCluster, Security
+
+from shardpress.cluster.config import LOOPBACK, Settings
+from shardpress.cluster.connect import explained
+from shardpress.cuda.discovery import can_try_gpu, require_gpu_stack
+from shardpress.engine.sizing import usable_cores
+from shardpress.errors import UsageError
+
+CPU_THREADS_PER_WORKER = 2  # more would mostly wait for the GIL
+# Web servers ask for no key. These routes only show things; Dask's proxy and the workers' own routes are left out.
+DASHBOARD_ROUTES = ["scheduler.prometheus", "scheduler.info", "scheduler.json", "health", "statics"]
+
+
+@contextmanager
+def started(workers: int | None, device: str) -> Iterator[Client]:
+    """A cluster for one job, with throwaway keys and no dashboard."""
+    with launched(Settings(device=device, workers=workers, dashboard_address=None), True, logging.ERROR) as client:
+        yield client
+
+
+@contextmanager
+def launched(settings: Settings, security: Security | bool | None, log_level: int) -> Iterator[Client]:
+    if settings.device == "gpu" or settings.gpus:
+        require_gpu_stack()
+    has_dashboard = settings.dashboard_address is not None
+    options = {
+        "host": settings.host,
+        "scheduler_port": settings.port,
+        "protocol": "tls" if security else "tcp",
+        "security": security,
+        "dashboard_address": settings.dashboard_address or f"{LOOPBACK}:0",
+        "worker_dashboard_address": f"{LOOPBACK}:0",
+        "scheduler_kwargs": {"dashboard": has_dashboard},
+        "memory_limit": settings.memory_limit,
+        "silence_logs": log_level,
+    }
+    routes = {
+        "distributed.scheduler.http.routes": [f"distributed.http.{name}" for name in DASHBOARD_ROUTES * has_dashboard],
+        "distributed.worker.http.routes": [],
+    }
+    with ExitStack() as stack:
+        with explained("cannot start a Dask cluster"), dask.config.set(routes):
+            start = _gpu_cluster if settings.device != "cpu" and can_try_gpu() else _cpu_cluster
+            cluster = stack.enter_context(start(settings, options))
+            client = Client(cluster, set_as_default=False)
+        stack.callback(client.close)
+        yield client
+
+
+def _gpu_cluster(settings: Settings, options: dict[str, Any]) -> Any:
+    from dask_cuda import LocalCUDACluster
+    from dask_cuda.utils import cuda_visible_devices
+
+    gpus = list(settings.gpus or cuda_visible_devices(0).split(","))
+    if settings.workers and settings.workers > len(gpus):
+        raise UsageError(f"each worker needs a GPU of its own, and {len(gpus)} are visible, not {settings.workers}")
+    # Nothing of ours is left to Dask in device memory, so there is nothing to spill.
+    return LocalCUDACluster(gpus, n_workers=settings.workers, device_memory_limit=None, **options)
+
+
+def _cpu_cluster(settings: Settings, options: dict[str, Any]) -> Any:
+    cores = usable_cores()
+    workers = settings.workers or -(-cores // (settings.threads_per_worker or CPU_THREADS_PER_WORKER))
+    threads = settings.threads_per_worker or max(cores // workers, 1)
+    hidden_gpus = {"CUDA_VISIBLE_DEVICES": ""} if settings.device == "cpu" else {}
+    return LocalCluster(n_workers=workers, threads_per_worker=threads, env=hidden_gpus, **options)

@@ -1,0 +1,83 @@
+"""The figures for Prometheus. Dask serves them on /metrics beside its own."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from shardpress.cluster.monitor.overview import Overview, WorkerFigures
+from shardpress.coordinator.progress import DONE, STORED
+from shardpress.coordinator.record import ENDED, JobRecord
+from shardpress.display import printable
+from shardpress.engine.stages import STAGES
+
+ENDED_JOBS_SHOWN = 20
+
+Labels = dict[str, str]
+Rows = Iterable[tuple[Labels, float | None]]
+
+
+class Metrics(Collector):
+    def __init__(self, overview: Callable[[], Overview]) -> None:
+        self._overview = overview
+
+    def describe(self) -> list[Metric]:
+        """No names are claimed, so that a second scheduler in the process can take over."""
+        return []
+
+    def collect(self) -> Iterator[Metric]:
+        overview = self._overview()
+        journal, statuses = overview.journal, Counter(job.status for job in overview.jobs)
+        yield _gauge("jobs", "Jobs that have not ended", [({"status": s}, statuses[s]) for s in ("queued", "running")])
+        yield _counter("jobs_ended", "Jobs that have ended", [({"status": s}, journal.endings[s]) for s in ENDED])
+        yield _counter("retries", "Attempts that were made again", [({}, journal.retries)])
+        yield _counter("errors", "Failed jobs, and workers found unfit", [({}, journal.errors)])
+        ended = [job for job in overview.jobs if job.has_ended][-ENDED_JOBS_SHOWN:]
+        yield from _of_jobs([*ended, *(job for job in overview.jobs if job.status == "running")])
+        yield from _of_workers(overview.workers)
+
+
+def _of_jobs(jobs: list[JobRecord]) -> Iterator[Metric]:
+    def rows(value: Callable[[JobRecord], float | None]) -> Rows:
+        return [({"job_id": job.id}, value(job)) for job in jobs]
+
+    about = [({"job_id": job.id, "kind": job.kind, "dataset": job.dataset, "status": job.status}, 1) for job in jobs]
+    yield _gauge("job_info", "What a job is", about)
+    yield _gauge("job_done_bytes", "Decoded bytes so far", rows(lambda job: job.progress.done))
+    yield _gauge("job_size_bytes", "Decoded bytes in all", rows(lambda job: job.progress.total))
+    yield _gauge("job_compression_ratio", "Decoded bytes for each stored byte", rows(lambda job: job.progress.ratio))
+    yield _gauge("job_left_seconds", "Time left at the rate so far", rows(lambda job: job.seconds_left))
+    yield _gauge("job_retries", "Attempts that were made again", rows(lambda job: job.retries))
+    stages = [({"job_id": job.id, "stage": s}, job.stage_seconds.get(s, 0)) for job in jobs for s in STAGES]
+    yield _gauge("job_stage_seconds", "Time in each stage, summed over lanes", stages)
+
+
+def _of_workers(workers: list[WorkerFigures]) -> Iterator[Metric]:
+    def rows(value: Callable[[WorkerFigures], float | None]) -> Rows:
+        return [({"worker": worker.name}, value(worker)) for worker in workers]
+
+    yield _gauge("worker_usable", "Whether it can take work", rows(lambda worker: not worker.problem))
+    yield _gauge("worker_bytes_per_second", "Decoded bytes a second", rows(lambda worker: worker.rate))
+    yield _counter("worker_decoded_bytes", "Decoded bytes handled", rows(lambda worker: worker.totals.get(DONE, 0)))
+    yield _counter("worker_stored_bytes", "Stored bytes handled", rows(lambda worker: worker.totals.get(STORED, 0)))
+    stages = [({"worker": worker.name, "stage": s}, worker.totals.get(s, 0)) for worker in workers for s in STAGES]
+    yield _counter("worker_stage_seconds", "Time in each stage, summed over lanes", stages)
+    yield _gauge("gpu_use_ratio", "Share of the time that kernels ran", rows(lambda w: w.gpu.use if w.gpu else None))
+    yield _gauge("gpu_memory_used_bytes", "Memory in use", rows(lambda w: w.gpu.used_nbytes if w.gpu else None))
+    yield _gauge("gpu_memory_size_bytes", "Memory in all", rows(lambda w: w.gpu.total_nbytes if w.gpu else None))
+
+
+def _gauge(name: str, meaning: str, rows: Rows) -> Metric:
+    return _filled(GaugeMetricFamily(f"shardpress_{name}", meaning), "", rows)
+
+
+def _counter(name: str, meaning: str, rows: Rows) -> Metric:
+    return _filled(CounterMetricFamily(f"shardpress_{name}", meaning), "_total", rows)
+
+
+def _filled(family: Metric, suffix: str, rows: Rows) -> Metric:
+    for labels, value in rows:
+        if value is not None:
+            family.add_sample(family.name + suffix, {key: printable(text) for key, text in labels.items()}, value)
+    return family

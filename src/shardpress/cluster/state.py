@@ -1,0 +1,111 @@
+"""A service's own folder: its TLS key, and the file that tells clients where it listens."""
+
+import datetime
+import fcntl
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from distributed import Security
+
+from shardpress.errors import ClusterError, storage_errors
+
+KEY_FILE = "tls.pem"
+SCHEDULER_FILE = "scheduler.json"
+LOCK_FILE = "lock"
+KEY_LIFETIME = datetime.timedelta(days=3650)
+CLOCK_SKEW = datetime.timedelta(days=1)
+OTHERS_ACCESS, OTHERS_WRITE = 0o077, 0o022
+
+
+@dataclass(frozen=True)
+class StateFolder:
+    path: str
+
+    @property
+    def key_file(self) -> str:
+        return os.path.join(self.path, KEY_FILE)
+
+    @property
+    def scheduler_file(self) -> str:
+        return os.path.join(self.path, SCHEDULER_FILE)
+
+    def security(self) -> Security | None:
+        """One key and its certificate serve every role, so whoever has the file is trusted, and nobody else."""
+        if not os.path.exists(self.key_file):
+            return None
+        _require_private(self.key_file, OTHERS_ACCESS, "chmod 600")
+        roles = {f"tls_{role}_{part}" for role in ("client", "scheduler", "worker") for part in ("cert", "key")}
+        return Security(require_encryption=True, tls_ca_file=self.key_file, **dict.fromkeys(roles, self.key_file))
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        with storage_errors("write in", self.path):
+            os.makedirs(self.path, 0o700, exist_ok=True)
+            _require_private(self.path, OTHERS_WRITE, "chmod 700")
+            lock = os.open(os.path.join(self.path, LOCK_FILE), os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            self._take(lock)
+            try:
+                yield
+            finally:
+                self._withdraw()
+        finally:
+            os.close(lock)
+
+    def make_key(self) -> None:
+        if not os.path.exists(self.key_file):
+            self._write(self.key_file, _new_key_and_certificate())
+
+    def announce(self, address: str) -> None:
+        self._write(self.scheduler_file, json.dumps({"type": "Scheduler", "address": address}).encode())
+
+    def _take(self, lock: int) -> None:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            hint = "stop it, or give this one another shardpress.state-directory"
+            raise ClusterError(f"a service is already running from {self.path!r}; {hint}") from None
+        except OSError:  # the file system has no locks
+            pass
+        self._withdraw()  # after a crash
+
+    def _withdraw(self) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self.scheduler_file)
+
+    def _write(self, path: str, data: bytes) -> None:
+        with storage_errors("write", path):
+            with tempfile.NamedTemporaryFile(dir=self.path, delete=False) as file:  # which only its owner can read
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(file.name, path)
+
+
+def _require_private(path: str, forbidden_bits: int, cure: str) -> None:
+    with storage_errors("read", path):
+        status = os.stat(path)
+    if status.st_uid != os.geteuid():
+        raise ClusterError(f"{path!r} belongs to another account; clients need a copy of their own")
+    if status.st_mode & forbidden_bits:
+        raise ClusterError(f"{path!r} is open to other accounts, who could run code as the service; run {cure} on it")
+
+
+def _new_key_and_certificate() -> bytes:
+    """Dask's temporary keys would expire under a service that runs for a year."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes
+    from cryptography.hazmat.primitives.asymmetric import ec
+    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "shardpress")])
+    builder = x509.CertificateBuilder(
+        name, name, key.public_key(), x509.random_serial_number(), now - CLOCK_SKEW, now + KEY_LIFETIME
+    )
+    certificate = builder.sign(key, hashes.SHA256())
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()) + certificate.public_bytes(Encoding.PEM)

@@ -1,0 +1,121 @@
+"""From a job's entries and shards to a committed dataset: a new one, or the old one grown."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from shardpress.coordinator.destination import Destination
+from shardpress.coordinator.effort import Effort
+from shardpress.coordinator.options import CompressOptions
+from shardpress.coordinator.reports import CompressReport
+from shardpress.dataset import layout, paging
+from shardpress.dataset.entries import FOLDER, Entry, folders_of
+from shardpress.dataset.manifest import Manifest
+from shardpress.dataset.root import Root
+from shardpress.dataset.shard_writer import ShardWriter
+from shardpress.dataset.shards import Shard
+from shardpress.errors import DamageError, StorageError, UsageError
+
+
+class Written(NamedTuple):
+    shard: Shard
+    was_kept: bool
+    """Whether an earlier run or attempt had finished it."""
+
+
+class Assembly:
+    """The job's shards are numbered from `first_shard`, and its bytes lie from `first_offset`."""
+
+    def __init__(self, destination: Destination, options: CompressOptions, job_id: str) -> None:
+        self.destination, self._options, self._job_id = destination, options, job_id
+        self._grows = options.append and destination.holds_dataset
+        if destination.holds_dataset and not (options.overwrite or options.append):
+            raise destination.occupied()
+        if not (destination.holds_dataset or options.overwrite):
+            destination.refuse_foreign_files()
+        base = self._base()
+        self.first_shard, self.first_offset = (len(list(base.shards())), base.root.size) if base else (0, 0)
+
+    def check_names(self, entries: list[Entry]) -> None:
+        if unknown := self._options.entry_attrs.keys() - {entry.name for entry in entries}:
+            raise UsageError(f"entry_attrs names {min(unknown)!r}, which is not among the sources")
+        merged = self._merged(self._base(), entries)
+        try:
+            folders_of(merged)
+        except DamageError as error:  # no reader would take it
+            raise UsageError(f"these sources cannot be stored together: {error}") from None
+
+    def writer(self, number: int, stream: range, work: str) -> ShardWriter:
+        """For the job's shard of that number."""
+        storage, generation = self.destination.storage, self.destination.generation
+        index_name = layout.index_name(self.first_shard + number, generation, work)
+        return ShardWriter(storage, generation, self._options.recipe, index_name, stream)
+
+    def commit(self, entries: list[Entry], written: Sequence[Written], work: str, effort: Effort) -> CompressReport:
+        """It may be called again, if the first call was killed."""
+        shards = sorted((item.shard for item in written), key=lambda shard: shard.offset)
+        try:
+            self.destination.raise_if_lost_race()
+            root = self._write_pages(entries, shards, work)
+            effort.tracker.raise_if_stopped()
+            self.destination.commit(root, shards)
+        except StorageError:
+            if not self.destination.was_committed_by(self._job_id):
+                raise
+        self.destination.settle()
+        kept = sum(item.was_kept for item in written)
+        return report_on(self.destination, self._options, len(entries), shards, effort, kept=kept)
+
+    def abandon(self) -> None:
+        """Finished shards stay for the next run, unless another job has made them useless."""
+        if self.destination.has_new_root() and not self.destination.was_committed_by(self._job_id):
+            self.destination.settle()
+            raise self.destination.lost_race()
+
+    def _base(self) -> Manifest | None:
+        return Manifest(self.destination.storage) if self._grows else None
+
+    def _merged(self, base: Manifest | None, entries: list[Entry]) -> list[Entry]:
+        """A folder that is there already takes the new entries in, and stays as it is."""
+        if base is None:
+            return entries
+        old = {entry.name: entry for entry in base.entries()}
+        new = [entry for entry in entries if entry.name not in old]
+        taken = [entry for entry in entries if entry.name in old and {entry.kind, old[entry.name].kind} != {FOLDER}]
+        if taken or not new:
+            location, name = self.destination.storage.location, (taken or entries)[0].name
+            raise StorageError(f"{location!r} already has an entry {name!r}; --append adds only new names")
+        return sorted([*old.values(), *new], key=lambda entry: entry.name)
+
+    def _write_pages(self, entries: list[Entry], new_shards: list[Shard], work: str) -> Root:
+        storage, generation, base = self.destination.storage, self.destination.generation, self._base()
+        shards = [*(base.shards() if base else []), *new_shards]
+        recipes = [*(base.root.recipes if base else []), *([self._options.recipe] if new_shards else [])]
+        return Root(
+            generation=generation,
+            attrs=(base.root.attrs if base else {}) | self._options.attrs,
+            size=shards[-1].end,
+            stored_size=sum(shard.stored_size for shard in shards),
+            recipes=list(dict.fromkeys(recipes)),
+            entry_pages=paging.write_entry_pages(storage, generation, self._merged(base, entries)),
+            shard_pages=paging.write_shard_pages(storage, generation, shards),
+            job=self._job_id,
+            work=work,
+            origin=base.origin if base else "",
+        )
+
+
+def report_on(
+    destination: Destination, options: CompressOptions, entries: int, shards: list[Shard], effort: Effort, *, kept: int
+) -> CompressReport:
+    size, stored_size = sum(shard.size for shard in shards), sum(shard.stored_size for shard in shards)
+    return CompressReport(
+        dataset=destination.storage.location,
+        entries=entries,
+        size=size,
+        codec=options.recipe.codec.name,
+        shards=len(shards),
+        stored_size=stored_size,
+        ratio=size / max(stored_size, 1),
+        kept_shards=kept,
+        **effort.summary(),
+    )

@@ -1,0 +1,82 @@
+"""A dataset behind a URL. Writes are durable once they return, and conditional ones stand in for the lock."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+
+from shardpress.dataset import layout
+from shardpress.dataset.storage.base import Kind, MissingFileError, Storage, StoredFile, Write
+from shardpress.errors import DamageError
+from shardpress.remote.filesystem import Remote
+from shardpress.retry import warn
+
+
+class RemoteStorage(Storage):
+    def __init__(self, remote: Remote) -> None:
+        self.location = remote.shown
+        self._remote, self._path = remote, remote.below_root
+
+    def real_location(self) -> str:
+        return self.location
+
+    def kind(self) -> Kind:
+        if not self._remote.has_folders:
+            return "folder"
+        stat = self._remote.stat(self._remote.root)
+        return "absent" if stat is None else "folder" if stat.is_folder else "other"
+
+    def list(self, folder: str = "") -> list[str]:
+        return [f"{folder}/{name}".removeprefix("/") for name in self._remote.list(self._path(folder))]
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[StoredFile]:
+        if (stat := self._remote.stat(self._path(name))) is None:
+            raise MissingFileError("it is missing")
+        with closing(self._remote.reader(self._path(name))) as reader:
+            yield StoredFile(stat.size, reader.read_into)
+
+    def read(self, name: str, max_nbytes: int) -> bytes:
+        if (data := self._remote.read(self._path(name), 0, max_nbytes + 1)) is None:
+            raise MissingFileError("it is missing")
+        if len(data) > max_nbytes:
+            raise DamageError(f"it is longer than {max_nbytes} bytes")
+        return data
+
+    def prepare(self) -> None:
+        for folder in (layout.PAGES, layout.SHARDS):
+            self._remote.make_folder(self._path(folder))
+
+    def create(self, name: str) -> AbstractContextManager[Write]:
+        return self._remote.upload(self._path(name))
+
+    def replace(self, name: str, data: bytes, generation: int) -> None:
+        self._remote.write(self._path(name), data)
+
+    def create_exclusively(self, name: str, data: bytes, generation: int) -> None:
+        self._remote.write_if_absent(self._path(name), data)
+
+    def promote(self, draft: str, name: str, expected: bytes | None, max_nbytes: int) -> bool:
+        if (data := self.peek(draft, max_nbytes)) is None:  # another job has committed, and cleaned up
+            return False
+        is_safe = self._remote.honours_versions(self._path(draft), data)
+        stat = self._remote.stat(self._path(name))  # before the content, so that a change after it is refused
+        if self.peek(name, max_nbytes) != expected:
+            return False
+        if not is_safe:
+            warn(f"{self.location!r} has no conditional writes, so only one job at a time may write it")
+            self._remote.move(self._path(draft), self._path(name))
+            return True
+        self._remote.write_if_version(self._path(name), data, stat.version if stat else None)
+        # The answer does not tell: a write that was sent twice is refused the second time.
+        if self.peek(name, max_nbytes) != data:
+            return False
+        self.delete(draft)
+        return True
+
+    def delete(self, name: str) -> None:
+        self._remote.delete(self._path(name))
+
+    def sync(self, folder: str = "") -> None:
+        pass
+
+    def locked(self) -> AbstractContextManager[None]:
+        return nullcontext()

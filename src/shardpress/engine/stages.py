@@ -1,0 +1,85 @@
+"""Where a lane's time goes, for the dashboard and for NVTX."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+
+from shardpress.cuda.device import Device
+
+READ, UPLOAD, KERNEL, DOWNLOAD, WRITE = STAGES = ("read", "upload", "kernel", "download", "write")
+HOST_STAGES = (READ, WRITE)
+BATCHES_PER_SAMPLE = 16
+
+
+class StageClock:
+    """Between `start` and `stop` a lane is always in one stage.
+
+    A device runs its three stages behind the thread's back. Timing them takes calls that let go of the GIL, so only
+    some batches are timed, and the time spent with the device is divided as it was in the last of those.
+    """
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._stage: str | None = None
+        self._since = self._with_device = 0.0
+        self._seconds: defaultdict[str, float] = defaultdict(float)
+        self._shares = {KERNEL: 1.0}
+        self._sampled_work: object = None
+        self._batches_to_sample = 0
+        self._spans: list[tuple[str, object, object]] | None = None
+
+    def start(self) -> None:
+        self._stage, self._since, self._with_device = READ, time.perf_counter(), 0.0
+        self._seconds.clear()
+        self._device.push_range(READ)
+
+    def stop(self) -> None:
+        self._stage = self._spans = None
+        self._device.pop_range()
+
+    def enter(self, stage: str) -> None:
+        if self._stage is not None and stage != self._stage:
+            self._count_time()
+            self._stage = stage
+            self._device.pop_range()
+            self._device.push_range(stage)
+
+    def begin_batch(self, work: object) -> None:
+        """Batches of equal `work` divide their time alike."""
+        self.enter(READ)
+        self._batches_to_sample -= 1
+        if self._stage is not None and (self._batches_to_sample <= 0 or work != self._sampled_work):
+            self._spans, self._sampled_work, self._batches_to_sample = [], work, BATCHES_PER_SAMPLE
+
+    def enqueue(self, stage: str, call: Callable[..., None], *arguments: object) -> None:
+        self.enter(stage)
+        if self._spans is None:
+            call(*arguments)
+            return
+        start = self._device.timestamp()
+        call(*arguments)
+        self._spans.append((stage, start, self._device.timestamp()))
+
+    def end_batch(self, next_stage: str) -> None:
+        """The device must have finished."""
+        self.enter(next_stage)
+        if self._spans:
+            sample = {stage: self._device.seconds_between(start, end) for stage, start, end in self._spans}
+            if total := sum(sample.values()):
+                self._shares = {stage: seconds / total for stage, seconds in sample.items()}
+        for stage, share in self._shares.items():
+            self._seconds[stage] += share * self._with_device
+        self._spans, self._with_device = None, 0.0
+
+    def take(self) -> dict[str, float]:
+        """The seconds in each stage since the last call."""
+        self._count_time()
+        seconds, self._seconds = self._seconds, defaultdict(float)
+        return seconds
+
+    def _count_time(self) -> None:
+        before, self._since = self._since, time.perf_counter()
+        if self._stage in HOST_STAGES:
+            self._seconds[self._stage] += self._since - before
+        else:
+            self._with_device += self._since - before

@@ -1,0 +1,53 @@
+"""Paths on a mounted file system, and telling them from URLs."""
+
+import os
+import re
+
+from shardpress.cuda.device import HostBytes
+from shardpress.errors import UsageError
+
+PathLike = str | bytes | os.PathLike[str]
+
+_SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)://")
+_FILE_SCHEME = "file://"
+
+
+def protocol_of(location: object) -> str | None:
+    """None unless it is a URL of something other than a local file."""
+    match = _SCHEME.match(location) if isinstance(location, str) else None
+    return match[1].lower() if match and match[0] != _FILE_SCHEME else None
+
+
+def local_path(path: PathLike) -> str:
+    """Absolute, so that workers agree on it. `..` stays, since a symlink may come before it."""
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise UsageError(f"expected a path, not {type(path).__name__}")
+    text = os.fsdecode(path).removeprefix(_FILE_SCHEME)
+    if not text or "\0" in text:
+        raise UsageError(f"{text[:80]!r} is not a path")
+    if protocol := protocol_of(text):
+        raise UsageError(f"{protocol}:// URLs are for sources and datasets; give a path on a mounted file system here")
+    if not os.path.isabs(text):
+        text = os.path.expanduser(text) if text.startswith("~/") else os.path.join(os.getcwd(), text)
+    return "/" + "/".join(part for part in text.split("/") if part not in ("", "."))
+
+
+def up_to_existing(path: str) -> list[str]:
+    """An absolute path, and the folders above it as far as the first that exists."""
+    paths = [path]
+    while not os.path.exists(paths[-1]):
+        paths.append(os.path.dirname(paths[-1]))
+    return paths
+
+
+def read_at(descriptor: int, buffer: HostBytes, offset: int) -> int:
+    """Fill `buffer`, unless the file ends first; returns the bytes read."""
+    filled = 0
+    while filled < buffer.size and (nbytes := os.preadv(descriptor, [buffer[filled:].data], offset + filled)):
+        filled += nbytes
+    return filled
+
+
+def open_without_blocking(path: str, flags: int = os.O_RDONLY) -> int:
+    """A FIFO in a file's place must not hang the job."""
+    return os.open(path, flags | os.O_NONBLOCK)

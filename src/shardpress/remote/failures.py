@@ -1,0 +1,49 @@
+"""Reading the errors of storage libraries without importing them."""
+
+from collections.abc import Iterator
+from http import HTTPStatus
+
+from shardpress.errors import may_pass
+
+PASSING_STATUSES = {
+    HTTPStatus.REQUEST_TIMEOUT,
+    HTTPStatus.CONFLICT,  # S3's answer to two conditional writes at once
+    HTTPStatus.TOO_MANY_REQUESTS,
+    HTTPStatus.INTERNAL_SERVER_ERROR,
+    HTTPStatus.BAD_GATEWAY,
+    HTTPStatus.SERVICE_UNAVAILABLE,
+    HTTPStatus.GATEWAY_TIMEOUT,
+}
+# Of aiohttp and botocore.
+PASSING_CLASSES = {
+    "ClientConnectionError",
+    "ClientPayloadError",
+    "ConnectionError",
+    "HTTPClientError",
+    "IncompleteReadError",
+}
+
+
+def status_of(error: BaseException) -> int | None:
+    """The HTTP status behind an error."""
+    for cause in _causes(error):
+        if isinstance(response := getattr(cause, "response", None), dict):
+            return int(response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)) or None
+        if isinstance(status := getattr(cause, "status", None), int):
+            return status
+    return None
+
+
+def is_passing(error: BaseException) -> bool:
+    if isinstance(error, TimeoutError) or status_of(error) in PASSING_STATUSES:
+        return True
+    return status_of(error) is None and any(
+        may_pass(cause) or PASSING_CLASSES.intersection(kind.__name__ for kind in type(cause).__mro__)
+        for cause in _causes(error)
+    )
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__

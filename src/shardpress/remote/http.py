@@ -1,0 +1,151 @@
+"""HTTP, read-only. It uses fsspec's session but not its reads, which take a whole file for the range that was asked."""
+
+import re
+from contextlib import closing, suppress
+from email.utils import parsedate_to_datetime
+from functools import partial
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from shardpress.cuda.device import HostBytes
+from shardpress.errors import StorageError
+from shardpress.remote.filesystem import Reader, Remote, Stat
+from shardpress.remote.options import without_secrets
+from shardpress.sizes import MIB
+
+SILENCE_SECONDS = 60
+PIECE_NBYTES = MIB
+
+_CONTENT_RANGE = re.compile(r"bytes (?:(\d+)-\d+|\*)/(\d+)")
+
+
+class HttpRemote(Remote):
+    has_folders = False
+
+    @property
+    def root(self) -> str:
+        return self._url.partition("#")[0]
+
+    def show(self, path: str) -> str:
+        return without_secrets(path)
+
+    def below_root(self, name: str) -> str:
+        folder, mark, query = self.root.partition("?")
+        return f"{folder.rstrip('/')}/{quote(name)}{mark}{query}"
+
+    def stat(self, path: str) -> Stat | None:
+        with closing(HttpReader(self, path)) as reader:
+            return self.unless_missing("read", path, lambda: self.run(reader.request, 0, 1))
+
+    def list(self, path: str) -> list[str]:
+        return []
+
+    def read(self, path: str, offset: int, nbytes: int) -> bytes | None:
+        if (stat := self.stat(path)) is None:
+            return None
+        buffer = np.empty(min(nbytes, max(stat.size - offset, 0)), np.uint8)
+        with closing(self.reader(path)) as reader:
+            return buffer[: reader.read_into(buffer, offset)].tobytes()
+
+    def reader(self, path: str) -> Reader:
+        return HttpReader(self, path)
+
+    def make_folder(self, path: str) -> None:
+        raise StorageError(f"cannot write {self.shown!r}: HTTP is read-only")
+
+    def run(self, coroutine_function: Any, *arguments: object) -> Any:
+        from fsspec.asyn import sync
+
+        return sync(self.filesystem.loop, coroutine_function, *arguments)
+
+    def _describe(self, error: Exception) -> str:
+        status = getattr(error, "status", None)
+        return f"HTTP {status} {getattr(error, 'message', '')}".strip() if status else super()._describe(error)
+
+
+class HttpReader(Reader):
+    """If the server ignores ranges, it skips to the offset, and keeps the response for the read that follows."""
+
+    _remote: HttpRemote
+
+    def __init__(self, remote: HttpRemote, path: str) -> None:
+        super().__init__(remote, path)
+        self._response: Any = None
+        self._position = 0
+
+    def read_into(self, buffer: HostBytes, offset: int) -> int:
+        fill = partial(self._remote.run, self._fill, buffer, offset)
+        return buffer.size and int(self._remote.unless_missing("read", self._path, fill) or 0)
+
+    def close(self) -> None:
+        if self._response is not None:
+            self._remote.run(self._hang_up)
+
+    async def request(self, offset: int, nbytes: int) -> Stat:
+        from aiohttp import ClientTimeout
+
+        await self._hang_up()
+        filesystem = self._remote.filesystem
+        patience = ClientTimeout(sock_connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS)
+        options = {"timeout": filesystem.client_kwargs.get("timeout", patience), **filesystem.kwargs}
+        wanted = {"Range": f"bytes={offset}-{offset + nbytes - 1}", "Accept-Encoding": "identity"}
+        options |= {"headers": {**options.get("headers", {}), **wanted}, "auto_decompress": False}
+        session = await filesystem.set_session()
+        self._response = response = await session.get(self._address(), **options)
+        if response.status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE):
+            raise FileNotFoundError
+        if response.status != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            response.raise_for_status()
+        self._position, size = self._place_of(response, offset)
+        modified = response.headers.get("Last-Modified")
+        version = response.headers.get("ETag", modified)
+        return Stat(size, _nanoseconds(modified), version, is_seekable=response.status != HTTPStatus.OK)
+
+    def _address(self) -> Any:
+        """A signed URL must be sent as it was signed."""
+        from yarl import URL
+
+        return URL(self._path, encoded=self._path.isascii() and " " not in self._path)
+
+    def _place_of(self, response: Any, offset: int) -> tuple[int, int]:
+        """Where the body starts in the file, and the file's size."""
+        if response.status == HTTPStatus.OK and response.content_length is not None:
+            return 0, response.content_length
+        match = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+        if response.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return offset, int(match[2]) if match else offset
+        if match and int(match[1] or 0) <= offset:
+            return int(match[1] or 0), int(match[2])
+        shown = self._remote.show(self._path)
+        raise StorageError(f"cannot read {shown!r}: the server gives no size; pipe it to standard input instead")
+
+    async def _fill(self, buffer: HostBytes, offset: int) -> int:
+        end = offset + buffer.size
+        try:
+            if self._response is None or self._position > offset or self._response.status != HTTPStatus.OK:
+                end = min(end, (await self.request(offset, buffer.size)).size)
+            while self._position < end and offset < end:
+                limit = offset if self._position < offset else end
+                if not (piece := await self._response.content.read(min(limit - self._position, PIECE_NBYTES))):
+                    break
+                if (start := self._position - offset) >= 0:
+                    buffer.data[start : start + len(piece)] = piece
+                self._position += len(piece)
+        except BaseException:
+            await self._hang_up()
+            raise
+        return max(self._position - offset, 0)
+
+    async def _hang_up(self) -> None:
+        if self._response is not None:
+            self._response.release()
+            self._response = None
+
+
+def _nanoseconds(date: str | None) -> int:
+    with suppress(ValueError):
+        return int(parsedate_to_datetime(date or "").timestamp()) * 10**9
+    return 0
