@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -46,6 +47,27 @@ def test_data():
     if not (folder := os.environ.get("SHARDPRESS_TEST_DATA")):
         pytest.skip("SHARDPRESS_TEST_DATA does not name a folder with corpus/ and vectors/")
     return Path(folder)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_surroundings(tmp_path_factory):
+    """No test finds the user's own service, or looks for cloud credentials."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    monkeypatch.setattr("shardpress.retry.DELAYS_SECONDS", (0.001,) * 6)
+
+
+@pytest.fixture
+def private_mounts():
+    """A prefix for a command that may then mount file systems, which no other process sees."""
+    prefix = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"], capture_output=True).returncode:
+        pytest.skip("unshare cannot make a mount namespace here")
+    return prefix
 
 
 @pytest.fixture

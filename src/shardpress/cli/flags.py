@@ -1,6 +1,7 @@
 """The flags that several commands share."""
 
 import json
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
@@ -76,6 +77,9 @@ def connected(scheduler: str | None, scheduler_file: str | None) -> Iterator["Cl
 
     from shardpress.cluster.connect import connect
 
+    logging.getLogger(
+        "distributed.client"
+    ).disabled = True  # it tells of a lost scheduler in tracebacks; we say it once
     client = connect(scheduler, scheduler_file)
     try:
         yield client

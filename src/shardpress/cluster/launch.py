@@ -1,8 +1,10 @@
 """Starting a cluster on this machine. A Dask port runs code for whoever reaches it, hence loopback and TLS."""
 
 import logging
+import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
 from typing import Any
 
 import dask
@@ -47,12 +49,23 @@ def launched(settings: Settings, security: Security | bool | None, log_level: in
         "distributed.worker.http.routes": [],
     }
     with ExitStack() as stack:
-        with explained("cannot start a Dask cluster"), dask.config.set(routes):
+        with explained("cannot start a Dask cluster"), dask.config.set(routes), _deaf_to_ctrl_c():
             start = _gpu_cluster if settings.device != "cpu" and can_try_gpu() else _cpu_cluster
             cluster = stack.enter_context(start(settings, options))
             client = Client(cluster, set_as_default=False)
         stack.callback(client.close)
         yield client
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """A terminal signals every process, but stopping is up to us. Threads and workers inherit the mask."""
+    resource_tracker.ensure_running()  # starting it would clear the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _gpu_cluster(settings: Settings, options: dict[str, Any]) -> Any:

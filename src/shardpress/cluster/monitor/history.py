@@ -22,7 +22,9 @@ class _Trace:
 
     def hear(self, clock: float, totals: Counts) -> None:
         """A retry takes its bytes back, but a counter must not fall."""
-        last_clock, last = self.beats[-1] if self.beats else (None, {})
+        if not self.beats:
+            self.beats.append((clock - 1, {}))  # it had done nothing at the last sample
+        last_clock, last = self.beats[-1]
         if clock != last_clock:
             self.beats.append((clock, {name: max(count, last.get(name, 0)) for name, count in totals.items()}))
 

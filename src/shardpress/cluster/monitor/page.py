@@ -68,7 +68,7 @@ def fill_document(document: Document, overview: Callable[[], Overview]) -> None:
             plot.update(colored[:PLOTTED_WORKERS])
 
     update()
-    charts = row(*(plot.figure for plot in plots), sizing_mode="stretch_width")
+    charts = row(*(plot.figure for plot in plots), sizing_mode="stretch_width", margin=(16, 0, 0, 0))
     document.add_root(column(above, charts, below, sizing_mode="stretch_width", margin=(0, 16, 16, 16)))
     document.add_periodic_callback(update, REFRESH_MILLISECONDS)
     document.title = "Dask: Compression"

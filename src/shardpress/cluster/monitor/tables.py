@@ -27,8 +27,8 @@ h2 small, .quiet, .tile span { color: #666; font-weight: normal; font-size: 12px
 h2 small { float: right }
 table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums }
 th { text-align: left; color: #666; font-weight: normal; font-size: 12px }
-th, td { padding: 4px 14px 4px 0; border-bottom: 1px solid #e8e8e8; white-space: nowrap }
-.wide { white-space: normal; overflow-wrap: anywhere; min-width: 140px }
+th, td { padding: 4px 22px 4px 0; border-bottom: 1px solid #e8e8e8; white-space: nowrap }
+.wide { white-space: normal; overflow-wrap: anywhere; min-width: 140px; width: 100% }
 .tiles { display: flex; gap: 12px; margin-top: 12px }
 .tile { flex: 1; background: #f5f6f7; border-radius: 6px; padding: 8px 14px }
 .tile b { display: block; font-size: 22px; font-weight: 600 }

@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# Run on one node. It listens on every interface unless you pass --interface or --host; further flags go to Dask.
+set -euo pipefail
+source "$(dirname "$0")/common.sh"
+
+umask 077
+mkdir -p "$state"
+if [[ ! -e $key ]]; then
+  openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 3650 -subj /CN=shardpress \
+    -keyout "$key" -out "$key"
+fi
+exec dask scheduler "${dask_flags[@]}" --dashboard-address 127.0.0.1:8787 "$@"

@@ -1,0 +1,150 @@
+"""The service's settings, and the examples in configs/."""
+
+import copy
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import dask
+import pytest
+
+import shardpress as sp
+from shardpress.cluster.config import Settings, load_settings
+from tests.support import files
+from tests.support.processes import Service, environment, kill_group, spawn, wait_until
+
+CONFIGS = files.REPOSITORY / "configs"
+
+
+@pytest.fixture(autouse=True)
+def own_dask_config():
+    before = copy.deepcopy(dask.config.config)
+    yield
+    dask.config.config.clear()
+    dask.config.config.update(before)
+
+
+def load(text, encoding="utf-8"):
+    Path("config.yaml").write_text(text, encoding)
+    return load_settings("config.yaml")
+
+
+def test_the_environment_is_above_the_file_which_is_above_dasks_own(monkeypatch):
+    dask.config.set({"shardpress": {"workers": 1, "port": 1, "jobs": {"running": 1}}})
+    monkeypatch.setenv("DASK_SHARDPRESS__THREADS_PER_WORKER", "3")
+    monkeypatch.setenv("DASK_SHARDPRESS__JOBS__HISTORY", "3")
+    settings = load("shardpress: {workers: 2, threads-per-worker: 2}\ndistributed: {scheduler: {worker_ttl: 7s}}")
+    assert (settings.port, settings.workers, settings.threads_per_worker) == (1, 2, 3)
+    assert (settings.jobs.running, settings.jobs.history) == (1, 3)
+    assert dask.config.get("distributed.scheduler.worker-ttl") == "7s"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_files_as_people_write_them(encoding):
+    text = (
+        "---\r\nshardpress:\r\n    device: GPU\r\n    gpus: 0, 1\r\n    workers: '2'\r\n    dashboard_address: 9000\r\n"
+    )
+    expected = Settings(device="gpu", gpus=("0", "1"), workers=2, dashboard_address="127.0.0.1:9000")
+    assert load(text, encoding) == expected
+
+
+@pytest.mark.parametrize("text", ["", "# nothing\n", "shardpress:\n", "shardpress:\n  workers:\n  jobs:\n"])
+def test_nothing_means_the_defaults(text):
+    assert load(text) == Settings()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("shardpress: {wrokers: 2}", r"'shardpress.wrokers' .*did you mean shardpress.workers\?"),
+        ("shardpress: {jobs: {histroy: 2}}", r"did you mean shardpress.jobs.history\?"),
+        ("shardpress: {history: 2}", r"did you mean shardpress.jobs.history\?"),
+        ("shardpres: {workers: 2}", r"did you mean shardpress\?"),
+        ("workers: 2", r"did you mean shardpress.workers\?"),
+        ("distributed: {schedular: {}}", r"did you mean distributed.scheduler\?"),
+        ("shardpress: {zzz: 1}", "the keys there are dashboard-address, device"),
+        ("shardpress:\n  memory-limit: 1GB\n  memory_limit: 2GB", "line 3 .*comes twice"),
+        ("shardpress:\n\tworkers: 2", "line 2 .*indent with spaces"),
+        ("shardpress: 2", "must hold keys"),
+        ("- shardpress", "must hold keys"),
+        ("logging: &a {b: *a}", "refers to itself"),
+        ("shardpress: {workers: yes}", "workers must be a whole number"),
+        ("shardpress: {gpus: 2}", "gpus must be a list"),
+        ("shardpress: {gpus: [0], device: cpu}", "gpus is set, but"),
+        ("shardpress: {memory-limit: 8}", "memory-limit must be"),
+        ("shardpress: {insecure: maybe}", "true or false"),
+        ("shardpress: {tls: false}", "can run code as you; set shardpress.insecure"),
+        ("shardpress: {host: 0.0.0.0}", "not loopback; set shardpress.insecure"),
+        ("shardpress: {dashboard-address: '0.0.0.0:80'}", "no password; set shardpress.insecure"),
+    ],
+)
+def test_mistakes_are_named(text, message):
+    with pytest.raises(sp.UsageError, match=message):
+        load(text)
+
+
+def test_a_misspelt_variable_is_named(monkeypatch):
+    monkeypatch.setenv("DASK_SHARDPRESS__WORKER", "2")
+    with pytest.raises(sp.UsageError, match=r"the environment; did you mean shardpress.workers\?"):
+        load_settings(None)
+
+
+@pytest.mark.parametrize("example", sorted(path.name for path in CONFIGS.glob("*.yaml")))
+def test_check_prints_settings_that_load_again(example):
+    printed = files.python("-m", "shardpress", "serve", "--config", CONFIGS / example, "--check", check=True).stdout
+    assert load_settings(str(CONFIGS / example)) == load(printed) != Settings()
+
+
+@pytest.mark.parametrize(
+    ("example", "variables"),
+    [
+        ("cpu.yaml", {}),
+        ("cpu.yaml", {"DASK_SHARDPRESS__TLS": "false", "DASK_SHARDPRESS__INSECURE": "true"}),
+        pytest.param("one-gpu.yaml", {}, marks=pytest.mark.gpu),
+        pytest.param("multi-gpu.yaml", {"DASK_SHARDPRESS__GPUS": "[0]"}, marks=pytest.mark.gpu),
+    ],
+)
+def test_an_example_serves_a_job(tmp_path, example, variables):
+    with Service(tmp_path / "service", CONFIGS / example, **variables) as service:
+        assert service.facts["address"].startswith("tcp" if "DASK_SHARDPRESS__TLS" in variables else "tls")
+        [device] = json.loads(service.run("compress", "large", "-o", "ds", "--json", *service.where).stdout)["devices"]
+    assert device[:3] in example and sp.verify("ds", against="large").ok
+
+
+@pytest.fixture
+def script_env(tmp_path):
+    shutil.which("openssl") or pytest.skip("the openssl program is not installed")
+    return environment(
+        tmp_path, PATH=os.pathsep.join([str(tmp_path / "bin"), os.path.dirname(sys.executable), os.environ["PATH"]])
+    )
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_the_scripts_for_several_nodes(script_env, device):
+    env = script_env | ({"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {})
+    scheduler = [CONFIGS / "multi-node/scheduler.sh", "--port=0", "--dashboard-address=127.0.0.1:0"]
+    nodes = [spawn([*words, "--host=127.0.0.1"], env=env) for words in (scheduler, [CONFIGS / "multi-node/worker.sh"])]
+    try:
+        wait_until(lambda: os.path.exists("state/scheduler.json"))
+        job_id = files.python("-m", "shardpress", "compress", "large", "-o", "ds", "--detach", cwd=".", env=env).stdout
+        run = files.python("-m", "shardpress", "jobs", job_id.strip(), "--wait", "--json", env=env, timeout=90)
+        assert json.loads(run.stdout)["devices"][0].startswith(device)
+        assert json.loads(Path("state/scheduler.json").read_text())["address"].startswith("tls://")
+    finally:
+        for node in nodes:
+            kill_group(node)
+    assert sp.verify("ds", against="large").ok
+
+
+def test_the_slurm_script_with_a_stand_in_for_srun(script_env, tmp_path):
+    (files.write(tmp_path, {"bin/srun": b'#!/bin/sh\nshift\nexec "$@" --host 127.0.0.1\n'}) / "bin/srun").chmod(0o755)
+    (tmp_path / "configs").symlink_to(CONFIGS)
+    slurm = {"SLURM_SUBMIT_DIR": str(tmp_path), "SLURM_CPUS_PER_TASK": "2", "SCHEDULER_HOST": "127.0.0.1"}
+    batch = spawn([CONFIGS / "slurm.sbatch", "large", "-o", "ds"], env=script_env | slurm)
+    try:
+        assert batch.wait(120) == 0
+    finally:
+        kill_group(batch)
+    assert sp.verify("ds", against="large").ok and not list(tmp_path.glob(".shardpress-*"))

@@ -1,0 +1,125 @@
+"""Real processes die. Each test ends in a verified dataset, or in a clear error with the old data whole."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+import shardpress as sp
+from tests.support import files
+from tests.support.processes import COMMAND, Service, is_gone, spawn, wait_until
+from tests.support.soak import soak
+
+SHARDED = {"chunk_size": 4096, "shard_size": 16384}
+
+
+def assert_holds(*names):
+    assert sp.verify("ds", against=names, workers=0).strays == []
+    assert sp.open("ds").names == sorted(names)
+
+
+def test_a_worker_is_killed(service, client):
+    service.cues.hold("large", 20 * 16384)
+    job = sp.submit("large", "ds", **SHARDED)
+    [(pid, _), *_] = wait_until(lambda: service.cues.logged("held", "large"))
+    os.kill(pid, signal.SIGKILL)
+    service.cues.release("large")
+    assert "died or left" in job.result().report.warnings[0]
+    assert_holds("large")
+
+
+@pytest.mark.parametrize(("moment", "mode"), [("before", "overwrite"), ("after", "append")])
+def test_the_worker_that_commits_is_killed(service, client, moment, mode):
+    sp.compress("small", "ds")
+    service.cues.give(f"die-{moment}-commit")
+    dataset = sp.compress("large", "ds", **SHARDED, **{mode: True})
+    assert "died or left" in dataset.report.warnings[0] and dataset.info()["generation"] == 2
+    assert_holds("large", *["small"] * (mode == "append"))
+
+
+def test_a_poisoned_worker_is_restarted(service, client):
+    before = {worker.pid for worker in service.workers()}
+    service.cues.give("poison-large")
+    assert "is being restarted" in sp.compress("large", "ds", **SHARDED).report.warnings[0]
+    wait_until(lambda: len({worker.pid for worker in service.workers()} - before) == 1)
+    assert_holds("large")
+
+
+def test_work_that_kills_workers_fails_alone(service, client):
+    service.cues.give("slow-large", seconds=0.3)
+    service.cues.give("crash-small")
+    innocent = sp.submit("large", "ds", **SHARDED)
+    with pytest.raises(sp.ClusterError, match="4 workers were lost on the same work"):
+        sp.compress("small", "small.sp")
+    service.cues.clear()
+    innocent.result()
+    assert_holds("large")
+
+
+@pytest.mark.parametrize("mode", ["overwrite", "append"])
+def test_the_whole_cluster_is_killed_and_only_shards_in_flight_are_redone(tmp_path, mode):
+    sp.compress("small", "ds")
+    arguments = ["compress", "large", "-o", "ds", "--chunk-size=4K", "--shard-size=16K", f"--{mode}", "--json"]
+    with Service(tmp_path / "service") as service:
+        service.cues.hold("large", 25 * 16384)
+        command = service.spawn(*arguments, *service.where)
+        wait_until(lambda: len(list(Path("ds/shards").glob("*-2-*.idx"))) == 25)
+        service.kill()
+        errors = command.communicate()[1]
+        assert re.fullmatch("error: lost the Dask cluster.*\n", errors) and command.returncode == 1, errors
+        assert sp.verify("ds", against="small").ok
+
+        service.cues.clear()
+        service.start()
+        assert json.loads(service.run(*arguments, *service.where).stdout)["kept_shards"] == 25
+        assert sorted(offset // 16384 for _, offset in service.cues.logged("reads", "large")) == [*range(25, 40)]
+    assert_holds("large", *["small"] * (mode == "append"))
+
+
+@pytest.mark.parametrize("stop", ["Ctrl-C", "SIGTERM"])
+@pytest.mark.parametrize("victim", ["serve", "compress"])
+def test_a_signal_stops_the_work_and_leaves_no_process(tmp_path, victim, stop):
+    with open("endless", "wb") as file:
+        file.truncate(1 << 40)
+    arguments = ["compress", "endless", "-o", "ds", "--shard-size=64M", "--device=cpu"]
+    if victim == "serve":
+        service = Service(tmp_path / "service")
+        service.run(*arguments, "--detach")
+        process, log = service.process, service.log
+    else:
+        with (log := tmp_path / "log").open("w") as errors:
+            process = spawn([*COMMAND, *arguments, "--workers=2", "--quiet"], stderr=errors)
+    try:
+        wait_until(lambda: list(Path("ds").glob("shards/*.idx")))
+        children = psutil.Process(process.pid).children(recursive=True)
+    finally:
+        os.killpg(process.pid, signal.SIGINT) if stop == "Ctrl-C" else process.terminate()
+    process.communicate()
+    assert process.returncode == (0 if victim == "serve" else 130) and len(children) >= 2
+    wait_until(lambda: all(map(is_gone, children)))
+    assert len(list(Path("ds").glob("shards/*.lz4"))) == len(list(Path("ds").glob("shards/*.idx")))
+    assert not os.path.exists("ds/manifest.json") and not (tmp_path / "service/state/scheduler.json").exists()
+    assert "Traceback" not in log.read_text()
+
+
+def test_a_disk_that_is_really_full(tmp_path, private_mounts):
+    files.write(tmp_path, {"noise": os.urandom(3 << 20)})
+    script = """set -u; mkdir disk; mount -t tmpfs -o size=2M none disk
+        "$@" compress small -o disk/ds --quiet
+        "$@" compress noise -o disk/ds --shard-size 256K --overwrite --workers 1 --device cpu; echo "status $?"
+        "$@" verify disk/ds --against small --quiet && mount -o remount,size=8M disk &&
+        "$@" compress noise -o disk/ds --shard-size 256K --overwrite --json && cp -r disk/ds ds"""
+    run = subprocess.run([*private_mounts, "bash", "-c", script, "-", *COMMAND], capture_output=True, text=True)
+    [error], (status, report) = run.stderr.splitlines(), run.stdout.splitlines()
+    assert error.startswith("error: cannot write") and error.endswith("No space left on device")
+    assert status == "status 1" and json.loads(report)["kept_shards"] >= 4
+    assert_holds("noise")
+
+
+def test_a_short_soak(tmp_path):
+    assert soak(tmp_path, kills=8, seed=0)["cluster"] == 2

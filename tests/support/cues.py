@@ -1,0 +1,96 @@
+"""A Dask preload that makes real workers wait, die or fail on cue. A cue is a file in $SHARDPRESS_TEST_CUES."""
+
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+from shardpress import errors
+from shardpress.coordinator import sources
+from shardpress.dataset.storage.local import LocalStorage
+
+VARIABLE = "SHARDPRESS_TEST_CUES"
+
+
+class Cues:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.folder.mkdir(exist_ok=True)
+
+    def give(self, name, **details):
+        (self.folder / "draft").write_text(json.dumps(details))
+        (self.folder / "draft").replace(self.folder / name)
+
+    def withdraw(self, name):
+        (self.folder / name).unlink(missing_ok=True)
+
+    def hold(self, source, offset=0):
+        """Reads of that file wait, from that offset on."""
+        self.give(f"hold-{source}", offset=offset)
+
+    def release(self, source):
+        self.withdraw(f"hold-{source}")
+
+    def clear(self):
+        for path in self.folder.iterdir():
+            path.unlink()
+
+    def get(self, name):
+        try:
+            return json.loads((self.folder / name).read_text())
+        except FileNotFoundError:
+            return None
+
+    def take(self, name):
+        """Only one worker gets it."""
+        try:
+            (self.folder / name).unlink()
+        except FileNotFoundError:
+            return False
+        return True
+
+    def log(self, name, *row):
+        with open(self.folder / f"{name}.log", "a") as file:
+            file.write(json.dumps([os.getpid(), *row]) + "\n")
+
+    def logged(self, name, source):
+        """Each row is a process id and an offset."""
+        path = self.folder / f"{name}.log"
+        rows = map(json.loads, path.read_text().splitlines() if path.exists() else [])
+        return [(pid, offset) for pid, file, offset in rows if file == source]
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def dask_setup(worker):
+    cues, read, promote = Cues(os.environ[VARIABLE]), sources._read_local, LocalStorage.promote
+
+    def read_on_cue(source, offset, buffer):
+        name = os.path.basename(source.path)
+        if (hold := cues.get(f"hold-{name}")) and offset >= hold["offset"]:
+            cues.log("held", name, offset)
+            while cues.get(f"hold-{name}"):
+                time.sleep(0.02)
+        if slow := cues.get(f"slow-{name}"):
+            time.sleep(slow["seconds"])
+        if cues.get(f"crash-{name}") is not None:
+            die()
+        if cues.take(f"poison-{name}"):
+            raise errors.PoisonedDeviceError("CUDA failed: an illegal memory access")
+        if cues.take(f"hiccup-{name}"):
+            raise errors.PassingStorageError(f"cannot read {source.path!r}: Stale file handle")
+        cues.log("reads", name, offset)
+        read(source, offset, buffer)
+
+    def promote_on_cue(*arguments):
+        if cues.take("die-before-commit"):
+            die()
+        has_won = promote(*arguments)
+        if cues.take("die-after-commit"):
+            die()
+        return has_won
+
+    sources._read_local, LocalStorage.promote = read_on_cue, promote_on_cue

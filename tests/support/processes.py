@@ -1,0 +1,117 @@
+"""Real commands and services, each in a process group of its own."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import suppress
+
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support import cues
+from tests.support.files import REPOSITORY
+
+COMMAND = [sys.executable, "-m", "shardpress"]
+PATIENCE_SECONDS = 90
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return value
+
+
+def spawn(command, **options):
+    """It hears Ctrl-C even if whatever started the tests does not."""
+    command = ["env", "--default-signal=INT", *map(str, command)]
+    return subprocess.Popen(command, start_new_session=True, text=True, **options)
+
+
+def is_gone(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def kill_group(process):
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    with process:  # closes its pipes, and waits
+        pass
+
+
+def environment(folder, **more):
+    """Clients find the service of `folder`, and its workers take cues."""
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(REPOSITORY), os.environ.get("PYTHONPATH")])),
+        "DASK_SHARDPRESS__STATE_DIRECTORY": str(folder / "state"),
+        "DASK_SHARDPRESS__DASHBOARD_ADDRESS": "127.0.0.1:0",
+        "DASK_SHARDPRESS__PORT": "0",
+        "DASK_DISTRIBUTED__WORKER__PRELOAD": repr([cues.__name__]),
+        cues.VARIABLE: str(folder / "cues"),
+        **more,
+    }
+
+
+def metrics_at(url):
+    """Keyed by name, and then the values of the labels in the order of their names."""
+    with urllib.request.urlopen(url) as response:
+        families = list(text_string_to_metric_families(response.read().decode()))
+    samples = [sample for family in families for sample in family.samples]
+    return {(sample.name, *(text for _, text in sorted(sample.labels.items()))): sample.value for sample in samples}
+
+
+class Service:
+    """`shardpress serve`, with two CPU workers unless it is given a file."""
+
+    def __init__(self, folder, config=None, **variables):
+        folder.mkdir(exist_ok=True)
+        cpus = {"DASK_SHARDPRESS__DEVICE": "cpu", "DASK_SHARDPRESS__WORKERS": "2"}
+        self.env = environment(folder, **({} if config else cpus) | variables)
+        self.cues, self.log = cues.Cues(folder / "cues"), folder / "log"
+        self._flags = ["--config", config] if config else []
+        self.start()
+
+    def start(self):
+        with self.log.open("a") as log:
+            command = [*COMMAND, "serve", "--json", *self._flags]
+            self.process = spawn(command, env=self.env, stdout=subprocess.PIPE, stderr=log)
+        line = self.process.stdout.readline()
+        assert line, self.log.read_text()
+        self.facts = json.loads(line)
+        self.where = ["--scheduler-file", self.facts["scheduler_file"]]
+
+    def run(self, *arguments, status=0):
+        command = [*COMMAND, *map(str, arguments)]
+        run = subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+        assert run.returncode == status, run.stderr
+        return run
+
+    def spawn(self, *arguments):
+        return spawn([*COMMAND, *arguments], env=self.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+
+    def workers(self):
+        children = psutil.Process(self.process.pid).children()
+        found = []
+        for child in children:
+            with suppress(psutil.Error):
+                found += [child] * any("spawn_main" in word for word in child.cmdline())
+        return found
+
+    def metrics(self):
+        return metrics_at(self.facts["metrics"])
+
+    def kill(self):
+        kill_group(self.process)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.kill()
