@@ -1,15 +1,15 @@
-"""The workers of a cluster: which of them can do our work, and the client through which they get it."""
+"""The workers of a cluster: which of them can do our work."""
 
 import asyncio
-import copy
 import time
 from collections.abc import Awaitable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-from distributed import Client, Scheduler
+from distributed import Scheduler
 
 from shardpress.cluster import worker
+from shardpress.cluster.courier import Courier
 from shardpress.cluster.identity import find_mismatch
 from shardpress.cluster.journal import Journal
 from shardpress.cluster.member import REMOVAL_SECONDS, Member, WorkerLostError
@@ -28,21 +28,14 @@ class Crew:
         self._scheduler, self._journal = scheduler, journal
         self._chores: set[asyncio.Task[Any]] = set()
         self._change: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._client = asyncio.ensure_future(self._connect())
+        self.courier = Courier(scheduler)
         for address in scheduler.workers:
             self.add(address)
-
-    async def client(self) -> Client:
-        try:
-            return await asyncio.shield(self._client)
-        except Exception as error:
-            raise ClusterError(f"the scheduler cannot connect to itself: {one_line(error)}") from None
 
     async def close(self) -> None:
         for chore in list(self._chores):
             chore.cancel()
-        with suppress(ClusterError):
-            await (await self.client()).close()
+        await self.courier.close()
 
     def add(self, address: str) -> None:
         if address not in self.members and address in self._scheduler.workers:
@@ -65,7 +58,7 @@ class Crew:
 
     async def settled(self) -> list[Member]:
         """All members, once it is known what the new ones can do."""
-        await self.client()
+        await self.courier.client()
         deadline = time.monotonic() + ENLIST_SECONDS
         while time.monotonic() < deadline and any(map(_is_new, self.members.values())):
             await self.changed()
@@ -106,19 +99,9 @@ class Crew:
                 self.in_background(self._restart(member))
         raise WorkerLostError(f"{member} {member.failure}")
 
-    async def _connect(self) -> Client:
-        security: Any = copy.copy(self._scheduler.security)  # the scheduler may have no client's key
-        security.tls_client_cert, security.tls_client_key = security.tls_scheduler_cert, security.tls_scheduler_key
-        client: Client = await Client(
-            self._scheduler.address, security=security, name="shardpress", asynchronous=True, set_as_default=False
-        )
-        for topic in ("print", "warn"):  # the user's own client shows them
-            client.unsubscribe_topic(topic)
-        return client
-
     async def _enlist(self, member: Member) -> None:
         async def run_there(function: Any, *arguments: object) -> Any:
-            answers = await (await self.client()).run(function, *arguments, workers=[member.address])
+            answers = await (await self.courier.client()).run(function, *arguments, workers=[member.address])
             return answers[member.address]
 
         while not (member.profile or member.problem or member.gone.done()):
@@ -137,7 +120,7 @@ class Crew:
 
     async def _restart(self, member: Member) -> None:
         with suppress(Exception):  # if its nanny is gone too, so is the worker
-            await (await self.client()).restart_workers([member.address], raise_for_error=False)
+            await (await self.courier.client()).restart_workers([member.address], raise_for_error=False)
 
     def _announce_change(self) -> None:
         self._change.set_result(None)

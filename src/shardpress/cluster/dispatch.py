@@ -1,6 +1,6 @@
 """Dealing a plan's tasks out to workers, a bounded window at a time.
 
-A Dask task is a bundle of ours, one for each lane of a worker, since it costs milliseconds of the worker's GIL.
+A Dask task is a bundle of ours for all lanes of a worker, since it costs milliseconds of that worker's GIL.
 """
 
 import asyncio
@@ -11,16 +11,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from shardpress.cluster import worker
 from shardpress.cluster.assignment import Assignment
 from shardpress.cluster.member import Member, Suspicion, WorkerLostError
-from shardpress.cluster.messages import NAME, Parcel, Reply
+from shardpress.cluster.messages import Parcel, Reply
 from shardpress.cluster.threads import in_thread
 from shardpress.coordinator.plan import Plan, Task
 from shardpress.coordinator.progress import Counts
 from shardpress.sizes import MIB
 
 BUNDLES_PER_WORKER = 3
+MAX_TASKS_PER_LANE = 4  # in a bundle
 MAX_ROUND_NBYTES = 4 * MIB  # of tasks that are packed before any is sent; Dask warns of larger graphs
 
 _bundle_numbers = itertools.count()
@@ -69,7 +69,9 @@ class Dispatch:
         bundles = [self._again.popleft() for _ in openings[: len(self._again)]]
         if self._left and (rest := openings[len(bundles) :]):
             device = self._job.device
-            per_lane = min(self._left / sum(member.lanes(device) or 1 for member in members), 1)
+            per_lane = self._left / sum(member.lanes(device) or 1 for member in members)
+            # Long bundles spare the scheduler, but towards the end short ones keep the workers level.
+            per_lane = min(per_lane, max(per_lane // (2 * BUNDLES_PER_WORKER), 1), MAX_TASKS_PER_LANE)
             lengths = [max(math.ceil(per_lane * member.lanes(device)), 1) for member in rest]
             bundles += await in_thread(self._pack, lengths)
         for member, bundle in zip(openings, bundles, strict=False):
@@ -104,13 +106,8 @@ class Dispatch:
 
         async def as_dask_task() -> Reply:
             await job.require_sight(member, job.landmarks.made)
-            client, key = await job.crew.client(), (f"{NAME}-{job.kind}", number)
-            arguments = (bundle.tasks, job.id, str(number), job.device)
-            future: Any = client.submit(worker.run_bundle, *arguments, key=key, workers=[member.address])
-            try:
-                reply: Reply = await member.unless_lost(future.result())
-            finally:
-                future.release()
+            task = job.crew.courier.run(bundle.tasks, number, member.address, job.kind, job.id, job.device)
+            reply: Reply = await member.unless_lost(task)
             return reply
 
         try:

@@ -135,6 +135,7 @@ class JobBoard(SchedulerPlugin):
     async def _tick(self) -> None:
         while True:
             self._history.sample(self._crew.members.values())
+            self._crew.courier.forget_old_tasks()
             while self._lingering and next(iter(self._lingering.values()))[0] < time.monotonic():
                 self._lingering.popitem(last=False)
             if self._active:

@@ -137,10 +137,12 @@ async def enlist(dask_worker: Worker) -> Profile:
     return Profile(file_system_view(), dask_worker.state.nthreads, lanes)
 
 
-def run_bundle(tasks: Parcel[list[Parcel[Task]]], job_id: str, name: str, device: str) -> Reply:
-    plugin = cast(ShardpressPlugin, distributed.get_worker().plugins[NAME])
+def run_bundle(tasks: Parcel[list[Parcel[Task]]], number: int, job_id: str, device: str) -> None:
+    worker = distributed.get_worker()
+    plugin = cast(ShardpressPlugin, worker.plugins[NAME])
     distributed.secede()  # the lanes decide what runs next
-    return plugin.answer(partial(plugin.run_tasks, tasks.open(), device), Effort(job_id, logs=False), name)
+    reply = plugin.answer(partial(plugin.run_tasks, tasks.open(), device), Effort(job_id, logs=False), str(number))
+    worker.loop.add_callback(worker.batched_send, {"op": NAME, "number": number, "reply": Parcel.of(reply).data})
 
 
 def make_plan(planner: Parcel[Planner], effort: Effort) -> Parcel[Plan]:
