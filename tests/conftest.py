@@ -53,7 +53,11 @@ def test_data():
 def no_surroundings(tmp_path_factory):
     """No test finds the user's own service, or looks for cloud credentials."""
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
-    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        del os.environ[name]
+    os.environ.update(
+        AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull
+    )
 
 
 @pytest.fixture

@@ -3,50 +3,22 @@
 import errno
 import itertools
 import os
-import secrets
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 import shardpress as sp
-from shardpress.coordinator.compress import plan_compress
-from shardpress.coordinator.effort import Effort
-from shardpress.coordinator.options import CompressOptions
-from shardpress.coordinator.selection import Selection
-from shardpress.cuda.device import HOST
-from shardpress.dataset.shard_reader import no_tick
-from shardpress.dataset.storage import storage_at
-from shardpress.engine.lane import Lane
-from shardpress.engine.recipe import Recipe
-from shardpress.remote.options import StorageOptions
 from tests.support import files, samples
+from tests.support.steps import SMALL, Steps, failing_with
 
 OLD, NEW = {"old": samples.mixed(3000, 1)}, {"new": samples.mixed(2000, 2)}
-SMALL = {"chunk_size": 512, "shard_size": 1024, "device": "cpu"}
 
 
 @pytest.fixture(autouse=True)
 def sources(tmp_path, monkeypatch):
     monkeypatch.chdir(files.write(tmp_path, OLD | NEW))
-
-
-class Steps:
-    """A job that the test takes through its phases."""
-
-    def __init__(self, source, dest="ds", append=False, storage_options=None):
-        self.effort = Effort(secrets.token_hex(6))
-        options = CompressOptions.checked(Recipe.from_options(None, 512), 1024, None, None, not append, append)
-        selection = Selection.of(source, None, None, StorageOptions())
-        self.plan = plan_compress(selection, storage_at(dest, StorageOptions(storage_options)), options, self.effort)
-        self.plan.prepare()
-        self.tasks = list(self.plan.tasks(lanes=1)[1])
-
-    def run(self):
-        return [task.run(Lane(HOST), no_tick) for task in self.tasks]
-
-    def finish(self, results):
-        return self.plan.finish(results, self.effort)
 
 
 def assert_holds(contents):
@@ -112,10 +84,11 @@ def test_a_damaged_dataset_can_be_overwritten(tmp_path):
     assert_holds(NEW)
 
 
-@pytest.mark.parametrize("had_dataset", [False, True])
-def test_a_crash_at_any_step(tmp_path, monkeypatch, had_dataset):
+@pytest.mark.parametrize("mode", ["new", "overwrite", "append"])
+def test_a_crash_at_any_step(tmp_path, monkeypatch, mode):
     """A crash leaves the folder as it is at that moment, so each moment is copied and then examined."""
-    if had_dataset:
+    before, after = None if mode == "new" else OLD, OLD | NEW if mode == "append" else NEW
+    if before:
         sp.compress("old", "ds", **SMALL)
     moments = []
 
@@ -126,7 +99,7 @@ def test_a_crash_at_any_step(tmp_path, monkeypatch, had_dataset):
 
         return call
 
-    job = Steps("new")
+    job = Steps("new", append=mode == "append")
     with monkeypatch.context() as patch:
         for name in ("fsync", "link", "replace", "unlink"):
             patch.setattr(os, name, copying_first(getattr(os, name)))
@@ -137,11 +110,12 @@ def test_a_crash_at_any_step(tmp_path, monkeypatch, had_dataset):
         is_dataset = (moment / "manifest.json").exists()
         states.append(files.read_all(moment) if is_dataset and sp.verify(moment).ok else None)
         if is_dataset:  # and the root's copy must stand for the same dataset
-            (moment / "manifest.json").write_bytes(b"")
-            assert files.read_all(moment) == states[-1]
-        sp.compress("new", moment, overwrite=is_dataset, **SMALL)
-        assert files.read_all(moment) == NEW and sp.verify(moment).strays == []
-    assert [state for state, _ in itertools.groupby(states)] == [OLD if had_dataset else None, NEW]
+            rootless = shutil.copytree(moment, f"{moment}-rootless")
+            files.write(Path(rootless), {"manifest.json": b""})
+            assert files.read_all(rootless) == states[-1]
+        sp.compress("new", moment, overwrite=mode == "overwrite", append=mode == "append", **SMALL)
+        assert files.read_all(moment) == after and sp.verify(moment).strays == []
+    assert [state for state, _ in itertools.groupby(states)] == [before, after]
 
 
 def test_attempts_at_one_task_agree_on_one_shard():
@@ -191,13 +165,6 @@ def test_shards_that_the_coordinator_cannot_see_are_not_committed(tmp_path):
     with pytest.raises(sp.StorageError, match="share this file system"):
         job.finish(results)
     assert not os.path.exists("ds/manifest.json")
-
-
-def failing_with(code):
-    def fail(*arguments):
-        raise OSError(code, os.strerror(code))
-
-    return fail
 
 
 def test_a_full_disk_leaves_the_old_dataset(monkeypatch):

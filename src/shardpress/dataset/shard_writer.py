@@ -65,7 +65,9 @@ class ShardWriter:
                 self.storage.promote(draft, self.index_name, found, MAX_INDEX_NBYTES)
                 if winner := self._winner(self._stored_index(), own_index, own_data, lane):
                     return winner
-        raise StorageError(f"another job wrote {self.storage.location!r} first")
+        if committed_generation(self.storage) >= self.generation:
+            raise StorageError(f"another job wrote {self.storage.location!r} first")
+        raise StorageError(f"{self.storage.path(self.index_name)!r} does not read back as it was written")
 
     def _winner(self, found: bytes | None, own_index: Index, own_data: bytes, lane: Lane) -> Shard | None:
         """The shard that the index names, if it is ours or is whole."""

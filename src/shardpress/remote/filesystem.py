@@ -174,7 +174,7 @@ class Remote:
         return options
 
     def _read(self, path: str, offset: int, nbytes: int) -> bytes:
-        return bytes(self.filesystem.cat_file(path, offset, offset + nbytes))
+        return bytes(self.filesystem.cat_file(path, start=offset, end=offset + nbytes))
 
     def _connection(self) -> tuple[Any, str]:
         with self.explained("open", None):

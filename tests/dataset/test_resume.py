@@ -1,0 +1,78 @@
+"""Running a job again."""
+
+import os
+
+import pytest
+
+import shardpress as sp
+from tests.support import files, samples
+from tests.support.steps import SMALL, Steps
+
+DATA = {"data/a": samples.mixed(3072, 1), "data/b": samples.mixed(3072, 2)}
+
+
+@pytest.fixture(autouse=True)
+def sources(tmp_path, monkeypatch):
+    monkeypatch.chdir(files.write(tmp_path, DATA))
+
+
+def rewrite_keeping_size_and_mtime(path):
+    """As `cp -p` does."""
+    before = path.stat()
+    while path.stat().st_ctime_ns == before.st_ctime_ns:
+        path.write_bytes(bytes(before.st_size))
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def test_only_the_shards_of_a_changed_source_are_redone(tmp_path):
+    Steps("data").run()
+    rewrite_keeping_size_and_mtime(tmp_path / "data/b")
+    assert sp.compress("data", "ds", **SMALL).report.kept_shards == 3
+    assert sp.verify("ds", against="data").strays == []
+
+
+@pytest.mark.parametrize(
+    ("change", "kept"), [({"chunk_size": 256}, 0), ({"shard_size": 2048}, 0), ({"attrs": {"a": 1}}, 6)]
+)
+def test_an_option_redoes_the_shards_that_it_changes(change, kept):
+    Steps("data").run()
+    assert sp.compress("data", "ds", **SMALL | change).report.kept_shards == kept
+    assert sp.verify("ds", against="data").strays == []
+
+
+def test_an_identical_finished_job_says_so_and_changes_nothing(tmp_path):
+    first, before = sp.compress("data", "ds", **SMALL).report, files.snapshot(tmp_path / "ds")
+    again = sp.compress("data", "ds", **SMALL).report
+    assert (first.was_done, again.was_done, again.stored_size, again.entries) == (False, True, first.stored_size, 3)
+    assert files.snapshot(tmp_path / "ds") == before
+    run = files.python(
+        "-m", "shardpress", "compress", "data", "-o", "ds", "--chunk-size=512", "--shard-size=1K", cwd="."
+    )
+    assert run.returncode == 0 and run.stdout.startswith("Already done")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda data: rewrite_keeping_size_and_mtime(data / "a"),
+        lambda data: (data / "a").chmod(0o600),
+        lambda data: (data / "b").unlink(),
+        lambda data: (data / "link").symlink_to("a"),
+        lambda data: {"attrs": {"a": 1}},
+        lambda data: {"chunk_size": 256},
+    ],
+)
+def test_a_job_that_differs_is_not_taken_for_done(tmp_path, change):
+    sp.compress("data", "ds", **SMALL)
+    with pytest.raises(sp.StorageError, match="already holds a dataset"):
+        sp.compress("data", "ds", **SMALL | (change(tmp_path / "data") or {}))
+
+
+@pytest.mark.parametrize("pattern", ["shards/*3-1-*.lz4", "shards/*3-1-*.idx", "pages/entries*.copy.json"])
+def test_a_damaged_dataset_is_not_taken_for_done(tmp_path, pattern):
+    sp.compress("data", "ds", **SMALL)
+    files.flip(next(tmp_path.glob(f"ds/{pattern}")), 40)
+    with pytest.raises(sp.DamageError, match="use --overwrite to write it again"):
+        sp.compress("data", "ds", **SMALL)
+    assert not sp.compress("data", "ds", overwrite=True, **SMALL).report.kept_shards
+    assert sp.verify("ds", against="data").ok

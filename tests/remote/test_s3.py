@@ -1,0 +1,198 @@
+"""Sources and datasets on a real S3 server, on loopback."""
+
+import os
+import pickle
+import random
+import sys
+import traceback
+import urllib.request
+
+import pytest
+
+import shardpress as sp
+from tests.support import files
+from tests.support.processes import Service
+from tests.support.steps import SMALL, Steps
+
+
+@pytest.fixture
+def on_s3(s3):
+    return {"storage_options": s3.options}
+
+
+def upload(s3, data):
+    s3.files.pipe({f"{s3.url}/{name}": content for name, content in data.items()})
+
+
+def read_all(s3, name="ds"):
+    assert sp.verify(f"{s3.url}/{name}", storage_options=s3.options).strays == []
+    dataset = sp.open(f"{s3.url}/{name}", storage_options=s3.options)
+    return {name: dataset.read(name) for name in dataset.names}
+
+
+def test_a_dataset_is_written_grown_replaced_and_restored(s3, on_s3, data, tmp_path):
+    dest = f"{s3.url}/ds"
+    assert sp.compress("data/sub", dest, **SMALL, **on_s3).location == dest
+    with pytest.raises(sp.StorageError, match="already holds a dataset"):
+        sp.compress("data", dest, **on_s3)
+    assert "big" in sp.compress("data/big", dest, append=True, **SMALL, **on_s3)
+    assert sp.compress("data", dest, overwrite=True, **SMALL, **on_s3).report.warnings == []
+    assert sp.compress("data", dest, **SMALL, **on_s3).report.was_done
+    sp.decompress(dest, "out", **on_s3)
+    assert files.contents_of(tmp_path / "out") == read_all(s3) == data
+
+    s3.files.get(dest, "copy", recursive=True)  # the same format as on a disk
+    assert sp.verify("copy", against="data").strays == []
+
+
+def test_a_range_read_fetches_only_its_chunk(s3, on_s3, data):
+    dataset = pickle.loads(pickle.dumps(sp.compress("data/big", f"{s3.url}/ds", chunk_size=512, **on_s3)))
+    s3.reset()
+    assert dataset.read("big", 5000, 10) == data["data/big"][5000:5010]
+    [wanted] = [wanted for method, path, wanted in s3.requests if method == "GET" and path.endswith(".lz4")]
+    first, last = map(int, wanted.removeprefix("bytes=").split("-"))
+    assert first > 512 and last - first < 520
+
+
+def test_a_shard_of_several_upload_parts(s3, on_s3, tmp_path):
+    files.write(tmp_path, {"noise": random.Random(0).randbytes(40 << 20)})
+    sp.compress("noise", f"{s3.url}/ds", device="cpu", **on_s3)
+    assert sum(method == "PUT" and path.endswith(".lz4") for method, path, _ in s3.requests) > 1
+    assert sp.verify(f"{s3.url}/ds", against="noise", **on_s3).ok
+
+
+@pytest.mark.parametrize(
+    ("source", "names"),
+    [
+        ("data/", ["data/big", "data/sub/a b%20[1]?.txt", "data/sub/empty"]),
+        ("data/sub/a b%20[1]?.txt", ["a b%20[1]?.txt"]),
+        ("data/**/*.txt", ["sub/a b%20[1]?.txt"]),
+        ("data/s*", ["sub/a b%20[1]?.txt", "sub/empty"]),
+    ],
+)
+def test_sources_are_named_as_local_ones_are(s3, on_s3, data, source, names):
+    upload(s3, data | {"data-beside": b"no part of data/"})
+    options = {"exclude": "*.tmp", **on_s3}
+    assert sp.compress(f"{s3.url}/{source}", "ds", **SMALL, **options).names == names
+    assert sp.compress(source, "local", exclude="*.tmp").names == names
+    assert files.read_all("ds") == files.read_all("local")
+    assert sp.verify("ds", against=f"{s3.url}/{source}", **options).compared == len(names)
+
+
+def test_an_object_that_changes_is_noticed(s3, on_s3, data):
+    upload(s3, data)
+    sp.compress(f"{s3.url}/data/big", "done", **SMALL, **on_s3)
+    job = Steps(f"{s3.url}/data/big", **on_s3)
+    upload(s3, {"data/big": bytes(9000)})
+    with pytest.raises(sp.StorageError, match="changed while"):
+        job.run()
+    assert os.listdir("ds/shards") == []
+    with pytest.raises(sp.StorageError, match="already holds a dataset"):
+        sp.compress(f"{s3.url}/data/big", "done", **SMALL, **on_s3)
+    with pytest.raises(sp.DamageError, match="does not match"):
+        sp.verify("done", against=f"{s3.url}/data/big", **on_s3)
+
+
+def test_a_rerun_keeps_whole_shards_and_mends_the_rest(s3, on_s3, data):
+    Steps("data/big", f"{s3.url}/ds", **on_s3).run()
+    shards = s3.files.glob(f"{s3.url}/ds/shards/*.lz4")
+    s3.files.rm_file(shards[0])
+    s3.files.pipe_file(shards[1], b"")
+    assert sp.compress("data/big", f"{s3.url}/ds", **SMALL, **on_s3).report.kept_shards == len(shards) - 2
+    assert read_all(s3) == {"big": data["data/big"]}
+
+
+@pytest.mark.parametrize("had_dataset", [False, True])
+def test_a_job_that_is_overtaken_at_the_last_request_loses(s3, on_s3, data, had_dataset):
+    if had_dataset:
+        sp.compress("data/sub", f"{s3.url}/ds", **on_s3)
+
+    def overtake(request, proceed):
+        if request["REQUEST_METHOD"] == "PUT" and request["PATH_INFO"].endswith("manifest.json"):
+            s3.reset()
+            sp.compress("data/x.tmp", f"{s3.url}/ds", overwrite=True, **on_s3)
+
+    s3.interfere = overtake
+    with pytest.raises(sp.StorageError, match="another job wrote"):
+        sp.compress("data/big", f"{s3.url}/ds", overwrite=True, **on_s3)
+    assert read_all(s3) == {"x.tmp": b"x"}
+
+
+def test_a_server_that_fails_now_and_then_even_after_it_has_acted(s3, on_s3, data, quick_retries, monkeypatch):
+    monkeypatch.setattr("shardpress.remote.s3.CLIENT_RETRIES", {"total_max_attempts": 1})
+    upload(s3, data)
+    seen = set()
+
+    def fail_once(request, proceed):
+        if (key := (request["REQUEST_METHOD"], request["PATH_INFO"].partition("-1-")[0])) not in seen:
+            seen.add(key)
+            proceed()
+            return 503
+        return None
+
+    s3.interfere = fail_once
+    report = sp.compress(f"{s3.url}/data", f"{s3.url}/ds", **SMALL, **on_s3).report
+    assert [warning[:12] for warning in report.warnings] == ["trying again"] and read_all(s3) == data
+
+
+@pytest.mark.parametrize("habit", ["ignores", "refuses"])
+def test_a_server_without_conditional_writes_is_called_single_writer(s3, on_s3, data, habit):
+    def interfere(request, proceed):
+        conditions = [request.pop(name, None) for name in ("HTTP_IF_MATCH", "HTTP_IF_NONE_MATCH")]
+        return 501 if any(conditions) and habit == "refuses" else None
+
+    s3.interfere = interfere
+    assert "only one job at a time" in sp.compress("data", f"{s3.url}/ds", **on_s3).report.warnings[0]
+    assert read_all(s3) == data
+
+
+def test_mistakes_are_named(s3, on_s3, data, monkeypatch):
+    upload(s3, data)
+    for source, dest, error, message in [
+        (f"{s3.url}/absent", "ds", sp.StorageError, "no file has that name"),
+        ("data", f"{s3.url}-misspelt/ds", sp.StorageError, "bucket does not exist"),
+        ("data", f"{s3.url}/data", sp.StorageError, "holds other files"),
+        ("data", f"{s3.url}/data/big", sp.StorageError, "is not a folder"),
+        (s3.url, f"{s3.url}/ds", sp.UsageError, "is inside the source"),
+    ]:
+        with pytest.raises(error, match=message):
+            sp.compress(source, dest, **on_s3)
+    with pytest.raises(sp.UsageError, match="give a path on a mounted file system"):
+        sp.decompress("ds", s3.url, **on_s3)
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    with pytest.raises(sp.StorageError, match="with the s3 extra"):
+        sp.open(s3.url, **on_s3)
+
+
+def test_options_reach_no_manifest_log_error_or_dashboard(s3, on_s3, tmp_path):
+    flags = [f"--storage-option={key}={value}" for key, value in s3.options.items()]
+    with Service(tmp_path / "service", DASK_LOGGING__DISTRIBUTED="info") as service:
+        done = service.run("compress", "data", "-o", f"{s3.url}/ds", "--detach", *flags).stdout.strip()
+        shown = [service.run("jobs", done, "--wait", "--json").stdout]
+        with sp.connect(scheduler_file=service.facts["scheduler_file"]) as client:
+            assert sp.get_job(done, **on_s3).result().read("data/x.tmp") == b"x"
+            s3.interfere = lambda request, proceed: 403 if request["PATH_INFO"].endswith(".lz4") else None
+            with pytest.raises(sp.StorageError, match=r"refused for \*\*\*") as failure:
+                sp.compress("data", f"{s3.url}/other", **on_s3)
+            shown += [
+                *traceback.format_exception(failure.value),
+                str(client.get_worker_logs()),
+                str(client.get_events()),
+            ]
+        site = service.facts["metrics"].removesuffix("/metrics")
+        shown += [
+            urllib.request.urlopen(f"{site}/{page}").read().decode() for page in ("metrics", "info/main/logs.html")
+        ]
+        shown += [service.run("jobs", "--json").stdout, service.log.read_text()]
+    s3.reset()
+    shown += [
+        content.decode("latin-1") for content in s3.files.cat(f"{s3.url}/ds", recursive=True, on_error="omit").values()
+    ]
+    assert any('"format":"shardpress"' in text for text in shown)
+    assert not [(value, text) for value in s3.options.values() for text in shown if value in text]
+
+
+def test_other_file_systems_of_fsspec_work_as_single_writers(data, tmp_path):
+    dest = f"memory://{tmp_path.name}/ds"
+    assert "only one job at a time" in sp.compress("data", dest, **SMALL).report.warnings[0]
+    assert sp.verify(dest, against=f"file://{tmp_path}/data").strays == [] and files.read_all(dest) == data
