@@ -25,5 +25,12 @@ until [[ -s $scheduler_file ]]; do
   sleep 1
 done
 srun --cpus-per-task="$SLURM_CPUS_PER_TASK" "$scripts/worker.sh" &
+shardpress compress "$@" --scheduler-file "$scheduler_file" &
+job=$!
 
-shardpress compress "$@" --scheduler-file "$scheduler_file"
+wait -n || true
+if kill -0 $job 2>/dev/null; then
+  echo "the scheduler or the workers ended before the job" >&2
+  exit 1
+fi
+wait $job

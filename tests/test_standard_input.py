@@ -81,3 +81,11 @@ def test_ctrl_c_on_a_silent_pipe_leaves_no_dataset():
         process.send_signal(signal.SIGINT)
         assert process.wait() == 130
     assert os.listdir("ds/shards") == [] and not os.path.exists("ds/manifest.json")
+
+
+def test_an_empty_pipe_replaces_no_dataset(pipe):
+    pipe(b"kept")
+    sp.compress("-", "ds")
+    with pytest.raises(sp.StorageError, match="was empty"):
+        sp.compress("-", "ds", overwrite=True)
+    assert files.read_all("ds") == {"stdin": b"kept"}

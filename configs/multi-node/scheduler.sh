@@ -5,8 +5,12 @@ source "$(dirname "$0")/common.sh"
 
 umask 077
 mkdir -p "$state"
+exec 9>>"$state/lock"
+flock --nonblock 9 || { echo "a service is already running from $state" >&2; exit 1; }
 if [[ ! -e $key ]]; then
   openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 3650 -subj /CN=shardpress \
     -keyout "$key" -out "$key"
 fi
+# Dask's routes, but for its proxy: the web server asks for no key.
+export DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES="[$(printf "'distributed.http.%s'," scheduler.{prometheus,info,json} health statics)]"
 exec dask scheduler "${dask_flags[@]}" --dashboard-address 127.0.0.1:8787 "$@"

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 
 from shardpress.cuda.device import HostBytes
 from shardpress.errors import UsageError
@@ -10,6 +11,8 @@ PathLike = str | bytes | os.PathLike[str]
 
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)://")
 _FILE_SCHEME = "file://"
+# With a space before it, chained to another, or with one slash lost to pathlib.
+_SPOILT_URL = re.compile(r"\s+[\w+.-]+://|[\w:]+::[\w+.-]+://|(s3a?|gc?s|https?|az|abfs):/")
 
 
 def protocol_of(location: object) -> str | None:
@@ -27,9 +30,18 @@ def local_path(path: PathLike) -> str:
         raise UsageError(f"{text[:80]!r} is not a path")
     if protocol := protocol_of(text):
         raise UsageError(f"{protocol}:// URLs are for sources and datasets; give a path on a mounted file system here")
+    if _SPOILT_URL.match(text) and not os.path.lexists(text.partition("/")[0]):
+        raise UsageError("a path looks like a URL; give a URL as a plain string, with no space before it and no chain")
     if not os.path.isabs(text):
         text = os.path.expanduser(text) if text.startswith("~/") else os.path.join(os.getcwd(), text)
     return "/" + "/".join(part for part in text.split("/") if part not in ("", "."))
+
+
+def folder_mode() -> int:
+    """What this process's umask allows, for workers to keep to. Setting it to find out would disturb other threads."""
+    with suppress(OSError, TypeError), open("/proc/self/status", "rb") as status:
+        return 0o777 & ~int(re.search(rb"Umask:\s*(\d+)", status.read())[1], 8)  # type: ignore[index]
+    return 0o777
 
 
 def up_to_existing(path: str) -> list[str]:

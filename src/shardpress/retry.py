@@ -21,6 +21,8 @@ logger = logging.getLogger("shardpress")
 class Listener(Protocol):
     def warn(self, message: str) -> None: ...
 
+    def raise_if_stopped(self) -> None: ...
+
     def back_off(self, problem: str, seconds: float) -> None:
         """Wait before the next attempt, or raise to give up."""
 
@@ -28,6 +30,9 @@ class Listener(Protocol):
 class _Log:
     def warn(self, message: str) -> None:
         logger.warning("%s", message)
+
+    def raise_if_stopped(self) -> None:
+        pass
 
     def back_off(self, problem: str, seconds: float) -> None:
         logger.info("trying again in %.1f s: %s", seconds, problem)
@@ -49,6 +54,10 @@ def heard_by(listener: Listener) -> Iterator[None]:
 
 def warn(message: str) -> None:
     _listener.get().warn(message)
+
+
+def raise_if_stopped() -> None:
+    _listener.get().raise_if_stopped()
 
 
 def retrying(action: Callable[[], T]) -> T:

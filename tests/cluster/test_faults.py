@@ -7,6 +7,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import dask
 import psutil
 import pytest
 
@@ -48,6 +49,8 @@ def test_a_poisoned_worker_is_restarted(service, client):
     assert "is being restarted" in sp.compress("large", "ds", **SHARDED).report.warnings[0]
     wait_until(lambda: len({worker.pid for worker in service.workers()} - before) == 1)
     assert_holds("large")
+    client.wait_for_workers(2)
+    assert set(client.run(lambda: len(dask.config.get("distributed.worker.http.routes"))).values()) == {0}
 
 
 def test_work_that_kills_workers_fails_alone(service, client):
@@ -123,3 +126,13 @@ def test_a_disk_that_is_really_full(tmp_path, private_mounts):
 
 def test_a_short_soak(tmp_path):
     assert soak(tmp_path, kills=8, seed=0)["cluster"] == 2
+
+
+def test_a_job_that_may_have_committed_does_not_say_that_it_was_cancelled(tmp_path):
+    with Service(tmp_path / "service", DASK_SHARDPRESS__WORKERS="1") as service:
+        service.cues.give("die-after-commit")
+        with sp.connect(scheduler_file=service.facts["scheduler_file"]):
+            job = sp.submit("small", "ds")
+            wait_until(lambda: job._handle.fresh_record().retries)
+            assert not job.cancel() and job.status in ("failed", "done")
+    assert sp.verify("ds", against="small").ok

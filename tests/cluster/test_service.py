@@ -130,3 +130,12 @@ def test_a_passing_error_on_a_worker_is_retried_and_counted(service, client):
     assert "Stale file handle" in job.result().report.warnings[0]
     assert json.loads(service.run("jobs", job.id, "--json").stdout)["retries"] == 1
     assert service.metrics()[("shardpress_retries_total",)] == before + 1
+
+
+def test_workers_keep_to_the_clients_umask_and_earlier_warnings_are_shown(service, tmp_path):
+    os.mkfifo(files.write(tmp_path / "data", {"file": b"1"}) / "pipe")
+    before = os.umask(0o077)
+    job_id = service.run("compress", "data", "-o", "ds", "--detach").stdout.strip()
+    os.umask(before)
+    assert "warning: skipped the FIFO" in service.run("jobs", job_id, "--wait").stderr
+    assert stat.S_IMODE(os.stat("ds").st_mode) == 0o700

@@ -165,3 +165,42 @@ def test_each_worker_of_a_cuda_cluster_has_its_own_device_and_a_fair_share(cued,
     shares = Counter(pid for pid, _ in cued.logged("reads", "large"))
     assert len(shares) == 2 and min(shares.values()) >= 14 and shares.total() == 40
     assert sp.verify("ds", against="large").ok
+
+
+def test_a_worker_that_other_tasks_hold_does_not_hold_up_a_job(client, add_worker, cued):
+    taken, _ = add_worker(), add_worker()
+    release = distributed.Event()
+    blocker = client.submit(release.wait, workers=[taken])
+    wait_until(lambda: client.processing()[taken])
+    assert sp.compress("large", "ds", **SHARDED).report.warnings == []
+    release.set()
+    blocker.result()
+
+
+def test_a_bundle_that_waits_for_a_thread_moves_to_a_worker_that_joins(client, add_worker):
+    taken, release = add_worker(), distributed.Event()
+    blocker = client.submit(release.wait)
+    wait_until(lambda: client.processing()[taken])
+    job = sp.submit("large", "ds", **SHARDED)
+    wait_until(lambda: len(client.processing()[taken]) > 1)
+    add_worker()
+    assert job.result().report.warnings == []
+    release.set()
+    blocker.result()
+
+
+def test_an_adaptive_cluster_grows_from_nothing(client):
+    client.cluster.adapt(minimum=0, maximum=1, interval="100ms")
+    assert sp.compress("small", "ds", device="cpu").names == ["small"]
+
+
+def test_retiring_workers_is_no_fault_of_the_job(client, add_worker, cued, monkeypatch):
+    monkeypatch.setattr("shardpress.cluster.member.LOSSES_BEFORE_FAILURE", 1)
+    first = add_worker()
+    cued.hold("small")
+    job = sp.submit("small", "ds")
+    wait_until(lambda: cued.logged("held", "small"))
+    add_worker()
+    client.retire_workers([first])
+    cued.release("small")
+    assert job.result().names == ["small"]

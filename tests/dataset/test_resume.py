@@ -76,3 +76,22 @@ def test_a_damaged_dataset_is_not_taken_for_done(tmp_path, pattern):
         sp.compress("data", "ds", **SMALL)
     assert not sp.compress("data", "ds", overwrite=True, **SMALL).report.kept_shards
     assert sp.verify("ds", against="data").ok
+
+
+def test_a_link_to_a_twin_of_the_source_is_another_source(tmp_path):
+    twins = [tmp_path / name for name in DATA]
+    for path in twins * 2:  # within one tick of the clock, where the file system's is coarse
+        os.utime(path, ns=(0, 0))
+    os.symlink(twins[0], "latest")
+    Steps("latest").run()
+    os.unlink("latest")
+    os.symlink(twins[1], "latest")
+    assert sp.compress("latest", "ds", **SMALL).read("latest") == DATA["data/b"]
+
+
+def test_a_jobs_result_is_the_dataset_that_it_wrote():
+    job = sp.submit("data/a", "ds")
+    job.wait()
+    sp.compress("data/b", "ds", overwrite=True)
+    with pytest.raises(sp.StorageError, match="was replaced"):
+        job.result().read("a")

@@ -93,7 +93,7 @@ def test_files_from(tmp_path, listing):
         ("a", "b/data/z", {}, sp.StorageError, "is not a folder"),
         ("a", "ds", {"exclude": "a"}, sp.UsageError, "nothing to compress"),
         ([], "ds", {}, sp.UsageError, "no sources"),
-        ("nosuch://bucket/key", "ds", {}, sp.StorageError, "Protocol not known: nosuch"),
+        ("nosuch://bucket/key", "ds", {}, sp.UsageError, "knows no nosuch:// URLs"),
         (np.zeros(3), "ds", {}, sp.UsageError, "use shardpress.encode"),
         ("a", "ds", {"chunk_size": "8MiB"}, sp.UsageError, "from 256 B to 4 MiB"),
         ("a", "ds", {"chunk_size": "lots"}, sp.UsageError, "a size such as"),

@@ -149,12 +149,13 @@ def test_of_two_racing_jobs_the_first_to_commit_wins(losers_source):
     assert files.read_all("ds") == NEW and sp.verify("ds").ok
 
 
-def test_a_loser_that_cannot_read_the_winners_shard_leaves_it_alone(monkeypatch):
+def test_a_job_that_cannot_read_anothers_shard_leaves_it_alone(monkeypatch):
     winner, loser = Steps("new"), Steps("new")
-    winner.finish(winner.run())
-    with monkeypatch.context() as patch, pytest.raises(sp.StorageError, match="another job wrote"):
+    results = winner.run()
+    with monkeypatch.context() as patch, pytest.raises(sp.StorageError, match="Input/output error"):
         patch.setattr("shardpress.dataset.storage.local.read_at", failing_with(errno.EIO))
         loser.run()
+    winner.finish(results)
     assert files.read_all("ds") == NEW
 
 

@@ -2,12 +2,14 @@
 
 import io
 import re
+import socket
 import threading
 import traceback
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import distributed
 import pytest
 
 import shardpress as sp
@@ -27,7 +29,9 @@ class Handler(SimpleHTTPRequestHandler):
         if not (habits.get("ranges") and path.is_file()):
             return super().send_head()
         content, (first, last) = path.read_bytes(), map(int, wanted.groups())
-        part = content[first : last + 1]
+        if habits.get("mirrors") and last > first:
+            content = content[::-1]
+        part = content[first : last + 1][: habits.get("most")]
         self.send_response(206 if part else 416)
         self.send_header("Content-Range", f"bytes {f'{first}-{first + len(part) - 1}' if part else '*'}/{len(content)}")
         self.send_header("Content-Length", len(part))
@@ -114,3 +118,31 @@ def test_tokens_are_sent_but_never_shown(server, tmp_path):
     with pytest.raises(sp.StorageError, match=f"'{server.url}/data/big': HTTP 403") as failure:
         sp.compress(url, "other", **options)
     assert "hidden" not in "".join(traceback.format_exception(failure.value))
+
+
+def test_a_query_tells_files_apart(server):
+    Steps(f"{server.url}/data/big?id=1").run()
+    assert sp.compress(f"{server.url}/data/big?id=2", "ds", **SMALL).report.kept_shards == 0
+
+
+def test_short_ranges_are_completed_but_a_mirror_of_another_version_is_refused(server):
+    server.habits |= {"ranges": True, "most": 1000}
+    sp.compress(f"{server.url}/data/big", "ds")
+    assert sp.verify("ds", against="data/big").ok
+    server.habits["mirrors"] = True
+    with pytest.raises(sp.StorageError, match="changed while"):
+        sp.compress(f"{server.url}/data/big", "other")
+
+
+def test_a_silent_server_does_not_keep_a_job_from_being_cancelled():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        job = sp.submit(f"http://127.0.0.1:{silent.getsockname()[1]}/file", "ds")
+        with silent.accept()[0]:
+            assert job.cancel() and not job._handle.record.retries
+
+
+def test_a_refusal_reaches_the_client_of_a_cluster(server):
+    server.habits["statuses"] = [403]
+    options = {"processes": False, "host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with distributed.Client(**options), pytest.raises(sp.StorageError, match="HTTP 403"):
+        sp.compress(f"{server.url}/data/big", "ds")

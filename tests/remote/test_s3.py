@@ -196,3 +196,28 @@ def test_other_file_systems_of_fsspec_work_as_single_writers(data, tmp_path):
     dest = f"memory://{tmp_path.name}/ds"
     assert "only one job at a time" in sp.compress("data", dest, **SMALL).report.warnings[0]
     assert sp.verify(dest, against=f"file://{tmp_path}/data").strays == [] and files.read_all(dest) == data
+
+
+def test_no_object_hides_behind_a_folder_of_its_name_or_a_pattern(s3, on_s3):
+    upload(s3, {"marked": b"", "marked/a": b"a", "n/k": b"k", "n/k/a": b"a", "r[1]/a.txt": b"1", "r1/b.txt": b"2"})
+    assert sp.compress(f"{s3.url}/marked/", "marked", **on_s3).names == ["marked/a"]
+    assert sp.compress(f"{s3.url}/r[1]/*.txt", "literal", **on_s3).names == ["a.txt"]
+    for source in ("n", "n/*", "n/k"):
+        with pytest.raises(sp.UsageError, match="both a file and a folder"):
+            sp.compress(f"{s3.url}/{source}", "ds", **on_s3)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "s3://key:hid/den@bucket/x",
+        "htps://127.0.0.1/?hidden",
+        " s3://b/hidden",
+        "simplecache::s3://b/hidden",
+        "s3:/b/hidden",
+    ],
+)
+def test_a_spoilt_url_is_refused_without_being_shown(s3, on_s3, url):
+    with pytest.raises(sp.UsageError) as failure:
+        sp.submit("data", url, **on_s3)
+    assert "hid" not in str(failure.value)

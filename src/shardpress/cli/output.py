@@ -17,8 +17,13 @@ def show(value: object, lines: Iterable[str], as_json: bool) -> None:
     sys.stdout.flush()
 
 
-def exit_soon(seconds: float, status: int) -> None:
+def exit_soon(seconds: float, status: int, problem: str) -> None:
     """Storage that does not answer cannot be interrupted. A dataset is safe from any exit, and workers follow ours."""
-    timer = threading.Timer(seconds, os._exit, [status])
+
+    def give_up() -> None:
+        print(f"error: {problem}", file=sys.stderr, flush=True)
+        os._exit(status)
+
+    timer = threading.Timer(seconds, give_up)
     timer.daemon = True
     timer.start()

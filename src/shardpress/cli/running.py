@@ -33,7 +33,9 @@ def run(job: Handle, as_json: bool, quiet: bool) -> None:
     try:
         follow(job, as_json, quiet)
     except KeyboardInterrupt:
-        exit_soon(STOP_SECONDS, EXIT_INTERRUPTED)
+        exit_soon(
+            STOP_SECONDS, EXIT_INTERRUPTED, f"job {job.record.id} did not stop in time; on a cluster it may go on"
+        )
         job.ask_to_stop()
         job.ended.wait()
         raise

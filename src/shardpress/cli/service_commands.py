@@ -1,6 +1,7 @@
 """The commands that run a service and look after its jobs."""
 
 import logging
+import signal
 from contextlib import suppress
 from typing import Annotated
 
@@ -36,12 +37,14 @@ def serve(
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     logger.addHandler(handler)
     logger.setLevel(logging.WARNING if quiet else logging.INFO)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     with serving(settings) as service, suppress(KeyboardInterrupt):
         try:
             show(service.facts, text.describe_service(service.facts), as_json)
             service.wait()
         finally:
-            exit_soon(SHUTDOWN_SECONDS, EXIT_FAILED)
+            exit_soon(SHUTDOWN_SECONDS, EXIT_FAILED, "the cluster did not stop in time")
 
 
 def jobs(

@@ -8,8 +8,9 @@ from contextlib import contextmanager, suppress
 import dask
 import distributed
 from distributed import Client, Security
+from distributed.comm.addressing import get_address_host
 
-from shardpress.cluster.config import state_directory
+from shardpress.cluster.config import is_loopback, state_directory
 from shardpress.cluster.state import StateFolder
 from shardpress.display import one_line
 from shardpress.errors import ClusterError, ShardpressError, UsageError
@@ -61,10 +62,17 @@ def _default_scheduler() -> tuple[str | None, str | None]:
     if address := dask.config.get("scheduler-address", None):
         return address, None
     service = StateFolder(state_directory())
-    if not os.path.exists(service.scheduler_file):
+    if not os.path.exists(service.scheduler_file) or _has_died(service):
         hint = "start one with `shardpress serve`, or name a scheduler"
         raise ClusterError(f"no service is running from {service.path!r}; {hint}")
     return None, service.scheduler_file
+
+
+def _has_died(service: StateFolder) -> bool:
+    """Another node's lock may not show here."""
+    with suppress(OSError, ValueError):
+        return is_loopback(get_address_host(_address_in(service.scheduler_file))) and not service.is_claimed()
+    return False
 
 
 def _find_keys(address: str, scheduler_file: str | None) -> Security | None:

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -10,10 +11,12 @@ from dask.base import annotate
 from distributed import Client, Scheduler
 
 from shardpress.cluster import worker
+from shardpress.cluster.member import Member, WorkerLostError
 from shardpress.cluster.messages import NAME, Parcel, Reply
-from shardpress.coordinator.plan import Task
 from shardpress.display import one_line
 from shardpress.errors import ClusterError
+
+START_SECONDS = 1.0
 
 
 class Courier:
@@ -38,16 +41,22 @@ class Courier:
             await (await self.client()).close()
 
     async def run(
-        self, tasks: Parcel[list[Parcel[Task]]], number: int, address: str, kind: str, *details: str
+        self, number: int, kind: str, arguments: tuple[Any, ...], member: Member, could_do_better: Callable[[], bool]
     ) -> Reply:
+        """A task that still waits for a thread is taken back, if it could do better elsewhere."""
         client, key = await self.client(), (f"{NAME}-{kind}", number)
+        placement = {"key": key, "workers": [member.address], "priority": 1}  # it gives its thread back at once
         with annotate(span=self._span):
-            future: Any = client.submit(worker.run_bundle, tasks, number, *details, key=key, workers=[address])
+            future: Any = client.submit(worker.run_bundle, number, *arguments, **placement)
         reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self._awaited[number] = reply
         ended = asyncio.ensure_future(future.exception())
         try:
-            await asyncio.wait([reply, ended], return_when=asyncio.FIRST_COMPLETED)
+            while not (await asyncio.wait([reply, ended], timeout=START_SECONDS, return_when=asyncio.FIRST_COMPLETED))[
+                0
+            ]:
+                if self._scheduler.tasks.get(key) not in member.state.long_running and could_do_better():
+                    raise WorkerLostError(f"{member} is busy", had_begun=False)
             if not reply.done():
                 raise ended.result() or ClusterError("its task ended without a reply")
             await ended  # so that Dask records a finished task, not a cancelled one

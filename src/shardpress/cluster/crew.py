@@ -69,7 +69,12 @@ class Crew:
         members = list(self.members.values())
         if members and all(member.problem and not member.is_restarting for member in members):
             raise (ClusterError if members[0].mismatch else DeviceError)(f"{members[0]} {members[0].problem}")
-        return sorted((member for member in members if member.lanes(device)), key=lambda member: member.load)
+        able = sorted((member for member in members if member.lanes(device)), key=lambda member: member.load)
+        return [member for member in able if not member.is_taken] or able
+
+    def has_better_than(self, member: Member, device: str) -> bool:
+        is_held_up = member.is_taken or not member.lanes(device)
+        return is_held_up and any(other.lanes(device) and not other.is_taken for other in self.members.values())
 
     async def require_sight(self, members: list[Member], paths: dict[str, str]) -> None:
         """`paths` maps each path to look for to the one that it stands for."""
@@ -87,7 +92,7 @@ class Crew:
         """Some errors are the worker's and not the job's."""
         if isinstance(reply.error, CancelledError) and not was_cancelled:
             await asyncio.wait([member.gone], timeout=REMOVAL_SECONDS)
-            raise WorkerLostError(f"{member} is closing")
+            raise WorkerLostError(f"{member} is closing", is_crash=False)
         if not isinstance(reply.error, PoisonedDeviceError):
             return
         if not member.failure:

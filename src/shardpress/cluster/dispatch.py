@@ -9,6 +9,7 @@ import math
 from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from shardpress.cluster.assignment import Assignment
@@ -21,6 +22,7 @@ from shardpress.sizes import MIB
 
 BUNDLES_PER_WORKER = 3
 MAX_TASKS_PER_LANE = 4  # in a bundle
+PAUSE_SECONDS_PER_WORKER = 0.0002  # a round looks at every worker, so with many it waits for more to land
 MAX_ROUND_NBYTES = 4 * MIB  # of tasks that are packed before any is sent; Dask warns of larger graphs
 
 _bundle_numbers = itertools.count()
@@ -39,6 +41,7 @@ class Dispatch:
         self._left = 0
         self._again: deque[_Bundle] = deque()
         self._flying: dict[asyncio.Task[None], tuple[Member, int]] = {}
+        self._landing: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._results: list[Parcel[list[Any]]] = []
 
     async def run(self, plan: Plan) -> list[Parcel[list[Any]]]:
@@ -46,9 +49,12 @@ class Dispatch:
         lanes = sum(member.lanes(job.device) for member in await job.workers())
         self._left, self._tasks = await in_thread(plan.tasks, lanes)
         try:
-            while self._left or self._again or self._flying:
+            while self.has_backlog or self._flying:
                 if not await self._deal(job.crew.usable(job.device) if self._flying else await job.workers()):
-                    await job.crew.changed(*self._flying)
+                    await job.crew.changed(self._landing)
+                if self._landing.done():
+                    await asyncio.sleep(len(job.crew.members) * PAUSE_SECONDS_PER_WORKER)
+                    self._landing = asyncio.get_running_loop().create_future()
                 for flight in [flight for flight in self._flying if flight.done()]:
                     self._land(flight).result()
         finally:
@@ -56,6 +62,10 @@ class Dispatch:
                 self._land(flight).cancel()
                 flight.add_done_callback(lambda flight: flight.cancelled() or flight.exception())
         return self._results
+
+    @property
+    def has_backlog(self) -> bool:
+        return bool(self._left or self._again)
 
     def counts_in_flight(self) -> Iterator[Counts]:
         """As of each worker's last heartbeat."""
@@ -65,18 +75,20 @@ class Dispatch:
 
     async def _deal(self, members: list[Member]) -> bool:
         """Returns whether it sent anything."""
-        openings = list(self._openings(members)) if self._left or self._again else []
+        openings = list(self._openings(members)) if self.has_backlog else []
         bundles = [self._again.popleft() for _ in openings[: len(self._again)]]
         if self._left and (rest := openings[len(bundles) :]):
             device = self._job.device
             per_lane = self._left / sum(member.lanes(device) or 1 for member in members)
             # Long bundles spare the scheduler, but towards the end short ones keep the workers level.
-            per_lane = min(per_lane, max(per_lane // (2 * BUNDLES_PER_WORKER), 1), MAX_TASKS_PER_LANE)
+            per_lane = min(per_lane, max(per_lane // (BUNDLES_PER_WORKER + 1), 1), MAX_TASKS_PER_LANE)
             lengths = [max(math.ceil(per_lane * member.lanes(device)), 1) for member in rest]
             bundles += await in_thread(self._pack, lengths)
         for member, bundle in zip(openings, bundles, strict=False):
             number = next(_bundle_numbers)
-            self._flying[asyncio.ensure_future(self._fly(bundle, member, number))] = member, number
+            flight = asyncio.ensure_future(self._fly(bundle, member, number))
+            flight.add_done_callback(self._announce_landing)
+            self._flying[flight] = member, number
             member.load += 1
         return bool(bundles)
 
@@ -106,7 +118,8 @@ class Dispatch:
 
         async def as_dask_task() -> Reply:
             await job.require_sight(member, job.landmarks.made)
-            task = job.crew.courier.run(bundle.tasks, number, member.address, job.kind, job.id, job.device)
+            could_do_better = partial(job.crew.has_better_than, member, job.device)
+            task = job.crew.courier.run(number, job.kind, (bundle.tasks, job.id, job.device), member, could_do_better)
             reply: Reply = await member.unless_lost(task)
             return reply
 
@@ -114,6 +127,10 @@ class Dispatch:
             self._results.append(await job.attempt(member, as_dask_task, bundle.suspicion))
         except WorkerLostError:
             self._again.append(bundle)
+
+    def _announce_landing(self, flight: object) -> None:
+        if not self._landing.done():
+            self._landing.set_result(None)
 
     def _land(self, flight: asyncio.Task[None]) -> asyncio.Task[None]:
         self._flying.pop(flight)[0].load -= 1

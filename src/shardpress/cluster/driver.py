@@ -35,7 +35,8 @@ class Driver:
         self._dispatch = Dispatch(self._job)
         self._status: JobStatus = "queued"
         self._plan = request.plan
-        self._is_finishing = False
+        self._is_finishing = self._may_have_committed = False
+        self._cancellation = CancelledError("the job was cancelled")
         self._work = asyncio.ensure_future(self._carry_out(turn))
 
     @property
@@ -46,7 +47,12 @@ class Driver:
         self._job.effort.tracker.reach(counts)
         return self._request.record.updated(self._status, self._job.effort)
 
-    def cancel(self) -> None:
+    @property
+    def has_backlog(self) -> bool:
+        return self._dispatch.has_backlog
+
+    def cancel(self, why: str | None = None) -> None:
+        self._cancellation = CancelledError(why) if why else self._cancellation
         if self._is_finishing:  # only the worker can know whether it is too late
             self._job.crew.in_background(self._job.stop_workers())
         else:
@@ -54,7 +60,9 @@ class Driver:
 
     async def wait(self) -> tuple[JobRecord, Ending]:
         await asyncio.wait([self._work])
-        ending = CancelledError("the job was cancelled") if self._work.cancelled() else self._work.result()
+        ending = self._cancellation if self._work.cancelled() else self._work.result()
+        if isinstance(ending, CancelledError) and self._may_have_committed:
+            ending = ClusterError("the job was stopped after a worker was lost in its commit; run it again to finish")
         if not isinstance(ending, Report):
             await self._job.stop_workers()
             ending = await self._abandon(ending)
@@ -97,6 +105,7 @@ class Driver:
             try:
                 return await job.attempt(member, partial(self._ask, member, step), suspicion)
             except WorkerLostError as loss:
+                self._may_have_committed |= loss.had_begun and self._is_finishing
                 if loss.had_begun and not is_repeatable:
                     raise ClusterError(f"{loss} while it put files in place; run it again with --overwrite") from None
 

@@ -1,5 +1,6 @@
 """Starting a cluster on this machine. A Dask port runs code for whoever reaches it, hence loopback and TLS."""
 
+import copy
 import logging
 import signal
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import Any
 import dask
 from distributed import Client, LocalCluster, Security
 
-from shardpress.cluster.config import LOOPBACK, Settings
+from shardpress.cluster.config import LOOPBACK, JobLimits, Settings
 from shardpress.cluster.connect import explained
 from shardpress.cuda.discovery import can_try_gpu, require_gpu_stack
 from shardpress.engine.sizing import usable_cores
@@ -24,6 +25,7 @@ DASHBOARD_ROUTES = ["scheduler.prometheus", "scheduler.info", "scheduler.json", 
 @contextmanager
 def started(workers: int | None, device: str) -> Iterator[Client]:
     """A cluster for one job, with throwaway keys and no dashboard."""
+    JobLimits.from_dask_config()  # the scheduler would log a mistake as a crash
     with launched(Settings(device=device, workers=workers, dashboard_address=None), True, logging.ERROR) as client:
         yield client
 
@@ -52,6 +54,8 @@ def launched(settings: Settings, security: Security | bool | None, log_level: in
         with explained("cannot start a Dask cluster"), dask.config.set(routes), _deaf_to_ctrl_c():
             start = _gpu_cluster if settings.device != "cpu" and can_try_gpu() else _cpu_cluster
             cluster = stack.enter_context(start(settings, options))
+            for nanny in cluster.workers.values():  # so that a restarted worker has no routes either
+                nanny.process.config = copy.deepcopy(nanny.process.config)
             client = Client(cluster, set_as_default=False)
         stack.callback(client.close)
         yield client

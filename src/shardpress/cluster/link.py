@@ -42,7 +42,9 @@ class ClusterJob(Handle):
         if not self.ended.is_set():
             with suppress(ShardpressError):  # the watcher will say so
                 state: JobState = self._link.ask("state", self.record.id, patience=FRESH_SECONDS)
-                return state[0]
+                if not state[0].has_ended:
+                    return state[0]
+                self.ended.wait(FRESH_SECONDS)  # so that a job that says it is done has its result
         return self.record
 
     def ask_to_stop(self) -> None:
@@ -69,6 +71,7 @@ class Link:
         self._client: Any = client
         self._lock = threading.Lock()
         self._followed: list[ClusterJob] = []
+        self._mismatch: str | None = None
         self._call(self._install())
 
     @staticmethod
@@ -87,19 +90,23 @@ class Link:
         return answer
 
     def submit(self, request: Request) -> ClusterJob:
+        if self._mismatch:
+            self._call(self._install())
+            self._refuse_mismatch()
         try:
             if self.ask("has_other_view", request.landmarks.view):
                 with _marked(request.landmarks) as paths:
                     self.ask("require_sight", paths)
         except StorageError as error:
             request = dataclasses.replace(request, refusal=error)
-        return self._follow((self.ask("submit", request), None))
+        return self._follow(record := self.ask("submit", request), (record, None))
 
     def find(self, job_id: str) -> ClusterJob:
-        return self._follow(self.ask("state", job_id))
+        state = self.ask("state", job_id)
+        return self._follow(dataclasses.replace(state[0], warnings=()), state)
 
-    def _follow(self, state: JobState) -> ClusterJob:
-        job = ClusterJob(self, state[0])
+    def _follow(self, known: JobRecord, state: JobState) -> ClusterJob:
+        job = ClusterJob(self, known)
         job.hear(state)
         if not job.ended.is_set():
             with self._lock:
@@ -130,12 +137,22 @@ class Link:
                 job.lose(JobNotFoundError(f"the cluster has forgotten job {job.record.id}"))
 
     async def _install(self) -> None:
-        if mismatch := await find_mismatch(self._client.run_on_scheduler):
-            raise ClusterError(f"the scheduler {mismatch}; clients, scheduler and workers need the same")
-        await self._client.register_plugin(JobBoard())
+        """After an upgrade, the jobs of the service that still runs can be listed and cancelled."""
+        self._mismatch = await find_mismatch(self._client.run_on_scheduler)
+        if not self._mismatch:
+            await self._client.register_plugin(JobBoard())
+
+    def _refuse_mismatch(self) -> None:
+        if self._mismatch:
+            raise ClusterError(f"the scheduler {self._mismatch}; clients, scheduler and workers need the same")
 
     async def _send(self, message: Parcel[Any]) -> bytes:
-        return bytes(await getattr(self._client.scheduler, NAME)(message=message.data))
+        call = getattr(self._client.scheduler, NAME)
+        if (answer := await call(message=message.data)) is None:  # it has no plugin, as after a restart
+            await self._install()
+            self._refuse_mismatch()
+            answer = await call(message=message.data)
+        return bytes(answer)
 
     def _call(self, coroutine: Coroutine[Any, Any, Any], patience: float = math.inf) -> Any:
         """`Client.sync` would wait forever if another thread closed the client meanwhile."""
@@ -151,8 +168,6 @@ class Link:
             self._require_running()
             if time.monotonic() > deadline:
                 raise ClusterError("the scheduler does not answer")
-        if answer.cancelled() or answer.exception():
-            self._client.extensions.pop(NAME, None)  # the client may find a new scheduler at that address
         with explained(LOST):
             return answer.result()
 

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, cast
 
 from distributed.core import Status
 from distributed.scheduler import WorkerState
@@ -19,9 +19,9 @@ REMOVAL_SECONDS = 5.0
 
 
 class WorkerLostError(Exception):
-    def __init__(self, problem: str, *, had_begun: bool = True) -> None:
+    def __init__(self, problem: str, *, had_begun: bool = True, is_crash: bool = True) -> None:
         super().__init__(problem)
-        self.had_begun = had_begun
+        self.had_begun, self.is_crash = had_begun, had_begun and is_crash
 
 
 class Suspicion:
@@ -35,7 +35,7 @@ class Suspicion:
         return self._losses >= LOSSES_BEFORE_ISOLATION
 
     def note(self, loss: WorkerLostError) -> None:
-        self._losses += loss.had_begun
+        self._losses += loss.is_crash
         if self._losses >= LOSSES_BEFORE_FAILURE:
             raise ClusterError(f"{self._losses} workers were lost on the same work; last, {loss}")
 
@@ -47,7 +47,7 @@ class Member:
         self.profile: Profile | None = None
         self.mismatch: str | None = None
         self.failure: str | None = None
-        self.is_restarting = False
+        self.is_restarting = self.was_retired = False
         self.load = 0
         self.gone: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._connection = connection
@@ -63,7 +63,16 @@ class Member:
 
     @property
     def heartbeat(self) -> dict[str, Any]:
-        return dict(self.state.metrics.get(NAME, {}))
+        return cast(dict[str, Any], self.state.metrics.get(NAME, {}))
+
+    @property
+    def is_taken(self) -> bool:
+        """Whether other people's tasks hold all of its threads."""
+        state = self.state
+        if len(state.processing) - len(state.long_running) < state.nthreads:
+            return False
+        others = [task for task in state.processing - state.long_running if not task.prefix.name.startswith(NAME)]
+        return len(others) >= state.nthreads
 
     def lanes(self, device: str) -> int:
         """0 if it cannot take such work now."""
@@ -91,13 +100,13 @@ class Member:
         finally:
             pending.cancel()
         if pending.done() and not pending.cancelled():
-            if (error := pending.exception()) is None:
+            if (error := pending.exception()) is None or isinstance(error, WorkerLostError):
                 return pending.result()
             # The scheduler may not know yet, and the work would come straight back here.
             await asyncio.wait([self.gone], timeout=REMOVAL_SECONDS)
             if not self.gone.done():
                 raise WorkerLostError(f"{self} did not answer: {one_line(error)}")
-        raise WorkerLostError(f"{self} died or left")
+        raise WorkerLostError(f"{self} died or left", is_crash=not self.was_retired)
 
     async def _send(self, message: Parcel[Any]) -> Any:
         return Parcel[Any](await getattr(self._connection, NAME)(message=message.data)).open()

@@ -42,12 +42,18 @@ class JobBoard(SchedulerPlugin):
         self._unmount = mount(scheduler, self.overview)
         self._crew.in_background(self._tick())
         scheduler.handlers[NAME] = self._handle
+        scheduler.handlers["adaptive_target"] = self._workers_wanted
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         self._crew.add(worker)
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **details: Any) -> None:
         self._crew.remove(worker)
+
+    def log_event(self, topic: str, msg: Any) -> None:
+        """The only place where Dask tells a retirement from a death."""
+        if topic in self._crew.members and isinstance(msg, dict) and msg.get("action") == "remove-worker":
+            self._crew.members[topic].was_retired = bool(msg.get("expected"))
 
     async def before_close(self) -> None:
         await self.drain()
@@ -92,7 +98,7 @@ class JobBoard(SchedulerPlugin):
         """Cancel every job, and take no more."""
         self._is_closing = True
         for driver, _ in self._active.values():
-            driver.cancel()
+            driver.cancel("the cluster was stopped; run the job again to resume it")
         if endings := [ending for _, ending in self._active.values()]:
             await asyncio.wait(endings, timeout=DRAIN_SECONDS)
 
@@ -117,6 +123,12 @@ class JobBoard(SchedulerPlugin):
             return Parcel.of(await getattr(self, method)(*arguments)).data
         except ShardpressError as error:
             return Parcel.of(error).data
+
+    def _workers_wanted(self, target_duration: float | None = None) -> int:
+        """An adaptive cluster sees only the bundles that are out, and no planning, so it must be told."""
+        has_backlog = any(driver.has_backlog for driver, _ in self._active.values())
+        ours = max(len(self._crew.members) * (2 if has_backlog else 1), 1) if self._active else 0
+        return max(ours, int(self._scheduler.adaptive_target(target_duration)))
 
     def _records(self) -> list[JobRecord]:
         """Oldest first."""

@@ -2,6 +2,7 @@
 
 import logging
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -36,6 +37,7 @@ class Service:
 @contextmanager
 def serving(settings: Settings) -> Iterator[Service]:
     state = StateFolder(settings.state_directory)
+    warnings.filterwarnings("ignore", r"Port \d+ is already in use")  # the facts name the one that it took instead
     with state.claimed():
         if settings.tls:
             state.make_key()
@@ -43,7 +45,7 @@ def serving(settings: Settings) -> Iterator[Service]:
             link, scheduler = Link.of(client), cast(Any, client.cluster).scheduler
             try:
                 engines = link.ask("warm_up", settings.device)
-                for warning in {warning for _, warnings in engines for warning in warnings}:
+                for warning in {warning for _, found in engines for warning in found}:
                     warn(warning)
                 state.announce(scheduler.address)
                 facts = {"address": scheduler.address, "devices": [label for label, _ in engines]}

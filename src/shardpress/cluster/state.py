@@ -56,6 +56,13 @@ class StateFolder:
         finally:
             os.close(lock)
 
+    def is_claimed(self) -> bool:
+        """True if that cannot be told."""
+        with suppress(OSError), open(os.path.join(self.path, LOCK_FILE), "rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            return False
+        return True
+
     def make_key(self) -> None:
         if not os.path.exists(self.key_file):
             self._write(self.key_file, _new_key_and_certificate())

@@ -74,7 +74,8 @@ class ShardpressPlugin(WorkerPlugin):
                 effort.tracker.stop()
             value = work(effort)
         except ShardpressError as error:
-            failure = error
+            failure = error.with_traceback(None)
+            failure.__cause__ = failure.__context__ = None  # a library's error may hold secrets, or not pickle
         except Exception as error:
             logger.exception("job %s failed unexpectedly", effort.job_id)
             failure = ClusterError(f"{type(error).__name__} on a worker, whose log has more: {one_line(error)}")
@@ -137,7 +138,7 @@ async def enlist(dask_worker: Worker) -> Profile:
     return Profile(file_system_view(), dask_worker.state.nthreads, lanes)
 
 
-def run_bundle(tasks: Parcel[list[Parcel[Task]]], number: int, job_id: str, device: str) -> None:
+def run_bundle(number: int, tasks: Parcel[list[Parcel[Task]]], job_id: str, device: str) -> None:
     worker = distributed.get_worker()
     plugin = cast(ShardpressPlugin, worker.plugins[NAME])
     distributed.secede()  # the lanes decide what runs next

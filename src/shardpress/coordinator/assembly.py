@@ -48,7 +48,7 @@ class Assembly:
         """For the job's shard of that number."""
         storage, generation = self.destination.storage, self.destination.generation
         index_name = layout.index_name(self.first_shard + number, generation, work)
-        return ShardWriter(storage, generation, self._options.recipe, index_name, stream)
+        return ShardWriter(storage.strict(), generation, self._options.recipe, index_name, stream)
 
     def commit(self, entries: list[Entry], written: Sequence[Written], work: str, effort: Effort) -> CompressReport:
         """It may be called again, if the first call was killed."""
@@ -56,7 +56,7 @@ class Assembly:
         try:
             self.destination.raise_if_lost_race()
             root = self._write_pages(entries, shards, work)
-            effort.tracker.raise_if_stopped()
+            effort.tracker.pass_last_stop()
             self.destination.commit(root, shards)
         except StorageError:
             if not self.destination.was_committed_by(self._job_id):
@@ -80,7 +80,8 @@ class Assembly:
             return entries
         old = {entry.name: entry for entry in base.entries()}
         new = [entry for entry in entries if entry.name not in old]
-        taken = [entry for entry in entries if entry.name in old and {entry.kind, old[entry.name].kind} != {FOLDER}]
+        shared = [entry for entry in entries if entry.name in old]
+        taken = [entry for entry in shared if entry.attrs or {entry.kind, old[entry.name].kind} != {FOLDER}]
         if taken or not new:
             location, name = self.destination.storage.location, (taken or entries)[0].name
             raise StorageError(f"{location!r} already has an entry {name!r}; --append adds only new names")

@@ -44,14 +44,14 @@ class Effort:
             if self._logs:
                 logger.warning("%s", message)
 
-    def note_retry(self, problem: str) -> None:
+    def raise_if_stopped(self) -> None:
+        self.tracker.raise_if_stopped()
+
+    def back_off(self, problem: str, seconds: float) -> None:
         self.tracker.add({RETRIES: 1})
         self.warn(f"trying again: {problem}", RETRY_TOPIC)
         if len(self.notes.retries) < MAX_NOTED_RETRIES:
             self.notes.retries.append(problem)
-
-    def back_off(self, problem: str, seconds: float) -> None:
-        self.note_retry(problem)
         self.tracker.sleep(seconds)
 
     def persist(self, action: Callable[[], T]) -> T:

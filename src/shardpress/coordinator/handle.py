@@ -2,6 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from shardpress.coordinator.record import Ending, JobRecord
 
@@ -11,6 +12,8 @@ class Handle(ABC):
         self._record = record
         self.ending: Ending | None = None
         self.ended = threading.Event()
+        self._lock = threading.Lock()
+        self._at_end: list[Callable[[], None]] = []
 
     @property
     def record(self) -> JobRecord:
@@ -23,6 +26,18 @@ class Handle(ABC):
     @abstractmethod
     def ask_to_stop(self) -> None: ...
 
+    def at_end(self, call: Callable[[], None]) -> None:
+        """It is called before anyone learns of the end, or at once if that is past."""
+        with self._lock:
+            if not self.ended.is_set():
+                self._at_end.append(call)
+                return
+        call()
+
     def end(self, record: JobRecord, ending: Ending) -> None:
-        self._record, self.ending = record, ending
-        self.ended.set()
+        with self._lock:
+            self.ending = ending
+            while self._at_end:
+                self._at_end.pop()()
+            self._record = record
+            self.ended.set()

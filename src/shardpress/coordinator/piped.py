@@ -27,7 +27,7 @@ from shardpress.dataset.shard_reader import Tick
 from shardpress.dataset.shard_writer import ShardWriter
 from shardpress.dataset.storage import Storage
 from shardpress.engine.lane import Lane
-from shardpress.errors import UsageError, storage_errors
+from shardpress.errors import StorageError, UsageError, storage_errors
 from shardpress.sizes import MIB, format_size
 
 DEFAULT_NAME = "stdin"
@@ -61,7 +61,7 @@ class PipedPlan(Plan):
             raise UsageError(f"standard input cannot be stored under the name {name!r}")
         if self._shard_size > HELD_NBYTES:
             raise UsageError(f"shards of standard input are held in memory, so at most {format_size(HELD_NBYTES)} each")
-        if sys.stdin is None or sys.stdin.isatty():
+        if not hasattr(sys.stdin, "buffer") or sys.stdin.isatty():
             raise UsageError("standard input is a terminal or closed; pipe data in, or write ./- for a file named -")
         self._input: Any = sys.stdin.buffer
         self._assembly = Assembly(Destination(storage), options, effort.job_id)
@@ -74,6 +74,10 @@ class PipedPlan(Plan):
         return HELD_NBYTES // self._shard_size, self._read_tasks()
 
     def finish(self, results: list[Any], effort: Effort) -> CompressReport:
+        if not self._size:  # what a producer that failed leaves behind
+            if self._options.overwrite and self._assembly.destination.holds_dataset:
+                raise StorageError("standard input was empty, so the dataset was not replaced")
+            effort.warn("standard input was empty")
         return self._assembly.commit([self._entry()], results, "", effort)
 
     def abandon(self) -> None:

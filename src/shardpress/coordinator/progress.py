@@ -48,7 +48,7 @@ class Tracker:
         self._started = time.monotonic()
         self._ended: float | None = None
         self._stop_reason: BaseException | None = None
-        self._stopped = threading.Event()
+        self._stopped, self._is_stoppable = threading.Event(), True
 
     def start(self, total: int | None) -> None:
         self._total, self._started = total, time.monotonic()
@@ -61,8 +61,15 @@ class Tracker:
     def stop(self, reason: BaseException | None = None) -> None:
         """The first reason stands."""
         with self._lock:
-            self._stop_reason = self._stop_reason or reason or CancelledError("the job was cancelled")
-        self._stopped.set()
+            if self._is_stoppable:
+                self._stop_reason = self._stop_reason or reason or CancelledError("the job was cancelled")
+                self._stopped.set()
+
+    def pass_last_stop(self) -> None:
+        """Before a commit, after which the job could not truly say that it was cancelled."""
+        with self._lock:
+            self.raise_if_stopped()
+            self._is_stoppable = False
 
     @property
     def is_stopped(self) -> bool:

@@ -75,12 +75,12 @@ def _refuse_self_overwrite(storage: Storage, out: str, entries: list[Entry]) -> 
 class RestorePlan(Plan):
     can_finish_twice = False
 
-    def __init__(self, storage: Storage, out: str, only: Patterns, overwrite: bool, effort: Effort) -> None:
+    def __init__(self, storage: Storage, out: str, only: Patterns, overwrite: bool, mode: int, effort: Effort) -> None:
         self._manifest = Manifest(storage)
         entries = self._select(only)
         self._extents = losses.extents_of(entries)
         _refuse_self_overwrite(storage, out, entries)
-        self._target = Target(out, entries, effort.job_id, overwrite=overwrite)
+        self._target = Target(out, entries, effort.job_id, overwrite=overwrite, mode=mode)
         for path in self._target.leftovers():
             effort.warn(f"{path!r} is from a restore that was killed, or is still running; if killed, delete it")
         shards = self._manifest.shards(skip_lost=True)

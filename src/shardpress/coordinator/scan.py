@@ -75,7 +75,8 @@ def _describe(path: str, name: str, kind: str, status: os.stat_result) -> Source
         raise StorageError(f"{path!r} holds bytes though its size was 0: it is changing, or is no ordinary file")
     size = status.st_size if kind == FILE else 0
     target = to_stored_name(os.readlink(path)) if kind == SYMLINK else None
-    return Source(name, path, kind, size, stat.S_IMODE(status.st_mode), status.st_mtime_ns, status.st_ctime_ns, target)
+    mode = stat.S_IMODE(status.st_mode)
+    return Source(name, path, kind, size, mode, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, target)
 
 
 def _has_bytes(path: str) -> bool:

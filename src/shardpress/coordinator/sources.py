@@ -12,6 +12,7 @@ from shardpress.dataset.entries import Entry
 from shardpress.errors import StorageError, storage_errors
 from shardpress.paths import open_without_blocking, read_at
 from shardpress.remote.filesystem import Reader, Remote
+from shardpress.retry import raise_if_stopped
 
 DEFAULT_FILE_MODE = 0o644
 REQUESTS_AT_ONCE = 8  # for each lane
@@ -33,14 +34,15 @@ class Source(NamedTuple):
     mode: int
     mtime_ns: int
     ctime_ns: int
+    inode: int
     target: str | None
     remote: RemoteFile | None = None
 
     @property
     def identity(self) -> tuple[object, ...]:
         """Equal identities mean equal bytes."""
-        local = (self.name, self.path, self.size, self.mtime_ns, self.ctime_ns)
-        return (*local, self.remote.version) if self.remote else local
+        local = (self.name, self.path, self.size, self.mtime_ns, self.ctime_ns, self.inode)
+        return (*local, self.remote.version, self.remote.path.partition("?")[2]) if self.remote else local
 
     def to_entry(self, offset: int, attrs: dict[str, Any] | None) -> Entry:
         return Entry(self.name, self.kind, self.size, self.mode, self.mtime_ns, self.target, attrs, offset)
@@ -89,9 +91,10 @@ class SourceReader:
 
     def _read_remote(self, source: Source, offset: int, buffer: HostBytes) -> None:
         assert source.remote
+        raise_if_stopped()
         if not self._open or self._open[0] is not source:
             self.finish()
-            self._open = source, source.remote.remote.reader(source.remote.path)
+            self._open = source, source.remote.remote.reader(source.remote.path, source.remote.version)
         _require_unchanged(source, self._open[1].read_into(buffer, offset) == buffer.size)
 
     def _close(self) -> Source | None:
@@ -131,6 +134,7 @@ def _read_side_by_side(parts: list[Part]) -> None:
 
 
 def _is_as_scanned(source: Source, now: os.stat_result) -> bool:
+    """Not by the inode, which on some file systems differs from node to node."""
     return (now.st_size, now.st_mtime_ns, now.st_ctime_ns) == (source.size, source.mtime_ns, source.ctime_ns)
 
 

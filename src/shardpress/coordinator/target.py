@@ -21,8 +21,9 @@ SET_ID_BITS = stat.S_ISUID | stat.S_ISGID  # owners are not stored, so these wou
 
 
 class Target:
-    def __init__(self, folder: str, entries: Sequence[Entry], job_id: str, *, overwrite: bool) -> None:
-        """Only looks: it raises if anything is in the way."""
+    def __init__(self, folder: str, entries: Sequence[Entry], job_id: str, *, overwrite: bool, mode: int) -> None:
+        """Only looks: it raises if anything is in the way. `mode` is for folders that the dataset does not list."""
+        self._mode = mode
         self.folder, self._entries, self._overwrite = folder, entries, overwrite
         self.staging = os.path.join(folder, STAGING_PREFIX + job_id)
         self._folders = sorted(folders_of(entries))
@@ -45,7 +46,7 @@ class Target:
 
     def prepare(self) -> None:
         with storage_errors("write in", self.folder):
-            os.makedirs(self.folder, exist_ok=True)
+            os.makedirs(self.folder, self._mode, exist_ok=True)
             self.clean_up()  # after an attempt that was killed
             os.mkdir(self.staging, OWNER_ONLY)
 
@@ -97,7 +98,7 @@ class Target:
             return
         if self._overwrite and os.path.lexists(path):
             os.unlink(path)
-        os.mkdir(path, OWNER_ONLY if is_stored else 0o777)
+        os.mkdir(path, OWNER_ONLY if is_stored else self._mode)
 
     def _finish_staged(self, entry: Entry) -> str:
         path = self.staged_path(entry) if entry.size else os.path.join(self.staging, "empty")

@@ -1,13 +1,28 @@
 """Files behind URLs, through fsspec, which is imported only when one is used."""
 
+import re
+
+from shardpress.errors import UsageError
 from shardpress.paths import protocol_of
 from shardpress.remote.filesystem import Remote
 from shardpress.remote.http import HttpRemote
 from shardpress.remote.options import StorageOptions
 from shardpress.remote.s3 import S3Remote
 
-_KINDS: dict[str | None, type[Remote]] = {"http": HttpRemote, "https": HttpRemote, "s3": S3Remote, "s3a": S3Remote}
+_KINDS: dict[str, type[Remote]] = {"http": HttpRemote, "https": HttpRemote, "s3": S3Remote}
 
 
 def remote_at(url: str, options: StorageOptions) -> Remote:
-    return _KINDS.get(protocol_of(url), Remote)(url, options.for_url(url))
+    """No refusal quotes the URL, since its secrets can be found only in one that is understood."""
+    from fsspec import available_protocols, registry
+
+    protocol, rest = protocol_of(url) or "", url.partition("://")[2]
+    protocol = "s3" if protocol == "s3a" else protocol
+    kind = _KINDS.get(protocol, Remote)
+    if protocol not in (*available_protocols(), *registry):
+        raise UsageError(f"fsspec knows no {protocol}:// URLs")
+    if kind is not HttpRemote and re.search(r"::[\w+.-]+://", rest):
+        raise UsageError("chained URLs are not supported")
+    if kind is S3Remote and re.match(r"(?!arn:)[^/]*[:@]", rest):
+        raise UsageError("an S3 URL cannot hold a key or a port; give those as storage options")
+    return kind(f"{protocol}://{rest}", options.for_url(url))

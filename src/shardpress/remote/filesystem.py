@@ -73,7 +73,9 @@ class Remote:
         return self._connection()[0]
 
     def show(self, path: str) -> str:
-        return self.shown.removesuffix(self.root) + path
+        if self.shown.endswith(self.root):
+            return self.shown.removesuffix(self.root) + path
+        return self.shown + path.removeprefix(self.root)
 
     def below_root(self, name: str) -> str:
         return f"{self.root}/{name}".rstrip("/")
@@ -82,25 +84,22 @@ class Remote:
         info = self.unless_missing("read", path, lambda: self.filesystem.info(path))
         return info and _stat_of(info)
 
-    def list(self, path: str) -> list[str]:
-        """The names in a folder."""
-        found = self.unless_missing("list", path, lambda: self.filesystem.ls(path, detail=False)) or []
-        return [item.rstrip("/").rpartition("/")[2] for item in found if item.rstrip("/") != path]
-
     def find(self, path: str) -> dict[str, Stat]:
         """The files at any depth below a folder."""
         found = self.call("list", path, lambda: self.filesystem.find(path, detail=True))
         return {name: _stat_of(info) for name, info in found.items()}
 
-    def match(self, pattern: str) -> dict[str, Stat]:
-        found = self.call("list", pattern, lambda: self.filesystem.glob(pattern, detail=True))
-        return {name: _stat_of(info) for name, info in found.items()}
+    def children(self, path: str) -> Iterator[tuple[str, Stat]]:
+        for info in self.unless_missing("list", path, lambda: self.filesystem.ls(path, detail=True)) or []:
+            if info["name"].rstrip("/") != path:
+                yield info["name"].rstrip("/"), _stat_of(info)
 
     def read(self, path: str, offset: int, nbytes: int) -> bytes | None:
         """None if the file is missing."""
         return self.unless_missing("read", path, lambda: self._read(path, offset, nbytes) if nbytes else b"")
 
-    def reader(self, path: str) -> Reader:
+    def reader(self, path: str, version: str | None = None) -> Reader:
+        """If the storage shows that the file has another version, its reads come up short."""
         return Reader(self, path)
 
     def make_folder(self, path: str) -> None:
@@ -117,8 +116,8 @@ class Remote:
         """Whether `write_if_version` can be trusted. It may write `data` to the file, which holds it already."""
         return False
 
-    def write_if_version(self, path: str, data: bytes, version: str | None) -> None:
-        """Does nothing unless the file has that version, or for None is absent."""
+    def write_if_version(self, path: str, data: bytes, version: str | None) -> bool:
+        """It is refused unless the file has that version, or for None is absent."""
         raise NotImplementedError
 
     @contextmanager
@@ -135,9 +134,6 @@ class Remote:
                 file.discard()
                 file.closed = True  # or collecting it would finish the upload
             raise
-
-    def move(self, path: str, new_path: str) -> None:
-        self.call("write", new_path, lambda: self.filesystem.mv(path, new_path))
 
     def delete(self, path: str) -> None:
         self.unless_missing("delete", path, lambda: self.filesystem.rm_file(path))
@@ -165,7 +161,9 @@ class Remote:
                 raise
             kind = PassingStorageError if is_passing(error) else StorageError
             shown = self.shown if path is None else self.show(path)
-            raise kind(f"cannot {action} {shown!r}: {scrubbed(self._describe(error), self._options)}") from None
+            raise kind(
+                f"cannot {action} {shown!r}: {scrubbed(self._describe(error), self._url, self._options)}"
+            ) from None
 
     def _describe(self, error: Exception) -> str:
         return str(getattr(error, "strerror", None) or one_line(error))

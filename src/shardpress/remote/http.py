@@ -1,6 +1,9 @@
 """HTTP, read-only. It uses fsspec's session but not its reads, which take a whole file for the range that was asked."""
 
+import asyncio
+import concurrent.futures
 import re
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from email.utils import parsedate_to_datetime
 from functools import partial
@@ -14,9 +17,11 @@ from shardpress.cuda.device import HostBytes
 from shardpress.errors import StorageError
 from shardpress.remote.filesystem import Reader, Remote, Stat
 from shardpress.remote.options import without_secrets
+from shardpress.retry import raise_if_stopped
 from shardpress.sizes import MIB
 
 SILENCE_SECONDS = 60
+WAKE_SECONDS = 0.2
 PIECE_NBYTES = MIB
 
 _CONTENT_RANGE = re.compile(r"bytes (?:(\d+)-\d+|\*)/(\d+)")
@@ -40,8 +45,8 @@ class HttpRemote(Remote):
         with closing(HttpReader(self, path)) as reader:
             return self.unless_missing("read", path, lambda: self.run(reader.request, 0, 1))
 
-    def list(self, path: str) -> list[str]:
-        return []
+    def children(self, path: str) -> Iterator[tuple[str, Stat]]:
+        return iter(())
 
     def read(self, path: str, offset: int, nbytes: int) -> bytes | None:
         if (stat := self.stat(path)) is None:
@@ -50,16 +55,21 @@ class HttpRemote(Remote):
         with closing(self.reader(path)) as reader:
             return buffer[: reader.read_into(buffer, offset)].tobytes()
 
-    def reader(self, path: str) -> Reader:
-        return HttpReader(self, path)
+    def reader(self, path: str, version: str | None = None) -> Reader:
+        return HttpReader(self, path, version)
 
     def make_folder(self, path: str) -> None:
         raise StorageError(f"cannot write {self.shown!r}: HTTP is read-only")
 
     def run(self, coroutine_function: Any, *arguments: object) -> Any:
-        from fsspec.asyn import sync
-
-        return sync(self.filesystem.loop, coroutine_function, *arguments)
+        """A silent server must not keep a job from being cancelled."""
+        answer = asyncio.run_coroutine_threadsafe(coroutine_function(*arguments), self.filesystem.loop)
+        try:
+            while not concurrent.futures.wait([answer], WAKE_SECONDS).done:
+                raise_if_stopped()
+        finally:
+            answer.cancel()
+        return answer.result()
 
     def _describe(self, error: Exception) -> str:
         status = getattr(error, "status", None)
@@ -71,8 +81,9 @@ class HttpReader(Reader):
 
     _remote: HttpRemote
 
-    def __init__(self, remote: HttpRemote, path: str) -> None:
+    def __init__(self, remote: HttpRemote, path: str, version: str | None = None) -> None:
         super().__init__(remote, path)
+        self._version = version
         self._response: Any = None
         self._position = 0
 
@@ -81,8 +92,7 @@ class HttpReader(Reader):
         return buffer.size and int(self._remote.unless_missing("read", self._path, fill) or 0)
 
     def close(self) -> None:
-        if self._response is not None:
-            self._remote.run(self._hang_up)
+        asyncio.run_coroutine_threadsafe(self._hang_up(), self._remote.filesystem.loop)
 
     async def request(self, offset: int, nbytes: int) -> Stat:
         from aiohttp import ClientTimeout
@@ -123,20 +133,31 @@ class HttpReader(Reader):
         raise StorageError(f"cannot read {shown!r}: the server gives no size; pipe it to standard input instead")
 
     async def _fill(self, buffer: HostBytes, offset: int) -> int:
-        end = offset + buffer.size
+        """A server may send less than the range that was asked for."""
+        filled = 0
         try:
-            if self._response is None or self._position > offset or self._response.status != HTTPStatus.OK:
-                end = min(end, (await self.request(offset, buffer.size)).size)
-            while self._position < end and offset < end:
-                limit = offset if self._position < offset else end
-                if not (piece := await self._response.content.read(min(limit - self._position, PIECE_NBYTES))):
-                    break
-                if (start := self._position - offset) >= 0:
-                    buffer.data[start : start + len(piece)] = piece
-                self._position += len(piece)
+            while filled < buffer.size and (nbytes := await self._fill_from_one(buffer[filled:], offset + filled)):
+                filled += nbytes
         except BaseException:
             await self._hang_up()
             raise
+        return filled
+
+    async def _fill_from_one(self, buffer: HostBytes, offset: int) -> int:
+        end = offset + buffer.size
+        if self._response is None or self._position > offset or self._response.status != HTTPStatus.OK:
+            stat = await self.request(offset, buffer.size)
+            if self._version not in (None, stat.version):  # mirrors may disagree
+                await self._hang_up()
+                return 0
+            end = min(end, stat.size)
+        while self._position < end and offset < end:
+            limit = offset if self._position < offset else end
+            if not (piece := await self._response.content.read(min(limit - self._position, PIECE_NBYTES))):
+                break
+            if (start := self._position - offset) >= 0:
+                buffer.data[start : start + len(piece)] = piece
+            self._position += len(piece)
         return max(self._position - offset, 0)
 
     async def _hang_up(self) -> None:

@@ -12,7 +12,7 @@ SHORTEST_SECRET = 4
 
 _SAME_PROTOCOLS = {"https": "http", "s3a": "s3", "gs": "gcs"}
 _WEB_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
-_PASSWORD = re.compile(r"(://[^/:@\s]*):[^/\s]*@")
+_PASSWORD = re.compile(r"(://[^/:@]*):(?!\d+/)(.*)@")
 _QUERY = re.compile(r"""(https?://[^\s?'"]*)\?[^\s'"]*""")
 
 
@@ -49,10 +49,12 @@ def without_secrets(url: str) -> str:
     return _PASSWORD.sub(r"\1@", url, count=1)
 
 
-def scrubbed(message: str, options: Mapping[str, Any]) -> str:
+def scrubbed(message: str, url: str, options: Mapping[str, Any]) -> str:
     """Libraries quote their URLs and settings in their errors."""
     message = _QUERY.sub(r"\1", _WEB_LOGIN.sub("", message))
-    for secret in sorted(_texts_in(options), key=len, reverse=True):
+    for secret in sorted(
+        _texts_in([options, [password for _, password in _PASSWORD.findall(url)]]), key=len, reverse=True
+    ):
         if len(secret) >= SHORTEST_SECRET:
             message = message.replace(secret, HIDDEN).replace(repr(secret)[1:-1], HIDDEN)
     return message

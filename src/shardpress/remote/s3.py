@@ -33,8 +33,8 @@ class S3Remote(Remote):
         conditions = ({"IfMatch": NO_SUCH_VERSION}, {"IfNoneMatch": "*"})
         return all(self._put(scratch_path, data, **condition) in REFUSALS for condition in conditions)
 
-    def write_if_version(self, path: str, data: bytes, version: str | None) -> None:
-        self._put(path, data, **({"IfMatch": version} if version else {"IfNoneMatch": "*"}))
+    def write_if_version(self, path: str, data: bytes, version: str | None) -> bool:
+        return not self._put(path, data, **({"IfMatch": version} if version else {"IfNoneMatch": "*"}))
 
     def _put(self, path: str, data: bytes, **condition: str) -> int | None:
         """One request, since s3fs drops conditions from an upload in parts. Returns the status of a refusal."""

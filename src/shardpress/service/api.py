@@ -23,7 +23,7 @@ from shardpress.coordinator.verify import VerifyPlan
 from shardpress.dataset.storage import storage_at
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import ClusterError, JobNotFoundError, UsageError
-from shardpress.paths import PathLike, local_path
+from shardpress.paths import PathLike, folder_mode, local_path
 from shardpress.remote.options import StorageOptions
 from shardpress.service.dataset import Dataset
 from shardpress.service.job import Job, await_result
@@ -175,7 +175,7 @@ def decompress_work(dest: PathLike, out: PathLike, only: Globs, overwrite: bool,
     if only is not None and not patterns:
         raise UsageError("only is empty, so nothing would be restored; pass None for everything")
     storage, folder = storage_at(dest, StorageOptions(storage_options)), local_path(out)
-    planner = partial(RestorePlan, storage, folder, patterns, checked_flag(overwrite, "overwrite"))
+    planner = partial(RestorePlan, storage, folder, patterns, checked_flag(overwrite, "overwrite"), folder_mode())
     return Work("decompress", storage.location, planner, [storage.location], folder)
 
 

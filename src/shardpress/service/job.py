@@ -6,7 +6,8 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from functools import cached_property
+from concurrent.futures import Future
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from shardpress.coordinator.handle import Handle
@@ -25,7 +26,9 @@ class Job(Generic[T]):
 
     def __init__(self, handle: Handle, deliver: Callable[[Any], T]) -> None:
         self.id = handle.record.id
-        self._handle, self._deliver = handle, deliver
+        self._handle = handle
+        self._outcome: Future[T] = Future()
+        handle.at_end(partial(self._settle, deliver))  # before another job can replace its dataset
 
     @property
     def status(self) -> JobStatus:
@@ -43,7 +46,7 @@ class Job(Generic[T]):
         """Wait, then return the result or raise the job's error. After a `TimeoutError` the job goes on."""
         if not self.wait(timeout):
             raise TimeoutError(f"job {self.id} is still {self.status}")
-        return self._value
+        return self._outcome.result()
 
     def cancel(self) -> bool:
         """Stop the job and wait until it has stopped. False if it ended otherwise first."""
@@ -59,9 +62,11 @@ class Job(Generic[T]):
     def _repr_html_(self) -> str:
         return _as_html(self._handle.fresh_record())
 
-    @cached_property
-    def _value(self) -> T:
-        return self._deliver(report_of(self._handle))
+    def _settle(self, deliver: Callable[[Any], T]) -> None:
+        try:
+            self._outcome.set_result(deliver(report_of(self._handle)))
+        except BaseException as error:
+            self._outcome.set_exception(error)
 
 
 def report_of(handle: Handle) -> Report:

@@ -31,6 +31,7 @@ Workers = int | Literal["auto"] | None
 
 CLUSTER_FROM_NBYTES = 4 * GIB
 LANDMARKS = 16
+OWN_FILES = ("/dev/stdin", "/dev/fd/", "/proc/self/")
 MIRROR_SECONDS = 0.1
 
 
@@ -109,6 +110,8 @@ class Placement:
         from shardpress.cluster.messages import Landmarks, Parcel, Request
 
         present = tuple(path for path in islice(work.reads, LANDMARKS) if os.path.isabs(path) and os.path.lexists(path))
+        if own := [path for path in present if path.startswith(OWN_FILES)]:
+            raise UsageError(f"{own[0]!r} is this process's own, so no worker can read it")
         made = (work.writes,) if work.writes and os.path.isabs(work.writes) else ()
         details |= {key: Parcel.of(details[key]) for key in ("planner", "plan") if key in details}
         request = Request(record, self.device, Landmarks(file_system_view(), present, made), **details)

@@ -3,7 +3,7 @@
 from shardpress.dataset.storage.base import MissingFileError, Storage, StoredFile
 from shardpress.dataset.storage.local import LocalStorage
 from shardpress.dataset.storage.remote import RemoteStorage
-from shardpress.paths import PathLike, local_path, protocol_of
+from shardpress.paths import PathLike, folder_mode, local_path, protocol_of
 from shardpress.remote import remote_at
 from shardpress.remote.options import StorageOptions
 
@@ -13,4 +13,4 @@ __all__ = ["MissingFileError", "Storage", "StoredFile", "storage_at"]
 def storage_at(location: PathLike, options: StorageOptions | None = None) -> Storage:
     if protocol_of(location):
         return RemoteStorage(remote_at(str(location), options or StorageOptions()))
-    return LocalStorage(local_path(location))
+    return LocalStorage(local_path(location), folder_mode())

@@ -48,6 +48,10 @@ class Storage(ABC):
         except DamageError:
             return b""
 
+    def strict(self) -> "Storage":
+        """One that never takes a failed read for damage. A writer would mend a file that another job relies on."""
+        return self
+
     @abstractmethod
     def real_location(self) -> str:
         """The same text for every way to spell `location`."""

@@ -1,5 +1,6 @@
 """A dataset's folder on a mounted file system."""
 
+import dataclasses
 import errno
 import fcntl
 import os
@@ -23,6 +24,11 @@ _UNSUPPORTED = (errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.ENOLCK, errno
 @dataclass(frozen=True)
 class LocalStorage(Storage):
     location: str
+    folder_mode: int = 0o777
+    is_strict: bool = False
+
+    def strict(self) -> Storage:
+        return dataclasses.replace(self, is_strict=True)
 
     def real_location(self) -> str:
         return os.path.realpath(self.location)
@@ -46,7 +52,7 @@ class LocalStorage(Storage):
                 status = os.fstat(descriptor)
                 if not stat.S_ISREG(status.st_mode):
                     raise DamageError("it is not a regular file")
-                yield StoredFile(status.st_size, partial(_read_sound_part, descriptor))
+                yield StoredFile(status.st_size, partial(read_at if self.is_strict else _read_sound_part, descriptor))
             finally:
                 os.close(descriptor)
 
@@ -59,8 +65,8 @@ class LocalStorage(Storage):
     def prepare(self) -> None:
         missing = up_to_existing(self.location)
         with storage_errors("create", self.location):
-            for folder in (layout.PAGES, layout.SHARDS):
-                os.makedirs(self.path(folder), exist_ok=True)
+            for folder in ("", layout.PAGES, layout.SHARDS):
+                os.makedirs(self.path(folder), self.folder_mode, exist_ok=True)
             for folder in missing:
                 _sync_folder(folder)
 

@@ -25,7 +25,8 @@ class RemoteStorage(Storage):
         return "absent" if stat is None else "folder" if stat.is_folder else "other"
 
     def list(self, folder: str = "") -> list[str]:
-        return [f"{folder}/{name}".removeprefix("/") for name in self._remote.list(self._path(folder))]
+        names = [path.rpartition("/")[2] for path, _ in self._remote.children(self._path(folder))]
+        return [f"{folder}/{name}".removeprefix("/") for name in names]
 
     @contextmanager
     def open(self, name: str) -> Iterator[StoredFile]:
@@ -63,12 +64,12 @@ class RemoteStorage(Storage):
             return False
         if not is_safe:
             warn(f"{self.location!r} has no conditional writes, so only one job at a time may write it")
-            self._remote.move(self._path(draft), self._path(name))
-            return True
-        self._remote.write_if_version(self._path(name), data, stat.version if stat else None)
-        # The answer does not tell: a write that was sent twice is refused the second time.
-        if self.peek(name, max_nbytes) != data:
-            return False
+            self._remote.write(self._path(name), data)
+        else:
+            was_accepted = self._remote.write_if_version(self._path(name), data, stat.version if stat else None)
+            # A write that was sent twice is refused the second time.
+            if not (was_accepted or self.peek(name, max_nbytes) == data):
+                return False
         self.delete(draft)
         return True
 
