@@ -67,6 +67,7 @@ def test_nothing_means_the_defaults(text):
         ("shardpress: {zzz: 1}", "the keys there are dashboard-address, device"),
         ("shardpress:\n  memory-limit: 1GB\n  memory_limit: 2GB", "line 3 .*comes twice"),
         ("shardpress:\n\tworkers: 2", "line 2 .*indent with spaces"),
+        ("shardpress:\n  workers:\xa02\n  port: 1", "no-break spaces"),
         ("shardpress: 2", "must hold keys"),
         ("- shardpress", "must hold keys"),
         ("logging: &a {b: *a}", "refers to itself"),

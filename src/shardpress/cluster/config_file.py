@@ -10,6 +10,7 @@ import yaml
 
 from shardpress.display import one_line
 from shardpress.errors import UsageError, storage_errors
+from shardpress.retry import warn
 from shardpress.sizes import MIB, format_size
 
 Key = tuple[str, ...]
@@ -18,6 +19,7 @@ NAMESPACE = "shardpress"
 MAX_FILE_NBYTES = MIB
 MAX_KEYS = 10_000
 MAX_DEPTH = 16
+ODD_SPACES = {"\t": "it has tabs, so indent with spaces", "\xa0": "it has no-break spaces, so use plain ones"}
 # Dask's sections whose keys are the user's own, though they have defaults.
 OPEN_SECTIONS = ("bokeh-application", "default-task-durations", "pre-spawn-environ", "ucx")
 KEYS_WITHOUT_DEFAULTS = [("logging",), ("distributed", "logging"), ("distributed", "comm", "ucx")]
@@ -47,12 +49,16 @@ def read_config(path: str, our_keys: list[Key]) -> dict[str, Any]:
         config = yaml.load(data, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = "; indent with spaces" if "'\\t'" in str(error.problem) else ""
+        odd = next((hint for text, hint in ODD_SPACES.items() if text.encode() in data), None)
+        hint = f"; {odd}" if odd else ""
         raise UsageError(f"{path!r}{line} is not valid YAML: {error.problem}{hint}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise UsageError(f"{path!r} is not YAML in UTF-8 or UTF-16: {one_line(error)}") from None
     if not isinstance(config, dict | None):
         raise UsageError(f"{path!r} must hold keys, starting with '{NAMESPACE}:'")
+
+    if not config:
+        warn(f"{path!r} holds no settings")
 
     dask_keys = [key for defaults in dask.config.defaults for key in _keys_of(defaults, ())]
     known = [(NAMESPACE,), *our_keys, *dask_keys, *KEYS_WITHOUT_DEFAULTS]
