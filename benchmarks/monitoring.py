@@ -28,6 +28,8 @@ from shardpress.cluster.config import Settings
 from shardpress.cluster.launch import launched
 from shardpress.cluster.monitor.history import History
 
+REPEATS = {"compress": 1, "verify": 3}  # so that a turn lasts a second or more
+
 
 def switch_worker(is_on: bool, dask_worker: Any) -> None:
     from shardpress.engine.stages import StageClock
@@ -72,8 +74,9 @@ def compare(client: Client, jobs: dict[str, Callable[[], object]], out: Path, nb
             with way(client):
                 for job, run in jobs.items():
                     start = time.perf_counter()
-                    run()
-                    rates[job, way].append(nbytes / (time.perf_counter() - start) / 1e9)
+                    for _ in range(REPEATS[job]):
+                        run()
+                    rates[job, way].append(REPEATS[job] * nbytes / (time.perf_counter() - start) / 1e9)
             remove(out)
     return [_row(job, rates[job, watched], rates[job, unwatched]) for job in jobs]
 

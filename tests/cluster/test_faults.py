@@ -15,6 +15,7 @@ import shardpress as sp
 from tests.support import files
 from tests.support.processes import COMMAND, Service, is_gone, spawn, wait_until
 from tests.support.soak import soak
+from tests.support.steps import Steps, run_tasks
 
 SHARDED = {"chunk_size": 4096, "shard_size": 16384}
 
@@ -136,3 +137,16 @@ def test_a_job_that_may_have_committed_does_not_say_that_it_was_cancelled(tmp_pa
             wait_until(lambda: job._handle.fresh_record().retries)
             assert not job.cancel() and job.status in ("failed", "done")
     assert sp.verify("ds", against="small").ok
+
+
+def test_two_workers_run_the_same_shard_tasks_at_once(service, client):
+    job = Steps("small")
+    service.cues.hold("small")
+    attempts = [client.submit(run_tasks, job.tasks, workers=[address], pure=False) for address in client.nthreads()]
+    wait_until(lambda: len({pid for pid, _ in service.cues.logged("held", "small")}) == 2)
+    service.cues.release("small")
+    first, second = client.gather(attempts)
+    assert [written.shard for written in first] == [written.shard for written in second]
+    assert len(os.listdir("ds/shards")) == 2 * len(first)
+    job.finish(first)
+    assert_holds("small")

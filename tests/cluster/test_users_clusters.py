@@ -144,7 +144,8 @@ def test_history_and_running_jobs_are_bounded(add_worker, client, cued):
     assert [record.id for record in Link.of(client).ask("records")] == [job.id for job in jobs[-2:]]
     with pytest.raises(sp.JobNotFoundError, match="remembers the last 2"):
         sp.get_job(first.id)
-    wait_until(lambda: not client.cluster.scheduler.tasks)
+    [span] = client.cluster.scheduler.extensions["spans"].spans.values()
+    wait_until(lambda: not client.cluster.scheduler.tasks and len(span.groups) == 1)
 
 
 def test_each_worker_of_a_cuda_cluster_has_its_own_device_and_a_fair_share(cued, monkeypatch):

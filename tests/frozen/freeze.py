@@ -35,6 +35,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--device", choices=["cpu", "gpu"], required=True)
     parser.add_argument("--codec", default="lz4")
+    parser.add_argument("--grown", action="store_true", help="write most files by an append")
     options = parser.parse_args()
     options.folder.mkdir()
     with tempfile.TemporaryDirectory() as scratch:
@@ -47,12 +48,16 @@ def main():
         source = files.write(Path(scratch, "data"), contents)
         (source / "hollow").mkdir()
         (source / "link").symlink_to("mixed")
+        if options.grown:
+            sp.compress(source, options.folder / "dataset", codec=options.codec, exclude="*i*", device=options.device)
         sp.compress(
             source,
             options.folder / "dataset",
             codec=options.codec,
             chunk_size=4096,
             shard_size=16384,
+            exclude=["empty", os.fsdecode(b"\xff")] if options.grown else None,
+            append=options.grown,
             attrs=ATTRS,
             entry_attrs={"data/mixed": ATTRS},
             device=options.device,

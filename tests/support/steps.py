@@ -29,10 +29,14 @@ class Steps:
         self.tasks = list(self.plan.tasks(lanes=1)[1])
 
     def run(self):
-        return [task.run(Lane(HOST), no_tick) for task in self.tasks]
+        return run_tasks(self.tasks)
 
     def finish(self, results):
         return self.plan.finish(results, self.effort)
+
+
+def run_tasks(tasks):
+    return [task.run(Lane(HOST), no_tick) for task in tasks]
 
 
 def failing_with(code):

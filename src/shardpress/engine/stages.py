@@ -1,14 +1,14 @@
 """Where a lane's time goes, for the dashboard and for NVTX."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from shardpress.cuda.device import Device
 
 READ, UPLOAD, KERNEL, DOWNLOAD, WRITE = STAGES = ("read", "upload", "kernel", "download", "write")
 HOST_STAGES = (READ, WRITE)
-BATCHES_PER_SAMPLE = 16
+BATCHES_PER_SAMPLE = 64
 
 
 class StageClock:
@@ -23,9 +23,9 @@ class StageClock:
         self._stage: str | None = None
         self._since = self._with_device = 0.0
         self._seconds: defaultdict[str, float] = defaultdict(float)
-        self._shares = {KERNEL: 1.0}
-        self._sampled_work: object = None
-        self._batches_to_sample = 0
+        self._work: object = None
+        self._shares: dict[object, dict[str, float]] = {}
+        self._batches: Counter[object] = Counter()
         self._spans: list[tuple[str, object, object]] | None = None
 
     def start(self) -> None:
@@ -47,9 +47,10 @@ class StageClock:
     def begin_batch(self, work: object) -> None:
         """Batches of equal `work` divide their time alike."""
         self.enter(READ)
-        self._batches_to_sample -= 1
-        if self._stage is not None and (self._batches_to_sample <= 0 or work != self._sampled_work):
-            self._spans, self._sampled_work, self._batches_to_sample = [], work, BATCHES_PER_SAMPLE
+        self._work = work
+        if self._stage is not None:
+            self._spans = None if self._batches[work] % BATCHES_PER_SAMPLE else []
+            self._batches[work] += 1
 
     def enqueue(self, stage: str, call: Callable[..., None], *arguments: object) -> None:
         self.enter(stage)
@@ -66,8 +67,8 @@ class StageClock:
         if self._spans:
             sample = {stage: self._device.seconds_between(start, end) for stage, start, end in self._spans}
             if total := sum(sample.values()):
-                self._shares = {stage: seconds / total for stage, seconds in sample.items()}
-        for stage, share in self._shares.items():
+                self._shares[self._work] = {stage: seconds / total for stage, seconds in sample.items()}
+        for stage, share in self._shares.get(self._work, {KERNEL: 1.0}).items():
             self._seconds[stage] += share * self._with_device
         self._spans, self._with_device = None, 0.0
 

@@ -18,7 +18,7 @@ from shardpress.cluster.monitor.overview import Overview, Sample, WorkerFigures
 REFRESH_MILLISECONDS = 1000
 PLOTTED_WORKERS = 20
 PLOT_HEIGHT = 220
-SHORTEST_PLOT_SECONDS = 60
+SHORTEST_PLOT_SECONDS = 30
 HEADROOM = 1.1
 
 
