@@ -149,5 +149,5 @@ def test_doctor():
 def test_a_small_job_on_the_cpu_imports_nothing_heavy():
     code = """import sys, shardpress.cli, shardpress as sp
 sp.compress("data", "ds", device="cpu").read("data/mixed")
-print(*{"cupy", "cuda.bindings", "dask", "distributed", "numba"} & set(sys.modules))"""
+print(*{"asyncio", "cupy", "cuda.bindings", "dask", "distributed", "fsspec", "numba"} & set(sys.modules))"""
     assert files.python("-c", code, cwd=".", check=True).stdout == "\n"

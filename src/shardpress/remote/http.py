@@ -1,6 +1,5 @@
 """HTTP, read-only. It uses fsspec's session but not its reads, which take a whole file for the range that was asked."""
 
-import asyncio
 import concurrent.futures
 import re
 from collections.abc import Iterator
@@ -61,9 +60,14 @@ class HttpRemote(Remote):
     def make_folder(self, path: str) -> None:
         raise StorageError(f"cannot write {self.shown!r}: HTTP is read-only")
 
+    def begin(self, coroutine: Any) -> concurrent.futures.Future[Any]:
+        import asyncio  # not at the top, where it would slow every command's start by a tenth
+
+        return asyncio.run_coroutine_threadsafe(coroutine, self.filesystem.loop)
+
     def run(self, coroutine_function: Any, *arguments: object) -> Any:
         """A silent server must not keep a job from being cancelled."""
-        answer = asyncio.run_coroutine_threadsafe(coroutine_function(*arguments), self.filesystem.loop)
+        answer = self.begin(coroutine_function(*arguments))
         try:
             while not concurrent.futures.wait([answer], WAKE_SECONDS).done:
                 raise_if_stopped()
@@ -92,7 +96,7 @@ class HttpReader(Reader):
         return buffer.size and int(self._remote.unless_missing("read", self._path, fill) or 0)
 
     def close(self) -> None:
-        asyncio.run_coroutine_threadsafe(self._hang_up(), self._remote.filesystem.loop)
+        self._remote.begin(self._hang_up())
 
     async def request(self, offset: int, nbytes: int) -> Stat:
         from aiohttp import ClientTimeout
