@@ -16,7 +16,7 @@ demo: $(VENV)/has-run-$(GPU)
 	$(BIN)/python examples/demo.py $(SRC)
 
 test: $(VENV)/has-test-$(TEST_GPU)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 test-slow: $(VENV)/has-test-$(TEST_GPU)
 	$(BIN)/python -m pytest -m slow --timeout 1800

@@ -150,3 +150,12 @@ def test_two_workers_run_the_same_shard_tasks_at_once(service, client):
     assert len(os.listdir("ds/shards")) == 2 * len(first)
     job.finish(first)
     assert_holds("small")
+
+
+def test_a_worker_that_is_slow_to_come_back_is_replaced(tmp_path):
+    impatient = {"DASK_SHARDPRESS__WORKERS": "1", "DASK_DISTRIBUTED__DEPLOY__LOST_WORKER_TIMEOUT": "10ms"}
+    with Service(tmp_path / "service", **impatient) as service:
+        service.workers()[0].kill()
+        with sp.connect(scheduler_file=service.facts["scheduler_file"]) as client:
+            assert sp.submit("small", "ds").result(timeout=90).names == ["small"]
+            assert list(client.run(dask.config.get, "distributed.worker.http.routes").values()) == [[]]

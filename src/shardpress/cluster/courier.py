@@ -52,10 +52,10 @@ class Courier:
         self._awaited[number] = reply
         ended = asyncio.ensure_future(future.exception())
         try:
-            while not (await asyncio.wait([reply, ended], timeout=START_SECONDS, return_when=asyncio.FIRST_COMPLETED))[
-                0
-            ]:
-                if self._scheduler.tasks.get(key) not in member.state.long_running and could_do_better():
+            while not (reply.done() or ended.done()):
+                await asyncio.wait([reply, ended], timeout=START_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+                has_begun = reply.done() or self._scheduler.tasks.get(key) in member.state.long_running
+                if not (has_begun or ended.done()) and could_do_better():
                     raise WorkerLostError(f"{member} is busy", had_begun=False)
             if not reply.done():
                 raise ended.result() or ClusterError("its task ended without a reply")

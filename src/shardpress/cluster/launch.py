@@ -1,6 +1,5 @@
 """Starting a cluster on this machine. A Dask port runs code for whoever reaches it, hence loopback and TLS."""
 
-import copy
 import logging
 import signal
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from typing import Any
 
 import dask
 from distributed import Client, LocalCluster, Security
+from tornado.ioloop import PeriodicCallback
 
 from shardpress.cluster.config import LOOPBACK, JobLimits, Settings
 from shardpress.cluster.connect import explained
@@ -20,6 +20,8 @@ from shardpress.errors import UsageError
 CPU_THREADS_PER_WORKER = 2  # more would mostly wait for the GIL
 # Web servers ask for no key. These routes only show things; Dask's proxy and the workers' own routes are left out.
 DASHBOARD_ROUTES = ["scheduler.prometheus", "scheduler.info", "scheduler.json", "health", "statics"]
+WORKER_ROUTES = "distributed.worker.http.routes"
+REFILL_MILLISECONDS = 2000
 
 
 @contextmanager
@@ -48,17 +50,27 @@ def launched(settings: Settings, security: Security | bool | None, log_level: in
     }
     routes = {
         "distributed.scheduler.http.routes": [f"distributed.http.{name}" for name in DASHBOARD_ROUTES * has_dashboard],
-        "distributed.worker.http.routes": [],
+        WORKER_ROUTES: [],
     }
     with ExitStack() as stack:
         with explained("cannot start a Dask cluster"), dask.config.set(routes), _deaf_to_ctrl_c():
             start = _gpu_cluster if settings.device != "cpu" and can_try_gpu() else _cpu_cluster
             cluster = stack.enter_context(start(settings, options))
-            for nanny in cluster.workers.values():  # so that a restarted worker has no routes either
-                nanny.process.config = copy.deepcopy(nanny.process.config)
+            _keep_up(cluster)
             client = Client(cluster, set_as_default=False)
         stack.callback(client.close)
         yield client
+
+
+def _keep_up(cluster: Any) -> None:
+    """Dask gives a worker up for good if it is not back in 15 s. Those that come back get no routes either."""
+    no_routes: dict[str, list[str]] = {WORKER_ROUTES: []}
+    for name, spec in cluster.worker_spec.items():
+        spec["options"]["config"] = spec["options"].get("config", {}) | no_routes
+        cluster.workers[name].process.config |= no_routes
+    refill = PeriodicCallback(lambda: cluster.scale(len(cluster.worker_spec)), REFILL_MILLISECONDS)
+    cluster.periodic_callbacks["shardpress"] = refill  # so that closing stops it
+    cluster.loop.add_callback(refill.start)
 
 
 @contextmanager
