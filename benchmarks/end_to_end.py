@@ -180,15 +180,20 @@ def run(sample: bytes, folder: Path, nbytes: int, rounds: int) -> tuple[list[dic
     return rows, facts
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_options(description: str, room: str, rounds: int) -> tuple[argparse.Namespace, int]:
+    """Also returns the bytes that `write_sources` is to write."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("sample", type=Path, help="a file of your data; .xz is unpacked first")
-    parser.add_argument("--dir", default="/dev/shm", help="where to work; it needs 2.5 times --gib")
+    parser.add_argument("--dir", default="/dev/shm", help=f"where to work; it needs {room} --gib")
     parser.add_argument("--gib", type=float, default=16)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=rounds)
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
-    nbytes = int(options.gib * GIB) // FILES * FILES
+    return options, int(options.gib * GIB) // FILES * FILES
+
+
+def main() -> None:
+    options, nbytes = parse_options(__doc__, room="2.5 times", rounds=5)
     with tempfile.TemporaryDirectory(dir=options.dir) as folder:
         rows, facts = run(read_sample(options.sample, GIB), Path(folder), nbytes, options.rounds)
     publish(f"{options.gib} GiB in {options.dir}: {facts}", rows, options.json, gib=options.gib, **facts)

@@ -4,7 +4,6 @@ With it, the page is open and /metrics is read every second. Without it, nobody 
 ranges, heartbeat figures and sampling are all cut out.
 """
 
-import argparse
 import logging
 import statistics
 import tempfile
@@ -23,7 +22,7 @@ from distributed import Client
 
 import shardpress as sp
 from benchmarks.common import GIB, publish, read_sample
-from benchmarks.end_to_end import FILES, remove, write_sources
+from benchmarks.end_to_end import parse_options, remove, write_sources
 from shardpress.cluster.config import Settings
 from shardpress.cluster.launch import launched
 from shardpress.cluster.monitor.history import History
@@ -93,14 +92,8 @@ def _row(job: str, on: list[float], off: list[float]) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sample", type=Path, help="a file of your data; .xz is unpacked first")
-    parser.add_argument("--dir", default="/dev/shm", help="where to work; it needs twice --gib")
-    parser.add_argument("--gib", type=float, default=16)
-    parser.add_argument("--rounds", type=int, default=30)
-    parser.add_argument("--json", type=Path)
-    options = parser.parse_args()
-    nbytes, settings = int(options.gib * GIB) // FILES * FILES, Settings(dashboard_address="127.0.0.1:0")
+    options, nbytes = parse_options(__doc__, room="twice", rounds=30)
+    settings = Settings(dashboard_address="127.0.0.1:0")
     with tempfile.TemporaryDirectory(dir=options.dir) as folder, launched(settings, True, logging.ERROR) as client:
         source, out = Path(folder, "source"), Path(folder, "out")
         write_sources(read_sample(options.sample, GIB), source, nbytes)

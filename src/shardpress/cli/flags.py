@@ -77,9 +77,8 @@ def connected(scheduler: str | None, scheduler_file: str | None) -> Iterator["Cl
 
     from shardpress.cluster.connect import connect
 
-    logging.getLogger(
-        "distributed.client"
-    ).disabled = True  # it tells of a lost scheduler in tracebacks; we say it once
+    # It tells of a lost scheduler in tracebacks; we say it once.
+    logging.getLogger("distributed.client").disabled = True
     client = connect(scheduler, scheduler_file)
     try:
         yield client

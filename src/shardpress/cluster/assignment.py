@@ -22,7 +22,7 @@ class Assignment:
         self.effort = Effort(self.id, seconds=request.seconds, logs=False)
         self.effort.adopt(request.notes)
         self.finished: Counts = {}
-        self._journal, self._is_stopping = journal, False
+        self._journal = journal
         self._employed: set[Member] = set()
         self._sighted: set[tuple[Member, bool]] = set()
 
@@ -61,7 +61,7 @@ class Assignment:
         self._employed.add(member)
         try:
             reply = await member.work(start, suspicion)
-            await self.crew.raise_if_lost(member, reply, was_cancelled=self._is_stopping)
+            await self.crew.raise_if_lost(member, reply, was_cancelled=self.effort.tracker.is_stopped)
         except WorkerLostError as loss:
             suspicion.note(loss)
             if loss.had_begun:
@@ -77,6 +77,5 @@ class Assignment:
         return reply.value
 
     async def stop_workers(self) -> None:
-        self._is_stopping = True
         self.effort.tracker.stop()
         await self.crew.stop(self.id, self._employed)

@@ -78,7 +78,7 @@ class Member:
         """0 if it cannot take such work now."""
         if not self.profile or self.problem or self.state.status != Status.running:
             return 0
-        return self.profile.gpu_lanes if device == "gpu" else self.profile.lanes(device)
+        return self.profile.lanes(device)
 
     def uses_gpu(self, device: str) -> bool:
         return self.profile is not None and self.profile.uses_gpu(device)

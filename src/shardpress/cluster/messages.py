@@ -67,7 +67,7 @@ class Profile:
         return device != "cpu" and self.gpu_lanes > 0
 
     def lanes(self, device: str) -> int:
-        return self.gpu_lanes if self.uses_gpu(device) else self.cpu_lanes
+        return self.gpu_lanes if device == "gpu" or self.uses_gpu(device) else self.cpu_lanes
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,7 @@
 """Where a dataset is written: what may be there before, the commit, and the clean-up after it."""
 
-from contextlib import suppress
-
 from shardpress.dataset import layout
-from shardpress.dataset.manifest import Manifest, committed_generation, files_of, read_root_bytes
+from shardpress.dataset.manifest import Manifest, committed_generation, files_of, parse_root, read_root_bytes
 from shardpress.dataset.root import FORMAT_NAME, MAX_ROOT_NBYTES, Root, digest_of
 from shardpress.dataset.shards import Shard
 from shardpress.dataset.storage import Storage
@@ -34,7 +32,7 @@ class Destination:
     @property
     def finished_work(self) -> str:
         """What the job that wrote the dataset did, if that is known."""
-        root = _parse_root(self._found_root)
+        root = parse_root(self._found_root)
         return root.work if root else ""
 
     def occupied(self) -> StorageError:
@@ -68,7 +66,7 @@ class Destination:
             raise self.lost_race()
 
     def was_committed_by(self, job_id: str) -> bool:
-        root = _parse_root(read_root_bytes(self.storage))
+        root = parse_root(read_root_bytes(self.storage))
         return root is not None and root.job == job_id
 
     def commit(self, root: Root, new_shards: list[Shard]) -> None:
@@ -115,12 +113,6 @@ class Destination:
 
     def _list_files(self) -> list[str]:
         return [name for folder in FOLDERS for name in self.storage.list(folder)]
-
-
-def _parse_root(data: bytes | None) -> Root | None:
-    with suppress(DamageError, UnsupportedError):
-        return Root.from_bytes(data or b"")
-    return None
 
 
 def _generations(names: list[str]) -> dict[str, int]:

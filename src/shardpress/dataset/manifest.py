@@ -163,10 +163,17 @@ def read_root_bytes(storage: Storage) -> bytes | None:
     return storage.peek(layout.ROOT, MAX_ROOT_NBYTES)
 
 
+def parse_root(data: bytes | None) -> Root | None:
+    """None if it is missing, damaged or of a later release."""
+    with suppress(DamageError, UnsupportedError):
+        return Root.from_bytes(data or b"")
+    return None
+
+
 def committed_generation(storage: Storage) -> int:
     """0 if nothing was ever committed. It holds even if the root is damaged or lost."""
-    with suppress(DamageError, UnsupportedError):
-        return Root.from_bytes(read_root_bytes(storage) or b"").generation
+    if root := parse_root(read_root_bytes(storage)):
+        return root.generation
     copies = layout.committed_root_copies(storage.list(layout.PAGES))
     return layout.generation_of(copies[0]) or 0 if copies else 0
 

@@ -52,9 +52,8 @@ def without_secrets(url: str) -> str:
 def scrubbed(message: str, url: str, options: Mapping[str, Any]) -> str:
     """Libraries quote their URLs and settings in their errors."""
     message = _QUERY.sub(r"\1", _WEB_LOGIN.sub("", message))
-    for secret in sorted(
-        _texts_in([options, [password for _, password in _PASSWORD.findall(url)]]), key=len, reverse=True
-    ):
+    passwords = [password for _, password in _PASSWORD.findall(url)]
+    for secret in sorted([*_texts_in(options), *passwords], key=len, reverse=True):
         if len(secret) >= SHORTEST_SECRET:
             message = message.replace(secret, HIDDEN).replace(repr(secret)[1:-1], HIDDEN)
     return message
