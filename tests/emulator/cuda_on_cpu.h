@@ -22,13 +22,19 @@ namespace emulator {
 
 // Posts `value`, waits for the rest of the warp and returns all 32 values. Lanes that meet at different
 // kinds of collective are an error, as is any mask but the full one.
-enum class Collective { sync, shuffle, vote };
+enum class Collective { sync, shuffle, vote, match, reduce };
 const unsigned* exchange(Collective kind, unsigned mask, unsigned value);
 void block_barrier();
 
 inline unsigned lane() { return threadIdx.x % 32; }
 inline unsigned shuffle(unsigned mask, unsigned value, unsigned from) {
   return exchange(Collective::shuffle, mask, value)[from % 32];
+}
+template <class Combine>
+unsigned reduce(unsigned mask, unsigned value, Combine combine) {
+  const unsigned* values = exchange(Collective::reduce, mask, value);
+  for (unsigned lane = 0; lane < 32; lane++) value = combine(value, values[lane]);
+  return value;
 }
 
 }  // namespace emulator
@@ -55,9 +61,25 @@ inline unsigned __ballot_sync(unsigned mask, bool vote) {
   return bits;
 }
 inline bool __any_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vote) != 0; }
+inline unsigned __match_any_sync(unsigned mask, unsigned value) {
+  const unsigned* values = emulator::exchange(emulator::Collective::match, mask, value);
+  unsigned bits = 0;
+  for (unsigned lane = 0; lane < 32; lane++) bits |= unsigned(values[lane] == value) << lane;
+  return bits;
+}
 
 template <class T> T min(T a, T b) { return a < b ? a : b; }
 template <class T> T max(T a, T b) { return a < b ? b : a; }
+
+inline unsigned __reduce_or_sync(unsigned mask, unsigned value) {
+  return emulator::reduce(mask, value, [](unsigned a, unsigned b) { return a | b; });
+}
+inline unsigned __reduce_min_sync(unsigned mask, unsigned value) {
+  return emulator::reduce(mask, value, [](unsigned a, unsigned b) { return min(a, b); });
+}
+inline unsigned __reduce_max_sync(unsigned mask, unsigned value) {
+  return emulator::reduce(mask, value, [](unsigned a, unsigned b) { return max(a, b); });
+}
 
 // Threads switch only at collectives, so a plain update is atomic.
 template <class T> T atomicExch(T* address, T value) {

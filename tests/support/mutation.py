@@ -88,7 +88,7 @@ def plant(fault, folder):
     name, sound, broken = PLANTS[fault]
     assert sound in (copy / name).read_text()
     (copy / name).write_text((copy / name).read_text().replace(sound, broken))
-    source = copy / "lz4/kernels.cu"
+    source = copy / "lz4/decode.cu"
     source.write_text(f"{source.read_text()}// {broken}\n")  # the caches do not look at copied headers
     lz4._DECODE = dataclasses.replace(lz4._DECODE, source=source)
 

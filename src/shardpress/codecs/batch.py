@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from shardpress.cuda.device import HOST, Array, Device, address_of, is_on_gpu
 from shardpress.cuda.discovery import device_of
-from shardpress.errors import DamageError, UsageError
+from shardpress.errors import DamageError, UnsupportedError, UsageError
 from shardpress.sizes import parse_size
 
 SLOT_ALIGNMENT = 16
@@ -25,6 +25,8 @@ class Status(enum.IntEnum):
     OUTPUT_TOO_SMALL = 2  # the slot is under the codec's `max_encoded_size`
     TOO_LARGE = 3  # past the codec's largest chunk
     OUT_OF_BOUNDS = 4  # the offset and size leave the buffer
+    NEEDS_DICTIONARY = 5  # the chunk names a dictionary, and there is no way to give one
+    SCRATCH_TOO_SMALL = 6  # the scratch is under the codec's `scratch_size` for chunks of this size
 
 
 def as_bytes(data: object) -> Array:
@@ -165,7 +167,7 @@ class Output(Batch):
             statuses = self._device.to_host(self.statuses)
         if (failed := np.flatnonzero(statuses)).size:
             status = Status(statuses[failed[0]])
-            error = DamageError if status == Status.CORRUPT else UsageError
+            error = {Status.CORRUPT: DamageError, Status.NEEDS_DICTIONARY: UnsupportedError}.get(status, UsageError)
             raise error(f"{failed.size} of {len(self)} chunks failed; chunk {failed[0]}: {status.name.lower()}")
         return self
 

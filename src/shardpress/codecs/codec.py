@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shardpress.codecs.batch import Batch, Output, Status
-from shardpress.cuda.device import Array, HostBytes, Stream
+from shardpress.codecs.batch import SLOT_ALIGNMENT, Batch, Output, Status
+from shardpress.cuda.device import Array, HostBytes, Stream, address_of
 from shardpress.cuda.discovery import device_of
 from shardpress.errors import UsageError
 
@@ -36,7 +36,7 @@ class Codec(ABC):
         """The slot that a chunk of `size` bytes needs."""
 
     def scratch_size(self, count: int, chunk_size: int) -> int:
-        """The GPU scratch for `count` chunks of at most `chunk_size` decoded bytes, in either direction."""
+        """The GPU scratch for encoding `count` chunks of at most `chunk_size` bytes. Decoding needs none."""
         return 0
 
     def to_dict(self) -> dict[str, Any]:
@@ -60,7 +60,7 @@ class Codec(ABC):
                 sizes = np.clip(batch._device.to_host(batch.sizes), 0, self.max_chunk_size).tolist()
                 out = Output.allocate([self.max_encoded_size(size) for size in sizes], like=batch)
             _check_pair(batch, out)
-            self._encode(batch, out, scratch)
+            self._encode(batch, out, self._scratch_for(batch, scratch))
         return out
 
     def decode_batch(
@@ -88,6 +88,18 @@ class Codec(ABC):
             _check_pair(batch, out)
             self._decode(batch, out, scratch)
         return out
+
+    def _scratch_for(self, chunks: Batch, given: Array) -> Array:
+        device = chunks._device
+        if not (device.runs_kernels and self.scratch_size(1, self.max_chunk_size)):
+            return None
+        if given is None:
+            sizes = device.to_host(chunks.sizes)
+            largest = sizes[(sizes >= 0) & (sizes <= min(self.max_chunk_size, chunks.data.size))].max(initial=0)
+            return device.empty(self.scratch_size(len(chunks), int(largest)))
+        if address_of(chunks._checked("scratch", given, np.uint8)) % SLOT_ALIGNMENT:
+            raise UsageError(f"scratch must be aligned to {SLOT_ALIGNMENT} bytes")
+        return given
 
     def _encode(self, chunks: Batch, out: Output, scratch: Array) -> None:
         if chunks._device.runs_kernels:

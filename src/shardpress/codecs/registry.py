@@ -6,11 +6,13 @@ from typing import Any
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.container import Container
 from shardpress.codecs.containers.lz4_frame import Lz4Frame
+from shardpress.codecs.containers.zstd_frames import ZstdFrames
 from shardpress.codecs.lz4 import Lz4
+from shardpress.codecs.zstd import Zstd
 from shardpress.errors import UnsupportedError, UsageError
 
-CODECS: dict[str, type[Codec]] = {codec.name: codec for codec in (Lz4,)}
-CONTAINERS: dict[str, Container] = {container.name: container for container in (Lz4Frame(),)}
+CODECS: dict[str, type[Codec]] = {codec.name: codec for codec in (Zstd, Lz4)}
+CONTAINERS: dict[str, Container] = {container.name: container for container in (ZstdFrames(), Lz4Frame())}
 DEFAULT_CODEC = "lz4"
 
 

@@ -56,7 +56,6 @@ class Pass(ABC):
         self._decoded = memory.on_device("decoded", count * recipe.chunk_size)
         self._stored_staging = memory.staging(self._stored)
         self._decoded_staging = memory.staging(self._decoded)
-        self._scratch = memory.on_device("scratch", recipe.codec.scratch_size(count, recipe.chunk_size))
 
         def table(allocate: Callable[[str, int], Array], name: str, rows: int) -> Array:
             return allocate(name, rows * count * np.dtype(np.int64).itemsize).view(np.int64).reshape(rows, count)
@@ -100,6 +99,8 @@ class EncodePass(Pass):
         self._blank[Row.PAYLOAD_OFFSETS] = np.arange(count) * recipe.slot_size
         self._blank[Row.CAPACITIES] = recipe.slot_size
         self._chunks = self._batch(self._decoded, Row.OFFSETS, Row.SIZES)
+        scratch_nbytes = recipe.codec.scratch_size(count, recipe.chunk_size) if self._device.runs_kernels else 0
+        self._scratch = memory.on_device("scratch", scratch_nbytes)
         slots = memory.on_device("slots", count * recipe.slot_size)
         self._encoded = self._output(slots, Row.PAYLOAD_OFFSETS, Row.PAYLOAD_SIZES)
 
@@ -158,5 +159,5 @@ class DecodePass(Pass):
 
     def _enqueue(self) -> None:
         crc32(self._records, self._table[Row.STORED_CHECKSUMS])
-        self._recipe.container.decode(self._recipe.codec, self._records, self._payloads, self._scratch, self._chunks)
+        self._recipe.container.decode(self._recipe.codec, self._records, self._payloads, None, self._chunks)
         crc32(self._chunks, self._table[Row.CHECKSUMS])

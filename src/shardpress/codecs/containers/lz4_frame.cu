@@ -1,8 +1,7 @@
 // The data blocks of an LZ4 frame. A record is a little-endian word, then the payload: the word holds
 // the payload's size, and its top bit says that the chunk did not shrink and is stored as it was.
-#include "../primitives/batch.cuh"
-#include "../primitives/block.cuh"
 #include "../primitives/bytes.cuh"
+#include "records.cuh"
 
 using namespace shardpress;
 
@@ -42,19 +41,9 @@ SP_DEVICE Header read_header(const Batch& records, u64 index) {
 // One block in all: lays the records end to end.
 extern "C" __global__ void __launch_bounds__(THREADS) lz4_frame_place(const PackCall call) {
   __shared__ u32 warp_sizes[WARPS];
-  u64 placed = 0;
-  for (u64 first = 0; first < call.chunks.count; first += THREADS) {
-    const u64 index = first + threadIdx.x;
-    const bool mine = index < call.chunks.count;
-    const u32 size = mine ? HEADER_NBYTES + u32(min(call.encoded.sizes[index], call.chunks.sizes[index])) : 0;
-    const Scanned places = block_scan<Sum>(size, warp_sizes);
-    if (mine) {
-      call.records.offsets[index] = placed + places.before;
-      call.records.sizes[index] = size;
-    }
-    placed += places.total;
-    __syncthreads();
-  }
+  place_records(call.records, warp_sizes, [&](u64 index) {
+    return HEADER_NBYTES + u32(min(call.encoded.sizes[index], call.chunks.sizes[index]));
+  });
 }
 
 // One block a record.

@@ -6,17 +6,18 @@ from pathlib import Path
 import cramjam
 
 from shardpress.codecs.batch import Batch, Output, Status
-from shardpress.codecs.codec import Codec
+from shardpress.codecs.lz import LzCodec
 from shardpress.cuda.device import Array, HostBytes, Kernel
 
-_SOURCE = Path(__file__).with_name("kernels.cu")
-_ENCODE = Kernel(_SOURCE, "lz4_encode", threads=256)
-_DECODE = Kernel(_SOURCE, "lz4_decode", threads=64, items_per_block=2)
+_ENCODE_SOURCE = Path(__file__).with_name("encode.cu")
+_DECODE = Kernel(Path(__file__).with_name("decode.cu"), "lz4_decode", threads=64, items_per_block=2)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lz4(Codec):
+class Lz4(LzCodec):
     """A chunk is one LZ4 block, with no size before it."""
+
+    level: int = 1
 
     name = "lz4"
     format_version = 1
@@ -27,7 +28,8 @@ class Lz4(Codec):
         return size + size // 255 + 16
 
     def _launch_encode(self, chunks: Batch, out: Output, scratch: Array) -> None:
-        chunks._device.launch(_ENCODE, len(chunks), chunks._arguments() + out._output_arguments())
+        kernel = self._finder_kernel(_ENCODE_SOURCE, "lz4_encode")
+        chunks._device.launch(kernel, len(chunks), self._encode_arguments(chunks, out, scratch))
 
     def _launch_decode(self, chunks: Batch, out: Output, scratch: Array) -> None:
         chunks._device.launch(_DECODE, len(chunks), chunks._arguments() + out._output_arguments())

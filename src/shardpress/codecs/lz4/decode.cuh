@@ -114,9 +114,9 @@ class WarpDecoder {
     // A guess counts only if the sequence before it really ends there.
     const u32 broken_links = ballot(parsed.end != from_next_lane(token_at)) << 1;
     const u32 unusable = broken_links | ballot(!parsed.is_short);
-    const u32 count = __clz(__brev(unusable));
+    const u32 count = trailing_zeros(unusable);
     at_ = from_lane(parsed.end, count - 1);
-    return copier_.copy_sequences(parsed.sequence, count) ? Progress::advanced : Progress::corrupt;
+    return copier_.copy_short_sequences(parsed.sequence, 0, count) ? Progress::advanced : Progress::corrupt;
   }
 
   // Adds the length bytes, if any, to a nibble. Running off the block leaves at_ past its end.

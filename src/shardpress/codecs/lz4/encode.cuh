@@ -1,21 +1,27 @@
 // Writes an LZ4 block with one thread block: each thread places and writes one sequence at a time.
 #pragma once
+#include "../lz/literals.cuh"
 #include "../lz/match_finder.cuh"
 #include "format.cuh"
 
 namespace shardpress {
 namespace lz4 {
 
-constexpr u32 SHORT_LITERALS_NBYTES = 24;  // a thread copies this many alone
-
 static_assert(MAX_CHUNK_NBYTES <= lz::MAX_CHUNK_NBYTES && MIN_MATCH_NBYTES <= lz::MIN_MATCH_NBYTES, "");
 static_assert(lz::END_MARGIN_NBYTES >= 5 && lz::END_MARGIN_NBYTES + lz::MIN_MATCH_NBYTES >= 12,
               "a block ends in 5 literals, and its last match starts at least 12 bytes before the end");
 
-template <u32 WARPS, u32 SLOTS>
+// For the lazy parser.
+struct Prices {
+  static constexpr u32 MAX_DISTANCE = 0xffff, LITERAL_BITS = 8, RECENT_DISTANCES = 0, RECENT_MATCH_BITS = 0;
+
+  SP_DEVICE static u32 match_bits(u32) { return 8 * (1 + DISTANCE_NBYTES); }
+};
+
+template <class Parser>
 struct EncoderShared {
-  typename lz::MatchFinder<WARPS, SLOTS>::Shared finder;
-  u32 warp_sizes[2][WARPS];  // used in turn, which saves a barrier
+  typename lz::MatchFinder<Parser>::Shared finder;
+  u32 warp_sizes[2][lz::WARPS];  // used in turn, which saves a barrier
 };
 
 SP_DEVICE u32 count_length_bytes(u32 length) { return (length + BYTE_MAX - NIBBLE_MAX) / BYTE_MAX; }
@@ -49,37 +55,14 @@ SP_DEVICE void write_around_literals(u8* out, u32 head_at, u32 literals_at, cons
   write_length_bytes(match + DISTANCE_NBYTES, match_length);
 }
 
-// Reads up to 3 bytes past the literals, which the match after them covers.
-SP_DEVICE void copy_short_literals(u8* to, const u8* from, u32 nbytes) {
-#pragma unroll
-  for (u32 at = 0; at < SHORT_LITERALS_NBYTES; at += WORD_NBYTES) {
-    if (at >= nbytes) break;
-    u8 bytes[WORD_NBYTES];
-#pragma unroll
-    for (u32 i = 0; i < WORD_NBYTES; i++) bytes[i] = from[at + i];
-#pragma unroll
-    for (u32 i = 0; i < WORD_NBYTES; i++)
-      if (at + i < nbytes) to[at + i] = bytes[i];
-  }
-}
-
-// All lanes call it, each with its own run, which may be empty.
-SP_DEVICE void copy_literals(u8* out, u32 to, const u8* in, u32 from, u32 nbytes) {
-  const bool is_long = nbytes > SHORT_LITERALS_NBYTES;
-  if (!is_long) copy_short_literals(out + to, in + from, nbytes);
-  for (u32 owners = ballot(is_long); owners; owners &= owners - 1) {
-    const u32 owner = lowest_bit(owners);
-    copy_bytes<WARP_SIZE>(out + from_lane(to, owner), in + from_lane(from, owner), from_lane(nbytes, owner), lane_id());
-  }
-}
-
-// All threads of a block of WARPS warps call it with the same arguments and get the encoded size.
+// All threads of a block of lz::THREADS call it with the same arguments and get the encoded size.
 // `nbytes` is at most MAX_CHUNK_NBYTES, and `out` has room for max_encoded_nbytes(nbytes).
 // A barrier must pass before the output is read or `shared` is used again.
-template <u32 WARPS, u32 SLOTS>
-SP_DEVICE u32 block_encode(EncoderShared<WARPS, SLOTS>& shared, const u8* in, u32 nbytes, u8* out) {
-  constexpr u32 THREADS = WARPS * WARP_SIZE;
-  lz::MatchFinder<WARPS, SLOTS> finder(shared.finder, in, nbytes);
+template <class Parser>
+SP_DEVICE u32 block_encode(EncoderShared<Parser>& shared, Parser parser, const u8* in, u32 nbytes, u8* out) {
+  constexpr u32 THREADS = lz::THREADS;
+  lz::MatchFinder<Parser> finder(shared.finder, parser, in, nbytes);
+  finder.begin_range(0, nbytes);
   u32 written = 0;
   while (!finder.done()) {
     const u32 count = finder.next_tile();
@@ -92,7 +75,7 @@ SP_DEVICE u32 block_encode(EncoderShared<WARPS, SLOTS>& shared, const u8* in, u3
       const u32 head_at = written + places.before;
       const u32 literals_at = head_at + count_head_bytes(sequence.literal_nbytes);
       if (mine) write_around_literals(out, head_at, literals_at, sequence);
-      copy_literals(out, literals_at, in, sequence.literal_start, sequence.literal_nbytes);
+      lz::copy_literals(out, literals_at, in, sequence.literal_start, sequence.literal_nbytes);
       written += places.total;
     }
   }

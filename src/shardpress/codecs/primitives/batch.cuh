@@ -1,6 +1,6 @@
 // Batches as kernels see them. Every kernel takes one struct of 64-bit fields, which Python fills in order.
 #pragma once
-#include "types.cuh"
+#include "warp.cuh"
 
 namespace shardpress {
 
@@ -49,6 +49,18 @@ struct CodecCall {
   SP_DEVICE Status admit(u64 index, u64 max_in_nbytes) const {
     if (!in.in_bounds(index) || !out.in_bounds(index)) return Status::out_of_bounds;
     return in.sizes[index] > max_in_nbytes ? Status::too_large : Status::ok;
+  }
+
+  // All lanes call it. Decoder has a constructor from (shared, in, nbytes, out, capacity), and a decode().
+  template <class Decoder>
+  SP_DEVICE void decode_with_warp(u64 index, typename Decoder::Shared& shared, u32 max_in_nbytes, u32 max_nbytes) const {
+    if (index >= in.count) return;
+    Result result{admit(index, max_in_nbytes), 0};
+    if (result.status == Status::ok) {
+      const u32 capacity = u32(min(out.capacities[index], u64(max_nbytes)));
+      result = Decoder(shared, in.chunk(index), u32(in.sizes[index]), out.chunks.chunk(index), capacity).decode();
+    }
+    if (lane_id() == 0) out.report(index, result);
   }
 };
 

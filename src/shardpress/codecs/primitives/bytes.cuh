@@ -7,6 +7,8 @@ namespace shardpress {
 constexpr u32 WORD_NBYTES = 4;
 constexpr u32 VECTOR_NBYTES = 16;
 
+__host__ __device__ constexpr u32 round_up(u32 value, u32 unit) { return (value + unit - 1) / unit * unit; }
+
 // How far `address` lies past a multiple of `alignment`, a power of two.
 SP_DEVICE u32 misalignment(const void* address, u32 alignment) { return u32(u64(address)) & (alignment - 1); }
 
@@ -68,6 +70,19 @@ SP_DEVICE void copy_bytes(u8* to, const u8* from, u32 nbytes, u32 rank) {
   }
   if (rank < head) to[rank] = head_byte;
   if (tail + rank < nbytes) to[tail + rank] = tail_byte;
+}
+
+// THREADS threads call it with the same range and ranks from 0 to THREADS - 1.
+template <u32 THREADS>
+SP_DEVICE void fill_bytes(u8* to, u32 byte, u32 nbytes, u32 rank) {
+  static_assert(THREADS >= VECTOR_NBYTES, "each edge is filled in one step");
+  const u32 word = byte * 0x01010101u;
+  const u32 head = min(until_aligned(to, VECTOR_NBYTES), nbytes);
+  const u32 tail = head + (nbytes - head) / VECTOR_NBYTES * VECTOR_NBYTES;
+  for (u32 at = head + rank * VECTOR_NBYTES; at < tail; at += THREADS * VECTOR_NBYTES)
+    *reinterpret_cast<uint4*>(to + at) = make_uint4(word, word, word, word);
+  if (rank < head) to[rank] = byte;
+  if (tail + rank < nbytes) to[tail + rank] = byte;
 }
 
 }  // namespace shardpress

@@ -9,9 +9,19 @@ using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned int;
 using u64 = unsigned long long;
+using i16 = short;
+using i32 = int;
 
 // Mirrors Status in batch.py.
-enum class Status : u32 { ok = 0, corrupt = 1, output_too_small = 2, too_large = 3, out_of_bounds = 4 };
+enum class Status : u32 {
+  ok = 0,
+  corrupt = 1,
+  output_too_small = 2,
+  too_large = 3,
+  out_of_bounds = 4,
+  needs_dictionary = 5,
+  scratch_too_small = 6,
+};
 
 // What became of one chunk. `nbytes` is 0 unless the status is ok.
 struct Result {

@@ -1,0 +1,65 @@
+// The parser of each level. It mirrors lz/__init__.py, which picks the kernel and the depth of the chains.
+#pragma once
+#include "../primitives/batch.cuh"
+#include "greedy_parser.cuh"
+#include "lazy_parser.cuh"
+
+namespace shardpress {
+namespace lz {
+
+constexpr u32 BLOCKS_PER_SM = 4;
+
+struct LightEffort {
+  static constexpr u32 MEASURED_NBYTES = 12, EARLIER_WORDS = 1, RECENT_DISTANCES = 0;
+  static constexpr bool FOLLOWS_CHAINS = false;
+};
+
+struct UsualEffort {
+  static constexpr u32 MEASURED_NBYTES = 24, EARLIER_WORDS = 1, RECENT_DISTANCES = 2;
+  static constexpr bool FOLLOWS_CHAINS = false;
+};
+
+struct DeepEffort {
+  static constexpr u32 MEASURED_NBYTES = 48, EARLIER_WORDS = 2, RECENT_DISTANCES = 2;
+  static constexpr bool FOLLOWS_CHAINS = true;
+};
+
+// Mirrors LzCodec._encode_arguments().
+struct EncodeCall {
+  CodecCall codec;
+  u8* scratch;
+  u64 scratch_stride;  // each chunk's share, a multiple of VECTOR_NBYTES
+  u64 chain_depth;
+
+  SP_DEVICE u8* scratch_of(u64 index) const { return settled(scratch + index * scratch_stride); }
+
+  // A chunk's links come first in its scratch.
+  SP_DEVICE u32 links_nbytes(u32 nbytes) const {
+    return chain_depth > 1 ? round_up(min(nbytes, MAX_CHUNK_NBYTES) * u32(sizeof(u16)), VECTOR_NBYTES) : 0;
+  }
+  SP_DEVICE Chains chains_of(u64 index) const { return {reinterpret_cast<u16*>(scratch_of(index)), u32(chain_depth)}; }
+
+  // The sizes need to be right only if the chunk has at most `max_nbytes`.
+  SP_DEVICE Status admit(u64 index, u32 max_nbytes, u32 encoded_nbytes, u32 scratch_nbytes) const {
+    const Status status = codec.admit(index, max_nbytes);
+    if (status != Status::ok) return status;
+    if (codec.out.capacities[index] < encoded_nbytes) return Status::output_too_small;
+    return scratch_stride < scratch_nbytes ? Status::scratch_too_small : Status::ok;
+  }
+};
+
+}  // namespace lz
+}  // namespace shardpress
+
+// Defines NAME_greedy, NAME_light, NAME_usual and NAME_deep, which call BODY(call, shared, parser).
+#define SP_KERNEL_FOR_EACH_PARSER(NAME, BODY, SHARED, PRICES)                                          \
+  SP_PARSER_KERNEL(NAME##_greedy, BODY, SHARED, lz::GreedyParser())                                    \
+  SP_PARSER_KERNEL(NAME##_light, BODY, SHARED, lz::LazyParser<PRICES, lz::LightEffort>())              \
+  SP_PARSER_KERNEL(NAME##_usual, BODY, SHARED, lz::LazyParser<PRICES, lz::UsualEffort>())              \
+  SP_PARSER_KERNEL(NAME##_deep, BODY, SHARED, lz::LazyParser<PRICES, lz::DeepEffort>(call.chains_of(blockIdx.x)))
+
+#define SP_PARSER_KERNEL(NAME, BODY, SHARED, ...)                                                                  \
+  extern "C" __global__ void __launch_bounds__(lz::THREADS, lz::BLOCKS_PER_SM) NAME(const lz::EncodeCall call) { \
+    __shared__ SHARED<decltype(__VA_ARGS__)> shared;                                                               \
+    BODY(call, shared, __VA_ARGS__);                                                                               \
+  }

@@ -1,0 +1,90 @@
+// What the match finder and its parsers share: tiles, matches, and measuring them.
+#pragma once
+#include "../primitives/bytes.cuh"
+#include "../primitives/warp.cuh"
+
+namespace shardpress {
+namespace lz {
+
+constexpr u32 WARPS = 8;
+constexpr u32 THREADS = WARPS * WARP_SIZE;
+constexpr u32 TILE_BITS = 13;
+constexpr u32 TILE_NBYTES = 1u << TILE_BITS;
+constexpr u32 MAX_DISTANCE = ~0u >> TILE_BITS;
+
+constexpr u32 MIN_MATCH_NBYTES = 4;
+constexpr u32 COMPARE_WORDS = 3;
+constexpr u32 COMPARE_NBYTES = COMPARE_WORDS * WORD_NBYTES;
+
+// Word loads stray past what they return. So no match has its source before FIRST_POSITION, and the last
+// END_MARGIN_NBYTES are always literals.
+constexpr u32 FIRST_POSITION = 8;
+constexpr u32 END_MARGIN_NBYTES = COMPARE_NBYTES + WORD_NBYTES - 1;
+
+struct Tile {
+  const u8* in;  // the whole chunk
+  u32 nbytes;
+  u32 limit;  // no match reaches past it
+  u32 start;
+  u32 parsed_end;  // of the last match of the earlier tiles
+
+  // How many of the COMPARE_NBYTES at `position` equal those `distance` earlier, stopping at the limit.
+  SP_DEVICE u32 count_equal(u32 position, u32 distance) const {
+    if (position >= limit) return 0;
+    const Words<COMPARE_WORDS> here = load_words<COMPARE_WORDS>(in + position);
+    const Words<COMPARE_WORDS> there = load_words<COMPARE_WORDS>(in + (position - distance));
+    u32 difference = 0, equal_words = 0;
+#pragma unroll
+    for (u32 i = 0; i < COMPARE_WORDS; i++) {
+      if (difference) continue;
+      difference = here.at[i] ^ there.at[i];
+      equal_words = i;
+    }
+    return min(equal_words * WORD_NBYTES + trailing_zeros(difference) / 8, limit - position);
+  }
+
+  // The same for up to MOST_NBYTES.
+  template <u32 MOST_NBYTES>
+  SP_DEVICE u32 measure(u32 position, u32 distance) const {
+    static_assert(MOST_NBYTES % COMPARE_NBYTES == 0, "a thread stops exactly at this length");
+    u32 equal_nbytes = 0, equal;
+#pragma unroll 1
+    do {
+      equal = count_equal(position + equal_nbytes, distance);
+      equal_nbytes += equal;
+    } while (equal == COMPARE_NBYTES && equal_nbytes < MOST_NBYTES);
+    return equal_nbytes;
+  }
+
+  // How many bytes of the word before a match continue it.
+  SP_DEVICE u32 count_equal_before(u32 position, u32 distance) const {
+    const u32 here = load_words<1>(in + (position - WORD_NBYTES)).at[0];
+    const u32 there = load_words<1>(in + (position - WORD_NBYTES - distance)).at[0];
+    return __clz(here ^ there) / 8;
+  }
+
+  // All lanes call it with the same arguments and get the position of the first difference.
+  SP_DEVICE u32 warp_match_end(u32 position, u32 distance) const {
+    for (;; position += WARP_SIZE * COMPARE_NBYTES) {
+      const u32 own = position + lane_id() * COMPARE_NBYTES;
+      const u32 equal = count_equal(own, distance);
+      const u32 stopped = ballot(equal < COMPARE_NBYTES);
+      if (stopped) return from_lane(own + equal, lowest_bit(stopped));
+    }
+  }
+};
+
+SP_DEVICE bool has_source(u32 position, u32 distance) { return distance && distance + FIRST_POSITION <= position; }
+
+// A match that starts in the current tile. It may end anywhere after it; an end of 0 stands for no match.
+struct alignas(8) TileMatch {
+  u32 end;
+  u32 distance_and_start;
+
+  SP_DEVICE static TileMatch of(u32 start, u32 end, u32 distance) { return {end, distance << TILE_BITS | start % TILE_NBYTES}; }
+  SP_DEVICE u32 start_in_tile() const { return distance_and_start % TILE_NBYTES; }
+  SP_DEVICE u32 distance() const { return distance_and_start >> TILE_BITS; }
+};
+
+}  // namespace lz
+}  // namespace shardpress

@@ -1,0 +1,113 @@
+// Decodes a run of Zstandard frames with one warp. It needs no scratch: a block's literals wait in the
+// part of the output that the block has yet to fill.
+#pragma once
+#include "../primitives/xxh64.cuh"
+#include "literals_decoder.cuh"
+#include "sequences_decoder.cuh"
+
+namespace shardpress {
+namespace zstd {
+
+class WarpDecoder {
+ public:
+  struct Shared {
+    union {
+      LiteralsDecoder::Shared literals;
+      SequencesDecoder::Shared sequences;
+    };
+    Tree tree;
+    Distribution distributions[FIELDS];
+  };
+
+  // All lanes make one with the same arguments. Whatever the bytes are, it ends and stays inside both buffers,
+  // but it may write anywhere in the output. `nbytes` is at most max_encoded_nbytes(MAX_CHUNK_NBYTES).
+  SP_DEVICE WarpDecoder(Shared& shared, const u8* in, u32 nbytes, u8* out, u32 capacity)
+      : shared_(shared), in_{in, nbytes}, rest_{0, nbytes}, out_(out), room_(capacity) {}
+
+  SP_DEVICE Result decode() {
+    const u32 capacity = room_;
+    do {
+      const u32 magic = take(MAGIC_NBYTES);
+      const Status status = magic == MAGIC ? decode_frame() : skip_frame(magic);
+      if (status != Status::ok) return {status, 0};
+    } while (rest_.has(1));
+    return {Status::ok, capacity - room_};
+  }
+
+ private:
+  // The next integer. Past the end of the input it is 0, and rest_ has nothing from then on.
+  SP_DEVICE u32 take(u32 width) {
+    rest_.at += width;
+    return in_.integer(rest_.at - width, width);
+  }
+
+  SP_DEVICE Status skip_frame(u32 magic) {
+    const u32 nbytes = take(WORD_NBYTES);
+    if ((magic & ~15u) != SKIPPABLE_MAGIC || !rest_.has(nbytes)) return Status::corrupt;
+    rest_.at += nbytes;
+    return Status::ok;
+  }
+
+  // The window's size is not needed, since all of the output is at hand.
+  SP_DEVICE Status decode_frame() {
+    const u32 descriptor = take(1), size_code = descriptor >> 6;
+    const bool is_single_segment = descriptor & SINGLE_SEGMENT_FLAG;
+    rest_.at += !is_single_segment;
+    const u32 dictionary_id = take(1u << (descriptor & 3) >> 1);
+    const u32 size_width = size_code ? 1u << size_code : is_single_segment;
+    const u32 declared_nbytes = take(min(size_width, WORD_NBYTES)) + (size_width == 2 ? TWO_BYTE_SIZE_BIAS : 0);
+    const u32 declared_high_word = size_width > WORD_NBYTES ? take(WORD_NBYTES) : 0;
+    if (descriptor & RESERVED_FLAG || !rest_.has(0)) return Status::corrupt;
+    if (dictionary_id) return Status::needs_dictionary;
+    if (declared_high_word || declared_nbytes > room_) return Status::corrupt;
+
+    // With the exact size, the literals at the end of the last block are decoded straight into their place.
+    u32 nbytes = 0;
+    if (!decode_blocks(size_width ? declared_nbytes : room_, nbytes)) return Status::corrupt;
+    if (size_width && nbytes != declared_nbytes) return Status::corrupt;
+    if (descriptor & CHECKSUM_FLAG && take(CHECKSUM_NBYTES) != u32(xxh64::warp_hash(out_, nbytes))) return Status::corrupt;
+    out_ += nbytes;
+    room_ -= nbytes;
+    return rest_.has(0) ? Status::ok : Status::corrupt;
+  }
+
+  SP_DEVICE bool decode_blocks(u32 capacity, u32& written) {
+    LiteralsDecoder literals_decoder(shared_.literals, shared_.tree, in_);
+    SequencesDecoder sequences_decoder(shared_.sequences, shared_.distributions, in_);
+    for (bool is_last = false; !is_last;) {
+      const u32 header = take(BLOCK_HEADER_NBYTES), nbytes = header >> 3;
+      const BlockType type{header >> 1 & 3};
+      const u32 stored_nbytes = type == BlockType::run ? 1 : nbytes;
+      is_last = header & 1;
+      if (type == BlockType::reserved || nbytes > MAX_BLOCK_NBYTES || !rest_.has(stored_nbytes)) return false;
+      Section block{rest_.at, rest_.at + stored_nbytes};
+      rest_.at = block.end;
+
+      const u32 room = min(capacity - written, MAX_BLOCK_NBYTES);
+      if (type == BlockType::compressed) {
+        const Literals literals = literals_decoder.decode(block, out_ + (written + room), room);
+        lz::SequenceCopier copier(shared_.sequences.batch.copier, literals.bytes, out_, written + room, written);
+        if (!literals.is_valid || !sequences_decoder.execute(block, literals.nbytes, copier)) return false;
+        written = copier.written();
+      } else {
+        if (nbytes > room) return false;
+        if (type == BlockType::run)
+          fill_bytes<WARP_SIZE>(out_ + written, in_.byte(block.at), nbytes, lane_id());
+        else
+          copy_bytes<WARP_SIZE>(out_ + written, in_.bytes + block.at, nbytes, lane_id());
+        written += nbytes;
+        __syncwarp();
+      }
+    }
+    return true;
+  }
+
+  Shared& shared_;
+  const Input in_;
+  Section rest_;
+  u8* out_;  // where the current frame begins
+  u32 room_;
+};
+
+}  // namespace zstd
+}  // namespace shardpress

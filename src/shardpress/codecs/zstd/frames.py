@@ -1,0 +1,62 @@
+"""Finding the frames in Zstandard data from their headers alone (RFC 8878, section 3.1)."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from shardpress.errors import DamageError
+
+MAGIC = 0xFD2FB528
+SKIPPABLE_MAGICS = range(0x184D2A50, 0x184D2A60)
+MAGIC_NBYTES = 4
+WINDOW_AT = MAGIC_NBYTES + 1
+BLOCK_HEADER_NBYTES = 3
+CHECKSUM_NBYTES = 4
+RLE_BLOCK = 1
+
+
+class Frame(NamedTuple):
+    data: memoryview
+    content_size: int | None
+    dictionary_id: int
+
+
+def frames_of(data: memoryview) -> Iterator[Frame]:
+    """All but the skippable ones. Raises `DamageError` where the bytes are no whole frame."""
+    if not data:
+        raise DamageError("there is no zstd frame")
+    while data:
+        magic = _integer(data, 0, MAGIC_NBYTES)
+        if magic in SKIPPABLE_MAGICS:
+            data = data[len(_start(data, 2 * MAGIC_NBYTES + _integer(data, MAGIC_NBYTES, 4))) :]
+        elif magic == MAGIC:
+            frame = _first_frame(data)
+            yield frame
+            data = data[len(frame.data) :]
+        else:
+            raise DamageError("these bytes are not a zstd frame")
+
+
+def _first_frame(data: memoryview) -> Frame:
+    descriptor = _integer(data, MAGIC_NBYTES, 1)
+    is_single_segment, has_checksum = descriptor >> 5 & 1, descriptor >> 2 & 1
+    id_at, id_nbytes = WINDOW_AT + (not is_single_segment), (0, 1, 2, 4)[descriptor & 3]
+    size_at, size_nbytes = id_at + id_nbytes, (is_single_segment, 2, 4, 8)[descriptor >> 6]
+    content_size = _integer(data, size_at, size_nbytes) + (256 if size_nbytes == 2 else 0)
+
+    end, is_last = size_at + size_nbytes, 0
+    while not is_last:
+        header = _integer(data, end, BLOCK_HEADER_NBYTES)
+        is_last = header & 1
+        end += BLOCK_HEADER_NBYTES + (1 if header >> 1 & 3 == RLE_BLOCK else header >> 3)
+    whole = _start(data, end + has_checksum * CHECKSUM_NBYTES)
+    return Frame(whole, content_size if size_nbytes else None, _integer(data, id_at, id_nbytes))
+
+
+def _start(data: memoryview, nbytes: int) -> memoryview:
+    if nbytes > len(data):
+        raise DamageError("a zstd frame is cut short")
+    return data[:nbytes]
+
+
+def _integer(data: memoryview, at: int, nbytes: int) -> int:
+    return int.from_bytes(_start(data, at + nbytes)[at:], "little")
