@@ -8,6 +8,9 @@ from shardpress.codecs.containers.container import Container
 from shardpress.codecs.zstd import Zstd
 from shardpress.cuda.device import Array, Kernel
 
+# The magic, a header that says one segment of 0 bytes, and a last raw block of 0 bytes.
+EMPTY_FRAME = bytes.fromhex("28b52ffd 2000 010000")
+
 _SOURCE = Path(__file__).with_suffix(".cu")
 _PLACE = Kernel(_SOURCE, "zstd_frames_place", threads=128)
 _PACK = Kernel(_SOURCE, "zstd_frames_pack", threads=256)
@@ -23,7 +26,8 @@ class ZstdFrames(Container):
         return b""
 
     def tail(self) -> bytes:
-        return b""
+        """A shard may have no chunks, and `zstd -d` refuses empty input."""
+        return EMPTY_FRAME
 
     def max_record_size(self, chunk_size: int) -> int:
         return Zstd().max_encoded_size(chunk_size)
