@@ -62,9 +62,9 @@ class Engine:
             for lane in (failed, *self._free.queue):
                 lane.resize(self._shrunk_nbytes)
 
-    def self_test(self) -> None:
-        """Encode on this device, then decode both here and on the CPU. This also loads the kernels."""
-        recipe, data = Recipe.from_options(None, None), (np.arange(5000) // 7 % 101).astype(np.uint8)
+    def self_test(self, codec: str | None = None) -> None:
+        """Encode on this device, then decode both here and on the CPU. Other codecs' kernels load on first use."""
+        recipe, data = Recipe.from_options(codec, None), (np.arange(5000) // 7 % 101).astype(np.uint8)
         with self.lane() as lane:
             stored, chunks = next(lane.encode(recipe, data.size, lambda buffer: np.copyto(buffer, data)))
             stored = stored.copy()

@@ -7,9 +7,10 @@ from functools import partial
 from importlib import import_module, metadata
 from typing import Literal
 
+from shardpress.codecs.registry import CODECS
 from shardpress.cuda.cache import CubinCache
 from shardpress.cuda.discovery import INSTALL_HINT, gpu_is_present, is_installed, open_gpu
-from shardpress.engine.engine import PROCESS_ENGINES
+from shardpress.engine.engine import PROCESS_ENGINES, Engine
 from shardpress.errors import DeviceError
 from shardpress.sizes import format_size
 from shardpress.version import __version__
@@ -45,10 +46,16 @@ def _attempt(name: str, check: Callable[[], str]) -> Check:
         return Check(name, "failed", str(error) or type(error).__name__)
 
 
+def _try_every_codec(engine: Engine) -> None:
+    for codec in CODECS:
+        engine.self_test(codec)
+
+
 def _check_cpu() -> str:
     engine = PROCESS_ENGINES.get("cpu")
-    engine.self_test()
-    return f"round trip passed; {engine.lanes} lanes; cramjam {metadata.version('cramjam')}"
+    _try_every_codec(engine)
+    libraries = ", ".join(f"{name} {metadata.version(name)}" for name in ("cramjam", "zstandard"))
+    return f"round trip passed; {engine.lanes} lanes; {libraries}"
 
 
 def _check_dask() -> str:
@@ -79,7 +86,8 @@ def _check_dask_cuda() -> str:
 def _check_gpu(ordinal: int) -> str:
     device = open_gpu(ordinal)
     with device.activate():
-        engine = PROCESS_ENGINES.get("gpu")  # opening it runs the self-test
+        engine = PROCESS_ENGINES.get("gpu")
+        _try_every_codec(engine)
     lanes = f"{engine.lanes} lanes of {format_size(engine.batch_nbytes)}"
     return (
         f"{device.label}, {device.architecture}: round trip passed; {format_size(device.free_nbytes())} free; {lanes}"
