@@ -77,3 +77,8 @@ def private_mounts():
 @pytest.fixture
 def lz4_tool():
     return shutil.which("lz4") or pytest.skip("the lz4 program is not installed")
+
+
+@pytest.fixture
+def zstd_tool():
+    return shutil.which("zstd") or pytest.skip("the zstd program is not installed")

@@ -36,7 +36,7 @@ def test_the_main_job(tmp_path):
     assert run.stdout.startswith(b"Compressed 3 entries, 195.3 KiB to ") and not run.stderr
     info = json.loads(shardpress("info", "ds", "--json").stdout)
     assert (info["attrs"], info["size"], info["shards"]) == ({"k": "v=w"}, len(DATA) + 5, 4)
-    assert shardpress("info", "ds", "--shards").stdout.decode().split() == sorted(map(str, tmp_path.glob("ds/*/*.lz4")))
+    assert shardpress("info", "ds", "--shards").stdout.decode().split() == sorted(map(str, tmp_path.glob("ds/*/*.zst")))
     assert [row["name"] for row in json.loads(shardpress("ls", "ds", "--json").stdout)] == [
         "data",
         "data/mixed",
@@ -47,6 +47,12 @@ def test_the_main_job(tmp_path):
     assert b"Differs: data/skip.tmp: it is not in" in shardpress("verify", "ds", "--against", "data", status=1).stdout
     assert shardpress("decompress", "ds", "-o", "out", "--only", "data", "--quiet").stdout == b""
     assert files.contents_of(tmp_path / "out") == {"data/mixed": DATA}
+
+
+def test_info_shows_each_codec_and_level():
+    shardpress("compress", "-", "-o", "ds", "--codec", "lz4", "--level", "4", input=DATA)
+    sp.compress("other", "ds", codec="zstd", append=True)
+    assert b"lz4, level 4, chunks of 64 KiB; zstd, level 3, chunks of 64 KiB" in shardpress("info", "ds").stdout
 
 
 def test_a_list_on_standard_input():
@@ -86,6 +92,7 @@ def test_odd_names_stay_text(tmp_path, locale):
         (["compress", "other", "-o", "data"], 1, "holds other files"),
         (["compress", "data", "-o", "data/ds"], 2, "is inside the source"),
         (["compress", "data", "-o", "ds", "--codec", "zip"], 2, "unknown codec"),
+        (["compress", "data", "-o", "ds", "--level", "10", "--detach"], 2, "from 1 to 9, not 10"),
         (["compress", "data", "-o", "ds", "--attr", "k"], 2, "KEY=VALUE"),
         (["compress", "data", "-o", "ds", "--scheduler-file", "absent.json"], 1, "No such file"),
         (["verify", "ds", "--scheduler-file", "other"], 1, "not JSON with an address"),
@@ -144,10 +151,12 @@ def test_the_bar_shows_rate_ratio_and_time_left_and_ctrl_c_stops_the_job():
 def test_doctor():
     report = json.loads(shardpress("doctor", "--json").stdout)
     assert report["ok"] and {"cpu", "dask"} < {check["name"] for check in report["checks"]}
+    assert any("cramjam" in check["detail"] and "zstandard" in check["detail"] for check in report["checks"])
 
 
 def test_a_small_job_on_the_cpu_imports_nothing_heavy():
     code = """import sys, shardpress.cli, shardpress as sp
+assert "zstandard" not in sys.modules
 sp.compress("data", "ds", device="cpu").read("data/mixed")
 print(*{"asyncio", "cupy", "cuda.bindings", "dask", "distributed", "fsspec", "numba"} & set(sys.modules))"""
     assert files.python("-c", code, cwd=".", check=True).stdout == "\n"

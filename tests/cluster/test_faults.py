@@ -106,7 +106,7 @@ def test_a_signal_stops_the_work_and_leaves_no_process(tmp_path, victim, stop):
     process.communicate()
     assert process.returncode == (0 if victim == "serve" else 130) and len(children) >= 2
     wait_until(lambda: all(map(is_gone, children)))
-    assert len(list(Path("ds").glob("shards/*.lz4"))) == len(list(Path("ds").glob("shards/*.idx")))
+    assert len(list(Path("ds").glob("shards/*.zst"))) == len(list(Path("ds").glob("shards/*.idx")))
     assert not os.path.exists("ds/manifest.json") and not (tmp_path / "service/state/scheduler.json").exists()
     assert "Traceback" not in log.read_text()
 

@@ -41,7 +41,7 @@ def test_a_second_service_does_not_take_the_firsts_place(service):
 
 def test_a_detached_job_is_listed_followed_and_found_from_python(service, client):
     service.cues.hold("large", 10 * 16384)
-    job_id = service.run("compress", "large", "-o", "ds", *SHARDED, "--detach").stdout.strip()
+    job_id = service.run("compress", "large", "-o", "ds", *SHARDED, "--level=5", "--detach").stdout.strip()
     job = sp.get_job(job_id)
     wait_until(lambda: job.progress.done)
     [row] = [line for line in service.run("jobs").stdout.splitlines() if job_id in line]
@@ -49,6 +49,7 @@ def test_a_detached_job_is_listed_followed_and_found_from_python(service, client
     service.cues.release("large")
     assert json.loads(service.run("jobs", job_id, "--wait", "--json").stdout)["shards"] == 40
     assert job.result().read("large") == Path("large").read_bytes()
+    assert job.result().info()["recipes"][0]["codec"]["options"] == {"level": 5}
     assert "was not cancelled: it is done" in service.run("cancel", job_id, status=1).stderr
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import shardpress as sp
-from tests.support import files, mutation, samples
+from tests.support import mutation, samples
 from tests.support.backends import batch_of, decode, device_named, encode, results_of, slots_of
 
 LZ4 = sp.get_codec("lz4")
@@ -106,19 +106,6 @@ def test_streams_of_other_tools(backend, test_data):
         stream = (test_data / "vectors" / name).read_bytes()
         data = decode_frame(backend, stream) if kind == "lz4" else decode(LZ4, backend, [stream], [int(size)])[0]
         assert hashlib.sha256(data).hexdigest() == sha256, name
-
-
-@pytest.mark.parametrize("chunk_size", [256, 65536, 65537, "256KiB", "1MiB", "4MiB"])
-@pytest.mark.parametrize("size", [0, 700_001])
-def test_stock_decoders_read_our_shards(tmp_path, device, chunk_size, size, request):
-    data = samples.mixed(size // 20 if chunk_size == 256 else size)
-    shard_size = {256: 10_000, 65536: 200_000}.get(chunk_size)
-    source = files.write(tmp_path, {"data": data}) / "data"
-    sp.compress(source, tmp_path / "ds", device=device, chunk_size=chunk_size, shard_size=shard_size)
-    shards = [path.read_bytes() for path in sorted((tmp_path / "ds/shards").glob("*.lz4"))]
-    assert b"".join(bytes(cramjam.lz4.decompress(shard)) for shard in shards) == data
-    command = [request.getfixturevalue("lz4_tool"), "-d"]
-    assert subprocess.run(command, input=b"".join(shards), capture_output=True, check=True).stdout == data
 
 
 @pytest.mark.gpu

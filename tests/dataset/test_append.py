@@ -22,7 +22,7 @@ def append(source, **options):
 
 
 @pytest.mark.parametrize("order", [["m", "a", "empty", "z"], ["empty", "z", "a", "m"]])
-def test_appends_add_entries_and_rewrite_no_shard(tmp_path, order, lz4_tool):
+def test_appends_add_entries_and_rewrite_no_shard(tmp_path, order, zstd_tool):
     append(order[0], attrs={"first": 1, "last": 0})
     for number, name in enumerate(order[1:], 1):
         before = {path: path.stat().st_ctime_ns for path in tmp_path.glob("ds/shards/*")}
@@ -32,7 +32,7 @@ def test_appends_add_entries_and_rewrite_no_shard(tmp_path, order, lz4_tool):
     assert sp.verify("ds", against=order).strays == [] and sp.open("ds").attrs == {"first": 1, "last": 3}
     sp.decompress("ds", "out")
     assert files.contents_of(tmp_path / "out") == files.read_all("ds") == DATA
-    stock = subprocess.run(f"cat ds/shards/*.lz4 | {lz4_tool} -d", shell=True, capture_output=True, check=True)
+    stock = subprocess.run(f"cat ds/shards/*.zst | {zstd_tool} -d", shell=True, capture_output=True, check=True)
     assert stock.stdout == b"".join(DATA[name] for name in order)
 
 
@@ -91,5 +91,5 @@ def test_a_dataset_that_lost_a_page_is_not_appended_to(tmp_path):
 def test_a_dataset_of_the_first_release_grows():
     shutil.copytree(files.REPOSITORY / "tests/frozen/v1-lz4-gpu/dataset", "ds")
     old = files.read_all("ds")
-    append("a")
+    assert append("a").report.codec == "lz4"
     assert files.read_all("ds") == old | {"a": DATA["a"]} and sp.verify("ds").strays == []

@@ -22,14 +22,15 @@ ARRAYS = {
 }
 
 
+@pytest.mark.parametrize("codec", ["zstd", "lz4"])
 @pytest.mark.parametrize("array", ARRAYS.values(), ids=ARRAYS)
-def test_round_trip(array):
-    blob = sp.encode(array, "lz4")
+def test_round_trip(array, codec):
+    blob = sp.encode(array, codec)
     assert (blob.dtype, blob.ndim) == (np.uint8, 1)
     info, decoded = sp.inspect(blob), sp.decode(blob.tobytes())
     assert (decoded.dtype, decoded.shape) == (info.dtype, info.shape) == (array.dtype, array.shape)
     assert np.array_equal(decoded, array) and decoded.flags.writeable
-    assert (info.codec, info.size, info.stored_size) == (sp.get_codec("lz4"), array.nbytes, blob.size)
+    assert (info.codec, info.size, info.stored_size) == (sp.get_codec(codec), array.nbytes, blob.size)
 
 
 def test_bytes_come_back_as_uint8():

@@ -15,8 +15,9 @@ CONTENTS = {"d/a": b"a" * 100, "d/b": samples.mixed(300), "d/c": samples.mixed(2
 
 
 @pytest.fixture
-def dest(tmp_path):
-    sp.compress(files.write(tmp_path, CONTENTS) / "d", tmp_path / "ds", chunk_size=256, shard_size=512, device="cpu")
+def dest(tmp_path, request):
+    options = {"codec": getattr(request, "param", None), "chunk_size": 256, "shard_size": 512, "device": "cpu"}
+    sp.compress(files.write(tmp_path, CONTENTS) / "d", tmp_path / "ds", **options)
     return tmp_path / "ds"
 
 
@@ -60,6 +61,7 @@ def test_every_cut_and_flip_in_every_file(dest, is_exhaustive):
         (dest / name).write_bytes(data)
 
 
+@pytest.mark.parametrize("dest", ["zstd", "lz4"], indirect=True)
 def test_each_back_end_finds_each_damaged_chunk(dest, device):
     shard = files.shards_of(dest)[0]
     data, outcomes = shard.read_bytes(), set()
@@ -79,7 +81,7 @@ def test_a_cut_is_found_though_the_buffer_still_holds_the_same_bytes(tmp_path, d
     assert damage_in(tmp_path / "ds", device=device)[0].entries == ["zeros"]
 
 
-@pytest.mark.parametrize("suffix", ["lz4", "idx"])
+@pytest.mark.parametrize("suffix", ["zst", "idx"])
 @pytest.mark.parametrize("in_its_place", [lambda path: None, os.mkdir, os.mkfifo])
 def test_a_lost_shard_or_index_costs_only_its_entries(dest, tmp_path, suffix, in_its_place):
     [path] = dest.glob(f"shards/000000001-*.{suffix}")
@@ -139,8 +141,8 @@ def test_losing_both_copies_of_a_page_costs_only_that_page(tmp_path, monkeypatch
 
 
 def test_strays_are_reported_but_are_no_damage(dest):
-    files.write(dest, {"shards/extra.lz4": b""})
-    assert sp.verify(dest).strays == ["shards/extra.lz4"]
+    files.write(dest, {"shards/extra.zst": b""})
+    assert sp.verify(dest).strays == ["shards/extra.zst"]
 
 
 def test_against_finds_every_kind_of_difference(tmp_path, device):

@@ -66,11 +66,12 @@ class Forgery:
         (self.dest / "manifest.json").write_bytes(seal(text_of(self.root)[1:]))
 
 
-def test_unknown_keys_are_ignored(dest):
+def test_unknown_keys_and_levels_are_ignored(dest):
     forgery = Forgery(dest)
     for record in (forgery.root, forgery.entries, forgery.shards, forgery.index, forgery.index["recipe"]):
         record["from-the-future"] = [1]
-    forgery.index["recipe"]["codec"]["options"]["level"] = 9
+    for recipe in (forgery.index["recipe"], *forgery.root["recipes"]):
+        recipe["codec"]["options"] = {"level": 22, "from-the-future": 1}
     forgery.store()
     assert files.read_all(dest) == {"d/a": b"aaaa", "d/b": b"bb"}
 
@@ -81,7 +82,7 @@ def test_unknown_keys_are_ignored(dest):
         (lambda f: f.root.update(version=2), "format version 2"),
         (lambda f: f.root.update(requires=["teleport"]), "'teleport'"),
         (lambda f: f.index["recipe"]["codec"].update(name="os.system"), "'os.system'"),
-        (lambda f: f.index["recipe"]["codec"].update(version=7), "version 7 of the codec 'lz4'"),
+        (lambda f: f.index["recipe"]["codec"].update(version=7), "version 7 of the codec 'zstd'"),
         (lambda f: f.index["recipe"].update(filters=["twist"]), "'twist'"),
         (lambda f: f.index["recipe"].update(container="box"), "'box'"),
         (lambda f: f.entries["kind"].__setitem__(1, "hologram"), "'hologram'"),
@@ -130,7 +131,7 @@ def test_an_enormous_size_allocates_nothing(dest, tmp_path):
     forgery.index["recipe"]["chunk_size"] = chunk_size
     forgery.table = b"".join(struct.pack("<I", value) * chunks for value in (chunk_size, 5, 0, 0))
     forgery.root["size"] = forgery.shards["size"][0] = chunks * chunk_size
-    forgery.shards["stored_size"][0] = 7 + 5 * chunks + 4
+    forgery.shards["stored_size"][0] = len(bytes.fromhex(forgery.index["head"] + forgery.index["tail"])) + 5 * chunks
     forgery.entries["size"][-1] = chunks * chunk_size - 4
     forgery.store()
     with pytest.raises(sp.DamageError, match="cannot read 'd/b' at byte 0"):

@@ -32,7 +32,8 @@ def test_only_the_shards_of_a_changed_source_are_redone(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "kept"), [({"chunk_size": 256}, 0), ({"shard_size": 2048}, 0), ({"attrs": {"a": 1}}, 6)]
+    ("change", "kept"),
+    [({"chunk_size": 256}, 0), ({"level": 1}, 0), ({"shard_size": 2048}, 0), ({"attrs": {"a": 1}}, 6)],
 )
 def test_an_option_redoes_the_shards_that_it_changes(change, kept):
     Steps("data").run()
@@ -60,6 +61,8 @@ def test_an_identical_finished_job_says_so_and_changes_nothing(tmp_path):
         lambda data: (data / "link").symlink_to("a"),
         lambda data: {"attrs": {"a": 1}},
         lambda data: {"chunk_size": 256},
+        lambda data: {"codec": "lz4"},
+        lambda data: {"level": 1},
     ],
 )
 def test_a_job_that_differs_is_not_taken_for_done(tmp_path, change):
@@ -68,7 +71,7 @@ def test_a_job_that_differs_is_not_taken_for_done(tmp_path, change):
         sp.compress("data", "ds", **SMALL | (change(tmp_path / "data") or {}))
 
 
-@pytest.mark.parametrize("pattern", ["shards/*3-1-*.lz4", "shards/*3-1-*.idx", "pages/entries*.copy.json"])
+@pytest.mark.parametrize("pattern", ["shards/*3-1-*.zst", "shards/*3-1-*.idx", "pages/entries*.copy.json"])
 def test_a_damaged_dataset_is_not_taken_for_done(tmp_path, pattern):
     sp.compress("data", "ds", **SMALL)
     files.flip(next(tmp_path.glob(f"ds/{pattern}")), 40)

@@ -37,7 +37,7 @@ def test_a_dataset_is_replaced_only_when_asked():
         first.read("old")
 
 
-@pytest.mark.parametrize("name", ["notes.txt", "shards/000000001.lz4", "pages/index.json"])
+@pytest.mark.parametrize("name", ["notes.txt", "shards/000000001.zst", "pages/index.json"])
 def test_foreign_files_need_overwrite_and_survive_it(tmp_path, name):
     files.write(tmp_path / "ds", {name: b"mine"})
     with pytest.raises(sp.StorageError, match=f"holds other files, such as '{name}'"):
@@ -128,7 +128,7 @@ def test_attempts_at_one_task_agree_on_one_shard():
     assert_holds(OLD)
 
 
-@pytest.mark.parametrize("suffix", ["lz4", "idx"])
+@pytest.mark.parametrize("suffix", ["zst", "idx"])
 @pytest.mark.parametrize("harm", [os.unlink, lambda path: files.flip(path, 100)])
 def test_damaged_leftovers_of_an_unfinished_run_are_not_adopted(tmp_path, suffix, harm):
     Steps("old").run()
@@ -162,7 +162,7 @@ def test_a_job_that_cannot_read_anothers_shard_leaves_it_alone(monkeypatch):
 def test_shards_that_the_coordinator_cannot_see_are_not_committed(tmp_path):
     job = Steps("old")
     results = job.run()
-    next(tmp_path.glob("ds/shards/*.lz4")).unlink()
+    next(tmp_path.glob("ds/shards/*.zst")).unlink()
     with pytest.raises(sp.StorageError, match="share this file system"):
         job.finish(results)
     assert not os.path.exists("ds/manifest.json")

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import shardpress as sp
+from shardpress.codecs.registry import DEFAULT_CODEC
 from shardpress.cuda.discovery import open_gpu
 from tests.support import files, samples
 
@@ -34,7 +35,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--device", choices=["cpu", "gpu"], required=True)
-    parser.add_argument("--codec", default="lz4")
+    parser.add_argument("--codec", default=DEFAULT_CODEC)
     parser.add_argument("--grown", action="store_true", help="write most files by an append")
     options = parser.parse_args()
     options.folder.mkdir()

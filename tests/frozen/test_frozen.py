@@ -9,6 +9,7 @@ from pathlib import Path
 import cramjam
 import numpy as np
 import pytest
+import zstandard
 
 import shardpress as sp
 from shardpress.codecs.registry import CODECS
@@ -17,6 +18,11 @@ from tests.frozen import freeze
 from tests.support import files
 
 SAMPLES = {path.parent.name: path.parent for path in sorted(Path(__file__).parent.glob("*/expected.json"))}
+
+STOCK_DECODERS = {
+    "lz4-frame": cramjam.lz4.decompress,
+    "zstd-frames": lambda shard: zstandard.ZstdDecompressor().stream_reader(shard, read_across_frames=True).read(),
+}
 
 
 def test_todays_format_has_samples_of_every_codec_from_both_back_ends():
@@ -50,7 +56,8 @@ def read_by_the_specification(dest):
             assert (magic, index[-32:]) == (b"SHRDPIDX", hashlib.sha256(index[:-32]).digest())
             header, shard = json.loads(index[16 : 16 + header_nbytes]), (dest / file).read_bytes()
             table = np.frombuffer(index[16 + header_nbytes : -32], "<u4").reshape(4, count)
-            decoded, at = bytes(cramjam.lz4.decompress(shard)), len(bytes.fromhex(header["head"]))
+            decoded = bytes(STOCK_DECODERS[header["recipe"]["container"]](shard))
+            at = len(bytes.fromhex(header["head"]))
             stream += decoded
             for size, stored_size, checksum, stored_checksum in table.T.tolist():
                 assert (zlib.crc32(decoded[:size]), zlib.crc32(shard[at:][:stored_size])) == (checksum, stored_checksum)
@@ -62,9 +69,10 @@ def read_by_the_specification(dest):
     return contents
 
 
-def test_the_specification_is_enough_to_read_a_new_dataset(tmp_path, device):
+@pytest.mark.parametrize("codec", CODECS)
+def test_the_specification_is_enough_to_read_a_new_dataset(tmp_path, device, codec):
     source = files.awkward_tree(tmp_path / "data")
-    dataset = sp.compress(source, tmp_path / "ds", shard_size="128KiB", device=device)
+    dataset = sp.compress(source, tmp_path / "ds", codec=codec, shard_size="128KiB", device=device)
     assert read_by_the_specification(tmp_path / "ds") == {
         name: (tmp_path / name).read_bytes() for name in dataset.names
     }

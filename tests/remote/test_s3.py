@@ -49,7 +49,7 @@ def test_a_range_read_fetches_only_its_chunk(s3, on_s3, data):
     dataset = pickle.loads(pickle.dumps(sp.compress("data/big", f"{s3.url}/ds", chunk_size=512, **on_s3)))
     s3.reset()
     assert dataset.read("big", 5000, 10) == data["data/big"][5000:5010]
-    [wanted] = [wanted for method, path, wanted in s3.requests if method == "GET" and path.endswith(".lz4")]
+    [wanted] = [wanted for method, path, wanted in s3.requests if method == "GET" and path.endswith(".zst")]
     first, last = map(int, wanted.removeprefix("bytes=").split("-"))
     assert first > 512 and last - first < 520
 
@@ -57,7 +57,7 @@ def test_a_range_read_fetches_only_its_chunk(s3, on_s3, data):
 def test_a_shard_of_several_upload_parts(s3, on_s3, tmp_path):
     files.write(tmp_path, {"noise": random.Random(0).randbytes(40 << 20)})
     sp.compress("noise", f"{s3.url}/ds", device="cpu", **on_s3)
-    assert sum(method == "PUT" and path.endswith(".lz4") for method, path, _ in s3.requests) > 1
+    assert sum(method == "PUT" and path.endswith(".zst") for method, path, _ in s3.requests) > 1
     assert sp.verify(f"{s3.url}/ds", against="noise", **on_s3).ok
 
 
@@ -95,7 +95,7 @@ def test_an_object_that_changes_is_noticed(s3, on_s3, data):
 
 def test_a_rerun_keeps_whole_shards_and_mends_the_rest(s3, on_s3, data):
     Steps("data/big", f"{s3.url}/ds", **on_s3).run()
-    shards = s3.files.glob(f"{s3.url}/ds/shards/*.lz4")
+    shards = s3.files.glob(f"{s3.url}/ds/shards/*.zst")
     s3.files.rm_file(shards[0])
     s3.files.pipe_file(shards[1], b"")
     assert sp.compress("data/big", f"{s3.url}/ds", **SMALL, **on_s3).report.kept_shards == len(shards) - 2
@@ -171,7 +171,7 @@ def test_options_reach_no_manifest_log_error_or_dashboard(s3, on_s3, tmp_path):
         shown = [service.run("jobs", done, "--wait", "--json").stdout]
         with sp.connect(scheduler_file=service.facts["scheduler_file"]) as client:
             assert sp.get_job(done, **on_s3).result().read("data/x.tmp") == b"x"
-            s3.interfere = lambda request, proceed: 403 if request["PATH_INFO"].endswith(".lz4") else None
+            s3.interfere = lambda request, proceed: 403 if request["PATH_INFO"].endswith(".zst") else None
             with pytest.raises(sp.StorageError, match=r"refused for \*\*\*") as failure:
                 sp.compress("data", f"{s3.url}/other", **on_s3)
             shown += [

@@ -11,7 +11,6 @@ from shardpress.cuda.device import HOST
 from shardpress.dataset.shard_reader import no_tick
 from shardpress.dataset.storage import storage_at
 from shardpress.engine.lane import Lane
-from shardpress.engine.recipe import Recipe
 from shardpress.remote.options import StorageOptions
 
 SMALL = {"chunk_size": 512, "shard_size": 1024, "device": "cpu"}
@@ -20,9 +19,11 @@ SMALL = {"chunk_size": 512, "shard_size": 1024, "device": "cpu"}
 class Steps:
     """A job that the test takes through its phases."""
 
-    def __init__(self, source, dest="ds", append=False, storage_options=None):
+    def __init__(self, source, dest="ds", append=False, storage_options=None, **options):
         self.effort = Effort(secrets.token_hex(6))
-        options = CompressOptions.checked(Recipe.from_options(None, 512), 1024, None, None, not append, append)
+        options = CompressOptions.checked(
+            chunk_size=512, shard_size=1024, overwrite=not append, append=append, **options
+        )
         selection = Selection.of(source, None, None, StorageOptions(storage_options))
         self.plan = plan_compress(selection, storage_at(dest, StorageOptions(storage_options)), options, self.effort)
         self.plan.prepare()

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from shardpress.cli import flags, running, service_commands, text
 from shardpress.cli.flags import DeviceChoice
 from shardpress.cli.output import show
-from shardpress.codecs.registry import CODECS, DEFAULT_CODEC
+from shardpress.codecs.registry import CODECS, DEFAULT_CODEC, resolve_codec
 from shardpress.dataset.entries import to_stored_name
 from shardpress.errors import UsageError
 from shardpress.service import api
@@ -46,7 +46,14 @@ def compress(
         list[str] | None,
         Argument(metavar="SRC", help="Files, folders, quoted globs and URLs, or - for standard input."),
     ] = None,
-    codec: Annotated[str, Option(metavar="NAME", help=f"One of: {', '.join(CODECS)}.")] = DEFAULT_CODEC,
+    codec: Annotated[
+        str | None,
+        Option(metavar="NAME", help=f"One of: {', '.join(CODECS)}.  [default: {DEFAULT_CODEC}; to append, DEST's own]"),
+    ] = None,
+    level: Annotated[
+        int | None,
+        Option(metavar="N", help="From 1, the fastest, to 9, the densest.  [default: 3 for zstd, 1 for lz4]"),
+    ] = None,
     chunk_size: Annotated[
         str | None, Option(metavar="SIZE", help="The unit of random access.  [default: 64KiB]")
     ] = None,
@@ -69,11 +76,13 @@ def compress(
     quiet: flags.Quiet = False,
 ) -> None:
     """Compress files and folders into a dataset."""
+    resolve_codec(codec, level)  # misuse shows before a cluster is looked for
     with flags.placed(device, scheduler, scheduler_file, workers, detach) as where:
         job = api.submit(
             sources,
             output,
             codec=codec,
+            level=level,
             chunk_size=chunk_size,
             shard_size=shard_size,
             exclude=exclude,

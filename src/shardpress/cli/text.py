@@ -55,7 +55,6 @@ def _describe_damage(damage: list[Damage]) -> Iterator[str]:
 
 
 def describe_info(info: dict[str, Any]) -> Iterator[str]:
-    recipes = [f"{item['codec']['name']}, chunks of {format_size(item['chunk_size'])}" for item in info["recipes"]]
     rows = {
         "Dataset": info["dataset"],
         "Format": f"version {info['version']}, generation {info['generation']}",
@@ -63,10 +62,15 @@ def describe_info(info: dict[str, Any]) -> Iterator[str]:
         "Size": f"{format_size(info['size'])} ({info['size']} bytes)",
         "Stored": f"{format_size(info['stored_size'])} in {_count(info['shards'], 'shard', 'shards')}",
         "Ratio": f"{info['ratio']:.3f}",
-        "Codec": "; ".join(recipes),
+        "Codec": "; ".join(map(_describe_recipe, info["recipes"])),
     }
     yield from (f"{label:<9}{value}" for label, value in rows.items())
     yield from (f"{'Attr':<9}{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in info["attrs"].items())
+
+
+def _describe_recipe(recipe: dict[str, Any]) -> str:
+    options = [f"{name} {value}" for name, value in recipe["codec"]["options"].items()]
+    return ", ".join([recipe["codec"]["name"], *options, f"chunks of {format_size(recipe['chunk_size'])}"])
 
 
 def describe_entry(entry: Entry) -> str:

@@ -7,13 +7,14 @@ from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.container import Container
 from shardpress.codecs.containers.lz4_frame import Lz4Frame
 from shardpress.codecs.containers.zstd_frames import ZstdFrames
+from shardpress.codecs.lz import LEVELS
 from shardpress.codecs.lz4 import Lz4
 from shardpress.codecs.zstd import Zstd
 from shardpress.errors import UnsupportedError, UsageError
 
 CODECS: dict[str, type[Codec]] = {codec.name: codec for codec in (Zstd, Lz4)}
 CONTAINERS: dict[str, Container] = {container.name: container for container in (ZstdFrames(), Lz4Frame())}
-DEFAULT_CODEC = "lz4"
+DEFAULT_CODEC = "zstd"
 
 
 def get_codec(name: str, **options: Any) -> Codec:
@@ -26,8 +27,10 @@ def get_codec(name: str, **options: Any) -> Codec:
     return CODECS[name](**options)
 
 
-def resolve_codec(codec: str | Codec | None) -> Codec:
-    return codec if isinstance(codec, Codec) else get_codec(DEFAULT_CODEC if codec is None else codec)
+def resolve_codec(codec: str | Codec | None, level: int | None = None) -> Codec:
+    """A `level` replaces the codec's own."""
+    chosen = codec if isinstance(codec, Codec) else get_codec(DEFAULT_CODEC if codec is None else codec)
+    return chosen if level is None else get_codec(chosen.name, **dataclasses.asdict(chosen) | {"level": level})
 
 
 def stored_codec(name: str, version: int, options: dict[str, Any]) -> Codec:
@@ -36,7 +39,9 @@ def stored_codec(name: str, version: int, options: dict[str, Any]) -> Codec:
         raise UnsupportedError(f"the codec {name!r} is unknown to this release of shardpress")
     if not 1 <= version <= CODECS[name].format_version:
         raise UnsupportedError(f"version {version} of the codec {name!r} is unknown to this release of shardpress")
-    known = _option_names(CODECS[name])
+    known, level = _option_names(CODECS[name]), options.get("level")
+    if type(level) is not int or level not in LEVELS:  # a later release may have more, and no decoder needs it
+        known.discard("level")
     return CODECS[name](**{key: value for key, value in options.items() if key in known})
 
 

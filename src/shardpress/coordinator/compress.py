@@ -24,6 +24,7 @@ from shardpress.dataset.shard_reader import Tick
 from shardpress.dataset.shard_writer import ShardWriter
 from shardpress.dataset.storage import Storage
 from shardpress.engine.lane import Lane
+from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
 from shardpress.untrusted import dump_json
 
@@ -53,6 +54,7 @@ class WriteShard:
 
 def plan_compress(selection: Selection, storage: Storage, options: CompressOptions, effort: Effort) -> Plan:
     destination = Destination(storage)
+    options = options.following(destination)
     may_be_done = bool(destination.finished_work) and not options.overwrite
     assembly = None if may_be_done else Assembly(destination, options, effort.job_id)  # refuses before a scan
     sources = scan(selection, effort, destination.refuse_overlap)
@@ -108,12 +110,20 @@ class CompressPlan(Plan):
         extents = [Extent(offsets[row], offsets[row + 1], sources[row]) for row in rows if sources[row].size]
         # Equal digests mean equal bytes, so that attempts and reruns can share a shard.
         identities = [(start, *source.identity) for start, _, source in extents]
-        work = [layout.FORMAT_VERSION, self._options.recipe.to_dict(), stream.start, stream.stop, identities]
+        work = [layout.FORMAT_VERSION, _identity_of(self._options.recipe), stream.start, stream.stop, identities]
         return WriteShard(self._assembly.writer(number, stream, hashlib.sha256(dump_json(work)).hexdigest()), extents)
 
 
+def _identity_of(recipe: Recipe) -> dict[str, Any]:
+    """Level 1 is left out, so that the work of releases without levels still resumes and counts as done."""
+    identity = recipe.to_dict()
+    if identity["codec"]["options"].get("level") == 1:
+        del identity["codec"]["options"]["level"]
+    return identity
+
+
 def _digest_of_job(sources: list[Source], options: CompressOptions) -> str:
-    chosen = [options.recipe.to_dict(), options.shard_size, options.attrs, options.entry_attrs, options.append]
+    chosen = [_identity_of(options.recipe), options.shard_size, options.attrs, options.entry_attrs, options.append]
     digest = hashlib.sha256(dump_json(chosen))
     for first in range(0, len(sources), SOURCES_PER_DIGEST_STEP):
         step = sources[first : first + SOURCES_PER_DIGEST_STEP]

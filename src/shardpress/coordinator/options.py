@@ -2,9 +2,12 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from shardpress.codecs.codec import Codec
+from shardpress.codecs.registry import resolve_codec
+from shardpress.coordinator.destination import Destination
 from shardpress.dataset.index import MAX_CHUNKS
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
@@ -26,17 +29,24 @@ class CompressOptions:
     entry_attrs: dict[str, dict[str, Any]]
     overwrite: bool
     append: bool
+    names_codec: bool
+    level: int | None
+    """As it was given. The one that counts is the recipe's."""
 
     @classmethod
     def checked(
         cls,
-        recipe: Recipe,
-        shard_size: int | str | None,
-        attrs: Mapping[str, Any] | None,
-        entry_attrs: Mapping[str, Mapping[str, Any]] | None,
-        overwrite: bool,
-        append: bool,
+        *,
+        codec: str | Codec | None = None,
+        level: int | None = None,
+        chunk_size: int | str | None = None,
+        shard_size: int | str | None = None,
+        attrs: Mapping[str, Any] | None = None,
+        entry_attrs: Mapping[str, Mapping[str, Any]] | None = None,
+        overwrite: bool = False,
+        append: bool = False,
     ) -> Self:
+        recipe = Recipe.from_options(resolve_codec(codec, level), chunk_size)
         overwrite, append = checked_flag(overwrite, "overwrite"), checked_flag(append, "append")
         if overwrite and append:
             raise UsageError("give overwrite or append, not both")
@@ -47,7 +57,24 @@ class CompressOptions:
         if not isinstance(entry_attrs, Mapping | None):
             raise UsageError("entry_attrs must map entry names to their attrs")
         by_entry = {name: _checked_attrs(values) for name, values in (entry_attrs or {}).items()}
-        return cls(recipe, nbytes, _checked_attrs({} if attrs is None else attrs), by_entry, overwrite, append)
+        own_attrs = _checked_attrs({} if attrs is None else attrs)
+        return cls(recipe, nbytes, own_attrs, by_entry, overwrite, append, codec is not None, level)
+
+    def following(self, destination: Destination) -> Self:
+        """A job that names no codec takes that of the dataset which it extends or repeats.
+
+        So one stock tool still reads all the shards, and a rerun does not depend on which codec is the default.
+        """
+        if self.names_codec or self.overwrite or (codec := destination.first_codec()) is None:
+            return self
+        if self.recipe.chunk_size > codec.max_chunk_size:
+            if not self.append:
+                return self  # it cannot be the job that wrote the dataset
+            raise UsageError(
+                f"{destination.storage.location!r} was made with {codec.name}, whose chunks hold at most "
+                f"{format_size(codec.max_chunk_size)}; give a smaller chunk size, or name another codec"
+            )
+        return replace(self, recipe=Recipe.from_options(resolve_codec(codec, self.level), self.recipe.chunk_size))
 
     def shard_size_for(self, nbytes: int, *, prefers_few: bool = False) -> int:
         """Whole chunks. It follows the input and never the workers, so that they cannot change the shards."""

@@ -55,7 +55,7 @@ class PipedPlan(Plan):
     nbytes = None
 
     def __init__(self, name: str, storage: Storage, options: CompressOptions, effort: Effort) -> None:
-        self._name, self._options, self._tracker = name, options, effort.tracker
+        self._name, self._tracker = name, effort.tracker
         self._shard_size, self._size = options.shard_size_for(0), 0
         if not (isinstance(name, str) and is_safe_name(name)):
             raise UsageError(f"standard input cannot be stored under the name {name!r}")
@@ -64,7 +64,9 @@ class PipedPlan(Plan):
         if not hasattr(sys.stdin, "buffer") or sys.stdin.isatty():
             raise UsageError("standard input is a terminal or closed; pipe data in, or write ./- for a file named -")
         self._input: Any = sys.stdin.buffer
-        self._assembly = Assembly(Destination(storage), options, effort.job_id)
+        destination = Destination(storage)
+        self._options = options.following(destination)
+        self._assembly = Assembly(destination, self._options, effort.job_id)
         self._assembly.check_names([self._entry()])
 
     def prepare(self) -> None:

@@ -21,7 +21,6 @@ from shardpress.coordinator.restore import RestorePlan
 from shardpress.coordinator.selection import STANDARD_INPUT, Paths, Selection, list_sources
 from shardpress.coordinator.verify import VerifyPlan
 from shardpress.dataset.storage import storage_at
-from shardpress.engine.recipe import Recipe
 from shardpress.errors import ClusterError, JobNotFoundError, UsageError
 from shardpress.paths import PathLike, folder_mode, local_path
 from shardpress.remote.options import StorageOptions
@@ -42,6 +41,7 @@ def submit(
     dest: PathLike,
     *,
     codec: str | Codec | None = None,
+    level: int | None = None,
     chunk_size: int | str | None = None,
     shard_size: int | str | None = None,
     exclude: Globs = None,
@@ -59,11 +59,23 @@ def submit(
 ) -> Job[Dataset]:
     """Start compressing files, folders, globs, URLs or "-", which is standard input, into the dataset `dest`.
 
+    `level`, from 1 (fastest) to 9 (densest), replaces the codec's own. Without `codec`, a new dataset gets zstd, and
+    an append goes on with the codec and level that the dataset was made with.
+
     Wrong options raise here; whatever depends on the files raises from `Job.result`. Unless `detach` is true, the
     interpreter waits for the job before it exits.
     """
-    recipe, sources = Recipe.from_options(codec, chunk_size), list_sources(source)
-    options = CompressOptions.checked(recipe, shard_size, attrs, entry_attrs, overwrite, append)
+    options = CompressOptions.checked(
+        codec=codec,
+        level=level,
+        chunk_size=chunk_size,
+        shard_size=shard_size,
+        attrs=attrs,
+        entry_attrs=entry_attrs,
+        overwrite=overwrite,
+        append=append,
+    )
+    sources = list_sources(source)
     for_urls, placement = StorageOptions(storage_options, dest), Placement.choose(device, client, workers)
     storage = storage_at(dest, for_urls)
     if sources == [STANDARD_INPUT] and files_from is None:
