@@ -54,7 +54,7 @@ def host_workers(address: str, security: Security, count: int, gbps: float) -> N
         if gbps:
             time.sleep(len(stream) * LANES / gbps / 1e9)
         tick(len(stream), len(stream) // 2)
-        shard = Shard(layout.new_shard_name(name, ".lz4"), name, "0" * 64, len(stream), len(stream) // 2, stream.start)
+        shard = Shard(layout.new_shard_name(name, ".zst"), name, "0" * 64, len(stream), len(stream) // 2, stream.start)
         return Written(shard, was_kept=False)
 
     async def serve() -> None:

@@ -1,4 +1,4 @@
-"""Time whole jobs, from files to shards and back, beside liblz4 and loops that only copy the same bytes.
+"""Time whole jobs, from files to shards and back, beside the codec's CPU library and loops that only copy the bytes.
 
 The sample is repeated into sixteen files. Rates are decoded GB/s. The contenders take turns, after one round
 that warms everything up, and the median counts. The cluster has dask-cuda's default arguments.
@@ -21,10 +21,13 @@ from typing import Any
 
 import cramjam
 import numpy as np
+import zstandard
 from distributed import Client, LocalCluster
 
 import shardpress as sp
 from benchmarks.common import GIB, MIB, cores, publish, read_sample, time_command
+from shardpress.codecs.lz import LEVELS
+from shardpress.codecs.registry import CODECS, DEFAULT_CODEC, resolve_codec
 from shardpress.cuda.discovery import can_try_gpu
 
 FILES = 16
@@ -41,14 +44,16 @@ class Plain:
     def __init__(self) -> None:
         self._pool = ThreadPoolExecutor(cores())
         self._buffers = [np.ones(COPY_NBYTES, np.uint8) for _ in range(cores())]
+        self._compressors = [zstandard.ZstdCompressor(level=1) for _ in range(cores())]
 
     def read(self, sources: list[Path]) -> None:
-        self._each(sources, lambda source, buffer: all(_pieces(source, buffer)))
+        self._each(sources, lambda source, thread: all(_pieces(source, self._buffers[thread])))
 
     def copy(self, sources: list[Path], out: Path, scale: float) -> None:
         """Write `scale` bytes for each byte read."""
 
-        def copy_file(source: Path, buffer: np.ndarray) -> None:
+        def copy_file(source: Path, thread: int) -> None:
+            buffer = self._buffers[thread]
             with open(out / source.name, "wb", 0) as target:
                 for nbytes in _pieces(source, buffer[: int(COPY_NBYTES / max(scale, 1))]):
                     target.write(buffer[: int(nbytes * scale)])
@@ -59,8 +64,8 @@ class Plain:
     def lz4(self, sources: list[Path], out: Path) -> None:
         """Large blocks and no checksums, which is liblz4 at its fastest from Python."""
 
-        def compress_file(source: Path, buffer: np.ndarray) -> None:
-            block, encoded = buffer[:LIBRARY_BLOCK_NBYTES], buffer[LIBRARY_BLOCK_NBYTES:]
+        def compress_file(source: Path, thread: int) -> None:
+            block, encoded = np.split(self._buffers[thread], [LIBRARY_BLOCK_NBYTES])
             with open(out / source.name, "wb", 0) as target:
                 for nbytes in _pieces(source, block):
                     target.write(encoded[: cramjam.lz4.compress_block_into(block[:nbytes], encoded)])
@@ -68,10 +73,22 @@ class Plain:
         out.mkdir()
         self._each(sources, compress_file)
 
-    def _each(self, sources: list[Path], work: Callable[[Path, np.ndarray], object]) -> None:
+    def zstd(self, sources: list[Path], out: Path) -> None:
+        """Level 1, large frames and no checksums."""
+
+        def compress_file(source: Path, thread: int) -> None:
+            block, compressor = self._buffers[thread][:LIBRARY_BLOCK_NBYTES], self._compressors[thread]
+            with open(out / source.name, "wb", 0) as target:
+                for nbytes in _pieces(source, block):
+                    target.write(compressor.compress(block[:nbytes].data))
+
+        out.mkdir()
+        self._each(sources, compress_file)
+
+    def _each(self, sources: list[Path], work: Callable[[Path, int], object]) -> None:
         def share(thread: int) -> None:
             for source in sources[thread :: cores()]:
-                work(source, self._buffers[thread])
+                work(source, thread)
 
         list(self._pool.map(share, range(cores())))
 
@@ -141,17 +158,23 @@ def start_cluster() -> Any:
     return LocalCUDACluster(**private)
 
 
-def run(sample: bytes, folder: Path, nbytes: int, rounds: int) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+def run(
+    sample: bytes, folder: Path, nbytes: int, rounds: int, codec: sp.Codec
+) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     source, dataset, out = folder / "source", folder / "dataset", folder / "out"
     files, plain = write_sources(sample, source, nbytes), Plain()
+    library, compress_plainly = {"zstd": ("libzstd, level 1", plain.zstd), "lz4": ("liblz4", plain.lz4)}[codec.name]
+    compress, level = partial(sp.compress, codec=codec), codec.to_dict()["options"]["level"]
     with start_cluster() as cluster, Client(cluster) as client:
         device = "gpu" if can_try_gpu() else "cpu"
-        report = sp.compress(source, dataset, device=device).report
+        report = compress(source, dataset, device=device).report
         sp.decompress(dataset, out, device=device)
         with ThreadPoolExecutor(cores()) as pool:
             list(pool.map(subprocess.check_call, [["cmp", path, out / source.name / path.name] for path in files]))
         remove(out)
         facts = {
+            "codec": codec.name,
+            "level": level,
             "devices": report.devices,
             "ratio": round(report.ratio, 3),
             "worker": client.run(worker_memory).popitem()[1],
@@ -165,8 +188,8 @@ def run(sample: bytes, folder: Path, nbytes: int, rounds: int) -> tuple[list[dic
         jobs: dict[str, Contenders] = {
             "compress": {
                 COPY_ONLY: partial(plain.copy, files, out, 1 / report.ratio),
-                **ours(sp.compress, source, out),
-                "liblz4": partial(plain.lz4, files, out),
+                **ours(compress, source, out),
+                library: partial(compress_plainly, files, out),
             },
             "verify": {COPY_ONLY: partial(plain.read, shards), **ours(sp.verify, dataset)},
             "restore": {COPY_ONLY: partial(plain.copy, shards, out, report.ratio), **ours(sp.decompress, dataset, out)},
@@ -174,28 +197,36 @@ def run(sample: bytes, folder: Path, nbytes: int, rounds: int) -> tuple[list[dic
         rows = [row for job, contenders in jobs.items() for row in race(job, contenders, out, nbytes, rounds)]
         facts["worker_host_mib_at_end"] = client.run(worker_memory).popitem()[1]["host_mib"]
 
+    command = ["compress", source, "-o", out, "--codec", codec.name, "--level", level]
     for label, flags in {"cold_command_seconds": [], "cold_command_in_process_seconds": ["--workers", 0]}.items():
-        facts[label] = round(time_command("compress", source, "-o", out, *flags), 1)
+        facts[label] = round(time_command(*command, *flags), 1)
         remove(out)
     return rows, facts
 
 
-def parse_options(description: str, room: str, rounds: int) -> tuple[argparse.Namespace, int]:
-    """Also returns the bytes that `write_sources` is to write."""
+def option_parser(description: str, room: str, rounds: int) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("sample", type=Path, help="a file of your data; .xz is unpacked first")
     parser.add_argument("--dir", default="/dev/shm", help=f"where to work; it needs {room} --gib")
     parser.add_argument("--gib", type=float, default=16)
     parser.add_argument("--rounds", type=int, default=rounds)
     parser.add_argument("--json", type=Path)
-    options = parser.parse_args()
-    return options, int(options.gib * GIB) // FILES * FILES
+    return parser
+
+
+def source_nbytes(gib: float) -> int:
+    """What `write_sources` is to write."""
+    return int(gib * GIB) // FILES * FILES
 
 
 def main() -> None:
-    options, nbytes = parse_options(__doc__, room="2.5 times", rounds=5)
+    parser = option_parser(__doc__, room="2.5 times", rounds=5)
+    parser.add_argument("--codec", choices=CODECS, default=DEFAULT_CODEC)
+    parser.add_argument("--level", type=int, choices=LEVELS, help="shardpress's; the library stays at its level 1")
+    options = parser.parse_args()
+    codec, nbytes = resolve_codec(options.codec, options.level), source_nbytes(options.gib)
     with tempfile.TemporaryDirectory(dir=options.dir) as folder:
-        rows, facts = run(read_sample(options.sample, GIB), Path(folder), nbytes, options.rounds)
+        rows, facts = run(read_sample(options.sample, GIB), Path(folder), nbytes, options.rounds, codec)
     publish(f"{options.gib} GiB in {options.dir}: {facts}", rows, options.json, gib=options.gib, **facts)
 
 

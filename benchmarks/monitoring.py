@@ -22,7 +22,7 @@ from distributed import Client
 
 import shardpress as sp
 from benchmarks.common import GIB, publish, read_sample
-from benchmarks.end_to_end import parse_options, remove, write_sources
+from benchmarks.end_to_end import option_parser, remove, source_nbytes, write_sources
 from shardpress.cluster.config import Settings
 from shardpress.cluster.launch import launched
 from shardpress.cluster.monitor.history import History
@@ -92,7 +92,8 @@ def _row(job: str, on: list[float], off: list[float]) -> dict[str, Any]:
 
 
 def main() -> None:
-    options, nbytes = parse_options(__doc__, room="twice", rounds=30)
+    options = option_parser(__doc__, room="twice", rounds=30).parse_args()
+    nbytes = source_nbytes(options.gib)
     settings = Settings(dashboard_address="127.0.0.1:0")
     with tempfile.TemporaryDirectory(dir=options.dir) as folder, launched(settings, True, logging.ERROR) as client:
         source, out = Path(folder, "source"), Path(folder, "out")
