@@ -79,6 +79,7 @@ class SmallDevice(Emulator):
         return super().empty(nbytes)
 
 
+@pytest.mark.emulator
 def test_a_device_that_is_out_of_memory_gets_smaller_batches_for_a_while(tmp_path, monkeypatch, quick_retries):
     engine = Engine(device := SmallDevice(), lanes=2, batch_nbytes=4 << 20)
     monkeypatch.setattr(PROCESS_ENGINES, "_gpu", lambda: engine)

@@ -77,6 +77,7 @@ def test_a_job_survives_a_restart_of_the_cluster(cued, monkeypatch):
         assert job.result().report.shards == 40
 
 
+@pytest.mark.emulator
 def test_gpu_and_cpu_workers_share_a_job(client, add_worker):
     add_worker()
     with pytest.raises(sp.DeviceError, match="no GPU is visible to any worker"):
