@@ -18,9 +18,10 @@ SHOWN = '<script>window.hacked=1<\\script><img src=x onerror=window.hacked=1>$$x
 
 @pytest.fixture
 def held_job(service, client):
-    service.cues.hold("large", 20 * 16384)
-    job = sp.submit("large", HOSTILE, chunk_size=4096, shard_size=16384)
-    wait_until(lambda: job.progress.done == 20 * 16384)
+    """Only the last shard waits: bundles start in any order, so more could take all of a worker's lanes."""
+    service.cues.hold("large", 9 * 65536)
+    job = sp.submit("large", HOSTILE, chunk_size=4096, shard_size=65536)
+    wait_until(lambda: job.progress.done == 9 * 65536)
     yield job
     service.cues.release("large")
     job.result()
@@ -43,7 +44,7 @@ def test_the_page_shows_a_job_live_and_its_name_stays_text(service, held_job, pa
 
     row = page.locator("tr", has_text=held_job.id)
     text = row.inner_text()
-    assert all(part in text for part in (SHOWN, "running", "50% of 640 KiB", f"{held_job.progress.ratio:.2f}", "0:0"))
+    assert all(part in text for part in (SHOWN, "running", "90% of 640 KiB", f"{held_job.progress.ratio:.2f}", "0:0"))
     assert [row.locator(f".{stage}").count() for stage in STAGES] == [1] * 5
     assert "<b>absent': No such file" in page.locator("tr", has_text="cannot read").inner_text()
     lines = "[...Bokeh.documents[0].all_models].filter(model => model.data?.ys?.length).map(model => model.data.ys)"
@@ -57,7 +58,7 @@ def test_the_page_shows_a_job_live_and_its_name_stays_text(service, held_job, pa
 def test_the_metrics_have_the_same_figures(service, held_job):
     metrics, job = service.metrics(), held_job.id
     assert metrics["shardpress_job_info", f"{os.getcwd()}/{SHOWN}", job, "compress", "running"] == 1
-    assert metrics["shardpress_job_done_bytes", job] * 2 == metrics["shardpress_job_size_bytes", job] == 40 * 16384
+    assert [metrics[f"shardpress_job_{name}_bytes", job] for name in ("done", "size")] == [9 * 65536, 10 * 65536]
     assert metrics["shardpress_job_compression_ratio", job] == held_job.progress.ratio
     assert metrics["shardpress_job_left_seconds", job] > 0 and metrics["shardpress_jobs", "running"] == 1
     assert all(metrics["shardpress_job_stage_seconds", job, stage] > 0 for stage in ("read", "kernel", "write"))
@@ -66,7 +67,7 @@ def test_the_metrics_have_the_same_figures(service, held_job):
 
 def test_a_job_shows_itself_in_a_notebook(held_job):
     shown = held_job._repr_html_()
-    assert '<progress value="0.500">' in shown and "50% of 640 KiB" in shown
+    assert '<progress value="0.900">' in shown and "90% of 640 KiB" in shown
     assert "&lt;script&gt;" in shown and "<script" not in shown and "<img" not in shown
 
 
