@@ -11,7 +11,7 @@ import numpy as np
 
 import shardpress as sp
 
-API_NAMES = {"lz4": "LZ4"}
+API_NAMES = {"lz4": "LZ4", "zstd": "Zstd"}
 SLOT_ALIGNMENT = 256
 INSTALL_HINT = "pip install 'nvidia-libnvcomp-cu13==6.*' (or -cu12)"
 

@@ -7,24 +7,30 @@ Rates are decoded GB/s, the median of CUDA events. Ratios are of the file once. 
 import argparse
 import statistics
 import sys
+import time
 import zlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import cupy
 import numpy as np
+import zstandard
 
 import shardpress as sp
 from benchmarks import nvcomp
-from benchmarks.common import MIB, publish, read_sample
+from benchmarks.common import MIB, cores, publish, read_sample
+from shardpress.codecs.lz import LEVELS
 from shardpress.codecs.primitives.crc32 import crc32
 from shardpress.codecs.registry import CODECS
 from shardpress.cuda.discovery import open_gpu
 
 REPEATS = 7
 POISON = 0xA5
+RATES = ("encode", "decode", "decode_stock")
+LIBZSTD_LEVEL = 3
 
 
 class Ours:
@@ -88,14 +94,35 @@ def measure(coder: Ours | nvcomp.Nvcomp, sample: np.ndarray, chunks: sp.Batch, s
     }
 
 
-def measure_codec(codec: sp.Codec, sample: np.ndarray, chunks: sp.Batch) -> list[dict[str, Any]]:
-    stock = encode_on_cpu(codec, sample, len(chunks))
-    ours = measure(Ours(codec, len(chunks), sample.shape[1]), sample, chunks, stock)
-    if not (nvcomp.library() and codec.name in nvcomp.API_NAMES):
-        return [{"by": "shardpress", **ours}]
-    peer = measure(nvcomp.Nvcomp(codec.name), sample, chunks, stock)
-    speedups = {f"{key}_x": round(ours[key] / peer[key], 2) for key in ("encode", "decode", "decode_stock")}
-    return [{"by": "shardpress", **ours, **speedups}, {"by": "nvcomp", **peer}]
+def measure_codec(name: str, levels: list[int], sample: np.ndarray, chunks: sp.Batch) -> list[dict[str, Any]]:
+    """Every decoder also gets the same chunks from the stock library, at the codec's default level."""
+    stock, peer = encode_on_cpu(sp.get_codec(name), sample, len(chunks)), {}
+    if nvcomp.library() and name in nvcomp.API_NAMES:
+        peer = measure(nvcomp.Nvcomp(name), sample, chunks, stock)
+    rows = []
+    for level in levels:
+        ours = measure(Ours(sp.get_codec(name, level=level), len(chunks), sample.shape[1]), sample, chunks, stock)
+        speedups = {f"{key}_x": round(ours[key] / peer[key], 2) for key in RATES if peer}
+        rows.append({"by": "shardpress", "level": level, **ours, **speedups})
+    return [*rows, {"by": "nvcomp", **peer}] if peer else rows
+
+
+def measure_libzstd(sample: np.ndarray) -> dict[str, Any]:
+    """The same chunks in host memory, on all cores. Each core encodes the whole sample."""
+
+    def encode_sample(_: int) -> int:
+        compressor = zstandard.ZstdCompressor(level=LIBZSTD_LEVEL)
+        return sum(len(compressor.compress(chunk.data)) for chunk in sample)
+
+    seconds = []
+    with ThreadPoolExecutor(cores()) as pool:
+        for _ in range(REPEATS):
+            start = time.perf_counter()
+            [nbytes] = set(pool.map(encode_sample, range(cores())))
+            seconds.append(time.perf_counter() - start)
+    rate = round(cores() * sample.size / statistics.median(seconds) / 1e9, 2)
+    ratio = round(sample.size / nbytes, 3)
+    return {"by": f"libzstd, {cores()} cores", "level": LIBZSTD_LEVEL, "ratio": ratio, "encode": rate}
 
 
 def measure_crc32(sample: np.ndarray, chunks: sp.Batch) -> float:
@@ -108,7 +135,9 @@ def measure_crc32(sample: np.ndarray, chunks: sp.Batch) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="your files; .xz files are unpacked first")
+    parser.add_argument("source", type=Path, help="your file, or a folder of them; .xz files are unpacked first")
+    parser.add_argument("--codecs", nargs="+", choices=CODECS, default=list(CODECS))
+    parser.add_argument("--levels", nargs="+", type=int, choices=LEVELS, default=[1, 3, 9])
     parser.add_argument("--mib", type=int, default=1024, help="the size of a batch")
     parser.add_argument("--chunk-kib", type=int, default=64)
     parser.add_argument("--json", type=Path)
@@ -118,7 +147,8 @@ def main() -> None:
 
     device, chunk_size = open_gpu().label, options.chunk_kib << 10
     rows: list[dict[str, Any]] = []
-    for path in sorted(path for path in options.folder.iterdir() if path.is_file()):
+    paths = sorted(filter(Path.is_file, options.source.iterdir())) if options.source.is_dir() else [options.source]
+    for path in paths:
         data = np.frombuffer(read_sample(path, options.mib * MIB), np.uint8)
         sample = data[: data.size // chunk_size * chunk_size].reshape(-1, chunk_size)
         if not sample.size:
@@ -126,8 +156,11 @@ def main() -> None:
             continue
         chunks = sp.Batch.split(repeat_rows(sample, options.mib * MIB // chunk_size), chunk_size)
         file = path.name.removesuffix(".xz")
-        for name in CODECS:
-            rows += [{"file": file, "codec": name, **row} for row in measure_codec(sp.get_codec(name), sample, chunks)]
+        for name in options.codecs:
+            measured = measure_codec(name, options.levels, sample, chunks)
+            if name == "zstd":
+                measured.append(measure_libzstd(sample))
+            rows += [{"file": file, "codec": name, **row} for row in measured]
         rows.append({"file": file, "codec": "crc32", "by": "shardpress", "encode": measure_crc32(sample, chunks)})
 
     title = f"GB/s on {device}, {options.mib} MiB in chunks of {options.chunk_kib} KiB"

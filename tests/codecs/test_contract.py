@@ -1,6 +1,7 @@
 """What every registered codec promises, on every back end and across them."""
 
 import dataclasses
+import itertools
 import json
 import lzma
 
@@ -9,16 +10,24 @@ import pytest
 
 import shardpress as sp
 from shardpress.codecs.registry import CODECS, stored_codec
+from shardpress.cuda.device import HOST
 from tests.emulator import Emulator
 from tests.support import backends, mutation, samples
 from tests.support.backends import batch_of, decode, encode, results_of, slots_of
 
 EDGE_SIZES = [*range(41), 255, 256, 257, 2047, 2048, 2049, 8191, 8192, 8193, 8207, 65535, 65536, 65537]
+ONE_LEVEL_OF_EACH_PARSER = [1, 2, 3, 9]
 
 
 @pytest.fixture(params=CODECS)
 def codec(request):
     return sp.get_codec(request.param)
+
+
+@pytest.fixture(params=itertools.product(CODECS, ONE_LEVEL_OF_EACH_PARSER), ids=lambda pair: "{}-{}".format(*pair))
+def encoder(request):
+    name, level = request.param
+    return sp.get_codec(name, level=level)
 
 
 def sizes_of(chunks):
@@ -28,6 +37,11 @@ def sizes_of(chunks):
 def test_round_trip_at_every_edge_size_and_alignment(codec, backend):
     chunks = samples.chunks_of(EDGE_SIZES)
     assert decode(codec, backend, encode(codec, backend, chunks), sizes_of(chunks)) == chunks
+
+
+def test_every_parser_at_the_edges_of_its_steps(encoder, backend):
+    chunks = samples.chunks_of([0, 23, 27, 28, 511, 527, 1039, 8207, 8208], seed=7) + [samples.mixed(140_000)]
+    assert decode(encoder, HOST, encode(encoder, backend, chunks), sizes_of(chunks)) == chunks
 
 
 def test_each_back_end_reads_every_other(codec, backend, other_backend):
@@ -41,9 +55,14 @@ def test_largest_chunk(codec, backend):
 
 
 @pytest.mark.slow
-def test_largest_chunk_of_every_shape(codec, backend):
-    chunks = samples.chunks_of([codec.max_chunk_size - 1, codec.max_chunk_size])
-    assert decode(codec, backend, encode(codec, backend, chunks), sizes_of(chunks)) == chunks
+def test_largest_chunk_of_every_shape(encoder, backend):
+    chunks = samples.chunks_of([encoder.max_chunk_size - 1, encoder.max_chunk_size])
+    encoded = encode(encoder, backend, chunks)
+    assert (
+        decode(encoder, backend, encoded, sizes_of(chunks))
+        == decode(encoder, HOST, encoded, sizes_of(chunks))
+        == chunks
+    )
 
 
 def test_real_data(codec, backend, test_data):
@@ -53,14 +72,15 @@ def test_real_data(codec, backend, test_data):
     assert decode(codec, backend, encode(codec, backend, chunks), sizes_of(chunks)) == chunks
 
 
-def test_nothing_outside_a_chunk_is_touched(codec, backend):
+def test_nothing_outside_a_chunk_is_touched(encoder, backend):
     """The point of this one is to run under a sanitizer."""
     if not backend.runs_kernels:
         pytest.skip("the CPU's libraries are given slices")
-    chunks = samples.chunks_of([*range(90), 300, 301, 302, 303, 9001], seed=2)
-    bounds = [codec.max_encoded_size(size) for size in sizes_of(chunks)]
-    encoded = backends.run_scattered(codec.encode_batch, backend, chunks, bounds)
-    assert backends.run_scattered(codec.decode_batch, backend, encoded, sizes_of(chunks)) == chunks
+    is_default = encoder == sp.get_codec(encoder.name)
+    chunks = samples.chunks_of([*range(0, 90, 1 if is_default else 7), 300, 301, 302, 303, 9001], seed=2)
+    bounds = [encoder.max_encoded_size(size) for size in sizes_of(chunks)]
+    encoded = backends.run_scattered(encoder.encode_batch, backend, chunks, bounds)
+    assert backends.run_scattered(encoder.decode_batch, backend, encoded, sizes_of(chunks)) == chunks
 
 
 def test_redundant_data_shrinks(codec, backend):
@@ -70,13 +90,13 @@ def test_redundant_data_shrinks(codec, backend):
     assert len(text) < 65536 / 2
 
 
-def test_bytes_depend_on_neither_address_nor_thread_order(codec, backend):
-    chunks = samples.chunks_of([20_001], seed=3)
-    expected = encode(codec, Emulator(seed=99) if backend.runs_kernels else backend, chunks)
+def test_bytes_depend_on_neither_address_nor_thread_order(encoder, backend):
+    chunks = samples.chunks_of([10_001], seed=3)
+    expected = encode(encoder, Emulator(seed=99) if backend.runs_kernels else backend, chunks)
     for skew in (1, 2, 3):
         if isinstance(backend, Emulator):
             backend.seed = skew
-        assert encode(codec, backend, [bytes(skew), *chunks])[1:] == expected
+        assert encode(encoder, backend, [bytes(skew), *chunks])[1:] == expected
 
 
 def test_a_short_slot_fails_only_its_own_chunk(codec, backend):

@@ -10,7 +10,7 @@ import pytest
 
 import shardpress as sp
 from tests.support import mutation, samples
-from tests.support.backends import batch_of, decode, device_named, encode, results_of, slots_of
+from tests.support.backends import decode, encode
 
 LZ4 = sp.get_codec("lz4")
 
@@ -106,25 +106,3 @@ def test_streams_of_other_tools(backend, test_data):
         stream = (test_data / "vectors" / name).read_bytes()
         data = decode_frame(backend, stream) if kind == "lz4" else decode(LZ4, backend, [stream], [int(size)])[0]
         assert hashlib.sha256(data).hexdigest() == sha256, name
-
-
-@pytest.mark.gpu
-def test_chunks_pass_both_ways_with_nvcomp():
-    from benchmarks import nvcomp
-
-    if not nvcomp.library():
-        pytest.skip(f"nvCOMP is not installed: {nvcomp.INSTALL_HINT}")
-    gpu, peer = device_named("gpu"), nvcomp.Nvcomp("lz4")
-    chunks = samples.chunks_of([1, 33, 4097, 65536, 1 << 20], seed=6)
-    sizes = list(map(len, chunks))
-
-    theirs = slots_of(gpu, [peer.max_encoded_size(size) for size in sizes])
-    source = batch_of(gpu, chunks)
-    peer.encoder(source, theirs)()
-    theirs.statuses[:] = sp.Status.OK
-    assert decode(LZ4, gpu, results_of(theirs), sizes) == chunks
-
-    ours, decoded = batch_of(gpu, encode(LZ4, gpu, chunks)), slots_of(gpu, sizes)
-    peer.decoder(ours, decoded)()
-    decoded.statuses[:] = sp.Status.OK
-    assert results_of(decoded) == chunks

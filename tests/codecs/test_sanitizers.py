@@ -56,4 +56,4 @@ def test_compute_sanitizer_catches_a_planted_read():
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_sound_chunks_under_compute_sanitizer(tool):
     run = on_gpu("-m", "pytest", "-q", "-m", "gpu", "-k", "nothing_outside or equals_zlib", *KERNEL_TESTS, tool=tool)
-    assert run.returncode == 0 and "2 passed" in run.stdout, run.stdout[-3000:]
+    assert run.returncode == 0 and "9 passed" in run.stdout, run.stdout[-3000:]

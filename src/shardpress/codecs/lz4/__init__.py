@@ -9,6 +9,9 @@ from shardpress.codecs.batch import Batch, Output, Status
 from shardpress.codecs.lz import LzCodec
 from shardpress.cuda.device import Array, HostBytes, Kernel
 
+# The level of liblz4's denser encoder whose ratio is nearest to the kernels'. Level 1 is its fast encoder.
+HC_LEVELS = {2: 2, 3: 2, 4: 3, 5: 3, 6: 3, 7: 3, 8: 4, 9: 4}
+
 _ENCODE_SOURCE = Path(__file__).with_name("encode.cu")
 _DECODE = Kernel(Path(__file__).with_name("decode.cu"), "lz4_decode", threads=64, items_per_block=2)
 
@@ -35,7 +38,8 @@ class Lz4(LzCodec):
         chunks._device.launch(_DECODE, len(chunks), chunks._arguments() + out._output_arguments())
 
     def _encode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int:
-        return int(cramjam.lz4.compress_block_into(chunk, slot, store_size=False))
+        effort = {"mode": "high_compression", "compression": HC_LEVELS[self.level]} if self.level in HC_LEVELS else {}
+        return int(cramjam.lz4.compress_block_into(chunk, slot, store_size=False, **effort))
 
     def _decode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int | Status:
         if not chunk.size:
