@@ -27,9 +27,9 @@ class HashTable {
  public:
   // What the table had for a group's positions.
   struct Found {
-    u32 keys[GROUP_NBYTES];  // rank, then tag; 0 from an empty slot
-    u32 alike;               // a bit for each key whose tag is its position's
-    bool was_hashed;
+    u32 keys[GROUP_NBYTES];       // rank, then tag; 0 from an empty slot
+    bool is_alike[GROUP_NBYTES];  // whether that tag is the position's own
+    bool was_hashed;              // or else the rest means nothing
   };
 
   // Ranks order positions by step, and backwards within a step. It is its own inverse.
@@ -41,15 +41,21 @@ class HashTable {
 
   // Calls store(group, found) for each of the tile's groups, by their number within it.
   template <class Store>
-  SP_DEVICE void enter_tile(const u8* in, u32 nbytes, u32 tile_start, Store store) {
-    u32 position = tile_start + threadIdx.x * GROUP_NBYTES;
-    Words<GROUP_WORDS> words = load_group(in, nbytes, position);
-    const u32 steps = min(TILE_NBYTES, nbytes - tile_start + STEP_NBYTES - 1) / STEP_NBYTES;
+  SP_DEVICE void enter_tile(const Tile& tile, Store store) {
+    // One comparison tells whether a position can be hashed, since those before the first wrap around.
+    const u32 hashable = max(tile.nbytes + 1, FIRST_POSITION + GROUP_REACH_NBYTES) - (FIRST_POSITION + GROUP_REACH_NBYTES);
+    const u32 steps = min(TILE_NBYTES, tile.nbytes - tile.start + STEP_NBYTES - 1) / STEP_NBYTES;
+    u32 position = tile.start + threadIdx.x * GROUP_NBYTES;
+    const auto load = [&] { return position - FIRST_POSITION < hashable ? tile.in.load<GROUP_WORDS>(position) : Words<GROUP_WORDS>{}; };
+
+    Words<GROUP_WORDS> words = load();
 #pragma unroll 1
-    for (u32 step = 0; step < steps; step++, position += STEP_NBYTES) {
-      const HashedGroup group = hash_group(words, rank(position));
-      words = load_group(in, nbytes, position + STEP_NBYTES);  // early, to hide its latency
-      store(step * THREADS + threadIdx.x, exchange_step(group, can_hash_group(position, nbytes)));
+    for (u32 group = threadIdx.x; group < steps * THREADS; group += THREADS) {
+      const bool is_hashable = position - FIRST_POSITION < hashable;
+      const HashedGroup hashed = hash_group(words, rank(position));
+      position += STEP_NBYTES;
+      words = load();  // early, to hide its latency
+      store(group, exchange_step(hashed, is_hashable));
     }
   }
 
@@ -59,14 +65,6 @@ class HashTable {
     u32 slots[GROUP_NBYTES];
     u32 keys[GROUP_NBYTES];
   };
-
-  SP_DEVICE static bool can_hash_group(u32 position, u32 nbytes) {
-    return position >= FIRST_POSITION && position + GROUP_REACH_NBYTES <= nbytes;
-  }
-
-  SP_DEVICE static Words<GROUP_WORDS> load_group(const u8* in, u32 nbytes, u32 position) {
-    return can_hash_group(position, nbytes) ? load_words<GROUP_WORDS>(in + position) : Words<GROUP_WORDS>{};
-  }
 
   SP_DEVICE static u32 word_at(const Words<GROUP_WORDS>& words, u32 byte) {
     const u32 index = byte / WORD_NBYTES, skew = byte % WORD_NBYTES;
@@ -90,7 +88,7 @@ class HashTable {
   SP_DEVICE static bool same_tag(u32 a, u32 b) { return ((a ^ b) & ((1u << TAG_BITS) - 1)) == 0; }
 
   SP_DEVICE Found exchange_step(const HashedGroup& group, bool active) {
-    Found found{{}, 0, active};
+    Found found{{}, {}, active};
 #pragma unroll
     for (u32 i = 0; i < GROUP_NBYTES; i++) found.keys[i] = keys_[group.slots[i]];
     __syncthreads();
@@ -104,9 +102,8 @@ class HashTable {
     for (u32 i = 0; i < GROUP_NBYTES; i++) {
       const u32 own = group.keys[i], first_of_step = keys_[group.slots[i]];
       if (first_of_step != own && same_tag(first_of_step, own)) found.keys[i] = first_of_step;
-      if (same_tag(found.keys[i], own)) found.alike |= 1u << i;
+      found.is_alike[i] = same_tag(found.keys[i], own);
     }
-    if (!active) found.alike = 0;
     return found;
   }
 

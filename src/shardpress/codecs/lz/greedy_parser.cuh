@@ -42,7 +42,11 @@ class GreedyParser {
       for (u32 i = 0; i < GROUP_NBYTES / 2; i++)
         pairs[i] = __byte_perm(found.keys[2 * i] >> TAG_BITS, found.keys[2 * i + 1] >> TAG_BITS, 0x5410);
       *reinterpret_cast<uint4*>(ranks[group % GROUPS][group / GROUPS]) = make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]);
-      present[group] = found.alike;
+      u32 alike = 0;
+#pragma unroll
+      for (u32 i = 0; i < GROUP_NBYTES; i++)
+        if (found.is_alike[i]) alike |= 1u << i;
+      present[group] = found.was_hashed ? alike : 0;
     }
 
     SP_DEVICE u32 present_in_own_segment() const { return reinterpret_cast<const u32*>(present)[threadIdx.x]; }
@@ -63,7 +67,7 @@ class GreedyParser {
   };
 
   SP_DEVICE OwnMatches parse(const Tile& tile, Table& table, Shared& shared) const {
-    table.enter_tile(tile.in, tile.nbytes, tile.start, [&](u32 group, const Table::Found& found) { shared.store(group, found); });
+    table.enter_tile(tile, [&](u32 group, const Table::Found& found) { shared.store(group, found); });
     __syncthreads();
     OwnMatches own = parse_segment(tile, shared);
     finish_long_matches(tile, own);
@@ -82,7 +86,8 @@ class GreedyParser {
       const u32 at = lowest_bit(open), position = own.start + at;
       // A candidate is only a guess, so its distance is checked too.
       const u32 distance = u16(position - Table::rank(shared.rank_in_own_segment(at)));
-      const u32 nbytes = has_source(position, distance) ? tile.measure<LONG_MATCH_NBYTES>(position, distance) : 0;
+      const bool has_source = distance - 1 < position - FIRST_POSITION;
+      const u32 nbytes = has_source ? tile.measure<LONG_MATCH_NBYTES>(position, distance) : 0;
       open &= shift_left_or_zero(~0u, at + max(nbytes, 1u));
       if (nbytes < MIN_MATCH_NBYTES) continue;
       own.last = own.matches[i] = SegmentMatch::of(at, nbytes, distance);

@@ -14,26 +14,37 @@ struct Chains {
   u32 depth;
 };
 
-// Format has MAX_DISTANCE, LITERAL_BITS, match_bits(distance), RECENT_MATCH_BITS and RECENT_DISTANCES, the number
-// of distances worth trying again. Effort has MEASURED_NBYTES, EARLIER_WORDS, RECENT_DISTANCES and FOLLOWS_CHAINS.
-template <class Format, class Effort>
+// Prices has a format's MAX_DISTANCE and what things cost in it: LITERAL_BITS, match_bits(distance), and
+// RECENT_MATCH_BITS for a distance just used, or 0 if that is no cheaper. Effort is one of those in levels.cuh.
+template <class Prices, class Effort>
 class LazyParser {
   static constexpr u32 STRIPE_NBYTES = TILE_NBYTES / WARPS;
-  static constexpr u32 GROUP_NBYTES = 2;
-  static constexpr u32 RECENT_DISTANCES =
-      Effort::RECENT_DISTANCES < Format::RECENT_DISTANCES ? Effort::RECENT_DISTANCES : Format::RECENT_DISTANCES;
-  static constexpr u32 PATIENCE_NBYTES = 2;  // how much later than the first offer a better one may start
-  static constexpr u32 DECIDED_NBYTES = WARP_SIZE - 4;  // later starts wait for the next window, and its rivals
+  static constexpr u32 GROUP_NBYTES = Effort::GROUP_NBYTES;
+  static constexpr u32 EARLIER_NBYTES = Effort::EARLIER_WORDS * WORD_NBYTES;
+  static constexpr u32 LATER_NBYTES = Effort::LATER_WORDS * WORD_NBYTES;
+  static constexpr u32 FIRST_SOURCE = EARLIER_NBYTES + WORD_NBYTES;
+  static constexpr bool TRIES_RECENT = Effort::TRIES_RECENT && Prices::RECENT_MATCH_BITS;
+  static constexpr u32 PATIENCE_NBYTES = 2;             // how much later than the first offer a better one may start
+  static constexpr u32 DECIDED_NBYTES = WARP_SIZE - 4;  // later starts wait for their rivals in the next window
   static constexpr u32 MAX_LINK = 0xffff;
+  static_assert(FIRST_SOURCE >= FIRST_POSITION && Prices::MAX_DISTANCE >= MAX_LINK, "");
+
+  // What a byte is worth to a match, in bits. Bytes before it stay literals; another match may take those after it.
+  static constexpr u32 END_WORTH = 5, START_WORTH = 7;
 
  public:
   using Table = HashTable<GROUP_NBYTES, MIN_MATCH_NBYTES>;
   static constexpr u32 MATCHES_PER_THREAD = STRIPE_NBYTES / MIN_MATCH_NBYTES / WARP_SIZE;
 
+  // The distances to a group's candidates; 0 for none.
+  struct alignas(GROUP_NBYTES * sizeof(u16)) Links {
+    u16 of[GROUP_NBYTES];
+  };
+
   // A match takes no more room than the candidates that it covers, so a warp writes its matches over those.
   union Shared {
-    u16 distances[TILE_NBYTES];
-    u32 distance_pairs[TILE_NBYTES / GROUP_NBYTES];
+    Links groups[TILE_NBYTES / GROUP_NBYTES];
+    u16 links[TILE_NBYTES];
     TileMatch matches[WARPS][STRIPE_NBYTES / MIN_MATCH_NBYTES];
   };
 
@@ -47,8 +58,7 @@ class LazyParser {
   SP_DEVICE explicit LazyParser(Chains chains = {}) : chains_(chains) {}
 
   SP_DEVICE OwnMatches parse(const Tile& tile, Table& table, Shared& shared) {
-    table.enter_tile(tile.in, tile.nbytes, tile.start,
-                     [&](u32 group, const typename Table::Found& found) { store_candidates(tile, shared, group, found); });
+    table.enter_tile(tile, [&](u32 group, const typename Table::Found& found) { store_links(tile, shared, group, found); });
     __syncthreads();
     const u32 count = parse_stripe(tile, shared);
     __syncwarp();
@@ -64,137 +74,134 @@ class LazyParser {
   }
 
  private:
+  using Surroundings = Words<Effort::EARLIER_WORDS + Effort::LATER_WORDS>;
+
   struct Offer {
     u32 start;
     u32 end;  // 0 if there is none
     u32 distance;
     u32 bits;
-    bool may_be_longer;
+    u32 may_be_longer;  // 0 or 1
 
-    // Bytes left as literals before a match cost more than bytes after it, which another match may take.
-    SP_DEVICE i32 score() const { return 4 * end - 7 * start - bits; }
-    SP_DEVICE bool pays() const { return end >= start + MIN_MATCH_NBYTES && Format::LITERAL_BITS * (end - start) > bits; }
+    SP_DEVICE i32 worth() const { return END_WORTH * (end - start) - bits; }
+    SP_DEVICE u32 last_paying_start() const { return end ? end - max(bits / Prices::LITERAL_BITS + 1, MIN_MATCH_NBYTES) : 0; }
+  };
+
+  struct Stripe {
+    TileMatch* matches;
+    u32 count;
+    u32 parsed_end;
+    u32 end;  // no match starts from here on
   };
 
   // A chain goes on through the other positions of a slot, so there the tags do not count.
-  SP_DEVICE void store_candidates(const Tile& tile, Shared& shared, u32 group, const typename Table::Found& found) const {
-    u32 pair = 0;
+  SP_DEVICE void store_links(const Tile& tile, Shared& shared, u32 group, const typename Table::Found& found) const {
+    Links links;
 #pragma unroll
     for (u32 i = 0; i < GROUP_NBYTES; i++) {
       const u32 distance = tile.start + group * GROUP_NBYTES + i - Table::rank(found.keys[i] >> TAG_BITS);
-      const bool counts = Effort::FOLLOWS_CHAINS ? found.was_hashed : found.alike >> i & 1;
-      if (counts && found.keys[i] && distance <= MAX_LINK) pair |= distance << 16 * i;
+      const bool counts = Effort::FOLLOWS_CHAINS ? found.keys[i] != 0 : found.is_alike[i];
+      links.of[i] = counts && distance <= MAX_LINK ? distance : 0;
     }
-    shared.distance_pairs[group] = pair;
-    if (Effort::FOLLOWS_CHAINS && found.was_hashed) reinterpret_cast<u32*>(chains_.links + tile.start)[group] = pair;
+    if (!found.was_hashed) links = {};
+    shared.groups[group] = links;
+    if (Effort::FOLLOWS_CHAINS && found.was_hashed) reinterpret_cast<Links*>(chains_.links + tile.start)[group] = links;
   }
 
   // Returns the number of matches.
   SP_DEVICE u32 parse_stripe(const Tile& tile, Shared& shared) {
-    const u32 stripe_start = tile.start + warp_id() * STRIPE_NBYTES;
-    const u32 stripe_end = min(stripe_start + STRIPE_NBYTES, tile.limit);
-    u32 parsed_end = max(stripe_start, tile.parsed_end), count = 0;
-    for (u32 window = parsed_end; window < stripe_end;) {
-      const u32 position = window + lane_id(), decided_end = min(window + DECIDED_NBYTES, stripe_end);
-      const u32 candidate = position < stripe_end ? shared.distances[position - tile.start] : 0;
-      const Offer found = best_candidate(tile, position, candidate, parsed_end);
-      u32 equal_lanes[RECENT_DISTANCES + 1];
-      const u32 own_byte = RECENT_DISTANCES && position < tile.limit ? tile.in[position] : 0;
-#pragma unroll
-      for (u32 i = 0; i != RECENT_DISTANCES; i++) equal_lanes[i] = compare_window(tile, position, own_byte, recent_[i]);
+    const u32 start = tile.start + warp_id() * STRIPE_NBYTES;
+    const u32 readable_end = max(tile.nbytes, LATER_NBYTES + WORD_NBYTES) - (LATER_NBYTES + WORD_NBYTES);
+    Stripe stripe{shared.matches[warp_id()], 0, max(max(start, tile.parsed_end), FIRST_SOURCE),
+                  min(min(start + STRIPE_NBYTES, tile.limit), readable_end)};
+    for (u32 window = stripe.parsed_end; window < stripe.end;) {
+      // Lanes past the stripe repeat its last position.
+      const u32 position = min(window + lane_id(), stripe.end - 1);
+      const Offer offer = best_offer(tile, position, shared.links[position - tile.start]);
       __syncwarp();
-
-      for (;;) {
-        const Offer own = best_offer(found, equal_lanes, position, parsed_end);
-        const u32 first_start = warp_min(own.end ? own.start : window + WARP_SIZE);
-        if (first_start >= decided_end) {
-          window = first_start;
-          break;
-        }
-        const TileMatch match = choose(tile, own, first_start, stripe_end);
-        if (lane_id() == 0) shared.matches[warp_id()][count] = match;
-        count++;
-        parsed_end = match.end;
-        const bool is_new = remember(match.distance(), equal_lanes);
-        if (parsed_end >= decided_end) {
-          window = parsed_end;
-          break;
-        }
-        if (is_new) equal_lanes[0] = compare_window(tile, position, own_byte, match.distance());
-      }
+      window = take_offers(tile, offer, window, stripe);
     }
-    return count;
+    return stripe.count;
   }
 
-  SP_DEVICE Offer best_candidate(const Tile& tile, u32 position, u32 distance, u32 parsed_end) const {
-    Offer best{};
+  // All lanes call it.
+  SP_DEVICE Offer best_offer(const Tile& tile, u32 position, u32 distance) const {
+    const Surroundings here = tile.in.load<Surroundings::LENGTH>(position - EARLIER_NBYTES);
+    const u32 recent = TRIES_RECENT ? recent_candidate(tile, position, u8(here.at[Effort::EARLIER_WORDS])) : 0;
+    // The next lane mostly has the same candidate, and reaches back.
+    if (!Effort::FOLLOWS_CHAINS) return measure(tile, position, here, recent ? recent : distance);
+
+    Offer best = measure(tile, position, here, recent);
     for (u32 depth = 1; distance; depth++) {
-      const u32 link = Effort::FOLLOWS_CHAINS && depth < chains_.depth ? chains_.links[position - distance] : 0;
-      const Offer offer = measure(tile, position, distance, parsed_end);
-      if (offer.end && (!best.end || worth(offer) > worth(best))) best = offer;
-      distance = link && distance + link <= Format::MAX_DISTANCE ? distance + link : 0;
+      const u32 link = depth < chains_.depth ? chains_.links[position - distance] : 0;
+      const Offer offer = measure(tile, position, here, distance);
+      if (offer.end && (!best.end || offer.worth() > best.worth())) best = offer;
+      distance = link && distance + link <= Prices::MAX_DISTANCE ? distance + link : 0;
     }
     return best;
   }
 
-  SP_DEVICE static i32 worth(const Offer& offer) { return 4 * (offer.end - offer.start) - offer.bits; }
+  // All lanes call it. Where a match at a recent distance begins, the lane gets that distance; the others get 0.
+  SP_DEVICE u32 recent_candidate(const Tile& tile, u32 position, u32 own_byte) const {
+    static_assert(MIN_MATCH_NBYTES == 4, "");
+    u32 candidate = 0;
+#pragma unroll
+    for (u32 i = RECENT_DISTANCES; i--;) {
+      const u32 equal = ballot(*tile.address(position - recent_[i]) == own_byte), pairs = equal & equal >> 1;
+      if ((pairs & pairs >> 2 & ~(equal << 1)) >> lane_id() & 1) candidate = recent_[i];
+    }
+    return candidate;
+  }
 
-  SP_DEVICE static Offer measure(const Tile& tile, u32 position, u32 distance, u32 parsed_end) {
-    const u32 nbytes = tile.measure<Effort::MEASURED_NBYTES>(position, distance);
+  SP_DEVICE Offer measure(const Tile& tile, u32 position, const Surroundings& here, u32 distance) const {
+    if (!distance || distance + FIRST_SOURCE > position) return {};
+    const Surroundings there = tile.in.load<Surroundings::LENGTH>(position - distance - EARLIER_NBYTES);
+    u32 nbytes = count_equal_from<Effort::EARLIER_WORDS>(here, there);
+    if constexpr (Effort::FURTHER_NBYTES > 0)
+      if (nbytes == LATER_NBYTES) nbytes += tile.measure<Effort::FURTHER_NBYTES>(position + nbytes, distance);
     if (nbytes < MIN_MATCH_NBYTES) return {};
-    const u32 earliest = max(parsed_end, distance + FIRST_POSITION);
-    u32 start = position;
-#pragma unroll
-    for (u32 word = 0; word < Effort::EARLIER_WORDS; word++)
-      if (start == position - word * WORD_NBYTES && start >= earliest) start -= tile.count_equal_before(start, distance);
-    return {max(start, earliest), position + nbytes, distance, Format::match_bits(distance), nbytes == Effort::MEASURED_NBYTES};
+
+    const u32 start = max(position - count_equal_until<Effort::EARLIER_WORDS>(here, there), distance + FIRST_POSITION);
+    const bool is_recent = TRIES_RECENT && (distance == recent_[0] || distance == recent_[1]);
+    const u32 bits = is_recent ? Prices::RECENT_MATCH_BITS : Prices::match_bits(distance);
+    return {start, min(position + nbytes, tile.limit), distance, bits, nbytes == LATER_NBYTES + Effort::FURTHER_NBYTES};
   }
 
-  // The lanes whose byte equals the one `distance` earlier.
-  SP_DEVICE static u32 compare_window(const Tile& tile, u32 position, u32 own_byte, u32 distance) {
-    return ballot(position < tile.limit && has_source(position, distance) && tile.in[position - distance] == own_byte);
+  // All lanes call it. Lists the matches that start in the window, and returns where the next one begins.
+  SP_DEVICE u32 take_offers(const Tile& tile, const Offer& offer, u32 window, Stripe& stripe) {
+    constexpr u32 SCORE_BIAS = 512;  // keeps every score above 0
+    const u32 decided_end = min(window + DECIDED_NBYTES, stripe.end), last_start = offer.last_paying_start();
+    const u32 score_at_0 = END_WORTH * (offer.end - window) + START_WORTH * window - offer.bits + SCORE_BIAS;
+    const u32 key_at_0 = score_at_0 * WARP_SIZE + lane_id(), marked_end = 2 * offer.end + offer.may_be_longer;
+    do {
+      const u32 trimmed_start = max(offer.start, stripe.parsed_end);
+      const u32 start = trimmed_start <= last_start ? trimmed_start : window + WARP_SIZE;
+      const u32 first_start = warp_min(start);
+      if (first_start >= decided_end) return first_start;
+
+      const bool competes = start <= first_start + PATIENCE_NBYTES;
+      const u32 winner = warp_max(competes ? key_at_0 - start * START_WORTH * WARP_SIZE : 0);
+      const u32 winners_end = from_lane(marked_end, winner);
+      TileMatch match{winners_end / 2, from_lane(TileMatch::of(start, 0, offer.distance).distance_and_start, winner)};
+      if (winners_end % 2) match.end = tile.warp_match_end(match.end, match.distance());
+
+      if (lane_id() == 0) stripe.matches[stripe.count] = match;
+      stripe.count++;
+      stripe.parsed_end = match.end;
+      remember(match.distance());
+    } while (stripe.parsed_end < decided_end);
+    return stripe.parsed_end;
   }
 
-  SP_DEVICE Offer best_offer(Offer best, const u32* equal_lanes, u32 position, u32 parsed_end) const {
-    best.start = max(best.start, parsed_end);
-    if (!best.pays()) best.end = 0;
-#pragma unroll
-    for (u32 i = 0; i != RECENT_DISTANCES; i++) {
-      const u32 nbytes = trailing_zeros(~(equal_lanes[i] >> lane_id()));
-      const Offer offer{position, position + nbytes, recent_[i], Format::RECENT_MATCH_BITS, lane_id() + nbytes == WARP_SIZE};
-      if (position >= parsed_end && nbytes >= MIN_MATCH_NBYTES && (!best.end || offer.score() > best.score())) best = offer;
-    }
-    return best;
-  }
-
-  SP_DEVICE static TileMatch choose(const Tile& tile, const Offer& own, u32 first_start, u32 stripe_end) {
-    constexpr u32 SCORE_BIAS = 256;
-    const bool competes = own.end && own.start <= first_start + PATIENCE_NBYTES && own.start < stripe_end;
-    const u32 score = own.score() + 3 * first_start + SCORE_BIAS;
-    const u32 winner = warp_max(competes ? score * WARP_SIZE + lane_id() : 0);
-    const u32 marked_end = from_lane(2 * own.end + own.may_be_longer, winner);
-    TileMatch match{marked_end / 2, from_lane(TileMatch::of(own.start, 0, own.distance).distance_and_start, winner)};
-    if (marked_end % 2) match.end = tile.warp_match_end(match.end, match.distance());
-    return match;
-  }
-
-  // Moves a distance to the front of the recent ones, and says whether it was none of them.
-  SP_DEVICE bool remember(u32 distance, u32* equal_lanes) {
-    static_assert(RECENT_DISTANCES <= 2, "");
-    if (!RECENT_DISTANCES || distance == recent_[0]) return false;
-    const bool is_new = RECENT_DISTANCES == 1 || distance != recent_[1];
-    if (RECENT_DISTANCES == 2) {
-      const u32 second_lanes = equal_lanes[1];
-      equal_lanes[1] = equal_lanes[0];
-      equal_lanes[0] = second_lanes;
-      recent_[1] = recent_[0];
-    }
+  SP_DEVICE void remember(u32 distance) {
+    if (distance != recent_[0]) recent_[1] = recent_[0];
     recent_[0] = distance;
-    return is_new;
   }
+
+  static constexpr u32 RECENT_DISTANCES = 2;
 
   Chains chains_;
-  u32 recent_[2] = {};  // a stripe starts with those of the warp's last one
+  u32 recent_[RECENT_DISTANCES] = {1, 4};  // a stripe starts with those of the warp's last one
 };
 
 }  // namespace lz

@@ -26,9 +26,10 @@ class MatchFinder {
     u32 warp_counts[WARPS];
   };
 
-  // `nbytes` is at most MAX_CHUNK_NBYTES. Nothing outside the chunk is read.
+  // The chunk is in global memory and has at most MAX_CHUNK_NBYTES. Nothing outside it is read.
   SP_DEVICE MatchFinder(Shared& shared, Parser parser, const u8* in, u32 nbytes)
-      : shared_(shared), parser_(parser), tile_{in, nbytes, 0, 0, 0} {
+      : shared_(shared), parser_(parser), tile_{UnalignedWords(in), nbytes, 0, 0, 0} {
+    tile_.in.aligned = settled(tile_.in.aligned);
     shared_.table.clear();
     __syncthreads();
   }
@@ -50,7 +51,7 @@ class MatchFinder {
     tile_.parsed_end = parsed_end_;
     tile_end_ = tile_.start + TILE_NBYTES;
     const u32 ahead = tile_end_ + threadIdx.x * (TILE_NBYTES / THREADS);
-    if (ahead < tile_.nbytes) prefetch(tile_.in + ahead);
+    if (ahead < tile_.nbytes) prefetch(tile_.address(ahead));
 
     const u32 count = list_matches(parser_.parse(tile_, shared_.table, shared_.parser));
     __syncthreads();

@@ -82,7 +82,7 @@ class SequenceCopier {
   }
 
  private:
-  static constexpr u32 LONG_SEQUENCE_NBYTES = 512;
+  static constexpr u32 LONG_SEQUENCE_NBYTES = 256;
   static constexpr u32 MOVED_ROWS = 4;
 
   SP_DEVICE static bool reaches_output(u32 distance, u32 position) { return distance - 1 < position; }

@@ -21,26 +21,47 @@ constexpr u32 COMPARE_NBYTES = COMPARE_WORDS * WORD_NBYTES;
 constexpr u32 FIRST_POSITION = 8;
 constexpr u32 END_MARGIN_NBYTES = COMPARE_NBYTES + WORD_NBYTES - 1;
 
+// How many bytes are equal from word FIRST on.
+template <u32 FIRST, u32 COUNT>
+SP_DEVICE u32 count_equal_from(const Words<COUNT>& here, const Words<COUNT>& there) {
+  u32 difference = 0, equal_words = 0;
+#pragma unroll
+  for (u32 i = FIRST; i < COUNT; i++) {
+    if (difference) continue;
+    difference = here.at[i] ^ there.at[i];
+    equal_words = i - FIRST;
+  }
+  return equal_words * WORD_NBYTES + trailing_zeros(difference) / 8;
+}
+
+// How many bytes are equal right before word END.
+template <u32 END, u32 COUNT>
+SP_DEVICE u32 count_equal_until(const Words<COUNT>& here, const Words<COUNT>& there) {
+  u32 difference = 0, equal_words = 0;
+#pragma unroll
+  for (u32 i = 0; i < END; i++) {
+    if (difference) continue;
+    difference = here.at[END - 1 - i] ^ there.at[END - 1 - i];
+    equal_words = i;
+  }
+  return equal_words * WORD_NBYTES + __clz(difference) / 8;
+}
+
 struct Tile {
-  const u8* in;  // the whole chunk
+  UnalignedWords in;  // the whole chunk
   u32 nbytes;
   u32 limit;  // no match reaches past it
   u32 start;
   u32 parsed_end;  // of the last match of the earlier tiles
 
+  SP_DEVICE const u8* address(u32 position) const { return reinterpret_cast<const u8*>(in.aligned) + (in.skew + position); }
+
   // How many of the COMPARE_NBYTES at `position` equal those `distance` earlier, stopping at the limit.
   SP_DEVICE u32 count_equal(u32 position, u32 distance) const {
     if (position >= limit) return 0;
-    const Words<COMPARE_WORDS> here = load_words<COMPARE_WORDS>(in + position);
-    const Words<COMPARE_WORDS> there = load_words<COMPARE_WORDS>(in + (position - distance));
-    u32 difference = 0, equal_words = 0;
-#pragma unroll
-    for (u32 i = 0; i < COMPARE_WORDS; i++) {
-      if (difference) continue;
-      difference = here.at[i] ^ there.at[i];
-      equal_words = i;
-    }
-    return min(equal_words * WORD_NBYTES + trailing_zeros(difference) / 8, limit - position);
+    const Words<COMPARE_WORDS> here = in.load<COMPARE_WORDS>(position);
+    const Words<COMPARE_WORDS> there = in.load<COMPARE_WORDS>(position - distance);
+    return min(count_equal_from<0>(here, there), limit - position);
   }
 
   // The same for up to MOST_NBYTES.
@@ -58,9 +79,7 @@ struct Tile {
 
   // How many bytes of the word before a match continue it.
   SP_DEVICE u32 count_equal_before(u32 position, u32 distance) const {
-    const u32 here = load_words<1>(in + (position - WORD_NBYTES)).at[0];
-    const u32 there = load_words<1>(in + (position - WORD_NBYTES - distance)).at[0];
-    return __clz(here ^ there) / 8;
+    return count_equal_until<1>(in.load<1>(position - WORD_NBYTES), in.load<1>(position - WORD_NBYTES - distance));
   }
 
   // All lanes call it with the same arguments and get the position of the first difference.
@@ -73,8 +92,6 @@ struct Tile {
     }
   }
 };
-
-SP_DEVICE bool has_source(u32 position, u32 distance) { return distance && distance + FIRST_POSITION <= position; }
 
 // A match that starts in the current tile. It may end anywhere after it; an end of 0 stands for no match.
 struct alignas(8) TileMatch {

@@ -1,18 +1,9 @@
 // Batches as kernels see them. Every kernel takes one struct of 64-bit fields, which Python fills in order.
 #pragma once
+#include "bytes.cuh"
 #include "warp.cuh"
 
 namespace shardpress {
-
-// Hides how a global address was summed. The compiler would otherwise redo the sum at every access.
-SP_DEVICE u8* settled(u8* address) {
-#ifdef __CUDA_ARCH__
-  u64 global = __cvta_generic_to_global(address);
-  asm("" : "+l"(global));
-  address = static_cast<u8*>(__cvta_global_to_generic(global));
-#endif
-  return address;
-}
 
 // Mirrors Batch._arguments() in batch.py.
 struct Batch {

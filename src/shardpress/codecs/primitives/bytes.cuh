@@ -15,6 +15,17 @@ SP_DEVICE u32 misalignment(const void* address, u32 alignment) { return u32(u64(
 // How far `address` lies before the next multiple of `alignment`, a power of two.
 SP_DEVICE u32 until_aligned(const void* address, u32 alignment) { return -u32(u64(address)) & (alignment - 1); }
 
+// Hides how a global address was summed. The compiler would otherwise redo the sum at every access.
+template <class T>
+SP_DEVICE T* settled(T* address) {
+#ifdef __CUDA_ARCH__
+  u64 global = __cvta_generic_to_global(address);
+  asm("" : "+l"(global));
+  address = static_cast<T*>(__cvta_global_to_generic(global));
+#endif
+  return address;
+}
+
 // Starts bringing the line at `address`, which must be inside a buffer, towards the multiprocessor.
 SP_DEVICE void prefetch(const void* address) {
 #ifdef __CUDA_ARCH__
@@ -26,23 +37,38 @@ SP_DEVICE void prefetch(const void* address) {
 
 template <u32 COUNT>
 struct Words {
+  static constexpr u32 LENGTH = COUNT;
   u32 at[COUNT];
 };
 
-// COUNT little-endian words from any address. Reads up to 3 bytes before them and 4 after them.
+// Bytes at any address, read as little-endian words.
+struct UnalignedWords {
+  const u32* aligned;
+  u32 skew;
+
+  SP_DEVICE explicit UnalignedWords(const u8* address)
+      : aligned(reinterpret_cast<const u32*>(address - misalignment(address, WORD_NBYTES))),
+        skew(misalignment(address, WORD_NBYTES)) {}
+
+  // COUNT words from byte `at` on. Reads up to 3 bytes before them and 4 after them.
+  template <u32 COUNT>
+  SP_DEVICE Words<COUNT> load(u32 at) const {
+    const u32* first = aligned + (skew + at) / WORD_NBYTES;
+    Words<COUNT> words;
+    u32 low = first[0];
+#pragma unroll
+    for (u32 i = 0; i < COUNT; i++) {
+      const u32 high = first[i + 1];
+      words.at[i] = __funnelshift_r(low, high, 8 * (skew + at));
+      low = high;
+    }
+    return words;
+  }
+};
+
 template <u32 COUNT>
 SP_DEVICE Words<COUNT> load_words(const u8* address) {
-  const u32 skew = misalignment(address, WORD_NBYTES);
-  const u32* aligned = reinterpret_cast<const u32*>(address - skew);
-  Words<COUNT> words;
-  u32 low = aligned[0];
-#pragma unroll
-  for (u32 i = 0; i < COUNT; i++) {
-    const u32 high = aligned[i + 1];
-    words.at[i] = __funnelshift_r(low, high, 8 * skew);
-    low = high;
-  }
-  return words;
+  return UnalignedWords(address).load<COUNT>(0);
 }
 
 // Copies between ranges that do not overlap, touching nothing outside them.

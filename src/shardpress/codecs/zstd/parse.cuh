@@ -9,9 +9,9 @@ namespace zstd {
 
 // For the lazy parser. Estimates: pricing literals by their block's entropy parsed no better.
 struct Prices {
-  static constexpr u32 MAX_DISTANCE = lz::MAX_DISTANCE, LITERAL_BITS = 6, RECENT_DISTANCES = 2, RECENT_MATCH_BITS = 6;
+  static constexpr u32 MAX_DISTANCE = lz::MAX_DISTANCE, LITERAL_BITS = 6, RECENT_MATCH_BITS = 6;
 
-  SP_DEVICE static u32 match_bits(u32 distance) { return 9 + highest_bit(distance + zstd::RECENT_DISTANCES); }
+  SP_DEVICE static u32 match_bits(u32 distance) { return 9 + highest_bit(distance + RECENT_DISTANCES); }
 };
 
 template <class Parser>

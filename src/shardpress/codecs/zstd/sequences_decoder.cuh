@@ -126,13 +126,12 @@ class SequencesDecoder {
   }
 
   SP_DEVICE void follow_states(Step& current, u32 count) {
-    u32 table_starts[FIELDS];  // in bytes, less the size that next_state adds
+    const StateEntry* tables[FIELDS];  // less the size that next_state adds
 #pragma unroll
     for (u32 field = 0; field < FIELDS; field++)
-      table_starts[field] = (first_state(field) - (1u << distributions_[field].log)) * WORD_NBYTES;
+      tables[field] = shared_.tables + first_state(field) - (1u << distributions_[field].log);
     const auto advance = [&](u32 field, u32& upcoming) {
-      const u32 at = table_starts[field] + current.entries[field].next_state(upcoming) * WORD_NBYTES;
-      current.entries[field] = *reinterpret_cast<const StateEntry*>(reinterpret_cast<const u8*>(shared_.tables) + at);
+      current.entries[field] = tables[field][current.entries[field].next_state(upcoming)];
     };
 
 #pragma unroll 4
