@@ -40,7 +40,7 @@ def test_round_trip_at_every_edge_size_and_alignment(codec, backend):
 
 
 def test_every_parser_at_the_edges_of_its_steps(encoder, backend):
-    chunks = samples.chunks_of([0, 23, 27, 28, 511, 527, 1039, 8207, 8208], seed=7) + [samples.mixed(140_000)]
+    chunks = [*samples.chunks_of([0, 27, 32, 33, 36, 37, 511, 537, 1039, 8217], seed=7), samples.mixed(70_000)]
     assert decode(encoder, HOST, encode(encoder, backend, chunks), sizes_of(chunks)) == chunks
 
 
@@ -58,11 +58,8 @@ def test_largest_chunk(codec, backend):
 def test_largest_chunk_of_every_shape(encoder, backend):
     chunks = samples.chunks_of([encoder.max_chunk_size - 1, encoder.max_chunk_size])
     encoded = encode(encoder, backend, chunks)
-    assert (
-        decode(encoder, backend, encoded, sizes_of(chunks))
-        == decode(encoder, HOST, encoded, sizes_of(chunks))
-        == chunks
-    )
+    for decoder in (backend, HOST):
+        assert decode(encoder, decoder, encoded, sizes_of(chunks)) == chunks
 
 
 def test_real_data(codec, backend, test_data):
@@ -97,6 +94,47 @@ def test_bytes_depend_on_neither_address_nor_thread_order(encoder, backend):
         if isinstance(backend, Emulator):
             backend.seed = skew
         assert encode(encoder, backend, [bytes(skew), *chunks])[1:] == expected
+
+
+def test_the_stated_scratch_is_enough_and_less_is_refused(encoder, backend):
+    if not (backend.runs_kernels and encoder.scratch_size(1, 4096)):
+        pytest.skip("it takes no scratch")
+    rng = np.random.default_rng(4)
+    chunks = [samples.shortest_matches(rng, 4096), b"small", samples.shortest_matches(rng, 4096)]
+    nbytes, bounds = encoder.scratch_size(len(chunks), 4096), [encoder.max_encoded_size(4096)] * len(chunks)
+
+    def encode_with(scratch):
+        return results_of(
+            encoder.encode_batch(batch_of(backend, chunks), out=slots_of(backend, bounds), scratch=scratch)
+        )
+
+    expected, refused = encode(encoder, backend, chunks), sp.Status.SCRATCH_TOO_SMALL
+    guarded = backend.from_host(np.full(nbytes + 32, backends.CANARY, np.uint8))
+    assert encode_with(guarded[16:-16]) == expected
+    assert (guarded[:16] == backends.CANARY).all() and (guarded[-16:] == backends.CANARY).all()
+    assert encode_with(backend.empty(nbytes - 1)) == [refused, expected[1], refused]
+    assert encode_with(backend.empty(0)) == [refused] * 3
+    with pytest.raises(sp.UsageError, match="aligned"):
+        encode_with(guarded[1:])
+
+
+def test_one_large_chunk_does_not_multiply_the_scratch(codec, backend, monkeypatch):
+    monkeypatch.setattr("shardpress.codecs.codec.SMALL_BATCH_NBYTES", 0)
+    chunks, allocated, allocate = [b"abc"] * 20 + [bytes(100_000)] + [b"de"] * 20, [0], backend.empty
+    monkeypatch.setattr(backend, "empty", lambda nbytes: allocated.append(nbytes) or allocate(nbytes))
+    assert decode(codec, HOST, encode(codec, backend, chunks), sizes_of(chunks)) == chunks
+    assert max(allocated) <= codec.scratch_size(2, 100_000)
+
+
+def test_higher_levels_are_denser_and_mean_the_same_on_the_cpu(codec, backend, test_data):
+    data = lzma.decompress((test_data / "corpus/mixed.bin.xz").read_bytes())
+    chunks = [data[start : start + 65536] for start in range(0, len(data), 1_500_000)]
+    sizes = {
+        device: [sum(sizes_of(encode(sp.get_codec(codec.name, level=level), device, chunks))) for level in (1, 3, 9)]
+        for device in {backend, HOST}
+    }
+    assert sizes[backend][0] > sizes[backend][1] > sizes[backend][2]
+    assert sizes[backend] == pytest.approx(sizes[HOST], rel=0.04)
 
 
 def test_a_short_slot_fails_only_its_own_chunk(codec, backend):

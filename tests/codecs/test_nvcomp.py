@@ -4,7 +4,17 @@ import pytest
 
 import shardpress as sp
 from tests.support import samples
-from tests.support.backends import batch_of, decode, device_named, encode, results_of, slots_of
+from tests.support.backends import batch_of, decode, device_named, encode
+
+
+def aligned_batch_of(gpu, chunks):
+    """nvCOMP faults on chunks at odd addresses."""
+    unaligned = batch_of(gpu, chunks)
+    batch = sp.Output.allocate(unaligned.sizes, like=unaligned)
+    batch.sizes[:] = unaligned.sizes
+    for slot, chunk in zip(batch, unaligned, strict=True):
+        slot[:] = chunk
+    return batch
 
 
 @pytest.mark.gpu
@@ -19,13 +29,11 @@ def test_chunks_pass_both_ways_with_nvcomp(name, level):
     chunks = samples.chunks_of([1, 33, 4097, 65536, 1 << 20], seed=6)
     sizes = list(map(len, chunks))
 
-    theirs = slots_of(gpu, [peer.max_encoded_size(size) for size in sizes])
-    source = batch_of(gpu, chunks)
+    source = aligned_batch_of(gpu, chunks)
+    theirs = sp.Output.allocate([peer.max_encoded_size(size) for size in sizes], like=source)
     peer.encoder(source, theirs)()
-    theirs.statuses[:] = sp.Status.OK
-    assert decode(codec, gpu, results_of(theirs), sizes) == chunks
+    assert decode(codec, gpu, [frame.get().tobytes() for frame in theirs], sizes) == chunks
 
-    ours, decoded = batch_of(gpu, encode(codec, gpu, chunks)), slots_of(gpu, sizes)
+    ours, decoded = aligned_batch_of(gpu, encode(codec, gpu, chunks)), sp.Output.allocate(sizes, like=source)
     peer.decoder(ours, decoded)()
-    decoded.statuses[:] = sp.Status.OK
-    assert results_of(decoded) == chunks
+    assert [chunk.get().tobytes() for chunk in decoded] == chunks

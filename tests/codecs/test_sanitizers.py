@@ -10,7 +10,10 @@ from tests.emulator import sanitizer_environment
 from tests.support.files import REPOSITORY, python
 
 MUTATION = ("-m", "tests.support.mutation")
-KERNEL_TESTS = ["tests/codecs/test_contract.py", "tests/codecs/test_crc32.py", "tests/dataset/test_round_trip.py"]
+KERNEL_TESTS = [
+    *(f"tests/codecs/test_{name}.py" for name in ("contract", "crc32", "zstd_encoder")),
+    "tests/dataset/test_round_trip.py",
+]
 
 
 def on_gpu(*arguments, tool="memcheck"):
@@ -33,7 +36,7 @@ def test_the_canaries_catch_a_planted_write():
 
 def test_address_sanitizer_catches_a_planted_read():
     run = python(*MUTATION, "emulator", "--count", 500, "--plant", "read", env=sanitizer_environment())
-    assert "AddressSanitizer" in run.stderr and "guess_window" in run.stderr
+    assert "AddressSanitizer" in run.stderr and "aligned_word" in run.stderr
 
 
 @pytest.mark.gpu

@@ -13,18 +13,20 @@ from pathlib import Path
 import numpy as np
 
 import shardpress as sp
-from shardpress.codecs import lz4
+from shardpress.codecs import lz4, zstd
 from shardpress.codecs.registry import CODECS
 from shardpress.cuda.device import HOST
 from tests.support import backends, samples
+from tests.support.zstd_random import RandomFrames
 
 ROUND = 5000
 SCATTERED_SHARE = 10
+CRAFTED_FRAMES = 200
 
-# Faults to put into a copy of the LZ4 decoder, to show that the test would catch them.
+# Faults to put into a copy of a decoder, to show that the test would catch them.
 PLANTS = {
-    "write": ("lz/sequence_copier.cuh", "end > capacity_ ||", "end > capacity_ + 1 ||"),
-    "read": ("lz4/decode.cuh", "own + LANE_NBYTES <= nbytes_", "own < nbytes_"),
+    "write": (lz4, "lz/sequence_copier.cuh", "end > capacity_ ||", "end > capacity_ + 1 ||"),
+    "read": (zstd, "zstd/input.cuh", "at + WORD_NBYTES <= nbytes ?", "at < nbytes ?"),
 }
 
 
@@ -58,9 +60,11 @@ def damaged_chunks(rng, originals, encoded, count):
 
 
 def sound_chunks(codec, device, rng):
-    """From both the device's encoder and the CPU's. About one in forty is over 4 KiB."""
+    """From both the device's encoder and the CPU's, and Zstandard frames in the modes that neither uses."""
     originals = samples.chunks_of([*rng.integers(0, 4096, 39).tolist(), 20_000])
-    return originals * 2, backends.encode(codec, device, originals) + backends.encode(codec, HOST, originals)
+    encoded = backends.encode(codec, device, originals) + backends.encode(codec, HOST, originals)
+    crafted = [RandomFrames(seed).case() for seed in range(CRAFTED_FRAMES if codec.name == "zstd" else 0)]
+    return originals * 2 + [content for _, content in crafted], encoded + [frame for frame, _ in crafted]
 
 
 def run(codec, device, count):
@@ -70,7 +74,7 @@ def run(codec, device, count):
         chunks, capacities = damaged_chunks(rng, originals, encoded, min(ROUND, count - first))
         results = backends.decode(codec, device, chunks, capacities)
         for result, on_cpu in zip(results, backends.decode(codec, HOST, chunks, capacities), strict=True):
-            outcomes["refused" if result is sp.Status.CORRUPT else "decoded"] += 1
+            outcomes["refused" if isinstance(result, sp.Status) else "decoded"] += 1
             assert result is sp.Status.CORRUPT or on_cpu is sp.Status.CORRUPT or result == on_cpu
         if device.runs_kernels:
             some = len(chunks) // SCATTERED_SHARE
@@ -84,13 +88,16 @@ def run(codec, device, count):
 
 
 def plant(fault, folder):
-    copy = Path(shutil.copytree(Path(lz4.__file__).parent.parent, folder / "codecs"))
-    name, sound, broken = PLANTS[fault]
+    """Returns the name of the codec."""
+    module, name, sound, broken = PLANTS[fault]
+    home = Path(module.__file__).parent
+    copy = Path(shutil.copytree(home.parent, folder / "codecs"))
     assert sound in (copy / name).read_text()
     (copy / name).write_text((copy / name).read_text().replace(sound, broken))
-    source = copy / "lz4/decode.cu"
+    source = copy / home.name / "decode.cu"
     source.write_text(f"{source.read_text()}// {broken}\n")  # the caches do not look at copied headers
-    lz4._DECODE = dataclasses.replace(lz4._DECODE, source=source)
+    module._DECODE = dataclasses.replace(module._DECODE, source=source)
+    return home.name
 
 
 def main():
@@ -100,9 +107,7 @@ def main():
     parser.add_argument("--plant", choices=PLANTS)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        if options.plant:
-            plant(options.plant, Path(folder))
-        for name in CODECS:
+        for name in [plant(options.plant, Path(folder))] if options.plant else CODECS:
             print(name, dict(run(sp.get_codec(name), backends.device_named(options.backend), options.count)))
 
 

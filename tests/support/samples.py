@@ -39,6 +39,11 @@ def patchwork(rng, size):
     return bytes(data[:size])
 
 
+def shortest_matches(rng, size):
+    """Words of four bytes in no order, which make about as many sequences as a chunk can have."""
+    return rng.choice(np.frombuffer(rng.bytes(4 * 400), np.uint32), size // 4 + 1).tobytes()[:size]
+
+
 SHAPES = (noise, text, zeros, periodic, integers, patchwork)
 
 

@@ -103,6 +103,9 @@ class Batch:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self)} chunks on {self._device.label}>"
 
+    def _part(self, chunks: slice) -> Batch:
+        return Batch(self.data, self.offsets[chunks], self.sizes[chunks], _device=self._device)
+
     def _arguments(self) -> list[int]:
         return [address_of(self.data), self.data.size, len(self), address_of(self.offsets), address_of(self.sizes)]
 
@@ -170,6 +173,10 @@ class Output(Batch):
             error = {Status.CORRUPT: DamageError, Status.NEEDS_DICTIONARY: UnsupportedError}.get(status, UsageError)
             raise error(f"{failed.size} of {len(self)} chunks failed; chunk {failed[0]}: {status.name.lower()}")
         return self
+
+    def _part(self, chunks: slice) -> Output:
+        tables = (table[chunks] for table in (self.offsets, self.sizes, self.capacities, self.statuses))
+        return Output(self.data, *tables, _device=self._device)
 
     def _output_arguments(self) -> list[int]:
         return [*self._arguments(), address_of(self.capacities), address_of(self.statuses)]

@@ -15,6 +15,10 @@ from shardpress.cuda.device import Array, HostBytes, Stream, address_of
 from shardpress.cuda.discovery import device_of
 from shardpress.errors import UsageError
 
+# Scratch that the caller left to us suits at most this many times the batch's bytes, or else a small batch.
+UNEVEN_SCRATCH_FACTOR = 2
+SMALL_BATCH_NBYTES = 16 << 20
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Codec(ABC):
@@ -60,7 +64,12 @@ class Codec(ABC):
                 sizes = np.clip(batch._device.to_host(batch.sizes), 0, self.max_chunk_size).tolist()
                 out = Output.allocate([self.max_encoded_size(size) for size in sizes], like=batch)
             _check_pair(batch, out)
-            self._encode(batch, out, self._scratch_for(batch, scratch))
+            if not (batch._device.runs_kernels and self.scratch_size(1, self.max_chunk_size)):
+                self._encode(batch, out, None)
+            elif scratch is None:
+                self._encode_with_own_scratch(batch, out)
+            else:
+                self._encode(batch, out, _checked_scratch(batch, scratch))
         return out
 
     def decode_batch(
@@ -89,17 +98,17 @@ class Codec(ABC):
             self._decode(batch, out, scratch)
         return out
 
-    def _scratch_for(self, chunks: Batch, given: Array) -> Array:
-        device = chunks._device
-        if not (device.runs_kernels and self.scratch_size(1, self.max_chunk_size)):
-            return None
-        if given is None:
-            sizes = device.to_host(chunks.sizes)
-            largest = sizes[(sizes >= 0) & (sizes <= min(self.max_chunk_size, chunks.data.size))].max(initial=0)
-            return device.empty(self.scratch_size(len(chunks), int(largest)))
-        if address_of(chunks._checked("scratch", given, np.uint8)) % SLOT_ALIGNMENT:
-            raise UsageError(f"scratch must be aligned to {SLOT_ALIGNMENT} bytes")
-        return given
+    def _encode_with_own_scratch(self, chunks: Batch, out: Output) -> None:
+        """In parts if the sizes are uneven, since each chunk gets as much scratch as the largest one needs."""
+        sizes = chunks._device.to_host(chunks.sizes)
+        sizes = sizes[(sizes >= 0) & (sizes <= min(self.max_chunk_size, chunks.data.size))]
+        largest = int(sizes.max(initial=1))
+        served_nbytes = max(int(sizes.sum()) * UNEVEN_SCRATCH_FACTOR, SMALL_BATCH_NBYTES)
+        length = max(min(served_nbytes // largest, len(chunks)), 1)
+        scratch = chunks._device.empty(self.scratch_size(length, largest))
+        for first in range(0, len(chunks), length):
+            part = slice(first, first + length)
+            self._encode(chunks._part(part), out._part(part), scratch)
 
     def _encode(self, chunks: Batch, out: Output, scratch: Array) -> None:
         if chunks._device.runs_kernels:
@@ -150,6 +159,12 @@ def _check_pair(chunks: Batch, out: Output) -> None:
         raise UsageError(f"the chunks are on {chunks._device.label} but the output is on {out._device.label}")
     if isinstance(out.data, np.ndarray) and not out.data.flags.writeable:
         raise UsageError("the output buffer is read-only")
+
+
+def _checked_scratch(chunks: Batch, scratch: Array) -> Array:
+    if address_of(chunks._checked("scratch", scratch, np.uint8)) % SLOT_ALIGNMENT:
+        raise UsageError(f"scratch must be aligned to {SLOT_ALIGNMENT} bytes")
+    return scratch
 
 
 def _map_chunks(

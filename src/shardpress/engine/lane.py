@@ -15,6 +15,7 @@ P = TypeVar("P", bound=Pass)
 
 CPU_BATCH_NBYTES = 4 * MIB  # stays in a core's share of the cache
 MAX_BATCH_CHUNKS = 1 << 14
+SCRATCH_PER_BATCH_BYTE = 2  # a recipe that needs more gets smaller batches
 KEPT_PASSES = 8
 USES_BEFORE_RECORDING = 2
 
@@ -45,7 +46,8 @@ class Lane:
 
     def batches(self, recipe: Recipe, chunks: range) -> Iterator[range]:
         """Equal parts, but for the last, so that they share a pass."""
-        fitting = self.batch_nbytes // max(recipe.max_record_size, recipe.slot_size)
+        scratch_share = recipe.scratch_size // SCRATCH_PER_BATCH_BYTE if self.device.runs_kernels else 0
+        fitting = self.batch_nbytes // max(recipe.max_record_size, recipe.slot_size, scratch_share)
         most = min(max(fitting, 1), MAX_BATCH_CHUNKS)
         parts = -(-len(chunks) // most)
         length = -(-len(chunks) // max(parts, 1))
@@ -77,8 +79,9 @@ class Lane:
         if key not in self._buffers or self._buffers[key].size < nbytes:
             self._passes.clear()  # they would keep the old buffer alive
             self._buffers.pop(key, None)
-            # Growing fourfold up to the batch size bounds what the allocator's pool is left holding.
-            room = self.batch_nbytes
+            # Growing fourfold up to the largest size bounds what the allocator's pool is left holding.
+            holds_scratch = key[0] == "device" and nbytes > self.batch_nbytes
+            room = self.batch_nbytes * (SCRATCH_PER_BATCH_BYTE if holds_scratch else 1)
             while room // 4 >= max(nbytes, 1):
                 room //= 4
             self._buffers[key] = allocate(max(room, nbytes))

@@ -93,14 +93,15 @@ class Pass(ABC):
 
 class EncodePass(Pass):
     def __init__(self, memory: Memory, recipe: Recipe, count: int) -> None:
+        # The codec is done with its scratch before any record is written, so the two share a buffer.
+        scratch_nbytes = recipe.scratch_size if memory.device.runs_kernels else 0
+        self._scratch = memory.on_device("stored", count * max(scratch_nbytes, recipe.max_record_size))
         super().__init__(memory, recipe, count)
         self._blank[Row.OFFSETS] = np.arange(count) * recipe.chunk_size
         self._blank[Row.SIZES] = recipe.chunk_size
         self._blank[Row.PAYLOAD_OFFSETS] = np.arange(count) * recipe.slot_size
         self._blank[Row.CAPACITIES] = recipe.slot_size
         self._chunks = self._batch(self._decoded, Row.OFFSETS, Row.SIZES)
-        scratch_nbytes = recipe.codec.scratch_size(count, recipe.chunk_size) if self._device.runs_kernels else 0
-        self._scratch = memory.on_device("scratch", scratch_nbytes)
         slots = memory.on_device("slots", count * recipe.slot_size)
         self._encoded = self._output(slots, Row.PAYLOAD_OFFSETS, Row.PAYLOAD_SIZES)
 

@@ -56,5 +56,10 @@ class Recipe:
         return bound + -bound % SLOT_ALIGNMENT
 
     @property
+    def scratch_size(self) -> int:
+        """What a GPU's encoder needs for a chunk."""
+        return self.codec.scratch_size(1, self.chunk_size)
+
+    @property
     def max_record_size(self) -> int:
         return self.container.max_record_size(self.chunk_size)

@@ -11,7 +11,7 @@ from shardpress.sizes import MIB, parse_size
 MAX_GPU_LANES = 16
 MAX_GPU_BATCH_NBYTES = 64 * MIB
 MIN_GPU_BATCH_NBYTES = 4 * MIB
-DEVICE_BYTES_PER_BATCH_BYTE = 4  # decoded bytes, codec slots and records, and the smaller buffers that they outgrew
+DEVICE_BYTES_PER_BATCH_BYTE = 6  # decoded bytes, codec slots, scratch, and the smaller buffers that they outgrew
 
 
 def usable_cores() -> int:

@@ -29,7 +29,10 @@ class Container(ABC):
 
     @abstractmethod
     def encode(self, codec: Codec, chunks: Batch, encoded: Output, scratch: Array, records: Batch) -> None:
-        """Lay the records end to end in `records.data` and set its tables. `encoded` is the codec's output."""
+        """Lay the records end to end in `records.data` and set its tables.
+
+        `encoded` is the codec's output. `scratch` is for the codec alone, and may overlap the records.
+        """
 
     @abstractmethod
     def decode(self, codec: Codec, records: Batch, payloads: Batch, scratch: Array, out: Output) -> None:
