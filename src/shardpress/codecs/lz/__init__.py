@@ -16,9 +16,9 @@ SEARCHES = {
     4: ("deep", 2),
     5: ("deep", 3),
     6: ("deep", 4),
-    7: ("deep", 6),
-    8: ("deep", 8),
-    9: ("deep", 12),
+    7: ("deep", 5),
+    8: ("deep", 6),
+    9: ("deep", 8),  # deeper chains gain under 1% and wait for memory
 }
 LEVELS = list(SEARCHES)
 FINDER_THREADS = 256

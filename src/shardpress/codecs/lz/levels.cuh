@@ -17,7 +17,7 @@ struct LightEffort {
 };
 
 struct UsualEffort {
-  static constexpr u32 GROUP_NBYTES = 2, EARLIER_WORDS = 1, LATER_WORDS = 5, FURTHER_NBYTES = 0;
+  static constexpr u32 GROUP_NBYTES = 2, EARLIER_WORDS = 2, LATER_WORDS = 5, FURTHER_NBYTES = 0;
   static constexpr bool TRIES_RECENT = true, FOLLOWS_CHAINS = false;
 };
 
