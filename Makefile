@@ -10,6 +10,8 @@ GPU ?= $(if $(CUDA_MAJOR),$(if $(filter 10 11 12,$(CUDA_MAJOR)),cu12,cu13))
 # The tests compile the kernels with NVRTC even where there is no GPU.
 TEST_GPU := $(or $(GPU),cu13)
 
+KERNEL_SOURCES = $(shell find src tests -name '*.cu' -o -name '*.cuh' -o -name '*.cpp' -o -name '*.h')
+
 .PHONY: demo test test-slow lint clean
 
 demo: $(VENV)/has-run-$(GPU)
@@ -24,6 +26,7 @@ test-slow: $(VENV)/has-test-$(TEST_GPU)
 lint: $(VENV)/has-test-$(TEST_GPU)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(KERNEL_SOURCES)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

@@ -11,15 +11,17 @@ struct LengthsCall {
 };
 
 template <u32 SYMBOLS, u32 MAX_BITS>
-SP_DEVICE void build_lengths(typename huffman::LengthBuilder<SYMBOLS, MAX_BITS>::Shared& shared, const LengthsCall& call) {
+SP_DEVICE void build_lengths(typename huffman::LengthBuilder<SYMBOLS, MAX_BITS>::Shared& shared,
+                             const LengthsCall& call) {
   const auto& counts = reinterpret_cast<const u32(*)[SYMBOLS]>(call.counts)[blockIdx.x];
-  huffman::LengthBuilder<SYMBOLS, MAX_BITS>::build(shared, counts, reinterpret_cast<u8(*)[SYMBOLS]>(call.lengths)[blockIdx.x]);
+  huffman::LengthBuilder<SYMBOLS, MAX_BITS>::build(shared, counts,
+                                                   reinterpret_cast<u8(*)[SYMBOLS]>(call.lengths)[blockIdx.x]);
 }
 
-#define LENGTHS_KERNEL(SYMBOLS, MAX_BITS)                                            \
+#define LENGTHS_KERNEL(SYMBOLS, MAX_BITS)                                             \
   extern "C" __global__ void lengths_##SYMBOLS##_##MAX_BITS(const LengthsCall call) { \
-    __shared__ huffman::LengthBuilder<SYMBOLS, MAX_BITS>::Shared shared;             \
-    build_lengths<SYMBOLS, MAX_BITS>(shared, call);                                  \
+    __shared__ huffman::LengthBuilder<SYMBOLS, MAX_BITS>::Shared shared;              \
+    build_lengths<SYMBOLS, MAX_BITS>(shared, call);                                   \
   }
 LENGTHS_KERNEL(32, 7)
 LENGTHS_KERNEL(256, 11)

@@ -10,12 +10,18 @@
 // Blocks run one after another, so a static serves. The scheduler fills this section with noise before each.
 #define __shared__ static __attribute__((section("emulated_shared")))
 
-struct alignas(8) uint2 { unsigned x, y; };
-struct alignas(16) uint4 { unsigned x, y, z, w; };
+struct alignas(8) uint2 {
+  unsigned x, y;
+};
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
 inline uint2 make_uint2(unsigned x, unsigned y) { return {x, y}; }
 inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return {x, y, z, w}; }
 
-struct Index { unsigned x; };
+struct Index {
+  unsigned x;
+};
 extern Index threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
@@ -42,7 +48,9 @@ unsigned reduce(unsigned mask, unsigned value, Combine combine) {
 inline void __syncthreads() { emulator::block_barrier(); }
 inline void __syncwarp(unsigned mask = ~0u) { emulator::exchange(emulator::Collective::sync, mask, 0); }
 
-inline unsigned __shfl_sync(unsigned mask, unsigned value, unsigned from) { return emulator::shuffle(mask, value, from); }
+inline unsigned __shfl_sync(unsigned mask, unsigned value, unsigned from) {
+  return emulator::shuffle(mask, value, from);
+}
 inline unsigned __shfl_xor_sync(unsigned mask, unsigned value, unsigned bits) {
   return emulator::shuffle(mask, value, emulator::lane() ^ bits);
 }
@@ -68,8 +76,14 @@ inline unsigned __match_any_sync(unsigned mask, unsigned value) {
   return bits;
 }
 
-template <class T> T min(T a, T b) { return a < b ? a : b; }
-template <class T> T max(T a, T b) { return a < b ? b : a; }
+template <class T>
+T min(T a, T b) {
+  return a < b ? a : b;
+}
+template <class T>
+T max(T a, T b) {
+  return a < b ? b : a;
+}
 
 inline unsigned __reduce_or_sync(unsigned mask, unsigned value) {
   return emulator::reduce(mask, value, [](unsigned a, unsigned b) { return a | b; });
@@ -82,15 +96,28 @@ inline unsigned __reduce_max_sync(unsigned mask, unsigned value) {
 }
 
 // Threads switch only at collectives, so a plain update is atomic.
-template <class T> T atomicExch(T* address, T value) {
+template <class T>
+T atomicExch(T* address, T value) {
   const T old = *address;
   *address = value;
   return old;
 }
-template <class T> T atomicAdd(T* address, T value) { return atomicExch(address, T(*address + value)); }
-template <class T> T atomicOr(T* address, T value) { return atomicExch(address, T(*address | value)); }
-template <class T> T atomicMin(T* address, T value) { return atomicExch(address, min(*address, value)); }
-template <class T> T atomicMax(T* address, T value) { return atomicExch(address, max(*address, value)); }
+template <class T>
+T atomicAdd(T* address, T value) {
+  return atomicExch(address, T(*address + value));
+}
+template <class T>
+T atomicOr(T* address, T value) {
+  return atomicExch(address, T(*address | value));
+}
+template <class T>
+T atomicMin(T* address, T value) {
+  return atomicExch(address, min(*address, value));
+}
+template <class T>
+T atomicMax(T* address, T value) {
+  return atomicExch(address, max(*address, value));
+}
 
 inline int __popc(unsigned value) { return __builtin_popcount(value); }
 inline int __ffs(unsigned value) { return __builtin_ffs(value); }
@@ -103,12 +130,15 @@ inline unsigned __brev(unsigned value) {
 
 inline uint64_t joined(unsigned low, unsigned high) { return uint64_t(high) << 32 | low; }
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) { return joined(low, high) >> shift % 32; }
-inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) { return joined(low, high) << shift % 32 >> 32; }
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
+  return joined(low, high) << shift % 32 >> 32;
+}
 inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned shift) {
   return joined(low, high) << min(shift, 32u) >> 32;
 }
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
   unsigned result = 0;
-  for (unsigned i = 0; i < 4; i++) result |= unsigned(joined(low, high) >> 8 * (selectors >> 4 * i & 7) & 0xff) << 8 * i;
+  for (unsigned i = 0; i < 4; i++)
+    result |= unsigned(joined(low, high) >> 8 * (selectors >> 4 * i & 7) & 0xff) << 8 * i;
   return result;
 }

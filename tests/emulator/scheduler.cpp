@@ -24,7 +24,9 @@ namespace {
 constexpr unsigned LANES = 32, MAX_THREADS = 1024, STACK_NBYTES = 64 << 10, LONGEST_TURN = 200;
 
 // Both x86-64 and Arm pass a large struct so that a kernel which expects a shorter one reads its start.
-struct Arguments { uint64_t fields[32]; };
+struct Arguments {
+  uint64_t fields[32];
+};
 using Kernel = void (*)(Arguments);
 using Jump = void* [5];
 
@@ -143,7 +145,8 @@ const unsigned* exchange(Collective kind, unsigned mask, unsigned value) {
 void block_barrier() { yield(State::at_barrier); }
 
 // Returns why the launch failed, or null. Only one launch may run at a time.
-extern "C" const char* emulate(Kernel entry, unsigned blocks, unsigned block_threads, const Arguments* fields, unsigned seed) {
+extern "C" const char* emulate(Kernel entry, unsigned blocks, unsigned block_threads, const Arguments* fields,
+                               unsigned seed) {
   if (block_threads % LANES || block_threads > MAX_THREADS) return "a block must be whole warps, 32 at most";
   kernel = entry, arguments = *fields, failure = nullptr;
   gridDim.x = blocks, blockDim.x = block_threads;

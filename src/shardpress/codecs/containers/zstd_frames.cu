@@ -5,7 +5,7 @@
 using namespace shardpress;
 
 constexpr u32 PLACE_WARPS = 4;  // few enough for frames of 16 MiB
-constexpr u32 PACK_THREADS = 256;
+constexpr u32 PLACE_THREADS = PLACE_WARPS * WARP_SIZE, PACK_THREADS = 256;
 
 struct PackCall {
   Batch encoded;
@@ -13,7 +13,7 @@ struct PackCall {
 };
 
 // One block in all.
-extern "C" __global__ void __launch_bounds__(PLACE_WARPS * WARP_SIZE) zstd_frames_place(const PackCall call) {
+extern "C" __global__ void __launch_bounds__(PLACE_THREADS) zstd_frames_place(const PackCall call) {
   __shared__ u32 warp_sizes[PLACE_WARPS];
   place_records(call.records, warp_sizes, [&](u64 index) { return u32(call.encoded.sizes[index]); });
 }
@@ -21,5 +21,6 @@ extern "C" __global__ void __launch_bounds__(PLACE_WARPS * WARP_SIZE) zstd_frame
 // One block a record.
 extern "C" __global__ void __launch_bounds__(PACK_THREADS) zstd_frames_pack(const PackCall call) {
   const u64 index = blockIdx.x;
-  copy_bytes<PACK_THREADS>(call.records.chunk(index), call.encoded.chunk(index), u32(call.records.sizes[index]), threadIdx.x);
+  copy_bytes<PACK_THREADS>(call.records.chunk(index), call.encoded.chunk(index), u32(call.records.sizes[index]),
+                           threadIdx.x);
 }

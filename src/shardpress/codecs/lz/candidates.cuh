@@ -43,10 +43,13 @@ class HashTable {
   template <class Store>
   SP_DEVICE void enter_tile(const Tile& tile, Store store) {
     // One comparison tells whether a position can be hashed, since those before the first wrap around.
-    const u32 hashable = max(tile.nbytes + 1, FIRST_POSITION + GROUP_REACH_NBYTES) - (FIRST_POSITION + GROUP_REACH_NBYTES);
+    const u32 hashable =
+        max(tile.nbytes + 1, FIRST_POSITION + GROUP_REACH_NBYTES) - (FIRST_POSITION + GROUP_REACH_NBYTES);
     const u32 steps = min(TILE_NBYTES, tile.nbytes - tile.start + STEP_NBYTES - 1) / STEP_NBYTES;
     u32 position = tile.start + threadIdx.x * GROUP_NBYTES;
-    const auto load = [&] { return position - FIRST_POSITION < hashable ? tile.in.load<GROUP_WORDS>(position) : Words<GROUP_WORDS>{}; };
+    const auto load = [&] {
+      return position - FIRST_POSITION < hashable ? tile.in.load<GROUP_WORDS>(position) : Words<GROUP_WORDS>{};
+    };
 
     Words<GROUP_WORDS> words = load();
 #pragma unroll 1

@@ -41,7 +41,8 @@ class GreedyParser {
 #pragma unroll
       for (u32 i = 0; i < GROUP_NBYTES / 2; i++)
         pairs[i] = __byte_perm(found.keys[2 * i] >> TAG_BITS, found.keys[2 * i + 1] >> TAG_BITS, 0x5410);
-      *reinterpret_cast<uint4*>(ranks[group % GROUPS][group / GROUPS]) = make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]);
+      *reinterpret_cast<uint4*>(ranks[group % GROUPS][group / GROUPS]) =
+          make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]);
       u32 alike = 0;
 #pragma unroll
       for (u32 i = 0; i < GROUP_NBYTES; i++)

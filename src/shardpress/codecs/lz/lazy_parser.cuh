@@ -58,7 +58,8 @@ class LazyParser {
   SP_DEVICE explicit LazyParser(Chains chains = {}) : chains_(chains) {}
 
   SP_DEVICE OwnMatches parse(const Tile& tile, Table& table, Shared& shared) {
-    table.enter_tile(tile, [&](u32 group, const typename Table::Found& found) { store_links(tile, shared, group, found); });
+    table.enter_tile(tile,
+                     [&](u32 group, const typename Table::Found& found) { store_links(tile, shared, group, found); });
     __syncthreads();
     const u32 count = parse_stripe(tile, shared);
     __syncwarp();
@@ -84,7 +85,9 @@ class LazyParser {
     u32 may_be_longer;  // 0 or 1
 
     SP_DEVICE i32 worth() const { return END_WORTH * (end - start) - bits; }
-    SP_DEVICE u32 last_paying_start() const { return end ? end - max(bits / Prices::LITERAL_BITS + 1, MIN_MATCH_NBYTES) : 0; }
+    SP_DEVICE u32 last_paying_start() const {
+      return end ? end - max(bits / Prices::LITERAL_BITS + 1, MIN_MATCH_NBYTES) : 0;
+    }
   };
 
   struct Stripe {

@@ -54,14 +54,14 @@ struct EncodeCall {
 }  // namespace shardpress
 
 // Defines NAME_greedy, NAME_light, NAME_usual and NAME_deep, which call BODY(call, shared, parser).
-#define SP_KERNEL_FOR_EACH_PARSER(NAME, BODY, SHARED, PRICES)                                          \
-  SP_PARSER_KERNEL(NAME##_greedy, BODY, SHARED, lz::GreedyParser())                                    \
-  SP_PARSER_KERNEL(NAME##_light, BODY, SHARED, lz::LazyParser<PRICES, lz::LightEffort>())              \
-  SP_PARSER_KERNEL(NAME##_usual, BODY, SHARED, lz::LazyParser<PRICES, lz::UsualEffort>())              \
+#define SP_KERNEL_FOR_EACH_PARSER(NAME, BODY, SHARED, PRICES)                             \
+  SP_PARSER_KERNEL(NAME##_greedy, BODY, SHARED, lz::GreedyParser())                       \
+  SP_PARSER_KERNEL(NAME##_light, BODY, SHARED, lz::LazyParser<PRICES, lz::LightEffort>()) \
+  SP_PARSER_KERNEL(NAME##_usual, BODY, SHARED, lz::LazyParser<PRICES, lz::UsualEffort>()) \
   SP_PARSER_KERNEL(NAME##_deep, BODY, SHARED, lz::LazyParser<PRICES, lz::DeepEffort>(call.chains_of(blockIdx.x)))
 
-#define SP_PARSER_KERNEL(NAME, BODY, SHARED, ...)                                                                  \
+#define SP_PARSER_KERNEL(NAME, BODY, SHARED, ...)                                                                \
   extern "C" __global__ void __launch_bounds__(lz::THREADS, lz::BLOCKS_PER_SM) NAME(const lz::EncodeCall call) { \
-    __shared__ SHARED<decltype(__VA_ARGS__)> shared;                                                               \
-    BODY(call, shared, __VA_ARGS__);                                                                               \
+    __shared__ SHARED<decltype(__VA_ARGS__)> shared;                                                             \
+    BODY(call, shared, __VA_ARGS__);                                                                             \
   }

@@ -36,7 +36,8 @@ class SequenceCopier {
       const u32 stop = min(trailing_zeros(long_lanes), count);
       if (first < stop && !copy_short_sequences(sequence, first, stop - first)) return false;
       if (!long_lanes) return true;
-      if (!copy_literals(from_lane(sequence.literal_start, stop), from_lane(sequence.literal_nbytes, stop))) return false;
+      if (!copy_literals(from_lane(sequence.literal_start, stop), from_lane(sequence.literal_nbytes, stop)))
+        return false;
       if (!copy_match(from_lane(sequence.distance, stop), from_lane(sequence.match_nbytes, stop))) return false;
       first = stop + 1;
     }

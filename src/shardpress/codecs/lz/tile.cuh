@@ -54,7 +54,9 @@ struct Tile {
   u32 start;
   u32 parsed_end;  // of the last match of the earlier tiles
 
-  SP_DEVICE const u8* address(u32 position) const { return reinterpret_cast<const u8*>(in.aligned) + (in.skew + position); }
+  SP_DEVICE const u8* address(u32 position) const {
+    return reinterpret_cast<const u8*>(in.aligned) + (in.skew + position);
+  }
 
   // How many of the COMPARE_NBYTES at `position` equal those `distance` earlier, stopping at the limit.
   SP_DEVICE u32 count_equal(u32 position, u32 distance) const {
@@ -98,7 +100,9 @@ struct alignas(8) TileMatch {
   u32 end;
   u32 distance_and_start;
 
-  SP_DEVICE static TileMatch of(u32 start, u32 end, u32 distance) { return {end, distance << TILE_BITS | start % TILE_NBYTES}; }
+  SP_DEVICE static TileMatch of(u32 start, u32 end, u32 distance) {
+    return {end, distance << TILE_BITS | start % TILE_NBYTES};
+  }
   SP_DEVICE u32 start_in_tile() const { return distance_and_start % TILE_NBYTES; }
   SP_DEVICE u32 distance() const { return distance_and_start >> TILE_BITS; }
 };

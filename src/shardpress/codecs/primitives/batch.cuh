@@ -44,7 +44,8 @@ struct CodecCall {
 
   // All lanes call it. Decoder has a constructor from (shared, in, nbytes, out, capacity), and a decode().
   template <class Decoder>
-  SP_DEVICE void decode_with_warp(u64 index, typename Decoder::Shared& shared, u32 max_in_nbytes, u32 max_nbytes) const {
+  SP_DEVICE void decode_with_warp(u64 index, typename Decoder::Shared& shared, u32 max_in_nbytes,
+                                  u32 max_nbytes) const {
     if (index >= in.count) return;
     Result result{admit(index, max_in_nbytes), 0};
     if (result.status == Status::ok) {

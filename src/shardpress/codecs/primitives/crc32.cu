@@ -3,7 +3,7 @@
 
 using namespace shardpress;
 
-constexpr u32 WARPS = 2;
+constexpr u32 WARPS = 2, THREADS = WARPS * WARP_SIZE;
 constexpr u64 NO_CHECKSUM = ~0ull;  // equals no CRC-32
 
 struct ChecksumCall {
@@ -12,7 +12,7 @@ struct ChecksumCall {
 };
 
 // One warp a chunk.
-extern "C" __global__ void __launch_bounds__(WARPS * WARP_SIZE) crc32(const ChecksumCall call) {
+extern "C" __global__ void __launch_bounds__(THREADS) crc32(const ChecksumCall call) {
   const u64 index = u64(blockIdx.x) * WARPS + warp_id();
   if (index >= call.in.count) return;
   u64 checksum = NO_CHECKSUM;

@@ -52,7 +52,8 @@ class LengthBuilder {
     u32 leaves = 0;
     for (u32 symbol = lane_id(); symbol < SYMBOLS; symbol += WARP_SIZE) {
       const u32 used = __popc(ballot(counts[symbol]));
-      runs[symbol] = used ? sort_across_lanes(counts[symbol] ? counts[symbol] << SYMBOL_BITS | symbol : UNUSED) : UNUSED;
+      runs[symbol] =
+          used ? sort_across_lanes(counts[symbol] ? counts[symbol] << SYMBOL_BITS | symbol : UNUSED) : UNUSED;
       leaves += used;
     }
     __syncwarp();
@@ -60,7 +61,8 @@ class LengthBuilder {
       const u32 key = runs[i];
       if (key == UNUSED) continue;
       u32 through_key = 0;
-      for (u32 run = 0; run < SYMBOLS; run += WARP_SIZE) through_key += count_at_most<WARP_SIZE>(runs + run, WARP_SIZE, key);
+      for (u32 run = 0; run < SYMBOLS; run += WARP_SIZE)
+        through_key += count_at_most<WARP_SIZE>(runs + run, WARP_SIZE, key);
       shared.leaves[through_key - 1] = key;
     }
     __syncwarp();

@@ -65,7 +65,8 @@ class WarpDecoder {
     u32 nbytes = 0;
     if (!decode_blocks(size_width ? declared_nbytes : room_, nbytes)) return Status::corrupt;
     if (size_width && nbytes != declared_nbytes) return Status::corrupt;
-    if (descriptor & CHECKSUM_FLAG && take(CHECKSUM_NBYTES) != u32(xxh64::warp_hash(out_, nbytes))) return Status::corrupt;
+    if (descriptor & CHECKSUM_FLAG && take(CHECKSUM_NBYTES) != u32(xxh64::warp_hash(out_, nbytes)))
+      return Status::corrupt;
     out_ += nbytes;
     room_ -= nbytes;
     return rest_.has(0) ? Status::ok : Status::corrupt;

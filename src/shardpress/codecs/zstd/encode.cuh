@@ -22,12 +22,14 @@ SP_DEVICE u32 write_frame_header(u8* out, u32 nbytes) {
 }
 
 // Returns the size, which is `nbytes` or more if the block does not shrink. It may write to 6 bytes more than those.
-SP_DEVICE u32 write_compressed_block(EncoderShared& shared, const ParsedBlock& block, u32 nbytes, u8* out, History& history) {
+SP_DEVICE u32 write_compressed_block(EncoderShared& shared, const ParsedBlock& block, u32 nbytes, u8* out,
+                                     History& history) {
   const ParsedBlock::Counts counts = block.counts();
   const u32 written = LiteralsEncoder(shared.literals, block.literals(), counts.literals).write(out);
   __syncwarp();
   if (written >= nbytes) return written;
-  return written + SequencesEncoder(shared.sequences, block, counts.sequences).write(out + written, nbytes - written, history);
+  return written +
+         SequencesEncoder(shared.sequences, block, counts.sequences).write(out + written, nbytes - written, history);
 }
 
 // All lanes call it with the same arguments and get the frame's size. `scratch` is what parse_chunk made of
@@ -39,8 +41,10 @@ SP_DEVICE u32 write_frame(EncoderShared& shared, const u8* in, u32 nbytes, u8* s
     const u32 block_nbytes = min(nbytes - start, BLOCK_NBYTES);
     u8* const content = out + written + BLOCK_HEADER_NBYTES;
     History next_history = history;
-    const u32 compressed_nbytes =
-        block_nbytes ? write_compressed_block(shared, ParsedBlock(scratch, start, block_nbytes), block_nbytes, content, next_history) : 0;
+    const u32 compressed_nbytes = block_nbytes
+                                      ? write_compressed_block(shared, ParsedBlock(scratch, start, block_nbytes),
+                                                               block_nbytes, content, next_history)
+                                      : 0;
     __syncwarp();
 
     const bool shrank = compressed_nbytes < block_nbytes;

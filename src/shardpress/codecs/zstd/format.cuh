@@ -72,6 +72,7 @@ __host__ __device__ constexpr Alphabet with_bases(u32 first_base, Alphabet alpha
   return alphabet;
 }
 
+// clang-format off
 __device__ constexpr Alphabet ALPHABETS[FIELDS] = {
     with_bases(0, {36, 9, 6,
                    {4, 3, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 1, 1, 1, 2, 2, 2, 2, 2, 2, 2, 2, 2, 3, 2, 1, 1, 1, 1, 1,
@@ -91,6 +92,7 @@ __device__ constexpr Alphabet ALPHABETS[FIELDS] = {
                     1, 1, 1, 1, 2, 2, 3, 3, 4, 4, 5, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16},
                    {}}),
 };
+// clang-format on
 
 // The three tables of a block lie in one array. The offsets' is half as large, and goes last.
 constexpr u32 ALL_STATES = 5u << (MAX_TABLE_LOG - 1);

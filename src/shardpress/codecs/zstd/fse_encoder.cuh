@@ -10,7 +10,9 @@ namespace zstd {
 struct OwnCounts {
   u32 of[SYMBOLS_PER_LANE];
 
-  SP_DEVICE static OwnCounts from(const u32 (&counts)[TABLE_SYMBOLS]) { return {{counts[own_symbol(0)], counts[own_symbol(1)]}}; }
+  SP_DEVICE static OwnCounts from(const u32 (&counts)[TABLE_SYMBOLS]) {
+    return {{counts[own_symbol(0)], counts[own_symbol(1)]}};
+  }
   SP_DEVICE u32 warp_used_symbols() const { return __popc(ballot(of[0])) + __popc(ballot(of[1])); }
   SP_DEVICE u32 warp_last_symbol() const { return warp_max(of[1] ? own_symbol(1) : of[0] ? own_symbol(0) : 0); }
 };
@@ -70,7 +72,8 @@ class Description {
  public:
   // All lanes call it.
   SP_DEVICE explicit Description(const Distribution& distribution) {
-    const u32 first_share = distribution.shares[own_symbol(0)], own_states = first_share + distribution.shares[own_symbol(1)];
+    const u32 first_share = distribution.shares[own_symbol(0)];
+    const u32 own_states = first_share + distribution.shares[own_symbol(1)];
     const u32 states_left = (1u << distribution.log) - (warp_scan<Sum>(own_states) - own_states);
     first_ = describe(distribution, own_symbol(0), states_left);
     second_ = describe(distribution, own_symbol(1), states_left - first_share);
@@ -91,7 +94,8 @@ class Description {
     if (!states_left || (!share && symbol && !distribution.shares[symbol - 1])) return {};
     const ShareCode code(states_left);
     const u32 value = share + 1;
-    const Bits bits{value >> code.short_bits ? value + code.short_values : value, code.short_bits + (value >= code.short_values)};
+    const Bits bits{value >> code.short_bits ? value + code.short_values : value,
+                    code.short_bits + (value >= code.short_values)};
     if (share) return bits;
 
     u32 more_zeros = 0;
@@ -106,7 +110,7 @@ class Description {
 
 // How to encode one symbol from a state, which runs from 2^log to 2^(log + 1) - 1.
 struct alignas(8) Transition {
-  u32 bits_bias;     // added to the state, the upper half is the number of bits that it sheds
+  u32 bits_bias;    // added to the state, the upper half is the number of bits that it sheds
   u32 next_states;  // added to what is left of the state, an index of `next_states`
 
   SP_DEVICE u32 count_shed_bits(u32 state) const { return (state + bits_bias) >> 16; }
@@ -121,7 +125,8 @@ SP_DEVICE void build_encoding_table(const Distribution& distribution, DealingSha
                                     Transition (&transitions)[TABLE_SYMBOLS], u16* next_states, u32 first) {
   __syncwarp();
   const u32 log = distribution.log;
-  const u32 own_states = count_states(distribution.shares[own_symbol(0)]) + count_states(distribution.shares[own_symbol(1)]);
+  const u32 own_states =
+      count_states(distribution.shares[own_symbol(0)]) + count_states(distribution.shares[own_symbol(1)]);
   first += warp_scan<Sum>(own_states) - own_states;
   for (u32 i = 0; i < SYMBOLS_PER_LANE; i++) {
     const u32 states = count_states(distribution.shares[own_symbol(i)]), most_bits = log - highest_bit(states | 1);
@@ -135,7 +140,8 @@ SP_DEVICE void build_encoding_table(const Distribution& distribution, DealingSha
 
 // The serial part, for one lane: encodes every STRIDE-th of `count` steps, noting the state that each began in.
 template <u32 STRIDE>
-SP_DEVICE u32 follow_transitions(u32 state, const Transition* steps, u32 count, const u16* next_states, u16* states_before) {
+SP_DEVICE u32 follow_transitions(u32 state, const Transition* steps, u32 count, const u16* next_states,
+                                 u16* states_before) {
 #pragma unroll 8
   for (u32 i = 0; i < count; i += STRIDE) {
     const Transition step = steps[i];

@@ -23,7 +23,8 @@ SP_DEVICE u32 offset_value_of(u32 distance, bool has_literals, u32 count, Histor
   u32 moving = distance;  // what this sequence would write to the next place
 #pragma unroll
   for (u32 i = 0; i < RECENT_DISTANCES; i++) {
-    const u32 writers = ballot(lane_id() < count && place == NOT_RECENT), past_writer = past_last_below(writers, lane_id());
+    const u32 writers = ballot(lane_id() < count && place == NOT_RECENT),
+              past_writer = past_last_below(writers, lane_id());
     const u32 written = from_lane(moving, past_writer - 1), last_written = from_lane(moving, 31 - __clz(writers));
     moving = past_writer ? written : history.distances[i];
     if (writers) history.distances[i] = last_written;
@@ -59,7 +60,8 @@ SP_DEVICE u32 distance_of(u32 offset_value, bool has_literals, u32 count, Histor
   };
 
   // Follow each chain of sources to its end, adding up the decrements on the way.
-  u32 link = is_recent ? source_of(place % LATEST_LESS_ONE, lane_id()) + (place == LATEST_LESS_ONE) * DECREMENT : lane_id();
+  u32 link =
+      is_recent ? source_of(place % LATEST_LESS_ONE, lane_id()) + (place == LATEST_LESS_ONE) * DECREMENT : lane_id();
 #pragma unroll
   for (u32 reach = 1; reach < WARP_SIZE; reach *= 2) {
     const u32 further = from_lane(link, link);

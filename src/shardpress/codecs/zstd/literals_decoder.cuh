@@ -93,7 +93,8 @@ class LiteralsDecoder {
   SP_DEVICE BackwardStream find_stream(Section stored, u32 index) const {
     Section stream{0, stored.at + JUMP_TABLE_NBYTES};
     for (u32 i = 0; i <= index; i++)
-      stream = {stream.end, i + 1 < STREAMS ? stream.end + in_.integer(stored.at + i * JUMP_NBYTES, JUMP_NBYTES) : stored.end};
+      stream = {stream.end,
+                i + 1 < STREAMS ? stream.end + in_.integer(stored.at + i * JUMP_NBYTES, JUMP_NBYTES) : stored.end};
     return BackwardStream::of(in_, stream);
   }
 

@@ -36,7 +36,8 @@ class LiteralsEncoder {
   };
 
   // `literals` is aligned, and a vector's worth of bytes on either side may be read.
-  SP_DEVICE LiteralsEncoder(Shared& shared, const u8* literals, u32 nbytes) : shared_(shared), literals_(literals), nbytes_(nbytes) {}
+  SP_DEVICE LiteralsEncoder(Shared& shared, const u8* literals, u32 nbytes)
+      : shared_(shared), literals_(literals), nbytes_(nbytes) {}
 
   // Returns the size. It may write to all of out[0, MAX_RAW_HEADER_NBYTES + nbytes).
   SP_DEVICE u32 write(u8* out) {
@@ -68,7 +69,8 @@ class LiteralsEncoder {
 
     Census census{};
     for (u32 first = 0; first < BYTE_VALUES; first += WARP_SIZE)
-      if (const u32 used = ballot(shared_.counts[first + lane_id()])) census = {census.symbols + __popc(used), first + highest_bit(used)};
+      if (const u32 used = ballot(shared_.counts[first + lane_id()]))
+        census = {census.symbols + __popc(used), first + highest_bit(used)};
     return census;
   }
 
@@ -90,8 +92,8 @@ class LiteralsEncoder {
     LengthBuilder::build(shared_.builder, shared_.counts, shared_.lengths);
     const u32 all_but_tree = header_nbytes + jumps_nbytes + make_codes() / 8 + 1 + streams;
     if (all_but_tree >= worthwhile_nbytes) return 0;
-    const u32 tree_nbytes =
-        TreeWriter(shared_.tree_writer, shared_.tree, last_symbol).write(out + header_nbytes, worthwhile_nbytes - all_but_tree);
+    const u32 tree_nbytes = TreeWriter(shared_.tree_writer, shared_.tree, last_symbol)
+                                .write(out + header_nbytes, worthwhile_nbytes - all_but_tree);
     if (!tree_nbytes) return 0;
 
     u8* const jumps = out + header_nbytes + tree_nbytes;

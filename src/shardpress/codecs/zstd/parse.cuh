@@ -31,8 +31,10 @@ SP_DEVICE void parse_block(ParserShared<Parser>& shared, lz::MatchFinder<Parser>
       const lz::Sequence sequence = index < count ? finder.sequence(index) : lz::Sequence{};
       const Scanned places = block_scan<Sum>(sequence.literal_nbytes, shared.warp_sizes[first / lz::THREADS % 2]);
       if (index < count)
-        block.sequence(counts.sequences + index) = {u16(sequence.literal_nbytes), u16(sequence.match_nbytes), sequence.distance};
-      lz::copy_literals(block.literals(), counts.literals + places.before, in, sequence.literal_start, sequence.literal_nbytes);
+        block.sequence(counts.sequences + index) = {u16(sequence.literal_nbytes), u16(sequence.match_nbytes),
+                                                    sequence.distance};
+      lz::copy_literals(block.literals(), counts.literals + places.before, in, sequence.literal_start,
+                        sequence.literal_nbytes);
       counts.literals += places.total;
     }
     counts.sequences += count;

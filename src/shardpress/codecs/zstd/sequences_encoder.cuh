@@ -74,7 +74,8 @@ class SequencesEncoder {
     };
   };
 
-  SP_DEVICE SequencesEncoder(Shared& shared, const ParsedBlock& block, u32 count) : shared_(shared), block_(block), count_(count) {}
+  SP_DEVICE SequencesEncoder(Shared& shared, const ParsedBlock& block, u32 count)
+      : shared_(shared), block_(block), count_(count) {}
 
   // Returns the size, which may be past the capacity; only the first 3 bytes are written regardless of it.
   SP_DEVICE u32 write(u8* out, u32 capacity, History& history) {
@@ -98,8 +99,11 @@ class SequencesEncoder {
     warp_store_integer(out + count_nbytes, modes, 1);
 
     const Bits own_final = final_state(write_stream(writer), own_log);
-    const auto final_of = [&](u32 field) { return Bits{from_lane(u32(own_final.value), field), from_lane(own_log, field)}; };
-    const Bits match_length = final_of(MATCH_LENGTH), offset = final_of(OFFSET), literal_length = final_of(LITERAL_LENGTH);
+    const auto final_of = [&](u32 field) {
+      return Bits{from_lane(u32(own_final.value), field), from_lane(own_log, field)};
+    };
+    const Bits match_length = final_of(MATCH_LENGTH), offset = final_of(OFFSET);
+    const Bits literal_length = final_of(LITERAL_LENGTH);
     close_stream(writer, match_length.then(offset).then(literal_length));
     return header_nbytes + writer.finish();
   }
@@ -109,7 +113,8 @@ class SequencesEncoder {
   SP_DEVICE StoredSequence load(u32 index) const { return block_.sequence(min(index, count_ - 1)); }
 
   SP_DEVICE void count_codes(History& history) {
-    for (u32 i = lane_id(); i < FIELDS * TABLE_SYMBOLS; i += WARP_SIZE) shared_.fitting.counts[i / TABLE_SYMBOLS][i % TABLE_SYMBOLS] = 0;
+    for (u32 i = lane_id(); i < FIELDS * TABLE_SYMBOLS; i += WARP_SIZE)
+      shared_.fitting.counts[i / TABLE_SYMBOLS][i % TABLE_SYMBOLS] = 0;
     __syncwarp();
     StoredSequence next = load(lane_id());
     for (u32 first = 0; first < count_; first += WARP_SIZE) {
@@ -121,7 +126,8 @@ class SequencesEncoder {
       block_.sequence(index) = sequence;
       const CodedSequence coded(sequence);
 #pragma unroll
-      for (u32 field = 0; field < FIELDS; field++) atomicAdd(&shared_.fitting.counts[field][coded.fields[field].code], 1u);
+      for (u32 field = 0; field < FIELDS; field++)
+        atomicAdd(&shared_.fitting.counts[field][coded.fields[field].code], 1u);
     }
     __syncwarp();
   }
@@ -168,8 +174,8 @@ class SequencesEncoder {
 
       if (const u32 field = lane_id(); field < FIELDS) {
         if (done == 0) state = shared_.batch.steps[field][0].opening_state();
-        state = follow_transitions<1>(state, shared_.batch.steps[field], min(count_ - done, WARP_SIZE), shared_.next_states,
-                                      shared_.batch.states_before[field]);
+        state = follow_transitions<1>(state, shared_.batch.steps[field], min(count_ - done, WARP_SIZE),
+                                      shared_.next_states, shared_.batch.states_before[field]);
       }
       __syncwarp();
 

@@ -37,7 +37,8 @@ class TreeReader {
 
  private:
   SP_DEVICE u32 read_plain(Section list, u32 count) {
-    for (u32 i = lane_id(); i < count; i += WARP_SIZE) tree_.weights[i] = in_.byte(list.at + i / 2) >> (i % 2 ? 0 : 4) & 15;
+    for (u32 i = lane_id(); i < count; i += WARP_SIZE)
+      tree_.weights[i] = in_.byte(list.at + i / 2) >> (i % 2 ? 0 : 4) & 15;
     return count;
   }
 

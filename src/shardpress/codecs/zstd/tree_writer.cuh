@@ -24,7 +24,8 @@ class TreeWriter {
   };
 
   // `listed` is the number of symbols before the last one that has a weight, which is implied.
-  SP_DEVICE TreeWriter(Shared& shared, const Tree& tree, u32 listed) : shared_(shared), weights_(tree.weights), listed_(listed) {}
+  SP_DEVICE TreeWriter(Shared& shared, const Tree& tree, u32 listed)
+      : shared_(shared), weights_(tree.weights), listed_(listed) {}
 
   // Returns the size, or 0 if the tree needs more than `capacity`, which is not 0, or than the format allows.
   SP_DEVICE u32 write(u8* out, u32 capacity) {
@@ -47,7 +48,8 @@ class TreeWriter {
   SP_DEVICE void fit_table() {
     for (u32 i = 0; i < SYMBOLS_PER_LANE; i++) shared_.counts[own_symbol(i)] = 0;
     __syncwarp();
-    for (u32 symbol = lane_id(); symbol < listed_; symbol += WARP_SIZE) atomicAdd(&shared_.counts[weights_[symbol]], 1u);
+    for (u32 symbol = lane_id(); symbol < listed_; symbol += WARP_SIZE)
+      atomicAdd(&shared_.counts[weights_[symbol]], 1u);
     __syncwarp();
     // A decoder finds the end of the list by running out of bits, which a table of one symbol never reads.
     OwnCounts counts = OwnCounts::from(shared_.counts);
@@ -60,7 +62,8 @@ class TreeWriter {
   // Two states take turns, from the last weight to the first.
   SP_DEVICE u32 write_coded(u8* out, u32 capacity) {
     fit_table();
-    for (u32 i = lane_id(); i < listed_; i += WARP_SIZE) shared_.steps[i] = shared_.transitions[weights_[listed_ - 1 - i]];
+    for (u32 i = lane_id(); i < listed_; i += WARP_SIZE)
+      shared_.steps[i] = shared_.transitions[weights_[listed_ - 1 - i]];
     __syncwarp();
     u32 state = 0;
     if (const u32 chain = lane_id(); chain < CHAINS)
@@ -74,7 +77,9 @@ class TreeWriter {
       writer.append_each(i < listed_ ? shared_.steps[i].shed(shared_.states_before[i]) : Bits{});
     }
     const Bits own_final = final_state(state, shared_.distribution.log);
-    const auto final_of = [&](u32 chain) { return Bits{from_lane(u32(own_final.value), chain % CHAINS), own_final.count}; };
+    const auto final_of = [&](u32 chain) {
+      return Bits{from_lane(u32(own_final.value), chain % CHAINS), own_final.count};
+    };
     const Bits second = final_of(listed_), first = final_of(listed_ - 1);
     close_stream(writer, second.then(first));
     return writer.finish();
