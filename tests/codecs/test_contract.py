@@ -137,6 +137,16 @@ def test_higher_levels_are_denser_and_mean_the_same_on_the_cpu(codec, backend, t
     assert sizes[backend] == pytest.approx(sizes[HOST], rel=0.04)
 
 
+@pytest.mark.parametrize("name", ["decimals.f64", "detector.i32", "ids.i32", "timestamps.i64"])
+def test_numbers_are_no_larger_at_higher_levels(codec, backend, test_data, name):
+    data = lzma.decompress((test_data / f"corpus/{name}.xz").read_bytes())
+    chunks = [data[start : start + 65536] for start in range(0, len(data), len(data) // 4)]
+    fastest, *denser = (
+        sum(sizes_of(encode(sp.get_codec(codec.name, level=level), backend, chunks))) for level in (1, 3, 9)
+    )
+    assert max(denser) < fastest
+
+
 def test_a_short_slot_fails_only_its_own_chunk(codec, backend):
     chunks = samples.chunks_of([1, 40, 3000])
     short = [number % 2 for number in range(len(chunks))]

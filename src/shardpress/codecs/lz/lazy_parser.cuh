@@ -14,8 +14,9 @@ struct Chains {
   u32 depth;
 };
 
-// Prices has a format's MAX_DISTANCE and what things cost in it: LITERAL_BITS, match_bits(distance), and
-// RECENT_MATCH_BITS for a distance just used, or 0 if that is no cheaper. Effort is one of those in levels.cuh.
+// Prices has a format's MAX_DISTANCE, the HASHED_NBYTES that a candidate should share, and what things cost in it:
+// LITERAL_BITS, match_bits(distance), and RECENT_MATCH_BITS for a distance just used, or 0 if that is no cheaper.
+// Effort is one of those in levels.cuh.
 template <class Prices, class Effort>
 class LazyParser {
   static constexpr u32 STRIPE_NBYTES = TILE_NBYTES / WARPS;
@@ -33,7 +34,7 @@ class LazyParser {
   static constexpr u32 END_WORTH = 5, START_WORTH = 7;
 
  public:
-  using Table = HashTable<GROUP_NBYTES, MIN_MATCH_NBYTES>;
+  using Table = HashTable<GROUP_NBYTES, Prices::HASHED_NBYTES>;
   static constexpr u32 MATCHES_PER_THREAD = STRIPE_NBYTES / MIN_MATCH_NBYTES / WARP_SIZE;
 
   // The distances to a group's candidates; 0 for none.

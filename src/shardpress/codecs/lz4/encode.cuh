@@ -14,6 +14,7 @@ static_assert(lz::END_MARGIN_NBYTES >= 5 && lz::END_MARGIN_NBYTES + lz::MIN_MATC
 // For the lazy parser.
 struct Prices {
   static constexpr u32 MAX_DISTANCE = 0xffff, LITERAL_BITS = 8, RECENT_MATCH_BITS = 0;
+  static constexpr u32 HASHED_NBYTES = 5;  // a match of 4 saves one byte, and takes the slot of a longer one
 
   SP_DEVICE static u32 match_bits(u32) { return 8 * (1 + DISTANCE_NBYTES); }
 };

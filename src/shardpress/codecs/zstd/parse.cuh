@@ -10,6 +10,7 @@ namespace zstd {
 // For the lazy parser. Estimates: pricing literals by their block's entropy parsed no better.
 struct Prices {
   static constexpr u32 MAX_DISTANCE = lz::MAX_DISTANCE, LITERAL_BITS = 6, RECENT_MATCH_BITS = 6;
+  static constexpr u32 HASHED_NBYTES = 4;  // 5 costs text and code 1%
 
   SP_DEVICE static u32 match_bits(u32 distance) { return 9 + highest_bit(distance + RECENT_DISTANCES); }
 };
