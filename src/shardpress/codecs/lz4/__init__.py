@@ -9,7 +9,7 @@ from shardpress.codecs.batch import Batch, Output, Status
 from shardpress.codecs.lz import LzCodec
 from shardpress.cuda.device import Array, HostBytes, Kernel
 
-# The level of liblz4's denser encoder whose ratio is nearest to the kernels'. Level 1 is its fast encoder.
+# The level of liblz4's denser encoder whose ratio is about the kernels'. Level 1 is its fast encoder.
 HC_LEVELS = {2: 2, 3: 2, 4: 3, 5: 3, 6: 3, 7: 3, 8: 4, 9: 4}
 
 _ENCODE_SOURCE = Path(__file__).with_name("encode.cu")
