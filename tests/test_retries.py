@@ -84,7 +84,7 @@ def test_a_device_that_is_out_of_memory_gets_smaller_batches_for_a_while(tmp_pat
     engine = Engine(device := SmallDevice(), lanes=2, batch_nbytes=4 << 20)
     monkeypatch.setattr(PROCESS_ENGINES, "_gpu", lambda: engine)
     files.write(tmp_path, {"data": bytes(1 << 20) + DATA})
-    device.room = 300_000
+    device.room = 600_000  # only the scratch of the smallest batch fits
     assert "out of memory" in sp.compress("data", "ds", device="gpu").report.warnings[0]
     assert sp.verify("ds", against="data", device="gpu").warnings == []
     device.room = 0
