@@ -3,6 +3,7 @@
 #include "../primitives/batch.cuh"
 #include "greedy_parser.cuh"
 #include "lazy_parser.cuh"
+#include "match_finder.cuh"
 
 namespace shardpress {
 namespace lz {
@@ -54,14 +55,14 @@ struct EncodeCall {
 }  // namespace shardpress
 
 // Defines NAME_greedy, NAME_light, NAME_usual and NAME_deep, which call BODY(call, shared, parser).
-#define SP_KERNEL_FOR_EACH_PARSER(NAME, BODY, SHARED, PRICES)                             \
-  SP_PARSER_KERNEL(NAME##_greedy, BODY, SHARED, lz::GreedyParser())                       \
-  SP_PARSER_KERNEL(NAME##_light, BODY, SHARED, lz::LazyParser<PRICES, lz::LightEffort>()) \
-  SP_PARSER_KERNEL(NAME##_usual, BODY, SHARED, lz::LazyParser<PRICES, lz::UsualEffort>()) \
-  SP_PARSER_KERNEL(NAME##_deep, BODY, SHARED, lz::LazyParser<PRICES, lz::DeepEffort>(call.chains_of(blockIdx.x)))
+#define SP_KERNEL_FOR_EACH_PARSER(NAME, BODY, PRICES)                             \
+  SP_PARSER_KERNEL(NAME##_greedy, BODY, lz::GreedyParser())                       \
+  SP_PARSER_KERNEL(NAME##_light, BODY, lz::LazyParser<PRICES, lz::LightEffort>()) \
+  SP_PARSER_KERNEL(NAME##_usual, BODY, lz::LazyParser<PRICES, lz::UsualEffort>()) \
+  SP_PARSER_KERNEL(NAME##_deep, BODY, lz::LazyParser<PRICES, lz::DeepEffort>(call.chains_of(blockIdx.x)))
 
-#define SP_PARSER_KERNEL(NAME, BODY, SHARED, ...)                                                                \
+#define SP_PARSER_KERNEL(NAME, BODY, ...)                                                                        \
   extern "C" __global__ void __launch_bounds__(lz::THREADS, lz::BLOCKS_PER_SM) NAME(const lz::EncodeCall call) { \
-    __shared__ SHARED<decltype(__VA_ARGS__)> shared;                                                             \
+    __shared__ lz::EncoderShared<decltype(__VA_ARGS__)> shared;                                                  \
     BODY(call, shared, __VA_ARGS__);                                                                             \
   }

@@ -100,5 +100,12 @@ class MatchFinder {
   u32 parsed_end_ = 0;
 };
 
+// For an encoder that places each thread's sequence by a block scan.
+template <class Parser>
+struct EncoderShared {
+  typename MatchFinder<Parser>::Shared finder;
+  u32 warp_sizes[2][WARPS];  // used in turn, which saves a barrier
+};
+
 }  // namespace lz
 }  // namespace shardpress

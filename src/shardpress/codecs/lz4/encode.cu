@@ -5,7 +5,7 @@
 using namespace shardpress;
 
 template <class Parser>
-SP_DEVICE void encode(const lz::EncodeCall& call, lz4::EncoderShared<Parser>& shared, Parser parser) {
+SP_DEVICE void encode(const lz::EncodeCall& call, lz::EncoderShared<Parser>& shared, Parser parser) {
   const u64 index = blockIdx.x;
   const u32 nbytes = u32(call.codec.in.sizes[index]);
   const u32 slot_nbytes = lz4::max_encoded_nbytes(nbytes);
@@ -17,4 +17,4 @@ SP_DEVICE void encode(const lz::EncodeCall& call, lz4::EncoderShared<Parser>& sh
   if (threadIdx.x == 0) call.codec.out.report(index, result);
 }
 
-SP_KERNEL_FOR_EACH_PARSER(lz4_encode, encode, lz4::EncoderShared, lz4::Prices)
+SP_KERNEL_FOR_EACH_PARSER(lz4_encode, encode, lz4::Prices)

@@ -19,12 +19,6 @@ struct Prices {
   SP_DEVICE static u32 match_bits(u32) { return 8 * (1 + DISTANCE_NBYTES); }
 };
 
-template <class Parser>
-struct EncoderShared {
-  typename lz::MatchFinder<Parser>::Shared finder;
-  u32 warp_sizes[2][lz::WARPS];  // used in turn, which saves a barrier
-};
-
 SP_DEVICE u32 count_length_bytes(u32 length) { return (length + BYTE_MAX - NIBBLE_MAX) / BYTE_MAX; }
 
 SP_DEVICE u32 count_head_bytes(u32 literal_nbytes) { return 1 + count_length_bytes(literal_nbytes); }
@@ -60,7 +54,7 @@ SP_DEVICE void write_around_literals(u8* out, u32 head_at, u32 literals_at, cons
 // `nbytes` is at most MAX_CHUNK_NBYTES, and `out` has room for max_encoded_nbytes(nbytes).
 // A barrier must pass before the output is read or `shared` is used again.
 template <class Parser>
-SP_DEVICE u32 block_encode(EncoderShared<Parser>& shared, Parser parser, const u8* in, u32 nbytes, u8* out) {
+SP_DEVICE u32 block_encode(lz::EncoderShared<Parser>& shared, Parser parser, const u8* in, u32 nbytes, u8* out) {
   constexpr u32 THREADS = lz::THREADS;
   lz::MatchFinder<Parser> finder(shared.finder, parser, in, nbytes);
   finder.begin_range(0, nbytes);

@@ -15,7 +15,7 @@ SP_DEVICE Status admit(const lz::EncodeCall& call, u64 index) {
 }
 
 template <class Parser>
-SP_DEVICE void parse(const lz::EncodeCall& call, zstd::ParserShared<Parser>& shared, Parser parser) {
+SP_DEVICE void parse(const lz::EncodeCall& call, lz::EncoderShared<Parser>& shared, Parser parser) {
   const u64 index = blockIdx.x;
   if (admit(call, index) != Status::ok) return;
   const u32 nbytes = u32(call.codec.in.sizes[index]);
@@ -24,7 +24,7 @@ SP_DEVICE void parse(const lz::EncodeCall& call, zstd::ParserShared<Parser>& sha
 }
 
 // First, one block a chunk.
-SP_KERNEL_FOR_EACH_PARSER(zstd_parse, parse, zstd::ParserShared, zstd::Prices)
+SP_KERNEL_FOR_EACH_PARSER(zstd_parse, parse, zstd::Prices)
 
 // Then one warp a chunk.
 extern "C" __global__ void __launch_bounds__(WRITE_THREADS, WRITE_BLOCKS_PER_SM) zstd_write(const lz::EncodeCall call) {

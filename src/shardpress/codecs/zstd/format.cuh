@@ -34,6 +34,7 @@ constexpr u32 WEIGHTS_MAX_LOG = 6;
 
 // The width of each of the two sizes in the header of Huffman literals.
 SP_DEVICE u32 literals_size_bits(u32 size_format) { return size_format < 2 ? 10 : 6 + 4 * size_format; }
+SP_DEVICE u32 literals_header_nbytes(u32 size_bits) { return (4 + 2 * size_bits) / 8; }
 
 // The first byte of the number of sequences.
 constexpr u32 TWO_BYTE_COUNT = 128, THREE_BYTE_COUNT = 255;

@@ -46,7 +46,7 @@ class LiteralsDecoder {
     if (is_coded) {
       const u32 size_bits = literals_size_bits(size_format);
       const u64 sizes = (u64(in_.byte(block.at + WORD_NBYTES)) << 32 | header) >> 4;
-      header_nbytes = (4 + 2 * size_bits) / 8;
+      header_nbytes = literals_header_nbytes(size_bits);
       nbytes = u32(sizes) & low_bits(size_bits);
       stored_nbytes = u32(sizes >> size_bits) & low_bits(size_bits);
     } else {

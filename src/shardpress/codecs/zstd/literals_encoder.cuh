@@ -85,7 +85,7 @@ class LiteralsEncoder {
   // Returns the size, or 0 if codes do not pay.
   SP_DEVICE u32 write_coded(u8* out, u32 last_symbol) {
     const u32 size_format = nbytes_ < FEWEST_FOR_FOUR_STREAMS ? 0 : nbytes_ < 1 << 10 ? 1 : nbytes_ < 1 << 14 ? 2 : 3;
-    const u32 size_bits = literals_size_bits(size_format), header_nbytes = (4 + 2 * size_bits) / 8;
+    const u32 size_bits = literals_size_bits(size_format), header_nbytes = literals_header_nbytes(size_bits);
     const u32 streams = size_format ? STREAMS : 1, jumps_nbytes = (streams - 1) * JUMP_NBYTES;
     const u32 worthwhile_nbytes = nbytes_ - nbytes_ / LEAST_SAVED_SHARE;
 

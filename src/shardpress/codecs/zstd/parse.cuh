@@ -16,13 +16,7 @@ struct Prices {
 };
 
 template <class Parser>
-struct ParserShared {
-  typename lz::MatchFinder<Parser>::Shared finder;
-  u32 warp_sizes[2][lz::WARPS];  // used in turn, which saves a barrier
-};
-
-template <class Parser>
-SP_DEVICE void parse_block(ParserShared<Parser>& shared, lz::MatchFinder<Parser>& finder, const u8* in, u32 end,
+SP_DEVICE void parse_block(lz::EncoderShared<Parser>& shared, lz::MatchFinder<Parser>& finder, const u8* in, u32 end,
                            const ParsedBlock& block) {
   ParsedBlock::Counts counts{0, 0};
   while (!finder.done()) {
@@ -50,7 +44,7 @@ SP_DEVICE void parse_block(ParserShared<Parser>& shared, lz::MatchFinder<Parser>
 // All threads of a block of lz::THREADS call it with the same arguments. `scratch` is aligned, and has
 // ParsedBlock::scratch_nbytes(nbytes). A chunk that is too long for the match finder is searched in parts.
 template <class Parser>
-SP_DEVICE void parse_chunk(ParserShared<Parser>& shared, Parser parser, const u8* in, u32 nbytes, u8* scratch) {
+SP_DEVICE void parse_chunk(lz::EncoderShared<Parser>& shared, Parser parser, const u8* in, u32 nbytes, u8* scratch) {
   for (u32 part = 0; part < nbytes; part += lz::MAX_CHUNK_NBYTES) {
     const u32 part_nbytes = min(nbytes - part, lz::MAX_CHUNK_NBYTES);
     lz::MatchFinder<Parser> finder(shared.finder, parser, in + part, part_nbytes);
