@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 
 import shardpress as sp
-from shardpress.codecs import lz4, zstd
 from shardpress.codecs.registry import CODECS
 from shardpress.cuda.device import HOST
 from tests.support import backends, samples
@@ -25,8 +24,8 @@ CRAFTED_FRAMES = 200
 
 # Faults to put into a copy of a decoder, to show that the test would catch them.
 PLANTS = {
-    "write": (lz4, "lz/sequence_copier.cuh", "end > capacity_ ||", "end > capacity_ + 1 ||"),
-    "read": (zstd, "zstd/input.cuh", "at + WORD_NBYTES <= nbytes ?", "at < nbytes ?"),
+    "write": ("lz4", "lz/sequence_copier.cuh", "end > capacity_ ||", "end > capacity_ + 1 ||"),
+    "read": ("zstd", "zstd/input.cuh", "at + WORD_NBYTES <= nbytes ?", "at < nbytes ?"),
 }
 
 
@@ -89,15 +88,16 @@ def run(codec, device, count):
 
 def plant(fault, folder):
     """Returns the name of the codec."""
-    module, name, sound, broken = PLANTS[fault]
-    home = Path(module.__file__).parent
+    codec_name, name, sound, broken = PLANTS[fault]
+    codec = CODECS[codec_name]
+    home = codec._decode_kernel.source.parent
     copy = Path(shutil.copytree(home.parent, folder / "codecs"))
     assert sound in (copy / name).read_text()
     (copy / name).write_text((copy / name).read_text().replace(sound, broken))
     source = copy / home.name / "decode.cu"
     source.write_text(f"{source.read_text()}// {broken}\n")  # the caches do not look at copied headers
-    module._DECODE = dataclasses.replace(module._DECODE, source=source)
-    return home.name
+    codec._decode_kernel = dataclasses.replace(codec._decode_kernel, source=source)
+    return codec_name
 
 
 def main():

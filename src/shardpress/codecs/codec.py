@@ -83,7 +83,7 @@ class Codec(ABC):
     ) -> Output:
         """Decode bare chunks where they lie, into `out` or into new slots of `sizes` bytes.
 
-        `sizes` are upper bounds, one for each chunk or one for all. Any bytes are safe as input.
+        `sizes` are upper bounds, one for each chunk or one for all. Any bytes are safe as input. `scratch` is unused.
         """
         batch = _as_batch(chunks, stream)
         if (sizes is None) == (out is None):
@@ -95,7 +95,7 @@ class Codec(ABC):
                     raise UsageError(f"{self.name} chunks hold at most {self.max_chunk_size} bytes, not {bounds.max()}")
                 out = Output.allocate(bounds if bounds.ndim else np.full(len(batch), bounds), like=batch)
             _check_pair(batch, out)
-            self._decode(batch, out, scratch)
+            self._decode(batch, out)
         return out
 
     def _encode_with_own_scratch(self, chunks: Batch, out: Output) -> None:
@@ -116,9 +116,9 @@ class Codec(ABC):
         else:
             _map_chunks(self._encode_if_room, chunks, out, self.max_chunk_size)
 
-    def _decode(self, chunks: Batch, out: Output, scratch: Array) -> None:
+    def _decode(self, chunks: Batch, out: Output) -> None:
         if chunks._device.runs_kernels:
-            self._launch_decode(chunks, out, scratch)
+            self._launch_decode(chunks, out)
         else:
             _map_chunks(self._decode_chunk, chunks, out, self.max_encoded_size(self.max_chunk_size))
 
@@ -131,7 +131,7 @@ class Codec(ABC):
     def _launch_encode(self, chunks: Batch, out: Output, scratch: Array) -> None: ...
 
     @abstractmethod
-    def _launch_decode(self, chunks: Batch, out: Output, scratch: Array) -> None: ...
+    def _launch_decode(self, chunks: Batch, out: Output) -> None: ...
 
     @abstractmethod
     def _encode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int:

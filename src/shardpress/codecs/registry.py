@@ -7,7 +7,7 @@ from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.container import Container
 from shardpress.codecs.containers.lz4_frame import Lz4Frame
 from shardpress.codecs.containers.zstd_frames import ZstdFrames
-from shardpress.codecs.lz import LEVELS
+from shardpress.codecs.lz import is_level
 from shardpress.codecs.lz4 import Lz4
 from shardpress.codecs.zstd import Zstd
 from shardpress.errors import UnsupportedError, UsageError
@@ -39,8 +39,8 @@ def stored_codec(name: str, version: int, options: dict[str, Any]) -> Codec:
         raise UnsupportedError(f"the codec {name!r} is unknown to this release of shardpress")
     if not 1 <= version <= CODECS[name].format_version:
         raise UnsupportedError(f"version {version} of the codec {name!r} is unknown to this release of shardpress")
-    known, level = _option_names(CODECS[name]), options.get("level")
-    if type(level) is not int or level not in LEVELS:  # a later release may have more, and no decoder needs it
+    known = _option_names(CODECS[name])
+    if not is_level(options.get("level")):  # a later release may have more, and no decoder needs it
         known.discard("level")
     return CODECS[name](**{key: value for key, value in options.items() if key in known})
 

@@ -46,7 +46,7 @@ class Lane:
 
     def batches(self, recipe: Recipe, chunks: range) -> Iterator[range]:
         """Equal parts, but for the last, so that they share a pass."""
-        scratch_share = recipe.scratch_size // SCRATCH_PER_BATCH_BYTE if self.device.runs_kernels else 0
+        scratch_share = recipe.scratch_size_on(self.device) // SCRATCH_PER_BATCH_BYTE
         fitting = self.batch_nbytes // max(recipe.max_record_size, recipe.slot_size, scratch_share)
         most = min(max(fitting, 1), MAX_BATCH_CHUNKS)
         parts = -(-len(chunks) // most)

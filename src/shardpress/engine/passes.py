@@ -94,7 +94,7 @@ class Pass(ABC):
 class EncodePass(Pass):
     def __init__(self, memory: Memory, recipe: Recipe, count: int) -> None:
         # The codec is done with its scratch before any record is written, so the two share a buffer.
-        scratch_nbytes = recipe.scratch_size if memory.device.runs_kernels else 0
+        scratch_nbytes = recipe.scratch_size_on(memory.device)
         self._scratch = memory.on_device("stored", count * max(scratch_nbytes, recipe.max_record_size))
         super().__init__(memory, recipe, count)
         self._blank[Row.OFFSETS] = np.arange(count) * recipe.chunk_size
@@ -160,5 +160,5 @@ class DecodePass(Pass):
 
     def _enqueue(self) -> None:
         crc32(self._records, self._table[Row.STORED_CHECKSUMS])
-        self._recipe.container.decode(self._recipe.codec, self._records, self._payloads, None, self._chunks)
+        self._recipe.container.decode(self._recipe.codec, self._records, self._payloads, self._chunks)
         crc32(self._chunks, self._table[Row.CHECKSUMS])

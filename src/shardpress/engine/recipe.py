@@ -7,6 +7,7 @@ from shardpress.codecs.batch import SLOT_ALIGNMENT
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.container import Container
 from shardpress.codecs.registry import CONTAINERS, resolve_codec, stored_codec, stored_container
+from shardpress.cuda.device import Device
 from shardpress.errors import UnsupportedError, UsageError
 from shardpress.sizes import KIB, format_size, parse_size
 from shardpress.untrusted import count_field, field, require
@@ -55,10 +56,9 @@ class Recipe:
         bound = self.codec.max_encoded_size(self.chunk_size)
         return bound + -bound % SLOT_ALIGNMENT
 
-    @property
-    def scratch_size(self) -> int:
-        """What a GPU's encoder needs for a chunk."""
-        return self.codec.scratch_size(1, self.chunk_size)
+    def scratch_size_on(self, device: Device) -> int:
+        """What the encoder needs for a chunk."""
+        return self.codec.scratch_size(1, self.chunk_size) if device.runs_kernels else 0
 
     @property
     def max_record_size(self) -> int:

@@ -35,5 +35,5 @@ class Container(ABC):
         """
 
     @abstractmethod
-    def decode(self, codec: Codec, records: Batch, payloads: Batch, scratch: Array, out: Output) -> None:
+    def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output) -> None:
         """`payloads` shares the records' buffer, and has tables that this call may set."""

@@ -51,16 +51,16 @@ class Lz4Frame(Container):
         else:
             _pack_on_host(chunks, encoded, records)
 
-    def decode(self, codec: Codec, records: Batch, payloads: Batch, scratch: Array, out: Output) -> None:
+    def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output) -> None:
         device = records._device
         if device.runs_kernels:
             arguments = records._arguments() + payloads._arguments() + out._output_arguments()
             device.launch(_LOCATE, len(records), arguments)
-            codec._decode(payloads, out, scratch)
+            codec._decode(payloads, out)
             device.launch(_COPY_STORED, len(records), arguments)
         else:
             stored = _locate_on_host(records, payloads)
-            codec._decode(payloads, out, scratch)
+            codec._decode(payloads, out)
             _copy_stored_on_host(stored, out)
 
 

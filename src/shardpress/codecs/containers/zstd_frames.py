@@ -45,5 +45,5 @@ class ZstdFrames(Container):
             for frame, record in zip(encoded, records, strict=True):
                 record[:] = frame
 
-    def decode(self, codec: Codec, records: Batch, payloads: Batch, scratch: Array, out: Output) -> None:
-        codec._decode(records, out, scratch)
+    def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output) -> None:
+        codec._decode(records, out)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from shardpress.codecs.batch import SLOT_ALIGNMENT, Batch, Output
 from shardpress.codecs.codec import Codec
@@ -26,13 +27,19 @@ FINDER_MAX_NBYTES = 4 << 20
 LINK_NBYTES = 2
 
 
+def is_level(value: object) -> bool:
+    return type(value) is int and value in LEVELS
+
+
 @dataclass(frozen=True, kw_only=True)
 class LzCodec(Codec):
     level: int
     """From 1, the fastest, to 9, the densest. A decoder does not need it."""
 
+    _decode_kernel: ClassVar[Kernel]
+
     def __post_init__(self) -> None:
-        if type(self.level) is not int or self.level not in LEVELS:
+        if not is_level(self.level):
             limits = f"a whole number from {LEVELS[0]} to {LEVELS[-1]}"
             raise UsageError(f"the level of {self.name} must be {limits}, not {self.level!r}")
 
@@ -43,6 +50,9 @@ class LzCodec(Codec):
         _, depth = SEARCHES[self.level]
         links_nbytes = LINK_NBYTES * min(chunk_size, FINDER_MAX_NBYTES) if depth > 1 else 0
         return links_nbytes + -links_nbytes % SLOT_ALIGNMENT
+
+    def _launch_decode(self, chunks: Batch, out: Output) -> None:
+        chunks._device.launch(self._decode_kernel, len(chunks), chunks._arguments() + out._output_arguments())
 
     def _finder_kernel(self, source: Path, name: str) -> Kernel:
         parser, _ = SEARCHES[self.level]

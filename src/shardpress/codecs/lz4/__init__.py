@@ -13,7 +13,6 @@ from shardpress.cuda.device import Array, HostBytes, Kernel
 HC_LEVELS = {2: 2, 3: 2, 4: 3, 5: 3, 6: 3, 7: 3, 8: 4, 9: 4}
 
 _ENCODE_SOURCE = Path(__file__).with_name("encode.cu")
-_DECODE = Kernel(Path(__file__).with_name("decode.cu"), "lz4_decode", threads=64, items_per_block=2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +25,7 @@ class Lz4(LzCodec):
     format_version = 1
     max_chunk_size = 4 << 20
     _container = "lz4-frame"
+    _decode_kernel = Kernel(Path(__file__).with_name("decode.cu"), "lz4_decode", threads=64, items_per_block=2)
 
     def max_encoded_size(self, size: int) -> int:
         return size + size // 255 + 16
@@ -33,9 +33,6 @@ class Lz4(LzCodec):
     def _launch_encode(self, chunks: Batch, out: Output, scratch: Array) -> None:
         kernel = self._finder_kernel(_ENCODE_SOURCE, "lz4_encode")
         chunks._device.launch(kernel, len(chunks), self._encode_arguments(chunks, out, scratch))
-
-    def _launch_decode(self, chunks: Batch, out: Output, scratch: Array) -> None:
-        chunks._device.launch(_DECODE, len(chunks), chunks._arguments() + out._output_arguments())
 
     def _encode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int:
         effort = {"mode": "high_compression", "compression": HC_LEVELS[self.level]} if self.level in HC_LEVELS else {}

@@ -11,7 +11,6 @@ PARSED_UNIT_NBYTES = 32
 
 _ENCODE_SOURCE = Path(__file__).with_name("encode.cu")
 _WRITE = Kernel(_ENCODE_SOURCE, "zstd_write", threads=128, items_per_block=4)
-_DECODE = Kernel(Path(__file__).with_name("decode.cu"), "zstd_decode", threads=128, items_per_block=4)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +23,7 @@ class Zstd(LzCodec):
     format_version = 1
     max_chunk_size = 16 << 20
     _container = "zstd-frames"
+    _decode_kernel = Kernel(Path(__file__).with_name("decode.cu"), "zstd_decode", threads=128, items_per_block=4)
 
     def max_encoded_size(self, size: int) -> int:
         return size + size // 256 + 64
@@ -35,9 +35,6 @@ class Zstd(LzCodec):
         arguments = self._encode_arguments(chunks, out, scratch)
         chunks._device.launch(self._finder_kernel(_ENCODE_SOURCE, "zstd_parse"), len(chunks), arguments)
         chunks._device.launch(_WRITE, len(chunks), arguments)
-
-    def _launch_decode(self, chunks: Batch, out: Output, scratch: Array) -> None:
-        chunks._device.launch(_DECODE, len(chunks), chunks._arguments() + out._output_arguments())
 
     def _encode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int:
         from shardpress.codecs.zstd import on_cpu

@@ -22,10 +22,10 @@ class _Contexts(threading.local):
 _contexts = _Contexts()
 
 
-def encode(chunk: HostBytes, slot: HostBytes, library_level: int) -> int:
-    if library_level not in _contexts.compressors:
-        _contexts.compressors[library_level] = zstandard.ZstdCompressor(level=library_level)
-    frame = _contexts.compressors[library_level].compress(chunk.data)
+def encode(chunk: HostBytes, slot: HostBytes, level: int) -> int:
+    if level not in _contexts.compressors:
+        _contexts.compressors[level] = zstandard.ZstdCompressor(level=level)
+    frame = _contexts.compressors[level].compress(chunk.data)
     slot.data[: len(frame)] = frame
     return len(frame)
 
