@@ -34,6 +34,10 @@ def sizes_of(chunks):
     return [len(chunk) for chunk in chunks]
 
 
+def sizes_at_levels_1_3_9(codec, device, chunks):
+    return [sum(sizes_of(encode(sp.get_codec(codec.name, level=level), device, chunks))) for level in (1, 3, 9)]
+
+
 def test_round_trip_at_every_edge_size_and_alignment(codec, backend):
     chunks = samples.chunks_of(EDGE_SIZES)
     assert decode(codec, backend, encode(codec, backend, chunks), sizes_of(chunks)) == chunks
@@ -129,10 +133,7 @@ def test_one_large_chunk_does_not_multiply_the_scratch(codec, backend, monkeypat
 def test_higher_levels_are_denser_and_mean_the_same_on_the_cpu(codec, backend, test_data):
     data = lzma.decompress((test_data / "corpus/mixed.bin.xz").read_bytes())
     chunks = [data[start : start + 65536] for start in range(0, len(data), 1_500_000)]
-    sizes = {
-        device: [sum(sizes_of(encode(sp.get_codec(codec.name, level=level), device, chunks))) for level in (1, 3, 9)]
-        for device in {backend, HOST}
-    }
+    sizes = {device: sizes_at_levels_1_3_9(codec, device, chunks) for device in {backend, HOST}}
     assert sizes[backend][0] > sizes[backend][1] > sizes[backend][2]
     assert sizes[backend] == pytest.approx(sizes[HOST], rel=0.04)
 
@@ -141,9 +142,7 @@ def test_higher_levels_are_denser_and_mean_the_same_on_the_cpu(codec, backend, t
 def test_numbers_are_no_larger_at_higher_levels(codec, backend, test_data, name):
     data = lzma.decompress((test_data / f"corpus/{name}.xz").read_bytes())
     chunks = [data[start : start + 65536] for start in range(0, len(data), len(data) // 4)]
-    fastest, *denser = (
-        sum(sizes_of(encode(sp.get_codec(codec.name, level=level), backend, chunks))) for level in (1, 3, 9)
-    )
+    fastest, *denser = sizes_at_levels_1_3_9(codec, backend, chunks)
     assert max(denser) < fastest
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from shardpress.cuda.device import Kernel, address_of
+from tests.support.backends import CANARY
 
 PROBES = Path(__file__).with_name("entropy_probes.cu")
-CANARY = 0xA5
 
 
 @pytest.fixture

@@ -1,0 +1,58 @@
+"""The Zstandard decoder reads what libzstd and other tools write."""
+
+import csv
+import hashlib
+import itertools
+import random
+import subprocess
+
+import numpy as np
+import zstandard
+
+from tests.support import samples
+from tests.support.backends import decode
+from tests.support.zstd_cases import (
+    ZSTD,
+    assert_decodes,
+)
+
+
+def test_every_level_of_libzstd(backend):
+    cases = {}
+    for seed, level in enumerate([-1000, *range(-7, 23)]):
+        content = samples.mixed(20_000, seed)
+        cases[level] = zstandard.ZstdCompressor(level=level, write_checksum=seed % 2).compress(content), content
+    assert_decodes(backend, cases)
+
+
+def test_streams_of_libzstd_with_flushes(backend):
+    rng, cases = random.Random(9), {}
+    for level in (-3, 1, 7, 19):
+        content = samples.text(np.random.default_rng(9), 30_000) + samples.mixed(20_000)
+        stream, parts = zstandard.ZstdCompressor(level=level, write_checksum=True).compressobj(), []
+        cuts = [0, *sorted(rng.sample(range(len(content)), 40)), len(content)]
+        for start, end in itertools.pairwise(cuts):
+            parts += [stream.compress(content[start:end]), stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)]
+        cases[level] = b"".join(parts) + stream.flush(), content
+    assert_decodes(backend, cases)
+
+
+def test_streams_of_the_zstd_program(backend, zstd_tool):
+    cases = {}
+    runs = [("-3", 0), ("-3", 140_000), ("-19", 140_000), ("--fast=5", 30_000), ("--no-check", 30_000)]
+    for option, nbytes in [*runs, ("--long=31", 140_000)]:
+        content = samples.mixed(nbytes)
+        written = subprocess.run([zstd_tool, option, "-c"], input=content, capture_output=True, check=True).stdout
+        cases[option, nbytes] = written, content
+    assert_decodes(backend, cases)
+
+
+def test_streams_of_other_tools(backend, test_data):
+    with (test_data / "vectors/EXPECTED.tsv").open() as table:
+        rows = [row for row in csv.DictReader(table, delimiter="\t") if row["format"] == "zst"]
+    assert rows
+    streams = [(test_data / "vectors" / row["file"]).read_bytes() for row in rows]
+    results = decode(ZSTD, backend, streams, [int(row["decoded_bytes"]) for row in rows])
+    for row, result in zip(rows, results, strict=True):
+        assert isinstance(result, bytes), row["file"]
+        assert hashlib.sha256(result).hexdigest() == row["decoded_sha256"], row["file"]
