@@ -35,3 +35,9 @@ def format_size(nbytes: int) -> str:
     if not power:
         return f"{nbytes} B"
     return f"{nbytes / 1024**power:.1f}".removesuffix(".0") + f" {_PREFIXES[power - 1]}iB"
+
+
+def format_exact_size(nbytes: int) -> str:
+    """For a limit, which people will type back."""
+    text = format_size(nbytes)
+    return text if parse_size(text, "a size") == nbytes else f"{nbytes} B"

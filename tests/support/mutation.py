@@ -25,7 +25,7 @@ CRAFTED_FRAMES = 200
 # Faults to put into a copy of a decoder, to show that the test would catch them.
 PLANTS = {
     "write": ("lz4", "lz/sequence_copier.cuh", "end > capacity_ ||", "end > capacity_ + 1 ||"),
-    "read": ("zstd", "zstd/input.cuh", "at + WORD_NBYTES <= nbytes ?", "at < nbytes ?"),
+    "read": ("zstd", "primitives/input.cuh", "at + WORD_NBYTES <= nbytes ?", "at < nbytes ?"),
 }
 
 

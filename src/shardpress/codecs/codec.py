@@ -114,13 +114,13 @@ class Codec(ABC):
         if chunks._device.runs_kernels:
             self._launch_encode(chunks, out, scratch)
         else:
-            _map_chunks(self._encode_if_room, chunks, out, self.max_chunk_size)
+            map_chunks(self._encode_if_room, chunks, out, self.max_chunk_size)
 
     def _decode(self, chunks: Batch, out: Output) -> None:
         if chunks._device.runs_kernels:
             self._launch_decode(chunks, out)
         else:
-            _map_chunks(self._decode_chunk, chunks, out, self.max_encoded_size(self.max_chunk_size))
+            map_chunks(self._decode_chunk, chunks, out, self.max_encoded_size(self.max_chunk_size))
 
     def _encode_if_room(self, chunk: HostBytes, slot: HostBytes) -> int | Status:
         if slot.size < self.max_encoded_size(chunk.size):
@@ -167,7 +167,7 @@ def _checked_scratch(chunks: Batch, scratch: Array) -> Array:
     return scratch
 
 
-def _map_chunks(
+def map_chunks(
     convert: Callable[[HostBytes, HostBytes], int | Status], chunks: Batch, out: Output, max_size: int
 ) -> None:
     for index, (chunk, slot) in enumerate(zip(chunks._views(chunks.sizes), out._views(out.capacities), strict=True)):

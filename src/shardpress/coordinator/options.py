@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from shardpress.codecs.codec import Codec
-from shardpress.codecs.registry import resolve_codec
+from shardpress.codecs.registry import CONTAINERS, resolve_codec
 from shardpress.coordinator.destination import Destination
 from shardpress.dataset.index import MAX_CHUNKS
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
-from shardpress.sizes import GIB, KIB, MIB, format_size, parse_size
+from shardpress.sizes import GIB, KIB, MIB, format_exact_size, format_size, parse_size
 from shardpress.untrusted import dump_json
 
 MIN_DEFAULT_SHARD_SIZE = 64 * MIB
@@ -31,7 +31,8 @@ class CompressOptions:
     append: bool
     names_codec: bool
     level: int | None
-    """As it was given. The one that counts is the recipe's."""
+    chunk_size: int | None
+    """Both as they were given. Those that count are the recipe's."""
 
     @classmethod
     def checked(
@@ -58,7 +59,8 @@ class CompressOptions:
             raise UsageError("entry_attrs must map entry names to their attrs")
         by_entry = {name: _checked_attrs(values) for name, values in (entry_attrs or {}).items()}
         own_attrs = _checked_attrs({} if attrs is None else attrs)
-        return cls(recipe, nbytes, own_attrs, by_entry, overwrite, append, codec is not None, level)
+        given_chunk_size = None if chunk_size is None else recipe.chunk_size
+        return cls(recipe, nbytes, own_attrs, by_entry, overwrite, append, codec is not None, level, given_chunk_size)
 
     def following(self, destination: Destination) -> Self:
         """A job that names no codec takes that of the dataset which it extends or repeats.
@@ -67,14 +69,15 @@ class CompressOptions:
         """
         if self.names_codec or self.overwrite or (codec := destination.first_codec()) is None:
             return self
-        if self.recipe.chunk_size > codec.max_chunk_size:
+        largest = CONTAINERS[codec._container].max_chunk_size
+        if (self.chunk_size or 0) > largest:
             if not self.append:
                 return self  # it cannot be the job that wrote the dataset
             raise UsageError(
                 f"{destination.storage.location!r} was made with {codec.name}, whose chunks hold at most "
-                f"{format_size(codec.max_chunk_size)}; give a smaller chunk size, or name another codec"
+                f"{format_exact_size(largest)}; give a smaller chunk size, or name another codec"
             )
-        return replace(self, recipe=Recipe.from_options(resolve_codec(codec, self.level), self.recipe.chunk_size))
+        return replace(self, recipe=Recipe.from_options(resolve_codec(codec, self.level), self.chunk_size))
 
     def shard_size_for(self, nbytes: int, *, prefers_few: bool = False) -> int:
         """Whole chunks. It follows the input and never the workers, so that they cannot change the shards."""

@@ -17,6 +17,7 @@ class Container(ABC):
 
     name: ClassVar[str]
     suffix: ClassVar[str]
+    max_chunk_size: ClassVar[int]
 
     @abstractmethod
     def head(self, chunk_size: int) -> bytes: ...

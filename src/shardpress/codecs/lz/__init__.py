@@ -9,22 +9,12 @@ from shardpress.codecs.codec import Codec
 from shardpress.cuda.device import Array, Kernel, address_of
 from shardpress.errors import UsageError
 
-# For each level: its parser in levels.cuh, and how many candidates it tries at a position.
-SEARCHES = {
-    1: ("greedy", 1),
-    2: ("light", 1),
-    3: ("usual", 1),
-    4: ("deep", 2),
-    5: ("deep", 3),
-    6: ("deep", 4),
-    7: ("deep", 5),
-    8: ("deep", 6),
-    9: ("deep", 8),  # deeper chains gain under 1% and wait for memory
-}
-LEVELS = list(SEARCHES)
+LEVELS = list(range(1, 10))
+PARSERS = {1: "greedy", 2: "light", 3: "usual"}  # in levels.cuh; the other levels use "deep"
 FINDER_THREADS = 256
 FINDER_MAX_NBYTES = 4 << 20
 LINK_NBYTES = 2
+PARSED_UNIT_NBYTES = 32
 
 
 def is_level(value: object) -> bool:
@@ -36,6 +26,10 @@ class LzCodec(Codec):
     level: int
     """From 1, the fastest, to 9, the densest. A decoder does not need it."""
 
+    _chain_depths: ClassVar[tuple[int, ...]] = (1, 1, 1, 2, 3, 4, 5, 6, 8)
+    """How many candidates each level tries at a position. Deeper chains gain under 1% and wait for memory."""
+    _finder: ClassVar[tuple[Path, str]]
+    """The source of the kernels that parse, and what their names begin with."""
     _decode_kernel: ClassVar[Kernel]
 
     def __post_init__(self) -> None:
@@ -46,20 +40,43 @@ class LzCodec(Codec):
     def scratch_size(self, count: int, chunk_size: int) -> int:
         return count * self._scratch_per_chunk(chunk_size)
 
+    @property
+    def _chain_depth(self) -> int:
+        return self._chain_depths[LEVELS.index(self.level)]
+
+    def _variant(self) -> int:
+        """The last argument of the kernels that write and read the format, if they have one."""
+        return 0
+
     def _scratch_per_chunk(self, chunk_size: int) -> int:
-        _, depth = SEARCHES[self.level]
-        links_nbytes = LINK_NBYTES * min(chunk_size, FINDER_MAX_NBYTES) if depth > 1 else 0
+        links_nbytes = LINK_NBYTES * min(chunk_size, FINDER_MAX_NBYTES) if self._chain_depth > 1 else 0
         return links_nbytes + -links_nbytes % SLOT_ALIGNMENT
 
-    def _launch_decode(self, chunks: Batch, out: Output) -> None:
-        chunks._device.launch(self._decode_kernel, len(chunks), chunks._arguments() + out._output_arguments())
+    def _launch_encode(self, chunks: Batch, out: Output, scratch: Array) -> None:
+        source, prefix = self._finder
+        kernel = Kernel(source, f"{prefix}_{PARSERS.get(self.level, 'deep')}", FINDER_THREADS)
+        chunks._device.launch(kernel, len(chunks), self._encode_arguments(chunks, out, scratch))
 
-    def _finder_kernel(self, source: Path, name: str) -> Kernel:
-        parser, _ = SEARCHES[self.level]
-        return Kernel(source, f"{name}_{parser}", FINDER_THREADS)
+    def _launch_decode(self, chunks: Batch, out: Output) -> None:
+        arguments = [*chunks._arguments(), *out._output_arguments(), self._variant()]
+        chunks._device.launch(self._decode_kernel, len(chunks), arguments)
 
     def _encode_arguments(self, chunks: Batch, out: Output, scratch: Array) -> list[int]:
         """The chunks share the scratch equally."""
-        _, depth = SEARCHES[self.level]
         share = scratch.size // max(len(chunks), 1) // SLOT_ALIGNMENT * SLOT_ALIGNMENT if scratch is not None else 0
-        return [*chunks._arguments(), *out._output_arguments(), address_of(scratch) if share else 0, share, depth]
+        address = address_of(scratch) if share else 0
+        return [*chunks._arguments(), *out._output_arguments(), address, share, self._chain_depth]
+
+
+class TwoStageCodec(LzCodec):
+    """Its parse waits in scratch for a second kernel, which entropy-codes it."""
+
+    _write_kernel: ClassVar[Kernel]
+
+    def _scratch_per_chunk(self, chunk_size: int) -> int:
+        return super()._scratch_per_chunk(chunk_size) + 2 * (chunk_size + -chunk_size % PARSED_UNIT_NBYTES)
+
+    def _launch_encode(self, chunks: Batch, out: Output, scratch: Array) -> None:
+        super()._launch_encode(chunks, out, scratch)
+        arguments = [*self._encode_arguments(chunks, out, scratch), self._variant()]
+        chunks._device.launch(self._write_kernel, len(chunks), arguments)

@@ -6,6 +6,7 @@
 namespace shardpress {
 namespace lz {
 
+template <u32 FURTHEST>
 class GreedyParser {
   static constexpr u32 SEGMENT_NBYTES = TILE_NBYTES / THREADS;
   static constexpr u32 GROUP_NBYTES = 8;
@@ -87,7 +88,7 @@ class GreedyParser {
       const u32 at = lowest_bit(open), position = own.start + at;
       // A candidate is only a guess, so its distance is checked too.
       const u32 distance = u16(position - Table::rank(shared.rank_in_own_segment(at)));
-      const bool has_source = distance - 1 < position - FIRST_POSITION;
+      const bool has_source = distance - 1 < position - FIRST_POSITION && distance <= FURTHEST;
       const u32 nbytes = has_source ? tile.measure<LONG_MATCH_NBYTES>(position, distance) : 0;
       open &= shift_left_or_zero(~0u, at + max(nbytes, 1u));
       if (nbytes < MIN_MATCH_NBYTES) continue;

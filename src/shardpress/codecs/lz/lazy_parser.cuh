@@ -27,8 +27,8 @@ class LazyParser {
   static constexpr bool TRIES_RECENT = Effort::TRIES_RECENT && Prices::RECENT_MATCH_BITS;
   static constexpr u32 PATIENCE_NBYTES = 2;             // how much later than the first offer a better one may start
   static constexpr u32 DECIDED_NBYTES = WARP_SIZE - 4;  // later starts wait for their rivals in the next window
-  static constexpr u32 MAX_LINK = 0xffff;
-  static_assert(FIRST_SOURCE >= FIRST_POSITION && Prices::MAX_DISTANCE >= MAX_LINK, "");
+  static constexpr u32 MAX_LINK = Prices::MAX_DISTANCE < 0xffff ? Prices::MAX_DISTANCE : 0xffff;
+  static_assert(FIRST_SOURCE >= FIRST_POSITION, "");
 
   // What a byte is worth to a match, in bits. Bytes before it stay literals; another match may take those after it.
   static constexpr u32 END_WORTH = 5, START_WORTH = 7;

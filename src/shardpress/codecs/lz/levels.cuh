@@ -54,12 +54,12 @@ struct EncodeCall {
 }  // namespace lz
 }  // namespace shardpress
 
-// Defines NAME_greedy, NAME_light, NAME_usual and NAME_deep, which call BODY(call, shared, parser).
-#define SP_KERNEL_FOR_EACH_PARSER(NAME, BODY, PRICES)                             \
-  SP_PARSER_KERNEL(NAME##_greedy, BODY, lz::GreedyParser())                       \
-  SP_PARSER_KERNEL(NAME##_light, BODY, lz::LazyParser<PRICES, lz::LightEffort>()) \
-  SP_PARSER_KERNEL(NAME##_usual, BODY, lz::LazyParser<PRICES, lz::UsualEffort>()) \
-  SP_PARSER_KERNEL(NAME##_deep, BODY, lz::LazyParser<PRICES, lz::DeepEffort>(call.chains_of(blockIdx.x)))
+// Defines NAME_greedy, NAME_light, NAME_usual and NAME_deep, which call BODY<FORMAT>(call, shared, parser).
+#define SP_KERNEL_FOR_EACH_PARSER(NAME, BODY, FORMAT)                                     \
+  SP_PARSER_KERNEL(NAME##_greedy, BODY<FORMAT>, lz::GreedyParser<FORMAT::MAX_DISTANCE>()) \
+  SP_PARSER_KERNEL(NAME##_light, BODY<FORMAT>, lz::LazyParser<FORMAT, lz::LightEffort>()) \
+  SP_PARSER_KERNEL(NAME##_usual, BODY<FORMAT>, lz::LazyParser<FORMAT, lz::UsualEffort>()) \
+  SP_PARSER_KERNEL(NAME##_deep, BODY<FORMAT>, lz::LazyParser<FORMAT, lz::DeepEffort>(call.chains_of(blockIdx.x)))
 
 #define SP_PARSER_KERNEL(NAME, BODY, ...)                                                                        \
   extern "C" __global__ void __launch_bounds__(lz::THREADS, lz::BLOCKS_PER_SM) NAME(const lz::EncodeCall call) { \

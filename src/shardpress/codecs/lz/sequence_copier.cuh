@@ -28,7 +28,8 @@ class SequenceCopier {
 
   SP_DEVICE u32 written() const { return written_; }
 
-  // Each of the first `count` lanes brings one sequence, with a match, of less than 64 MiB in all.
+  // Each of the first `count` lanes brings one sequence, of less than 64 MiB in all. One without a match has
+  // literals, and a distance of 1.
   SP_DEVICE bool copy_sequences(const Sequence& sequence, u32 count) {
     const bool is_long = sequence.literal_nbytes + sequence.match_nbytes > LONG_SEQUENCE_NBYTES;
     u32 first = 0;

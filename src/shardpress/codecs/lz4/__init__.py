@@ -5,14 +5,12 @@ from pathlib import Path
 
 import cramjam
 
-from shardpress.codecs.batch import Batch, Output, Status
+from shardpress.codecs.batch import Status
 from shardpress.codecs.lz import LzCodec
-from shardpress.cuda.device import Array, HostBytes, Kernel
+from shardpress.cuda.device import HostBytes, Kernel
 
 # The level of liblz4's denser encoder whose ratio is about the kernels'. Level 1 is its fast encoder.
 HC_LEVELS = {2: 2, 3: 2, 4: 3, 5: 3, 6: 3, 7: 3, 8: 4, 9: 4}
-
-_ENCODE_SOURCE = Path(__file__).with_name("encode.cu")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,14 +23,11 @@ class Lz4(LzCodec):
     format_version = 1
     max_chunk_size = 4 << 20
     _container = "lz4-frame"
+    _finder = (Path(__file__).with_name("encode.cu"), "lz4_encode")
     _decode_kernel = Kernel(Path(__file__).with_name("decode.cu"), "lz4_decode", threads=64, items_per_block=2)
 
     def max_encoded_size(self, size: int) -> int:
         return size + size // 255 + 16
-
-    def _launch_encode(self, chunks: Batch, out: Output, scratch: Array) -> None:
-        kernel = self._finder_kernel(_ENCODE_SOURCE, "lz4_encode")
-        chunks._device.launch(kernel, len(chunks), self._encode_arguments(chunks, out, scratch))
 
     def _encode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int:
         effort = {"mode": "high_compression", "compression": HC_LEVELS[self.level]} if self.level in HC_LEVELS else {}

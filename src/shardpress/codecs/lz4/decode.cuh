@@ -1,34 +1,30 @@
 // Decodes an LZ4 block with one warp.
 //
-// Tokens form a chain, which is the serial part. The warp guesses for every byte of a window how long a
-// sequence starting there would be, so that following the chain costs one load a link. Each lane then
-// parses one of the tokens found, with every check, and the sequences that link up are copied together.
-// Long sequences and the ends of the block go one at a time.
+// Each lane parses one of the tokens that the chain guesses, with every check, and the sequences that link up are
+// copied together. Long sequences and the ends of the block go one at a time.
 #pragma once
 #include "../lz/sequence_copier.cuh"
+#include "../lz/token_chain.cuh"
 #include "format.cuh"
 
 namespace shardpress {
 namespace lz4 {
 
 class WarpDecoder {
-  static constexpr u32 LANE_NBYTES = 8;
-  static constexpr u32 WINDOW_NBYTES = WARP_SIZE * LANE_NBYTES;
   static constexpr u32 SHORTEST_SEQUENCE_NBYTES = 1 + DISTANCE_NBYTES;
   static constexpr u32 GUESSED_LENGTH_MAX = 127;  // of a length byte, so that a stride fits a byte
 
  public:
   struct Shared {
     lz::SequenceCopier::Shared copier;
-    // From each byte of the window to the next token. The second half is 0, which ends the chain.
-    alignas(LANE_NBYTES) u8 strides[2 * WINDOW_NBYTES];
+    lz::TokenChain chain;
   };
 
   // All lanes make one with the same arguments. Whatever the bytes are, it ends and stays inside both
   // buffers. `nbytes` is at most max_encoded_nbytes(MAX_CHUNK_NBYTES), so that no length overflows.
   SP_DEVICE WarpDecoder(Shared& shared, const u8* in, u32 nbytes, u8* out, u32 capacity)
       : shared_(shared), copier_(shared.copier, in, out, capacity), in_(in), nbytes_(nbytes) {
-    store_strides(WINDOW_NBYTES, 0, 0);
+    shared_.chain.prepare();
   }
 
   SP_DEVICE Result decode() {
@@ -67,12 +63,12 @@ class WarpDecoder {
     return {sequence, end, more_match != BYTE_MAX};
   }
 
-  // The window starts at an aligned address, which must not lie before the block.
-  SP_DEVICE bool starts_short_sequence() const { return at_ >= LANE_NBYTES && parse_short_sequence(at_).is_short; }
+  SP_DEVICE bool starts_short_sequence() const {
+    return at_ >= lz::TokenChain::FIRST_POSITION && parse_short_sequence(at_).is_short;
+  }
 
-  // Four strides at once, a byte each. `next_bytes` are the bytes that follow the `tokens`.
   SP_DEVICE static u32 guess_strides(u32 tokens, u32 next_bytes) {
-    constexpr u32 EACH = 0x01010101u;
+    constexpr u32 EACH = lz::EACH_BYTE;
     const u32 literal_nibbles = tokens >> 4 & EACH * NIBBLE_MAX;
     const u32 match_nibbles = tokens & EACH * NIBBLE_MAX;
     const u32 long_literals = (literal_nibbles + EACH) >> 4 & EACH;
@@ -81,40 +77,11 @@ class WarpDecoder {
     return EACH * SHORTEST_SEQUENCE_NBYTES + literal_nibbles + long_literals + more_literals + long_matches;
   }
 
-  SP_DEVICE void store_strides(u32 from, u32 low, u32 high) {
-    *reinterpret_cast<uint2*>(shared_.strides + from + lane_id() * LANE_NBYTES) = make_uint2(low, high);
-  }
-
-  SP_DEVICE void guess_window(u32 window_start) {
-    const u32 own = window_start + lane_id() * LANE_NBYTES;
-    const uint2 bytes = own + LANE_NBYTES <= nbytes_ ? *reinterpret_cast<const uint2*>(in_ + own) : make_uint2(0, 0);
-    if (own + 2 * WINDOW_NBYTES < nbytes_) prefetch(in_ + (own + 2 * WINDOW_NBYTES));
-    const u32 following = from_next_lane(bytes.x);
-    store_strides(0, guess_strides(bytes.x, __funnelshift_r(bytes.x, bytes.y, 8)),
-                  guess_strides(bytes.y, __funnelshift_r(bytes.y, following, 8)));
-    __syncwarp();
-  }
-
-  // Lane n follows n links. Lanes whose chain leaves the window stay where it left;
-  // voting to stop early measured slower.
-  SP_DEVICE u32 follow_chain(u32 token_at) const {
-#pragma unroll
-    for (u32 link = 1; link < WARP_SIZE; link++)
-      if (lane_id() >= link) token_at += shared_.strides[token_at];
-    return token_at;
-  }
-
   // The first sequence must be short.
   SP_DEVICE Progress decode_window() {
-    const u32 skew = misalignment(in_ + at_, LANE_NBYTES), window_start = at_ - skew;
-    guess_window(window_start);
-    const u32 token_at = window_start + follow_chain(skew);
+    const u32 token_at = shared_.chain.follow(in_, nbytes_, at_, guess_strides);
     const ParsedSequence parsed = parse_short_sequence(token_at);
-
-    // A guess counts only if the sequence before it really ends there.
-    const u32 broken_links = ballot(parsed.end != from_next_lane(token_at)) << 1;
-    const u32 unusable = broken_links | ballot(!parsed.is_short);
-    const u32 count = trailing_zeros(unusable);
+    const u32 count = lz::TokenChain::count_linked(token_at, parsed.end, parsed.is_short);
     at_ = from_lane(parsed.end, count - 1);
     return copier_.copy_short_sequences(parsed.sequence, 0, count) ? Progress::advanced : Progress::corrupt;
   }

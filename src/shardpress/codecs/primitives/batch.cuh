@@ -42,15 +42,17 @@ struct CodecCall {
     return in.sizes[index] > max_in_nbytes ? Status::too_large : Status::ok;
   }
 
-  // All lanes call it. Decoder has a constructor from (shared, in, nbytes, out, capacity), and a decode().
-  template <class Decoder>
-  SP_DEVICE void decode_with_warp(u64 index, typename Decoder::Shared& shared, u32 max_in_nbytes,
-                                  u32 max_nbytes) const {
+  // The body of a kernel with one warp a chunk. Decoder has a constructor from (shared, in, nbytes, out, capacity),
+  // and a decode(options...). Limits has MAX_CHUNK_NBYTES and max_encoded_nbytes(nbytes).
+  template <class Decoder, class Limits, u32 WARPS, class... Options>
+  SP_DEVICE void decode_with_warps(typename Decoder::Shared (&shared)[WARPS], Options... options) const {
+    const u64 index = u64(blockIdx.x) * WARPS + warp_id();
     if (index >= in.count) return;
-    Result result{admit(index, max_in_nbytes), 0};
+    Result result{admit(index, Limits::max_encoded_nbytes(Limits::MAX_CHUNK_NBYTES)), 0};
     if (result.status == Status::ok) {
-      const u32 capacity = u32(min(out.capacities[index], u64(max_nbytes)));
-      result = Decoder(shared, in.chunk(index), u32(in.sizes[index]), out.chunks.chunk(index), capacity).decode();
+      const u32 capacity = u32(min(out.capacities[index], u64(Limits::MAX_CHUNK_NBYTES)));
+      Decoder decoder(shared[warp_id()], in.chunk(index), u32(in.sizes[index]), out.chunks.chunk(index), capacity);
+      result = decoder.decode(options...);
     }
     if (lane_id() == 0) out.report(index, result);
   }

@@ -5,11 +5,6 @@
 
 namespace shardpress {
 
-// All lanes call it with the same arguments. Little-endian, of up to 8 bytes.
-SP_DEVICE void warp_store_integer(u8* out, u64 value, u32 nbytes) {
-  if (lane_id() < nbytes) out[lane_id()] = u8(value >> 8 * lane_id());
-}
-
 // Up to 64 bits. Those of `value` past `count` are 0.
 struct Bits {
   u64 value;
@@ -38,6 +33,8 @@ class BitWriter {
   // So far, counting a byte that is only begun.
   SP_DEVICE u32 nbytes() const { return words_at_ + (pending_bits_ + 7) / 8; }
 
+  SP_DEVICE u32 bits_to_byte() const { return -pending_bits_ % 8; }
+
   // Appends each lane's bits, in the order of the lanes. A lane brings at most MAX_LANE_BITS.
   SP_DEVICE void append_each(Bits first, Bits second = {}) {
     const u32 count = first.count + second.count, through_lane = warp_scan<Sum>(count);
@@ -53,7 +50,19 @@ class BitWriter {
     advance(bits.count);
   }
 
-  SP_DEVICE void pad_to_byte() { advance(-pending_bits_ % 8); }
+  SP_DEVICE void pad_to_byte() { advance(bits_to_byte()); }
+
+  // After a whole number of bytes, at least a word of them. The new ones must fit.
+  SP_DEVICE void append_bytes(const u8* bytes, u32 count) {
+    const u32 start = finish(), begun_nbytes = misalignment(out_ + (start + count), WORD_NBYTES);
+    copy_bytes<WARP_SIZE>(out_ + start, bytes, count, lane_id());
+    words_at_ = start + count - begun_nbytes;
+    pending_bits_ = 8 * begun_nbytes;
+    __syncwarp();
+    const u32 begun_word = warp_or(lane_id() < begun_nbytes ? u32(out_[words_at_ + lane_id()]) << 8 * lane_id() : 0);
+    if (lane_id() == 0) shared_.words[0] = begun_word;
+    __syncwarp();
+  }
 
   // Writes out the rest and returns the size, which may be past the capacity. Any lane may then change the output.
   SP_DEVICE u32 finish() {

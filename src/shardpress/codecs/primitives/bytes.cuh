@@ -1,6 +1,6 @@
 // Loads and copies at any alignment.
 #pragma once
-#include "types.cuh"
+#include "warp.cuh"
 
 namespace shardpress {
 
@@ -69,6 +69,20 @@ struct UnalignedWords {
 template <u32 COUNT>
 SP_DEVICE Words<COUNT> load_words(const u8* address) {
   return UnalignedWords(address).load<COUNT>(0);
+}
+
+// Little-endian, reading nothing but its own bytes.
+template <u32 NBYTES>
+SP_DEVICE u64 load_integer(const u8* bytes) {
+  u64 value = 0;
+#pragma unroll
+  for (u32 i = 0; i < NBYTES; i++) value |= u64(bytes[i]) << 8 * i;
+  return value;
+}
+
+// All lanes call it with the same arguments. Little-endian, of up to 8 bytes.
+SP_DEVICE void warp_store_integer(u8* out, u64 value, u32 nbytes) {
+  if (lane_id() < nbytes) out[lane_id()] = u8(value >> 8 * lane_id());
 }
 
 // Copies between ranges that do not overlap, touching nothing outside them.

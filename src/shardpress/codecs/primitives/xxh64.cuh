@@ -1,5 +1,6 @@
 // XXH64 with seed 0, one warp to a range. Its four accumulators are serial chains; the warp shares out the rest.
 #pragma once
+#include "bytes.cuh"
 #include "warp.cuh"
 
 namespace shardpress {
@@ -14,14 +15,6 @@ constexpr u32 STRIPES_PER_LOAD = WARP_SIZE / ACCUMULATORS;
 
 SP_DEVICE u64 rotate_left(u64 value, u32 bits) { return value << bits | value >> (64 - bits); }
 SP_DEVICE u64 absorb(u64 accumulator, u64 item) { return rotate_left(accumulator + item * PRIME_2, 31) * PRIME_1; }
-
-template <u32 NBYTES>
-SP_DEVICE u64 load_integer(const u8* bytes) {
-  u64 value = 0;
-#pragma unroll
-  for (u32 i = 0; i < NBYTES; i++) value |= u64(bytes[i]) << 8 * i;
-  return value;
-}
 
 SP_DEVICE u64 hash_stripes(const u8* bytes, u32 stripes) {
   const u32 own = lane_id() % ACCUMULATORS;

@@ -3,18 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardpress.codecs.batch import Batch, Output, Status
-from shardpress.codecs.lz import LzCodec
-from shardpress.cuda.device import Array, HostBytes, Kernel
-
-PARSED_UNIT_NBYTES = 32
+from shardpress.codecs.batch import Status
+from shardpress.codecs.lz import TwoStageCodec
+from shardpress.cuda.device import HostBytes, Kernel
 
 _ENCODE_SOURCE = Path(__file__).with_name("encode.cu")
-_WRITE = Kernel(_ENCODE_SOURCE, "zstd_write", threads=128, items_per_block=4)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Zstd(LzCodec):
+class Zstd(TwoStageCodec):
     """A chunk is encoded as one frame. Any run of frames decodes, unless it needs a dictionary."""
 
     level: int = 3
@@ -23,25 +20,27 @@ class Zstd(LzCodec):
     format_version = 1
     max_chunk_size = 16 << 20
     _container = "zstd-frames"
+    _finder = (_ENCODE_SOURCE, "zstd_parse")
+    _write_kernel = Kernel(_ENCODE_SOURCE, "zstd_write", threads=128, items_per_block=4)
     _decode_kernel = Kernel(Path(__file__).with_name("decode.cu"), "zstd_decode", threads=128, items_per_block=4)
 
     def max_encoded_size(self, size: int) -> int:
         return size + size // 256 + 64
 
-    def _scratch_per_chunk(self, chunk_size: int) -> int:
-        return super()._scratch_per_chunk(chunk_size) + 2 * (chunk_size + -chunk_size % PARSED_UNIT_NBYTES)
-
-    def _launch_encode(self, chunks: Batch, out: Output, scratch: Array) -> None:
-        arguments = self._encode_arguments(chunks, out, scratch)
-        chunks._device.launch(self._finder_kernel(_ENCODE_SOURCE, "zstd_parse"), len(chunks), arguments)
-        chunks._device.launch(_WRITE, len(chunks), arguments)
-
     def _encode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int:
         from shardpress.codecs.zstd import on_cpu
 
-        return on_cpu.encode(chunk, slot, self.level)
+        return on_cpu.encode(chunk, slot, self.level, has_checksum=bool(self._variant()))
 
     def _decode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int | Status:
         from shardpress.codecs.zstd import on_cpu
 
         return on_cpu.decode(chunk, slot[: self.max_chunk_size])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChecksummedZstd(Zstd):
+    """For files that have no index: each frame ends in its content's checksum."""
+
+    def _variant(self) -> int:
+        return 1

@@ -5,10 +5,11 @@
 namespace shardpress {
 namespace zstd {
 
-constexpr u32 MAX_CHUNK_NBYTES = 16u << 20;
-
-// Mirrors Zstd.max_encoded_size in Python. It also covers what libzstd writes.
-__host__ __device__ constexpr u32 max_encoded_nbytes(u32 nbytes) { return nbytes + nbytes / 256 + 64; }
+// Mirrors Zstd in Python. The bound also covers what libzstd writes.
+struct Limits {
+  static constexpr u32 MAX_CHUNK_NBYTES = 16u << 20;
+  __host__ __device__ static constexpr u32 max_encoded_nbytes(u32 nbytes) { return nbytes + nbytes / 256 + 64; }
+};
 
 constexpr u32 MAGIC = 0xFD2FB528;
 constexpr u32 SKIPPABLE_MAGIC = 0x184D2A50;  // with any lowest four bits

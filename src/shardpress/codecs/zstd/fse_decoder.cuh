@@ -1,7 +1,7 @@
 // Reads the description of an FSE table, and builds the table for decoding.
 #pragma once
 #include "fse.cuh"
-#include "input.cuh"
+#include "backward_stream.cuh"
 
 namespace shardpress {
 namespace zstd {

@@ -1,5 +1,6 @@
 // Writes a block's literals section: a run, Huffman codes, or the bytes as they are.
 #pragma once
+#include "../primitives/histogram.cuh"
 #include "../primitives/huffman.cuh"
 #include "tree_writer.cuh"
 
@@ -54,18 +55,7 @@ class LiteralsEncoder {
   };
 
   SP_DEVICE Census count_bytes() {
-    for (u32 symbol = lane_id(); symbol < BYTE_VALUES; symbol += WARP_SIZE) shared_.counts[symbol] = 0;
-    __syncwarp();
-    const u32 vectors = nbytes_ / VECTOR_NBYTES, tail = vectors * VECTOR_NBYTES + lane_id();
-#pragma unroll 2
-    for (u32 i = lane_id(); i < vectors; i += WARP_SIZE) {
-      const uint4 vector = reinterpret_cast<const uint4*>(literals_)[i];
-      const u32 words[] = {vector.x, vector.y, vector.z, vector.w};
-#pragma unroll
-      for (u32 at = 0; at < VECTOR_NBYTES; at++) atomicAdd(&shared_.counts[u8(words[at / 4] >> 8 * (at % 4))], 1u);
-    }
-    if (tail < nbytes_) atomicAdd(&shared_.counts[literals_[tail]], 1u);
-    __syncwarp();
+    warp_count_bytes(shared_.counts, literals_, nbytes_);
 
     Census census{};
     for (u32 first = 0; first < BYTE_VALUES; first += WARP_SIZE)

@@ -15,17 +15,17 @@ BLOCK_LOG = 17
 
 class _Contexts(threading.local):
     def __init__(self) -> None:
-        self.compressors: dict[int, zstandard.ZstdCompressor] = {}
+        self.compressors: dict[tuple[int, bool], zstandard.ZstdCompressor] = {}
         self.decompressor = zstandard.ZstdDecompressor()
 
 
 _contexts = _Contexts()
 
 
-def encode(chunk: HostBytes, slot: HostBytes, level: int) -> int:
-    if level not in _contexts.compressors:
-        _contexts.compressors[level] = zstandard.ZstdCompressor(level=level)
-    frame = _contexts.compressors[level].compress(chunk.data)
+def encode(chunk: HostBytes, slot: HostBytes, level: int, *, has_checksum: bool) -> int:
+    if (level, has_checksum) not in _contexts.compressors:
+        _contexts.compressors[level, has_checksum] = zstandard.ZstdCompressor(level=level, write_checksum=has_checksum)
+    frame = _contexts.compressors[level, has_checksum].compress(chunk.data)
     slot.data[: len(frame)] = frame
     return len(frame)
 

@@ -6,7 +6,7 @@
 #pragma once
 #include "fse_encoder.cuh"
 #include "history.cuh"
-#include "parsed_block.cuh"
+#include "../lz/parsed_block.cuh"
 
 namespace shardpress {
 namespace zstd {
@@ -46,7 +46,7 @@ SP_DEVICE CodedField code_field(u32 value) {
 struct CodedSequence {
   CodedField fields[FIELDS];
 
-  SP_DEVICE explicit CodedSequence(StoredSequence sequence)
+  SP_DEVICE explicit CodedSequence(lz::StoredSequence sequence)
       : fields{code_field<LITERAL_LENGTH>(sequence.literal_nbytes), code_field<OFFSET>(sequence.offset),
                code_field<MATCH_LENGTH>(sequence.match_nbytes)} {}
 };
@@ -54,7 +54,7 @@ struct CodedSequence {
 // All lanes make one, with the same arguments, and call it in step.
 class SequencesEncoder {
   static constexpr u32 BANK_PADDING = 2;
-  static_assert(BLOCK_NBYTES / lz::MIN_MATCH_NBYTES < THREE_BYTE_COUNT_BIAS, "the count fits two bytes");
+  static_assert(lz::BLOCK_NBYTES / lz::MIN_MATCH_NBYTES < THREE_BYTE_COUNT_BIAS, "the count fits two bytes");
 
  public:
   struct Shared {
@@ -74,7 +74,7 @@ class SequencesEncoder {
     };
   };
 
-  SP_DEVICE SequencesEncoder(Shared& shared, const ParsedBlock& block, u32 count)
+  SP_DEVICE SequencesEncoder(Shared& shared, const lz::ParsedBlock& block, u32 count)
       : shared_(shared), block_(block), count_(count) {}
 
   // Returns the size, which may be past the capacity; only the first 3 bytes are written regardless of it.
@@ -110,16 +110,16 @@ class SequencesEncoder {
 
  private:
   // Lanes past the ends get some valid sequence.
-  SP_DEVICE StoredSequence load(u32 index) const { return block_.sequence(min(index, count_ - 1)); }
+  SP_DEVICE lz::StoredSequence load(u32 index) const { return block_.sequence(min(index, count_ - 1)); }
 
   SP_DEVICE void count_codes(History& history) {
     for (u32 i = lane_id(); i < FIELDS * TABLE_SYMBOLS; i += WARP_SIZE)
       shared_.fitting.counts[i / TABLE_SYMBOLS][i % TABLE_SYMBOLS] = 0;
     __syncwarp();
-    StoredSequence next = load(lane_id());
+    lz::StoredSequence next = load(lane_id());
     for (u32 first = 0; first < count_; first += WARP_SIZE) {
       const u32 index = first + lane_id();
-      StoredSequence sequence = next;
+      lz::StoredSequence sequence = next;
       next = load(index + WARP_SIZE);  // early, to hide its latency
       sequence.offset = offset_value_of(sequence.offset, sequence.literal_nbytes != 0, count_ - first, history);
       if (index >= count_) continue;
@@ -161,7 +161,7 @@ class SequencesEncoder {
   // From the last sequence to the first. Returns a field's final state in the lane of its number.
   SP_DEVICE u32 write_stream(BitWriter& writer) {
     u32 state = 0;
-    StoredSequence next = load(count_ - 1 - lane_id());
+    lz::StoredSequence next = load(count_ - 1 - lane_id());
     for (u32 done = 0; done < count_; done += WARP_SIZE) {
       const u32 turn = done + lane_id();
       const CodedSequence coded(next);
@@ -192,7 +192,7 @@ class SequencesEncoder {
   }
 
   Shared& shared_;
-  const ParsedBlock block_;
+  const lz::ParsedBlock block_;
   const u32 count_;
 };
 

@@ -1,10 +1,10 @@
-// Moves frames from the codec's slots to where they lie end to end.
+// Moves records from the codec's slots to where they lie end to end.
 #include "../primitives/bytes.cuh"
 #include "records.cuh"
 
 using namespace shardpress;
 
-constexpr u32 PLACE_WARPS = 4;  // few enough for frames of 16 MiB
+constexpr u32 PLACE_WARPS = 4;  // few enough for records of 16 MiB
 constexpr u32 PLACE_THREADS = PLACE_WARPS * WARP_SIZE, PACK_THREADS = 256;
 
 struct PackCall {
@@ -13,13 +13,13 @@ struct PackCall {
 };
 
 // One block in all.
-extern "C" __global__ void __launch_bounds__(PLACE_THREADS) zstd_frames_place(const PackCall call) {
+extern "C" __global__ void __launch_bounds__(PLACE_THREADS) end_to_end_place(const PackCall call) {
   __shared__ u32 warp_sizes[PLACE_WARPS];
   place_records(call.records, warp_sizes, [&](u64 index) { return u32(call.encoded.sizes[index]); });
 }
 
 // One block a record.
-extern "C" __global__ void __launch_bounds__(PACK_THREADS) zstd_frames_pack(const PackCall call) {
+extern "C" __global__ void __launch_bounds__(PACK_THREADS) end_to_end_pack(const PackCall call) {
   const u64 index = blockIdx.x;
   copy_bytes<PACK_THREADS>(call.records.chunk(index), call.encoded.chunk(index), u32(call.records.sizes[index]),
                            threadIdx.x);

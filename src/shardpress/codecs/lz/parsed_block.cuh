@@ -1,17 +1,16 @@
-// A block between the encoder's two kernels: its literals and sequences, in scratch.
+// A block between an encoder's two kernels: its literals and sequences, in scratch.
 #pragma once
-#include "../lz/tile.cuh"
-#include "format.cuh"
+#include "tile.cuh"
 
 namespace shardpress {
-namespace zstd {
+namespace lz {
 
-constexpr u32 BLOCK_NBYTES = 64u << 10;  // half of what the format allows, so that lengths fit 16 bits
+constexpr u32 BLOCK_NBYTES = 64u << 10;  // so that lengths fit 16 bits
 
 struct alignas(8) StoredSequence {
   u16 literal_nbytes;
   u16 match_nbytes;
-  u32 offset;  // the distance, until the second kernel makes it an offset value
+  u32 offset;  // the distance, which the second kernel may replace
 };
 
 // Counts, then literals; the sequences grow down from the end. A sequence takes 8 bytes for 4 or more of the
@@ -24,9 +23,9 @@ class ParsedBlock {
     u32 literals;
     u32 sequences;
   };
-  static_assert(sizeof(StoredSequence) <= 2 * lz::MIN_MATCH_NBYTES && sizeof(Counts) <= lz::END_MARGIN_NBYTES + 1, "");
+  static_assert(sizeof(StoredSequence) <= 2 * MIN_MATCH_NBYTES && sizeof(Counts) <= END_MARGIN_NBYTES + 1, "");
 
-  // For all the blocks of a chunk. Mirrors Zstd._scratch_per_chunk in Python.
+  // For all the blocks of a chunk. Mirrors TwoStageCodec._scratch_per_chunk in Python.
   SP_DEVICE static u32 scratch_nbytes(u32 chunk_nbytes) { return 2 * round_up(chunk_nbytes, SHORTEST_NBYTES); }
 
   // The block that begins at `start` in a chunk with that scratch.
@@ -45,5 +44,5 @@ class ParsedBlock {
   u8* const end_;
 };
 
-}  // namespace zstd
+}  // namespace lz
 }  // namespace shardpress

@@ -1,0 +1,27 @@
+"""BGZF: gzip members that each declare their size, as `gzip -d`, `bgzip` and htslib read them."""
+
+from dataclasses import asdict, dataclass
+
+from shardpress.codecs.codec import Codec
+from shardpress.codecs.containers.end_to_end import EndToEnd
+from shardpress.codecs.deflate import BgzfMember
+
+EOF_BLOCK = bytes.fromhex("1f8b0804 00000000 00ff 0600 4243 0200 1b00 0300 00000000 00000000")
+
+
+@dataclass(frozen=True)
+class Bgzf(EndToEnd):
+    """It wraps the Deflate streams of `deflate` and `zlib` too, since no stock tool reads a run of those."""
+
+    name = "bgzf"
+    suffix = ".gz"
+    max_chunk_size = 0xFF00  # so that a member of noise still fits its 16-bit size
+
+    def tail(self) -> bytes:
+        return EOF_BLOCK
+
+    def max_record_size(self, chunk_size: int) -> int:
+        return BgzfMember().max_encoded_size(chunk_size)
+
+    def _record_codec(self, codec: Codec) -> Codec:
+        return BgzfMember(**asdict(codec))

@@ -1,0 +1,38 @@
+"""Containers whose records are a codec's output as it is: each has its own header, and stores what does not shrink."""
+
+from abc import abstractmethod
+from pathlib import Path
+
+from shardpress.codecs.batch import Batch, Output, starts_of
+from shardpress.codecs.codec import Codec
+from shardpress.codecs.containers.container import Container
+from shardpress.cuda.device import Array, Kernel
+
+_SOURCE = Path(__file__).with_suffix(".cu")
+_PLACE = Kernel(_SOURCE, "end_to_end_place", threads=128)
+_PACK = Kernel(_SOURCE, "end_to_end_pack", threads=256)
+
+
+class EndToEnd(Container):
+    def head(self, chunk_size: int) -> bytes:
+        return b""
+
+    def encode(self, codec: Codec, chunks: Batch, encoded: Output, scratch: Array, records: Batch) -> None:
+        self._record_codec(codec)._encode(chunks, encoded, scratch)
+        device = chunks._device
+        if device.runs_kernels:
+            arguments = encoded._arguments() + records._arguments()
+            device.launch(_PLACE, 1, arguments)
+            device.launch(_PACK, len(chunks), arguments)
+        else:
+            records.sizes[:] = encoded.sizes
+            records.offsets[:] = starts_of(records.sizes)
+            for source, record in zip(encoded, records, strict=True):
+                record[:] = source
+
+    def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output) -> None:
+        self._record_codec(codec)._decode(records, out)
+
+    @abstractmethod
+    def _record_codec(self, codec: Codec) -> Codec:
+        """The kind of `codec` whose chunks are this container's records."""

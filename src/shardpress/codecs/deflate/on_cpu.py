@@ -1,0 +1,96 @@
+"""Chunks through libdeflate, and through zlib where only that can tell at which byte a stream ends."""
+
+import enum
+import struct
+import zlib
+
+import deflate
+
+from shardpress.codecs.batch import Status
+from shardpress.cuda.device import HostBytes
+
+
+class Wrapper(enum.IntEnum):
+    """Mirrors wrappers.cuh."""
+
+    NONE = 0
+    ZLIB = 1
+    GZIP = 2
+    BGZF = 3
+
+
+# The level of libdeflate whose ratio is about the kernels'.
+LIBDEFLATE_LEVELS = {1: 1, 2: 1, 3: 2, 4: 3, 5: 4, 6: 5, 7: 5, 8: 5, 9: 6}
+ENCODERS = {Wrapper.NONE: deflate.deflate_compress, Wrapper.ZLIB: deflate.zlib_compress}
+WINDOW_BITS = {Wrapper.NONE: -15, Wrapper.ZLIB: 15, Wrapper.GZIP: 31, Wrapper.BGZF: 31}
+
+GZIP_HEADER_NBYTES = 10
+GZIP_FLAGS_AT, HAS_HEADER_CRC = 3, 2
+GZIP_TRAILER = struct.Struct("<II")  # the content's CRC-32 and size
+BGZF_HEADER = bytes.fromhex("1f8b0804 00000000 00ff 0600 4243 0200")  # the member's size less 1 follows
+STEP_NBYTES = 1 << 16
+
+
+def encode(chunk: HostBytes, slot: HostBytes, wrapper: Wrapper, level: int) -> int:
+    encoded = ENCODERS.get(wrapper, deflate.gzip_compress)(chunk, LIBDEFLATE_LEVELS[level])
+    if wrapper == Wrapper.BGZF:
+        size = len(encoded) - GZIP_HEADER_NBYTES + len(BGZF_HEADER) + 2
+        encoded[:GZIP_HEADER_NBYTES] = BGZF_HEADER + (size - 1).to_bytes(2, "little")
+    slot.data[: len(encoded)] = encoded
+    return len(encoded)
+
+
+def decode(chunk: HostBytes, slot: HostBytes, wrapper: Wrapper) -> int | Status:
+    if wrapper == Wrapper.ZLIB and _names_dictionary(chunk[:2].tobytes()):
+        return Status.NEEDS_DICTIONARY
+    is_gzip = wrapper >= Wrapper.GZIP
+    if is_gzip and (content := _only_member(chunk.tobytes(), slot.size)) is not None:
+        slot.data[: len(content)] = content
+        return len(content)
+    rest, written = chunk.data, 0
+    while ended := _inflate(rest, slot[written:], WINDOW_BITS[wrapper]):
+        rest, written = rest[ended[0] :], written + ended[1]
+        if not rest:
+            return written
+        if not is_gzip:
+            break
+    return Status.CORRUPT
+
+
+def _names_dictionary(header: bytes) -> bool:
+    """zlib has no error of its own for it in Python."""
+    word = int.from_bytes(header, "big")
+    return word % 31 == 0 and word & 0x8F20 == 0x0820
+
+
+def _only_member(data: bytes, room: int) -> bytearray | None:
+    """libdeflate stops after one member. That is all there is if its trailer occurs only at the very end."""
+    trailer_at = len(data) - GZIP_TRAILER.size
+    if trailer_at < GZIP_HEADER_NBYTES or data[GZIP_FLAGS_AT] & HAS_HEADER_CRC:  # which it would not check
+        return None
+    checksum, size = GZIP_TRAILER.unpack_from(data, trailer_at)
+    if size > room or data.find(data[trailer_at:]) != trailer_at:
+        return None
+    try:
+        content: bytearray = deflate.gzip_decompress(data)
+    except deflate.DeflateError:
+        return None
+    return content if (deflate.crc32(content), len(content)) == (checksum, size) else None
+
+
+def _inflate(data: memoryview, slot: HostBytes, window_bits: int) -> tuple[int, int] | None:
+    """The bytes that the first stream takes and gives, if it is sound and fits. In steps, as zlib copies the rest."""
+    inflater, written = zlib.decompressobj(window_bits), 0
+    for start in range(0, len(data), STEP_NBYTES):
+        step = data[start : start + STEP_NBYTES]
+        try:
+            content = inflater.decompress(step, slot.size - written + 1)
+        except zlib.error:
+            return None
+        if written + len(content) > slot.size:
+            return None
+        slot.data[written : written + len(content)] = content
+        written += len(content)
+        if inflater.eof:
+            return start + len(step) - len(inflater.unused_data), written
+    return None

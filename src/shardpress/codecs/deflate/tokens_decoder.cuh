@@ -1,0 +1,150 @@
+// Decodes and executes the tokens of a block, with all 32 lanes reading the one stream at once.
+//
+// A reader that starts at a wrong bit soon falls into step with the true tokens. So in each round:
+// 1. Every lane surveys a segment of the stream from a guess, and again from where the lane before it ended, until
+//    they agree. The first lane is right, so each pass settles at least one more.
+// 2. A scan gives each lane room for its literals and sequences, and it reads its segment into that.
+// 3. The warp copies the sequences, 32 at a time.
+#pragma once
+#include "../lz/sequence_copier.cuh"
+#include "bit_window.cuh"
+#include "tokens.cuh"
+
+namespace shardpress {
+namespace deflate {
+
+// All lanes make one, with the same arguments, and call it in step.
+class TokensDecoder {
+  static constexpr u32 SEGMENT_BITS = 7 * 32;  // an odd number of words, so that lanes use different banks
+  static constexpr u32 ROOM_WORDS = 576;
+  static constexpr u32 ENOUGH_LANES = 28;  // settling the rest is not worth a pass
+
+  // In one word. A segment's last literals are a sequence of their own, with no distance.
+  struct PackedSequence {
+    static_assert(SEGMENT_BITS <= 0xff, "a segment's literals are counted in a byte");
+    u32 bits;
+
+    SP_DEVICE static PackedSequence of(u32 literals, u32 length, u32 distance) {
+      return {distance << 16 | length << 8 | literals};
+    }
+    SP_DEVICE u32 literal_nbytes() const { return u8(bits); }
+    SP_DEVICE u32 distance() const { return bits >> 16; }
+    SP_DEVICE u32 match_nbytes() const { return distance() ? u8(bits >> 8) + SHORTEST_MATCH_NBYTES : 0; }
+  };
+  static_assert(ROOM_WORDS >= SEGMENT_BITS, "one segment always fits");
+
+ public:
+  using Window = BitWindow<SEGMENT_BITS + 4>;
+  static_assert(Window::REACH_BITS >= WARP_SIZE * SEGMENT_BITS + TokenReader::MAX_TOKEN_BITS, "");
+
+  // Literals grow up from the start, and sequences down from the end.
+  union Room {
+    u8 literals[ROOM_WORDS * WORD_NBYTES];
+    PackedSequence sequences[ROOM_WORDS];
+  };
+
+  SP_DEVICE TokensDecoder(const TokenReader& reader, Window& window, Room& room, const Input& in)
+      : reader_(reader), window_(window), room_(room), in_(in) {}
+
+  // Up to and including the end of the block. `copier` takes its literals from the room, and may share the window's
+  // memory. The position is in bits.
+  SP_DEVICE bool execute(u32& position, lz::SequenceCopier& copier) {
+    for (;;) {
+      const u32 first = window_.load(in_, position), limit = first + (lane_id() + 1) * SEGMENT_BITS;
+      Survey own{limit - SEGMENT_BITS};
+      const u32 settled_lanes = settle(own, limit);
+
+      const u32 through_own = warp_scan<Sum>(own.counts), before_own = through_own - own.counts;
+      const bool fits = literals_in(through_own) + sequences_in(through_own) * WORD_NBYTES <= sizeof(Room);
+      const u32 lanes = min(settled_lanes, trailing_zeros(ballot(!fits)));
+      if (lane_id() < lanes) unpack(own, before_own);
+      __syncwarp();
+
+      const Token::Kind last = Token::Kind(from_lane(own.last, lanes - 1));
+      position += from_lane(own.end, lanes - 1) - first;
+      if (last == Token::INVALID || position > 8 * in_.nbytes) return false;
+      if (!copy_out(sequences_in(from_lane(through_own, lanes - 1)), copier)) return false;
+      if (last == Token::END) return true;
+    }
+  }
+
+ private:
+  // Counts of literals and of sequences share a word, and so a scan.
+  static constexpr u32 ONE_LITERAL = 1, ONE_SEQUENCE = 1 << 16;
+  SP_DEVICE static u32 literals_in(u32 counts) { return counts % ONE_SEQUENCE; }
+  SP_DEVICE static u32 sequences_in(u32 counts) { return counts / ONE_SEQUENCE; }
+
+  // Of the tokens from `start` that begin in a segment.
+  struct Survey {
+    u32 start;
+    u32 end;
+    u32 counts;
+    Token::Kind last;
+
+    SP_DEVICE bool stops() const { return last >= Token::END; }
+  };
+
+  SP_DEVICE Survey survey(u32 start, u32 limit) const {
+    Survey found{start, start, 0, Token::MATCH};
+    bool ends_in_literals = false;
+    do {
+      found.last = reader_.read(window_, found.end).kind;
+      if (found.stops()) break;
+      ends_in_literals = found.last == Token::LITERAL;
+      found.counts += ends_in_literals ? ONE_LITERAL : ONE_SEQUENCE;
+    } while (found.end < limit);
+    if (ends_in_literals) found.counts += ONE_SEQUENCE;
+    return found;
+  }
+
+  // Returns how many lanes, from the first on, have surveyed true tokens of this block.
+  SP_DEVICE u32 settle(Survey& own, u32 limit) const {
+    for (u32 start = own.start, is_stale = true;;) {
+      if (is_stale) own = survey(start, limit);
+      // After a stop, which may be a wrong guess's, the next lane keeps its own guess.
+      start = from_lane(own.stops() ? 0 : own.end, lane_id() - 1);
+      is_stale = lane_id() && start && start != own.start;
+      const u32 agreeing = trailing_zeros(ballot(is_stale)), until_stop = trailing_zeros(ballot(own.stops())) + 1;
+      if (agreeing >= min(until_stop, ENOUGH_LANES)) return min(agreeing, until_stop);
+    }
+  }
+
+  SP_DEVICE void unpack(const Survey& own, u32 earlier_counts) const {
+    u8* literal = room_.literals + literals_in(earlier_counts);
+    PackedSequence* sequence = room_.sequences + (ROOM_WORDS - sequences_in(earlier_counts));
+    u32 position = own.start, literals = 0;
+    do {
+      const Token token = reader_.read(window_, position);
+      if (token.kind == Token::LITERAL) {
+        *literal++ = token.value;
+        literals++;
+      } else if (token.kind == Token::MATCH) {
+        *--sequence = PackedSequence::of(literals, token.value, token.distance);
+        literals = 0;
+      }
+    } while (position < own.end);
+    if (literals) *--sequence = PackedSequence::of(literals, 0, 0);
+  }
+
+  SP_DEVICE bool copy_out(u32 count, lz::SequenceCopier& copier) const {
+    for (u32 first = 0, used_literals = 0; first < count; first += WARP_SIZE) {
+      const u32 index = first + lane_id();
+      const PackedSequence own = index < count ? room_.sequences[ROOM_WORDS - 1 - index] : PackedSequence{};
+      const u32 literals_end = used_literals + warp_scan<Sum>(own.literal_nbytes());
+      used_literals = from_lane(literals_end, WARP_SIZE - 1);
+      const lz::Sequence sequence{literals_end - own.literal_nbytes(), own.literal_nbytes(), own.match_nbytes(),
+                                  max(own.distance(), 1u)};
+      if (any_lane(sequence.distance > WINDOW_NBYTES)) return false;
+      if (!copier.copy_short_sequences(sequence, 0, min(count - first, WARP_SIZE))) return false;
+    }
+    return true;
+  }
+
+  const TokenReader& reader_;
+  Window& window_;
+  Room& room_;
+  const Input in_;
+};
+
+}  // namespace deflate
+}  // namespace shardpress

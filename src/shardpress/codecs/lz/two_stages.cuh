@@ -1,0 +1,89 @@
+// An encoder of two kernels. In the first, a thread block turns a chunk into parsed blocks. In the second, a warp
+// entropy-codes them: much of that is serial, and a multiprocessor hides its latency better behind other chunks
+// than a thread block could.
+#pragma once
+#include "levels.cuh"
+#include "literals.cuh"
+#include "parsed_block.cuh"
+
+namespace shardpress {
+namespace lz {
+
+constexpr u32 WRITE_WARPS = 4, WRITE_THREADS = WRITE_WARPS * WARP_SIZE;
+constexpr u32 WRITE_BLOCKS_PER_SM = 8;
+
+template <class Parser>
+SP_DEVICE void parse_block(EncoderShared<Parser>& shared, MatchFinder<Parser>& finder, const u8* in, u32 end,
+                           const ParsedBlock& block) {
+  ParsedBlock::Counts counts{0, 0};
+  while (!finder.done()) {
+    const u32 count = finder.next_tile();
+    for (u32 first = 0; first < count; first += THREADS) {
+      const u32 index = first + threadIdx.x;
+      const Sequence sequence = index < count ? finder.sequence(index) : Sequence{};
+      const Scanned places = block_scan<Sum>(sequence.literal_nbytes, shared.warp_sizes[first / THREADS % 2]);
+      if (index < count)
+        block.sequence(counts.sequences + index) = {u16(sequence.literal_nbytes), u16(sequence.match_nbytes),
+                                                    sequence.distance};
+      copy_literals(block.literals(), counts.literals + places.before, in, sequence.literal_start,
+                    sequence.literal_nbytes);
+      counts.literals += places.total;
+    }
+    counts.sequences += count;
+  }
+
+  const u32 last_nbytes = end - finder.parsed_end();
+  copy_bytes<THREADS>(block.literals() + counts.literals, in + finder.parsed_end(), last_nbytes, threadIdx.x);
+  counts.literals += last_nbytes;
+  if (threadIdx.x == 0) block.counts() = counts;
+}
+
+// All threads of a block of THREADS call it with the same arguments. `scratch` is aligned, and has
+// ParsedBlock::scratch_nbytes(nbytes). A chunk that is too long for the match finder is searched in parts.
+template <class Parser>
+SP_DEVICE void parse_chunk(EncoderShared<Parser>& shared, Parser parser, const u8* in, u32 nbytes, u8* scratch) {
+  for (u32 part = 0; part < nbytes; part += MAX_CHUNK_NBYTES) {
+    const u32 part_nbytes = min(nbytes - part, MAX_CHUNK_NBYTES);
+    MatchFinder<Parser> finder(shared.finder, parser, in + part, part_nbytes);
+    for (u32 start = 0; start < part_nbytes; start += BLOCK_NBYTES) {
+      const u32 end = min(start + BLOCK_NBYTES, part_nbytes);
+      finder.begin_range(start, end);
+      parse_block(shared, finder, in + part, end, ParsedBlock(scratch, part + start, end - start));
+    }
+  }
+}
+
+// Both kernels ask it, and agree. Format has MAX_CHUNK_NBYTES and max_encoded_nbytes(nbytes).
+template <class Format>
+SP_DEVICE Status admit_to_stages(const EncodeCall& call, u64 index) {
+  const u32 nbytes = u32(call.codec.in.sizes[index]);
+  const u32 scratch_nbytes = call.links_nbytes(nbytes) + ParsedBlock::scratch_nbytes(nbytes);
+  return call.admit(index, Format::MAX_CHUNK_NBYTES, Format::max_encoded_nbytes(nbytes), scratch_nbytes);
+}
+
+// The first kernel: one block a chunk.
+template <class Format, class Parser>
+SP_DEVICE void parse_stage(const EncodeCall& call, EncoderShared<Parser>& shared, Parser parser) {
+  const u64 index = blockIdx.x;
+  if (admit_to_stages<Format>(call, index) != Status::ok) return;
+  const u32 nbytes = u32(call.codec.in.sizes[index]);
+  parse_chunk(shared, parser, call.codec.in.chunk(index), nbytes, call.scratch_of(index) + call.links_nbytes(nbytes));
+}
+
+// The second: one warp a chunk, whose lanes all call write(in, nbytes, scratch, out) and get the encoded size.
+template <class Format, class Write>
+SP_DEVICE void write_stage(const EncodeCall& call, Write write) {
+  const u64 index = u64(blockIdx.x) * WRITE_WARPS + warp_id();
+  if (index >= call.codec.in.count) return;
+
+  Result result{admit_to_stages<Format>(call, index), 0};
+  if (result.status == Status::ok) {
+    const u32 nbytes = u32(call.codec.in.sizes[index]);
+    u8* const scratch = call.scratch_of(index) + call.links_nbytes(nbytes);
+    result.nbytes = write(call.codec.in.chunk(index), nbytes, scratch, call.codec.out.chunks.chunk(index));
+  }
+  if (lane_id() == 0) call.codec.out.report(index, result);
+}
+
+}  // namespace lz
+}  // namespace shardpress
