@@ -89,23 +89,24 @@ SP_DEVICE void finish(const UnpackCall& call) {
   const Input content = header.is_stored ? payload : chunk_of(call.out.chunks, index);
   const bool is_intact = Framing::has_checksum_of(record, payload, content);
   __syncwarp();
-  if (lane_id() == 0) call.out.report(index, is_intact ? Result{Status::ok, content.nbytes} : Result{Status::corrupt, 0});
+  if (lane_id() == 0)
+    call.out.report(index, is_intact ? Result{Status::ok, content.nbytes} : Result{Status::corrupt, 0});
 }
 
 }  // namespace blocks
 }  // namespace shardpress
 
 // Defines NAME_place, NAME_pack, NAME_locate and NAME_finish.
-#define SP_BLOCK_CONTAINER_KERNELS(NAME, FRAMING) \
+#define SP_BLOCK_CONTAINER_KERNELS(NAME, FRAMING)                                                           \
   extern "C" __global__ void __launch_bounds__(blocks::THREADS) NAME##_place(const blocks::PackCall call) { \
-    __shared__ u32 warp_sizes[blocks::WARPS]; \
-    blocks::place<FRAMING>(call, warp_sizes); \
-  } \
-  SP_BLOCK_CONTAINER_KERNEL(NAME, FRAMING, pack, PackCall) \
-  SP_BLOCK_CONTAINER_KERNEL(NAME, FRAMING, locate, UnpackCall) \
+    __shared__ u32 warp_sizes[blocks::WARPS];                                                               \
+    blocks::place<FRAMING>(call, warp_sizes);                                                               \
+  }                                                                                                         \
+  SP_BLOCK_CONTAINER_KERNEL(NAME, FRAMING, pack, PackCall)                                                  \
+  SP_BLOCK_CONTAINER_KERNEL(NAME, FRAMING, locate, UnpackCall)                                              \
   SP_BLOCK_CONTAINER_KERNEL(NAME, FRAMING, finish, UnpackCall)
 
-#define SP_BLOCK_CONTAINER_KERNEL(NAME, FRAMING, STEP, CALL) \
+#define SP_BLOCK_CONTAINER_KERNEL(NAME, FRAMING, STEP, CALL)                                             \
   extern "C" __global__ void __launch_bounds__(blocks::THREADS) NAME##_##STEP(const blocks::CALL call) { \
-    blocks::STEP<FRAMING>(call); \
+    blocks::STEP<FRAMING>(call);                                                                         \
   }

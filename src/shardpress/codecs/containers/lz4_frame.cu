@@ -18,12 +18,14 @@ struct Lz4Framing {
   SP_DEVICE static void write_around(u8* record, Input payload, Input, bool is_stored) {
     warp_store_integer(record, payload.nbytes | (is_stored ? STORED_FLAG : 0), HEADER_NBYTES);
     if (HAS_CHECKSUMS)
-      warp_store_integer(record + HEADER_NBYTES + payload.nbytes, xxh32::warp_hash(payload.bytes, payload.nbytes), TRAILER_NBYTES);
+      warp_store_integer(record + HEADER_NBYTES + payload.nbytes, xxh32::warp_hash(payload.bytes, payload.nbytes),
+                         TRAILER_NBYTES);
   }
 
   SP_DEVICE static bool has_checksum_of(Input record, Input payload, Input) {
     if (!HAS_CHECKSUMS) return true;
-    return record.integer(HEADER_NBYTES + payload.nbytes, TRAILER_NBYTES) == xxh32::warp_hash(payload.bytes, payload.nbytes);
+    return record.integer(HEADER_NBYTES + payload.nbytes, TRAILER_NBYTES) ==
+           xxh32::warp_hash(payload.bytes, payload.nbytes);
   }
 };
 

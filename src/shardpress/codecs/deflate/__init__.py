@@ -25,6 +25,7 @@ class Deflate(TwoStageCodec):
     _container = "bgzf"
     _wrapper: ClassVar[Wrapper] = Wrapper.NONE
     _chain_depths = (1, 1, 1, 2, 4, 6, 10, 16, 32)  # a short window keeps chains short, and in the cache
+    _deep_match_nbytes = 3
     _finder = (_ENCODE_SOURCE, "deflate_parse")
     _write_kernel = Kernel(_ENCODE_SOURCE, "deflate_write", threads=128, items_per_block=4)
     _decode_kernel = Kernel(Path(__file__).with_name("decode.cu"), "deflate_decode", threads=128, items_per_block=4)

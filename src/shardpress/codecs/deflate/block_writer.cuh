@@ -58,7 +58,8 @@ class BlockWriter {
     const u32 dynamic_bits = header.bits() + count_code_bits([&](u32 symbol) { return shared_.lengths.main[symbol]; },
                                                              shared_.lengths.distance[lane_id()]);
     const u32 fixed_bits = count_code_bits(fixed_main_bits, FIXED_DISTANCE_BITS);
-    if (min(dynamic_bits, fixed_bits) + extra_bits >= 8 * nbytes + STORED_SIZES_BITS) return write_stored(bytes, nbytes);
+    if (min(dynamic_bits, fixed_bits) + extra_bits >= 8 * nbytes + STORED_SIZES_BITS)
+      return write_stored(bytes, nbytes);
 
     const bool is_dynamic = dynamic_bits < fixed_bits;
     write_block_header(is_dynamic ? BlockType::dynamic : BlockType::fixed, is_last_);
@@ -160,7 +161,9 @@ class BlockWriter {
     }
   }
 
-  SP_DEVICE static u32 count_groups(u32 literal_nbytes) { return (literal_nbytes + GROUP_LITERALS - 1) / GROUP_LITERALS; }
+  SP_DEVICE static u32 count_groups(u32 literal_nbytes) {
+    return (literal_nbytes + GROUP_LITERALS - 1) / GROUP_LITERALS;
+  }
 
   // A group, or what there is of it before `end`.
   SP_DEVICE Bits encode_literals(u32 at, u32 end) const {

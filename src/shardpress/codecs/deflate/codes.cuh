@@ -17,8 +17,8 @@ struct alignas(WORD_NBYTES) Code {
 
 // All lanes call it. Some decoders refuse a code of one symbol, so the first two make up for missing ones.
 template <u32 SYMBOLS, u32 MAX_BITS>
-SP_DEVICE void choose_lengths(typename huffman::LengthBuilder<SYMBOLS, MAX_BITS>::Shared& shared, u32 (&counts)[SYMBOLS],
-                              u8 (&lengths)[SYMBOLS]) {
+SP_DEVICE void choose_lengths(typename huffman::LengthBuilder<SYMBOLS, MAX_BITS>::Shared& shared,
+                              u32 (&counts)[SYMBOLS], u8 (&lengths)[SYMBOLS]) {
   u32 used = 0;
   for (u32 symbol = lane_id(); symbol < SYMBOLS; symbol += WARP_SIZE) used += __popc(ballot(counts[symbol]));
   const bool stands_in = used < 2 && lane_id() < 2 && !counts[lane_id()];

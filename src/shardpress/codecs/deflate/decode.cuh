@@ -38,7 +38,8 @@ class WarpDecoder {
       const Status status = skip_header(wrapper, in_, at);
       if (status != Status::ok) return {status, 0};
       u32 nbytes = 0;
-      if (!decode_blocks(at, nbytes) || !skip_trailer(Trailer::of(wrapper, out_, nbytes), at)) return {Status::corrupt, 0};
+      if (!decode_blocks(at, nbytes) || !skip_trailer(Trailer::of(wrapper, out_, nbytes), at))
+        return {Status::corrupt, 0};
       out_ += nbytes;
       room_ -= nbytes;
     } while (wrapper >= Wrapper::gzip && at < in_.nbytes);
@@ -60,7 +61,8 @@ class WarpDecoder {
       is_last = header & 1;
       position += BLOCK_HEADER_BITS;
       if (type == BlockType::reserved || position > 8 * in_.nbytes) return false;
-      if (!(type == BlockType::stored ? copy_stored(position, written) : decode_coded(type, position, written))) return false;
+      if (!(type == BlockType::stored ? copy_stored(position, written) : decode_coded(type, position, written)))
+        return false;
     }
     at = (position + 7) / 8;
     return true;

@@ -33,7 +33,8 @@ class DecodingTable {
     }
     __syncwarp();
 #pragma unroll 2
-    for (u32 bits = lane_id(); bits < 1u << DIRECT_BITS; bits += WARP_SIZE) direct_[bits] = search<1, DIRECT_BITS>(bits, 0);
+    for (u32 bits = lane_id(); bits < 1u << DIRECT_BITS; bits += WARP_SIZE)
+      direct_[bits] = search<1, DIRECT_BITS>(bits, 0);
     __syncwarp();
     return true;
   }

@@ -34,7 +34,8 @@ SP_DEVICE u32 fixed_main_bits(u32 symbol) { return symbol < 144 ? 8 : symbol < 2
 
 // All lanes call it.
 SP_DEVICE void set_fixed(CodeLengths& lengths) {
-  for (u32 symbol = lane_id(); symbol < MAIN_SYMBOLS; symbol += WARP_SIZE) lengths.main[symbol] = fixed_main_bits(symbol);
+  for (u32 symbol = lane_id(); symbol < MAIN_SYMBOLS; symbol += WARP_SIZE)
+    lengths.main[symbol] = fixed_main_bits(symbol);
   lengths.distance[lane_id()] = FIXED_DISTANCE_BITS;
   __syncwarp();
 }
@@ -44,7 +45,9 @@ SP_DEVICE void set_fixed(CodeLengths& lengths) {
 template <u32 MANTISSA_BITS>
 struct Scale {
   SP_DEVICE static u32 extra_bits_of_symbol(u32 symbol) { return max(symbol >> MANTISSA_BITS, 1u) - 1; }
-  SP_DEVICE static u32 extra_bits_of_value(u32 value) { return highest_bit(value | 1u << MANTISSA_BITS) - MANTISSA_BITS; }
+  SP_DEVICE static u32 extra_bits_of_value(u32 value) {
+    return highest_bit(value | 1u << MANTISSA_BITS) - MANTISSA_BITS;
+  }
 
   SP_DEVICE static u32 symbol_of(u32 value) {
     const u32 extra_bits = extra_bits_of_value(value);

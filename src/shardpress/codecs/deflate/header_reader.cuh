@@ -45,7 +45,8 @@ class HeaderReader {
   SP_DEVICE static bool read_own_code(Shared& shared, const Window& window, u32& position) {
     const u32 count = FEWEST_HEADER_SYMBOLS + window.read(position, HEADER_COUNT_BITS);
     u32 own_position = position + lane_id() * HEADER_LENGTH_BITS;
-    shared.own_lengths[header_symbol_at(lane_id())] = lane_id() < count ? window.read(own_position, HEADER_LENGTH_BITS) : 0;
+    shared.own_lengths[header_symbol_at(lane_id())] =
+        lane_id() < count ? window.read(own_position, HEADER_LENGTH_BITS) : 0;
     position += count * HEADER_LENGTH_BITS;
     __syncwarp();
     return shared.table.build(shared.own_lengths, shared.counters);

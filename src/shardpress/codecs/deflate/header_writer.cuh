@@ -49,7 +49,8 @@ class HeaderWriter {
     writer.append(Bits{main_count_ - FIRST_LENGTH, MAIN_COUNT_BITS}
                       .then({distance_count_ - 1, DISTANCE_COUNT_BITS})
                       .then({header_count_ - FEWEST_HEADER_SYMBOLS, HEADER_COUNT_BITS}));
-    writer.append_each({shared_.lengths[header_symbol_at(lane_id())], lane_id() < header_count_ ? HEADER_LENGTH_BITS : 0});
+    writer.append_each(
+        {shared_.lengths[header_symbol_at(lane_id())], lane_id() < header_count_ ? HEADER_LENGTH_BITS : 0});
     deal_codes(shared_.lengths, shared_.counters, shared_.codes);
     for (u32 first = 0; first < runs_; first += WARP_SIZE) {
       const Run run = shared_.runs[min(first + lane_id(), runs_ - 1)];

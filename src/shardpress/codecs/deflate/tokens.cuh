@@ -25,7 +25,8 @@ class TokenReader {
       if (symbol > LONGEST_LENGTH) return NONE;
       if (symbol == LONGEST_LENGTH) return NOT_LITERAL | (LONGEST_MATCH_NBYTES - SHORTEST_MATCH_NBYTES);
       const u32 length = symbol - FIRST_LENGTH;
-      return NOT_LITERAL | LengthScale::extra_bits_of_symbol(length) << EXTRA_SHIFT | LengthScale::first_value_of(length);
+      return NOT_LITERAL | LengthScale::extra_bits_of_symbol(length) << EXTRA_SHIFT |
+             LengthScale::first_value_of(length);
     }
   };
 
@@ -35,7 +36,8 @@ class TokenReader {
 
     SP_DEVICE static u32 of(u32 symbol) {
       const u32 extra_bits = DistanceScale::extra_bits_of_symbol(symbol);
-      return symbol > LAST_DISTANCE ? NONE : extra_bits << EXTRA_SHIFT | DistanceScale::first_value_of(symbol) >> extra_bits;
+      return symbol > LAST_DISTANCE ? NONE
+                                    : extra_bits << EXTRA_SHIFT | DistanceScale::first_value_of(symbol) >> extra_bits;
     }
   };
 
@@ -71,7 +73,8 @@ class TokenReader {
     const u32 meaning = DistanceTable::meaning(entry), code_bits = DistanceTable::code_bits(entry);
     const u32 extra_bits = meaning >> DistanceMeaning::EXTRA_SHIFT;
     position += code_bits + extra_bits;
-    return 1 + ((meaning & low_bits(DistanceMeaning::EXTRA_SHIFT)) << extra_bits) + (bits >> code_bits & low_bits(extra_bits));
+    return 1 + ((meaning & low_bits(DistanceMeaning::EXTRA_SHIFT)) << extra_bits) +
+           (bits >> code_bits & low_bits(extra_bits));
   }
 
   MainTable main_;

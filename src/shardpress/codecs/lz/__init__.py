@@ -14,6 +14,8 @@ PARSERS = {1: "greedy", 2: "light", 3: "usual"}  # in levels.cuh; the other leve
 FINDER_THREADS = 256
 FINDER_MAX_NBYTES = 4 << 20
 LINK_NBYTES = 2
+MIN_MATCH_NBYTES = 4
+PARSED_SEQUENCE_NBYTES = 8
 PARSED_UNIT_NBYTES = 32
 
 
@@ -72,9 +74,13 @@ class TwoStageCodec(LzCodec):
     """Its parse waits in scratch for a second kernel, which entropy-codes it."""
 
     _write_kernel: ClassVar[Kernel]
+    _deep_match_nbytes: ClassVar[int] = MIN_MATCH_NBYTES
+    """The shortest match of the levels that follow chains."""
 
     def _scratch_per_chunk(self, chunk_size: int) -> int:
-        return super()._scratch_per_chunk(chunk_size) + 2 * (chunk_size + -chunk_size % PARSED_UNIT_NBYTES)
+        shortest = self._deep_match_nbytes if self._chain_depth > 1 else MIN_MATCH_NBYTES
+        per_byte = -(-PARSED_SEQUENCE_NBYTES // shortest)
+        return super()._scratch_per_chunk(chunk_size) + per_byte * (chunk_size + -chunk_size % PARSED_UNIT_NBYTES)
 
     def _launch_encode(self, chunks: Batch, out: Output, scratch: Array) -> None:
         super()._launch_encode(chunks, out, scratch)

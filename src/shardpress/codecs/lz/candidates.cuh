@@ -74,14 +74,19 @@ class HashTable {
     return skew ? __funnelshift_r(words.at[index], words.at[index + 1], 8 * skew) : words.at[index];
   }
 
-  SP_DEVICE static HashedGroup hash_group(const Words<GROUP_WORDS>& words, u32 first_rank) {
+  SP_DEVICE static u32 hash_at(const Words<GROUP_WORDS>& words, u32 byte) {
     constexpr u32 FIRST_FACTOR = 2654435761u, SECOND_FACTOR = HASHED_NBYTES > WORD_NBYTES ? 2246822519u : 0;
+    if constexpr (HASHED_NBYTES < WORD_NBYTES)
+      return (word_at(words, byte) << 8 * (WORD_NBYTES - HASHED_NBYTES)) * FIRST_FACTOR;
+    else
+      return word_at(words, byte) * FIRST_FACTOR + word_at(words, byte + HASHED_NBYTES - WORD_NBYTES) * SECOND_FACTOR;
+  }
+
+  SP_DEVICE static HashedGroup hash_group(const Words<GROUP_WORDS>& words, u32 first_rank) {
     HashedGroup group;
 #pragma unroll
     for (u32 i = 0; i < GROUP_NBYTES; i++) {
-      const u32 last_word = word_at(words, i + HASHED_NBYTES - WORD_NBYTES);
-      const u32 hash = word_at(words, i) * FIRST_FACTOR + last_word * SECOND_FACTOR;
-      const u64 scaled = u64(hash) * SLOTS;
+      const u64 scaled = u64(hash_at(words, i)) * SLOTS;
       group.slots[i] = u32(scaled >> 32);
       group.keys[i] = __funnelshift_l(u32(scaled), first_rank - i, TAG_BITS);
     }

@@ -25,6 +25,7 @@ class GreedyParser {
   };
 
  public:
+  static constexpr u32 SHORTEST_NBYTES = MIN_MATCH_NBYTES;
   using Table = HashTable<GROUP_NBYTES, HASHED_NBYTES>;
   static constexpr u32 MATCHES_PER_THREAD = (SEGMENT_NBYTES + HASHED_NBYTES - 1) / HASHED_NBYTES;
 

@@ -16,6 +16,7 @@ struct Chains {
 
 // Prices has a format's MAX_DISTANCE, the HASHED_NBYTES that a candidate should share, and what things cost in it:
 // LITERAL_BITS, match_bits(distance), and RECENT_MATCH_BITS for a distance just used, or 0 if that is no cheaper.
+// Its DEEP_MATCH_NBYTES is the shortest match worth taking where chains are followed: MIN_MATCH_NBYTES, or one less.
 // Effort is one of those in levels.cuh.
 template <class Prices, class Effort>
 class LazyParser {
@@ -34,7 +35,9 @@ class LazyParser {
   static constexpr u32 END_WORTH = 5, START_WORTH = 7;
 
  public:
-  using Table = HashTable<GROUP_NBYTES, Prices::HASHED_NBYTES>;
+  static constexpr u32 SHORTEST_NBYTES = Effort::FOLLOWS_CHAINS ? Prices::DEEP_MATCH_NBYTES : MIN_MATCH_NBYTES;
+  static constexpr bool TAKES_TINY_MATCHES = SHORTEST_NBYTES < MIN_MATCH_NBYTES;
+  using Table = HashTable<GROUP_NBYTES, TAKES_TINY_MATCHES ? SHORTEST_NBYTES : Prices::HASHED_NBYTES>;
   static constexpr u32 MATCHES_PER_THREAD = STRIPE_NBYTES / MIN_MATCH_NBYTES / WARP_SIZE;
 
   // The distances to a group's candidates; 0 for none.
@@ -86,8 +89,8 @@ class LazyParser {
     u32 may_be_longer;  // 0 or 1
 
     SP_DEVICE i32 worth() const { return END_WORTH * (end - start) - bits; }
-    SP_DEVICE u32 last_paying_start() const {
-      return end ? end - max(bits / Prices::LITERAL_BITS + 1, MIN_MATCH_NBYTES) : 0;
+    SP_DEVICE u32 last_paying_start(u32 shortest_nbytes) const {
+      return end ? end - max(bits / Prices::LITERAL_BITS + 1, shortest_nbytes) : 0;
     }
   };
 
@@ -96,6 +99,12 @@ class LazyParser {
     u32 count;
     u32 parsed_end;
     u32 end;  // no match starts from here on
+    u32 start;
+
+    // A tiny match takes more room in the list than it frees, so it needs some that earlier bytes have left.
+    SP_DEVICE bool has_room_for_match_until(u32 match_end) const {
+      return start + (count + 1) * MIN_MATCH_NBYTES <= min(match_end, end);
+    }
   };
 
   // A chain goes on through the other positions of a slot, so there the tags do not count.
@@ -117,7 +126,7 @@ class LazyParser {
     const u32 start = tile.start + warp_id() * STRIPE_NBYTES;
     const u32 readable_end = max(tile.nbytes, LATER_NBYTES + WORD_NBYTES) - (LATER_NBYTES + WORD_NBYTES);
     Stripe stripe{shared.matches[warp_id()], 0, max(max(start, tile.parsed_end), FIRST_SOURCE),
-                  min(min(start + STRIPE_NBYTES, tile.limit), readable_end)};
+                  min(min(start + STRIPE_NBYTES, tile.limit), readable_end), start};
     for (u32 window = stripe.parsed_end; window < stripe.end;) {
       // Lanes past the stripe repeat its last position.
       const u32 position = min(window + lane_id(), stripe.end - 1);
@@ -163,7 +172,7 @@ class LazyParser {
     u32 nbytes = count_equal_from<Effort::EARLIER_WORDS>(here, there);
     if constexpr (Effort::FURTHER_NBYTES > 0)
       if (nbytes == LATER_NBYTES) nbytes += tile.measure<Effort::FURTHER_NBYTES>(position + nbytes, distance);
-    if (nbytes < MIN_MATCH_NBYTES) return {};
+    if (nbytes < SHORTEST_NBYTES) return {};
 
     const u32 start = max(position - count_equal_until<Effort::EARLIER_WORDS>(here, there), distance + FIRST_POSITION);
     const bool is_recent = TRIES_RECENT && (distance == recent_[0] || distance == recent_[1]);
@@ -174,10 +183,12 @@ class LazyParser {
   // All lanes call it. Lists the matches that start in the window, and returns where the next one begins.
   SP_DEVICE u32 take_offers(const Tile& tile, const Offer& offer, u32 window, Stripe& stripe) {
     constexpr u32 SCORE_BIAS = 512;  // keeps every score above 0
-    const u32 decided_end = min(window + DECIDED_NBYTES, stripe.end), last_start = offer.last_paying_start();
+    const u32 decided_end = min(window + DECIDED_NBYTES, stripe.end);
     const u32 score_at_0 = END_WORTH * (offer.end - window) + START_WORTH * window - offer.bits + SCORE_BIAS;
     const u32 key_at_0 = score_at_0 * WARP_SIZE + lane_id(), marked_end = 2 * offer.end + offer.may_be_longer;
     do {
+      const bool may_be_tiny = TAKES_TINY_MATCHES && stripe.has_room_for_match_until(offer.end);
+      const u32 last_start = offer.last_paying_start(may_be_tiny ? SHORTEST_NBYTES : MIN_MATCH_NBYTES);
       const u32 trimmed_start = max(offer.start, stripe.parsed_end);
       const u32 start = trimmed_start <= last_start ? trimmed_start : window + WARP_SIZE;
       const u32 first_start = warp_min(start);

@@ -79,7 +79,7 @@ class MatchFinder {
     u32 kept = 0;
 #pragma unroll
     for (u32 i = 0; i < Parser::MATCHES_PER_THREAD; i++)
-      if (own[i].end >= covered + MIN_MATCH_NBYTES) kept |= 1u << i;
+      if (own[i].end >= covered + Parser::SHORTEST_NBYTES) kept |= 1u << i;
     if (covered >= tile_end_) kept = 0;
 
     const Scanned places = block_scan<Sum>(__popc(kept), shared_.warp_counts);

@@ -13,24 +13,17 @@ struct alignas(8) StoredSequence {
   u32 offset;  // the distance, which the second kernel may replace
 };
 
-// Counts, then literals; the sequences grow down from the end. A sequence takes 8 bytes for 4 or more of the
-// input, and the literals that end every block leave room for the counts.
+// Counts, then literals; the sequences grow down from the end. The literals that end every block leave room for
+// the counts.
 class ParsedBlock {
-  static constexpr u32 SHORTEST_NBYTES = 32;
-
  public:
   struct alignas(VECTOR_NBYTES) Counts {
     u32 literals;
     u32 sequences;
   };
-  static_assert(sizeof(StoredSequence) <= 2 * MIN_MATCH_NBYTES && sizeof(Counts) <= END_MARGIN_NBYTES + 1, "");
+  static_assert(sizeof(Counts) <= END_MARGIN_NBYTES + 1, "");
 
-  // For all the blocks of a chunk. Mirrors TwoStageCodec._scratch_per_chunk in Python.
-  SP_DEVICE static u32 scratch_nbytes(u32 chunk_nbytes) { return 2 * round_up(chunk_nbytes, SHORTEST_NBYTES); }
-
-  // The block that begins at `start` in a chunk with that scratch.
-  SP_DEVICE ParsedBlock(u8* scratch, u32 start, u32 nbytes)
-      : begin_(scratch + scratch_nbytes(start)), end_(begin_ + scratch_nbytes(nbytes)) {}
+  SP_DEVICE ParsedBlock(u8* begin, u8* end) : begin_(begin), end_(end) {}
 
   SP_DEVICE Counts& counts() const { return *reinterpret_cast<Counts*>(begin_); }
 
@@ -42,6 +35,28 @@ class ParsedBlock {
  private:
   u8* const begin_;
   u8* const end_;
+};
+
+// A chunk's blocks, in aligned scratch. Mirrors TwoStageCodec._scratch_per_chunk in Python.
+class ParsedChunk {
+  static constexpr u32 UNIT_NBYTES = 32;
+
+ public:
+  // There is room for a sequence in every `shortest_match_nbytes` of the input.
+  SP_DEVICE ParsedChunk(u8* scratch, u32 shortest_match_nbytes)
+      : scratch_(scratch),
+        nbytes_per_byte_((sizeof(StoredSequence) + shortest_match_nbytes - 1) / shortest_match_nbytes) {}
+
+  SP_DEVICE u32 scratch_nbytes(u32 nbytes) const { return nbytes_per_byte_ * round_up(nbytes, UNIT_NBYTES); }
+
+  SP_DEVICE ParsedBlock block(u32 start, u32 nbytes) const {
+    u8* const begin = scratch_ + scratch_nbytes(start);
+    return {begin, begin + scratch_nbytes(nbytes)};
+  }
+
+ private:
+  u8* const scratch_;
+  const u32 nbytes_per_byte_;
 };
 
 }  // namespace lz

@@ -38,26 +38,33 @@ SP_DEVICE void parse_block(EncoderShared<Parser>& shared, MatchFinder<Parser>& f
   if (threadIdx.x == 0) block.counts() = counts;
 }
 
-// All threads of a block of THREADS call it with the same arguments. `scratch` is aligned, and has
-// ParsedBlock::scratch_nbytes(nbytes). A chunk that is too long for the match finder is searched in parts.
+// All threads of a block of THREADS call it with the same arguments. A chunk that is too long for the match finder is
+// searched in parts.
 template <class Parser>
-SP_DEVICE void parse_chunk(EncoderShared<Parser>& shared, Parser parser, const u8* in, u32 nbytes, u8* scratch) {
+SP_DEVICE void parse_chunk(EncoderShared<Parser>& shared, Parser parser, const u8* in, u32 nbytes,
+                           const ParsedChunk& parsed) {
   for (u32 part = 0; part < nbytes; part += MAX_CHUNK_NBYTES) {
     const u32 part_nbytes = min(nbytes - part, MAX_CHUNK_NBYTES);
     MatchFinder<Parser> finder(shared.finder, parser, in + part, part_nbytes);
     for (u32 start = 0; start < part_nbytes; start += BLOCK_NBYTES) {
       const u32 end = min(start + BLOCK_NBYTES, part_nbytes);
       finder.begin_range(start, end);
-      parse_block(shared, finder, in + part, end, ParsedBlock(scratch, part + start, end - start));
+      parse_block(shared, finder, in + part, end, parsed.block(part + start, end - start));
     }
   }
+}
+
+template <class Format>
+SP_DEVICE ParsedChunk parsed_chunk_of(const EncodeCall& call, u64 index) {
+  u8* const scratch = call.scratch_of(index) + call.links_nbytes(u32(call.codec.in.sizes[index]));
+  return {scratch, call.chain_depth > 1 ? Format::DEEP_MATCH_NBYTES : MIN_MATCH_NBYTES};
 }
 
 // Both kernels ask it, and agree. Format has MAX_CHUNK_NBYTES and max_encoded_nbytes(nbytes).
 template <class Format>
 SP_DEVICE Status admit_to_stages(const EncodeCall& call, u64 index) {
   const u32 nbytes = u32(call.codec.in.sizes[index]);
-  const u32 scratch_nbytes = call.links_nbytes(nbytes) + ParsedBlock::scratch_nbytes(nbytes);
+  const u32 scratch_nbytes = call.links_nbytes(nbytes) + parsed_chunk_of<Format>(call, index).scratch_nbytes(nbytes);
   return call.admit(index, Format::MAX_CHUNK_NBYTES, Format::max_encoded_nbytes(nbytes), scratch_nbytes);
 }
 
@@ -67,10 +74,10 @@ SP_DEVICE void parse_stage(const EncodeCall& call, EncoderShared<Parser>& shared
   const u64 index = blockIdx.x;
   if (admit_to_stages<Format>(call, index) != Status::ok) return;
   const u32 nbytes = u32(call.codec.in.sizes[index]);
-  parse_chunk(shared, parser, call.codec.in.chunk(index), nbytes, call.scratch_of(index) + call.links_nbytes(nbytes));
+  parse_chunk(shared, parser, call.codec.in.chunk(index), nbytes, parsed_chunk_of<Format>(call, index));
 }
 
-// The second: one warp a chunk, whose lanes all call write(in, nbytes, scratch, out) and get the encoded size.
+// The second: one warp a chunk, whose lanes all call write(in, nbytes, parsed, out) and get the encoded size.
 template <class Format, class Write>
 SP_DEVICE void write_stage(const EncodeCall& call, Write write) {
   const u64 index = u64(blockIdx.x) * WRITE_WARPS + warp_id();
@@ -79,8 +86,8 @@ SP_DEVICE void write_stage(const EncodeCall& call, Write write) {
   Result result{admit_to_stages<Format>(call, index), 0};
   if (result.status == Status::ok) {
     const u32 nbytes = u32(call.codec.in.sizes[index]);
-    u8* const scratch = call.scratch_of(index) + call.links_nbytes(nbytes);
-    result.nbytes = write(call.codec.in.chunk(index), nbytes, scratch, call.codec.out.chunks.chunk(index));
+    const ParsedChunk parsed = parsed_chunk_of<Format>(call, index);
+    result.nbytes = write(call.codec.in.chunk(index), nbytes, parsed, call.codec.out.chunks.chunk(index));
   }
   if (lane_id() == 0) call.codec.out.report(index, result);
 }

@@ -22,6 +22,7 @@ SP_DEVICE void write_length_bytes(u8* out, u32 length) {
 
 struct Format : Limits {
   static constexpr u32 MAX_DISTANCE = 0xffff, LITERAL_BITS = 8, RECENT_MATCH_BITS = 0;
+  static constexpr u32 DEEP_MATCH_NBYTES = lz::MIN_MATCH_NBYTES;
   static constexpr u32 HASHED_NBYTES = 5;  // a match of 4 saves one byte, and takes the slot of a longer one
 
   SP_DEVICE static u32 match_bits(u32) { return 8 * (1 + DISTANCE_NBYTES); }

@@ -15,7 +15,9 @@ SP_DEVICE u32 rotate_left(u32 value, u32 bits) { return __funnelshift_l(value, v
 
 SP_DEVICE u32 hash_stripes(const u8* bytes, u32 words) {
   const u32 own = lane_id() % ACCUMULATORS;
-  const auto load = [&](u32 word) { return word < words ? u32(load_integer<WORD_NBYTES>(bytes + word * WORD_NBYTES)) : 0; };
+  const auto load = [&](u32 word) {
+    return word < words ? u32(load_integer<WORD_NBYTES>(bytes + word * WORD_NBYTES)) : 0;
+  };
   u32 accumulator = own == 0 ? PRIME_1 + PRIME_2 : own == 1 ? PRIME_2 : own == 2 ? 0 : -PRIME_1;
   for (u32 first = 0, next = load(lane_id()); first < words; first += WARP_SIZE) {
     const u32 product = next * PRIME_2;

@@ -98,7 +98,8 @@ class WarpDecoder {
 
   SP_DEVICE Element parse_wide_element(u32 at, u32 tag) const {
     const u32 length = tag >> KIND_BITS;
-    if ((tag & KIND_MASK) == FAR_COPY) return {{0, 0, length + 1, in_.integer(at + 1, WORD_NBYTES)}, at + 1 + WORD_NBYTES};
+    if ((tag & KIND_MASK) == FAR_COPY)
+      return {{0, 0, length + 1, in_.integer(at + 1, WORD_NBYTES)}, at + 1 + WORD_NBYTES};
     const u32 width = length + 1 - TAG_LITERALS, start = at + 1 + width;
     const u32 nbytes = min(in_.integer(at + 1, width), in_.nbytes) + 1;  // too many either way, and no overflow
     return {{start, nbytes, 0, 1}, start + nbytes};

@@ -1,7 +1,7 @@
 // Raw Snappy as the shared encoder writes it.
 #pragma once
 #include "../lz/sequence.cuh"
-#include "../primitives/warp.cuh"
+#include "../lz/tile.cuh"
 #include "format.cuh"
 
 namespace shardpress {
@@ -25,6 +25,7 @@ SP_DEVICE u8* write_copy(u8* out, u32 nbytes, u32 distance) {
 
 struct Format : Limits {
   static constexpr u32 MAX_DISTANCE = 0xffff, LITERAL_BITS = 8, RECENT_MATCH_BITS = 0;
+  static constexpr u32 DEEP_MATCH_NBYTES = lz::MIN_MATCH_NBYTES;
   static constexpr u32 HASHED_NBYTES = 4;
 
   SP_DEVICE static u32 match_bits(u32 distance) {

@@ -10,6 +10,7 @@ namespace zstd {
 // For the shared encoder. The prices are estimates: pricing literals by their block's entropy parsed no better.
 struct Format : Limits {
   static constexpr u32 MAX_DISTANCE = lz::MAX_DISTANCE, LITERAL_BITS = 6, RECENT_MATCH_BITS = 6;
+  static constexpr u32 DEEP_MATCH_NBYTES = lz::MIN_MATCH_NBYTES;
   static constexpr u32 HASHED_NBYTES = 4;  // 5 costs text and code 1%
 
   SP_DEVICE static u32 match_bits(u32 distance) { return 9 + highest_bit(distance + RECENT_DISTANCES); }
@@ -41,19 +42,19 @@ SP_DEVICE u32 write_compressed_block(EncoderShared& shared, const lz::ParsedBloc
          SequencesEncoder(shared.sequences, block, counts.sequences).write(out + written, nbytes - written, history);
 }
 
-// All lanes call it with the same arguments and get the frame's size. `scratch` is what parse_chunk made of
+// All lanes call it with the same arguments and get the frame's size. `parsed` is what parse_chunk made of
 // the chunk, and is spoilt. `out` has room for max_encoded_nbytes(nbytes).
-SP_DEVICE u32 write_frame(EncoderShared& shared, bool has_checksum, const u8* in, u32 nbytes, u8* scratch, u8* out) {
+SP_DEVICE u32 write_frame(EncoderShared& shared, bool has_checksum, const u8* in, u32 nbytes,
+                          const lz::ParsedChunk& parsed, u8* out) {
   u32 written = write_frame_header(out, nbytes, has_checksum), start = 0;
   History history;
   do {
     const u32 block_nbytes = min(nbytes - start, lz::BLOCK_NBYTES);
     u8* const content = out + written + BLOCK_HEADER_NBYTES;
     History next_history = history;
-    const u32 compressed_nbytes = block_nbytes
-                                      ? write_compressed_block(shared, lz::ParsedBlock(scratch, start, block_nbytes),
-                                                               block_nbytes, content, next_history)
-                                      : 0;
+    const u32 compressed_nbytes = block_nbytes ? write_compressed_block(shared, parsed.block(start, block_nbytes),
+                                                                        block_nbytes, content, next_history)
+                                               : 0;
     __syncwarp();
 
     const bool shrank = compressed_nbytes < block_nbytes;
