@@ -11,13 +11,13 @@ import numpy as np
 
 import shardpress as sp
 
-API_NAMES = {"lz4": "LZ4", "zstd": "Zstd"}
+API_NAMES = {"lz4": "LZ4", "zstd": "Zstd", "snappy": "Snappy", "deflate": "Deflate", "gzip": "Gzip"}
 SLOT_ALIGNMENT = 256
 INSTALL_HINT = "pip install 'nvidia-libnvcomp-cu13==6.*' (or -cu12)"
 
 
-class DefaultOptions(ctypes.Structure):
-    """Every option struct is 64 bytes, passed by value, and zeros are the defaults."""
+class Options(ctypes.Structure):
+    """Every option struct is 64 bytes, passed by value, and zeros are the defaults but for an encoder's algorithm."""
 
     _fields_ = (("words", ctypes.c_uint64 * 8),)
 
@@ -33,28 +33,29 @@ def library() -> ctypes.CDLL | None:
 class Nvcomp:
     """Prepares calls on the default stream, so that timing one includes no set-up."""
 
-    def __init__(self, codec: str) -> None:
+    def __init__(self, codec: str, algorithm: int = 0) -> None:
         self._api_name = API_NAMES[codec]
+        self._options = {"Compress": Options((algorithm,)), "Decompress": Options()}
         self.scratch_nbytes = 0
 
     def max_encoded_size(self, size: int) -> int:
-        bound = self._query("CompressGetMaxOutputChunkSize", size, DefaultOptions())
+        bound = self._query("CompressGetMaxOutputChunkSize", size, self._options["Compress"])
         return bound + -bound % SLOT_ALIGNMENT
 
     def encoder(self, chunks: sp.Batch, out: sp.Output) -> Callable[[], None]:
         scratch = self._scratch("Compress", chunks.sizes)
         inputs = (_pointers(chunks), chunks.sizes, int(chunks.sizes.max()), len(chunks), scratch, scratch.size)
-        outputs = (_pointers(out), out.sizes, DefaultOptions(), cupy.zeros(len(out), np.int32), None)
+        outputs = (_pointers(out), out.sizes, self._options["Compress"], cupy.zeros(len(out), np.int32), None)
         return lambda: self._call("CompressAsync", *inputs, *outputs)
 
     def decoder(self, chunks: sp.Batch, out: sp.Output) -> Callable[[], None]:
         scratch = self._scratch("Decompress", out.capacities)
         inputs = (_pointers(chunks), chunks.sizes, out.capacities, out.sizes, len(chunks), scratch, scratch.size)
-        outputs = (_pointers(out), DefaultOptions(), cupy.zeros(len(out), np.int32), None)
+        outputs = (_pointers(out), self._options["Decompress"], cupy.zeros(len(out), np.int32), None)
         return lambda: self._call("DecompressAsync", *inputs, *outputs)
 
     def _scratch(self, direction: str, sizes: cupy.ndarray) -> cupy.ndarray:
-        shape = (len(sizes), int(sizes.max()), DefaultOptions())
+        shape = (len(sizes), int(sizes.max()), self._options[direction])
         nbytes = self._query(f"{direction}GetTempSize", *shape, then=(int(sizes.sum()), None))
         self.scratch_nbytes = max(self.scratch_nbytes, nbytes)
         return cupy.empty(max(nbytes, SLOT_ALIGNMENT), np.uint8)

@@ -31,6 +31,7 @@ REPEATS = 7
 POISON = 0xA5
 RATES = ("encode", "decode", "decode_stock")
 LIBZSTD_LEVEL = 3
+PEERED_CODECS = ["zstd", "lz4", "deflate", "snappy"]
 
 
 class Ours:
@@ -56,7 +57,8 @@ def gbps(run: Callable[[], object], nbytes: int) -> float:
         event.record()
     events[-1].synchronize()
     milliseconds = statistics.median(map(cupy.cuda.get_elapsed_time, events[:-1], events[1:]))
-    return round(nbytes / milliseconds / 1e6, 1)
+    rate = nbytes / milliseconds / 1e6
+    return round(rate, 1 if rate > 10 else 2)
 
 
 def repeat_rows(rows: Any, count: int) -> cupy.ndarray:
@@ -94,17 +96,24 @@ def measure(coder: Ours | nvcomp.Nvcomp, sample: np.ndarray, chunks: sp.Batch, s
     }
 
 
+def peer_algorithm(name: str, level: int) -> int:
+    """nvCOMP has a choice for Deflate alone: its default, and a dense one to set beside our densest."""
+    return 0 if name != "deflate" else 4 if level == LEVELS[-1] else 1
+
+
 def measure_codec(name: str, levels: list[int], sample: np.ndarray, chunks: sp.Batch) -> list[dict[str, Any]]:
     """Every decoder also gets the same chunks from the stock library, at the codec's default level."""
-    stock, peer = encode_on_cpu(sp.get_codec(name), sample, len(chunks)), {}
-    if nvcomp.library() and name in nvcomp.API_NAMES:
-        peer = measure(nvcomp.Nvcomp(name), sample, chunks, stock)
+    stock, peers = encode_on_cpu(sp.get_codec(name), sample, len(chunks)), {}
+    if nvcomp.library() and name in PEERED_CODECS:
+        for algorithm in sorted({peer_algorithm(name, level) for level in levels}):
+            peers[algorithm] = measure(nvcomp.Nvcomp(name, algorithm), sample, chunks, stock)
     rows = []
     for level in levels:
         ours = measure(Ours(sp.get_codec(name, level=level), len(chunks), sample.shape[1]), sample, chunks, stock)
+        peer = peers.get(peer_algorithm(name, level))
         speedups = {f"{key}_x": round(ours[key] / peer[key], 2) for key in RATES if peer}
         rows.append({"by": "shardpress", "level": level, **ours, **speedups})
-    return [*rows, {"by": "nvcomp", **peer}] if peer else rows
+    return rows + [{"by": f"nvcomp {number or ''}".strip(), **peer} for number, peer in peers.items()]
 
 
 def measure_libzstd(sample: np.ndarray) -> dict[str, Any]:
@@ -136,7 +145,7 @@ def measure_crc32(sample: np.ndarray, chunks: sp.Batch) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", type=Path, help="your file, or a folder of them; .xz files are unpacked first")
-    parser.add_argument("--codecs", nargs="+", choices=CODECS, default=list(CODECS))
+    parser.add_argument("--codecs", nargs="+", choices=CODECS, default=PEERED_CODECS)
     parser.add_argument("--levels", nargs="+", type=int, choices=LEVELS, default=[1, 3, 9])
     parser.add_argument("--mib", type=int, default=1024, help="the size of a batch")
     parser.add_argument("--chunk-kib", type=int, default=64)

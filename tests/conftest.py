@@ -12,6 +12,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.emulator import Emulator  # noqa: E402
 from tests.support.backends import device_named  # noqa: E402
+from tests.support.stock import stock_program  # noqa: E402
 
 BACKENDS = ["cpu", pytest.param("emulator", marks=pytest.mark.emulator), pytest.param("gpu", marks=pytest.mark.gpu)]
 
@@ -76,9 +77,9 @@ def private_mounts():
 
 @pytest.fixture
 def lz4_tool():
-    return shutil.which("lz4") or pytest.skip("the lz4 program is not installed")
+    return stock_program("lz4")
 
 
 @pytest.fixture
 def zstd_tool():
-    return shutil.which("zstd") or pytest.skip("the zstd program is not installed")
+    return stock_program("zstd")

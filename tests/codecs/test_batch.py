@@ -31,7 +31,7 @@ def test_check_names_the_first_failure():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: sp.get_codec("lz5"), "unknown codec 'lz5'; choose from zstd, lz4"),
+        (lambda: sp.get_codec("lz5"), "unknown codec 'lz5'; choose from zstd, lz4, gzip, deflate, zlib, snappy"),
         (lambda: LZ4.encode_batch(b"one buffer"), "Batch.split"),
         (lambda: LZ4.encode_batch(["text"]), "not str"),
         (lambda: LZ4.encode_batch([np.array([None])]), "Python objects"),

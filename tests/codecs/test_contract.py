@@ -17,6 +17,9 @@ from tests.support.backends import batch_of, decode, encode, results_of, slots_o
 
 EDGE_SIZES = [*range(41), 255, 256, 257, 2047, 2048, 2049, 8191, 8192, 8193, 8207, 65535, 65536, 65537]
 ONE_LEVEL_OF_EACH_PARSER = [1, 2, 3, 9]
+WRAPPERS = ["zlib", "gzip"]  # around what `deflate` writes
+PARSING_CODECS = [name for name in CODECS if name not in WRAPPERS]
+ENCODERS = [*itertools.product(PARSING_CODECS, ONE_LEVEL_OF_EACH_PARSER), *itertools.product(WRAPPERS, [3])]
 
 
 @pytest.fixture(params=CODECS)
@@ -24,10 +27,17 @@ def codec(request):
     return sp.get_codec(request.param)
 
 
-@pytest.fixture(params=itertools.product(CODECS, ONE_LEVEL_OF_EACH_PARSER), ids=lambda pair: "{}-{}".format(*pair))
+@pytest.fixture(params=ENCODERS, ids=lambda pair: "{}-{}".format(*pair))
 def encoder(request):
     name, level = request.param
     return sp.get_codec(name, level=level)
+
+
+@pytest.fixture(params=PARSING_CODECS)
+def codec_with_levels(request, backend):
+    if request.param == "snappy" and not backend.runs_kernels:
+        pytest.skip("the CPU's Snappy encoder has one level")
+    return sp.get_codec(request.param)
 
 
 def sizes_of(chunks):
@@ -54,6 +64,8 @@ def test_each_back_end_reads_every_other(codec, backend, other_backend):
 
 
 def test_largest_chunk(codec, backend):
+    if codec.name in WRAPPERS and isinstance(backend, Emulator):
+        pytest.skip("the slow tests cover it")
     chunks = [samples.mixed(300_000).rjust(codec.max_chunk_size, b"\x07")]
     assert decode(codec, backend, encode(codec, backend, chunks), sizes_of(chunks)) == chunks
 
@@ -87,7 +99,7 @@ def test_nothing_outside_a_chunk_is_touched(encoder, backend):
 def test_redundant_data_shrinks(codec, backend):
     rng = np.random.default_rng(0)
     zeros, text = encode(codec, backend, [samples.zeros(rng, 65536), samples.text(rng, 65536)])
-    assert len(zeros) < 65536 / 200
+    assert len(zeros) < 65536 / (21 if codec.name == "snappy" else 200)  # a Snappy copy takes 3 bytes for 64
     assert len(text) < 65536 / 2
 
 
@@ -104,7 +116,7 @@ def test_the_stated_scratch_is_enough_and_less_is_refused(encoder, backend):
     if not (backend.runs_kernels and encoder.scratch_size(1, 4096)):
         pytest.skip("it takes no scratch")
     rng = np.random.default_rng(4)
-    chunks = [samples.shortest_matches(rng, 4096), b"small", samples.shortest_matches(rng, 4096)]
+    chunks = [samples.shortest_matches(rng, 4096), b"small", samples.shortest_matches(rng, 4096, word_nbytes=3)]
     nbytes, bounds = encoder.scratch_size(len(chunks), 4096), [encoder.max_encoded_size(4096)] * len(chunks)
 
     def encode_with(scratch):
@@ -130,19 +142,21 @@ def test_one_large_chunk_does_not_multiply_the_scratch(codec, backend, monkeypat
     assert max(allocated) <= codec.scratch_size(2, 100_000)
 
 
-def test_higher_levels_are_denser_and_mean_the_same_on_the_cpu(codec, backend, test_data):
+def test_higher_levels_are_denser_and_mean_the_same_on_the_cpu(codec_with_levels, backend, test_data):
     data = lzma.decompress((test_data / "corpus/mixed.bin.xz").read_bytes())
     chunks = [data[start : start + 65536] for start in range(0, len(data), 1_500_000)]
-    sizes = {device: sizes_at_levels_1_3_9(codec, device, chunks) for device in {backend, HOST}}
+    sizes = {device: sizes_at_levels_1_3_9(codec_with_levels, device, chunks) for device in {backend, HOST}}
     assert sizes[backend][0] > sizes[backend][1] > sizes[backend][2]
-    assert sizes[backend] == pytest.approx(sizes[HOST], rel=0.04)
+    levels = slice(1 if codec_with_levels.name == "snappy" else None)
+    tolerance = 0.06 if codec_with_levels.name == "deflate" else 0.04  # libdeflate has nothing as light as level 1
+    assert sizes[backend][levels] == pytest.approx(sizes[HOST][levels], rel=tolerance)
 
 
 @pytest.mark.parametrize("name", ["decimals.f64", "detector.i32", "ids.i32", "timestamps.i64"])
-def test_numbers_are_no_larger_at_higher_levels(codec, backend, test_data, name):
+def test_numbers_are_no_larger_at_higher_levels(codec_with_levels, backend, test_data, name):
     data = lzma.decompress((test_data / f"corpus/{name}.xz").read_bytes())
     chunks = [data[start : start + 65536] for start in range(0, len(data), len(data) // 4)]
-    fastest, *denser = sizes_at_levels_1_3_9(codec, backend, chunks)
+    fastest, *denser = sizes_at_levels_1_3_9(codec_with_levels, backend, chunks)
     assert max(denser) < fastest
 
 

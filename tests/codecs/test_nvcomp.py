@@ -18,15 +18,16 @@ def aligned_batch_of(gpu, chunks):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("level", [1, 3, 9])
-@pytest.mark.parametrize("name", ["lz4", "zstd"])
-def test_chunks_pass_both_ways_with_nvcomp(name, level):
+@pytest.mark.parametrize(("level", "algorithm"), [(1, 0), (3, 1), (5, 2), (9, 4)])
+@pytest.mark.parametrize("name", ["lz4", "zstd", "snappy", "deflate", "gzip"])
+def test_chunks_pass_both_ways_with_nvcomp(name, level, algorithm):
     from benchmarks import nvcomp
 
     if not nvcomp.library():
         pytest.skip(f"nvCOMP is not installed: {nvcomp.INSTALL_HINT}")
-    gpu, codec, peer = device_named("gpu"), sp.get_codec(name, level=level), nvcomp.Nvcomp(name)
-    chunks = samples.chunks_of([1, 33, 4097, 65536, 1 << 20], seed=6)
+    is_deflate = name in ("deflate", "gzip")
+    gpu, codec, peer = device_named("gpu"), sp.get_codec(name, level=level), nvcomp.Nvcomp(name, algorithm * is_deflate)
+    chunks = samples.chunks_of([1, 33, 4097, 65536, *([] if is_deflate else [1 << 20])], seed=6)
     sizes = list(map(len, chunks))
 
     source = aligned_batch_of(gpu, chunks)

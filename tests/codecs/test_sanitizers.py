@@ -11,7 +11,10 @@ from tests.support.files import REPOSITORY, python
 
 MUTATION = ("-m", "tests.support.mutation")
 KERNEL_TESTS = [
-    *(f"tests/codecs/test_{name}.py" for name in ("contract", "crc32", "zstd_encoder")),
+    *(
+        f"tests/codecs/test_{name}.py"
+        for name in ("contract", "crc32", "zstd_encoder", "deflate_decoder", "snappy", "containers")
+    ),
     "tests/dataset/test_round_trip.py",
 ]
 
@@ -59,4 +62,4 @@ def test_compute_sanitizer_catches_a_planted_read():
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_sound_chunks_under_compute_sanitizer(tool):
     run = on_gpu("-m", "pytest", "-q", "-m", "gpu", "-k", "nothing_outside or equals_zlib", *KERNEL_TESTS, tool=tool)
-    assert run.returncode == 0 and "9 passed" in run.stdout, run.stdout[-3000:]
+    assert run.returncode == 0 and "19 passed" in run.stdout, run.stdout[-3000:]

@@ -1,5 +1,6 @@
 """Data written by earlier releases opens, whole."""
 
+import gzip
 import hashlib
 import json
 import struct
@@ -20,6 +21,8 @@ from tests.support import files
 SAMPLES = {path.parent.name: path.parent for path in sorted(Path(__file__).parent.glob("*/expected.json"))}
 
 STOCK_DECODERS = {
+    "bgzf": gzip.decompress,
+    "snappy-frames": cramjam.snappy.decompress,
     "lz4-frame": cramjam.lz4.decompress,
     "zstd-frames": lambda shard: zstandard.ZstdDecompressor().stream_reader(shard, read_across_frames=True).read(),
 }

@@ -16,11 +16,16 @@ import shardpress as sp
 from shardpress.codecs.registry import CODECS
 from shardpress.cuda.device import HOST
 from tests.support import backends, samples
+from tests.support.deflate_writer import random_stream
 from tests.support.zstd_random import RandomFrames
 
 ROUND = 5000
 SCATTERED_SHARE = 10
-CRAFTED_FRAMES = 200
+CRAFTED_STREAMS = 200
+# From a seed to a stream, in modes that no encoder uses, and its content.
+CRAFTERS = {"zstd": lambda seed: RandomFrames(seed).case(), "deflate": random_stream}
+# Nearly all damage to these shows.
+CHECKSUMMED = ("zlib", "gzip")
 
 # Faults to put into a copy of a decoder, to show that the test would catch them.
 PLANTS = {
@@ -59,10 +64,10 @@ def damaged_chunks(rng, originals, encoded, count):
 
 
 def sound_chunks(codec, device, rng):
-    """From both the device's encoder and the CPU's, and Zstandard frames in the modes that neither uses."""
+    """From both the device's encoder and the CPU's, and crafted ones."""
     originals = samples.chunks_of([*rng.integers(0, 4096, 39).tolist(), 20_000])
     encoded = backends.encode(codec, device, originals) + backends.encode(codec, HOST, originals)
-    crafted = [RandomFrames(seed).case() for seed in range(CRAFTED_FRAMES if codec.name == "zstd" else 0)]
+    crafted = list(map(CRAFTERS[codec.name], range(CRAFTED_STREAMS))) if codec.name in CRAFTERS else []
     return originals * 2 + [content for _, content in crafted], encoded + [frame for frame, _ in crafted]
 
 
@@ -82,7 +87,8 @@ def run(codec, device, count):
             )
 
     assert backends.decode(codec, device, encoded, [len(chunk) for chunk in originals]) == originals
-    assert min(outcomes["refused"], outcomes["decoded"]) > count // 50, outcomes
+    assert outcomes["refused"] > count // 50, outcomes
+    assert outcomes["decoded"] > count // 50 or codec.name in CHECKSUMMED, outcomes
     return outcomes
 
 

@@ -39,9 +39,10 @@ def patchwork(rng, size):
     return bytes(data[:size])
 
 
-def shortest_matches(rng, size):
-    """Words of four bytes in no order, which make about as many sequences as a chunk can have."""
-    return rng.choice(np.frombuffer(rng.bytes(4 * 400), np.uint32), size // 4 + 1).tobytes()[:size]
+def shortest_matches(rng, size, word_nbytes=4):
+    """Short words in no order, which make about as many sequences as a chunk can have."""
+    words = np.frombuffer(rng.bytes(word_nbytes * 400), f"V{word_nbytes}")
+    return rng.choice(words, size // word_nbytes + 1).tobytes()[:size]
 
 
 SHAPES = (noise, text, zeros, periodic, integers, patchwork)

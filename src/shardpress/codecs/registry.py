@@ -17,7 +17,9 @@ from shardpress.codecs.zstd import Zstd
 from shardpress.errors import UnsupportedError, UsageError
 
 CODECS: dict[str, type[Codec]] = {codec.name: codec for codec in (Zstd, Lz4, Gzip, Deflate, Zlib, Snappy)}
-CONTAINERS: dict[str, Container] = {container.name: container for container in (ZstdFrames(), Lz4Frame(), Bgzf(), SnappyFrames())}
+CONTAINERS: dict[str, Container] = {
+    container.name: container for container in (ZstdFrames(), Lz4Frame(), Bgzf(), SnappyFrames())
+}
 DEFAULT_CODEC = "zstd"
 
 

@@ -69,11 +69,11 @@ def _only_member(data: bytes, room: int) -> bytearray | None:
     if trailer_at < GZIP_HEADER_NBYTES or data[GZIP_FLAGS_AT] & HAS_HEADER_CRC:  # which it would not check
         return None
     checksum, size = GZIP_TRAILER.unpack_from(data, trailer_at)
-    if size > room or data.find(data[trailer_at:]) != trailer_at:
+    if not 0 < size <= room or data.find(data[trailer_at:]) != trailer_at:
         return None
     try:
         content: bytearray = deflate.gzip_decompress(data)
-    except deflate.DeflateError:
+    except (deflate.DeflateError, ValueError):
         return None
     return content if (deflate.crc32(content), len(content)) == (checksum, size) else None
 

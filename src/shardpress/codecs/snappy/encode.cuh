@@ -26,7 +26,7 @@ SP_DEVICE u8* write_copy(u8* out, u32 nbytes, u32 distance) {
 struct Format : Limits {
   static constexpr u32 MAX_DISTANCE = 0xffff, LITERAL_BITS = 8, RECENT_MATCH_BITS = 0;
   static constexpr u32 DEEP_MATCH_NBYTES = lz::MIN_MATCH_NBYTES;
-  static constexpr u32 HASHED_NBYTES = 4;
+  static constexpr u32 HASHED_NBYTES = 5;  // 4 is far worse on small integers
 
   SP_DEVICE static u32 match_bits(u32 distance) {
     return 8 * (distance < NEAR_DISTANCES ? NEAR_ELEMENT_NBYTES : COPY_ELEMENT_NBYTES);

@@ -1,0 +1,73 @@
+"""Every container's records: what stock tools make of them, and what damage to them does."""
+
+import cramjam
+import numpy as np
+import pytest
+
+import shardpress as sp
+from shardpress.codecs.containers.bgzf import Bgzf
+from shardpress.codecs.containers.lz4_frame import Lz4Frame
+from shardpress.codecs.containers.snappy_frames import SnappyFrames
+from shardpress.codecs.containers.zstd_frames import ZstdFrames
+from shardpress.cuda.device import HOST
+from shardpress.engine.lane import Lane
+from shardpress.engine.recipe import Recipe
+from tests.support import backends, samples
+from tests.support.stock import through
+
+CHECKED = {
+    "zstd": ZstdFrames(has_checksums=True),
+    "lz4": Lz4Frame(has_checksums=True),
+    "gzip": Bgzf(),
+    "snappy": SnappyFrames(),
+}
+READERS = {"zstd": ["zstd -d"], "lz4": ["lz4 -d"], "gzip": ["gzip -d", "bgzip -d"]}
+
+pytestmark = pytest.mark.parametrize("name", CHECKED)
+
+
+def records_of(name, backend, data, chunk_size=None):
+    recipe = Recipe(sp.get_codec(name), CHECKED[name], chunk_size or len(data))
+    source = backend.from_host(np.frombuffer(data, np.uint8))
+    with backend.activate():
+        [(stored, chunks)] = Lane(backend).encode(recipe, len(data), lambda buffer: backend.copy(buffer, source))
+    return [part.tobytes() for part in np.split(backend.to_host(stored), chunks.bounds[1, 1:-1])]
+
+
+def decode_records(name, backend, records, capacities):
+    def call(batch, out):
+        payloads = sp.Batch(batch.data, batch.offsets.copy(), batch.sizes.copy(), _device=backend)
+        with backend.activate():
+            CHECKED[name].decode(sp.get_codec(name), batch, payloads, out)
+        return out
+
+    if backend.runs_kernels:
+        return backends.run_scattered(call, backend, records, capacities)
+    return backends.results_of(call(backends.batch_of(backend, records), backends.slots_of(backend, capacities)))
+
+
+def test_stock_tools_read_the_records_and_their_checksums(name, backend):
+    container, chunk_size = CHECKED[name], min(CHECKED[name].max_chunk_size, 65536)
+    data = np.random.default_rng(0).bytes(chunk_size) + samples.mixed(chunk_size + 33)
+    tiny = [samples.mixed(size, size) for size in range(1, 40, 3)]
+    records = records_of(name, backend, data, chunk_size) + [records_of(name, backend, chunk)[0] for chunk in tiny]
+    file, content = container.head(chunk_size) + b"".join(records) + container.tail(), data + b"".join(tiny)
+    if name == "snappy":
+        assert bytes(cramjam.snappy.decompress(file)) == content
+    for command in READERS.get(name, []):
+        assert through(command, file) == content
+    assert b"".join(decode_records(name, backend, records, [chunk_size] * len(records))) == content
+
+
+@pytest.mark.parametrize("shape", [samples.noise, samples.text])
+def test_no_flipped_bit_or_cut_gives_other_bytes(name, backend, shape):
+    data = shape(np.random.default_rng(1), 100) * (1 if shape is samples.noise else 2)
+    [record] = records_of(name, HOST, data)
+    flipped = [record[:at] + bytes([record[at] ^ 1 << at % 8]) + record[at + 1 :] for at in range(len(record))]
+    results = decode_records(name, backend, flipped, [len(data)] * len(flipped))
+    assert all(isinstance(result, sp.Status) or result == data for result in results)
+    assert results[-1] == results[0] == sp.Status.CORRUPT
+
+    misfits = [*(record[:size] for size in range(len(record))), record + b"\0"]
+    assert set(decode_records(name, backend, misfits, [len(data)] * len(misfits))) == {sp.Status.CORRUPT}
+    assert decode_records(name, backend, [record] * 2, [len(data) - 1, len(data)]) == [sp.Status.CORRUPT, data]
