@@ -112,12 +112,13 @@ class HashTable {
       if (first_of_step != own && same_tag(first_of_step, own)) found.keys[i] = first_of_step;
       found.is_alike[i] = same_tag(found.keys[i], own);
     }
-    if constexpr (GROUP_NBYTES == 1) prefer_own_warp(group, active, found);
+    if constexpr (HASHED_NBYTES < WORD_NBYTES) prefer_own_warp(group, active, found);
     return found;
   }
 
-  // The table shows only a step's first position. Records and code mostly repeat the nearest.
+  // The table shows only the first position of a step, but the shortest matches pay only if they are near.
   SP_DEVICE static void prefer_own_warp(const HashedGroup& group, bool active, Found& found) {
+    static_assert(GROUP_NBYTES == 1, "");
     const u32 earlier_lanes = __match_any_sync(ALL_LANES, active ? group.slots[0] : SLOTS) & low_bits(lane_id());
     const u32 nearest = from_lane(group.keys[0], highest_bit(earlier_lanes | 1));
     if (earlier_lanes) found.keys[0] = nearest;
