@@ -28,9 +28,8 @@ struct Format : Limits {
   static constexpr u32 DEEP_MATCH_NBYTES = lz::MIN_MATCH_NBYTES;
   static constexpr u32 HASHED_NBYTES = 5;  // 4 is far worse on small integers
 
-  SP_DEVICE static u32 match_bits(u32 distance) {
-    return 8 * (distance < NEAR_DISTANCES ? NEAR_ELEMENT_NBYTES : COPY_ELEMENT_NBYTES);
-  }
+  // A near copy counts for more than its 16 bits, or else short ones crowd out longer matches.
+  SP_DEVICE static u32 match_bits(u32 distance) { return distance < NEAR_DISTANCES ? 20 : 8 * COPY_ELEMENT_NBYTES; }
 
   SP_DEVICE static u32 count_prefix_bytes(u32 nbytes) { return highest_bit(nbytes | 1) / VARINT_BITS + 1; }
 
