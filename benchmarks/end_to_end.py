@@ -12,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import cramjam
+import deflate
 import numpy as np
 import zstandard
 from distributed import Client, LocalCluster
@@ -27,7 +29,7 @@ from distributed import Client, LocalCluster
 import shardpress as sp
 from benchmarks.common import GIB, MIB, cores, publish, read_sample, time_command
 from shardpress.codecs.lz import LEVELS
-from shardpress.codecs.registry import CODECS, DEFAULT_CODEC, resolve_codec
+from shardpress.codecs.registry import DEFAULT_CODEC, resolve_codec
 from shardpress.cuda.discovery import can_try_gpu
 
 FILES = 16
@@ -36,6 +38,25 @@ LIBRARY_BLOCK_NBYTES = 4 * MIB
 COPY_ONLY = "copy only"
 
 Contenders = dict[str, Callable[[], object]]
+Encode = Callable[[np.ndarray, np.ndarray], Any]
+"""Given a block and a spare buffer."""
+
+_per_thread = threading.local()
+
+
+def _by_libzstd(block: np.ndarray, spare: np.ndarray) -> bytes:
+    if not hasattr(_per_thread, "compressor"):
+        _per_thread.compressor = zstandard.ZstdCompressor(level=1)
+    return _per_thread.compressor.compress(block.data)
+
+
+# Large blocks and no checksums, which is each library at its fastest from Python.
+LIBRARIES: dict[str, tuple[str, Encode]] = {
+    "zstd": ("libzstd, level 1", _by_libzstd),
+    "lz4": ("liblz4", lambda block, spare: spare[: cramjam.lz4.compress_block_into(block, spare)]),
+    "gzip": ("libdeflate, level 1", lambda block, spare: deflate.deflate_compress(block, 1)),
+    "snappy": ("snap", lambda block, spare: spare[: cramjam.snappy.compress_raw_into(block, spare)]),
+}
 
 
 class Plain:
@@ -44,7 +65,6 @@ class Plain:
     def __init__(self) -> None:
         self._pool = ThreadPoolExecutor(cores())
         self._buffers = [np.ones(COPY_NBYTES, np.uint8) for _ in range(cores())]
-        self._compressors = [zstandard.ZstdCompressor(level=1) for _ in range(cores())]
 
     def read(self, sources: list[Path]) -> None:
         self._each(sources, lambda source, thread: all(_pieces(source, self._buffers[thread])))
@@ -61,26 +81,12 @@ class Plain:
         out.mkdir()
         self._each(sources, copy_file)
 
-    def lz4(self, sources: list[Path], out: Path) -> None:
-        """Large blocks and no checksums, which is liblz4 at its fastest from Python."""
-
+    def compress(self, sources: list[Path], out: Path, encode: Encode) -> None:
         def compress_file(source: Path, thread: int) -> None:
-            block, encoded = np.split(self._buffers[thread], [LIBRARY_BLOCK_NBYTES])
+            block, spare = np.split(self._buffers[thread], [LIBRARY_BLOCK_NBYTES])
             with open(out / source.name, "wb", 0) as target:
                 for nbytes in _pieces(source, block):
-                    target.write(encoded[: cramjam.lz4.compress_block_into(block[:nbytes], encoded)])
-
-        out.mkdir()
-        self._each(sources, compress_file)
-
-    def zstd(self, sources: list[Path], out: Path) -> None:
-        """Level 1, large frames and no checksums."""
-
-        def compress_file(source: Path, thread: int) -> None:
-            block, compressor = self._buffers[thread][:LIBRARY_BLOCK_NBYTES], self._compressors[thread]
-            with open(out / source.name, "wb", 0) as target:
-                for nbytes in _pieces(source, block):
-                    target.write(compressor.compress(block[:nbytes].data))
+                    target.write(encode(block[:nbytes], spare))
 
         out.mkdir()
         self._each(sources, compress_file)
@@ -163,7 +169,7 @@ def run(
 ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     source, dataset, out = folder / "source", folder / "dataset", folder / "out"
     files, plain = write_sources(sample, source, nbytes), Plain()
-    library, compress_plainly = {"zstd": ("libzstd, level 1", plain.zstd), "lz4": ("liblz4", plain.lz4)}[codec.name]
+    library, encode = LIBRARIES[codec.name]
     compress, level = partial(sp.compress, codec=codec), codec.to_dict()["options"]["level"]
     with start_cluster() as cluster, Client(cluster) as client:
         device = "gpu" if can_try_gpu() else "cpu"
@@ -189,7 +195,7 @@ def run(
             "compress": {
                 COPY_ONLY: partial(plain.copy, files, out, 1 / report.ratio),
                 **ours(compress, source, out),
-                library: partial(compress_plainly, files, out),
+                library: partial(plain.compress, files, out, encode),
             },
             "verify": {COPY_ONLY: partial(plain.read, shards), **ours(sp.verify, dataset)},
             "restore": {COPY_ONLY: partial(plain.copy, shards, out, report.ratio), **ours(sp.decompress, dataset, out)},
@@ -221,7 +227,7 @@ def source_nbytes(gib: float) -> int:
 
 def main() -> None:
     parser = option_parser(__doc__, room="2.5 times", rounds=5)
-    parser.add_argument("--codec", choices=CODECS, default=DEFAULT_CODEC)
+    parser.add_argument("--codec", choices=LIBRARIES, default=DEFAULT_CODEC)
     parser.add_argument("--level", type=int, choices=LEVELS, help="shardpress's; the library stays at its level 1")
     options = parser.parse_args()
     codec, nbytes = resolve_codec(options.codec, options.level), source_nbytes(options.gib)

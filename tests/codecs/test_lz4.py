@@ -1,7 +1,5 @@
 """LZ4 against things that share no code with it: the format's rules, liblz4, other tools' streams and nvCOMP."""
 
-import csv
-import hashlib
 import subprocess
 
 import cramjam
@@ -11,6 +9,7 @@ import pytest
 import shardpress as sp
 from tests.support import mutation, samples
 from tests.support.backends import decode, encode
+from tests.support.stock import vectors_of
 
 LZ4 = sp.get_codec("lz4")
 
@@ -99,10 +98,7 @@ def test_blocks_of_the_lz4_program(backend, lz4_tool, level):
 
 
 def test_streams_of_other_tools(backend, test_data):
-    with (test_data / "vectors/EXPECTED.tsv").open() as table:
-        rows = [row for row in csv.reader(table, delimiter="\t") if row[1].startswith("lz4")]
-    assert rows
-    for name, kind, size, sha256, *_ in rows:
-        stream = (test_data / "vectors" / name).read_bytes()
-        data = decode_frame(backend, stream) if kind == "lz4" else decode(LZ4, backend, [stream], [int(size)])[0]
-        assert hashlib.sha256(data).hexdigest() == sha256, name
+    for vector in vectors_of(test_data, "lz4", "lz4block"):
+        stream, is_frame = vector.path.read_bytes(), vector.format == "lz4"
+        data = decode_frame(backend, stream) if is_frame else decode(LZ4, backend, [stream], [vector.size])[0]
+        assert vector.is_content(data), vector.path

@@ -1,7 +1,5 @@
 """The Zstandard decoder reads what libzstd and other tools write."""
 
-import csv
-import hashlib
 import itertools
 import random
 import subprocess
@@ -11,6 +9,7 @@ import zstandard
 
 from tests.support import samples
 from tests.support.backends import decode
+from tests.support.stock import vectors_of
 from tests.support.zstd_cases import (
     ZSTD,
     assert_decodes,
@@ -48,11 +47,5 @@ def test_streams_of_the_zstd_program(backend, zstd_tool):
 
 
 def test_streams_of_other_tools(backend, test_data):
-    with (test_data / "vectors/EXPECTED.tsv").open() as table:
-        rows = [row for row in csv.DictReader(table, delimiter="\t") if row["format"] == "zst"]
-    assert rows
-    streams = [(test_data / "vectors" / row["file"]).read_bytes() for row in rows]
-    results = decode(ZSTD, backend, streams, [int(row["decoded_bytes"]) for row in rows])
-    for row, result in zip(rows, results, strict=True):
-        assert isinstance(result, bytes), row["file"]
-        assert hashlib.sha256(result).hexdigest() == row["decoded_sha256"], row["file"]
+    for vector in vectors_of(test_data, "zst"):
+        assert vector.is_content(*decode(ZSTD, backend, [vector.path.read_bytes()], [vector.size])), vector.path

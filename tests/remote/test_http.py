@@ -1,5 +1,6 @@
 """Sources and datasets on a web server, on loopback."""
 
+import gzip
 import io
 import re
 import socket
@@ -146,3 +147,12 @@ def test_a_refusal_reaches_the_client_of_a_cluster(server):
     options = {"processes": False, "host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     with distributed.Client(**options), pytest.raises(sp.StorageError, match="HTTP 403"):
         sp.compress(f"{server.url}/data/big", "ds")
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_single_files(server, data, ranges):
+    server.habits["ranges"] = ranges
+    sp.compress(f"{server.url}/data/big", "big.gz", format="auto")
+    assert gzip.decompress(Path("big.gz").read_bytes()) == data["data/big"]
+    sp.decompress(f"{server.url}/big.gz?token=hidden", ".")
+    assert Path("big").read_bytes() == data["data/big"]

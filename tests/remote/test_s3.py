@@ -1,5 +1,6 @@
 """Sources and datasets on a real S3 server, on loopback."""
 
+import gzip
 import os
 import pickle
 import random
@@ -221,3 +222,17 @@ def test_a_spoilt_url_is_refused_without_being_shown(s3, on_s3, url):
     with pytest.raises(sp.UsageError) as failure:
         sp.submit("data", url, **on_s3)
     assert "hid" not in str(failure.value)
+
+
+def test_single_files(s3, data):
+    options, url = {"storage_options": s3.options}, f"{s3.url}/big.gz"
+    assert sp.compress("data/big", url, format="auto", **options).dataset == url
+    assert gzip.decompress(s3.files.cat(url)) == data["data/big"]
+    assert sp.verify(url, against="data/big", **options).ok
+    with pytest.raises(sp.StorageError, match="already exists"):
+        sp.compress("data/x.tmp", url, format="file", **options)
+
+    s3.files.pipe({f"{s3.url}/cut.gz": s3.files.cat(url)[:-1], f"{s3.url}/out": b"kept"})
+    with pytest.raises(sp.DamageError, match="cut short"):
+        sp.decompress(f"{s3.url}/cut.gz", f"{s3.url}/out", overwrite=True, **options)
+    assert s3.files.cat(f"{s3.url}/out") == b"kept"

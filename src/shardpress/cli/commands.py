@@ -16,7 +16,7 @@ from shardpress.dataset.entries import to_stored_name
 from shardpress.errors import UsageError
 from shardpress.service import api
 from shardpress.service.dataset import Dataset
-from shardpress.service.placement import Placement
+from shardpress.service.placement import start_work
 from shardpress.sizes import MIB, parse_size
 from shardpress.version import __version__
 
@@ -41,21 +41,32 @@ def shardpress(
 
 @app.command()
 def compress(
-    output: Annotated[str, Option("--output", "-o", metavar="DEST", help="The dataset's folder or URL.")],
+    output: Annotated[
+        str,
+        Option(
+            "--output",
+            "-o",
+            metavar="DEST",
+            help="The dataset's folder or URL; or a .zst, .gz, .lz4 or .sz file; or -.",
+        ),
+    ],
     sources: Annotated[
         list[str] | None,
         Argument(metavar="SRC", help="Files, folders, quoted globs and URLs, or - for standard input."),
     ] = None,
+    format: Annotated[
+        flags.FormatChoice, Option(help="auto writes a single file if there is one SRC and DEST is named like one.")
+    ] = flags.FormatChoice.auto,
     codec: Annotated[
         str | None,
-        Option(metavar="NAME", help=f"One of: {', '.join(CODECS)}.  [default: {DEFAULT_CODEC}; to append, DEST's own]"),
+        Option(metavar="NAME", help=f"One of: {', '.join(CODECS)}.  [default: DEST's own, or {DEFAULT_CODEC}]"),
     ] = None,
     level: Annotated[
         int | None,
-        Option(metavar="N", help="From 1, the fastest, to 9, the densest.  [default: 3 for zstd, 1 for lz4]"),
+        Option(metavar="N", help="From 1, the fastest, to 9, the densest.  [default: 3; 1 for lz4 and snappy]"),
     ] = None,
     chunk_size: Annotated[
-        str | None, Option(metavar="SIZE", help="The unit of random access.  [default: 64KiB]")
+        str | None, Option(metavar="SIZE", help="The unit of random access.  [default: 64KiB; 65280 for gzip]")
     ] = None,
     shard_size: Annotated[
         str | None, Option(metavar="SIZE", help="Input bytes in a shard.  [default: 64MiB to 1GiB]")
@@ -64,7 +75,7 @@ def compress(
     files_from: flags.FilesFrom = None,
     stdin_name: Annotated[str | None, Option(metavar="NAME", help="The entry for -.  [default: stdin]")] = None,
     attr: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Text to keep with it. Repeatable.")] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace a dataset. Other files are kept.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the dataset or file. Others are kept.")] = False,
     append: Annotated[bool, Option("--append", help="Add new names to a dataset.")] = False,
     detach: Annotated[bool, Option("--detach", help="Leave the job to the service, and print its id.")] = False,
     storage_option: flags.StorageOption = None,
@@ -75,12 +86,13 @@ def compress(
     as_json: flags.Json = False,
     quiet: flags.Quiet = False,
 ) -> None:
-    """Compress files and folders into a dataset."""
+    """Compress files and folders into a dataset, or one file into one ordinary file."""
     resolve_codec(codec, level)  # misuse shows before a cluster is looked for
     with flags.placed(device, scheduler, scheduler_file, workers, detach) as where:
         job = api.submit(
             sources,
             output,
+            format=format.value,
             codec=codec,
             level=level,
             chunk_size=chunk_size,
@@ -98,13 +110,15 @@ def compress(
         if detach:
             running.leave(job._handle, as_json)
         else:
-            running.run(job._handle, as_json, quiet)
+            running.run(job._handle, as_json, quiet, output)
 
 
 @app.command()
 def decompress(
-    dest: flags.Dest,
-    output: Annotated[str, Option("--output", "-o", metavar="DIR", help="The folder to restore into.")],
+    dest: flags.DestOrFile,
+    output: Annotated[
+        str, Option("--output", "-o", metavar="OUT", help="The folder to restore into; for a single file, a file or -.")
+    ],
     only: Annotated[list[str] | None, Option(metavar="GLOB", help="Restore only these names. Repeatable.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace files that are already there.")] = False,
     storage_option: flags.StorageOption = None,
@@ -115,15 +129,15 @@ def decompress(
     as_json: flags.Json = False,
     quiet: flags.Quiet = False,
 ) -> None:
-    """Restore a dataset's files."""
+    """Restore a dataset's files, or decompress a single file from any tool."""
     work = api.decompress_work(dest, output, only, overwrite, flags.parse_storage_options(storage_option))
     with flags.placed(device, scheduler, scheduler_file, workers) as where:
-        running.run(Placement.choose(**where).start(work), as_json, quiet)
+        running.run(start_work(work, **where), as_json, quiet, output)
 
 
 @app.command()
 def verify(
-    dest: flags.Dest,
+    dest: flags.DestOrFile,
     more_sources: Annotated[list[str] | None, Argument(metavar="--against SRC", hidden=True)] = None,
     against: Annotated[
         list[str] | None, Option(metavar="SRC...", help="Also compare with the sources, as given to compress.")
@@ -138,13 +152,13 @@ def verify(
     as_json: flags.Json = False,
     quiet: flags.Quiet = False,
 ) -> None:
-    """Check every byte of a dataset."""
+    """Check every byte of a dataset or a single file."""
     if more_sources and not against:
         raise UsageError(f"verify takes one dataset; to compare with {more_sources[0]!r}, put --against before it")
     sources = [*against, *(more_sources or [])] if against else None
     work = api.verify_work(dest, sources, exclude, files_from, flags.parse_storage_options(storage_option))
     with flags.placed(device, scheduler, scheduler_file, workers) as where:
-        running.run(Placement.choose(**where).start(work), as_json, quiet)
+        running.run(start_work(work, **where), as_json, quiet)
 
 
 @app.command()

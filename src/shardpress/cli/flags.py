@@ -21,7 +21,16 @@ class DeviceChoice(StrEnum):
     cpu = "cpu"
 
 
+class FormatChoice(StrEnum):
+    auto = "auto"
+    dataset = "dataset"
+    file = "file"
+
+
 Dest = Annotated[str, Argument(metavar="DEST", help="The dataset's folder or URL.", show_default=False)]
+DestOrFile = Annotated[
+    str, Argument(metavar="DEST", help="A dataset, a zstd, gzip, lz4 or snappy file, or -.", show_default=False)
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print no progress and no summary.")]
 Exclude = Annotated[

@@ -5,16 +5,25 @@ import os
 import sys
 import threading
 from collections.abc import Iterable
+from typing import TextIO
 
 from shardpress.display import printable
 
 EXIT_FAILED, EXIT_MISUSED, EXIT_INTERRUPTED = 1, 2, 130
 
 
-def show(value: object, lines: Iterable[str], as_json: bool) -> None:
+def show(value: object, lines: Iterable[str], as_json: bool, file: TextIO | None = None) -> None:
     for line in [json.dumps(value)] if as_json else map(printable, lines):
-        print(line)
+        print(line, file=file)
     sys.stdout.flush()
+
+
+def is_standard_output(path: str) -> bool:
+    """By that name or another, such as /dev/stdout."""
+    try:
+        return path == "-" or os.path.samestat(os.stat(path), os.fstat(sys.stdout.fileno()))
+    except (OSError, ValueError):
+        return False
 
 
 def exit_soon(seconds: float, status: int, problem: str) -> None:

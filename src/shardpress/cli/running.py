@@ -1,12 +1,14 @@
 """Following a job from the command line."""
 
+import sys
 import time
+from typing import TextIO
 
 from shardpress.cli import text
-from shardpress.cli.output import EXIT_INTERRUPTED, exit_soon, show
+from shardpress.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, exit_soon, is_standard_output, show
 from shardpress.cli.progress import show_progress
 from shardpress.coordinator.handle import Handle
-from shardpress.errors import DamageError
+from shardpress.errors import DamageError, StorageError
 from shardpress.service.job import report_of
 
 STOP_SECONDS = 10.0
@@ -14,7 +16,7 @@ PLANNING_SECONDS = 2.0
 WAKE_SECONDS = 0.05
 
 
-def follow(job: Handle, as_json: bool, quiet: bool) -> None:
+def follow(job: Handle, as_json: bool, quiet: bool, file: TextIO | None = None) -> None:
     """Wait for the job, and print its report or raise its error."""
     if not quiet:
         show_progress(job)
@@ -23,15 +25,20 @@ def follow(job: Handle, as_json: bool, quiet: bool) -> None:
         report = report_of(job)
     except DamageError as error:
         if error.report:
-            show(error.report.to_dict(), text.describe_report(error.report), as_json)
+            show(error.report.to_dict(), text.describe_report(error.report), as_json, file)
         raise
-    show(report.to_dict(), [] if quiet else text.describe_report(report), as_json)
+    show(report.to_dict(), [] if quiet else text.describe_report(report), as_json, file)
 
 
-def run(job: Handle, as_json: bool, quiet: bool) -> None:
-    """As `follow`, but Ctrl-C cancels the job."""
+def run(job: Handle, as_json: bool, quiet: bool, output: str = "") -> None:
+    """As `follow`, but Ctrl-C cancels the job. If its `output` takes standard output, the report goes to stderr."""
+    is_piped = is_standard_output(output)
     try:
-        follow(job, as_json, quiet)
+        follow(job, as_json, quiet, sys.stderr if is_piped else None)
+    except StorageError as error:
+        if is_piped and isinstance(error.__cause__, BrokenPipeError):  # as after `| head`, which needs no message
+            sys.exit(EXIT_FAILED)
+        raise
     except KeyboardInterrupt:
         exit_soon(
             STOP_SECONDS, EXIT_INTERRUPTED, f"job {job.record.id} did not stop in time; on a cluster it may go on"

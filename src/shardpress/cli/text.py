@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from shardpress.coordinator.record import JobRecord
-from shardpress.coordinator.reports import CompressReport, Damage, Report, RestoreReport, VerifyReport
+from shardpress.coordinator.reports import CompressReport, Damage, FileReadReport, Report, RestoreReport, VerifyReport
 from shardpress.dataset.entries import FILE, FOLDER, SYMLINK, Entry
 from shardpress.display import format_rate
 from shardpress.sizes import format_size
@@ -19,9 +19,31 @@ TYPE_BITS = {FILE: stat.S_IFREG, FOLDER: stat.S_IFDIR, SYMLINK: stat.S_IFLNK}
 
 
 def describe_report(report: Report) -> Iterator[str]:
-    amount = f"{_count(report.entries, 'entry', 'entries')}, {format_size(report.size)}"
     devices = f" on {', '.join(report.devices)}" if report.devices else ""
     effort = f"{report.seconds:.1f} s ({format_rate(report.size / report.seconds)}){devices}"
+    return _describe_file_job(report, effort) if report.format == "file" else _describe_dataset_job(report, effort)
+
+
+def _describe_file_job(report: Report, effort: str) -> Iterator[str]:
+    """Damage is left to the error's line."""
+    size = format_size(report.size)
+    if isinstance(report, CompressReport):
+        yield f"Compressed {size} to {format_size(report.stored_size)} (ratio {report.ratio:.2f}) in {effort}"
+        yield f"File: {report.dataset} ({report.codec})"
+    elif isinstance(report, FileReadReport) and not report.damage:
+        if isinstance(report, RestoreReport):
+            yield f"Decompressed {size} of {report.codec} to {report.out} in {effort}"
+        elif isinstance(report, VerifyReport):
+            yield from (f"Differs: {item.name}: {item.problem}" for item in report.differences)
+            yield from [f"Verified {size} of {report.codec} in {effort}"] * report.ok
+            yield from ["The source matches, byte for byte"] * report.ok * report.compared
+        if report.streamed_size:
+            share = "All of it" if report.streamed_size == report.size else format_size(report.streamed_size)
+            yield f"{share} is a dependent stream, which the CPU library decoded on one core"
+
+
+def _describe_dataset_job(report: Report, effort: str) -> Iterator[str]:
+    amount = f"{_count(report.entries, 'entry', 'entries')}, {format_size(report.size)}"
     if isinstance(report, CompressReport):
         shards = _count(report.shards, f"{report.codec} shard", f"{report.codec} shards")
         result = f"{format_size(report.stored_size)} (ratio {report.ratio:.2f})"

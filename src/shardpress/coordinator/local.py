@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from shardpress.coordinator.effort import Effort
@@ -51,17 +52,23 @@ def run_here(plan: Plan, engine: Engine, effort: Effort) -> list[Any]:
             results.append(run_task(task, engine, effort))
         return task is not None
 
+    repeat_in_threads(run_next, min(count, engine.lanes), effort.tracker)
+    return results
+
+
+def repeat_in_threads(run_next: Callable[[], bool], count: int, tracker: Tracker) -> None:
+    """Each thread calls it until it returns false. The first failure stops the tracker, and is raised here."""
+
     def work() -> None:
         try:
             while run_next():
                 pass
         except BaseException as error:
-            effort.tracker.stop(error)
+            tracker.stop(error)
 
-    threads = [threading.Thread(target=work, name="shardpress-lane") for _ in range(min(count, engine.lanes))]
+    threads = [threading.Thread(target=work, name="shardpress-lane") for _ in range(count)]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
-    effort.tracker.raise_if_stopped()
-    return results
+    tracker.raise_if_stopped()

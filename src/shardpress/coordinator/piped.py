@@ -1,14 +1,9 @@
 """Compressing standard input, a few shards in memory at a time. Its tasks run in this process."""
 
-import fcntl
-import io
 import itertools
 import secrets
-import select
-import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +13,7 @@ from shardpress.coordinator.assembly import Assembly, Written
 from shardpress.coordinator.destination import Destination
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.options import CompressOptions
+from shardpress.coordinator.pipe import Pipe
 from shardpress.coordinator.plan import Plan, Task
 from shardpress.coordinator.reports import CompressReport
 from shardpress.coordinator.sources import DEFAULT_FILE_MODE
@@ -27,13 +23,11 @@ from shardpress.dataset.shard_reader import Tick
 from shardpress.dataset.shard_writer import ShardWriter
 from shardpress.dataset.storage import Storage
 from shardpress.engine.lane import Lane
-from shardpress.errors import StorageError, UsageError, storage_errors
+from shardpress.errors import StorageError, UsageError
 from shardpress.sizes import MIB, format_size
 
 DEFAULT_NAME = "stdin"
 HELD_NBYTES = 512 * MIB
-PIPE_NBYTES = MIB
-WAKE_MILLISECONDS = 200
 
 
 @dataclass(frozen=True)
@@ -55,15 +49,13 @@ class PipedPlan(Plan):
     nbytes = None
 
     def __init__(self, name: str, storage: Storage, options: CompressOptions, effort: Effort) -> None:
-        self._name, self._tracker = name, effort.tracker
+        self._name = name
         self._shard_size, self._size = options.shard_size_for(0), 0
         if not (isinstance(name, str) and is_safe_name(name)):
             raise UsageError(f"standard input cannot be stored under the name {name!r}")
         if self._shard_size > HELD_NBYTES:
             raise UsageError(f"shards of standard input are held in memory, so at most {format_size(HELD_NBYTES)} each")
-        if not hasattr(sys.stdin, "buffer") or sys.stdin.isatty():
-            raise UsageError("standard input is a terminal or closed; pipe data in, or write ./- for a file named -")
-        self._input: Any = sys.stdin.buffer
+        self._input = Pipe.standard_input(effort.tracker)
         destination = Destination(storage)
         self._options = options.following(destination)
         self._assembly = Assembly(destination, self._options, effort.job_id)
@@ -90,10 +82,9 @@ class PipedPlan(Plan):
         return Entry(self._name, FILE, self._size, DEFAULT_FILE_MODE, time.time_ns(), None, attrs, offset)
 
     def _read_tasks(self) -> Iterator[Task]:
-        poller = _poller_for(self._input)
         for number in itertools.count():
-            with storage_errors("read", "standard input"):
-                data = self._read_shard(poller)
+            buffer = np.empty(self._shard_size, np.uint8)
+            data = buffer[: self._input.read_into(buffer)]
             start = self._assembly.first_offset + self._size
             self._size += data.size
             if data.size or not (number or self._assembly.first_shard):
@@ -102,26 +93,3 @@ class PipedPlan(Plan):
                 yield WriteBytes(writer, data)
             if data.size < self._shard_size:
                 return
-
-    def _read_shard(self, poller: "select.poll | None") -> HostBytes:
-        buffer, filled = np.empty(self._shard_size, np.uint8), 0
-        while filled < buffer.size:
-            self._tracker.raise_if_stopped()
-            if poller is None or poller.poll(WAKE_MILLISECONDS):
-                if (nbytes := self._input.readinto1(buffer[filled:].data)) == 0:
-                    break
-                filled += nbytes or 0
-        return buffer[:filled]
-
-
-def _poller_for(file: Any) -> "select.poll | None":
-    """So that a silent pipe does not keep the job from being cancelled."""
-    try:
-        descriptor = file.fileno()
-    except io.UnsupportedOperation:
-        return None
-    with suppress(OSError):  # a larger pipe means fewer reads, but it may be no pipe
-        fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, PIPE_NBYTES)
-    poller = select.poll()
-    poller.register(descriptor, select.POLLIN)
-    return poller

@@ -30,7 +30,7 @@ def walk_remote(remote: Remote, exclude: Exclusions, inspect: Callable[[str], No
         name = path.removeprefix(base).strip("/") if remote.has_folders else _name_on_the_web(remote)
         is_marker = path in folders and not stat.size  # some tools mark a folder with an empty file
         if not (is_marker or exclude.covers_with_folders(name, remote.show(path))):
-            yield _describe(remote, name, path, stat)
+            yield describe_remote(remote, name, path, stat)
 
 
 def _starts(remote: Remote) -> tuple[str, list[tuple[str, Stat]]]:
@@ -65,7 +65,7 @@ def _name_on_the_web(remote: Remote) -> str:
     return unquote(remote.shown.rpartition("/")[2], errors="surrogateescape")
 
 
-def _describe(remote: Remote, name: str, path: str, stat: Stat) -> Source:
+def describe_remote(remote: Remote, name: str, path: str, stat: Stat) -> Source:
     shown = remote.show(path)
     if not is_safe_name(name) or (path.endswith("/") and not stat.is_folder):
         raise UsageError(f"{shown!r} cannot be stored under the name {name!r}")

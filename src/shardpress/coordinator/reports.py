@@ -31,6 +31,7 @@ class Report:
     seconds: float
     devices: list[str]
     warnings: list[str]
+    format: str = "dataset"
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -63,3 +64,24 @@ class VerifyReport(Report):
     strays: list[str]
     compared: int
     differences: list[Difference]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileReadReport(Report):
+    """What `decompress` and `verify` add for a single file."""
+
+    codec: str
+    stored_size: int
+    streamed_size: int
+    """How much of `size` the format's library decoded, in order and on one core."""
+    damage: list[Damage]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileRestoreReport(FileReadReport, RestoreReport):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileVerifyReport(FileReadReport, VerifyReport):
+    pass

@@ -63,10 +63,10 @@ def _walk(start: Start, selection: Selection, effort: Effort, inspect: Inspect) 
                     if not selection.exclude.covers(child_name, child_path):
                         pending.append((child_path, child_name))
             if name:
-                yield _describe(path, name, kind, status)
+                yield describe_local(path, name, kind, status)
 
 
-def _describe(path: str, name: str, kind: str, status: os.stat_result) -> Source:
+def describe_local(path: str, name: str, kind: str, status: os.stat_result) -> Source:
     if not is_safe_name(name):
         raise UsageError(f"{path!r} cannot be stored under the name {name!r}")
     if kind == FILE and not os.access(path, os.R_OK, effective_ids=True):

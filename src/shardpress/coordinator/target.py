@@ -65,7 +65,7 @@ class Target:
         for name, entry in reversed(stored_folders.items()):
             if self._overwrite or name not in self._old_folders:
                 with storage_errors("write", self._path(name)):
-                    _set_mode_and_time(self._path(name), entry)
+                    set_mode_and_time(self._path(name), entry.mode, entry.mtime_ns, entry.kind)
         return entries
 
     def clean_up(self) -> None:
@@ -88,7 +88,7 @@ class Target:
         elif is_folder:
             raise StorageError(f"{path!r} is a folder, which is never replaced by a file")
         elif not self._overwrite:
-            raise _exists(path)
+            raise already_exists(path)
 
     def _make_folder(self, name: str, *, is_stored: bool) -> None:
         path = self._path(name)
@@ -108,12 +108,12 @@ class Target:
             open(path, "xb").close()
         elif not os.path.exists(path) or os.path.getsize(path) != entry.size:
             raise StorageError(f"{entry.name!r} was written but is not there; do all workers share this file system?")
-        _set_mode_and_time(path, entry)
+        set_mode_and_time(path, entry.mode, entry.mtime_ns, entry.kind)
         return path
 
     def _move_into_place(self, staged: str, path: str) -> None:
         if not self._overwrite and os.path.lexists(path):  # made meanwhile, or the file system ignores case
-            raise _exists(path)
+            raise already_exists(path)
         try:
             os.replace(staged, path)
         except OSError as error:
@@ -123,15 +123,15 @@ class Target:
             os.replace(shutil.move(staged, beside), path)
 
 
-def _exists(path: str) -> StorageError:
+def already_exists(path: str) -> StorageError:
     return StorageError(f"{path!r} already exists; use --overwrite to replace it")
 
 
-def _set_mode_and_time(path: str, entry: Entry) -> None:
+def set_mode_and_time(path: str, mode: int, mtime_ns: int, kind: str = FILE) -> None:
     try:
-        os.utime(path, ns=(time.time_ns(), entry.mtime_ns), follow_symlinks=False)
-        if entry.kind != SYMLINK:
-            os.chmod(path, entry.mode & ~SET_ID_BITS if entry.kind == FILE else entry.mode)
+        os.utime(path, ns=(time.time_ns(), mtime_ns), follow_symlinks=False)
+        if kind != SYMLINK:
+            os.chmod(path, mode & ~SET_ID_BITS if kind == FILE else mode)
     except OSError as error:
         if error.errno not in (errno.EPERM, errno.EOPNOTSUPP):  # a file system that has no such thing
             raise

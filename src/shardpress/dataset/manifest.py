@@ -189,8 +189,10 @@ def _rows(load: Callable[[int], list[Row]], pages: range, skip_lost: bool) -> It
 
 def _explain_absence(storage: Storage) -> str:
     opening = f"there is no dataset at {storage.location!r}"
-    if (kind := storage.kind()) != "folder":
-        return f"{opening}: {'it does not exist' if kind == 'absent' else 'it is not a folder'}"
+    if (kind := storage.kind()) == "absent":
+        return f"{opening}: it does not exist"
+    if kind == "other":
+        return f"{opening}: it is not a folder, and only decompress and verify read single files"
     if copies := layout.committed_root_copies(storage.list(layout.PAGES)):
         return f"{opening}: {layout.ROOT} is missing; {copies[0]} is a copy of it"
     if any(layout.generation_of(name) for name in storage.list(layout.SHARDS)):

@@ -44,11 +44,15 @@ class Lane:
         self._passes.clear()
         self._buffers.clear()
 
+    def chunks_in(self, batch_nbytes: int, recipe: Recipe) -> int:
+        """How many fit buffers of that size."""
+        scratch_share = recipe.scratch_size_on(self.device) // SCRATCH_PER_BATCH_BYTE
+        fitting = batch_nbytes // max(recipe.max_record_size, recipe.slot_size, scratch_share)
+        return min(max(fitting, 1), MAX_BATCH_CHUNKS)
+
     def batches(self, recipe: Recipe, chunks: range) -> Iterator[range]:
         """Equal parts, but for the last, so that they share a pass."""
-        scratch_share = recipe.scratch_size_on(self.device) // SCRATCH_PER_BATCH_BYTE
-        fitting = self.batch_nbytes // max(recipe.max_record_size, recipe.slot_size, scratch_share)
-        most = min(max(fitting, 1), MAX_BATCH_CHUNKS)
+        most = self.chunks_in(self.batch_nbytes, recipe)
         parts = -(-len(chunks) // most)
         length = -(-len(chunks) // max(parts, 1))
         return (chunks[part * length : (part + 1) * length] for part in range(parts))

@@ -1,4 +1,4 @@
-"""The public calls on datasets. Options mirror the command line's flags.
+"""The public calls on datasets and single files. Options mirror the command line's flags.
 
 `device` is "auto", "gpu" or "cpu". A job runs on `client` if one is given, else on the current Dask client, else
 in this process. With `workers` it runs on a cluster of its own instead: that many workers, none for 0, and for
@@ -24,10 +24,20 @@ from shardpress.dataset.storage import storage_at
 from shardpress.errors import ClusterError, JobNotFoundError, UsageError
 from shardpress.paths import PathLike, folder_mode, local_path
 from shardpress.remote.options import StorageOptions
+from shardpress.service import single_files
 from shardpress.service.dataset import Dataset
 from shardpress.service.job import Job, await_result
 from shardpress.service.local_job import LOCAL_JOBS
-from shardpress.service.placement import Placement, Work, Workers, find_client, service_client
+from shardpress.service.placement import (
+    FileWork,
+    Placement,
+    Work,
+    Workers,
+    asks_for_cluster,
+    find_client,
+    service_client,
+    start_work,
+)
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -40,6 +50,7 @@ def submit(
     source: Paths | None,
     dest: PathLike,
     *,
+    format: str | None = None,
     codec: str | Codec | None = None,
     level: int | None = None,
     chunk_size: int | str | None = None,
@@ -56,8 +67,11 @@ def submit(
     client: "Client | None" = None,
     workers: Workers = None,
     detach: bool = False,
-) -> Job[Dataset]:
+) -> Job[Any]:
     """Start compressing files, folders, globs, URLs or "-", which is standard input, into the dataset `dest`.
+
+    With `format="file"`, one source goes into one ordinary `.zst`, `.gz`, `.lz4` or `.sz` file instead, and the job's
+    result is its report. "auto" chooses between the two as the command line does.
 
     `level`, from 1 (fastest) to 9 (densest), replaces the codec's own. Without `codec`, a new dataset gets zstd, and
     an append goes on with the codec and level that the dataset was made with.
@@ -65,6 +79,22 @@ def submit(
     Wrong options raise here; whatever depends on the files raises from `Job.result`. Unless `detach` is true, the
     interpreter waits for the job before it exits.
     """
+    sources, for_urls = list_sources(source), StorageOptions(storage_options, dest)
+    unset_by_default = {"shard_size": shard_size, "files_from": files_from, "stdin_name": stdin_name}
+    for_datasets = {name: value is not None for name, value in unset_by_default.items()} | {
+        "exclude": exclude,
+        "attrs": attrs,
+        "entry_attrs": entry_attrs,
+        "append": append,
+        "detach": detach,
+        "a cluster": asks_for_cluster(client, workers),
+    }
+    if single_files.writes_file(format, sources, dest, for_urls, for_datasets):
+        on_file = single_files.compress_work(
+            sources, dest, for_urls, for_datasets, codec=codec, level=level, chunk_size=chunk_size, overwrite=overwrite
+        )
+        return Job(start_work(on_file, device, client, workers), _as_it_is)
+
     options = CompressOptions.checked(
         codec=codec,
         level=level,
@@ -75,11 +105,9 @@ def submit(
         overwrite=overwrite,
         append=append,
     )
-    sources = list_sources(source)
-    for_urls, placement = StorageOptions(storage_options, dest), Placement.choose(device, client, workers)
-    storage = storage_at(dest, for_urls)
+    placement, storage = Placement.choose(device, client, workers), storage_at(dest, for_urls)
     if sources == [STANDARD_INPUT] and files_from is None:
-        if client is not None or detach or workers not in (None, "auto", 0):
+        if detach or asks_for_cluster(client, workers):
             raise UsageError("standard input is compressed in this process, not on a cluster")
         planner = partial(PipedPlan, DEFAULT_NAME if stdin_name is None else stdin_name, storage, options)
         work, placement = Work("compress", storage.location, planner, []), Placement(device, None, 0)
@@ -96,13 +124,13 @@ def submit(
     return Job(placement.start(work, detach=detach), partial(Dataset, storage, "auto"))
 
 
-def _awaited(start: Callable[P, Job[Dataset]]) -> Callable[P, Dataset]:
-    def compress(*arguments: P.args, **options: P.kwargs) -> Dataset:
-        """`submit`, then wait for the dataset."""
+def _awaited(start: Callable[P, Job[Any]]) -> Callable[P, Any]:
+    def compress(*arguments: P.args, **options: P.kwargs) -> Any:
+        """`submit`, then wait for the `Dataset`, or for the report on a single file."""
         return await_result(start(*arguments, **options))
 
     compress.__qualname__ = compress.__name__  # so that it pickles by name
-    compress.__signature__ = inspect.signature(start).replace(return_annotation=Dataset)  # type: ignore[attr-defined]
+    compress.__signature__ = inspect.signature(start).replace(return_annotation=Any)  # type: ignore[attr-defined]
     return compress
 
 
@@ -120,9 +148,12 @@ def decompress(
     client: "Client | None" = None,
     workers: Workers = None,
 ) -> RestoreReport:
-    """Restore entries below the folder `out`. After damage, it restores all that it can and then raises."""
+    """Restore entries below the folder `out`. After damage, it restores all that it can and then raises.
+
+    `dest` may also be a single compressed file from any tool, and `out` then names the file to write.
+    """
     work = decompress_work(dest, out, only, overwrite, storage_options)
-    return cast(RestoreReport, _awaited_report(work, Placement.choose(device, client, workers)))
+    return cast(RestoreReport, _awaited_report(start_work(work, device, client, workers)))
 
 
 def verify(
@@ -141,7 +172,7 @@ def verify(
     Damage and differences raise a `DamageError`, whose `report` lists them.
     """
     work = verify_work(dest, against, exclude, files_from, storage_options)
-    return cast(VerifyReport, _awaited_report(work, Placement.choose(device, client, workers)))
+    return cast(VerifyReport, _awaited_report(start_work(work, device, client, workers)))
 
 
 def open(dest: PathLike, *, storage_options: Options = None, device: str = "auto") -> Dataset:
@@ -167,7 +198,8 @@ def get_job(id: str, *, client: "Client | None" = None, storage_options: Options
         handle = Link.of(client).find(id)
     if handle.record.kind != "compress":
         return Job(handle, _as_it_is)
-    return Job(handle, partial(Dataset, storage_at(handle.record.dataset, StorageOptions(storage_options)), "auto"))
+    open_dataset = partial(Dataset, storage_at(handle.record.dataset, StorageOptions(storage_options)), "auto")
+    return Job(handle, lambda report: report if report.format == "file" else open_dataset(report))
 
 
 def connect(address: str | None = None, *, scheduler_file: PathLike | None = None) -> "Client":
@@ -182,30 +214,39 @@ def connect(address: str | None = None, *, scheduler_file: PathLike | None = Non
     return connect(address, None if scheduler_file is None else local_path(scheduler_file), set_as_default=True)
 
 
-def decompress_work(dest: PathLike, out: PathLike, only: Globs, overwrite: bool, storage_options: Options) -> Work:
+def decompress_work(
+    dest: PathLike, out: PathLike, only: Globs, overwrite: bool, storage_options: Options
+) -> Work | FileWork:
+    for_urls = StorageOptions(storage_options, dest)
+    if file := single_files.file_at(dest, for_urls):
+        return single_files.decompress_work(file, out, for_urls, {"only": only is not None}, overwrite)
+    if out == STANDARD_INPUT and storage_at(dest, for_urls).kind() == "folder":
+        raise UsageError("a dataset is restored into a folder; use cat for one entry, or write ./- for that name")
     patterns = Patterns(only)
     if only is not None and not patterns:
         raise UsageError("only is empty, so nothing would be restored; pass None for everything")
-    storage, folder = storage_at(dest, StorageOptions(storage_options)), local_path(out)
+    storage, folder = storage_at(dest, for_urls), local_path(out)
     planner = partial(RestorePlan, storage, folder, patterns, checked_flag(overwrite, "overwrite"), folder_mode())
     return Work("decompress", storage.location, planner, [storage.location], folder)
 
 
 def verify_work(
     dest: PathLike, against: Paths | None, exclude: Globs, files_from: PathLike | None, storage_options: Options
-) -> Work:
+) -> Work | FileWork:
+    for_urls = StorageOptions(storage_options, dest)
+    if file := single_files.file_at(dest, for_urls):
+        return single_files.verify_work(file, against, for_urls, {"exclude": exclude, "files_from": files_from})
     has_sources = against is not None or files_from is not None
     if exclude and not has_sources:
         raise UsageError("exclude applies to the sources to compare with, but none were given")
-    for_urls = StorageOptions(storage_options, dest)
     storage = storage_at(dest, for_urls)
     selection = Selection.of(against, files_from, exclude, for_urls) if has_sources else None
     reads = [storage.location, *(selection.local_paths() if selection else [])]
     return Work("verify", storage.location, partial(VerifyPlan, storage, selection), reads)
 
 
-def _awaited_report(work: Work, placement: Placement) -> Report:
-    return await_result(Job(placement.start(work), _as_it_is))
+def _awaited_report(handle: Handle) -> Report:
+    return await_result(Job(handle, _as_it_is))
 
 
 def _as_it_is(report: Report) -> Report:

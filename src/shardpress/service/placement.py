@@ -4,7 +4,7 @@ import os
 import secrets
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -46,6 +46,35 @@ class Work:
 
 
 @dataclass(frozen=True)
+class FileWork:
+    """On a single file. One writer or reader goes through it in order, so a cluster would add nothing."""
+
+    kind: JobKind
+    file: str
+    run: Callable[[str, Effort], Report]
+    """Given the choice of device."""
+
+
+def asks_for_cluster(client: "Client | None", workers: Workers) -> bool:
+    return client is not None or workers not in (None, "auto", 0)
+
+
+def start_work(work: Work | FileWork, device: str, client: "Client | None", workers: Workers) -> Handle:
+    if isinstance(work, Work):
+        return Placement.choose(device, client, workers).start(work)
+    check_device_choice(device)
+    if asks_for_cluster(client, workers):
+        raise UsageError("a single file is read or written in this process, not on a cluster")
+    handle = LocalJob(_new_record(work.kind, work.file), partial(work.run, device))
+    await_at_exit(handle)
+    return handle
+
+
+def _new_record(kind: JobKind, dataset: str) -> JobRecord:
+    return JobRecord(secrets.token_hex(6), kind, dataset, time.time())
+
+
+@dataclass(frozen=True)
 class Placement:
     device: str
     client: "Client | None"
@@ -61,7 +90,7 @@ class Placement:
         return cls(device, find_client(client) if workers is None else None, workers)
 
     def start(self, work: Work, *, detach: bool = False) -> Handle:
-        record = JobRecord(secrets.token_hex(6), work.kind, work.dataset, time.time())
+        record = _new_record(work.kind, work.dataset)
         if self.client is None:
             handle: Handle = LocalJob(record, partial(self._plan_and_run, work, record))
         else:

@@ -9,15 +9,24 @@ MAGIC = 0xFD2FB528
 SKIPPABLE_MAGICS = range(0x184D2A50, 0x184D2A60)
 MAGIC_NBYTES = 4
 WINDOW_AT = MAGIC_NBYTES + 1
+MAX_HEADER_NBYTES = 18
 BLOCK_HEADER_NBYTES = 3
+MAX_BLOCK_NBYTES = 128 << 10
 CHECKSUM_NBYTES = 4
 RLE_BLOCK = 1
 
 
-class Frame(NamedTuple):
-    data: memoryview
+class Header(NamedTuple):
+    nbytes: int
     content_size: int | None
     dictionary_id: int
+    checksum_nbytes: int
+    """Of what follows the last block."""
+
+
+class Frame(NamedTuple):
+    data: memoryview
+    header: Header
 
 
 def frames_of(data: memoryview) -> Iterator[Frame]:
@@ -36,20 +45,28 @@ def frames_of(data: memoryview) -> Iterator[Frame]:
             raise DamageError("these bytes are not a zstd frame")
 
 
-def _first_frame(data: memoryview) -> Frame:
+def read_header(data: memoryview) -> Header:
+    """Of the frame that `data` starts with."""
     descriptor = _integer(data, MAGIC_NBYTES, 1)
     is_single_segment, has_checksum = descriptor >> 5 & 1, descriptor >> 2 & 1
     id_at, id_nbytes = WINDOW_AT + (not is_single_segment), (0, 1, 2, 4)[descriptor & 3]
     size_at, size_nbytes = id_at + id_nbytes, (is_single_segment, 2, 4, 8)[descriptor >> 6]
-    content_size = _integer(data, size_at, size_nbytes) + (256 if size_nbytes == 2 else 0)
+    content_size = _integer(data, size_at, size_nbytes) + (256 if size_nbytes == 2 else 0) if size_nbytes else None
+    return Header(size_at + size_nbytes, content_size, _integer(data, id_at, id_nbytes), has_checksum * CHECKSUM_NBYTES)
 
-    end, is_last = size_at + size_nbytes, 0
+
+def read_block(data: memoryview, at: int) -> tuple[int, bool]:
+    """Where the block at `at` ends, and whether it is its frame's last. Only its header needs to be there."""
+    header = _integer(data, at, BLOCK_HEADER_NBYTES)
+    return at + BLOCK_HEADER_NBYTES + (1 if header >> 1 & 3 == RLE_BLOCK else header >> 3), bool(header & 1)
+
+
+def _first_frame(data: memoryview) -> Frame:
+    header = read_header(data)
+    end, is_last = header.nbytes, False
     while not is_last:
-        header = _integer(data, end, BLOCK_HEADER_NBYTES)
-        is_last = header & 1
-        end += BLOCK_HEADER_NBYTES + (1 if header >> 1 & 3 == RLE_BLOCK else header >> 3)
-    whole = _start(data, end + has_checksum * CHECKSUM_NBYTES)
-    return Frame(whole, content_size if size_nbytes else None, _integer(data, id_at, id_nbytes))
+        end, is_last = read_block(data, end)
+    return Frame(_start(data, end + header.checksum_nbytes), header)
 
 
 def _start(data: memoryview, nbytes: int) -> memoryview:

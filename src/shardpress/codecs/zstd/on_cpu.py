@@ -34,7 +34,7 @@ def decode(chunk: HostBytes, slot: HostBytes) -> int | Status:
     written = 0
     try:
         for frame in frames_of(chunk.data):
-            if frame.dictionary_id:
+            if frame.header.dictionary_id:
                 return Status.NEEDS_DICTIONARY
             content = _content_of(frame, slot.size - written)
             if content is None:
@@ -48,13 +48,13 @@ def decode(chunk: HostBytes, slot: HostBytes) -> int | Status:
 
 def _content_of(frame: Frame, room: int) -> bytes | None:
     """None if there is more than `room`, which also bounds what libzstd allocates."""
-    decompressor = _contexts.decompressor
-    if frame.content_size is None:
+    decompressor, content_size = _contexts.decompressor, frame.header.content_size
+    if content_size is None:
         content = decompressor.decompress(_with_window_for(frame, room), max_output_size=room + 1)
-    elif frame.content_size == 0:
+    elif content_size == 0:
         # `decompress` would take the header's word for it.
         return None if decompressor.stream_reader(frame.data).read(1) else b""
-    elif frame.content_size <= room:
+    elif content_size <= room:
         content = decompressor.decompress(frame.data)
     else:
         return None

@@ -18,7 +18,7 @@ from shardpress.errors import DamageError, storage_errors
 from shardpress.paths import open_without_blocking, read_at, up_to_existing
 from shardpress.retry import warn
 
-_UNSUPPORTED = (errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.ENOLCK, errno.EINVAL)
+UNSUPPORTED_ERRNOS = (errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.ENOLCK, errno.EINVAL)
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class LocalStorage(Storage):
             for folder in ("", layout.PAGES, layout.SHARDS):
                 os.makedirs(self.path(folder), self.folder_mode, exist_ok=True)
             for folder in missing:
-                _sync_folder(folder)
+                sync_folder(folder)
 
     @contextmanager
     def create(self, name: str) -> Iterator[Write]:
@@ -97,7 +97,7 @@ class LocalStorage(Storage):
             try:
                 os.link(draft, self.path(name))
             except OSError as error:
-                if error.errno not in _UNSUPPORTED:
+                if error.errno not in UNSUPPORTED_ERRNOS:
                     raise
                 with self.locked():
                     if not os.path.lexists(self.path(name)):
@@ -109,7 +109,7 @@ class LocalStorage(Storage):
 
     def sync(self, folder: str = "") -> None:
         with storage_errors("sync", self.path(folder)):
-            _sync_folder(self.path(folder))
+            sync_folder(self.path(folder))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -120,7 +120,7 @@ class LocalStorage(Storage):
                 try:
                     fcntl.flock(lock, fcntl.LOCK_EX)
                 except OSError as error:
-                    if error.errno not in _UNSUPPORTED:
+                    if error.errno not in UNSUPPORTED_ERRNOS:
                         raise
                     warn(f"{self.location!r} cannot be locked, so only one job at a time may write it")
                 if _is_at(path, lock):
@@ -159,7 +159,7 @@ def _is_at(path: str, file: BinaryIO) -> bool:
         return False
 
 
-def _sync_folder(path: str) -> None:
+def sync_folder(path: str) -> None:
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     except PermissionError:  # a parent that we may enter but not read
@@ -167,7 +167,7 @@ def _sync_folder(path: str) -> None:
     try:
         os.fsync(descriptor)
     except OSError as error:
-        if error.errno not in _UNSUPPORTED:
+        if error.errno not in UNSUPPORTED_ERRNOS:
             raise
     finally:
         os.close(descriptor)

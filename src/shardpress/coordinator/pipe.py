@@ -1,0 +1,58 @@
+"""Reading what can be read only once, in order, and may stay silent for long."""
+
+import fcntl
+import io
+import select
+import sys
+from contextlib import suppress
+from typing import Any, Self
+
+from shardpress.coordinator.progress import Tracker
+from shardpress.cuda.device import HostBytes
+from shardpress.errors import UsageError, storage_errors
+from shardpress.sizes import MIB
+
+PIPE_NBYTES = MIB
+WAKE_MILLISECONDS = 200
+
+
+class Pipe:
+    def __init__(self, file: Any, name: str, tracker: Tracker) -> None:
+        self.file, self.name, self._tracker = file, name, tracker
+        self._poller = _poller_for(file)
+
+    @classmethod
+    def standard_input(cls, tracker: Tracker) -> Self:
+        if not hasattr(sys.stdin, "buffer") or sys.stdin.isatty():
+            raise UsageError("standard input is a terminal or closed; pipe data in, or write ./- for a file named -")
+        return cls(sys.stdin.buffer, "standard input", tracker)
+
+    def read_into(self, buffer: HostBytes) -> int:
+        """Fills the buffer, unless the data ends first, and returns the bytes read."""
+        filled = 0
+        with storage_errors("read", self.name):
+            while filled < buffer.size:
+                self._tracker.raise_if_stopped()
+                if self._poller is None or self._poller.poll(WAKE_MILLISECONDS):
+                    if (nbytes := self.file.readinto1(buffer[filled:].data)) == 0:
+                        break
+                    filled += nbytes or 0
+        return filled
+
+
+def _poller_for(file: Any) -> "select.poll | None":
+    """So that a silent pipe does not keep the job from being cancelled."""
+    try:
+        descriptor = file.fileno()
+    except io.UnsupportedOperation:
+        return None
+    enlarge_pipe(descriptor)
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return poller
+
+
+def enlarge_pipe(descriptor: int) -> None:
+    """A larger pipe means fewer calls, but it may be no pipe."""
+    with suppress(OSError):
+        fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, PIPE_NBYTES)

@@ -1,0 +1,106 @@
+"""Telling jobs on single files from jobs on datasets, and describing the former."""
+
+import logging
+from collections.abc import Mapping
+from functools import partial
+
+from shardpress.codecs.codec import Codec
+from shardpress.coordinator.options import checked_flag
+from shardpress.coordinator.selection import Paths, list_sources
+from shardpress.errors import UsageError
+from shardpress.paths import PathLike
+from shardpress.remote.options import StorageOptions
+from shardpress.service.placement import FileWork
+from shardpress.single_file.formats import codec_by_suffix, file_recipe
+from shardpress.single_file.places import STANDARD_STREAM, Place, is_file, is_folder, may_be_many, name_of, place_of
+
+FORMATS = ("dataset", "file", "auto")
+
+logger = logging.getLogger("shardpress")
+
+Given = Mapping[str, object]
+"""The options that only a dataset can use, by name. Those that are true were given."""
+
+
+def writes_file(
+    format: str | None, sources: list[PathLike], dest: PathLike, options: StorageOptions, given: Given
+) -> bool:
+    """The guess is a file only if nothing asks for a dataset, since any name is fit for one."""
+    if format not in (None, *FORMATS):
+        raise UsageError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
+    if format in ("dataset", "file"):
+        return format == "file"
+    place = place_of(dest, options)
+    if place == STANDARD_STREAM:
+        return True
+    if not codec_by_suffix(name_of(place)) or is_folder(place):
+        return False
+    if len(sources) != 1 or may_be_many(place_of(sources[0], options)):
+        reason = "a single file holds only one file"
+    elif name := _first_given(given):
+        reason = f"{name} is for datasets"
+    elif format == "auto":
+        return True
+    else:
+        reason = 'a single file needs format="file"'
+    logger.warning("%r will be a dataset, which is a folder: %s", name_of(place), reason)
+    return False
+
+
+def file_at(location: PathLike, options: StorageOptions) -> Place | None:
+    """None where a dataset is, or nothing. Only a URL with a known suffix is worth a request."""
+    place = place_of(location, options)
+    return place if (isinstance(place, str) or codec_by_suffix(place.shown)) and is_file(place) else None
+
+
+def compress_work(
+    sources: list[PathLike],
+    dest: PathLike,
+    options: StorageOptions,
+    given: Given,
+    *,
+    codec: str | Codec | None,
+    level: int | None,
+    chunk_size: int | str | None,
+    overwrite: bool,
+) -> FileWork:
+    from shardpress.single_file.writing import compress_file
+
+    _refuse(given)
+    source, place = _only_place(sources, options), place_of(dest, options)
+    recipe = file_recipe(name_of(place), codec, level, chunk_size)
+    run = partial(compress_file, source, place, recipe, checked_flag(overwrite, "overwrite"))
+    return FileWork("compress", name_of(place), run)
+
+
+def decompress_work(file: Place, out: PathLike, options: StorageOptions, given: Given, overwrite: bool) -> FileWork:
+    from shardpress.single_file.reading import decompress_file
+
+    _refuse(given)
+    run = partial(decompress_file, file, place_of(out, options), checked_flag(overwrite, "overwrite"))
+    return FileWork("decompress", name_of(file), run)
+
+
+def verify_work(file: Place, against: Paths | None, options: StorageOptions, given: Given) -> FileWork:
+    from shardpress.single_file.reading import verify_file
+
+    _refuse(given)
+    source = None if against is None else _only_place(list_sources(against), options)
+    if file == source == STANDARD_STREAM:
+        raise UsageError("standard input cannot be both the file and its source")
+    return FileWork("verify", name_of(file), partial(verify_file, file, source))
+
+
+def _refuse(given: Given) -> None:
+    if name := _first_given(given):
+        raise UsageError(f"{name} is for datasets, not for a single file")
+
+
+def _first_given(given: Given) -> str | None:
+    return next((name for name, value in given.items() if value), None)
+
+
+def _only_place(sources: list[PathLike], options: StorageOptions) -> Place:
+    if len(sources) != 1:
+        raise UsageError(f"a single file holds one source, not {len(sources)}; tar can pipe several to -")
+    return place_of(sources[0], options)

@@ -1,0 +1,114 @@
+"""The bytes of a file, a URL or a pipe, from first to last."""
+
+import os
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+import numpy as np
+
+from shardpress.coordinator.pipe import Pipe
+from shardpress.coordinator.progress import Tracker
+from shardpress.coordinator.remote_scan import describe_remote
+from shardpress.coordinator.scan import describe_local
+from shardpress.coordinator.sources import Source, SourceReader
+from shardpress.cuda.device import HostBytes
+from shardpress.dataset.entries import FILE
+from shardpress.errors import StorageError, UsageError, storage_errors
+from shardpress.paths import open_without_blocking
+from shardpress.retry import retrying
+from shardpress.single_file.places import STANDARD_STREAM, Place, is_folder, name_of
+
+UNUSED_ENTRY_NAME = "file"
+
+Fill = Callable[[HostBytes], None]
+
+
+class Input(ABC):
+    name: str
+    size: int | None = None
+    status: os.stat_result | None = None
+    """Of a local file."""
+
+    @abstractmethod
+    def read_into(self, buffer: HostBytes) -> int:
+        """Fills the buffer, unless the input ends first, and returns the bytes read."""
+
+    def claim(self, most_nbytes: int) -> tuple[int, Fill]:
+        """The number of the next bytes, and a call that fetches them, which any thread may make later."""
+        data = np.empty(most_nbytes, np.uint8)
+        nbytes = self.read_into(data)
+        return nbytes, partial(np.copyto, src=data[:nbytes])
+
+
+class PipeInput(Input):
+    def __init__(self, pipe: Pipe) -> None:
+        self.name, self._pipe, self._has_ended = pipe.name, pipe, False
+        with suppress(OSError):
+            if stat.S_ISREG((status := os.fstat(pipe.file.fileno())).st_mode):
+                self.status = status
+
+    def read_into(self, buffer: HostBytes) -> int:
+        """A FIFO may go on after its end, if another writer opens it."""
+        nbytes = 0 if self._has_ended else self._pipe.read_into(buffer)
+        self._has_ended = nbytes < buffer.size
+        return nbytes
+
+
+class FileInput(Input):
+    """A read fails if the file has changed."""
+
+    size: int
+
+    def __init__(self, source: Source, reader: SourceReader, status: os.stat_result | None) -> None:
+        self.name, self.size, self.status = source.path, source.size, status
+        self._source, self._reader, self._offset = source, reader, 0
+
+    def read_into(self, buffer: HostBytes) -> int:
+        offset, nbytes = self._advance(buffer.size)
+        if nbytes:
+            retrying(lambda: self._reader.read([(self._source, offset, buffer[:nbytes])]))
+        if self._offset == self.size:
+            self._reader.finish()
+        return nbytes
+
+    def claim(self, most_nbytes: int) -> tuple[int, Fill]:
+        if self._source.remote and not self._source.remote.is_seekable:
+            return super().claim(most_nbytes)
+        offset, nbytes = self._advance(most_nbytes)
+        return nbytes, lambda buffer: retrying(partial(self._read_apart, offset, buffer))
+
+    def _advance(self, most_nbytes: int) -> tuple[int, int]:
+        offset, self._offset = self._offset, min(self._offset + most_nbytes, self.size)
+        return offset, self._offset - offset
+
+    def _read_apart(self, offset: int, buffer: HostBytes) -> None:
+        with SourceReader() as reader:
+            reader.read([(self._source, offset, buffer)])
+            reader.finish()
+
+
+@contextmanager
+def open_input(place: Place, tracker: Tracker) -> Iterator[Input]:
+    if place == STANDARD_STREAM:
+        yield PipeInput(Pipe.standard_input(tracker))
+        return
+    if is_folder(place):
+        raise UsageError(f"{name_of(place)!r} is a folder, and a single file holds only one file; tar can pipe it to -")
+    if not isinstance(place, str):
+        if not (found := place.stat(place.root)):
+            raise StorageError(f"cannot read {place.shown!r}: no file has that name")
+        with SourceReader() as reader:
+            yield FileInput(describe_remote(place, UNUSED_ENTRY_NAME, place.root, found), reader, None)
+        return
+    with storage_errors("read", place):
+        descriptor = open_without_blocking(place)
+    with open(descriptor, "rb") as file, SourceReader() as reader:
+        status = os.fstat(descriptor)
+        if stat.S_ISREG(status.st_mode) and status.st_size:
+            yield FileInput(describe_local(place, UNUSED_ENTRY_NAME, FILE, status), reader, status)
+        else:  # the files of /proc also say that they are empty
+            os.set_blocking(descriptor, True)
+            yield PipeInput(Pipe(file, place, tracker))

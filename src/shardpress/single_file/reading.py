@@ -1,0 +1,112 @@
+"""Decompressing and verifying a single file."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from shardpress.coordinator.effort import Effort
+from shardpress.coordinator.reports import Damage, Difference, FileRestoreReport, FileVerifyReport
+from shardpress.engine.engine import PROCESS_ENGINES
+from shardpress.errors import DamageError, StorageError, UnsupportedError, UsageError
+from shardpress.retry import heard_by
+from shardpress.single_file.decoding import Decoding
+from shardpress.single_file.formats import FILE_CONTAINERS, codec_by_suffix, name_of_content
+from shardpress.single_file.inputs import Input, open_input
+from shardpress.single_file.outputs import Buffer, Write, open_output
+from shardpress.single_file.places import STANDARD_STREAM, Place, is_folder, name_of
+from shardpress.single_file.readers.cursor import Cursor
+from shardpress.single_file.readers.recognise import reader_for
+
+
+def decompress_file(file: Place, out: Place, overwrite: bool, device: str, effort: Effort) -> FileRestoreReport:
+    if isinstance(out, str) and is_folder(out):
+        if not (name := name_of_content(name_of(file))):
+            raise UsageError(f"{out!r} is a folder, and no suffix says what to call the file in it; give its path")
+        out = os.path.join(out, name)
+    facts = _read(
+        file, partial(open_output, out, effort=effort, overwrite=overwrite, is_compressed=False), device, effort
+    )
+    report = FileRestoreReport(out=name_of(out), **facts)
+    if report.damage:
+        kept_size = report.size if out == STANDARD_STREAM else 0
+        raise DamageError(_describe(report.damage[0]), dataclasses.replace(report, entries=0, size=kept_size))
+    return report
+
+
+def verify_file(file: Place, against: Place | None, device: str, effort: Effort) -> FileVerifyReport:
+    with nullcontext() if against is None else open_input(against, effort.tracker) as source:
+        comparison = _Comparison(source)
+        facts = _read(file, lambda _: nullcontext(comparison.write), device, effort)
+        differences = [] if facts["damage"] else comparison.finish()
+    is_ok, compared = not (facts["damage"] or differences), int(against is not None and not facts["damage"])
+    report = FileVerifyReport(ok=is_ok, strays=[], compared=compared, differences=differences, **facts)
+    if report.damage:
+        raise DamageError(_describe(report.damage[0]), report)
+    if differences:
+        raise DamageError(f"{report.dataset!r} does not hold {differences[0].name!r} as it is", report)
+    return report
+
+
+def _read(
+    file: Place, open_sink: Callable[[Input], AbstractContextManager[Write]], device: str, effort: Effort
+) -> dict[str, Any]:
+    """The fields that both reports have."""
+    with heard_by(effort), open_input(file, effort.tracker) as source:
+        cursor = Cursor(source)
+        if not (reader := reader_for(cursor)):
+            raise _unrecognised(source.name, is_empty=not cursor.peek(1))
+        decoding, damage = Decoding(reader, effort), []
+        try:
+            with open_sink(source) as write:
+                engine = effort.persist(partial(PROCESS_ENGINES.get, device))
+                effort.tracker.start(None)
+                decoding.run(engine, write)
+        except DamageError as error:
+            damage = [Damage(source.name, str(error), [], False)]
+        except UnsupportedError as error:
+            raise UnsupportedError(f"cannot read {source.name!r}: {error}") from None
+    sizes = {"size": decoding.size, "streamed_size": decoding.streamed_size, "stored_size": source.size or cursor.at}
+    known = {"dataset": name_of(file), "format": "file", "entries": 1, "codec": reader.codec, "damage": damage}
+    return known | sizes | effort.summary()
+
+
+def _unrecognised(name: str, is_empty: bool) -> Exception:
+    problem = "it is empty" if is_empty else f"it is not a folder, and starts like none of {', '.join(FILE_CONTAINERS)}"
+    kind = DamageError if codec_by_suffix(name) else StorageError
+    return kind(f"{name!r} is no dataset and no compressed file: {problem}")
+
+
+def _describe(damage: Damage) -> str:
+    return f"{damage.file!r} is damaged: {damage.problem}"
+
+
+class _Comparison:
+    """With no source, it only takes the content."""
+
+    def __init__(self, source: Input | None) -> None:
+        self._source, self._offset = source, 0
+        self._problem: str | None = None
+
+    def write(self, pieces: Sequence[Buffer]) -> None:
+        if not self._source or self._problem:
+            return
+        content = np.frombuffer(b"".join(pieces), np.uint8)
+        original = np.empty_like(content)
+        nbytes = self._source.read_into(original)
+        if (differs := original[:nbytes] != content[:nbytes]).any():
+            self._problem = f"its bytes differ, first at offset {self._offset + int(differs.argmax())}"
+        elif nbytes < content.size:
+            self._problem = f"it ends after {self._offset + nbytes} bytes, and what is stored goes on"
+        self._offset += nbytes
+
+    def finish(self) -> list[Difference]:
+        if not self._source:
+            return []
+        if not self._problem and self._source.read_into(np.empty(1, np.uint8)):
+            self._problem = f"it goes on after the {self._offset} bytes that are stored"
+        return [Difference(self._source.name, self._problem)] if self._problem else []

@@ -1,0 +1,105 @@
+"""Damage is an error wherever the format can show it, and leaves nothing behind."""
+
+import gzip
+import os
+import struct
+
+import lz4.frame
+import numpy as np
+import pytest
+import zstandard
+
+import shardpress as sp
+from tests.support import samples
+from tests.support.stock import through
+
+DATA = samples.text(np.random.default_rng(0), 600) + np.random.default_rng(1).bytes(50)
+SUFFIXES = [".zst", ".gz", ".lz4", ".sz"]
+# Each with the checksums that its format offers.
+OTHER_TOOLS = {
+    "gzip": lambda: gzip.compress(DATA, mtime=0),
+    "zstd": lambda: through("zstd", DATA),
+    "lz4": lambda: through("lz4 -q -B256", DATA),
+    "linked lz4": lambda: lz4.frame.compress(DATA * 110, content_checksum=True),
+}
+
+
+@pytest.fixture
+def outcome(tmp_path):
+    """The content, or None if the file is refused."""
+
+    def outcome(stored):
+        (tmp_path / "stored.gz").write_bytes(stored)  # the suffix must not matter
+        try:
+            sp.decompress(tmp_path / "stored.gz", tmp_path / "out" / "content", device="cpu")
+        except (sp.DamageError, sp.UnsupportedError):
+            assert not (tmp_path / "out").exists() or not os.listdir(tmp_path / "out")
+            return None
+        content = (tmp_path / "out/content").read_bytes()
+        (tmp_path / "out/content").unlink()
+        return content
+
+    return outcome
+
+
+def flipped(stored, at):
+    return stored[:at] + bytes([stored[at] ^ 1 << at % 8]) + stored[at:][1:]
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_every_cut_of_our_files(write, outcome, suffix):
+    stored = write(DATA, suffix, chunk_size=256)
+    unnoticed = [content for size in range(len(stored)) if (content := outcome(stored[:size])) is not None]
+    assert unnoticed == ([b"", DATA[:256], DATA[:512]] if suffix == ".sz" else [])  # Snappy marks no end
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_no_flipped_bit_in_our_files_gives_other_bytes(write, outcome, suffix):
+    stored = write(DATA, suffix, chunk_size=256)
+    assert {outcome(flipped(stored, at)) for at in range(len(stored))} <= {None, DATA}
+
+
+@pytest.mark.parametrize("tool", OTHER_TOOLS)
+def test_cuts_and_flips_in_other_tools_files(outcome, tool):
+    stored = OTHER_TOOLS[tool]()
+    places = [*range(25), *range(25, len(stored) - 12, 7), *range(len(stored) - 12, len(stored))]
+    assert {outcome(stored[:size]) for size in places} == {None}
+    assert {outcome(flipped(stored, at)) for at in places} <= {None, outcome(stored)}
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("trailing", [b"\n", b"some trailing bytes", b"\0\0\0\0x", b"\x1f"])
+def test_trailing_bytes(write, outcome, suffix, trailing):
+    assert outcome(write(DATA, suffix) * 2) == DATA * 2
+    assert outcome(write(DATA, suffix) + trailing) is None
+
+
+def test_a_member_after_zeros_is_not_passed_over(outcome):
+    assert outcome(gzip.compress(DATA) + bytes(30) + gzip.compress(DATA)) is None
+
+
+def test_the_seek_table_shows_a_lost_frame_and_a_cut_before_another_file(write, outcome):
+    stored = write(DATA, ".zst", chunk_size=256)
+    start, first, second, _ = (size for size, _ in struct.iter_unpack("<II", stored[-41:-9]))
+    assert zstandard.decompress(stored[start : start + first]) == DATA[:256]
+    assert outcome(stored[:start] + stored[start + first :]) is None
+    assert outcome(stored[: start + first + second] + stored) is None
+
+
+def test_a_declared_lz4_size_must_be_right(outcome):
+    stored = lz4.frame.compress(DATA, store_size=True)
+    assert outcome(stored[:15] + bytes(4)) is None
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_the_device_finds_it_and_the_old_file_stays(tmp_path, write, read, device, suffix):
+    content = samples.mixed(300_000)
+    stored = write(content, suffix)
+    read(stored)
+    with pytest.raises(sp.DamageError, match="do not decode, or fail their checksum") as caught:
+        read(flipped(stored, 30_000))
+    assert (caught.value.report.entries, (tmp_path / "content").read_bytes()) == (0, content)
+    assert not list(tmp_path.glob(".shardpress*"))
+    with pytest.raises(sp.DamageError) as caught:
+        sp.verify(tmp_path / "stored", device=device)
+    assert not caught.value.report.ok and len(caught.value.report.damage) == 1
