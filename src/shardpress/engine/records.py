@@ -30,7 +30,9 @@ def decode_records(
     stored = lane.on_device("stored", int(request[Row.STORED_SIZES].sum()))
     decoded = lane.on_device("decoded", max(int(request[Row.OFFSETS, -1]) + capacities[-1], 1))
     result, source = lane.staging(decoded), lane.staging(stored)
-    np.concatenate(records, out=source)
+    gathered = source.data  # NumPy would let go of the GIL for each record, and then queue for it
+    for offset, record in zip(request[Row.STORED_OFFSETS].tolist(), records, strict=True):
+        gathered[offset : offset + len(record)] = record
 
     whole = Batch(stored, table[Row.STORED_OFFSETS], table[Row.STORED_SIZES], _device=device)
     payloads = Batch(stored, table[Row.PAYLOAD_OFFSETS], table[Row.PAYLOAD_SIZES], _device=device)

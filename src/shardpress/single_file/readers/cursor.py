@@ -1,5 +1,7 @@
 """Looking ahead in an input that is read once."""
 
+import weakref
+
 import numpy as np
 
 from shardpress.errors import DamageError
@@ -10,17 +12,18 @@ READ_NBYTES = 4 * MIB
 
 
 class Cursor:
-    """What it returns stays valid, since no buffer is used twice."""
+    """What it returns stays valid: a buffer is used again only once nothing refers to it."""
 
     def __init__(self, source: Input) -> None:
         self.at = 0
         self._source, self._has_ended = source, False
-        self._buffer, self._ahead = bytearray(), memoryview(b"")
+        self._buffer, self._filled, self._ahead = bytearray(), 0, memoryview(b"")
+        self._spare_buffers: list[bytearray] = []  # new memory costs more than reading into it
 
     def peek(self, nbytes: int) -> memoryview:
         """Fewer only at the end."""
         if nbytes > len(self._ahead) and not self._has_ended:
-            self._read(max(nbytes - len(self._ahead), READ_NBYTES))
+            self._read(nbytes)
         return self._ahead[:nbytes]
 
     def peek_word(self) -> int:
@@ -29,7 +32,7 @@ class Cursor:
 
     def find(self, pattern: bytes, start: int, end: int) -> int | None:
         """Within what has been peeked at; all three places count from the cursor."""
-        origin = len(self._buffer) - len(self._ahead)
+        origin = self._filled - len(self._ahead)
         found = self._buffer.find(pattern, origin + start, origin + end)
         return None if found < 0 else found - origin
 
@@ -47,11 +50,14 @@ class Cursor:
     def cut_short(self) -> DamageError:
         return DamageError(f"it is cut short after {self.at + len(self._ahead)} bytes")
 
-    def _read(self, nbytes: int) -> None:
+    def _read(self, least_nbytes: int) -> None:
         kept = len(self._ahead)
-        buffer = bytearray(kept + nbytes)
-        buffer[:kept] = self._ahead
-        filled = self._source.read_into(np.frombuffer(buffer, np.uint8)[kept:])
-        self._has_ended = filled < nbytes
-        self._buffer = buffer[: kept + filled] if self._has_ended else buffer
-        self._ahead = memoryview(self._buffer)
+        # Reading as much again as is kept bounds the copying, however far a reader looks ahead.
+        nbytes = max(least_nbytes, READ_NBYTES, 2 * kept)
+        spare = self._spare_buffers.pop() if self._spare_buffers else bytearray()
+        self._buffer = spare if len(spare) >= nbytes else bytearray(nbytes)
+        array = np.frombuffer(self._buffer, np.uint8)
+        weakref.finalize(array, self._spare_buffers.append, self._buffer)
+        array[:kept] = self._ahead
+        self._filled = kept + self._source.read_into(array[kept:])
+        self._has_ended, self._ahead = self._filled < array.size, array.data[: self._filled]
