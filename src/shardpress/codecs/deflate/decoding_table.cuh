@@ -34,20 +34,26 @@ class DecodingTable {
     __syncwarp();
 #pragma unroll 2
     for (u32 bits = lane_id(); bits < 1u << DIRECT_BITS; bits += WARP_SIZE)
-      direct_[bits] = search<1, DIRECT_BITS>(bits, 0);
+      direct_[bits] = search<1, DIRECT_BITS>(bits, LONGER);
     __syncwarp();
     return true;
   }
 
-  SP_DEVICE u32 entry_for(u32 bits) const {
-    const u32 entry = direct_[bits % (1u << DIRECT_BITS)];
-    return entry ? entry : search<DIRECT_BITS + 1, MAX_CODE_BITS>(bits, Meaning::NONE << ENTRY_LENGTH_BITS | 1);
+  // Above every entry if the code is longer.
+  SP_DEVICE u32 direct_entry_for(u32 bits) const { return direct_[bits % (1u << DIRECT_BITS)]; }
+
+  SP_DEVICE u32 entry_for(u32 bits, u32 direct_entry) const {
+    if (direct_entry != LONGER) return direct_entry;
+    return search<DIRECT_BITS + 1, MAX_CODE_BITS>(bits, Meaning::NONE << ENTRY_LENGTH_BITS | 1);
   }
+  SP_DEVICE u32 entry_for(u32 bits) const { return entry_for(bits, direct_entry_for(bits)); }
 
   SP_DEVICE static u32 code_bits(u32 entry) { return entry % (1u << ENTRY_LENGTH_BITS); }
   SP_DEVICE static u32 meaning(u32 entry) { return entry >> ENTRY_LENGTH_BITS; }
 
  private:
+  static constexpr u32 LONGER = 0xffff;
+
   // Among the codes of FEWEST to MOST bits. No shorter one may fit.
   template <u32 FEWEST, u32 MOST>
   SP_DEVICE u32 search(u32 bits, u32 otherwise) const {
@@ -61,7 +67,7 @@ class DecodingTable {
   alignas(16) u32 pattern_ends_[MAX_CODE_BITS + 1];  // of the codes up to each length
   u16 rank_shifts_[MAX_CODE_BITS + 1];               // from a code of each length to its rank
   u16 by_rank_[SYMBOLS];
-  u16 direct_[1u << DIRECT_BITS];  // 0 for longer codes
+  u16 direct_[1u << DIRECT_BITS];
 };
 
 }  // namespace deflate

@@ -5,13 +5,7 @@
 namespace shardpress {
 namespace deflate {
 
-struct Token {
-  enum Kind : u32 { LITERAL, MATCH, END, INVALID };
-
-  Kind kind;
-  u32 value;     // a literal, or a match's length less SHORTEST_MATCH_NBYTES
-  u32 distance;  // of a match
-};
+enum class Stop : u32 { none, end, invalid };
 
 // It lies in shared memory.
 class TokenReader {
@@ -52,18 +46,28 @@ class TokenReader {
     return main_.build(lengths.main, counters) && distances_.build(lengths.distance, counters);
   }
 
-  // It always advances. A distance is not checked: one that has no symbol is past WINDOW_NBYTES.
-  template <class Window>
-  SP_DEVICE Token read(const Window& window, u32& position) const {
-    const u32 bits = window.peek(position), entry = main_.entry_for(bits);
+  // Calls one of take_literal(byte), take_match(length, distance) and stop(why), after it has advanced. A length
+  // counts from SHORTEST_MATCH_NBYTES. A distance is not checked: one that has no symbol is past WINDOW_NBYTES.
+  template <class Window, class Taker>
+  SP_DEVICE void read(const Window& window, u32& position, Taker& taker) const {
+    const u32 bits = window.peek(position);
+    u32 entry = main_.direct_entry_for(bits);
+    const auto take_if_literal = [&] {
+      if (entry >= MainMeaning::NOT_LITERAL << ENTRY_LENGTH_BITS) return false;
+      position += MainTable::code_bits(entry);
+      taker.take_literal(MainTable::meaning(entry));
+      return true;
+    };
+    if (take_if_literal()) return;  // first, so that the commonest token takes one branch
+    entry = main_.entry_for(bits, entry);
+    if (take_if_literal()) return;
+
     const u32 meaning = MainTable::meaning(entry), code_bits = MainTable::code_bits(entry);
     position += code_bits;
-    if (meaning < MainMeaning::NOT_LITERAL) return {Token::LITERAL, meaning, 0};
-    if (meaning >= MainMeaning::END) return {meaning == MainMeaning::END ? Token::END : Token::INVALID, 0, 0};
-
+    if (meaning >= MainMeaning::END) return taker.stop(meaning == MainMeaning::END ? Stop::end : Stop::invalid);
     const u32 extra_bits = (meaning - MainMeaning::NOT_LITERAL) >> MainMeaning::EXTRA_SHIFT;
     position += extra_bits;
-    return {Token::MATCH, u8(meaning) + (bits >> code_bits & low_bits(extra_bits)), read_distance(window, position)};
+    taker.take_match(u8(meaning) + (bits >> code_bits & low_bits(extra_bits)), read_distance(window, position));
   }
 
  private:

@@ -60,11 +60,11 @@ class TokensDecoder {
       if (lane_id() < lanes) unpack(own, before_own);
       __syncwarp();
 
-      const Token::Kind last = Token::Kind(from_lane(own.last, lanes - 1));
+      const Stop stop{from_lane(u32(own.why), lanes - 1)};
       position += from_lane(own.end, lanes - 1) - first;
-      if (last == Token::INVALID || position > 8 * in_.nbytes) return false;
+      if (stop == Stop::invalid || position > 8 * in_.nbytes) return false;
       if (!copy_out(sequences_in(from_lane(through_own, lanes - 1)), copier)) return false;
-      if (last == Token::END) return true;
+      if (stop == Stop::end) return true;
     }
   }
 
@@ -74,26 +74,39 @@ class TokensDecoder {
   SP_DEVICE static u32 literals_in(u32 counts) { return counts % ONE_SEQUENCE; }
   SP_DEVICE static u32 sequences_in(u32 counts) { return counts / ONE_SEQUENCE; }
 
-  // Of the tokens from `start` that begin in a segment.
+  // Of the tokens from `start` that begin before `limit`.
   struct Survey {
     u32 start;
     u32 end;
+    u32 limit;
     u32 counts;
-    Token::Kind last;
+    u32 counts_at_match;
+    Stop why;
 
-    SP_DEVICE bool stops() const { return last >= Token::END; }
+    SP_DEVICE void take_literal(u32) { counts += ONE_LITERAL; }
+    SP_DEVICE void take_match(u32, u32) { counts_at_match = counts += ONE_SEQUENCE; }
+    SP_DEVICE void stop(Stop reason) { why = reason, limit = 0; }
+    SP_DEVICE bool stops() const { return why != Stop::none; }
+  };
+
+  struct Unpacker {
+    u8* literal;
+    PackedSequence* sequence;
+    const u8* first_literal;  // of the next sequence
+
+    SP_DEVICE void take_literal(u32 byte) { *literal++ = byte; }
+    SP_DEVICE void take_match(u32 length, u32 distance) {
+      *--sequence = PackedSequence::of(literal - first_literal, length, distance);
+      first_literal = literal;
+    }
+    SP_DEVICE void stop(Stop) {}
   };
 
   SP_DEVICE Survey survey(u32 start, u32 limit) const {
-    Survey found{start, start, 0, Token::MATCH};
-    bool ends_in_literals = false;
-    do {
-      found.last = reader_.read(window_, found.end).kind;
-      if (found.stops()) break;
-      ends_in_literals = found.last == Token::LITERAL;
-      found.counts += ends_in_literals ? ONE_LITERAL : ONE_SEQUENCE;
-    } while (found.end < limit);
-    if (ends_in_literals) found.counts += ONE_SEQUENCE;
+    Survey found{start, start, limit};
+    do reader_.read(window_, found.end, found);
+    while (found.end < found.limit);
+    if (found.counts != found.counts_at_match) found.counts += ONE_SEQUENCE;
     return found;
   }
 
@@ -110,20 +123,12 @@ class TokensDecoder {
   }
 
   SP_DEVICE void unpack(const Survey& own, u32 earlier_counts) const {
-    u8* literal = room_.literals + literals_in(earlier_counts);
-    PackedSequence* sequence = room_.sequences + (ROOM_WORDS - sequences_in(earlier_counts));
-    u32 position = own.start, literals = 0;
-    do {
-      const Token token = reader_.read(window_, position);
-      if (token.kind == Token::LITERAL) {
-        *literal++ = token.value;
-        literals++;
-      } else if (token.kind == Token::MATCH) {
-        *--sequence = PackedSequence::of(literals, token.value, token.distance);
-        literals = 0;
-      }
-    } while (position < own.end);
-    if (literals) *--sequence = PackedSequence::of(literals, 0, 0);
+    u8* const literals = room_.literals + literals_in(earlier_counts);
+    Unpacker unpacker{literals, room_.sequences + (ROOM_WORDS - sequences_in(earlier_counts)), literals};
+    u32 position = own.start;
+    do reader_.read(window_, position, unpacker);
+    while (position < own.end);
+    if (unpacker.literal != unpacker.first_literal) unpacker.take_match(0, 0);
   }
 
   SP_DEVICE bool copy_out(u32 count, lz::SequenceCopier& copier) const {
