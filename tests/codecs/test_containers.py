@@ -23,7 +23,7 @@ CHECKED = {
 }
 READERS = {"zstd": ["zstd -d"], "lz4": ["lz4 -d"], "gzip": ["gzip -d", "bgzip -d"]}
 
-pytestmark = pytest.mark.parametrize("name", CHECKED)
+for_each_container = pytest.mark.parametrize("name", CHECKED)
 
 
 def records_of(name, backend, data, chunk_size=None):
@@ -46,12 +46,14 @@ def decode_records(name, backend, records, capacities):
     return backends.results_of(call(backends.batch_of(backend, records), backends.slots_of(backend, capacities)))
 
 
+@for_each_container
 def test_stock_tools_read_the_records_and_their_checksums(name, backend):
     container, chunk_size = CHECKED[name], min(CHECKED[name].max_chunk_size, 65536)
     data = np.random.default_rng(0).bytes(chunk_size) + samples.mixed(chunk_size + 33)
     tiny = [samples.mixed(size, size) for size in range(1, 40, 3)]
     records = records_of(name, backend, data, chunk_size) + [records_of(name, backend, chunk)[0] for chunk in tiny]
-    file, content = container.head(chunk_size) + b"".join(records) + container.tail(), data + b"".join(tiny)
+    head = bytes.fromhex("04224d18 7040ad") if name == "lz4" else container.head(chunk_size)
+    file, content = head + b"".join(records) + container.tail(), data + b"".join(tiny)
     if name == "snappy":
         assert bytes(cramjam.snappy.decompress(file)) == content
     for command in READERS.get(name, []):
@@ -60,6 +62,7 @@ def test_stock_tools_read_the_records_and_their_checksums(name, backend):
 
 
 @pytest.mark.parametrize("shape", [samples.noise, samples.text])
+@for_each_container
 def test_no_flipped_bit_or_cut_gives_other_bytes(name, backend, shape):
     data = shape(np.random.default_rng(1), 100) * (1 if shape is samples.noise else 2)
     [record] = records_of(name, HOST, data)
@@ -71,3 +74,10 @@ def test_no_flipped_bit_or_cut_gives_other_bytes(name, backend, shape):
     misfits = [*(record[:size] for size in range(len(record))), record + b"\0"]
     assert set(decode_records(name, backend, misfits, [len(data)] * len(misfits))) == {sp.Status.CORRUPT}
     assert decode_records(name, backend, [record] * 2, [len(data) - 1, len(data)]) == [sp.Status.CORRUPT, data]
+
+
+def test_a_snappy_record_past_the_formats_limit(backend):
+    checksum = bytes(cramjam.snappy.compress(b"a" * 20_000))[14:18]
+    payloads = [b"\xa0\x9c\x01" + element * 20_000 for element in (b"\xf0\0a", b"\xf4\0\0a")]
+    records = [b"\0" + (4 + len(payload)).to_bytes(3, "little") + checksum + payload for payload in payloads]
+    assert decode_records("snappy", backend, records, [65536] * 2) == [b"a" * 20_000, sp.Status.CORRUPT]

@@ -156,3 +156,10 @@ def test_single_files(server, data, ranges):
     assert gzip.decompress(Path("big.gz").read_bytes()) == data["data/big"]
     sp.decompress(f"{server.url}/big.gz?token=hidden", ".")
     assert Path("big").read_bytes() == data["data/big"]
+
+
+def test_a_dataset_with_a_files_suffix_is_not_its_index_page(server):
+    sp.compress("data", "web.zst", format="dataset")
+    assert [sp.verify(f"{server.url}/web.zst{slash}").format for slash in ("", "/")] == ["dataset"] * 2
+    with pytest.raises(sp.StorageError, match="HTTP is read-only"):
+        sp.compress("data/big", f"{server.url}/up.gz", format="file")

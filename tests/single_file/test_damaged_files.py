@@ -1,6 +1,7 @@
 """Damage is an error wherever the format can show it, and leaves nothing behind."""
 
 import gzip
+import io
 import os
 import struct
 
@@ -42,8 +43,8 @@ def outcome(tmp_path):
     return outcome
 
 
-def flipped(stored, at):
-    return stored[:at] + bytes([stored[at] ^ 1 << at % 8]) + stored[at:][1:]
+def flipped(stored, at, bit=None):
+    return stored[:at] + bytes([stored[at] ^ 1 << (at % 8 if bit is None else bit)]) + stored[at:][1:]
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
@@ -103,3 +104,16 @@ def test_the_device_finds_it_and_the_old_file_stays(tmp_path, write, read, devic
     with pytest.raises(sp.DamageError) as caught:
         sp.verify(tmp_path / "stored", device=device)
     assert not caught.value.report.ok and len(caught.value.report.damage) == 1
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("source", ["file", "pipe"])
+def test_every_bit_of_the_headers(tmp_path, write, outcome, monkeypatch, suffix, source):
+    """Checksums do not cover them, and they say what is stored, skipped or decoded."""
+    stored = write(DATA, suffix, chunk_size=256)
+    if source == "pipe":
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(DATA)))
+        sp.compress("-", tmp_path / f"piped{suffix}", format="file", chunk_size=256, device="cpu")
+        stored = (tmp_path / f"piped{suffix}").read_bytes()
+    assert outcome(stored) == DATA
+    assert {outcome(flipped(stored, at, bit)) for at in range(36) for bit in range(8)} <= {None, DATA}

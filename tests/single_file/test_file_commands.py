@@ -66,9 +66,10 @@ def test_a_pipe_gets_what_came_before_the_damage(shell):
         ("compress - -o folder/file --format file --overwrite", 1, "standard input was empty"),
         ("compress data -o - >> data", 2, "both the input and the output"),
         ("decompress data -o out", 1, "starts like none of zstd, gzip, lz4, snappy"),
-        ("decompress data -o out --only x", 2, "only is for datasets"),
+        ("decompress data -o out --only x", 2, "only a dataset takes --only"),
         ("decompress data -o folder", 2, "give its path"),
-        ("decompress folder -o -", 2, "use cat"),
+        ("decompress absent.gz -o -", 1, "it does not exist"),
+        ("compress <(false) -o folder/file --format file --overwrite", 1, "was empty, so the file was not replaced"),
         ("verify -", 1, "it is empty"),
         ("verify data --workers 2", 2, "in this process"),
     ],
@@ -77,3 +78,12 @@ def test_errors_are_one_line_and_change_nothing(shell, tmp_path, line, status, m
     _, errors = shell(f"shardpress {line}", status)
     assert message in errors and errors.count("\n") == 1
     assert files.contents_of(tmp_path) == {"data": DATA, "folder/file": b"x"}
+
+
+def test_streams_by_other_names(shell):
+    out, _ = shell("shardpress compress <(cat data) -o /dev/stdout --codec lz4 | lz4 -d")
+    assert out == DATA
+    out, _ = shell("shardpress compress data -o >(zstd -d) -q | cat")
+    assert out == DATA
+    _, errors = shell("shardpress compress data -o ds -q && shardpress decompress ds -o -", status=2)
+    assert "use cat" in errors

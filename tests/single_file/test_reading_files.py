@@ -137,3 +137,22 @@ def test_verify_against_the_source(tmp_path, source, problem):
     with pytest.raises(sp.DamageError, match="does not hold") as caught:
         sp.verify(tmp_path / "a.gz", against=tmp_path / "other")
     assert problem in caught.value.report.differences[0].problem
+
+
+def test_long_frames_give_their_windows_back(tmp_path):
+    files.write(tmp_path, {"joined": through("zstd --long", bytes(17 << 20)) * 60})
+    peak = "[line.split()[1] for line in open('/proc/self/status') if line.startswith('VmHWM')][0]"
+    run = files.python("-c", f"import shardpress as sp; sp.verify('{tmp_path}/joined', device='cpu'); print({peak})")
+    assert int(run.stdout) < 300 << 10
+
+
+def test_a_window_past_the_limit_is_refused_by_name(read):
+    with pytest.raises(sp.UnsupportedError, match="window of more than 2 GiB"):
+        read(bytes.fromhex("28b52ffd 00b0") + bytes.fromhex("02001000") * 200 + bytes.fromhex("010000"))
+
+
+def test_a_slash_asks_for_a_folder(tmp_path):
+    files.write(tmp_path, {"a.gz": gzip.compress(DATA)})
+    sp.decompress(tmp_path / "a.gz", f"{tmp_path}/new/")
+    assert files.contents_of(tmp_path / "new") == {"a": DATA}
+    assert sp.compress(tmp_path / "new/a", f"{tmp_path}/b.gz/", format="auto").names == ["a"]

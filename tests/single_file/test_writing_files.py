@@ -117,8 +117,8 @@ def test_permissions_and_time_go_there_and_back():
         ("data", "a.lz4", {"chunk_size": "5MiB"}, sp.UsageError, "lz4 must be from 256 B to 4 MiB"),
         ("data", "a.gz", {"codec": "zstd"}, sp.UsageError, r"named for gzip, but zstd writes \.zst"),
         ("data", "a.zz", {"codec": "zlib"}, sp.UsageError, "zlib has no file format of its own; choose gzip"),
-        ("data", "a.gz", {"append": True}, sp.UsageError, "append is for datasets"),
-        ("data", "a.gz", {"workers": 2}, sp.UsageError, "a cluster is for datasets"),
+        ("data", "a.gz", {"append": True}, sp.UsageError, "only a dataset takes --append"),
+        ("data", "a.gz", {"workers": 2}, sp.UsageError, "only a dataset takes a cluster"),
         ("data", "a.gz", {"format": "tape"}, sp.UsageError, "format must be one of"),
         (["data", "old"], "a.gz", {}, sp.UsageError, "one source, not 2"),
         (".", "a.gz", {}, sp.UsageError, "is a folder"),
@@ -176,7 +176,7 @@ def test_a_fifo_is_waited_for_and_the_wait_can_be_cancelled(tmp_path):
     ("source", "options", "reason"),
     [
         ("data", {}, 'needs format="file"'),
-        ("data", {"format": "auto", "attrs": {"a": 1}}, "attrs is for datasets"),
+        ("data", {"format": "auto", "attrs": {"a": 1}}, "only a dataset takes --attr"),
         ("dat*", {"format": "auto"}, "holds only one file"),
         ("data", {"format": "dataset"}, None),
     ],
@@ -187,3 +187,33 @@ def test_a_dataset_may_still_have_a_files_suffix(caplog, source, options, reason
     caplog.clear()
     assert sp.compress("data", "a.zst", format="auto", overwrite=True).names == ["data"]
     assert sp.verify("a.zst").format == "dataset" and not caplog.text
+
+
+def test_python_takes_a_dash_for_a_name_unless_told_otherwise(tmp_path, caplog):
+    assert sp.compress("data", "-").names == ["data"] and 'format="file"' in caplog.text
+    os.rename("-", "ds")
+    sp.decompress("ds", "-")
+    assert os.listdir("-") == ["data"]
+
+
+def test_a_fifo_that_is_not_read_does_not_hold_up_a_cancel(tmp_path):
+    os.mkfifo("fifo")
+    files.write(tmp_path, {"noise": CONTENTS[3] * 40})
+    unopened = sp.submit("noise", "fifo", codec="snappy")
+    assert not unopened.wait(0.3) and unopened.cancel()
+    unread = sp.submit("noise", "fifo", codec="snappy")
+    with open("fifo", "rb") as reader:
+        assert reader.read(10).endswith(b"sNaPpY") and not unread.wait(0.3) and unread.cancel()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_another_group_gains_nothing(monkeypatch):
+    os.chown("data", 1234, 4321)
+    os.chmod("data", 0o674)
+    sp.compress("data", "kept.gz", format="file")
+    monkeypatch.setattr(os, "fchown", lambda *arguments: os.close(-1))
+    sp.compress("data", "own.gz", format="file")
+    found = [
+        (status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode)) for status in map(os.stat, ["kept.gz", "own.gz"])
+    ]
+    assert found == [(1234, 4321, 0o674), (0, os.getegid(), 0o644)]

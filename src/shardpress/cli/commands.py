@@ -16,7 +16,7 @@ from shardpress.dataset.entries import to_stored_name
 from shardpress.errors import UsageError
 from shardpress.service import api
 from shardpress.service.dataset import Dataset
-from shardpress.service.placement import start_work
+from shardpress.service.placement import Work, start_work
 from shardpress.sizes import MIB, parse_size
 from shardpress.version import __version__
 
@@ -131,6 +131,9 @@ def decompress(
 ) -> None:
     """Restore a dataset's files, or decompress a single file from any tool."""
     work = api.decompress_work(dest, output, only, overwrite, flags.parse_storage_options(storage_option))
+    if output == "-" and isinstance(work, Work):
+        _open(dest, storage_option)  # it may not be there at all
+        raise UsageError("a dataset is restored into a folder; use cat for one entry, or write ./- for that name")
     with flags.placed(device, scheduler, scheduler_file, workers) as where:
         running.run(start_work(work, **where), as_json, quiet, output)
 

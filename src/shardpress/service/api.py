@@ -80,13 +80,14 @@ def submit(
     interpreter waits for the job before it exits.
     """
     sources, for_urls = list_sources(source), StorageOptions(storage_options, dest)
-    unset_by_default = {"shard_size": shard_size, "files_from": files_from, "stdin_name": stdin_name}
-    for_datasets = {name: value is not None for name, value in unset_by_default.items()} | {
-        "exclude": exclude,
-        "attrs": attrs,
-        "entry_attrs": entry_attrs,
-        "append": append,
-        "detach": detach,
+    for_datasets = {
+        "--shard-size": shard_size is not None,
+        "--files-from": files_from is not None,
+        "--stdin-name": stdin_name is not None,
+        "--exclude": exclude,
+        "--attr": attrs or entry_attrs,
+        "--append": append,
+        "--detach": detach,
         "a cluster": asks_for_cluster(client, workers),
     }
     if single_files.writes_file(format, sources, dest, for_urls, for_datasets):
@@ -219,9 +220,7 @@ def decompress_work(
 ) -> Work | FileWork:
     for_urls = StorageOptions(storage_options, dest)
     if file := single_files.file_at(dest, for_urls):
-        return single_files.decompress_work(file, out, for_urls, {"only": only is not None}, overwrite)
-    if out == STANDARD_INPUT and storage_at(dest, for_urls).kind() == "folder":
-        raise UsageError("a dataset is restored into a folder; use cat for one entry, or write ./- for that name")
+        return single_files.decompress_work(file, out, for_urls, {"--only": only is not None}, overwrite)
     patterns = Patterns(only)
     if only is not None and not patterns:
         raise UsageError("only is empty, so nothing would be restored; pass None for everything")
@@ -235,7 +234,7 @@ def verify_work(
 ) -> Work | FileWork:
     for_urls = StorageOptions(storage_options, dest)
     if file := single_files.file_at(dest, for_urls):
-        return single_files.verify_work(file, against, for_urls, {"exclude": exclude, "files_from": files_from})
+        return single_files.verify_work(file, against, for_urls, {"--exclude": exclude, "--files-from": files_from})
     has_sources = against is not None or files_from is not None
     if exclude and not has_sources:
         raise UsageError("exclude applies to the sources to compare with, but none were given")

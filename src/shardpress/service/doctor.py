@@ -54,7 +54,7 @@ def _try_every_codec(engine: Engine) -> None:
 def _check_cpu() -> str:
     engine = PROCESS_ENGINES.get("cpu")
     _try_every_codec(engine)
-    libraries = ", ".join(f"{name} {metadata.version(name)}" for name in ("cramjam", "zstandard"))
+    libraries = ", ".join(f"{name} {metadata.version(name)}" for name in ("cramjam", "deflate", "zstandard"))
     return f"round trip passed; {engine.lanes} lanes; {libraries}"
 
 

@@ -1,25 +1,39 @@
 """Telling jobs on single files from jobs on datasets, and describing the former."""
 
 import logging
+import os
 from collections.abc import Mapping
 from functools import partial
 
 from shardpress.codecs.codec import Codec
 from shardpress.coordinator.options import checked_flag
 from shardpress.coordinator.selection import Paths, list_sources
-from shardpress.errors import UsageError
+from shardpress.dataset import layout
+from shardpress.errors import StorageError, UsageError
 from shardpress.paths import PathLike
+from shardpress.remote.filesystem import Remote
 from shardpress.remote.options import StorageOptions
 from shardpress.service.placement import FileWork
-from shardpress.single_file.formats import codec_by_suffix, file_recipe
-from shardpress.single_file.places import STANDARD_STREAM, Place, is_file, is_folder, may_be_many, name_of, place_of
+from shardpress.single_file.formats import codec_by_suffix, file_recipe, name_of_content
+from shardpress.single_file.places import (
+    STANDARD_STREAM,
+    Place,
+    is_file,
+    is_folder,
+    is_spelt_as_folder,
+    is_stream,
+    last_name_of,
+    may_be_many,
+    name_of,
+    place_of,
+)
 
 FORMATS = ("dataset", "file", "auto")
 
 logger = logging.getLogger("shardpress")
 
 Given = Mapping[str, object]
-"""The options that only a dataset can use, by name. Those that are true were given."""
+"""The options that only a dataset can use, by their flags. Those that are true were given."""
 
 
 def writes_file(
@@ -31,14 +45,18 @@ def writes_file(
     if format in ("dataset", "file"):
         return format == "file"
     place = place_of(dest, options)
-    if place == STANDARD_STREAM:
+    if is_stream(place) or (place == STANDARD_STREAM and format == "auto"):
         return True
-    if not codec_by_suffix(name_of(place)) or is_folder(place):
+    if (
+        not (place == STANDARD_STREAM or codec_by_suffix(name_of(place)))
+        or is_spelt_as_folder(dest)
+        or is_folder(place)
+    ):
         return False
     if len(sources) != 1 or may_be_many(place_of(sources[0], options)):
         reason = "a single file holds only one file"
     elif name := _first_given(given):
-        reason = f"{name} is for datasets"
+        reason = f"only a dataset takes {name}"
     elif format == "auto":
         return True
     else:
@@ -50,7 +68,20 @@ def writes_file(
 def file_at(location: PathLike, options: StorageOptions) -> Place | None:
     """None where a dataset is, or nothing. Only a URL with a known suffix is worth a request."""
     place = place_of(location, options)
-    return place if (isinstance(place, str) or codec_by_suffix(place.shown)) and is_file(place) else None
+    if not isinstance(place, str):
+        if is_spelt_as_folder(location) or not codec_by_suffix(place.shown):
+            return None
+        if not place.has_folders and _has_root(place):  # a web server may answer for a folder with a page
+            return None
+    return place if is_file(place) else None
+
+
+def _has_root(remote: Remote) -> bool:
+    """Some servers answer for any path below a file with that file."""
+    try:
+        return remote.read(remote.below_root(layout.ROOT), 0, 1) == b"{"
+    except StorageError:  # a signed URL is good for one path only
+        return False
 
 
 def compress_work(
@@ -77,7 +108,12 @@ def decompress_work(file: Place, out: PathLike, options: StorageOptions, given: 
     from shardpress.single_file.reading import decompress_file
 
     _refuse(given)
-    run = partial(decompress_file, file, place_of(out, options), checked_flag(overwrite, "overwrite"))
+    place = place_of(out, options)
+    if isinstance(place, str) and (is_spelt_as_folder(out) or is_folder(place)):
+        if not (name := name_of_content(last_name_of(file))):
+            raise UsageError(f"{place!r} is a folder, and no suffix says what to call the file in it; give its path")
+        place = os.path.join(place, name)
+    run = partial(decompress_file, file, place, checked_flag(overwrite, "overwrite"))
     return FileWork("decompress", name_of(file), run)
 
 
@@ -93,7 +129,7 @@ def verify_work(file: Place, against: Paths | None, options: StorageOptions, giv
 
 def _refuse(given: Given) -> None:
     if name := _first_given(given):
-        raise UsageError(f"{name} is for datasets, not for a single file")
+        raise UsageError(f"only a dataset takes {name}, not a single file")
 
 
 def _first_given(given: Given) -> str | None:

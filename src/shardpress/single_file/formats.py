@@ -30,7 +30,7 @@ def codec_by_suffix(name: str) -> str | None:
 
 def name_of_content(name: str) -> str | None:
     """What the file is called once it is decompressed, if its suffix says."""
-    stem, suffix = os.path.splitext(os.path.basename(name))
+    stem, suffix = os.path.splitext(name)
     return stem + ".tar" * (suffix.lower() in TAR_SUFFIXES) if codec_by_suffix(name) else None
 
 

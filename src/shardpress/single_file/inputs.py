@@ -30,7 +30,9 @@ class Input(ABC):
     name: str
     size: int | None = None
     status: os.stat_result | None = None
-    """Of a local file."""
+    """Of a local file that was given by its name, or as standard input."""
+    is_pipe = False
+    """Then a producer that fails looks like the end."""
 
     @abstractmethod
     def read_into(self, buffer: HostBytes) -> int:
@@ -49,6 +51,7 @@ class PipeInput(Input):
         with suppress(OSError):
             if stat.S_ISREG((status := os.fstat(pipe.file.fileno())).st_mode):
                 self.status = status
+        self.is_pipe = not (self.status and os.path.isabs(self.name))
 
     def read_into(self, buffer: HostBytes) -> int:
         """A FIFO may go on after its end, if another writer opens it."""

@@ -1,25 +1,29 @@
 """Writing a file, a URL or a pipe in order. A file gets its name only once it is whole."""
 
+import errno
 import io
 import os
+import select
 import stat
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import islice
 
 from shardpress.coordinator.effort import Effort
-from shardpress.coordinator.pipe import enlarge_pipe
+from shardpress.coordinator.pipe import WAKE_MILLISECONDS, enlarge_pipe
+from shardpress.coordinator.progress import Tracker
 from shardpress.coordinator.target import STAGING_PREFIX, already_exists, set_mode_and_time
 from shardpress.dataset.storage.local import UNSUPPORTED_ERRNOS, sync_folder
 from shardpress.errors import StorageError, UsageError, storage_errors
-from shardpress.paths import up_to_existing
+from shardpress.paths import open_without_blocking, up_to_existing
 from shardpress.remote.filesystem import Remote
 from shardpress.single_file.inputs import Input
-from shardpress.single_file.places import STANDARD_STREAM, Place, is_folder, name_of
+from shardpress.single_file.places import STANDARD_STREAM, Place, is_stream
 
 MOST_BUFFERS = 1024  # in one system call
-OWN_DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 OWNER_ONLY, ANYONE = 0o600, 0o666
 
 Buffer = bytes | memoryview
@@ -30,21 +34,22 @@ def open_output(
     place: Place, source: Input, effort: Effort, *, overwrite: bool, is_compressed: bool
 ) -> AbstractContextManager[Write]:
     if place == STANDARD_STREAM:
-        return _standard_output(source, is_compressed)
-    if is_folder(place):
-        raise StorageError(f"{name_of(place)!r} is a folder, which is never replaced by a file")
+        return _standard_output(source, effort.tracker, is_compressed)
     if not isinstance(place, str):
         return _upload(place, effort, overwrite)
+    if is_stream(place):
+        return _named_stream(place, source, effort.tracker, is_compressed)
     with storage_errors("write", place), suppress(FileNotFoundError):
-        status = os.stat(place)
-        _refuse_the_source(status, source)
-        if stat.S_ISCHR(status.st_mode) or stat.S_ISFIFO(status.st_mode) or place.startswith(OWN_DESCRIPTORS):
-            return _existing_stream(place)
+        _refuse_the_source(status := os.stat(place), source)
         if not stat.S_ISREG(status.st_mode):
-            raise StorageError(f"{place!r} is a disk or a socket; write to - and redirect that")
+            raise _is_no_file(place)
     if os.path.lexists(place) and not overwrite:
         raise already_exists(place)
     return _new_file(place, source, effort, overwrite, is_durable=is_compressed)
+
+
+def _is_no_file(name: str) -> StorageError:
+    return StorageError(f"{name!r} is a folder, a disk or a socket, which is never replaced by a file")
 
 
 def _refuse_the_source(status: os.stat_result, source: Input) -> None:
@@ -53,30 +58,58 @@ def _refuse_the_source(status: os.stat_result, source: Input) -> None:
 
 
 @contextmanager
-def _standard_output(source: Input, is_compressed: bool) -> Iterator[Write]:
-    if not hasattr(sys.stdout, "buffer") or (is_compressed and sys.stdout.isatty()):
-        raise UsageError("standard output is a terminal or takes only text; redirect it, or write ./- for that name")
+def _standard_output(source: Input, tracker: Tracker, is_compressed: bool) -> Iterator[Write]:
+    if not hasattr(sys.stdout, "buffer"):
+        raise UsageError("standard output is closed, or takes only text")
     sys.stdout.flush()
     try:
         descriptor = sys.stdout.fileno()
     except io.UnsupportedOperation:
         yield sys.stdout.buffer.writelines
         return
-    _refuse_the_source(os.fstat(descriptor), source)
-    enlarge_pipe(descriptor)
-    yield partial(_write_all, descriptor, "standard output")
+    with ExitStack() as opened:
+        with suppress(OSError):  # a descriptor of our own can wait without blocking, and so be cancelled
+            if stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+                descriptor = open_without_blocking(f"/proc/self/fd/{descriptor}", os.O_WRONLY)
+                opened.callback(os.close, descriptor)
+        yield _stream(descriptor, "standard output", source, tracker, is_compressed)
 
 
 @contextmanager
-def _existing_stream(path: str) -> Iterator[Write]:
-    with storage_errors("write", path), open(path, "ab", buffering=0) as file:
-        yield partial(_write_all, file.fileno(), path)
+def _named_stream(path: str, source: Input, tracker: Tracker, is_compressed: bool) -> Iterator[Write]:
+    with storage_errors("write", path):
+        while (descriptor := _open_if_read(path)) is None:
+            tracker.sleep(WAKE_MILLISECONDS / 1000)
+    try:
+        yield _stream(descriptor, path, source, tracker, is_compressed)
+    finally:
+        os.close(descriptor)
+
+
+def _open_if_read(path: str) -> int | None:
+    """None for a named FIFO that has no reader yet."""
+    try:
+        return open_without_blocking(path, os.O_WRONLY | os.O_APPEND)
+    except OSError as error:
+        if error.errno == errno.ENXIO and stat.S_ISFIFO(os.lstat(path).st_mode):
+            return None
+        raise
+
+
+def _stream(descriptor: int, name: str, source: Input, tracker: Tracker, is_compressed: bool) -> Write:
+    if is_compressed and os.isatty(descriptor):
+        raise UsageError(f"{name} is a terminal; redirect it, or give a file's name")
+    _refuse_the_source(os.fstat(descriptor), source)
+    enlarge_pipe(descriptor)
+    return partial(_write_all, descriptor, name, tracker)
 
 
 @contextmanager
 def _upload(remote: Remote, effort: Effort, overwrite: bool) -> Iterator[Write]:
-    if not overwrite and remote.stat(remote.root):
-        raise already_exists(remote.shown)
+    if not remote.has_folders:
+        remote.make_folder(remote.root)  # which says that the web is read-only
+    if (found := remote.stat(remote.root)) and (found.is_folder or not overwrite):
+        raise _is_no_file(remote.shown) if found.is_folder else already_exists(remote.shown)
     with remote.upload(remote.root) as write:
 
         def write_all(buffers: Sequence[Buffer]) -> None:
@@ -89,18 +122,18 @@ def _upload(remote: Remote, effort: Effort, overwrite: bool) -> Iterator[Write]:
 
 @contextmanager
 def _new_file(path: str, source: Input, effort: Effort, overwrite: bool, is_durable: bool) -> Iterator[Write]:
-    """It takes a local source's permissions and time, as with gzip."""
+    """It takes a local source's owner, permissions and time, as with gzip."""
     folder = os.path.dirname(path)
     draft, folders = os.path.join(folder, STAGING_PREFIX + effort.job_id), up_to_existing(folder)
-    like = source.status if source.name.startswith("/") else None
+    like = None if source.is_pipe else source.status
     with storage_errors("write", path):
         os.makedirs(folder, exist_ok=True)
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, OWNER_ONLY if like else ANYONE)
         try:
             with open(descriptor, "wb", buffering=0):
-                yield partial(_write_all, descriptor, path)
+                yield partial(_write_all, descriptor, path, effort.tracker)
                 if like:
-                    set_mode_and_time(draft, stat.S_IMODE(like.st_mode), like.st_mtime_ns)
+                    set_mode_and_time(draft, _hand_over(descriptor, like), like.st_mtime_ns)
                 if is_durable:
                     os.fsync(descriptor)
             effort.tracker.pass_last_stop()
@@ -110,6 +143,15 @@ def _new_file(path: str, source: Input, effort: Effort, overwrite: bool, is_dura
                 os.unlink(draft)
         for changed in folders if is_durable else []:
             sync_folder(changed)
+
+
+def _hand_over(descriptor: int, like: os.stat_result) -> int:
+    """Gives it that owner and group where that is allowed. Returns a mode that grants no other group more."""
+    for owner, group in ((-1, like.st_gid), (like.st_uid, -1)):
+        with suppress(OSError):
+            os.fchown(descriptor, owner, group)
+    mode = stat.S_IMODE(like.st_mode)
+    return mode if os.fstat(descriptor).st_gid == like.st_gid else mode & (~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3)
 
 
 def _link_if_free(draft: str, path: str) -> None:
@@ -123,12 +165,23 @@ def _link_if_free(draft: str, path: str) -> None:
         os.rename(draft, path)
 
 
-def _write_all(descriptor: int, name: str, buffers: Sequence[Buffer]) -> None:
+def _write_all(descriptor: int, name: str, tracker: Tracker, buffers: Sequence[Buffer]) -> None:
+    rest = deque(filter(None, buffers))
     with storage_errors("write", name):
-        for first in range(0, len(buffers), MOST_BUFFERS):
-            some = buffers[first : first + MOST_BUFFERS]
-            written = os.writev(descriptor, some)
-            for buffer in some if written < sum(map(len, some)) else ():
-                rest, written = memoryview(buffer)[written:], max(written - len(buffer), 0)
-                while rest:
-                    rest = rest[os.write(descriptor, rest) :]
+        while rest:
+            try:
+                written = os.writev(descriptor, list(islice(rest, MOST_BUFFERS)))
+            except BlockingIOError:
+                _await_room(descriptor, tracker)
+                continue
+            while rest and written >= len(rest[0]):
+                written -= len(rest.popleft())
+            if written:
+                rest[0] = memoryview(rest[0])[written:]
+
+
+def _await_room(descriptor: int, tracker: Tracker) -> None:
+    poller = select.poll()
+    poller.register(descriptor, select.POLLOUT)
+    while not poller.poll(WAKE_MILLISECONDS):
+        tracker.raise_if_stopped()

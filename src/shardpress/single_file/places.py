@@ -2,6 +2,9 @@
 
 import glob
 import os
+import stat
+from contextlib import suppress
+from urllib.parse import unquote
 
 from shardpress.paths import PathLike, local_path, protocol_of
 from shardpress.remote import remote_at
@@ -9,6 +12,7 @@ from shardpress.remote.filesystem import Remote
 from shardpress.remote.options import StorageOptions
 
 STANDARD_STREAM = "-"
+OWN_DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 
 Place = str | Remote
 
@@ -24,22 +28,40 @@ def name_of(place: Place) -> str:
     return place if isinstance(place, str) else place.shown
 
 
+def last_name_of(place: Place) -> str:
+    name = os.path.basename(name_of(place))
+    return name if isinstance(place, str) or place.has_folders else unquote(name).replace("/", "_").replace("\0", "_")
+
+
+def is_spelt_as_folder(location: PathLike) -> bool:
+    return isinstance(location, str | bytes) and os.fsdecode(location).endswith("/")
+
+
+def is_stream(place: Place) -> bool:
+    """Whether it is written as it stands, not replaced: a FIFO, a device like /dev/null, or an open descriptor."""
+    with suppress(OSError):
+        if isinstance(place, str) and place != STANDARD_STREAM:
+            mode = os.stat(place).st_mode
+            return stat.S_ISFIFO(mode) or stat.S_ISCHR(mode) or (place.startswith(OWN_DESCRIPTORS) and is_file(place))
+    return False
+
+
 def is_folder(place: Place) -> bool:
     if isinstance(place, str):
         return place != STANDARD_STREAM and os.path.isdir(place)
-    return bool((stat := place.stat(place.root)) and stat.is_folder)
+    return bool((found := place.stat(place.root)) and found.is_folder)
 
 
 def is_file(place: Place) -> bool:
     """Whether something is there that can be read as one stream of bytes."""
     if isinstance(place, str):
         return place == STANDARD_STREAM or (os.path.exists(place) and not os.path.isdir(place))
-    return bool((stat := place.stat(place.root)) and not stat.is_folder)
+    return bool((found := place.stat(place.root)) and not found.is_folder)
 
 
 def holds_stored_file(place: Place) -> bool:
     """Whether writing there would replace something."""
-    return place != STANDARD_STREAM and os.path.isfile(place) if isinstance(place, str) else is_file(place)
+    return place != STANDARD_STREAM and is_file(place) and not is_stream(place)
 
 
 def may_be_many(place: Place) -> bool:

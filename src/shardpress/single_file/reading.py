@@ -1,7 +1,6 @@
 """Decompressing and verifying a single file."""
 
 import dataclasses
-import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -12,22 +11,18 @@ import numpy as np
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.reports import Damage, Difference, FileRestoreReport, FileVerifyReport
 from shardpress.engine.engine import PROCESS_ENGINES
-from shardpress.errors import DamageError, StorageError, UnsupportedError, UsageError
+from shardpress.errors import DamageError, StorageError, UnsupportedError
 from shardpress.retry import heard_by
 from shardpress.single_file.decoding import Decoding
-from shardpress.single_file.formats import FILE_CONTAINERS, codec_by_suffix, name_of_content
+from shardpress.single_file.formats import FILE_CONTAINERS, codec_by_suffix
 from shardpress.single_file.inputs import Input, open_input
 from shardpress.single_file.outputs import Buffer, Write, open_output
-from shardpress.single_file.places import STANDARD_STREAM, Place, is_folder, name_of
+from shardpress.single_file.places import STANDARD_STREAM, Place, name_of
 from shardpress.single_file.readers.cursor import Cursor
 from shardpress.single_file.readers.recognise import reader_for
 
 
 def decompress_file(file: Place, out: Place, overwrite: bool, device: str, effort: Effort) -> FileRestoreReport:
-    if isinstance(out, str) and is_folder(out):
-        if not (name := name_of_content(name_of(file))):
-            raise UsageError(f"{out!r} is a folder, and no suffix says what to call the file in it; give its path")
-        out = os.path.join(out, name)
     facts = _read(
         file, partial(open_output, out, effort=effort, overwrite=overwrite, is_compressed=False), device, effort
     )

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from shardpress.codecs.containers.zstd_frames import ZstdFrames
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.progress import DONE, STORED
 from shardpress.coordinator.reports import CompressReport
@@ -10,11 +9,11 @@ from shardpress.engine.engine import PROCESS_ENGINES
 from shardpress.engine.lane import Lane
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import StorageError
+from shardpress.single_file.envelopes import Envelope, envelope_for
 from shardpress.single_file.in_order import Step, run_in_order, step_nbytes
-from shardpress.single_file.inputs import Fill, Input, open_input
+from shardpress.single_file.inputs import Fill, open_input
 from shardpress.single_file.outputs import Buffer, Write, open_output
-from shardpress.single_file.places import STANDARD_STREAM, Place, holds_stored_file, name_of
-from shardpress.single_file.seek_table import ANNOUNCEMENT, SeekTable, check_room_for
+from shardpress.single_file.places import Place, holds_stored_file, name_of
 
 
 def compress_file(
@@ -24,12 +23,12 @@ def compress_file(
         open_input(source, effort.tracker) as content,
         open_output(dest, content, effort, overwrite=overwrite, is_compressed=True) as write,
     ):
-        writer = _Writer(content, recipe, write, effort)
+        writer = _Writer(envelope_for(recipe, content), recipe, write, effort)
         writer.run(device)
-        if source == STANDARD_STREAM and not writer.size:  # what a producer that failed leaves behind
+        if content.is_pipe and not writer.size:  # what a producer that failed leaves behind
             if holds_stored_file(dest):
-                raise StorageError("standard input was empty, so the file was not replaced")
-            effort.warn("standard input was empty")
+                raise StorageError(f"{content.name} was empty, so the file was not replaced")
+            effort.warn(f"{content.name} was empty")
     return CompressReport(
         dataset=name_of(dest),
         format="file",
@@ -44,31 +43,28 @@ def compress_file(
 
 
 class _Writer:
-    def __init__(self, content: Input, recipe: Recipe, write: Write, effort: Effort) -> None:
+    def __init__(self, envelope: Envelope, recipe: Recipe, write: Write, effort: Effort) -> None:
         self.size = self.stored_size = 0
-        self._content, self._recipe, self._write, self._effort = content, recipe, write, effort
-        self._table = SeekTable() if isinstance(recipe.container, ZstdFrames) else None
-        if self._table and content.size:
-            check_room_for(-(-content.size // recipe.chunk_size))
+        self._envelope, self._recipe, self._write, self._effort = envelope, recipe, write, effort
 
     def run(self, device: str) -> None:
-        container, effort = self._recipe.container, self._effort
+        effort = self._effort
         engine = effort.persist(partial(PROCESS_ENGINES.get, device))
         effort.note_engine(engine.device.label, engine.warning)
-        effort.tracker.start(self._content.size)
-        self._store(ANNOUNCEMENT if self._table else container.head(self._recipe.chunk_size))
+        effort.tracker.start(self._envelope.content.size)
+        self._store(self._envelope.head())
         run_in_order(self._next_step, engine, effort)
-        self._store(*(self._table.to_buffers() if self._table else [container.tail()]))
+        self._store(*self._envelope.tail())
 
     def _next_step(self, lane: Lane) -> Step | None:
-        nbytes, fill = self._content.claim(lane.chunks_in(step_nbytes(lane), self._recipe) * self._recipe.chunk_size)
+        chunks = lane.chunks_in(step_nbytes(lane), self._recipe)
+        nbytes, fill = self._envelope.content.claim(chunks * self._recipe.chunk_size)
         return self._encode(lane, nbytes, fill) if nbytes else None
 
     def _encode(self, lane: Lane, nbytes: int, fill: Fill) -> Step:
         [(records, chunks)] = lane.encode(self._recipe, nbytes, fill)
         yield
-        if self._table:
-            self._table.add(chunks.columns[1], chunks.columns[0])
+        self._envelope.add(chunks)
         self._store(records.data)
         self.size += nbytes
         self._effort.tracker.add({DONE: nbytes, STORED: records.size})

@@ -2,7 +2,7 @@
 // not shrink.
 //
 // A Framing has HEADER_NBYTES and TRAILER_NBYTES; read_header(record); and, for a whole warp,
-// write_around(record, payload, content, is_stored) and has_checksum_of(record, payload, content).
+// write_around(record, payload, content, is_stored) and is_intact(record, payload, content).
 #pragma once
 #include "../primitives/input.cuh"
 #include "records.cuh"
@@ -87,7 +87,7 @@ SP_DEVICE void finish(const UnpackCall& call) {
   if (warp_id() != 0 || (!header.is_stored && Status(call.out.statuses[index]) != Status::ok)) return;
 
   const Input content = header.is_stored ? payload : chunk_of(call.out.chunks, index);
-  const bool is_intact = Framing::has_checksum_of(record, payload, content);
+  const bool is_intact = Framing::is_intact(record, payload, content);
   __syncwarp();
   if (lane_id() == 0)
     call.out.report(index, is_intact ? Result{Status::ok, content.nbytes} : Result{Status::corrupt, 0});

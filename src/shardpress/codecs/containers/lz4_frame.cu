@@ -22,7 +22,7 @@ struct Lz4Framing {
                          TRAILER_NBYTES);
   }
 
-  SP_DEVICE static bool has_checksum_of(Input record, Input payload, Input) {
+  SP_DEVICE static bool is_intact(Input record, Input payload, Input) {
     if (!HAS_CHECKSUMS) return true;
     return record.integer(HEADER_NBYTES + payload.nbytes, TRAILER_NBYTES) ==
            xxh32::warp_hash(payload.bytes, payload.nbytes);

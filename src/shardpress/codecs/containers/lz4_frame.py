@@ -10,12 +10,11 @@ from shardpress.cuda.device import HostBytes
 
 MAGIC = bytes.fromhex("04224d18")
 # By the largest block: the flags (version 1, independent blocks), the block size code and their checksum.
-# The second of each pair also has the flag for the blocks' checksums.
 DESCRIPTORS = {
-    64 << 10: ("604082", "7040ad"),
-    256 << 10: ("6050fb", "705084"),
-    1 << 20: ("606051", "706033"),
-    4 << 20: ("607073", "707072"),
+    64 << 10: bytes.fromhex("604082"),
+    256 << 10: bytes.fromhex("6050fb"),
+    1 << 20: bytes.fromhex("606051"),
+    4 << 20: bytes.fromhex("607073"),
 }
 END_MARK = bytes(4)
 HEADER_NBYTES = CHECKSUM_NBYTES = 4
@@ -27,14 +26,14 @@ _SOURCE = Path(__file__).with_suffix(".cu")
 @dataclass(frozen=True)
 class Lz4Frame(Blocks):
     has_checksums: bool = False
+    """After each block. Only single files have them, and those write a head of their own."""
 
     name = "lz4-frame"
     suffix = ".lz4"
     max_chunk_size = max(DESCRIPTORS)
 
     def head(self, chunk_size: int) -> bytes:
-        largest_block = min(limit for limit in DESCRIPTORS if limit >= chunk_size)
-        return MAGIC + bytes.fromhex(DESCRIPTORS[largest_block][self.has_checksums])
+        return MAGIC + DESCRIPTORS[min(limit for limit in DESCRIPTORS if limit >= chunk_size)]
 
     def tail(self) -> bytes:
         return END_MARK

@@ -12,7 +12,7 @@ constexpr u32 ENTRY_LENGTH_BITS = 4;
 template <class Meaning, u32 SYMBOLS, u32 DIRECT_BITS>
 class DecodingTable {
  public:
-  // All lanes call it. As in zlib, false if the code has too many symbols, or too few but more than one of one bit.
+  // All lanes call it. False if the code has too many symbols, or too few but more than one of one bit.
   SP_DEVICE bool build(const u8 (&lengths)[SYMBOLS], u16 (&counters)[WARP_SIZE]) {
     constexpr u32 ALL_PATTERNS = 1u << MAX_CODE_BITS;
     const CodeCensus census = CodeCensus::of(lengths, counters);

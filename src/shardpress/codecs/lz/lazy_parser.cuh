@@ -45,7 +45,7 @@ class LazyParser {
     u16 of[GROUP_NBYTES];
   };
 
-  // A match takes no more room than the candidates that it covers, so a warp writes its matches over those.
+  // A stripe's matches take no more room than the candidates that they have passed, so they are written over those.
   union Shared {
     Links groups[TILE_NBYTES / GROUP_NBYTES];
     u16 links[TILE_NBYTES];

@@ -24,6 +24,10 @@ LEGACY_MAGIC = bytes.fromhex("02214c18")
 LEGACY_BLOCK_NBYTES = 8 * MIB  # more than the kernels take
 
 
+def header_checksum(descriptor: bytes) -> bytes:
+    return bytes([xxhash.xxh32_intdigest(descriptor) >> 8 & 0xFF])
+
+
 class Lz4Reader(Reader):
     codec = "lz4"
     magics = (MAGIC, LEGACY_MAGIC)
@@ -43,7 +47,7 @@ class Lz4Reader(Reader):
         flags, size_code = descriptor
         size = self._cursor.take(SIZE_NBYTES if flags & HAS_SIZE else 0).tobytes()
         dictionary_id = self._cursor.take(DICTIONARY_ID_NBYTES if flags & HAS_DICTIONARY else 0).tobytes()
-        is_intact = self._cursor.take(1)[0] == xxhash.xxh32_intdigest(descriptor + size + dictionary_id) >> 8 & 0xFF
+        is_intact = self._cursor.take(1) == header_checksum(descriptor + size + dictionary_id)
         if not is_intact or flags & VERSION_MASK != VERSION or size_code not in BLOCK_SIZES:
             raise DamageError(f"the header of its frame at byte {at} is damaged")
         if any(dictionary_id):
@@ -92,6 +96,7 @@ class _Frame:
         return (self._counted(content),)
 
     def settle_end(self, part: Part, decoded: memoryview | None) -> Iterable[Buffer]:
+        self._window = b""  # a step may hold thousands of frames
         if self._declared_size not in (None, self._size):
             raise DamageError(f"its frame at byte {self._at} holds {self._size} bytes, not {self._declared_size}")
         checksum = part.data[HEADER_NBYTES:]

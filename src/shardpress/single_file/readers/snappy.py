@@ -2,8 +2,13 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
+from shardpress.codecs.batch import Status
 from shardpress.codecs.containers.snappy_frames import DATA_TYPES, HEADER_NBYTES, STREAM_IDENTIFIER, SnappyFrames
 from shardpress.codecs.snappy import Snappy
+from shardpress.cuda.device import HOST
+from shardpress.errors import DamageError
 from shardpress.single_file.readers.reader import Part, Reader, content_of, foreign_bytes
 
 FRAMES = SnappyFrames()
@@ -23,7 +28,15 @@ class SnappyReader(Reader):
             if kind in DATA_TYPES and nbytes <= LONGEST_CHUNK_NBYTES:
                 capacity = min(MOST_EXPANSION * nbytes, FRAMES.max_chunk_size)
                 yield self._take(HEADER_NBYTES + nbytes, content_of, FRAMES, capacity)
+            elif kind - SKIPPABLE_TYPES.start in DATA_TYPES and self._hides_data(HEADER_NBYTES + nbytes):
+                raise DamageError(f"its chunk at byte {cursor.at} holds data, but its type says to skip it")
             elif kind in SKIPPABLE_TYPES or cursor.peek(len(STREAM_IDENTIFIER)) == STREAM_IDENTIFIER:
                 cursor.skip(HEADER_NBYTES + nbytes)
             else:
                 raise foreign_bytes(cursor.at, self.codec)
+
+    def _hides_data(self, nbytes: int) -> bool:
+        """No checksum covers a chunk's type, and one flipped bit makes it skippable."""
+        record = np.array(self._cursor.peek(nbytes))
+        record[0] -= SKIPPABLE_TYPES.start
+        return FRAMES._decode_record(Snappy(), record, HOST.empty(FRAMES.max_chunk_size)) is not Status.CORRUPT

@@ -13,7 +13,7 @@ from shardpress.single_file.outputs import Buffer
 from shardpress.single_file.readers.cursor import READ_NBYTES, Cursor
 from shardpress.single_file.readers.reader import Part, Reader, content_of
 from shardpress.single_file.seek_table import ANNOUNCEMENT, ENTRY, MAX_FRAMES, TABLE_MAGIC, table_ends
-from shardpress.sizes import GIB
+from shardpress.sizes import GIB, format_size
 
 FRAMES = ZstdFrames()
 LONGEST_RECORD_NBYTES = FRAMES.max_record_size(FRAMES.max_chunk_size)
@@ -113,11 +113,19 @@ class _Stream:
     """One frame. Being given a block at a time is what bounds its output."""
 
     def __init__(self) -> None:
-        self._decompressor = zstandard.ZstdDecompressor(max_window_size=MAX_WINDOW_NBYTES).decompressobj()
+        self._decompressor: zstandard.ZstdDecompressionObj | None = None
 
     def settle(self, part: Part, decoded: memoryview | None) -> Iterable[Buffer]:
+        decompressor = (
+            self._decompressor or zstandard.ZstdDecompressor(max_window_size=MAX_WINDOW_NBYTES).decompressobj()
+        )
         try:
-            return (self._decompressor.decompress(part.data),)
+            content = decompressor.decompress(part.data)
         except zstandard.ZstdError as error:
             problem = str(error).rpartition(": ")[2]
+            if "too much memory" in problem:
+                limit = format_size(MAX_WINDOW_NBYTES)
+                raise UnsupportedError(f"its frame at byte {part.at} declares a window of more than {limit}") from None
             raise DamageError(f"libzstd refuses its bytes from byte {part.at} on: {problem}") from None
+        self._decompressor = None if decompressor.eof else decompressor  # a step may hold thousands of frames
+        return (content,)
