@@ -31,14 +31,29 @@ def sample_array():
     return np.asfortranarray(np.arange(6000, dtype=np.int16).reshape(60, 100) // 11)
 
 
+def sample_content():
+    return b"".join(hashlib.sha256(b"%d" % number).digest() for number in range(150)) + b"a frozen sample, " * 600
+
+
+def freeze_single_files(folder, device):
+    with tempfile.TemporaryDirectory() as scratch:
+        source = files.write(Path(scratch), {"sample": sample_content()}) / "sample"
+        for suffix in (".zst", ".gz", ".lz4", ".sz"):
+            sp.compress(source, folder / f"sample{suffix}", format="file", chunk_size=4096, device=device)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--device", choices=["cpu", "gpu"], required=True)
     parser.add_argument("--codec", default=DEFAULT_CODEC)
     parser.add_argument("--grown", action="store_true", help="write most files by an append")
+    parser.add_argument("--single-files", action="store_true", help="write one of each format instead")
     options = parser.parse_args()
     options.folder.mkdir()
+    if options.single_files:
+        freeze_single_files(options.folder, options.device)
+        return
     with tempfile.TemporaryDirectory() as scratch:
         contents = {
             "mixed": samples.mixed(30_001),

@@ -15,6 +15,7 @@ import zstandard
 import shardpress as sp
 from shardpress.codecs.registry import CODECS
 from shardpress.dataset.layout import FORMAT_VERSION
+from shardpress.single_file.formats import FILE_CONTAINERS
 from tests.frozen import freeze
 from tests.support import files
 
@@ -40,6 +41,13 @@ def test_it_opens(sample, tmp_path, device):
     dataset = sp.open(sample / "dataset")
     assert dataset.attrs == dataset.entry("data/mixed").attrs == freeze.ATTRS
     assert np.array_equal(sp.decode((sample / "array.blob").read_bytes()), freeze.sample_array())
+
+
+@pytest.mark.parametrize("writer", ["cpu", "gpu"])
+@pytest.mark.parametrize("suffix", [container.suffix for container in FILE_CONTAINERS.values()])
+def test_a_single_file_opens(writer, suffix, tmp_path, device):
+    sp.decompress(Path(__file__).parent / f"v1-files-{writer}" / f"sample{suffix}", tmp_path, device=device)
+    assert (tmp_path / "sample").read_bytes() == freeze.sample_content()
 
 
 def read_by_the_specification(dest):

@@ -11,8 +11,8 @@ from shardpress.engine.lane import MAX_BATCH_CHUNKS, Lane
 from shardpress.engine.records import decode_records
 from shardpress.errors import DamageError, UnsupportedError
 from shardpress.single_file.in_order import Step, run_in_order, step_nbytes
-from shardpress.single_file.outputs import Buffer, Write
 from shardpress.single_file.readers.reader import Part, Reader
+from shardpress.single_file.streams import Buffer, Write
 from shardpress.sizes import MIB
 
 FEWEST_RECORDS = 16  # for which a step grows to a whole batch: a record keeps only one warp busy

@@ -1,10 +1,9 @@
 """What a single file has around its records. With no index beside it, that must show if any of them is lost."""
 
 import numpy as np
-import xxhash
 
 from shardpress.codecs.containers import lz4_frame
-from shardpress.codecs.containers.lz4_frame import Lz4Frame
+from shardpress.codecs.containers.lz4_frame import Lz4Frame, checksum_of, xxh32
 from shardpress.codecs.containers.zstd_frames import ZstdFrames
 from shardpress.cuda.device import HostBytes
 from shardpress.engine.chunk_table import ChunkTable
@@ -74,13 +73,13 @@ class _CheckedLz4(Envelope):
         return lz4_frame.MAGIC + descriptor + header_checksum(descriptor)
 
     def tail(self) -> list[bytes]:
-        checksum = self.content.hasher.digest()[::-1] if isinstance(self.content, _Hashed) else b""
+        checksum = checksum_of(self.content.hasher) if isinstance(self.content, _Hashed) else b""
         return [*super().tail(), checksum]
 
 
 class _Hashed(Input):
     def __init__(self, content: Input) -> None:
-        self.name, self.hasher, self._content = content.name, xxhash.xxh32(), content
+        self.name, self.hasher, self._content = content.name, xxh32(), content
 
     def read_into(self, buffer: HostBytes) -> int:
         nbytes = self._content.read_into(buffer)

@@ -1,46 +1,35 @@
 """Writing a file, a URL or a pipe in order. A file gets its name only once it is whole."""
 
-import errno
-import io
 import os
-import select
 import stat
-import sys
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
-from itertools import islice
 
 from shardpress.coordinator.effort import Effort
-from shardpress.coordinator.pipe import WAKE_MILLISECONDS, enlarge_pipe
-from shardpress.coordinator.progress import Tracker
 from shardpress.coordinator.target import STAGING_PREFIX, already_exists, set_mode_and_time
 from shardpress.dataset.storage.local import UNSUPPORTED_ERRNOS, sync_folder
-from shardpress.errors import StorageError, UsageError, storage_errors
-from shardpress.paths import open_without_blocking, up_to_existing
+from shardpress.errors import StorageError, storage_errors
+from shardpress.paths import up_to_existing
 from shardpress.remote.filesystem import Remote
 from shardpress.single_file.inputs import Input
 from shardpress.single_file.places import STANDARD_STREAM, Place, is_stream
+from shardpress.single_file.streams import Buffer, Write, named_stream, refuse_the_source, standard_output, write_all
 
-MOST_BUFFERS = 1024  # in one system call
 OWNER_ONLY, ANYONE = 0o600, 0o666
-
-Buffer = bytes | memoryview
-Write = Callable[[Sequence[Buffer]], None]
 
 
 def open_output(
     place: Place, source: Input, effort: Effort, *, overwrite: bool, is_compressed: bool
 ) -> AbstractContextManager[Write]:
     if place == STANDARD_STREAM:
-        return _standard_output(source, effort.tracker, is_compressed)
+        return standard_output(source, effort.tracker, is_compressed)
     if not isinstance(place, str):
         return _upload(place, effort, overwrite)
     if is_stream(place):
-        return _named_stream(place, source, effort.tracker, is_compressed)
+        return named_stream(place, source, effort.tracker, is_compressed)
     with storage_errors("write", place), suppress(FileNotFoundError):
-        _refuse_the_source(status := os.stat(place), source)
+        refuse_the_source(status := os.stat(place), source)
         if not stat.S_ISREG(status.st_mode):
             raise _is_no_file(place)
     if os.path.lexists(place) and not overwrite:
@@ -52,58 +41,6 @@ def _is_no_file(name: str) -> StorageError:
     return StorageError(f"{name!r} is a folder, a disk or a socket, which is never replaced by a file")
 
 
-def _refuse_the_source(status: os.stat_result, source: Input) -> None:
-    if source.status and os.path.samestat(status, source.status):
-        raise UsageError(f"{source.name!r} is both the input and the output")
-
-
-@contextmanager
-def _standard_output(source: Input, tracker: Tracker, is_compressed: bool) -> Iterator[Write]:
-    if not hasattr(sys.stdout, "buffer"):
-        raise UsageError("standard output is closed, or takes only text")
-    sys.stdout.flush()
-    try:
-        descriptor = sys.stdout.fileno()
-    except io.UnsupportedOperation:
-        yield sys.stdout.buffer.writelines
-        return
-    with ExitStack() as opened:
-        with suppress(OSError):  # a descriptor of our own can wait without blocking, and so be cancelled
-            if stat.S_ISFIFO(os.fstat(descriptor).st_mode):
-                descriptor = open_without_blocking(f"/proc/self/fd/{descriptor}", os.O_WRONLY)
-                opened.callback(os.close, descriptor)
-        yield _stream(descriptor, "standard output", source, tracker, is_compressed)
-
-
-@contextmanager
-def _named_stream(path: str, source: Input, tracker: Tracker, is_compressed: bool) -> Iterator[Write]:
-    with storage_errors("write", path):
-        while (descriptor := _open_if_read(path)) is None:
-            tracker.sleep(WAKE_MILLISECONDS / 1000)
-    try:
-        yield _stream(descriptor, path, source, tracker, is_compressed)
-    finally:
-        os.close(descriptor)
-
-
-def _open_if_read(path: str) -> int | None:
-    """None for a named FIFO that has no reader yet."""
-    try:
-        return open_without_blocking(path, os.O_WRONLY | os.O_APPEND)
-    except OSError as error:
-        if error.errno == errno.ENXIO and stat.S_ISFIFO(os.lstat(path).st_mode):
-            return None
-        raise
-
-
-def _stream(descriptor: int, name: str, source: Input, tracker: Tracker, is_compressed: bool) -> Write:
-    if is_compressed and os.isatty(descriptor):
-        raise UsageError(f"{name} is a terminal; redirect it, or give a file's name")
-    _refuse_the_source(os.fstat(descriptor), source)
-    enlarge_pipe(descriptor)
-    return partial(_write_all, descriptor, name, tracker)
-
-
 @contextmanager
 def _upload(remote: Remote, effort: Effort, overwrite: bool) -> Iterator[Write]:
     if not remote.has_folders:
@@ -112,11 +49,11 @@ def _upload(remote: Remote, effort: Effort, overwrite: bool) -> Iterator[Write]:
         raise _is_no_file(remote.shown) if found.is_folder else already_exists(remote.shown)
     with remote.upload(remote.root) as write:
 
-        def write_all(buffers: Sequence[Buffer]) -> None:
+        def write_joined(buffers: Sequence[Buffer]) -> None:
             with remote.explained("write", remote.root):
                 write(b"".join(buffers))
 
-        yield write_all
+        yield write_joined
         effort.tracker.pass_last_stop()
 
 
@@ -131,7 +68,7 @@ def _new_file(path: str, source: Input, effort: Effort, overwrite: bool, is_dura
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, OWNER_ONLY if like else ANYONE)
         try:
             with open(descriptor, "wb", buffering=0):
-                yield partial(_write_all, descriptor, path, effort.tracker)
+                yield partial(write_all, descriptor, path, effort.tracker)
                 if like:
                     set_mode_and_time(draft, _hand_over(descriptor, like), like.st_mtime_ns)
                 if is_durable:
@@ -163,25 +100,3 @@ def _link_if_free(draft: str, path: str) -> None:
         if error.errno not in UNSUPPORTED_ERRNOS:
             raise
         os.rename(draft, path)
-
-
-def _write_all(descriptor: int, name: str, tracker: Tracker, buffers: Sequence[Buffer]) -> None:
-    rest = deque(filter(None, buffers))
-    with storage_errors("write", name):
-        while rest:
-            try:
-                written = os.writev(descriptor, list(islice(rest, MOST_BUFFERS)))
-            except BlockingIOError:
-                _await_room(descriptor, tracker)
-                continue
-            while rest and written >= len(rest[0]):
-                written -= len(rest.popleft())
-            if written:
-                rest[0] = memoryview(rest[0])[written:]
-
-
-def _await_room(descriptor: int, tracker: Tracker) -> None:
-    poller = select.poll()
-    poller.register(descriptor, select.POLLOUT)
-    while not poller.poll(WAKE_MILLISECONDS):
-        tracker.raise_if_stopped()

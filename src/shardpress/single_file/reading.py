@@ -16,10 +16,11 @@ from shardpress.retry import heard_by
 from shardpress.single_file.decoding import Decoding
 from shardpress.single_file.formats import FILE_CONTAINERS, codec_by_suffix
 from shardpress.single_file.inputs import Input, open_input
-from shardpress.single_file.outputs import Buffer, Write, open_output
+from shardpress.single_file.outputs import open_output
 from shardpress.single_file.places import STANDARD_STREAM, Place, name_of
 from shardpress.single_file.readers.cursor import Cursor
 from shardpress.single_file.readers.recognise import reader_for
+from shardpress.single_file.streams import Buffer, Write
 
 
 def decompress_file(file: Place, out: Place, overwrite: bool, device: str, effort: Effort) -> FileRestoreReport:

@@ -12,8 +12,9 @@ from shardpress.errors import StorageError
 from shardpress.single_file.envelopes import Envelope, envelope_for
 from shardpress.single_file.in_order import Step, run_in_order, step_nbytes
 from shardpress.single_file.inputs import Fill, open_input
-from shardpress.single_file.outputs import Buffer, Write, open_output
+from shardpress.single_file.outputs import open_output
 from shardpress.single_file.places import Place, holds_stored_file, name_of
+from shardpress.single_file.streams import Buffer, Write
 
 
 def compress_file(

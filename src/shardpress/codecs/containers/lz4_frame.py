@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from shardpress.codecs.batch import Status
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.blocks import Blocks
 from shardpress.cuda.device import HostBytes
+
+if TYPE_CHECKING:
+    import xxhash
 
 MAGIC = bytes.fromhex("04224d18")
 # By the largest block: the flags (version 1, independent blocks), the block size code and their checksum.
@@ -21,6 +25,16 @@ HEADER_NBYTES = CHECKSUM_NBYTES = 4
 STORED_FLAG = 1 << 31
 
 _SOURCE = Path(__file__).with_suffix(".cu")
+
+
+def xxh32(data: bytes | memoryview = b"") -> "xxhash.xxh32":
+    import xxhash  # only single files need it
+
+    return xxhash.xxh32(data)
+
+
+def checksum_of(hasher: "xxhash.xxh32") -> bytes:
+    return hasher.intdigest().to_bytes(CHECKSUM_NBYTES, "little")
 
 
 @dataclass(frozen=True)
@@ -53,11 +67,7 @@ class Lz4Frame(Blocks):
         return _SOURCE, "lz4_checked_frame" if self.has_checksums else "lz4_frame"
 
     def _trailer(self, payload: HostBytes) -> bytes:
-        if not self.has_checksums:
-            return b""
-        import xxhash
-
-        return xxhash.xxh32_intdigest(payload.data).to_bytes(CHECKSUM_NBYTES, "little")
+        return checksum_of(xxh32(payload.data)) if self.has_checksums else b""
 
     def _encode_record(self, codec: Codec, chunk: HostBytes, slot: HostBytes, room: HostBytes) -> int:
         block = slot[: codec._encode_chunk(chunk, slot)]

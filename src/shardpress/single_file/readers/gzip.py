@@ -13,9 +13,9 @@ from shardpress.codecs.deflate import Gzip
 from shardpress.codecs.deflate.on_cpu import GZIP_FLAGS_AT, GZIP_HEADER_NBYTES, GZIP_TRAILER, WINDOW_BITS, Wrapper
 from shardpress.errors import DamageError
 from shardpress.retry import warn
-from shardpress.single_file.outputs import Buffer
 from shardpress.single_file.readers.cursor import Cursor
 from shardpress.single_file.readers.reader import Part, Reader, Settle, damaged, foreign_bytes
+from shardpress.single_file.streams import Buffer
 from shardpress.sizes import KIB, MIB
 
 MEMBERS = Bgzf()

@@ -2,15 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 
-import lz4.block
 import numpy as np
-import xxhash
 
-from shardpress.codecs.containers.lz4_frame import CHECKSUM_NBYTES, HEADER_NBYTES, MAGIC, STORED_FLAG, Lz4Frame
+from shardpress.codecs.containers.lz4_frame import (
+    CHECKSUM_NBYTES,
+    HEADER_NBYTES,
+    MAGIC,
+    STORED_FLAG,
+    Lz4Frame,
+    checksum_of,
+    xxh32,
+)
 from shardpress.codecs.lz4 import Lz4
 from shardpress.errors import DamageError, UnsupportedError
-from shardpress.single_file.outputs import Buffer
 from shardpress.single_file.readers.reader import Part, Reader, content_of, damaged
+from shardpress.single_file.streams import Buffer
 from shardpress.sizes import KIB, MIB
 
 VERSION_MASK, VERSION = 0xC2, 0x40  # with the reserved flag
@@ -25,7 +31,7 @@ LEGACY_BLOCK_NBYTES = 8 * MIB  # more than the kernels take
 
 
 def header_checksum(descriptor: bytes) -> bytes:
-    return bytes([xxhash.xxh32_intdigest(descriptor) >> 8 & 0xFF])
+    return checksum_of(xxh32(descriptor))[1:2]
 
 
 class Lz4Reader(Reader):
@@ -82,7 +88,7 @@ class _Frame:
         self.flags, self.block_size = flags, block_size
         self.container = Lz4Frame(has_checksums=bool(flags & HAS_BLOCK_CHECKSUMS))
         self._at, self._declared_size = at, declared_size
-        self._size, self._hasher, self._window = 0, xxhash.xxh32(), b""
+        self._size, self._hasher, self._window = 0, xxh32() if flags & HAS_CHECKSUM else None, b""
 
     def settle_independent(self, part: Part, decoded: memoryview | None) -> Iterable[Buffer]:
         return map(self._counted, content_of(part, decoded))
@@ -99,14 +105,13 @@ class _Frame:
         self._window = b""  # a step may hold thousands of frames
         if self._declared_size not in (None, self._size):
             raise DamageError(f"its frame at byte {self._at} holds {self._size} bytes, not {self._declared_size}")
-        checksum = part.data[HEADER_NBYTES:]
-        if checksum and int.from_bytes(checksum, "little") != self._hasher.intdigest():
+        if self._hasher and part.data[HEADER_NBYTES:] != checksum_of(self._hasher):
             raise DamageError(f"its frame at byte {self._at} fails its checksum")
         return ()
 
     def _counted(self, content: Buffer) -> Buffer:
         self._size += len(content)
-        if self.flags & HAS_CHECKSUM:
+        if self._hasher:
             self._hasher.update(content)
         return content
 
@@ -116,6 +121,8 @@ def _settle_legacy(part: Part, decoded: memoryview | None) -> Iterable[Buffer]:
 
 
 def _decode(part: Part, block: memoryview, most_nbytes: int, window: bytes) -> bytes:
+    import lz4.block
+
     try:
         return bytes(lz4.block.decompress(block, uncompressed_size=most_nbytes, dict=window))
     except lz4.block.LZ4BlockError:

@@ -12,8 +12,8 @@ from typing import ClassVar, NamedTuple
 from shardpress.codecs.containers.container import Container
 from shardpress.codecs.zstd.frames import MAGIC_NBYTES, SKIPPABLE_MAGICS
 from shardpress.errors import DamageError
-from shardpress.single_file.outputs import Buffer
 from shardpress.single_file.readers.cursor import Cursor
+from shardpress.single_file.streams import Buffer
 from shardpress.sizes import MIB
 
 LONE_NBYTES = MIB  # one warp is far slower than one core, so a larger file of one piece is left to the library

@@ -9,10 +9,10 @@ from shardpress.codecs.containers.zstd_frames import ZstdFrames
 from shardpress.codecs.zstd import frames
 from shardpress.codecs.zstd.frames import BLOCK_HEADER_NBYTES, MAX_BLOCK_NBYTES, MAX_HEADER_NBYTES, Header
 from shardpress.errors import DamageError, UnsupportedError
-from shardpress.single_file.outputs import Buffer
 from shardpress.single_file.readers.cursor import READ_NBYTES, Cursor
 from shardpress.single_file.readers.reader import Part, Reader, content_of
 from shardpress.single_file.seek_table import ANNOUNCEMENT, ENTRY, MAX_FRAMES, TABLE_MAGIC, table_ends
+from shardpress.single_file.streams import Buffer
 from shardpress.sizes import GIB, format_size
 
 FRAMES = ZstdFrames()
