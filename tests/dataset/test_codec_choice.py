@@ -135,3 +135,12 @@ def test_stock_tools_read_our_shards(tmp_path, through_stock_tool, device, codec
     files.write(tmp_path, {"data": data})
     sp.compress("data", "ds", codec=codec, device=device, chunk_size=chunk_size, shard_size=shard_size)
     assert through_stock_tool(codec) == data
+
+
+def test_an_append_to_gzip_takes_the_largest_chunks_that_bgzf_holds(tmp_path):
+    folder, dest = files.write(tmp_path / "more", dict.fromkeys("abc", bytes(70_000))), tmp_path / "bgzf"
+    sp.compress(folder / "a", dest, codec="gzip")
+    [recipe] = sp.compress(folder / "b", dest, append=True).info()["recipes"]
+    assert (recipe["codec"]["name"], recipe["chunk_size"]) == ("gzip", 65280)
+    with pytest.raises(sp.UsageError, match="at most 65280 B"):
+        sp.compress(folder / "c", dest, append=True, chunk_size="64KiB")
