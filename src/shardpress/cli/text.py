@@ -35,8 +35,10 @@ def _describe_file_job(report: Report, effort: str) -> Iterator[str]:
             yield f"Decompressed {size} of {report.codec} to {report.out} in {effort}"
         elif isinstance(report, VerifyReport):
             yield from (f"Differs: {item.name}: {item.problem}" for item in report.differences)
-            yield from [f"Verified {size} of {report.codec} in {effort}"] * report.ok
-            yield from ["The source matches, byte for byte"] * report.ok * report.compared
+            if report.ok:
+                yield f"Verified {size} of {report.codec} in {effort}"
+            if report.ok and report.compared:
+                yield "The source matches, byte for byte"
         if report.streamed_size:
             share = "All of it" if report.streamed_size == report.size else format_size(report.streamed_size)
             yield f"{share} is a dependent stream, which the CPU library decoded on one core"

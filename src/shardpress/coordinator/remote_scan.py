@@ -27,7 +27,7 @@ def walk_remote(remote: Remote, exclude: Exclusions, inspect: Callable[[str], No
         found |= below if below and stat.is_folder else below | {path + "/" * stat.is_folder: stat}
     folders = {parent for path in found for parent in parents_of(path)}
     for path, stat in found.items():
-        name = path.removeprefix(base).strip("/") if remote.has_folders else _name_on_the_web(remote)
+        name = path.removeprefix(base).strip("/") if remote.has_folders else name_on_the_web(remote)
         is_marker = path in folders and not stat.size  # some tools mark a folder with an empty file
         if not (is_marker or exclude.covers_with_folders(name, remote.show(path))):
             yield describe_remote(remote, name, path, stat)
@@ -61,7 +61,7 @@ def _match(remote: Remote, folder: str, parts: list[str]) -> Iterator[tuple[str,
                 yield from _match(remote, path, parts if is_deep else rest)
 
 
-def _name_on_the_web(remote: Remote) -> str:
+def name_on_the_web(remote: Remote) -> str:
     return unquote(remote.shown.rpartition("/")[2], errors="surrogateescape")
 
 

@@ -19,7 +19,7 @@ from shardpress.dataset.entries import FILE
 from shardpress.errors import StorageError, UsageError, storage_errors
 from shardpress.paths import open_without_blocking
 from shardpress.retry import retrying
-from shardpress.single_file.places import STANDARD_STREAM, Place, is_folder, name_of
+from shardpress.single_file.places import STANDARD_STREAM, Place, is_folder
 
 UNUSED_ENTRY_NAME = "file"
 
@@ -46,12 +46,11 @@ class Input(ABC):
 
 
 class PipeInput(Input):
-    def __init__(self, pipe: Pipe) -> None:
-        self.name, self._pipe, self._has_ended = pipe.name, pipe, False
+    def __init__(self, pipe: Pipe, *, is_pipe: bool) -> None:
+        self.name, self.is_pipe, self._pipe, self._has_ended = pipe.name, is_pipe, pipe, False
         with suppress(OSError):
             if stat.S_ISREG((status := os.fstat(pipe.file.fileno())).st_mode):
                 self.status = status
-        self.is_pipe = not (self.status and os.path.isabs(self.name))
 
     def read_into(self, buffer: HostBytes) -> int:
         """A FIFO may go on after its end, if another writer opens it."""
@@ -96,16 +95,18 @@ class FileInput(Input):
 @contextmanager
 def open_input(place: Place, tracker: Tracker) -> Iterator[Input]:
     if place == STANDARD_STREAM:
-        yield PipeInput(Pipe.standard_input(tracker))
+        yield PipeInput(Pipe.standard_input(tracker), is_pipe=True)
         return
-    if is_folder(place):
-        raise UsageError(f"{name_of(place)!r} is a folder, and a single file holds only one file; tar can pipe it to -")
     if not isinstance(place, str):
         if not (found := place.stat(place.root)):
             raise StorageError(f"cannot read {place.shown!r}: no file has that name")
+        if found.is_folder:
+            raise _folder_error(place.shown)
         with SourceReader() as reader:
             yield FileInput(describe_remote(place, UNUSED_ENTRY_NAME, place.root, found), reader, None)
         return
+    if is_folder(place):
+        raise _folder_error(place)
     with storage_errors("read", place):
         descriptor = open_without_blocking(place)
     with open(descriptor, "rb") as file, SourceReader() as reader:
@@ -114,4 +115,8 @@ def open_input(place: Place, tracker: Tracker) -> Iterator[Input]:
             yield FileInput(describe_local(place, UNUSED_ENTRY_NAME, FILE, status), reader, status)
         else:  # the files of /proc also say that they are empty
             os.set_blocking(descriptor, True)
-            yield PipeInput(Pipe(file, place, tracker))
+            yield PipeInput(Pipe(file, place, tracker), is_pipe=not stat.S_ISREG(status.st_mode))
+
+
+def _folder_error(name: str) -> UsageError:
+    return UsageError(f"{name!r} is a folder, and a single file holds only one file; tar can pipe it to -")

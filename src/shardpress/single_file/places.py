@@ -4,8 +4,8 @@ import glob
 import os
 import stat
 from contextlib import suppress
-from urllib.parse import unquote
 
+from shardpress.coordinator.remote_scan import name_on_the_web
 from shardpress.paths import PathLike, local_path, protocol_of
 from shardpress.remote import remote_at
 from shardpress.remote.filesystem import Remote
@@ -29,8 +29,9 @@ def name_of(place: Place) -> str:
 
 
 def last_name_of(place: Place) -> str:
-    name = os.path.basename(name_of(place))
-    return name if isinstance(place, str) or place.has_folders else unquote(name).replace("/", "_").replace("\0", "_")
+    if isinstance(place, str) or place.has_folders:
+        return os.path.basename(name_of(place))
+    return name_on_the_web(place).replace("/", "_").replace("\0", "_")
 
 
 def is_spelt_as_folder(location: PathLike) -> bool:

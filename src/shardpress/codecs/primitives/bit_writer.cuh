@@ -33,8 +33,6 @@ class BitWriter {
   // So far, counting a byte that is only begun.
   SP_DEVICE u32 nbytes() const { return words_at_ + (pending_bits_ + 7) / 8; }
 
-  SP_DEVICE u32 bits_to_byte() const { return -pending_bits_ % 8; }
-
   // Appends each lane's bits, in the order of the lanes. A lane brings at most MAX_LANE_BITS.
   SP_DEVICE void append_each(Bits first, Bits second = {}) {
     const u32 count = first.count + second.count, through_lane = warp_scan<Sum>(count);
@@ -50,7 +48,7 @@ class BitWriter {
     advance(bits.count);
   }
 
-  SP_DEVICE void pad_to_byte() { advance(bits_to_byte()); }
+  SP_DEVICE void pad_to_byte() { advance(-pending_bits_ % 8); }
 
   // After a whole number of bytes, at least a word of them. The new ones must fit.
   SP_DEVICE void append_bytes(const u8* bytes, u32 count) {

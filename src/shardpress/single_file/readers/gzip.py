@@ -51,7 +51,7 @@ class GzipReader(Reader):
             ahead = len(cursor.peek(SEARCHED_NBYTES))
             end = cursor.find(MAGIC, SHORTEST_MEMBER_NBYTES if start == MAGIC else 1, ahead)
             if start == MAGIC and (end or ahead < SEARCHED_NBYTES):
-                yield self._member(end or ahead, self._settle)
+                yield self._member(end or ahead, self._settle, may_be_streamed=True)
             else:
                 yield self._take(end or ahead, self._settle)
 
@@ -75,13 +75,13 @@ class GzipReader(Reader):
             extra = extra[field[1] :]
         return None
 
-    def _member(self, nbytes: int, settle: Settle) -> Part:
+    def _member(self, nbytes: int, settle: Settle, *, may_be_streamed: bool = False) -> Part:
         """The size in its trailer is its capacity, if that can be right."""
         size = int.from_bytes(self._cursor.peek(nbytes)[-4:], "little")
-        is_batched = size <= min(MOST_EXPANSION * nbytes, Gzip.max_chunk_size)
-        if settle == self._settle and self._is_lone(nbytes, size):
-            is_batched = False
-        return self._take(nbytes, settle, MEMBERS, size) if is_batched else self._take(nbytes, settle)
+        is_possible = size <= min(MOST_EXPANSION * nbytes, Gzip.max_chunk_size)
+        if not is_possible or (may_be_streamed and self._is_lone(nbytes, size)):
+            return self._take(nbytes, settle)
+        return self._take(nbytes, settle, MEMBERS, size)
 
     @property
     def _is_between_members(self) -> bool:
