@@ -12,7 +12,6 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.emulator import Emulator  # noqa: E402
 from tests.support.backends import device_named  # noqa: E402
-from tests.support.stock import stock_program  # noqa: E402
 
 BACKENDS = ["cpu", pytest.param("emulator", marks=pytest.mark.emulator), pytest.param("gpu", marks=pytest.mark.gpu)]
 
@@ -73,13 +72,3 @@ def private_mounts():
     if not shutil.which("unshare") or subprocess.run([*prefix, "true"], capture_output=True).returncode:
         pytest.skip("unshare cannot make a mount namespace here")
     return prefix
-
-
-@pytest.fixture
-def lz4_tool():
-    return stock_program("lz4")
-
-
-@pytest.fixture
-def zstd_tool():
-    return stock_program("zstd")

@@ -1,7 +1,5 @@
 """LZ4 against things that share no code with it: the format's rules, liblz4, other tools' streams and nvCOMP."""
 
-import subprocess
-
 import cramjam
 import numpy as np
 import pytest
@@ -9,7 +7,7 @@ import pytest
 import shardpress as sp
 from tests.support import mutation, samples
 from tests.support.backends import decode, encode
-from tests.support.stock import vectors_of
+from tests.support.stock import through, vectors_of
 
 LZ4 = sp.get_codec("lz4")
 
@@ -91,9 +89,9 @@ def decode_frame(backend, frame):
 
 
 @pytest.mark.parametrize("level", ["-1", "-9", "-12"])
-def test_blocks_of_the_lz4_program(backend, lz4_tool, level):
+def test_blocks_of_the_lz4_program(backend, level):
     data = samples.mixed(300_000)
-    frame = subprocess.run([lz4_tool, level, "-B4", "-c"], input=data, capture_output=True, check=True).stdout
+    frame = through(f"lz4 -q {level} -B4", data)
     assert decode_frame(backend, frame) == data
 
 

@@ -13,12 +13,10 @@ MUTATION = ("-m", "tests.support.mutation")
 KERNEL_TESTS = [
     *(
         f"tests/codecs/test_{name}.py"
-        for name in ("contract", "crc32", "zstd_encoder", "deflate_decoder", "snappy", "containers")
+        for name in ("contract", "crc32", "zstd_encoder", "deflate_encoder", "deflate_decoder", "snappy", "containers")
     ),
     "tests/dataset/test_round_trip.py",
 ]
-# They take long, and run the same code on more data.
-ABOUT_SIZES = ["higher_levels", "largest_chunk", "real_data", "every_level"]
 
 
 def on_gpu(*arguments, tool="memcheck"):
@@ -29,10 +27,11 @@ def on_gpu(*arguments, tool="memcheck"):
     return subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("path", KERNEL_TESTS)
-def test_the_kernel_tests_pass_under_address_sanitizer(path):
-    chosen = ["-m", "emulator and not slow", "-k", f"not ({' or '.join(ABOUT_SIZES)})"]
-    run = python("-m", "pytest", "-qs", *chosen, path, env=sanitizer_environment())
+@pytest.mark.parametrize("half", ["zstd or lz4", "not (zstd or lz4)"])
+def test_the_kernel_tests_pass_under_address_sanitizer(half):
+    run = python(
+        "-m", "pytest", "-qs", "-m", "emulator and not slow", "-k", half, *KERNEL_TESTS, env=sanitizer_environment()
+    )
     assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-3000:]
 
 

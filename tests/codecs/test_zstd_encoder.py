@@ -1,6 +1,5 @@
 """What the Zstandard kernels write: libzstd and the `zstd` program read it, and its blocks are of the right kinds."""
 
-import subprocess
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import zstandard
 
 import shardpress as sp
 from tests.support import backends, samples
+from tests.support.stock import through
 from tests.support.zstd_writer import BlockType, LiteralsType, Mode
 
 BLOCK_NBYTES = 65536
@@ -79,12 +79,9 @@ def without_matches(rng, values):
 
 
 @pytest.mark.parametrize("level", range(1, 10))
-def test_the_zstd_program_reads_every_level(encode, zstd_tool, level):
+def test_the_zstd_program_reads_every_level(encode, level):
     chunks = samples.chunks_of([0, 255, 256, 3000], seed=level)
-    run = subprocess.run(
-        [zstd_tool, "-d"], input=b"".join(encode(*chunks, level=level)), capture_output=True, check=True
-    )
-    assert run.stdout == b"".join(chunks)
+    assert through("zstd -d", b"".join(encode(*chunks, level=level))) == b"".join(chunks)
 
 
 def test_sizes_at_the_edges_of_the_header_and_of_blocks(encode):

@@ -2,14 +2,13 @@
 
 import itertools
 import random
-import subprocess
 
 import numpy as np
 import zstandard
 
 from tests.support import samples
 from tests.support.backends import decode
-from tests.support.stock import vectors_of
+from tests.support.stock import through, vectors_of
 from tests.support.zstd_cases import (
     ZSTD,
     assert_decodes,
@@ -36,13 +35,12 @@ def test_streams_of_libzstd_with_flushes(backend):
     assert_decodes(backend, cases)
 
 
-def test_streams_of_the_zstd_program(backend, zstd_tool):
+def test_streams_of_the_zstd_program(backend):
     cases = {}
     runs = [("-3", 0), ("-3", 140_000), ("-19", 140_000), ("--fast=5", 30_000), ("--no-check", 30_000)]
     for option, nbytes in [*runs, ("--long=31", 140_000)]:
         content = samples.mixed(nbytes)
-        written = subprocess.run([zstd_tool, option, "-c"], input=content, capture_output=True, check=True).stdout
-        cases[option, nbytes] = written, content
+        cases[option, nbytes] = through(f"zstd {option}", content), content
     assert_decodes(backend, cases)
 
 

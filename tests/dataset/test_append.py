@@ -1,13 +1,13 @@
 """Growing a dataset."""
 
 import shutil
-import subprocess
 
 import pytest
 
 import shardpress as sp
 from tests.support import files, samples
 from tests.support.steps import SMALL, Steps
+from tests.support.stock import through
 
 DATA = {"m": samples.mixed(3000, 1), "a": samples.mixed(2000, 2), "z": samples.mixed(10, 3), "empty": b""}
 
@@ -22,7 +22,7 @@ def append(source, **options):
 
 
 @pytest.mark.parametrize("order", [["m", "a", "empty", "z"], ["empty", "z", "a", "m"]])
-def test_appends_add_entries_and_rewrite_no_shard(tmp_path, order, zstd_tool):
+def test_appends_add_entries_and_rewrite_no_shard(tmp_path, order):
     append(order[0], attrs={"first": 1, "last": 0})
     for number, name in enumerate(order[1:], 1):
         before = {path: path.stat().st_ctime_ns for path in tmp_path.glob("ds/shards/*")}
@@ -32,8 +32,8 @@ def test_appends_add_entries_and_rewrite_no_shard(tmp_path, order, zstd_tool):
     assert sp.verify("ds", against=order).strays == [] and sp.open("ds").attrs == {"first": 1, "last": 3}
     sp.decompress("ds", "out")
     assert files.contents_of(tmp_path / "out") == files.read_all("ds") == DATA
-    stock = subprocess.run(f"cat ds/shards/*.zst | {zstd_tool} -d", shell=True, capture_output=True, check=True)
-    assert stock.stdout == b"".join(DATA[name] for name in order)
+    joined = b"".join(path.read_bytes() for path in sorted(tmp_path.glob("ds/shards/*.zst")))
+    assert through("zstd -d", joined) == b"".join(DATA[name] for name in order)
 
 
 def test_a_name_that_is_there_is_refused_but_folders_merge(tmp_path):

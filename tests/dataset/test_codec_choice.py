@@ -1,8 +1,8 @@
 """Which codec and level a job uses, and what stock tools make of its shards."""
 
 import io
-import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +10,7 @@ import shardpress as sp
 from shardpress.codecs.lz4 import Lz4
 from tests.support import files, samples
 from tests.support.steps import SMALL, Steps
+from tests.support.stock import through
 
 DATA = {"a": samples.mixed(3072, 1), "b": samples.mixed(2048, 2), "c": samples.mixed(10, 3)}
 SUFFIXES = {"zstd": "zst", "lz4": "lz4"}
@@ -20,13 +21,10 @@ def sources(tmp_path, monkeypatch):
     monkeypatch.chdir(files.write(tmp_path, DATA))
 
 
-@pytest.fixture
-def through_stock_tool(request):
-    def decode(codec):
-        command = f"cat ds/shards/*.{SUFFIXES[codec]} | {request.getfixturevalue(f'{codec}_tool')} -d"
-        return subprocess.run(command, shell=True, capture_output=True, check=True).stdout
-
-    return decode
+def through_stock_tool(codec):
+    shards = sorted(Path("ds/shards").glob(f"*.{SUFFIXES[codec]}"))
+    assert shards
+    return through(f"{codec} -d", b"".join(path.read_bytes() for path in shards))
 
 
 def pipe(monkeypatch, data):
@@ -113,7 +111,7 @@ def test_running_again_a_job_of_a_release_without_levels(monkeypatch, append, is
 
 @pytest.mark.parametrize("codec", SUFFIXES)
 @pytest.mark.parametrize("source", ["empty", "-"])
-def test_stock_tools_read_an_empty_stream(tmp_path, monkeypatch, through_stock_tool, codec, source):
+def test_stock_tools_read_an_empty_stream(tmp_path, monkeypatch, codec, source):
     files.write(tmp_path, {"empty": b""})
     pipe(monkeypatch, b"")
     sp.compress(source, "ds", codec=codec)
@@ -129,7 +127,7 @@ def test_stock_tools_read_an_empty_stream(tmp_path, monkeypatch, through_stock_t
         *(("zstd", size) for size in (256, 65536, "16MiB")),
     ],
 )
-def test_stock_tools_read_our_shards(tmp_path, through_stock_tool, device, codec, chunk_size):
+def test_stock_tools_read_our_shards(tmp_path, device, codec, chunk_size):
     data = samples.mixed(35_000 if chunk_size == 256 else 700_001)
     shard_size = {256: 10_000, 65536: 200_000}.get(chunk_size)
     files.write(tmp_path, {"data": data})
