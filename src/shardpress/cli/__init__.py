@@ -7,6 +7,7 @@ import sys
 
 from shardpress.cli.commands import app
 from shardpress.cli.output import EXIT_FAILED, EXIT_MISUSED
+from shardpress.cli.signals import interrupt_on
 from shardpress.display import printable
 from shardpress.errors import CompileError, ShardpressError, UsageError
 
@@ -20,7 +21,8 @@ def main() -> None:
     logger = logging.getLogger("shardpress")
     logger.addHandler(_WarningPrinter(logging.WARNING))
     logger.propagate = False
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as cleanly as on Ctrl-C
+    interrupt_on(signal.SIGINT)
+    interrupt_on(signal.SIGTERM)
     if sys.stdout is None:
         sys.exit("error: standard output is closed")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -16,7 +16,7 @@ from shardpress.dataset.entries import to_stored_name
 from shardpress.errors import UsageError
 from shardpress.service import api
 from shardpress.service.dataset import Dataset
-from shardpress.service.placement import Work, start_work
+from shardpress.service.placement import Work, pending_job
 from shardpress.sizes import MIB, parse_size
 from shardpress.version import __version__
 
@@ -89,7 +89,7 @@ def compress(
     """Compress files and folders into a dataset, or one file into one ordinary file."""
     resolve_codec(codec, level)  # misuse shows before a cluster is looked for
     with flags.placed(device, scheduler, scheduler_file, workers, detach) as where:
-        job = api.submit(
+        job, _ = api.prepare_compress(
             sources,
             output,
             format=format.value,
@@ -108,9 +108,9 @@ def compress(
             **where,
         )
         if detach:
-            running.leave(job._handle, as_json)
+            running.leave(job, as_json)
         else:
-            running.run(job._handle, as_json, quiet, output)
+            running.run(job, as_json, quiet, output)
 
 
 @app.command()
@@ -135,7 +135,7 @@ def decompress(
         _open(dest, storage_option)  # it may not be there at all
         raise UsageError("a dataset is restored into a folder; use cat for one entry, or write ./- for that name")
     with flags.placed(device, scheduler, scheduler_file, workers) as where:
-        running.run(start_work(work, **where), as_json, quiet, output)
+        running.run(pending_job(work, **where), as_json, quiet, output)
 
 
 @app.command()
@@ -161,7 +161,7 @@ def verify(
     sources = [*against, *(more_sources or [])] if against else None
     work = api.verify_work(dest, sources, exclude, files_from, flags.parse_storage_options(storage_option))
     with flags.placed(device, scheduler, scheduler_file, workers) as where:
-        running.run(start_work(work, **where), as_json, quiet)
+        running.run(pending_job(work, **where), as_json, quiet)
 
 
 @app.command()

@@ -10,6 +10,7 @@ from shardpress.cli.progress import show_progress
 from shardpress.coordinator.handle import Handle
 from shardpress.errors import DamageError, StorageError
 from shardpress.service.job import report_of
+from shardpress.service.pending_job import PendingJob
 
 STOP_SECONDS = 10.0
 PLANNING_SECONDS = 2.0
@@ -30,29 +31,35 @@ def follow(job: Handle, as_json: bool, quiet: bool, file: TextIO | None = None) 
     show(report.to_dict(), [] if quiet else text.describe_report(report), as_json, file)
 
 
-def run(job: Handle, as_json: bool, quiet: bool, output: str = "") -> None:
-    """As `follow`, but Ctrl-C cancels the job. If its `output` takes standard output, the report goes to stderr."""
+def run(job: PendingJob, as_json: bool, quiet: bool, output: str = "") -> None:
+    """Start and `follow`; Ctrl-C cancels the job. If its `output` takes standard output, the report goes to stderr."""
     is_piped = is_standard_output(output)
     try:
-        follow(job, as_json, quiet, sys.stderr if is_piped else None)
+        follow(job.start(is_awaited=True), as_json, quiet, sys.stderr if is_piped else None)
     except StorageError as error:
         if is_piped and isinstance(error.__cause__, BrokenPipeError):  # as after `| head`, which needs no message
             sys.exit(EXIT_FAILED)
         raise
     except KeyboardInterrupt:
-        exit_soon(
-            STOP_SECONDS, EXIT_INTERRUPTED, f"job {job.record.id} did not stop in time; on a cluster it may go on"
-        )
-        job.ask_to_stop()
-        job.ended.wait()
+        _stop(job)
         raise
 
 
-def leave(job: Handle, as_json: bool) -> None:
-    """Print the job's id, but first give it a moment to fail on a missing source or the like."""
-    deadline = time.monotonic() + PLANNING_SECONDS
-    while job.record.progress.total is None and time.monotonic() < deadline and not job.ended.wait(WAKE_SECONDS):
-        pass
+def leave(pending: PendingJob, as_json: bool) -> None:
+    """Start the job and print its id, but first give it a moment to fail on a missing source or the like."""
+    try:
+        job = pending.start(is_awaited=False)
+        deadline = time.monotonic() + PLANNING_SECONDS
+        while job.record.progress.total is None and time.monotonic() < deadline and not job.ended.wait(WAKE_SECONDS):
+            pass
+    except KeyboardInterrupt:  # nobody has its id yet
+        _stop(pending)
+        raise
     if job.record.status == "failed":
         follow(job, as_json, quiet=True)
     show(job.record.to_dict(), [job.record.id], as_json)
+
+
+def _stop(job: PendingJob) -> None:
+    exit_soon(STOP_SECONDS, EXIT_INTERRUPTED, f"job {job.id} did not stop in time; on a cluster it may go on")
+    job.stop()

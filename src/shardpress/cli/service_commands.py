@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from shardpress.cli import flags, running, text
 from shardpress.cli.output import EXIT_FAILED, exit_soon, show
+from shardpress.cli.signals import interrupt_on
 from shardpress.coordinator.record import JobRecord
 from shardpress.errors import ShardpressError, UsageError
 
@@ -37,8 +38,7 @@ def serve(
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     logger.addHandler(handler)
     logger.setLevel(logging.WARNING if quiet else logging.INFO)
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
-        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    interrupt_on(signal.SIGHUP)
     with serving(settings) as service, suppress(KeyboardInterrupt):
         try:
             show(service.facts, text.describe_service(service.facts), as_json)
@@ -84,8 +84,7 @@ def cancel(
 
     with flags.connected(scheduler, scheduler_file) as client:
         job = Link.of(client).find(job_id)
-        job.ask_to_stop()
-        job.ended.wait()
+        job.stop()
     record = job.record
     if record.status != "cancelled":
         raise ShardpressError(f"job {record.id} was not cancelled: {record.error or 'it is done'}")

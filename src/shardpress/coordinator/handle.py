@@ -4,6 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+from shardpress.coordinator.latch import Latch
 from shardpress.coordinator.record import Ending, JobRecord
 
 
@@ -11,7 +12,7 @@ class Handle(ABC):
     def __init__(self, record: JobRecord) -> None:
         self._record = record
         self.ending: Ending | None = None
-        self.ended = threading.Event()
+        self.ended = Latch()
         self._lock = threading.Lock()
         self._at_end: list[Callable[[], None]] = []
 
@@ -25,6 +26,12 @@ class Handle(ABC):
 
     @abstractmethod
     def ask_to_stop(self) -> None: ...
+
+    def stop(self) -> None:
+        """Returns once it has ended, in any way."""
+        if not self.ended.is_set():
+            self.ask_to_stop()
+        self.ended.wait()
 
     def at_end(self, call: Callable[[], None]) -> None:
         """It is called before anyone learns of the end, or at once if that is past."""

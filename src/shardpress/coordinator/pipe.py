@@ -35,6 +35,7 @@ class Pipe:
                 self._tracker.raise_if_stopped()
                 if self._poller is None or self._poller.poll(WAKE_MILLISECONDS):
                     if (nbytes := self.file.readinto1(buffer[filled:].data)) == 0:
+                        self._tracker.let_caller_stop()  # Ctrl-C ends the producer too, which looks like the end
                         break
                     filled += nbytes or 0
         return filled

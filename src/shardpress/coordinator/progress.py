@@ -4,11 +4,13 @@ import threading
 import time
 from dataclasses import dataclass
 
+from shardpress.coordinator.latch import Latch
 from shardpress.errors import CancelledError
 
 Counts = dict[str, float]
 
 DONE, STORED, RETRIES = "done", "stored", "retries"
+CALLER_POLL_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Tracker:
         self._ended: float | None = None
         self._stop_reason: BaseException | None = None
         self._stopped, self._is_stoppable = threading.Event(), True
+        self.awaited: Latch | None = None
+        """What a caller waits on who stops the job on Ctrl-C."""
 
     def start(self, total: int | None) -> None:
         self._total, self._started = total, time.monotonic()
@@ -64,6 +68,13 @@ class Tracker:
             if self._is_stoppable:
                 self._stop_reason = self._stop_reason or reason or CancelledError("the job was cancelled")
                 self._stopped.set()
+
+    def let_caller_stop(self) -> None:
+        """Returns once the caller has been awake, so that a Ctrl-C from before this call has stopped the job."""
+        if self.awaited:
+            enough = self.awaited.wakes + 2  # the first may have been under way
+            while self.awaited.wakes < enough:
+                self.sleep(CALLER_POLL_SECONDS)
 
     def pass_last_stop(self) -> None:
         """Before a commit, after which the job could not truly say that it was cancelled."""

@@ -26,8 +26,9 @@ from shardpress.paths import PathLike, folder_mode, local_path
 from shardpress.remote.options import StorageOptions
 from shardpress.service import single_files
 from shardpress.service.dataset import Dataset
-from shardpress.service.job import Job, await_result
+from shardpress.service.job import Job, start_job
 from shardpress.service.local_job import LOCAL_JOBS
+from shardpress.service.pending_job import PendingJob
 from shardpress.service.placement import (
     FileWork,
     Placement,
@@ -35,8 +36,8 @@ from shardpress.service.placement import (
     Workers,
     asks_for_cluster,
     find_client,
+    pending_job,
     service_client,
-    start_work,
 )
 
 if TYPE_CHECKING:
@@ -44,9 +45,11 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 Options = Mapping[str, Any] | None
+Prepared = tuple[PendingJob, Callable[[Report], Any]]
+"""A job, and what makes its result from its report."""
 
 
-def submit(
+def prepare_compress(
     source: Paths | None,
     dest: PathLike,
     *,
@@ -67,7 +70,7 @@ def submit(
     client: "Client | None" = None,
     workers: Workers = None,
     detach: bool = False,
-) -> Job[Any]:
+) -> Prepared:
     """Start compressing files, folders, globs, URLs or "-", which is standard input, into the dataset `dest`.
 
     With `format="file"`, one source goes into one ordinary `.zst`, `.gz`, `.lz4` or `.sz` file instead, and the job's
@@ -94,7 +97,7 @@ def submit(
         on_file = single_files.compress_work(
             sources, dest, for_urls, for_datasets, codec=codec, level=level, chunk_size=chunk_size, overwrite=overwrite
         )
-        return Job(start_work(on_file, device, client, workers), _as_it_is)
+        return pending_job(on_file, device, client, workers), _as_it_is
 
     options = CompressOptions.checked(
         codec=codec,
@@ -122,20 +125,26 @@ def submit(
         if workers is not None:
             raise UsageError("a detached job needs a cluster that outlives it, not workers of its own")
         placement = Placement(device, service_client(), None)
-    return Job(placement.start(work, detach=detach), partial(Dataset, storage, "auto"))
+    return placement.pending_job(work, detach=detach), partial(Dataset, storage, "auto")
 
 
-def _awaited(start: Callable[P, Job[Any]]) -> Callable[P, Any]:
+def _public_calls(prepare: Callable[P, Prepared]) -> tuple[Callable[P, Job[Any]], Callable[P, Any]]:
+    def submit(*arguments: P.args, **options: P.kwargs) -> Job[Any]:
+        return start_job(*prepare(*arguments, **options), wait=False)
+
     def compress(*arguments: P.args, **options: P.kwargs) -> Any:
         """`submit`, then wait for the `Dataset`, or for the report on a single file."""
-        return await_result(start(*arguments, **options))
+        return start_job(*prepare(*arguments, **options), wait=True).result()
 
-    compress.__qualname__ = compress.__name__  # so that it pickles by name
-    compress.__signature__ = inspect.signature(start).replace(return_annotation=Any)  # type: ignore[attr-defined]
-    return compress
+    submit.__doc__ = prepare.__doc__
+    for call in (submit, compress):
+        call.__qualname__ = call.__name__  # so that it pickles by name
+        signature = inspect.signature(prepare).replace(return_annotation=call.__annotations__["return"])
+        call.__signature__ = signature  # type: ignore[union-attr]
+    return submit, compress
 
 
-compress = _awaited(submit)
+submit, compress = _public_calls(prepare_compress)
 
 
 def decompress(
@@ -154,7 +163,7 @@ def decompress(
     `dest` may also be a single compressed file from any tool, and `out` then names the file to write.
     """
     work = decompress_work(dest, out, only, overwrite, storage_options)
-    return cast(RestoreReport, _awaited_report(start_work(work, device, client, workers)))
+    return cast(RestoreReport, _awaited_report(pending_job(work, device, client, workers)))
 
 
 def verify(
@@ -173,7 +182,7 @@ def verify(
     Damage and differences raise a `DamageError`, whose `report` lists them.
     """
     work = verify_work(dest, against, exclude, files_from, storage_options)
-    return cast(VerifyReport, _awaited_report(start_work(work, device, client, workers)))
+    return cast(VerifyReport, _awaited_report(pending_job(work, device, client, workers)))
 
 
 def open(dest: PathLike, *, storage_options: Options = None, device: str = "auto") -> Dataset:
@@ -244,8 +253,8 @@ def verify_work(
     return Work("verify", storage.location, partial(VerifyPlan, storage, selection), reads)
 
 
-def _awaited_report(handle: Handle) -> Report:
-    return await_result(Job(handle, _as_it_is))
+def _awaited_report(job: PendingJob) -> Report:
+    return start_job(job, _as_it_is, wait=True).result()
 
 
 def _as_it_is(report: Report) -> Report:

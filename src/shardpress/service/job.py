@@ -15,6 +15,7 @@ from shardpress.coordinator.progress import Progress
 from shardpress.coordinator.record import JobRecord, JobStatus
 from shardpress.coordinator.reports import Report
 from shardpress.display import printable
+from shardpress.service.pending_job import PendingJob
 
 T = TypeVar("T")
 
@@ -50,9 +51,7 @@ class Job(Generic[T]):
 
     def cancel(self) -> bool:
         """Stop the job and wait until it has stopped. False if it ended otherwise first."""
-        if not self.wait(0):
-            self._handle.ask_to_stop()
-        self.wait()
+        self._handle.stop()
         return self.status == "cancelled"
 
     def __repr__(self) -> str:
@@ -77,14 +76,16 @@ def report_of(handle: Handle) -> Report:
     return handle.ending
 
 
-def await_result(job: Job[T]) -> T:
-    """Ctrl-C cancels the job rather than leaving it running."""
+def start_job(pending: PendingJob, deliver: Callable[[Any], T], *, wait: bool) -> Job[T]:
+    """Ctrl-C cancels the job, which the caller could not reach any more."""
     try:
-        job.wait()
+        job = Job(pending.start(is_awaited=wait), deliver)
+        if wait:
+            job.wait()
+        return job
     except BaseException:
-        job.cancel()
+        pending.stop()
         raise
-    return job.result()
 
 
 def await_at_exit(handle: Handle) -> None:

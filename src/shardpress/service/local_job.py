@@ -16,11 +16,12 @@ _kept_for_lookup: deque["LocalJob"] = deque(maxlen=200)
 
 
 class LocalJob(Handle):
-    def __init__(self, record: JobRecord, run: Callable[[Effort], Report]) -> None:
+    def __init__(self, record: JobRecord, run: Callable[[Effort], Report], is_awaited: bool) -> None:
         super().__init__(record)
         self._effort = Effort(record.id)
+        self._effort.tracker.awaited = self.ended if is_awaited else None
         LOCAL_JOBS[record.id] = self
-        threading.Thread(target=self._run, args=(run,), name=f"shardpress-job-{record.id}").start()
+        threading.Thread(target=self._run, args=(run,), name=f"shardpress-job-{record.id}", daemon=False).start()
 
     @property
     def record(self) -> JobRecord:

@@ -22,6 +22,7 @@ from shardpress.errors import CancelledError, ReplacedError, ShardpressError, Us
 from shardpress.retry import heard_by
 from shardpress.service.job import await_at_exit, report_of
 from shardpress.service.local_job import LocalJob
+from shardpress.service.pending_job import PendingJob
 from shardpress.sizes import GIB, whole_number
 
 if TYPE_CHECKING:
@@ -59,13 +60,18 @@ def asks_for_cluster(client: "Client | None", workers: Workers) -> bool:
     return client is not None or workers not in (None, "auto", 0)
 
 
-def start_work(work: Work | FileWork, device: str, client: "Client | None", workers: Workers) -> Handle:
+def pending_job(work: Work | FileWork, device: str, client: "Client | None", workers: Workers) -> PendingJob:
     if isinstance(work, Work):
-        return Placement.choose(device, client, workers).start(work)
+        return Placement.choose(device, client, workers).pending_job(work)
     check_device_choice(device)
     if asks_for_cluster(client, workers):
         raise UsageError("a single file is read or written in this process, not on a cluster")
-    handle = LocalJob(_new_record(work.kind, work.file), partial(work.run, device))
+    record = _new_record(work.kind, work.file)
+    return PendingJob(record.id, partial(_launch_here, record, partial(work.run, device)))
+
+
+def _launch_here(record: JobRecord, run: Callable[[Effort], Report], is_awaited: bool) -> Handle:
+    handle = LocalJob(record, run, is_awaited)
     await_at_exit(handle)
     return handle
 
@@ -89,12 +95,14 @@ class Placement:
             raise UsageError("give a client or a number of workers, not both")
         return cls(device, find_client(client) if workers is None else None, workers)
 
-    def start(self, work: Work, *, detach: bool = False) -> Handle:
+    def pending_job(self, work: Work, *, detach: bool = False) -> PendingJob:
         record = _new_record(work.kind, work.dataset)
+        return PendingJob(record.id, partial(self._launch, work, record, detach))
+
+    def _launch(self, work: Work, record: JobRecord, detach: bool, is_awaited: bool) -> Handle:
         if self.client is None:
-            handle: Handle = LocalJob(record, partial(self._plan_and_run, work, record))
-        else:
-            handle = self._submit(self.client, work, record, planner=work.planner)
+            return _launch_here(record, partial(self._plan_and_run, work, record), is_awaited)
+        handle = self._submit(self.client, work, record, planner=work.planner)
         if not detach:
             await_at_exit(handle)
         return handle
