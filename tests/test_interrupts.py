@@ -8,14 +8,18 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import shardpress as sp
+from shardpress.coordinator.latch import Latch
+from shardpress.service.local_job import LOCAL_JOBS
+from shardpress.service.pending_job import PendingJob
 from tests.support import files, samples
-from tests.support.interrupts import command_here, hearing_ctrl_c, interrupted_at
+from tests.support.interrupts import PACKAGE, command_here, hearing_ctrl_c, interrupted_at
 from tests.support.processes import COMMAND, spawn, wait_until
 
 CALLS = {
@@ -52,17 +56,25 @@ def written():
     return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
-def interrupt_without_waking(then=lambda: None):
+@contextmanager
+def interrupted_in_its_sleep(then=lambda: None):
     """Python has noted the signal but sleeps on, as when it comes just before a wait, or goes to another thread."""
-    others = job_threads()
+    wait = Latch.wait
 
     def interrupt():
-        wait_until(lambda: job_threads() - others)
-        time.sleep(0.1)  # the caller falls asleep
         _thread.interrupt_main()
         then()
 
-    threading.Thread(target=interrupt).start()
+    timer = threading.Timer(0.02, interrupt)
+
+    def wait_and_be_interrupted(latch, timeout=None):
+        if timer.ident is None and any(latch is job.ended for job in list(LOCAL_JOBS.values())):
+            timer.start()
+        return wait(latch, timeout)
+
+    with mock.patch.object(Latch, "wait", wait_and_be_interrupted), pytest.raises(KeyboardInterrupt):
+        yield
+    timer.join()
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -80,8 +92,7 @@ def test_at_every_step_from_the_call_to_the_wait(monkeypatch, name):
 @pytest.mark.parametrize("name", CALLS)
 def test_one_that_does_not_wake_the_caller(monkeypatch, name):
     monkeypatch.setattr("shardpress.cli.progress.LOG_SECONDS", 1e6)
-    with producer(monkeypatch), pytest.raises(KeyboardInterrupt):
-        interrupt_without_waking()
+    with producer(monkeypatch), interrupted_in_its_sleep():
         CALLS[name]()
     assert written() == {}
 
@@ -96,11 +107,65 @@ def test_one_that_also_ends_the_producer_replaces_nothing(monkeypatch, name):
         CALLS[name]()
     before = written()
     assert any(path.parts[0] == "out" for path in before)
-    with producer(monkeypatch) as pipe, pytest.raises(KeyboardInterrupt):
+    monkeypatch.setattr("shardpress.coordinator.latch.WAKE_SECONDS", 0.3)  # time enough to commit
+    monkeypatch.setattr("shardpress.cli.progress.LOG_SECONDS", 1e6)
+    with producer(monkeypatch) as pipe, interrupted_in_its_sleep(then=pipe.close):
         pipe.write(Path("part.zst").read_bytes())
-        interrupt_without_waking(then=pipe.close)
         CALLS[name]()
     assert written() == before
+
+
+@pytest.mark.parametrize("name", ["compress", "compress to a file", "decompress"])
+def test_a_second_one_before_the_stopping_has_begun(monkeypatch, name):
+    others = job_threads()
+    monkeypatch.setattr(PendingJob, "stop", mock.Mock(side_effect=KeyboardInterrupt))
+    with producer(monkeypatch):
+        with interrupted_in_its_sleep():
+            CALLS[name]()
+        wait_until(lambda: job_threads() <= others)
+    assert written() == {}
+
+
+def test_one_at_any_step_of_cancelling_leaves_nothing_locked(monkeypatch):
+    for step in itertools.count():
+        with producer(monkeypatch):
+            job = sp.submit("-", "ds", device="cpu")
+            with suppress(KeyboardInterrupt), interrupted_at(step, (PACKAGE, threading.__file__)) as functions:
+                job.cancel()
+            assert job.cancel(), functions
+        if not functions or "Latch.wait" in functions:
+            break
+
+
+def test_one_that_comes_out_of_starting_a_thread_as_another_error(monkeypatch):
+    others, start = job_threads(), threading.Thread.start
+
+    def start_and_fail(thread):
+        monkeypatch.setattr(threading.Thread, "start", start)
+        start(thread)
+        wait_until(lambda: job_threads() - others)
+        try:
+            raise KeyboardInterrupt
+        finally:
+            threading.Lock().release()
+
+    monkeypatch.setattr(threading.Thread, "start", start_and_fail)
+    with producer(monkeypatch):
+        with pytest.raises(KeyboardInterrupt):
+            CALLS["command"]()
+        wait_until(lambda: job_threads() <= others)
+    assert written() == {}
+
+
+@pytest.mark.parametrize("is_daemon", [False, True])
+def test_a_job_keeps_the_interpreter_alive_only_if_its_caller_would(monkeypatch, is_daemon):
+    others = job_threads()
+    with producer(monkeypatch) as pipe:
+        caller = threading.Thread(target=CALLS["compress"], daemon=is_daemon)
+        caller.start()
+        assert [thread.daemon for thread in wait_until(lambda: job_threads() - others)] == [is_daemon]
+        pipe.close()
+        caller.join()
 
 
 def test_a_submitted_pipe_ends_though_nobody_waits(monkeypatch):
@@ -114,9 +179,8 @@ def test_a_submitted_pipe_ends_though_nobody_waits(monkeypatch):
 
 def test_one_in_result_leaves_the_job_running(monkeypatch):
     with producer(monkeypatch) as pipe:
-        interrupt_without_waking()
         job = sp.submit("-", "ds", device="cpu")
-        with pytest.raises(KeyboardInterrupt):
+        with interrupted_in_its_sleep():
             job.result()
         pipe.write(b"all")
         pipe.close()

@@ -36,6 +36,15 @@ def test_every_public_error_has_one_root_and_survives_a_trip_between_processes()
         assert str(pickle.loads(pickle.dumps(error("cause")))) == "cause"
 
 
+@pytest.mark.parametrize("call", [sp.submit, sp.compress])
+def test_the_calls_that_share_their_options_look_like_plain_functions(call):
+    assert pickle.loads(pickle.dumps(call)) is call
+    assert [*call.__annotations__] == [*inspect.signature(call).parameters, "return"]
+    assert "overwrite" in call.__annotations__
+    with pytest.raises(TypeError, match=r"^submit\(\) .* 'levle'"):
+        call("data", "ds", levle=3)
+
+
 def test_the_python_in_the_docs_runs(tmp_path):
     pages = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
     snippets = {page.name: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL) for page in pages}

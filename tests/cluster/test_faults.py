@@ -1,6 +1,5 @@
 """Real processes die. Each test ends in a verified dataset, or in a clear error with the old data whole."""
 
-import _thread
 import json
 import os
 import re
@@ -13,9 +12,7 @@ import psutil
 import pytest
 
 import shardpress as sp
-from shardpress.cluster.link import Link
 from tests.support import files
-from tests.support.interrupts import command_here, hearing_ctrl_c
 from tests.support.processes import COMMAND, Service, is_gone, spawn, wait_until
 from tests.support.soak import soak
 from tests.support.steps import Steps, run_tasks
@@ -112,26 +109,6 @@ def test_a_signal_stops_the_work_and_leaves_no_process(tmp_path, victim, stop):
     assert len(list(Path("ds").glob("shards/*.zst"))) == len(list(Path("ds").glob("shards/*.idx")))
     assert not os.path.exists("ds/manifest.json") and not (tmp_path / "service/state/scheduler.json").exists()
     assert "Traceback" not in log.read_text()
-
-
-@pytest.mark.parametrize("call", ["submit", "compress", "--detach"])
-def test_ctrl_c_while_a_job_is_on_its_way_to_the_scheduler(service, client, monkeypatch, call):
-    submit, job_ids = Link.submit, []
-
-    def interrupted_submit(link, request):
-        job_ids.append(request.record.id)
-        _thread.interrupt_main()
-        return submit(link, request)
-
-    monkeypatch.setattr(Link, "submit", interrupted_submit)
-    with open("endless", "wb") as file:
-        file.truncate(1 << 40)
-    with hearing_ctrl_c(), pytest.raises(KeyboardInterrupt):
-        if call == "--detach":
-            command_here("compress", "endless", "-o", "ds", "--detach", *service.where)
-        else:
-            getattr(sp, call)("endless", "ds")
-    assert [sp.get_job(job_id, client=client).status for job_id in job_ids] == ["cancelled"]
 
 
 def test_a_disk_that_is_really_full(tmp_path, private_mounts):

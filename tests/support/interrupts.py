@@ -35,17 +35,17 @@ def command_here(*arguments):
         raise KeyboardInterrupt
 
 
-def _is_step(frame, event):
-    """Python raises where a function starts or a call returns. Steps are the calls that our code makes."""
+def _is_step(frame, event, within):
+    """Python raises where a function starts or a call returns. Steps are the calls made `within` some paths."""
     if event != "c_return":
         if event not in ("call", "return") or frame.f_code.co_flags & inspect.CO_GENERATOR:
             return False
         frame = frame.f_back
-    return frame.f_code.co_filename.startswith(PACKAGE)
+    return frame.f_code.co_filename.startswith(within)
 
 
 @contextmanager
-def interrupted_at(step):
+def interrupted_at(step, within=PACKAGE):
     """It gives a list, which then names the functions that were running.
 
     Python drops what a finaliser raises, so the collector is off and generators, which may be closing, are left out.
@@ -53,7 +53,7 @@ def interrupted_at(step):
     steps, functions = itertools.count(), []
 
     def profile(frame, event, _):
-        if _is_step(frame, event) and next(steps) == step:
+        if _is_step(frame, event, within) and next(steps) == step:
             functions.extend(caller.f_code.co_qualname for caller, _ in traceback.walk_stack(frame))
             raise KeyboardInterrupt
 

@@ -8,7 +8,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from tempfile import NamedTemporaryFile
 from typing import Any
@@ -89,16 +89,19 @@ class Link:
             raise answer
         return answer
 
-    def submit(self, request: Request) -> ClusterJob:
+    def submit(self, request: Request, confirm: Callable[[], None]) -> ClusterJob:
+        """`confirm` raises if the job is no longer wanted, as when the scheduler has been slow to answer."""
         if self._mismatch:
             self._call(self._install())
             self._refuse_mismatch()
         try:
             if self.ask("has_other_view", request.landmarks.view):
+                confirm()
                 with _marked(request.landmarks) as paths:
                     self.ask("require_sight", paths)
         except StorageError as error:
             request = dataclasses.replace(request, refusal=error)
+        confirm()
         return self._follow(record := self.ask("submit", request), (record, None))
 
     def find(self, job_id: str) -> ClusterJob:

@@ -2,7 +2,9 @@
 
 import fcntl
 import io
+import os
 import select
+import stat
 import sys
 from contextlib import suppress
 from typing import Any, Self
@@ -20,6 +22,8 @@ class Pipe:
     def __init__(self, file: Any, name: str, tracker: Tracker) -> None:
         self.file, self.name, self._tracker = file, name, tracker
         self._poller = _poller_for(file)
+        self.status = _regular_status(file)
+        """Only if it is a regular file."""
 
     @classmethod
     def standard_input(cls, tracker: Tracker) -> Self:
@@ -35,10 +39,18 @@ class Pipe:
                 self._tracker.raise_if_stopped()
                 if self._poller is None or self._poller.poll(WAKE_MILLISECONDS):
                     if (nbytes := self.file.readinto1(buffer[filled:].data)) == 0:
-                        self._tracker.let_caller_stop()  # Ctrl-C ends the producer too, which looks like the end
+                        if not self.status:  # Ctrl-C ends a producer too, which looks like the end
+                            self._tracker.let_caller_stop()
                         break
                     filled += nbytes or 0
         return filled
+
+
+def _regular_status(file: Any) -> os.stat_result | None:
+    with suppress(OSError):
+        if stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):
+            return status
+    return None
 
 
 def _poller_for(file: Any) -> "select.poll | None":

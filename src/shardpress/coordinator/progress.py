@@ -4,6 +4,7 @@ import threading
 import time
 from dataclasses import dataclass
 
+from shardpress.coordinator.caller import Caller
 from shardpress.coordinator.latch import Latch
 from shardpress.errors import CancelledError
 
@@ -44,15 +45,19 @@ class Tracker:
     """Shared between the threads of a job. It counts bytes, retries and the seconds in each stage."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._counts: Counts = {}
         self._total: int | None = None
         self._started = time.monotonic()
         self._ended: float | None = None
         self._stop_reason: BaseException | None = None
-        self._stopped, self._is_stoppable = threading.Event(), True
-        self.awaited: Latch | None = None
-        """What a caller waits on who stops the job on Ctrl-C."""
+        self._stopped, self._is_stoppable = Latch(), True
+        self._caller: Caller | None = None
+        self._awaited: Latch | None = None
+
+    def heed(self, caller: Caller, ended: Latch) -> None:
+        """The job stops when `caller` leaves. If that waits, it does so on `ended`."""
+        self._caller, self._awaited = caller, ended if caller.waits else None
 
     def start(self, total: int | None) -> None:
         self._total, self._started = total, time.monotonic()
@@ -71,9 +76,9 @@ class Tracker:
 
     def let_caller_stop(self) -> None:
         """Returns once the caller has been awake, so that a Ctrl-C from before this call has stopped the job."""
-        if self.awaited:
-            enough = self.awaited.wakes + 2  # the first may have been under way
-            while self.awaited.wakes < enough:
+        if self._awaited:
+            enough = self._awaited.wakes + 2  # the first may have been under way
+            while self._awaited.wakes < enough:
                 self.sleep(CALLER_POLL_SECONDS)
 
     def pass_last_stop(self) -> None:
@@ -84,11 +89,17 @@ class Tracker:
 
     @property
     def is_stopped(self) -> bool:
+        self._stop_if_left()
         return self._stopped.is_set()
 
     def raise_if_stopped(self) -> None:
+        self._stop_if_left()
         if self._stop_reason:
             raise self._stop_reason
+
+    def _stop_if_left(self) -> None:
+        if self._caller and self._caller.has_left:
+            self.stop()
 
     def sleep(self, seconds: float) -> None:
         self._stopped.wait(seconds)

@@ -137,9 +137,12 @@ def _public_calls(prepare: Callable[P, Prepared]) -> tuple[Callable[P, Job[Any]]
         return start_job(*prepare(*arguments, **options), wait=True).result()
 
     submit.__doc__ = prepare.__doc__
+    prepare.__qualname__ = submit.__name__  # which the error for a wrong argument shows
     for call in (submit, compress):
         call.__qualname__ = call.__name__  # so that it pickles by name
-        signature = inspect.signature(prepare).replace(return_annotation=call.__annotations__["return"])
+        result = call.__annotations__["return"]
+        call.__annotations__ = prepare.__annotations__ | {"return": result}
+        signature = inspect.signature(prepare).replace(return_annotation=result)
         call.__signature__ = signature  # type: ignore[union-attr]
     return submit, compress
 

@@ -84,6 +84,7 @@ def start_job(pending: PendingJob, deliver: Callable[[Any], T], *, wait: bool) -
             job.wait()
         return job
     except BaseException:
+        pending.caller.has_left = True  # before any call
         pending.stop()
         raise
 

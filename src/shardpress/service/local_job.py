@@ -5,6 +5,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 
+from shardpress.coordinator.caller import Caller
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.handle import Handle
 from shardpress.coordinator.record import Ending, JobRecord
@@ -16,12 +17,13 @@ _kept_for_lookup: deque["LocalJob"] = deque(maxlen=200)
 
 
 class LocalJob(Handle):
-    def __init__(self, record: JobRecord, run: Callable[[Effort], Report], is_awaited: bool) -> None:
+    def __init__(self, record: JobRecord, run: Callable[[Effort], Report], caller: Caller) -> None:
         super().__init__(record)
         self._effort = Effort(record.id)
-        self._effort.tracker.awaited = self.ended if is_awaited else None
+        self._effort.tracker.heed(caller, self.ended)
         LOCAL_JOBS[record.id] = self
-        threading.Thread(target=self._run, args=(run,), name=f"shardpress-job-{record.id}", daemon=False).start()
+        name = f"shardpress-job-{record.id}"
+        threading.Thread(target=self._run, args=(run,), name=name, daemon=caller.is_daemon).start()
 
     @property
     def record(self) -> JobRecord:

@@ -10,6 +10,7 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from shardpress.coordinator.caller import Caller
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.handle import Handle
 from shardpress.coordinator.local import run_here
@@ -70,8 +71,9 @@ def pending_job(work: Work | FileWork, device: str, client: "Client | None", wor
     return PendingJob(record.id, partial(_launch_here, record, partial(work.run, device)))
 
 
-def _launch_here(record: JobRecord, run: Callable[[Effort], Report], is_awaited: bool) -> Handle:
-    handle = LocalJob(record, run, is_awaited)
+def _launch_here(record: JobRecord, run: Callable[[Effort], Report], caller: Caller) -> Handle:
+    caller.confirm()
+    handle = LocalJob(record, run, caller)
     await_at_exit(handle)
     return handle
 
@@ -99,10 +101,10 @@ class Placement:
         record = _new_record(work.kind, work.dataset)
         return PendingJob(record.id, partial(self._launch, work, record, detach))
 
-    def _launch(self, work: Work, record: JobRecord, detach: bool, is_awaited: bool) -> Handle:
+    def _launch(self, work: Work, record: JobRecord, detach: bool, caller: Caller) -> Handle:
         if self.client is None:
-            return _launch_here(record, partial(self._plan_and_run, work, record), is_awaited)
-        handle = self._submit(self.client, work, record, planner=work.planner)
+            return _launch_here(record, partial(self._plan_and_run, work, record), caller)
+        handle = self._submit(self.client, work, record, caller.confirm, planner=work.planner)
         if not detach:
             await_at_exit(handle)
         return handle
@@ -131,7 +133,8 @@ class Placement:
         with started(None if self.workers == "auto" else self.workers, self.device) as client:
             effort.persist(plan.prepare)
             effort.tracker.start(plan.nbytes)
-            handle = self._submit(client, work, record, plan=plan, notes=effort.notes, seconds=effort.seconds)
+            confirm = effort.tracker.raise_if_stopped
+            handle = self._submit(client, work, record, confirm, plan=plan, notes=effort.notes, seconds=effort.seconds)
             has_ended = False
             while not has_ended:
                 has_ended, there = handle.ended.wait(MIRROR_SECONDS), handle.record
@@ -141,7 +144,9 @@ class Placement:
                     handle.ask_to_stop()
             return report_of(handle)
 
-    def _submit(self, client: "Client", work: Work, record: JobRecord, **details: Any) -> Handle:
+    def _submit(
+        self, client: "Client", work: Work, record: JobRecord, confirm: Callable[[], None], **details: Any
+    ) -> Handle:
         from shardpress.cluster.identity import file_system_view
         from shardpress.cluster.link import Link
         from shardpress.cluster.messages import Landmarks, Parcel, Request
@@ -152,7 +157,7 @@ class Placement:
         made = (work.writes,) if work.writes and os.path.isabs(work.writes) else ()
         details |= {key: Parcel.of(details[key]) for key in ("planner", "plan") if key in details}
         request = Request(record, self.device, Landmarks(file_system_view(), present, made), **details)
-        return Link.of(client).submit(request)
+        return Link.of(client).submit(request, confirm)
 
 
 def find_client(given: "Client | None") -> "Client | None":

@@ -4,7 +4,7 @@ import os
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -48,9 +48,7 @@ class Input(ABC):
 class PipeInput(Input):
     def __init__(self, pipe: Pipe, *, is_pipe: bool) -> None:
         self.name, self.is_pipe, self._pipe, self._has_ended = pipe.name, is_pipe, pipe, False
-        with suppress(OSError):
-            if stat.S_ISREG((status := os.fstat(pipe.file.fileno())).st_mode):
-                self.status = status
+        self.status = pipe.status
 
     def read_into(self, buffer: HostBytes) -> int:
         """A FIFO may go on after its end, if another writer opens it."""
