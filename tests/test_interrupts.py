@@ -53,7 +53,7 @@ def job_threads():
 
 
 def written():
-    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    return files.contents_of(Path())
 
 
 @contextmanager
@@ -106,7 +106,7 @@ def test_one_that_also_ends_the_producer_replaces_nothing(monkeypatch, name):
         pipe.close()
         CALLS[name]()
     before = written()
-    assert any(path.parts[0] == "out" for path in before)
+    assert any(Path(name).parts[0] == "out" for name in before)
     monkeypatch.setattr("shardpress.coordinator.latch.WAKE_SECONDS", 0.3)  # time enough to commit
     monkeypatch.setattr("shardpress.cli.progress.LOG_SECONDS", 1e6)
     with producer(monkeypatch) as pipe, interrupted_in_its_sleep(then=pipe.close):

@@ -5,29 +5,20 @@ import numpy as np
 import pytest
 
 import shardpress as sp
-from shardpress.codecs.containers.bgzf import Bgzf
-from shardpress.codecs.containers.lz4_frame import Lz4Frame
-from shardpress.codecs.containers.snappy_frames import SnappyFrames
-from shardpress.codecs.containers.zstd_frames import ZstdFrames
 from shardpress.cuda.device import HOST
 from shardpress.engine.lane import Lane
 from shardpress.engine.recipe import Recipe
+from shardpress.single_file.formats import FILE_CONTAINERS
 from tests.support import backends, samples
 from tests.support.stock import through
 
-CHECKED = {
-    "zstd": ZstdFrames(has_checksums=True),
-    "lz4": Lz4Frame(has_checksums=True),
-    "gzip": Bgzf(),
-    "snappy": SnappyFrames(),
-}
 READERS = {"zstd": ["zstd -d"], "lz4": ["lz4 -d"], "gzip": ["gzip -d", "bgzip -d"]}
 
-for_each_container = pytest.mark.parametrize("name", CHECKED)
+for_each_container = pytest.mark.parametrize("name", FILE_CONTAINERS)
 
 
 def records_of(name, backend, data, chunk_size=None):
-    recipe = Recipe(sp.get_codec(name), CHECKED[name], chunk_size or len(data))
+    recipe = Recipe(sp.get_codec(name), FILE_CONTAINERS[name], chunk_size or len(data))
     source = backend.from_host(np.frombuffer(data, np.uint8))
     with backend.activate():
         [(stored, chunks)] = Lane(backend).encode(recipe, len(data), lambda buffer: backend.copy(buffer, source))
@@ -38,7 +29,7 @@ def decode_records(name, backend, records, capacities):
     def call(batch, out):
         payloads = sp.Batch(batch.data, batch.offsets.copy(), batch.sizes.copy(), _device=backend)
         with backend.activate():
-            CHECKED[name].decode(sp.get_codec(name), batch, payloads, out)
+            FILE_CONTAINERS[name].decode(sp.get_codec(name), batch, payloads, out)
         return out
 
     if backend.runs_kernels:
@@ -48,7 +39,7 @@ def decode_records(name, backend, records, capacities):
 
 @for_each_container
 def test_stock_tools_read_the_records_and_their_checksums(name, backend):
-    container, chunk_size = CHECKED[name], min(CHECKED[name].max_chunk_size, 65536)
+    container, chunk_size = FILE_CONTAINERS[name], min(FILE_CONTAINERS[name].max_chunk_size, 65536)
     data = np.random.default_rng(0).bytes(chunk_size) + samples.mixed(chunk_size + 33)
     tiny = [samples.mixed(size, size) for size in range(1, 40, 3)]
     records = records_of(name, backend, data, chunk_size) + [records_of(name, backend, chunk)[0] for chunk in tiny]
