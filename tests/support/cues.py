@@ -1,5 +1,6 @@
 """A Dask preload that makes real workers wait, die or fail on cue. A cue is a file in $SHARDPRESS_TEST_CUES."""
 
+import asyncio
 import json
 import os
 import signal
@@ -94,3 +95,18 @@ def dask_setup(worker):
         return has_won
 
     sources._read_local, LocalStorage.promote = read_on_cue, promote_on_cue
+
+
+async def begin_heartbeat(worker):
+    """It is left opening a new connection."""
+    worker.rpc.collect()
+    beat = asyncio.ensure_future(worker.heartbeat())
+    await asyncio.sleep(0)
+    return beat
+
+
+async def dask_teardown(worker):
+    cues = Cues(os.environ[VARIABLE])
+    if cues.get("beat-while-closing") is not None:
+        cues.log("beats", "closing", 0)
+        await begin_heartbeat(worker)

@@ -13,6 +13,7 @@ from tornado.ioloop import PeriodicCallback
 
 from shardpress.cluster.config import LOOPBACK, JobLimits, Settings
 from shardpress.cluster.connect import explained
+from shardpress.cluster.quiet_close import close_quietly
 from shardpress.cuda.discovery import can_try_gpu, require_gpu_stack
 from shardpress.engine.sizing import usable_cores
 from shardpress.errors import UsageError
@@ -58,7 +59,8 @@ def launched(settings: Settings, security: Security | bool | None, log_level: in
             cluster = stack.enter_context(start(settings, options))
             _keep_up(cluster)
             client = Client(cluster, set_as_default=False)
-        stack.callback(client.close)
+            stack.callback(client.close)
+            client.run(close_quietly, on_error="ignore")  # they may close before a job gives them the plugin
         yield client
 
 

@@ -17,6 +17,7 @@ from distributed import Worker, WorkerPlugin
 from shardpress.cluster.identity import file_system_view
 from shardpress.cluster.lane_pool import LanePool
 from shardpress.cluster.messages import NAME, Parcel, Profile, Reply
+from shardpress.cluster.quiet_close import close_quietly
 from shardpress.cluster.threads import in_thread
 from shardpress.coordinator.effort import Effort, Notes
 from shardpress.coordinator.local import run_task
@@ -50,6 +51,7 @@ class ShardpressPlugin(WorkerPlugin):
         self._stopped_jobs: deque[str] = deque(maxlen=REMEMBERED_STOPS)
         worker.handlers[NAME] = self._handle
         worker.metrics[NAME] = self._heartbeat
+        close_quietly(worker)
 
     def teardown(self, worker: Worker) -> None:
         worker.metrics.pop(NAME, None)
