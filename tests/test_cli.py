@@ -13,8 +13,8 @@ import pytest
 
 import shardpress as sp
 from tests.support import files, samples
+from tests.support.processes import COMMAND, without_progress
 
-COMMAND = [sys.executable, "-m", "shardpress"]
 DATA = samples.mixed(200_000)
 
 
@@ -25,6 +25,7 @@ def folder(tmp_path, monkeypatch):
 
 def shardpress(*arguments, status=0, prefix=(), **options):
     run = subprocess.run([*prefix, *COMMAND, *arguments], capture_output=True, **options)
+    run.stderr = without_progress(run.stderr)
     assert run.returncode == status, run.stderr
     return run
 
@@ -65,7 +66,7 @@ def test_damage_is_named_in_text_and_json():
     [shard] = files.shards_of("ds")
     files.flip(shard, 1000)
     run = shardpress("verify", "ds", status=1)
-    assert shard.name.encode() in run.stderr and b"cannot be read: data/mixed" in run.stdout
+    assert shard.name in run.stderr and b"cannot be read: data/mixed" in run.stdout
     assert json.loads(shardpress("verify", "ds", "--json", status=1).stdout)["damage"][0]["entries"] == ["data/mixed"]
     assert shardpress("cat", "ds", "data/mixed", status=1).stdout == b""
 
@@ -104,7 +105,7 @@ def test_odd_names_stay_text(tmp_path, locale):
 )
 def test_errors_are_one_line(arguments, status, message):
     run = shardpress(*arguments, status=status)
-    [line] = run.stderr.decode().splitlines()
+    [line] = run.stderr.splitlines()
     assert line.startswith("error: ") and message in line and not run.stdout
 
 
@@ -119,7 +120,7 @@ def test_an_unreadable_source(source, path):
     os.chmod(path, 0)
     run = shardpress("compress", source, "-o", "ds", status=1, prefix=prefix)
     os.chmod(path, 0o700)
-    assert run.stderr.decode() == f"error: cannot read '{os.path.abspath(path)}': Permission denied\n"
+    assert run.stderr == f"error: cannot read '{os.path.abspath(path)}': Permission denied\n"
 
 
 def test_it_starts_a_cluster_or_joins_one():
@@ -128,6 +129,19 @@ def test_it_starts_a_cluster_or_joins_one():
     with distributed.LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
         shardpress("verify", "ds", "--scheduler", cluster.scheduler_address, "--device", "cpu")
         assert cluster.scheduler.n_tasks == 1
+
+
+def test_a_log_gets_lines_of_progress():
+    with open("huge", "wb") as file:
+        file.truncate(1 << 40)
+    code = "from shardpress.cli import main, progress; progress.LOG_SECONDS = 0.01; main()"
+    command = [sys.executable, "-c", code, "compress", "huge", "-o", "ds", "--workers", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            line = next(line for line in process.stderr if line.endswith(" left\n"))
+        finally:
+            process.kill()
+    assert line.startswith("Compressing: ") and "% of 1 TiB" in line and "\x1b" not in line
 
 
 def test_the_bar_shows_rate_ratio_and_time_left_and_ctrl_c_stops_the_job():

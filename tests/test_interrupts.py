@@ -20,7 +20,7 @@ from shardpress.service.local_job import LOCAL_JOBS
 from shardpress.service.pending_job import PendingJob
 from tests.support import files, samples
 from tests.support.interrupts import PACKAGE, command_here, hearing_ctrl_c, interrupted_at
-from tests.support.processes import COMMAND, spawn, wait_until
+from tests.support.processes import COMMAND, spawn, wait_until, without_progress
 
 CALLS = {
     "compress": lambda: sp.compress("-", "out", overwrite=True, device="cpu"),
@@ -197,5 +197,5 @@ def test_a_signal_that_comes_several_times(number):
             time.sleep(0.0001)
         wait_until(lambda: process.poll() is not None)
         assert process.returncode in (130, -number)  # Python gives up its handlers as it exits
-        assert process.stderr.read() == ""
+        assert without_progress(process.stderr.read()) == ""
     assert written() == {}

@@ -13,7 +13,7 @@ import pytest
 
 import shardpress as sp
 from tests.support import files
-from tests.support.processes import COMMAND, Service, is_gone, spawn, wait_until
+from tests.support.processes import COMMAND, Service, is_gone, spawn, wait_until, without_progress
 from tests.support.soak import soak
 from tests.support.steps import Steps, run_tasks
 
@@ -74,7 +74,7 @@ def test_the_whole_cluster_is_killed_and_only_shards_in_flight_are_redone(tmp_pa
         command = service.spawn(*arguments, *service.where)
         wait_until(lambda: len(list(Path("ds/shards").glob("*-2-*.idx"))) == 25)
         service.kill()
-        errors = command.communicate()[1]
+        errors = without_progress(command.communicate()[1])
         assert re.fullmatch("error: lost the Dask cluster.*\n", errors) and command.returncode == 1, errors
         assert sp.verify("ds", against="small").ok
 
@@ -119,7 +119,7 @@ def test_a_disk_that_is_really_full(tmp_path, private_mounts):
         "$@" verify disk/ds --against small --quiet && mount -o remount,size=8M disk &&
         "$@" compress noise -o disk/ds --shard-size 256K --overwrite --json && cp -r disk/ds ds"""
     run = subprocess.run([*private_mounts, "bash", "-c", script, "-", *COMMAND], capture_output=True, text=True)
-    [error], (status, report) = run.stderr.splitlines(), run.stdout.splitlines()
+    [error], (status, report) = without_progress(run.stderr).splitlines(), run.stdout.splitlines()
     assert error.startswith("error: cannot write") and error.endswith("No space left on device")
     assert status == "status 1" and json.loads(report)["kept_shards"] >= 4
     assert_holds("noise")

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.support import files, samples
+from tests.support.processes import without_progress
 from tests.support.stock import through
 
 DATA = samples.mixed(3_000_000)
@@ -21,7 +22,7 @@ def shell(tmp_path):
         script = f'shardpress() {{ "{sys.executable}" -m shardpress "$@"; }}; set -o pipefail; {line}'
         run = subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL)
         assert run.returncode == status, run.stderr
-        return run.stdout, run.stderr.decode()
+        return run.stdout, without_progress(run.stderr)
 
     return shell
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from contextlib import suppress
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from shardpress.cli.progress import VERBS
 from tests.support import cues
 from tests.support.files import REPOSITORY
 
@@ -31,6 +33,11 @@ def spawn(command, **options):
     """It hears Ctrl-C even if whatever started the tests does not."""
     command = ["env", "--default-signal=INT", *map(str, command)]
     return subprocess.Popen(command, start_new_session=True, text=True, **options)
+
+
+def without_progress(stderr):
+    """On a busy machine any job may last long enough to log some."""
+    return re.sub(rf"(?m)^({'|'.join(VERBS.values())}): .*\n", "", os.fsdecode(stderr))
 
 
 def is_gone(process):

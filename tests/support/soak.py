@@ -15,7 +15,7 @@ from pathlib import Path
 
 import shardpress as sp
 from tests.support import files, samples
-from tests.support.processes import Service, kill_group, wait_until
+from tests.support.processes import Service, kill_group, wait_until, without_progress
 
 VICTIMS = ("worker", "client", "cluster", "command")
 MODES = {"new": [], "overwrite": ["--overwrite"], "append": ["--append"]}
@@ -72,7 +72,7 @@ def one_round(service, folder, victim, mode, rng):
     strike(victim, service, command, rng)
 
     if victim == "worker":
-        assert not command.communicate()[1].startswith("error") and command.returncode == 0
+        assert not without_progress(command.communicate()[1]).startswith("error") and command.returncode == 0
     elif victim == "client":
         wait_until(lambda: not has_active_job(service))
     else:
