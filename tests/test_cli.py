@@ -13,7 +13,7 @@ import pytest
 
 import shardpress as sp
 from tests.support import files, samples
-from tests.support.processes import COMMAND, without_progress
+from tests.support.processes import COMMAND, PATIENCE_SECONDS, kill_group, spawn, without_progress
 
 DATA = samples.mixed(200_000)
 
@@ -149,15 +149,17 @@ def test_the_bar_shows_rate_ratio_and_time_left_and_ctrl_c_stops_the_job():
         file.truncate(1 << 40)
     screen, terminal = pty.openpty()
     command = [*COMMAND, "compress", "huge", "-o", "ds", "--workers", "0"]
-    with subprocess.Popen(command, stderr=terminal, env=os.environ | {"TERM": "xterm", "COLUMNS": "100"}) as process:
-        os.close(terminal)
-        shown = b""
-        try:
-            while b" left" not in shown:
-                shown += os.read(screen, 4096)
-        finally:
-            process.send_signal(signal.SIGINT)
-    os.close(screen)
+    process = spawn(command, stderr=terminal, env=os.environ | {"TERM": "xterm", "COLUMNS": "100"})
+    os.close(terminal)
+    shown = b""
+    try:
+        while b" left" not in shown:
+            shown += os.read(screen, 4096)
+        process.send_signal(signal.SIGINT)
+        process.wait(PATIENCE_SECONDS)
+    finally:
+        kill_group(process)
+        os.close(screen)
     assert all(part in shown for part in (b"Compressing", b"% of 1 TiB", b"B/s", b"ratio "))
     assert process.returncode == 130 and not os.path.exists("ds/manifest.json")
 
