@@ -28,7 +28,7 @@ from distributed import Client, LocalCluster
 
 import shardpress as sp
 from benchmarks.common import GIB, MIB, cores, publish, read_sample, time_command
-from shardpress.codecs.lz import LEVELS
+from shardpress.codecs.codec import LEVELS
 from shardpress.codecs.registry import DEFAULT_CODEC, resolve_codec
 from shardpress.cuda.discovery import can_try_gpu
 

@@ -22,7 +22,7 @@ import zstandard
 import shardpress as sp
 from benchmarks import nvcomp
 from benchmarks.common import MIB, cores, publish, read_sample
-from shardpress.codecs.lz import LEVELS
+from shardpress.codecs.codec import LEVELS
 from shardpress.codecs.primitives.crc32 import crc32
 from shardpress.codecs.registry import CODECS
 from shardpress.cuda.discovery import open_gpu

@@ -4,19 +4,19 @@ import ctypes
 import functools
 import hashlib
 import os
+import re
 import subprocess
 import threading
 from pathlib import Path
 
 import numpy as np
 
-import shardpress
 from shardpress.cuda.device import Host
 
 HERE = Path(__file__).parent
 BUILD = HERE.parent.parent / "build" / "emulator"
-ARGUMENT_FIELDS = 32
-FLAGS = "-std=c++17 -O2 -g -shared -fPIC -fno-strict-aliasing -Wall -Wno-unknown-pragmas -Werror"
+ARGUMENT_FIELDS = 48
+FLAGS = "-std=c++17 -O2 -g -shared -fPIC -fno-strict-aliasing -ffp-contract=off -Wall -Wno-unknown-pragmas -Werror"
 SANITIZER_FLAGS = "-fsanitize=address,undefined -fsanitize-sections=emulated_shared -fno-sanitize-recover=all"
 
 _launch_lock = threading.Lock()
@@ -37,10 +37,15 @@ def is_sanitized():
 
 
 @functools.cache
+def headers_of(source):
+    direct = {(source.parent / name).resolve() for name in re.findall(r'#include "(.+)"', source.read_text())}
+    return direct.union(*map(headers_of, direct))
+
+
+@functools.cache
 def build(source):
     flags = FLAGS.split() + (SANITIZER_FLAGS.split() if is_sanitized() else [])
-    headers = {*Path(shardpress.__file__).parent.rglob("*.cuh"), *source.parent.glob("*.cuh")}
-    inputs = [source, HERE / "scheduler.cpp", HERE / "cuda_on_cpu.h", *sorted(headers)]
+    inputs = [source, HERE / "scheduler.cpp", HERE / "cuda_on_cpu.h", *sorted(headers_of(source))]
     key = hashlib.sha256(repr([flags, [path.read_bytes() for path in inputs]]).encode()).hexdigest()[:16]
     library = BUILD / f"{source.stem}-{key}.so"
     if not library.exists():

@@ -25,7 +25,7 @@ constexpr unsigned LANES = 32, MAX_THREADS = 1024, STACK_NBYTES = 64 << 10, LONG
 
 // Both x86-64 and Arm pass a large struct so that a kernel which expects a shorter one reads its start.
 struct Arguments {
-  uint64_t fields[32];
+  uint64_t fields[48];
 };
 using Kernel = void (*)(Arguments);
 using Jump = void* [5];

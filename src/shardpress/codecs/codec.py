@@ -18,6 +18,7 @@ from shardpress.errors import UsageError
 # Scratch that the caller left to us suits at most this many times the batch's bytes, or else a small batch.
 UNEVEN_SCRATCH_FACTOR = 2
 SMALL_BATCH_NBYTES = 16 << 20
+LEVELS = list(range(1, 10))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -140,6 +141,21 @@ class Codec(ABC):
     @abstractmethod
     def _decode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int | Status:
         """On the CPU: the decoded size, or why there is none."""
+
+
+def is_level(value: object) -> bool:
+    return type(value) is int and value in LEVELS
+
+
+def check_level(name: str, level: object) -> None:
+    if not is_level(level):
+        raise UsageError(f"the level of {name} must be a whole number from {LEVELS[0]} to {LEVELS[-1]}, not {level!r}")
+
+
+def scratch_share(chunks: Batch, scratch: Array) -> tuple[int, int]:
+    """The scratch's address, and how much of it each chunk gets."""
+    share = scratch.size // max(len(chunks), 1) // SLOT_ALIGNMENT * SLOT_ALIGNMENT if scratch is not None else 0
+    return address_of(scratch) if share else 0, share
 
 
 def _as_batch(chunks: Batch | Iterable[object], stream: Stream) -> Batch:

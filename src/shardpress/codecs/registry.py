@@ -3,22 +3,27 @@
 import dataclasses
 from typing import Any
 
-from shardpress.codecs.codec import Codec
+from shardpress.codecs.ans import Ans
+from shardpress.codecs.bitpack import Bitpack
+from shardpress.codecs.cascaded import Cascaded
+from shardpress.codecs.codec import Codec, is_level
 from shardpress.codecs.containers.bgzf import Bgzf
 from shardpress.codecs.containers.container import Container
 from shardpress.codecs.containers.lz4_frame import Lz4Frame
+from shardpress.codecs.containers.numeric_chunks import NumericChunks
 from shardpress.codecs.containers.snappy_frames import SnappyFrames
 from shardpress.codecs.containers.zstd_frames import ZstdFrames
 from shardpress.codecs.deflate import Deflate, Gzip, Zlib
-from shardpress.codecs.lz import is_level
 from shardpress.codecs.lz4 import Lz4
 from shardpress.codecs.snappy import Snappy
 from shardpress.codecs.zstd import Zstd
 from shardpress.errors import UnsupportedError, UsageError
 
-CODECS: dict[str, type[Codec]] = {codec.name: codec for codec in (Zstd, Lz4, Gzip, Deflate, Zlib, Snappy)}
+CODECS: dict[str, type[Codec]] = {
+    codec.name: codec for codec in (Zstd, Lz4, Gzip, Deflate, Zlib, Snappy, Ans, Bitpack, Cascaded)
+}
 CONTAINERS: dict[str, Container] = {
-    container.name: container for container in (ZstdFrames(), Lz4Frame(), Bgzf(), SnappyFrames())
+    container.name: container for container in (ZstdFrames(), Lz4Frame(), Bgzf(), SnappyFrames(), NumericChunks())
 }
 DEFAULT_CODEC = "zstd"
 

@@ -5,11 +5,9 @@ from pathlib import Path
 from typing import ClassVar
 
 from shardpress.codecs.batch import SLOT_ALIGNMENT, Batch, Output
-from shardpress.codecs.codec import Codec
-from shardpress.cuda.device import Array, Kernel, address_of
-from shardpress.errors import UsageError
+from shardpress.codecs.codec import LEVELS, Codec, check_level, scratch_share
+from shardpress.cuda.device import Array, Kernel
 
-LEVELS = list(range(1, 10))
 PARSERS = {1: "greedy", 2: "light", 3: "usual"}  # in levels.cuh; the other levels use "deep"
 FINDER_THREADS = 256
 FINDER_MAX_NBYTES = 4 << 20
@@ -17,10 +15,6 @@ LINK_NBYTES = 2
 MIN_MATCH_NBYTES = 4
 PARSED_SEQUENCE_NBYTES = 8
 PARSED_UNIT_NBYTES = 32
-
-
-def is_level(value: object) -> bool:
-    return type(value) is int and value in LEVELS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,9 +29,7 @@ class LzCodec(Codec):
     _decode_kernel: ClassVar[Kernel]
 
     def __post_init__(self) -> None:
-        if not is_level(self.level):
-            limits = f"a whole number from {LEVELS[0]} to {LEVELS[-1]}"
-            raise UsageError(f"the level of {self.name} must be {limits}, not {self.level!r}")
+        check_level(self.name, self.level)
 
     def scratch_size(self, count: int, chunk_size: int) -> int:
         return count * self._scratch_per_chunk(chunk_size)
@@ -64,10 +56,7 @@ class LzCodec(Codec):
         chunks._device.launch(self._decode_kernel, len(chunks), arguments)
 
     def _encode_arguments(self, chunks: Batch, out: Output, scratch: Array) -> list[int]:
-        """The chunks share the scratch equally."""
-        share = scratch.size // max(len(chunks), 1) // SLOT_ALIGNMENT * SLOT_ALIGNMENT if scratch is not None else 0
-        address = address_of(scratch) if share else 0
-        return [*chunks._arguments(), *out._output_arguments(), address, share, self._chain_depth]
+        return [*chunks._arguments(), *out._output_arguments(), *scratch_share(chunks, scratch), self._chain_depth]
 
 
 class TwoStageCodec(LzCodec):

@@ -1,0 +1,37 @@
+"""Interleaved rANS, for bytes and for the exponents of floats."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from shardpress.codecs.batch import Status
+from shardpress.codecs.numeric import NumericCodec
+from shardpress.codecs.numeric.item_types import BYTES, ItemType
+from shardpress.cuda.device import HostBytes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ans(NumericCodec):
+    """Each byte is coded by how common it is in its chunk. Of floats, only the exponents are."""
+
+    name = "ans"
+    format_version = 1
+    _folder = Path(__file__).parent
+
+    @property
+    def _item(self) -> ItemType:
+        item = super()._item
+        return item if item.is_float else BYTES
+
+    def _variant(self) -> str:
+        """The bytes in a unit. 8-bit floats go in pairs."""
+        return str(max(self._item.nbytes, 2) if self._item.is_float else 1)
+
+    def _encode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int:
+        from shardpress.codecs.ans import on_cpu
+
+        return on_cpu.encode(self, chunk, slot)
+
+    def _decode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int | Status:
+        from shardpress.codecs.ans import on_cpu
+
+        return on_cpu.decode(self, chunk, slot)

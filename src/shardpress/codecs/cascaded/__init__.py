@@ -1,0 +1,48 @@
+"""Runs, dictionaries, divisors and decimals, chosen for each chunk, above the tiles of `bitpack`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from shardpress.codecs.batch import Batch, Status
+from shardpress.codecs.codec import check_level, scratch_share
+from shardpress.codecs.numeric import NumericCodec
+from shardpress.cuda.device import Array, HostBytes
+
+ENTROPY_LEVEL = 2
+ROW_LENGTH = 512
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cascaded(NumericCodec):
+    level: int = 1
+    """From 2 up, there is an entropy stage. A decoder does not need it."""
+
+    name = "cascaded"
+    format_version = 1
+    _folder = Path(__file__).parent
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_level(self.name, self.level)
+
+    def scratch_size(self, count: int, chunk_size: int) -> int:
+        """A symbol for each item waits there, since rANS encodes from the end."""
+        items = -(-chunk_size // self._item.nbytes)
+        return count * (items + -items % ROW_LENGTH) if self._has_entropy_stage else 0
+
+    @property
+    def _has_entropy_stage(self) -> bool:
+        return self.level >= ENTROPY_LEVEL
+
+    def _encoder_arguments(self, chunks: Batch, scratch: Array) -> list[int]:
+        return [*scratch_share(chunks, scratch), self._has_entropy_stage]
+
+    def _encode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int:
+        from shardpress.codecs.cascaded import on_cpu
+
+        return on_cpu.encode(self, chunk, slot)
+
+    def _decode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int | Status:
+        from shardpress.codecs.cascaded import on_cpu
+
+        return on_cpu.decode(self, chunk, slot)

@@ -1,0 +1,65 @@
+"""What the codecs for numbers share: item types, the chunk header, and tiles of packed integers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from shardpress.codecs.batch import Batch, Output
+from shardpress.codecs.codec import Codec
+from shardpress.codecs.numeric.item_types import BYTES, ItemType, parse_item_type
+from shardpress.cuda.device import Array, Kernel
+from shardpress.errors import UsageError
+
+HEADER_NBYTES = 5
+MAX_CHUNK_NBYTES = 4 << 20
+WARPS_PER_BLOCK = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class NumericCodec(Codec):
+    dtype: Any = None
+    """Given as a name or a NumPy dtype, and kept as a name. If None, it is the array's, or else bytes."""
+    phase: int = 0
+    """How many bytes of each chunk come before its first whole item."""
+
+    max_chunk_size = MAX_CHUNK_NBYTES
+    _container = "numeric-chunks"
+    _folder: ClassVar[Path]
+
+    def __post_init__(self) -> None:
+        if self.dtype is not None:
+            object.__setattr__(self, "dtype", parse_item_type(self.dtype).name)
+        nbytes = parse_item_type(self.dtype or BYTES.name).nbytes
+        if type(self.phase) is not int or not 0 <= self.phase < nbytes:
+            raise UsageError(f"phase must be a whole number under the item size, {nbytes}, not {self.phase!r}")
+
+    def max_encoded_size(self, size: int) -> int:
+        return HEADER_NBYTES + size
+
+    @property
+    def _item(self) -> ItemType:
+        """The items as the format sees them."""
+        return BYTES if self.dtype is None else parse_item_type(self.dtype)
+
+    @property
+    def _type_code(self) -> int:
+        return self._item.code(self.phase % self._item.nbytes)
+
+    def _variant(self) -> str:
+        """What the names of this item type's kernels end in."""
+        return "64" if self._item.nbytes == 8 else "32"
+
+    def _encoder_arguments(self, chunks: Batch, scratch: Array) -> list[int]:
+        return []
+
+    def _launch_encode(self, chunks: Batch, out: Output, scratch: Array) -> None:
+        self._launch("encode", chunks, out, self._encoder_arguments(chunks, scratch))
+
+    def _launch_decode(self, chunks: Batch, out: Output) -> None:
+        self._launch("decode", chunks, out, [])
+
+    def _launch(self, way: str, chunks: Batch, out: Output, more: list[int]) -> None:
+        name = f"{self.name}_{way}_{self._variant()}"
+        kernel = Kernel(self._folder / f"{way}.cu", name, 32 * WARPS_PER_BLOCK, WARPS_PER_BLOCK)
+        arguments = [*chunks._arguments(), *out._output_arguments(), self._type_code, *more]
+        chunks._device.launch(kernel, len(chunks), arguments)
