@@ -1,7 +1,7 @@
-"""Codecs and containers by name. Stored data can only choose among these: it never names code to import."""
+"""Codecs, filters and containers by name. Stored data can only choose among these: it never names code to import."""
 
 import dataclasses
-from typing import Any
+from typing import Any, TypeVar
 
 from shardpress.codecs.ans import Ans
 from shardpress.codecs.bitpack import Bitpack
@@ -14,10 +14,15 @@ from shardpress.codecs.containers.numeric_chunks import NumericChunks
 from shardpress.codecs.containers.snappy_frames import SnappyFrames
 from shardpress.codecs.containers.zstd_frames import ZstdFrames
 from shardpress.codecs.deflate import Deflate, Gzip, Zlib
+from shardpress.codecs.filters import FILTERS, Filter
 from shardpress.codecs.lz4 import Lz4
+from shardpress.codecs.numeric.item_types import ITEM_TYPES
 from shardpress.codecs.snappy import Snappy
 from shardpress.codecs.zstd import Zstd
-from shardpress.errors import UnsupportedError, UsageError
+from shardpress.errors import DamageError, UnsupportedError, UsageError
+from shardpress.untrusted import require
+
+Step = TypeVar("Step", Codec, Filter)
 
 CODECS: dict[str, type[Codec]] = {
     codec.name: codec for codec in (Zstd, Lz4, Gzip, Deflate, Zlib, Snappy, Ans, Bitpack, Cascaded)
@@ -45,15 +50,11 @@ def resolve_codec(codec: str | Codec | None, level: int | None = None) -> Codec:
 
 
 def stored_codec(name: str, version: int, options: dict[str, Any]) -> Codec:
-    """Unknown options are dropped: one that a decoder needs comes with a new version."""
-    if name not in CODECS:
-        raise UnsupportedError(f"the codec {name!r} is unknown to this release of shardpress")
-    if not 1 <= version <= CODECS[name].format_version:
-        raise UnsupportedError(f"version {version} of the codec {name!r} is unknown to this release of shardpress")
-    known = _option_names(CODECS[name])
-    if not is_level(options.get("level")):  # a later release may have more, and no decoder needs it
-        known.discard("level")
-    return CODECS[name](**{key: value for key, value in options.items() if key in known})
+    return _stored_step("codec", CODECS, name, version, options)
+
+
+def stored_filter(name: str, version: int, options: dict[str, Any]) -> Filter:
+    return _stored_step("filter", FILTERS, name, version, options)
 
 
 def stored_container(name: str) -> Container:
@@ -62,5 +63,24 @@ def stored_container(name: str) -> Container:
     return CONTAINERS[name]
 
 
-def _option_names(codec: type[Codec]) -> set[str]:
-    return {field.name for field in dataclasses.fields(codec)}
+def _stored_step(what: str, kinds: dict[str, type[Step]], name: str, version: int, options: dict[str, Any]) -> Step:
+    """Unknown options are dropped: one that a decoder needs comes with a new version."""
+    if name not in kinds:
+        raise UnsupportedError(f"the {what} {name!r} is unknown to this release of shardpress")
+    if not 1 <= version <= kinds[name].format_version:
+        raise UnsupportedError(f"version {version} of the {what} {name!r} is unknown to this release of shardpress")
+    known = _option_names(kinds[name])
+    if not is_level(options.get("level")):  # a later release may have more, and no decoder needs it
+        known.discard("level")
+    if "dtype" in known and (dtype := options.get("dtype")) is not None:
+        require(isinstance(dtype, str), f"the dtype of {name} is of the wrong type")
+        if dtype not in ITEM_TYPES:
+            raise UnsupportedError(f"the dtype {dtype!r} of {name} is unknown to this release of shardpress")
+    try:
+        return kinds[name](**{key: value for key, value in options.items() if key in known})
+    except UsageError as error:
+        raise DamageError(f"the options of {name} are invalid: {error}") from None
+
+
+def _option_names(kind: type[Codec | Filter]) -> set[str]:
+    return {field.name for field in dataclasses.fields(kind)}

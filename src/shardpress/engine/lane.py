@@ -6,7 +6,7 @@ from typing import TypeVar, cast
 
 from shardpress.cuda.device import Array, Device, HostBytes, Stream
 from shardpress.engine.chunk_table import ChunkTable
-from shardpress.engine.passes import DecodePass, EncodePass, Pass
+from shardpress.engine.passes import DecodePass, EncodePass, LossyEncodePass, Pass
 from shardpress.engine.recipe import Recipe
 from shardpress.engine.stages import StageClock
 from shardpress.sizes import MIB
@@ -59,9 +59,10 @@ class Lane:
 
     def encode(self, recipe: Recipe, nbytes: int, fill: Callable[[Array], None]) -> Iterator[tuple[Array, ChunkTable]]:
         """The records of each batch of `nbytes` bytes, which `fill` supplies in order."""
+        kind = LossyEncodePass if recipe.codec.lossy else EncodePass
         for batch in self.batches(recipe, range(0, nbytes, recipe.chunk_size)):
             batch_nbytes = min(len(batch) * recipe.chunk_size, nbytes - batch.start)
-            yield self._pass(EncodePass, recipe, len(batch)).encode(batch_nbytes, fill)
+            yield self._pass(kind, recipe, len(batch)).encode(batch_nbytes, fill)
 
     def decode(
         self, recipe: Recipe, chunks: ChunkTable, fill: Callable[[Array], None], *, fetch: bool = True

@@ -47,6 +47,10 @@ class Row(IntEnum):
     CAPACITIES = 9
 
 
+def _table(allocate: Callable[[str, int], Array], name: str, rows: int, count: int) -> Array:
+    return allocate(name, rows * count * np.dtype(np.int64).itemsize).view(np.int64).reshape(rows, count)
+
+
 class Pass(ABC):
     """Buffers and tables for batches of `count` chunks. Their addresses never change, so the work can be recorded."""
 
@@ -55,14 +59,9 @@ class Pass(ABC):
         self._stored = memory.on_device("stored", count * recipe.max_record_size)
         self._decoded = memory.on_device("decoded", count * recipe.chunk_size)
         self._stored_staging = memory.staging(self._stored)
-        self._decoded_staging = memory.staging(self._decoded)
-
-        def table(allocate: Callable[[str, int], Array], name: str, rows: int) -> Array:
-            return allocate(name, rows * count * np.dtype(np.int64).itemsize).view(np.int64).reshape(rows, count)
-
-        self._table = table(memory.on_device, "table", len(Row))
-        self._request: NDArray[np.int64] = table(memory.on_host, "request", len(Row))
-        self._results: NDArray[np.int64] = table(memory.on_host, "results", Row.STATUSES + 1)
+        self._table = _table(memory.on_device, "table", len(Row), count)
+        self._request: NDArray[np.int64] = _table(memory.on_host, "request", len(Row), count)
+        self._results: NDArray[np.int64] = _table(memory.on_host, "results", Row.STATUSES + 1, count)
         self._records = self._batch(self._stored, Row.STORED_OFFSETS, Row.STORED_SIZES)
         self._all_ok = np.full(count, Status.OK, np.int64).tobytes()
         self._blank = np.zeros_like(self._request)
@@ -90,6 +89,16 @@ class Pass(ABC):
         tables = (self._table[row] for row in (offsets, sizes, Row.CAPACITIES, Row.STATUSES))
         return Output(data, *tables, _device=self._device)
 
+    def _filter_stages(self, idle: Array) -> list[Batch]:
+        """The chunks as the user has them, and then after each filter, the last as the codec has them.
+
+        They alternate between the codec's buffer and one that is idle meanwhile, so filters need no memory.
+        """
+        buffers = (self._decoded, idle[: self._decoded.size])
+        return [
+            self._batch(buffers[left % 2], Row.OFFSETS, Row.SIZES) for left in range(len(self._recipe.filters), -1, -1)
+        ]
+
 
 class EncodePass(Pass):
     def __init__(self, memory: Memory, recipe: Recipe, count: int) -> None:
@@ -101,21 +110,21 @@ class EncodePass(Pass):
         self._blank[Row.SIZES] = recipe.chunk_size
         self._blank[Row.PAYLOAD_OFFSETS] = np.arange(count) * recipe.slot_size
         self._blank[Row.CAPACITIES] = recipe.slot_size
-        self._chunks = self._batch(self._decoded, Row.OFFSETS, Row.SIZES)
         slots = memory.on_device("slots", count * recipe.slot_size)
         self._encoded = self._output(slots, Row.PAYLOAD_OFFSETS, Row.PAYLOAD_SIZES)
+        self._stages = self._filter_stages(idle=slots)
+        self._staging = memory.staging(self._stages[0].data)
 
     def encode(self, nbytes: int, fill: Callable[[Array], None]) -> tuple[Array, ChunkTable]:
         self._clock.begin_batch(EncodePass)
-        data = self._decoded_staging[:nbytes]
+        data = self._staging[:nbytes]
         fill(data)
         self._clear_request()
         self._request[Row.SIZES, -1] = nbytes - self._request[Row.OFFSETS, -1]
-        self._clock.enqueue(UPLOAD, self._device.copy, self._decoded, data)
+        self._clock.enqueue(UPLOAD, self._device.copy, self._stages[0].data, data)
         self._clock.enqueue(KERNEL, self._run)
         self._device.wait()
-        if self._results[Row.STATUSES].tobytes() != self._all_ok:
-            failure = Status(self._results[Row.STATUSES].max()).name.lower()
+        if failure := self._failure():
             raise DeviceError(f"{self._recipe.codec.name} failed on {self._device.label}: {failure}")
 
         chunks = ChunkTable(np.frombuffer(self._results[:COLUMNS].tobytes(), np.int64).reshape(COLUMNS, -1))
@@ -125,10 +134,43 @@ class EncodePass(Pass):
         self._clock.end_batch(WRITE)
         return stored, chunks
 
+    def _failure(self) -> str | None:
+        statuses = self._results[Row.STATUSES]
+        return None if statuses.tobytes() == self._all_ok else Status(statuses.max()).name.lower()
+
     def _enqueue(self) -> None:
-        crc32(self._chunks, self._table[Row.CHECKSUMS])
-        self._recipe.container.encode(self._recipe.codec, self._chunks, self._encoded, self._scratch, self._records)
+        crc32(self._stages[0], self._table[Row.CHECKSUMS])
+        self._enqueue_records()
+
+    def _enqueue_records(self) -> None:
+        recipe, stages = self._recipe, self._stages
+        for index, step in enumerate(recipe.filters):
+            step._apply(stages[index], stages[index + 1].data)
+        recipe.container.encode(recipe.codec, stages[-1], self._encoded, self._scratch, self._records)
         crc32(self._records, self._table[Row.STORED_CHECKSUMS])
+
+
+class LossyEncodePass(EncodePass):
+    """A chunk's checksum is that of what a reader gets, so the records are decoded again, into the spent slots."""
+
+    def __init__(self, memory: Memory, recipe: Recipe, count: int) -> None:
+        super().__init__(memory, recipe, count)
+        self._outcomes = _table(memory.on_device, "outcomes", 2, count)
+        self._host_outcomes: NDArray[np.int64] = _table(memory.on_host, "outcomes", 2, count)
+        offsets, capacities = self._table[Row.OFFSETS], self._table[Row.SIZES]
+        sizes, statuses = self._outcomes[0], self._outcomes[1]
+        self._reread = Output(self._encoded.data, offsets, sizes, capacities, statuses, _device=self._device)
+        self._payloads = self._batch(self._stored, Row.PAYLOAD_OFFSETS, Row.PAYLOAD_SIZES)
+
+    def _failure(self) -> str | None:
+        is_readable = self._host_outcomes.tobytes() == self._request[Row.SIZES].tobytes() + self._all_ok
+        return super()._failure() or (None if is_readable else "it cannot decode what it wrote")
+
+    def _enqueue(self) -> None:
+        self._enqueue_records()
+        self._recipe.container.decode(self._recipe.codec, self._records, self._payloads, self._reread)
+        crc32(self._reread, self._table[Row.CHECKSUMS])
+        self._device.copy(self._host_outcomes, self._outcomes)
 
 
 class DecodePass(Pass):
@@ -136,6 +178,8 @@ class DecodePass(Pass):
         super().__init__(memory, recipe, count)
         self._payloads = self._batch(self._stored, Row.PAYLOAD_OFFSETS, Row.PAYLOAD_SIZES)
         self._chunks = self._output(self._decoded, Row.OFFSETS, Row.SIZES)
+        self._stages = self._filter_stages(idle=self._stored)
+        self._staging = memory.staging(self._stages[0].data)
 
     def decode(self, chunks: ChunkTable, fill: Callable[[Array], None], fetch: bool) -> tuple[Array, list[int]]:
         self._clock.begin_batch((DecodePass, fetch))
@@ -147,9 +191,9 @@ class DecodePass(Pass):
         request[Row.STORED_SIZES].data[:] = chunks.columns[Row.STORED_SIZES].data
         self._clock.enqueue(UPLOAD, self._device.copy, self._stored, stored)
         self._clock.enqueue(KERNEL, self._run)
-        data = self._decoded_staging[: chunks.size if fetch else 0]
+        data = self._staging[: chunks.size if fetch else 0]
         if fetch:
-            self._clock.enqueue(DOWNLOAD, self._device.copy, data, self._decoded)
+            self._clock.enqueue(DOWNLOAD, self._device.copy, data, self._stages[0].data)
         self._device.wait()
         self._clock.end_batch(WRITE if fetch else READ)
 
@@ -161,4 +205,6 @@ class DecodePass(Pass):
     def _enqueue(self) -> None:
         crc32(self._records, self._table[Row.STORED_CHECKSUMS])
         self._recipe.container.decode(self._recipe.codec, self._records, self._payloads, self._chunks)
-        crc32(self._chunks, self._table[Row.CHECKSUMS])
+        for index, step in reversed(list(enumerate(self._recipe.filters))):
+            step._undo(self._stages[index + 1], self._stages[index].data)
+        crc32(self._stages[0], self._table[Row.CHECKSUMS])

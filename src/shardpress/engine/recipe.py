@@ -1,19 +1,27 @@
 """How a shard's bytes are made."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from shardpress.codecs.ans import Ans
 from shardpress.codecs.batch import SLOT_ALIGNMENT
+from shardpress.codecs.bitpack import Bitpack
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.container import Container
-from shardpress.codecs.registry import CONTAINERS, resolve_codec, stored_codec, stored_container
+from shardpress.codecs.filters import Filter, get_filter
+from shardpress.codecs.numeric import NumericCodec
+from shardpress.codecs.numeric.item_types import BYTES, ITEM_TYPES
+from shardpress.codecs.registry import CONTAINERS, resolve_codec, stored_codec, stored_container, stored_filter
 from shardpress.cuda.device import Device
 from shardpress.errors import UnsupportedError, UsageError
 from shardpress.sizes import KIB, format_exact_size, format_size, parse_size
 from shardpress.untrusted import count_field, field, require
 
-DEFAULT_CHUNK_SIZE = 64 * KIB
+DEFAULT_CHUNK_SIZE = 64 * KIB  # like each container's largest, a multiple of every item size
 MIN_CHUNK_SIZE = 256
+MAX_FILTERS = 4
+FILTERED_SUFFIX = ".filtered"
 
 
 @dataclass(frozen=True)
@@ -21,9 +29,24 @@ class Recipe:
     codec: Codec
     container: Container
     chunk_size: int
+    filters: tuple[Filter, ...] = ()
+    """Applied in this order before the codec."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "filters", tuple(self.filters))
+        if len(self.filters) > MAX_FILTERS:
+            raise UsageError(f"at most {MAX_FILTERS} filters can be chained, not {len(self.filters)}")
+        if self.filters and not _takes_bytes(self.codec):
+            typed = f" for {self.codec.dtype}" if isinstance(self.codec, Ans) else ""
+            raise UsageError(f"filters go before a codec for bytes, and {self.codec.name}{typed} is one for numbers")
 
     @classmethod
-    def from_options(cls, codec: str | Codec | None, chunk_size: int | str | None) -> Self:
+    def from_options(
+        cls,
+        codec: str | Codec | None,
+        chunk_size: int | str | None,
+        filters: Iterable[str | Filter] | str | Filter | None = (),
+    ) -> Self:
         chosen = resolve_codec(codec)
         container = CONTAINERS[chosen._container]
         largest = container.max_chunk_size
@@ -31,23 +54,51 @@ class Recipe:
         if not MIN_CHUNK_SIZE <= nbytes <= largest:
             limits = f"from {format_size(MIN_CHUNK_SIZE)} to {format_exact_size(largest)}"
             raise UsageError(f"the chunk size of {chosen.name} must be {limits}, not {chunk_size}")
-        return cls(chosen, container, nbytes)
+        return cls(chosen, container, nbytes, resolve_filters(filters))._with_whole_items()
 
     @classmethod
     def from_dict(cls, record: dict[str, Any]) -> Self:
-        if filters := field(record, "filters", list):
-            raise UnsupportedError(f"the filter {filters[0]!r} is unknown to this release of shardpress")
-        stored = field(record, "codec", dict)
-        codec = stored_codec(field(stored, "name", str), field(stored, "version", int), field(stored, "options", dict))
+        filters = tuple(map(_stored_filter, field(record, "filters", list)))
+        codec = stored_codec(*_stored_step(field(record, "codec", dict)))
         container = stored_container(field(record, "container", str))
         require(container.name == codec._container, f"{codec.name} is never in the container {container.name}")
+        require(not filters or _takes_bytes(codec), f"{codec.name} for numbers never follows a filter")
+        require(len(filters) <= MAX_FILTERS, f"there are more than {MAX_FILTERS} filters")
         chunk_size = count_field(record, "chunk_size", container.max_chunk_size)
         require(chunk_size, "the chunk size is 0")
-        return cls(codec, container, chunk_size)
+        return cls(codec, container, chunk_size, filters)
 
     def to_dict(self) -> dict[str, Any]:
-        codec = self.codec.to_dict()
-        return {"filters": [], "codec": codec, "container": self.container.name, "chunk_size": self.chunk_size}
+        filters, codec = [step.to_dict() for step in self.filters], self.codec.to_dict()
+        return {"filters": filters, "codec": codec, "container": self.container.name, "chunk_size": self.chunk_size}
+
+    @property
+    def suffix(self) -> str:
+        """A stock tool would decode a filtered shard without complaint, to other bytes."""
+        return FILTERED_SUFFIX if self.filters else self.container.suffix
+
+    @property
+    def uses_items(self) -> bool:
+        return bool(self._typed_steps)
+
+    @property
+    def item_dtype(self) -> str | None:
+        """None for bytes, and until it is known."""
+        return next((step.dtype for step in self._typed_steps if step.dtype), None)
+
+    def with_items(self, dtype: object, phase: int = 0) -> Self:
+        """The same recipe for items that begin `phase` bytes into each chunk. A `dtype` of None stands for bytes."""
+        if self.filters:
+            filters = tuple(replace(step, dtype=dtype, phase=phase) for step in self.filters)
+            return replace(self, filters=filters)._with_whole_items()
+        if isinstance(self.codec, NumericCodec):
+            return replace(self, codec=replace(self.codec, dtype=dtype, phase=phase))._with_whole_items()
+        return self
+
+    def lossless(self) -> Self:
+        if not (isinstance(self.codec, Bitpack) and self.codec.lossy):
+            return self
+        return replace(self, codec=Bitpack(dtype=self.codec.dtype, phase=self.codec.phase))
 
     @property
     def slot_size(self) -> int:
@@ -62,3 +113,38 @@ class Recipe:
     @property
     def max_record_size(self) -> int:
         return self.container.max_record_size(self.chunk_size)
+
+    @property
+    def _typed_steps(self) -> tuple[Filter | NumericCodec, ...]:
+        return self.filters or ((self.codec,) if isinstance(self.codec, NumericCodec) else ())
+
+    def _with_whole_items(self) -> Self:
+        """Otherwise the items would begin at another phase in each chunk."""
+        for step in self._typed_steps:
+            if step.dtype and self.chunk_size % (nbytes := ITEM_TYPES[step.dtype].nbytes):
+                wanted = f"a multiple of {nbytes}, the item size of {step.dtype}"
+                raise UsageError(f"the chunk size of {step.name} must be {wanted}, not {self.chunk_size}")
+        return self
+
+
+def resolve_filters(filters: Iterable[str | Filter] | str | Filter | None) -> tuple[Filter, ...]:
+    if filters is None:
+        return ()
+    if isinstance(filters, set | frozenset):
+        raise UsageError("filters apply in order, so give a list of them and not a set")
+    steps = filters if isinstance(filters, Iterable) and not isinstance(filters, str | bytes) else [filters]
+    return tuple(step if isinstance(step, Filter) else get_filter(step) for step in steps)
+
+
+def _takes_bytes(codec: Codec) -> bool:
+    return not isinstance(codec, NumericCodec) or (isinstance(codec, Ans) and codec.dtype in (None, BYTES.name))
+
+
+def _stored_filter(record: object) -> Filter:
+    if not isinstance(record, dict):
+        raise UnsupportedError(f"the filter {record!r} is unknown to this release of shardpress")
+    return stored_filter(*_stored_step(record))
+
+
+def _stored_step(record: dict[str, Any]) -> tuple[str, int, dict[str, Any]]:
+    return field(record, "name", str), field(record, "version", int), field(record, "options", dict)
