@@ -1,0 +1,94 @@
+"""Choosing a recipe for each shard. It never looks at a clock, so the same input gives the same bytes."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+from shardpress.codecs.filters import get_filter
+from shardpress.codecs.numeric.item_types import ITEM_TYPES
+from shardpress.codecs.registry import CONTAINERS
+from shardpress.engine.auto import candidates
+from shardpress.engine.auto.race import Winner, race
+from shardpress.engine.auto.sampling import FillAt, stretches
+from shardpress.engine.auto.screening import WIDEST, Items, Screen
+from shardpress.engine.auto.trials import Trials
+from shardpress.engine.lane import Lane
+from shardpress.engine.recipe import DEFAULT_CHUNK_SIZE, MIN_CHUNK_SIZE, Recipe
+from shardpress.errors import UsageError
+from shardpress.sizes import KIB, MIB, format_exact_size, format_size, parse_size
+
+AUTO = "auto"
+PREFERENCES = tuple(candidates.PREFERENCES)
+DEFAULT_PREFERENCE = "balanced"
+RULES_VERSION = 1  # raised when the same input may get another recipe
+
+STRETCHES, LARGE_SHARD_STRETCHES = 16, 32
+LARGE_SHARD_NBYTES = 256 * MIB
+MAX_PIECE_NBYTES = 128 * KIB  # a GPU's trial lasts as long as one piece takes
+MAX_PIECES_PER_STRETCH = 4
+
+
+@dataclass(frozen=True)
+class Auto:
+    prefer: str = DEFAULT_PREFERENCE
+    chunk_size: Any = None
+    """Given as a size, or None for the default, and kept as a number."""
+    dtype: Any = None
+    """Given as a name or a NumPy dtype, and kept as a name. If None, the items are guessed."""
+    phase: int = 0
+    """How many bytes of the shard come before its first whole item."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.prefer, str) or self.prefer not in PREFERENCES:
+            raise UsageError(f"prefer must be one of {', '.join(PREFERENCES)}, not {self.prefer!r}")
+        nbytes = DEFAULT_CHUNK_SIZE if self.chunk_size is None else parse_size(self.chunk_size, "the chunk size")
+        if not candidates.for_bytes(self.prefer, nbytes):
+            largest = max(container.max_chunk_size for container in CONTAINERS.values())
+            limits = f"from {format_size(MIN_CHUNK_SIZE)} to {format_exact_size(largest)}"
+            raise UsageError(f"the chunk size of {AUTO} must be {limits}, not {self.chunk_size}")
+        object.__setattr__(self, "chunk_size", nbytes)
+        object.__setattr__(self, "dtype", get_filter("shuffle", self.dtype, self.phase).dtype)  # it checks both
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"name": AUTO, "version": RULES_VERSION, "options": asdict(self)}
+
+    def with_items(self, dtype: object, phase: int = 0) -> Self:
+        return replace(self, dtype=dtype, phase=phase)
+
+    def choose(self, lane: Lane, nbytes: int, fill_at: FillAt) -> Recipe:
+        """The lossless recipe for `nbytes` bytes. `fill_at` gets rising offsets, and buffers as in `Lane.encode`.
+
+        The lane must be active. What its last call returned is overwritten.
+        """
+        if nbytes:
+            trials = self._sample(lane, nbytes, fill_at)
+            winner = self._best(trials, in_heats=not lane.device.runs_kernels)
+            if winner.nbytes <= trials.nbytes * (1 - candidates.PREFERENCES[self.prefer].least_saving):
+                return winner.recipe
+        return candidates.for_storing(self.chunk_size)
+
+    def _sample(self, lane: Lane, nbytes: int, fill_at: FillAt) -> Trials:
+        """Pieces hold whole items, so that all have the shard's phase."""
+        piece_nbytes = min(self.chunk_size - self.chunk_size % WIDEST, MAX_PIECE_NBYTES)
+        pieces_per_stretch = min(max(DEFAULT_CHUNK_SIZE // piece_nbytes, 1), MAX_PIECES_PER_STRETCH)
+        count = STRETCHES if nbytes < LARGE_SHARD_NBYTES else LARGE_SHARD_STRETCHES
+        return Trials(lane, stretches(nbytes, piece_nbytes * pieces_per_stretch, count), piece_nbytes, fill_at)
+
+    def _best(self, trials: Trials, *, in_heats: bool) -> Winner:
+        field = candidates.for_bytes(self.prefer, self.chunk_size)
+        if self.dtype is not None:
+            field += self._for_items(Items(ITEM_TYPES[self.dtype], self.phase), with_filters=True)
+            return race(trials, field, in_heats=in_heats)
+
+        screen = Screen(trials.sample_on_host())
+        guesses = screen.likely_items()
+        for items in guesses:  # filters treat floats as integers
+            field += self._for_items(items, with_filters=items == guesses[-1])
+        winner = race(trials, field, in_heats=in_heats)
+        # Single bytes come last, and only with a prospect, so that text loads no codec for numbers.
+        if screen.share_left_by_byte_models() * trials.nbytes * 1.02 >= winner.nbytes:
+            return winner
+        field = self._for_items(candidates.RAW_BYTES, with_filters=True)
+        return min(winner, race(trials, field, in_heats=in_heats), key=lambda rival: rival.score) if field else winner
+
+    def _for_items(self, items: Items, *, with_filters: bool) -> tuple[candidates.Candidate, ...]:
+        return candidates.for_items(self.prefer, self.chunk_size, items, with_filters=with_filters)

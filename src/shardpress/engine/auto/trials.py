@@ -1,0 +1,116 @@
+"""Encoding a sample with many recipes, to learn its sizes. It borrows the buffers of a lane between batches."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardpress.codecs.batch import SLOT_ALIGNMENT, Batch, Output, Status
+from shardpress.codecs.codec import Codec
+from shardpress.codecs.filters import Filter
+from shardpress.cuda.device import Array, HostBytes
+from shardpress.engine.auto.candidates import FILTER_CHAINS
+from shardpress.engine.auto.sampling import FillAt, gather
+from shardpress.engine.lane import Lane
+from shardpress.engine.recipe import Recipe
+from shardpress.errors import DeviceError
+
+REGIONS = 1 + len(FILTER_CHAINS)  # the sample, and what each chain makes of it
+
+
+class Row(IntEnum):
+    OFFSETS = 0
+    SIZES = 1
+    SLOT_OFFSETS = 2
+    CAPACITIES = 3
+    ENCODED_SIZES = 4
+    STATUSES = 5
+
+
+class Trials:
+    """The sample is read and uploaded once, and cut into pieces that stand for chunks."""
+
+    def __init__(self, lane: Lane, parts: Sequence[range], piece_nbytes: int, fill_at: FillAt) -> None:
+        self._lane, self._device, self._piece_nbytes = lane, lane.device, piece_nbytes
+        self.nbytes = sum(map(len, parts))
+        self.pieces = -(-self.nbytes // piece_nbytes)
+        self._region_nbytes = self.nbytes + -self.nbytes % SLOT_ALIGNMENT
+        self._regions = lane.on_device("decoded", REGIONS * self._region_nbytes)
+        self._sample = self._regions[: self.nbytes]
+        self._staged = lane.staging(self._sample)
+        gather(parts, fill_at, self._staged)
+        self._device.copy(self._sample, self._staged)
+
+    def sample_on_host(self) -> HostBytes:
+        staged: HostBytes = self._staged
+        if self._device.runs_kernels and staged is self._sample:
+            staged = self._lane.on_host("staging", self.nbytes)
+            self._device.copy(staged, self._sample)
+            self._device.wait()
+        return staged
+
+    def sizes(self, recipes: Sequence[Recipe], pieces: Sequence[int]) -> NDArray[np.int64]:
+        """By recipe and piece. Recipes of one codec share a launch, which lasts as long as its slowest piece."""
+        by_codec: dict[Codec, list[Recipe]] = {}
+        for recipe in recipes:
+            by_codec.setdefault(recipe.codec, []).append(recipe)
+        in_order = [recipe for group in by_codec.values() for recipe in group]
+        chains = (recipe.filters[:length] for recipe in recipes for length in range(len(recipe.filters) + 1))
+        starts = {chain: number * self._region_nbytes for number, chain in enumerate(dict.fromkeys(chains))}
+
+        # The first columns are the bare pieces, for the filters.
+        slot_nbytes = max(codec.max_encoded_size(self._piece_nbytes) for codec in by_codec)
+        slot_nbytes += -slot_nbytes % SLOT_ALIGNMENT
+        places = [0, *(place for group in by_codec.values() for place in range(len(group)))]
+        request = self._request([0, *(starts[recipe.filters] for recipe in in_order)], places, pieces, slot_nbytes)
+        table = self._lane.on_device("table", request.nbytes).view(np.int64).reshape(request.shape)
+        counts = {codec: len(group) * len(pieces) for codec, group in by_codec.items()}
+        slots = self._lane.on_device("slots", max(counts.values()) * slot_nbytes)
+        scratch = self._scratch(counts)
+
+        self._device.copy(table, request)
+        self._enqueue_filters(starts, table[Row.OFFSETS, : len(pieces)], table[Row.SIZES, : len(pieces)])
+        first = len(pieces)
+        for codec, count in counts.items():
+            self._enqueue_codec(codec, table[:, first : first + count], slots, scratch)
+            first += count
+        self._device.copy(request, table)
+        self._device.wait()
+        found = dict(zip(in_order, self._checked_sizes(in_order, request[:, len(pieces) :]), strict=True))
+        return np.array([found[recipe] for recipe in recipes], np.int64)
+
+    def _request(
+        self, starts: Sequence[int], places: Sequence[int], pieces: Sequence[int], slot_nbytes: int
+    ) -> NDArray[np.int64]:
+        """A column for each piece of each of the regions that begin at `starts`. `places` order their slots."""
+        offsets, count = [piece * self._piece_nbytes for piece in pieces], len(starts) * len(pieces)
+        request = self._lane.on_host("request", len(Row) * count * 8).view(np.int64).reshape(len(Row), count)
+        request[Row.OFFSETS] = [start + offset for start in starts for offset in offsets]
+        request[Row.SIZES] = [min(self._piece_nbytes, self.nbytes - offset) for offset in offsets] * len(starts)
+        slots = (place * len(pieces) + number for place in places for number in range(len(pieces)))
+        request[Row.SLOT_OFFSETS] = [slot * slot_nbytes for slot in slots]
+        request[Row.CAPACITIES] = slot_nbytes
+        request[Row.STATUSES] = Status.CORRUPT  # until the codec says otherwise
+        return request
+
+    def _scratch(self, counts: dict[Codec, int]) -> Array:
+        nbytes = max(codec.scratch_size(count, self._piece_nbytes) for codec, count in counts.items())
+        return self._lane.on_device("stored", nbytes) if nbytes and self._device.runs_kernels else None
+
+    def _enqueue_filters(self, starts: dict[tuple[Filter, ...], int], offsets: Array, sizes: Array) -> None:
+        regions = {chain: self._regions[start : start + self.nbytes] for chain, start in starts.items()}
+        for chain, region in regions.items():
+            if chain:
+                chain[-1]._apply(Batch(regions[chain[:-1]], offsets, sizes, _device=self._device), region)
+
+    def _enqueue_codec(self, codec: Codec, columns: Array, slots: Array, scratch: Array) -> None:
+        chunks = Batch(self._regions, columns[Row.OFFSETS], columns[Row.SIZES], _device=self._device)
+        tables = (columns[row] for row in (Row.SLOT_OFFSETS, Row.ENCODED_SIZES, Row.CAPACITIES, Row.STATUSES))
+        codec._encode(chunks, Output(slots, *tables, _device=self._device), scratch)
+
+    def _checked_sizes(self, recipes: Sequence[Recipe], results: NDArray[np.int64]) -> list[list[int]]:
+        for recipe, statuses in zip(recipes, results[Row.STATUSES].reshape(len(recipes), -1).tolist(), strict=True):
+            if failure := max(statuses):
+                raise DeviceError(f"{recipe.codec.name} failed on {self._device.label}: {Status(failure).name.lower()}")
+        return list(results[Row.ENCODED_SIZES].reshape(len(recipes), -1).tolist())
