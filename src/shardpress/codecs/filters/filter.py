@@ -59,9 +59,9 @@ class Filter(ABC):
     def _run(self, way: str, convert: Callable[[HostBytes, HostBytes], None], chunks: Batch, out: Array) -> None:
         item = self._item
         if chunks._device.runs_kernels:
-            kernel = Kernel(Path(__file__).with_name(f"{self.name}.cu"), f"{self.name}_{way}_{item.nbytes}", THREADS)
-            arguments = [*chunks._arguments(), address_of(out), out.size, self.phase, item.is_big_endian]
-            chunks._device.launch(kernel, len(chunks), arguments)
+            kernel = Kernel(Path(__file__).with_name(f"{self.name}.cu"), f"{self.name}_{way}", THREADS)
+            items = [item.nbytes, self.phase, item.is_big_endian]
+            chunks._device.launch(kernel, len(chunks), [*chunks._arguments(), address_of(out), out.size, *items])
             return
         for offset, count, size in _runs_of_equal_chunks(chunks, min(chunks.data.size, out.size)):
             source, target = (data[offset : offset + count * size].reshape(count, size) for data in (chunks.data, out))
