@@ -25,6 +25,8 @@ STRETCHES, LARGE_SHARD_STRETCHES = 16, 32
 LARGE_SHARD_NBYTES = 256 * MIB
 MAX_PIECE_NBYTES = 128 * KIB  # a GPU's trial lasts as long as one piece takes
 MAX_PIECES_PER_STRETCH = 4
+TABLES_NBYTES = 200  # about what an entropy coder adds to a chunk
+PROSPECT_MARGIN = 1.01
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,8 @@ class Auto:
             field += self._for_items(items, with_filters=items == guesses[-1])
         winner = race(trials, field, in_heats=in_heats)
         # Single bytes come last, and only with a prospect, so that text loads no codec for numbers.
-        if screen.share_left_by_byte_models() * trials.nbytes * 1.02 >= winner.nbytes:
+        prospect = screen.share_left_by_byte_models() * trials.nbytes + TABLES_NBYTES * trials.pieces
+        if prospect * PROSPECT_MARGIN >= winner.least_nbytes:
             return winner
         field = self._for_items(candidates.RAW_BYTES, with_filters=True)
         return min(winner, race(trials, field, in_heats=in_heats), key=lambda rival: rival.score) if field else winner

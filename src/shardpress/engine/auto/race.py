@@ -21,6 +21,8 @@ class Winner(NamedTuple):
     score: float
     nbytes: int
     recipe: Recipe
+    least_nbytes: int
+    """Of the densest candidate, however slow."""
 
 
 def race(trials: Trials, candidates: Sequence[Candidate], *, in_heats: bool) -> Winner:
@@ -34,8 +36,9 @@ def race(trials: Trials, candidates: Sequence[Candidate], *, in_heats: bool) -> 
         scores = sizes * handicaps
         totals = scores.sum(1)
         leader = int(totals.argmin())
-        winner = Winner(float(totals[leader]), int(sizes[leader].sum()), recipes[leader])
+        winner = Winner(float(totals[leader]), int(sizes[leader].sum()), recipes[leader], int(sizes.sum(1).min()))
         goes_on = totals <= margin * totals[leader]
+        goes_on[sizes.sum(1).argmin()] = True
         goes_on[scores.argmin(0)[scores.min(0) < PIECE_LEAD * scores[leader]]] = True
         recipes = [recipe for recipe, is_kept in zip(recipes, goes_on, strict=True) if is_kept]
         sizes, handicaps = sizes[goes_on], handicaps[goes_on]

@@ -82,7 +82,7 @@ def _bits_of_steps(items: NDArray[Any]) -> NDArray[Any]:
     """What the differences between neighbours take, for each byte."""
     nbytes = items.itemsize
     steps = items[..., nbytes:] - items[..., :-nbytes]
-    return _mean_by_phase(_bit_lengths(steps) + STEP_BITS * (steps != 0), nbytes) / nbytes
+    return np.asarray(_mean_by_phase(_bit_lengths(steps) + STEP_BITS * (steps != 0), nbytes) / nbytes)
 
 
 def _bits_as_floats(items: NDArray[Any], name: str) -> NDArray[Any]:
