@@ -55,7 +55,7 @@ def host_workers(address: str, security: Security, count: int, gbps: float) -> N
             time.sleep(len(stream) * LANES / gbps / 1e9)
         tick(len(stream), len(stream) // 2)
         shard = Shard(layout.new_shard_name(name, ".zst"), name, "0" * 64, len(stream), len(stream) // 2, stream.start)
-        return Written(shard, was_kept=False)
+        return Written(shard, task.writer.recipe)
 
     async def serve() -> None:
         options = {"nthreads": LANES, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}

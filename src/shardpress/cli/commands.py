@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -11,8 +11,9 @@ from typer import Argument, Option
 from shardpress.cli import flags, running, service_commands, text
 from shardpress.cli.flags import DeviceChoice
 from shardpress.cli.output import show
-from shardpress.codecs.registry import CODECS, DEFAULT_CODEC, resolve_codec
+from shardpress.codecs.registry import DEFAULT_CODEC
 from shardpress.dataset.entries import to_stored_name
+from shardpress.dataset.method import CODEC_CHOICES, Method
 from shardpress.errors import UsageError
 from shardpress.service import api
 from shardpress.service.dataset import Dataset
@@ -59,12 +60,19 @@ def compress(
     ] = flags.FormatChoice.auto,
     codec: Annotated[
         str | None,
-        Option(metavar="NAME", help=f"One of: {', '.join(CODECS)}.  [default: DEST's own, or {DEFAULT_CODEC}]"),
+        Option(metavar="NAME", help=f"One of: {', '.join(CODEC_CHOICES)}.  [default: DEST's own, or {DEFAULT_CODEC}]"),
     ] = None,
     level: Annotated[
         int | None,
-        Option(metavar="N", help="From 1, the fastest, to 9, the densest.  [default: 3; 1 for lz4 and snappy]"),
+        Option(metavar="N", help="From 1, the fastest, to 9, the densest.  [default: 3; 1 for lz4, snappy, cascaded]"),
     ] = None,
+    dtype: flags.Dtype = None,
+    filters: flags.Filters = None,
+    prefer: flags.Prefer = None,
+    error_bound: flags.ErrorBound = None,
+    relative_error: flags.RelativeError = None,
+    fill_value: flags.FillValue = None,
+    raw: flags.Raw = False,
     chunk_size: Annotated[
         str | None, Option(metavar="SIZE", help="The unit of random access.  [default: 64KiB; 65280 for gzip]")
     ] = None,
@@ -87,14 +95,16 @@ def compress(
     quiet: flags.Quiet = False,
 ) -> None:
     """Compress files and folders into a dataset, or one file into one ordinary file."""
-    resolve_codec(codec, level)  # misuse shows before a cluster is looked for
+    encoding: dict[str, Any] = {"codec": codec, "level": level, "dtype": dtype, "filters": filters, "prefer": prefer}
+    encoding |= {"error_bound": error_bound, "relative_error": relative_error, "fill_value": fill_value}
+    Method.checked(**encoding)  # misuse shows before a cluster is looked for
     with flags.placed(device, scheduler, scheduler_file, workers, detach) as where:
         job, _ = api.prepare_compress(
             sources,
             output,
             format=format.value,
-            codec=codec,
-            level=level,
+            **encoding,
+            raw=raw,
             chunk_size=chunk_size,
             shard_size=shard_size,
             exclude=exclude,

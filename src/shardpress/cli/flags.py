@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from shardpress.codecs.filters import FILTERS
+from shardpress.engine.auto import DEFAULT_PREFERENCE, PREFERENCES
 from shardpress.errors import UsageError
 
 if TYPE_CHECKING:
@@ -44,6 +46,26 @@ StorageOption = Annotated[
     list[str] | None,
     Option("--storage-option", metavar="KEY=VALUE", help="For the fsspec file system of URLs. Repeatable."),
 ]
+Dtype = Annotated[
+    str | None,
+    Option("--dtype", metavar="TYPE", help="What the files hold, such as float32 or bf16.  [default: a .npy's own]"),
+]
+Filters = Annotated[
+    list[str] | None,
+    Option("--filter", metavar="NAME", help=f"Before a codec for bytes: {', '.join(FILTERS)}. Repeatable."),
+]
+Prefer = Annotated[
+    str | None,
+    Option("--prefer", metavar="GOAL", help=f"For auto: {', '.join(PREFERENCES)}.  [default: {DEFAULT_PREFERENCE}]"),
+]
+ErrorBound = Annotated[
+    float | None, Option("--error-bound", metavar="E", help="Lossy: let each float move by at most E. Uses bitpack.")
+]
+RelativeError = Annotated[
+    float | None, Option("--relative-error", metavar="R", help="Lossy: let each float move by at most R times itself.")
+]
+FillValue = Annotated[float | None, Option("--fill-value", metavar="V", help="A value that a lossy job keeps exactly.")]
+Raw = Annotated[bool, Option("--raw", help="The files hold nothing but --dtype, so a bound may apply to every byte.")]
 Device = Annotated[DeviceChoice, Option("--device", help="auto uses the GPU if there is one.")]
 Scheduler = Annotated[str | None, Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")]
 SchedulerFile = Annotated[

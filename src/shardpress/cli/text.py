@@ -55,9 +55,13 @@ def _describe_dataset_job(report: Report, effort: str) -> Iterator[str]:
             yield f"Compressed {amount} to {result} in {effort}"
         kept = f", {report.kept_shards:,} kept from an earlier attempt" if report.kept_shards else ""
         yield f"Dataset: {report.dataset} ({shards}{'' if report.was_done else kept})"
+        if report.lossy:
+            yield f"Lossy: {_describe_bound(report.to_dict())}"
     elif isinstance(report, RestoreReport):
         yield from _describe_damage(report.damage)
         yield f"Restored {amount} to {report.out} in {effort}"
+        if report.lossy:
+            yield "Lossy: the dataset holds floats within an error bound, which info shows"
     elif isinstance(report, VerifyReport):
         yield from _describe_damage(report.damage)
         yield from _some([f"Differs: {item.name}: {item.problem}" for item in report.differences])
@@ -65,7 +69,8 @@ def _describe_dataset_job(report: Report, effort: str) -> Iterator[str]:
         if report.ok:
             yield f"Verified {amount} in {effort}"
         if report.ok and report.compared:
-            yield f"The sources match, byte for byte: {_count(report.compared, 'entry', 'entries')} compared"
+            how = "lossy floats within their bound and all else exactly" if report.lossy else "byte for byte"
+            yield f"The sources match, {how}: {_count(report.compared, 'entry', 'entries')} compared"
 
 
 def _describe_damage(damage: list[Damage]) -> Iterator[str]:
@@ -86,15 +91,40 @@ def describe_info(info: dict[str, Any]) -> Iterator[str]:
         "Size": f"{format_size(info['size'])} ({info['size']} bytes)",
         "Stored": f"{format_size(info['stored_size'])} in {_count(info['shards'], 'shard', 'shards')}",
         "Ratio": f"{info['ratio']:.3f}",
-        "Codec": "; ".join(map(_describe_recipe, info["recipes"])),
     }
     yield from (f"{label:<9}{value}" for label, value in rows.items())
+    yield from (f"{label:<9}{value}" for label, value in _describe_codecs(info))
     yield from (f"{'Attr':<9}{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in info["attrs"].items())
 
 
+def _describe_codecs(info: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    recipes = list(map(_describe_recipe, info["recipes"]))
+    if info["prefer"]:
+        yield "Codec", f"auto, prefer {info['prefer']}"
+    has_numbers = any(recipe["filters"] or "dtype" in recipe["codec"]["options"] for recipe in info["recipes"])
+    if info["recipe_totals"] and (info["prefer"] or (has_numbers and len(recipes) > 1)):
+        for recipe, total in zip(recipes, info["recipe_totals"], strict=True):
+            amount = f"{format_size(total['size'])} to {format_size(total['stored_size'])}"
+            yield "Codec", f"{recipe}: {_count(total['shards'], 'shard', 'shards')}, {amount}"
+    else:
+        yield "Codec", "; ".join(recipes)
+    bounds = (_describe_bound(recipe["codec"]["options"]) for recipe in info["recipes"])
+    yield from (("Lossy", bound) for bound in dict.fromkeys(bounds) if bound)
+
+
 def _describe_recipe(recipe: dict[str, Any]) -> str:
-    options = [f"{name} {value}" for name, value in recipe["codec"]["options"].items()]
-    return ", ".join([recipe["codec"]["name"], *options, f"chunks of {format_size(recipe['chunk_size'])}"])
+    steps = [*recipe["filters"], recipe["codec"]]
+    options = {name: value for step in steps for name, value in step["options"].items() if value}
+    details = [value if name == "dtype" else f"{name.replace('_', ' ')} {value}" for name, value in options.items()]
+    names = " + ".join(step["name"] for step in steps)
+    return ", ".join([names, *details, f"chunks of {format_size(recipe['chunk_size'])}"])
+
+
+def _describe_bound(fields: dict[str, Any]) -> str:
+    if bound := fields.get("error_bound"):
+        return f"a float may differ from its original by up to {bound}"
+    share = fields.get("relative_error")
+    return f"a float may differ from its original by up to {share} times its magnitude" if share else ""
 
 
 def describe_entry(entry: Entry) -> str:

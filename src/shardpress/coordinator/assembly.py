@@ -1,7 +1,6 @@
 """From a job's entries and shards to a committed dataset: a new one, or the old one grown."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from shardpress.coordinator.destination import Destination
 from shardpress.coordinator.effort import Effort
@@ -10,16 +9,12 @@ from shardpress.coordinator.reports import CompressReport
 from shardpress.dataset import layout, paging
 from shardpress.dataset.entries import FOLDER, Entry, folders_of
 from shardpress.dataset.manifest import Manifest
-from shardpress.dataset.root import Root
-from shardpress.dataset.shard_writer import ShardWriter
+from shardpress.dataset.root import Root, Total
+from shardpress.dataset.shard_writer import ShardWriter, Written
 from shardpress.dataset.shards import Shard
+from shardpress.engine.auto import Auto
+from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError, StorageError, UsageError
-
-
-class Written(NamedTuple):
-    shard: Shard
-    was_kept: bool
-    """Whether an earlier run or attempt had finished it."""
 
 
 class Assembly:
@@ -44,18 +39,19 @@ class Assembly:
         except DamageError as error:  # no reader would take it
             raise UsageError(f"these sources cannot be stored together: {error}") from None
 
-    def writer(self, number: int, stream: range, work: str) -> ShardWriter:
+    def writer(self, number: int, stream: range, recipe: Recipe | Auto, work: str) -> ShardWriter:
         """For the job's shard of that number."""
         storage, generation = self.destination.storage, self.destination.generation
         index_name = layout.index_name(self.first_shard + number, generation, work)
-        return ShardWriter(storage.strict(), generation, self._options.recipe, index_name, stream)
+        return ShardWriter(storage.strict(), generation, recipe, index_name, stream)
 
     def commit(self, entries: list[Entry], written: Sequence[Written], work: str, effort: Effort) -> CompressReport:
         """It may be called again, if the first call was killed."""
-        shards = sorted((item.shard for item in written), key=lambda shard: shard.offset)
+        written = sorted(written, key=lambda item: item.shard.offset)
+        shards = [item.shard for item in written]
         try:
             self.destination.raise_if_lost_race()
-            root = self._write_pages(entries, shards, work)
+            root = self._write_pages(entries, written, work)
             effort.tracker.pass_last_stop()
             self.destination.commit(root, shards)
         except StorageError:
@@ -63,7 +59,8 @@ class Assembly:
                 raise
         self.destination.settle()
         kept = sum(item.was_kept for item in written)
-        return report_on(self.destination, self._options, len(entries), shards, effort, kept=kept)
+        lossy = any(item.recipe.codec.lossy for item in written)
+        return report_on(self.destination, self._options, len(entries), shards, effort, kept=kept, lossy=lossy)
 
     def abandon(self) -> None:
         """Finished shards stay for the next run, unless another job has made them useless."""
@@ -87,36 +84,58 @@ class Assembly:
             raise StorageError(f"{location!r} already has an entry {name!r}; --append adds only new names")
         return sorted([*old.values(), *new], key=lambda entry: entry.name)
 
-    def _write_pages(self, entries: list[Entry], new_shards: list[Shard], work: str) -> Root:
+    def _write_pages(self, entries: list[Entry], written: Sequence[Written], work: str) -> Root:
         storage, generation, base = self.destination.storage, self.destination.generation, self._base()
-        shards = [*(base.shards() if base else []), *new_shards]
-        recipes = [*(base.root.recipes if base else []), *([self._options.recipe] if new_shards else [])]
+        shards = [*(base.shards() if base else []), *(item.shard for item in written)]
+        totals, template = _totals_by_recipe(base.root if base else None, written), self._options.method.template
         return Root(
             generation=generation,
             attrs=(base.root.attrs if base else {}) | self._options.attrs,
             size=shards[-1].end,
             stored_size=sum(shard.stored_size for shard in shards),
-            recipes=list(dict.fromkeys(recipes)),
+            recipes=list(totals),
             entry_pages=paging.write_entry_pages(storage, generation, self._merged(base, entries)),
             shard_pages=paging.write_shard_pages(storage, generation, shards),
             job=self._job_id,
             work=work,
             origin=base.origin if base else "",
+            prefer=base.root.prefer if base else template.prefer if isinstance(template, Auto) else "",
+            totals=None if base and base.root.totals is None else list(totals.values()),
         )
 
 
+def _totals_by_recipe(old: Root | None, written: Sequence[Written]) -> dict[Recipe, Total]:
+    """In the order of their first use."""
+    totals = dict(zip(old.recipes, old.totals or [Total()] * len(old.recipes), strict=True)) if old else {}
+    for shard, recipe, _ in written:
+        shards, size, stored_size = totals.get(recipe, Total())
+        totals[recipe] = Total(shards + 1, size + shard.size, stored_size + shard.stored_size)
+    return totals
+
+
 def report_on(
-    destination: Destination, options: CompressOptions, entries: int, shards: list[Shard], effort: Effort, *, kept: int
+    destination: Destination,
+    options: CompressOptions,
+    entries: int,
+    shards: list[Shard],
+    effort: Effort,
+    *,
+    kept: int,
+    lossy: bool,
 ) -> CompressReport:
     size, stored_size = sum(shard.size for shard in shards), sum(shard.stored_size for shard in shards)
+    bounded = options.method.lossy_codec if lossy else None
     return CompressReport(
         dataset=destination.storage.location,
         entries=entries,
         size=size,
-        codec=options.recipe.codec.name,
+        codec=options.method.name,
         shards=len(shards),
         stored_size=stored_size,
         ratio=size / max(stored_size, 1),
         kept_shards=kept,
+        lossy=bool(bounded),
+        error_bound=bounded.error_bound if bounded else None,
+        relative_error=bounded.relative_error if bounded else None,
         **effort.summary(),
     )

@@ -2,16 +2,19 @@
 
 import bisect
 import hashlib
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shardpress.coordinator.assembly import Assembly, Written
+from shardpress.coordinator.arrangement import arrange
+from shardpress.coordinator.assembly import Assembly
 from shardpress.coordinator.confirm import ConfirmPlan
+from shardpress.coordinator.contents import check_still_floats
 from shardpress.coordinator.destination import Destination
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.extents import Extent, split
-from shardpress.coordinator.options import CompressOptions
+from shardpress.coordinator.options import CompressOptions, identity_of
 from shardpress.coordinator.plan import Plan, Task
 from shardpress.coordinator.reports import CompressReport
 from shardpress.coordinator.scan import scan
@@ -21,14 +24,16 @@ from shardpress.cuda.device import HostBytes
 from shardpress.dataset import layout
 from shardpress.dataset.entries import FILE, Entry
 from shardpress.dataset.shard_reader import Tick
-from shardpress.dataset.shard_writer import ShardWriter
+from shardpress.dataset.shard_writer import ShardWriter, Written
 from shardpress.dataset.storage import Storage
+from shardpress.engine.auto import Auto
 from shardpress.engine.lane import Lane
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
 from shardpress.untrusted import dump_json
 
 SOURCES_PER_DIGEST_STEP = 4096
+MAX_SHARDS = 10**7
 
 
 @dataclass(frozen=True)
@@ -37,19 +42,16 @@ class WriteShard:
     sources: Sequence[Extent[Source]]
 
     def run(self, lane: Lane, tick: Tick) -> Written:
-        if shard := self.writer.finished(lane, tick):
-            return Written(shard, was_kept=True)
-        position = self.writer.stream.start
+        if written := self.writer.finished(lane, tick):
+            return written
 
-        def fill(buffer: HostBytes) -> None:
-            nonlocal position
-            reader.read(split(self.sources, position, buffer))
-            position += buffer.size
-            if position == self.writer.stream.stop:
+        def fill_at(offset: int, buffer: HostBytes) -> None:
+            reader.read(split(self.sources, self.writer.stream.start + offset, buffer))
+            if offset + buffer.size == len(self.writer.stream):
                 reader.finish()  # before an index says that the shard is good
 
         with SourceReader() as reader:
-            return Written(self.writer.write(lane, fill, tick), was_kept=False)
+            return self.writer.write(lane, fill_at, tick)
 
 
 def plan_compress(selection: Selection, storage: Storage, options: CompressOptions, effort: Effort) -> Plan:
@@ -72,12 +74,16 @@ class CompressPlan(Plan):
     def __init__(
         self, sources: list[Source], assembly: Assembly, options: CompressOptions, work: str, effort: Effort
     ) -> None:
-        self._sources, self._assembly, self._options, self._work = sources, assembly, options, work
-        self._offsets = stream_offsets(sources, assembly.first_offset)
+        self._assembly, self._options, self._work = assembly, options, work
+        self._sources, self._stretches, self._lossy = arrange(sources, options.method, options.raw, effort)
+        self._offsets = stream_offsets(self._sources, assembly.first_offset)
         assembly.check_names(self._entries())
         self.nbytes = self._offsets[-1] - self._offsets[0]
         unseekable = [source for source in sources if source.remote and not source.remote.is_seekable]
         self._shard_size = options.shard_size_for(self.nbytes, prefers_few=bool(unseekable))
+        self._count = sum(-(-stretch.nbytes // self._shard_size) for stretch in self._stretches)
+        if self._count > MAX_SHARDS:
+            raise UsageError(f"that would make more than {MAX_SHARDS} shards; use a larger shard size")
         for source in unseekable:
             if source.size > self._shard_size:
                 effort.warn(f"the server of {source.path!r} ignores ranges, so each shard downloads it from its start")
@@ -86,14 +92,15 @@ class CompressPlan(Plan):
         self._assembly.destination.storage.prepare()
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
-        # Even an empty stream has a shard, because stock tools refuse empty input.
-        count = max(-(-self.nbytes // self._shard_size), not self._assembly.first_shard)
-        return count, map(self._task, range(count))
+        if not (self.nbytes or self._assembly.first_shard):  # stock tools refuse empty input, so it gets a shard
+            return 1, iter([self._task(0, range(0), self._stretches[0].recipe)])
+        return self._count, self._tasks()
 
     def finish(self, results: list[Any], effort: Effort) -> CompressReport:
         for source in self._sources:
             if source.kind == FILE and not source.size:  # no task has looked at it
                 source.check_unchanged()
+        check_still_floats(self._lossy, self._options.method, self._options.raw, effort)
         return self._assembly.commit(self._entries(), results, self._work, effort)
 
     def abandon(self) -> None:
@@ -101,29 +108,29 @@ class CompressPlan(Plan):
 
     def _entries(self) -> list[Entry]:
         attrs, placed = self._options.entry_attrs, zip(self._sources, self._offsets, strict=False)
-        return [source.to_entry(offset, attrs.get(source.name)) for source, offset in placed]
+        entries = (source.to_entry(offset, attrs.get(source.name)) for source, offset in placed)
+        return sorted(entries, key=lambda entry: entry.name)
 
-    def _task(self, number: int) -> WriteShard:
+    def _tasks(self) -> Iterator[WriteShard]:
+        numbers, end = itertools.count(), self._offsets[0]
+        for nbytes, recipe in self._stretches:
+            end += nbytes
+            for start in range(end - nbytes, end, self._shard_size):
+                yield self._task(next(numbers), range(start, min(start + self._shard_size, end)), recipe)
+
+    def _task(self, number: int, stream: range, recipe: Recipe | Auto) -> WriteShard:
         offsets, sources = self._offsets, self._sources
-        stream = range(offsets[0], offsets[-1])[number * self._shard_size : (number + 1) * self._shard_size]
         rows = range(bisect.bisect_right(offsets, stream.start) - 1, bisect.bisect_left(offsets, stream.stop))
         extents = [Extent(offsets[row], offsets[row + 1], sources[row]) for row in rows if sources[row].size]
         # Equal digests mean equal bytes, so that attempts and reruns can share a shard.
         identities = [(start, *source.identity) for start, _, source in extents]
-        work = [layout.FORMAT_VERSION, _identity_of(self._options.recipe), stream.start, stream.stop, identities]
-        return WriteShard(self._assembly.writer(number, stream, hashlib.sha256(dump_json(work)).hexdigest()), extents)
-
-
-def _identity_of(recipe: Recipe) -> dict[str, Any]:
-    """Level 1 is left out, so that the work of releases without levels still resumes and counts as done."""
-    identity = recipe.to_dict()
-    if identity["codec"]["options"].get("level") == 1:
-        del identity["codec"]["options"]["level"]
-    return identity
+        work = [layout.FORMAT_VERSION, identity_of(recipe), stream.start, stream.stop, identities]
+        digest = hashlib.sha256(dump_json(work)).hexdigest()
+        return WriteShard(self._assembly.writer(number, stream, recipe, digest), extents)
 
 
 def _digest_of_job(sources: list[Source], options: CompressOptions) -> str:
-    chosen = [_identity_of(options.recipe), options.shard_size, options.attrs, options.entry_attrs, options.append]
+    chosen = [options.recipe_identity, options.shard_size, options.attrs, options.entry_attrs, options.append]
     digest = hashlib.sha256(dump_json(chosen))
     for first in range(0, len(sources), SOURCES_PER_DIGEST_STEP):
         step = sources[first : first + SOURCES_PER_DIGEST_STEP]

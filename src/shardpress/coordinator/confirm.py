@@ -23,7 +23,7 @@ class ConfirmPlan(Plan):
         self._faults = list(manifest.faults.values())
         first_offset = manifest.root.size - nbytes  # that job may have been an append
         self._shards = [shard for shard in manifest.shards(skip_lost=True) if shard.offset >= first_offset]
-        self.nbytes = nbytes
+        self.nbytes, self._lossy = nbytes, manifest.root.lossy
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
         return len(self._shards), (CheckShard(self._destination.storage, shard, []) for shard in self._shards)
@@ -35,5 +35,8 @@ class ConfirmPlan(Plan):
             hint = "run verify" if self._options.append else "use --overwrite to write it again"
             raise DamageError(f"{destination.storage.location!r} holds this job's dataset, but {faults[0]}; {hint}")
         destination.settle()  # that job may have been killed before it had cleaned up
-        report = report_on(destination, self._options, self._entries, self._shards, effort, kept=len(self._shards))
+        shards = self._shards
+        report = report_on(
+            destination, self._options, self._entries, shards, effort, kept=len(shards), lossy=self._lossy
+        )
         return dataclasses.replace(report, was_done=True)

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-from shardpress.codecs.codec import Codec
 from shardpress.dataset import layout
 from shardpress.dataset.manifest import Manifest, committed_generation, files_of, parse_root, read_root_bytes
 from shardpress.dataset.root import FORMAT_NAME, MAX_ROOT_NBYTES, Root, digest_of
@@ -38,13 +37,12 @@ class Destination:
         root = parse_root(self._found_root)
         return root.work if root else ""
 
-    def first_codec(self) -> Codec | None:
-        """The one that the dataset was made with, which no append changes. None without a readable dataset."""
+    def readable_root(self) -> Root | None:
         root = parse_root(self._found_root)
         if root is None and self._found_root is not None:
             with suppress(DamageError, UnsupportedError):
                 root = Manifest(self.storage).root  # from its copy
-        return root.recipes[0].codec if root and root.recipes else None
+        return root
 
     def occupied(self) -> StorageError:
         hint = "use --overwrite to replace it, or --append to add to it"

@@ -6,9 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from shardpress.codecs.codec import Codec
-from shardpress.codecs.registry import CONTAINERS, resolve_codec
+from shardpress.codecs.registry import get_codec
 from shardpress.coordinator.destination import Destination
 from shardpress.dataset.index import MAX_CHUNKS
+from shardpress.dataset.method import Method
+from shardpress.dataset.root import Root
+from shardpress.engine.auto import AUTO, PREFERENCES, Auto
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
 from shardpress.sizes import GIB, KIB, MIB, format_exact_size, format_size, parse_size
@@ -17,13 +20,13 @@ from shardpress.untrusted import dump_json
 MIN_DEFAULT_SHARD_SIZE = 64 * MIB
 MAX_DEFAULT_SHARD_SIZE = GIB
 SHARD_NBYTES_PER_SHARD = MIB  # so that the size of the shards and their number grow together
-MAX_SHARDS = 10**7
 MAX_ATTRS_NBYTES = 256 * KIB
 
 
 @dataclass(frozen=True)
 class CompressOptions:
-    recipe: Recipe
+    method: Method
+    raw: bool
     shard_size: int | None
     attrs: dict[str, Any]
     entry_attrs: dict[str, dict[str, Any]]
@@ -32,7 +35,7 @@ class CompressOptions:
     names_codec: bool
     level: int | None
     chunk_size: int | None
-    """Both as they were given. Those that count are the recipe's."""
+    """Both as they were given. Those that count are the method's."""
 
     @classmethod
     def checked(
@@ -46,38 +49,47 @@ class CompressOptions:
         entry_attrs: Mapping[str, Mapping[str, Any]] | None = None,
         overwrite: bool = False,
         append: bool = False,
+        raw: bool = False,
+        **for_numbers: Any,
     ) -> Self:
-        recipe = Recipe.from_options(resolve_codec(codec, level), chunk_size)
+        method = Method.checked(codec=codec, level=level, chunk_size=chunk_size, **for_numbers)
+        if checked_flag(raw, "raw") and not method.dtype:
+            raise UsageError("--raw needs --dtype, to say what the files hold")
+        if getattr(codec, "phase", 0):
+            raise UsageError("a codec's phase is for bare chunks and blobs; a job finds that of each shard itself")
         overwrite, append = checked_flag(overwrite, "overwrite"), checked_flag(append, "append")
         if overwrite and append:
             raise UsageError("give overwrite or append, not both")
         nbytes = None if shard_size is None else parse_size(shard_size, "the shard size")
-        if nbytes is not None and not 1 <= nbytes // recipe.chunk_size <= MAX_CHUNKS:
-            chunk = format_size(recipe.chunk_size)
+        if nbytes is not None and not 1 <= nbytes // method.chunk_size <= MAX_CHUNKS:
+            chunk = format_size(method.chunk_size)
             raise UsageError(f"the shard size must be from 1 to {MAX_CHUNKS} chunks of {chunk}, not {shard_size}")
         if not isinstance(entry_attrs, Mapping | None):
             raise UsageError("entry_attrs must map entry names to their attrs")
         by_entry = {name: _checked_attrs(values) for name, values in (entry_attrs or {}).items()}
         own_attrs = _checked_attrs({} if attrs is None else attrs)
-        given_chunk_size = None if chunk_size is None else recipe.chunk_size
-        return cls(recipe, nbytes, own_attrs, by_entry, overwrite, append, codec is not None, level, given_chunk_size)
+        given_chunk_size = None if chunk_size is None else method.chunk_size
+        given = (codec is not None or bool(method.lossy_codec), level, given_chunk_size)
+        return cls(method, bool(raw), nbytes, own_attrs, by_entry, overwrite, append, *given)
+
+    @property
+    def recipe_identity(self) -> dict[str, Any]:
+        """All that decides how bytes are encoded."""
+        return identity_of(self.method.template) | ({"raw": True} if self.raw and self.method.lossy_codec else {})
 
     def following(self, destination: Destination) -> Self:
-        """A job that names no codec takes that of the dataset which it extends or repeats.
+        """A job that names no codec takes that of the dataset which it extends or repeats, but never its bound.
 
         So one stock tool still reads all the shards, and a rerun does not depend on which codec is the default.
         """
-        if self.names_codec or self.overwrite or (codec := destination.first_codec()) is None:
+        if self.names_codec or self.overwrite or not ((root := destination.readable_root()) and root.recipes):
             return self
-        largest = CONTAINERS[codec._container].max_chunk_size
-        if (self.chunk_size or 0) > largest:
-            if not self.append:
-                return self  # it cannot be the job that wrote the dataset
-            raise UsageError(
-                f"{destination.storage.location!r} was made with {codec.name}, whose chunks hold at most "
-                f"{format_exact_size(largest)}; give a smaller chunk size, or name another codec"
-            )
-        return replace(self, recipe=Recipe.from_options(resolve_codec(codec, self.level), self.chunk_size))
+        try:
+            return replace(self, method=self._method_after(root, destination.storage.location))
+        except UsageError:
+            if self.append:
+                raise
+            return self  # it cannot be the job that wrote the dataset
 
     def shard_size_for(self, nbytes: int, *, prefers_few: bool = False) -> int:
         """Whole chunks. It follows the input and never the workers, so that they cannot change the shards."""
@@ -88,10 +100,33 @@ class CompressOptions:
             and nbytes // (2 * size) >= 2 * size // SHARD_NBYTES_PER_SHARD
         ):
             size *= 2
-        size -= size % self.recipe.chunk_size
-        if nbytes > size * MAX_SHARDS:
-            raise UsageError(f"that would make more than {MAX_SHARDS} shards; use a larger shard size")
-        return size
+        return size - size % self.method.chunk_size
+
+    def _method_after(self, root: Root, location: str) -> Method:
+        first, largest = root.recipes[0].codec, root.recipes[0].container.max_chunk_size
+        made = f"{location!r} was made with {AUTO if root.prefer else first.name}"
+        if not root.prefer and (self.chunk_size or 0) > largest:
+            limit = f"whose chunks hold at most {format_exact_size(largest)}"
+            raise UsageError(f"{made}, {limit}; give a smaller chunk size, or name another codec")
+        try:
+            return Method.checked(
+                codec=AUTO if root.prefer else get_codec(first.name, **_level_of(first)),
+                prefer=root.prefer if root.prefer in PREFERENCES else None,
+                level=self.level,
+                chunk_size=self.chunk_size,
+                dtype=self.method.dtype,
+                filters=self.method.filters,
+            )
+        except UsageError as error:
+            raise UsageError(f"{made}, which this job takes unless it names a codec, but {error}") from None
+
+
+def identity_of(recipe: Recipe | Auto) -> dict[str, Any]:
+    """Level 1 is left out, so that the work of releases without levels still resumes and counts as done."""
+    identity = recipe.to_dict()
+    if isinstance(recipe, Recipe) and identity["codec"]["options"].get("level") == 1:
+        del identity["codec"]["options"]["level"]
+    return identity
 
 
 def checked_flag(value: object, name: str) -> bool:
@@ -99,6 +134,10 @@ def checked_flag(value: object, name: str) -> bool:
     if value not in (True, False):
         raise UsageError(f"{name} must be True or False, not {value!r}")
     return bool(value)
+
+
+def _level_of(codec: Codec) -> dict[str, Any]:
+    return {name: value for name, value in codec.to_dict()["options"].items() if name == "level"}
 
 
 def _checked_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from shardpress.coordinator.assembly import Assembly, Written
+from shardpress.coordinator.assembly import Assembly
+from shardpress.coordinator.contents import exact_recipe_of_stream
 from shardpress.coordinator.destination import Destination
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.options import CompressOptions
@@ -20,7 +21,7 @@ from shardpress.coordinator.sources import DEFAULT_FILE_MODE
 from shardpress.cuda.device import HostBytes
 from shardpress.dataset.entries import FILE, Entry, is_safe_name
 from shardpress.dataset.shard_reader import Tick
-from shardpress.dataset.shard_writer import ShardWriter
+from shardpress.dataset.shard_writer import ShardWriter, Written
 from shardpress.dataset.storage import Storage
 from shardpress.engine.lane import Lane
 from shardpress.errors import StorageError, UsageError
@@ -36,13 +37,10 @@ class WriteBytes:
     data: HostBytes
 
     def run(self, lane: Lane, tick: Tick) -> Written:
-        rest = self.data
+        def fill_at(offset: int, buffer: HostBytes) -> None:
+            buffer[:] = self.data[offset : offset + buffer.size]
 
-        def fill(buffer: HostBytes) -> None:
-            nonlocal rest
-            buffer[:], rest = rest[: buffer.size], rest[buffer.size :]
-
-        return Written(self.writer.write(lane, fill, tick), was_kept=False)
+        return self.writer.write(lane, fill_at, tick)
 
 
 class PipedPlan(Plan):
@@ -58,6 +56,7 @@ class PipedPlan(Plan):
         self._input = Pipe.standard_input(effort.tracker)
         destination = Destination(storage)
         self._options = options.following(destination)
+        self._options.method.warn_of_unused_dtype()
         self._assembly = Assembly(destination, self._options, effort.job_id)
         self._assembly.check_names([self._entry()])
 
@@ -82,14 +81,15 @@ class PipedPlan(Plan):
         return Entry(self._name, FILE, self._size, DEFAULT_FILE_MODE, time.time_ns(), None, attrs, offset)
 
     def _read_tasks(self) -> Iterator[Task]:
+        recipe = None
         for number in itertools.count():
             buffer = np.empty(self._shard_size, np.uint8)
             data = buffer[: self._input.read_into(buffer)]
             start = self._assembly.first_offset + self._size
             self._size += data.size
+            recipe = recipe or exact_recipe_of_stream(data, self._options.method)
             if data.size or not (number or self._assembly.first_shard):
-                # No other run has these bytes, so none shares the digest.
-                writer = self._assembly.writer(number, range(start, start + data.size), secrets.token_hex(16))
-                yield WriteBytes(writer, data)
+                work = secrets.token_hex(16)  # no other run has these bytes, so none shares the digest
+                yield WriteBytes(self._assembly.writer(number, range(start, start + data.size), recipe, work), data)
             if data.size < self._shard_size:
                 return

@@ -32,6 +32,8 @@ class Report:
     devices: list[str]
     warnings: list[str]
     format: str = "dataset"
+    lossy: bool = False
+    """Whether some of the data is stored within an error bound, and not exactly."""
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -47,6 +49,8 @@ class CompressReport(Report):
     ratio: float
     kept_shards: int = 0
     was_done: bool = False
+    error_bound: float | None = None
+    relative_error: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -112,6 +112,7 @@ class RestorePlan(Plan):
             size=sum(entry.size for entry in restored),
             out=self._target.folder,
             damage=damage,
+            lossy=self._manifest.root.lossy,
             **effort.summary(),
         )
         if is_incomplete:

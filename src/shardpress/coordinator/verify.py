@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,15 +14,19 @@ from shardpress.coordinator.reports import Damage, Difference, VerifyReport
 from shardpress.coordinator.scan import scan
 from shardpress.coordinator.selection import Selection
 from shardpress.coordinator.sources import Source, SourceReader
+from shardpress.coordinator.tolerance import erase_allowed_errors
 from shardpress.cuda.device import HostBytes
 from shardpress.dataset import layout
 from shardpress.dataset.damage import Fault
 from shardpress.dataset.entries import Entry, folders_of
+from shardpress.dataset.index import Index
 from shardpress.dataset.manifest import Manifest, files_of
+from shardpress.dataset.method import lossy_codec_of
 from shardpress.dataset.shard_reader import ShardReader, Tick
 from shardpress.dataset.shards import Shard
 from shardpress.dataset.storage import Storage
 from shardpress.engine.lane import Lane
+from shardpress.engine.recipe import Recipe
 from shardpress.engine.stages import READ
 from shardpress.errors import DamageError, UsageError
 
@@ -40,14 +44,18 @@ class CheckShard:
         with SourceReader() as originals:
             for start, data in reader.read(lane, [self.shard.stream], tick, fetch=bool(self.sources)):
                 lane.clock.enter(READ)
-                differing = dict(self._compare(originals, start, data)) | differing
+                differing = dict(self._compare(originals, start, data, cast(Index, reader.index).recipe)) | differing
             originals.finish()
         return reader.faults, differing
 
-    def _compare(self, originals: SourceReader, start: int, data: HostBytes) -> Iterator[tuple[str, int]]:
+    def _compare(
+        self, originals: SourceReader, start: int, data: HostBytes, recipe: Recipe
+    ) -> Iterator[tuple[str, int]]:
         found = np.empty_like(data)
         parts = list(split(self.sources, start, found))
         originals.read(parts)
+        if parts and (codec := lossy_codec_of(recipe)):
+            erase_allowed_errors(codec, found, data)
         for (source, offset, part), (_, _, expected) in zip(parts, split(self.sources, start, data), strict=True):
             if np.bitwise_xor(part, expected, out=part).max():
                 yield source.name, offset + int(part.astype(np.bool_).argmax())
@@ -99,6 +107,7 @@ class VerifyPlan(Plan):
             damage=losses.assess(faults, self._extents),
             strays=[] if has_grown else self._strays(),
             compared=len(self._sources),
+            lossy=manifest.root.lossy,
             differences=[Difference(*item) for item in sorted(self._differences.items())],
             **effort.summary(),
         )

@@ -20,7 +20,7 @@ MAX_GENERATION = 10**17
 # Every format version starts its root this way, so that damage is told from a newer version.
 _OPENING = b'{"sha256":"'
 _SEAL_NBYTES = len(_OPENING) + 64 + len(b'",')
-_HISTORY_KEYS = ("job", "work", "origin")
+_HISTORY_KEYS = ("job", "work", "origin", "prefer")
 
 
 class Page(NamedTuple):
@@ -29,6 +29,14 @@ class Page(NamedTuple):
     rows: int
     start: Any
     """For entries, a text above all earlier names and not above its own; for shards, an offset in the stream."""
+
+
+class Total(NamedTuple):
+    """Of the shards that have one recipe."""
+
+    shards: int = 0
+    size: int = 0
+    stored_size: int = 0
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,14 @@ class Root:
     """A digest of that job's sources and options."""
     origin: str = ""
     """After an append, the digest of the root that began the stream."""
+    prefer: str = ""
+    """If the job that began the stream used `auto`."""
+    totals: list[Total] | None = None
+    """For each recipe. Earlier releases wrote none."""
+
+    @property
+    def lossy(self) -> bool:
+        return any(recipe.codec.lossy for recipe in self.recipes)
 
     def page_files(self) -> dict[str, str]:
         """Both copies of every page, with their SHA-256."""
@@ -64,6 +80,7 @@ class Root:
             "size": self.size,
             "stored_size": self.stored_size,
             "recipes": [recipe.to_dict() for recipe in self.recipes],
+            **({"recipe_totals": [total._asdict() for total in self.totals]} if self.totals else {}),
             "entry_pages": [page._asdict() for page in self.entry_pages],
             "shard_pages": [page._asdict() for page in self.shard_pages],
         }
@@ -83,6 +100,7 @@ class Root:
             recipes=[Recipe.from_dict(recipe) for recipe in list_field(record, "recipes", dict)],
             entry_pages=[_page(page, str) for page in list_field(record, "entry_pages", dict)],
             shard_pages=[_page(page, int) for page in list_field(record, "shard_pages", dict)],
+            totals=_totals(record),
             **{key: record[key] for key in _HISTORY_KEYS if isinstance(record.get(key), str)},
         )
         keys = [page.start for page in root.entry_pages]
@@ -98,6 +116,16 @@ def seal(body: bytes) -> bytes:
 
 def digest_of(root_bytes: bytes) -> str:
     return root_bytes[len(_OPENING) : _SEAL_NBYTES - 2].decode()
+
+
+def _totals(record: dict[str, Any]) -> list[Total] | None:
+    if "recipe_totals" in record:
+        totals = list_field(record, "recipe_totals", dict, len(record["recipes"]))
+    elif len(record["recipes"]) == 1:
+        totals = [record | {"shards": sum(page["rows"] for page in record["shard_pages"])}]
+    else:
+        return None
+    return [Total(*(count_field(total, key) for key in Total._fields)) for total in totals]
 
 
 def _page(record: dict[str, Any], start_type: type) -> Page:

@@ -3,57 +3,68 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from shardpress.cuda.device import HostBytes
+from shardpress.cuda.device import Array
 from shardpress.dataset import layout
 from shardpress.dataset.index import MAX_INDEX_NBYTES, Index
 from shardpress.dataset.manifest import committed_generation
 from shardpress.dataset.shard_reader import ShardReader, Tick, no_tick
 from shardpress.dataset.shards import Shard
 from shardpress.dataset.storage import Storage
+from shardpress.engine.auto import Auto
+from shardpress.engine.auto.sampling import FillAt
 from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.lane import Lane
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError, StorageError
 
 
+class Written(NamedTuple):
+    shard: Shard
+    recipe: Recipe
+    was_kept: bool = False
+    """Whether an earlier run or attempt had finished it."""
+
+
 @dataclass(frozen=True)
 class ShardWriter:
     storage: Storage
     generation: int
-    recipe: Recipe
+    recipe: Recipe | Auto
     index_name: str
     stream: range
 
-    def finished(self, lane: Lane, tick: Tick) -> Shard | None:
+    def finished(self, lane: Lane, tick: Tick) -> Written | None:
         """The shard of an earlier attempt, if every byte of it is whole."""
         found = self._whole_shard(self._stored_index(), lane, tick)
-        return found and found[0]
+        return found and Written(found[0], found[1].recipe, was_kept=True)
 
-    def write(self, lane: Lane, fill: Callable[[HostBytes], None], tick: Tick) -> Shard:
+    def write(self, lane: Lane, fill_at: FillAt, tick: Tick) -> Written:
         """The first attempt to create the index wins, and every attempt returns the winner's shard."""
-        name = layout.new_shard_name(self.index_name, self.recipe.container.suffix)
-        index = self._write_records(name, lane, fill, tick)
+        recipe = self.recipe.choose(lane, len(self.stream), fill_at) if isinstance(self.recipe, Auto) else self.recipe
+        name = layout.new_shard_name(self.index_name, recipe.suffix)
+        index = self._write_records(name, recipe, lane, fill_at, tick)
         data = index.to_bytes()
         self.storage.create_exclusively(self.index_name, data, self.generation)
         winner = self._winner(self._stored_index(), index, data, lane) or self._mend(index, data, lane)
-        if winner.file != name:
+        if winner.shard.file != name:
             self.storage.delete(name)
         return winner
 
-    def _write_records(self, name: str, lane: Lane, fill: Callable[[HostBytes], None], tick: Tick) -> Index:
-        head, tail = self.recipe.container.head(self.recipe.chunk_size), self.recipe.container.tail()
+    def _write_records(self, name: str, recipe: Recipe, lane: Lane, fill_at: FillAt, tick: Tick) -> Index:
+        head, tail = recipe.container.head(recipe.chunk_size), recipe.container.tail()
         tables = []
         with self.storage.create(name) as write:
             write(head)
-            for records, chunks in lane.encode(self.recipe, len(self.stream), fill):
+            for records, chunks in lane.encode(recipe, len(self.stream), in_order(fill_at)):
                 write(records)
                 tables.append(chunks)
                 tick(chunks.size, chunks.stored_size)
             write(tail)
-        return Index(self.recipe, head, tail, ChunkTable.joined(tables), {"shard": name})
+        return Index(recipe, head, tail, ChunkTable.joined(tables), {"shard": name})
 
-    def _mend(self, own_index: Index, own_data: bytes, lane: Lane) -> Shard:
+    def _mend(self, own_index: Index, own_data: bytes, lane: Lane) -> Written:
         """Replace leftovers of an earlier run that are no longer whole, unless another attempt has done so."""
         with self.storage.locked():
             found = self._stored_index()
@@ -69,19 +80,19 @@ class ShardWriter:
             raise StorageError(f"another job wrote {self.storage.location!r} first")
         raise StorageError(f"{self.storage.path(self.index_name)!r} does not read back as it was written")
 
-    def _winner(self, found: bytes | None, own_index: Index, own_data: bytes, lane: Lane) -> Shard | None:
+    def _winner(self, found: bytes | None, own_index: Index, own_data: bytes, lane: Lane) -> Written | None:
         """The shard that the index names, if it is ours or is whole."""
         if found == own_data:
-            return self._describe(own_index, own_data)
+            return Written(self._describe(own_index, own_data), own_index.recipe)
         if not (other := self._whole_shard(found, lane, no_tick)):
             return None
-        if other[1].chunks.checksums != own_index.chunks.checksums:
+        if _had_other_input(other[1], own_index):
             # It is not ours to replace: another job may be about to commit it.
             raise StorageError(
                 "a source changed without its size or times changing, as a mapped file can; "
                 f"touch it, or delete {self.storage.path(self.index_name)!r}, and run the job again"
             )
-        return other[0]
+        return Written(other[0], other[1].recipe)
 
     def _stored_index(self) -> bytes | None:
         return self.storage.peek(self.index_name, MAX_INDEX_NBYTES)
@@ -102,3 +113,20 @@ class ShardWriter:
     def _describe(self, index: Index, data: bytes) -> Shard:
         file, sha256 = str(index.subject.get("shard")), hashlib.sha256(data).hexdigest()
         return Shard(file, self.index_name, sha256, index.size, index.stored_size, self.stream.start)
+
+
+def in_order(fill_at: FillAt) -> Callable[[Array], None]:
+    position = 0
+
+    def fill(buffer: Array) -> None:
+        nonlocal position
+        fill_at(position, buffer)
+        position += buffer.size
+
+    return fill
+
+
+def _had_other_input(a: Index, b: Index) -> bool:
+    """Checksums cannot tell if two back ends may round differently, or if `auto` chose other chunks on each."""
+    is_comparable = a.recipe.chunk_size == b.recipe.chunk_size and not (a.recipe.codec.lossy or b.recipe.codec.lossy)
+    return is_comparable and a.chunks.checksums != b.chunks.checksums

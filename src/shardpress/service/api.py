@@ -20,6 +20,7 @@ from shardpress.coordinator.reports import Report, RestoreReport, VerifyReport
 from shardpress.coordinator.restore import RestorePlan
 from shardpress.coordinator.selection import STANDARD_INPUT, Paths, Selection, list_sources
 from shardpress.coordinator.verify import VerifyPlan
+from shardpress.dataset.method import Filters
 from shardpress.dataset.storage import storage_at
 from shardpress.errors import ClusterError, JobNotFoundError, UsageError
 from shardpress.paths import PathLike, folder_mode, local_path
@@ -56,6 +57,13 @@ def prepare_compress(
     format: str | None = None,
     codec: str | Codec | None = None,
     level: int | None = None,
+    dtype: object = None,
+    filters: Filters = None,
+    prefer: str | None = None,
+    error_bound: float | None = None,
+    relative_error: float | None = None,
+    fill_value: float | None = None,
+    raw: bool = False,
     chunk_size: int | str | None = None,
     shard_size: int | str | None = None,
     exclude: Globs = None,
@@ -77,7 +85,11 @@ def prepare_compress(
     result is its report. "auto" chooses between the two as the command line does.
 
     `level`, from 1 (fastest) to 9 (densest), replaces the codec's own. Without `codec`, a new dataset gets zstd, and
-    an append goes on with the codec and level that the dataset was made with.
+    an append goes on with the codec and level that the dataset was made with. `codec="auto"` chooses for each
+    shard, as `prefer` says. The type of numbers comes from `dtype` or a `.npy` header.
+
+    Only `error_bound` or `relative_error` makes a job lossy, and only for the floats of `.npy` files, and for files
+    that `raw` declares to hold nothing but floats.
 
     Wrong options raise here; whatever depends on the files raises from `Job.result`. Unless `detach` is true, the
     interpreter waits for the job before it exits.
@@ -93,16 +105,18 @@ def prepare_compress(
         "--detach": detach,
         "a cluster": asks_for_cluster(client, workers),
     }
+    encoding: dict[str, Any] = {"codec": codec, "level": level, "chunk_size": chunk_size, "prefer": prefer}
+    encoding |= {"dtype": dtype, "filters": filters}
+    encoding |= {"error_bound": error_bound, "relative_error": relative_error, "fill_value": fill_value}
     if single_files.writes_file(format, sources, dest, for_urls, for_datasets):
         on_file = single_files.compress_work(
-            sources, dest, for_urls, for_datasets, codec=codec, level=level, chunk_size=chunk_size, overwrite=overwrite
+            sources, dest, for_urls, for_datasets | {"--raw": raw}, encoding, overwrite
         )
         return pending_job(on_file, device, client, workers), _as_it_is
 
     options = CompressOptions.checked(
-        codec=codec,
-        level=level,
-        chunk_size=chunk_size,
+        **encoding,
+        raw=raw,
         shard_size=shard_size,
         attrs=attrs,
         entry_attrs=entry_attrs,
@@ -113,6 +127,8 @@ def prepare_compress(
     if sources == [STANDARD_INPUT] and files_from is None:
         if detach or asks_for_cluster(client, workers):
             raise UsageError("standard input is compressed in this process, not on a cluster")
+        if options.method.lossy_codec:
+            raise UsageError("an error bound cannot apply to standard input, whose format cannot be checked in advance")
         planner = partial(PipedPlan, DEFAULT_NAME if stdin_name is None else stdin_name, storage, options)
         work, placement = Work("compress", storage.location, planner, []), Placement(device, None, 0)
     elif stdin_name is not None:

@@ -41,6 +41,11 @@ class Dataset:
     def attrs(self) -> dict[str, Any]:
         return copy.deepcopy(self._manifest.current.root.attrs)
 
+    @property
+    def lossy(self) -> bool:
+        """Whether some of it is stored within an error bound. The recipes in `info` have the bounds."""
+        return self._manifest.current.root.lossy
+
     @cached_property
     def names(self) -> list[str]:
         """The files, sorted. `entries` has the folders and symlinks too."""
@@ -84,6 +89,9 @@ class Dataset:
             "stored_size": root.stored_size,
             "ratio": root.size / max(root.stored_size, 1),
             "recipes": [recipe.to_dict() for recipe in root.recipes],
+            "recipe_totals": [total._asdict() for total in root.totals] if root.totals else None,
+            "prefer": root.prefer or None,
+            "lossy": root.lossy,
             "attrs": self.attrs,
         }
         if shards:
@@ -105,7 +113,8 @@ class Dataset:
 
     def __repr__(self) -> str:
         manifest = self._manifest.current
-        return f"<Dataset {self.location!r}: {manifest.entry_count} entries, {format_size(manifest.root.size)}>"
+        size = format_size(manifest.root.size)
+        return f"<Dataset {self.location!r}: {manifest.entry_count} entries, {size}{', lossy' * manifest.root.lossy}>"
 
 
 def _lane_for_reads(device: str) -> AbstractContextManager[Lane]:

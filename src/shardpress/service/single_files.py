@@ -4,8 +4,8 @@ import logging
 import os
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
-from shardpress.codecs.codec import Codec
 from shardpress.coordinator.options import checked_flag
 from shardpress.coordinator.selection import Paths, list_sources
 from shardpress.dataset import layout
@@ -89,17 +89,14 @@ def compress_work(
     dest: PathLike,
     options: StorageOptions,
     given: Given,
-    *,
-    codec: str | Codec | None,
-    level: int | None,
-    chunk_size: int | str | None,
+    encoding: Mapping[str, Any],
     overwrite: bool,
 ) -> FileWork:
     from shardpress.single_file.writing import compress_file
 
     _refuse(given)
     source, place = _only_place(sources, options), place_of(dest, options)
-    recipe = file_recipe(name_of(place), codec, level, chunk_size)
+    recipe = file_recipe(name_of(place), **encoding)
     run = partial(compress_file, source, place, recipe, checked_flag(overwrite, "overwrite"))
     return FileWork("compress", name_of(place), run)
 

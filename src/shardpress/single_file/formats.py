@@ -1,6 +1,7 @@
 """The formats of single files, and choosing one to write."""
 
 import os
+from typing import Any
 
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.bgzf import Bgzf
@@ -8,7 +9,8 @@ from shardpress.codecs.containers.container import Container
 from shardpress.codecs.containers.lz4_frame import Lz4Frame
 from shardpress.codecs.containers.snappy_frames import SnappyFrames
 from shardpress.codecs.containers.zstd_frames import ZstdFrames
-from shardpress.codecs.registry import resolve_codec
+from shardpress.dataset.method import Method
+from shardpress.engine.auto import Auto
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
 
@@ -34,9 +36,15 @@ def name_of_content(name: str) -> str | None:
     return stem + ".tar" * (suffix.lower() in TAR_SUFFIXES) if codec_by_suffix(name) else None
 
 
-def file_recipe(name: str, codec: str | Codec | None, level: int | None, chunk_size: int | str | None) -> Recipe:
+def file_recipe(name: str, codec: str | Codec | None, **encoding: Any) -> Recipe:
     implied = codec_by_suffix(name)
-    recipe = Recipe.from_options(resolve_codec(implied if codec is None else codec, level), chunk_size)
+    method = Method.checked(codec=implied if codec is None else codec, **encoding)
+    if isinstance(recipe := method.template, Auto) or recipe.uses_items:
+        raise UsageError(
+            f"{'--filter' if method.filters else method.name} needs a dataset, whose index says how to decode it; "
+            "a single file or stream holds only what stock tools read"
+        )
+    method.warn_of_unused_dtype()
     own = CODECS_BY_SUFFIX[recipe.container.suffix]
     if implied not in (None, own):
         raise UsageError(f"{name!r} is named for {implied}, but {recipe.codec.name} writes {recipe.container.suffix}")

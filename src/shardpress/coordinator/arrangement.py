@@ -1,0 +1,110 @@
+"""The order of the sources in the stream, and the stretches of it that have one recipe. No shard spans two."""
+
+import itertools
+import os
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from shardpress.coordinator.contents import Content, survey
+from shardpress.coordinator.effort import Effort
+from shardpress.coordinator.losses import some_of
+from shardpress.coordinator.sources import Source
+from shardpress.dataset.method import Method
+from shardpress.engine.auto import Auto
+from shardpress.engine.recipe import Recipe
+from shardpress.sizes import KIB, MIB, format_size
+
+# A file is large if it has this share of the job, within these limits. So few stretches are small.
+LARGE_SHARE = 1 / 256
+LARGE_NBYTES = (128 * KIB, 16 * MIB)
+# A lossy .npy file costs two shards, since its header must be exact. Many small ones are not worth that.
+SMALL_LOSSY_NBYTES = 64 * KIB
+MAX_SMALL_LOSSY_FILES = 1000
+
+Placed = tuple[Source, Content]
+
+
+class Stretch(NamedTuple):
+    nbytes: int
+    recipe: Recipe | Auto
+
+
+class Arrangement(NamedTuple):
+    sources: list[Source]
+    stretches: list[Stretch]
+    lossy: list[Placed]
+
+
+def arrange(sources: list[Source], method: Method, raw: bool, effort: Effort) -> Arrangement:
+    """Files of one type go together whatever their names, so that mixed folders do not make a shard of each."""
+    if not method.uses_items:
+        method.warn_of_unused_dtype()
+        return Arrangement(sources, [Stretch(sum(source.size for source in sources), method.template)], [])
+    placed = _without_tiny_losses(list(zip(sources, survey(sources, method, raw, effort), strict=True)), effort)
+    lossy = [item for item in placed if item[1].lossy]
+    groups = _groups([item for item in placed if item[0].size and not item[1].lossy], method)
+    stretches = [*(_stretch_of(group, method) for group in groups), *_lossy_stretches(lossy, method)]
+    order = [source for source in sources if not source.size]
+    order += [source for source, _ in itertools.chain(*groups, lossy)]
+    return Arrangement(order, stretches or [Stretch(0, method.exact_for(method.dtype))], lossy)
+
+
+def _without_tiny_losses(placed: list[Placed], effort: Effort) -> list[Placed]:
+    def is_small(content: Content) -> bool:
+        return bool(content.lossy and content.offset and len(content.lossy) < SMALL_LOSSY_NBYTES)
+
+    names = [source.name for source, content in placed if is_small(content)]
+    if len(names) <= MAX_SMALL_LOSSY_FILES:
+        return placed
+    effort.warn(f".npy files under {format_size(SMALL_LOSSY_NBYTES)} are kept exactly, being so many: {some_of(names)}")
+    return [(source, content._replace(lossy=None) if is_small(content) else content) for source, content in placed]
+
+
+def _groups(placed: list[Placed], method: Method) -> list[list[Placed]]:
+    """In a group, the files that would shift the phase of those after them come last."""
+    least, most = LARGE_NBYTES
+    large_nbytes = min(max(sum(source.size for source, _ in placed) * LARGE_SHARE, least), most)
+    is_auto = isinstance(method.template, Auto)
+    by_suffix: Counter[str] = Counter()
+    for source, content in placed:
+        if is_auto and not content.dtype and source.size < large_nbytes:
+            by_suffix[_suffix_of(source)] += source.size
+
+    groups: dict[tuple[str, str], list[Placed]] = {}
+    for source, content in placed:
+        is_guessed = is_auto and not content.dtype  # so it may have any type, at any phase
+        if source.size >= large_nbytes and (is_guessed or _shifts_phase((source, content))):
+            key = ("file", source.name)
+        elif is_guessed and by_suffix[_suffix_of(source)] >= large_nbytes:
+            key = ("suffix", _suffix_of(source))
+        else:
+            key = ("dtype", content.dtype or "")
+        groups.setdefault(key, []).append((source, content))
+    return [sorted(group, key=_shifts_phase) for group in groups.values()]
+
+
+def _stretch_of(group: list[Placed], method: Method) -> Stretch:
+    first = group[0][1]
+    return Stretch(sum(source.size for source, _ in group), method.exact_for(first.dtype, first.phase))
+
+
+def _lossy_stretches(lossy: list[Placed], method: Method) -> Iterator[Stretch]:
+    """Each begins and ends with a whole float, so neighbours of one recipe can be joined."""
+    parts, exact = [], method.exact_for(None)
+    for source, content in lossy:
+        assert content.lossy
+        before, after = content.lossy.start, source.size - content.lossy.stop
+        payload = Stretch(len(content.lossy), method.template.with_items(content.dtype))
+        parts += [part for part in (Stretch(before, exact), payload, Stretch(after, exact)) if part.nbytes]
+    for recipe, run in itertools.groupby(parts, key=lambda part: part.recipe):
+        yield Stretch(sum(part.nbytes for part in run), recipe)
+
+
+def _shifts_phase(item: Placed) -> bool:
+    source, content = item
+    return bool(source.size % content.item_nbytes or content.phase)
+
+
+def _suffix_of(source: Source) -> str:
+    return os.path.splitext(source.name)[1].lower()

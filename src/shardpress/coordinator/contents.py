@@ -1,0 +1,140 @@
+"""What the sources hold, as far as a codec for numbers cares. Only here is it decided which bytes may be lossy."""
+
+import contextvars
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from shardpress.codecs.numeric.item_types import ITEM_TYPES
+from shardpress.coordinator import npy, signatures
+from shardpress.coordinator.effort import Effort
+from shardpress.coordinator.losses import some_of
+from shardpress.coordinator.sources import REQUESTS_AT_ONCE, Source, SourceReader
+from shardpress.cuda.device import HostBytes
+from shardpress.dataset.method import Method, takes_bound
+from shardpress.engine.auto import Auto
+from shardpress.engine.recipe import Recipe
+from shardpress.errors import StorageError, UsageError
+from shardpress.sizes import MIB
+
+# Without a bound, a smaller file is opened only if it is named .npy, since a wrong guess costs nothing but ratio.
+ALWAYS_OPENED_NBYTES = 16 * MIB
+
+
+class Content(NamedTuple):
+    dtype: str | None
+    offset: int = 0
+    """Of the first item."""
+    lossy: range | None = None
+    """The part of the file that the bound applies to: whole floats, and nothing else."""
+
+    @property
+    def item_nbytes(self) -> int:
+        return ITEM_TYPES[self.dtype].nbytes if self.dtype else 1
+
+    @property
+    def phase(self) -> int:
+        return self.offset % self.item_nbytes
+
+
+def survey(sources: Sequence[Source], method: Method, raw: bool, effort: Effort) -> list[Content]:
+    """Refuses a job whose bound or filters would apply to nothing."""
+    contents = _contents_of(sources, method, raw, effort)
+    filled = [(source, content) for source, content in zip(sources, contents, strict=True) if source.size]
+    if method.lossy_codec and (exact := [source.name for source, content in filled if content.lossy is None]):
+        if len(exact) == len(filled):
+            raise UsageError(
+                f"an error bound cannot apply to {some_of(exact)}: it is for whole .npy files of real floats, "
+                "and for files of nothing but floats, which --raw and --dtype declare"
+            )
+        effort.warn(f"some files are not known to be floats, so they are kept exactly: {some_of(exact)}")
+    if method.filters and (untyped := [source.name for source, content in filled if not content.dtype]):
+        if len(untyped) == len(filled):
+            raise UsageError(f"filters need a dtype, and there is none for {some_of(untyped)}; give --dtype")
+        effort.warn(f"some files have no dtype, so they are not filtered: {some_of(untyped)}")
+    return contents
+
+
+def check_still_floats(lossy: Sequence[tuple[Source, Content]], method: Method, raw: bool, effort: Effort) -> None:
+    """A file can change without its times showing it, and a new header would have been quantised."""
+    found = _contents_of([source for source, _ in lossy], method, raw, effort)
+    for (source, planned), content in zip(lossy, found, strict=True):
+        if content != planned:
+            raise StorageError(f"{source.path!r} changed while it was being read")
+
+
+def exact_recipe_of_stream(start: HostBytes, method: Method) -> Recipe | Auto:
+    if not method.uses_items:
+        return method.template
+    content = _exact_content_of(start[: npy.MAX_HEADER_NBYTES].tobytes(), method, "standard input")
+    if method.filters and start.size and not content.dtype:
+        raise UsageError("filters need a dtype, and there is none for standard input; give --dtype")
+    return method.exact_for(content.dtype, content.phase)
+
+
+def _exact_content_of(head: bytes, method: Method, whose: str) -> Content:
+    header = npy.parse_header(head)
+    if header is None:
+        return Content(method.dtype)
+    return Content(method.dtype_of(header.dtype, f"the .npy header of {whose}"), header.offset)
+
+
+def _contents_of(sources: Sequence[Source], method: Method, raw: bool, effort: Effort) -> list[Content]:
+    def look_into(source: Source) -> Content:
+        effort.raise_if_stopped()
+        with SourceReader() as reader:
+            read = partial(_read, reader, source)
+            head = read(0, min(source.size, npy.MAX_HEADER_NBYTES))
+            content = _exact_content_of(head, method, repr(source.path))
+            if method.lossy_codec:
+                content = content._replace(lossy=_floats_in(source, head, read, content.dtype, raw))
+            reader.finish()
+        return content
+
+    def is_worth_a_look(source: Source) -> bool:
+        is_likely = source.name.lower().endswith(npy.SUFFIX) or source.size >= ALWAYS_OPENED_NBYTES
+        return bool(source.size and (is_likely or method.lossy_codec))
+
+    unopened = Content(method.dtype)
+    pool = ThreadPoolExecutor(REQUESTS_AT_ONCE, "shardpress-request")
+    try:
+        requests = {
+            source.name: pool.submit(contextvars.copy_context().run, look_into, source)
+            for source in sources
+            if source.remote and is_worth_a_look(source)
+        }
+        return [
+            (requests[source.name].result() if source.remote else look_into(source))
+            if is_worth_a_look(source)
+            else unopened
+            for source in sources
+        ]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _floats_in(
+    source: Source, head: bytes, read: Callable[[int, int], bytes], dtype: str | None, raw: bool
+) -> range | None:
+    if header := npy.parse_header(head):
+        payload = range(header.offset, header.offset + header.nbytes)
+        is_real = header.dtype.kind in "fV"  # not integers, whatever --dtype says, and not complex numbers
+        return payload if is_real and takes_bound(dtype) and payload.stop <= source.size else None
+    if not (raw and dtype):
+        return None
+    if name := signatures.format_of(head, source.size, read):
+        raise UsageError(f"{source.path!r} starts like {name}, not like bare floats; an error bound would destroy it")
+    if signatures.is_text(head):
+        return None
+    if source.size % (nbytes := ITEM_TYPES[dtype].nbytes):
+        raise UsageError(f"{source.path!r} is not bare {dtype}: its {source.size} bytes are no multiple of {nbytes}")
+    return range(source.size)
+
+
+def _read(reader: SourceReader, source: Source, offset: int, nbytes: int) -> bytes:
+    buffer = np.empty(nbytes, np.uint8)
+    reader.read([(source, offset, buffer)])
+    return buffer.tobytes()

@@ -1,0 +1,128 @@
+"""How the user wants data encoded. It becomes a recipe once the type of the items is known."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from shardpress.codecs.bitpack import Bitpack
+from shardpress.codecs.codec import Codec
+from shardpress.codecs.numeric.item_types import ITEM_TYPES, item_type_of, parse_item_type
+from shardpress.codecs.registry import CODECS, resolve_codec
+from shardpress.engine.auto import AUTO, DEFAULT_PREFERENCE, Auto
+from shardpress.engine.recipe import Recipe, resolve_filters
+from shardpress.errors import UsageError
+from shardpress.retry import warn
+
+CODEC_CHOICES = (*CODECS, AUTO)
+TYPES_THAT_NUMPY_LACKS = ("bfloat16", "float8_e4m3", "float8_e5m2")
+
+Filters = Iterable[str] | str | None
+
+
+@dataclass(frozen=True)
+class Method:
+    template: Recipe | Auto
+    dtype: str | None = None
+    """The one that the user gave. The template has it too, if it has a use for it."""
+
+    @classmethod
+    def checked(
+        cls,
+        *,
+        codec: str | Codec | None = None,
+        level: int | None = None,
+        chunk_size: int | str | None = None,
+        dtype: object = None,
+        filters: Filters = None,
+        prefer: str | None = None,
+        error_bound: float | None = None,
+        relative_error: float | None = None,
+        fill_value: float | None = None,
+    ) -> Self:
+        loss = {"error_bound": error_bound, "relative_error": relative_error, "fill_value": fill_value}
+        loss = {name: value for name, value in loss.items() if value is not None}
+        if not (isinstance(codec, Codec | None) or (isinstance(codec, str) and codec in CODEC_CHOICES)):
+            raise UsageError(f"unknown codec {codec!r}; choose from {', '.join(CODEC_CHOICES)}")
+        given = None if dtype is None else parse_item_type(dtype).name
+        if codec == AUTO:
+            return cls(_checked_auto(prefer, chunk_size, level, filters, loss).with_items(given), given)
+        if prefer is not None:
+            raise UsageError("--prefer is for --codec auto")
+        recipe = Recipe.from_options(_codec_with(codec, level, loss), chunk_size, filters)
+        if given and recipe.item_dtype not in (None, given):
+            raise UsageError(f"the dtype {given} contradicts the codec's own, {recipe.item_dtype}")
+        return cls(recipe if recipe.item_dtype else recipe.with_items(given), given or recipe.item_dtype)
+
+    @property
+    def name(self) -> str:
+        return AUTO if isinstance(self.template, Auto) else self.template.codec.name
+
+    @property
+    def chunk_size(self) -> int:
+        return self.template.chunk_size
+
+    @property
+    def filters(self) -> list[str]:
+        return [] if isinstance(self.template, Auto) else [step.name for step in self.template.filters]
+
+    @property
+    def uses_items(self) -> bool:
+        return isinstance(self.template, Auto) or self.template.uses_items
+
+    @property
+    def lossy_codec(self) -> Bitpack | None:
+        return None if isinstance(self.template, Auto) else lossy_codec_of(self.template)
+
+    def warn_of_unused_dtype(self) -> None:
+        if self.dtype and not self.uses_items:
+            warn(f"{self.name} works on bytes, so the dtype has no effect; add --filter, or use --codec auto")
+
+    def dtype_of(self, own: np.dtype[Any], whose: str) -> str | None:
+        """The items of an array. The user's dtype must agree, but may say what NumPy has no name for."""
+        item = item_type_of(np.dtype(f"{own.byteorder}f{own.itemsize // 2}") if own.kind == "c" else own)
+        if self.dtype is None or (item and item.name == self.dtype):
+            return item.name if item else None
+        is_stand_in = own.isnative and (own.kind in "iu" or (own.type is np.void and not own.fields))
+        if is_stand_in and self.dtype in TYPES_THAT_NUMPY_LACKS and own.itemsize == ITEM_TYPES[self.dtype].nbytes:
+            return self.dtype
+        raise UsageError(f"the dtype {self.dtype} contradicts {whose}, which holds {own}")
+
+    def exact_for(self, dtype: str | None, phase: int = 0) -> Recipe | Auto:
+        """Never lossy. Bytes of no known type skip the filters."""
+        template = self.template
+        if isinstance(template, Recipe):
+            template = replace(template.lossless(), filters=template.filters if dtype else ())
+        return template.with_items(dtype, phase)
+
+
+def lossy_codec_of(recipe: Recipe) -> Bitpack | None:
+    return recipe.codec if isinstance(recipe.codec, Bitpack) and recipe.codec.lossy else None
+
+
+def takes_bound(dtype: str | None) -> bool:
+    item = ITEM_TYPES.get(dtype or "")
+    return bool(item and item.is_float and item.nbytes > 1)
+
+
+def _codec_with(codec: str | Codec | None, level: int | None, loss: dict[str, Any]) -> Codec:
+    """Like a level, a bound replaces the codec's own."""
+    chosen = resolve_codec(Bitpack.name if codec is None and loss else codec, level)
+    if loss and not isinstance(chosen, Bitpack):
+        raise UsageError(f"{chosen.name} is always exact, so it takes no {_flag(loss)}; use --codec bitpack")
+    return replace(chosen, **loss)
+
+
+def _checked_auto(
+    prefer: str | None, chunk_size: int | str | None, level: int | None, filters: Filters, loss: dict[str, Any]
+) -> Auto:
+    if loss:
+        raise UsageError(f"auto is always exact, so it takes no {_flag(loss)}; use --codec bitpack")
+    if level is not None or resolve_filters(filters):
+        raise UsageError("auto chooses levels and filters itself; steer it with --prefer, or name a codec")
+    return Auto(DEFAULT_PREFERENCE if prefer is None else prefer, chunk_size)
+
+
+def _flag(options: dict[str, Any]) -> str:
+    return "--" + next(iter(options)).replace("_", "-")
