@@ -22,7 +22,8 @@ class Delta(Filter):
         np.subtract(items[:, 1:], items[:, :-1], out=differences[:, 1:])
 
     def _undo_rows(self, source: HostBytes, target: HostBytes) -> None:
-        np.cumsum(self._integers(source), axis=1, dtype=f"u{self._item.nbytes}", out=self._integers(target))
+        sum_nbytes = max(self._item.nbytes, 2)  # NumPy sums single bytes at a third of the speed
+        np.cumsum(self._integers(source), axis=1, dtype=f"u{sum_nbytes}", out=self._integers(target))
 
     def _integers(self, rows: HostBytes) -> NDArray[Any]:
         return rows.view(f"{'>' if self._item.is_big_endian else '<'}u{self._item.nbytes}")
