@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -8,7 +9,9 @@ from shardpress.codecs.batch import as_bytes
 from shardpress.codecs.filters import FILTERS, get_filter
 from shardpress.codecs.filters.filter import CPU_STEP_NBYTES
 from shardpress.codecs.registry import stored_filter
+from shardpress.cuda.device import HOST
 from tests.support.backends import CANARY, Scattered, batch_of
+from tests.support.files import REPOSITORY
 from tests.support.filtered import filtered
 
 TILE_NBYTES = 8192
@@ -145,3 +148,14 @@ def test_without_a_dtype_the_items_are_bytes(name, backend):
 def test_bad_options_are_refused(arguments, message):
     with pytest.raises(sp.UsageError, match=message):
         get_filter(*arguments)
+
+
+@for_each_filter
+def test_the_manuals_numpy_code_undoes_it(name):
+    [code] = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/filters.md").read_text(), re.DOTALL)
+    manual, rng = {}, np.random.default_rng(5)
+    exec(code, manual)
+    for dtype, phase in [("u1", 0), ("<u8", 0), (">u4", 3)]:
+        chunks = [rng.bytes(size) for size in (1, 30, 1001)]
+        results = run(get_filter(name, dtype, phase)._apply, batch_of(HOST, chunks))
+        assert [manual["undo"](result, name, dtype, phase) for result in results] == chunks
