@@ -1,0 +1,78 @@
+"""`bitpack` in Numba."""
+
+import numpy as np
+
+from shardpress.codecs.batch import Status
+from shardpress.codecs.bitpack import Bitpack
+from shardpress.codecs.jit import jit, jit_inner
+from shardpress.codecs.numeric import HEADER_NBYTES
+from shardpress.codecs.numeric.on_cpu.decoder import decode_tiled, mode_set
+from shardpress.codecs.numeric.on_cpu.encoder import ENCODER, estimate_body, write_body
+from shardpress.codecs.numeric.on_cpu.header import FAILED, MODE_OFFSET, encode_chunk
+from shardpress.codecs.numeric.on_cpu.items import INTEGER, Item, item_of
+from shardpress.codecs.numeric.on_cpu.layout import IDENTITY, MAGNITUDES, QUANTISED
+from shardpress.codecs.numeric.on_cpu.machine import Record, copy_bytes, new_record
+from shardpress.codecs.numeric.on_cpu.sampling import take_sample, unused_low_bits
+from shardpress.cuda.device import HostBytes
+
+MODES = mode_set([IDENTITY, MAGNITUDES, QUANTISED])
+# Keeping every bit is tried too, unless it promises to take this many times the room.
+HOPELESS = 1.25
+# A sample may miss the changes of sign, which cost the identity dearly.
+CLEARLY_SMALLER = 0.98
+
+
+def encode(codec: Bitpack, chunk: HostBytes, slot: HostBytes) -> int:
+    encoder, loss = new_record(ENCODER), codec._loss
+    if loss.step or loss.dropped_bits:
+        mapper = encoder["mapper"]
+        mapper["is_lossy"], mapper["bound"], mapper["kept_count"] = True, loss.bound, len(loss.kept)
+        mapper["kept"][: len(loss.kept)] = loss.kept
+    spare = np.empty(HEADER_NBYTES + chunk.size, np.uint8)
+    return encode_chunk(codec._type_code, chunk, slot, _encode_body, encoder, loss.step, loss.dropped_bits, spare)
+
+
+def decode(codec: Bitpack, chunk: HostBytes, slot: HostBytes) -> int | Status:
+    return decode_tiled(codec._type_code, MODES, chunk, slot)
+
+
+@jit
+def _encode_body(
+    code: int, content: HostBytes, out: HostBytes, encoder: Record, step: float, dropped_bits: int, spare: HostBytes
+) -> int:
+    item, mapper, mapping = item_of(code), encoder.mapper, encoder.mapper.mapping
+    if content.size < item.nbytes:
+        return FAILED
+    lossy_end = FAILED
+    if mapper.is_lossy:
+        mapping.kind, mapping.step, mapping.dropped_bits = QUANTISED if step else MAGNITUDES, step, dropped_bits
+        lossy_end = write_body(encoder, item, content, out, spare)
+        mapper.is_lossy = False
+    estimate = _choose_exact_mapping(encoder, item, content)
+    if lossy_end == FAILED:
+        return write_body(encoder, item, content, out, spare)
+    exact_end = (
+        write_body(encoder, item, content, spare[:lossy_end], out) if estimate < HOPELESS * lossy_end else FAILED
+    )
+    if exact_end == FAILED:
+        return lossy_end
+    body = HEADER_NBYTES + item.phase
+    out[MODE_OFFSET] = spare[MODE_OFFSET]
+    copy_bytes(out, body, spare, body, exact_end - body)
+    return exact_end
+
+
+@jit_inner
+def _choose_exact_mapping(encoder: Record, item: Item, content: HostBytes) -> float:
+    """For floats, it gives the likely size."""
+    mapping = encoder.mapper.mapping
+    mapping.kind = IDENTITY
+    if item.kind == INTEGER:
+        return 0.0
+    plain_nbytes = estimate_body(encoder, item, content)
+    take_sample(item, content, encoder.mapper.items)
+    mapping.kind, mapping.dropped_bits = MAGNITUDES, unused_low_bits(item, encoder.mapper.items)
+    nbytes = estimate_body(encoder, item, content)
+    if plain_nbytes < CLEARLY_SMALLER * nbytes:
+        mapping.kind = IDENTITY
+    return min(plain_nbytes, nbytes)

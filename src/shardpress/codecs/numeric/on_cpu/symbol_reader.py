@@ -1,0 +1,105 @@
+"""Reads a symbol stream, a row at a time."""
+
+import numpy as np
+
+from shardpress.codecs.jit import jit_inner
+from shardpress.codecs.numeric.on_cpu.header import FAILED
+from shardpress.codecs.numeric.on_cpu.layout import (
+    ALPHABET,
+    FREQUENCY_BITS,
+    FREQUENCY_TOTAL,
+    LOWEST_STATE,
+    ROW_LENGTH,
+    STATE_LIMIT,
+    STATES,
+    STATES_NBYTES,
+    STEPS,
+    STREAM_HEAD_NBYTES,
+)
+from shardpress.codecs.numeric.on_cpu.machine import Record, count_ones, i64, load16, load32, record_type, u64
+from shardpress.cuda.device import HostBytes
+
+SYMBOL_READER = record_type(
+    words_start=np.int64,
+    words_end=np.int64,  # of those still unread
+    states=(np.uint32, STATES),
+    slots=(np.uint32, FREQUENCY_TOTAL),  # from the top: the frequency, how far the slot is past the start, the symbol
+    row=(np.uint8, ROW_LENGTH),
+)
+OFFSET_SHIFT = 8
+FREQUENCY_SHIFT = OFFSET_SHIFT + FREQUENCY_BITS
+
+
+@jit_inner
+def open_stream(reader: Record, chunk: HostBytes, position: int) -> int:
+    """Where the stream ends."""
+    if position + STREAM_HEAD_NBYTES > chunk.size:
+        return FAILED
+    reader.words_start = _read_frequencies(reader, chunk, position + 4)
+    reader.words_end = reader.words_start + 2 * load32(chunk, position)
+    end: int = reader.words_end + STATES_NBYTES
+    if reader.words_start == FAILED or end > chunk.size:
+        return FAILED
+    for lane in range(STATES):
+        state = load32(chunk, reader.words_end + 4 * lane)
+        if not LOWEST_STATE <= state < STATE_LIMIT:
+            return FAILED
+        reader.states[lane] = state
+    return end
+
+
+@jit_inner
+def _read_frequencies(reader: Record, chunk: HostBytes, bitmap: int) -> int:
+    next_short = next_long = bitmap + ALPHABET // 8
+    for word in range(ALPHABET // 32):
+        next_long += count_ones(load32(chunk, bitmap + 4 * word))
+    if next_long > chunk.size:
+        return FAILED
+    start = 0
+    for symbol in range(ALPHABET):
+        if not i64(chunk[bitmap + symbol // 8]) >> symbol % 8 & 1:
+            continue
+        frequency = i64(chunk[next_short])
+        next_short += 1
+        if frequency == 0 and next_long + 2 <= chunk.size:
+            frequency = load16(chunk, next_long)
+            next_long += 2
+        if frequency == 0 or start + frequency > FREQUENCY_TOTAL:
+            return FAILED
+        for offset in range(frequency):
+            reader.slots[u64(start + offset)] = frequency << FREQUENCY_SHIFT | offset << OFFSET_SHIFT | symbol
+        start += frequency
+    return next_long if start == FREQUENCY_TOTAL else FAILED
+
+
+@jit_inner
+def read_row(reader: Record, chunk: HostBytes) -> bool:
+    states, slots, row = reader.states, reader.slots, reader.row
+    for step in range(STEPS):
+        wanted = 0
+        for lane in range(STATES):
+            state = i64(states[lane])
+            slot = i64(slots[state & FREQUENCY_TOTAL - 1])
+            row[STEPS * lane + step] = slot
+            state = (slot >> FREQUENCY_SHIFT) * (state >> FREQUENCY_BITS) + (slot >> OFFSET_SHIFT & FREQUENCY_TOTAL - 1)
+            states[lane] = state
+            wanted += state < LOWEST_STATE
+        position = reader.words_end - 2 * wanted
+        if position < reader.words_start:
+            return False
+        reader.words_end = position
+        # Without a branch, which could not be predicted. The states follow the words, so a spare load is safe.
+        for lane in range(STATES):
+            state = i64(states[lane])
+            is_low = i64(state < LOWEST_STATE)
+            states[lane] = state << 16 * is_low | load16(chunk, position) & -is_low
+            position += 2 * is_low
+    return True
+
+
+@jit_inner
+def is_spent(reader: Record) -> bool:
+    spent = 0
+    for lane in range(STATES):
+        spent += reader.states[lane] == LOWEST_STATE
+    return spent == STATES and reader.words_end == reader.words_start
