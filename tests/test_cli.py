@@ -12,7 +12,7 @@ import distributed
 import pytest
 
 import shardpress as sp
-from tests.support import files, samples
+from tests.support import arrays, files, samples
 from tests.support.processes import COMMAND, PATIENCE_SECONDS, kill_group, spawn, without_progress
 
 DATA = samples.mixed(200_000)
@@ -54,6 +54,18 @@ def test_info_shows_each_codec_and_level():
     shardpress("compress", "-", "-o", "ds", "--codec", "lz4", "--level", "4", input=DATA)
     sp.compress("other", "ds", codec="zstd", append=True)
     assert b"lz4, level 4, chunks of 64 KiB; zstd, level 3, chunks of 64 KiB" in shardpress("info", "ds").stdout
+
+
+def test_a_lossy_job_says_so_everywhere(tmp_path):
+    files.write(tmp_path, {"field": arrays.field().tobytes()})
+    flags = ["--raw", "--dtype", "f32", "--error-bound", "1e-2", "--fill-value", "-7"]
+    bound = b"a float may differ from its original by up to 0.01\n"
+    assert shardpress("compress", "field", "-o", "ds", *flags).stdout.endswith(b"Lossy: " + bound)
+    sp.compress("other", "ds", codec="lz4", filters="delta", dtype="uint8", append=True)
+    info = shardpress("info", "ds").stdout
+    assert b"bitpack, float32, error bound 0.01, fill value -7.0, chunks of 64 KiB: 1 shard, 19.5 KiB to " in info
+    assert b"delta + lz4, uint8, level 1, chunks of 64 KiB: 1 shard, 5 B to " in info and info.endswith(bound)
+    assert b"within their bound" in shardpress("verify", "ds", "--against", "field", "other").stdout
 
 
 def test_a_list_on_standard_input():

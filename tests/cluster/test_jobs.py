@@ -11,7 +11,7 @@ import pytest
 import shardpress as sp
 from shardpress.cluster.launch import started
 from shardpress.coordinator import sources
-from tests.support import files, samples
+from tests.support import arrays, files, samples
 
 SMALL = {"chunk_size": 4096, "shard_size": 16384}
 
@@ -44,6 +44,18 @@ def test_the_whole_job_on_a_cluster(cluster, tmp_path):
     files.flip(files.shards_of(tmp_path / "ds")[3], 50)
     with pytest.raises(sp.DamageError, match="deep/er/mixed"):
         sp.verify(tmp_path / "ds", **where)
+
+
+def test_numbers_on_a_cluster(cluster, tmp_path):
+    client, device = cluster
+    field, where = arrays.field(20_000), {"client": client, "device": device}
+    source = files.write(tmp_path / "data", {"field.npy": arrays.as_npy(field), "text": samples.mixed(40_000)})
+    files.write(tmp_path, {"counts.npy": arrays.as_npy(arrays.steps())})
+    sp.compress(source, tmp_path / "ds", error_bound=0.01, **SMALL, **where)
+    dataset = sp.compress(tmp_path / "counts.npy", tmp_path / "ds", codec="auto", append=True, **SMALL, **where)
+    assert arrays.sizes_by_dtype(dataset, lossy=True) == {"float32": field.nbytes}
+    assert 0 < abs(arrays.load(dataset, "data/field.npy").astype("f8") - field).max() <= 0.01
+    assert sp.verify(tmp_path / "ds", against=[source, tmp_path / "counts.npy"], **where).lossy
 
 
 def test_our_clusters_listen_on_loopback_and_need_keys(cluster):
