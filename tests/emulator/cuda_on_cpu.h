@@ -1,11 +1,15 @@
 // Enough of CUDA C++ for the kernels to compile, unchanged, with a host compiler. See scheduler.cpp.
 #pragma once
+#include <math.h>
+
 #include <cstdint>
+#include <limits>
 
 #define __host__
 #define __device__
 #define __global__
 #define __forceinline__ inline
+#define __noinline__
 #define __launch_bounds__(...)
 // Blocks run one after another, so a static serves. The scheduler fills this section with noise before each.
 #define __shared__ static __attribute__((section("emulated_shared")))
@@ -39,8 +43,17 @@ inline unsigned shuffle(unsigned mask, unsigned value, unsigned from) {
 template <class Combine>
 unsigned reduce(unsigned mask, unsigned value, Combine combine) {
   const unsigned* values = exchange(Collective::reduce, mask, value);
-  for (unsigned lane = 0; lane < 32; lane++) value = combine(value, values[lane]);
+  value = values[0];
+  for (unsigned lane = 1; lane < 32; lane++) value = combine(value, values[lane]);
   return value;
+}
+
+// As on a GPU: it saturates, and NaN gives no particular value.
+template <class Integer>
+Integer nearest_integer(double value) {
+  using Limits = std::numeric_limits<Integer>;
+  if (!(value > double(Limits::min()))) return Limits::min();
+  return value >= double(Limits::max()) ? Limits::max() : Integer(__builtin_rint(value));
 }
 
 }  // namespace emulator
@@ -85,6 +98,9 @@ T max(T a, T b) {
   return a < b ? b : a;
 }
 
+inline unsigned __reduce_add_sync(unsigned mask, unsigned value) {
+  return emulator::reduce(mask, value, [](unsigned a, unsigned b) { return a + b; });
+}
 inline unsigned __reduce_or_sync(unsigned mask, unsigned value) {
   return emulator::reduce(mask, value, [](unsigned a, unsigned b) { return a | b; });
 }
@@ -122,11 +138,22 @@ T atomicMax(T* address, T value) {
 inline int __popc(unsigned value) { return __builtin_popcount(value); }
 inline int __ffs(unsigned value) { return __builtin_ffs(value); }
 inline int __clz(unsigned value) { return value ? __builtin_clz(value) : 32; }
+inline int __clzll(unsigned long long value) { return value ? __builtin_clzll(value) : 64; }
+inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
 inline unsigned __brev(unsigned value) {
   value = (value & 0x55555555) << 1 | (value >> 1 & 0x55555555);
   value = (value & 0x33333333) << 2 | (value >> 2 & 0x33333333);
   return __builtin_bswap32((value & 0x0f0f0f0f) << 4 | (value >> 4 & 0x0f0f0f0f));
 }
+
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline double __dmul_rn(double a, double b) { return a * b; }
+inline int __float2int_rn(float value) { return emulator::nearest_integer<int>(value); }
+inline long long __double2ll_rn(double value) { return emulator::nearest_integer<long long>(value); }
 
 inline uint64_t joined(unsigned low, unsigned high) { return uint64_t(high) << 32 | low; }
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) { return joined(low, high) >> shift % 32; }

@@ -2,6 +2,8 @@
 #pragma once
 
 #define SP_DEVICE __device__ __forceinline__
+// For a rare path with many callers.
+#define SP_OUTLINED [[maybe_unused]] static __device__ __noinline__
 
 namespace shardpress {
 
@@ -11,6 +13,7 @@ using u32 = unsigned int;
 using u64 = unsigned long long;
 using i16 = short;
 using i32 = int;
+using i64 = long long;
 
 // Mirrors Status in batch.py.
 enum class Status : u32 {

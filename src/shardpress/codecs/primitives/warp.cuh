@@ -59,12 +59,13 @@ SP_DEVICE u32 warp_reduce(u32 value) {
   return value;
 }
 
-SP_DEVICE u32 warp_sum(u32 value) { return warp_reduce<Sum>(value); }
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+SP_DEVICE u32 warp_sum(u32 value) { return warp_reduce<Sum>(value); }
 SP_DEVICE u32 warp_or(u32 value) { return warp_reduce<Or>(value); }
 SP_DEVICE u32 warp_min(u32 value) { return warp_reduce<Min>(value); }
 SP_DEVICE u32 warp_max(u32 value) { return warp_reduce<Max>(value); }
 #else
+SP_DEVICE u32 warp_sum(u32 value) { return __reduce_add_sync(ALL_LANES, value); }
 SP_DEVICE u32 warp_or(u32 value) { return __reduce_or_sync(ALL_LANES, value); }
 SP_DEVICE u32 warp_min(u32 value) { return __reduce_min_sync(ALL_LANES, value); }
 SP_DEVICE u32 warp_max(u32 value) { return __reduce_max_sync(ALL_LANES, value); }

@@ -1,0 +1,126 @@
+// A chunk's header, its lead and the stored mode, around the body that a codec writes. One warp takes a chunk.
+#pragma once
+#include "../primitives/batch.cuh"
+#include "cursors.cuh"
+#include "item_type.cuh"
+
+namespace shardpress::numeric {
+
+constexpr u32 HEADER_NBYTES = 5;
+constexpr u32 STORED_MODE = 0;
+constexpr u32 WARPS = 2, THREADS = WARPS * WARP_SIZE;  // mirrors WARPS_PER_BLOCK in __init__.py
+
+// Declares a kernel whose registers leave room for that many warps on a multiprocessor.
+#define SP_NUMERIC_KERNEL(NAME, WARPS_PER_SM) \
+  extern "C" __global__ void __launch_bounds__(THREADS, WARPS_PER_SM / WARPS) NAME
+
+struct Limits {
+  static constexpr u32 MAX_CHUNK_NBYTES = 4 << 20;
+  SP_DEVICE static u32 max_encoded_nbytes(u32 nbytes) { return HEADER_NBYTES + nbytes; }
+};
+
+// What follows a chunk's lead.
+template <class Byte>
+struct Content {
+  Byte* data;
+  u32 nbytes;
+  ItemType type;
+};
+
+// Mirrors NumericCodec._launch in __init__.py.
+struct NumericCall {
+  CodecCall batch;
+  u64 type_code;
+
+  SP_DEVICE ItemType type() const { return {u32(type_code)}; }
+};
+
+SP_DEVICE u64 own_chunk() { return u64(blockIdx.x) * WARPS + warp_id(); }
+
+// `write_body(content, writer)` returns the mode. The content is stored if that is 0, or if the body is no shorter.
+template <class WriteBody>
+SP_DEVICE u32 encode_chunk(ItemType type, const u8* in, u32 nbytes, u8* out, WriteBody write_body) {
+  Writer writer{out, HEADER_NBYTES + nbytes - 1, HEADER_NBYTES};
+  u32 mode = STORED_MODE;
+  if (nbytes >= type.phase() + type.nbytes()) {
+    writer.put_few(in, type.phase());
+    mode = write_body(Content<const u8>{in + type.phase(), nbytes - type.phase(), type}, writer);
+  }
+  if (mode == STORED_MODE || !writer.fits()) {
+    __syncwarp();
+    mode = STORED_MODE;
+    writer = {out, HEADER_NBYTES + nbytes, HEADER_NBYTES};
+    writer.put_bytes(in, nbytes);
+  }
+  warp_store_integer(out, type.code | mode << 8 | u64(nbytes) << 16, HEADER_NBYTES);
+  return writer.nbytes;
+}
+
+// The body of an encoder's kernel. `has_scratch(nbytes)` says whether a chunk of that size can be encoded.
+template <class HasScratch, class WriteBody>
+SP_DEVICE void encode_with_warps(const NumericCall& call, HasScratch has_scratch, WriteBody write_body) {
+  const Batch& in = call.batch.in;
+  const Output& out = call.batch.out;
+  const u64 index = own_chunk();
+  if (index >= in.count) return;
+  Result result{call.batch.admit(index, Limits::MAX_CHUNK_NBYTES), 0};
+  if (result.status == Status::ok) {
+    const u32 nbytes = u32(in.sizes[index]);
+    if (out.capacities[index] < Limits::max_encoded_nbytes(nbytes))
+      result.status = Status::output_too_small;
+    else if (!has_scratch(nbytes))
+      result.status = Status::scratch_too_small;
+    else
+      result.nbytes = encode_chunk(call.type(), in.chunk(index), nbytes, out.chunks.chunk(index), write_body);
+  }
+  if (lane_id() == 0) out.report(index, result);
+}
+
+template <class WriteBody>
+SP_DEVICE void encode_with_warps(const NumericCall& call, WriteBody write_body) {
+  encode_with_warps(call, [](u32) { return true; }, write_body);
+}
+
+// Body has a Shared, and a static read(shared, reader, mode, content) that says whether the body was sound.
+template <class Body>
+class ChunkDecoder {
+ public:
+  using Shared = typename Body::Shared;
+
+  SP_DEVICE ChunkDecoder(Shared& shared, const u8* in, u32 nbytes, u8* out, u32 capacity)
+      : shared_(shared), in_{in, nbytes}, out_(out), capacity_(capacity) {}
+
+  SP_DEVICE Result decode(ItemType type) {
+    constexpr Result CORRUPT{Status::corrupt, 0};
+    const u8* header = in_.take(HEADER_NBYTES);
+    if (in_.has_failed) return CORRUPT;
+    const u32 mode = header[1], nbytes = u32(load_integer<3>(header + 2));
+    if (header[0] != type.code || nbytes > capacity_) return CORRUPT;
+
+    if (mode == STORED_MODE) {
+      const u8* stored = in_.take(nbytes);
+      if (!in_.is_used_up()) return CORRUPT;
+      copy_bytes<WARP_SIZE>(out_, stored, nbytes, lane_id());
+    } else {
+      if (nbytes <= type.phase()) return CORRUPT;
+      in_.take_into(out_, type.phase());
+      const Content<u8> content{out_ + type.phase(), nbytes - type.phase(), type};
+      if (!Body::read(shared_, in_, mode, content) || !in_.is_used_up()) return CORRUPT;
+    }
+    return {Status::ok, nbytes};
+  }
+
+ private:
+  Shared& shared_;
+  Reader in_;
+  u8* const out_;
+  const u32 capacity_;
+};
+
+// The body of a decoder's kernel.
+template <class Body>
+SP_DEVICE void decode_with_warps(const NumericCall& call, typename Body::Shared (&shared)[WARPS]) {
+  call.batch.decode_with_warps<ChunkDecoder<Body>, Limits>(shared, call.type());
+}
+
+}  // namespace shardpress::numeric
