@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shardpress.codecs.numeric.item_types import BYTES
+from shardpress.codecs.numeric.item_types import BYTES, ITEM_TYPES
 from shardpress.codecs.registry import resolve_codec
 from shardpress.engine.auto.screening import Items
 from shardpress.engine.recipe import Recipe
@@ -31,6 +31,7 @@ SLOW_HANDICAP = 1.015
 
 SHUFFLES = (("shuffle",), ("delta", "shuffle"))
 FILTER_CHAINS = (*SHUFFLES, ("delta",), ("bitshuffle",), ("delta", "bitshuffle"))
+CHAIN_FOR_PAIRS = ("delta", "shuffle")
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,15 @@ class Preference:
     for_numbers: tuple[Coder, ...]
     after_filters: tuple[Coder, ...]
     chains: tuple[tuple[str, ...], ...]
+    tries_pairs: bool = False
+    """Two items as one, which parts the channels of stereo sound or of complex numbers."""
 
 
 _NUMERIC = (BITPACK, ANS, CASCADED, DENSE_CASCADED)
 PREFERENCES = {
     "speed": Preference(0.5, 0.05, (LZ4, FAST_ZSTD), _NUMERIC[:-1], (LZ4,), SHUFFLES),
-    "balanced": Preference(0.1, 0.02, (LZ4, FAST_ZSTD, ZSTD), _NUMERIC, (FAST_ZSTD,), SHUFFLES),
-    "ratio": Preference(0.005, 0.005, (FAST_ZSTD, ZSTD), _NUMERIC, (FAST_ZSTD, ZSTD), FILTER_CHAINS),
+    "balanced": Preference(0.04, 0.02, (LZ4, FAST_ZSTD, ZSTD), _NUMERIC, (FAST_ZSTD,), SHUFFLES),
+    "ratio": Preference(0.005, 0.005, (FAST_ZSTD, ZSTD), _NUMERIC, (FAST_ZSTD, ZSTD), FILTER_CHAINS, tries_pairs=True),
 }
 
 
@@ -77,11 +80,16 @@ def for_items(prefer: str, chunk_size: int, items: Items, *, with_filters: bool)
         coder for coder in preference.for_numbers if coder != ANS or items.type.is_float or items.type.nbytes == 1
     ]
     found = list(_candidates(prefer, chunk_size, coders, items))
-    for chain in preference.chains if with_filters else ():
-        if items.type.nbytes == 1:
-            chain = tuple(name for name in chain if name != "shuffle")
-        found += _candidates(prefer, chunk_size, preference.after_filters, items, chain) if chain else ()
-    return tuple(dict.fromkeys(found))
+    for filtered, chain in _filterings(preference, items) if with_filters else ():
+        found += _candidates(prefer, chunk_size, preference.after_filters, filtered, chain)
+    return tuple(found)
+
+
+def _filterings(preference: Preference, items: Items) -> Iterator[tuple[Items, tuple[str, ...]]]:
+    yield from ((items, chain) for chain in preference.chains if items.type.nbytes > 1 or "shuffle" not in chain)
+    pair = ITEM_TYPES.get(f"{'>' * items.type.is_big_endian}int{16 * items.type.nbytes}")
+    if pair and preference.tries_pairs:
+        yield Items(pair, items.phase), CHAIN_FOR_PAIRS
 
 
 def _candidates(

@@ -33,14 +33,12 @@ class Items(NamedTuple):
 
 class Screen:
     def __init__(self, sample: HostBytes) -> None:
-        width = min(WINDOW_NBYTES, sample.size - sample.size % WIDEST)
-        starts = [window * width for window in spread(sample.size // width if width else 0, WINDOWS)]
-        self._bytes = b"".join(sample.data[start : start + width] for start in starts)
-        self._shape = len(starts), width
+        starts = [window * WINDOW_NBYTES for window in spread(sample.size // WINDOW_NBYTES, WINDOWS)]
+        self._bytes = b"".join(sample.data[start : start + WINDOW_NBYTES] for start in starts)
 
     def likely_items(self) -> list[Items]:
         """The best reading as floats and the best as integers, if one stands out. None does in text or noise."""
-        if self._shape[1] <= 2 * WIDEST or not self._bytes.translate(None, TEXT_BYTES):
+        if not self._bytes.translate(None, TEXT_BYTES):
             return []
         readings = [self._at_every_offset(ITEM_TYPES[name].nbytes) for name in INTEGERS]
         as_floats = {name: _bits_as_floats(items, name) for name, items in zip(FLOATS, readings, strict=True)}
@@ -60,8 +58,7 @@ class Screen:
 
     def _at_every_offset(self, nbytes: int) -> NDArray[Any]:
         """By byte order, window and offset."""
-        rows, width = self._shape
-        shape, strides = (rows, width - nbytes), (width, 1)
+        shape, strides = (len(self._bytes) // WINDOW_NBYTES, WINDOW_NBYTES - nbytes), (WINDOW_NBYTES, 1)
         views: list[NDArray[Any]] = [
             np.ndarray(shape, f"{order}i{nbytes}", self._bytes, strides=strides) for order in BYTE_ORDERS
         ]

@@ -10,13 +10,13 @@ from shardpress.codecs.batch import SLOT_ALIGNMENT, Batch, Output, Status
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.filters import Filter
 from shardpress.cuda.device import Array, HostBytes
-from shardpress.engine.auto.candidates import FILTER_CHAINS
+from shardpress.engine.auto.candidates import CHAIN_FOR_PAIRS, FILTER_CHAINS
 from shardpress.engine.auto.sampling import FillAt, gather
 from shardpress.engine.lane import Lane
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DeviceError
 
-REGIONS = 1 + len(FILTER_CHAINS)  # the sample, and what each chain makes of it
+REGIONS = 1 + len(FILTER_CHAINS) + len(CHAIN_FOR_PAIRS)  # the sample, and what each chain makes of it
 
 
 class Row(IntEnum):
