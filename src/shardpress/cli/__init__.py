@@ -5,11 +5,14 @@ import os
 import signal
 import sys
 
+from shardpress.cli.analyze_command import analyze
 from shardpress.cli.commands import app
 from shardpress.cli.output import EXIT_FAILED, EXIT_MISUSED
 from shardpress.cli.signals import interrupt_on
 from shardpress.display import printable
 from shardpress.errors import CompileError, ShardpressError, UsageError
+
+app.command()(analyze)
 
 
 class _WarningPrinter(logging.Handler):

@@ -1,0 +1,103 @@
+"""The command that compares the codecs on the user's own files."""
+
+import dataclasses
+import shlex
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+from typer import Argument, Option
+
+from shardpress.cli import flags
+from shardpress.cli.output import show
+from shardpress.cli.progress import LOG_SECONDS
+from shardpress.cuda.device import HOST
+from shardpress.display import format_rate, printable
+from shardpress.engine.auto import AUTO, PREFERENCES
+from shardpress.service import analysis
+from shardpress.sizes import format_size
+
+VERB = "Analyzing"
+
+
+def analyze(
+    sources: Annotated[list[str], Argument(metavar="SRC", help="Files, folders, quoted globs and URLs.")],
+    dtype: Annotated[
+        str | None, Option(metavar="TYPE", help="The items, such as float32.  [default: a .npy header's, or a guess]")
+    ] = None,
+    chunk_size: Annotated[str | None, Option(metavar="SIZE", help="As for compress.  [default: 64KiB]")] = None,
+    storage_option: flags.StorageOption = None,
+    device: flags.Device = flags.DeviceChoice.auto,
+    as_json: flags.Json = False,
+    quiet: Annotated[bool, Option("--quiet", "-q", help="Print no progress.")] = False,
+) -> None:
+    """Measure each codec's ratio and speed on a sample of your files."""
+    options = flags.parse_storage_options(storage_option)
+    with _progress(quiet) as tell:
+        found = analysis.analyze(
+            sources, dtype=dtype, chunk_size=chunk_size, storage_options=options, device=device.value, tell=tell
+        )
+    show(dataclasses.asdict(found), _describe(found), as_json)
+
+
+@contextmanager
+def _progress(quiet: bool) -> Iterator[Callable[[str], None]]:
+    """A spinner on a terminal, and now and then a line in a log."""
+    if sys.stderr.isatty() and not quiet:
+        from rich.console import Console
+        from rich.text import Text
+
+        with Console(stderr=True).status(VERB) as status:
+            yield lambda step: status.update(Text(f"{VERB} {printable(step)} (a codec's first use compiles it)"))
+        return
+    logged = time.monotonic()
+
+    def log(step: str) -> None:
+        nonlocal logged
+        if not quiet and time.monotonic() - logged >= LOG_SECONDS:
+            print(f"{VERB}: {printable(step)}", file=sys.stderr, flush=True)
+            logged = time.monotonic()
+
+    yield log
+
+
+def _describe(found: analysis.Analysis) -> Iterator[str]:
+    for group in found.groups:
+        yield from _describe_group(group, found.device)
+        yield ""
+    yield "Every row passed a round trip. The speeds leave out storage, the bus and a dataset's checksums."
+
+
+def _describe_group(group: analysis.GroupAnalysis, device: str) -> Iterator[str]:
+    files = f"{group.files:,} files, " if group.files > 1 else ""
+    yield f"{group.name}: {files}{format_size(group.size)}{_describe_items(group)}"
+    sample = f"A sample of {format_size(group.sample_size)}"
+    if group.copies > 1:
+        sample += f", repeated to {format_size(group.sample_size * group.copies)} to fill the device"
+    yield f"{sample}, on {'one core of the CPU' if device == HOST.label else device}"
+    yield ""
+    yield f"{'Ratio':>8} {'Encode':>12} {'Decode':>12}  Flags for compress"
+    for result in group.results:
+        rates = f"{format_rate(result.encode_rate):>12} {format_rate(result.decode_rate):>12}"
+        how = shlex.join(result.flags) if result.flags else f"({_name(result)}; only through auto)"
+        yield f"{result.ratio:8.2f} {rates}  {how}"
+    yield ""
+    for prefer in PREFERENCES:
+        [choice] = (result for result in group.results if prefer in result.chosen_for)
+        words = shlex.join(["--codec", AUTO, "--prefer", prefer, *group.auto_flags])
+        yield f"{words} picks {_name(choice)} (ratio {choice.ratio:.2f})"
+
+
+def _describe_items(group: analysis.GroupAnalysis) -> str:
+    if group.dtype:
+        return f" of {group.dtype}"
+    best = group.results[0]
+    if best.dtype in (None, "uint8"):
+        return " of no known type"
+    return f" of no known type, which reads well as {best.dtype}" + (f" from byte {best.phase}" if best.phase else "")
+
+
+def _name(result: analysis.Result) -> str:
+    return " + ".join([*result.filters, result.codec + (f" level {result.level}" if result.level else "")])
