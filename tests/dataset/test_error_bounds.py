@@ -112,7 +112,7 @@ def test_a_file_with_headers_is_refused_though_declared_bare(tmp_path, name, sta
         ("a.npy", {"fill_value": -1}, "needs error_bound"),
         ("a.npy", {"error_bound": 1, "codec": "zstd"}, "zstd is always exact"),
         ("a.npy", {"relative_error": 0.1, "codec": "auto"}, "auto is always exact"),
-        ("a.npy", {"error_bound": 1, "format": "file"}, "needs a dataset"),
+        ("a.npy", {"error_bound": 1, "format": "file"}, "an error bound needs a dataset"),
         ("counts.npy", {"error_bound": 1}, "cannot apply to 'counts.npy'"),
         ("bare", {"error_bound": 1}, "cannot apply to 'bare'"),
         ("bare", {"error_bound": 1, "dtype": "f32"}, "--raw"),

@@ -63,6 +63,11 @@ def test_filters_and_auto_beat_the_default(xp, options):
     assert "filters" not in options or sp.inspect(blob).filters == ("delta", "shuffle")
 
 
+def test_auto_finds_the_items_in_a_buffer(xp):
+    buffer = xp.asarray(np.frombuffer(b"odd" + steps(30_000).tobytes(), np.uint8))
+    assert sp.encode(buffer, "auto").size < 1.1 * sp.encode(steps(30_000), "auto").size
+
+
 def test_auto_takes_an_empty_array():
     assert sp.decode(sp.encode(FIELD[:0], "auto")).shape == (0,)
 

@@ -171,7 +171,7 @@ def test_a_dtype_that_nothing_uses_is_mentioned():
         ("bare", {"codec": "auto", "prefer": "best"}, "speed, balanced, ratio"),
         ("bare", {"codec": "auto", "level": 3}, "chooses levels"),
         ("bare", {"codec": "auto", "filters": ["delta"], "dtype": "i32"}, "and filters itself"),
-        ("bare", {"codec": "ans", "level": 3}, "no option 'level'"),
+        ("bare", {"codec": "ans", "level": 3}, "ans has no levels"),
         ("bare", {"codec": "ans", "dtype": "float31"}, "unknown dtype"),
         ("bare", {"codec": sp.get_codec("ans", dtype="f16"), "dtype": "f32"}, "contradicts the codec's own"),
         ("bare", {"codec": sp.get_codec("ans", dtype="f16", phase=1)}, "phase is for bare chunks"),

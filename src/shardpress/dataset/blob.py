@@ -140,8 +140,8 @@ def inspect(blob: object) -> BlobInfo:
 
 
 def _recipe_for(method: Method, own: np.dtype[Any] | None) -> Recipe | Auto:
-    """`own` is None for a bytes-like object. An array of `uint8` counts as one if it is given another dtype."""
-    if own is None or (own == np.uint8 and method.dtype):
+    """`own` is None for a bytes-like object. On a GPU, only `uint8` can stand for one, so it may hold any items."""
+    if own is None or (own == np.uint8 and (method.dtype or isinstance(method.template, Auto))):
         recipe, dtype, has_reals = method.template, method.dtype, False
     else:
         dtype = method.dtype_of(own, "the array") if method.uses_items else None

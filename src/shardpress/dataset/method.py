@@ -32,6 +32,7 @@ class Method:
         cls,
         *,
         codec: str | Codec | None = None,
+        default_codec: str | None = None,
         level: int | None = None,
         chunk_size: int | str | None = None,
         dtype: object = None,
@@ -50,6 +51,8 @@ class Method:
             return cls(_checked_auto(prefer, chunk_size, level, filters, loss).with_items(given), given)
         if prefer is not None:
             raise UsageError("--prefer is for --codec auto")
+        if codec is None:
+            codec = Bitpack.name if loss else default_codec
         recipe = Recipe.from_options(_codec_with(codec, level, loss), chunk_size, filters)
         if given and recipe.item_dtype not in (None, given):
             raise UsageError(f"the dtype {given} contradicts the codec's own, {recipe.item_dtype}")
@@ -108,10 +111,12 @@ def takes_bound(dtype: str | None) -> bool:
 
 def _codec_with(codec: str | Codec | None, level: int | None, loss: dict[str, Any]) -> Codec:
     """Like a level, a bound replaces the codec's own."""
-    chosen = resolve_codec(Bitpack.name if codec is None and loss else codec, level)
+    chosen = resolve_codec(codec)
+    if level is not None and not hasattr(chosen, "level"):
+        raise UsageError(f"{chosen.name} has no levels")
     if loss and not isinstance(chosen, Bitpack):
         raise UsageError(f"{chosen.name} is always exact, so it takes no {_flag(loss)}; use --codec bitpack")
-    return replace(chosen, **loss)
+    return replace(resolve_codec(chosen, level), **loss)
 
 
 def _checked_auto(

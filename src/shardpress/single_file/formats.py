@@ -38,10 +38,11 @@ def name_of_content(name: str) -> str | None:
 
 def file_recipe(name: str, codec: str | Codec | None, **encoding: Any) -> Recipe:
     implied = codec_by_suffix(name)
-    method = Method.checked(codec=implied if codec is None else codec, **encoding)
+    method = Method.checked(codec=codec, default_codec=implied, **encoding)
     if isinstance(recipe := method.template, Auto) or recipe.uses_items:
+        what = "an error bound" if method.lossy_codec else "--filter" if method.filters else method.name
         raise UsageError(
-            f"{'--filter' if method.filters else method.name} needs a dataset, whose index says how to decode it; "
+            f"{what} needs a dataset, whose index says how to decode it; "
             "a single file or stream holds only what stock tools read"
         )
     method.warn_of_unused_dtype()
