@@ -156,6 +156,8 @@ def test_the_choice_is_near_the_best_with_or_without_the_type(name):
     assert sizes == sorted(sizes, reverse=True) and sizes[-1] <= 1.03 * best
     hidden = behind_header(array.byteswap(), 301)
     assert size_with(choose(Auto("ratio"), hidden), hidden) <= 1.05 * best
+    hidden = behind_header(array, 303)
+    assert size_with(choose(Auto("ratio", None, array.dtype), hidden), hidden) <= 1.05 * best
 
 
 def test_bytes_without_repeats_get_an_entropy_coder():

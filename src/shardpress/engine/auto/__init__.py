@@ -76,16 +76,19 @@ class Auto:
         return Trials(lane, stretches(nbytes, piece_nbytes * pieces_per_stretch, count), piece_nbytes, fill_at)
 
     def _best(self, trials: Trials, *, in_heats: bool) -> Winner:
-        field = candidates.for_bytes(self.prefer, self.chunk_size)
-        if self.dtype is not None:
-            field += self._for_items(Items(ITEM_TYPES[self.dtype], self.phase), with_filters=True)
-            return race(trials, field, in_heats=in_heats)
-
         screen = Screen(trials.sample_on_host())
-        guesses = screen.likely_items()
-        for items in guesses:  # filters treat floats as integers
-            field += self._for_items(items, with_filters=items == guesses[-1])
+        if self.dtype is None:
+            readings = screen.likely_items()
+        else:
+            declared = Items(ITEM_TYPES[self.dtype], self.phase)
+            readings = [declared, *screen.better_phase(declared)]
+        field = candidates.for_bytes(self.prefer, self.chunk_size)
+        for items in readings:  # filters hardly care which reading they get
+            field += self._for_items(items, with_filters=items == readings[-1])
         winner = race(trials, field, in_heats=in_heats)
+        if self.dtype is not None:
+            return winner
+
         # Single bytes come last, and only with a prospect, so that text loads no codec for numbers.
         prospect = screen.share_left_by_byte_models() * trials.nbytes + TABLES_NBYTES * trials.pieces
         if prospect * PROSPECT_MARGIN >= winner.least_nbytes:

@@ -13,7 +13,7 @@ from shardpress.cuda.device import HostBytes
 from shardpress.engine.auto.sampling import spread
 
 INTEGERS = ("int16", "int32", "int64")
-FLOATS = ("bfloat16", "float32", "float64")  # float16 passes for bfloat16, and the codecs treat the two alike
+FLOATS = {2: "bfloat16", 4: "float32", 8: "float64"}  # float16 passes for bfloat16, and the codecs treat them alike
 BYTE_ORDERS = ("<", ">")
 WIDEST = 8
 WINDOWS, WINDOW_NBYTES = 32, 256
@@ -22,6 +22,7 @@ LIKELY_EXPONENTS = range(-64, 32)
 MIN_FLOAT_SHARE = 0.65  # the rest may be fill values, or another array
 MIN_FLOAT_CONTRAST = 0.3  # over the share at the worst phase, since digits look like floats at all of them
 MIN_INTEGER_CONTRAST = 0.02
+MIN_PHASE_GAIN = 0.1  # bits for each byte
 STEP_BITS = 3  # for the sign and the width of a difference
 TRAILING_ZERO_WORTH = 1.1  # over a bit, because floats of little precision have zeros at their low end
 
@@ -41,7 +42,7 @@ class Screen:
         if not self._bytes.translate(None, TEXT_BYTES):
             return []
         readings = [self._at_every_offset(ITEM_TYPES[name].nbytes) for name in INTEGERS]
-        as_floats = {name: _bits_as_floats(items, name) for name, items in zip(FLOATS, readings, strict=True)}
+        as_floats = {name: _bits_as_floats(items, name) for name, items in zip(FLOATS.values(), readings, strict=True)}
         as_integers = {name: _bits_of_steps(items) for name, items in zip(INTEGERS, readings, strict=True)}
         floats, integers = _cheapest(as_floats), _cheapest(as_integers)
         bits = as_integers[integers.type.name.lstrip(">")][int(integers.type.is_big_endian)]
@@ -50,6 +51,17 @@ class Screen:
             integers: bits.min() < (1 - MIN_INTEGER_CONTRAST) * bits.max(),
         }
         return [items for items in stands_out if stands_out[items]]
+
+    def better_phase(self, declared: Items) -> list[Items]:
+        """The same items at another phase, if that stands out: a header may come before them."""
+        item = declared.type
+        if item.nbytes == 1 or not self._bytes:
+            return []
+        readings = self._at_every_offset(item.nbytes)
+        table = _bits_as_floats(readings, FLOATS[item.nbytes]) if item.is_float else _bits_of_steps(readings)
+        bits = table[int(item.is_big_endian)]
+        is_better = bits.min() < bits[declared.phase] - MIN_PHASE_GAIN
+        return [Items(item, int(bits.argmin()))] if is_better else []
 
     def share_left_by_byte_models(self) -> float:
         """The entropy of the bytes or of their differences, whichever is less, as a share of their size."""
