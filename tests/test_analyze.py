@@ -8,6 +8,7 @@ import pytest
 import zstandard
 
 import shardpress as sp
+from shardpress.cli import app
 from shardpress.codecs.zstd import Zstd
 from shardpress.service.analysis import analyze
 from shardpress.sizes import MIB
@@ -25,14 +26,9 @@ def folder(tmp_path, monkeypatch):
     np.save("mixed/\x1b[31m.npy", COUNTS)
 
 
-def shardpress(*arguments, status=0):
-    run = subprocess.run([*COMMAND, *arguments], capture_output=True, text=True)
-    assert run.returncode == status, run.stderr
-    return run
-
-
-def test_pasted_flags_give_the_ratio_shown(tmp_path):
-    [group] = json.loads(shardpress("analyze", "counts", "--chunk-size=32K", "--device=cpu", "--json").stdout)["groups"]
+def test_pasted_flags_give_the_ratio_shown(tmp_path, capsys):
+    app(["analyze", "counts", "--chunk-size=32K", "--device=cpu", "--json"], standalone_mode=False)
+    [group] = json.loads(capsys.readouterr().out)["groups"]
     results = group["results"]
     assert {result["codec"] for result in results} == {"zstd", "lz4", "gzip", "snappy", "ans", "bitpack", "cascaded"}
     assert [result["ratio"] for result in results] == sorted((result["ratio"] for result in results), reverse=True)
@@ -40,13 +36,15 @@ def test_pasted_flags_give_the_ratio_shown(tmp_path):
     picked = next(result for result in results if "ratio" in result["chosen_for"])
     auto_flags = ["--codec=auto", "--prefer=ratio", *group["auto_flags"]]
     for result, flags in ((filtered, filtered["flags"]), (picked, picked["flags"]), (picked, auto_flags)):
-        shardpress("compress", "counts", "-o", "ds", "--overwrite", "--device=cpu", *flags)
+        app(["compress", "counts", "-o", "ds", "--overwrite", "--device=cpu", *flags], standalone_mode=False)
         [shard] = (path for path in tmp_path.glob("ds/shards/*") if path.suffix != ".idx")
         assert COUNTS.nbytes / shard.stat().st_size == pytest.approx(result["ratio"], rel=0.001)
 
 
 def test_a_folder_gets_a_table_for_each_kind_of_file():
-    run = shardpress("analyze", "mixed", "--device=cpu", "--quiet")
+    run = subprocess.run(
+        [*COMMAND, "analyze", "mixed", "--device=cpu", "-q"], capture_output=True, text=True, check=True
+    )
     assert "mixed/\\x1b[31m.npy: 117.3 KiB of int32\nA sample of 117.2 KiB, on one core of the CPU\n" in run.stdout
     assert "*.txt: 2 files, 117.2 KiB of no known type\n" in run.stdout
     assert run.stdout.count("--codec auto --prefer") == 6 and "--dtype" not in run.stdout and not run.stderr

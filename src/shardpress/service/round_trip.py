@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardpress.codecs.batch import SLOT_ALIGNMENT, Batch, Output, split_sizes, starts_of
+from shardpress.codecs.batch import SLOT_ALIGNMENT, Batch, Output, Status, split_sizes, starts_of
 from shardpress.cuda.device import Array, Device, HostBytes
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DeviceError
@@ -59,7 +59,7 @@ class RoundTrip:
         scratch_nbytes = recipe.codec.scratch_size(len(chunks), largest) if device.runs_kernels else 0
         self._stored = device.empty(max(records_nbytes, scratch_nbytes))
         self._records, self._payloads = (Batch(self._stored, *self._tables(), _device=device) for _ in range(2))
-        sizes, statuses = self._tables()
+        sizes, statuses = self._tables(Status.CORRUPT)  # until the codec says otherwise
         self._decoded = Output(self._buffers[0], chunks.offsets, sizes, chunks.sizes, statuses, _device=device)
 
     def encode(self) -> None:
@@ -80,7 +80,10 @@ class RoundTrip:
 
     def measure(self) -> Measurement:
         """Raises unless every chunk decodes, and the sample comes back."""
-        encode_seconds, decode_seconds = self._seconds(self.encode), self._seconds(self.decode)
+        encode_seconds = self._seconds(self.encode)
+        for buffer in self._buffers:  # the filters have left there what the decoder should write
+            buffer.fill(0)
+        decode_seconds = self._seconds(self.decode)
         sample, device = self._resident.sample, self._device
         result = device.to_host(self._buffers[len(self._recipe.filters) % 2][: sample.size])
         if device.to_host(self._decoded.statuses).any() or not np.array_equal(result, sample):
@@ -99,8 +102,8 @@ class RoundTrip:
             seconds.append(self._device.seconds_between(start, end))
         return statistics.median(seconds)
 
-    def _tables(self) -> list[Array]:
-        return [self._device.from_host(np.zeros(len(self._chunks), np.int64)) for _ in range(2)]
+    def _tables(self, value: int = 0) -> list[Array]:
+        return [self._device.from_host(np.full(len(self._chunks), value, np.int64)) for _ in range(2)]
 
     def _chunks_in(self, data: Array) -> Batch:
         return Batch(data, self._chunks.offsets, self._chunks.sizes, _device=self._device)
