@@ -81,13 +81,13 @@ def _describe_group(group: analysis.GroupAnalysis, device: str) -> Iterator[str]
     yield f"{'Ratio':>8} {'Encode':>12} {'Decode':>12}  Flags for compress"
     for result in group.results:
         rates = f"{format_rate(result.encode_rate):>12} {format_rate(result.decode_rate):>12}"
-        how = shlex.join(result.flags) if result.flags else f"({_name(result)}; only through auto)"
+        how = shlex.join(result.flags) if result.flags else f"({_name(result, group)}; only through auto)"
         yield f"{result.ratio:8.2f} {rates}  {how}"
     yield ""
     for prefer in PREFERENCES:
         [choice] = (result for result in group.results if prefer in result.chosen_for)
         words = shlex.join(["--codec", AUTO, "--prefer", prefer, *group.auto_flags])
-        yield f"{words} picks {_name(choice)} (ratio {choice.ratio:.2f})"
+        yield f"{words} picks {_name(choice, group)} (ratio {choice.ratio:.2f})"
 
 
 def _describe_items(group: analysis.GroupAnalysis) -> str:
@@ -99,5 +99,6 @@ def _describe_items(group: analysis.GroupAnalysis) -> str:
     return f" of no known type, which reads well as {best.dtype}" + (f" from byte {best.phase}" if best.phase else "")
 
 
-def _name(result: analysis.Result) -> str:
-    return " + ".join([*result.filters, result.codec + (f" level {result.level}" if result.level else "")])
+def _name(result: analysis.Result, group: analysis.GroupAnalysis) -> str:
+    steps = " + ".join([*result.filters, result.codec + (f" level {result.level}" if result.level else "")])
+    return steps if result.dtype in (None, group.dtype) else f"{steps} on {result.dtype}"

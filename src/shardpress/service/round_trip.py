@@ -1,6 +1,5 @@
 """A sample that stays on its device, to see how well and how fast recipes code it."""
 
-import statistics
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from shardpress.engine.recipe import Recipe
 from shardpress.errors import DeviceError
 
 MAX_RUNS = 3
-ENOUGH_SECONDS = 0.02
+ENOUGH_SECONDS = 0.05
 
 
 class Measurement(NamedTuple):
@@ -100,7 +99,7 @@ class RoundTrip:
             end = self._device.timestamp()
             self._device.wait()
             seconds.append(self._device.seconds_between(start, end))
-        return statistics.median(seconds)
+        return min(seconds)  # other programs only ever add time
 
     def _tables(self, value: int = 0) -> list[Array]:
         return [self._device.from_host(np.full(len(self._chunks), value, np.int64)) for _ in range(2)]
