@@ -161,6 +161,12 @@ def test_a_job_never_reuses_the_shards_of_another_bound():
             sp.compress("a.npy", "ds", **other, **options)
 
 
+def test_a_job_without_raw_is_not_done_by_one_that_had_it():
+    sp.compress(["a.npy", "bare"], "ds", **RAW)
+    with pytest.raises(sp.StorageError, match="already holds"):
+        sp.compress(["a.npy", "bare"], "ds", **RAW | {"raw": False})
+
+
 def test_attempts_that_round_differently_agree_on_the_winner(monkeypatch):
     job = Steps("a.npy", error_bound=BOUND)
     first = job.run()

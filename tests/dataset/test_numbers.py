@@ -77,6 +77,7 @@ def test_a_file_of_odd_size_does_not_shift_the_items_of_the_others(tmp_path):
     files.write(tmp_path, {"odd/a": b"x", "odd/b": large + b"y", "odd/c": large + b"z", "odd/d": large})
     alone, together = sp.compress("odd/d", "alone", **options), sp.compress("odd", "together", **options)
     assert together.report.ratio == pytest.approx(alone.report.ratio, rel=0.05) and alone.report.ratio > 5
+    assert together.entry("odd/d").offset % 4 == 0
 
 
 def test_a_payload_at_an_odd_offset_sets_the_phase(tmp_path):
@@ -115,6 +116,13 @@ def test_auto_chooses_for_each_shard_and_an_append_goes_on_with_it(tmp_path):
     grown = sp.compress("data/b.npy", "ds", append=True, device="cpu")
     assert grown.report.codec == "auto" and sum(total["shards"] for total in grown.info()["recipe_totals"]) == 4
     assert sp.verify("ds", against=["mix", "data/b.npy"], device="cpu").strays == []
+
+
+def test_auto_groups_small_files_of_no_known_type_by_suffix(tmp_path):
+    kinds = {"ids": steps(2000).tobytes(), "txt": (files.REPOSITORY / "LICENSE").read_bytes()}
+    files.write(tmp_path, {f"mix/{number}.{suffix}": data for number in range(15) for suffix, data in kinds.items()})
+    totals = sp.compress("mix", "ds", codec="auto", prefer="ratio", device="cpu").info()["recipe_totals"]
+    assert [total["size"] for total in totals] == [15 * len(data) for data in kinds.values()]
 
 
 def test_attempts_at_which_auto_chose_differently_agree_on_the_winner(monkeypatch):
