@@ -15,6 +15,7 @@ from rich.markup import escape
 from rich.table import Table
 
 import shardpress as sp
+from shardpress.codecs.numeric.item_types import ItemType, parse_item_type
 
 MIB, GIB = 1 << 20, 1 << 30
 
@@ -23,6 +24,20 @@ def read_sample(path: Path, limit: int) -> bytes:
     """The start of a file; `.xz` files are unpacked."""
     with lzma.open(path) if path.suffix == ".xz" else path.open("rb") as file:
         return file.read(limit)
+
+
+def files_in(sources: list[Path]) -> list[Path]:
+    """Those given, and those in the folders given."""
+    listed = (sorted(source.iterdir()) if source.is_dir() else [source] for source in sources)
+    return [path for paths in listed for path in paths if not path.is_dir()]
+
+
+def item_type_in_name(path: Path) -> ItemType | None:
+    """As in field.f32 or weights.bf16.xz."""
+    try:
+        return parse_item_type(Path(path.name.removesuffix(".xz")).suffix[1:])
+    except sp.UsageError:
+        return None
 
 
 def cores() -> int:

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import struct
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,8 +11,11 @@ import cupy
 import numpy as np
 
 import shardpress as sp
+from shardpress.codecs.numeric.item_types import ItemType
 
 API_NAMES = {"lz4": "LZ4", "zstd": "Zstd", "snappy": "Snappy", "deflate": "Deflate", "gzip": "Gzip"}
+API_NAMES |= {"ans": "ANS", "bitpack": "Bitcomp", "cascaded": "Cascaded"}  # peers, not the same formats
+UNSIGNED_TYPES, FLOAT_TYPES = {1: 1, 2: 3, 4: 5, 8: 7}, {2: 10, 4: 11, 8: 12}  # nvcompType_t, by item size
 SLOT_ALIGNMENT = 256
 INSTALL_HINT = "pip install 'nvidia-libnvcomp-cu13==6.*' (or -cu12)"
 
@@ -20,6 +24,10 @@ class Options(ctypes.Structure):
     """Every option struct is 64 bytes, passed by value, and zeros are the defaults but for an encoder's algorithm."""
 
     _fields_ = (("words", ctypes.c_uint64 * 8),)
+
+    @classmethod
+    def packed(cls, layout: str, *fields: float) -> "Options":
+        return cls.from_buffer_copy(struct.pack(f"<{layout}", *fields).ljust(ctypes.sizeof(cls), b"\0"))
 
 
 @functools.cache
@@ -37,6 +45,26 @@ class Nvcomp:
         self._api_name = API_NAMES[codec]
         self._options = {"Compress": Options((algorithm,)), "Decompress": Options()}
         self.scratch_nbytes = 0
+
+    @classmethod
+    def for_numbers(cls, codec: str, item: ItemType, error_bound: float | None = None) -> "Nvcomp | None":
+        """None where nvCOMP has no mode for such items."""
+        peer, is_float = cls(codec), item.is_float and item.nbytes > 1
+        number_type = (FLOAT_TYPES if is_float else UNSIGNED_TYPES)[item.nbytes]
+        if codec == "ans":
+            options = Options.packed("ii", 0, number_type if is_float and item.nbytes < 8 else 0)
+            peer._options = {"Compress": options, "Decompress": options}
+        elif item.nbytes == 1 or (error_bound and item.name == "bfloat16") or (codec == "cascaded" and is_float):
+            return None
+        elif codec == "bitpack":
+            peer._options["Compress"] = Options.packed(
+                "iidi", 0, number_type, 2 * (error_bound or 0), bool(error_bound)
+            )
+        else:  # its defaults, for signed integers
+            common = (number_type - 1, 1, 1, 0)
+            peer._options["Compress"] = Options.packed("iiQQQB", *common, 7, 3)
+            peer._options["Decompress"] = Options.packed("i4xiiQQ", 0, *common)
+        return peer
 
     def max_encoded_size(self, size: int) -> int:
         bound = self._query("CompressGetMaxOutputChunkSize", size, self._options["Compress"])

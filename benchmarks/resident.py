@@ -21,10 +21,9 @@ import zstandard
 
 import shardpress as sp
 from benchmarks import nvcomp
-from benchmarks.common import MIB, cores, publish, read_sample
+from benchmarks.common import MIB, cores, files_in, publish, read_sample
 from shardpress.codecs.codec import LEVELS
 from shardpress.codecs.primitives.crc32 import crc32
-from shardpress.codecs.registry import CODECS
 from shardpress.cuda.discovery import open_gpu
 
 REPEATS = 7
@@ -48,6 +47,9 @@ class Ours:
 
     def decoder(self, chunks: sp.Batch, out: sp.Output) -> Callable[[], object]:
         return partial(self._codec.decode_batch, chunks, out=out, scratch=self._scratch)
+
+
+Coder = Ours | nvcomp.Nvcomp
 
 
 def gbps(run: Callable[[], object], nbytes: int) -> float:
@@ -75,21 +77,35 @@ def encode_on_cpu(codec: sp.Codec, sample: np.ndarray, count: int) -> sp.Batch:
     return sp.Batch(repeat_rows(slots, count).ravel(), offsets, repeat_rows(encoded.sizes, count))
 
 
-def time_decode(coder: Ours | nvcomp.Nvcomp, encoded: sp.Batch, chunks: sp.Batch) -> float:
+def load_batch(path: Path, nbytes: int, chunk_size: int) -> tuple[np.ndarray, sp.Batch] | None:
+    """A file's whole chunks as rows, and those repeated on the GPU."""
+    data = np.frombuffer(read_sample(path, nbytes), np.uint8)
+    sample = data[: data.size // chunk_size * chunk_size].reshape(-1, chunk_size)
+    if not sample.size:
+        print(f"skipping {path.name!r}: smaller than a chunk", file=sys.stderr)
+        return None
+    return sample, sp.Batch.split(repeat_rows(sample, nbytes // chunk_size), chunk_size)
+
+
+def time_encode(coder: Coder, sample: np.ndarray, chunks: sp.Batch) -> tuple[sp.Output, dict[str, float]]:
+    encoded = sp.Output.allocate(np.full(len(chunks), coder.max_encoded_size(sample.shape[1])), like=chunks)
+    rate = gbps(coder.encoder(chunks, encoded), chunks.data.size)
+    return encoded, {"ratio": round(sample.size / int(encoded.sizes[: len(sample)].sum()), 3), "encode": rate}
+
+
+def time_decode(coder: Coder, encoded: sp.Batch, chunks: sp.Batch, agree: Callable = cupy.array_equal) -> float:
     decoded = sp.Output.allocate(chunks.sizes, like=chunks)
     decoded.data.fill(POISON)
     rate = gbps(coder.decoder(encoded, decoded), chunks.data.size)
-    if not (cupy.array_equal(decoded.data, chunks.data) and cupy.array_equal(decoded.sizes, chunks.sizes)):
+    if not (agree(decoded.data, chunks.data) and cupy.array_equal(decoded.sizes, chunks.sizes)):
         sys.exit(f"{type(coder).__name__}: the round trip differs")
     return rate
 
 
-def measure(coder: Ours | nvcomp.Nvcomp, sample: np.ndarray, chunks: sp.Batch, stock: sp.Batch) -> dict[str, float]:
-    encoded = sp.Output.allocate(np.full(len(chunks), coder.max_encoded_size(sample.shape[1])), like=chunks)
-    encode_rate = gbps(coder.encoder(chunks, encoded), chunks.data.size)
+def measure(coder: Coder, sample: np.ndarray, chunks: sp.Batch, stock: sp.Batch) -> dict[str, float]:
+    encoded, figures = time_encode(coder, sample, chunks)
     return {
-        "ratio": round(sample.size / int(encoded.sizes[: len(sample)].sum()), 3),
-        "encode": encode_rate,
+        **figures,
         "decode": time_decode(coder, encoded, chunks),
         "decode_stock": time_decode(coder, stock, chunks),
         "scratch_per_byte": round(coder.scratch_nbytes / chunks.data.size, 2),
@@ -145,7 +161,7 @@ def measure_crc32(sample: np.ndarray, chunks: sp.Batch) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", type=Path, help="your file, or a folder of them; .xz files are unpacked first")
-    parser.add_argument("--codecs", nargs="+", choices=CODECS, default=PEERED_CODECS)
+    parser.add_argument("--codecs", nargs="+", choices=[*PEERED_CODECS, "gzip", "zlib"], default=PEERED_CODECS)
     parser.add_argument("--levels", nargs="+", type=int, choices=LEVELS, default=[1, 3, 9])
     parser.add_argument("--mib", type=int, default=1024, help="the size of a batch")
     parser.add_argument("--chunk-kib", type=int, default=64)
@@ -156,14 +172,10 @@ def main() -> None:
 
     device, chunk_size = open_gpu().label, options.chunk_kib << 10
     rows: list[dict[str, Any]] = []
-    paths = sorted(filter(Path.is_file, options.source.iterdir())) if options.source.is_dir() else [options.source]
-    for path in paths:
-        data = np.frombuffer(read_sample(path, options.mib * MIB), np.uint8)
-        sample = data[: data.size // chunk_size * chunk_size].reshape(-1, chunk_size)
-        if not sample.size:
-            print(f"skipping {path.name!r}: smaller than a chunk", file=sys.stderr)
+    for path in files_in([options.source]):
+        if not (loaded := load_batch(path, options.mib * MIB, chunk_size)):
             continue
-        chunks = sp.Batch.split(repeat_rows(sample, options.mib * MIB // chunk_size), chunk_size)
+        sample, chunks = loaded
         file = path.name.removesuffix(".xz")
         for name in options.codecs:
             measured = measure_codec(name, options.levels, sample, chunks)

@@ -1,7 +1,6 @@
 """What every registered codec promises, on every back end and across them."""
 
 import dataclasses
-import itertools
 import json
 import lzma
 
@@ -9,6 +8,7 @@ import numpy as np
 import pytest
 
 import shardpress as sp
+from shardpress.codecs.numeric import NumericCodec
 from shardpress.codecs.registry import CODECS, stored_codec
 from shardpress.cuda.device import HOST
 from tests.emulator import Emulator
@@ -18,19 +18,33 @@ from tests.support.backends import batch_of, decode, encode, results_of, slots_o
 EDGE_SIZES = [*range(41), 255, 256, 257, 2047, 2048, 2049, 8191, 8192, 8193, 8207, 65535, 65536, 65537]
 ONE_LEVEL_OF_EACH_PARSER = [1, 2, 3, 9]
 WRAPPERS = ["zlib", "gzip"]  # around what `deflate` writes
-PARSING_CODECS = [name for name in CODECS if name not in WRAPPERS]
-ENCODERS = [*itertools.product(PARSING_CODECS, ONE_LEVEL_OF_EACH_PARSER), *itertools.product(WRAPPERS, [3])]
+NUMERIC_CODECS = [name for name, kind in CODECS.items() if issubclass(kind, NumericCodec)]
+PARSING_CODECS = [name for name in CODECS if name not in WRAPPERS + NUMERIC_CODECS]
+TYPED_CODECS = [
+    sp.get_codec("ans", dtype="bfloat16"),
+    sp.get_codec("bitpack", dtype="int64", phase=3),
+    sp.get_codec("cascaded", dtype="int32", level=2),
+]
+ENCODERS = [
+    *(sp.get_codec(name, level=level) for name in PARSING_CODECS for level in ONE_LEVEL_OF_EACH_PARSER),
+    *map(sp.get_codec, WRAPPERS + NUMERIC_CODECS),
+    *TYPED_CODECS,
+]
 
 
-@pytest.fixture(params=CODECS)
+def label_of(codec):
+    options = (getattr(codec, option, None) for option in ("dtype", "level"))
+    return "-".join(map(str, [codec.name, *filter(None, options)]))
+
+
+@pytest.fixture(params=[*map(sp.get_codec, CODECS), *TYPED_CODECS], ids=label_of)
 def codec(request):
-    return sp.get_codec(request.param)
+    return request.param
 
 
-@pytest.fixture(params=ENCODERS, ids=lambda pair: "{}-{}".format(*pair))
+@pytest.fixture(params=ENCODERS, ids=label_of)
 def encoder(request):
-    name, level = request.param
-    return sp.get_codec(name, level=level)
+    return request.param
 
 
 @pytest.fixture(params=PARSING_CODECS)
@@ -99,8 +113,10 @@ def test_nothing_outside_a_chunk_is_touched(encoder, backend):
 def test_redundant_data_shrinks(codec, backend):
     rng = np.random.default_rng(0)
     zeros, text = encode(codec, backend, [samples.zeros(rng, 65536), samples.text(rng, 65536)])
-    assert len(zeros) < 65536 / (21 if codec.name == "snappy" else 200)  # a Snappy copy takes 3 bytes for 64
-    assert len(text) < 65536 / 2
+    # A Snappy copy takes 3 bytes for 64, a tile 3 for 512, and only half of a 16-bit float is coded.
+    least_ratios = {"snappy": 21, "bitpack": 150, "cascaded": 150, "ans": 1.9 if codec in TYPED_CODECS else 200}
+    assert len(zeros) < 65536 / least_ratios.get(codec.name, 200)
+    assert len(text) < 65536 / 2 or codec.name in NUMERIC_CODECS
 
 
 def test_bytes_depend_on_neither_address_nor_thread_order(encoder, backend):
@@ -206,13 +222,14 @@ def test_no_cut_of_a_chunk_decodes_to_the_whole(codec, backend):
     assert all(result is sp.Status.CORRUPT or original[:-1].startswith(result) for result in results)
 
 
+@pytest.mark.parametrize("codec", [*map(sp.get_codec, CODECS), *mutation.TYPED_CODECS], ids=label_of)
 def test_damaged_chunks(codec, backend):
     assert sum(mutation.run(codec, backend, 2500).values()) == 2500
 
 
 def test_it_is_a_frozen_json_value(codec):
     assert stored_codec(**json.loads(json.dumps(codec.to_dict()))) == codec
-    assert len({codec, sp.get_codec(codec.name)}) == 1
+    assert len({codec, dataclasses.replace(codec)}) == 1
     with pytest.raises(dataclasses.FrozenInstanceError):
         codec.name = "other"
     with pytest.raises(sp.UsageError, match="no option 'colour'"):

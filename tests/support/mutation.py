@@ -13,10 +13,12 @@ from pathlib import Path
 import numpy as np
 
 import shardpress as sp
+from shardpress.codecs.numeric import NumericCodec
 from shardpress.codecs.registry import CODECS
 from shardpress.cuda.device import HOST
-from tests.support import backends, samples
+from tests.support import backends, number_samples, samples
 from tests.support.deflate_writer import random_stream
+from tests.support.numeric_writer import random_chunk
 from tests.support.zstd_random import RandomFrames
 
 ROUND = 5000
@@ -24,6 +26,13 @@ SCATTERED_SHARE = 10
 CRAFTED_STREAMS = 200
 # From a seed to a stream, in modes that no encoder uses, and its content.
 CRAFTERS = {"zstd": lambda seed: RandomFrames(seed).case(), "deflate": random_stream}
+# Between them they reach every kernel, mapping and item size.
+TYPED_CODECS = [
+    *(sp.get_codec("ans", dtype=dtype) for dtype in ("fp8", ">float32", "float64")),
+    sp.get_codec("bitpack", dtype="float16", error_bound=0.1),
+    sp.get_codec("bitpack", dtype="float64", phase=3, relative_error=0.01),
+    *(sp.get_codec("cascaded", dtype=dtype, level=2) for dtype in (">int16", "float32", "float64")),
+]
 # Nearly all damage to these shows.
 CHECKSUMMED = ("zlib", "gzip")
 
@@ -65,10 +74,19 @@ def damaged_chunks(rng, originals, encoded, count):
 
 def sound_chunks(codec, device, rng):
     """From both the device's encoder and the CPU's, and crafted ones."""
+    if isinstance(codec, NumericCodec):
+        return sound_chunks_of_numbers(codec, device, rng)
     originals = samples.chunks_of([*rng.integers(0, 4096, 39).tolist(), 20_000])
     encoded = backends.encode(codec, device, originals) + backends.encode(codec, HOST, originals)
     crafted = list(map(CRAFTERS[codec.name], range(CRAFTED_STREAMS))) if codec.name in CRAFTERS else []
     return originals * 2 + [content for _, content in crafted], encoded + [frame for frame, _ in crafted]
+
+
+def sound_chunks_of_numbers(codec, device, rng):
+    originals = number_samples.chunks_of(codec, [*rng.integers(0, 6000, 9).tolist(), 20_000])
+    encoded = backends.encode(codec, device, originals) + backends.encode(codec, HOST, originals)
+    encoded += [random_chunk(codec, seed)[0] for seed in range(CRAFTED_STREAMS // 4)]
+    return backends.decode(codec, HOST, encoded, [codec.max_chunk_size // 64] * len(encoded)), encoded
 
 
 def run(codec, device, count):
@@ -79,7 +97,8 @@ def run(codec, device, count):
         results = backends.decode(codec, device, chunks, capacities)
         for result, on_cpu in zip(results, backends.decode(codec, HOST, chunks, capacities), strict=True):
             outcomes["refused" if isinstance(result, sp.Status) else "decoded"] += 1
-            assert result is sp.Status.CORRUPT or on_cpu is sp.Status.CORRUPT or result == on_cpu
+            # Of our own formats, both must also refuse the same chunks.
+            assert result == on_cpu or (sp.Status.CORRUPT in (result, on_cpu) and not isinstance(codec, NumericCodec))
         if device.runs_kernels:
             some = len(chunks) // SCATTERED_SHARE
             assert (
@@ -93,7 +112,6 @@ def run(codec, device, count):
 
 
 def plant(fault, folder):
-    """Returns the name of the codec."""
     codec_name, name, sound, broken = PLANTS[fault]
     codec = CODECS[codec_name]
     home = codec._decode_kernel.source.parent
@@ -103,18 +121,20 @@ def plant(fault, folder):
     source = copy / home.name / "decode.cu"
     source.write_text(f"{source.read_text()}// {broken}\n")  # the caches do not look at copied headers
     codec._decode_kernel = dataclasses.replace(codec._decode_kernel, source=source)
-    return codec_name
+    return sp.get_codec(codec_name)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("backend", choices=["cpu", "emulator", "gpu"])
     parser.add_argument("--count", type=int, default=100_000)
+    parser.add_argument("--codecs", nargs="+", choices=CODECS, default=CODECS)
     parser.add_argument("--plant", choices=PLANTS)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        for name in [plant(options.plant, Path(folder))] if options.plant else CODECS:
-            print(name, dict(run(sp.get_codec(name), backends.device_named(options.backend), options.count)))
+        codecs = [codec for codec in (*map(sp.get_codec, CODECS), *TYPED_CODECS) if codec.name in options.codecs]
+        for codec in [plant(options.plant, Path(folder))] if options.plant else codecs:
+            print(codec, dict(run(codec, backends.device_named(options.backend), options.count)))
 
 
 if __name__ == "__main__":
