@@ -28,7 +28,7 @@ def item_type_from_name(path: Path) -> ItemType:
 
 
 def codecs_for(item: ItemType, bounds: list[float]) -> dict[str, Codec]:
-    codecs = {
+    codecs: dict[str, Codec] = {
         "ans": Ans(dtype=item.name),
         "bitpack": Bitpack(dtype=item.name),
         "cascaded": Cascaded(dtype=item.name),

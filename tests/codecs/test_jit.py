@@ -111,6 +111,12 @@ def test_constants_and_writable_inputs_are_not_compiled_for():
     assert len(inner.signatures) == len(outer.signatures) == 1
 
 
+def test_switching_numba_off_is_named(monkeypatch):
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
+    with pytest.raises(sp.UsageError, match="NUMBA_DISABLE_JIT"):
+        jit_inner(double)
+
+
 def test_a_closure_is_refused(cache):
     with pytest.raises(TypeError, match="closure"):
         jit(lambda: cache)

@@ -10,10 +10,11 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import caching, compiler, serialize
+from numba.core import caching, codegen, compiler, serialize
 
 from shardpress.cuda.cache import CubinCache, cache_key
 from shardpress.cuda.device import HostBytes
+from shardpress.errors import UsageError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -30,8 +31,10 @@ def jit(function: Function) -> Function:
 
 
 def jit_inner(function: Function) -> Function:
-    """For what only compiled code calls, and is cached as a part of it. It can neither make nor return arrays."""
-    dispatcher = numba.njit(**_OPTIONS, no_cpython_wrapper=True, _nrt=False)(function)
+    """Only compiled code may call it, and it is cached as a part of that. It cannot make arrays."""
+    if numba.config.DISABLE_JIT:
+        raise UsageError("the codecs for numbers cannot run on the CPU while NUMBA_DISABLE_JIT is set")
+    dispatcher = numba.njit(**_OPTIONS, no_cpython_wrapper=True, _nrt=False, pipeline_class=_InnerCompiler)(function)
     resolve = dispatcher.get_call_template
     # Numba would compile it again for each constant argument.
     dispatcher.get_call_template = lambda args, keywords: resolve([*map(numba.types.unliteral, args)], keywords)
@@ -43,6 +46,24 @@ def read_only(array: HostBytes) -> HostBytes:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+class _InnerLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """Left for its callers to optimise. Numba would do that again at each level of calls, and take twice as long."""
+
+    def _optimize_final_module(self) -> None:
+        if hasattr(self, "_shared_module"):  # what callers link in
+            for function in self._final_module.functions:
+                if not function.is_declaration and function.linkage.name == "external":
+                    function.linkage = "linkonce_odr"  # dropped where nothing calls it, as here
+            self._shared_module = self._final_module.clone()
+        super()._optimize_final_module()
+
+
+class _InnerCompiler(compiler.Compiler):  # type: ignore[misc]
+    def define_pipelines(self) -> Any:
+        self.state.library = _InnerLibrary(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
+        return super().define_pipelines()
 
 
 class _NotCached(Exception):
@@ -70,10 +91,10 @@ class _DiskCache(caching.NullCache):  # type: ignore[misc]
         if not compiled.library.has_dynamic_globals:
             self._entry(signature, compiled.codegen, lambda: serialize.dumps(compiled._reduce()))
 
-    def _entry(self, signature: Any, codegen: Any, build: Callable[[], bytes]) -> bytes:
+    def _entry(self, signature: Any, target: Any, build: Callable[[], bytes]) -> bytes:
         name = (self._function.__module__, self._function.__qualname__)
         versions = (sys.version, numba.__version__, np.__version__)
-        settings = (*name, signature, *versions, codegen.magic_tuple(), numba.config.BOUNDSCHECK, numba.config.OPT)
+        settings = (*name, signature, *versions, target.magic_tuple(), bool(numba.config.BOUNDSCHECK), numba.config.OPT)
         key = cache_key([_SOURCES_KEY.encode(), _source(inspect.getfile(self._function))], map(str, settings))
         return CubinCache(CubinCache.default().folder / "numba").get(key, build)
 

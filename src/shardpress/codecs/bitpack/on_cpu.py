@@ -43,17 +43,17 @@ def _encode_body(
     item, mapper, mapping = item_of(code), encoder.mapper, encoder.mapper.mapping
     if content.size < item.nbytes:
         return FAILED
-    lossy_end = FAILED
+    lossy_end, no_symbols = FAILED, spare[:0]
     if mapper.is_lossy:
         mapping.kind, mapping.step, mapping.dropped_bits = QUANTISED if step else MAGNITUDES, step, dropped_bits
-        lossy_end = write_body(encoder, item, content, out, spare)
+        lossy_end = write_body(encoder, item, content, out, no_symbols)
         mapper.is_lossy = False
     estimate = _choose_exact_mapping(encoder, item, content)
     if lossy_end == FAILED:
-        return write_body(encoder, item, content, out, spare)
-    exact_end = (
-        write_body(encoder, item, content, spare[:lossy_end], out) if estimate < HOPELESS * lossy_end else FAILED
-    )
+        return write_body(encoder, item, content, out, no_symbols)
+    if estimate > HOPELESS * lossy_end:
+        return lossy_end
+    exact_end = write_body(encoder, item, content, spare[:lossy_end], no_symbols)
     if exact_end == FAILED:
         return lossy_end
     body = HEADER_NBYTES + item.phase

@@ -27,9 +27,8 @@ def repeats_often(item: Item, content: HostBytes) -> bool:
     count, repeats = content.size // item.nbytes, 0
     for number in range(SAMPLE_LENGTH if count > 1 else 0):
         position = sample_index(number, count - 1) * item.nbytes
-        repeats += load_number(content, position, item.nbytes) == load_number(
-            content, position + item.nbytes, item.nbytes
-        )
+        value = load_number(content, position, item.nbytes)
+        repeats += value == load_number(content, position + item.nbytes, item.nbytes)
     return repeats > SAMPLE_LENGTH // 4
 
 

@@ -64,7 +64,7 @@ def write_body(encoder: Record, item: Item, content: HostBytes, out: HostBytes, 
     if encoder.has_runs:
         store32(out, run_count_field, value_count)
     if not has_entropy:
-        return position
+        return i64(position)
     store32(out, tiles_start - 4, position - tiles_start)
     return write_stream(encoder.writer, symbols, 0, rows, out, position)
 

@@ -138,8 +138,8 @@ def _divide(integers: Words, count: int, base: int, factor: int) -> None:
 @jit_inner
 def _allow_loss(mapper: Record, item: Item, tile: Record) -> None:
     items, restored, is_exception, count = mapper.items, mapper.restored, tile.is_exception, tile.count
-    magnitude = item.mask >> 1
-    if mapper.mapping.kind == QUANTISED:
+    magnitude, is_quantised = item.mask >> 1, mapper.mapping.kind == QUANTISED
+    if is_quantised:
         floats_of(item, restored, count, mapper.restored_floats)
         bound = mapper.bound
         for i in range(count):
@@ -157,8 +157,8 @@ def _allow_loss(mapper: Record, item: Item, tile: Record) -> None:
     for index in range(mapper.kept_count):
         kept = mapper.kept[index]
         if least <= kept <= most:
-            for i in range(count):
-                is_exception[i] |= (items[i] & magnitude == kept) & (restored[i] != items[i])
+            for i in range(count):  # even as a multiple of the step, a fill value would widen its group
+                is_exception[i] |= (items[i] & magnitude == kept) & (is_quantised | (restored[i] != items[i]))
 
 
 @jit_inner

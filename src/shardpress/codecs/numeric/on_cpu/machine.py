@@ -65,10 +65,10 @@ def _storer(kind: Any) -> Any:
 
 
 def _generate_copy(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-    target, source = (
-        _address(context, builder, signature.args[i], *arguments[i : i + 2], arguments[4]) for i in (0, 2)
-    )
-    cgutils.raw_memcpy(builder, target, source, arguments[4], 1)
+    target, target_offset, source, source_offset, nbytes = arguments
+    target = _address(context, builder, signature.args[0], target, target_offset, nbytes)
+    source = _address(context, builder, signature.args[2], source, source_offset, nbytes)
+    cgutils.raw_memcpy(builder, target, source, nbytes, 1)
 
 
 def _type_copy(_: Any, target: Any, to: Any, source: Any, start: Any, nbytes: Any) -> Any:

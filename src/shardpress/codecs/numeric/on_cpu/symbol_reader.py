@@ -16,7 +16,16 @@ from shardpress.codecs.numeric.on_cpu.layout import (
     STEPS,
     STREAM_HEAD_NBYTES,
 )
-from shardpress.codecs.numeric.on_cpu.machine import Record, count_ones, i64, load16, load32, record_type, u64
+from shardpress.codecs.numeric.on_cpu.machine import (
+    Record,
+    count_ones,
+    i64,
+    load16,
+    load32,
+    record_type,
+    trailing_zeros,
+    u64,
+)
 from shardpress.cuda.device import HostBytes
 
 SYMBOL_READER = record_type(
@@ -24,6 +33,7 @@ SYMBOL_READER = record_type(
     words_end=np.int64,  # of those still unread
     states=(np.uint32, STATES),
     slots=(np.uint32, FREQUENCY_TOTAL),  # from the top: the frequency, how far the slot is past the start, the symbol
+    found=(np.uint32, STATES),  # each state's slot in this step
     row=(np.uint8, ROW_LENGTH),
 )
 OFFSET_SHIFT = 8
@@ -74,26 +84,27 @@ def _read_frequencies(reader: Record, chunk: HostBytes, bitmap: int) -> int:
 
 @jit_inner
 def read_row(reader: Record, chunk: HostBytes) -> bool:
-    states, slots, row = reader.states, reader.slots, reader.row
+    """In several short loops, since the arithmetic is vectorised only when it is apart from the look-ups."""
+    states, found = reader.states, reader.found
     for step in range(STEPS):
-        wanted = 0
         for lane in range(STATES):
-            state = i64(states[lane])
-            slot = i64(slots[state & FREQUENCY_TOTAL - 1])
-            row[STEPS * lane + step] = slot
-            state = (slot >> FREQUENCY_SHIFT) * (state >> FREQUENCY_BITS) + (slot >> OFFSET_SHIFT & FREQUENCY_TOTAL - 1)
-            states[lane] = state
-            wanted += state < LOWEST_STATE
-        position = reader.words_end - 2 * wanted
+            found[lane] = reader.slots[states[lane] & FREQUENCY_TOTAL - 1]
+            reader.row[STEPS * lane + step] = found[lane]
+        for lane in range(STATES):
+            frequency, offset = found[lane] >> FREQUENCY_SHIFT, found[lane] >> OFFSET_SHIFT & FREQUENCY_TOTAL - 1
+            states[lane] = frequency * (states[lane] >> FREQUENCY_BITS) + offset
+        low_lanes = 0
+        for lane in range(STATES):
+            low_lanes |= i64(states[lane] < LOWEST_STATE) << lane
+        position = reader.words_end - 2 * count_ones(low_lanes)
         if position < reader.words_start:
             return False
         reader.words_end = position
-        # Without a branch, which could not be predicted. The states follow the words, so a spare load is safe.
-        for lane in range(STATES):
-            state = i64(states[lane])
-            is_low = i64(state < LOWEST_STATE)
-            states[lane] = state << 16 * is_low | load16(chunk, position) & -is_low
-            position += 2 * is_low
+        while low_lanes:
+            low = u64(trailing_zeros(low_lanes))
+            states[low] = states[low] << 16 | load16(chunk, position)
+            position += 2
+            low_lanes &= low_lanes - 1
     return True
 
 

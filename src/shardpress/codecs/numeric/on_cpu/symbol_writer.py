@@ -52,12 +52,15 @@ def count_symbols(writer: Record, symbols: HostBytes, first: int, count: int) ->
 @jit_inner
 def estimate_stream(writer: Record, counted: int, total: float) -> float:
     """The size of a stream of `total` symbols that are like the counted ones."""
-    nbytes = float(STREAM_HEAD_NBYTES + STATES_NBYTES)
+    nbytes, bits = STREAM_HEAD_NBYTES + STATES_NBYTES, 0.0
     for symbol in range(ALPHABET):
         if writer.counts[symbol]:
             share = writer.counts[symbol] / counted
-            nbytes += 1 - total * share * math.log2(share) / 8
-    return nbytes
+            bits -= share * math.log2(share)
+            # A sample looks less even than it is, and a rare symbol takes more than its share from the others.
+            bits += (0.5 / counted + max(1 / FREQUENCY_TOTAL - share, 0.0)) / math.log(2)
+            nbytes += 1
+    return nbytes + total * bits / 8
 
 
 @jit_inner
