@@ -16,18 +16,21 @@ from tests.support.numeric_writer import random_chunk
 
 CODECS = [Ans, Bitpack, Cascaded]
 DTYPES = [name for name in ITEM_TYPES if "uint" not in name and name != "float8_e5m2"]
-CORRUPT = sp.Status.CORRUPT
+RIGHT, WRONG, CORRUPT = "right", "wrong", sp.Status.CORRUPT.name
 
 
 def verdicts(codec, backend, cases):
     """For each chunk and its content: whether it decodes to that, or else its status."""
     results = decode(codec, backend, [chunk for chunk, _ in cases], [len(content) for _, content in cases])
-    return [r if isinstance(r, sp.Status) else r == content for r, (_, content) in zip(results, cases, strict=True)]
+    return [
+        result.name if isinstance(result, sp.Status) else RIGHT if result == content else WRONG
+        for result, (_, content) in zip(results, cases, strict=True)
+    ]
 
 
 def check_seeds(codec, backend, seeds, **forced):
     found = verdicts(codec, backend, [random_chunk(codec, seed, **forced) for seed in seeds])
-    assert {seed: verdict for seed, verdict in zip(seeds, found, strict=True) if verdict is not True} == {}
+    assert {seed: verdict for seed, verdict in zip(seeds, found, strict=True) if verdict != RIGHT} == {}
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -131,7 +134,7 @@ RULES = [
 @pytest.mark.parametrize(("codec", "allowed", "refused"), RULES)
 def test_each_rule(backend, codec, allowed, refused):
     cases = [random_chunk(codec, seed, **{"count": 40} | forced) for forced in (allowed, refused) for seed in (0, 1)]
-    assert verdicts(codec, backend, cases) == [True, True, CORRUPT, CORRUPT]
+    assert verdicts(codec, backend, cases) == [RIGHT, RIGHT, CORRUPT, CORRUPT]
 
 
 @pytest.mark.parametrize("kind", CODECS)
@@ -143,7 +146,7 @@ def test_a_chunk_must_be_whole_and_fit_its_slot(backend, kind):
     for chunk in (coded, stored):
         cuts = [size for size in range(len(chunk)) if size < 40 or size > len(chunk) - 300]
         refused = [(chunk + b"\0", content), (chunk, content[:-1]), *((chunk[:size], content) for size in cuts)]
-        assert verdicts(codec, backend, [(chunk, content), *refused]) == [True] + [CORRUPT] * len(refused)
+        assert verdicts(codec, backend, [(chunk, content), *refused]) == [RIGHT] + [CORRUPT] * len(refused)
 
 
 def test_the_content_has_a_largest_size(backend):
@@ -152,4 +155,4 @@ def test_the_content_has_a_largest_size(backend):
 
     cases = [zeros(8 * 512 + 1), zeros(MAX_CHUNK_NBYTES + 1)]
     for kind in (Bitpack, Cascaded):
-        assert verdicts(kind(dtype="int64"), backend, cases) == [True, CORRUPT]
+        assert verdicts(kind(dtype="int64"), backend, cases) == [RIGHT, CORRUPT]
