@@ -8,6 +8,7 @@ import pytest
 import shardpress as sp
 from shardpress.codecs.numeric.item_types import ITEM_TYPES
 from shardpress.cuda.device import HOST
+from tests.emulator import Emulator
 from tests.support import backends, number_samples
 from tests.support.backends import decode, encode
 
@@ -39,6 +40,7 @@ def test_every_shape_of_every_type_keeps_its_bits(encoder, dtype, backend):
     encoded = round_trip(codec, backend, chunks)
     assert sum(chunk[1] != 0 for chunk in encoded) >= 6, "nearly all were merely stored"
     if backend.runs_kernels:
+        assert encoded == encode(codec, Emulator(seed=99), chunks)
         assert decode(codec, backend, encode(codec, HOST, chunks), [len(chunk) for chunk in chunks]) == chunks
 
 

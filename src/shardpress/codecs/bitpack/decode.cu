@@ -4,11 +4,11 @@ using namespace shardpress;
 using namespace shardpress::bitpack;
 
 SP_NUMERIC_KERNEL(bitpack_decode_32, 32)(const NumericCall call) {
-  __shared__ BodyReader<u32>::Shared shared[WARPS];
-  decode_with_warps<BodyReader<u32>>(call, shared);
+  __shared__ BodyReader<u32>::Shared shared;
+  decode_own_chunk<BodyReader<u32>>(call, shared);
 }
 
 SP_NUMERIC_KERNEL(bitpack_decode_64, 20)(const NumericCall call) {
-  __shared__ BodyReader<u64>::Shared shared[WARPS];
-  decode_with_warps<BodyReader<u64>>(call, shared);
+  __shared__ BodyReader<u64>::Shared shared;
+  decode_own_chunk<BodyReader<u64>>(call, shared);
 }

@@ -10,18 +10,18 @@ struct EncodeCall {
 };
 
 template <class Word>
-SP_DEVICE void encode(const EncodeCall& call, Fields<Word> (&shared)[WARPS]) {
-  encode_with_warps(call.numeric, [&](const Content<const u8>& content, Writer& out) {
-    return BodyWriter<Word>(shared[warp_id()], call.loss, write_trail<Word>(content, out)).write(out);
+SP_DEVICE void encode(const EncodeCall& call, Fields<Word>& shared) {
+  encode_own_chunk(call.numeric, [&](const Content<const u8>& content, Writer& out) {
+    return BodyWriter<Word>(shared, call.loss, write_trail<Word>(content, out)).write(out);
   });
 }
 
 SP_NUMERIC_KERNEL(bitpack_encode_32, 24)(const EncodeCall call) {
-  __shared__ BodyWriter<u32>::Shared shared[WARPS];
+  __shared__ BodyWriter<u32>::Shared shared;
   encode<u32>(call, shared);
 }
 
 SP_NUMERIC_KERNEL(bitpack_encode_64, 16)(const EncodeCall call) {
-  __shared__ BodyWriter<u64>::Shared shared[WARPS];
+  __shared__ BodyWriter<u64>::Shared shared;
   encode<u64>(call, shared);
 }

@@ -30,16 +30,19 @@ class Rounder {
 
   // Converts items to latents in place, and returns the mask of the exceptions.
   SP_DEVICE u32 to_latents(const Mapping<Word>& mapping, Group<Word>& values) const {
+    u32 fill_values = 0;
+    SP_FOR_GROUP(j) fill_values |= u32(is_fill_value(values.at[j])) << j;
+    return fill_values | convert_as<Word>(mapping.type, *this, mapping, values);
+  }
+
+  template <class Float>
+  SP_DEVICE u32 convert(const Mapping<Word>& mapping, Group<Word>& values) const {
     u32 exceptions = 0;
-    SP_FOR_GROUP(j) exceptions |= u32(is_fill_value(values.at[j])) << j;
-    with_float_type<Word>(mapping.type, [&](auto float_type) {
-      using Float = decltype(float_type);
-      if (mapping.kind == MappingKind::quantised) {
-        SP_FOR_GROUP(j) exceptions |= u32(!quantise<Float>(mapping, values.at[j])) << j;
-      } else {
-        SP_FOR_GROUP(j) exceptions |= u32(!round_mantissa<Float>(mapping, values.at[j])) << j;
-      }
-    });
+    if (mapping.kind == MappingKind::quantised) {
+      SP_FOR_GROUP(j) exceptions |= u32(!quantise<Float>(mapping, values.at[j])) << j;
+    } else {
+      SP_FOR_GROUP(j) exceptions |= u32(!round_mantissa<Float>(mapping, values.at[j])) << j;
+    }
     return exceptions;
   }
 

@@ -46,13 +46,16 @@ struct Mapping {
     return Float::bits_of(product(Real(as_signed(latent) >> size().spare_bits()), step));
   }
 
+  template <class Float>
+  SP_DEVICE void convert(Group<Word>& values) const {
+    SP_FOR_GROUP(j) values.at[j] = multiple_of_step<Float>(values.at[j]);
+  }
+
   SP_DEVICE void to_items(Group<Word>& values) const {
     if (kind == MappingKind::magnitudes) {
       SP_FOR_GROUP(j) values.at[j] = magnitudes().item_of(values.at[j]);
     } else if (kind == MappingKind::quantised) {
-      with_float_type<Word>(type, [&](auto float_type) {
-        SP_FOR_GROUP(j) values.at[j] = multiple_of_step<decltype(float_type)>(values.at[j]);
-      });
+      convert_as<Word>(type, *this, values);
     }
   }
 };

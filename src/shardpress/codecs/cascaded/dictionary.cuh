@@ -15,13 +15,13 @@ struct Dictionary {
 
   SP_DEVICE Word item_of(u32 index) const { return entries[index % CAPACITY]; }
 
-  // Of the first entry that is no less.
+  // Of the first entry that is no less. CUDA 13.0 miscompiles this search if it moves a pointer instead.
   SP_DEVICE u32 index_of(Word item) const {
-    const Word* first = entries;
+    u32 index = 0;
 #pragma unroll
     for (u32 step = CAPACITY / 2; step; step /= 2)
-      if (as_signed(first[step - 1]) < as_signed(item)) first += step;
-    return first - entries;
+      index += step * (as_signed(entries[index + step - 1]) < as_signed(item));
+    return index;
   }
 
   // Returns the number of entries, or 0 if there are too many.

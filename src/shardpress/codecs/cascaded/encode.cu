@@ -12,24 +12,24 @@ struct EncodeCall {
 };
 
 template <class Word>
-SP_DEVICE void encode(const EncodeCall& call, typename BodyWriter<Word>::Shared (&shared)[WARPS]) {
+SP_DEVICE void encode(const EncodeCall& call, typename BodyWriter<Word>::Shared& shared) {
   const auto has_scratch = [&](u32 nbytes) {
     const u32 item_nbytes = call.numeric.type().nbytes();
     return !call.has_entropy_stage ||
            round_up((nbytes + item_nbytes - 1) / item_nbytes, ROW_LENGTH) <= call.scratch_share;
   };
-  encode_with_warps(call.numeric, has_scratch, [&](const Content<const u8>& content, Writer& out) {
-    u8* rows = call.has_entropy_stage ? call.scratch + own_chunk() * call.scratch_share : nullptr;
-    return BodyWriter<Word>(shared[warp_id()], write_trail<Word>(content, out), rows).write(out);
+  encode_own_chunk(call.numeric, has_scratch, [&](const Content<const u8>& content, Writer& out) {
+    u8* rows = call.has_entropy_stage ? call.scratch + blockIdx.x * call.scratch_share : nullptr;
+    return BodyWriter<Word>(shared, write_trail<Word>(content, out), rows).write(out);
   });
 }
 
 SP_NUMERIC_KERNEL(cascaded_encode_32, 16)(const EncodeCall call) {
-  __shared__ BodyWriter<u32>::Shared shared[WARPS];
+  __shared__ BodyWriter<u32>::Shared shared;
   encode<u32>(call, shared);
 }
 
 SP_NUMERIC_KERNEL(cascaded_encode_64, 12)(const EncodeCall call) {
-  __shared__ BodyWriter<u64>::Shared shared[WARPS];
+  __shared__ BodyWriter<u64>::Shared shared;
   encode<u64>(call, shared);
 }

@@ -80,7 +80,11 @@ struct Mapping {
         values.at[j] = magnitudes.latent_of(values.at[j]);
       }
     } else if (kind == MappingKind::dictionary) {
-      SP_FOR_GROUP(j) values.at[j] = Word(dictionary.index_of(values.at[j])) << size().spare_bits();
+      SP_FOR_GROUP(j) {
+        const u32 index = dictionary.index_of(values.at[j]);
+        exceptions |= u32(dictionary.item_of(index) != values.at[j]) << j;
+        values.at[j] = Word(index) << size().spare_bits();
+      }
     } else if (is_scaled()) {
       const Word inverse = scale.inverse_factor();
       SP_FOR_GROUP(j) values.at[j] = (values.at[j] - scale.base) * inverse;

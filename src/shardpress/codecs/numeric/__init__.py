@@ -12,7 +12,6 @@ from shardpress.errors import UsageError
 
 HEADER_NBYTES = 5
 MAX_CHUNK_NBYTES = 4 << 20
-WARPS_PER_BLOCK = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +59,6 @@ class NumericCodec(Codec):
 
     def _launch(self, way: str, chunks: Batch, out: Output, more: list[int]) -> None:
         name = f"{self.name}_{way}_{self._variant()}"
-        kernel = Kernel(self._folder / f"{way}.cu", name, 32 * WARPS_PER_BLOCK, WARPS_PER_BLOCK)
+        kernel = Kernel(self._folder / f"{way}.cu", name, threads=32)
         arguments = [*chunks._arguments(), *out._output_arguments(), self._type_code, *more]
         chunks._device.launch(kernel, len(chunks), arguments)

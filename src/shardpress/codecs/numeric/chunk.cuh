@@ -8,16 +8,11 @@ namespace shardpress::numeric {
 
 constexpr u32 HEADER_NBYTES = 5;
 constexpr u32 STORED_MODE = 0;
-constexpr u32 WARPS = 2, THREADS = WARPS * WARP_SIZE;  // mirrors WARPS_PER_BLOCK in __init__.py
+constexpr u32 MAX_CONTENT_NBYTES = 4 << 20;
 
-// Declares a kernel whose registers leave room for that many warps on a multiprocessor.
-#define SP_NUMERIC_KERNEL(NAME, WARPS_PER_SM) \
-  extern "C" __global__ void __launch_bounds__(THREADS, WARPS_PER_SM / WARPS) NAME
-
-struct Limits {
-  static constexpr u32 MAX_CHUNK_NBYTES = 4 << 20;
-  SP_DEVICE static u32 max_encoded_nbytes(u32 nbytes) { return HEADER_NBYTES + nbytes; }
-};
+// Declares a kernel whose registers leave room for that many warps on a multiprocessor. A block is one warp, so that
+// shared addresses are constants and what the lanes have in common can stay in uniform registers.
+#define SP_NUMERIC_KERNEL(NAME, WARPS_PER_SM) extern "C" __global__ void __launch_bounds__(WARP_SIZE, WARPS_PER_SM) NAME
 
 // What follows a chunk's lead.
 template <class Byte>
@@ -34,8 +29,6 @@ struct NumericCall {
 
   SP_DEVICE ItemType type() const { return {u32(type_code)}; }
 };
-
-SP_DEVICE u64 own_chunk() { return u64(blockIdx.x) * WARPS + warp_id(); }
 
 // `write_body(content, writer)` returns the mode. The content is stored if that is 0, or if the body is no shorter.
 template <class WriteBody>
@@ -58,15 +51,13 @@ SP_DEVICE u32 encode_chunk(ItemType type, const u8* in, u32 nbytes, u8* out, Wri
 
 // The body of an encoder's kernel. `has_scratch(nbytes)` says whether a chunk of that size can be encoded.
 template <class HasScratch, class WriteBody>
-SP_DEVICE void encode_with_warps(const NumericCall& call, HasScratch has_scratch, WriteBody write_body) {
-  const Batch& in = call.batch.in;
-  const Output& out = call.batch.out;
-  const u64 index = own_chunk();
-  if (index >= in.count) return;
-  Result result{call.batch.admit(index, Limits::MAX_CHUNK_NBYTES), 0};
+SP_DEVICE void encode_own_chunk(const NumericCall& call, HasScratch has_scratch, WriteBody write_body) {
+  const auto& [in, out] = call.batch;
+  const u32 index = blockIdx.x;
+  Result result{call.batch.admit(index, MAX_CONTENT_NBYTES), 0};
   if (result.status == Status::ok) {
     const u32 nbytes = u32(in.sizes[index]);
-    if (out.capacities[index] < Limits::max_encoded_nbytes(nbytes))
+    if (out.capacities[index] < HEADER_NBYTES + nbytes)
       result.status = Status::output_too_small;
     else if (!has_scratch(nbytes))
       result.status = Status::scratch_too_small;
@@ -77,50 +68,44 @@ SP_DEVICE void encode_with_warps(const NumericCall& call, HasScratch has_scratch
 }
 
 template <class WriteBody>
-SP_DEVICE void encode_with_warps(const NumericCall& call, WriteBody write_body) {
-  encode_with_warps(call, [](u32) { return true; }, write_body);
+SP_DEVICE void encode_own_chunk(const NumericCall& call, WriteBody write_body) {
+  encode_own_chunk(call, [](u32) { return true; }, write_body);
 }
 
 // Body has a Shared, and a static read(shared, reader, mode, content) that says whether the body was sound.
 template <class Body>
-class ChunkDecoder {
- public:
-  using Shared = typename Body::Shared;
+SP_DEVICE Result decode_chunk(typename Body::Shared& shared, ItemType type, Reader in, u8* out, u32 capacity) {
+  constexpr Result CORRUPT{Status::corrupt, 0};
+  const u8* header = in.take(HEADER_NBYTES);
+  if (in.has_failed) return CORRUPT;
+  const u32 mode = header[1], nbytes = u32(load_integer<3>(header + 2));
+  if (header[0] != type.code || nbytes > capacity) return CORRUPT;
 
-  SP_DEVICE ChunkDecoder(Shared& shared, const u8* in, u32 nbytes, u8* out, u32 capacity)
-      : shared_(shared), in_{in, nbytes}, out_(out), capacity_(capacity) {}
-
-  SP_DEVICE Result decode(ItemType type) {
-    constexpr Result CORRUPT{Status::corrupt, 0};
-    const u8* header = in_.take(HEADER_NBYTES);
-    if (in_.has_failed) return CORRUPT;
-    const u32 mode = header[1], nbytes = u32(load_integer<3>(header + 2));
-    if (header[0] != type.code || nbytes > capacity_) return CORRUPT;
-
-    if (mode == STORED_MODE) {
-      const u8* stored = in_.take(nbytes);
-      if (!in_.is_used_up()) return CORRUPT;
-      copy_bytes<WARP_SIZE>(out_, stored, nbytes, lane_id());
-    } else {
-      if (nbytes <= type.phase()) return CORRUPT;
-      in_.take_into(out_, type.phase());
-      const Content<u8> content{out_ + type.phase(), nbytes - type.phase(), type};
-      if (!Body::read(shared_, in_, mode, content) || !in_.is_used_up()) return CORRUPT;
-    }
-    return {Status::ok, nbytes};
+  if (mode == STORED_MODE) {
+    const u8* stored = in.take(nbytes);
+    if (!in.is_used_up()) return CORRUPT;
+    copy_bytes<WARP_SIZE>(out, stored, nbytes, lane_id());
+  } else {
+    if (nbytes <= type.phase()) return CORRUPT;
+    in.take_into(out, type.phase());
+    const Content<u8> content{out + type.phase(), nbytes - type.phase(), type};
+    if (!Body::read(shared, in, mode, content) || !in.is_used_up()) return CORRUPT;
   }
-
- private:
-  Shared& shared_;
-  Reader in_;
-  u8* const out_;
-  const u32 capacity_;
-};
+  return {Status::ok, nbytes};
+}
 
 // The body of a decoder's kernel.
 template <class Body>
-SP_DEVICE void decode_with_warps(const NumericCall& call, typename Body::Shared (&shared)[WARPS]) {
-  call.batch.decode_with_warps<ChunkDecoder<Body>, Limits>(shared, call.type());
+SP_DEVICE void decode_own_chunk(const NumericCall& call, typename Body::Shared& shared) {
+  const auto& [in, out] = call.batch;
+  const u32 index = blockIdx.x;
+  Result result{call.batch.admit(index, HEADER_NBYTES + MAX_CONTENT_NBYTES), 0};
+  if (result.status == Status::ok) {
+    const u32 capacity = u32(min(out.capacities[index], u64(MAX_CONTENT_NBYTES)));
+    const Reader reader{in.chunk(index), u32(in.sizes[index])};
+    result = decode_chunk<Body>(shared, call.type(), reader, out.chunks.chunk(index), capacity);
+  }
+  if (lane_id() == 0) out.report(index, result);
 }
 
 }  // namespace shardpress::numeric

@@ -60,14 +60,14 @@ SP_DEVICE Float64 full_float(u64) { return {}; }
 template <class Word>
 using FullFloat = decltype(full_float(Word()));
 
-// Calls `use` with a value of the float type. `type` has at least 16 bits.
-template <class Word, class Use>
-SP_DEVICE void with_float_type(ItemType type, Use use) {
+// `converter.convert<Float>(arguments...)` for the float type, which has at least 16 bits.
+template <class Word, class Converter, class... Arguments>
+SP_DEVICE auto convert_as(ItemType type, const Converter& converter, Arguments&... arguments) {
   if constexpr (sizeof(Word) == sizeof(u32)) {
-    if (type.kind() == Kind::bfloat) return use(Bfloat16());
-    if (type.nbytes() == sizeof(u16)) return use(Float16());
+    if (type.kind() == Kind::bfloat) return converter.template convert<Bfloat16>(arguments...);
+    if (type.nbytes() == sizeof(u16)) return converter.template convert<Float16>(arguments...);
   }
-  use(FullFloat<Word>());
+  return converter.template convert<FullFloat<Word>>(arguments...);
 }
 
 SP_DEVICE float product(float a, float b) { return __fmul_rn(a, b); }

@@ -29,7 +29,7 @@ class SymbolReader {
 
   SP_DEVICE Symbols read_row() {
     if (unread_in_window_ < MAX_ROW_NBYTES) slide_window();
-    const u8* end = shared_->window + unread_in_window_;
+    const u32 own_and_later_lanes = ~low_bits(lane_id());
     Symbols symbols{};
 #pragma unroll
     for (u32 step = 0; step < ROW_STEPS; step++) {
@@ -37,13 +37,12 @@ class SymbolReader {
       u32& word = symbols.at[step / WORD_NBYTES];
       word = __funnelshift_r(word, slot, 8);
       state_ = (slot >> 8 & 0xfff) * (state_ >> FREQUENCY_BITS) + (slot >> 20);
-      const bool is_low = state_ < LEAST_STATE;
-      const u32 takers = ballot(is_low);
-      const u16 taken = reinterpret_cast<const u16*>(end)[-__popc(takers >> lane_id())];
-      if (is_low) state_ = state_ << 16 | taken;
-      end -= __popc(takers) * sizeof(u16);
+      const u32 takers = ballot(state_ < LEAST_STATE);
+      const u32 own_word = unread_in_window_ - __popc(takers & own_and_later_lanes) * sizeof(u16);
+      if (state_ < LEAST_STATE)
+        state_ = __byte_perm(*reinterpret_cast<const u16*>(shared_->window + own_word), state_, 0x5410);
+      unread_in_window_ -= __popc(takers) * sizeof(u16);
     }
-    unread_in_window_ = end - shared_->window;
     return symbols;
   }
 
@@ -52,9 +51,6 @@ class SymbolReader {
   }
 
  private:
-  // The top of the window is left empty, for the lanes that load a word and do not take it.
-  static constexpr u32 FILLED_NBYTES = WINDOW_NBYTES - VECTOR_NBYTES;
-
   SP_DEVICE static bool read_frequencies(Reader& in, u32 (&frequencies)[SYMBOLS_PER_LANE]) {
     const u8* bitmap = in.take(BITMAP_NBYTES);
     if (in.has_failed) return false;
@@ -115,16 +111,16 @@ class SymbolReader {
 
   // Loads stray by up to 18 bytes before the words and 4 after them, which is inside the stream.
   SP_DEVICE void slide_window() {
-    window_start_ += i32(unread_in_window_) - i32(FILLED_NBYTES);
-    unread_in_window_ = FILLED_NBYTES;
+    window_start_ += i32(unread_in_window_) - i32(WINDOW_NBYTES);
+    unread_in_window_ = WINDOW_NBYTES;
     if (window_start_ > 0)
       warp_prefetch(words_, window_start_, max(window_start_ - i32(WINDOW_NBYTES), 0), WINDOW_NBYTES);
     __syncwarp();
 #pragma unroll
-    for (u32 first = 0; first < FILLED_NBYTES; first += WARP_SIZE * VECTOR_NBYTES) {
+    for (u32 first = 0; first < WINDOW_NBYTES; first += WARP_SIZE * VECTOR_NBYTES) {
       const u32 at = first + lane_id() * VECTOR_NBYTES;
       const i32 from = window_start_ + i32(at);
-      if (at < FILLED_NBYTES && from > -i32(VECTOR_NBYTES))
+      if (from > -i32(VECTOR_NBYTES))
         *reinterpret_cast<uint4*>(shared_->window + at) = vector_of(load_words<VECTOR_WORDS>(words_ + from), 0);
     }
     __syncwarp();

@@ -8,7 +8,7 @@ namespace shardpress::numeric {
 class SymbolWriter {
  public:
   struct alignas(VECTOR_NBYTES) Shared {
-    // x: the frequency's reciprocal. y, from the top: 11 bits of 1024 less the frequency, 16 of bias, 5 of shift.
+    // x: the frequency's reciprocal. y, from the top: 11 bits of frequency, 13 of bias, 8 of shift.
     uint2 codes[ALPHABET];
     u8 window[WINDOW_NBYTES];
   };
@@ -63,11 +63,11 @@ class SymbolWriter {
 
   // Division by multiplication, after Alverson (1991). For a frequency of 1 it gives 1 too few, and the bias makes up.
   SP_DEVICE static uint2 code_for(u32 frequency, u32 start) {
-    const u32 complement = (FREQUENCY_SUM - frequency) << SPARE_BITS;
-    if (frequency < 2) return make_uint2(~0u, complement | (start + FREQUENCY_SUM - 1) << 5);
+    const u32 top = frequency << SPARE_BITS;
+    if (frequency < 2) return make_uint2(~0u, top | (start + FREQUENCY_SUM - 1) << 8);
     const u32 shift = highest_bit(frequency - 1), upper = 1u << (16 + shift);
     const u32 reciprocal = (upper / frequency << 16) + ((upper % frequency << 16) + frequency - 1) / frequency;
-    return make_uint2(reciprocal, complement | start << 5 | shift);
+    return make_uint2(reciprocal, top | start << 8 | shift);
   }
 
   SP_DEVICE static void build_codes(Shared& shared, const u32 (&frequencies)[SYMBOLS_PER_LANE]) {
@@ -86,23 +86,22 @@ class SymbolWriter {
 
   // Appends words to the window, and returns how many bytes that then holds.
   SP_DEVICE static u32 encode_row(Shared& shared, const Symbols& symbols, u32& state, u32 held_nbytes) {
-    u16* end = reinterpret_cast<u16*>(shared.window + held_nbytes);
     const u32 earlier_lanes = low_bits(lane_id());
 #pragma unroll
     for (u32 step = ROW_STEPS; step-- > 0;) {
       const uint2 code = shared.codes[symbol_at(symbols, step)];
-      const u32 complement = code.y >> SPARE_BITS;
-      const bool would_overflow = i32(state + (complement << SPARE_BITS)) < 0;
+      const bool would_overflow = (state | low_bits(SPARE_BITS)) >= code.y;
       const u32 givers = ballot(would_overflow);
       if (would_overflow) {
-        end[__popc(givers & earlier_lanes)] = u16(state);
+        *reinterpret_cast<u16*>(shared.window + (held_nbytes + __popc(givers & earlier_lanes) * u32(sizeof(u16)))) =
+            u16(state);
         state >>= 16;
       }
-      end += __popc(givers);
+      held_nbytes += __popc(givers) * sizeof(u16);
       const u32 quotient = __funnelshift_r(__umulhi(state, code.x), 0, code.y);
-      state += quotient * complement + u16(code.y >> 5);
+      state += quotient * (FREQUENCY_SUM - (code.y >> SPARE_BITS)) + (code.y >> 8 & 0x7ff);
     }
-    return reinterpret_cast<u8*>(end) - shared.window;
+    return held_nbytes;
   }
 };
 
