@@ -152,6 +152,7 @@ inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(d
 inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline double __dmul_rn(double a, double b) { return a * b; }
+inline double __fma_rn(double a, double b, double c) { return __builtin_fma(a, b, c); }
 inline int __float2int_rn(float value) { return emulator::nearest_integer<int>(value); }
 inline long long __double2ll_rn(double value) { return emulator::nearest_integer<long long>(value); }
 

@@ -1,5 +1,6 @@
 #pragma once
 #include "../numeric/symbol_reader.cuh"
+#include "dictionary_reader.cuh"
 #include "mapping.cuh"
 #include "run_reader.cuh"
 
@@ -12,14 +13,14 @@ struct BodyReader {
     ValueBuffer<Word> values;
     typename RunReader<Word>::Shared runs;
     SymbolReader::Shared symbols;
-    Dictionary<Word> dictionary;
+    DictionaryReader<Word> dictionary;
   };
 
   // All lanes call it with the same arguments.
   SP_DEVICE static bool read(Shared& shared, Reader& in, u32 mode_bits, const Content<u8>& content) {
     const Mode mode{mode_bits};
     const Items<Word, u8> items = read_trail<Word>(content, in);
-    Mapping<Word> mapping{mode.mapping(), {items.size()}, shared.dictionary};
+    Mapping<Word, DictionaryReader<Word>> mapping{mode.mapping(), {items.size()}, shared.dictionary};
     if (mode_bits >= Mode::COUNT || !mapping.read(in, items.type)) return false;
     const u32 count = mode.has_runs() ? u32(in.take_number(WORD_NBYTES)) : items.count;
     if (!count || count > items.count) return false;

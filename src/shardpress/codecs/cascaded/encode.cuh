@@ -1,6 +1,7 @@
 #pragma once
 #include "layers.cuh"
 #include "sample.cuh"
+#include "search.cuh"
 
 namespace shardpress::cascaded {
 
@@ -11,7 +12,7 @@ class BodyWriter {
  public:
   struct Shared {
     typename Layers<Word>::Shared layers;
-    Dictionary<Word> dictionary;
+    DictionaryWriter<Word> dictionary;
   };
 
   // Without `rows`, there is no entropy stage.
@@ -23,44 +24,45 @@ class BodyWriter {
 
   // Returns the mode.
   SP_DEVICE u32 write(Writer& out) {
-    u32 untried = find_modes(), best = lowest_bit(untried), least_nbytes = ~0u;
-    if (__popc(untried) == 1) untried = 0;
+    Search search = plan_search();
     const u32 trial_stride = (rows_for(items_.count) + TRIAL_TILES - 1) / TRIAL_TILES | 1;
-    for (;; untried &= untried - 1) {  // one call, so that the layers are inlined once
-      const bool is_trial = untried;
-      const Mode mode{is_trial ? lowest_bit(untried) : best};
+    for (;;) {  // one call, so that the layers are inlined once
+      const bool is_trial = !search.is_over();
       Writer writer{out.data, is_trial ? 0 : out.capacity, out.nbytes};
-      const u32 nbytes = write_mode(writer, mode, is_trial ? trial_stride : 1);
+      const u32 nbytes = write_mode(writer, search.mode(), is_trial ? trial_stride : 1);
       if (!is_trial) {
         out = writer;
-        return best;
+        return search.mode().bits;
       }
-      if (nbytes < least_nbytes) best = mode.bits, least_nbytes = nbytes;
+      search.report(nbytes);
     }
   }
 
  private:
   static constexpr u32 TRIAL_TILES = 4;
 
+  SP_DEVICE Search plan_search() {
+    Sample<Word> sample(items_);
+    const u32 entropy = rows_ ? Mode::ENTROPY : 0;
+    const u32 likely = entropy | (sample.is_mostly_runs() ? Mode::RUNS : 0);
+    return Search(find_mappings(sample), likely, entropy | (sample.has_runs() ? Mode::RUNS : 0));
+  }
+
   SP_DEVICE static u32 bit_for(MappingKind kind) { return 1u << u32(kind); }
 
-  // A bit for each mode that may suit.
-  SP_DEVICE u32 find_modes() {
-    Sample<Word> sample(items_);
-    u32 modes = bit_for(items_.type.is_float() ? MappingKind::magnitudes : MappingKind::identity);
+  // A bit for each kind that may suit. `sample` is used up.
+  SP_DEVICE u32 find_mappings(Sample<Word>& sample) {
+    u32 kinds = bit_for(items_.type.is_float() ? MappingKind::magnitudes : MappingKind::identity);
     if (items_.type.is_float()) mapping_.magnitudes.dropped_bits = sample.common_trailing_zeros();
-    if (sample.may_fit_dictionary()) mapping_.dictionary_length = shared_.dictionary.collect(items_);
-    if (mapping_.dictionary_length) modes |= bit_for(MappingKind::dictionary);
+    if (sample.may_fit_dictionary() && shared_.dictionary.collect(items_)) kinds |= bit_for(MappingKind::dictionary);
 
     if (may_be_decimal(items_.type)) mapping_.decimal_places = sample.decimal_places();
     const bool is_decimal = may_be_decimal(items_.type) && mapping_.decimal_places <= MAX_DECIMAL_PLACES;
     if (is_decimal) sample.convert_to_integers(mapping_.decimal_places);
     if (is_decimal || !items_.type.is_float()) mapping_.scale = sample.common_scale();
     if (is_decimal || mapping_.scale.factor > 1)
-      modes |= bit_for(is_decimal ? MappingKind::decimal : MappingKind::scaled);
-
-    if (sample.has_runs()) modes |= modes << Mode::RUNS;
-    return rows_ ? modes | modes << Mode::ENTROPY : modes;
+      kinds |= bit_for(is_decimal ? MappingKind::decimal : MappingKind::scaled);
+    return kinds;
   }
 
   // Returns about how long the whole chunk is in that mode. A writer without capacity gets no symbol stream.
@@ -87,7 +89,7 @@ class BodyWriter {
   Shared& shared_;
   const Items<Word> items_;
   u8* const rows_;
-  Mapping<Word> mapping_;
+  WrittenMapping<Word> mapping_;
 };
 
 }  // namespace shardpress::cascaded

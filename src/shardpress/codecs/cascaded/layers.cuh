@@ -2,11 +2,15 @@
 #include "../numeric/exceptions.cuh"
 #include "../numeric/symbol_writer.cuh"
 #include "../numeric/tile_writer.cuh"
+#include "dictionary_writer.cuh"
 #include "mapping.cuh"
 #include "outliers.cuh"
 #include "run_finder.cuh"
 
 namespace shardpress::cascaded {
+
+template <class Word>
+using WrittenMapping = Mapping<Word, DictionaryWriter<Word>>;
 
 // Takes a chunk through the layers of one mode, a tile at a time. All lanes make every call together.
 template <class Word>
@@ -32,7 +36,7 @@ class Layers {
   };
 
   // Symbols wait in `rows`.
-  SP_DEVICE Layers(Shared& shared, const Items<Word>& items, const Mapping<Word>& mapping, Mode mode, u8* rows)
+  SP_DEVICE Layers(Shared& shared, const Items<Word>& items, const WrittenMapping<Word>& mapping, Mode mode, u8* rows)
       : shared_(shared), items_(items), mapping_(mapping), mode_(mode), rows_(rows) {}
 
   // Writes one tile of values in every `stride`, with its lengths, and counts its symbols.
@@ -52,8 +56,9 @@ class Layers {
 
       Group<Word> items;
       if (mode_.has_runs()) {
-        write_lengths(out, lengths, runs, length);
-        SP_FOR_GROUP(j) items.at[j] = items_.at(runs.start(j));
+        Group<u32> repeats = runs.repeats();
+        lengths.write(shared_.tiles.lengths, out, repeats, length, ExceptionKind::none);
+        items = items_.gather(runs.starts());
       } else {
         items = items_.load_tile(first);
         items_.prefetch_tile(first + stride * TILE_LENGTH);
@@ -85,12 +90,6 @@ class Layers {
 
   SP_DEVICE uint4& own_vector(u32 row) const { return reinterpret_cast<uint4*>(rows_ + row * ROW_LENGTH)[lane_id()]; }
 
-  SP_DEVICE void write_lengths(Writer& out, TileWriter<u32>& tiles, const RunFinder<Word>& runs, u32 length) const {
-    Group<u32> repeats;
-    SP_FOR_GROUP(j) repeats.at[j] = runs.length(j) - 1;
-    tiles.write(shared_.tiles.lengths, out, repeats, length, ExceptionKind::none);
-  }
-
   template <class AddressOf>
   SP_DEVICE Symbols write_values(Writer& out, TileWriter<Word>& tiles, Group<Word>& values, u32 length,
                                  AddressOf address_of) const {
@@ -107,7 +106,7 @@ class Layers {
 
   Shared& shared_;
   const Items<Word>& items_;
-  const Mapping<Word>& mapping_;
+  const WrittenMapping<Word>& mapping_;
   const Mode mode_;
   u8* const rows_;
 };

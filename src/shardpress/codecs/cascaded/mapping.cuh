@@ -1,7 +1,6 @@
 #pragma once
 #include "../numeric/magnitudes.cuh"
 #include "decimals.cuh"
-#include "dictionary.cuh"
 #include "scale.cuh"
 
 namespace shardpress::cascaded {
@@ -17,13 +16,12 @@ struct Mode {
   SP_DEVICE bool has_entropy() const { return bits & ENTROPY; }
 };
 
-// How a chunk's latents stand for its items. All lanes make every call together.
-template <class Word>
+// How a chunk's latents stand for its items, with a dictionary's reader or writer. All lanes make every call together.
+template <class Word, class Dictionary>
 struct Mapping {
   MappingKind kind;
   Magnitudes<Word> magnitudes;
-  Dictionary<Word>& dictionary;
-  u32 dictionary_length = 0;
+  Dictionary& dictionary;
   Scale<Word> scale = {};
   u32 decimal_places = 0;
 
@@ -32,7 +30,7 @@ struct Mapping {
 
   SP_DEVICE void write(Writer& out) const {
     if (kind == MappingKind::magnitudes) magnitudes.write(out);
-    if (kind == MappingKind::dictionary) dictionary.write(out, dictionary_length, size());
+    if (kind == MappingKind::dictionary) dictionary.write(out, size());
     if (is_scaled()) scale.write(out, size());
     if (kind == MappingKind::decimal) out.put_number(decimal_places, 1);
   }
@@ -80,11 +78,7 @@ struct Mapping {
         values.at[j] = magnitudes.latent_of(values.at[j]);
       }
     } else if (kind == MappingKind::dictionary) {
-      SP_FOR_GROUP(j) {
-        const u32 index = dictionary.index_of(values.at[j]);
-        exceptions |= u32(dictionary.item_of(index) != values.at[j]) << j;
-        values.at[j] = Word(index) << size().spare_bits();
-      }
+      SP_FOR_GROUP(j) values.at[j] = Word(dictionary.index_of(values.at[j])) << size().spare_bits();
     } else if (is_scaled()) {
       const Word inverse = scale.inverse_factor();
       SP_FOR_GROUP(j) values.at[j] = (values.at[j] - scale.base) * inverse;

@@ -1,5 +1,6 @@
 // What a few items say about a chunk. All lanes make every call together.
 #pragma once
+#include "dictionary_writer.cuh"
 #include "mapping.cuh"
 
 namespace shardpress::cascaded {
@@ -17,10 +18,11 @@ class Sample {
       values_[i] = items.at(index);
       repeats += index && items.at(index - 1) == values_[i];
     }
-    has_runs_ = warp_sum(repeats) >= LENGTH / 4;
+    repeats_ = warp_sum(repeats);
   }
 
-  SP_DEVICE bool has_runs() const { return has_runs_; }
+  SP_DEVICE bool has_runs() const { return repeats_ >= LENGTH / 4; }
+  SP_DEVICE bool is_mostly_runs() const { return repeats_ >= LENGTH / 2; }
 
   // With 256 equally common items, about eight lanes are expected to hold what an earlier one holds.
   SP_DEVICE bool may_fit_dictionary() const {
@@ -77,13 +79,10 @@ class Sample {
 
  private:
   static constexpr u32 PER_LANE = 4, LENGTH = PER_LANE * WARP_SIZE;
-  static constexpr u32 GOLDEN_RATIO = 2654435769u;
   static constexpr u32 LEAST_VOTES = 4;
 
   // By a hash, so a lane may rarely be counted that holds something else.
-  SP_DEVICE static u32 lanes_with_same(Word value) {
-    return __match_any_sync(ALL_LANES, u32(value) ^ u32(u64(value) >> 32) * GOLDEN_RATIO);
-  }
+  SP_DEVICE static u32 lanes_with_same(Word value) { return __match_any_sync(ALL_LANES, hash_of(value)); }
 
   // `odd` is odd or 0. Stein's algorithm, without the factors of two.
   SP_DEVICE static Word odd_gcd(Word odd, Word other) {
@@ -100,7 +99,7 @@ class Sample {
 
   const LatentSize<Word> size_;
   Word values_[PER_LANE];
-  bool has_runs_;
+  u32 repeats_;
 };
 
 }  // namespace shardpress::cascaded

@@ -24,6 +24,17 @@ struct Items {
     return type.is_big_endian() ? reverse_bytes(stored) : stored << size().spare_bits();
   }
 
+  SP_DEVICE Group<Word> gather(const Group<u32>& indexes) const {
+    Group<Word> items;
+    if (size().nbytes() == sizeof(Word) && !misalignment(data, sizeof(Word))) {
+      SP_FOR_GROUP(j) items.at[j] = reinterpret_cast<const Word*>(data)[indexes.at[j]];
+    } else {
+      SP_FOR_GROUP(j) items.at[j] = Word(load_number(address(indexes.at[j]), size().nbytes())) << size().spare_bits();
+    }
+    swap_if_big_endian(items);
+    return items;
+  }
+
   // This lane's group of the tile that starts at `first`, with zeros past the end.
   SP_DEVICE Group<Word> load_tile(u32 first) const {
     Group<Word> items;
