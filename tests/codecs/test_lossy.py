@@ -83,6 +83,18 @@ def test_special_and_fill_values_are_exact_among_values_that_move(dtype, bound, 
     assert is_same[places].all() and is_same.mean() < 0.2
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("fill", [0, -16])
+@pytest.mark.parametrize("bound", [{"error_bound": 1.0}, {"relative_error": 0.07}])
+def test_no_other_value_becomes_the_given_fill_value(dtype, fill, bound, backend):
+    item, codec = ITEM_TYPES[dtype], sp.get_codec("bitpack", dtype=dtype, fill_value=fill, **bound)
+    original = as_bytes(item, bits_of(item, np.append(np.linspace(-40, 40, 4000), [fill] * 9)))
+    [decoded] = lossy_trip(codec, backend, [original])[1]
+    before, after = values_of(item, original), values_of(item, decoded)
+    assert np.array_equal(after == fill, before == fill) and (before != after).mean() > 0.5
+    assert_within_bound(codec, original, decoded)
+
+
 def test_the_bytes_around_the_items_are_exact(backend):
     codec, items = sp.get_codec("bitpack", dtype="float64", phase=5, error_bound=0.5), np.linspace(0, 9, 900).tobytes()
     [decoded] = lossy_trip(codec, backend, [b"start" + items + b"end"])[1]

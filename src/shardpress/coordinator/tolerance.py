@@ -22,9 +22,10 @@ def erase_allowed_errors(codec: Bitpack, original: HostBytes, decoded: HostBytes
     for first in range(0, all_before.size, STEP_ITEMS):
         before, after = all_before[first : first + STEP_ITEMS], all_after[first : first + STEP_ITEMS]
         with np.errstate(all="ignore"):
-            values = _values_of(before, item)
+            values, restored = _values_of(before, item), _values_of(after, item)
             bound = codec.error_bound or np.abs(values) * (codec.relative_error or 0.0)
-            is_allowed = np.isfinite(values) & (np.abs(_values_of(after, item) - values) <= bound)
+            is_allowed = np.isfinite(values) & (np.abs(restored - values) <= bound)
+            is_allowed &= (restored != codec._loss.avoided) | (restored == values)
         np.copyto(before, after, where=is_allowed & ~np.isin(before & magnitude_mask, fill_values))
 
 

@@ -19,7 +19,7 @@ class Bitpack(NumericCodec):
     relative_error: float | None = None
     """How far any value may move, as a share of its own magnitude."""
     fill_value: float | None = None
-    """A value that a lossy encoder keeps exactly, besides the customary ones."""
+    """A lossy encoder keeps it exactly, as it does the customary ones, and rounds no other value to it."""
 
     name = "bitpack"
     format_version = 1

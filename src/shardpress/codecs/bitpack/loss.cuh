@@ -6,7 +6,7 @@ namespace shardpress::bitpack {
 
 // Mirrors Loss.kernel_arguments in loss.py.
 struct Loss {
-  double step, bound;
+  double step, bound, avoided;
   u64 dropped_bits;
   u64 fill_multiplier;
   u32 fill_keys[WARP_SIZE];
@@ -24,6 +24,7 @@ class Rounder {
 
   SP_DEVICE explicit Rounder(const Loss& loss)
       : bound_(Real(loss.bound)),
+        avoided_(Real(loss.avoided)),
         inverse_step_(loss.step ? Real(1) / Real(loss.step) : 0),
         fill_multiplier_(u32(loss.fill_multiplier)),
         own_fill_key_(loss.fill_keys[lane_id()]) {}
@@ -63,23 +64,24 @@ class Rounder {
     const Real decoded = Float::value_of(mapping.template multiple_of_step<Float>(value));
     // An error that equals the bound may have been rounded down to it, unless the subtraction can be undone.
     const Real error = decoded - original;
-    return (fabs(steps) <= MOST_STEPS) &
+    return (fabs(steps) <= MOST_STEPS) & ((decoded != avoided_) | (error == 0)) &
            ((fabs(error) < bound_) | ((fabs(error) == bound_) & (decoded - error == original)));
   }
 
   // Only a normal number that stays finite may change.
   template <class Float>
-  SP_DEVICE static bool round_mantissa(const Mapping<Word>& mapping, Word& value) {
+  SP_DEVICE bool round_mantissa(const Mapping<Word>& mapping, Word& value) const {
     const u32 spare_bits = mapping.size().spare_bits();
     const Word sign = Word(1) << (WORD_BITS<Word> - 1), least_normal = Word(1) << (Float::MANTISSA_BITS + spare_bits);
     const Word unit = Word(1) << (mapping.dropped_bits + spare_bits);
     const Word magnitude = value & ~sign, rounded = (magnitude + unit / 2) & -unit;
     const bool may_change = magnitude >= least_normal && max(magnitude, rounded) < sign - least_normal;
-    value = mapping.magnitudes().latent_of((value & sign) | rounded);
-    return may_change || rounded == magnitude;
+    const Word decoded = (value & sign) | rounded;
+    value = mapping.magnitudes().latent_of(decoded);
+    return (may_change && Float::value_of(decoded) != avoided_) || rounded == magnitude;
   }
 
-  const Real bound_, inverse_step_;
+  const Real bound_, avoided_, inverse_step_;
   const u32 fill_multiplier_, own_fill_key_;
 };
 

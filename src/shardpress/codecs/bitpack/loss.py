@@ -34,11 +34,13 @@ class Loss:
     kept: tuple[int, ...] = ()
     """The bits of the fill values, without their signs."""
     item_nbytes: int = 0
+    avoided: float = math.nan
+    """The user's fill value, as the type holds it. No other value may become it, and so pass for missing."""
 
     @functools.cached_property
     def kernel_arguments(self) -> tuple[int, ...]:
         """Mirrors Loss in loss.cuh."""
-        floats = np.array([self.step, self.bound], np.float64).view(np.uint64).tolist()
+        floats = np.array([self.step, self.bound, self.avoided], np.float64).view(np.uint64).tolist()
         multiplier, slots = _perfect_hash({_fill_key(bits, self.item_nbytes) for bits in self.kept})
         return (*floats, self.dropped_bits, multiplier, *slots.view(np.uint64).tolist())
 
@@ -60,13 +62,14 @@ def checked_fill_value(value: object) -> float | None:
 
 @functools.lru_cache(maxsize=256)
 def loss_for(item: ItemType, error_bound: float | None, relative_error: float | None, fill: float | None) -> Loss:
+    avoided = math.nan if fill is None else float(_round_to(item, np.array([fill]))[1][0])
     if error_bound is not None:
         step, bound = _step_and_bound(error_bound, np.float64 if item.nbytes == 8 else np.float32)
-        return Loss(step, bound, 0, _kept_bits(item, fill), item.nbytes)
+        return Loss(step, bound, 0, _kept_bits(item, fill), item.nbytes, avoided)
     if relative_error is not None:
         # Rounding to k bits after the point moves a value by at most 2^-(k+1) of itself.
         dropped_bits = max(item.mantissa_bits + math.frexp(relative_error)[1], 0)
-        return Loss(0.0, 0.0, dropped_bits, _kept_bits(item, fill), item.nbytes)
+        return Loss(0.0, 0.0, dropped_bits, _kept_bits(item, fill), item.nbytes, avoided)
     return Loss()
 
 

@@ -27,7 +27,7 @@ def encode(codec: Bitpack, chunk: HostBytes, slot: HostBytes) -> int:
     if loss.step or loss.dropped_bits:
         mapper = encoder["mapper"]
         mapper["is_lossy"], mapper["bound"], mapper["kept_count"] = True, loss.bound, len(loss.kept)
-        mapper["kept"][: len(loss.kept)] = loss.kept
+        mapper["kept"][: len(loss.kept)], mapper["avoided"] = loss.kept, loss.avoided
     spare = np.empty(HEADER_NBYTES + chunk.size, np.uint8)
     return encode_chunk(codec._type_code, chunk, slot, _encode_body, encoder, loss.step, loss.dropped_bits, spare)
 

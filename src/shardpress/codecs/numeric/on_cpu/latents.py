@@ -28,6 +28,7 @@ MAPPER = record_type(
     is_signed=np.bool_,
     is_lossy=np.bool_,
     bound=np.float64,
+    avoided=np.float64,
     kept_count=np.int64,
     kept=(np.uint64, MAX_KEPT),
     tally=TALLY,
@@ -138,18 +139,27 @@ def _divide(integers: Words, count: int, base: int, factor: int) -> None:
 @jit_inner
 def _allow_loss(mapper: Record, item: Item, tile: Record) -> None:
     items, restored, is_exception, count = mapper.items, mapper.restored, tile.is_exception, tile.count
+    floats, restored_floats = mapper.floats, mapper.restored_floats
     magnitude, is_quantised = item.mask >> 1, mapper.mapping.kind == QUANTISED
     if is_quantised:
-        floats_of(item, restored, count, mapper.restored_floats)
+        floats_of(item, restored, count, restored_floats)
         bound = mapper.bound
         for i in range(count):
-            is_exception[i] = not _is_within(mapper.floats[i], mapper.restored_floats[i], bound)
+            is_exception[i] = not _is_within(floats[i], restored_floats[i], bound)
     else:
         smallest_normal = ONE << mantissa_bits(item)
         infinity = magnitude + ONE - smallest_normal
         for i in range(count):
             is_normal = (items[i] & magnitude >= smallest_normal) & (items[i] & magnitude < infinity)
             is_exception[i] &= not is_normal & (restored[i] & magnitude < infinity)
+
+    avoided = mapper.avoided
+    if not np.isnan(avoided):
+        if not is_quantised:
+            floats_of(item, items, count, floats)
+            floats_of(item, restored, count, restored_floats)
+        for i in range(count):
+            is_exception[i] |= (restored_floats[i] == avoided) & (floats[i] != avoided)
 
     least, most = ALL_ONES, ZERO
     for i in range(count):
