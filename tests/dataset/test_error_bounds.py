@@ -11,7 +11,7 @@ import pytest
 
 import shardpress as sp
 from shardpress.codecs.bitpack import Bitpack
-from shardpress.coordinator import arrangement, sources
+from shardpress.coordinator import sources
 from tests.support import files
 from tests.support.arrays import SMALL, as_npy, field, load, sizes_by_dtype, steps
 from tests.support.steps import Steps
@@ -64,12 +64,31 @@ def test_only_the_floats_of_a_mixed_folder_are_lossy(tmp_path):
 
 
 def test_bare_files_share_shards_but_text_and_headers_stay_exact(tmp_path):
-    constant = np.full(100, 3.3, "<f4")  # its bytes are all printable
+    constant = np.full(100, 1e20, "<f4")
     files.write(tmp_path, {"d/1": FIELD.tobytes(), "d/2": TEXT, "d/3": constant.tobytes(), "d/4": as_npy(FIELD)})
     dataset = sp.compress("d", "ds", **RAW)
     assert sizes_by_dtype(dataset, lossy=True) == {"float32": 2 * FIELD.nbytes + constant.nbytes}
     assert dataset.read("d/2") == TEXT and 0 < error_of(load(dataset, "d/4"), FIELD).max() <= BOUND
     assert 0 < error_of(np.frombuffer(dataset.read("d/1"), "<f4"), FIELD).max() <= BOUND
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        b"0\n" * 3000 + b"1\n" * 3000,
+        b"0.0," * 9000,
+        "数据说明, описание\n".encode() * 4000,
+        b"\x1b[31mfailed\x1b[0m\f" * 40,
+        "Größe in Metern\n".encode("latin-1") * 40,
+        *("数据 and its notes\r\n".encode(encoding) * 40 for encoding in ("utf-16", "utf-32")),
+    ],
+    ids=len,
+)
+def test_text_of_any_kind_stays_exact_and_shrinks(tmp_path, text):
+    files.write(tmp_path, {"notes": text})
+    dataset = sp.compress(["bare", "notes"], "ds", **RAW)
+    assert dataset.read("notes") == text and "kept exactly: 'notes'" in dataset.report.warnings[0]
+    assert dataset.report.stored_size < sp.compress("bare", "alone", **RAW).report.stored_size + len(text) / 3
 
 
 def test_a_npy_file_of_integers_stays_exact_though_bfloat16_is_declared(tmp_path):
@@ -90,6 +109,7 @@ def test_a_npy_file_of_integers_stays_exact_though_bfloat16_is_declared(tmp_path
         ("BigTIFF", b"II+\0"),
         ("FITS", b"SIMPLE  =".ljust(5760)),
         ("zip", zipped()),
+        ("NIfTI", bytes(344) + b"n+1\0"),
         (".npy", as_npy(np.ones(2, "f4,i4"))),
     ],
     ids=lambda value: value if isinstance(value, str) else len(value),
@@ -119,6 +139,7 @@ def test_a_file_with_headers_is_refused_though_declared_bare(tmp_path, name, sta
         ("bare", {"codec": sp.get_codec("bitpack", dtype="f32", error_bound=1)}, "--raw"),
         ("bare", RAW | {"dtype": "int32"}, "not to int32"),
         ("bare", RAW | {"raw": "no"}, "True or False"),
+        ("bare", RAW | {"dtype": "f8"}, "f8 is ambiguous"),
         ("odd", RAW, "no multiple of 4"),
         ("-", RAW, "standard input"),
     ],
@@ -144,6 +165,7 @@ def test_an_append_never_inherits_a_bound(tmp_path):
     sp.compress("bare", "ds", fill_value=-1, **RAW)
     grown = sp.compress("a.npy", "ds", append=True, **SMALL)
     assert grown.read("a.npy") == as_npy(FIELD) and grown.lossy and not grown.report.lossy
+    assert grown.report.codec == "auto"
 
 
 def test_a_job_never_reuses_the_shards_of_another_bound():
@@ -175,9 +197,8 @@ def test_attempts_that_round_differently_agree_on_the_winner(monkeypatch):
     assert job.run() == first
 
 
-def test_a_crowd_of_tiny_files_is_kept_exactly(tmp_path, monkeypatch):
-    monkeypatch.setattr(arrangement, "MAX_SMALL_LOSSY_FILES", 3)
-    files.write(tmp_path, {f"d/{count}.npy": as_npy(field(count)) for count in (1, 2, 3, 4, 20_000)})
+def test_a_crowd_of_tiny_files_is_kept_exactly(tmp_path):
+    files.write(tmp_path, {f"d/{count}.npy": as_npy(field(count)) for count in (*range(1, 18), 20_000)})
     dataset = sp.compress("d", "ds", error_bound=BOUND, device="cpu")
     assert (dataset.report.shards, sizes_by_dtype(dataset, lossy=True)) == (3, {"float32": 80_000})
 
@@ -204,6 +225,14 @@ def test_verify_allows_the_bound_and_nothing_else(dtype, kind):
 
     np.save("b.npy", array)
     files.flip(Path("b.npy"), 100)
+    with pytest.raises(sp.DamageError):
+        sp.verify("ds", against="b.npy", device="cpu")
+
+
+def test_verify_lets_no_value_pass_for_the_fill_value():
+    np.save("b.npy", np.full(9, 5.0, "<f4"))
+    sp.compress("b.npy", "ds", error_bound=1, fill_value=5, **SMALL)
+    np.save("b.npy", np.full(9, 5.25, "<f4"))
     with pytest.raises(sp.DamageError):
         sp.verify("ds", against="b.npy", device="cpu")
 

@@ -55,6 +55,9 @@ def test_each_file_is_encoded_as_its_own_type(tmp_path, options, suffixes):
     assert sizes_by_dtype(dataset) == BY_DTYPE and not (dataset.lossy or dataset.report.lossy)
     assert {path.suffix for path in files.shards_of("ds")} == suffixes
     assert files.read_all("ds") == DATA
+    for shard in (path for path in files.shards_of("ds") if path.suffix == ".filtered"):
+        with pytest.raises(sp.UsageError, match="decompress the dataset"):
+            sp.decompress(shard, "still-filtered", device="cpu")
     sp.decompress("ds", "out", device="cpu")
     assert files.snapshot(tmp_path / "out/data") == files.snapshot(tmp_path / "data")
     assert sp.compress("data", "ds", **options, **SMALL).report.was_done
@@ -175,7 +178,7 @@ def test_a_dtype_that_nothing_uses_is_mentioned():
     ("source", "options", "message"),
     [
         ("bare", {"codec": "automatic"}, "choose from .* auto"),
-        ("bare", {"prefer": "ratio"}, "--prefer is for --codec auto"),
+        ("bare", {"prefer": "ratio", "codec": "zstd"}, "--prefer is for --codec auto"),
         ("bare", {"codec": "auto", "prefer": "best"}, "speed, balanced, ratio"),
         ("bare", {"codec": "auto", "level": 3}, "chooses levels"),
         ("bare", {"codec": "auto", "filters": ["delta"], "dtype": "i32"}, "and filters itself"),

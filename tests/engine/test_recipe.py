@@ -50,10 +50,8 @@ def test_without_filters_they_go_to_a_codec_for_numbers(name):
     assert Recipe.from_dict(stored(typed)) == typed
 
 
-def test_a_lossy_recipe_has_a_lossless_twin_and_takes_only_floats():
+def test_a_lossy_recipe_keeps_its_bound_and_takes_only_floats():
     recipe = Recipe.from_options(LOSSY, 1024)
-    exact = recipe.lossless()
-    assert exact == Recipe.from_options(sp.get_codec("bitpack", dtype="float32", phase=2), 1024) == exact.lossless()
     assert Recipe.from_dict(stored(recipe)) == recipe
     with pytest.raises(sp.UsageError, match="not to int32"):
         recipe.with_items("int32")

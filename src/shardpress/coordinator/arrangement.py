@@ -19,8 +19,8 @@ from shardpress.sizes import KIB, MIB, format_size
 LARGE_SHARE = 1 / 256
 LARGE_NBYTES = (128 * KIB, 16 * MIB)
 # A lossy .npy file costs two shards, since its header must be exact. Many small ones are not worth that.
-SMALL_LOSSY_NBYTES = 64 * KIB
-MAX_SMALL_LOSSY_FILES = 1000
+# For payloads under each size: how many files may be lossy. Under the first, the shards take more disk than they save.
+MAX_SMALL_LOSSY_FILES = {16 * KIB: 16, 64 * KIB: 1000}
 
 Placed = tuple[Source, Content]
 
@@ -41,7 +41,9 @@ def arrange(sources: list[Source], method: Method, raw: bool, effort: Effort) ->
     if not method.uses_items:
         method.warn_of_unused_dtype()
         return Arrangement(sources, [Stretch(sum(source.size for source in sources), method.template)], [])
-    placed = _without_tiny_losses(list(zip(sources, survey(sources, method, raw, effort), strict=True)), effort)
+    placed = list(zip(sources, survey(sources, method, raw, effort), strict=True))
+    for nbytes, most_files in MAX_SMALL_LOSSY_FILES.items():
+        placed = _without_small_losses(placed, nbytes, most_files, effort)
     lossy = [item for item in placed if item[1].lossy]
     groups = _groups([item for item in placed if item[0].size and not item[1].lossy], method)
     stretches = [*(_stretch_of(group, method) for group in groups), *_lossy_stretches(lossy, method)]
@@ -50,14 +52,14 @@ def arrange(sources: list[Source], method: Method, raw: bool, effort: Effort) ->
     return Arrangement(order, stretches or [Stretch(0, method.exact_for(method.dtype))], lossy)
 
 
-def _without_tiny_losses(placed: list[Placed], effort: Effort) -> list[Placed]:
+def _without_small_losses(placed: list[Placed], nbytes: int, most_files: int, effort: Effort) -> list[Placed]:
     def is_small(content: Content) -> bool:
-        return bool(content.lossy and content.offset and len(content.lossy) < SMALL_LOSSY_NBYTES)
+        return bool(content.lossy and content.offset and len(content.lossy) < nbytes)
 
     names = [source.name for source, content in placed if is_small(content)]
-    if len(names) <= MAX_SMALL_LOSSY_FILES:
+    if len(names) <= most_files:
         return placed
-    effort.warn(f".npy files under {format_size(SMALL_LOSSY_NBYTES)} are kept exactly, being so many: {some_of(names)}")
+    effort.warn(f".npy files under {format_size(nbytes)} are kept exactly, being so many: {some_of(names)}")
     return [(source, content._replace(lossy=None) if is_small(content) else content) for source, content in placed]
 
 
@@ -65,7 +67,7 @@ def _groups(placed: list[Placed], method: Method) -> list[list[Placed]]:
     """In a group, the files that would shift the phase of those after them come last."""
     least, most = LARGE_NBYTES
     large_nbytes = min(max(sum(source.size for source, _ in placed) * LARGE_SHARE, least), most)
-    is_auto = isinstance(method.template, Auto)
+    is_auto = isinstance(method.exact_for(None), Auto)
     by_suffix: Counter[str] = Counter()
     for source, content in placed:
         if is_auto and not content.dtype and source.size < large_nbytes:

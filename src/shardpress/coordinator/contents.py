@@ -48,7 +48,7 @@ def survey(sources: Sequence[Source], method: Method, raw: bool, effort: Effort)
         if len(exact) == len(filled):
             raise UsageError(
                 f"an error bound cannot apply to {some_of(exact)}: it is for whole .npy files of real floats, "
-                "and for files of nothing but floats, which --raw and --dtype declare"
+                "and for files of nothing but floats, which --raw and --dtype declare and which do not start as text"
             )
         effort.warn(f"some files are not known to be floats, so they are kept exactly: {some_of(exact)}")
     if method.filters and (untyped := [source.name for source, content in filled if not content.dtype]):

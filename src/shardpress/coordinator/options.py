@@ -9,7 +9,7 @@ from shardpress.codecs.codec import Codec
 from shardpress.codecs.registry import get_codec
 from shardpress.coordinator.destination import Destination
 from shardpress.dataset.index import MAX_CHUNKS
-from shardpress.dataset.method import Method
+from shardpress.dataset.method import Method, lossy_codec_of
 from shardpress.dataset.root import Root
 from shardpress.engine.auto import AUTO, PREFERENCES, Auto
 from shardpress.engine.recipe import Recipe
@@ -21,6 +21,7 @@ MIN_DEFAULT_SHARD_SIZE = 64 * MIB
 MAX_DEFAULT_SHARD_SIZE = GIB
 SHARD_NBYTES_PER_SHARD = MIB  # so that the size of the shards and their number grow together
 MAX_ATTRS_NBYTES = 256 * KIB
+AMBIGUOUS_DTYPES = ("f8", "float")  # 64 bits to NumPy, and fewer to nearly everything else
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,15 @@ class CompressOptions:
         method = Method.checked(codec=codec, level=level, chunk_size=chunk_size, **for_numbers)
         if checked_flag(raw, "raw") and not method.dtype:
             raise UsageError("--raw needs --dtype, to say what the files hold")
+        if (
+            raw
+            and method.lossy_codec
+            and isinstance(name := for_numbers.get("dtype"), str)
+            and name in AMBIGUOUS_DTYPES
+        ):
+            raise UsageError(
+                f"the dtype {name} is ambiguous, and a bound destroys what it misreads; give its bits, as in f64"
+            )
         if getattr(codec, "phase", 0):
             raise UsageError("a codec's phase is for bare chunks and blobs; a job finds that of each shard itself")
         overwrite, append = checked_flag(overwrite, "overwrite"), checked_flag(append, "append")
@@ -69,7 +79,7 @@ class CompressOptions:
         by_entry = {name: _checked_attrs(values) for name, values in (entry_attrs or {}).items()}
         own_attrs = _checked_attrs({} if attrs is None else attrs)
         given_chunk_size = None if chunk_size is None else method.chunk_size
-        given = (codec is not None or bool(method.lossy_codec), level, given_chunk_size)
+        given = (codec is not None or method.name == AUTO or bool(method.lossy_codec), level, given_chunk_size)
         return cls(method, bool(raw), nbytes, own_attrs, by_entry, overwrite, append, *given)
 
     @property
@@ -104,13 +114,14 @@ class CompressOptions:
 
     def _method_after(self, root: Root, location: str) -> Method:
         first, largest = root.recipes[0].codec, root.recipes[0].container.max_chunk_size
-        made = f"{location!r} was made with {AUTO if root.prefer else first.name}"
-        if not root.prefer and (self.chunk_size or 0) > largest:
+        is_auto = bool(root.prefer) or any(map(lossy_codec_of, root.recipes))  # as the exact parts of a lossy job are
+        made = f"{location!r} was made with {AUTO if is_auto else first.name}"
+        if not is_auto and (self.chunk_size or 0) > largest:
             limit = f"whose chunks hold at most {format_exact_size(largest)}"
             raise UsageError(f"{made}, {limit}; give a smaller chunk size, or name another codec")
         try:
             return Method.checked(
-                codec=AUTO if root.prefer else get_codec(first.name, **_level_of(first)),
+                codec=AUTO if is_auto else get_codec(first.name, **_level_of(first)),
                 prefer=root.prefer if root.prefer in PREFERENCES else None,
                 level=self.level,
                 chunk_size=self.chunk_size,

@@ -1,14 +1,20 @@
 """Formats that hold numbers among headers and offsets, which an error bound would destroy."""
 
+import codecs
+import re
 from collections.abc import Callable
+from contextlib import suppress
 
 from shardpress.coordinator import npy
 
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 SMALLEST_USER_BLOCK_NBYTES = 512
-TEXT_BYTES = bytes([*b"\t\n\r", *range(0x20, 0x7F)])
+CONTROL_CHARACTER = re.compile(r"[\0-\x06\x0e-\x19\x1c-\x1f\x7f]")  # but for those that terminals and editors write
+BYTE_ORDER_MARKS = {
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+}
 MAX_SHARE_OUTSIDE_ASCII = 0.25
-WIDEST_ITEM_NBYTES = 8
 
 # Each with its offset. None is so short that a file of floats is likely to have it by chance.
 SIGNATURES: dict[str, tuple[int, tuple[bytes, ...]]] = {
@@ -28,6 +34,14 @@ SIGNATURES: dict[str, tuple[int, tuple[bytes, ...]]] = {
     "Zstandard": (0, (b"\x28\xb5\x2f\xfd",)),
     "gzip": (0, (b"\x1f\x8b\x08\x00", b"\x1f\x8b\x08\x04", b"\x1f\x8b\x08\x08")),
     "safetensors": (4, (b'\0\0\0\0{"',)),
+    "NRRD": (0, (b"NRRD",)),
+    "VTK": (0, (b"# vtk ",)),
+    "MATLAB": (0, (b"MATLAB ",)),
+    "RIFF": (0, (b"RIFF", b"RF64")),
+    "OpenEXR": (0, (b"\x76\x2f\x31\x01",)),
+    "DICOM": (128, (b"DICM",)),
+    "MRC": (208, (b"MAP ",)),
+    "NIfTI": (344, (b"n+1\0",)),
     "tar": (257, (b"ustar",)),
 }
 
@@ -46,8 +60,12 @@ def format_of(head: bytes, size: int, read: Callable[[int, int], bytes]) -> str 
 
 
 def is_text(head: bytes) -> bool:
-    """Unless they are all the same, floats soon have a control character, or many bytes outside ASCII."""
-    if len(head) > 2 * WIDEST_ITEM_NBYTES and head[WIDEST_ITEM_NBYTES:] == head[:-WIDEST_ITEM_NBYTES]:
-        return False
-    others = head.translate(None, TEXT_BYTES)
-    return min(others, default=0x80) >= 0x80 and len(others) < len(head) * MAX_SHARE_OUTSIDE_ASCII
+    """Floats soon break the rules of every encoding. A constant may not, but keeping that exactly costs nothing."""
+    encodings = ["utf-8", *(name for name, mark in BYTE_ORDER_MARKS.items() if head.startswith(mark))]
+    for encoding in encodings:
+        with suppress(UnicodeError):  # incrementally, since the head may end inside a character
+            if not CONTROL_CHARACTER.search(codecs.getincrementaldecoder(encoding)().decode(head)):
+                return True
+    in_one_byte_each = head.decode("latin-1")
+    outside_ascii = len(head) - len(head.decode("ascii", "ignore"))
+    return not CONTROL_CHARACTER.search(in_one_byte_each) and outside_ascii < len(head) * MAX_SHARE_OUTSIDE_ASCII

@@ -47,7 +47,7 @@ class Method:
         if not (isinstance(codec, Codec | None) or (isinstance(codec, str) and codec in CODEC_CHOICES)):
             raise UsageError(f"unknown codec {codec!r}; choose from {', '.join(CODEC_CHOICES)}")
         given = None if dtype is None else parse_item_type(dtype).name
-        if codec == AUTO:
+        if codec == AUTO or (codec is None and prefer is not None):
             return cls(_checked_auto(prefer, chunk_size, level, filters, loss).with_items(given), given)
         if prefer is not None:
             raise UsageError("--prefer is for --codec auto")
@@ -93,10 +93,10 @@ class Method:
         raise UsageError(f"the dtype {self.dtype} contradicts {whose}, which holds {own}")
 
     def exact_for(self, dtype: str | None, phase: int = 0) -> Recipe | Auto:
-        """Never lossy. Bytes of no known type skip the filters."""
-        template = self.template
+        """Bytes of no known type skip the filters. What a bound leaves out may be anything, so `auto` takes it."""
+        template = Auto(chunk_size=self.chunk_size) if self.lossy_codec else self.template
         if isinstance(template, Recipe):
-            template = replace(template.lossless(), filters=template.filters if dtype else ())
+            template = replace(template, filters=template.filters if dtype else ())
         return template.with_items(dtype, phase)
 
 

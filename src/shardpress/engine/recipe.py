@@ -6,7 +6,6 @@ from typing import Any, Self
 
 from shardpress.codecs.ans import Ans
 from shardpress.codecs.batch import SLOT_ALIGNMENT
-from shardpress.codecs.bitpack import Bitpack
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.container import Container
 from shardpress.codecs.filters import Filter, get_filter
@@ -94,11 +93,6 @@ class Recipe:
         if isinstance(self.codec, NumericCodec):
             return replace(self, codec=replace(self.codec, dtype=dtype, phase=phase))._with_whole_items()
         return self
-
-    def lossless(self) -> Self:
-        if not (isinstance(self.codec, Bitpack) and self.codec.lossy):
-            return self
-        return replace(self, codec=Bitpack(dtype=self.codec.dtype, phase=self.codec.phase))
 
     @property
     def slot_size(self) -> int:

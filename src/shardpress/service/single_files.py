@@ -9,6 +9,7 @@ from typing import Any
 from shardpress.coordinator.options import checked_flag
 from shardpress.coordinator.selection import Paths, list_sources
 from shardpress.dataset import layout
+from shardpress.engine.recipe import FILTERED_SUFFIX
 from shardpress.errors import StorageError, UsageError
 from shardpress.paths import PathLike
 from shardpress.remote.filesystem import Remote
@@ -105,6 +106,8 @@ def decompress_work(file: Place, out: PathLike, options: StorageOptions, given: 
     from shardpress.single_file.reading import decompress_file
 
     _refuse(given)
+    if last_name_of(file).endswith(FILTERED_SUFFIX):
+        raise UsageError(f"{name_of(file)!r} is a shard whose filters only its dataset knows; decompress the dataset")
     place = place_of(out, options)
     if isinstance(place, str) and (is_spelt_as_folder(out) or is_folder(place)):
         if not (name := name_of_content(last_name_of(file))):
