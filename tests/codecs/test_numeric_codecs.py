@@ -85,6 +85,7 @@ PATTERNS = {
     "divisor": (lambda rng: with_outliers(rng, rng.integers(0, 1024, COUNT) * 60_000 + 7, 5), SCALED, 10.9),
     "dictionary": (lambda rng: rng.choice(rng.integers(1 << 62, size=16), COUNT), DICTIONARY, 4.4),
     "runs": (lambda rng: rng.integers(1 << 62, size=COUNT // 8).repeat(8), IDENTITY | RUNS, 8.1),
+    "sorted": (lambda rng: np.arange(COUNT) // 80 * 1001, None, 0.1),
     "decimals": (lambda rng: with_outliers(rng, rng.integers(0, 4096, COUNT) / 100, np.pi), DECIMAL, 12.9),
     "decimals32": (lambda rng: (rng.integers(-2048, 2048, COUNT) / 10).astype(np.float32), DECIMAL, 12.3),
     "widened": (lambda rng: rng.normal(size=COUNT).astype(np.float32).astype(np.float64), MAGNITUDES, 28.5),
@@ -98,6 +99,29 @@ def test_cascaded_finds_the_pattern(pattern, backend):
     [encoded] = round_trip(sp.get_codec("cascaded", dtype=array.dtype), backend, [array.tobytes()])
     assert 8 * len(encoded) / COUNT <= most_bits
     assert mode in (None, encoded[1])
+
+
+@pytest.mark.parametrize("entries", [255, 256, 257])
+@pytest.mark.parametrize("hashes", ["apart", "alike"])
+def test_a_dictionary_takes_256_entries_whatever_their_hashes(entries, hashes, backend):
+    rng = np.random.default_rng(entries)
+    items = rng.choice(1 << 32, entries, replace=False).astype(np.uint32)
+    if hashes == "alike":  # all want the kernel's last slot
+        items = (items | np.uint32(0xFFC00000)) * np.uint32(pow(2654435769, -1, 1 << 32))
+    chunk = np.append(rng.choice(items[1:], COUNT), items[0]).tobytes()
+    [encoded] = round_trip(sp.get_codec("cascaded", dtype="uint32"), backend, [chunk])
+    assert encoded[1] == DICTIONARY or entries > 256
+
+
+def test_decimals_of_any_length_are_divided_as_numpy_does(backend):
+    """Latents of 64 bits in one tile, which may be any bytes."""
+    rng, chunks, expected = np.random.default_rng(0), [], []
+    for places in np.arange(23 * 20) % 23:
+        integers = rng.integers(-(1 << 63), 1 << 63, 512) >> rng.integers(0, 64, 512)
+        mapping = bytes(8) + (1).to_bytes(8, "little") + bytes([places])
+        chunks.append(bytes([7, DECIMAL, 0, 16, 0]) + mapping + bytes([0, 64, 0]) + integers.tobytes())
+        expected.append((integers / float(10 ** int(places))).tobytes())
+    assert decode(sp.get_codec("cascaded", dtype="float64"), backend, chunks, [4096] * len(chunks)) == expected
 
 
 def test_the_entropy_stage_nears_the_entropy_and_is_left_out_where_it_gains_nothing(backend):
