@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import shardpress as sp
-from benchmarks.common import MIB, publish, read_sample
+from benchmarks.common import MIB, files_in, item_type_in_name, publish, read_sample
 from shardpress.codecs.filters import FILTERS, Filter, get_filter
 from shardpress.codecs.numeric.item_types import parse_item_type
 from shardpress.cuda.device import HOST, Array, Device
@@ -90,10 +90,8 @@ def measure_ratios(data: Array, dtype: str, codec: sp.Codec, chunk_size: int) ->
 
 def measure_file(device: Device, path: Path, dtype: str | None, chunk_size: int) -> list[dict[str, Any]]:
     file = path.name.removesuffix(".xz")
-    try:
-        item = parse_item_type(dtype or file.rpartition(".")[2])
-    except sp.UsageError as error:
-        print(f"skipping {file!r}: {error}", file=sys.stderr)
+    if not (item := parse_item_type(dtype) if dtype else item_type_in_name(path)):
+        print(f"skipping {file!r}: its suffix is no dtype", file=sys.stderr)
         return []
     data = device.from_host(np.frombuffer(read_sample(path, SAMPLE_NBYTES), np.uint8))
     return [
@@ -117,9 +115,8 @@ def main() -> None:
     mib = options.mib or (CPU_BATCH_NBYTES if device is HOST else GPU_BATCH_NBYTES) // MIB
     with device.activate():
         rows = measure_rates(device, mib * MIB, chunk_size)
-        for source in options.files:
-            for path in sorted(filter(Path.is_file, source.iterdir())) if source.is_dir() else [source]:
-                rows += measure_file(device, path, options.dtype, chunk_size)
+        for path in files_in(options.files):
+            rows += measure_file(device, path, options.dtype, chunk_size)
 
     title = f"GB/s and ratios on {device.label}, {mib} MiB in chunks of {options.chunk_kib} KiB"
     publish(title, rows, options.json, device=device.label, batch_mib=mib, chunk_kib=options.chunk_kib)

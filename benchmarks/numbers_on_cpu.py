@@ -12,19 +12,12 @@ from typing import Any
 import numpy as np
 
 import shardpress as sp
-from benchmarks.common import MIB, publish, read_sample
+from benchmarks.common import MIB, files_in, item_type_in_name, publish, read_sample
 from shardpress.codecs.ans import Ans
 from shardpress.codecs.bitpack import Bitpack
 from shardpress.codecs.cascaded import Cascaded
 from shardpress.codecs.codec import Codec
-from shardpress.codecs.numeric.item_types import BYTES, ItemType, parse_item_type
-
-
-def item_type_from_name(path: Path) -> ItemType:
-    try:
-        return parse_item_type(Path(path.name.removesuffix(".xz")).suffix[1:])
-    except sp.UsageError:
-        return BYTES
+from shardpress.codecs.numeric.item_types import BYTES, ItemType
 
 
 def codecs_for(item: ItemType, bounds: list[float]) -> dict[str, Codec]:
@@ -67,7 +60,7 @@ def measure(codec: Codec, data: bytes, chunk_size: int, repeats: int) -> dict[st
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="+", type=Path)
+    parser.add_argument("files", nargs="+", type=Path, help="yours, or a folder of them; .xz files are unpacked first")
     parser.add_argument("--error-bound", type=float, action="append", default=[], help="adds a lossy row for floats")
     parser.add_argument("--chunk-size", type=int, default=64 << 10)
     parser.add_argument("--repeats", type=int, default=5)
@@ -75,9 +68,9 @@ def main() -> None:
     options = parser.parse_args()
 
     rows = []
-    for path in options.files:
+    for path in files_in(options.files):
         data = read_sample(path, 64 * MIB)
-        for name, codec in codecs_for(item_type_from_name(path), options.error_bound).items():
+        for name, codec in codecs_for(item_type_in_name(path) or BYTES, options.error_bound).items():
             rows.append({"file": path.name, "codec": name, **measure(codec, data, options.chunk_size, options.repeats)})
     publish("Codecs for numbers, on one core", rows, options.json, chunk_size=options.chunk_size)
 

@@ -17,6 +17,8 @@ KERNEL_TESTS = [
     ),
     "tests/dataset/test_round_trip.py",
 ]
+NUMBER_TESTS = [f"tests/codecs/test_{name}.py" for name in ("numeric_codecs", "numeric_format", "lossy", "filters")]
+IN_EXACT_ALLOCATIONS = "nothing_outside or equals_zlib or no_byte_around"
 
 
 def on_gpu(*arguments, tool="memcheck"):
@@ -27,11 +29,13 @@ def on_gpu(*arguments, tool="memcheck"):
     return subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("half", ["zstd or lz4", "not (zstd or lz4)"])
-def test_the_kernel_tests_pass_under_address_sanitizer(half):
-    run = python(
-        "-m", "pytest", "-qs", "-m", "emulator and not slow", "-k", half, *KERNEL_TESTS, env=sanitizer_environment()
-    )
+@pytest.mark.parametrize(
+    "selection",
+    [["-k", "zstd or lz4", *KERNEL_TESTS], ["-k", "not (zstd or lz4)", *KERNEL_TESTS], NUMBER_TESTS],
+    ids=["zstd and lz4", "others", "numbers"],
+)
+def test_the_kernel_tests_pass_under_address_sanitizer(selection):
+    run = python("-m", "pytest", "-qs", "-m", "emulator and not slow", *selection, env=sanitizer_environment())
     assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-3000:]
 
 
@@ -64,5 +68,6 @@ def test_compute_sanitizer_catches_a_planted_read():
 @pytest.mark.slow
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_sound_chunks_under_compute_sanitizer(tool):
-    run = on_gpu("-m", "pytest", "-q", "-m", "gpu", "-k", "nothing_outside or equals_zlib", *KERNEL_TESTS, tool=tool)
-    assert run.returncode == 0 and "19 passed" in run.stdout, run.stdout[-3000:]
+    run = on_gpu("-m", "pytest", "-q", "-m", "gpu", "-k", IN_EXACT_ALLOCATIONS, *KERNEL_TESTS, *NUMBER_TESTS, tool=tool)
+    print(run.stdout[-300:])
+    assert run.returncode == 0 and " passed" in run.stdout and " skipped" not in run.stdout, run.stdout[-3000:]

@@ -15,6 +15,7 @@ import numpy as np
 import shardpress as sp
 from shardpress.codecs.registry import DEFAULT_CODEC
 from shardpress.cuda.discovery import open_gpu
+from tests.frozen.freeze_numbers import freeze_numbers
 from tests.support import files, samples
 
 ATTRS = {"purpose": "a frozen sample", "numbers": [1, 2.5]}
@@ -49,10 +50,11 @@ def main():
     parser.add_argument("--codec", default=DEFAULT_CODEC)
     parser.add_argument("--grown", action="store_true", help="write most files by an append")
     parser.add_argument("--single-files", action="store_true", help="write one of each format instead")
+    parser.add_argument("--numbers", action="store_true", help="write typed, filtered and lossy data instead")
     options = parser.parse_args()
     options.folder.mkdir()
-    if options.single_files:
-        freeze_single_files(options.folder, options.device)
+    if options.single_files or options.numbers:
+        (freeze_numbers if options.numbers else freeze_single_files)(options.folder, options.device)
         return
     with tempfile.TemporaryDirectory() as scratch:
         contents = {

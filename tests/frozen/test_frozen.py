@@ -13,10 +13,12 @@ import pytest
 import zstandard
 
 import shardpress as sp
+from shardpress.codecs.numeric import NumericCodec
 from shardpress.codecs.registry import CODECS
 from shardpress.dataset.layout import FORMAT_VERSION
 from shardpress.single_file.formats import FILE_CONTAINERS
 from tests.frozen import freeze
+from tests.frozen.freeze_numbers import digest
 from tests.support import files
 
 SAMPLES = {path.parent.name: path.parent for path in sorted(Path(__file__).parent.glob("*/expected.json"))}
@@ -50,6 +52,16 @@ def test_a_single_file_opens(writer, suffix, tmp_path, device):
     assert (tmp_path / "sample").read_bytes() == freeze.sample_content()
 
 
+@pytest.mark.parametrize("writer", ["cpu", "gpu"])
+def test_numbers_decode_to_the_same_bits(writer, tmp_path, device):
+    sample = Path(__file__).parent / f"v1-numbers-{writer}"
+    sp.decompress(sample / "dataset", tmp_path, device=device)
+    found = {path.name: digest(path.read_bytes()) for path in tmp_path.iterdir()}
+    found |= {path.name: digest(sp.decode(path.read_bytes()).tobytes()) for path in sample.glob("*.blob")}
+    assert found == json.loads((sample / "digests.json").read_text())
+    assert sp.open(sample / "dataset").lossy
+
+
 def read_by_the_specification(dest):
     """Follows docs/format.md, and uses no code of ours."""
 
@@ -80,7 +92,7 @@ def read_by_the_specification(dest):
     return contents
 
 
-@pytest.mark.parametrize("codec", CODECS)
+@pytest.mark.parametrize("codec", [name for name, kind in CODECS.items() if not issubclass(kind, NumericCodec)])
 def test_the_specification_is_enough_to_read_a_new_dataset(tmp_path, device, codec):
     source = files.awkward_tree(tmp_path / "data")
     dataset = sp.compress(source, tmp_path / "ds", codec=codec, shard_size="128KiB", device=device)

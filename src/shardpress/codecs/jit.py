@@ -96,7 +96,7 @@ class _DiskCache(caching.NullCache):  # type: ignore[misc]
         versions = (sys.version, numba.__version__, np.__version__)
         settings = (*name, signature, *versions, target.magic_tuple(), bool(numba.config.BOUNDSCHECK), numba.config.OPT)
         key = cache_key([_SOURCES_KEY.encode(), _source(inspect.getfile(self._function))], map(str, settings))
-        return CubinCache(CubinCache.default().folder / "numba").get(key, build)
+        return CubinCache(CubinCache.default().folder / "numba", ".pickle").get(key, build)
 
 
 @functools.cache

@@ -25,6 +25,7 @@ class CubinCache:
     """An entry is a SHA-256 and the cubin. Entries appear by rename, so racing writers need no lock."""
 
     folder: Path
+    suffix: str = ".cubin"
 
     @classmethod
     def default(cls) -> Self:
@@ -33,7 +34,7 @@ class CubinCache:
         return cls(Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "shardpress"))
 
     def get(self, key: str, build: Callable[[], bytes]) -> bytes:
-        path = self.folder / f"{key}.cubin"
+        path = self.folder / f"{key}{self.suffix}"
         with suppress(OSError):
             stored = path.read_bytes()
             if stored[:DIGEST_NBYTES] == _digest(key, stored[DIGEST_NBYTES:]):
