@@ -55,8 +55,12 @@ def exercise(seeds):
     def convert(call, data, capacity, rng):
         # What a slot held before must not show in the result.
         slot = outputs.holding(bytes([rng.randrange(256)]) * capacity, rng.random() < 0.8)
-        size = call(inputs.holding(data, rng.random() < 0.8), slot)
-        return None if size is sp.Status.CORRUPT else slot[:size].tobytes()
+        start, size, room, result, status = np.array([[0], [len(data)], [capacity], [-1], [-1]])
+        call(
+            sp.Batch(inputs.holding(data, rng.random() < 0.8), start, size),
+            out=sp.Output(slot, start, result, room, status),
+        )
+        return None if status == sp.Status.CORRUPT else slot[: result[0]].tobytes()
 
     for seed in range(seeds):
         rng = random.Random(seed)
@@ -66,12 +70,12 @@ def exercise(seeds):
             options = rng.choice([{}, {"error_bound": 0.5}, {"relative_error": 0.01}])
         codec = kind(dtype=item.name, phase=rng.randrange(item.nbytes), **options)
         written, content = random_chunk(codec, seed)
-        encoded, again = (convert(codec._encode_chunk, content, len(content) + 5, rng) for _ in range(2))
+        encoded, again = (convert(codec.encode_batch, content, len(content) + 5, rng) for _ in range(2))
         assert encoded == again, seed
-        decoded = convert(codec._decode_chunk, encoded, len(content), rng)
+        decoded = convert(codec.decode_batch, encoded, len(content), rng)
         assert len(decoded) == len(content) and (codec.lossy or decoded == content), seed
         for chunk in (written, encoded) * 40:
-            seen[convert(codec._decode_chunk, mutated(chunk, rng), len(content), rng) is None] += 1
+            seen[convert(codec.decode_batch, mutated(chunk, rng), len(content), rng) is None] += 1
     assert min(seen[True], seen[False]) > seeds
 
 

@@ -47,7 +47,8 @@ def _describe_file_job(report: Report, effort: str) -> Iterator[str]:
 def _describe_dataset_job(report: Report, effort: str) -> Iterator[str]:
     amount = f"{_count(report.entries, 'entry', 'entries')}, {format_size(report.size)}"
     if isinstance(report, CompressReport):
-        shards = _count(report.shards, f"{report.codec} shard", f"{report.codec} shards")
+        shard = "shard" if report.lossy else f"{report.codec} shard"  # its exact parts have other codecs
+        shards = _count(report.shards, shard, f"{shard}s")
         result = f"{format_size(report.stored_size)} (ratio {report.ratio:.2f})"
         if report.was_done:
             yield f"Already done: an identical job compressed {amount} to {result}; checked in {effort}"

@@ -115,18 +115,13 @@ class Codec(ABC):
         if chunks._device.runs_kernels:
             self._launch_encode(chunks, out, scratch)
         else:
-            map_chunks(self._encode_if_room, chunks, out, self.max_chunk_size)
+            self._encode_on_cpu(chunks, out)
 
     def _decode(self, chunks: Batch, out: Output) -> None:
         if chunks._device.runs_kernels:
             self._launch_decode(chunks, out)
         else:
-            map_chunks(self._decode_chunk, chunks, out, self.max_encoded_size(self.max_chunk_size))
-
-    def _encode_if_room(self, chunk: HostBytes, slot: HostBytes) -> int | Status:
-        if slot.size < self.max_encoded_size(chunk.size):
-            return Status.OUTPUT_TOO_SMALL
-        return self._encode_chunk(chunk, slot)
+            self._decode_on_cpu(chunks, out)
 
     @abstractmethod
     def _launch_encode(self, chunks: Batch, out: Output, scratch: Array) -> None: ...
@@ -135,12 +130,10 @@ class Codec(ABC):
     def _launch_decode(self, chunks: Batch, out: Output) -> None: ...
 
     @abstractmethod
-    def _encode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int:
-        """On the CPU: the encoded size."""
+    def _encode_on_cpu(self, chunks: Batch, out: Output) -> None: ...
 
     @abstractmethod
-    def _decode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int | Status:
-        """On the CPU: the decoded size, or why there is none."""
+    def _decode_on_cpu(self, chunks: Batch, out: Output) -> None: ...
 
 
 def is_level(value: object) -> bool:

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardpress.codecs.batch import Status
+from shardpress.codecs.batch import Batch, Output
 from shardpress.codecs.numeric import NumericCodec
 from shardpress.codecs.numeric.item_types import BYTES, ItemType
-from shardpress.cuda.device import HostBytes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,12 +25,12 @@ class Ans(NumericCodec):
         """The bytes in a unit. 8-bit floats go in pairs."""
         return str(max(self._item.nbytes, 2) if self._item.is_float else 1)
 
-    def _encode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int:
+    def _encode_on_cpu(self, chunks: Batch, out: Output) -> None:
         from shardpress.codecs.ans import on_cpu
 
-        return on_cpu.encode(self, chunk, slot)
+        on_cpu.encode(self, chunks, out)
 
-    def _decode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int | Status:
+    def _decode_on_cpu(self, chunks: Batch, out: Output) -> None:
         from shardpress.codecs.ans import on_cpu
 
-        return on_cpu.decode(self, chunk, slot)
+        on_cpu.decode(self, chunks, out)

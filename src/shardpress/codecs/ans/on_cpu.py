@@ -2,13 +2,33 @@
 
 import numpy as np
 
-from shardpress.codecs.batch import Status
+from shardpress.codecs.batch import Batch, Output
 from shardpress.codecs.jit import jit, jit_inner
 from shardpress.codecs.numeric import HEADER_NBYTES, NumericCodec
-from shardpress.codecs.numeric.on_cpu.header import FAILED, MODE_OFFSET, decode_chunk, encode_chunk
+from shardpress.codecs.numeric.on_cpu.header import (
+    FAILED,
+    MODE_OFFSET,
+    begin_decoding,
+    begin_encoding,
+    end_decoding,
+    end_encoding,
+    largest_content,
+    run_batch,
+)
 from shardpress.codecs.numeric.on_cpu.items import INTEGER, Item, item_of, load_items, store_numbers, swap_items
 from shardpress.codecs.numeric.on_cpu.layout import ROW_LENGTH, STATES, STEPS
-from shardpress.codecs.numeric.on_cpu.machine import Record, Words, copy_bytes, i64, new_record, record_type, u64
+from shardpress.codecs.numeric.on_cpu.machine import (
+    INITIAL,
+    WORKING,
+    Record,
+    Records,
+    Words,
+    copy_bytes,
+    i64,
+    new_states,
+    record_type,
+    u64,
+)
 from shardpress.codecs.numeric.on_cpu.symbol_reader import SYMBOL_READER, is_spent, open_stream, read_row
 from shardpress.codecs.numeric.on_cpu.symbol_writer import SYMBOL_WRITER, write_stream
 from shardpress.cuda.device import HostBytes
@@ -28,16 +48,36 @@ ENCODER = record_type(row=ROW, writer=SYMBOL_WRITER)
 DECODER = record_type(row=ROW, top=SYMBOL_READER, second=SYMBOL_READER)
 
 
-def encode(codec: NumericCodec, chunk: HostBytes, slot: HostBytes) -> int:
-    symbols = np.empty(chunk.size + 2 * ROW_LENGTH, np.uint8)
-    return encode_chunk(codec._type_code, chunk, slot, _encode_body, new_record(ENCODER), symbols)
+def encode(codec: NumericCodec, chunks: Batch, out: Output) -> None:
+    symbols = np.empty(largest_content(chunks) + 2 * ROW_LENGTH, np.uint8)
+    run_batch(_encode_batch, codec._type_code, chunks, out, new_states(ENCODER), symbols)
 
 
-def decode(codec: NumericCodec, chunk: HostBytes, slot: HostBytes) -> int | Status:
-    return decode_chunk(codec._type_code, chunk, slot, _decode_body, new_record(DECODER))
+def decode(codec: NumericCodec, chunks: Batch, out: Output) -> None:
+    run_batch(_decode_batch, codec._type_code, chunks, out, new_states(DECODER))
 
 
 @jit
+def _encode_batch(
+    code: int, data: HostBytes, out: HostBytes, tasks: Records, encoders: Records, symbols: HostBytes
+) -> None:
+    for task in tasks:
+        if begin_encoding(code, data, out, task):
+            encoders[WORKING] = encoders[INITIAL]
+            content, room = data[task.start : task.end], out[task.room_start : task.room_end]
+            end_encoding(data, out, task, _encode_body(code, content, room, encoders[WORKING], symbols))
+
+
+@jit
+def _decode_batch(code: int, data: HostBytes, out: HostBytes, tasks: Records, decoders: Records) -> None:
+    for task in tasks:
+        if begin_decoding(code, data, out, task):
+            decoders[WORKING] = decoders[INITIAL]
+            chunk, room = data[task.start : task.end], out[task.room_start : task.room_end]
+            end_decoding(task, _decode_body(code, chunk, room, decoders[WORKING]))
+
+
+@jit_inner
 def _encode_body(code: int, content: HostBytes, out: HostBytes, encoder: Record, symbols: HostBytes) -> int:
     item, row = item_of(code), encoder.row
     unit, rows, raw_planes = _lay_out(item, content.size, row)
@@ -68,7 +108,7 @@ def _encode_body(code: int, content: HostBytes, out: HostBytes, encoder: Record,
     return position
 
 
-@jit
+@jit_inner
 def _decode_body(code: int, chunk: HostBytes, out: HostBytes, decoder: Record) -> bool:
     item, row = item_of(code), decoder.row
     unit, rows, raw_planes = _lay_out(item, out.size, row)

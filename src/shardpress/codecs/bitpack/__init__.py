@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardpress.codecs.batch import Batch, Output, Status
+from shardpress.codecs.batch import Batch, Output
 from shardpress.codecs.bitpack.loss import Loss, checked_bound, checked_fill_value, loss_for
 from shardpress.codecs.numeric import NumericCodec
-from shardpress.cuda.device import Array, HostBytes
+from shardpress.cuda.device import Array
 from shardpress.errors import UsageError
 
 
@@ -59,12 +59,12 @@ class Bitpack(NumericCodec):
     def _encoder_arguments(self, chunks: Batch, scratch: Array) -> list[int]:
         return list(self._loss.kernel_arguments)
 
-    def _encode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int:
+    def _encode_on_cpu(self, chunks: Batch, out: Output) -> None:
         from shardpress.codecs.bitpack import on_cpu
 
-        return on_cpu.encode(self, chunk, slot)
+        on_cpu.encode(self, chunks, out)
 
-    def _decode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int | Status:
+    def _decode_on_cpu(self, chunks: Batch, out: Output) -> None:
         from shardpress.codecs.bitpack import on_cpu
 
-        return on_cpu.decode(self, chunk, slot)
+        on_cpu.decode(self, chunks, out)

@@ -2,16 +2,23 @@
 
 import numpy as np
 
-from shardpress.codecs.batch import Status
+from shardpress.codecs.batch import Batch, Output
 from shardpress.codecs.bitpack import Bitpack
 from shardpress.codecs.jit import jit, jit_inner
 from shardpress.codecs.numeric import HEADER_NBYTES
 from shardpress.codecs.numeric.on_cpu.decoder import decode_tiled, mode_set
 from shardpress.codecs.numeric.on_cpu.encoder import ENCODER, estimate_body, write_body
-from shardpress.codecs.numeric.on_cpu.header import FAILED, MODE_OFFSET, encode_chunk
+from shardpress.codecs.numeric.on_cpu.header import (
+    FAILED,
+    MODE_OFFSET,
+    begin_encoding,
+    end_encoding,
+    largest_content,
+    run_batch,
+)
 from shardpress.codecs.numeric.on_cpu.items import INTEGER, Item, item_of
 from shardpress.codecs.numeric.on_cpu.layout import IDENTITY, MAGNITUDES, QUANTISED
-from shardpress.codecs.numeric.on_cpu.machine import Record, copy_bytes, new_record
+from shardpress.codecs.numeric.on_cpu.machine import INITIAL, WORKING, Record, Records, copy_bytes, new_states
 from shardpress.codecs.numeric.on_cpu.sampling import take_sample, unused_low_bits
 from shardpress.cuda.device import HostBytes
 
@@ -22,21 +29,41 @@ HOPELESS = 1.25
 CLEARLY_SMALLER = 0.98
 
 
-def encode(codec: Bitpack, chunk: HostBytes, slot: HostBytes) -> int:
-    encoder, loss = new_record(ENCODER), codec._loss
+def encode(codec: Bitpack, chunks: Batch, out: Output) -> None:
+    encoders, loss = new_states(ENCODER), codec._loss
     if loss.step or loss.dropped_bits:
-        mapper = encoder["mapper"]
+        mapper = encoders[INITIAL]["mapper"]
         mapper["is_lossy"], mapper["bound"], mapper["kept_count"] = True, loss.bound, len(loss.kept)
         mapper["kept"][: len(loss.kept)], mapper["avoided"] = loss.kept, loss.avoided
-    spare = np.empty(HEADER_NBYTES + chunk.size, np.uint8)
-    return encode_chunk(codec._type_code, chunk, slot, _encode_body, encoder, loss.step, loss.dropped_bits, spare)
+    spare = np.empty(HEADER_NBYTES + largest_content(chunks), np.uint8)
+    run_batch(_encode_batch, codec._type_code, chunks, out, encoders, loss.step, loss.dropped_bits, spare)
 
 
-def decode(codec: Bitpack, chunk: HostBytes, slot: HostBytes) -> int | Status:
-    return decode_tiled(codec._type_code, MODES, chunk, slot)
+def decode(codec: Bitpack, chunks: Batch, out: Output) -> None:
+    decode_tiled(codec._type_code, MODES, chunks, out)
 
 
 @jit
+def _encode_batch(
+    code: int,
+    data: HostBytes,
+    out: HostBytes,
+    tasks: Records,
+    encoders: Records,
+    step: float,
+    dropped_bits: int,
+    spare: HostBytes,
+) -> None:
+    for task in tasks:
+        if begin_encoding(code, data, out, task):
+            encoders[WORKING] = encoders[INITIAL]
+            content, room = data[task.start : task.end], out[task.room_start : task.room_end]
+            end_encoding(
+                data, out, task, _encode_body(code, content, room, encoders[WORKING], step, dropped_bits, spare)
+            )
+
+
+@jit_inner
 def _encode_body(
     code: int, content: HostBytes, out: HostBytes, encoder: Record, step: float, dropped_bits: int, spare: HostBytes
 ) -> int:

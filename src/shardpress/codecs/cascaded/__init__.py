@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardpress.codecs.batch import Batch, Status
+from shardpress.codecs.batch import Batch, Output
 from shardpress.codecs.codec import check_level, scratch_share
 from shardpress.codecs.numeric import NumericCodec
-from shardpress.cuda.device import Array, HostBytes
+from shardpress.cuda.device import Array
 
 ENTROPY_LEVEL = 2
 ROW_LENGTH = 512
@@ -37,12 +37,12 @@ class Cascaded(NumericCodec):
     def _encoder_arguments(self, chunks: Batch, scratch: Array) -> list[int]:
         return [*scratch_share(chunks, scratch), self._has_entropy_stage]
 
-    def _encode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int:
+    def _encode_on_cpu(self, chunks: Batch, out: Output) -> None:
         from shardpress.codecs.cascaded import on_cpu
 
-        return on_cpu.encode(self, chunk, slot)
+        on_cpu.encode(self, chunks, out)
 
-    def _decode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int | Status:
+    def _decode_on_cpu(self, chunks: Batch, out: Output) -> None:
         from shardpress.codecs.cascaded import on_cpu
 
-        return on_cpu.decode(self, chunk, slot)
+        on_cpu.decode(self, chunks, out)

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from shardpress.codecs.batch import Status
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.blocks import Blocks
+from shardpress.codecs.lz import LzCodec
 from shardpress.cuda.device import HostBytes
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class Lz4Frame(Blocks):
         return checksum_of(xxh32(payload.data)) if self.has_checksums else b""
 
     def _encode_record(self, codec: Codec, chunk: HostBytes, slot: HostBytes, room: HostBytes) -> int:
-        block = slot[: codec._encode_chunk(chunk, slot)]
+        block = slot[: cast(LzCodec, codec)._encode_chunk(chunk, slot)]
         payload, flag = (block, 0) if block.size < chunk.size else (chunk, STORED_FLAG)
         end, size = HEADER_NBYTES + payload.size, self.max_record_size(payload.size)
         room.data[:HEADER_NBYTES] = (payload.size | flag).to_bytes(HEADER_NBYTES, "little")
@@ -83,7 +84,7 @@ class Lz4Frame(Blocks):
             return Status.CORRUPT
         payload, is_stored = found
         if not is_stored:
-            return codec._decode_chunk(payload, slot)
+            return cast(LzCodec, codec)._decode_chunk(payload, slot)
         if payload.size > slot.size:
             return Status.CORRUPT
         slot[: payload.size] = payload

@@ -1,12 +1,13 @@
 """What the LZ codecs share: levels, the match finders and the sequence copier."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from shardpress.codecs.batch import SLOT_ALIGNMENT, Batch, Output
-from shardpress.codecs.codec import LEVELS, Codec, check_level, scratch_share
-from shardpress.cuda.device import Array, Kernel
+from shardpress.codecs.batch import SLOT_ALIGNMENT, Batch, Output, Status
+from shardpress.codecs.codec import LEVELS, Codec, check_level, map_chunks, scratch_share
+from shardpress.cuda.device import Array, HostBytes, Kernel
 
 PARSERS = {1: "greedy", 2: "light", 3: "usual"}  # in levels.cuh; the other levels use "deep"
 FINDER_THREADS = 256
@@ -57,6 +58,25 @@ class LzCodec(Codec):
 
     def _encode_arguments(self, chunks: Batch, out: Output, scratch: Array) -> list[int]:
         return [*chunks._arguments(), *out._output_arguments(), *scratch_share(chunks, scratch), self._chain_depth]
+
+    def _encode_on_cpu(self, chunks: Batch, out: Output) -> None:
+        map_chunks(self._encode_if_room, chunks, out, self.max_chunk_size)
+
+    def _decode_on_cpu(self, chunks: Batch, out: Output) -> None:
+        map_chunks(self._decode_chunk, chunks, out, self.max_encoded_size(self.max_chunk_size))
+
+    def _encode_if_room(self, chunk: HostBytes, slot: HostBytes) -> int | Status:
+        if slot.size < self.max_encoded_size(chunk.size):
+            return Status.OUTPUT_TOO_SMALL
+        return self._encode_chunk(chunk, slot)
+
+    @abstractmethod
+    def _encode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int:
+        """On the CPU: the encoded size."""
+
+    @abstractmethod
+    def _decode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int | Status:
+        """On the CPU: the decoded size, or why there is none."""
 
 
 class TwoStageCodec(LzCodec):

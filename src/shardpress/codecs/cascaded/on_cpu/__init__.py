@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shardpress.codecs.batch import Status
+from shardpress.codecs.batch import Batch, Output
 from shardpress.codecs.cascaded import Cascaded
 from shardpress.codecs.cascaded.on_cpu.parameters import (
     find_dictionary,
@@ -13,7 +13,7 @@ from shardpress.codecs.cascaded.on_cpu.parameters import (
 from shardpress.codecs.jit import jit, jit_inner
 from shardpress.codecs.numeric.on_cpu.decoder import decode_tiled, mode_set
 from shardpress.codecs.numeric.on_cpu.encoder import ENCODER, estimate_body, write_body
-from shardpress.codecs.numeric.on_cpu.header import FAILED, encode_chunk
+from shardpress.codecs.numeric.on_cpu.header import FAILED, begin_encoding, end_encoding, largest_content, run_batch
 from shardpress.codecs.numeric.on_cpu.items import INTEGER, Item, item_of
 from shardpress.codecs.numeric.on_cpu.layout import (
     DECIMAL,
@@ -25,7 +25,7 @@ from shardpress.codecs.numeric.on_cpu.layout import (
     RUNS,
     SCALED,
 )
-from shardpress.codecs.numeric.on_cpu.machine import Record, new_record
+from shardpress.codecs.numeric.on_cpu.machine import INITIAL, WORKING, Record, Records, new_states
 from shardpress.codecs.numeric.on_cpu.sampling import take_sample, unused_low_bits
 from shardpress.cuda.device import HostBytes
 
@@ -36,18 +36,29 @@ SYMBOL_BITS = (0, 5, 8)
 HOPELESS = 1.5
 
 
-def encode(codec: Cascaded, chunk: HostBytes, slot: HostBytes) -> int:
-    encoder, item = new_record(ENCODER), codec._item
-    encoder["mapper"]["is_signed"] = "uint" not in item.name
-    symbols = np.empty(chunk.size // item.nbytes + ROW_LENGTH if codec._has_entropy_stage else 0, np.uint8)
-    return encode_chunk(codec._type_code, chunk, slot, _encode_body, encoder, symbols)
+def encode(codec: Cascaded, chunks: Batch, out: Output) -> None:
+    encoders, item = new_states(ENCODER), codec._item
+    encoders[INITIAL]["mapper"]["is_signed"] = "uint" not in item.name
+    symbols = np.empty(largest_content(chunks) // item.nbytes + ROW_LENGTH if codec._has_entropy_stage else 0, np.uint8)
+    run_batch(_encode_batch, codec._type_code, chunks, out, encoders, symbols)
 
 
-def decode(codec: Cascaded, chunk: HostBytes, slot: HostBytes) -> int | Status:
-    return decode_tiled(codec._type_code, MODES, chunk, slot)
+def decode(codec: Cascaded, chunks: Batch, out: Output) -> None:
+    decode_tiled(codec._type_code, MODES, chunks, out)
 
 
 @jit
+def _encode_batch(
+    code: int, data: HostBytes, out: HostBytes, tasks: Records, encoders: Records, symbols: HostBytes
+) -> None:
+    for task in tasks:
+        if begin_encoding(code, data, out, task):
+            encoders[WORKING] = encoders[INITIAL]
+            content, room = data[task.start : task.end], out[task.room_start : task.room_end]
+            end_encoding(data, out, task, _encode_body(code, content, room, encoders[WORKING], symbols))
+
+
+@jit_inner
 def _encode_body(code: int, content: HostBytes, out: HostBytes, encoder: Record, symbols: HostBytes) -> int:
     """Without room for symbols, there is no entropy stage."""
     item, mapping = item_of(code), encoder.mapper.mapping

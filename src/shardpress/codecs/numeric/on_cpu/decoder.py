@@ -4,21 +4,24 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from shardpress.codecs.batch import Status
+from shardpress.codecs.batch import Batch, Output
 from shardpress.codecs.jit import jit, jit_inner
 from shardpress.codecs.numeric import HEADER_NBYTES
 from shardpress.codecs.numeric.on_cpu import symbol_reader, tile_reader
-from shardpress.codecs.numeric.on_cpu.header import FAILED, MODE_OFFSET, decode_chunk
+from shardpress.codecs.numeric.on_cpu.header import FAILED, MODE_OFFSET, begin_decoding, end_decoding, run_batch
 from shardpress.codecs.numeric.on_cpu.items import UINT32_CODE, Item, item_of, store_number, store_numbers, swap_items
 from shardpress.codecs.numeric.on_cpu.layout import ENTROPY, MAPPING_MASK, NO_EXCEPTIONS, ROW_LENGTH, RUNS
 from shardpress.codecs.numeric.on_cpu.machine import (
     ALL_ONES,
+    INITIAL,
+    WORKING,
     Record,
+    Records,
     copy_bytes,
     count_ones,
     i64,
     load32,
-    new_record,
+    new_states,
     record_type,
     store64,
 )
@@ -38,12 +41,21 @@ def mode_set(modes: Iterable[int]) -> int:
     return sum(1 << mode for mode in modes)
 
 
-def decode_tiled(code: int, modes: int, chunk: HostBytes, slot: HostBytes) -> int | Status:
+def decode_tiled(code: int, modes: int, chunks: Batch, out: Output) -> None:
     """`modes` is the codec's `mode_set`."""
-    return decode_chunk(code, chunk, slot, _decode_body, modes, new_record(DECODER))
+    run_batch(_decode_batch, code, chunks, out, new_states(DECODER), modes)
 
 
 @jit
+def _decode_batch(code: int, data: HostBytes, out: HostBytes, tasks: Records, decoders: Records, modes: int) -> None:
+    for task in tasks:
+        if begin_decoding(code, data, out, task):
+            decoders[WORKING] = decoders[INITIAL]
+            chunk, room = data[task.start : task.end], out[task.room_start : task.room_end]
+            end_decoding(task, _decode_body(code, chunk, room, modes, decoders[WORKING]))
+
+
+@jit_inner
 def _decode_body(code: int, chunk: HostBytes, out: HostBytes, modes: int, decoder: Record) -> bool:
     item, mode = item_of(code), i64(chunk[MODE_OFFSET])
     count, tail_nbytes = out.size // item.nbytes, out.size % item.nbytes

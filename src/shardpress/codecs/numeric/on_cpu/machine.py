@@ -17,6 +17,8 @@ if sys.byteorder != "little":
 Words: TypeAlias = NDArray[Any]
 Record: TypeAlias = Any
 """An element of a structured array, which is Numba's cheapest mutable object."""
+Records: TypeAlias = NDArray[np.void]
+WORKING, INITIAL = 0, 1
 
 u64 = cast(Callable[[Any], int], np.uint64)
 i64 = cast(Callable[[Any], int], np.int64)
@@ -27,8 +29,9 @@ def record_type(**fields: Any) -> np.dtype[np.void]:
     return np.dtype(list(fields.items()), align=True)
 
 
-def new_record(dtype: np.dtype[np.void]) -> Record:
-    return np.zeros(1, dtype)[0]
+def new_states(dtype: np.dtype[np.void]) -> Records:
+    """A record to work in, and the one that it is reset to for each chunk."""
+    return np.zeros(2, dtype)
 
 
 def _address(context: Any, builder: Any, array_type: Any, value: Any, offset: Any, nbytes: Any) -> Any:
