@@ -8,7 +8,9 @@ template <class Word>
 SP_DEVICE void fill_holes(Group<Word>& latents, u32 holes) {
   if (!any_lane(holes)) return;
   Word last = 0;
-  SP_FOR_GROUP(j) last = holes >> j & 1 ? last : latents.at[j];
+  // Not by the bits of `holes`: for sm_100, ptxas would keep all 16 as predicates until the loop below, and fail.
+  const u32 filled_length = bit_length(holes ^ WHOLE_GROUP);
+  SP_FOR_GROUP(j) last = j < filled_length ? latents.at[j] : last;
   const u32 donors = ballot(holes != WHOLE_GROUP), earlier = donors & low_bits(lane_id());
   last = from_lane(last, earlier ? highest_bit(earlier) : trailing_zeros(donors));
   SP_FOR_GROUP(j) latents.at[j] = last = holes >> j & 1 ? last : latents.at[j];
