@@ -24,7 +24,11 @@ def test_the_wheel_holds_every_kernel_and_runs_the_main_job(tmp_path):
         wheel.extractall(tmp_path / "site")
         kernels = {str(path.relative_to(REPOSITORY / "src")) for path in REPOSITORY.glob("src/**/*.cu*")}
         assert kernels and kernels < set(wheel.namelist())
-    run = python("-c", JOB, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}, check=True)
+    environment = os.environ | {
+        "PYTHONPATH": str(tmp_path / "site"),
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }  # it is the source
+    run = python("-c", JOB, cwd=tmp_path, env=environment, check=True)
     assert run.stdout.startswith(str(tmp_path / "site")) and not run.stderr
 
 
