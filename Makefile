@@ -17,8 +17,9 @@ KERNEL_SOURCES = $(shell find src tests -name '*.cu' -o -name '*.cuh' -o -name '
 demo: $(VENV)/has-run-$(GPU)
 	$(BIN)/python examples/demo.py $(SRC)
 
+# Reordered by their number of tests, the few long ones would come last and run alone.
 test: $(VENV)/has-test-$(TEST_GPU)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-slow: $(VENV)/has-test-$(TEST_GPU)
 	$(BIN)/python -m pytest -m slow --timeout 1800

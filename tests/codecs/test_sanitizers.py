@@ -18,6 +18,8 @@ KERNEL_TESTS = [
     "tests/dataset/test_round_trip.py",
 ]
 NUMBER_TESTS = [f"tests/codecs/test_{name}.py" for name in ("numeric_codecs", "numeric_format", "lossy", "filters")]
+ZSTD_OR_LZ4 = "(zstd or lz4)"
+BULKY = "(largest_chunk or real_data or higher_levels or reads_every_other)"
 IN_EXACT_ALLOCATIONS = "nothing_outside or equals_zlib or no_byte_around"
 
 
@@ -31,8 +33,12 @@ def on_gpu(*arguments, tool="memcheck"):
 
 @pytest.mark.parametrize(
     "selection",
-    [["-k", "zstd or lz4", *KERNEL_TESTS], ["-k", "not (zstd or lz4)", *KERNEL_TESTS], NUMBER_TESTS],
-    ids=["zstd and lz4", "others", "numbers"],
+    [
+        pytest.param(["-k", f"{ZSTD_OR_LZ4} and not {BULKY}", *KERNEL_TESTS], id="zstd and lz4"),
+        pytest.param(["-k", f"not {ZSTD_OR_LZ4} and not {BULKY}", *KERNEL_TESTS], id="others"),
+        pytest.param(NUMBER_TESTS, id="numbers"),
+        pytest.param(["-k", BULKY, *KERNEL_TESTS], id="bulky", marks=pytest.mark.slow),
+    ],
 )
 def test_the_kernel_tests_pass_under_address_sanitizer(selection):
     run = python("-m", "pytest", "-qs", "-m", "emulator and not slow", *selection, env=sanitizer_environment())

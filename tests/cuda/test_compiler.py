@@ -11,6 +11,7 @@ from tests.support.files import python
 compiler = pytest.importorskip("shardpress.cuda.compiler", reason="cuda-bindings is not installed")
 
 SOURCES = sorted(Path(sp.__file__).parent.rglob("*.cu"))
+ARCHITECTURES = ["sm_75", "sm_90", "sm_100", *(pytest.param(sm, marks=pytest.mark.slow) for sm in ("sm_80", "sm_120"))]
 ELF = b"\x7fELF"
 
 
@@ -27,7 +28,7 @@ def source(tmp_path):
     return tmp_path / "k.cu"
 
 
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90", "sm_100"])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("path", SOURCES, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_every_kernel_compiles(path, architecture):
     assert compiler.compile_cubin(path, architecture).startswith(ELF)

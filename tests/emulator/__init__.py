@@ -17,7 +17,7 @@ HERE = Path(__file__).parent
 BUILD = HERE.parent.parent / "build" / "emulator"
 ARGUMENT_FIELDS = 48
 FLAGS = "-std=c++17 -O2 -g -shared -fPIC -fno-strict-aliasing -ffp-contract=off -Wall -Wno-unknown-pragmas -Werror"
-SANITIZER_FLAGS = "-fsanitize=address,undefined -fsanitize-sections=emulated_shared -fno-sanitize-recover=all"
+SANITIZER_FLAGS = "-O1 -fsanitize=address,undefined -fsanitize-sections=emulated_shared -fno-sanitize-recover=all"
 
 _launch_lock = threading.Lock()
 
