@@ -153,7 +153,7 @@ def test_the_choice_is_near_the_best_with_or_without_the_type(name):
     array = numbers(name, 150_000)
     best = best_single_size(flat(array), array.dtype)
     sizes = [size_with(choose(Auto(prefer, None, array.dtype), flat(array)), flat(array)) for prefer in PREFERENCES]
-    assert sizes == sorted(sizes, reverse=True) and sizes[-1] <= 1.03 * best
+    assert sizes == sorted(sizes, reverse=True) and sizes[1] <= 1.03 * best
     hidden = behind_header(array.byteswap(), 301)
     assert size_with(choose(Auto("ratio"), hidden), hidden) <= 1.05 * best
     hidden = behind_header(array, 303)

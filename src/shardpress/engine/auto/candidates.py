@@ -51,7 +51,7 @@ class Preference:
 _NUMERIC = (BITPACK, ANS, CASCADED, DENSE_CASCADED)
 PREFERENCES = {
     "speed": Preference(0.5, 0.05, (LZ4, FAST_ZSTD), _NUMERIC[:-1], (LZ4,), SHUFFLES),
-    "balanced": Preference(0.04, 0.02, (LZ4, FAST_ZSTD, ZSTD), _NUMERIC, (FAST_ZSTD,), SHUFFLES),
+    "balanced": Preference(0.015, 0.02, (LZ4, FAST_ZSTD, ZSTD), _NUMERIC, (FAST_ZSTD,), SHUFFLES),
     "ratio": Preference(0.005, 0.005, (FAST_ZSTD, ZSTD), _NUMERIC, (FAST_ZSTD, ZSTD), FILTER_CHAINS, tries_pairs=True),
 }
 
