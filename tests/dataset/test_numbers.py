@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import shardpress as sp
+from shardpress.coordinator.options import CompressOptions
 from shardpress.dataset.root import seal
 from shardpress.engine.auto import Auto
 from shardpress.engine.recipe import Recipe
@@ -202,3 +203,16 @@ def test_what_makes_no_sense_is_refused_before_any_work(tmp_path, source, option
     with pytest.raises(sp.UsageError, match=message):
         sp.compress(source, "ds", **options)
     assert not (tmp_path / "ds").exists()
+
+
+@pytest.mark.parametrize(
+    ("codec", "mib_by_gib"),
+    [
+        ("zstd", {1: 64, 15: 64, 16: 128, 64: 256, 1024: 1024, 10_000: 1024}),
+        ("auto", {1: 64, 2: 128, 8: 256, 127: 512, 128: 1024, 10_000: 1024}),
+    ],
+)
+def test_default_shards_grow_sooner_where_each_costs_a_choice(codec, mib_by_gib):
+    options = CompressOptions.checked(codec=codec)
+    assert {gib: options.shard_size_for(gib << 30) >> 20 for gib in mib_by_gib} == mib_by_gib
+    assert CompressOptions.checked(codec=codec, shard_size="1MiB").shard_size_for(1 << 40) == 1 << 20

@@ -20,6 +20,7 @@ from shardpress.untrusted import dump_json
 MIN_DEFAULT_SHARD_SIZE = 64 * MIB
 MAX_DEFAULT_SHARD_SIZE = GIB
 SHARD_NBYTES_PER_SHARD = MIB  # so that the size of the shards and their number grow together
+AUTO_SHARD_NBYTES_PER_SHARD = 8 * MIB  # a choice holds the GIL for longer than writing 64 MiB takes
 MAX_ATTRS_NBYTES = 256 * KIB
 AMBIGUOUS_DTYPES = ("f8", "float")  # 64 bits to NumPy, and fewer to nearly everything else
 
@@ -104,11 +105,8 @@ class CompressOptions:
     def shard_size_for(self, nbytes: int, *, prefers_few: bool = False) -> int:
         """Whole chunks. It follows the input and never the workers, so that they cannot change the shards."""
         size = self.shard_size or (MAX_DEFAULT_SHARD_SIZE if prefers_few else MIN_DEFAULT_SHARD_SIZE)
-        while (
-            not self.shard_size
-            and size < MAX_DEFAULT_SHARD_SIZE
-            and nbytes // (2 * size) >= 2 * size // SHARD_NBYTES_PER_SHARD
-        ):
+        per_shard = AUTO_SHARD_NBYTES_PER_SHARD if self.method.name == AUTO else SHARD_NBYTES_PER_SHARD
+        while not self.shard_size and size < MAX_DEFAULT_SHARD_SIZE and nbytes // (2 * size) >= 2 * size // per_shard:
             size *= 2
         return size - size % self.method.chunk_size
 
