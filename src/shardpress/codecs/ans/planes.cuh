@@ -2,6 +2,7 @@
 #pragma once
 #include "../numeric/chunk.cuh"
 #include "../numeric/symbols.cuh"
+#include "../primitives/planes.cuh"
 
 namespace shardpress::ans {
 
@@ -22,8 +23,7 @@ class Planes {
   SP_DEVICE static Planes load(const Content<const u8>& content, u32 row) {
     Planes planes;
     planes.words_ = load_vectors<UNIT, ROW_LENGTH>(content.data, content.nbytes, row * ROW_NBYTES + lane_offset());
-#pragma unroll
-    for (u32 parts = 1; parts < UNIT; parts *= 2) planes.part_even_and_odd_bytes();
+    planes.words_ = split_planes<UNIT>(planes.words_);
     if constexpr (UNIT > 1) {
       if (content.type.is_big_endian()) planes.reverse();
       planes.gather_exponents(content.type);
@@ -36,8 +36,7 @@ class Planes {
       scatter_exponents(content.type);
       if (content.type.is_big_endian()) reverse();
     }
-#pragma unroll
-    for (u32 parts = 1; parts < UNIT; parts *= 2) interleave_halves();
+    words_ = join_planes<UNIT>(words_);
     store_vectors<UNIT, ROW_LENGTH>(content.data, content.nbytes, row * ROW_NBYTES + lane_offset(), words_);
   }
 
@@ -78,24 +77,6 @@ class Planes {
   // In every byte: the bits of `mask` from `ones`, and the others from `zeros`.
   SP_DEVICE static u32 blend(u32 mask, u32 ones, u32 zeros) {
     return (ones & mask * 0x01010101u) | (zeros & ~(mask * 0x01010101u));
-  }
-
-  SP_DEVICE void part_even_and_odd_bytes() {
-    const Words<LENGTH> old = words_;
-#pragma unroll
-    for (u32 i = 0; i < LENGTH / 2; i++) {
-      words_.at[i] = __byte_perm(old.at[2 * i], old.at[2 * i + 1], 0x6420);
-      words_.at[LENGTH / 2 + i] = __byte_perm(old.at[2 * i], old.at[2 * i + 1], 0x7531);
-    }
-  }
-
-  SP_DEVICE void interleave_halves() {
-    const Words<LENGTH> old = words_;
-#pragma unroll
-    for (u32 i = 0; i < LENGTH / 2; i++) {
-      words_.at[2 * i] = __byte_perm(old.at[i], old.at[LENGTH / 2 + i], 0x5140);
-      words_.at[2 * i + 1] = __byte_perm(old.at[i], old.at[LENGTH / 2 + i], 0x7362);
-    }
   }
 
   SP_DEVICE void reverse() {

@@ -23,8 +23,6 @@ enum GzipFlag : u32 { HAS_HEADER_CRC = 2, HAS_EXTRA = 4, HAS_NAME = 8, HAS_COMME
 constexpr u64 BGZF_EXTRA = 0x0002'4342'0006;
 constexpr u32 BGZF_EXTRA_NBYTES = 8;
 
-SP_DEVICE u32 swap_bytes(u32 word) { return __byte_perm(word, 0, 0x0123); }
-
 SP_DEVICE u32 count_header_bytes(Wrapper wrapper) {
   if (wrapper == Wrapper::none || wrapper == Wrapper::zlib) return wrapper == Wrapper::zlib ? ZLIB_HEADER_NBYTES : 0;
   return GZIP_HEADER_NBYTES + (wrapper == Wrapper::bgzf ? BGZF_EXTRA_NBYTES : 0);
@@ -37,7 +35,7 @@ struct Trailer {
   // All lanes call it with the same arguments.
   SP_DEVICE static Trailer of(Wrapper wrapper, const u8* content, u32 nbytes) {
     if (wrapper == Wrapper::none) return {0, 0};
-    if (wrapper == Wrapper::zlib) return {swap_bytes(adler32::warp_checksum(content, nbytes)), WORD_NBYTES};
+    if (wrapper == Wrapper::zlib) return {reverse_bytes(adler32::warp_checksum(content, nbytes)), WORD_NBYTES};
     return {u64(nbytes) << 32 | crc::warp_checksum<crc::IEEE>(content, nbytes), 2 * WORD_NBYTES};
   }
 };

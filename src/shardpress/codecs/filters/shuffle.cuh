@@ -1,7 +1,7 @@
 // The steps of the byte shuffle. A shuffled chunk has a row for each byte of an item.
 #pragma once
+#include "../primitives/planes.cuh"
 #include "filter.cuh"
-#include "planes.cuh"
 
 namespace shardpress::filters {
 

@@ -1,7 +1,7 @@
 // One vocabulary for words of 32 and 64 bits. Narrower numbers sit at the top of a 32-bit word, above zeros, so that
 // they wrap and compare as they should.
 #pragma once
-#include "../primitives/warp.cuh"
+#include "../primitives/bytes.cuh"
 
 namespace shardpress::numeric {
 
@@ -19,7 +19,7 @@ SP_DEVICE u32 trailing_zeros(u64 word) {
   return u32(word) ? trailing_zeros(u32(word)) : 32 + trailing_zeros(u32(word >> 32));
 }
 
-SP_DEVICE u32 reverse_bytes(u32 word) { return __byte_perm(word, 0, 0x0123); }
+using shardpress::reverse_bytes;
 SP_DEVICE u64 reverse_bytes(u64 word) { return u64(reverse_bytes(u32(word))) << 32 | reverse_bytes(u32(word >> 32)); }
 
 // The lowest `count` bits, up to all of them.
