@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -16,8 +16,10 @@ from shardpress.cli.progress import LOG_SECONDS
 from shardpress.cuda.device import HOST
 from shardpress.display import format_rate, printable
 from shardpress.engine.auto import AUTO, PREFERENCES
-from shardpress.service import analysis
 from shardpress.sizes import format_size
+
+if TYPE_CHECKING:
+    from shardpress.service import analysis
 
 VERB = "Analyzing"
 
@@ -34,6 +36,8 @@ def analyze(
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print no progress.")] = False,
 ) -> None:
     """Measure each codec's ratio and speed on a sample of your files."""
+    from shardpress.service import analysis  # so that no other command waits for it
+
     options = flags.parse_storage_options(storage_option)
     with _progress(quiet) as tell:
         found = analysis.analyze(
@@ -63,14 +67,14 @@ def _progress(quiet: bool) -> Iterator[Callable[[str], None]]:
     yield log
 
 
-def _describe(found: analysis.Analysis) -> Iterator[str]:
+def _describe(found: "analysis.Analysis") -> Iterator[str]:
     for group in found.groups:
         yield from _describe_group(group, found.device)
         yield ""
     yield "Every row passed a round trip. The speeds leave out storage, the bus and a dataset's checksums."
 
 
-def _describe_group(group: analysis.GroupAnalysis, device: str) -> Iterator[str]:
+def _describe_group(group: "analysis.GroupAnalysis", device: str) -> Iterator[str]:
     files = f"{group.files:,} files, " if group.files > 1 else ""
     yield f"{group.name}: {files}{format_size(group.size)}{_describe_items(group)}"
     sample = f"A sample of {format_size(group.sample_size)}"
@@ -90,7 +94,7 @@ def _describe_group(group: analysis.GroupAnalysis, device: str) -> Iterator[str]
         yield f"{words} picks {_name(choice, group)} (ratio {choice.ratio:.2f})"
 
 
-def _describe_items(group: analysis.GroupAnalysis) -> str:
+def _describe_items(group: "analysis.GroupAnalysis") -> str:
     if group.dtype:
         return f" of {group.dtype}"
     best = group.results[0]
@@ -99,6 +103,6 @@ def _describe_items(group: analysis.GroupAnalysis) -> str:
     return f" of no known type, which reads well as {best.dtype}" + (f" from byte {best.phase}" if best.phase else "")
 
 
-def _name(result: analysis.Result, group: analysis.GroupAnalysis) -> str:
+def _name(result: "analysis.Result", group: "analysis.GroupAnalysis") -> str:
     steps = " + ".join([*result.filters, result.codec + (f" level {result.level}" if result.level else "")])
     return steps if result.dtype in (None, group.dtype) else f"{steps} on {result.dtype}"
