@@ -76,4 +76,4 @@ def test_compute_sanitizer_catches_a_planted_read():
 def test_sound_chunks_under_compute_sanitizer(tool):
     run = on_gpu("-m", "pytest", "-q", "-m", "gpu", "-k", IN_EXACT_ALLOCATIONS, *KERNEL_TESTS, *NUMBER_TESTS, tool=tool)
     print(run.stdout[-300:])
-    assert run.returncode == 0 and " passed" in run.stdout and " skipped" not in run.stdout, run.stdout[-3000:]
+    assert run.returncode == 0 and "53 passed" in run.stdout and " skipped" not in run.stdout, run.stdout[-3000:]
