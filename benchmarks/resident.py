@@ -158,17 +158,22 @@ def measure_crc32(sample: np.ndarray, chunks: sp.Batch) -> float:
     return rate
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("source", type=Path, help="your file, or a folder of them; .xz files are unpacked first")
-    parser.add_argument("--codecs", nargs="+", choices=[*PEERED_CODECS, "gzip", "zlib"], default=PEERED_CODECS)
-    parser.add_argument("--levels", nargs="+", type=int, choices=LEVELS, default=[1, 3, 9])
+def parse_with_batch_options(parser: argparse.ArgumentParser) -> argparse.Namespace:
     parser.add_argument("--mib", type=int, default=1024, help="the size of a batch")
     parser.add_argument("--chunk-kib", type=int, default=64)
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
     if not nvcomp.library():
         print(f"nvCOMP is not installed, so there is no peer: {nvcomp.INSTALL_HINT}", file=sys.stderr)
+    return options
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", type=Path, help="your file, or a folder of them; .xz files are unpacked first")
+    parser.add_argument("--codecs", nargs="+", choices=[*PEERED_CODECS, "gzip", "zlib"], default=PEERED_CODECS)
+    parser.add_argument("--levels", nargs="+", type=int, choices=LEVELS, default=[1, 3, 9])
+    options = parse_with_batch_options(parser)
 
     device, chunk_size = open_gpu().label, options.chunk_kib << 10
     rows: list[dict[str, Any]] = []

@@ -5,7 +5,6 @@ powers of two nearest to 1e-2 and 1e-4 of the values' range as the bound, and ev
 """
 
 import argparse
-import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -17,7 +16,7 @@ import numpy as np
 import shardpress as sp
 from benchmarks import nvcomp
 from benchmarks.common import MIB, files_in, item_type_in_name, publish
-from benchmarks.resident import Coder, Ours, load_batch, time_decode, time_encode
+from benchmarks.resident import Coder, Ours, load_batch, parse_with_batch_options, time_decode, time_encode
 from shardpress.codecs.numeric.item_types import BYTES, ItemType
 from shardpress.cuda.discovery import open_gpu
 
@@ -66,12 +65,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", type=Path, nargs="+", help="yours, or a folder of them; .xz files are unpacked first")
     parser.add_argument("--codecs", nargs="+", choices=CODECS, default=CODECS)
-    parser.add_argument("--mib", type=int, default=1024, help="the size of a batch")
-    parser.add_argument("--chunk-kib", type=int, default=64)
-    parser.add_argument("--json", type=Path)
-    options = parser.parse_args()
-    if not nvcomp.library():
-        print(f"nvCOMP is not installed, so there is no peer: {nvcomp.INSTALL_HINT}", file=sys.stderr)
+    options = parse_with_batch_options(parser)
 
     device = open_gpu().label
     rows: list[dict[str, Any]] = []

@@ -140,6 +140,10 @@ def is_level(value: object) -> bool:
     return type(value) is int and value in LEVELS
 
 
+def level_of(codec: Codec) -> int | None:
+    return getattr(codec, "level", None)
+
+
 def check_level(name: str, level: object) -> None:
     if not is_level(level):
         raise UsageError(f"the level of {name} must be a whole number from {LEVELS[0]} to {LEVELS[-1]}, not {level!r}")

@@ -1,7 +1,6 @@
 """The order of the sources in the stream, and the stretches of it that have one recipe. No shard spans two."""
 
 import itertools
-import os
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -71,15 +70,15 @@ def _groups(placed: list[Placed], method: Method) -> list[list[Placed]]:
     by_suffix: Counter[str] = Counter()
     for source, content in placed:
         if is_auto and not content.dtype and source.size < large_nbytes:
-            by_suffix[_suffix_of(source)] += source.size
+            by_suffix[source.suffix] += source.size
 
     groups: dict[tuple[str, str], list[Placed]] = {}
     for source, content in placed:
         is_guessed = is_auto and not content.dtype  # so it may have any type, at any phase
         if source.size >= large_nbytes and (is_guessed or _shifts_phase((source, content))):
             key = ("file", source.name)
-        elif is_guessed and by_suffix[_suffix_of(source)] >= large_nbytes:
-            key = ("suffix", _suffix_of(source))
+        elif is_guessed and by_suffix[source.suffix] >= large_nbytes:
+            key = ("suffix", source.suffix)
         else:
             key = ("dtype", content.dtype or "")
         groups.setdefault(key, []).append((source, content))
@@ -106,7 +105,3 @@ def _lossy_stretches(lossy: list[Placed], method: Method) -> Iterator[Stretch]:
 def _shifts_phase(item: Placed) -> bool:
     source, content = item
     return bool(source.size % content.item_nbytes or content.phase)
-
-
-def _suffix_of(source: Source) -> str:
-    return os.path.splitext(source.name)[1].lower()

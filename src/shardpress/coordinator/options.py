@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from shardpress.codecs.codec import Codec
-from shardpress.codecs.registry import get_codec
+from shardpress.codecs.codec import Codec, level_of
+from shardpress.codecs.registry import resolve_codec
 from shardpress.coordinator.destination import Destination
 from shardpress.dataset.index import MAX_CHUNKS
-from shardpress.dataset.method import Method, lossy_codec_of
+from shardpress.dataset.method import Method
 from shardpress.dataset.root import Root
 from shardpress.engine.auto import AUTO, PREFERENCES, Auto
 from shardpress.engine.recipe import Recipe
@@ -112,14 +112,14 @@ class CompressOptions:
 
     def _method_after(self, root: Root, location: str) -> Method:
         first, largest = root.recipes[0].codec, root.recipes[0].container.max_chunk_size
-        is_auto = bool(root.prefer) or any(map(lossy_codec_of, root.recipes))  # as the exact parts of a lossy job are
+        is_auto = bool(root.prefer) or root.lossy  # as the exact parts of a lossy job are
         made = f"{location!r} was made with {AUTO if is_auto else first.name}"
         if not is_auto and (self.chunk_size or 0) > largest:
             limit = f"whose chunks hold at most {format_exact_size(largest)}"
             raise UsageError(f"{made}, {limit}; give a smaller chunk size, or name another codec")
         try:
             return Method.checked(
-                codec=AUTO if is_auto else get_codec(first.name, **_level_of(first)),
+                codec=AUTO if is_auto else resolve_codec(first.name, level_of(first)),
                 prefer=root.prefer if root.prefer in PREFERENCES else None,
                 level=self.level,
                 chunk_size=self.chunk_size,
@@ -143,10 +143,6 @@ def checked_flag(value: object, name: str) -> bool:
     if value not in (True, False):
         raise UsageError(f"{name} must be True or False, not {value!r}")
     return bool(value)
-
-
-def _level_of(codec: Codec) -> dict[str, Any]:
-    return {name: value for name, value in codec.to_dict()["options"].items() if name == "level"}
 
 
 def _checked_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:

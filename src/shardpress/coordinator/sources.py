@@ -44,6 +44,10 @@ class Source(NamedTuple):
         local = (self.name, self.path, self.size, self.mtime_ns, self.ctime_ns, self.inode)
         return (*local, self.remote.version, self.remote.path.partition("?")[2]) if self.remote else local
 
+    @property
+    def suffix(self) -> str:
+        return os.path.splitext(self.name)[1].lower()
+
     def to_entry(self, offset: int, attrs: dict[str, Any] | None) -> Entry:
         return Entry(self.name, self.kind, self.size, self.mode, self.mtime_ns, self.target, attrs, offset)
 

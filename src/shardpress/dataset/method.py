@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from shardpress.codecs.bitpack import Bitpack
-from shardpress.codecs.codec import Codec
+from shardpress.codecs.codec import Codec, level_of
 from shardpress.codecs.numeric.item_types import ITEM_TYPES, item_type_of, parse_item_type
 from shardpress.codecs.registry import CODECS, resolve_codec
 from shardpress.engine.auto import AUTO, DEFAULT_PREFERENCE, Auto
@@ -112,7 +112,7 @@ def takes_bound(dtype: str | None) -> bool:
 def _codec_with(codec: str | Codec | None, level: int | None, loss: dict[str, Any]) -> Codec:
     """Like a level, a bound replaces the codec's own."""
     chosen = resolve_codec(codec)
-    if level is not None and not hasattr(chosen, "level"):
+    if level is not None and level_of(chosen) is None:
         raise UsageError(f"{chosen.name} has no levels")
     if loss and not isinstance(chosen, Bitpack):
         raise UsageError(f"{chosen.name} is always exact, so it takes no {_flag(loss)}; use --codec bitpack")

@@ -47,7 +47,7 @@ class Row(IntEnum):
     CAPACITIES = 9
 
 
-def _table(allocate: Callable[[str, int], Array], name: str, rows: int, count: int) -> Array:
+def allocate_table(allocate: Callable[[str, int], Array], name: str, rows: int, count: int) -> Array:
     return allocate(name, rows * count * np.dtype(np.int64).itemsize).view(np.int64).reshape(rows, count)
 
 
@@ -59,9 +59,9 @@ class Pass(ABC):
         self._stored = memory.on_device("stored", count * recipe.max_record_size)
         self._decoded = memory.on_device("decoded", count * recipe.chunk_size)
         self._stored_staging = memory.staging(self._stored)
-        self._table = _table(memory.on_device, "table", len(Row), count)
-        self._request: NDArray[np.int64] = _table(memory.on_host, "request", len(Row), count)
-        self._results: NDArray[np.int64] = _table(memory.on_host, "results", Row.STATUSES + 1, count)
+        self._table = allocate_table(memory.on_device, "table", len(Row), count)
+        self._request: NDArray[np.int64] = allocate_table(memory.on_host, "request", len(Row), count)
+        self._results: NDArray[np.int64] = allocate_table(memory.on_host, "results", Row.STATUSES + 1, count)
         self._records = self._batch(self._stored, Row.STORED_OFFSETS, Row.STORED_SIZES)
         self._all_ok = np.full(count, Status.OK, np.int64).tobytes()
         self._blank = np.zeros_like(self._request)
@@ -155,8 +155,8 @@ class LossyEncodePass(EncodePass):
 
     def __init__(self, memory: Memory, recipe: Recipe, count: int) -> None:
         super().__init__(memory, recipe, count)
-        self._outcomes = _table(memory.on_device, "outcomes", 2, count)
-        self._host_outcomes: NDArray[np.int64] = _table(memory.on_host, "outcomes", 2, count)
+        self._outcomes = allocate_table(memory.on_device, "outcomes", 2, count)
+        self._host_outcomes: NDArray[np.int64] = allocate_table(memory.on_host, "outcomes", 2, count)
         offsets, capacities = self._table[Row.OFFSETS], self._table[Row.SIZES]
         sizes, statuses = self._outcomes[0], self._outcomes[1]
         self._reread = Output(self._encoded.data, offsets, sizes, capacities, statuses, _device=self._device)

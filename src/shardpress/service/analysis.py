@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from shardpress.codecs.codec import Codec
+from shardpress.codecs.codec import level_of
 from shardpress.codecs.numeric.item_types import ITEM_TYPES
 from shardpress.codecs.registry import CODECS, get_codec
 from shardpress.coordinator.contents import survey
@@ -121,7 +121,7 @@ def _analyze_group(group: Group, resident: Resident, given: _Given, tell: Callab
     for recipe in dict.fromkeys([*_recipes(items, given.chunk_size), *choices.values()]):
         tell(f"{name}: {recipe.codec.name}")
         measured = RoundTrip(resident, recipe).measure()
-        steps = recipe.codec.name, _level_of(recipe.codec), [step.name for step in recipe.filters]
+        steps = recipe.codec.name, level_of(recipe.codec), [step.name for step in recipe.filters]
         chosen_for = [prefer for prefer, choice in choices.items() if choice == recipe]
         flags = _flags_for(recipe, given, group)
         results.append(Result(*steps, recipe.item_dtype, _items_in(recipe).phase, *measured, chosen_for, flags))
@@ -131,9 +131,9 @@ def _analyze_group(group: Group, resident: Resident, given: _Given, tell: Callab
 
 
 def _flags_for(recipe: Recipe, given: _Given, group: Group) -> list[str] | None:
-    items, level = _items_in(recipe), _level_of(recipe.codec)
+    items, level = _items_in(recipe), level_of(recipe.codec)
     flags = ["--codec", recipe.codec.name]
-    if level != _level_of(get_codec(recipe.codec.name)):
+    if level != level_of(get_codec(recipe.codec.name)):
         flags += ["--level", str(level)]
     for step in recipe.filters:
         flags += ["--filter", step.name]
@@ -142,10 +142,6 @@ def _flags_for(recipe: Recipe, given: _Given, group: Group) -> list[str] | None:
             return None
         given = given._replace(dtype=items.type.name)
     return None if items.phase else flags + given.flags
-
-
-def _level_of(codec: Codec) -> int | None:
-    return getattr(codec, "level", None)
 
 
 def _copies(engine: Engine, nbytes: int, chunk_size: int) -> int:

@@ -1,6 +1,5 @@
 """Sorting files into a few groups that are likely to compress alike, and reading a sample of each."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -59,7 +58,7 @@ def groups_of(files: Sequence[tuple[Source, Content]]) -> list[Group]:
     """By their dtype, or else their suffix, the largest first. The small ones together come last."""
     alike: dict[tuple[str, str | None], list[tuple[Source, Content]]] = {}
     for source, content in files:
-        suffix = os.path.splitext(source.name)[1].lower()
+        suffix = source.suffix
         name = f"{content.dtype} files" if content.dtype else f"*{suffix}" if suffix else "files without a suffix"
         alike.setdefault((name, content.dtype), []).append((source, content))
     groups = sorted((Group(*key, members) for key, members in alike.items()), key=lambda group: -group.nbytes)

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from shardpress.codecs.batch import Batch
-from shardpress.codecs.numeric.item_types import BYTES, ITEM_TYPES, ItemType, parse_item_type
+from shardpress.codecs.numeric.item_types import BYTES, ITEM_TYPES, ItemType, checked_dtype
 from shardpress.cuda.device import Array, HostBytes, Kernel, address_of
-from shardpress.errors import UsageError
 from shardpress.sizes import KIB, MIB
 
 MAX_CHUNK_NBYTES = 1024 * MIB
@@ -32,11 +31,7 @@ class Filter(ABC):
     """Items past the last whole group stay as they are."""
 
     def __post_init__(self) -> None:
-        if self.dtype is not None:
-            object.__setattr__(self, "dtype", parse_item_type(self.dtype).name)
-        nbytes = self._item.nbytes
-        if type(self.phase) is not int or not 0 <= self.phase < nbytes:
-            raise UsageError(f"phase must be a whole number under the item size, {nbytes}, not {self.phase!r}")
+        object.__setattr__(self, "dtype", checked_dtype(self.dtype, self.phase))
 
     def to_dict(self) -> dict[str, Any]:
         return {"name": self.name, "version": self.format_version, "options": dataclasses.asdict(self)}

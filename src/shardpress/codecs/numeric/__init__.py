@@ -6,9 +6,8 @@ from typing import Any, ClassVar
 
 from shardpress.codecs.batch import Batch, Output
 from shardpress.codecs.codec import Codec
-from shardpress.codecs.numeric.item_types import BYTES, ItemType, parse_item_type
+from shardpress.codecs.numeric.item_types import BYTES, ItemType, checked_dtype, parse_item_type
 from shardpress.cuda.device import Array, Kernel
-from shardpress.errors import UsageError
 
 HEADER_NBYTES = 5
 MAX_CHUNK_NBYTES = 4 << 20
@@ -26,11 +25,7 @@ class NumericCodec(Codec):
     _folder: ClassVar[Path]
 
     def __post_init__(self) -> None:
-        if self.dtype is not None:
-            object.__setattr__(self, "dtype", parse_item_type(self.dtype).name)
-        nbytes = parse_item_type(self.dtype or BYTES.name).nbytes
-        if type(self.phase) is not int or not 0 <= self.phase < nbytes:
-            raise UsageError(f"phase must be a whole number under the item size, {nbytes}, not {self.phase!r}")
+        object.__setattr__(self, "dtype", checked_dtype(self.dtype, self.phase))
 
     def max_encoded_size(self, size: int) -> int:
         return HEADER_NBYTES + size

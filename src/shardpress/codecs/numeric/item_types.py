@@ -79,6 +79,14 @@ def parse_item_type(dtype: object) -> ItemType:
     return found
 
 
+def checked_dtype(dtype: object, phase: object) -> str | None:
+    """Its name, if items of that type can have that phase. None stands for bytes."""
+    item = BYTES if dtype is None else parse_item_type(dtype)
+    if type(phase) is not int or not 0 <= phase < item.nbytes:
+        raise UsageError(f"phase must be a whole number under the item size, {item.nbytes}, not {phase!r}")
+    return None if dtype is None else item.name
+
+
 def item_type_of(dtype: np.dtype[Any]) -> ItemType | None:
     """None unless each element is one number. Times and truth values count as integers."""
     name = {"b": "uint8", "m": "int64", "M": "int64"}.get(dtype.kind) or _ALIASES.get(dtype.name, dtype.name)

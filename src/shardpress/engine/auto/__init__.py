@@ -3,8 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
-from shardpress.codecs.filters import get_filter
-from shardpress.codecs.numeric.item_types import ITEM_TYPES
+from shardpress.codecs.numeric.item_types import ITEM_TYPES, checked_dtype
 from shardpress.codecs.registry import CONTAINERS
 from shardpress.engine.auto import candidates
 from shardpress.engine.auto.race import Winner, race
@@ -48,7 +47,7 @@ class Auto:
             limits = f"from {format_size(MIN_CHUNK_SIZE)} to {format_exact_size(largest)}"
             raise UsageError(f"the chunk size of {AUTO} must be {limits}, not {self.chunk_size}")
         object.__setattr__(self, "chunk_size", nbytes)
-        object.__setattr__(self, "dtype", get_filter("shuffle", self.dtype, self.phase).dtype)  # it checks both
+        object.__setattr__(self, "dtype", checked_dtype(self.dtype, self.phase))
 
     def to_dict(self) -> dict[str, Any]:
         return {"name": AUTO, "version": RULES_VERSION, "options": asdict(self)}

@@ -13,6 +13,7 @@ from shardpress.cuda.device import Array, HostBytes
 from shardpress.engine.auto.candidates import CHAIN_FOR_PAIRS, FILTER_CHAINS
 from shardpress.engine.auto.sampling import FillAt, gather
 from shardpress.engine.lane import Lane
+from shardpress.engine.passes import allocate_table
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DeviceError
 
@@ -64,7 +65,7 @@ class Trials:
         slot_nbytes += -slot_nbytes % SLOT_ALIGNMENT
         places = [0, *(place for group in by_codec.values() for place in range(len(group)))]
         request = self._request([0, *(starts[recipe.filters] for recipe in in_order)], places, pieces, slot_nbytes)
-        table = self._lane.on_device("table", request.nbytes).view(np.int64).reshape(request.shape)
+        table = allocate_table(self._lane.on_device, "table", *request.shape)
         counts = {codec: len(group) * len(pieces) for codec, group in by_codec.items()}
         slots = self._lane.on_device("slots", max(counts.values()) * slot_nbytes)
         scratch = self._scratch(counts)
@@ -85,7 +86,7 @@ class Trials:
     ) -> NDArray[np.int64]:
         """A column for each piece of each of the regions that begin at `starts`. `places` order their slots."""
         offsets, count = [piece * self._piece_nbytes for piece in pieces], len(starts) * len(pieces)
-        request = self._lane.on_host("request", len(Row) * count * 8).view(np.int64).reshape(len(Row), count)
+        request: NDArray[np.int64] = allocate_table(self._lane.on_host, "request", len(Row), count)
         request[Row.OFFSETS] = [start + offset for start in starts for offset in offsets]
         request[Row.SIZES] = [min(self._piece_nbytes, self.nbytes - offset) for offset in offsets] * len(starts)
         slots = (place * len(pieces) + number for place in places for number in range(len(pieces)))
