@@ -19,13 +19,13 @@ def launch(backend):
     if not backend.runs_kernels:
         pytest.skip("these are kernels only")
 
-    def run(name, blocks, *arguments, skews=None):
+    def run(name, threads, blocks, *arguments, skews=None):
         with backend.activate():
             arrays = {i: backend.from_host(a) for i, a in enumerate(arguments) if isinstance(a, np.ndarray)}
             fields = [
                 address_of(arrays[i]) + (skews or {}).get(i, 0) if i in arrays else a for i, a in enumerate(arguments)
             ]
-            backend.launch(Kernel(PROBES, name, threads=32), blocks, fields)
+            backend.launch(Kernel(PROBES, f"{name}_by_{threads}", threads), blocks, fields)
             return [backend.to_host(array) for array in arrays.values()]
 
     return run
@@ -58,8 +58,10 @@ def unlimited_bits(counts):
     return total
 
 
-@pytest.mark.parametrize(("symbols", "max_bits"), [(32, 7), (256, 11), (288, 15)])
-def test_code_lengths_are_complete_limited_and_optimal(launch, symbols, max_bits):
+@pytest.mark.parametrize(
+    ("symbols", "max_bits", "threads"), [(32, 7, 32), (256, 11, 32), (288, 15, 32), (288, 15, 512)]
+)
+def test_code_lengths_are_complete_limited_and_optimal(launch, symbols, max_bits, threads):
     rng = np.random.default_rng(symbols)
     fibonacci = [round(1.618034**n / 5**0.5) for n in range(1, 31)]
     shapes = [[1, 1], [1, (1 << 23) - 2], [5, 5, 5], [7] * symbols, [7] * (symbols - 1), fibonacci]
@@ -68,7 +70,7 @@ def test_code_lengths_are_complete_limited_and_optimal(launch, symbols, max_bits
     counts = np.array([rng.permutation(np.pad(shape, (0, symbols - len(shape)))) for shape in shapes], np.uint32)
 
     _, lengths = launch(
-        f"lengths_{symbols}_{max_bits}", len(counts), counts, np.full(counts.shape, CANARY, np.uint8), 0
+        f"lengths_{symbols}_{max_bits}", threads, len(counts), counts, np.full(counts.shape, CANARY, np.uint8), 0
     )
     assert ((lengths > 0) == (counts > 0)).all() and lengths.max() == max_bits
     assert all(sum(Fraction(1, 2 ** int(length)) for length in row if length) == 1 for row in lengths)
@@ -80,10 +82,11 @@ def test_code_lengths_are_complete_limited_and_optimal(launch, symbols, max_bits
 
 @pytest.mark.parametrize("skew", range(4))
 @pytest.mark.parametrize("most_bits", [0, 1, 9, 48])
-def test_bits_are_packed_lowest_first_and_stop_at_the_capacity(launch, skew, most_bits):
+@pytest.mark.parametrize("threads", [32, 96])
+def test_bits_are_packed_lowest_first_and_stop_at_the_capacity(launch, skew, most_bits, threads):
     rng, rounds = np.random.default_rng(most_bits), 5
-    counts = rng.integers(0, most_bits + 1, rounds * 64).astype(np.uint64)
-    counts[64:128] = most_bits
+    counts = rng.integers(0, most_bits + 1, rounds * 2 * threads).astype(np.uint64)
+    counts[2 * threads : 4 * threads] = most_bits
     values = rng.integers(0, 1 << 62, len(counts)).astype(np.uint64) & ((np.uint64(1) << counts) - np.uint64(1))
     starts = (np.cumsum(counts) - counts).tolist()
     stream = sum(value << start for value, start in zip(values.tolist(), starts, strict=True))
@@ -91,6 +94,8 @@ def test_bits_are_packed_lowest_first_and_stop_at_the_capacity(launch, skew, mos
 
     for capacity in {0, 1, 2, 5, max(len(expected) - 1, 0), len(expected), len(expected) + 9}:
         room, nbytes = np.full(len(expected) + 32, CANARY, np.uint8), np.zeros(1, np.uint64)
-        *_, room, nbytes = launch("write_bits", 1, values, counts, rounds, room, capacity, nbytes, skews={3: 4 + skew})
+        *_, room, nbytes = launch(
+            "write_bits", threads, 1, values, counts, rounds, room, capacity, nbytes, skews={3: 4 + skew}
+        )
         assert nbytes[0] == len(expected)
         assert room.tobytes() == (bytes([CANARY] * (4 + skew)) + expected[:capacity]).ljust(len(room), bytes([CANARY]))

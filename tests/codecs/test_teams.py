@@ -16,6 +16,7 @@ from tests.support import backends, mutation, number_samples, samples
 from tests.support.backends import MULTIPROCESSORS_FOR, decode, encode
 
 LZ_CODECS = [sp.get_codec(name) for name in ("lz4", "snappy", "zstd")]
+ENTROPY_CODECS = [sp.get_codec(name, level=1) for name in ("zstd", "gzip")]
 NUMBER_CODECS = [
     sp.get_codec("bitpack", dtype="float32", error_bound=0.01),
     sp.get_codec("bitpack", dtype="int64", phase=3),
@@ -54,6 +55,16 @@ def check_both_teams(codec, with_team, chunks):
 @pytest.mark.parametrize("codec", NUMBER_CODECS, ids=name_of)
 def test_both_teams_write_and_read_the_same_numbers(codec, with_team):
     check_both_teams(codec, with_team, number_samples.chunks_of(codec, [37_000]))
+
+
+@pytest.mark.parametrize("codec", ENTROPY_CODECS, ids=name_of)
+def test_both_teams_write_the_same_codes(codec, with_team):
+    rng = np.random.default_rng(3)
+    # Nearly all its sequences are alike, so their states shed almost nothing, and a guessed one stays wrong.
+    records = np.tile(np.frombuffer(rng.bytes(1000), np.uint8), (20, 1))
+    records[:, ::10] = rng.integers(256, size=(20, 100))
+    stored_in_between = samples.mixed(65536) + rng.bytes(65536) + samples.text(rng, 9000)
+    check_both_teams(codec, with_team, [b"", b"a", b"ab" * 99, records.tobytes(), stored_in_between])
 
 
 @pytest.mark.parametrize("codec", LZ_CODECS, ids=name_of)

@@ -1,28 +1,17 @@
 // Writes a parsed block in whichever way is shortest: with codes of its own, with the fixed ones, or stored.
 #pragma once
-#include "../lz/parsed_block.cuh"
 #include "../primitives/histogram.cuh"
 #include "header_writer.cuh"
+#include "items.cuh"
 
 namespace shardpress {
 namespace deflate {
 
-// A match of any length, as matches that Deflate can hold. All but the first two are of the longest kind.
-struct Pieces {
-  u32 nbytes;
-
-  SP_DEVICE u32 count() const { return (nbytes + LONGEST_MATCH_NBYTES - 1) / LONGEST_MATCH_NBYTES; }
-
-  SP_DEVICE u32 nbytes_of(u32 piece) const {
-    const u32 odd_nbytes = nbytes - (count() - 1) * LONGEST_MATCH_NBYTES;
-    const u32 first_nbytes = max(odd_nbytes, SHORTEST_MATCH_NBYTES);
-    return piece == 0 ? first_nbytes : LONGEST_MATCH_NBYTES - (piece == 1 ? first_nbytes - odd_nbytes : 0);
-  }
-};
-
-// All lanes make one, with the same arguments, and call it in step.
+// All threads make one, with the same arguments, and call it in step.
+template <class Team>
 class BlockWriter {
-  static constexpr u32 GROUP_LITERALS = WORD_NBYTES;  // what a lane codes at once
+  using MainBuilder = huffman::LengthBuilder<Team, MAIN_SYMBOLS, MAX_CODE_BITS>;
+  using DistanceBuilder = huffman::LengthBuilder<Team, DISTANCE_SYMBOLS, MAX_CODE_BITS>;
 
  public:
   struct Shared {
@@ -38,23 +27,24 @@ class BlockWriter {
     };
     CodeLengths lengths;
     union {
-      huffman::LengthBuilder<MAIN_SYMBOLS, MAX_CODE_BITS>::Shared main_builder;
-      huffman::LengthBuilder<DISTANCE_SYMBOLS, MAX_CODE_BITS>::Shared distance_builder;
-      HeaderWriter::Shared header;
+      typename MainBuilder::Shared main_builder;
+      typename DistanceBuilder::Shared distance_builder;
+      typename HeaderWriter<Team>::Shared header;
       u16 counters[WARP_SIZE];
+      typename ItemOwners<Team>::Shared owners;
     };
+    u32 warp_sums[2][Team::WARPS];
   };
 
-  SP_DEVICE BlockWriter(Shared& shared, BitWriter& writer, const lz::ParsedBlock& block, bool is_last)
+  SP_DEVICE BlockWriter(Shared& shared, BitWriter<Team>& writer, const lz::ParsedBlock& block, bool is_last)
       : shared_(shared), writer_(writer), block_(block), counts_(block.counts()), is_last_(is_last) {}
 
   // `bytes` are what was parsed.
   SP_DEVICE void write(const u8* bytes, u32 nbytes) {
     const u32 extra_bits = count_symbols();
-    choose_lengths<MAIN_SYMBOLS, MAX_CODE_BITS>(shared_.main_builder, shared_.counts.main, shared_.lengths.main);
-    choose_lengths<DISTANCE_SYMBOLS, MAX_CODE_BITS>(shared_.distance_builder, shared_.counts.distance,
-                                                    shared_.lengths.distance);
-    const HeaderWriter header(shared_.header, shared_.lengths);
+    choose_lengths<MainBuilder>(shared_.main_builder, shared_.counts.main, shared_.lengths.main);
+    choose_lengths<DistanceBuilder>(shared_.distance_builder, shared_.counts.distance, shared_.lengths.distance);
+    const HeaderWriter<Team> header(shared_.header, shared_.lengths);
     const u32 dynamic_bits = header.bits() + count_code_bits([&](u32 symbol) { return shared_.lengths.main[symbol]; },
                                                              shared_.lengths.distance[lane_id()]);
     const u32 fixed_bits = count_code_bits(fixed_main_bits, FIXED_DISTANCE_BITS);
@@ -63,12 +53,12 @@ class BlockWriter {
 
     const bool is_dynamic = dynamic_bits < fixed_bits;
     write_block_header(is_dynamic ? BlockType::dynamic : BlockType::fixed, is_last_);
-    if (is_dynamic)
-      header.write(writer_);
-    else
-      set_fixed(shared_.lengths);
-    deal_codes(shared_.lengths.main, shared_.counters, shared_.codes.main);
-    deal_codes(shared_.lengths.distance, shared_.counters, shared_.codes.distance);
+    if (is_dynamic) header.write(writer_);
+    in_first_warp<Team>([&] {
+      if (!is_dynamic) set_fixed(shared_.lengths);
+      deal_codes(shared_.lengths.main, shared_.counters, shared_.codes.main);
+      deal_codes(shared_.lengths.distance, shared_.counters, shared_.codes.distance);
+    });
     write_sequences();
     writer_.append(shared_.codes.main[END_OF_BLOCK].with_extra(0, 0));
   }
@@ -76,15 +66,15 @@ class BlockWriter {
  private:
   // Returns the number of extra bits.
   SP_DEVICE u32 count_symbols() {
-    shared_.counts.distance[lane_id()] = 0;
-    warp_count_bytes(shared_.counts.main, block_.literals(), counts_.literals);
-    if (lane_id() == 0) shared_.counts.main[END_OF_BLOCK] = 1;
+    if (Team::thread() < DISTANCE_SYMBOLS) shared_.counts.distance[Team::thread()] = 0;
+    count_bytes<Team>(shared_.counts.main, block_.literals(), counts_.literals);
+    if (Team::thread() == 0) shared_.counts.main[END_OF_BLOCK] = 1;
     u32 extra_bits = 0;
-    lz::StoredSequence next = load(lane_id());
-    for (u32 index = lane_id(); index < counts_.sequences; index += WARP_SIZE) {
+    lz::StoredSequence next = load(Team::thread());
+    for (u32 index = Team::thread(); index < counts_.sequences; index += Team::THREADS) {
       const Pieces pieces{next.match_nbytes};
       const CodedNumber distance = CodedNumber::of_distance(next.offset);
-      next = load(index + WARP_SIZE);  // early, to hide its latency
+      next = load(index + Team::THREADS);  // early, to hide its latency
       atomicAdd(&shared_.counts.distance[distance.symbol], pieces.count());
 #pragma unroll 1
       for (u32 piece = 0; piece < pieces.count(); piece++) {
@@ -93,8 +83,7 @@ class BlockWriter {
         extra_bits += length.extra_bits + distance.extra_bits;
       }
     }
-    __syncwarp();
-    return warp_sum(extra_bits);
+    return team_scan<Sum, Team>(extra_bits, shared_.warp_sums[0]).total;
   }
 
   template <class MainBits>
@@ -126,43 +115,34 @@ class BlockWriter {
 
   SP_DEVICE void write_sequences() {
     u32 used_literals = 0;
-    lz::StoredSequence next = load(lane_id());
-    for (u32 first = 0; first < counts_.sequences; first += WARP_SIZE) {
-      const lz::StoredSequence sequence = next;
-      next = load(first + WARP_SIZE + lane_id());
-      const u32 literals_end = used_literals + warp_scan<Sum>(sequence.literal_nbytes);
-      write_items(sequence, literals_end);
-      used_literals = from_lane(literals_end, WARP_SIZE - 1);
+    lz::StoredSequence next = load(Team::thread());
+    for (u32 first = 0; first < counts_.sequences; first += Team::THREADS) {
+      PlacedSequence own{u32(next.match_nbytes) << 16 | next.literal_nbytes, next.offset};
+      next = load(first + Team::THREADS + Team::thread());
+      const Scanned literals = team_scan<Sum, Team>(own.literal_nbytes(), shared_.warp_sums[0]);
+      const Scanned items = team_scan<Sum, Team>(own.items(), shared_.warp_sums[1]);
+      own.first_literal = used_literals + literals.before;
+      own.first_item = items.before;
+      write_items(own, items.total);
+      used_literals += literals.total;
     }
-    for (u32 at = used_literals; at < counts_.literals; at += WARP_SIZE * GROUP_LITERALS)
-      writer_.append_each(encode_literals(at + lane_id() * GROUP_LITERALS, counts_.literals));
+    for (u32 at = used_literals; at < counts_.literals; at += Team::THREADS * GROUP_LITERALS)
+      writer_.append_each(encode_literals(at + Team::thread() * GROUP_LITERALS, counts_.literals));
   }
 
-  // Each lane brings a sequence. An item is a group of its literals or a piece of its match, and the lanes
-  // take the items in turn, whatever sequences they belong to.
-  SP_DEVICE void write_items(lz::StoredSequence own, u32 own_literals_end) {
-    const u32 own_items = count_groups(own.literal_nbytes) + Pieces{own.match_nbytes}.count();
-    const u32 own_end = warp_scan<Sum>(own_items), own_first = own_end - own_items;
-    const u32 items = from_lane(own_end, WARP_SIZE - 1), own_lengths = u32(own.match_nbytes) << 16 | own.literal_nbytes;
-    for (u32 row = 0, earlier_owners = 0; row < items; row += WARP_SIZE) {
-      const u32 firsts = warp_or(shift_left_or_zero(own_items > 0, own_first - row));
-      const u32 owner = earlier_owners + __popc(firsts & low_bits(lane_id() + 1)) - 1;
-      earlier_owners += __popc(firsts);
-
-      const u32 item = row + lane_id() - from_lane(own_first, owner), lengths = from_lane(own_lengths, owner);
-      const u32 literals_end = from_lane(own_literals_end, owner), distance = from_lane(own.offset, owner);
-      const u32 literal_nbytes = u16(lengths), groups = count_groups(literal_nbytes);
+  SP_DEVICE void write_items(const PlacedSequence& own, u32 items) {
+    ItemOwners<Team> owners(shared_.owners, own);
+    for (u32 first = 0; first < items; first += Team::THREADS) {
+      const PlacedSequence owner = owners.of_row(first);
+      const u32 item = first + Team::thread() - owner.first_item, groups = count_groups(owner.literal_nbytes());
       Bits bits{};
       if (item < groups)
-        bits = encode_literals(literals_end - literal_nbytes + item * GROUP_LITERALS, literals_end);
-      else if (row + lane_id() < items)
-        bits = encode_match(Pieces{lengths >> 16}.nbytes_of(item - groups), distance);
+        bits =
+            encode_literals(owner.first_literal + item * GROUP_LITERALS, owner.first_literal + owner.literal_nbytes());
+      else if (first + Team::thread() < items)
+        bits = encode_match(owner.pieces().nbytes_of(item - groups), owner.distance);
       writer_.append_each(bits);
     }
-  }
-
-  SP_DEVICE static u32 count_groups(u32 literal_nbytes) {
-    return (literal_nbytes + GROUP_LITERALS - 1) / GROUP_LITERALS;
   }
 
   // A group, or what there is of it before `end`.
@@ -183,7 +163,7 @@ class BlockWriter {
   }
 
   Shared& shared_;
-  BitWriter& writer_;
+  BitWriter<Team>& writer_;
   const lz::ParsedBlock block_;
   const lz::ParsedBlock::Counts counts_;
   const bool is_last_;

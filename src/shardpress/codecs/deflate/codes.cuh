@@ -15,18 +15,17 @@ struct alignas(WORD_NBYTES) Code {
   SP_DEVICE Bits with_extra(u32 extra, u32 extra_bits) const { return {value | extra << bits, bits + extra_bits}; }
 };
 
-// All lanes call it. Some decoders refuse a code of one symbol, so the first two make up for missing ones.
-template <u32 SYMBOLS, u32 MAX_BITS>
-SP_DEVICE void choose_lengths(typename huffman::LengthBuilder<SYMBOLS, MAX_BITS>::Shared& shared,
-                              u32 (&counts)[SYMBOLS], u8 (&lengths)[SYMBOLS]) {
-  u32 used = 0;
-  for (u32 symbol = lane_id(); symbol < SYMBOLS; symbol += WARP_SIZE) used += __popc(ballot(counts[symbol]));
-  const bool stands_in = used < 2 && lane_id() < 2 && !counts[lane_id()];
-  if (stands_in) counts[lane_id()] = 1;
-  __syncwarp();
-  huffman::LengthBuilder<SYMBOLS, MAX_BITS>::build(shared, counts, lengths);
-  if (stands_in) counts[lane_id()] = 0;
-  __syncwarp();
+// All threads call it. Some decoders refuse a code of one symbol, so the first two make up for missing ones.
+template <class Builder, u32 SYMBOLS>
+SP_DEVICE void choose_lengths(typename Builder::Shared& shared, u32 (&counts)[SYMBOLS], u8 (&lengths)[SYMBOLS]) {
+  using Team = typename Builder::Team;
+  const bool stands_in = huffman::count_used(counts) < 2 && Team::thread() < 2 && !counts[Team::thread()];
+  Team::sync();
+  if (stands_in) counts[Team::thread()] = 1;
+  Team::sync();
+  Builder::build(shared, counts, lengths);
+  if (stands_in) counts[Team::thread()] = 0;
+  Team::sync();
 }
 
 // All lanes call it.

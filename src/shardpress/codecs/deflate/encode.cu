@@ -3,17 +3,12 @@
 
 using namespace shardpress;
 
-struct WriteCall {
-  lz::EncodeCall encode;
-  deflate::Wrapper wrapper;
-};
-
 SP_KERNEL_FOR_EACH_PARSER(deflate_parse, lz::parse_stage, deflate::Format)
 
-extern "C" __global__ void __launch_bounds__(lz::WRITE_THREADS, lz::WRITE_BLOCKS_PER_SM)
-    deflate_write(const WriteCall call) {
-  __shared__ deflate::EncoderShared shared[lz::WRITE_WARPS];
-  lz::write_stage<deflate::Format>(call.encode, [&](const u8* in, u32 nbytes, const lz::ParsedChunk& parsed, u8* out) {
-    return deflate::write_stream(shared[agreed_warp_id()], call.wrapper, in, nbytes, parsed, out);
-  });
+using Writer = deflate::StreamWriter<Warp>;
+
+SP_TEAM_KERNEL(deflate_write, lz::WritingWarps, lz::WRITE_WARPS_PER_SM)(const lz::WriteCall<Writer> call) {
+  __shared__ Writer::Shared shared[lz::WritingWarps::WARPS];
+  const u32 warp = agreed_warp_id();
+  lz::write_stage(call, shared[warp], u64(blockIdx.x) * lz::WritingWarps::WARPS + warp);
 }

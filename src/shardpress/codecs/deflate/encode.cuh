@@ -1,4 +1,4 @@
-// The encoder's second stage: one warp turns a chunk's parsed blocks into a stream, and wraps it.
+// The encoder's second stage: one team turns a chunk's parsed blocks into a stream, and wraps it.
 #pragma once
 #include "block_writer.cuh"
 #include "wrappers.cuh"
@@ -15,25 +15,45 @@ struct Format : Limits {
   SP_DEVICE static u32 match_bits(u32 distance) { return 8 + highest_bit(distance | 2); }
 };
 
-struct EncoderShared {
-  BitWriter::Shared writer;
-  BlockWriter::Shared block;
-};
+// All threads make one, with the same arguments, and call it in step.
+template <class WritingTeam>
+class StreamWriter {
+ public:
+  using Team = WritingTeam;
+  using Format = deflate::Format;
+  using Variant = Wrapper;
 
-// All lanes call it with the same arguments and get the encoded size. `parsed` is what lz::parse_chunk made of
-// the chunk. `out` has room for max_encoded_nbytes(nbytes).
-SP_DEVICE u32 write_stream(EncoderShared& shared, Wrapper wrapper, const u8* in, u32 nbytes,
-                           const lz::ParsedChunk& parsed, u8* out) {
-  const u32 header_nbytes = count_header_bytes(wrapper);
-  BitWriter writer(shared.writer, out + header_nbytes, Limits::max_encoded_nbytes(nbytes) - header_nbytes);
-  if (!nbytes) writer.append({u32(BlockType::fixed) << 1 | 1, BLOCK_HEADER_BITS + fixed_main_bits(END_OF_BLOCK)});
-  for (u32 start = 0; start < nbytes; start += lz::BLOCK_NBYTES) {
-    const u32 block_nbytes = min(nbytes - start, lz::BLOCK_NBYTES);
-    const lz::ParsedBlock block = parsed.block(start, block_nbytes);
-    BlockWriter(shared.block, writer, block, start + block_nbytes == nbytes).write(in + start, block_nbytes);
+  struct Shared {
+    typename BitWriter<Team>::Shared writer;
+    typename BlockWriter<Team>::Shared block;
+    u32 mailbox;
+  };
+
+  // `out` has room for max_encoded_nbytes(nbytes).
+  SP_DEVICE StreamWriter(Shared& shared, Wrapper wrapper, const u8* in, u32 nbytes, u8* out)
+      : shared_(shared), wrapper_(wrapper), in_(in), nbytes_(nbytes), out_(out) {}
+
+  // Returns the encoded size. `parsed` is what lz::parse_chunk made of the chunk.
+  SP_DEVICE u32 write(const lz::ParsedChunk& parsed) {
+    const u32 header_nbytes = count_header_bytes(wrapper_);
+    BitWriter<Team> writer(shared_.writer, out_ + header_nbytes, Limits::max_encoded_nbytes(nbytes_) - header_nbytes);
+    if (!nbytes_) writer.append({u32(BlockType::fixed) << 1 | 1, BLOCK_HEADER_BITS + fixed_main_bits(END_OF_BLOCK)});
+    for (u32 start = 0; start < nbytes_; start += lz::BLOCK_NBYTES) {
+      const u32 nbytes = min(nbytes_ - start, lz::BLOCK_NBYTES);
+      BlockWriter<Team> block(shared_.block, writer, parsed.block(start, nbytes), start + nbytes == nbytes_);
+      block.write(in_ + start, nbytes);
+    }
+    const u32 stream_end = header_nbytes + writer.finish();
+    return from_first_warp<Team>(shared_.mailbox, [&] { return wrap(wrapper_, in_, nbytes_, out_, stream_end); });
   }
-  return wrap(wrapper, in, nbytes, out, header_nbytes + writer.finish());
-}
+
+ private:
+  Shared& shared_;
+  const Wrapper wrapper_;
+  const u8* const in_;
+  const u32 nbytes_;
+  u8* const out_;
+};
 
 }  // namespace deflate
 }  // namespace shardpress

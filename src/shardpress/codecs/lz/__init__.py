@@ -55,9 +55,7 @@ class LzCodec(Codec):
         chunks._device.launch(kernel, len(chunks), self._encode_arguments(chunks, out, scratch))
 
     def _launch_decode(self, chunks: Batch, out: Output) -> None:
-        kernel, blocks = self._decode_kernel, self._decode_blocks
-        if blocks and blocks.suits(chunks):
-            kernel = Kernel(kernel.source.with_name("block_decode.cu"), f"{self.name}_block_decode", blocks.threads)
+        kernel = _for_batch(self._decode_kernel, self._decode_blocks, chunks)
         chunks._device.launch(kernel, len(chunks), [*chunks._arguments(), *out._output_arguments(), self._variant()])
 
     def _encode_arguments(self, chunks: Batch, out: Output, scratch: Array) -> list[int]:
@@ -87,6 +85,7 @@ class TwoStageCodec(LzCodec):
     """Its parse waits in scratch for a second kernel, which entropy-codes it."""
 
     _write_kernel: ClassVar[Kernel]
+    _write_blocks: ClassVar[BlockTwin] = BlockTwin(512, 4)
     _deep_match_nbytes: ClassVar[int] = MIN_MATCH_NBYTES
     """The shortest match of the levels that follow chains."""
 
@@ -98,4 +97,11 @@ class TwoStageCodec(LzCodec):
     def _launch_encode(self, chunks: Batch, out: Output, scratch: Array) -> None:
         super()._launch_encode(chunks, out, scratch)
         arguments = [*self._encode_arguments(chunks, out, scratch), self._variant()]
-        chunks._device.launch(self._write_kernel, len(chunks), arguments)
+        chunks._device.launch(_for_batch(self._write_kernel, self._write_blocks, chunks), len(chunks), arguments)
+
+
+def _for_batch(kernel: Kernel, twin: BlockTwin | None, chunks: Batch) -> Kernel:
+    if not (twin and twin.suits(chunks)):
+        return kernel
+    source = kernel.source.with_name(f"block_{kernel.source.name}")
+    return Kernel(source, kernel.name.replace("_", "_block_", 1), twin.threads)

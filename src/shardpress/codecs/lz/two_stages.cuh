@@ -1,6 +1,6 @@
 // An encoder of two kernels. In the first, a thread block turns a chunk into parsed blocks. In the second, a warp
 // entropy-codes them: much of that is serial, and a multiprocessor hides its latency better behind other chunks
-// than a thread block could.
+// than a thread block could. Only where chunks are few does each get a block there too.
 #pragma once
 #include "levels.cuh"
 #include "literals.cuh"
@@ -9,8 +9,10 @@
 namespace shardpress {
 namespace lz {
 
-constexpr u32 WRITE_WARPS = 4, WRITE_THREADS = WRITE_WARPS * WARP_SIZE;
-constexpr u32 WRITE_BLOCKS_PER_SM = 8;
+// The blocks of the second kernel and of its twin. They mirror TwoStageCodec in Python.
+using WritingWarps = Block<128>;
+using WritingBlock = Block<512>;
+constexpr u32 WRITE_WARPS_PER_SM = 32;
 
 template <class Parser>
 SP_DEVICE void parse_block(EncoderShared<Parser>& shared, MatchFinder<Parser>& finder, const u8* in, u32 end,
@@ -77,19 +79,28 @@ SP_DEVICE void parse_stage(const EncodeCall& call, EncoderShared<Parser>& shared
   parse_chunk(shared, parser, call.codec.in.chunk(index), nbytes, parsed_chunk_of<Format>(call, index));
 }
 
-// The second: one warp a chunk, whose lanes all call write(in, nbytes, parsed, out) and get the encoded size.
-template <class Format, class Write>
-SP_DEVICE void write_stage(const EncodeCall& call, Write write) {
-  const u64 index = u64(blockIdx.x) * WRITE_WARPS + agreed_warp_id();
-  if (index >= call.codec.in.count) return;
+// Mirrors TwoStageCodec._launch_encode().
+template <class Writer>
+struct WriteCall {
+  EncodeCall encode;
+  typename Writer::Variant variant;
+};
 
-  Result result{admit_to_stages<Format>(call, index), 0};
+// The second: one team a chunk. Its threads all call Writer(shared, variant, in, nbytes, out).write(parsed), and get
+// the encoded size.
+template <class Writer>
+SP_DEVICE void write_stage(const WriteCall<Writer>& call, typename Writer::Shared& shared, u64 index) {
+  using Format = typename Writer::Format;
+  const CodecCall& codec = call.encode.codec;
+  if (index >= codec.in.count) return;
+
+  Result result{admit_to_stages<Format>(call.encode, index), 0};
   if (result.status == Status::ok) {
-    const u32 nbytes = u32(call.codec.in.sizes[index]);
-    const ParsedChunk parsed = parsed_chunk_of<Format>(call, index);
-    result.nbytes = write(call.codec.in.chunk(index), nbytes, parsed, call.codec.out.chunks.chunk(index));
+    Writer writer(shared, call.variant, codec.in.chunk(index), u32(codec.in.sizes[index]),
+                  codec.out.chunks.chunk(index));
+    result.nbytes = writer.write(parsed_chunk_of<Format>(call.encode, index));
   }
-  if (lane_id() == 0) call.codec.out.report(index, result);
+  if (Writer::Team::thread() == 0) codec.out.report(index, result);
 }
 
 }  // namespace lz

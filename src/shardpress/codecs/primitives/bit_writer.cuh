@@ -1,7 +1,7 @@
 // Writes a stream of bits, lowest first, as Zstandard and Deflate both do.
 #pragma once
 #include "bytes.cuh"
-#include "warp.cuh"
+#include "team.cuh"
 
 namespace shardpress {
 
@@ -13,38 +13,46 @@ struct Bits {
   SP_DEVICE Bits then(Bits next) const { return {value | next.value << count, count + next.count}; }
 };
 
-// All lanes make one, with the same arguments, and call it in step. It touches nothing outside
-// out[0, capacity): what does not fit is counted, and dropped.
-class BitWriter {
- public:
-  static constexpr u32 MAX_LANE_BITS = 96;
+constexpr u32 MAX_THREAD_BITS = 96;
 
+// All threads make one, with the same arguments, and call it in step. It touches nothing outside
+// out[0, capacity): what does not fit is counted, and dropped.
+template <class Team>
+class BitWriter {
+  static constexpr u32 WORDS = Team::THREADS * MAX_THREAD_BITS / 32 + 1;
+
+ public:
   struct Shared {
-    u32 words[WARP_SIZE * MAX_LANE_BITS / 32 + 1];  // aligned like the output; all 0 past the pending bits
+    u32 words[WORDS];  // aligned like the output; all 0 past the pending bits
+    u32 warp_bits[Team::WARPS];
   };
 
   SP_DEVICE BitWriter(Shared& shared, u8* out, u32 capacity)
       : shared_(shared), out_(out), capacity_(capacity), words_at_(-misalignment(out, WORD_NBYTES)) {
     pending_bits_ = 8 * -words_at_;
-    for (u32 i = lane_id(); i < sizeof(Shared) / WORD_NBYTES; i += WARP_SIZE) shared_.words[i] = 0;
-    __syncwarp();
+    for (u32 i = Team::thread(); i < WORDS; i += Team::THREADS) shared_.words[i] = 0;
+    Team::sync();
   }
 
   // So far, counting a byte that is only begun.
   SP_DEVICE u32 nbytes() const { return words_at_ + (pending_bits_ + 7) / 8; }
 
-  // Appends each lane's bits, in the order of the lanes. A lane brings at most MAX_LANE_BITS.
+  // Appends each thread's bits, in the order of the threads. A thread brings at most MAX_THREAD_BITS.
   SP_DEVICE void append_each(Bits first, Bits second = {}) {
-    const u32 count = first.count + second.count, through_lane = warp_scan<Sum>(count);
-    const u32 at = pending_bits_ + through_lane - count;
-    merge(at, first.value);
-    merge(at + first.count, second.value);
-    advance(from_lane(through_lane, WARP_SIZE - 1));
+    const Scanned places = team_scan<Sum, Team>(first.count + second.count, shared_.warp_bits);
+    merge(pending_bits_ + places.before, first.value);
+    merge(pending_bits_ + places.before + first.count, second.value);
+    advance(places.total);
   }
 
-  // Appends once the bits that every lane brings.
+  // The same for the lanes of the first warp alone.
+  SP_DEVICE void append_lanes(Bits first, Bits second = {}) {
+    append_each(Team::warp() ? Bits{} : first, Team::warp() ? Bits{} : second);
+  }
+
+  // Appends once the bits that every thread brings.
   SP_DEVICE void append(Bits bits) {
-    if (lane_id() == 0) merge(pending_bits_, bits.value);
+    if (Team::thread() == 0) merge(pending_bits_, bits.value);
     advance(bits.count);
   }
 
@@ -53,19 +61,19 @@ class BitWriter {
   // After a whole number of bytes, at least a word of them. The new ones must fit.
   SP_DEVICE void append_bytes(const u8* bytes, u32 count) {
     const u32 start = finish(), begun_nbytes = misalignment(out_ + (start + count), WORD_NBYTES);
-    copy_bytes<WARP_SIZE>(out_ + start, bytes, count, lane_id());
+    copy_bytes<Team::THREADS>(out_ + start, bytes, count, Team::thread());
     words_at_ = start + count - begun_nbytes;
     pending_bits_ = 8 * begun_nbytes;
-    __syncwarp();
+    Team::sync();
     const u32 begun_word = warp_or(lane_id() < begun_nbytes ? u32(out_[words_at_ + lane_id()]) << 8 * lane_id() : 0);
-    if (lane_id() == 0) shared_.words[0] = begun_word;
-    __syncwarp();
+    if (Team::thread() == 0) shared_.words[0] = begun_word;
+    Team::sync();
   }
 
-  // Writes out the rest and returns the size, which may be past the capacity. Any lane may then change the output.
+  // Writes out the rest and returns the size, which may be past the capacity. Any thread may then change the output.
   SP_DEVICE u32 finish() {
-    if (lane_id() == 0) store_bytes(words_at_, shared_.words[0], min(nbytes(), capacity_));
-    __syncwarp();
+    if (Team::thread() == 0) store_bytes(words_at_, shared_.words[0], min(nbytes(), capacity_));
+    Team::sync();
     return nbytes();
   }
 
@@ -81,17 +89,17 @@ class BitWriter {
   SP_DEVICE void advance(u32 count) {
     pending_bits_ += count;
     const u32 whole_words = pending_bits_ / 32;
-    __syncwarp();
+    Team::sync();
     if (!whole_words) return;
-    for (u32 i = lane_id(); i < whole_words; i += WARP_SIZE) {
+    for (u32 i = Team::thread(); i < whole_words; i += Team::THREADS) {
       store_word(words_at_ + i * WORD_NBYTES, shared_.words[i]);
       shared_.words[i] = 0;
     }
-    if (lane_id() == 0) {
+    if (Team::thread() == 0) {
       shared_.words[0] = shared_.words[whole_words];
       shared_.words[whole_words] = 0;
     }
-    __syncwarp();
+    Team::sync();
     words_at_ += whole_words * WORD_NBYTES;
     pending_bits_ %= 32;
   }

@@ -91,10 +91,12 @@ SP_DEVICE u64 load_integer(const u8* bytes) {
   return value;
 }
 
-// All lanes call it with the same arguments. Little-endian, of up to 8 bytes.
-SP_DEVICE void warp_store_integer(u8* out, u64 value, u32 nbytes) {
-  if (lane_id() < nbytes) out[lane_id()] = u8(value >> 8 * lane_id());
+// Little-endian, of up to 8 bytes. At least that many threads call it, with ranks from 0.
+SP_DEVICE void store_integer(u8* out, u64 value, u32 nbytes, u32 rank) {
+  if (rank < nbytes) out[rank] = u8(value >> 8 * rank);
 }
+
+SP_DEVICE void warp_store_integer(u8* out, u64 value, u32 nbytes) { store_integer(out, value, nbytes, lane_id()); }
 
 // Copies between ranges that do not overlap, touching nothing outside them.
 // THREADS threads call it with the same ranges and ranks from 0 to THREADS - 1.

@@ -59,8 +59,9 @@ template <class Op, class Team>
 SP_DEVICE Scanned team_scan(u32 value, u32 (&warp_totals)[Team::WARPS]) {
   const u32 lane = lane_id(), warp = Team::warp();
   const u32 through_lane = warp_scan<Op>(value);
-  if (lane == WARP_SIZE - 1) warp_totals[warp] = through_lane;
+  if (Team::WARPS > 1 && lane == WARP_SIZE - 1) warp_totals[warp] = through_lane;
   Team::sync();
+  if (Team::WARPS == 1) return {before_lane(Op{}, through_lane, value), from_lane(through_lane, WARP_SIZE - 1)};
 
   const u32 warp_total = lane < Team::WARPS ? warp_totals[lane] : 0;
   const u32 earlier_warps = over_warp(Op{}, lane < warp ? warp_total : 0);
@@ -70,6 +71,25 @@ SP_DEVICE Scanned team_scan(u32 value, u32 (&warp_totals)[Team::WARPS]) {
 template <class Op, u32 WARPS>
 SP_DEVICE Scanned block_scan(u32 value, u32 (&warp_totals)[WARPS]) {
   return team_scan<Op, Block<WARPS * WARP_SIZE>>(value, warp_totals);
+}
+
+// The first warp calls work() between two barriers.
+template <class Team, class Work>
+SP_DEVICE void in_first_warp(Work work) {
+  Team::sync();
+  if (Team::agreed_warp() == 0) work();
+  Team::sync();
+}
+
+// The same, and every thread gets the number that it returns, by way of shared `mailbox`.
+template <class Team, class Work>
+SP_DEVICE u32 from_first_warp(u32& mailbox, Work work) {
+  u32 result = 0;
+  in_first_warp<Team>([&] {
+    result = work();
+    if (Team::WARPS > 1 && lane_id() == 0) mailbox = result;
+  });
+  return Team::WARPS > 1 ? mailbox : result;
 }
 
 }  // namespace shardpress

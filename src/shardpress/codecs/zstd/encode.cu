@@ -3,17 +3,12 @@
 
 using namespace shardpress;
 
-struct WriteCall {
-  lz::EncodeCall encode;
-  u64 has_checksum;
-};
-
 SP_KERNEL_FOR_EACH_PARSER(zstd_parse, lz::parse_stage, zstd::Format)
 
-extern "C" __global__ void __launch_bounds__(lz::WRITE_THREADS, lz::WRITE_BLOCKS_PER_SM)
-    zstd_write(const WriteCall call) {
-  __shared__ zstd::EncoderShared shared[lz::WRITE_WARPS];
-  lz::write_stage<zstd::Format>(call.encode, [&](const u8* in, u32 nbytes, const lz::ParsedChunk& parsed, u8* out) {
-    return zstd::write_frame(shared[agreed_warp_id()], call.has_checksum, in, nbytes, parsed, out);
-  });
+using Writer = zstd::FrameWriter<Warp>;
+
+SP_TEAM_KERNEL(zstd_write, lz::WritingWarps, lz::WRITE_WARPS_PER_SM)(const lz::WriteCall<Writer> call) {
+  __shared__ Writer::Shared shared[lz::WritingWarps::WARPS];
+  const u32 warp = agreed_warp_id();
+  lz::write_stage(call, shared[warp], u64(blockIdx.x) * lz::WritingWarps::WARPS + warp);
 }

@@ -1,4 +1,4 @@
-// The encoder's second stage: one warp turns a chunk's parsed blocks into a frame.
+// The encoder's second stage: one team turns a chunk's parsed blocks into a frame.
 #pragma once
 #include "../primitives/xxh64.cuh"
 #include "literals_encoder.cuh"
@@ -16,63 +16,82 @@ struct Format : Limits {
   SP_DEVICE static u32 match_bits(u32 distance) { return 9 + highest_bit(distance + RECENT_DISTANCES); }
 };
 
-union EncoderShared {
-  LiteralsEncoder::Shared literals;
-  SequencesEncoder::Shared sequences;
-};
+// All threads make one, with the same arguments, and call it in step.
+template <class WritingTeam>
+class FrameWriter {
+ public:
+  using Team = WritingTeam;
+  using Format = zstd::Format;
+  using Variant = u64;  // whether the frame ends in a checksum
 
-// A single segment with its size. Returns the header's size.
-SP_DEVICE u32 write_frame_header(u8* out, u32 nbytes, bool has_checksum) {
-  const u32 size_code = nbytes < TWO_BYTE_SIZE_BIAS ? 0 : nbytes < TWO_BYTE_SIZE_BIAS + (1 << 16) ? 1 : 2;
-  const u32 size_at = MAGIC_NBYTES + 1, size_nbytes = 1u << size_code;
-  const u64 descriptor = size_code << 6 | SINGLE_SEGMENT_FLAG | (has_checksum ? CHECKSUM_FLAG : 0);
-  warp_store_integer(out, descriptor << 8 * MAGIC_NBYTES | MAGIC, size_at);
-  warp_store_integer(out + size_at, nbytes - (size_code == 1 ? TWO_BYTE_SIZE_BIAS : 0), size_nbytes);
-  return size_at + size_nbytes;
-}
+  union Shared {
+    typename LiteralsEncoder<Team>::Shared literals;
+    typename SequencesEncoder<Team>::Shared sequences;
+  };
 
-// Returns the size, which is `nbytes` or more if the block does not shrink. It may write to 6 bytes more than those.
-SP_DEVICE u32 write_compressed_block(EncoderShared& shared, const lz::ParsedBlock& block, u32 nbytes, u8* out,
-                                     History& history) {
-  const lz::ParsedBlock::Counts counts = block.counts();
-  const u32 written = LiteralsEncoder(shared.literals, block.literals(), counts.literals).write(out);
-  __syncwarp();
-  if (written >= nbytes) return written;
-  return written +
-         SequencesEncoder(shared.sequences, block, counts.sequences).write(out + written, nbytes - written, history);
-}
+  // `out` has room for max_encoded_nbytes(nbytes).
+  SP_DEVICE FrameWriter(Shared& shared, bool has_checksum, const u8* in, u32 nbytes, u8* out)
+      : shared_(shared), has_checksum_(has_checksum), in_(in), nbytes_(nbytes), out_(out) {}
 
-// All lanes call it with the same arguments and get the frame's size. `parsed` is what parse_chunk made of
-// the chunk, and is spoilt. `out` has room for max_encoded_nbytes(nbytes).
-SP_DEVICE u32 write_frame(EncoderShared& shared, bool has_checksum, const u8* in, u32 nbytes,
-                          const lz::ParsedChunk& parsed, u8* out) {
-  u32 written = write_frame_header(out, nbytes, has_checksum), start = 0;
-  History history;
-  do {
-    const u32 block_nbytes = min(nbytes - start, lz::BLOCK_NBYTES);
-    u8* const content = out + written + BLOCK_HEADER_NBYTES;
-    History next_history = history;
-    const u32 compressed_nbytes = block_nbytes ? write_compressed_block(shared, parsed.block(start, block_nbytes),
-                                                                        block_nbytes, content, next_history)
-                                               : 0;
-    __syncwarp();
+  // Returns the frame's size. `parsed` is what parse_chunk made of the chunk, and is spoilt.
+  SP_DEVICE u32 write(const lz::ParsedChunk& parsed) {
+    u32 written = write_header(), start = 0;
+    do {
+      written += write_block(parsed, start, out_ + written);
+      start += lz::BLOCK_NBYTES;
+    } while (start < nbytes_);
+    if (!has_checksum_) return written;
+    in_first_warp<Team>([&] { warp_store_integer(out_ + written, xxh64::warp_hash(in_, nbytes_), CHECKSUM_NBYTES); });
+    return written + CHECKSUM_NBYTES;
+  }
 
-    const bool shrank = compressed_nbytes < block_nbytes;
+ private:
+  // A single segment with its size. Returns the header's size.
+  SP_DEVICE u32 write_header() const {
+    const u32 size_code = nbytes_ < TWO_BYTE_SIZE_BIAS ? 0 : nbytes_ < TWO_BYTE_SIZE_BIAS + (1 << 16) ? 1 : 2;
+    const u32 size_at = MAGIC_NBYTES + 1, size_nbytes = 1u << size_code;
+    const u64 descriptor = size_code << 6 | SINGLE_SEGMENT_FLAG | (has_checksum_ ? CHECKSUM_FLAG : 0);
+    store_integer(out_, descriptor << 8 * MAGIC_NBYTES | MAGIC, size_at, Team::thread());
+    store_integer(out_ + size_at, nbytes_ - (size_code == 1 ? TWO_BYTE_SIZE_BIAS : 0), size_nbytes, Team::thread());
+    return size_at + size_nbytes;
+  }
+
+  // Returns the size, with the header.
+  SP_DEVICE u32 write_block(const lz::ParsedChunk& parsed, u32 start, u8* out) {
+    const u32 nbytes = min(nbytes_ - start, lz::BLOCK_NBYTES);
+    u8* const content = out + BLOCK_HEADER_NBYTES;
+    History next_history = history_;
+    const u32 compressed_nbytes = nbytes ? compress(parsed.block(start, nbytes), nbytes, content, next_history) : 0;
+    Team::sync();
+
+    const bool shrank = compressed_nbytes < nbytes, is_last = start + nbytes == nbytes_;
     if (shrank)
-      history = next_history;
+      history_ = next_history;
     else
-      copy_bytes<WARP_SIZE>(content, in + start, block_nbytes, lane_id());
-    const u32 stored_nbytes = min(compressed_nbytes, block_nbytes);
+      copy_bytes<Team::THREADS>(content, in_ + start, nbytes, Team::thread());
+    const u32 stored_nbytes = min(compressed_nbytes, nbytes);
     const BlockType type = shrank ? BlockType::compressed : BlockType::raw;
-    start += block_nbytes;
-    warp_store_integer(out + written, stored_nbytes << 3 | u32(type) << 1 | (start == nbytes), BLOCK_HEADER_NBYTES);
-    written += BLOCK_HEADER_NBYTES + stored_nbytes;
-  } while (start < nbytes);
-  if (!has_checksum) return written;
-  __syncwarp();  // a block may have written past its end
-  warp_store_integer(out + written, xxh64::warp_hash(in, nbytes), CHECKSUM_NBYTES);
-  return written + CHECKSUM_NBYTES;
-}
+    store_integer(out, stored_nbytes << 3 | u32(type) << 1 | is_last, BLOCK_HEADER_NBYTES, Team::thread());
+    return BLOCK_HEADER_NBYTES + stored_nbytes;
+  }
+
+  // Returns the size, which is `nbytes` or more if the block does not shrink. It may write to 6 bytes more than those.
+  SP_DEVICE u32 compress(const lz::ParsedBlock& block, u32 nbytes, u8* out, History& history) {
+    const lz::ParsedBlock::Counts counts = block.counts();
+    const u32 written = LiteralsEncoder<Team>(shared_.literals, block.literals(), counts.literals).write(out);
+    Team::sync();
+    if (written >= nbytes) return written;
+    SequencesEncoder<Team> sequences(shared_.sequences, block, counts.sequences);
+    return written + sequences.write(out + written, nbytes - written, history);
+  }
+
+  Shared& shared_;
+  const bool has_checksum_;
+  const u8* const in_;
+  const u32 nbytes_;
+  u8* const out_;
+  History history_;
+};
 
 }  // namespace zstd
 }  // namespace shardpress

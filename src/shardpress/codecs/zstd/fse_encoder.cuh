@@ -82,8 +82,9 @@ class Description {
 
   SP_DEVICE u32 warp_bits() const { return round_up(warp_sum(first_.count + second_.count), 8); }
 
-  SP_DEVICE void write(BitWriter& writer) const {
-    writer.append_each(first_, second_);
+  template <class Team>
+  SP_DEVICE void write(BitWriter<Team>& writer) const {
+    writer.append_lanes(first_, second_);
     writer.pad_to_byte();
   }
 
@@ -151,10 +152,11 @@ SP_DEVICE u32 follow_transitions(u32 state, const Transition* steps, u32 count, 
   return state;
 }
 
-SP_DEVICE Bits final_state(u32 state, u32 log) { return {state - (1u << log), log}; }
+SP_DEVICE Bits final_state(u32 state) { return {state & low_bits(highest_bit(state)), highest_bit(state)}; }
 
 // The 1 that tells a decoder where a stream ends.
-SP_DEVICE void close_stream(BitWriter& writer, Bits last = {}) {
+template <class Team>
+SP_DEVICE void close_stream(BitWriter<Team>& writer, Bits last = {}) {
   const Bits closed = last.then({1, 1});
   writer.append(closed);
   writer.pad_to_byte();

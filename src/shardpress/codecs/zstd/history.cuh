@@ -1,9 +1,9 @@
-// Offset values and distances, for 32 sequences at once, a lane each.
+// Offset values and distances, for many sequences at once, a thread each.
 //
 // A sequence's distance moves to the front of the history. So a place in the history is rewritten, from the place
 // before it, by every sequence that did not take its distance from an earlier place. A ballot finds the last of those.
 #pragma once
-#include "../primitives/warp.cuh"
+#include "../primitives/team.cuh"
 #include "format.cuh"
 
 namespace shardpress {
@@ -17,17 +17,37 @@ constexpr u32 NOT_RECENT = RECENT_DISTANCES + 1;
 // One more than the last of `lanes` below `lane`, or 0.
 SP_DEVICE u32 past_last_below(u32 lanes, u32 lane) { return 32 - __clz(lanes & low_bits(lane)); }
 
-// All lanes call it; the first `count` bring a sequence and get its offset value. The history moves on.
-SP_DEVICE u32 offset_value_of(u32 distance, bool has_literals, u32 count, History& history) {
+// What a place holds, before each lane and after all, if lanes write their `distance` to it in turn. 0 is no write.
+SP_DEVICE Scanned written_by_lanes(u32 distance, u32 at_first) {
+  const u32 writers = ballot(distance), past_writer = past_last_below(writers, lane_id());
+  const u32 written = from_lane(distance, past_writer - 1), last_written = from_lane(distance, 31 - __clz(writers));
+  return {past_writer ? written : at_first, writers ? last_written : at_first};
+}
+
+// The same for a team. A barrier must pass before `of_warps` is used again.
+template <class Team>
+SP_DEVICE Scanned written_by_team(u32 distance, u32 at_first, u32 (&of_warps)[Team::WARPS]) {
+  if (Team::WARPS == 1) return written_by_lanes(distance, at_first);
+  const Scanned lanes = written_by_lanes(distance, 0);
+  if (lane_id() == 0) of_warps[Team::warp()] = lanes.total;
+  Team::sync();
+  const Scanned warps = written_by_lanes(lane_id() < Team::WARPS ? of_warps[lane_id()] : 0, at_first);
+  const u32 before_warp = from_lane(warps.before, Team::warp());
+  return {lanes.before ? lanes.before : before_warp, warps.total};
+}
+
+// All threads call it; the first `count` bring a sequence and get its offset value. The history moves on.
+template <class Team>
+SP_DEVICE u32 offset_value_of(u32 distance, bool has_literals, u32 count, History& history,
+                              u32 (&of_warps)[RECENT_DISTANCES][Team::WARPS]) {
   u32 place = NOT_RECENT, latest = 0;
   u32 moving = distance;  // what this sequence would write to the next place
 #pragma unroll
   for (u32 i = 0; i < RECENT_DISTANCES; i++) {
-    const u32 writers = ballot(lane_id() < count && place == NOT_RECENT),
-              past_writer = past_last_below(writers, lane_id());
-    const u32 written = from_lane(moving, past_writer - 1), last_written = from_lane(moving, 31 - __clz(writers));
-    moving = past_writer ? written : history.distances[i];
-    if (writers) history.distances[i] = last_written;
+    const bool writes = Team::thread() < count && place == NOT_RECENT;
+    const Scanned held = written_by_team<Team>(writes ? moving : 0, history.distances[i], of_warps[i]);
+    moving = held.before;
+    history.distances[i] = held.total;
     if (i == 0) latest = moving;
     if (place == NOT_RECENT && moving == distance && (i || has_literals)) place = i;
   }

@@ -7,14 +7,15 @@
 namespace shardpress {
 namespace zstd {
 
-// All lanes make one, with the same arguments, and call it in step.
+// All threads make one, with the same arguments, and call it in step.
+template <class Team>
 class LiteralsEncoder {
-  using LengthBuilder = huffman::LengthBuilder<BYTE_VALUES, MAX_CODE_BITS>;
-  static constexpr u32 LANE_LITERALS = 8;
+  using LengthBuilder = huffman::LengthBuilder<Team, BYTE_VALUES, MAX_CODE_BITS>;
+  static constexpr u32 THREAD_LITERALS = 8;
   static constexpr u32 FEWEST_CODED = 24;
   static constexpr u32 FEWEST_FOR_FOUR_STREAMS = 256;
   static constexpr u32 LEAST_SAVED_SHARE = 128;  // codes that save less than 1/128 are not worth decoding
-  static_assert(LANE_LITERALS * MAX_CODE_BITS <= BitWriter::MAX_LANE_BITS, "");
+  static_assert(THREAD_LITERALS * MAX_CODE_BITS <= MAX_THREAD_BITS, "");
 
  public:
   static constexpr u32 MAX_RAW_HEADER_NBYTES = 3;
@@ -29,11 +30,12 @@ class LiteralsEncoder {
       Tree tree;
     };
     union {
-      LengthBuilder::Shared builder;
+      typename LengthBuilder::Shared builder;
       TreeWriter::Shared tree_writer;
       u16 counters[WEIGHT_VALUES];
-      BitWriter::Shared writer;
+      typename BitWriter<Team>::Shared writer;
     };
+    u32 mailbox;
   };
 
   // `literals` is aligned, and a vector's worth of bytes on either side may be read.
@@ -42,7 +44,7 @@ class LiteralsEncoder {
 
   // Returns the size. It may write to all of out[0, MAX_RAW_HEADER_NBYTES + nbytes).
   SP_DEVICE u32 write(u8* out) {
-    const Census census = count_bytes();
+    const Census census = take_census();
     if (census.symbols == 1) return write_uncoded(out, LiteralsType::run, 1);
     const u32 coded_nbytes = nbytes_ >= FEWEST_CODED ? write_coded(out, census.last_symbol) : 0;
     return coded_nbytes ? coded_nbytes : write_uncoded(out, LiteralsType::raw, nbytes_);
@@ -54,8 +56,8 @@ class LiteralsEncoder {
     u32 last_symbol;
   };
 
-  SP_DEVICE Census count_bytes() {
-    warp_count_bytes(shared_.counts, literals_, nbytes_);
+  SP_DEVICE Census take_census() {
+    count_bytes<Team>(shared_.counts, literals_, nbytes_);
 
     Census census{};
     for (u32 first = 0; first < BYTE_VALUES; first += WARP_SIZE)
@@ -67,8 +69,8 @@ class LiteralsEncoder {
   SP_DEVICE u32 write_uncoded(u8* out, LiteralsType type, u32 stored_nbytes) const {
     const u32 header_nbytes = nbytes_ < 1 << 5 ? 1 : nbytes_ < 1 << 12 ? 2 : 3;
     const u32 sized = header_nbytes == 1 ? nbytes_ << 1 : nbytes_ << 2 | (2 * header_nbytes - 3);
-    warp_store_integer(out, sized << 2 | u32(type), header_nbytes);
-    copy_bytes<WARP_SIZE>(out + header_nbytes, literals_, stored_nbytes, lane_id());
+    store_integer(out, sized << 2 | u32(type), header_nbytes, Team::thread());
+    copy_bytes<Team::THREADS>(out + header_nbytes, literals_, stored_nbytes, Team::thread());
     return header_nbytes + stored_nbytes;
   }
 
@@ -80,28 +82,32 @@ class LiteralsEncoder {
     const u32 worthwhile_nbytes = nbytes_ - nbytes_ / LEAST_SAVED_SHARE;
 
     LengthBuilder::build(shared_.builder, shared_.counts, shared_.lengths);
-    const u32 all_but_tree = header_nbytes + jumps_nbytes + make_codes() / 8 + 1 + streams;
+    const u32 bits = from_first_warp<Team>(shared_.mailbox, [&] { return make_codes(); });
+    const u32 all_but_tree = header_nbytes + jumps_nbytes + bits / 8 + 1 + streams;
     if (all_but_tree >= worthwhile_nbytes) return 0;
-    const u32 tree_nbytes = TreeWriter(shared_.tree_writer, shared_.tree, last_symbol)
-                                .write(out + header_nbytes, worthwhile_nbytes - all_but_tree);
+    const u32 tree_nbytes = from_first_warp<Team>(shared_.mailbox, [&] {
+      TreeWriter tree(shared_.tree_writer, shared_.tree, last_symbol);
+      return tree.write(out + header_nbytes, worthwhile_nbytes - all_but_tree);
+    });
     if (!tree_nbytes) return 0;
 
     u8* const jumps = out + header_nbytes + tree_nbytes;
     u32 written = header_nbytes + tree_nbytes + jumps_nbytes;
-    BitWriter writer(shared_.writer, out + written, worthwhile_nbytes - written);
+    BitWriter<Team> writer(shared_.writer, out + written, worthwhile_nbytes - written);
     const u32 share = (nbytes_ + streams - 1) / streams;
     for (u32 stream = 0; stream < streams; stream++) {
       const u32 before = writer.nbytes();
       write_stream(writer, stream * share, min((stream + 1) * share, nbytes_));
-      if (stream + 1 < streams) warp_store_integer(jumps + stream * JUMP_NBYTES, writer.nbytes() - before, JUMP_NBYTES);
+      if (stream + 1 < streams)
+        store_integer(jumps + stream * JUMP_NBYTES, writer.nbytes() - before, JUMP_NBYTES, Team::thread());
     }
     written += writer.finish();
     const u64 sizes = u64(written - header_nbytes) << size_bits | nbytes_;
-    warp_store_integer(out, sizes << 4 | size_format << 2 | u32(LiteralsType::huffman), header_nbytes);
+    store_integer(out, sizes << 4 | size_format << 2 | u32(LiteralsType::huffman), header_nbytes, Team::thread());
     return written;
   }
 
-  // Turns the lengths into weights and the counts into codes. Returns the number of bits of all the literals.
+  // For one warp. Turns the lengths into weights and the counts into codes. Returns the bits of all the literals.
   SP_DEVICE u32 make_codes() {
     u32 own_bits = 0, own_longest = 0;
     for (u32 symbol = lane_id(); symbol < BYTE_VALUES; symbol += WARP_SIZE) {
@@ -118,15 +124,15 @@ class LiteralsEncoder {
   }
 
   // From the last literal to the first.
-  SP_DEVICE void write_stream(BitWriter& writer, u32 start, u32 end) const {
+  SP_DEVICE void write_stream(BitWriter<Team>& writer, u32 start, u32 end) const {
     const auto load = [&](i32 own_left) {
-      return own_left > 0 ? load_words<2>(literals_ + i32(start + own_left - LANE_LITERALS)) : Words<2>{};
+      return own_left > 0 ? load_words<2>(literals_ + i32(start + own_left - THREAD_LITERALS)) : Words<2>{};
     };
-    i32 own_left = end - start - lane_id() * LANE_LITERALS;
+    i32 own_left = end - start - Team::thread() * THREAD_LITERALS;
     Words<2> words = load(own_left);
-    for (u32 done = 0; done < end - start; done += WARP_SIZE * LANE_LITERALS) {
+    for (u32 done = 0; done < end - start; done += Team::THREADS * THREAD_LITERALS) {
       const Bits later = encode_word(words.at[1], own_left), earlier = encode_word(words.at[0], own_left - WORD_NBYTES);
-      own_left -= WARP_SIZE * LANE_LITERALS;
+      own_left -= Team::THREADS * THREAD_LITERALS;
       words = load(own_left);  // early, to hide its latency
       writer.append_each(later, earlier);
     }

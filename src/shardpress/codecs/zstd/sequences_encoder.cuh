@@ -1,12 +1,12 @@
 // Writes a block's sequences section.
 //
 // A pass forwards turns distances into offset values and counts the codes. Tables are fitted to those. A pass
-// backwards takes 32 sequences at a time: three lanes follow the three chains of states, then each lane
+// backwards takes a sequence for each thread at a time: the three chains of states are followed, then each thread
 // packs one sequence's bits.
 #pragma once
-#include "fse_encoder.cuh"
-#include "history.cuh"
 #include "../lz/parsed_block.cuh"
+#include "history.cuh"
+#include "state_chains.cuh"
 
 namespace shardpress {
 namespace zstd {
@@ -51,26 +51,26 @@ struct CodedSequence {
                code_field<MATCH_LENGTH>(sequence.match_nbytes)} {}
 };
 
-// All lanes make one, with the same arguments, and call it in step.
+// All threads make one, with the same arguments, and call it in step.
+template <class Team>
 class SequencesEncoder {
-  static constexpr u32 BANK_PADDING = 2;
+  static constexpr u32 FITTING_WARPS = Team::WARPS < FIELDS ? Team::WARPS : FIELDS;
   static_assert(lz::BLOCK_NBYTES / lz::MIN_MATCH_NBYTES < THREE_BYTE_COUNT_BIAS, "the count fits two bytes");
 
  public:
   struct Shared {
     Transition transitions[FIELDS][TABLE_SYMBOLS];
     u16 next_states[ALL_STATES];
-    BitWriter::Shared writer;
+    typename BitWriter<Team>::Shared writer;
     union {
       struct {
         u32 counts[FIELDS][TABLE_SYMBOLS];
-        Distribution distribution;
-        DealingShared dealing;
+        u32 distances_of_warps[RECENT_DISTANCES][Team::WARPS];
+        Distribution distributions[FIELDS];
+        TableMode modes[FIELDS];
+        DealingShared dealing[FITTING_WARPS];
       } fitting;
-      struct {
-        Transition steps[FIELDS][WARP_SIZE + BANK_PADDING];
-        u16 states_before[FIELDS][WARP_SIZE + BANK_PADDING];
-      } batch;
+      StateChains<Team> chains;
     };
   };
 
@@ -81,35 +81,20 @@ class SequencesEncoder {
   SP_DEVICE u32 write(u8* out, u32 capacity, History& history) {
     const u32 count_nbytes = count_ < TWO_BYTE_COUNT ? 1 : 2;
     const u32 count_field = count_nbytes == 1 ? count_ : (TWO_BYTE_COUNT + count_ / 256) | count_ % 256 << 8;
-    warp_store_integer(out, count_field, count_nbytes);
+    store_integer(out, count_field, count_nbytes, Team::thread());
     if (!count_) return count_nbytes;
 
     count_codes(history);
+    build_tables();
     const u32 header_nbytes = count_nbytes + 1;
-    BitWriter writer(shared_.writer, out + header_nbytes, max(capacity, header_nbytes) - header_nbytes);
-    u32 modes = 0, own_log = 0;
-#pragma unroll 1
-    for (u32 field = 0; field < FIELDS; field++) {
-      modes |= u32(choose_table(field, writer)) << mode_shift(field);
-      build_encoding_table(shared_.fitting.distribution, shared_.fitting.dealing, shared_.transitions[field],
-                           shared_.next_states, first_state(field));
-      if (lane_id() == field) own_log = shared_.fitting.distribution.log;
-      __syncwarp();
-    }
-    warp_store_integer(out + count_nbytes, modes, 1);
-
-    const Bits own_final = final_state(write_stream(writer), own_log);
-    const auto final_of = [&](u32 field) {
-      return Bits{from_lane(u32(own_final.value), field), from_lane(own_log, field)};
-    };
-    const Bits match_length = final_of(MATCH_LENGTH), offset = final_of(OFFSET);
-    const Bits literal_length = final_of(LITERAL_LENGTH);
-    close_stream(writer, match_length.then(offset).then(literal_length));
+    BitWriter<Team> writer(shared_.writer, out + header_nbytes, max(capacity, header_nbytes) - header_nbytes);
+    store_integer(out + count_nbytes, describe_tables(writer), 1, Team::thread());
+    write_stream(writer);
     return header_nbytes + writer.finish();
   }
 
  private:
-  // Lanes past the ends get some valid sequence. It stays packed, since taking it apart would wait for the load.
+  // Threads past the ends get some valid sequence. It stays packed, since taking it apart would wait for the load.
   SP_DEVICE uint2 load(u32 index) const {
     return reinterpret_cast<const uint2&>(block_.sequence(min(index, count_ - 1)));
   }
@@ -117,15 +102,16 @@ class SequencesEncoder {
   SP_DEVICE static lz::StoredSequence unpacked(uint2 words) { return {u16(words.x), u16(words.x >> 16), words.y}; }
 
   SP_DEVICE void count_codes(History& history) {
-    for (u32 i = lane_id(); i < FIELDS * TABLE_SYMBOLS; i += WARP_SIZE)
+    for (u32 i = Team::thread(); i < FIELDS * TABLE_SYMBOLS; i += Team::THREADS)
       shared_.fitting.counts[i / TABLE_SYMBOLS][i % TABLE_SYMBOLS] = 0;
-    __syncwarp();
-    uint2 next = load(lane_id());
-    for (u32 first = 0; first < count_; first += WARP_SIZE) {
-      const u32 index = first + lane_id();
+    Team::sync();
+    uint2 next = load(Team::thread());
+    for (u32 first = 0; first < count_; first += Team::THREADS) {
+      const u32 index = first + Team::thread();
       lz::StoredSequence sequence = unpacked(next);
-      next = load(index + WARP_SIZE);  // early, to hide its latency
-      sequence.offset = offset_value_of(sequence.offset, sequence.literal_nbytes != 0, count_ - first, history);
+      next = load(index + Team::THREADS);  // early, to hide its latency
+      sequence.offset = offset_value_of<Team>(sequence.offset, sequence.literal_nbytes != 0, count_ - first, history,
+                                              shared_.fitting.distances_of_warps);
       if (index >= count_) continue;
       block_.sequence(index) = sequence;
       const CodedSequence coded(sequence);
@@ -133,57 +119,68 @@ class SequencesEncoder {
       for (u32 field = 0; field < FIELDS; field++)
         atomicAdd(&shared_.fitting.counts[field][coded.fields[field].code], 1u);
     }
-    __syncwarp();
+    Team::sync();
   }
 
-  // Sets the distribution, and writes its description if it has one.
-  SP_DEVICE TableMode choose_table(u32 field, BitWriter& writer) {
+  // A warp takes a field at a time.
+  SP_DEVICE void build_tables() {
+#pragma unroll 1
+    for (u32 field = Team::agreed_warp(); field < FIELDS; field += Team::WARPS) {
+      const TableMode mode = choose_distribution(field);
+      if (lane_id() == 0) shared_.fitting.modes[field] = mode;
+      build_encoding_table(shared_.fitting.distributions[field], shared_.fitting.dealing[field % FITTING_WARPS],
+                           shared_.transitions[field], shared_.next_states, first_state(field));
+    }
+    Team::sync();
+  }
+
+  SP_DEVICE TableMode choose_distribution(u32 field) {
     const Alphabet& alphabet = ALPHABETS[field];
-    Distribution& distribution = shared_.fitting.distribution;
+    Distribution& distribution = shared_.fitting.distributions[field];
     const OwnCounts counts = OwnCounts::from(shared_.fitting.counts[field]);
     if (counts.warp_used_symbols() == 1) {
-      const u32 symbol = counts.warp_last_symbol();
-      distribution.set_one_symbol(symbol);
-      writer.append({symbol, 8});
+      distribution.set_one_symbol(counts.warp_last_symbol());
       return TableMode::one_symbol;
     }
 
     fit_distribution(counts, count_, alphabet.max_log, distribution);
     __syncwarp();
-    const Description description(distribution);
     const u32 fitted_bits = estimate_bits(counts, distribution.shares, distribution.log);
     const u32 predefined_bits = estimate_bits(counts, alphabet.predefined_shares, alphabet.predefined_log);
-    if (description.warp_bits() + fitted_bits < predefined_bits) {
-      description.write(writer);
-      return TableMode::described;
-    }
+    if (Description(distribution).warp_bits() + fitted_bits < predefined_bits) return TableMode::described;
     __syncwarp();
     distribution.set_predefined(alphabet);
     return TableMode::predefined;
   }
 
-  // From the last sequence to the first. Returns a field's final state in the lane of its number.
-  SP_DEVICE u32 write_stream(BitWriter& writer) {
-    u32 state = 0;
-    uint2 next = load(count_ - 1 - lane_id());
-    for (u32 done = 0; done < count_; done += WARP_SIZE) {
-      const u32 turn = done + lane_id();
+  // Returns the byte of their modes.
+  SP_DEVICE u32 describe_tables(BitWriter<Team>& writer) const {
+    u32 modes = 0;
+#pragma unroll 1
+    for (u32 field = 0; field < FIELDS; field++) {
+      const TableMode mode = shared_.fitting.modes[field];
+      if (mode == TableMode::described) Description(shared_.fitting.distributions[field]).write(writer);
+      if (mode == TableMode::one_symbol)
+        writer.append({OwnCounts::from(shared_.fitting.counts[field]).warp_last_symbol(), 8});
+      modes |= u32(mode) << mode_shift(field);
+    }
+    Team::sync();
+    return modes;
+  }
+
+  // From the last sequence to the first.
+  SP_DEVICE void write_stream(BitWriter<Team>& writer) {
+    uint2 next = load(count_ - 1 - Team::thread());
+    for (u32 done = 0; done < count_; done += Team::THREADS) {
+      const u32 turn = done + Team::thread();
       const CodedSequence coded(unpacked(next));
-      next = load(count_ - 1 - turn - WARP_SIZE);  // early, to hide its latency
+      next = load(count_ - 1 - turn - Team::THREADS);  // early, to hide its latency
       Transition steps[FIELDS];
 #pragma unroll
-      for (u32 field = 0; field < FIELDS; field++)
-        shared_.batch.steps[field][lane_id()] = steps[field] = shared_.transitions[field][coded.fields[field].code];
-      __syncwarp();
+      for (u32 field = 0; field < FIELDS; field++) steps[field] = shared_.transitions[field][coded.fields[field].code];
+      shared_.chains.follow(steps, min(count_ - done, Team::THREADS), done == 0, shared_.next_states);
 
-      if (const u32 field = lane_id(); field < FIELDS) {
-        if (done == 0) state = shared_.batch.steps[field][0].opening_state();
-        state = follow_transitions<1>(state, shared_.batch.steps[field], min(count_ - done, WARP_SIZE),
-                                      shared_.next_states, shared_.batch.states_before[field]);
-      }
-      __syncwarp();
-
-      const auto shed = [&](u32 field) { return steps[field].shed(shared_.batch.states_before[field][lane_id()]); };
+      const auto shed = [&](u32 field) { return steps[field].shed(shared_.chains.own_state_before(field)); };
       Bits first{}, second{};
       if (turn < count_) {
         if (turn) first = shed(OFFSET).then(shed(MATCH_LENGTH)).then(shed(LITERAL_LENGTH));
@@ -192,7 +189,8 @@ class SequencesEncoder {
       }
       writer.append_each(first, second);
     }
-    return state;
+    const auto final_of = [&](u32 field) { return final_state(shared_.chains.state_after(field)); };
+    close_stream(writer, final_of(MATCH_LENGTH).then(final_of(OFFSET)).then(final_of(LITERAL_LENGTH)));
   }
 
   Shared& shared_;

@@ -20,7 +20,7 @@ class TreeWriter {
     u16 next_states[1 << WEIGHTS_MAX_LOG];
     Transition steps[BYTE_VALUES];
     u16 states_before[BYTE_VALUES];
-    BitWriter::Shared writer;
+    BitWriter<Warp>::Shared writer;
   };
 
   // `listed` is the number of symbols before the last one that has a weight, which is implied.
@@ -70,17 +70,14 @@ class TreeWriter {
       state = follow_transitions<CHAINS>(shared_.steps[chain].opening_state(), shared_.steps + chain, listed_ - chain,
                                          shared_.next_states, shared_.states_before + chain);
 
-    BitWriter writer(shared_.writer, out, capacity);
+    BitWriter<Warp> writer(shared_.writer, out, capacity);
     Description(shared_.distribution).write(writer);
     for (u32 first = CHAINS; first < listed_; first += WARP_SIZE) {
       const u32 i = first + lane_id();
       writer.append_each(i < listed_ ? shared_.steps[i].shed(shared_.states_before[i]) : Bits{});
     }
-    const Bits own_final = final_state(state, shared_.distribution.log);
-    const auto final_of = [&](u32 chain) {
-      return Bits{from_lane(u32(own_final.value), chain % CHAINS), own_final.count};
-    };
-    const Bits second = final_of(listed_), first = final_of(listed_ - 1);
+    const Bits second = final_state(from_lane(state, listed_ % CHAINS));
+    const Bits first = final_state(from_lane(state, (listed_ - 1) % CHAINS));
     close_stream(writer, second.then(first));
     return writer.finish();
   }
