@@ -41,6 +41,12 @@ def test_random_valid_chunks(backend, kind, chunks, dtype):
         check_seeds(kind(dtype=dtype, phase=phase), backend, rng.sample(range(10**6), chunks))
 
 
+def test_fields_of_every_width(backend):
+    codec, plain = Bitpack(dtype="int64"), {"mapping": 1, "count": 48, "shift": 0, "exceptions": 0}
+    found = verdicts(codec, backend, [random_chunk(codec, width, width=width, **plain) for width in range(65)])
+    assert found == [RIGHT] * 65
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
 def test_floats_are_rounded_as_the_page_says(backend, dtype):
     check_seeds(Bitpack(dtype=dtype), backend, range(40), mapping=3, count=48, exceptions=0)

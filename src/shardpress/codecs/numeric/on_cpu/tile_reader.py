@@ -85,17 +85,25 @@ def read_fields(tile: Record, item: Item, max_width: int, count: int, chunk: Hos
 
 @jit_inner
 def _unpack(tile: Record, groups: int) -> None:
+    """The branches share no loop, or the compiler would save every offset on the stack for the widest one."""
     values, packed, position = tile.values, tile.packed, 0
     for group in range(groups):
         width, first = tile.widths[group], GROUP_LENGTH * group
         mask = ALL_ONES >> 64 - width if width else ZERO
-        for j in range(GROUP_LENGTH):
-            bit = j * width
-            values[first + j] = load64(packed, position + (bit >> 3)) >> (bit & 7) & mask
-        if width > NARROW_WIDTH:
+        if width <= 8:  # eight fields take `width` whole bytes, so one load has them all
+            for half in range(GROUP_LENGTH // 8):
+                fields = load64(packed, position + half * width)
+                for j in range(8):
+                    values[first + 8 * half + j] = fields & mask
+                    fields >>= width
+        elif width <= NARROW_WIDTH:
             for j in range(GROUP_LENGTH):
-                bit = j * width
-                values[first + j] |= load64(packed, position + (bit >> 3) + 1) << 8 - (bit & 7) & mask
+                start, bit = position + (j * width >> 3), j * width & 7
+                values[first + j] = load64(packed, start) >> bit & mask
+        else:
+            for j in range(GROUP_LENGTH):
+                start, bit = position + (j * width >> 3), j * width & 7
+                values[first + j] = (load64(packed, start) >> bit | load64(packed, start + 1) << 8 - bit) & mask
         position += 2 * width
 
 
