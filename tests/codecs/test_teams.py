@@ -3,6 +3,7 @@
 The slow tests also take them through the whole contract on the emulator. On a GPU, the quick ones do.
 """
 
+import bisect
 import dataclasses
 
 import numpy as np
@@ -14,6 +15,7 @@ from shardpress.codecs.numeric import NumericCodec
 from shardpress.cuda.device import HOST
 from tests.support import backends, mutation, number_samples, samples
 from tests.support.backends import MULTIPROCESSORS_FOR, decode, encode
+from tests.support.zstd_blocks import blocks_of
 
 LZ_CODECS = [sp.get_codec(name) for name in ("lz4", "snappy", "zstd")]
 ENTROPY_CODECS = [sp.get_codec(name, level=1) for name in ("zstd", "gzip")]
@@ -65,6 +67,18 @@ def test_both_teams_write_the_same_codes(codec, with_team):
     records[:, ::10] = rng.integers(256, size=(20, 100))
     stored_in_between = samples.mixed(65536) + rng.bytes(65536) + samples.text(rng, 9000)
     check_both_teams(codec, with_team, [b"", b"a", b"ab" * 99, records.tobytes(), stored_in_between])
+
+
+def test_a_block_ends_its_states_at_the_edges_of_runs_and_batches(with_team):
+    codec, counts = sp.get_codec("zstd", level=2), [127, 128, 129, 512, 4095, 4096, 4097]
+    data = samples.shortest_matches(np.random.default_rng(4), 30_000)
+
+    def sequences_in(nbytes):
+        return blocks_of(*encode(codec, with_team("warps"), [data[:nbytes]]))[0].sequences
+
+    sizes = [bisect.bisect_left(range(len(data)), count, key=sequences_in) for count in counts]
+    frames = check_both_teams(codec, with_team, [data[:size] for size in sizes])
+    assert [blocks_of(frame)[0].sequences for frame in frames] == counts
 
 
 @pytest.mark.parametrize("codec", LZ_CODECS, ids=name_of)

@@ -1,7 +1,5 @@
 """What the Zstandard kernels write: libzstd and the `zstd` program read it, and its blocks are of the right kinds."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pytest
 import zstandard
@@ -9,40 +7,10 @@ import zstandard
 import shardpress as sp
 from tests.support import backends, samples
 from tests.support.stock import through
+from tests.support.zstd_blocks import blocks_of
 from tests.support.zstd_writer import BlockType, LiteralsType, Mode
 
 BLOCK_NBYTES = 65536
-
-
-class Block(NamedTuple):
-    kind: BlockType
-    literals: LiteralsType | None = None
-    sequences: int = 0
-    modes: tuple[Mode, ...] = ()
-    sequences_nbytes: int = 0
-
-
-def compressed_block(data):
-    kind, size_format, header = LiteralsType(data[0] & 3), data[0] >> 2 & 3, int.from_bytes(data[:5], "little")
-    if kind in (LiteralsType.RAW, LiteralsType.RLE):
-        header_nbytes = (1, 2, 1, 3)[size_format]
-        nbytes = header % (1 << 8 * header_nbytes) >> (3 if header_nbytes == 1 else 4)
-        rest = data[header_nbytes + (nbytes if kind == LiteralsType.RAW else 1) :]
-    else:
-        nbits = (10, 10, 14, 18)[size_format]
-        rest = data[(4 + 2 * nbits) // 8 + (header >> 4 + nbits) % (1 << nbits) :]
-    count, rest = (rest[0], rest[1:]) if rest[0] < 128 else ((rest[0] - 128 << 8) + rest[1], rest[2:])
-    modes = tuple(Mode(rest[0] >> shift & 3) for shift in (6, 4, 2)) if count else ()
-    return Block(BlockType.COMPRESSED, kind, count, modes, len(rest))
-
-
-def blocks_of(frame):
-    rest, blocks = frame[zstandard.frame_header_size(frame) :], []
-    while rest:
-        header = int.from_bytes(rest[:3], "little")
-        kind, data, rest = BlockType(header >> 1 & 3), rest[3 : 3 + (header >> 3)], rest[3 + (header >> 3) :]
-        blocks.append(compressed_block(data) if kind == BlockType.COMPRESSED else Block(kind))
-    return blocks
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 // Fits an FSE table to counts, describes it, and encodes with it. Integers only, so every device agrees.
 #pragma once
 #include "../primitives/bit_writer.cuh"
+#include "../primitives/shared_address.cuh"
 #include "fse.cuh"
 
 namespace shardpress {
@@ -112,42 +113,42 @@ class Description {
 // How to encode one symbol from a state, which runs from 2^log to 2^(log + 1) - 1.
 struct alignas(8) Transition {
   u32 bits_bias;    // added to the state, the upper half is the number of bits that it sheds
-  u32 next_states;  // added to what is left of the state, an index of `next_states`
+  u32 next_states;  // the shared address of a list, by what is left of the state
 
   SP_DEVICE u32 count_shed_bits(u32 state) const { return (state + bits_bias) >> 16; }
   SP_DEVICE Bits shed(u32 state) const { return {state & low_bits(count_shed_bits(state)), count_shed_bits(state)}; }
+  SP_DEVICE u16& next_state(u32 left) const { return in_shared<u16>(next_states + left * u32(sizeof(u16))); }
 
   // From it, a stream's first symbol gets the state that reads the most bits. What it sheds is not written.
   SP_DEVICE u32 opening_state() const { return u16(-bits_bias); }
 };
 
-// All lanes call it. The table takes 2^log of `next_states` from `first` on.
+// All lanes call it. The table takes 2^log of `next_states`, in shared memory.
 SP_DEVICE void build_encoding_table(const Distribution& distribution, DealingShared& dealing,
-                                    Transition (&transitions)[TABLE_SYMBOLS], u16* next_states, u32 first) {
+                                    Transition (&transitions)[TABLE_SYMBOLS], u16* next_states) {
   __syncwarp();
   const u32 log = distribution.log;
   const u32 own_states =
       count_states(distribution.shares[own_symbol(0)]) + count_states(distribution.shares[own_symbol(1)]);
-  first += warp_scan<Sum>(own_states) - own_states;
+  u32 first = warp_scan<Sum>(own_states) - own_states;
   for (u32 i = 0; i < SYMBOLS_PER_LANE; i++) {
     const u32 states = count_states(distribution.shares[own_symbol(i)]), most_bits = log - highest_bit(states | 1);
-    transitions[own_symbol(i)] = {(most_bits << 16) - (states << most_bits), first - states};
+    const u32 list = shared_address(next_states) + (first - states) * u32(sizeof(u16));
+    transitions[own_symbol(i)] = {(most_bits << 16) - (states << most_bits), list};
     first += states;
   }
-  deal_states(distribution, dealing, [&](u32 state, u32 symbol, u32 number) {
-    next_states[transitions[symbol].next_states + number] = (1u << log) + state;
-  });
+  deal_states(distribution, dealing,
+              [&](u32 state, u32 symbol, u32 number) { transitions[symbol].next_state(number) = (1u << log) + state; });
 }
 
 // The serial part, for one lane: encodes every STRIDE-th of `count` steps, noting the state that each began in.
 template <u32 STRIDE>
-SP_DEVICE u32 follow_transitions(u32 state, const Transition* steps, u32 count, const u16* next_states,
-                                 u16* states_before) {
+SP_DEVICE u32 follow_transitions(u32 state, const Transition* steps, u32 count, u16* states_before) {
 #pragma unroll 8
   for (u32 i = 0; i < count; i += STRIDE) {
     const Transition step = steps[i];
     states_before[i] = state;
-    state = next_states[step.next_states + (state >> step.count_shed_bits(state))];
+    state = step.next_state(state >> step.count_shed_bits(state));
   }
   return state;
 }

@@ -54,12 +54,13 @@ struct CodedSequence {
 // All threads make one, with the same arguments, and call it in step.
 template <class Team>
 class SequencesEncoder {
+  using Chains = StateChains<Team>;
   static constexpr u32 FITTING_WARPS = Team::WARPS < FIELDS ? Team::WARPS : FIELDS;
   static_assert(lz::BLOCK_NBYTES / lz::MIN_MATCH_NBYTES < THREE_BYTE_COUNT_BIAS, "the count fits two bytes");
 
  public:
   struct Shared {
-    Transition transitions[FIELDS][TABLE_SYMBOLS];
+    Transitions transitions;
     u16 next_states[ALL_STATES];
     typename BitWriter<Team>::Shared writer;
     union {
@@ -70,7 +71,7 @@ class SequencesEncoder {
         TableMode modes[FIELDS];
         DealingShared dealing[FITTING_WARPS];
       } fitting;
-      StateChains<Team> chains;
+      Chains chains;
     };
   };
 
@@ -129,7 +130,7 @@ class SequencesEncoder {
       const TableMode mode = choose_distribution(field);
       if (lane_id() == 0) shared_.fitting.modes[field] = mode;
       build_encoding_table(shared_.fitting.distributions[field], shared_.fitting.dealing[field % FITTING_WARPS],
-                           shared_.transitions[field], shared_.next_states, first_state(field));
+                           shared_.transitions[field], shared_.next_states + first_state(field));
     }
     Team::sync();
   }
@@ -178,9 +179,14 @@ class SequencesEncoder {
       Transition steps[FIELDS];
 #pragma unroll
       for (u32 field = 0; field < FIELDS; field++) steps[field] = shared_.transitions[field][coded.fields[field].code];
-      shared_.chains.follow(steps, min(count_ - done, Team::THREADS), done == 0, shared_.next_states);
+      const auto own_in = [&](u32 batch) {
+        return batch ? CodedSequence(unpacked(load(count_ - 1 - turn - batch * Team::THREADS))) : coded;
+      };
+      if (done % Chains::STEPS == 0)
+        shared_.chains.follow(own_in, min(count_ - done, Chains::STEPS), done == 0, shared_.transitions);
 
-      const auto shed = [&](u32 field) { return steps[field].shed(shared_.chains.own_state_before(field)); };
+      const u32 batch = done % Chains::STEPS / Team::THREADS;
+      const auto shed = [&](u32 field) { return steps[field].shed(shared_.chains.own_state_before(field, batch)); };
       Bits first{}, second{};
       if (turn < count_) {
         if (turn) first = shed(OFFSET).then(shed(MATCH_LENGTH)).then(shed(LITERAL_LENGTH));

@@ -56,7 +56,7 @@ class TreeWriter {
     const bool needs_second_symbol = counts.warp_used_symbols() == 1;
     if (needs_second_symbol && lane_id() == 0) counts.of[counts.of[0] ? 1 : 0] = 1;
     fit_distribution(counts, listed_ + needs_second_symbol, WEIGHTS_MAX_LOG, shared_.distribution);
-    build_encoding_table(shared_.distribution, shared_.dealing, shared_.transitions, shared_.next_states, 0);
+    build_encoding_table(shared_.distribution, shared_.dealing, shared_.transitions, shared_.next_states);
   }
 
   // Two states take turns, from the last weight to the first.
@@ -68,7 +68,7 @@ class TreeWriter {
     u32 state = 0;
     if (const u32 chain = lane_id(); chain < CHAINS)
       state = follow_transitions<CHAINS>(shared_.steps[chain].opening_state(), shared_.steps + chain, listed_ - chain,
-                                         shared_.next_states, shared_.states_before + chain);
+                                         shared_.states_before + chain);
 
     BitWriter<Warp> writer(shared_.writer, out, capacity);
     Description(shared_.distribution).write(writer);
