@@ -15,11 +15,29 @@ constexpr u32 TAG_BITS = 10;
 constexpr u32 MAX_CHUNK_NBYTES = 1u << (32 - TAG_BITS);
 constexpr u32 MOST_SLOTS = 7680;  // what 48 KiB of shared memory leaves
 
+template <class Team>
+constexpr u32 SLOTS_FOR = Team::WARPS < 4 ? 2048 * Team::WARPS : MOST_SLOTS;  // small teams share a block's memory
+
+template <u32 COUNT>
+SP_DEVICE u32 word_at(const Words<COUNT>& words, u32 byte) {
+  const u32 index = byte / WORD_NBYTES, skew = byte % WORD_NBYTES;
+  return skew ? __funnelshift_r(words.at[index], words.at[index + 1], 8 * skew) : words.at[index];
+}
+
+template <u32 HASHED_NBYTES, u32 COUNT>
+SP_DEVICE u32 hash_at(const Words<COUNT>& words, u32 byte) {
+  constexpr u32 FIRST_FACTOR = 2654435761u, SECOND_FACTOR = HASHED_NBYTES > WORD_NBYTES ? 2246822519u : 0;
+  if constexpr (HASHED_NBYTES < WORD_NBYTES)
+    return (word_at(words, byte) << 8 * (WORD_NBYTES - HASHED_NBYTES)) * FIRST_FACTOR;
+  else
+    return word_at(words, byte) * FIRST_FACTOR + word_at(words, byte + HASHED_NBYTES - WORD_NBYTES) * SECOND_FACTOR;
+}
+
 // A thread hashes GROUP_NBYTES positions in a step. Smaller groups find nearer candidates, with more barriers.
 // The whole team calls each method.
 template <class Team, u32 GROUP_NBYTES, u32 HASHED_NBYTES>
 class HashTable {
-  static constexpr u32 SLOTS = Team::WARPS < 4 ? 2048 * Team::WARPS : MOST_SLOTS;  // small teams share a block's memory
+  static constexpr u32 SLOTS = SLOTS_FOR<Team>;
   static_assert(FIRST_POSITION % GROUP_NBYTES == 0 && SLOTS % 4 == 0, "");
   static constexpr u32 STEP_NBYTES = Team::THREADS * GROUP_NBYTES;
   static constexpr u32 GROUP_WORDS = (GROUP_NBYTES + HASHED_NBYTES - 1 + WORD_NBYTES - 1) / WORD_NBYTES;
@@ -71,24 +89,11 @@ class HashTable {
     u32 keys[GROUP_NBYTES];
   };
 
-  SP_DEVICE static u32 word_at(const Words<GROUP_WORDS>& words, u32 byte) {
-    const u32 index = byte / WORD_NBYTES, skew = byte % WORD_NBYTES;
-    return skew ? __funnelshift_r(words.at[index], words.at[index + 1], 8 * skew) : words.at[index];
-  }
-
-  SP_DEVICE static u32 hash_at(const Words<GROUP_WORDS>& words, u32 byte) {
-    constexpr u32 FIRST_FACTOR = 2654435761u, SECOND_FACTOR = HASHED_NBYTES > WORD_NBYTES ? 2246822519u : 0;
-    if constexpr (HASHED_NBYTES < WORD_NBYTES)
-      return (word_at(words, byte) << 8 * (WORD_NBYTES - HASHED_NBYTES)) * FIRST_FACTOR;
-    else
-      return word_at(words, byte) * FIRST_FACTOR + word_at(words, byte + HASHED_NBYTES - WORD_NBYTES) * SECOND_FACTOR;
-  }
-
   SP_DEVICE static HashedGroup hash_group(const Words<GROUP_WORDS>& words, u32 first_rank) {
     HashedGroup group;
 #pragma unroll
     for (u32 i = 0; i < GROUP_NBYTES; i++) {
-      const u64 scaled = u64(hash_at(words, i)) * SLOTS;
+      const u64 scaled = u64(hash_at<HASHED_NBYTES>(words, i)) * SLOTS;
       group.slots[i] = u32(scaled >> 32);
       group.keys[i] = __funnelshift_l(u32(scaled), first_rank - i, TAG_BITS);
     }
@@ -114,16 +119,7 @@ class HashTable {
       if (first_of_step != own && same_tag(first_of_step, own)) found.keys[i] = first_of_step;
       found.is_alike[i] = same_tag(found.keys[i], own);
     }
-    if constexpr (HASHED_NBYTES < WORD_NBYTES) prefer_own_warp(group, active, found);
     return found;
-  }
-
-  // The table shows only the first position of a step, but the shortest matches pay only if they are near.
-  SP_DEVICE static void prefer_own_warp(const HashedGroup& group, bool active, Found& found) {
-    static_assert(GROUP_NBYTES == 1, "");
-    const u32 earlier_lanes = __match_any_sync(ALL_LANES, active ? group.slots[0] : SLOTS) & low_bits(lane_id());
-    const u32 nearest = from_lane(group.keys[0], highest_bit(earlier_lanes | 1));
-    if (earlier_lanes) found.keys[0] = nearest;
   }
 
   alignas(VECTOR_NBYTES) u32 keys_[SLOTS];

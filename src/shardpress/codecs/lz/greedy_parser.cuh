@@ -6,7 +6,7 @@
 namespace shardpress {
 namespace lz {
 
-template <class ParsingTeam, u32 FURTHEST>
+template <class ParsingTeam, class Format>
 class GreedyParser {
   static constexpr u32 GROUP_NBYTES = 8;
   static constexpr u32 HASHED_NBYTES = 5;       // 4 finds more matches, but a worse parse
@@ -26,6 +26,7 @@ class GreedyParser {
  public:
   using Team = ParsingTeam;
   static constexpr u32 SHORTEST_NBYTES = MIN_MATCH_NBYTES;
+  static constexpr bool MERGES_MATCHES = MERGES_AT_EVERY_LEVEL<Format>;
   using Table = HashTable<Team, GROUP_NBYTES, HASHED_NBYTES>;
   static constexpr u32 MATCHES_PER_THREAD = (SEGMENT_NBYTES + HASHED_NBYTES - 1) / HASHED_NBYTES;
 
@@ -91,7 +92,7 @@ class GreedyParser {
       const u32 at = lowest_bit(open), position = own.start + at;
       // A candidate is only a guess, so its distance is checked too.
       const u32 distance = u16(position - Table::rank(shared.rank_in_own_segment(at)));
-      const bool has_source = distance - 1 < position - FIRST_POSITION && distance <= FURTHEST;
+      const bool has_source = distance - 1 < position - FIRST_POSITION && distance <= Format::MAX_DISTANCE;
       const u32 nbytes = has_source ? tile.measure<LONG_MATCH_NBYTES>(position, distance) : 0;
       open &= shift_left_or_zero(~0u, at + max(nbytes, 1u));
       if (nbytes < MIN_MATCH_NBYTES) continue;

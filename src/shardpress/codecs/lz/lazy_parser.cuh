@@ -5,6 +5,8 @@
 #pragma once
 #include "../primitives/shared_address.cuh"
 #include "candidates.cuh"
+#include "chain_table.cuh"
+#include "tiny_matches.cuh"
 
 namespace shardpress {
 namespace lz {
@@ -13,6 +15,19 @@ namespace lz {
 struct Chains {
   u16* links;  // scratch: for each position of the chunk, the distance to its candidate
   u32 depth;
+};
+
+// What a lazy parser keeps from tile to tile.
+template <class Team, class Prices, class Effort, bool FOLLOWS_CHAINS, bool TAKES_TINY_MATCHES>
+struct TableFor : HashTable<Team, Effort::GROUP_NBYTES, Prices::HASHED_NBYTES> {};
+
+template <class Team, class Prices, class Effort>
+struct TableFor<Team, Prices, Effort, true, false> : ChainTable<Team, Prices::HASHED_NBYTES> {};
+
+template <class Team, class Prices, class Effort>
+struct TableFor<Team, Prices, Effort, true, true> : ChainTable<Team, TINY_MATCH_NBYTES> {
+  static_assert(Prices::MAX_DISTANCE <= TinyMatchJudge<Team>::FURTHEST, "");
+  TinyMatchJudge<Team> judge;
 };
 
 // Prices has a format's MAX_DISTANCE, the HASHED_NBYTES that a candidate should share, and what things cost in it:
@@ -39,8 +54,9 @@ class LazyParser {
   using Team = ParsingTeam;
   static constexpr u32 SHORTEST_NBYTES = Effort::FOLLOWS_CHAINS ? Prices::DEEP_MATCH_NBYTES : MIN_MATCH_NBYTES;
   static constexpr bool TAKES_TINY_MATCHES = SHORTEST_NBYTES < MIN_MATCH_NBYTES;
-  using Table = HashTable<Team, GROUP_NBYTES, TAKES_TINY_MATCHES ? SHORTEST_NBYTES : Prices::HASHED_NBYTES>;
   static constexpr u32 MATCHES_PER_THREAD = STRIPE_NBYTES / MIN_MATCH_NBYTES / WARP_SIZE;
+  static constexpr bool MERGES_MATCHES = Effort::FOLLOWS_CHAINS || MERGES_AT_EVERY_LEVEL<Prices>;
+  using Table = TableFor<Team, Prices, Effort, Effort::FOLLOWS_CHAINS, TAKES_TINY_MATCHES>;
 
   // The distances to a group's candidates; 0 for none.
   struct alignas(GROUP_NBYTES * sizeof(u16)) Links {
@@ -64,10 +80,14 @@ class LazyParser {
   SP_DEVICE explicit LazyParser(Chains chains = {}) : chains_(chains) {}
 
   SP_DEVICE OwnMatches parse(const Tile& tile, Table& table, Shared& shared) {
-    table.enter_tile(tile,
-                     [&](u32 group, const typename Table::Found& found) { store_links(tile, shared, group, found); });
+    if constexpr (TAKES_TINY_MATCHES) table.judge.begin_tile(tile);
+    if constexpr (Effort::FOLLOWS_CHAINS)
+      table.enter_tile(tile, [&](u32 position, u32 distance) { store_link(tile, shared, position, distance); });
+    else
+      table.enter_tile(tile,
+                       [&](u32 group, const typename Table::Found& found) { store_links(tile, shared, group, found); });
     Team::sync();
-    const u32 count = parse_stripe(tile, shared);
+    const u32 count = parse_stripe(tile, table, shared);
     __syncwarp();
 
     OwnMatches own{};
@@ -76,6 +96,8 @@ class LazyParser {
       const u32 index = lane_id() * MATCHES_PER_THREAD + i;
       if (index < count) own.matches[i] = shared.matches[Team::warp()][index];
       own.end = max(own.end, own.matches[i].end);
+      if constexpr (TAKES_TINY_MATCHES)
+        if (index < count) table.judge.count_match(tile, own.matches[i]);
     }
     return own;
   }
@@ -91,8 +113,8 @@ class LazyParser {
     u32 may_be_longer;  // 0 or 1
 
     SP_DEVICE i32 worth() const { return END_WORTH * (end - start) - bits; }
-    SP_DEVICE u32 last_paying_start(u32 shortest_nbytes) const {
-      return end ? end - max(bits / Prices::LITERAL_BITS + 1, shortest_nbytes) : 0;
+    SP_DEVICE u32 last_paying_start() const {
+      return end ? end - max(bits / Prices::LITERAL_BITS + 1, MIN_MATCH_NBYTES) : 0;
     }
   };
 
@@ -110,22 +132,24 @@ class LazyParser {
     }
   };
 
-  // A chain goes on through the other positions of a slot, so there the tags do not count.
-  SP_DEVICE void store_links(const Tile& tile, Shared& shared, u32 group, const typename Table::Found& found) const {
+  SP_DEVICE void store_link(const Tile& tile, Shared& shared, u32 position, u32 distance) const {
+    chains_.links[position] = shared.links[position - tile.start] = distance <= MAX_LINK ? distance : 0;
+  }
+
+  template <class Found>
+  SP_DEVICE static void store_links(const Tile& tile, Shared& shared, u32 group, const Found& found) {
     Links links;
 #pragma unroll
     for (u32 i = 0; i < GROUP_NBYTES; i++) {
       const u32 distance = tile.start + group * GROUP_NBYTES + i - Table::rank(found.keys[i] >> TAG_BITS);
-      const bool counts = Effort::FOLLOWS_CHAINS ? found.keys[i] != 0 : found.is_alike[i];
-      links.of[i] = counts && distance <= MAX_LINK ? distance : 0;
+      links.of[i] = found.is_alike[i] && distance <= MAX_LINK ? distance : 0;
     }
     if (!found.was_hashed) links = {};
     shared.groups[group] = links;
-    if (Effort::FOLLOWS_CHAINS && found.was_hashed) reinterpret_cast<Links*>(chains_.links + tile.start)[group] = links;
   }
 
   // Returns the number of matches.
-  SP_DEVICE u32 parse_stripe(const Tile& tile, Shared& shared) {
+  SP_DEVICE u32 parse_stripe(const Tile& tile, Table& table, Shared& shared) {
     const u32 warp = Team::agreed_warp(), start = tile.start + warp * STRIPE_NBYTES;
     const u32 list = shared_address(shared.matches[warp]);
     const u32 readable_end = max(tile.nbytes, LATER_NBYTES + WORD_NBYTES) - (LATER_NBYTES + WORD_NBYTES);
@@ -136,7 +160,10 @@ class LazyParser {
       const u32 position = min(window + lane_id(), stripe.end - 1);
       const Offer offer = best_offer(tile, position, shared.links[position - tile.start]);
       __syncwarp();
-      window = take_offers(tile, offer, window, stripe);
+      if constexpr (TAKES_TINY_MATCHES)
+        window = take_and_count(tile, table.judge, offer, window, stripe);
+      else
+        window = take_offers(tile, offer, false, window, stripe, [](TileMatch) {});
     }
     return stripe.count();
   }
@@ -185,7 +212,10 @@ class LazyParser {
   }
 
   // All lanes call it. Lists the matches that start in the window, and returns where the next one begins.
-  SP_DEVICE u32 take_offers(const Tile& tile, const Offer& offer, u32 window, Stripe& stripe) {
+  // They all call taken(match) for each.
+  template <class Taken>
+  SP_DEVICE u32 take_offers(const Tile& tile, const Offer& offer, bool pays_if_tiny, u32 window, Stripe& stripe,
+                            Taken taken) {
     constexpr u32 SCORE_BIAS = 512;  // keeps every score above 0
     constexpr u32 MAY_BE_LONGER = 1u << 31;
     const u32 decided_end = min(window + DECIDED_NBYTES, stripe.end);
@@ -194,15 +224,16 @@ class LazyParser {
               marked_end = offer.end + offer.may_be_longer * MAY_BE_LONGER;
     const u32 listed_at_0 = TileMatch::of(tile.start, 0, offer.distance).distance_and_start - tile.start;
     do {
-      const bool may_be_tiny = TAKES_TINY_MATCHES && stripe.has_room_for_match_until(offer.end);
-      const u32 last_start = offer.last_paying_start(may_be_tiny ? SHORTEST_NBYTES : MIN_MATCH_NBYTES);
+      const bool may_be_tiny = pays_if_tiny && stripe.has_room_for_match_until(offer.end);
+      const u32 last_start = may_be_tiny ? offer.end - TINY_MATCH_NBYTES : offer.last_paying_start();
       const u32 trimmed_start = max(offer.start, stripe.parsed_end);
       const u32 start = trimmed_start <= last_start ? trimmed_start : window + WARP_SIZE;
       const u32 first_start = warp_min(start);
       if (first_start >= decided_end) return first_start;
 
       const bool competes = start <= first_start + PATIENCE_NBYTES;
-      const u32 winner = warp_max(competes ? key_at_0 - start * START_WORTH * WARP_SIZE : 0);
+      const u32 saved_bits = start == stripe.parsed_end ? LITERAL_RUN_BITS<Prices> : 0;
+      const u32 winner = warp_max(competes ? key_at_0 + saved_bits * WARP_SIZE - start * START_WORTH * WARP_SIZE : 0);
       TileMatch match{from_lane(marked_end, winner), from_lane(listed_at_0 + start, winner)};
       if (match.end >= MAY_BE_LONGER) match.end = tile.warp_match_end(match.end - MAY_BE_LONGER, match.distance());
 
@@ -210,8 +241,23 @@ class LazyParser {
       stripe.next_match += sizeof(TileMatch);
       stripe.parsed_end = match.end;
       remember(match.distance());
+      taken(match);
     } while (stripe.parsed_end < decided_end);
     return stripe.parsed_end;
+  }
+
+  // The same where tiny matches are taken: it asks the judge about them, and tells it which bytes stay literals.
+  SP_DEVICE u32 take_and_count(const Tile& tile, TinyMatchJudge<Team>& judge, const Offer& offer, u32 window,
+                               Stripe& stripe) {
+    const u32 position = window + lane_id();
+    const bool pays_if_tiny = offer.end && judge.pays(tile, offer.end, offer.distance);
+    u32 literals_start = 0;  // after the last match that starts up to this lane
+    const u32 next_window = take_offers(tile, offer, pays_if_tiny, window, stripe, [&](TileMatch match) {
+      if (start_of<Team>(tile, match) <= position) literals_start = match.end;
+    });
+    if (literals_start <= position && position < min(next_window, stripe.end))
+      judge.count_literal(*tile.address(position));
+    return next_window;
   }
 
   SP_DEVICE void remember(u32 distance) {

@@ -60,7 +60,7 @@ struct EncodeCall {
 
 // Defines NAME_greedy, NAME_light, NAME_usual and NAME_deep, which call BODY<FORMAT>(call, shared, parser).
 #define SP_KERNEL_FOR_EACH_PARSER(NAME, BODY, FORMAT)                                                     \
-  SP_PARSER_KERNEL(NAME##_greedy, BODY<FORMAT>, lz::GreedyParser<lz::KernelTeam, FORMAT::MAX_DISTANCE>()) \
+  SP_PARSER_KERNEL(NAME##_greedy, BODY<FORMAT>, lz::GreedyParser<lz::KernelTeam, FORMAT>())               \
   SP_PARSER_KERNEL(NAME##_light, BODY<FORMAT>, lz::LazyParser<lz::KernelTeam, FORMAT, lz::LightEffort>()) \
   SP_PARSER_KERNEL(NAME##_usual, BODY<FORMAT>, lz::LazyParser<lz::KernelTeam, FORMAT, lz::UsualEffort>()) \
   SP_PARSER_KERNEL(NAME##_deep, BODY<FORMAT>,                                                             \

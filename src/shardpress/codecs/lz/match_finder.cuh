@@ -1,8 +1,9 @@
 // Turns a chunk into sequences, a tile at a time, with one team.
 //
-// 1. The hash table gives every position of the tile a likely source.
+// 1. A hash table gives every position of the tile a likely source.
 // 2. A parser gives each thread some matches, in order, found as if no earlier match reached into its part.
 // 3. A scan tells each thread how far earlier matches did reach; it trims its own and lists the rest.
+// 4. If the parser asks for it, a match takes over the one before it where its own source has those bytes too.
 #pragma once
 #include "../primitives/team.cuh"
 #include "candidates.cuh"
@@ -56,8 +57,9 @@ class MatchFinder {
     const u32 ahead = tile_end_ + Team::thread() * SEGMENT_NBYTES;
     if (ahead < tile_.nbytes) prefetch(tile_.address(ahead));
 
-    const u32 count = list_matches(parser_.parse(tile_, shared_.table, shared_.parser));
+    u32 count = list_matches(parser_.parse(tile_, shared_.table, shared_.parser));
     Team::sync();
+    if constexpr (Parser::MERGES_MATCHES) count = merge_matches(count);
     if (count) parsed_end_ = shared_.list[count - 1].end;
     return count;
   }
@@ -66,7 +68,7 @@ class MatchFinder {
   SP_DEVICE Sequence sequence(u32 index) const {
     const TileMatch match = shared_.list[index];
     const u32 literal_start = index ? shared_.list[index - 1].end : tile_.parsed_end;
-    u32 start = tile_.start + match.template start_in_tile<Team>();
+    u32 start = start_of<Team>(tile_, match);
     // Looking back one word wins back most matches whose first positions lost their slots.
     if (start > literal_start) start -= min(start - literal_start, tile_.count_equal_before(start, match.distance()));
     return {literal_start, start - literal_start, match.end - start, match.distance()};
@@ -91,10 +93,41 @@ class MatchFinder {
     for (u32 i = 0; i < Parser::MATCHES_PER_THREAD; i++) {
       if (!(kept >> i & 1)) continue;
       const TileMatch match = own[i];
-      *place++ =
-          TileMatch::of(max(tile_.start + match.template start_in_tile<Team>(), covered), match.end, match.distance());
+      *place++ = TileMatch::of(max(start_of<Team>(tile_, match), covered), match.end, match.distance());
     }
     return places.total;
+  }
+
+  // A parser often takes a short match of a common phrase, and only then finds the source that had it all.
+  // Returns the new count.
+  SP_DEVICE u32 merge_matches(u32 count) {
+    u32 kept = 0;
+#pragma unroll 1
+    for (u32 first = 0; first < count; first += Team::THREADS) {
+      const u32 index = first + Team::thread();
+      const bool has_previous = index < count && lane_id() > 0;
+      TileMatch match = index < count ? shared_.list[index] : TileMatch{};
+      const TileMatch previous = has_previous ? shared_.list[index - 1] : TileMatch{};
+      const u32 able = ballot(has_previous && can_take_over(match, previous));
+      const u32 takers = able & ~(able >> 1);  // one that may itself be taken over takes nothing
+      if (takers >> lane_id() & 1) match = TileMatch::of(start_of<Team>(tile_, previous), match.end, match.distance());
+
+      // The scan's barrier also ends this round's reading of the list. Its two arrays take turns.
+      const bool stays = index < count && !(takers >> 1 >> lane_id() & 1);
+      const Scanned places =
+          team_scan<Sum, Team>(stays, first / Team::THREADS % 2 ? shared_.warp_counts : shared_.warp_ends);
+      if (stays) shared_.list[kept + places.before] = match;
+      kept += places.total;
+    }
+    Team::sync();
+    return kept;
+  }
+
+  SP_DEVICE bool can_take_over(TileMatch match, TileMatch previous) const {
+    constexpr u32 MOST_NBYTES = 3 * COMPARE_NBYTES;  // a longer one is seldom taken over, and holds up its warp
+    const u32 from = start_of<Team>(tile_, previous), until = start_of<Team>(tile_, match);
+    return previous.end == until && until - from <= MOST_NBYTES && from >= FIRST_POSITION + match.distance() &&
+           tile_.repeats(from, until, match.distance());
   }
 
   Shared& shared_;

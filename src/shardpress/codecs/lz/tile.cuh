@@ -23,6 +23,14 @@ constexpr u32 COMPARE_NBYTES = COMPARE_WORDS * WORD_NBYTES;
 constexpr u32 FIRST_POSITION = 8;
 constexpr u32 END_MARGIN_NBYTES = COMPARE_NBYTES + WORD_NBYTES - 1;
 
+// Whether a format spends a pass on MatchFinder::merge_matches also at the levels that follow no chains.
+template <class Format>
+constexpr bool MERGES_AT_EVERY_LEVEL = false;
+
+// What it costs a format to have literals between two matches at all, besides those bytes.
+template <class Format>
+constexpr u32 LITERAL_RUN_BITS = 0;
+
 // How many bytes are equal from word FIRST on.
 template <u32 FIRST, u32 COUNT>
 SP_DEVICE u32 count_equal_from(const Words<COUNT>& here, const Words<COUNT>& there) {
@@ -81,6 +89,17 @@ struct Tile {
     return equal_nbytes;
   }
 
+  // Whether all bytes from `position` to `end`, which is within the limit, equal those `distance` earlier.
+  SP_DEVICE bool repeats(u32 position, u32 end, u32 distance) const {
+    u32 equal;
+#pragma unroll 1
+    do {
+      equal = count_equal_from<0>(in.load<COMPARE_WORDS>(position), in.load<COMPARE_WORDS>(position - distance));
+      position += equal;
+    } while (equal == COMPARE_NBYTES && position < end);
+    return position >= end;
+  }
+
   // How many bytes of the word before a match continue it.
   SP_DEVICE u32 count_equal_before(u32 position, u32 distance) const {
     return count_equal_until<1>(in.load<1>(position - WORD_NBYTES), in.load<1>(position - WORD_NBYTES - distance));
@@ -117,6 +136,11 @@ struct alignas(8) TileMatch {
   }
   SP_DEVICE u32 distance() const { return distance_and_start >> MAX_TILE_BITS; }
 };
+
+template <class Team>
+SP_DEVICE u32 start_of(const Tile& tile, TileMatch match) {
+  return tile.start + match.start_in_tile<Team>();
+}
 
 }  // namespace lz
 }  // namespace shardpress

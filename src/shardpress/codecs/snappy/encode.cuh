@@ -66,4 +66,12 @@ struct Format : Limits {
 };
 
 }  // namespace snappy
+
+template <>
+inline constexpr bool lz::MERGES_AT_EVERY_LEVEL<snappy::Format> = true;
+
+// The tag has 8. The lazy parser overrates starting later, so more than that parses better.
+template <>
+inline constexpr u32 lz::LITERAL_RUN_BITS<snappy::Format> = 12;
+
 }  // namespace shardpress

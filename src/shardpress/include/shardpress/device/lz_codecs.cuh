@@ -14,7 +14,7 @@ struct LzEncoding {
   // Mirrors PARSERS and LzCodec._chain_depths in lz/__init__.py.
   static constexpr u32 CHAIN_DEPTH = LEVEL == 9 ? 8 : LEVEL > 3 ? LEVEL - 2 : 1;
   using Effort = If<LEVEL == 2, lz::LightEffort, If<LEVEL == 3, lz::UsualEffort, lz::DeepEffort>>;
-  using Parser = If<LEVEL == 1, lz::GreedyParser<Team, Format::MAX_DISTANCE>, lz::LazyParser<Team, Format, Effort>>;
+  using Parser = If<LEVEL == 1, lz::GreedyParser<Team, Format>, lz::LazyParser<Team, Format, Effort>>;
 
   using Limits = Format;
   using Shared = lz::EncoderShared<Parser>;
