@@ -26,7 +26,7 @@ class GreedyParser {
  public:
   using Team = ParsingTeam;
   static constexpr u32 SHORTEST_NBYTES = MIN_MATCH_NBYTES;
-  static constexpr bool MERGES_MATCHES = MERGES_AT_EVERY_LEVEL<Format>;
+  static constexpr bool MERGES_MATCHES = FIRST_MERGING_LEVEL<Format> == 1;
   using Table = HashTable<Team, GROUP_NBYTES, HASHED_NBYTES>;
   static constexpr u32 MATCHES_PER_THREAD = (SEGMENT_NBYTES + HASHED_NBYTES - 1) / HASHED_NBYTES;
 

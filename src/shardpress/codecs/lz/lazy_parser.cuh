@@ -55,7 +55,7 @@ class LazyParser {
   static constexpr u32 SHORTEST_NBYTES = Effort::FOLLOWS_CHAINS ? Prices::DEEP_MATCH_NBYTES : MIN_MATCH_NBYTES;
   static constexpr bool TAKES_TINY_MATCHES = SHORTEST_NBYTES < MIN_MATCH_NBYTES;
   static constexpr u32 MATCHES_PER_THREAD = STRIPE_NBYTES / MIN_MATCH_NBYTES / WARP_SIZE;
-  static constexpr bool MERGES_MATCHES = Effort::FOLLOWS_CHAINS || MERGES_AT_EVERY_LEVEL<Prices>;
+  static constexpr bool MERGES_MATCHES = Effort::FIRST_LEVEL >= FIRST_MERGING_LEVEL<Prices>;
   using Table = TableFor<Team, Prices, Effort, Effort::FOLLOWS_CHAINS, TAKES_TINY_MATCHES>;
 
   // The distances to a group's candidates; 0 for none.

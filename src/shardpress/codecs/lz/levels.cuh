@@ -14,16 +14,19 @@ constexpr u32 THREADS = KernelTeam::THREADS, BLOCKS_PER_SM = 4;
 // A lazy parser compares EARLIER_WORDS before a position and LATER_WORDS from it at once, and FURTHER_NBYTES in
 // a loop. It measures the rest of a match only after choosing it.
 struct LightEffort {
+  static constexpr u32 FIRST_LEVEL = 2;
   static constexpr u32 GROUP_NBYTES = 4, EARLIER_WORDS = 1, LATER_WORDS = 4, FURTHER_NBYTES = 0;
   static constexpr bool TRIES_RECENT = false, FOLLOWS_CHAINS = false;
 };
 
 struct UsualEffort {
+  static constexpr u32 FIRST_LEVEL = 3;
   static constexpr u32 GROUP_NBYTES = 2, EARLIER_WORDS = 2, LATER_WORDS = 5, FURTHER_NBYTES = 0;
   static constexpr bool TRIES_RECENT = true, FOLLOWS_CHAINS = false;
 };
 
 struct DeepEffort {
+  static constexpr u32 FIRST_LEVEL = 4;
   static constexpr u32 GROUP_NBYTES = 1, EARLIER_WORDS = 2, LATER_WORDS = 5, FURTHER_NBYTES = 36;
   static constexpr bool TRIES_RECENT = true, FOLLOWS_CHAINS = true;
 };

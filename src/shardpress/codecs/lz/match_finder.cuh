@@ -59,7 +59,7 @@ class MatchFinder {
 
     u32 count = list_matches(parser_.parse(tile_, shared_.table, shared_.parser));
     Team::sync();
-    if constexpr (Parser::MERGES_MATCHES) count = merge_matches(count);
+    if constexpr (Parser::MERGES_MATCHES) count = merge_where_it_pays(count);
     if (count) parsed_end_ = shared_.list[count - 1].end;
     return count;
   }
@@ -96,6 +96,18 @@ class MatchFinder {
       *place++ = TileMatch::of(max(start_of<Team>(tile_, match), covered), match.end, match.distance());
     }
     return places.total;
+  }
+
+  // On numbers almost nothing merges, so a poor tile lets the next ones off.
+  SP_DEVICE u32 merge_where_it_pays(u32 count) {
+    constexpr u32 POOR_SHARE = 128, TILES_LET_OFF = 3;
+    if (tiles_let_off_) {
+      tiles_let_off_--;
+      return count;
+    }
+    const u32 kept = merge_matches(count);
+    if (count - kept < count / POOR_SHARE) tiles_let_off_ = TILES_LET_OFF;
+    return kept;
   }
 
   // A parser often takes a short match of a common phrase, and only then finds the source that had it all.
@@ -135,6 +147,7 @@ class MatchFinder {
   Tile tile_;
   u32 tile_end_ = 0;
   u32 parsed_end_ = 0;
+  u32 tiles_let_off_ = 0;
 };
 
 // For an encoder that places each thread's sequence by a scan.

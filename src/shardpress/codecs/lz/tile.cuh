@@ -23,9 +23,9 @@ constexpr u32 COMPARE_NBYTES = COMPARE_WORDS * WORD_NBYTES;
 constexpr u32 FIRST_POSITION = 8;
 constexpr u32 END_MARGIN_NBYTES = COMPARE_NBYTES + WORD_NBYTES - 1;
 
-// Whether a format spends a pass on MatchFinder::merge_matches also at the levels that follow no chains.
+// From this level on, a format spends a pass on MatchFinder::merge_matches.
 template <class Format>
-constexpr bool MERGES_AT_EVERY_LEVEL = false;
+constexpr u32 FIRST_MERGING_LEVEL = 4;
 
 // What it costs a format to have literals between two matches at all, besides those bytes.
 template <class Format>

@@ -68,7 +68,7 @@ struct Format : Limits {
 }  // namespace snappy
 
 template <>
-inline constexpr bool lz::MERGES_AT_EVERY_LEVEL<snappy::Format> = true;
+inline constexpr u32 lz::FIRST_MERGING_LEVEL<snappy::Format> = 1;
 
 // The tag has 8. The lazy parser overrates starting later, so more than that parses better.
 template <>

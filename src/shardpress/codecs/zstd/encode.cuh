@@ -94,4 +94,8 @@ class FrameWriter {
 };
 
 }  // namespace zstd
+
+template <>
+inline constexpr u32 lz::FIRST_MERGING_LEVEL<zstd::Format> = 3;
+
 }  // namespace shardpress
