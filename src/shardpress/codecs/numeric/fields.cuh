@@ -44,7 +44,12 @@ struct alignas(VECTOR_NBYTES) Fields {
     copy_bytes<WARP_SIZE>(reinterpret_cast<u8*>(words), packed, share.total, lane_id());
     __syncwarp();
     const u32 first = 8 * share.start, low = low_bits(width);
-    SP_FOR_GROUP(j) fields.at[j] = bits_from(first + j * width) & low;
+    if constexpr (sizeof(Word) == sizeof(u32)) {
+      read_in_pairs(first, width, fields);
+      SP_FOR_GROUP(j) fields.at[j] &= low;
+    } else {  // pairs measured slower here
+      SP_FOR_GROUP(j) fields.at[j] = bits_from(first + j * width) & low;
+    }
     if (!is_narrow(width)) {
       const u32 high = low_bits(width - min(width, 32u));
       SP_FOR_GROUP(j) fields.at[j] |= u64(bits_from(first + j * width + 32) & high) << 32;
@@ -78,6 +83,16 @@ struct alignas(VECTOR_NBYTES) Fields {
   SP_DEVICE static bool is_narrow(u32 width) { return sizeof(Word) == sizeof(u32) || !any_lane(width > 32); }
 
   SP_DEVICE u32 bits_from(u32 bit) const { return __funnelshift_r(words[bit / 32], words[bit / 32 + 1], bit); }
+
+  // One load mostly has two fields. It leaves other bits above each.
+  SP_DEVICE void read_in_pairs(u32 first, u32 width, Group<u32>& fields) const {
+    SP_FOR_GROUP(j) if (j % 2 == 0) fields.at[j] = bits_from(first + j * width);
+    if (any_lane(2 * width > 32)) {
+      SP_FOR_GROUP(j) if (j % 2) fields.at[j] = bits_from(first + j * width);
+    } else {
+      SP_FOR_GROUP(j) if (j % 2) fields.at[j] = fields.at[j - 1] >> width;
+    }
+  }
 };
 
 }  // namespace shardpress::numeric
