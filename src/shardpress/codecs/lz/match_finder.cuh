@@ -98,7 +98,7 @@ class MatchFinder {
     return places.total;
   }
 
-  // On numbers almost nothing merges, so a poor tile lets the next ones off.
+  // On numbers almost nothing merges, so a poor tile lets the next ones off. The first has too few sources to tell.
   SP_DEVICE u32 merge_where_it_pays(u32 count) {
     constexpr u32 POOR_SHARE = 128, TILES_LET_OFF = 3;
     if (tiles_let_off_) {
@@ -106,7 +106,7 @@ class MatchFinder {
       return count;
     }
     const u32 kept = merge_matches(count);
-    if (count - kept < count / POOR_SHARE) tiles_let_off_ = TILES_LET_OFF;
+    if (tile_.start && count - kept < count / POOR_SHARE) tiles_let_off_ = TILES_LET_OFF;
     return kept;
   }
 
