@@ -50,24 +50,30 @@ class BodyWriter {
   }
 
  private:
-  static constexpr u32 PAGE_NBYTES = WARP_SIZE * LINE_NBYTES, PAGE_ROWS = PAGE_NBYTES / Row::ROW_NBYTES;
+  // A warp prefetches a page at a time. A large chunk does not stay in the L2 cache from one pass to the next. Floats
+  // pass through that so fast that long pages of theirs would be pushed out before their use.
+  static constexpr u32 PAGE_ROWS = WARP_SIZE * LINE_NBYTES / Row::ROW_NBYTES;
+  static constexpr u32 CACHED_ROWS = (128 << 10) / Row::ROW_NBYTES;
+
+  SP_DEVICE bool is_large() const { return rows_ > CACHED_ROWS; }
+  SP_DEVICE u32 page_rows() const { return UNIT > 1 && is_large() ? 1 : PAGE_ROWS; }
 
   SP_DEVICE void prefetch_page(u32 row) const {
-    warp_prefetch(content_.data, content_.nbytes, row * Row::ROW_NBYTES, PAGE_NBYTES);
+    warp_prefetch(content_.data, content_.nbytes, row * Row::ROW_NBYTES, page_rows() * Row::ROW_NBYTES);
   }
 
   SP_DEVICE void count_and_store_raw(u8* raw, u32 raw_nbytes) const {
     const RowRange own = rows_of_strand(Team::agreed_warp(), Team::WARPS, rows_);
     prefetch_page(own.first);
     clear_counts();
-    for (u32 first = own.first; first < own.end; first += PAGE_ROWS) {
-      if (first + PAGE_ROWS < own.end) prefetch_page(first + PAGE_ROWS);
+    for (u32 first = own.first; first < own.end; first += page_rows()) {
+      if (first + page_rows() < own.end) prefetch_page(first + page_rows());
       // The next row's load is under way while a row is counted.
       typename Row::Units next = Row::load(content_, first);
 #pragma unroll
-      for (u32 i = 0; i < PAGE_ROWS && first + i < own.end; i++) {
+      for (u32 i = 0; i < PAGE_ROWS && i < page_rows() && first + i < own.end; i++) {
         const Row planes = Row::split(next, content_.type);
-        if (i + 1 < PAGE_ROWS) next = Row::load(content_, first + i + 1);
+        if (i + 1 < page_rows()) next = Row::load(content_, first + i + 1);
         planes.store_raw(raw, raw_nbytes, first + i);
         if (Row::RAW && first + i == rows_ - 1) planes.store_cargo(shared_.cargo);
         count(planes);
@@ -99,7 +105,7 @@ class BodyWriter {
 
   SP_DEVICE void write_stream(u32 plane, Writer& out) const {
     const auto row_at = [&](u32 row) {
-      if (row % PAGE_ROWS == 0 && row) prefetch_page(row - PAGE_ROWS);
+      if (is_large() && row % page_rows() == 0 && row) prefetch_page(row - page_rows());
       return Row::split(Row::load(content_, row), content_.type).coded(plane);
     };
     const auto cargo_of = [&](u32 strand) -> u32 {
