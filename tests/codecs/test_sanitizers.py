@@ -23,7 +23,7 @@ NUMBER_TESTS = [
 ZSTD_OR_LZ4 = "(zstd or lz4)"
 BULKY = "(largest_chunk or real_data or higher_levels or reads_every_other)"
 SAFETY = "((damaged_chunks or nothing_outside or deflate_decoder or crc32) and not (gzip-3 or zlib-3))"
-IN_EXACT_ALLOCATIONS = "nothing_outside or equals_zlib or no_byte_around or uneven_strands"
+IN_EXACT_ALLOCATIONS = "nothing_outside or equals_zlib or no_byte_around or uneven_strands or same_codes"
 
 
 def on_gpu(*arguments, tool="memcheck"):

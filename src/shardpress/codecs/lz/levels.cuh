@@ -25,6 +25,7 @@ struct UsualEffort {
   static constexpr bool TRIES_RECENT = true, FOLLOWS_CHAINS = false;
 };
 
+// Its table takes single positions, whatever GROUP_NBYTES says.
 struct DeepEffort {
   static constexpr u32 FIRST_LEVEL = 4;
   static constexpr u32 GROUP_NBYTES = 1, EARLIER_WORDS = 2, LATER_WORDS = 5, FURTHER_NBYTES = 36;
