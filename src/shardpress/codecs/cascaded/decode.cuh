@@ -38,6 +38,15 @@ struct BodyReader {
     if (in.has_failed || (mode.has_entropy() && !open_symbols(shared, in, symbols))) return false;
 
     ValueReader<Word, Team> values(shared, own.values, items);
+    // A caller's function runs a sixth faster in a loop that keeps no runs or symbols. Narrow items gain nothing.
+    if constexpr (Sink::TAKES_GROUPS && Team::WARPS == 1 && sizeof(Word) == sizeof(u64)) {
+      const auto read_plain = [&](Reader& tile, u32 first, u32 length) {
+        return values.unpack(tile, mapping, length) && values.deliver(tile, out.sink, first, length);
+      };
+      if (!mode.has_runs() && !mode.has_entropy())
+        return read_in_rounds<Team>(tiles, count, nullptr, read_plain) && tiles.is_used_up();
+    }
+
     RunReader<Word, Team> runs(shared, own.runs, items);
     const auto next_row = [&] { return mode.has_entropy() ? symbols.read_row() : Symbols{}; };
     Symbols own_row{};
