@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from benchmarks.report.results import Result, Row, rate, table
+from shardpress.engine.auto import PREFERENCES
 
-PREFERENCES = ("speed", "balanced", "ratio")
 CHAINS = ("none", "shuffle", "bitshuffle", "delta", "delta+shuffle", "delta+bitshuffle")
 ITEMS = {
     "Items of 1 byte": ("uint8", 0),

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shardpress.codecs.batch import SLOT_ALIGNMENT, Batch, Output, Status
-from shardpress.cuda.device import Array, HostBytes, Stream, address_of
+from shardpress.cuda.device import Array, HostBytes, Kernel, Stream, address_of
 from shardpress.cuda.discovery import device_of
 from shardpress.errors import UsageError
 
@@ -32,6 +32,11 @@ class BlockTwin:
 
     def suits(self, chunks: Batch) -> bool:
         return len(chunks) <= self.most_per_multiprocessor * chunks._device.multiprocessors
+
+    def of(self, kernel: Kernel) -> Kernel:
+        """The twin of lz4_decode in decode.cu is lz4_block_decode in block_decode.cu."""
+        source = kernel.source.with_name(f"block_{kernel.source.name}")
+        return Kernel(source, kernel.name.replace("_", "_block_", 1), self.threads)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -101,7 +101,4 @@ class TwoStageCodec(LzCodec):
 
 
 def _for_batch(kernel: Kernel, twin: BlockTwin | None, chunks: Batch) -> Kernel:
-    if not (twin and twin.suits(chunks)):
-        return kernel
-    source = kernel.source.with_name(f"block_{kernel.source.name}")
-    return Kernel(source, kernel.name.replace("_", "_block_", 1), twin.threads)
+    return twin.of(kernel) if twin and twin.suits(chunks) else kernel

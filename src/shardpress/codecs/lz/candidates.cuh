@@ -18,6 +18,12 @@ constexpr u32 MOST_SLOTS = 7680;  // what 48 KiB of shared memory leaves
 template <class Team>
 constexpr u32 SLOTS_FOR = Team::WARPS < 4 ? 2048 * Team::WARPS : MOST_SLOTS;  // small teams share a block's memory
 
+template <class Team, u32 SLOTS>
+SP_DEVICE void clear_slots(u32 (&slots)[SLOTS]) {
+  for (u32 i = Team::thread(); i < SLOTS / 4; i += Team::THREADS)
+    reinterpret_cast<uint4*>(slots)[i] = make_uint4(0, 0, 0, 0);
+}
+
 template <u32 COUNT>
 SP_DEVICE u32 word_at(const Words<COUNT>& words, u32 byte) {
   const u32 index = byte / WORD_NBYTES, skew = byte % WORD_NBYTES;
@@ -54,10 +60,7 @@ class HashTable {
   // Ranks order positions by step, and backwards within a step. It is its own inverse.
   SP_DEVICE static u32 rank(u32 position) { return position ^ (STEP_NBYTES - 1); }
 
-  SP_DEVICE void clear() {
-    for (u32 i = Team::thread(); i < SLOTS / 4; i += Team::THREADS)
-      reinterpret_cast<uint4*>(keys_)[i] = make_uint4(0, 0, 0, 0);
-  }
+  SP_DEVICE void clear() { clear_slots<Team>(keys_); }
 
   // Calls store(group, found) for each of the tile's groups, by their number within it.
   template <class Store>

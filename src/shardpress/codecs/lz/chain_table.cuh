@@ -18,10 +18,7 @@ class ChainTable {
   static constexpr u32 REACH_NBYTES = (HASHED_WORDS + 1) * WORD_NBYTES;
 
  public:
-  SP_DEVICE void clear() {
-    for (u32 i = Team::thread(); i < SLOTS / 4; i += Team::THREADS)
-      reinterpret_cast<uint4*>(latest_)[i] = make_uint4(0, 0, 0, 0);
-  }
+  SP_DEVICE void clear() { clear_slots<Team>(latest_); }
 
   // Calls store(position, distance) for the tile's positions. The distance is 0 where there is no earlier one.
   template <class Store>

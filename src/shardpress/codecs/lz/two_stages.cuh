@@ -103,5 +103,11 @@ SP_DEVICE void write_stage(const WriteCall<Writer>& call, typename Writer::Share
   if (Writer::Team::thread() == 0) codec.out.report(index, result);
 }
 
+template <class Writer, u32 WARPS>
+SP_DEVICE void write_with_warps(const WriteCall<Writer>& call, typename Writer::Shared (&shared)[WARPS]) {
+  const u32 warp = agreed_warp_id();
+  write_stage(call, shared[warp], u64(blockIdx.x) * WARPS + warp);
+}
+
 }  // namespace lz
 }  // namespace shardpress

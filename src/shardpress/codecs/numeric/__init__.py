@@ -59,9 +59,8 @@ class NumericCodec(Codec):
         return way in self._blocks and self._blocks[way].suits(decoded)
 
     def _launch(self, way: str, chunks: Batch, out: Output, more: list[int]) -> None:
-        stem, threads = way, self._threads
+        kernel = Kernel(self._folder / f"{way}.cu", f"{self.name}_{way}_{self._variant()}", self._threads)
         if self._suits_blocks(way, chunks if way == "encode" else out):
-            stem, threads = f"block_{way}", self._blocks[way].threads
-        kernel = Kernel(self._folder / f"{stem}.cu", f"{self.name}_{stem}_{self._variant()}", threads)
+            kernel = self._blocks[way].of(kernel)
         arguments = [*chunks._arguments(), *out._output_arguments(), self._type_code, *more]
         chunks._device.launch(kernel, len(chunks), arguments)

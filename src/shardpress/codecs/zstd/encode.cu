@@ -9,6 +9,5 @@ using Writer = zstd::FrameWriter<Warp>;
 
 SP_TEAM_KERNEL(zstd_write, lz::WritingWarps, lz::WRITE_WARPS_PER_SM)(const lz::WriteCall<Writer> call) {
   __shared__ Writer::Shared shared[lz::WritingWarps::WARPS];
-  const u32 warp = agreed_warp_id();
-  lz::write_stage(call, shared[warp], u64(blockIdx.x) * lz::WritingWarps::WARPS + warp);
+  lz::write_with_warps(call, shared);
 }
