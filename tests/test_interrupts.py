@@ -197,5 +197,51 @@ def test_a_signal_that_comes_several_times(number):
             time.sleep(0.0001)
         wait_until(lambda: process.poll() is not None)
         assert process.returncode in (130, -number)  # Python gives up its handlers as it exits
-        assert without_progress(process.stderr.read()) == ""
+        assert without_progress(process.stderr.read()) == "interrupted: nothing was committed\n"
     assert written() == {}
+
+
+LATE_SIGNAL = """
+import os, signal, sys, time
+import shardpress as sp
+from shardpress.cli import main, running
+
+def replace(source, dest, real=os.replace):
+    if is_commit := dest.endswith(("manifest.json", ".zst")):
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep({before})
+    real(source, dest)
+    time.sleep({after} * is_commit)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+os.replace, running.STOP_SECONDS, running.LOOK_SECONDS = replace, {patience}, 1
+{call}
+"""
+
+
+def interrupted_in_the_commit(dest, call="main()", before=0.3, after=0, patience=60):
+    files.write(Path(), {"old": b"1", "new": b"2"})
+    sp.compress("old", dest, format="auto")
+    code = LATE_SIGNAL.format(before=before, after=after, patience=patience, call=call)
+    return files.python("-c", code, "compress", "new", "-o", dest, "--overwrite", "--device=cpu", cwd=".")
+
+
+@pytest.mark.parametrize("dest", ["ds", "file.zst"])
+def test_one_that_comes_too_late_leaves_the_status_at_0_and_says_so(dest):
+    run = interrupted_in_the_commit(dest)
+    assert run.returncode == 0 and f"{dest}' was committed" in run.stderr and run.stdout.startswith("Compressed")
+    assert sp.verify(dest, against="new").ok
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "status", "message", "name"),
+    [(0, 100, 0, "the dataset was committed", "new"), (100, 0, 130, "may or may not take effect", "old")],
+)
+def test_storage_that_hangs_around_the_commit(before, after, status, message, name):
+    run = interrupted_in_the_commit("ds", before=before, after=after, patience=0.5)
+    assert (run.returncode, sp.open("ds").names) == (status, [name]) and message in run.stderr
+
+
+def test_in_python_one_that_comes_too_late_has_a_note():
+    run = interrupted_in_the_commit("ds", call="sp.compress('new', 'ds', overwrite=True, device='cpu')")
+    assert "KeyboardInterrupt\nIt was too late to cancel" in run.stderr and sp.open("ds").names == ["new"]

@@ -48,7 +48,15 @@ MODULES = (
 CALLED_BY_USERS = ("Batch", "Output", "Plan")
 PROTOCOLS = ("__array__", "__bytes__", "__call__", "__contains__", "__enter__", "__getitem__", "__iter__", "__len__")
 # These have no underscore because other modules of ours use them. No page describes them.
-INTERNAL = {"entry.offset", "entry.tree", "Image.is_relocatable", "Image.name", "kernel.library", "kernel.name"}
+INTERNAL = {
+    "entry.has_mode",
+    "entry.offset",
+    "entry.tree",
+    "Image.is_relocatable",
+    "Image.name",
+    "kernel.library",
+    "kernel.name",
+}
 RUNNING_JOB = JobRecord("id", "compress", "ds", 0.0, "running", Progress(1, 2, 1, 1.0))
 
 
@@ -139,6 +147,8 @@ def describe_parameter(command, parameter):
         default = inspect.signature(command.callback).parameters[parameter.name].default
         if isinstance(default, enum.Enum):
             words.append(f"{'|'.join(type(default))}={default}")
+        elif choices := getattr(parameter.type, "choices", None):
+            words.append("|".join(choices))
         elif not parameter.is_flag:
             words.append("VALUE" if default is None or parameter.required else f"VALUE={default}")
     return " ".join(words) + "..." * (parameter.multiple or parameter.nargs < 0) + " (required)" * parameter.required
@@ -154,7 +164,7 @@ def commands():
 
 def json_of(capsys, command):
     capsys.readouterr()
-    with suppress(sp.DamageError):
+    with suppress(sp.DamageError, sp.StorageError):
         app([*command.split(), "--json"], standalone_mode=False)
     return json.loads(capsys.readouterr().out)
 
@@ -175,12 +185,15 @@ def json_fields(capsys, monkeypatch):
         yield from fields_in(f"compress{label}", run(f"compress data -o {dest} --device cpu"))
         yield from fields_in(f"decompress{label}", run(f"decompress {dest} -o {dest}.out --device cpu"))
         yield from fields_in(f"verify{label}", run(f"verify {dest} --device cpu"))
+    yield from fields_in("repair", run("repair ds --device cpu"))
     files.write(Path(), {"other": b""})
     files.flip(*files.shards_of("ds"), 10)
     failure = run("verify ds --against other --device cpu")
     yield from fields_in("verify.damage", failure["damage"])
     yield from fields_in("verify.differences", failure["differences"])
 
+    sp.compress({"k" * 300: np.arange(3)}, "long", device="cpu")
+    yield from fields_in("decompress.refused", run("decompress long -o long.out --device cpu")["refused"])
     sp.compress(np.arange(3), "array", filters=["delta"], device="cpu")
     yield from fields_in("info", run("info array --shards"))
     yield from fields_in("ls", run("ls array"))

@@ -1,11 +1,15 @@
-"""Standard input as a source."""
+"""Standard input, or a command's output, as a source."""
 
+import gzip
 import io
+import lzma
 import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
+import psutil
 import pytest
 
 import shardpress as sp
@@ -83,9 +87,76 @@ def test_ctrl_c_on_a_silent_pipe_leaves_no_dataset():
     assert os.listdir("ds/shards") == [] and not os.path.exists("ds/manifest.json")
 
 
-def test_an_empty_pipe_replaces_no_dataset(pipe):
-    pipe(b"kept")
-    sp.compress("-", "ds")
-    with pytest.raises(sp.StorageError, match="was empty"):
-        sp.compress("-", "ds", overwrite=True)
-    assert files.read_all("ds") == {"stdin": b"kept"}
+NOTHING = [b"", bytes(1024), bytes(10240), gzip.compress(b""), gzip.compress(bytes(10240)), lzma.compress(bytes(10240))]
+
+
+@pytest.mark.parametrize("data", NOTHING, ids=range(len(NOTHING)))
+def test_what_a_failed_producer_leaves_replaces_nothing_and_takes_no_name(pipe, tmp_path, data):
+    for dest in ("ds", "file.zst"):
+        pipe(b"kept")
+        sp.compress("-", dest, format="auto")
+    before = files.contents_of(tmp_path)
+    for dest, mode in [("ds", "overwrite"), ("file.zst", "overwrite"), ("ds", "append"), ("new", "append")]:
+        pipe(data)
+        with pytest.raises(sp.StorageError, match=r"was (an )?empty"):
+            sp.compress("-", dest, format="auto", stdin_name="day2" if mode == "append" else None, **{mode: True})
+    assert files.contents_of(tmp_path) == before
+
+
+@pytest.mark.parametrize("data", [b"\0", bytes(1000), bytes(32768) + b"CD001".ljust(2048), bytes(1 << 20)], ids=len)
+def test_other_zeros_are_data(pipe, data):
+    pipe(data)
+    assert sp.compress("-", "ds", append=True).read("stdin") == data
+
+
+def test_a_command_as_the_source(tmp_path):
+    source = files.write(tmp_path / "data", {"a": samples.mixed(300_000), "b/c": b"c"})
+    for dest in (["ds", "--stdin-name", "data.tar"], ["data.tar.gz"]):
+        subprocess.run([*COMMAND, "compress", "--from-command", "tar c data | cat", "-o", *dest], check=True)
+    assert gzip.decompress((tmp_path / "data.tar.gz").read_bytes()) == sp.open("ds").read("data.tar")
+    subprocess.run("mkdir out && tar xf data.tar.gz -C out", shell=True, check=True)
+    assert files.contents_of(tmp_path / "out/data") == files.contents_of(source)
+
+
+@pytest.mark.parametrize("dest", ["ds", "file.zst"])
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("(seq 3000; exit 3) | cat", "exited with status 3"),
+        ("seq 3000; exec >&-; sleep 0.3; exit 1", "exited with status 1"),
+        ("seq 3000; kill -9 $$", "was killed"),
+        ("no-such-program --password=secret", "exited with status 127"),
+    ],
+)
+def test_a_command_that_fails_commits_nothing(tmp_path, dest, command, message):
+    options = {"format": "auto", "overwrite": True, **(SMALL if dest == "ds" else {})}
+    sp.compress(None, dest, from_command="echo kept", **options)
+    before = files.contents_of(tmp_path)
+    with pytest.raises(sp.StorageError, match=message) as caught:
+        sp.compress(None, dest, from_command=command, **options)
+    assert files.contents_of(tmp_path) == before and "secret" not in str(caught.value)
+
+
+def test_the_status_after_a_failed_command_is_1():
+    run = subprocess.run([*COMMAND, "compress", "--from-command", "tar c typo", "-o", "ds"], capture_output=True)
+    assert run.returncode == 1 and b"tar: typo" in run.stderr and not os.path.exists("ds/manifest.json")
+
+
+@pytest.mark.parametrize("dest", ["ds", "file.zst"])
+def test_a_job_that_is_refused_does_not_run_its_command(dest):
+    sp.compress(None, dest, format="auto", from_command="echo kept")
+    with pytest.raises(sp.StorageError, match="already"):
+        sp.compress(None, dest, format="auto", from_command="touch ran")
+    with pytest.raises(sp.UsageError, match="takes the place of the sources"):
+        sp.compress("file", dest, format="auto", from_command="touch ran")
+    assert not os.path.exists("ran")
+
+
+def test_cancelling_ends_the_command_and_its_children(tmp_path):
+    job = sp.submit(None, "ds", from_command="sh -c 'echo $$ > draft; mv draft pid; exec sleep 1000' | cat")
+    wait_until((tmp_path / "pid").exists)
+    child = psutil.Process(int((tmp_path / "pid").read_text()))
+    assert job.cancel()
+    with suppress(psutil.NoSuchProcess):
+        wait_until(lambda: child.status() == psutil.STATUS_ZOMBIE)
+    assert files.contents_of(tmp_path / "ds") == {}

@@ -20,7 +20,7 @@ from shardpress.errors import (
     UsageError,
 )
 from shardpress.integrations.zarr import from_zarr, to_zarr
-from shardpress.service.api import compress, connect, decompress, get_job, open, submit, verify
+from shardpress.service.api import compress, connect, decompress, get_job, open, repair, submit, verify
 from shardpress.service.dataset import Dataset
 from shardpress.service.job import Job
 from shardpress.version import __version__
@@ -56,6 +56,7 @@ __all__ = [
     "include_dir",
     "inspect",
     "open",
+    "repair",
     "sparse24",
     "submit",
     "to_zarr",

@@ -8,10 +8,20 @@ from typing import Any
 # What a network file system, or a busy disk, says while it is briefly away.
 PASSING_ERRNOS = {errno.EAGAIN, errno.EBUSY, errno.EIO, errno.EREMOTEIO, errno.ESTALE}
 PASSING_ERRNOS |= {errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH, errno.ENOTCONN}
+# What a file system says that lacks links, locks, modes or syncing.
+UNSUPPORTED_ERRNOS = {errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.ENOLCK, errno.EINVAL}
 
 
 class ShardpressError(Exception):
     """The root of every error."""
+
+
+class PartialError(ShardpressError):
+    """A job that has done part of its work attaches its `report`."""
+
+    def __init__(self, message: str = "", report: Any = None) -> None:
+        super().__init__(message)
+        self.report = report
 
 
 class UsageError(ShardpressError, ValueError):
@@ -26,19 +36,15 @@ class JobNotFoundError(ShardpressError, LookupError):
     """No job of that id is running or remembered."""
 
 
-class DamageError(ShardpressError):
-    """Stored data is cut, altered or malformed. `verify` and `decompress` attach their `report`."""
-
-    def __init__(self, message: str, report: Any = None) -> None:
-        super().__init__(message)
-        self.report = report
+class DamageError(PartialError):
+    """Stored data is cut, altered or malformed."""
 
 
 class UnsupportedError(ShardpressError):
     """Stored data needs a format version, codec or feature that this release lacks."""
 
 
-class StorageError(ShardpressError):
+class StorageError(PartialError):
     """A source or destination cannot be read or written as asked."""
 
 
@@ -93,6 +99,16 @@ class DeviceMemoryError(PassingError, DeviceError):
 
 def may_pass(error: BaseException) -> bool:
     return isinstance(error, ConnectionError | TimeoutError) or getattr(error, "errno", None) in PASSING_ERRNOS
+
+
+@contextmanager
+def unless_unsupported() -> Iterator[None]:
+    """Leave the block without an error if the file system has no such operation."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in UNSUPPORTED_ERRNOS:
+            raise
 
 
 @contextmanager

@@ -1,11 +1,11 @@
 """Paths on a mounted file system, and telling them from URLs."""
 
+import ctypes
 import os
 import re
-from contextlib import suppress
 
 from shardpress.cuda.device import HostBytes
-from shardpress.errors import UsageError
+from shardpress.errors import UsageError, unless_unsupported
 
 PathLike = str | bytes | os.PathLike[str]
 
@@ -37,11 +37,9 @@ def local_path(path: PathLike) -> str:
     return "/" + "/".join(part for part in text.split("/") if part not in ("", "."))
 
 
-def folder_mode() -> int:
-    """What this process's umask allows, for workers to keep to. Setting it to find out would disturb other threads."""
-    with suppress(OSError, TypeError), open("/proc/self/status", "rb") as status:
-        return 0o777 & ~int(re.search(rb"Umask:\s*(\d+)", status.read())[1], 8)  # type: ignore[index]
-    return 0o777
+def is_within(path: str, folder: str) -> bool:
+    """Whether it is that folder or lies below it, by the text of two real paths."""
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
 def up_to_existing(path: str) -> list[str]:
@@ -63,3 +61,22 @@ def read_at(descriptor: int, buffer: HostBytes, offset: int) -> int:
 def open_without_blocking(path: str, flags: int = os.O_RDONLY) -> int:
     """A FIFO in a file's place must not hang the job."""
     return os.open(path, flags | os.O_NONBLOCK)
+
+
+def sync_folder(path: str) -> None:
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    except PermissionError:  # a parent that we may enter but not read
+        return
+    try:
+        with unless_unsupported():
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_file_system(descriptor: int) -> None:
+    """Put all that was written to the descriptor's file system on disk. Python has no `syncfs` of its own."""
+    with unless_unsupported():
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -1,6 +1,7 @@
 """Reading stored JSON, whose checksum says that it is whole but not that it is sane."""
 
 import json
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from shardpress.errors import DamageError
@@ -8,10 +9,22 @@ from shardpress.errors import DamageError
 T = TypeVar("T")
 
 MAX_INT64 = (1 << 63) - 1
+MAX_NESTING = 64  # far below what a parser manages, however deep in a program's stack it is called
 
 
 def dump_json(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":"), allow_nan=False).encode("ascii")
+
+
+def is_too_deep(value: object) -> bool:
+    """Whether its lists and mappings are nested more than a writer may, or hold themselves."""
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        nested = {id(item): item for item in level if isinstance(item, Mapping | list | tuple)}
+        level = [inner for item in nested.values() for inner in (item.values() if isinstance(item, Mapping) else item)]
+        if not nested:
+            return False
+    return True
 
 
 def parse_object(data: bytes) -> dict[str, Any]:

@@ -57,7 +57,7 @@ def test_every_cut_and_flip_in_every_file(dest, is_exhaustive):
             (dest / name).write_bytes(variation)
             [damage] = damage_in(dest)
             assert (damage.file, damage.entries) == (name, unreadable_in(dest))
-            assert name.startswith("shards/") or not damage.entries
+            assert name.endswith(".zst") or not damage.entries
         (dest / name).write_bytes(data)
 
 
@@ -81,10 +81,9 @@ def test_a_cut_is_found_though_the_buffer_still_holds_the_same_bytes(tmp_path, d
     assert damage_in(tmp_path / "ds", device=device)[0].entries == ["zeros"]
 
 
-@pytest.mark.parametrize("suffix", ["zst", "idx"])
 @pytest.mark.parametrize("in_its_place", [lambda path: None, os.mkdir, os.mkfifo])
-def test_a_lost_shard_or_index_costs_only_its_entries(dest, tmp_path, suffix, in_its_place):
-    [path] = dest.glob(f"shards/000000001-*.{suffix}")
+def test_a_lost_shard_costs_only_its_entries(dest, tmp_path, in_its_place):
+    [path] = dest.glob("shards/000000001-*.zst")
     path.unlink()
     in_its_place(path)
     with pytest.raises(sp.DamageError, match=r"entries affected: 'd/c', 'd/e'") as caught:
@@ -116,12 +115,6 @@ def test_a_damaged_root_is_made_up_for_by_its_copy(dest, tmp_path, caplog):
 
     files.flip(next(dest.glob("pages/root-*")), 200)
     assert [(damage.file, damage.loses_unlisted_entries) for damage in damage_in(dest)] == [("manifest.json", True)]
-
-
-def test_a_missing_root_points_to_its_copy(dest):
-    (dest / "manifest.json").unlink()
-    with pytest.raises(sp.StorageError, match=r"pages/root-1-.* is a copy of it"):
-        sp.open(dest)
 
 
 @pytest.mark.parametrize(

@@ -193,7 +193,7 @@ def test_attempts_that_round_differently_agree_on_the_winner(monkeypatch):
     job = Steps("a.npy", error_bound=BOUND)
     first = job.run()
     monkeypatch.setattr(Bitpack, "_loss", Bitpack(dtype="f32", error_bound=BOUND / 3)._loss)
-    monkeypatch.setattr(type(job.tasks[0].writer), "finished", lambda *arguments: None)
+    monkeypatch.setattr(type(job.tasks[0].writer), "earlier", lambda *arguments: None)
     assert job.run() == first
 
 

@@ -134,7 +134,7 @@ def test_attempts_at_which_auto_chose_differently_agree_on_the_winner(monkeypatc
     monkeypatch.setattr(Auto, "choose", lambda *arguments: Recipe.from_options("lz4", 256))
     first = job.run()
     monkeypatch.setattr(Auto, "choose", lambda *arguments: Recipe.from_options("zstd", 512))
-    monkeypatch.setattr(type(job.tasks[0].writer), "finished", lambda *arguments: None)
+    monkeypatch.setattr(type(job.tasks[0].writer), "earlier", lambda *arguments: None)
     assert job.run() == first
     job.finish(first)
     assert [codec["name"] for codec in codecs_of(sp.open("ds"))] == ["lz4"] and sp.verify("ds").strays == []

@@ -90,7 +90,6 @@ def test_a_dataset_can_go_to_another_process(dataset):
     [
         (["data"], sp.EntryNotFoundError, "has no entry 'data'"),
         (["d"], sp.UsageError, "is a folder"),
-        (["d/link"], sp.UsageError, "is a symlink to 'data'"),
         (["d/a", -1], sp.UsageError, "offset must be"),
         (["d/a", 0, 1.5], sp.UsageError, "length must be"),
     ],

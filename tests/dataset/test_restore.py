@@ -1,11 +1,15 @@
 """What `decompress` does to a folder that already holds something."""
 
+import errno
 import os
 
+import numpy as np
 import pytest
 
 import shardpress as sp
+from shardpress import paths
 from tests.support import files
+from tests.support.steps import failing_with
 
 CONTENTS = {"d/a.txt": b"a", "d/sub/b.txt": b"b", "d/sub/c[1].bin": b"c"}
 
@@ -79,3 +83,52 @@ def test_symlinks_in_the_target_are_not_followed(tmp_path, link, target):
 def test_set_user_id_is_stored_but_not_restored():
     sp.decompress("ds", "out")
     assert (sp.open("ds").entry("d/a.txt").mode, os.stat("out/d/a.txt").st_mode & 0o7777) == (0o4755, 0o755)
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_name_that_the_file_system_refuses_does_not_stop_the_others(tmp_path, exists):
+    long = "k" * 300
+    sp.compress({"a": np.ones(2), long: np.ones(0), f"m{long}": {"x": np.ones(2)}, "z": np.ones(0)}, "arrays")
+    if exists:
+        os.mkdir("out")
+    with pytest.raises(sp.StorageError, match="File name too long; the other 3 were restored") as caught:
+        sp.decompress("arrays", "out")
+    assert [item.name for item in caught.value.report.refused] == [f"{long}.npy", f"m{long}", f"m{long}/x.npy"]
+    assert sorted(os.listdir("out")) == ["a.npy", "shardpress-tree.json", "z.npy"]
+
+
+def test_a_file_system_without_symlinks_gets_the_files(tmp_path, monkeypatch):
+    os.symlink("a.txt", "d/link")
+    sp.compress("d", "ds", overwrite=True)
+    monkeypatch.setattr(os, "symlink", failing_with(errno.EPERM))
+    with pytest.raises(sp.StorageError, match="cannot write 'd/link'"):
+        sp.decompress("ds", "out")
+    assert files.contents_of(tmp_path / "out") == CONTENTS
+
+
+@pytest.mark.parametrize("call", ["chmod", "utime"])
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.EPERM, errno.EACCES])
+def test_a_file_system_without_modes_or_times_gets_the_bytes(tmp_path, monkeypatch, call, code):
+    monkeypatch.setattr(os, call, failing_with(code))
+    [warning] = sp.decompress("ds", "out").warnings
+    assert f"could not be set: {os.strerror(code)}" in warning
+    assert files.contents_of(tmp_path / "out") == CONTENTS
+    assert os.stat("out/d/a.txt").st_mode & 0o777 == (0o600 if call == "chmod" else 0o755)
+
+
+def test_it_is_synced_once_when_everything_is_in_place(tmp_path, monkeypatch):
+    synced = []
+
+    def sync(descriptor):
+        synced.append(files.snapshot(tmp_path / "out"))
+        paths.sync_file_system(descriptor)
+
+    monkeypatch.setattr("shardpress.coordinator.target.sync_file_system", sync)
+    sp.decompress("ds", "out")
+    assert synced == [files.snapshot(tmp_path / "out")]
+
+
+def test_a_failed_sync_fails_the_restore(monkeypatch):
+    monkeypatch.setattr("shardpress.coordinator.target.sync_file_system", lambda _: paths.sync_file_system(-1))
+    with pytest.raises(sp.StorageError, match="Bad file descriptor"):
+        sp.decompress("ds", "out")

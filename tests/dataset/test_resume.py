@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 import pytest
 
 import shardpress as sp
@@ -98,3 +99,27 @@ def test_a_jobs_result_is_the_dataset_that_it_wrote():
     sp.compress("data/b", "ds", overwrite=True)
     with pytest.raises(sp.StorageError, match="was replaced"):
         job.result().read("a")
+
+
+@pytest.fixture
+def mapped():
+    """A source whose page is dirty already, so that further writes change none of its times."""
+    array = np.memmap("mapped", "u1", "w+", shape=2048)
+    array[:] = 1
+    return array
+
+
+def test_a_change_through_a_memory_map_is_not_taken_for_done(mapped):
+    sp.compress("mapped", "ds", **SMALL)
+    mapped[1500] = 2
+    with pytest.raises(sp.StorageError, match="already holds"):
+        sp.compress("mapped", "ds", **SMALL)
+    assert sp.compress("mapped", "ds", overwrite=True, **SMALL).read("mapped") == mapped.tobytes()
+
+
+def test_a_shard_is_not_kept_after_a_change_through_a_memory_map(mapped):
+    for value in (2, 3):
+        Steps("mapped").run()
+        mapped[1500] = value
+    assert sp.compress("mapped", "ds", **SMALL).read("mapped") == mapped.tobytes()
+    assert sp.verify("ds", against="mapped").strays == []

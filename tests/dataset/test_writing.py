@@ -1,15 +1,20 @@
 """The writing protocol: whatever happens to a job, there is the old dataset or the new one, whole."""
 
 import errno
+import functools
 import itertools
 import os
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import shardpress as sp
+from shardpress.coordinator.destination import Destination
+from shardpress.dataset.storage.local import LocalStorage
 from tests.support import files, samples
 from tests.support.steps import SMALL, Steps, failing_with
 
@@ -18,7 +23,7 @@ OLD, NEW = {"old": samples.mixed(3000, 1)}, {"new": samples.mixed(2000, 2)}
 
 @pytest.fixture(autouse=True)
 def sources(tmp_path, monkeypatch):
-    monkeypatch.chdir(files.write(tmp_path, OLD | NEW))
+    monkeypatch.chdir(files.write(tmp_path, OLD | NEW | {"other": b"other"}))
 
 
 def assert_holds(contents):
@@ -108,6 +113,10 @@ def test_a_crash_at_any_step(tmp_path, monkeypatch, mode):
     states = []
     for moment in moments:
         is_dataset = (moment / "manifest.json").exists()
+        without_lists = shutil.copytree(moment, f"{moment}-without-lists", ignore=shutil.ignore_patterns("*.json"))
+        if is_dataset:
+            with pytest.raises(sp.StorageError, match="no root lists"):
+                sp.compress("other", without_lists, append=True)
         states.append(files.read_all(moment) if is_dataset and sp.verify(moment).ok else None)
         if is_dataset:  # and the root's copy must stand for the same dataset
             rootless = shutil.copytree(moment, f"{moment}-rootless")
@@ -174,6 +183,7 @@ def test_a_full_disk_leaves_the_old_dataset(monkeypatch):
         job = Steps("new")
         patch.setattr(os, "fsync", failing_with(errno.ENOSPC))
         job.run()
+    job.plan.abandon()
     assert_holds(OLD)
 
 
@@ -183,3 +193,130 @@ def test_a_file_system_without_links_or_locks(monkeypatch, caplog):
     sp.compress("old", "ds", **SMALL)
     assert_holds(OLD)
     assert "only one job at a time" in caplog.text
+
+
+def shards_in(dest):
+    return files.contents_of(Path(dest, "shards"))
+
+
+@pytest.mark.parametrize("options", [{}, {"append": True}])
+@pytest.mark.parametrize("source", ["other", {"array": np.ones(3)}, None])
+def test_the_shards_of_a_dataset_that_lost_its_lists_are_left_alone(tmp_path, source, options):
+    sp.compress("old", "ds", **SMALL)
+    sp.compress("new", "ds", append=True, **SMALL)
+    for path in tmp_path.glob("ds/**/*.json"):
+        path.unlink()
+    before = files.snapshot(tmp_path / "ds")
+    with pytest.raises(sp.StorageError, match=r"no root lists.*--overwrite"):
+        sp.compress(source, "ds", from_command=None if source else "echo", **options)
+    assert files.snapshot(tmp_path / "ds") == before
+    sp.compress("other", "ds", overwrite=True)
+    assert_holds({"other": b"other"})
+
+
+def test_the_job_that_wrote_unlisted_shards_takes_them_over(tmp_path):
+    sp.compress("old", "ds", **SMALL)
+    for path in tmp_path.glob("ds/**/*.json"):
+        path.unlink()
+    assert sp.compress("old", "ds", **SMALL).report.kept_shards == 3
+    assert_holds(OLD)
+
+
+def test_an_append_does_not_build_on_an_older_root(tmp_path):
+    """As after a copy that was brought up to date, but for its manifest.json."""
+    sp.compress("old", "ds", **SMALL)
+    shutil.copytree("ds", "copy")
+    sp.compress("new", "ds", append=True, **SMALL)
+    shutil.copytree("ds", "copy", dirs_exist_ok=True, ignore=shutil.ignore_patterns("manifest.json"))
+    with pytest.raises(sp.StorageError, match=r"pages/root-2-\w+.json is a newer root"):
+        sp.compress("other", "copy", append=True)
+    assert shards_in("copy") == shards_in("ds")
+
+
+def test_shards_from_elsewhere_outlive_appends():
+    sp.compress("old", "ds", **SMALL)
+    sp.compress("new", "elsewhere", **SMALL)
+    shutil.copytree("elsewhere/shards", "ds/shards", dirs_exist_ok=True)
+    for source in ("other", "new"):
+        sp.compress(source, "ds", append=True, **SMALL)
+    assert sp.verify("ds").strays == sorted(f"shards/{name}" for name in shards_in("elsewhere"))
+
+
+@pytest.mark.parametrize("append", [False, True])
+def test_the_shards_of_an_unfinished_job_are_deleted_by_the_next(append):
+    if append:
+        sp.compress("other", "ds")
+    Steps("old", append=append).run()
+    sp.compress("new", "ds", append=append)
+    assert_holds(NEW | {"other": b"other"} if append else NEW)
+
+
+@pytest.mark.parametrize("source", ["mount", {}])
+def test_nothing_replaces_no_dataset(source):
+    os.makedirs("mount/lost+found")
+    os.symlink("/nowhere", "mount/link")
+    sp.compress("old", "ds")
+    with pytest.raises(sp.StorageError, match="so the dataset was not replaced"):
+        sp.compress(source, "ds", overwrite=True)
+    assert_holds(OLD)
+    assert sp.compress(source, "fresh", overwrite=True).names == []
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+@pytest.mark.parametrize("step", ["claim", "replace"])
+def test_where_flock_is_local_to_a_node_a_slow_commit_destroys_nothing(monkeypatch, step, has_links):
+    """A second append runs from start to end just before the first one's step."""
+    monkeypatch.setattr("fcntl.flock", lambda *arguments: None)
+    if not has_links:
+        monkeypatch.setattr(os, "link", failing_with(errno.EPERM))
+    sp.compress("old", "ds", **SMALL)
+    slow, quick = Steps("new", append=True), Steps("other", append=True)
+    slow_results, quick_results = slow.run(), quick.run()
+    owner = os if step == "replace" else LocalStorage
+    real = getattr(owner, step)
+
+    def overtaken(*arguments):
+        if step == "claim" or arguments[1].endswith("manifest.json"):
+            monkeypatch.setattr(owner, step, real)
+            with monkeypatch.context() as patch:  # it dies before it has cleaned up
+                patch.setattr(Destination, "settle", lambda destination: None)
+                quick.finish(quick_results)
+        real(*arguments)
+
+    monkeypatch.setattr(owner, step, overtaken)
+    with pytest.raises(sp.StorageError, match="another job wrote"):
+        slow.finish(slow_results)
+    os.unlink("ds/manifest.json")  # and the loser's copy of its root does not pass for the dataset
+    assert files.read_all("ds") == OLD | {"other": b"other"}
+    sp.compress("new", "ds", append=True)
+    assert_holds(OLD | NEW | {"other": b"other"})
+
+
+def test_a_job_that_died_after_its_claim_never_lands_later(monkeypatch):
+    sp.compress("old", "ds", **SMALL)
+    dead = Steps("new")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(LocalStorage, "promote", lambda *arguments: sys.exit())
+        dead.finish(dead.run())
+    sp.compress("other", "ds", append=True)
+    assert_holds(OLD | {"other": b"other"})
+
+
+def nested(depth):
+    return functools.reduce(lambda inner, _: {"a": inner}, range(depth), 1)
+
+
+def test_attrs_are_nested_at_most_64_levels_deep():
+    dataset = sp.compress("old", "ds", attrs=nested(64), entry_attrs={"old": nested(64)})
+    assert dataset.attrs == dataset.entry("old").attrs == nested(64) and sp.verify("ds").ok
+    for depth in (65, 980, 100_000):
+        for options in ({"attrs": nested(depth)}, {"entry_attrs": {"old": nested(depth)}}):
+            with pytest.raises(sp.UsageError, match="at most 64 levels"):
+                sp.compress("old", "deep", **options)
+
+
+@pytest.mark.parametrize("depth", [40, 320, 480])
+def test_a_dtype_that_is_nested_too_deeply_is_refused(depth):
+    dtype = functools.reduce(lambda inner, _: np.dtype([("a", inner)]), range(depth), np.dtype("u1"))
+    with pytest.raises(sp.UsageError, match="cannot describe the dtype"):
+        sp.compress(np.zeros(1, dtype), "ds")

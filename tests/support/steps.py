@@ -41,7 +41,7 @@ def run_tasks(tasks):
 
 
 def failing_with(code):
-    def fail(*arguments):
+    def fail(*arguments, **options):
         raise OSError(code, os.strerror(code))
 
     return fail

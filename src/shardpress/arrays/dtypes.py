@@ -11,7 +11,7 @@ import numpy as np
 from shardpress.errors import DamageError, UsageError
 from shardpress.retry import warn
 from shardpress.sizes import KIB
-from shardpress.untrusted import dump_json, field, require
+from shardpress.untrusted import dump_json, field, is_too_deep, require
 
 ML_DTYPES = "ml_dtypes"
 MAX_DESCRIPTION_NBYTES = 512 * KIB  # half of an index's header
@@ -34,15 +34,19 @@ def describe_dtype(dtype: np.dtype[Any]) -> dict[str, Any]:
 
 @functools.lru_cache(256)
 def _description_of(dtype: np.dtype[Any]) -> bytes:
-    with suppress(DamageError, TypeError, ValueError):
+    name = dtype.name
+    with suppress(DamageError, TypeError, ValueError, RecursionError):
         if not dtype.hasobject:
             described: dict[str, Any] = {"dtype": np.lib.format.dtype_to_descr(dtype)}
             if dtype.type.__module__ == ML_DTYPES:
                 described = {"dtype": f"|V{dtype.itemsize}", "ml_dtype": dtype.name}
             text = dump_json(described)
-            if len(text) <= MAX_DESCRIPTION_NBYTES and parse_dtype(json.loads(text)) == dtype:
+            fits = len(text) <= MAX_DESCRIPTION_NBYTES and not is_too_deep(described)
+            if fits and parse_dtype(json.loads(text)) == dtype:
                 return text
-    raise UsageError(f"the format cannot describe the dtype {dtype}; view the array as integers first")
+    with suppress(RecursionError):
+        name = str(dtype)[:200]
+    raise UsageError(f"the format cannot describe the dtype {name}; view the array as integers first")
 
 
 def parse_dtype(subject: dict[str, Any]) -> np.dtype[Any]:

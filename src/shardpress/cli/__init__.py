@@ -9,10 +9,10 @@ from typing import Annotated
 import typer
 
 from shardpress.cli.analyze_command import analyze
-from shardpress.cli.commands import cat, compress, decompress, doctor, info, ls, verify
+from shardpress.cli.commands import cat, compress, decompress, doctor, info, ls, repair, verify
 from shardpress.cli.output import EXIT_FAILED, EXIT_MISUSED
 from shardpress.cli.service_commands import cancel, jobs, serve
-from shardpress.cli.signals import interrupt_on
+from shardpress.cli.signals import ignore_interrupts_at_exit, interrupt_on
 from shardpress.display import printable
 from shardpress.errors import CompileError, EntryNotFoundError, ShardpressError, UsageError
 from shardpress.version import __version__
@@ -24,7 +24,7 @@ For example:
   shardpress decompress data.sp -o restored"""
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (compress, decompress, verify, info, ls, cat, analyze, doctor, serve, jobs, cancel):
+for command in (compress, decompress, verify, repair, info, ls, cat, analyze, doctor, serve, jobs, cancel):
     app.command(short_help=command.__doc__)(command)  # so that the list wraps it, and does not cut it
 
 
@@ -67,3 +67,5 @@ def main() -> None:
     except OSError as error:  # standard output is full, or the current folder is gone
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit would try to flush again
         sys.exit(f"error: {printable(str(error))}")
+    finally:
+        ignore_interrupts_at_exit()

@@ -12,9 +12,12 @@ from shardpress.cli.flags import DeviceChoice
 from shardpress.cli.output import EXIT_FAILED, show
 from shardpress.cli.progress import showing_steps
 from shardpress.codecs.registry import DEFAULT_CODEC
+from shardpress.dataset.manifest import was_committed_by
 from shardpress.dataset.method import CODEC_CHOICES, Method
 from shardpress.dataset.names import to_stored_name
+from shardpress.dataset.storage import storage_at
 from shardpress.errors import UsageError
+from shardpress.remote.options import StorageOptions
 from shardpress.service import api
 from shardpress.service.dataset import Dataset
 from shardpress.service.placement import Work, pending_job
@@ -64,7 +67,11 @@ def compress(
     ] = None,
     exclude: flags.Exclude = None,
     files_from: flags.FilesFrom = None,
-    stdin_name: Annotated[str | None, Option(metavar="NAME", help="The entry for -.  [default: stdin]")] = None,
+    links: flags.Links = None,
+    from_command: Annotated[
+        str | None, Option(metavar="CMD", help="In place of SRC: store this shell command's output, unless it fails.")
+    ] = None,
+    stdin_name: Annotated[str | None, Option(metavar="NAME", help="The entry for - or CMD.  [default: stdin]")] = None,
     attr: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Text to keep with it. Repeatable.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the dataset or file. Others are kept.")] = False,
     append: Annotated[bool, Option("--append", help="Add new names to a dataset.")] = False,
@@ -81,6 +88,11 @@ def compress(
     encoding: dict[str, Any] = {"codec": codec, "level": level, "dtype": dtype, "filters": filters, "prefer": prefer}
     encoding |= {"error_bound": error_bound, "relative_error": relative_error, "fill_value": fill_value}
     Method.checked(**encoding)  # misuse shows before a cluster is looked for
+    storage_options = flags.parse_storage_options(storage_option)
+
+    def has_committed(job_id: str) -> bool:
+        return was_committed_by(storage_at(output, StorageOptions(storage_options, output)), job_id)
+
     with flags.placed(device, scheduler, scheduler_file, workers, detach) as where:
         job, _ = api.prepare_compress(
             sources,
@@ -92,18 +104,20 @@ def compress(
             shard_size=shard_size,
             exclude=exclude,
             files_from=files_from,
+            links=links and links.value,
+            from_command=from_command,
             stdin_name=None if stdin_name is None else to_stored_name(stdin_name),
             attrs=flags.parse_attrs(attr),
             overwrite=overwrite,
             append=append,
-            storage_options=flags.parse_storage_options(storage_option),
+            storage_options=storage_options,
             detach=detach,
             **where,
         )
         if detach:
-            running.leave(job, as_json)
+            running.leave(job, as_json, has_committed)
         else:
-            running.run(job, as_json, quiet, output)
+            running.run(job, as_json, quiet, output, has_committed)
 
 
 def decompress(
@@ -113,6 +127,9 @@ def decompress(
     ],
     only: Annotated[list[str] | None, Option(metavar="GLOB", help="Restore only these names. Repeatable.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace files that are already there.")] = False,
+    salvage: Annotated[
+        bool, Option("--salvage", help="Also write what is left of each damaged file, as NAME.damaged.")
+    ] = False,
     storage_option: flags.StorageOption = None,
     device: flags.Device = DeviceChoice.auto,
     scheduler: flags.Scheduler = None,
@@ -122,7 +139,7 @@ def decompress(
     quiet: flags.Quiet = False,
 ) -> None:
     """Restore a dataset's files, or decompress a single file from any tool."""
-    work = api.decompress_work(dest, output, only, overwrite, flags.parse_storage_options(storage_option))
+    work = api.decompress_work(dest, output, only, overwrite, salvage, flags.parse_storage_options(storage_option))
     if output == "-" and isinstance(work, Work):
         _open(dest, storage_option)  # it may not be there at all
         raise UsageError("a dataset is restored into a folder; use cat for one entry, or write ./- for that name")
@@ -138,6 +155,7 @@ def verify(
     ] = None,
     exclude: flags.Exclude = None,
     files_from: flags.FilesFrom = None,
+    links: flags.Links = None,
     storage_option: flags.StorageOption = None,
     device: flags.Device = DeviceChoice.auto,
     scheduler: flags.Scheduler = None,
@@ -150,7 +168,24 @@ def verify(
     if more_sources and not against:
         raise UsageError(f"verify takes one dataset; to compare with {more_sources[0]!r}, put --against before it")
     sources = [*against, *(more_sources or [])] if against else None
-    work = api.verify_work(dest, sources, exclude, files_from, flags.parse_storage_options(storage_option))
+    storage_options = flags.parse_storage_options(storage_option)
+    work = api.verify_work(dest, sources, exclude, files_from, links and links.value, storage_options)
+    with flags.placed(device, scheduler, scheduler_file, workers) as where:
+        running.run(pending_job(work, **where), as_json, quiet)
+
+
+def repair(
+    dest: flags.Dest,
+    storage_option: flags.StorageOption = None,
+    device: flags.Device = DeviceChoice.auto,
+    scheduler: flags.Scheduler = None,
+    scheduler_file: flags.SchedulerFile = None,
+    workers: flags.Workers = None,
+    as_json: flags.Json = False,
+    quiet: flags.Quiet = False,
+) -> None:
+    """Check every byte of a dataset, and rebuild its damaged or missing files."""
+    work = api.repair_work(dest, flags.parse_storage_options(storage_option))
     with flags.placed(device, scheduler, scheduler_file, workers) as where:
         running.run(pending_job(work, **where), as_json, quiet)
 

@@ -29,6 +29,11 @@ class FormatChoice(StrEnum):
     file = "file"
 
 
+class LinkChoice(StrEnum):
+    keep = "keep"
+    follow = "follow"
+
+
 Dest = Annotated[str, Argument(metavar="DEST", help="The dataset's folder or URL.", show_default=False)]
 DestOrFile = Annotated[
     str, Argument(metavar="DEST", help="A dataset, a zstd, gzip, lz4 or snappy file, or -.", show_default=False)
@@ -41,6 +46,10 @@ Exclude = Annotated[
 FilesFrom = Annotated[
     str | None,
     Option("--files-from", metavar="FILE", help="More sources, one a line or separated by NULs; - is standard input."),
+]
+Links = Annotated[
+    LinkChoice | None,
+    Option("--links", help="Take the symlinks in folders as links, or as what they lead to.", show_default=False),
 ]
 StorageOption = Annotated[
     list[str] | None,

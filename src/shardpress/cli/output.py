@@ -4,10 +4,12 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import TextIO
 
 from shardpress.display import printable
+from shardpress.errors import ShardpressError
 
 EXIT_FAILED, EXIT_MISUSED, EXIT_INTERRUPTED = 1, 2, 130
 
@@ -26,12 +28,14 @@ def is_standard_output(path: str) -> bool:
         return False
 
 
-def exit_soon(seconds: float, status: int, problem: str) -> None:
+def exit_soon(seconds: float, status: int, message: str, condition: Callable[[], bool] = lambda: True) -> None:
     """Storage that does not answer cannot be interrupted. A dataset is safe from any exit, and workers follow ours."""
 
     def give_up() -> None:
-        print(f"error: {problem}", file=sys.stderr, flush=True)
-        os._exit(status)
+        with suppress(ShardpressError):
+            if condition():
+                print(printable(message), file=sys.stderr, flush=True)
+                os._exit(status)
 
     timer = threading.Timer(seconds, give_up)
     timer.daemon = True

@@ -10,7 +10,7 @@ from shardpress.display import printable
 
 REFRESH_SECONDS = 0.1
 LOG_SECONDS = 10.0
-VERBS = {"compress": "Compressing", "decompress": "Restoring", "verify": "Verifying"}
+VERBS = {"compress": "Compressing", "decompress": "Restoring", "verify": "Verifying", "repair": "Repairing"}
 
 
 def show_progress(job: Handle) -> None:

@@ -2,64 +2,106 @@
 
 import sys
 import time
+from collections.abc import Callable
 from typing import TextIO
 
 from shardpress.cli import text
 from shardpress.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, exit_soon, is_standard_output, show
 from shardpress.cli.progress import show_progress
+from shardpress.cli.signals import outlast_interrupts
 from shardpress.coordinator.handle import Handle
-from shardpress.errors import DamageError, StorageError
-from shardpress.service.job import report_of
+from shardpress.display import printable
+from shardpress.errors import PartialError, StorageError
+from shardpress.service.job import describe_end, report_of
 from shardpress.service.pending_job import PendingJob
 
 STOP_SECONDS = 10.0
+LOOK_SECONDS = 2.0  # for reading the root of a job that has not stopped
 PLANNING_SECONDS = 2.0
 WAKE_SECONDS = 0.05
 
+HasCommitted = Callable[[str], bool]
+"""Given a job's id, it looks at that job's destination."""
 
-def follow(job: Handle, as_json: bool, quiet: bool, file: TextIO | None = None) -> None:
+
+def follow(job: Handle, as_json: bool, quiet: bool) -> None:
     """Wait for the job, and print its report or raise its error."""
-    if not quiet:
-        show_progress(job)
-    job.ended.wait()
-    try:
-        report = report_of(job)
-    except DamageError as error:
-        if error.report:
-            show(error.report.to_dict(), text.describe_report(error.report), as_json, file)
-        raise
-    show(report.to_dict(), [] if quiet else text.describe_report(report), as_json, file)
+    _wait_for(job, quiet)
+    _show_end(job, as_json, quiet)
 
 
-def run(job: PendingJob, as_json: bool, quiet: bool, output: str = "") -> None:
+def run(
+    pending: PendingJob, as_json: bool, quiet: bool, output: str = "", has_committed: HasCommitted | None = None
+) -> None:
     """Start and `follow`; Ctrl-C cancels the job. If its `output` takes standard output, the report goes to stderr."""
     is_piped = is_standard_output(output)
     try:
-        follow(job.start(is_awaited=True), as_json, quiet, sys.stderr if is_piped else None)
+        _wait_for(job := pending.start(is_awaited=True), quiet)
+        outlast_interrupts()
+    except KeyboardInterrupt:
+        job = _stop(pending, has_committed)
+    try:
+        _show_end(job, as_json, quiet, sys.stderr if is_piped else None)
     except StorageError as error:
         if is_piped and isinstance(error.__cause__, BrokenPipeError):  # as after `| head`, which needs no message
             sys.exit(EXIT_FAILED)
         raise
-    except KeyboardInterrupt:
-        _stop(job)
-        raise
 
 
-def leave(pending: PendingJob, as_json: bool) -> None:
+def leave(pending: PendingJob, as_json: bool, has_committed: HasCommitted) -> None:
     """Start the job and print its id, but first give it a moment to fail on a missing source or the like."""
     try:
         job = pending.start(is_awaited=False)
         deadline = time.monotonic() + PLANNING_SECONDS
         while job.record.progress.total is None and time.monotonic() < deadline and not job.ended.wait(WAKE_SECONDS):
             pass
+        outlast_interrupts()
     except KeyboardInterrupt:  # nobody has its id yet
-        _stop(pending)
-        raise
+        job = _stop(pending, has_committed)
     if job.record.status == "failed":
         follow(job, as_json, quiet=True)
     show(job.record.to_dict(), [job.record.id], as_json)
 
 
-def _stop(job: PendingJob) -> None:
-    exit_soon(STOP_SECONDS, EXIT_INTERRUPTED, f"job {job.id} did not stop in time; on a cluster it may go on")
-    job.stop()
+def _wait_for(job: Handle, quiet: bool) -> None:
+    if not quiet:
+        show_progress(job)
+    job.ended.wait()
+
+
+def _show_end(job: Handle, as_json: bool, quiet: bool, file: TextIO | None = None) -> None:
+    try:
+        report = report_of(job)
+    except PartialError as error:
+        if error.report:
+            show(error.report.to_dict(), text.describe_report(error.report), as_json, file)
+        raise
+    show(report.to_dict(), [] if quiet else text.describe_report(report), as_json, file)
+
+
+def _stop(pending: PendingJob, has_committed: HasCommitted | None) -> Handle:
+    """Returns the job if it came to its end all the same. Otherwise it says so, and the interrupt goes on."""
+    outlast_interrupts()
+    is_stopping = True
+    if has_committed:
+        late = "warning: interrupted too late to cancel: the dataset was committed; the next job will clean up after it"
+        exit_soon(STOP_SECONDS, 0, late, lambda: is_stopping and has_committed(pending.id))
+    unknown = f"error: job {pending.id} did not stop in time, so it may or may not take effect; run it again to see"
+    exit_soon(STOP_SECONDS + LOOK_SECONDS, EXIT_INTERRUPTED, unknown, lambda: is_stopping)
+    job = pending.stop()
+    is_stopping = False
+    if job and job.record.status == "done":
+        _tell(f"warning: interrupted too late to cancel: {describe_end(job)}")
+        return job
+    if job and isinstance(job.ending, PartialError) and job.ending.report:
+        return job
+    if job and job.record.error:
+        _tell(f"error: interrupted, and {job.record.error}")
+    else:
+        _tell("interrupted: nothing was committed" if has_committed else "interrupted before the end")
+    exit_soon(STOP_SECONDS, EXIT_INTERRUPTED, "error: the command did not end in time")
+    raise KeyboardInterrupt
+
+
+def _tell(message: str) -> None:
+    print(printable(message), file=sys.stderr)

@@ -44,7 +44,7 @@ def serve(
             show(service.facts, text.describe_service(service.facts), as_json)
             service.wait()
         finally:
-            exit_soon(SHUTDOWN_SECONDS, EXIT_FAILED, "the cluster did not stop in time")
+            exit_soon(SHUTDOWN_SECONDS, EXIT_FAILED, "error: the cluster did not stop in time")
 
 
 def jobs(

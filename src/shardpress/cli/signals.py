@@ -15,6 +15,19 @@ def interrupt_on(number: signal.Signals) -> None:
         signal.signal(number, _interrupt)
 
 
+def outlast_interrupts() -> None:
+    """From now on they do nothing, so that the status can say what became of a job."""
+    global _last_heard
+    _last_heard = math.inf
+
+
+def ignore_interrupts_at_exit() -> None:
+    """Python gives up its handlers as it exits, and a signal would then replace the status."""
+    if _last_heard == math.inf:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
+
+
 def _interrupt(*_: object) -> None:
     """Launchers such as `timeout` deliver a signal twice, and the second would break into the stopping."""
     global _last_heard

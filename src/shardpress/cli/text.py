@@ -9,7 +9,15 @@ from contextlib import suppress
 from typing import Any
 
 from shardpress.coordinator.record import JobRecord
-from shardpress.coordinator.reports import CompressReport, Damage, FileReadReport, Report, RestoreReport, VerifyReport
+from shardpress.coordinator.reports import (
+    CompressReport,
+    Damage,
+    FileReadReport,
+    RepairReport,
+    Report,
+    RestoreReport,
+    VerifyReport,
+)
 from shardpress.dataset.entries import ARRAY, FOLDER, SYMLINK, Entry, layout_of
 from shardpress.display import format_rate
 from shardpress.engine.auto import AUTO
@@ -33,6 +41,9 @@ def _describe_file_job(report: Report, effort: str) -> Iterator[str]:
     if isinstance(report, CompressReport):
         yield f"Compressed {size} to {format_size(report.stored_size)} (ratio {report.ratio:.2f}) in {effort}"
         yield f"File: {report.dataset} ({report.codec})"
+        yield from _describe_privacy(report)
+    elif isinstance(report, RestoreReport) and report.salvaged:
+        yield f"Salvaged, up to the damage: {report.salvaged[0]}"
     elif isinstance(report, FileReadReport) and not report.damage:
         if isinstance(report, RestoreReport):
             yield f"Decompressed {size} of {report.codec} to {report.out} in {effort}"
@@ -59,13 +70,21 @@ def _describe_dataset_job(report: Report, effort: str) -> Iterator[str]:
             yield f"Compressed {amount} to {result} in {effort}"
         kept = f", {report.kept_shards:,} kept from an earlier attempt" if report.kept_shards else ""
         yield f"Dataset: {report.dataset} ({shards}{'' if report.was_done else kept})"
+        yield from _describe_privacy(report)
         if report.lossy:
             yield f"Lossy: {_describe_bound(report.to_dict())}"
     elif isinstance(report, RestoreReport):
         yield from _describe_damage(report.damage)
+        yield from _some([f"Salvaged, with zeros for what is lost: {name}" for name in report.salvaged])
+        yield from _some([f"Not written: {item.name}: {item.problem}" for item in report.refused])
         yield f"Restored {amount} to {report.out} in {effort}"
         if report.lossy:
             yield "Lossy: the dataset holds floats within an error bound, which info shows"
+    elif isinstance(report, RepairReport):
+        yield from _some([f"Rebuilt: {name}" for name in report.repaired])
+        yield from _describe_damage(report.damage)
+        if report.ok:
+            yield f"{'Repaired' if report.repaired else 'Nothing to repair'}: checked {amount} in {effort}"
     elif isinstance(report, VerifyReport):
         yield from _describe_damage(report.damage)
         yield from _some([f"Differs: {item.name}: {item.problem}" for item in report.differences])
@@ -77,10 +96,18 @@ def _describe_dataset_job(report: Report, effort: str) -> Iterator[str]:
             yield f"The sources match, {how}: {_count(report.compared, 'entry', 'entries')} compared"
 
 
+def _describe_privacy(report: CompressReport) -> Iterator[str]:
+    if report.private_to:
+        readers = "its owner and group" if report.private_to == "group" else "its owner"
+        yield f"Made private: only {readers} can read it, as with {report.private_like}"
+
+
 def _describe_damage(damage: list[Damage]) -> Iterator[str]:
     for item in damage:
         yield f"Damaged: {item.file}: {item.problem}"
-        yield from _some([f"  cannot be read: {name}" for name in item.entries])
+        yield from _some(
+            [f"  cannot be read: {lost.entry}, bytes {lost.start} to {lost.end - 1}" for lost in item.ranges]
+        )
         if item.loses_unlisted_entries:
             yield "  the entries that it lists are lost"
         elif not item.entries:

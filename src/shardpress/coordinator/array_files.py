@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def finish_staged(path: str, entry: Entry) -> None:
 def _join_blocks(path: str, layout: Layout, start: int) -> None:
     """In one process, since the rows of neighbouring blocks share pages, which several nodes must not map at once."""
     joined_path = f"{path}-joined"
-    with open(joined_path, "xb+") as file:
+    with open(joined_path, "xb+", opener=partial(os.open, mode=0o600)) as file:
         os.posix_fallocate(file.fileno(), 0, start + layout.nbytes)  # a full disk would otherwise be a SIGBUS
         blocks, joined = np.memmap(path, mode="r", offset=start), np.memmap(file, mode="r+", offset=start)
         whole = View.packed(HOST, joined, layout.shape, layout.dtype)

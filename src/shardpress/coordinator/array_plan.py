@@ -1,7 +1,6 @@
 """Compressing arrays: from a tree of them to entries and shard tasks."""
 
 import math
-import secrets
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,16 +18,13 @@ from shardpress.coordinator.extents import Extent
 from shardpress.coordinator.options import CompressOptions
 from shardpress.coordinator.reports import CompressReport
 from shardpress.cuda.device import HOST, Device
-from shardpress.dataset import layout as file_names
 from shardpress.dataset.entries import ARRAY, DEFAULT_FILE_MODE, TREE, Entry
 from shardpress.dataset.shard_writer import Written
 from shardpress.dataset.storage import Storage
-from shardpress.dataset.tree import TREE_NAME
+from shardpress.dataset.tree import TREE_NAME, children_of
 from shardpress.engine.auto import AUTO, Auto
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import NotSparseError
-
-MARK_NBYTES = 8
 
 
 class LazyWork(NamedTuple):
@@ -42,12 +38,15 @@ class ArrayPlan:
     """Arrays in memory share shards with those of their place and recipe. Each Dask block has shards of its own."""
 
     def __init__(self, arrays: Arrays, storage: Storage, options: CompressOptions, effort: Effort) -> None:
-        destination = Destination(storage)
+        destination = Destination(storage, overwrite=options.overwrite)
         options = options.following(destination)
         options.method.warn_of_unused_dtype()
         if arrays.may_name_files:
             effort.warn("the source's strings are stored as strings; files are compressed from a plain list of paths")
-        self._assembly, self._mark = Assembly(destination, options, effort.job_id), secrets.token_hex(MARK_NBYTES)
+        self._assembly = Assembly(destination, options, effort.job_id)
+        destination.refuse_unexplained_files()
+        if not (arrays.layouts or children_of(arrays.tree)):
+            destination.refuse_replacing_with_nothing("the source holds nothing")
         self.nbytes = sum(layout.nbytes for layout in arrays.layouts.values())
         self._shard_size = options.shard_size_for(self.nbytes)
         self._next_shard, self._end = self._assembly.first_shard, self._assembly.first_offset
@@ -72,7 +71,7 @@ class ArrayPlan:
         self._assembly.check_names(self._entries)
 
     def prepare(self) -> None:
-        self._assembly.destination.storage.prepare()
+        self._assembly.destination.prepare()
 
     @contextmanager
     def naming_crowded_groups(self) -> Iterator[None]:
@@ -90,17 +89,12 @@ class ArrayPlan:
         return effort.persist(lambda: self._assembly.commit(self._entries, written, "", effort))
 
     def abandon(self) -> None:
-        """No later job could use the shards. Those of a commit whose outcome is not known must stay."""
-        destination = self._assembly.destination
-        if not destination.may_be_committed:
-            for name in destination.storage.list(file_names.SHARDS):
-                if f"-{destination.generation}-{self._mark}" in name:
-                    destination.storage.delete(name)
         self._assembly.abandon()
 
     def _maker(self, recipe: Recipe | Auto, dtype: Any = BYTE, what: str = "") -> ShardMaker:
-        storage, generation = self._assembly.destination.storage.strict(), self._assembly.destination.generation
-        return ShardMaker(storage, generation, self._mark, recipe, self._shard_size, dtype, what)
+        destination = self._assembly.destination
+        storage, generation = destination.storage.strict(), destination.generation
+        return ShardMaker(storage, generation, destination.mark, recipe, self._shard_size, dtype, what)
 
     def _place(self, name: str, nbytes: int) -> range:
         self._offsets[name], self._end = self._end, self._end + nbytes

@@ -8,8 +8,8 @@ from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.options import CompressOptions
 from shardpress.coordinator.reports import CompressReport
 from shardpress.dataset import layout, paging
-from shardpress.dataset.entries import Entry, folders_of
-from shardpress.dataset.manifest import Manifest
+from shardpress.dataset.entries import Entry, check_readable, folders_of
+from shardpress.dataset.manifest import Manifest, was_committed_by
 from shardpress.dataset.root import Root, Total
 from shardpress.dataset.shard_writer import ShardWriter, Written
 from shardpress.dataset.shards import Shard
@@ -40,6 +40,7 @@ class Assembly:
             entries = joined_entries(base, entries)
         try:
             folders_of(entries)
+            check_readable([entry for entry in entries if entry.array or entry.tree or entry.attrs])
         except DamageError as error:  # no reader would take it
             raise UsageError(f"these sources cannot be stored together: {error}") from None
 
@@ -59,7 +60,7 @@ class Assembly:
             effort.tracker.pass_last_stop()
             self.destination.commit(root, shards)
         except StorageError:
-            if not self.destination.was_committed_by(self._job_id):
+            if not was_committed_by(self.destination.storage, self._job_id):
                 raise
         self.destination.settle()
         kept = sum(item.was_kept for item in written)
@@ -68,7 +69,8 @@ class Assembly:
 
     def abandon(self) -> None:
         """Finished shards stay for the next run, unless another job has made them useless."""
-        if self.destination.has_new_root() and not self.destination.was_committed_by(self._job_id):
+        self.destination.withdraw()
+        if self.destination.has_new_root() and not was_committed_by(self.destination.storage, self._job_id):
             self.destination.settle()
             raise self.destination.lost_race()
 
@@ -121,6 +123,7 @@ def report_on(
     *,
     kept: int,
     lossy: bool,
+    was_done: bool = False,
 ) -> CompressReport:
     size, stored_size = sum(shard.size for shard in shards), sum(shard.stored_size for shard in shards)
     bounded = options.method.lossy_codec if lossy else None
@@ -133,8 +136,10 @@ def report_on(
         stored_size=stored_size,
         ratio=size / max(stored_size, 1),
         kept_shards=kept,
+        was_done=was_done,
         lossy=bool(bounded),
         error_bound=bounded.error_bound if bounded else None,
         relative_error=bounded.relative_error if bounded else None,
+        **destination.storage.privacy_of(layout.ROOT) if not was_done else {},
         **effort.summary(),
     )

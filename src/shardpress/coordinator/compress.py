@@ -16,14 +16,16 @@ from shardpress.coordinator.destination import Destination
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.extents import Extent, split
 from shardpress.coordinator.options import CompressOptions, identity_of
-from shardpress.coordinator.plan import Plan, Task
+from shardpress.coordinator.outside_links import outside_links
+from shardpress.coordinator.plan import Plan
 from shardpress.coordinator.reports import CompressReport
 from shardpress.coordinator.scan import scan
-from shardpress.coordinator.selection import Selection
+from shardpress.coordinator.selection import KEEP, Selection
 from shardpress.coordinator.sources import Source, SourceReader
+from shardpress.coordinator.verify import CheckShard
 from shardpress.cuda.device import HostBytes
 from shardpress.dataset import layout
-from shardpress.dataset.entries import FILE, Entry
+from shardpress.dataset.entries import FILE, SYMLINK, Entry
 from shardpress.dataset.shard_reader import Tick
 from shardpress.dataset.shard_writer import ShardWriter, Written
 from shardpress.dataset.storage import Storage
@@ -43,8 +45,16 @@ class WriteShard:
     stretch_start: int = 0
 
     def run(self, lane: Lane, tick: Tick) -> Written:
-        if written := self.writer.finished(lane, tick):
-            return written
+        writer = self.writer
+        while earlier := writer.earlier():
+            # Writes through a memory map change no time, so only its bytes show that a local file is the same.
+            local = [extent for extent in self.sources if not extent.file.remote]
+            faults, differing = CheckShard(writer.storage, earlier.shard, local).run(lane, tick)
+            if faults:
+                break
+            if not differing:
+                return writer.adopted(earlier)
+            writer = writer.beside(earlier.shard)
 
         def fill_at(offset: int, buffer: HostBytes) -> None:
             reader.read(split(self.sources, self.writer.stream.start + offset, buffer))
@@ -53,7 +63,7 @@ class WriteShard:
 
         try:
             with SourceReader() as reader:
-                return self.writer.write(lane, fill_at, tick)
+                return writer.write(lane, fill_at, tick)
         except NotSparseError as error:
             raise next(filter(None, map(self._blame, self.sources)), error) from None
 
@@ -71,16 +81,24 @@ class WriteShard:
 
 
 def plan_compress(selection: Selection, storage: Storage, options: CompressOptions, effort: Effort) -> Plan:
-    destination = Destination(storage)
+    destination = Destination(storage, overwrite=options.overwrite)
     options = options.following(destination)
     may_be_done = bool(destination.finished_work) and not options.overwrite
     assembly = None if may_be_done else Assembly(destination, options, effort.job_id)  # refuses before a scan
-    sources = scan(selection, effort, destination.refuse_overlap)
+    sources, access = scan(selection, effort, destination.refuse_overlap)
     if not sources:
         raise UsageError("there is nothing to compress: every source is excluded or skipped")
+    outside = outside_links(sources)
+    if not selection.links:
+        outside.refuse_if_most(sources)
+        outside.warn(effort)
+    content_kinds = (FILE, SYMLINK) if selection.links == KEEP else (FILE,)
+    if all(source.kind not in content_kinds for source in sources):
+        destination.refuse_replacing_with_nothing("the sources hold no files, as if a disk were not mounted")
+    destination.restrict(access)
     work = _digest_of_job(sources, options)
     if may_be_done and work == destination.finished_work:
-        return ConfirmPlan(destination, options, len(sources), sum(source.size for source in sources))
+        return ConfirmPlan(destination, options, sources)
     return CompressPlan(sources, assembly or Assembly(destination, options, effort.job_id), options, work, effort)
 
 
@@ -104,11 +122,12 @@ class CompressPlan(Plan):
         for source in unseekable:
             if source.size > self._shard_size:
                 effort.warn(f"the server of {source.path!r} ignores ranges, so each shard downloads it from its start")
+        assembly.destination.refuse_unexplained_files(self._index_names())
 
     def prepare(self) -> None:
-        self._assembly.destination.storage.prepare()
+        self._assembly.destination.prepare()
 
-    def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
+    def tasks(self, lanes: int) -> tuple[int, Iterator[WriteShard]]:
         if not (self.nbytes or self._assembly.first_shard):  # stock tools refuse empty input, so it gets a shard
             return 1, iter([self._task(0, range(0), self._stretches[0].recipe)])
         return self._count, self._tasks()
@@ -127,6 +146,9 @@ class CompressPlan(Plan):
         attrs, placed = self._options.entry_attrs, zip(self._sources, self._offsets, strict=False)
         entries = (source.to_entry(offset, attrs.get(source.name)) for source, offset in placed)
         return sorted(entries, key=lambda entry: entry.name)
+
+    def _index_names(self) -> Iterator[str]:
+        yield from (task.writer.index_name for task in self.tasks(lanes=1)[1])
 
     def _tasks(self) -> Iterator[WriteShard]:
         numbers, end = itertools.count(), self._offsets[0]

@@ -1,42 +1,49 @@
-"""A compression that an identical job has finished. People delete sources on its word, so it checks the shards."""
+"""A compression that an identical job has finished. People delete sources on its word, so it compares the bytes."""
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 from shardpress.coordinator.assembly import report_on
 from shardpress.coordinator.destination import Destination
 from shardpress.coordinator.effort import Effort
+from shardpress.coordinator.extents import Extent
 from shardpress.coordinator.options import CompressOptions
 from shardpress.coordinator.plan import Plan, Task
 from shardpress.coordinator.reports import CompressReport
-from shardpress.coordinator.verify import CheckShard
+from shardpress.coordinator.sources import Source
+from shardpress.coordinator.verify import checks_of
+from shardpress.coordinator.wording import some_of
 from shardpress.dataset.manifest import Manifest
-from shardpress.errors import DamageError
+from shardpress.errors import DamageError, StorageError
 
 
 class ConfirmPlan(Plan):
-    def __init__(self, destination: Destination, options: CompressOptions, entries: int, nbytes: int) -> None:
-        self._destination, self._options, self._entries = destination, options, entries
+    def __init__(self, destination: Destination, options: CompressOptions, sources: list[Source]) -> None:
+        self._destination, self._options, self._entries = destination, options, len(sources)
+        nbytes = sum(source.size for source in sources)
         manifest = Manifest(destination.storage)
         manifest.check_copies()
+        offsets = {entry.name: entry.offset for entry in manifest.entries(skip_lost=True)}
+        placed = ((offsets[source.name], source) for source in sources if source.size and source.name in offsets)
+        self._sources = sorted(Extent(offset, offset + source.size, source) for offset, source in placed)
         self._faults = list(manifest.faults.values())
         first_offset = manifest.root.size - nbytes  # that job may have been an append
         self._shards = [shard for shard in manifest.shards(skip_lost=True) if shard.offset >= first_offset]
         self.nbytes, self._lossy = nbytes, manifest.root.lossy
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
-        return len(self._shards), (CheckShard(self._destination.storage, shard, []) for shard in self._shards)
+        return len(self._shards), checks_of(self._destination.storage, self._shards, self._sources)
 
     def finish(self, results: list[Any], effort: Effort) -> CompressReport:
         destination = self._destination
         destination.raise_if_lost_race()
         if faults := [*self._faults, *(fault for faults, _ in results for fault in faults)]:
-            hint = "run verify" if self._options.append else "use --overwrite to write it again"
+            hint = "run repair" if self._options.append else "run repair, or use --overwrite to write it again"
             raise DamageError(f"{destination.storage.location!r} holds this job's dataset, but {faults[0]}; {hint}")
+        if differing := sorted({name for _, names in results for name in names}):
+            change = f"{some_of(differing)} changed since then, though no size or time did"
+            hint = "" if self._options.append else "; use --overwrite to replace it"
+            raise StorageError(f"{destination.storage.location!r} already holds this job's dataset, but {change}{hint}")
         destination.settle()  # that job may have been killed before it had cleaned up
-        shards = self._shards
-        report = report_on(
-            destination, self._options, self._entries, shards, effort, kept=len(shards), lossy=self._lossy
-        )
-        return dataclasses.replace(report, was_done=True)
+        facts: dict[str, Any] = {"kept": len(self._shards), "lossy": self._lossy, "was_done": True}
+        return report_on(destination, self._options, self._entries, self._shards, effort, **facts)

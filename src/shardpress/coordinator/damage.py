@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 from shardpress.coordinator.extents import Extent, within
-from shardpress.coordinator.reports import Damage
+from shardpress.coordinator.reports import Damage, LostRange
 from shardpress.coordinator.wording import some_of
 from shardpress.dataset.entries import Entry
 from shardpress.dataset.faults import Fault
@@ -24,9 +24,22 @@ def extents_of(entries: Iterable[Entry]) -> list[Extent[Entry]]:
 def assess(faults: Iterable[Fault], extents: Sequence[Extent[Entry]]) -> list[Damage]:
     damage = []
     for fault in sorted(faults, key=lambda fault: fault.file):
-        names = {extent.file.name for lost in fault.lost for extent in within(extents, lost.start, lost.stop)}
-        damage.append(Damage(fault.file, fault.problem, sorted(names), fault.loses_entries))
+        ranges = [
+            LostRange(entry.name, max(lost.start, start) - start, min(lost.stop, end) - start)
+            for lost in _joined(fault.lost)
+            for start, end, entry in within(extents, lost.start, lost.stop)
+        ]
+        names = sorted({lost.entry for lost in ranges})
+        damage.append(Damage(fault.file, fault.problem, names, fault.loses_entries, ranges))
     return damage
+
+
+def _joined(ranges: Iterable[range]) -> list[range]:
+    """Neighbours become one, so that the result does not depend on the batches in which they were found."""
+    joined: list[range] = []
+    for part in ranges:
+        joined.append(range(joined.pop().start if joined and joined[-1].stop == part.start else part.start, part.stop))
+    return joined
 
 
 def summarise(damage: Sequence[Damage]) -> str:
@@ -37,4 +50,5 @@ def summarise(damage: Sequence[Damage]) -> str:
     costs = ["some entries cannot be listed"] if worst.loses_unlisted_entries else []
     if names:
         costs.append(f"entries affected: {some_of(names)}")
-    return f"{worst.file}{others} is damaged: {worst.problem}; {'; '.join(costs) or 'every entry can still be read'}"
+    cost = "; ".join(costs) or "every entry can still be read; run repair"
+    return f"{worst.file}{others} is damaged: {worst.problem}; {cost}"

@@ -1,7 +1,11 @@
 """Where a dataset is written: what may be there before, the commit, and the clean-up after it."""
 
+import secrets
+from collections.abc import Iterable
 from contextlib import suppress
 
+from shardpress.access import Access
+from shardpress.coordinator import leftovers
 from shardpress.coordinator.wording import written_but_absent
 from shardpress.dataset import layout
 from shardpress.dataset.manifest import Manifest, committed_generation, files_of, parse_root, read_root_bytes
@@ -9,29 +13,38 @@ from shardpress.dataset.root import FORMAT_NAME, MAX_ROOT_NBYTES, Root, digest_o
 from shardpress.dataset.shards import Shard
 from shardpress.dataset.storage import Storage
 from shardpress.errors import DamageError, ReplacedError, StorageError, UnsupportedError, UsageError
+from shardpress.paths import is_within
 from shardpress.retry import warn
 
-FOLDERS = (layout.PAGES, layout.SHARDS)
+FOLDERS = (layout.SHARDS, layout.PAGES)
 FILE_SYSTEM_NAMES = ("lost+found",)
+MARK_NBYTES = 8
 
 
 class Destination:
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, storage: Storage, *, overwrite: bool) -> None:
         self.storage = storage
         if storage.kind() == "other":
             raise StorageError(f"{storage.location!r} exists and is not a folder")
         self._real_path = storage.real_location()
         self._found_root = read_root_bytes(storage)
-        old_generation = committed_generation(storage)
+        old_generation, names = committed_generation(storage), self._list_files()
         if self._found_root is not None and not old_generation:  # root and copy are both unreadable
-            generations = _generations(self._list_files())
+            generations = _generations(names)
             if not (generations or f'"format":"{FORMAT_NAME}"'.encode() in self._found_root):
                 path = storage.path(layout.ROOT)
                 raise StorageError(f"{path!r} is not a shardpress manifest, so it is never replaced")
             old_generation = max(generations.values(), default=0)
-        self.generation = old_generation + 1
-        self.may_be_committed = False
+        self._old_generation, self._overwrite = old_generation, overwrite
+        self._unexplained = leftovers.unexplained(names, old_generation)
+        self.generation = max([old_generation, *_generations(self._unexplained if overwrite else []).values()]) + 1
         self.holds_dataset = bool(old_generation) or self._found_root is not None
+        self.mark = secrets.token_hex(MARK_NBYTES)
+        """It is in the name of this job's marker, and in those of its shards if no other job can use them."""
+        self._may_be_committed = False
+        replaced = [name for name in names if overwrite or not layout.work_of(name)]
+        committed = [name for name, generation in _generations(replaced).items() if generation < self.generation]
+        self.restrict(storage.access_of([layout.ROOT, *committed]))
 
     @property
     def finished_work(self) -> str:
@@ -41,7 +54,7 @@ class Destination:
 
     def readable_root(self) -> Root | None:
         root = parse_root(self._found_root)
-        if root is None and self._found_root is not None:
+        if root is None and self.holds_dataset:
             with suppress(DamageError, UnsupportedError):
                 root = Manifest(self.storage).root  # from its copy
         return root
@@ -59,12 +72,55 @@ class Destination:
                 f"{self.storage.location!r} holds other files, such as {min(foreign)!r}; --overwrite writes beside them"
             )
 
+    def refuse_unexplained_files(self, own_indexes: Iterable[str] = ()) -> None:
+        """Only an overwrite may replace them, and only a job that would write the same shards may take them over."""
+        if self._overwrite or not self._unexplained:
+            return
+        own = set(map(layout.work_of, own_indexes))
+        if others := [name for name in self._unexplained if layout.work_of(name) not in own]:
+            self.raise_if_lost_race()
+            name, location = others[0], self.storage.location
+            if not layout.work_of(name):
+                hint = f"copy it over {layout.ROOT} to go on from there"
+                raise StorageError(f"in {location!r}, {name} is a newer root than {layout.ROOT}; {hint}")
+            raise StorageError(
+                f"{location!r} holds shards that no root lists and no unfinished job has marked, such as {name!r}; "
+                f"they may be of a dataset that lost its {layout.ROOT}, so bring that back or move them away, "
+                "or use --overwrite to delete them all"
+            )
+
+    def refuse_replacing_with_nothing(self, emptiness: str) -> None:
+        """A disk that is not mounted, or a producer that failed, must not cost the last good copy."""
+        if self._overwrite and (self.holds_dataset or self._unexplained):
+            raise StorageError(f"{emptiness}, so the dataset was not replaced")
+
     def refuse_overlap(self, source: str, real_path: str) -> None:
         """The dataset would otherwise contain itself, or delete its own source."""
-        if f"{self._real_path}/".startswith(f"{real_path.rstrip('/')}/"):
+        if is_within(self._real_path, real_path):
             raise UsageError(f"the destination {self.storage.location!r} is inside the source {source!r}")
         if layout.is_dataset_part(self._real_path, real_path):
             raise UsageError(f"the source {source!r} is part of the dataset at the destination")
+
+    def restrict(self, access: Access) -> None:
+        self.storage = self.storage.restricted(access)
+
+    def prepare(self) -> None:
+        """Make the folders, and mark the generation as unfinished before any shard of it exists."""
+        self.storage.prepare()
+        self.storage.replace(layout.marker_name(self.generation, self.mark), b"", self.generation)
+        self.storage.sync(layout.PAGES)
+
+    def withdraw(self) -> None:
+        """After a failure: delete the shards that no later job could use, and the marker if it has nothing to mark.
+
+        Those of a commit whose outcome is not known must stay.
+        """
+        if self._may_be_committed:
+            return
+        names = [name for name, own in _generations(self.storage.list(layout.SHARDS)).items() if own == self.generation]
+        own = [name for name in names if f"-{self.generation}-{self.mark}" in name]
+        for name in own + [layout.marker_name(self.generation, self.mark)] * (own == names):
+            self.storage.delete(name)
 
     def has_new_root(self) -> bool:
         return read_root_bytes(self.storage) != self._found_root
@@ -75,10 +131,6 @@ class Destination:
     def raise_if_lost_race(self) -> None:
         if self.has_new_root():
             raise self.lost_race()
-
-    def was_committed_by(self, job_id: str) -> bool:
-        root = parse_root(read_root_bytes(self.storage))
-        return root is not None and root.job == job_id
 
     def commit(self, root: Root, new_shards: list[Shard]) -> None:
         """Make `root` the dataset, whose pages are written. `settle` must follow."""
@@ -96,7 +148,8 @@ class Destination:
             storage.replace(copy, data, root.generation)
             for folder in FOLDERS:
                 storage.sync(folder)
-            self.may_be_committed = True
+            self._may_be_committed = True
+            storage.claim(self._old_generation + 1, draft)
             if not storage.promote(draft, layout.ROOT, self._found_root, MAX_ROOT_NBYTES):
                 raise self.lost_race()
 
@@ -104,18 +157,13 @@ class Destination:
         """Make the root durable, whoever wrote it, and delete the files that it has made useless."""
         try:
             manifest = Manifest(self.storage)
-            needed = manifest.file_names()
+            useless = leftovers.useless(self._list_files(), manifest, self.generation)
         except (DamageError, UnsupportedError, StorageError) as error:
             warn(f"leftovers were not cleaned up: {error}")
-            needed = set()
+            useless = []
         for folder in ("", layout.PAGES):
             self.storage.sync(folder)
-        if not needed or manifest.faults:
-            return
-        ours = _generations(self._list_files())
-        unneeded = [name for name in ours.keys() - needed if ours[name] <= manifest.root.generation]
-        # Copies of other roots go first, so that none outlives its draft or the files that it names.
-        for name in sorted(unneeded, key=lambda name: not layout.ROOT_COPY.fullmatch(name)):
+        for name in useless if useless and not manifest.faults else []:
             try:
                 self.storage.delete(name)
             except StorageError as error:
@@ -123,6 +171,7 @@ class Destination:
                 return
 
     def _list_files(self) -> list[str]:
+        """The shards come first, so that the marker of any that is seen is seen too."""
         return [name for folder in FOLDERS for name in self.storage.list(folder)]
 
 

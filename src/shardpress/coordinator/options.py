@@ -15,7 +15,7 @@ from shardpress.engine.auto import AUTO, PREFERENCES, Auto
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
 from shardpress.sizes import GIB, KIB, MIB, format_exact_size, format_size, parse_size
-from shardpress.untrusted import dump_json
+from shardpress.untrusted import MAX_NESTING, dump_json, is_too_deep
 
 MIN_DEFAULT_SHARD_SIZE = 64 * MIB
 MAX_DEFAULT_SHARD_SIZE = GIB
@@ -121,11 +121,7 @@ class CompressOptions:
 
 
 def identity_of(recipe: Recipe | Auto) -> dict[str, Any]:
-    """Level 1 is left out, so that the work of releases without levels still resumes and counts as done."""
-    identity = recipe.to_dict()
-    if isinstance(recipe, Recipe) and identity["codec"]["options"].get("level") == 1:
-        del identity["codec"]["options"]["level"]
-    return identity
+    return recipe.identity if isinstance(recipe, Recipe) else recipe.to_dict()
 
 
 def checked_flag(value: object, name: str) -> bool:
@@ -165,10 +161,12 @@ def _checked_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
     """A copy, as it will read back."""
     if not isinstance(attrs, Mapping):
         raise UsageError(f"attrs must be a mapping, not {type(attrs).__name__}")
+    if is_too_deep(attrs):
+        raise UsageError(f"attrs must be plain JSON values, nested at most {MAX_NESTING} levels deep")
     try:
         text = dump_json(dict(attrs))
         _require_text_keys(attrs)
-    except (TypeError, ValueError, RecursionError) as error:
+    except (TypeError, ValueError) as error:
         raise UsageError(f"attrs must be plain JSON values: {error}") from None
     if len(text) > MAX_ATTRS_NBYTES:
         raise UsageError(f"attrs take {format_size(len(text))} as JSON; the limit is {format_size(MAX_ATTRS_NBYTES)}")

@@ -7,14 +7,17 @@ import select
 import stat
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self
 
+from shardpress.access import Access
 from shardpress.coordinator.progress import Tracker
 from shardpress.cuda.device import HostBytes
 from shardpress.errors import UsageError, storage_errors
 from shardpress.sizes import MIB
 
 PIPE_NBYTES = MIB
+LONGEST_EMPTY_NBYTES = MIB - 1
 WAKE_MILLISECONDS = 200
 
 
@@ -24,6 +27,24 @@ class Pipe:
         self._poller = _poller_for(file)
         self.status = _regular_status(file)
         """Only if it is a regular file."""
+        self._whole: bytearray | None = bytearray()  # while the input is short enough to be an empty one
+
+    @property
+    def access(self) -> Access:
+        """Only a file that was redirected to it restricts anything."""
+        if not self.status:
+            return Access()
+        return replace(Access.of(f"/proc/self/fd/{self.file.fileno()}", self.status), cause=self.name)
+
+    def emptiness(self) -> str | None:
+        """At its end: a sentence, if it held only what a producer that failed leaves behind."""
+        from shardpress.coordinator.emptiness import emptiness_of  # with its libraries, which no other job needs
+
+        problem = None if self._whole is None else emptiness_of(bytes(self._whole), LONGEST_EMPTY_NBYTES)
+        return problem and f"{self.name} {problem}"
+
+    def close(self) -> None:
+        """Standard input stays open."""
 
     @classmethod
     def standard_input(cls, tracker: Tracker) -> Self:
@@ -43,6 +64,10 @@ class Pipe:
                             self._tracker.let_caller_stop()
                         break
                     filled += nbytes or 0
+        if self._whole is not None and len(self._whole) + filled <= LONGEST_EMPTY_NBYTES:
+            self._whole += buffer[:filled].data
+        else:
+            self._whole = None
         return filled
 
 

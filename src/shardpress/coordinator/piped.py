@@ -1,4 +1,4 @@
-"""Compressing standard input, a few shards in memory at a time. Its tasks run in this process."""
+"""Compressing standard input or a command's output, a few shards in memory at a time. Its tasks run in this process."""
 
 import itertools
 import secrets
@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from shardpress.access import Access
 from shardpress.codecs.sparse24.crowding import blame_bytes
 from shardpress.coordinator.assembly import Assembly
 from shardpress.coordinator.contents import exact_recipe_of_stream
 from shardpress.coordinator.destination import Destination
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.options import CompressOptions
-from shardpress.coordinator.pipe import Pipe
 from shardpress.coordinator.plan import Plan, Task
+from shardpress.coordinator.producer import Command, open_pipe
 from shardpress.coordinator.reports import CompressReport
 from shardpress.cuda.device import HostBytes
 from shardpress.dataset.entries import DEFAULT_FILE_MODE, FILE, Entry
@@ -56,39 +57,48 @@ class WriteBytes:
 class PipedPlan(Plan):
     nbytes = None
 
-    def __init__(self, name: str, storage: Storage, options: CompressOptions, effort: Effort) -> None:
+    def __init__(
+        self, name: str, command: Command | None, storage: Storage, options: CompressOptions, effort: Effort
+    ) -> None:
         self._name = name
         self._shard_size, self._size = options.shard_size_for(0), 0
         if not (isinstance(name, str) and is_safe_name(name)):
             raise UsageError(f"standard input cannot be stored under the name {name!r}")
         if self._shard_size > HELD_NBYTES:
             raise UsageError(f"shards of standard input are held in memory, so at most {format_size(HELD_NBYTES)} each")
-        self._input = Pipe.standard_input(effort.tracker)
-        destination = Destination(storage)
+        destination = Destination(storage, overwrite=options.overwrite)
         self._options = options.following(destination)
         self._options.method.warn_of_unused_dtype()
         self._assembly = Assembly(destination, self._options, effort.job_id)
-        self._assembly.check_names([self._entry()])
+        destination.refuse_unexplained_files()
+        self._assembly.check_names([self._entry(Access())])
+        self._input = open_pipe(command, effort.tracker)
+        destination.restrict(self._input.access)
 
     def prepare(self) -> None:
-        self._assembly.destination.storage.prepare()
+        self._assembly.destination.prepare()
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
         return HELD_NBYTES // self._shard_size, self._read_tasks()
 
     def finish(self, results: list[Any], effort: Effort) -> CompressReport:
-        if not self._size:  # what a producer that failed leaves behind
-            if self._options.overwrite and self._assembly.destination.holds_dataset:
-                raise StorageError("standard input was empty, so the dataset was not replaced")
-            effort.warn("standard input was empty")
-        return self._assembly.commit([self._entry()], results, "", effort)
+        if emptiness := self._input.emptiness():
+            self._assembly.destination.refuse_replacing_with_nothing(emptiness)
+            if self._options.append:  # the name would be taken for good
+                raise StorageError(f"{emptiness}, so nothing was appended")
+            effort.warn(emptiness)
+        report = self._assembly.commit([self._entry(self._input.access)], results, "", effort)
+        self._input.close()
+        return report
 
     def abandon(self) -> None:
+        self._input.close()
         self._assembly.abandon()
 
-    def _entry(self) -> Entry:
+    def _entry(self, access: Access) -> Entry:
         attrs, offset = self._options.entry_attrs.get(self._name), self._assembly.first_offset
-        return Entry(self._name, FILE, self._size, DEFAULT_FILE_MODE, time.time_ns(), None, attrs, offset)
+        mode = access.limit(DEFAULT_FILE_MODE)
+        return Entry(self._name, FILE, self._size, mode, time.time_ns(), None, attrs, offset, has_mode=False)
 
     def _read_tasks(self) -> Iterator[Task]:
         recipe = None
@@ -99,7 +109,7 @@ class PipedPlan(Plan):
             self._size += data.size
             recipe = recipe or exact_recipe_of_stream(data, self._options.method)
             if data.size or not (number or self._assembly.first_shard):
-                work = secrets.token_hex(16)  # no other run has these bytes, so none shares the digest
+                work = self._assembly.destination.mark + secrets.token_hex(16)  # no other run has these bytes
                 writer = self._assembly.writer(number, range(start, start + data.size), recipe, work)
                 yield WriteBytes(writer, data, self._size - data.size)
             if data.size < self._shard_size:

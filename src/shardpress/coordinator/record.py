@@ -13,7 +13,7 @@ from shardpress.errors import CancelledError
 from shardpress.sizes import format_size
 
 JobStatus = Literal["queued", "running", "done", "failed", "cancelled"]
-JobKind = Literal["compress", "decompress", "verify"]
+JobKind = Literal["compress", "decompress", "verify", "repair"]
 Ending = Report | BaseException
 
 ENDED = ("done", "failed", "cancelled")

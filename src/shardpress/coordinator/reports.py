@@ -1,8 +1,18 @@
 """What a job says when it ends. The fields are also those of `--json`."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+
+@dataclass(frozen=True)
+class LostRange:
+    """The bytes of an entry from `start` up to, but without, `end`."""
+
+    entry: str
+    start: int
+    end: int
 
 
 @dataclass(frozen=True)
@@ -13,11 +23,12 @@ class Damage:
     problem: str
     entries: list[str]
     loses_unlisted_entries: bool
+    ranges: Sequence[LostRange] = ()
 
 
 @dataclass(frozen=True)
 class Difference:
-    """A source that the dataset does not hold as it is."""
+    """A source that the dataset does not hold as it is, or an entry that a restore could not write."""
 
     name: str
     problem: str
@@ -36,7 +47,7 @@ class Report:
     """Whether some of the data is stored within an error bound, and not exactly."""
 
     def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        return dataclasses.asdict(self, dict_factory=_with_lists)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +62,10 @@ class CompressReport(Report):
     was_done: bool = False
     error_bound: float | None = None
     relative_error: float | None = None
+    private_to: str | None = None
+    """Who alone may read the output, "owner" or "group", if it was made more private than the umask asks for."""
+    private_like: str | None = None
+    """The source, or the file that was replaced, that is as private."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +74,9 @@ class RestoreReport(Report):
 
     out: str
     damage: list[Damage]
+    salvaged: Sequence[str] = ()
+    """The files that hold what is left of damaged entries."""
+    refused: Sequence[Difference] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +86,15 @@ class VerifyReport(Report):
     strays: list[str]
     compared: int
     differences: list[Difference]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepairReport(Report):
+    """`damage` is what remains."""
+
+    ok: bool
+    repaired: list[str]
+    damage: list[Damage]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,3 +116,8 @@ class FileRestoreReport(FileReadReport, RestoreReport):
 @dataclass(frozen=True, kw_only=True)
 class FileVerifyReport(FileReadReport, VerifyReport):
     pass
+
+
+def _with_lists(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """As JSON would give them back."""
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in fields}

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from shardpress.coordinator.array_files import as_files, header_of, restored_name
@@ -11,8 +11,9 @@ from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.extents import Extent, split, within
 from shardpress.coordinator.patterns import Patterns
 from shardpress.coordinator.plan import Plan, Task
-from shardpress.coordinator.reports import RestoreReport
-from shardpress.coordinator.target import Target
+from shardpress.coordinator.reports import Difference, RestoreReport
+from shardpress.coordinator.target import SALVAGE_SUFFIX, Target
+from shardpress.coordinator.wording import some_of
 from shardpress.cuda.device import HostBytes
 from shardpress.dataset.entries import Entry, folders_of
 from shardpress.dataset.faults import Fault
@@ -23,7 +24,7 @@ from shardpress.dataset.shard_reader import ShardReader, Tick
 from shardpress.dataset.shards import Shard
 from shardpress.dataset.storage import Storage
 from shardpress.engine.lane import Lane
-from shardpress.errors import DamageError, EntryNotFoundError, UsageError, storage_errors
+from shardpress.errors import DamageError, EntryNotFoundError, StorageError, UsageError, storage_errors
 from shardpress.sizes import GIB
 
 MAX_RUN_NBYTES = GIB
@@ -81,14 +82,15 @@ class RestorePlan(Plan):
     can_finish_twice = False
 
     def __init__(
-        self, storage: Storage, out: str, only: Patterns, overwrite: bool, folder_mode: int, effort: Effort
+        self, storage: Storage, out: str, only: Patterns, overwrite: bool, salvage: bool, umask: int, effort: Effort
     ) -> None:
         self._manifest = Manifest(storage)
+        self._manifest.check_copies()
         entries = self._select(only)
         self._extents = extents_of(entries)
-        files = as_files(entries)
-        _refuse_self_overwrite(storage, out, files)
-        self._target = Target(out, files, effort.job_id, overwrite=overwrite, folder_mode=folder_mode)
+        self._files, self._salvage = as_files(entries), salvage
+        _refuse_self_overwrite(storage, out, self._files)
+        self._target = Target(out, self._files, effort.job_id, overwrite=overwrite, umask=umask)
         for path in self._target.leftovers():
             effort.warn(f"{path!r} is from a restore that was killed, or is still running; if killed, delete it")
         shards = self._manifest.shards(skip_lost=True)
@@ -107,28 +109,50 @@ class RestorePlan(Plan):
         if faults and not self._manifest.grown():
             self._manifest.raise_if_replaced()
         damage = assess(faults, self._extents)
-        lost = {name for item in damage for name in item.entries}
-        restored = self._target.publish({restored_name(entry) for _, _, entry in self._extents if entry.name in lost})
-        self._target.clean_up()
+        lost_names = {name for item in damage for name in item.entries}
+        lost = {restored_name(entry) for _, _, entry in self._extents if entry.name in lost_names}
+        whole = [entry for entry in self._files if entry.name not in lost]
+        remains = self._remains_of([entry for entry in self._files if entry.name in lost]) if self._salvage else []
+        self._target.publish([*whole, *remains])
+        refused = self._target.refused
+        restored = [entry for entry in whole if entry.name not in refused]
 
         is_incomplete = lost or any(item.loses_unlisted_entries for item in damage)
         if damage and not is_incomplete:
-            effort.warn(f"all that was asked for is restored, but the dataset is damaged: {damage[0].file}; run verify")
+            effort.warn(f"all that was asked for could be read, but {damage[0].file} is damaged; run repair")
         report = RestoreReport(
             dataset=self._manifest.storage.location,
             entries=len(restored),
             size=sum(entry.size for entry in restored),
             out=self._target.folder,
             damage=damage,
+            salvaged=[entry.name for entry in remains if entry.name not in refused],
+            refused=[Difference(*item) for item in sorted(refused.items())],
             lossy=self._manifest.root.lossy,
             **effort.summary(),
         )
+        others = f"the other {len(restored)} were restored"
         if is_incomplete:
-            raise DamageError(f"{summarise(damage)}; the other {len(restored)} were restored", report)
+            hint = "; --salvage writes what is left of a damaged file" if lost and not self._salvage else ""
+            raise DamageError(f"{summarise(damage)}; {others}{hint}", report)
+        if refused:
+            names, problem = some_of(sorted(refused)), report.refused[0].problem
+            raise StorageError(f"cannot write {names} in {report.out!r}: {problem}; {others}", report)
         return report
 
     def abandon(self) -> None:
         self._target.clean_up()
+
+    def _remains_of(self, damaged: list[Entry]) -> list[Entry]:
+        """Those of which some bytes could be read, under names that no entry has."""
+        taken, remains = folders_of(self._files).union(entry.name for entry in self._files), []
+        for entry in filter(self._target.pad, damaged):
+            name = entry.name
+            while name in taken:
+                name += SALVAGE_SUFFIX
+            taken.add(name)
+            remains.append(replace(entry, name=name))
+        return remains
 
     def _select(self, only: Patterns) -> list[Entry]:
         entries = list(self._manifest.entries(skip_lost=True))

@@ -1,17 +1,21 @@
-"""Finding the files to store."""
+"""Finding the files to store, and who may read them all."""
 
+import errno
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
+from shardpress.access import Access
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.remote_scan import walk_remote
-from shardpress.coordinator.selection import Selection, Start
+from shardpress.coordinator.selection import FOLLOW, Selection, Start
 from shardpress.coordinator.sources import Source
+from shardpress.coordinator.wording import some_of
 from shardpress.dataset.entries import FILE, FOLDER, SYMLINK
 from shardpress.dataset.names import is_safe_name, to_stored_name
 from shardpress.errors import StorageError, UsageError, storage_errors
-from shardpress.paths import open_without_blocking
+from shardpress.paths import is_within, open_without_blocking
 
 Inspect = Callable[[str, str], None]
 """Given a path, and the same with its symlinks resolved."""
@@ -20,11 +24,38 @@ KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: SYMLINK}
 SPECIAL_KINDS = {stat.S_IFSOCK: "socket", stat.S_IFIFO: "FIFO"}
 
 
-def scan(selection: Selection, effort: Effort, inspect: Inspect) -> list[Source]:
-    """Sorted by name. `inspect` sees each start and each folder first, and may raise."""
+class Scan(NamedTuple):
+    sources: list[Source]
+    """Sorted by name."""
+    access: Access
+    """What the sources and the folders on the way to them all allow."""
+
+
+class _Found(NamedTuple):
+    path: str
+    name: str
+    real_folder: str
+    """The one that it lies in."""
+    link_folders: tuple[str, ...] = ()
+    """The real folders of the links that were followed to reach it."""
+
+
+def scan(
+    selection: Selection,
+    effort: Effort,
+    inspect: Inspect = lambda path, real_path: None,
+    follows: Callable[[str], bool] = lambda name: False,
+) -> Scan:
+    """`inspect` sees each start, folder and followed link first, and may raise.
+
+    If the selection does not say whether to follow links, `follows` does so for each by its name.
+    """
+    if selection.links:
+        follows = lambda name: selection.links == FOLLOW  # noqa: E731
+    walker = _Walker(selection, effort, inspect, follows)
     found: dict[str, Source] = {}
 
-    def add(sources: Iterator[Source]) -> None:
+    def add(sources: Iterable[Source]) -> None:
         for source in sources:
             effort.raise_if_stopped()
             earlier = found.setdefault(source.name, source)
@@ -35,36 +66,92 @@ def scan(selection: Selection, effort: Effort, inspect: Inspect) -> list[Source]
         name = to_stored_name(start.name)
         is_known = name in found and found[name].path == start.path  # a list may name a folder and then its contents
         if not (is_known or selection.exclude.covers_with_folders(name, start.path)):
-            add(_walk(start, selection, effort, inspect))
+            add(walker.walk(start))
     for remote in selection.remotes:
-        add(walk_remote(remote, selection.exclude, lambda url: inspect(url, url)))
-    return sorted(found.values(), key=lambda source: source.name)
+        sources = walk_remote(remote, selection.exclude, lambda url: inspect(url, url))
+        add(source._replace(has_mode=False) for source in sources)
+    if walker.unfollowed:
+        effort.warn(f"some links lead nowhere or in a circle, so they stay links: {some_of(sorted(walker.unfollowed))}")
+    return Scan(sorted(found.values(), key=lambda source: source.name), walker.access)
 
 
-def _walk(start: Start, selection: Selection, effort: Effort, inspect: Inspect) -> Iterator[Source]:
-    pending = [(start.path, to_stored_name(start.name))]
-    while pending:
-        path, name = pending.pop()
-        is_start = path == start.path
-        with storage_errors("read", path):
-            status = os.stat(path, follow_symlinks=is_start and start.follows_link)
-            kind = KINDS.get(stat.S_IFMT(status.st_mode))
-            if kind is None:
-                special = SPECIAL_KINDS.get(stat.S_IFMT(status.st_mode), "device")
-                if is_start and start.follows_link:
-                    raise StorageError(f"cannot read {path!r}: it is a {special}, not a file or folder")
-                effort.warn(f"skipped the {special} {path!r}")
-                continue
-            if is_start or kind == FOLDER:
-                inspect(path, path if kind == SYMLINK else os.path.realpath(path))
-            if kind == FOLDER:
-                for child in os.listdir(path):
-                    child_path = os.path.join(path, child)
-                    child_name = f"{name}/{to_stored_name(child)}".removeprefix("/")
-                    if not selection.exclude.covers(child_name, child_path):
-                        pending.append((child_path, child_name))
-            if name:
-                yield describe_local(path, name, kind, status)
+class _Walker:
+    def __init__(self, selection: Selection, effort: Effort, inspect: Inspect, follows: Callable[[str], bool]) -> None:
+        self._exclude, self._effort, self._inspect, self._follows = selection.exclude, effort, inspect, follows
+        self.access = Access()
+        self.unfollowed: list[str] = []
+        self._counted: set[Access] = set()
+        self._counted_folders: set[tuple[str, bool]] = set()
+
+    def walk(self, start: Start) -> Iterator[Source]:
+        folder = os.path.dirname(start.path)
+        pending = [_Found(start.path, to_stored_name(start.name), os.path.realpath(folder))]
+        for _ in range(start.name.count("/") + start.is_match):
+            self._count_folder(folder, is_listed=True)
+            folder = os.path.dirname(folder)
+        is_named = start.follows_link
+        while pending:
+            found = pending.pop()
+            with storage_errors("read", found.path):
+                yield from self._visit(found, pending, is_start=found.path == start.path, is_named=is_named)
+            is_named = False
+
+    def _visit(self, found: _Found, pending: list[_Found], *, is_start: bool, is_named: bool) -> Iterator[Source]:
+        path, name, real_folder, link_folders = found
+        status, target = os.lstat(path), None
+        if stat.S_ISLNK(status.st_mode) and (is_named or self._follows(name)):
+            status, target = self._follow(found, status, is_named)
+        if (kind := KINDS.get(stat.S_IFMT(status.st_mode))) is None:
+            special = SPECIAL_KINDS.get(stat.S_IFMT(status.st_mode), "device")
+            if is_named:
+                raise StorageError(f"cannot read {path!r}: it is a {special}, not a file or folder")
+            self._effort.warn(f"skipped the {special} {path!r}")
+            return
+        if is_start or target or kind == FOLDER:
+            real_path = target or os.path.normpath(os.path.join(real_folder, os.path.basename(path)))
+            self._inspect(path, real_path)
+        if kind != SYMLINK:
+            self._count(Access.of(path, status))
+        if kind == FOLDER:
+            link_folders += (real_folder,) if target and not is_named else ()
+            for child in os.listdir(path):
+                child_path, child_name = os.path.join(path, child), f"{name}/{to_stored_name(child)}".removeprefix("/")
+                if not self._exclude.covers(child_name, child_path):
+                    pending.append(_Found(child_path, child_name, real_path, link_folders))
+        if name:
+            yield describe_local(path, name, kind, status)
+
+    def _follow(self, link: _Found, own: os.stat_result, is_named: bool) -> tuple[os.stat_result, str | None]:
+        """The status and real path of its target; or its own status, if it has no target or would lead back here."""
+        target = os.path.realpath(link.path)
+        is_circular = any(is_within(folder, target) for folder in (link.real_folder, *link.link_folders))
+        if not is_named and (is_circular or _leads_nowhere(link.path)):
+            self.unfollowed.append(link.path)
+            return own, None
+        status, folder = os.stat(link.path), target
+        while not is_within(link.real_folder, folder := os.path.dirname(folder)):
+            self._count_folder(folder, is_listed=False)
+        return status, target
+
+    def _count_folder(self, path: str, *, is_listed: bool) -> None:
+        if (path, is_listed) not in self._counted_folders:
+            self._counted_folders.add((path, is_listed))
+            with storage_errors("read", path):
+                self._count(Access.of(path, os.stat(path), is_listed=is_listed))
+
+    def _count(self, access: Access) -> None:
+        if access not in self._counted:
+            self._counted.add(access)
+            self.access &= access
+
+
+def _leads_nowhere(link: str) -> bool:
+    """A target that is there but cannot be reached is an error, like any source that cannot be read."""
+    try:
+        os.stat(link)
+    except OSError as error:
+        return error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+    return False
 
 
 def describe_local(path: str, name: str, kind: str, status: os.stat_result) -> Source:

@@ -20,12 +20,15 @@ from shardpress.remote.options import StorageOptions
 Paths = PathLike | Iterable[PathLike]
 
 STANDARD_INPUT = "-"
+KEEP, FOLLOW = LINK_CHOICES = ("keep", "follow")
 
 
 class Start(NamedTuple):
     path: str
     name: str  # empty for a folder whose contents are stored without it
     follows_link: bool = False
+    is_match: bool = False
+    """Whether a glob found it, by listing the folder that its name is counted from."""
 
 
 @dataclass(frozen=True)
@@ -36,9 +39,20 @@ class Selection:
     listed: list[Start]
     remotes: list[Remote]
     exclude: Exclusions
+    links: str | None
+    """What to do with the symlinks that were not named as sources, if the user has said so."""
 
     @classmethod
-    def of(cls, sources: Paths | None, files_from: PathLike | None, exclude: Globs, options: StorageOptions) -> Self:
+    def of(
+        cls,
+        sources: Paths | None,
+        files_from: PathLike | None,
+        exclude: Globs,
+        options: StorageOptions,
+        links: str | None = None,
+    ) -> Self:
+        if links not in (None, *LINK_CHOICES):
+            raise UsageError(f"links must be {' or '.join(LINK_CHOICES)}, not {links!r}")
         paths = list_sources(sources)
         if STANDARD_INPUT in paths:
             raise UsageError("standard input can only be compressed, and only alone; write ./- for a file of that name")
@@ -50,6 +64,7 @@ class Selection:
             _name_listed([line for line in lines if not protocol_of(line)]),
             [remote_at(str(url), options) for url in (*paths, *lines) if protocol_of(url)],
             Exclusions(exclude),
+            links,
         )
 
     def local_paths(self) -> Iterator[str]:
@@ -94,9 +109,8 @@ def _expand(pattern: str) -> list[Start]:
     base, matches = expand(pattern)
     if not matches:
         raise StorageError(f"cannot read {pattern!r}: no file has that name or matches it")
-    return [
-        Start(os.path.join(base, match), _last_name(match) if ".." in match.split("/") else match) for match in matches
-    ]
+    names = {match: _last_name(match) if ".." in match.split("/") else match for match in matches}
+    return [Start(os.path.join(base, match), name, is_match=True) for match, name in names.items()]
 
 
 def _read_list(source: PathLike) -> list[str]:

@@ -47,6 +47,7 @@ class Source(NamedTuple):
     inode: int = 0
     target: str | None = None
     remote: RemoteFile | None = None
+    has_mode: bool = True
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -59,7 +60,8 @@ class Source(NamedTuple):
         return os.path.splitext(self.name)[1].lower()
 
     def to_entry(self, offset: int, attrs: dict[str, Any] | None) -> Entry:
-        return Entry(self.name, self.kind, self.size, self.mode, self.mtime_ns, self.target, attrs, offset)
+        facts = (self.name, self.kind, self.size, self.mode, self.mtime_ns, self.target)
+        return Entry(*facts, attrs, offset, has_mode=self.has_mode)
 
     def check_unchanged(self) -> None:
         if self.remote:

@@ -10,31 +10,38 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 
+from shardpress.access import Access, access_of
 from shardpress.coordinator.array_files import finish_staged, header_of
 from shardpress.coordinator.wording import written_but_absent
 from shardpress.dataset.entries import FILE, FOLDER, SYMLINK, Entry, folders_of
 from shardpress.dataset.names import to_native_path
 from shardpress.errors import StorageError, storage_errors
+from shardpress.paths import sync_file_system
+from shardpress.retry import warn
 
 STAGING_PREFIX = ".shardpress-partial-"
+SALVAGE_SUFFIX = ".damaged"
 OWNER_ONLY = 0o700
 SET_ID_BITS = stat.S_ISUID | stat.S_ISGID  # owners are not stored, so these would grant the wrong one's rights
+REFUSED_NAME_ERRNOS = (errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
+EXISTS = "already exists; use --overwrite to replace it"
 
 
 class Target:
-    def __init__(
-        self, folder: str, entries: Sequence[Entry], job_id: str, *, overwrite: bool, folder_mode: int
-    ) -> None:
-        """Only looks: it raises if anything is in the way. `folder_mode` is for folders that are only implied."""
-        self._folder_mode = folder_mode
-        self.folder, self._entries, self._overwrite = folder, entries, overwrite
+    def __init__(self, folder: str, entries: Sequence[Entry], job_id: str, *, overwrite: bool, umask: int) -> None:
+        """Only looks: it raises if anything is in the way. `umask` is for what has no mode of its own."""
+        self.folder, self._overwrite, self._umask = folder, overwrite, umask
         self.staging = os.path.join(folder, STAGING_PREFIX + job_id)
+        self.refused: dict[str, str] = {}
+        """The names that the file system would not take, and why."""
         self._folders = sorted(folders_of(entries))
         if os.path.lexists(folder) and not os.path.isdir(folder):
             raise StorageError(f"{folder!r} exists and is not a folder")
         self._old_folders = {""}
+        self._mounts: dict[int, str] = {}  # an old folder on each file system
         for name in self._folders:
             self._inspect(name, wants_folder=True)
         for entry in entries:
@@ -51,27 +58,34 @@ class Target:
 
     def prepare(self) -> None:
         with storage_errors("write in", self.folder):
-            os.makedirs(self.folder, self._folder_mode, exist_ok=True)
+            os.makedirs(self.folder, 0o777 & ~self._umask, exist_ok=True)
             self.clean_up()  # after an attempt that was killed
             os.mkdir(self.staging, OWNER_ONLY)
 
-    def publish(self, lost: set[str]) -> list[Entry]:
-        """Put every entry but the lost ones in its place, and return them."""
-        entries = [entry for entry in self._entries if entry.name not in lost]
+    def pad(self, entry: Entry) -> bool:
+        """Give a damaged file its full length, with zeros for what is lost. False if nothing of it could be read."""
+        with storage_errors("write", path := self.staged_path(entry)), suppress(FileNotFoundError):
+            os.truncate(path, len(header_of(entry)) + entry.size)
+            return True
+        return False
+
+    def publish(self, entries: Sequence[Entry]) -> None:
+        """Put every entry in its place, or else in `refused`, and return once all of that is on disk."""
         stored_folders = {entry.name: entry for entry in entries if entry.kind == FOLDER}
-        for name in self._folders:
-            with storage_errors("create", self._path(name)):
-                self._make_folder(name, is_stored=name in stored_folders)
-        for kind in (FILE, SYMLINK):
-            for entry in entries:
-                if entry.kind == kind:
-                    with storage_errors("write", self._path(entry.name)):
+        with self._synced():
+            for name in self._folders:
+                if self._has_folder_for(name):
+                    with self._noting_refusal(name):
+                        self._make_folder(name, stored_folders.get(name))
+            for entry in sorted(entries, key=lambda entry: entry.kind == SYMLINK):
+                if entry.kind != FOLDER and self._has_folder_for(entry.name):
+                    with self._noting_refusal(entry.name):
                         self._move_into_place(self._finish_staged(entry), self._path(entry.name))
-        for name, entry in reversed(stored_folders.items()):
-            if self._overwrite or name not in self._old_folders:
-                with storage_errors("write", self._path(name)):
-                    set_mode_and_time(self._path(name), entry.mode, entry.mtime_ns, entry.kind)
-        return entries
+            self.clean_up()
+            for name, entry in reversed(stored_folders.items()):
+                if name not in self.refused and (self._overwrite or name not in self._old_folders):
+                    mode = entry.mode if entry.has_mode else stat.S_IMODE(os.lstat(self._path(name)).st_mode)
+                    set_mode_and_time(self._path(name), mode, entry.mtime_ns, FOLDER)
 
     def clean_up(self) -> None:
         shutil.rmtree(self.staging, ignore_errors=True)
@@ -79,65 +93,109 @@ class Target:
     def _path(self, name: str) -> str:
         return os.path.join(self.folder, to_native_path(name))
 
+    @contextmanager
+    def _synced(self) -> Iterator[None]:
+        """One call for each file system, since one for each file would take several times as long as the restore."""
+        with storage_errors("write in", self.folder), ExitStack() as stack:
+            descriptors = []
+            for folder in (self._mounts | {os.stat(self.staging).st_dev: self.staging}).values():
+                descriptors.append(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+                stack.callback(os.close, descriptors[-1])
+            yield
+            for descriptor in descriptors:
+                sync_file_system(descriptor)
+
+    def _has_folder_for(self, name: str) -> bool:
+        if problem := self.refused.get(name.rpartition("/")[0]):
+            self.refused[name] = problem
+        return not problem
+
+    @contextmanager
+    def _noting_refusal(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.refused[name] = error.strerror or str(error)
+
     def _inspect(self, name: str, *, wants_folder: bool) -> None:
         if name.rpartition("/")[0] not in self._old_folders:
             return
-        path = self._path(name)
-        with storage_errors("write", path):
+        with storage_errors("write", path := self._path(name)):
             try:
-                is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
-            except FileNotFoundError:
+                status = os.lstat(path)
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, *REFUSED_NAME_ERRNOS):
+                    raise
                 return
+        is_folder = stat.S_ISDIR(status.st_mode)
         if is_folder and wants_folder:
             self._old_folders.add(name)
+            self._mounts.setdefault(status.st_dev, path)
         elif is_folder:
             raise StorageError(f"{path!r} is a folder, which is never replaced by a file")
         elif not self._overwrite:
             raise already_exists(path)
 
-    def _make_folder(self, name: str, *, is_stored: bool) -> None:
-        path = self._path(name)
+    def _make_folder(self, name: str, entry: Entry | None) -> None:
+        """One that has a mode is private until it gets that, at the end."""
+        path, has_mode = self._path(name), entry is not None and entry.has_mode
         if os.path.isdir(path) and not os.path.islink(path):
-            if is_stored and self._overwrite and not os.access(path, os.W_OK):
-                os.chmod(path, OWNER_ONLY)  # restored read-only before; its mode is set again at the end
+            if has_mode and self._overwrite and not os.access(path, os.W_OK):
+                with suppress(OSError):
+                    os.chmod(path, OWNER_ONLY)  # it was restored read-only before
             return
         if self._overwrite and os.path.lexists(path):
             os.unlink(path)
-        os.mkdir(path, OWNER_ONLY if is_stored else self._folder_mode)
+        os.mkdir(path, OWNER_ONLY if has_mode else 0o777 & ~self._umask)
 
     def _finish_staged(self, entry: Entry) -> str:
-        path = self.staged_path(entry) if entry.size else os.path.join(self.staging, "empty")
+        # Each refusal leaves its file behind, and the next must have another name.
+        path = self.staged_path(entry) if entry.size else os.path.join(self.staging, f"empty-{len(self.refused)}")
         if entry.kind == SYMLINK:
             os.symlink(to_native_path(entry.target or ""), path)
         elif not entry.size:
-            open(path, "xb").close()
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
         elif not os.path.exists(path) or os.path.getsize(path) != len(header_of(entry)) + entry.size:
             raise written_but_absent(entry.name)
         finish_staged(path, entry)
-        set_mode_and_time(path, entry.mode, entry.mtime_ns, entry.kind)
+        set_mode_and_time(
+            path, entry.mode if entry.has_mode else self._mode_for(entry, path), entry.mtime_ns, entry.kind
+        )
         return path
+
+    def _mode_for(self, entry: Entry, staged: str) -> int:
+        """That of a new file, for one that has none of its own. It allows no more than the file that it replaces."""
+        replaced = access_of(self._path(entry.name)) if self._overwrite else Access()
+        readers = entry.mode & 0o044  # fewer if standard input was a private file
+        return replaced.limit((0o600 | readers | readers >> 1) & ~self._umask, replaced.group_of(staged))
 
     def _move_into_place(self, staged: str, path: str) -> None:
         if not self._overwrite and os.path.lexists(path):  # made meanwhile, or the file system ignores case
-            raise already_exists(path)
+            raise FileExistsError(errno.EEXIST, f"it {EXISTS}")
         try:
             os.replace(staged, path)
         except OSError as error:
             if error.errno != errno.EXDEV:  # another file system is mounted below the target
                 raise
-            beside = os.path.join(os.path.dirname(path), os.path.basename(self.staging))
-            os.replace(shutil.move(staged, beside), path)
+            os.mkdir(beside := os.path.join(os.path.dirname(path), os.path.basename(self.staging)), OWNER_ONLY)
+            try:
+                os.replace(shutil.move(staged, os.path.join(beside, "copy")), path)
+            finally:
+                shutil.rmtree(beside)
 
 
 def already_exists(path: str) -> StorageError:
-    return StorageError(f"{path!r} already exists; use --overwrite to replace it")
+    return StorageError(f"{path!r} {EXISTS}")
 
 
 def set_mode_and_time(path: str, mode: int, mtime_ns: int, kind: str = FILE) -> None:
+    """The bytes are what counts, so a file system that has no modes or no times only gives a warning."""
     try:
         os.utime(path, ns=(time.time_ns(), mtime_ns), follow_symlinks=False)
+    except OSError as error:
+        warn(f"some times could not be set: {error.strerror}")
+    try:
         if kind != SYMLINK:
             os.chmod(path, mode & ~SET_ID_BITS if kind == FILE else mode)
     except OSError as error:
-        if error.errno not in (errno.EPERM, errno.EOPNOTSUPP):  # a file system that has no such thing
-            raise
+        warn(f"some permissions could not be set: {error.strerror}")

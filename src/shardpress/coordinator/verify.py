@@ -9,6 +9,7 @@ import numpy as np
 from shardpress.coordinator.damage import assess, extents_of, summarise
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.extents import Extent, split, within
+from shardpress.coordinator.outside_links import outside_links
 from shardpress.coordinator.plan import Plan, Task
 from shardpress.coordinator.reports import Damage, Difference, VerifyReport
 from shardpress.coordinator.scan import scan
@@ -18,7 +19,7 @@ from shardpress.coordinator.tolerance import erase_allowed_errors
 from shardpress.coordinator.wording import some_of
 from shardpress.cuda.device import HostBytes
 from shardpress.dataset import layout
-from shardpress.dataset.entries import Entry, folders_of
+from shardpress.dataset.entries import SYMLINK, Entry, folders_of
 from shardpress.dataset.faults import Fault
 from shardpress.dataset.manifest import Manifest, files_of
 from shardpress.dataset.method import lossy_codec_of
@@ -61,6 +62,10 @@ class CheckShard:
                 yield source.name, offset + int(part.astype(np.bool_).argmax())
 
 
+def checks_of(storage: Storage, shards: list[Shard], sources: Sequence[Extent[Source]]) -> Iterator[CheckShard]:
+    return (CheckShard(storage, shard, within(sources, shard.offset, shard.end)) for shard in shards)
+
+
 class VerifyPlan(Plan):
     def __init__(self, storage: Storage, against: Selection | None, effort: Effort) -> None:
         try:
@@ -79,17 +84,12 @@ class VerifyPlan(Plan):
         manifest.check_copies()
         self.nbytes = sum(shard.size for shard in self._shards)
 
-        self._sources = [] if against is None else scan(against, effort, lambda path, real_path: None)
-        if against is not None and not self._sources:
-            raise UsageError("there is nothing to compare: every source is excluded or skipped")
+        self._sources = [] if against is None else self._scan(against, effort)
         self._differences: dict[str, str] = {}
         self._compared = self._match_sources(effort)
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
-        storage, shards = self._manifest.storage, self._shards
-        return len(shards), (
-            CheckShard(storage, shard, within(self._compared, shard.offset, shard.end)) for shard in shards
-        )
+        return len(self._shards), checks_of(self._manifest.storage, self._shards, self._compared)
 
     def finish(self, results: list[Any], effort: Effort) -> VerifyReport:
         manifest = self._manifest
@@ -118,12 +118,20 @@ class VerifyPlan(Plan):
             raise DamageError(f"{report.dataset!r} is whole, but does not match these sources: {names}", report)
         return report
 
+    def _scan(self, against: Selection, effort: Effort) -> list[Source]:
+        """Unless told otherwise, it follows the links in whose place the dataset has a file or a folder."""
+        followed = {entry.name for entry in self._entries if entry.kind != SYMLINK}
+        if not (sources := scan(against, effort, follows=followed.__contains__).sources):
+            raise UsageError("there is nothing to compare: every source is excluded or skipped")
+        if not against.links:
+            outside_links(sources).warn(effort)
+        return sources
+
     def _match_sources(self, effort: Effort) -> list[Extent[Source]]:
         """Notes the sources that plainly differ, and returns those whose bytes must be compared."""
         entries = {entry.name: entry for entry in self._entries} if self._sources else {}
-        other_modes = [
-            item.name for item in self._sources if item.name in entries and item.mode != entries[item.name].mode
-        ]
+        modes = {name: entry.mode for name, entry in entries.items() if entry.has_mode}
+        other_modes = [source.name for source in self._sources if source.mode != modes.get(source.name, source.mode)]
         if other_modes:
             effort.warn(f"some sources have other permissions than were stored: {some_of(other_modes)}")
         extents = []

@@ -9,9 +9,10 @@ from shardpress.arrays.layout import Layout
 from shardpress.dataset.names import is_path_text, is_safe_name
 from shardpress.dataset.tree import LONE_NAME, LONE_TREE, TREE_NAME, Node, check_tree
 from shardpress.errors import DamageError, UnsupportedError
-from shardpress.untrusted import MAX_INT64, count_column, field, list_field, require
+from shardpress.untrusted import MAX_INT64, count_column, dump_json, field, list_field, parse_object, require
 
 FILE, FOLDER, SYMLINK, ARRAY, TREE = KINDS = ("file", "folder", "symlink", "array", "tree")
+MODELESS = "modeless"
 MAX_MODE = 0o7777
 DEFAULT_FILE_MODE, DEFAULT_FOLDER_MODE = 0o644, 0o755  # for sources that have none
 # A name of a thousand parts implies a thousand long names. These bound the memory that they may take.
@@ -36,6 +37,8 @@ class Entry:
     array: dict[str, Any] | None = None
     """Its dtype, shape, order and blocks, as the format has them."""
     tree: dict[str, Any] | None = None
+    has_mode: bool = True
+    """False if its source, such as a pipe or an array, had no mode. It is then restored under the umask."""
 
 
 def layout_of(entry: Entry) -> Layout:
@@ -70,7 +73,10 @@ def to_columns(entries: Sequence[Entry]) -> dict[str, Any]:
     columns: dict[str, Any] = {key: [getattr(entry, key) for entry in entries] for key in dense}
     for key in ("target", "attrs", ARRAY, TREE):
         columns[key] = {entry.name: value for entry in entries if (value := getattr(entry, key)) is not None}
-    return {key: column for key, column in columns.items() if column or key not in (ARRAY, TREE)}
+    columns[MODELESS] = [
+        row for row, entry in enumerate(entries) if entry.kind in (FILE, FOLDER) and not entry.has_mode
+    ]
+    return {key: column for key, column in columns.items() if column or key not in (ARRAY, TREE, MODELESS)}
 
 
 def from_columns(columns: dict[str, Any], rows: int, stream_size: int) -> list[Entry]:
@@ -80,6 +86,7 @@ def from_columns(columns: dict[str, Any], rows: int, stream_size: int) -> list[E
     require(all(a < b for a, b in itertools.pairwise(names)), "its names are not sorted and distinct")
     targets, attrs = field(columns, "target", dict), field(columns, "attrs", dict)
     arrays, trees = (field(columns, kind, dict) if kind in kinds else {} for kind in (ARRAY, TREE))
+    modeless = set(list_field(columns, MODELESS, int) if MODELESS in columns else ())
     entries = list(
         map(
             Entry,
@@ -93,12 +100,18 @@ def from_columns(columns: dict[str, Any], rows: int, stream_size: int) -> list[E
             count_column(columns, "offset", rows),
             map(arrays.get, names),
             map(trees.get, names),
+            (kind not in (ARRAY, TREE) and row not in modeless for row, kind in enumerate(kinds)),
         )
     )
     for entry in entries:
         if problem := _problem_with(entry, stream_size):
             raise DamageError(f"the entry {entry.name[:200]!r} {problem}")
     return entries
+
+
+def check_readable(entries: Sequence[Entry]) -> None:
+    """Reads them back as a page, and raises what a reader would. They are sorted."""
+    from_columns(parse_object(dump_json(to_columns(entries))), len(entries), MAX_INT64)
 
 
 def _problem_with(entry: Entry, stream_size: int) -> str | None:

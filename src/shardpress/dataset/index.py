@@ -63,13 +63,14 @@ class Index:
     def stored_size(self) -> int:
         return len(self.head) + self.chunks.stored_size + len(self.tail)
 
-    def to_bytes(self) -> bytes:
+    def to_bytes(self, recipe: dict[str, Any] | None = None) -> bytes:
+        """`recipe` is another spelling of its own."""
         header = untrusted.dump_json(
             {
                 "version": FORMAT_VERSION,
                 "requires": [],
                 "subject": self.subject,
-                "recipe": self.recipe.to_dict(),
+                "recipe": recipe or self.recipe.to_dict(),
                 "head": self.head.hex(),
                 "tail": self.tail.hex(),
             }

@@ -14,17 +14,23 @@ NAMED_DIGEST_LENGTH = 32
 
 _GENERATION = r"(?P<generation>[0-9]{1,18})"
 _DIGEST = f"[0-9a-f]{{{NAMED_DIGEST_LENGTH}}}"
-_SHARD_STEM = rf"{SHARDS}/(?P<number>[0-9]{{9}})-{_GENERATION}-{_DIGEST}"
+_SHARD_STEM = rf"(?P<stem>{SHARDS}/(?P<number>[0-9]{{9}})-{_GENERATION}-{_DIGEST})"
 
 SHARD = re.compile(rf"{_SHARD_STEM}-[0-9a-f]{{12}}\.[a-z0-9]{{1,8}}")
 INDEX = re.compile(rf"{_SHARD_STEM}\.idx")
 PAGE = re.compile(rf"{PAGES}/(?:entries|shards)-{_GENERATION}-{_DIGEST}(?:\.copy)?\.json")
 ROOT_COPY = re.compile(rf"{PAGES}/root-{_GENERATION}-{_DIGEST}\.json")
-DRAFT = re.compile(rf"{PAGES}/draft-{_GENERATION}-{_DIGEST}")
+DRAFT = re.compile(rf"{PAGES}/(?:draft|revoked)-{_GENERATION}-{_DIGEST}")
+MARKER = re.compile(rf"{PAGES}/unfinished-{_GENERATION}-[0-9a-f]{{16}}")
+CLAIM = re.compile(rf"{PAGES}/claim-{_GENERATION}-[0-9]{{1,9}}")
 
 
 def index_name(number: int, generation: int, work: str) -> str:
     return f"{SHARDS}/{number:09d}-{generation}-{work[:NAMED_DIGEST_LENGTH]}.idx"
+
+
+def with_work(index: str, work: str) -> str:
+    return f"{index.rpartition('-')[0]}-{work[:NAMED_DIGEST_LENGTH]}.idx"
 
 
 def new_shard_name(index: str, suffix: str) -> str:
@@ -52,10 +58,39 @@ def root_draft_name(root_copy: str) -> str:
     return root_copy.replace("/root-", "/draft-").removesuffix(".json")
 
 
+def revoked_name(draft: str) -> str:
+    """What a rival renames a root's draft to, so that it can no longer be committed."""
+    return draft.replace("/draft-", "/revoked-")
+
+
+def marker_name(generation: int, mark: str) -> str:
+    """It says that the shards of that generation which no root lists are an unfinished job's."""
+    return f"{PAGES}/unfinished-{generation}-{mark}"
+
+
+def claim_name(generation: int, turn: int) -> str:
+    return f"{PAGES}/claim-{generation}-{turn}"
+
+
+def work_of(name: str) -> str | None:
+    """The part that the names of a shard and of its index share. None for any other file."""
+    match = SHARD.fullmatch(name) or INDEX.fullmatch(name)
+    return match["stem"] if match else None
+
+
 def newest_root_copy(names: list[str]) -> str | None:
     """Among those that were committed. An older one, left by a crash during clean-up, is of another dataset."""
-    copies = [name for name in names if ROOT_COPY.fullmatch(name) and root_draft_name(name) not in names]
+    drafts = {name: root_draft_name(name) for name in names if ROOT_COPY.fullmatch(name)}
+    copies = [name for name, draft in drafts.items() if draft not in names and revoked_name(draft) not in names]
     return max(copies, key=lambda name: generation_of(name) or 0, default=None)
+
+
+def unfinished_generations(names: list[str]) -> set[int | None]:
+    """Those that a job has marked, and that were never committed: a commit leaves its claim but takes its draft."""
+    marked, claimed, drafted = (
+        set(map(generation_of, filter(kind.fullmatch, names))) for kind in (MARKER, CLAIM, DRAFT)
+    )
+    return marked - (claimed - drafted)
 
 
 def is_dataset_part(location: str, path: str) -> bool:
@@ -65,7 +100,7 @@ def is_dataset_part(location: str, path: str) -> bool:
 
 def generation_of(name: str) -> int | None:
     """None for a name that is not of our patterns."""
-    for pattern in (SHARD, INDEX, PAGE, ROOT_COPY, DRAFT):
+    for pattern in (SHARD, INDEX, PAGE, ROOT_COPY, DRAFT, MARKER, CLAIM):
         if match := pattern.fullmatch(name):
             return int(match["generation"])
     return None

@@ -29,7 +29,9 @@ class Manifest:
         self.faults: dict[str, Fault] = {}
         self._found_root = read_root_bytes(storage)
         if self._found_root is None:
-            raise StorageError(_explain_absence(storage))
+            if not _newest_root_copy(storage):
+                raise StorageError(_explain_absence(storage))
+            self._found_root = read_root_bytes(storage)  # the first commit may have landed just now
         self._root_bytes, self.root = self._choose_root(self._found_root)
         self._pages: dict[tuple[str, int], list[Any]] = {}
         self._first_shards = list(itertools.accumulate((page.rows for page in self.root.shard_pages), initial=0))
@@ -90,13 +92,36 @@ class Manifest:
             except DamageError as error:
                 self.faults.setdefault(name, Fault(name, str(error)))
 
+    def rewrite(self, name: str) -> bool:
+        """Write the root, or a copy of it or of a page, again from its twin. False if that is damaged too."""
+        generation, (first, second) = self.root.generation, (layout.ROOT, self.root_copy)
+        if name not in (first, second):
+            first, second = layout.page_copies(name.replace(".copy.", "."))
+        if (twin := second if name == first else first) in self.faults:
+            return False
+        storage, is_root = self.storage.like(twin), first == layout.ROOT
+        data = self._root_bytes if is_root else self._read_checked(twin, self.root.page_files()[twin])
+        if name != layout.ROOT:
+            storage.replace(name, data, generation)
+        elif self._found_root is None:
+            storage.create_exclusively(name, data, generation)
+        else:
+            storage.replace(draft := layout.new_draft_name(generation), data, generation)
+            with storage.locked():
+                if not storage.promote(draft, name, self._found_root, MAX_ROOT_NBYTES):
+                    storage.delete(draft)
+                    self.raise_if_replaced()
+        return True
+
     def raise_if_replaced(self) -> None:
         """Call this before blaming damage: an overwrite deletes the files of the dataset before it."""
         if read_root_bytes(self.storage) != self._found_root:
             raise ReplacedError(f"the dataset {self.storage.location!r} was replaced or removed while it was open")
 
-    def _choose_root(self, found: bytes) -> tuple[bytes, Root]:
+    def _choose_root(self, found: bytes | None) -> tuple[bytes, Root]:
         try:
+            if found is None:
+                raise DamageError("it is missing")
             return found, Root.from_bytes(found)
         except DamageError as error:
             fault = Fault(layout.ROOT, str(error))
@@ -157,7 +182,7 @@ class Manifest:
 
     def _note_spare_used(self, fault: Fault, spare: str) -> None:
         self.faults[fault.file] = fault
-        warn(f"in {self.storage.location!r}, {fault}; using its copy {spare}")
+        warn(f"in {self.storage.location!r}, {fault}; using its copy {spare}; run repair")
 
 
 def files_of(root: Root, root_copy: str, shards: Iterable[Shard]) -> set[str]:
@@ -173,6 +198,11 @@ def parse_root(data: bytes | None) -> Root | None:
     with suppress(DamageError, UnsupportedError):
         return Root.from_bytes(data or b"")
     return None
+
+
+def was_committed_by(storage: Storage, job_id: str) -> bool:
+    root = parse_root(read_root_bytes(storage))
+    return root is not None and root.job == job_id
 
 
 def committed_generation(storage: Storage) -> int:
@@ -201,8 +231,10 @@ def _explain_absence(storage: Storage) -> str:
         return f"{opening}: it does not exist"
     if kind == "other":
         return f"{opening}: it is not a folder, and only decompress and verify read single files"
-    if copy := _newest_root_copy(storage):
-        return f"{opening}: {layout.ROOT} is missing; {copy} is a copy of it"
-    if any(layout.generation_of(name) for name in storage.list(layout.SHARDS)):
-        return f"{opening}: it holds an unfinished run, with no {layout.ROOT}"
+    if shards := set(map(layout.generation_of, storage.list(layout.SHARDS))) - {None}:
+        is_unfinished = shards <= layout.unfinished_generations(storage.list(layout.PAGES))
+        what = (
+            "an unfinished run" if is_unfinished else "shards of an unfinished run, or of a dataset that lost its lists"
+        )
+        return f"{opening}: it holds {what}, with no {layout.ROOT}"
     return f"{opening}: it has no {layout.ROOT}"

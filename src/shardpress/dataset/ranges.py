@@ -15,6 +15,7 @@ from shardpress.engine.engine import PROCESS_ENGINES, Engine
 from shardpress.engine.lane import CPU_BATCH_NBYTES, Lane
 from shardpress.engine.sizing import usable_cores
 from shardpress.errors import DamageError
+from shardpress.retry import warn
 
 KEPT_INDEXES = 64
 
@@ -36,6 +37,8 @@ class RangeReader:
         """It keeps the index for the next read."""
         reader = ShardReader(self.manifest.current.storage, shard, self._indexes.get(shard.index_file))
         yield reader
+        if reader.rebuilt_index:
+            warn(f"in {self.manifest.current.storage.location!r}, {reader.faults[0]}; using its shard; run repair")
         if len(self._indexes) >= KEPT_INDEXES:
             self._indexes.clear()
         if reader.index:
@@ -65,4 +68,4 @@ class RangeReader:
                     position = start + data.size
             if position < stop:
                 self.manifest.look_up(Manifest.raise_if_replaced)
-                raise DamageError(f"cannot read {entry.name!r} at byte {position - entry.offset}: {reader.faults[0]}")
+                raise DamageError(f"cannot read {entry.name!r} at byte {position - entry.offset}: {reader.faults[-1]}")

@@ -10,6 +10,7 @@ import numpy as np
 from shardpress.cuda.device import HostBytes
 from shardpress.dataset.faults import Fault
 from shardpress.dataset.index import Index
+from shardpress.dataset.index_rebuilding import rebuild_index
 from shardpress.dataset.shards import Shard
 from shardpress.dataset.storage import Storage, StoredFile
 from shardpress.engine.chunk_table import ChunkTable
@@ -31,6 +32,8 @@ class ShardReader:
     def __init__(self, storage: Storage, shard: Shard, index: Index | None = None) -> None:
         self.faults: list[Fault] = []
         self.index = index
+        self.rebuilt_index = b""
+        """What the index file should hold, if it was damaged and the shard has made up for it."""
         self._storage, self._shard = storage, shard
 
     @property
@@ -57,7 +60,7 @@ class ShardReader:
         shard, file_name = self._shard, self._shard.index_file
         lost: list[ChunkTable] = []
         try:
-            index = self.index = self.index or shard.read_index(self._storage)
+            index = self.index = self.index or self._read_index()
             file_name, runs = shard.file, _touched_chunks(index.chunks, shard.offset, wanted)
             with self._storage.open(file_name) as file:
                 for chunks, data in _decode_runs(index, file, lane, runs, tick, fetch):
@@ -73,6 +76,18 @@ class ShardReader:
             return
         if problem:
             self.faults.append(Fault(file_name, problem, [shard.stream[chunks.start : chunks.end] for chunks in lost]))
+
+    def _read_index(self) -> Index:
+        try:
+            return self._shard.read_index(self._storage)
+        except DamageError as error:
+            problem = str(error)
+        try:
+            index, self.rebuilt_index = rebuild_index(self._storage, self._shard)
+        except DamageError:
+            raise DamageError(f"{problem}, and its shard cannot make up for it") from None
+        self.faults.append(Fault(self._shard.index_file, problem))
+        return index
 
 
 def _touched_chunks(chunks: ChunkTable, offset: int, wanted: Sequence[range]) -> list[range]:

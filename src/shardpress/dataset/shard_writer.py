@@ -2,14 +2,14 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from shardpress.cuda.device import Array, FillAt
 from shardpress.dataset import layout
 from shardpress.dataset.index import MAX_INDEX_NBYTES, Index
 from shardpress.dataset.manifest import committed_generation
-from shardpress.dataset.shard_reader import ShardReader, Tick, no_tick
+from shardpress.dataset.shard_reader import ShardReader, Tick
 from shardpress.dataset.shards import Shard
 from shardpress.dataset.storage import Storage
 from shardpress.engine.auto import Auto
@@ -34,12 +34,20 @@ class ShardWriter:
     index_name: str
     stream: range
 
-    def finished(self, lane: Lane, tick: Tick) -> Written | None:
-        """The shard of an earlier attempt, if every byte of it is whole."""
-        if not (found := self._whole_shard(self._stored_index(), lane, tick)):
-            return None
-        shard, index = found
-        return Written(shard, index.recipe, was_kept=True)
+    def earlier(self) -> Written | None:
+        """The shard of an earlier attempt, which has yet to be checked."""
+        found = self._listed_shard(self._stored_index())
+        return Written(found[0], found[1].recipe, was_kept=True) if found else None
+
+    def adopted(self, written: Written) -> Written:
+        """Makes another attempt's files as private as this job's own."""
+        for name in (written.shard.file, written.shard.index_file):
+            self.storage.narrow(name)
+        return written
+
+    def beside(self, other: Shard) -> "ShardWriter":
+        """One for other bytes than that shard has, though the sources look the same. Every attempt picks its name."""
+        return replace(self, index_name=layout.with_work(self.index_name, other.index_sha256))
 
     def write(self, lane: Lane, fill_at: FillAt, tick: Tick) -> Written:
         """The first attempt to create the index wins, and every attempt returns the winner's shard."""
@@ -85,21 +93,20 @@ class ShardWriter:
         """The shard that the index names, if it is ours or is whole."""
         if found == own_data:
             return Written(self._describe(own_index, own_data), own_index.recipe)
-        if not (other := self._whole_shard(found, lane, no_tick)):
+        if not (other := self._listed_shard(found)) or ShardReader(self.storage, *other).check(lane):
             return None
         shard, index = other
         if _had_other_input(index, own_index):
             # It is not ours to replace: another job may be about to commit it.
             raise StorageError(
-                "a source changed without its size or times changing, as a mapped file can; "
-                f"touch it, or delete {self.storage.path(self.index_name)!r}, and run the job again"
+                "a source changed without its size or times changing, as a mapped file can; run it again"
             )
-        return Written(shard, index.recipe)
+        return self.adopted(Written(shard, index.recipe))
 
     def _stored_index(self) -> bytes | None:
         return self.storage.peek(self.index_name, MAX_INDEX_NBYTES)
 
-    def _whole_shard(self, index_data: bytes | None, lane: Lane, tick: Tick) -> tuple[Shard, Index] | None:
+    def _listed_shard(self, index_data: bytes | None) -> tuple[Shard, Index] | None:
         if not index_data:
             return None
         try:
@@ -108,9 +115,7 @@ class ShardWriter:
             return None
         shard = self._describe(index, index_data)
         is_this_work = shard.file.startswith(self.index_name.removesuffix(".idx")) and shard.stream == self.stream
-        if not (is_this_work and layout.SHARD.fullmatch(shard.file)):
-            return None
-        return None if ShardReader(self.storage, shard, index).check(lane, tick) else (shard, index)
+        return (shard, index) if is_this_work and layout.SHARD.fullmatch(shard.file) else None
 
     def _describe(self, index: Index, data: bytes) -> Shard:
         file, sha256 = str(index.subject.get("shard")), hashlib.sha256(data).hexdigest()

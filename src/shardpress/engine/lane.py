@@ -88,6 +88,10 @@ class Lane:
         is_long = not fetch and len(chunks) > self.chunks_in(self.batch_nbytes, recipe)
         return self._pass(LongCheckPass if is_long else DecodePass, recipe, len(chunks)).decode(chunks, fill, fetch)
 
+    def measure(self, recipe: Recipe, sizes: ChunkTable, fill: Callable[[Array], None]) -> ChunkTable | None:
+        """For a batch whose checksums are not known: its table with them, or None if it does not decode."""
+        return self._pass(DecodePass, recipe, len(sizes)).measure(sizes, fill)
+
     def on_device(self, name: str, nbytes: int) -> Array:
         return self._reserve(("device", name), nbytes, self.device.empty)
 

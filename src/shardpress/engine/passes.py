@@ -215,6 +215,13 @@ class DecodePass(Pass):
         is_damaged = (self._results[Row.STATUSES] != Status.OK) | (self._results[:COLUMNS] != chunks.columns).any(0)
         return data, np.flatnonzero(is_damaged).tolist()
 
+    def measure(self, sizes: ChunkTable, fill: Callable[[Array], None]) -> ChunkTable | None:
+        """The table with its checksums filled in, or None unless every record decodes to its size."""
+        self.decode(sizes, fill, fetch=False)
+        found = self._results[:COLUMNS].copy()
+        is_whole = (self._results[Row.STATUSES] == Status.OK).all() and (found[:2] == sizes.columns[:2]).all()
+        return ChunkTable(found) if is_whole else None
+
     def _enqueue(self) -> None:
         crc32(self._records, self._table[Row.STORED_CHECKSUMS])
         self._recipe.container.decode(self._recipe.codec, self._records, self._payloads, self._chunks)

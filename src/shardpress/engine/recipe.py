@@ -72,6 +72,14 @@ class Recipe:
         return {"filters": filters, "codec": codec, "container": self.container.name, "chunk_size": self.chunk_size}
 
     @property
+    def identity(self) -> dict[str, Any]:
+        """`to_dict` without a level of 1, which is how the releases without levels spelt and hashed the same recipe."""
+        record = self.to_dict()
+        if record["codec"]["options"].get("level") == 1:
+            del record["codec"]["options"]["level"]
+        return record
+
+    @property
     def suffix(self) -> str:
         """A stock tool would decode a filtered shard without complaint, to other bytes."""
         return FILTERED_SUFFIX if self.filters else self.container.suffix

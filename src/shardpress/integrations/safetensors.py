@@ -5,9 +5,11 @@ from functools import partial
 from typing import Any
 
 from shardpress.coordinator.safetensors import SUFFIX, Tensor, read_tensors
-from shardpress.dataset.entries import Entry
+from shardpress.dataset.entries import FILE, Entry
+from shardpress.dataset.links import resolve
 from shardpress.errors import DamageError, EntryNotFoundError, UnsupportedError, UsageError
 from shardpress.paths import PathLike
+from shardpress.retry import warn
 from shardpress.service import api
 from shardpress.service.dataset import Dataset
 from shardpress.service.stored_array import StoredArray, load_arrays
@@ -29,15 +31,29 @@ def load(
     `device` and `library` are as in `Dataset.load`; a file's metadata says which library saved it.
     """
     dataset = dest if isinstance(dest, Dataset) else api.open(dest, storage_options=storage_options)
-    files = [name for name in dataset.names if name.lower().endswith(SUFFIX)] if file is None else [file]
+    files = _files_in(dataset) if file is None else [resolve(dataset._manifest, file)]
     if not files:
         raise EntryNotFoundError(f"{dataset.location!r} has no entry that ends in {SUFFIX}")
     found: dict[str, list[tuple[Entry, Tensor]]] = {}
-    for entry in map(dataset.entry, files):
+    for entry in files:
         for tensor in _tensors_in(dataset, entry):
             found.setdefault(tensor.name, []).append((entry, tensor))
     wanted = found if names is None else [names] if isinstance(names, str) else names
     return load_arrays({name: (_only(dataset, name, found.get(name, [])), None) for name in wanted}, device, library)
+
+
+def _files_in(dataset: Dataset) -> list[Entry]:
+    """Each once, however many links lead to it, as they do in a model hub's cache."""
+    found: dict[str, Entry] = {}
+    for entry in dataset.entries():
+        if entry.name.lower().endswith(SUFFIX):
+            try:
+                target = resolve(dataset._manifest, entry.name)
+            except UsageError as error:
+                warn(f"{error}, so its tensors are left out")
+                continue
+            found[target.name] = target
+    return [entry for entry in found.values() if entry.kind == FILE]
 
 
 def _tensors_in(dataset: Dataset, entry: Entry) -> list[Tensor]:

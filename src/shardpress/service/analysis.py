@@ -95,7 +95,7 @@ def analyze(
     method, effort = Method.checked(codec=AUTO, dtype=dtype, chunk_size=chunk_size), Effort("analyze")
     check_device_choice(device)
     selection = Selection.of(sources, None, None, StorageOptions(storage_options))
-    files = [source for source in effort.persist(lambda: scan(selection, effort, lambda *_: None)) if source.size]
+    files = [source for source in effort.persist(lambda: scan(selection, effort)).sources if source.size]
     if not files:
         raise UsageError("there is nothing to analyze: the sources hold no bytes")
     contents = effort.persist(lambda: survey(files, method, False, effort))

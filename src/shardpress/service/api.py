@@ -10,20 +10,23 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, ParamSpec, cast
 
+from shardpress.access import current_umask
 from shardpress.codecs.codec import Codec
 from shardpress.coordinator.compress import plan_compress
 from shardpress.coordinator.handle import Handle
 from shardpress.coordinator.options import CompressOptions, checked_flag
 from shardpress.coordinator.patterns import Globs, Patterns
 from shardpress.coordinator.piped import DEFAULT_NAME, PipedPlan
-from shardpress.coordinator.reports import Report, RestoreReport, VerifyReport
+from shardpress.coordinator.producer import Command
+from shardpress.coordinator.repair import RepairPlan
+from shardpress.coordinator.reports import RepairReport, Report, RestoreReport, VerifyReport
 from shardpress.coordinator.restore import RestorePlan
 from shardpress.coordinator.selection import STANDARD_INPUT, Paths, Selection, holds_arrays, list_sources
 from shardpress.coordinator.verify import VerifyPlan
 from shardpress.dataset.method import Filters
 from shardpress.dataset.storage import Storage, storage_at
 from shardpress.errors import ClusterError, JobNotFoundError, UsageError
-from shardpress.paths import PathLike, folder_mode, local_path
+from shardpress.paths import PathLike, local_path
 from shardpress.remote.options import StorageOptions
 from shardpress.service import file_work
 from shardpress.service.clients import find_client, service_client
@@ -68,6 +71,8 @@ def prepare_compress(
     shard_size: int | str | None = None,
     exclude: Globs = None,
     files_from: PathLike | None = None,
+    links: str | None = None,
+    from_command: str | None = None,
     stdin_name: str | None = None,
     attrs: Mapping[str, Any] | None = None,
     entry_attrs: Mapping[str, Mapping[str, Any]] | None = None,
@@ -80,6 +85,9 @@ def prepare_compress(
     detach: bool = False,
 ) -> Prepared:
     """Start compressing files, folders, globs, URLs or "-", which is standard input, into the dataset `dest`.
+
+    In place of a source, `from_command` is a shell command whose output is stored, unless it fails. `links` is "keep"
+    or "follow", for the symlinks in folders; without it they are kept, unless most of the files lie behind them.
 
     The source may also be an array of any library, a Dask array, or nested dicts and lists of arrays and scalars. The
     call then returns only once the arrays in this process may be changed again.
@@ -99,6 +107,11 @@ def prepare_compress(
     """
     has_arrays, wants_cluster = holds_arrays(source), asks_for_cluster(client, workers)
     sources, for_urls = [] if has_arrays else list_sources(source), StorageOptions(storage_options, dest)
+    command = None if from_command is None else Command.checked(from_command)
+    if command:
+        if has_arrays or sources or files_from is not None or exclude:
+            raise UsageError("--from-command takes the place of the sources, so give no others, and no --exclude")
+        sources = [STANDARD_INPUT]
     for_datasets = {
         "--shard-size": shard_size is not None,
         "--files-from": files_from is not None,
@@ -115,9 +128,10 @@ def prepare_compress(
     is_to_file = writes_file(format, sources, dest, for_urls, for_datasets)
     if has_arrays:
         for_files = {"files_from": files_from is not None, "stdin_name": stdin_name is not None, "exclude": exclude}
-        _refuse_for_arrays(for_files | {"raw": raw, "format": is_to_file, "detach": detach})
+        _refuse_for_arrays(for_files | {"links": links, "raw": raw, "format": is_to_file, "detach": detach})
     elif is_to_file:
-        on_file = file_work.compress_work(sources, dest, for_urls, for_datasets | {"--raw": raw}, encoding, overwrite)
+        refused = for_datasets | {"--raw": raw}
+        on_file = file_work.compress_work(command or sources, dest, for_urls, refused, encoding, overwrite)
         return pending_job(on_file, device, client, workers), _as_it_is
 
     options = CompressOptions.checked(
@@ -137,12 +151,12 @@ def prepare_compress(
         return ArrayJob.of(source, storage, options, placement, wants_cluster).pending(), open_dataset
     if sources == [STANDARD_INPUT] and files_from is None:
         if detach or wants_cluster:
-            raise UsageError("standard input is compressed in this process, not on a cluster")
-        work, placement = _piped_work(stdin_name, storage, options), Placement(device, None, 0)
+            raise UsageError("standard input or a command's output is compressed in this process, not on a cluster")
+        work, placement = _piped_work(stdin_name, command, storage, options), Placement(device, None, 0)
     elif stdin_name is not None:
         raise UsageError("a name for standard input was given, but the source is not -")
     else:
-        selection = Selection.of(sources, files_from, exclude, for_urls)
+        selection = Selection.of(sources, files_from, exclude, for_urls, links)
         planner = partial(plan_compress, selection, storage, options)
         work = Work("compress", storage.location, planner, selection.local_paths(), storage.location)
     return placement.pending_job(work, detach=checked_flag(detach, "detach")), open_dataset
@@ -154,10 +168,10 @@ def _refuse_for_arrays(given: Given) -> None:
         raise UsageError(f"{name} cannot be used with arrays, since {reason}")
 
 
-def _piped_work(name: str | None, storage: Storage, options: CompressOptions) -> Work:
+def _piped_work(name: str | None, command: Command | None, storage: Storage, options: CompressOptions) -> Work:
     if options.method.lossy_codec:
         raise UsageError("an error bound cannot apply to standard input, whose format cannot be checked in advance")
-    planner = partial(PipedPlan, DEFAULT_NAME if name is None else name, storage, options)
+    planner = partial(PipedPlan, DEFAULT_NAME if name is None else name, command, storage, options)
     return Work("compress", storage.location, planner, [])
 
 
@@ -189,6 +203,7 @@ def decompress(
     *,
     only: Globs = None,
     overwrite: bool = False,
+    salvage: bool = False,
     storage_options: Options = None,
     device: str = "auto",
     client: "Client | None" = None,
@@ -196,9 +211,11 @@ def decompress(
 ) -> RestoreReport:
     """Restore entries below the folder `out`. After damage, it restores all that it can and then raises.
 
+    With `salvage`, what is left of a damaged file is written too, with ".damaged" after its name.
+
     `dest` may also be a single compressed file from any tool, and `out` then names the file to write.
     """
-    work = decompress_work(dest, out, only, overwrite, storage_options)
+    work = decompress_work(dest, out, only, overwrite, salvage, storage_options)
     return cast(RestoreReport, _awaited_report(pending_job(work, device, client, workers)))
 
 
@@ -208,6 +225,7 @@ def verify(
     against: Paths | None = None,
     exclude: Globs = None,
     files_from: PathLike | None = None,
+    links: str | None = None,
     storage_options: Options = None,
     device: str = "auto",
     client: "Client | None" = None,
@@ -217,8 +235,23 @@ def verify(
 
     Damage and differences raise a `DamageError`, whose `report` lists them.
     """
-    work = verify_work(dest, against, exclude, files_from, storage_options)
+    work = verify_work(dest, against, exclude, files_from, links, storage_options)
     return cast(VerifyReport, _awaited_report(pending_job(work, device, client, workers)))
+
+
+def repair(
+    dest: PathLike,
+    *,
+    storage_options: Options = None,
+    device: str = "auto",
+    client: "Client | None" = None,
+    workers: Workers = None,
+) -> RepairReport:
+    """Check every stored byte, and write again each damaged or missing file that the others make up for.
+
+    Damage that remains raises a `DamageError`, whose `report` lists it.
+    """
+    return cast(RepairReport, _awaited_report(pending_job(repair_work(dest, storage_options), device, client, workers)))
 
 
 def open(dest: PathLike, *, storage_options: Options = None, device: str = "auto") -> Dataset:
@@ -261,32 +294,43 @@ def connect(address: str | None = None, *, scheduler_file: PathLike | None = Non
 
 
 def decompress_work(
-    dest: PathLike, out: PathLike, only: Globs, overwrite: bool, storage_options: Options
+    dest: PathLike, out: PathLike, only: Globs, overwrite: bool, salvage: bool, storage_options: Options
 ) -> Work | FileWork:
-    for_urls = StorageOptions(storage_options, dest)
+    for_urls, salvage = StorageOptions(storage_options, dest), checked_flag(salvage, "salvage")
     if file := file_at(dest, for_urls):
-        return file_work.decompress_work(file, out, for_urls, {"--only": only is not None}, overwrite)
+        return file_work.decompress_work(file, out, for_urls, {"--only": only is not None}, overwrite, salvage)
     patterns = Patterns(only)
     if only is not None and not patterns:
         raise UsageError("only is empty, so nothing would be restored; pass None for everything")
     storage, folder = storage_at(dest, for_urls), local_path(out)
-    planner = partial(RestorePlan, storage, folder, patterns, checked_flag(overwrite, "overwrite"), folder_mode())
+    overwrite = checked_flag(overwrite, "overwrite")
+    planner = partial(RestorePlan, storage, folder, patterns, overwrite, salvage, current_umask())
     return Work("decompress", storage.location, planner, [storage.location], folder)
 
 
 def verify_work(
-    dest: PathLike, against: Paths | None, exclude: Globs, files_from: PathLike | None, storage_options: Options
+    dest: PathLike,
+    against: Paths | None,
+    exclude: Globs,
+    files_from: PathLike | None,
+    links: str | None,
+    storage_options: Options,
 ) -> Work | FileWork:
     for_urls = StorageOptions(storage_options, dest)
     if file := file_at(dest, for_urls):
         return file_work.verify_work(file, against, for_urls, {"--exclude": exclude, "--files-from": files_from})
     has_sources = against is not None or files_from is not None
-    if exclude and not has_sources:
-        raise UsageError("exclude applies to the sources to compare with, but none were given")
+    if not has_sources and (name := first_given({"exclude": exclude, "links": links})):
+        raise UsageError(f"{name} applies to the sources to compare with, but none were given")
     storage = storage_at(dest, for_urls)
-    selection = Selection.of(against, files_from, exclude, for_urls) if has_sources else None
+    selection = Selection.of(against, files_from, exclude, for_urls, links) if has_sources else None
     reads = [storage.location, *(selection.local_paths() if selection else [])]
     return Work("verify", storage.location, partial(VerifyPlan, storage, selection), reads)
+
+
+def repair_work(dest: PathLike, storage_options: Options) -> Work:
+    storage = storage_at(dest, StorageOptions(storage_options, dest))
+    return Work("repair", storage.location, partial(RepairPlan, storage), [storage.location])
 
 
 def _awaited_report(job: PendingJob) -> Report:

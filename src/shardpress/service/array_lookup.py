@@ -9,6 +9,7 @@ from shardpress.coordinator import npy
 from shardpress.dataset import tree
 from shardpress.dataset.entries import ARRAY, FILE, FOLDER, Entry, layout_of, tree_among
 from shardpress.dataset.entry_file import EntryFile
+from shardpress.dataset.links import resolve
 from shardpress.dataset.ranges import RangeReader
 from shardpress.errors import DamageError, EntryNotFoundError, UsageError
 from shardpress.service.stored_array import StoredArray, load_arrays
@@ -35,7 +36,7 @@ def load_named(reader: RangeReader, name: str | None, device: object, out: Any, 
 
 def _entry_or_none(reader: RangeReader, name: str) -> Entry | None:
     with suppress(EntryNotFoundError):
-        return reader.manifest.entry(name)
+        return resolve(reader.manifest, name)
     return None
 
 

@@ -12,6 +12,7 @@ from shardpress.dataset.entries import ARRAY, FILE, Entry, layout_of
 from shardpress.dataset.entry_file import EntryFile
 from shardpress.dataset.growth import GrowingManifest
 from shardpress.dataset.layout import FORMAT_VERSION
+from shardpress.dataset.links import resolve
 from shardpress.dataset.manifest import Manifest
 from shardpress.dataset.ranges import RangeReader
 from shardpress.dataset.storage import Storage
@@ -66,13 +67,12 @@ class Dataset:
             return file.read(None if length is None else whole_number(length, "length"))
 
     def open(self, name: str) -> io.BufferedIOBase:
-        """A seekable binary file."""
-        entry = self.entry(name)
+        """A seekable binary file. Links that stay inside the dataset are followed."""
+        entry = resolve(self._manifest, name)
         if entry.kind == ARRAY and not layout_of(entry).is_plain:
             raise UsageError(f"{name!r} is an array that is stored block by block; load it, or restore it as .npy")
         if entry.kind not in (FILE, ARRAY):
-            pointing = f" to {entry.target!r}" if entry.target else ""
-            raise UsageError(f"{name!r} is a {entry.kind}{pointing}, not a file")
+            raise UsageError(f"{name!r} is a {entry.kind}, not a file")
         return EntryFile(self._reader, entry)
 
     def load(self, name: str | None = None, *, device: Any = None, out: Any = None, library: str | None = None) -> Any:

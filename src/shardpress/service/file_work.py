@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from shardpress.coordinator.options import checked_flag
+from shardpress.coordinator.producer import Command
 from shardpress.coordinator.selection import Paths, list_sources
 from shardpress.engine.recipe import FILTERED_SUFFIX
 from shardpress.errors import UsageError
@@ -26,7 +27,7 @@ from shardpress.single_file.places import (
 
 
 def compress_work(
-    sources: list[PathLike],
+    sources: list[PathLike] | Command,
     dest: PathLike,
     options: StorageOptions,
     given: Given,
@@ -36,13 +37,15 @@ def compress_work(
     from shardpress.single_file.writing import compress_file
 
     _refuse(given)
-    source, place = _only_place(sources, options), place_of(dest, options)
+    source, place = sources if isinstance(sources, Command) else _only_place(sources, options), place_of(dest, options)
     recipe = file_recipe(name_of(place), **encoding)
     run = partial(compress_file, source, place, recipe, checked_flag(overwrite, "overwrite"))
     return FileWork("compress", name_of(place), run)
 
 
-def decompress_work(file: Place, out: PathLike, options: StorageOptions, given: Given, overwrite: bool) -> FileWork:
+def decompress_work(
+    file: Place, out: PathLike, options: StorageOptions, given: Given, overwrite: bool, salvage: bool
+) -> FileWork:
     from shardpress.single_file.reading import decompress_file
 
     _refuse(given)
@@ -53,7 +56,9 @@ def decompress_work(file: Place, out: PathLike, options: StorageOptions, given: 
         if not (name := name_of_content(last_name_of(file))):
             raise UsageError(f"{place!r} is a folder, and no suffix says what to call the file in it; give its path")
         place = os.path.join(place, name)
-    run = partial(decompress_file, file, place, checked_flag(overwrite, "overwrite"))
+    if salvage and not isinstance(place, str):
+        raise UsageError("--salvage writes to a mounted file system or a pipe, not to a URL")
+    run = partial(decompress_file, file, place, checked_flag(overwrite, "overwrite"), salvage)
     return FileWork("decompress", name_of(file), run)
 
 

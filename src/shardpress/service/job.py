@@ -77,10 +77,17 @@ def start_job(pending: PendingJob, deliver: Callable[[Any], T], *, wait: bool) -
         if wait:
             job.wait()
         return job
-    except BaseException:
+    except BaseException as error:
         pending.caller.has_left = True  # before any call
-        pending.stop()
+        if (handle := pending.stop()) and isinstance(handle.ending, Report):
+            error.add_note(f"It was too late to cancel: {describe_end(handle)}.")
         raise
+
+
+def describe_end(handle: Handle) -> str:
+    """For someone who has interrupted a job that is done all the same."""
+    record = handle.record
+    return f"{record.dataset!r} was committed" if record.kind == "compress" else f"the {record.kind} job is done"
 
 
 def _as_html(record: JobRecord) -> str:

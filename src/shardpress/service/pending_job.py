@@ -37,13 +37,15 @@ class PendingJob:
             raise self._outcome
         return self._outcome
 
-    def stop(self) -> None:
-        """Returns once the job has ended, or is sure never to start."""
+    def stop(self) -> Handle | None:
+        """Returns the job once it has ended, or None once it is sure never to start."""
         self.caller.has_left = True
         if self.caller.has_confirmed:
             self._launched.wait()
             if isinstance(self._outcome, Handle):
                 self._outcome.stop()
+                return self._outcome
+        return None
 
     def _try_launch(self) -> None:
         try:

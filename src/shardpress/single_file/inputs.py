@@ -4,12 +4,14 @@ import os
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 
 import numpy as np
 
+from shardpress.access import Access
 from shardpress.coordinator.pipe import Pipe
+from shardpress.coordinator.producer import Command, open_pipe
 from shardpress.coordinator.progress import Tracker
 from shardpress.coordinator.remote_scan import describe_remote
 from shardpress.coordinator.scan import describe_local
@@ -33,6 +35,11 @@ class Input(ABC):
     """Of a local file that was given by its name, or as standard input."""
     is_pipe = False
     """Then a producer that fails looks like the end."""
+    access = Access()
+
+    def emptiness(self) -> str | None:
+        """At its end: a sentence, if it is a pipe that held only what a producer that failed leaves behind."""
+        return None
 
     @abstractmethod
     def read_into(self, buffer: HostBytes) -> int:
@@ -48,7 +55,10 @@ class Input(ABC):
 class PipeInput(Input):
     def __init__(self, pipe: Pipe, *, is_pipe: bool) -> None:
         self.name, self.is_pipe, self._pipe, self._has_ended = pipe.name, is_pipe, pipe, False
-        self.status = pipe.status
+        self.status, self.access = pipe.status, pipe.access
+
+    def emptiness(self) -> str | None:
+        return self._pipe.emptiness() if self.is_pipe else None
 
     def read_into(self, buffer: HostBytes) -> int:
         """A FIFO may go on after its end, if another writer opens it."""
@@ -64,6 +74,7 @@ class FileInput(Input):
 
     def __init__(self, source: Source, reader: SourceReader, status: os.stat_result | None) -> None:
         self.name, self.size, self.status = source.path, source.size, status
+        self.access = Access.of(source.path, status) if status else Access()
         self._source, self._reader, self._offset = source, reader, 0
 
     def read_into(self, buffer: HostBytes) -> int:
@@ -91,9 +102,10 @@ class FileInput(Input):
 
 
 @contextmanager
-def open_input(place: Place, tracker: Tracker) -> Iterator[Input]:
-    if place == STANDARD_STREAM:
-        yield PipeInput(Pipe.standard_input(tracker), is_pipe=True)
+def open_input(place: Place | Command, tracker: Tracker) -> Iterator[Input]:
+    if isinstance(place, Command) or place == STANDARD_STREAM:
+        with closing(open_pipe(place if isinstance(place, Command) else None, tracker)) as pipe:
+            yield PipeInput(pipe, is_pipe=True)
         return
     if not isinstance(place, str):
         if not (found := place.stat(place.root)):

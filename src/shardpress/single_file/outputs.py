@@ -1,27 +1,30 @@
 """Writing a file, a URL or a pipe in order. A file gets its name only once it is whole."""
 
+import operator
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import partial
+from functools import partial, reduce
+from typing import Any
 
+from shardpress.access import Access, access_of, current_umask, privacy_of
 from shardpress.coordinator.effort import Effort
-from shardpress.coordinator.target import STAGING_PREFIX, already_exists, set_mode_and_time
-from shardpress.dataset.storage.local import UNSUPPORTED_ERRNOS, sync_folder
-from shardpress.errors import StorageError, storage_errors
-from shardpress.paths import up_to_existing
+from shardpress.coordinator.target import SALVAGE_SUFFIX, STAGING_PREFIX, already_exists, set_mode_and_time
+from shardpress.errors import UNSUPPORTED_ERRNOS, DamageError, StorageError, storage_errors
+from shardpress.paths import sync_folder, up_to_existing
 from shardpress.remote.filesystem import Remote
 from shardpress.single_file.inputs import Input
 from shardpress.single_file.places import STANDARD_STREAM, Place, is_stream
 from shardpress.single_file.streams import Buffer, Write, named_stream, refuse_the_source, standard_output, write_all
 
-OWNER_ONLY, ANYONE = 0o600, 0o666
+OWNER_ONLY = Access(anyone=0, members=0)
 
 
 def open_output(
-    place: Place, source: Input, effort: Effort, *, overwrite: bool, is_compressed: bool
+    place: Place, source: Input, effort: Effort, *, overwrite: bool, is_compressed: bool, salvage: bool = False
 ) -> AbstractContextManager[Write]:
+    """With `salvage`, a local file whose writing ends in a `DamageError` is kept, under a name that says so."""
     if place == STANDARD_STREAM:
         return standard_output(source, effort.tracker, is_compressed)
     if not isinstance(place, str):
@@ -32,9 +35,22 @@ def open_output(
         refuse_the_source(status := os.stat(place), source)
         if not stat.S_ISREG(status.st_mode):
             raise _not_a_file(place)
-    if os.path.lexists(place) and not overwrite:
-        raise already_exists(place)
-    return _new_file(place, source, effort, overwrite, is_durable=is_compressed)
+    paths = [place, place + SALVAGE_SUFFIX] if salvage else [place]
+    if not overwrite and (taken := next(filter(os.path.lexists, paths), None)):
+        raise already_exists(taken)
+    return _new_file(paths, source, effort, overwrite)
+
+
+def is_local_file(place: Place) -> bool:
+    """Whether output to it makes a file on a mounted file system."""
+    return isinstance(place, str) and place != STANDARD_STREAM and not is_stream(place)
+
+
+def privacy_check(place: Place, source: Input) -> Callable[[], dict[str, Any]]:
+    """Call it before the output replaces anything. What it returns gives the report's fields afterwards."""
+    if not is_local_file(place):
+        return dict
+    return partial(privacy_of, str(place), source.access & access_of(str(place)), current_umask())
 
 
 def _not_a_file(name: str) -> StorageError:
@@ -58,28 +74,37 @@ def _upload(remote: Remote, effort: Effort, overwrite: bool) -> Iterator[Write]:
 
 
 @contextmanager
-def _new_file(path: str, source: Input, effort: Effort, overwrite: bool, is_durable: bool) -> Iterator[Write]:
-    """It takes a local source's owner, permissions and time, as with gzip."""
-    folder = os.path.dirname(path)
+def _new_file(paths: list[str], source: Input, effort: Effort, overwrite: bool) -> Iterator[Write]:
+    """It takes a local source's owner, permissions and time, as with gzip. A second path is for a damaged one."""
+    path, folder = paths[0], os.path.dirname(paths[0])
     draft, folders = os.path.join(folder, STAGING_PREFIX + effort.job_id), up_to_existing(folder)
-    like = None if source.is_pipe else source.status
+    like, damage = None if source.is_pipe else source.status, None
+    access = reduce(operator.and_, map(access_of, paths), source.access)
     with storage_errors("write", path):
         os.makedirs(folder, exist_ok=True)
-        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, OWNER_ONLY if like else ANYONE)
+        descriptor = (OWNER_ONLY if like else access).create_file(draft, current_umask())
         try:
             with open(descriptor, "wb", buffering=0):
-                yield partial(write_all, descriptor, path, effort.tracker)
+                try:
+                    yield partial(write_all, descriptor, path, effort.tracker)
+                except DamageError as error:
+                    if len(paths) == 1 or not os.fstat(descriptor).st_size:
+                        raise
+                    path, damage = paths[1], error
                 if like:
-                    set_mode_and_time(draft, _hand_over(descriptor, like), like.st_mtime_ns)
-                if is_durable:
-                    os.fsync(descriptor)
-            effort.tracker.pass_last_stop()
+                    mode = access.limit(_hand_over(descriptor, like), access.group_of(descriptor))
+                    set_mode_and_time(draft, mode, like.st_mtime_ns)
+                os.fsync(descriptor)
+            if not damage:  # which has stopped the job already
+                effort.tracker.pass_last_stop()
             (os.replace if overwrite else _link_if_free)(draft, path)
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(draft)
-        for changed in folders if is_durable else []:
+        for changed in folders:
             sync_folder(changed)
+    if damage:
+        raise damage
 
 
 def _hand_over(descriptor: int, like: os.stat_result) -> int:

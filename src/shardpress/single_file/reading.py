@@ -10,24 +10,29 @@ import numpy as np
 
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.reports import Damage, Difference, FileRestoreReport, FileVerifyReport
+from shardpress.coordinator.target import SALVAGE_SUFFIX
 from shardpress.engine.engine import PROCESS_ENGINES
 from shardpress.errors import DamageError, StorageError, UnsupportedError
 from shardpress.single_file.decoding import Decoding
 from shardpress.single_file.formats import FILE_CONTAINERS, codec_by_suffix
 from shardpress.single_file.inputs import Input, open_input
-from shardpress.single_file.outputs import open_output
+from shardpress.single_file.outputs import is_local_file, open_output
 from shardpress.single_file.places import STANDARD_STREAM, Place, name_of
 from shardpress.single_file.readers.cursor import Cursor
 from shardpress.single_file.readers.recognise import reader_for
 from shardpress.single_file.streams import Buffer, Write
 
 
-def decompress_file(file: Place, out: Place, overwrite: bool, device: str, effort: Effort) -> FileRestoreReport:
-    open_sink = partial(open_output, out, effort=effort, overwrite=overwrite, is_compressed=False)
+def decompress_file(
+    file: Place, out: Place, overwrite: bool, salvage: bool, device: str, effort: Effort
+) -> FileRestoreReport:
+    open_sink = partial(open_output, out, effort=effort, overwrite=overwrite, is_compressed=False, salvage=salvage)
     report = FileRestoreReport(out=name_of(out), **_read(file, open_sink, device, effort))
     if report.damage:
         kept_size = report.size if out == STANDARD_STREAM else 0
-        raise DamageError(_describe(report.damage[0]), dataclasses.replace(report, entries=0, size=kept_size))
+        salvaged = [report.out + SALVAGE_SUFFIX] if salvage and report.size and is_local_file(out) else []
+        report = dataclasses.replace(report, entries=0, size=kept_size, salvaged=salvaged)
+        raise DamageError(_describe(report.damage[0]), report)
     return report
 
 

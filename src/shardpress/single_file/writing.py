@@ -3,6 +3,7 @@
 from functools import partial
 
 from shardpress.coordinator.effort import Effort
+from shardpress.coordinator.producer import Command
 from shardpress.coordinator.progress import DONE, STORED
 from shardpress.coordinator.reports import CompressReport
 from shardpress.engine.engine import PROCESS_ENGINES
@@ -12,24 +13,23 @@ from shardpress.errors import StorageError
 from shardpress.single_file.envelopes import Envelope, envelope_for
 from shardpress.single_file.in_order import Step, run_in_order, step_nbytes
 from shardpress.single_file.inputs import Fill, open_input
-from shardpress.single_file.outputs import open_output
+from shardpress.single_file.outputs import open_output, privacy_check
 from shardpress.single_file.places import Place, holds_stored_file, name_of
 from shardpress.single_file.streams import Buffer, Write
 
 
 def compress_file(
-    source: Place, dest: Place, recipe: Recipe, overwrite: bool, device: str, effort: Effort
+    source: Place | Command, dest: Place, recipe: Recipe, overwrite: bool, device: str, effort: Effort
 ) -> CompressReport:
-    with (
-        open_input(source, effort.tracker) as content,
-        open_output(dest, content, effort, overwrite=overwrite, is_compressed=True) as write,
-    ):
-        writer = _Writer(envelope_for(recipe, content), recipe, write, effort)
-        writer.run(device)
-        if content.is_pipe and not writer.size:  # what a producer that failed leaves behind
-            if holds_stored_file(dest):
-                raise StorageError(f"{content.name} was empty, so the file was not replaced")
-            effort.warn(f"{content.name} was empty")
+    with open_input(source, effort.tracker) as content:
+        privacy = privacy_check(dest, content)
+        with open_output(dest, content, effort, overwrite=overwrite, is_compressed=True) as write:
+            writer = _Writer(envelope_for(recipe, content), recipe, write, effort)
+            writer.run(device)
+            if emptiness := content.emptiness():
+                if holds_stored_file(dest):
+                    raise StorageError(f"{emptiness}, so the file was not replaced")
+                effort.warn(emptiness)
     return CompressReport(
         dataset=name_of(dest),
         format="file",
@@ -39,6 +39,7 @@ def compress_file(
         shards=0,
         stored_size=writer.stored_size,
         ratio=writer.size / writer.stored_size,
+        **privacy(),
         **effort.summary(),
     )
 

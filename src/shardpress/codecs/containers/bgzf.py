@@ -6,6 +6,7 @@ from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.end_to_end import EndToEnd
 from shardpress.codecs.deflate import BgzfMember
 
+SIZE_FIELD = slice(16, 18)
 EOF_BLOCK = bytes.fromhex("1f8b0804 00000000 00ff 0600 4243 0200 1b00 0300 00000000 00000000")
 
 
@@ -22,6 +23,9 @@ class Bgzf(EndToEnd):
 
     def max_record_size(self, chunk_size: int) -> int:
         return BgzfMember().max_encoded_size(chunk_size)
+
+    def record_ends(self, data: memoryview, next_size: int) -> list[int]:
+        return [int.from_bytes(data[SIZE_FIELD], "little") + 1]
 
     def _record_codec(self, codec: Codec) -> Codec:
         return BgzfMember(**asdict(codec))

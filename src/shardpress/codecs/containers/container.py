@@ -1,6 +1,7 @@
 """The contract of a container."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import ClassVar
 
 from shardpress.codecs.batch import Batch, Output
@@ -27,6 +28,13 @@ class Container(ABC):
 
     @abstractmethod
     def max_record_size(self, chunk_size: int) -> int: ...
+
+    @abstractmethod
+    def record_ends(self, data: memoryview, next_size: int) -> Iterable[int]:
+        """Where the record that `data` starts with may end, for a reader that has no index.
+
+        A record of `next_size` decoded bytes follows it. The data may be damaged, which may raise a `DamageError`.
+        """
 
     @abstractmethod
     def encode(self, codec: Codec, chunks: Batch, encoded: Output, scratch: Array, records: Batch) -> None:

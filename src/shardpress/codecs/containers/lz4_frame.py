@@ -56,6 +56,9 @@ class Lz4Frame(Blocks):
     def max_record_size(self, chunk_size: int) -> int:
         return HEADER_NBYTES + chunk_size + self.has_checksums * CHECKSUM_NBYTES
 
+    def record_ends(self, data: memoryview, next_size: int) -> list[int]:
+        return [self.max_record_size(int.from_bytes(data[:HEADER_NBYTES], "little") % STORED_FLAG)]
+
     def intact_payload(self, record: HostBytes) -> tuple[HostBytes, bool] | None:
         """With whether it is stored; None if the record's size or checksum is wrong."""
         header = int.from_bytes(record[:HEADER_NBYTES].data, "little")

@@ -34,6 +34,9 @@ class SnappyFrames(Blocks):
     def max_record_size(self, chunk_size: int) -> int:
         return HEADER_NBYTES + CHECKSUM_NBYTES + chunk_size
 
+    def record_ends(self, data: memoryview, next_size: int) -> list[int]:
+        return [HEADER_NBYTES + int.from_bytes(data[1:HEADER_NBYTES], "little")]
+
     def _kernels(self) -> tuple[Path, str]:
         return _SOURCE, "snappy_frames"
 

@@ -38,7 +38,7 @@ def frames_of(data: memoryview) -> Iterator[Frame]:
         if magic in SKIPPABLE_MAGICS:
             data = data[len(_start(data, 2 * MAGIC_NBYTES + _integer(data, MAGIC_NBYTES, 4))) :]
         elif magic == MAGIC:
-            frame = _first_frame(data)
+            frame = first_frame(data)
             yield frame
             data = data[len(frame.data) :]
         else:
@@ -61,7 +61,7 @@ def read_block(data: memoryview, at: int) -> tuple[int, bool]:
     return at + BLOCK_HEADER_NBYTES + (1 if header >> 1 & 3 == RLE_BLOCK else header >> 3), bool(header & 1)
 
 
-def _first_frame(data: memoryview) -> Frame:
+def first_frame(data: memoryview) -> Frame:
     header = read_header(data)
     end, is_last = header.nbytes, False
     while not is_last:

@@ -1,13 +1,14 @@
 """The few operations that the writing protocol needs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
+from shardpress.access import Access
 from shardpress.cuda.device import HostBytes
 from shardpress.errors import DamageError
 
@@ -52,6 +53,28 @@ class Storage(ABC):
         """One that never takes a failed read for damage. A writer would mend a file that another job relies on."""
         return self
 
+    def access_of(self, names: Iterable[str]) -> Access:
+        """What all those files allow. Storage that has no modes restricts nothing, here and in the next calls."""
+        return Access()
+
+    def restricted(self, access: Access) -> "Storage":
+        """One whose new files and folders allow no more than that."""
+        return self
+
+    def like(self, name: str) -> "Storage":
+        """One whose new files belong to that file's owner, and allow no more than it does."""
+        return self
+
+    def narrow(self, name: str) -> None:  # noqa: B027
+        """Take from an existing file what a new one would not be given."""
+
+    def privacy_of(self, name: str) -> dict[str, Any]:
+        """The fields of a report that say how private the restriction has made that file."""
+        return {}
+
+    def claim(self, generation: int, draft: str) -> None:  # noqa: B027
+        """Keep every rival that came earlier from promoting its root, unless `promote` is exclusive by itself."""
+
     @abstractmethod
     def real_location(self) -> str:
         """The same text for every way to spell `location`."""
@@ -95,4 +118,4 @@ class Storage(ABC):
     def sync(self, folder: str = "") -> None: ...
 
     @abstractmethod
-    def locked(self) -> AbstractContextManager[None]: ...
+    def locked(self) -> AbstractContextManager[object]: ...

@@ -3,32 +3,57 @@
 import dataclasses
 import errno
 import fcntl
+import itertools
+import operator
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
-from typing import BinaryIO
+from functools import partial, reduce
+from typing import Any, BinaryIO
 
+from shardpress.access import Access, access_of, privacy_of
 from shardpress.cuda.device import HostBytes
 from shardpress.dataset import layout
 from shardpress.dataset.storage.base import Kind, MissingFileError, Storage, StoredFile, Write
-from shardpress.errors import DamageError, storage_errors
-from shardpress.paths import open_without_blocking, read_at, up_to_existing
+from shardpress.errors import DamageError, storage_errors, unless_unsupported
+from shardpress.paths import open_without_blocking, read_at, sync_folder, up_to_existing
 from shardpress.retry import warn
-
-UNSUPPORTED_ERRNOS = (errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.ENOLCK, errno.EINVAL)
 
 
 @dataclass(frozen=True)
 class LocalStorage(Storage):
     location: str
-    folder_mode: int = 0o777
+    umask: int = 0
+    """That of the process which asked for the job."""
+    access: Access = dataclasses.field(default_factory=Access)
+    owner: int | None = None
     is_strict: bool = False
 
     def strict(self) -> Storage:
         return dataclasses.replace(self, is_strict=True)
+
+    def access_of(self, names: Iterable[str]) -> Access:
+        return reduce(operator.and_, map(access_of, map(self.path, names)), Access())
+
+    def restricted(self, access: Access) -> Storage:
+        return dataclasses.replace(self, access=self.access & access)
+
+    def like(self, name: str) -> Storage:
+        with storage_errors("read", path := self.path(name)):
+            status = os.stat(path)
+        return dataclasses.replace(self, access=Access.of(path, status), owner=status.st_uid)
+
+    def narrow(self, name: str) -> None:
+        with storage_errors("restrict", path := self.path(name)):
+            mode = stat.S_IMODE(os.stat(path).st_mode)
+            if (narrower := self.access.limit(mode, self.access.group_of(path))) != mode:
+                with unless_unsupported():
+                    os.chmod(path, narrower)
+
+    def privacy_of(self, name: str) -> dict[str, Any]:
+        return privacy_of(self.path(name), self.access, self.umask)
 
     def real_location(self) -> str:
         return os.path.realpath(self.location)
@@ -65,14 +90,16 @@ class LocalStorage(Storage):
     def prepare(self) -> None:
         missing = up_to_existing(self.location)
         with storage_errors("create", self.location):
-            for folder in ("", layout.PAGES, layout.SHARDS):
-                os.makedirs(self.path(folder), self.folder_mode, exist_ok=True)
+            for parent in reversed(missing[1:-1]):
+                Access().create_folder(parent, self.umask)
+            for folder in (self.location, self.path(layout.PAGES), self.path(layout.SHARDS)):
+                self.access.create_folder(folder, self.umask)
             for folder in missing:
                 sync_folder(folder)
 
     @contextmanager
     def create(self, name: str) -> Iterator[Write]:
-        with storage_errors("write", self.path(name)), open(self.path(name), "xb") as file:
+        with storage_errors("write", self.path(name)), open(self._create(name), "wb") as file:
             try:
                 yield file.write
                 file.flush()
@@ -85,23 +112,40 @@ class LocalStorage(Storage):
         with self._draft(name, data, generation) as draft:
             os.replace(draft, self.path(name))
 
+    def claim(self, generation: int, draft: str) -> None:
+        """An exclusive create orders the jobs even where `flock` is local to a node.
+
+        A job that is not first cannot tell whether the earlier ones are dead or slow. So it renames their drafts, and
+        each of them has either committed already, which `promote` then sees, or never will.
+        """
+        with storage_errors("write in", self.path(layout.PAGES)):
+            for turn in itertools.count():
+                with suppress(FileExistsError):
+                    os.close(self._create(layout.claim_name(generation, turn)))
+                    break
+            copies = filter(layout.ROOT_COPY.fullmatch, self.list(layout.PAGES) if turn else [])
+            for rival in set(map(layout.root_draft_name, copies)) - {draft}:
+                with suppress(FileNotFoundError):
+                    os.rename(self.path(rival), self.path(layout.revoked_name(rival)))
+
     def promote(self, draft: str, name: str, expected: bytes | None, max_nbytes: int) -> bool:
         if self.peek(name, max_nbytes) != expected:
             return False
-        with storage_errors("write", self.path(name)):
+        with storage_errors("write", self.path(name)), suppress(FileNotFoundError):  # a rival has revoked the draft
             os.replace(self.path(draft), self.path(name))
-        return True
+            return True
+        return False
 
     def create_exclusively(self, name: str, data: bytes, generation: int) -> None:
         with self._draft(name, data, generation) as draft, suppress(FileExistsError):
-            try:
+            with unless_unsupported():
                 os.link(draft, self.path(name))
-            except OSError as error:
-                if error.errno not in UNSUPPORTED_ERRNOS:
-                    raise
-                with self.locked():
-                    if not os.path.lexists(self.path(name)):
-                        os.rename(draft, self.path(name))
+                return
+            with self.locked() as is_held:
+                if not is_held:
+                    warn(f"{self.location!r} has neither hard links nor locks, so only one job at a time may write it")
+                if not os.path.lexists(self.path(name)):
+                    os.rename(draft, self.path(name))
 
     def delete(self, name: str) -> None:
         with storage_errors("delete", self.path(name)), suppress(FileNotFoundError):
@@ -112,23 +156,29 @@ class LocalStorage(Storage):
             sync_folder(self.path(folder))
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> Iterator[bool]:
         """A file, since NFS cannot lock a folder. Its holder removes it, so a waiter may have to start again."""
         path = self.path(layout.LOCK)
+        opener = partial(os.open, mode=self.access.limit(0o666 & ~self.umask, self.access.group))
         while True:
-            with storage_errors("lock", path), open(path, "ab") as lock:
-                try:
+            with storage_errors("lock", path), open(path, "ab", opener=opener) as lock:
+                is_held = False
+                with unless_unsupported():
                     fcntl.flock(lock, fcntl.LOCK_EX)
-                except OSError as error:
-                    if error.errno not in UNSUPPORTED_ERRNOS:
-                        raise
-                    warn(f"{self.location!r} cannot be locked, so only one job at a time may write it")
+                    is_held = True
                 if _is_at(path, lock):
                     try:
-                        yield
+                        yield is_held
                     finally:
                         self.delete(layout.LOCK)
                     return
+
+    def _create(self, name: str) -> int:
+        descriptor = self.access.create_file(self.path(name), self.umask)
+        if self.owner is not None:
+            with suppress(OSError):  # only root may
+                os.fchown(descriptor, self.owner, -1)
+        return descriptor
 
     @contextmanager
     def _draft(self, name: str, data: bytes, generation: int) -> Iterator[str]:
@@ -157,17 +207,3 @@ def _is_at(path: str, file: BinaryIO) -> bool:
         return os.path.samestat(os.stat(path), os.fstat(file.fileno()))
     except FileNotFoundError:
         return False
-
-
-def sync_folder(path: str) -> None:
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    except PermissionError:  # a parent that we may enter but not read
-        return
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in UNSUPPORTED_ERRNOS:
-            raise
-    finally:
-        os.close(descriptor)

@@ -17,12 +17,12 @@ from typing import NamedTuple
 
 from shardpress.coordinator.destination import FILE_SYSTEM_NAMES
 from shardpress.dataset.layout import LOCK
-from shardpress.dataset.storage.local import LocalStorage, sync_folder
+from shardpress.dataset.storage.local import LocalStorage
 from shardpress.errors import ShardpressError, StorageError, storage_errors
 from shardpress.integrations.zarr.hierarchy import METADATA, V2_METADATA
 from shardpress.integrations.zarr.objects import Files, Objects
 from shardpress.integrations.zarr.store_values import StoreValues
-from shardpress.paths import up_to_existing
+from shardpress.paths import sync_folder, up_to_existing
 
 DRAFT = ".shardpress-draft-"
 NEW, OLD, UNFINISHED = "new", "old", "unfinished"

@@ -1,0 +1,220 @@
+"""Output is no more open than its most private source, or than what it replaces."""
+
+import errno
+import os
+import stat
+import struct
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import shardpress as sp
+from shardpress.access import ACL
+from tests.support import files
+from tests.support.steps import SMALL, Steps, failing_with
+
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files to any group")
+PRIVATE, GROUP, OPEN = {0o600, 0o700}, {0o640, 0o750}, {0o644, 0o755}
+
+
+@contextmanager
+def umask(mask):
+    before = os.umask(mask)
+    try:
+        yield
+    finally:
+        os.umask(before)
+
+
+@pytest.fixture(autouse=True)
+def sources(tmp_path, monkeypatch):
+    with umask(0o022):
+        monkeypatch.chdir(files.write(tmp_path, {"d/sub/key": b"secret", "d/plain": b"plain", "more": b"more"}))
+        yield
+
+
+def mode_of(path):
+    return stat.S_IMODE(os.lstat(path).st_mode)
+
+
+def modes_in(folder, pattern="**/*"):
+    return {mode_of(path) for path in Path(folder).glob(pattern)}
+
+
+@pytest.mark.parametrize(
+    ("path", "mode", "expected", "private_to"),
+    [
+        ("d/sub/key", 0o444, OPEN, None),
+        ("d/sub/key", 0o600, PRIVATE, "owner"),
+        ("d/sub/key", 0o604, PRIVATE, "owner"),
+        ("d/sub/key", 0o640, GROUP, "group"),
+        ("d/sub", 0o700, PRIVATE, "owner"),
+        ("d/sub", 0o711, PRIVATE, "owner"),
+        ("d/sub", 0o744, PRIVATE, "owner"),
+        ("d", 0o750, GROUP, "group"),
+    ],
+)
+@pytest.mark.parametrize("how", [{"source": "d"}, {"source": "d/*/key"}, {"source": None, "files_from": "list"}])
+def test_the_most_private_source_or_folder_decides(path, mode, expected, private_to, how):
+    Path("list").write_text("d/sub/key\n")
+    os.chmod(path, mode)
+    report = sp.compress(dest="new/ds", **how).report
+    assert modes_in("new") == expected and mode_of("new") == 0o755
+    assert (report.private_to, report.private_like) == (private_to, private_to and os.path.abspath(path))
+
+
+@pytest.mark.parametrize("dest", ["ds", "key.zst"])
+def test_the_summary_says_so(dest):
+    os.chmod("more", 0o600)
+    run = files.python("-m", "shardpress", "compress", "more", "-o", dest, cwd=".")
+    assert f"Made private: only its owner can read it, as with {os.path.abspath('more')}" in run.stdout
+
+
+@pytest.mark.parametrize(("mask", "mode", "expected"), [(0o077, 0o644, 0o600), (2, 0o664, 0o664), (0, 0o644, 0o644)])
+def test_the_umask_and_the_right_to_write(mask, mode, expected):
+    os.chmod("more", mode)
+    with umask(mask):
+        assert sp.compress("more", "ds").report.private_to is None
+    assert modes_in("ds", "**/*.*") == {expected}
+
+
+def test_a_followed_link_into_a_private_folder():
+    os.mkdir("links")
+    os.symlink("../d/sub/key", "links/key")
+    for mode, expected in ((0o711, OPEN), (0o700, PRIVATE)):
+        os.chmod("d/sub", mode)
+        sp.compress("links", f"ds{mode}", links="follow")
+        assert modes_in(f"ds{mode}") == expected
+
+
+@as_root
+@pytest.mark.parametrize("dest", ["ds", "key.zst"])
+def test_group_bits_are_only_for_the_same_group(monkeypatch, dest):
+    os.chown("more", -1, 4321)
+    os.chmod("more", 0o640)
+    sp.compress("more", f"1/{dest}", format="auto")
+    assert modes_in("1") <= GROUP and {path.stat().st_gid for path in Path("1").rglob("*")} == {4321}
+    for call in ("chown", "fchown"):
+        monkeypatch.setattr(os, call, failing_with(errno.EPERM))
+    sp.compress("more", f"2/{dest}", format="auto")
+    assert modes_in("2") <= PRIVATE
+
+
+@as_root
+def test_sources_of_two_groups_and_a_folder_that_sets_the_group():
+    for path, group in (("more", 4321), ("d/plain", 4322)):
+        os.chown(path, -1, group)
+        os.chmod(path, 0o640)
+    sp.compress(["more", "d"], "ds")
+    assert modes_in("ds") == PRIVATE
+    os.mkdir("project")
+    os.chown("project", -1, 4322)
+    os.chmod("project", 0o2755)
+    for source, expected in (("more", 0o600), ("d", 0o640)):
+        sp.compress(source, f"project/{source}")
+        assert {(path.stat().st_gid, mode_of(path)) for path in Path("project", source).rglob("*.*")} == {
+            (4322, expected)
+        }
+
+
+@pytest.mark.parametrize("dest", ["ds", "key.zst"])
+def test_group_bits_that_are_only_the_mask_of_an_access_list(dest):
+    anybody = 0xFFFFFFFF
+    rules = [(1, 6, anybody), (2, 4, 1234), (4, 0, anybody), (16, 4, anybody), (32, 0, anybody)]
+    try:
+        os.setxattr("more", ACL, struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *rule) for rule in rules))
+    except OSError:
+        pytest.skip("this file system has no access control lists")
+    sp.compress("more", f"new/{dest}", format="auto")
+    assert mode_of("more") == 0o640 and modes_in("new") <= PRIVATE
+
+
+@pytest.mark.parametrize("dest", ["ds", "key.zst"])
+def test_no_draft_is_ever_more_open(monkeypatch, dest):
+    os.chmod("more", 0o600)
+    os.mkdir("new")
+    seen, real = set(), os.open
+
+    def looking(*arguments, **options):
+        descriptor = real(*arguments, **options)
+        seen.update(modes_in("new"))
+        return descriptor
+
+    monkeypatch.setattr(os, "open", looking)
+    sp.compress("more", f"new/{dest}", format="auto")
+    assert 0o600 in seen and seen <= PRIVATE
+
+
+@pytest.mark.parametrize("mode", ["overwrite", "append"])
+@pytest.mark.parametrize("source", [{"source": "more"}, {"source": np.ones(3)}, {"source": None, "from_command": "id"}])
+def test_what_replaces_private_files_is_private(mode, source):
+    sp.compress("d", "ds")
+    subprocess.run("chmod 600 ds/manifest.json ds/*/*", shell=True, check=True)
+    assert sp.compress(dest="ds", **source, **{mode: True}).report.private_to == "owner"
+    assert modes_in("ds", "**/*.*") == {0o600}
+
+
+def test_an_append_restricts_the_files_that_it_writes():
+    sp.compress("d", "ds")
+    os.chmod("more", 0o600)
+    sp.compress("more", "ds", append=True)
+    assert modes_in("ds", "shards/*0-1-*") == {0o644}
+    assert modes_in("ds", "shards/*1-2-*") == modes_in("ds", "**/*.json") == {0o600}
+
+
+def test_shards_that_are_kept_from_an_earlier_run_are_restricted():
+    Steps("d").run()
+    os.chmod("d/sub", 0o700)
+    assert sp.compress("d", "ds", **SMALL).report.kept_shards == 1
+    assert modes_in("ds", "**/*.*") == {0o600}
+
+
+def test_a_single_file_is_no_more_open_than_the_one_that_it_replaces():
+    sp.compress("more", "open.zst", format="file")
+    for call in (
+        lambda: sp.compress("more", "out", format="file", overwrite=True),
+        lambda: sp.compress(None, "out", from_command="id", format="file", overwrite=True),
+        lambda: sp.decompress("open.zst", "out", overwrite=True),
+    ):
+        Path("out").touch(0o600)
+        call()
+        assert mode_of("out") == 0o600
+
+
+def test_a_private_file_as_standard_input(monkeypatch):
+    os.chmod("more", 0o600)
+    for dest in ("ds", "key.zst"):
+        with open("more") as file:
+            monkeypatch.setattr(sys, "stdin", file)
+            sp.compress("-", f"new/{dest}", format="auto")
+    sp.decompress("new/ds", "out")
+    assert modes_in("new") == PRIVATE and mode_of("out/stdin") == 0o600
+
+
+def test_a_file_system_that_sets_the_modes_itself_gives_a_warning(monkeypatch):
+    os.chmod("more", 0o600)
+    real = os.open
+    monkeypatch.setattr(os, "open", lambda path, flags, mode=0: real(path, flags, 0o644))
+    report = sp.compress("more", "ds").report
+    assert report.private_to is None and "could not be made as private" in report.warnings[0]
+
+
+@pytest.mark.parametrize("mask", [0o077, 0o022, 0o002])
+def test_entries_without_a_mode_are_restored_under_the_umask(mask):
+    pytest.importorskip("fsspec").filesystem("memory").pipe("/privacy/object", b"object")
+    sp.compress("more", "ds")
+    sp.compress(None, "ds", from_command="id", append=True)
+    sp.compress({"array": np.ones(3)}, "ds", append=True)
+    sp.compress("memory://privacy", "ds", append=True)
+    with umask(mask):
+        sp.decompress("ds", "out")
+    names = ["stdin", "array.npy", "shardpress-tree.json", "privacy/object"]
+    assert {mode_of(f"out/{name}") for name in names} == {0o666 & ~mask}
+    assert (mode_of("out/privacy"), mode_of("out/more")) == (0o777 & ~mask, 0o644)
+    os.chmod("out/stdin", 0o600)
+    sp.decompress("ds", "out", overwrite=True)
+    assert mode_of("out/stdin") == 0o600
