@@ -1,6 +1,7 @@
 """PyTorch, JAX, CuPy and the protocols, on the host and on a GPU."""
 
 import copy
+import io
 import os
 import sys
 from types import SimpleNamespace
@@ -209,3 +210,42 @@ def test_a_device_block_past_4_gib(cupy):
     dataset.load("strided", out=out[::-1, 1:].T)
     assert (out[:, 1:] == array[:, 1:]).all() and not out[:, 0].any()
     assert (sp.decode(sp.encode(array[::-1], "bitpack")) == array[::-1]).all()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("optimiser_name", ["AdamW", "SGD", "LBFGS"])
+def test_state_dicts_come_back_as_from_torch_load(torch, optimiser_name):
+    """Without its version the observer resets its `eps`, and `MultiStepLR` calls a method of `Counter`."""
+    schedulers = torch.optim.lr_scheduler
+
+    def start():
+        observer = torch.ao.quantization.MinMaxObserver(eps=2**-12)
+        model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4), observer)
+        optimiser = getattr(torch.optim, optimiser_name)(model.parameters(), lr=0.1)
+        stages = [schedulers.LinearLR(optimiser), schedulers.MultiStepLR(optimiser, [2, 2, 5])]
+        chain = schedulers.SequentialLR(optimiser, stages, [1])
+        return model, optimiser, chain, stages[1], schedulers.ReduceLROnPlateau(optimiser)
+
+    def loss():
+        (value := run[0](torch.eye(4)).sum()).backward()
+        return value
+
+    def comparable(value):
+        if isinstance(value, dict):
+            return type(value), comparable([*value.items()]), getattr(value, "_metadata", None)
+        if isinstance(value, torch.Tensor):
+            return value.dtype, value.shape, value.detach().numpy().tobytes()
+        return type(value), [*map(comparable, value)] if isinstance(value, list | tuple) else value
+
+    run, resumed = start(), start()
+    run[1].step(loss)
+    run[2].step()
+    saved = [part.state_dict() for part in run]
+    torch.save(saved, file := io.BytesIO())
+    expected = comparable(torch.load(io.BytesIO(file.getvalue())))
+    loaded = sp.compress(saved, "ds", device="cpu").load()
+    assert comparable(loaded) == expected
+    for part, state in zip(resumed, loaded, strict=True):
+        part.load_state_dict(state)
+    assert comparable([part.state_dict() for part in resumed]) == expected
+    assert resumed[3]._get_closed_form_lr() == run[3]._get_closed_form_lr()

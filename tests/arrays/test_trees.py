@@ -48,7 +48,7 @@ def test_out_is_nested_like_the_result():
     out = {"a": A * 0, "b": [B * 0, None]}
     loaded = dataset.load("model", out=out)
     assert loaded["a"] is out["a"] and loaded["b"][0] is out["b"][0]
-    assert described(loaded) == described({"a": A, "b": [B, 1]})
+    assert described(loaded) == described(collections.OrderedDict(a=A, b=[B, 1]))
     for wrong in ({"a": A * 0}, out | {"c": A * 0}, {"a": A * 0, "b": [B * 0]}, A * 0):
         with pytest.raises(sp.UsageError, match="must have the keys that were stored"):
             dataset.load("model", out=wrong)
@@ -85,8 +85,8 @@ def looped():
         ({"a": {"b": {1, 2}}}, "'a/b' is a set"),
         ({"a": b"x"}, "'a' is a bytes"),
         ([A, Path("file")], "'1' is a PosixPath"),
-        ({"a": {1.5: A}}, "the key 1.5 of 'a'"),
-        ({True: A}, "the key True"),
+        ({"a": {1j: A}}, "the key 1j of 'a'"),
+        ({(1, b"x"): A}, "the key b'x' of the source"),
         ({"a" * 3000: {"b" * 3000: A}}, "keys are too long"),
         ({"n": 10**5000}, "cannot store a value"),
         (looped(), "contains itself"),

@@ -90,9 +90,9 @@ def fetched(view):
 
 
 def described(value):
-    """Equal only for equal types, keys, order and bits."""
+    """Equal only for equal types, keys, order, bits and attributes of dicts."""
     if isinstance(value, np.ndarray | np.generic):
         return type(value), bits_of(value)
     if isinstance(value, dict):
-        return [(type(key), key, described(item)) for key, item in value.items()]
+        return type(value), described([*value.items()]), described([*getattr(value, "__dict__", {}).items()])
     return type(value), [*map(described, value)] if isinstance(value, list | tuple) else repr(value)

@@ -11,7 +11,7 @@ from shardpress.codecs.numeric.item_types import item_type_of
 from shardpress.codecs.sparse24.crowding import looks_pruned, probed_part
 from shardpress.coordinator.wording import some_of
 from shardpress.dataset.method import Method
-from shardpress.dataset.tree import DICT, Node, children_of, flatten
+from shardpress.dataset.tree import Node, children_of, flatten, is_dict
 from shardpress.engine.auto import Auto
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
@@ -50,7 +50,7 @@ class Arrays:
     @property
     def may_name_files(self) -> bool:
         has_strings = any(isinstance(child, str) for _, child in children_of(self.tree))
-        return has_strings and not (self.layouts and DICT in self.tree)
+        return has_strings and not (self.layouts and is_dict(self.tree))
 
     def recipes(self, method: Method) -> dict[str, Recipe | Auto]:
         """A lone number, such as a learning rate or a count of steps, is never lossy, and need not be sparse."""

@@ -27,8 +27,8 @@ def load_named(reader: RangeReader, name: str | None, device: object, out: Any, 
     arrays: dict[str, tuple[StoredArray, Any]] = {}
     scalars: dict[str, tuple[StoredArray, Any]] = {}  # they stay on the host
     for leaf, is_scalar, own_out in tree.leaves_of(node, out):
-        if (entry := _entry_or_none(reader, leaf)) is None:
-            raise DamageError(f"the manifest is not valid: its tree names {leaf[:200]!r}, which is no entry")
+        if (entry := _entry_or_none(reader, leaf)) is None or (entry.kind != ARRAY and leaf != name):
+            raise DamageError(f"the manifest is not valid: its tree names {leaf[:200]!r}, which is no array")
         (scalars if is_scalar else arrays)[leaf] = _array_of(reader, entry), own_out
     loaded = load_arrays(arrays, device, library) | load_arrays(scalars, None, NUMPY)
     return tree.rebuild(node, loaded.__getitem__)
