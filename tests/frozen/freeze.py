@@ -19,6 +19,7 @@ from tests.frozen.freeze_arrays import freeze_arrays
 from tests.frozen.freeze_numbers import freeze_numbers
 from tests.frozen.freeze_sparse import freeze_sparse
 from tests.frozen.freeze_strands import freeze_strands
+from tests.frozen.freeze_values import freeze_values
 from tests.support import files, samples
 
 ATTRS = {"purpose": "a frozen sample", "numbers": [1, 2.5]}
@@ -57,10 +58,11 @@ def main():
     parser.add_argument("--arrays", action="store_true", help="write arrays and their tree instead")
     parser.add_argument("--sparse", action="store_true", help="write 2:4 matrices instead")
     parser.add_argument("--strands", action="store_true", help="write large chunks of ans instead")
+    parser.add_argument("--values", action="store_true", help="write every kind of dict and key instead")
     options = parser.parse_args()
     options.folder.mkdir()
     others = {"single_files": freeze_single_files, "numbers": freeze_numbers, "arrays": freeze_arrays}
-    others |= {"sparse": freeze_sparse, "strands": freeze_strands}
+    others |= {"sparse": freeze_sparse, "strands": freeze_strands, "values": freeze_values}
     for name, freeze in others.items():
         if getattr(options, name):
             freeze(options.folder, options.device)

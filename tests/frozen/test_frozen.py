@@ -22,6 +22,7 @@ from shardpress.single_file.formats import FILE_CONTAINERS
 from tests.frozen import freeze
 from tests.frozen.freeze_arrays import COUNTS, sample_tree
 from tests.frozen.freeze_numbers import digest
+from tests.frozen.freeze_values import sample_values
 from tests.support import files
 from tests.support.arrays import described
 
@@ -111,6 +112,12 @@ def test_arrays_and_their_tree_load(writer, device):
     sample = Path(__file__).parent / f"v1-arrays-{writer}"
     assert described(sp.open(sample / "dataset", device=device).load()) == described(sample_tree())
     assert described(sp.open(sample / "lone", device=device).load()) == described(COUNTS)
+
+
+def test_every_kind_of_dict_and_key_loads(device):
+    dataset = sp.open(Path(__file__).parent / "v1-values-cpu" / "dataset", device=device)
+    assert described(dataset.load()) == described(sample_values())
+    assert described(dataset.load("keys/(1, ('a', None))")) == described(np.arange(3))
 
 
 @pytest.mark.parametrize("writer", ["cpu", "gpu"])
