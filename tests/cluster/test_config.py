@@ -11,7 +11,10 @@ import dask
 import pytest
 
 import shardpress as sp
-from shardpress.cluster.config import Settings, load_settings
+from shardpress.cluster.config import JobLimits, Settings, load_settings
+from shardpress.cluster.places import state_directory
+from shardpress.engine.sizing import size_gpu_lanes
+from shardpress.sizes import GIB, MIB
 from tests.support import files
 from tests.support.processes import Service, environment, kill_group, spawn, wait_until
 
@@ -50,6 +53,126 @@ def test_files_as_people_write_them(encoding):
     assert load(text, encoding) == expected
 
 
+@pytest.fixture(params=["--config", "Dask's file", "environment"])
+def load_one(request, monkeypatch):
+    """Loads one setting from each of the sources in turn."""
+
+    def load_one(key, text):
+        if request.param == "environment":
+            monkeypatch.setenv(f"DASK_SHARDPRESS__{key.replace('-', '_').upper()}", text)
+        elif request.param == "--config":
+            return load(f"shardpress:\n  {key}: {text}\n")
+        else:
+            write_dasks_file(f"shardpress:\n  {key}: {text}\n", monkeypatch)
+        return load_settings(None)
+
+    return load_one
+
+
+def write_dasks_file(text, monkeypatch):
+    Path("dask.yaml").write_text(text)
+    monkeypatch.setattr(dask.config, "paths", ["dask.yaml"])
+    dask.config.refresh(paths=["dask.yaml"])
+
+
+SPELLINGS = {
+    "device": {"CPU": "cpu", "' Gpu '": "gpu", "''": "auto"},
+    "gpus": {"0,1": ("0", "1"), "1 0": ("1", "0"), "[0, '1']": ("0", "1"), "'2'": ("2",), "GPU-1f": ("GPU-1f",)},
+    "workers": {'"4"': 4, "'+4'": 4, "007": 7, "08": 8, "'010'": 10, "0x10": 16, "1_000": 1000, "": None},
+    "memory-limit": {"4 GB": 4 * 10**9, "4G": 4 * 10**9, "1.5gib": 3 << 29, "4e9": 4 * 10**9, "Auto": "auto", "'0'": 0},
+    "host": {"LOCALHOST": "LOCALHOST", "'[::1]'": "[::1]"},
+    "dashboard-address": {"no": None, "'False'": None, "off": None, "0": "127.0.0.1:0", ":80": "127.0.0.1:80"},
+    "state-directory": {"/a/größe/": "/a/größe"},
+    "insecure": {"yes": True, "1": True, "'ON'": True, "no": False, "0": False, "'false'": False},
+}
+MISTAKES = {
+    "device": ["no", "cuda", "[cpu]"],
+    "gpus": ["0", "0,0", "0.1", "[]", "[true]", "[[0]]", "0-3"],
+    "workers": ["true", "0", "1025", "1.000", "2.5", "1,000", "1:30", "four", "[4]"],
+    "memory-limit": ["true", "false", "0.5", "-1", "4,5 GB", "1e999", "nan", "50%", "[1]"],
+    "host": ["no", "127.1", "localhost:80"],
+    "dashboard-address": ["true", "65536", "localhost", "[80]"],
+    "state-directory": ["false", "2024", '"a\\0"'],
+    "tls": ["2", "maybe"],
+    "jobs": ["4"],
+}
+
+
+@pytest.mark.parametrize(("key", "text"), [(key, text) for key, texts in SPELLINGS.items() for text in texts])
+def test_ordinary_spellings(load_one, key, text):
+    assert load_one(key, text) == Settings(**{key.replace("-", "_"): SPELLINGS[key][text]})
+
+
+@pytest.mark.parametrize(("key", "text"), [(key, text) for key, texts in MISTAKES.items() for text in texts])
+def test_a_wrong_value_names_its_key(load_one, key, text):
+    with pytest.raises(sp.UsageError, match=rf"shardpress\.{key}[ .]"):
+        load_one(key, text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("shardpress: {workers: 010}", "line 1 sets shardpress.workers to 010, which YAML reads as 8"),
+        ("shardpress: {gpus: [0, 011]}", "shardpress.gpus.1 to 011, which YAML reads as 9"),
+        ("shardpress:\n  jobs:\n    history: 1:30", "line 3 sets shardpress.jobs.history to 1:30, .* as 90"),
+        ("logging: &a {port: 0100}\nshardpress: *a", "shardpress.port to 0100"),
+        ("shardpress: {port: 1, port: 2}", "shardpress.port, which comes twice"),
+        ("shardpress: {port: 1}\nshardpress: {workers: 2}", "line 2 sets shardpress, which comes twice"),
+    ],
+)
+def test_what_yaml_would_misread_is_refused_in_any_file(text, message, monkeypatch):
+    with pytest.raises(sp.UsageError, match=rf"'config\.yaml'.*{message}"):
+        load(text)
+    write_dasks_file(text, monkeypatch)
+    with pytest.raises(sp.UsageError, match=rf"'dask\.yaml'.*{message}"):
+        load_settings(None)
+
+
+def test_dasks_own_keys_are_read_as_dask_reads_them(monkeypatch):
+    write_dasks_file("shardpress: {workers: 2}\nother: {a: 010, a: 1}", monkeypatch)
+    assert load("distributed: {scheduler: {worker-ttl: 1:30}}").workers == 2
+    assert dask.config.get("distributed.scheduler.worker-ttl") == 90
+
+
+def test_clients_and_schedulers_check_only_their_own_keys(tmp_path):
+    dask.config.set({"shardpress": {"workers": "many", "state_directory": tmp_path, "jobs": {"running": "4"}}})
+    assert (state_directory(), JobLimits.from_dask_config()) == (str(tmp_path), JobLimits(running=4))
+    dask.config.set({"shardpress": {"state_directory": 5, "jobs": {"running": True}}})
+    for read, key in ((state_directory, "state-directory"), (JobLimits.from_dask_config, "jobs.running")):
+        with pytest.raises(sp.UsageError, match=f"shardpress.{key} must be"):
+            read()
+
+
+def test_pydantic_is_imported_only_for_a_setting():
+    code = """import sys, shardpress.cli, shardpress as sp
+from shardpress.cluster import link, places, visit, worker
+sp.compress("small", "ds", device="cpu").read("small")
+places.state_directory()
+print("pydantic" in sys.modules)"""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("DASK_SHARDPRESS")}
+    assert files.python("-c", code, cwd=".", env=env, check=True).stdout == "False\n"
+
+
+@pytest.mark.parametrize(
+    ("lanes", "batch_size", "expected"),
+    [(" 4 ", "16 mib", (4, 16 * MIB)), ("+4", "8 MB", (4, 8 * 10**6)), (" ", "", (8, 64 * MIB))],
+)
+def test_spellings_of_lanes_and_batch_size(monkeypatch, lanes, batch_size, expected):
+    monkeypatch.setenv("SHARDPRESS_LANES", lanes)
+    monkeypatch.setenv("SHARDPRESS_BATCH_SIZE", batch_size)
+    assert size_gpu_lanes(8, 80 * GIB) == expected
+
+
+@pytest.mark.parametrize(
+    "setting", ["LANES=1.5", "LANES=4K", "LANES=0", "LANES=-1", "LANES=true", "BATCH_SIZE=1,5GB", "BATCH_SIZE=0"]
+)
+def test_wrong_lanes_or_batch_size_name_their_variable(monkeypatch, setting):
+    name, text = f"SHARDPRESS_{setting}".split("=")
+    monkeypatch.setenv(name, text)
+    with pytest.raises(sp.UsageError, match=f"{name} must be .*, not '{text}'"):
+        size_gpu_lanes(8, 80 * GIB)
+
+
 @pytest.mark.parametrize("text", ["", "# nothing\n", "shardpress:\n", "shardpress:\n  workers:\n  jobs:\n"])
 def test_nothing_means_the_defaults(text):
     assert load(text) == Settings()
@@ -72,6 +195,9 @@ def test_nothing_means_the_defaults(text):
         ("- shardpress", "must hold keys"),
         ("logging: &a {b: *a}", "refers to itself"),
         ("shardpress: {workers: yes}", "workers must be a whole number"),
+        ("shardpress: {gpus: {0, 1}}", r"shardpress.gpus.0 is no name; write a list as \[0, 1\]"),
+        ("shardpress: {gpus: 0,1}", "shardpress.1 is no name"),
+        ("logging: {no: info}", "logging.False is no name"),
         ("shardpress: {gpus: 2}", "gpus must be a list"),
         ("shardpress: {gpus: [0], device: cpu}", "gpus is set, but"),
         ("shardpress: {memory-limit: 8}", "memory-limit must be"),

@@ -1,127 +1,175 @@
-"""The service's settings, under `shardpress` in Dask's configuration."""
+"""The service's settings, under `shardpress` in Dask's configuration.
+
+Importing pydantic is slow, so clients and workers import this module only once they have a setting to check.
+"""
 
 import dataclasses
-import ipaddress
 import os
 import re
 import reprlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Annotated, Any
 
 import dask
 from dask.utils import parse_bytes
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    PlainValidator,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    with_config,
+)
 
-from shardpress.cluster.config_file import NAMESPACE, Key, canonical, read_config, refuse_unknown
+from shardpress.cluster.config_file import Key, canonical, check_dasks_files, read_config, refuse_unknown
+from shardpress.cluster.places import LOOPBACK, NAMESPACE, default_state_directory, expanded, is_loopback
 from shardpress.engine.engine import DEVICE_CHOICES
 from shardpress.errors import UsageError
+from shardpress.sizes import MIB
 
-LOOPBACK = "127.0.0.1"
 MAX_PORT = 65535
 MAX_WORKERS = 1024
 MAX_JOBS = 100_000
+MIN_MEMORY_LIMIT = 256 * MIB
 
 _HOST = r"\[[0-9a-fA-F:]+\]|[\w.-]+"
-_GPU = re.compile(r"\d{1,4}|(GPU|MIG)-[\w/-]+", re.ASCII)
+_SECTION = ConfigDict(alias_generator=canonical, extra="forbid")
+_FLAG = TypeAdapter(bool)
 
 
-def _count(least: int, most: int) -> Callable[[Any], int]:
-    def parse(value: Any) -> int:
-        number = int(value) if isinstance(value, str) and re.fullmatch(r" *[0-9]{1,9} *", value) else value
-        if type(number) is not int or not least <= number <= most:
-            raise ValueError(f"a whole number from {least} to {most}")
-        return number
+def _must_be(expected: str) -> WrapValidator:
+    """Says what the setting takes, in place of whatever the validators before it say."""
 
-    return parse
+    def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(value)
+        except (ValueError, TypeError, OverflowError):
+            raise ValueError(f"must be {expected}, not {reprlib.repr(value)}") from None
 
-
-def _flag(value: Any) -> bool:
-    if str(value).lower() not in ("true", "false"):
-        raise ValueError("true or false")
-    return str(value).lower() == "true"
+    return WrapValidator(validate)
 
 
-def _device(value: Any) -> str:
-    if str(value).lower() not in DEVICE_CHOICES:
-        raise ValueError(f"one of {', '.join(DEVICE_CHOICES)}")
-    return str(value).lower()
+def _word(value: Any) -> str:
+    return str(value).strip().lower()
 
 
-def _gpus(value: Any) -> tuple[str, ...]:
-    """A bare number could be a count or an index."""
-    items = value.split(",") if isinstance(value, str) else value if isinstance(value, list | tuple) else []
-    names = tuple(str(item).strip() for item in items)
-    if not (names and all(map(_GPU.fullmatch, names)) and len(set(names)) == len(names)):
-        raise ValueError("a list of distinct GPU indexes or UUIDs, such as [0] or [0, 1]")
+def _whole(value: Any) -> int:
+    """Read as text, since pydantic would take both `true` and `1.000` for 1."""
+    return int(str(value))
+
+
+def _between(least: int, most: int) -> GetPydanticSchema:
+    checks = Field(ge=least, le=most), BeforeValidator(_whole), _must_be(f"a whole number from {least} to {most}")
+    return GetPydanticSchema(lambda _, handler: handler(Annotated[int, *checks]))
+
+
+def _split(value: Any) -> Any:
+    """The items of a text or a list. A bare number is refused, since it could be a count or an index."""
+    items = re.split(r"\s*[,\s]\s*", value.strip()) if isinstance(value, str) else value
+    return tuple(items) if isinstance(items, list) else items
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(names)) < len(names):
+        raise ValueError
     return names
 
 
 def _memory(value: Any) -> int | str:
-    with suppress(ValueError, AttributeError):
-        if value == "auto" or (type(value) in (int, str) and (parse_bytes(value) >= 1 << 28 or value == 0)):
-            return "auto" if value == "auto" else parse_bytes(value)
-    raise ValueError("auto, 0 for no limit, or a size from 256MiB up, such as 8GiB")
-
-
-def _host(value: Any) -> str:
-    if not (isinstance(value, str) and re.fullmatch(_HOST, value)):
-        raise ValueError("a host name or an address, without a port")
-    return value
+    """A size as Dask reads it, for which 4G is 4GB."""
+    if (word := _word(value)) in ("auto", "0"):
+        return "auto" if word == "auto" else 0
+    if (nbytes := parse_bytes(word)) < MIN_MEMORY_LIMIT:
+        raise ValueError
+    return nbytes
 
 
 def _dashboard(value: Any) -> str | None:
-    """Dask would take a bare port to mean every interface."""
-    if value is False:
+    """HOST:PORT, or None for no dashboard. Dask would take a bare port to mean every interface."""
+    if match := re.fullmatch(rf"(?:({_HOST})?:)?([0-9]+)", str(value).strip()):
+        if int(match[2]) <= MAX_PORT:
+            return f"{match[1] or LOOPBACK}:{match[2]}"
+    elif not _FLAG.validate_python(_word(value)):
         return None
-    match = re.fullmatch(rf"(?:({_HOST})?:)?([0-9]{{1,5}})", str(value))
-    if not match or int(match[2]) > MAX_PORT:
-        raise ValueError("HOST:PORT, a port, or false for no dashboard")
-    return f"{match[1] or LOOPBACK}:{match[2]}"
+    raise ValueError
 
 
 def _folder(value: Any) -> str:
-    if not isinstance(value, str) or not value or "\0" in value:
-        raise ValueError("a path")
-    return os.path.abspath(os.path.expanduser(os.path.expandvars(value)))
+    """Not pydantic's text, which refuses a path that is not UTF-8."""
+    if "\0" in (path := os.fspath(value)):
+        raise ValueError
+    return expanded(path)
 
 
-def _default_state_directory() -> str:
-    return _folder(os.path.join(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "shardpress"))
+def _given(values: Any) -> Any:
+    """A section without its empty values, which mean the default, and with one spelling of its keys."""
+    if not isinstance(values, Mapping | None):
+        raise ValueError(f"must hold keys, not {reprlib.repr(values)}")
+    return {canonical(name): value for name, value in (values or {}).items() if value not in (None, "")}
 
 
-def _setting(parse: Callable[[Any], Any], **default: Any) -> Any:
-    return dataclasses.field(metadata={"parse": parse}, **default)
+_Flag = Annotated[bool, BeforeValidator(_word), _must_be("true or false")]
+_Device = Annotated[
+    str,
+    StringConstraints(pattern=f"^({'|'.join(DEVICE_CHOICES)})$"),
+    BeforeValidator(_word),
+    _must_be(f"one of {', '.join(DEVICE_CHOICES)}"),
+]
+_Gpu = Annotated[
+    str, StringConstraints(strip_whitespace=True, pattern=r"^([0-9]{1,4}|(GPU|MIG)-[\w/-]+)$"), BeforeValidator(str)
+]
+_Gpus = Annotated[
+    tuple[_Gpu, ...],
+    Field(min_length=1, strict=True),
+    BeforeValidator(_split),
+    AfterValidator(_distinct),
+    _must_be("a list of distinct GPU indexes or UUIDs, such as [0] or [0, 1]"),
+]
+_Memory = Annotated[
+    int | str, PlainValidator(_memory), _must_be("auto, 0 for no limit, or a size from 256MiB up, such as 8GiB")
+]
+_Host = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True, pattern=f"^({_HOST})$"),
+    _must_be("a host name or an address, without a port"),
+]
+_Dashboard = Annotated[str | None, PlainValidator(_dashboard), _must_be("HOST:PORT, a port, or false for no dashboard")]
+_Folder = Annotated[str, PlainValidator(_folder), _must_be("a path")]
 
 
+@with_config(_SECTION)
 @dataclass(frozen=True)
 class JobLimits:
-    history: int = _setting(_count(0, MAX_JOBS), default=200)
-    running: int = _setting(_count(1, MAX_JOBS), default=64)
+    history: Annotated[int, _between(0, MAX_JOBS)] = 200
+    running: Annotated[int, _between(1, MAX_JOBS)] = 64
 
-    @classmethod
-    def parse(cls, values: object) -> Self:
-        return cls(**_parse_section(cls, (NAMESPACE, "jobs"), values))
-
-    @classmethod
-    def from_dask_config(cls) -> Self:
-        return cls.parse(dask.config.get(f"{NAMESPACE}.jobs", None))
+    @staticmethod
+    def from_dask_config() -> "JobLimits":
+        return settings_of("jobs").jobs
 
 
+@with_config(_SECTION)
 @dataclass(frozen=True)
 class Settings:
-    device: str = _setting(_device, default="auto")
-    gpus: tuple[str, ...] | None = _setting(_gpus, default=None)
-    workers: int | None = _setting(_count(1, MAX_WORKERS), default=None)
-    threads_per_worker: int | None = _setting(_count(1, MAX_WORKERS), default=None)
-    memory_limit: int | str = _setting(_memory, default="auto")
-    host: str = _setting(_host, default=LOOPBACK)
-    port: int = _setting(_count(0, MAX_PORT), default=0)
-    dashboard_address: str | None = _setting(_dashboard, default=f"{LOOPBACK}:8787")
-    state_directory: str = _setting(_folder, default_factory=_default_state_directory)
-    tls: bool = _setting(_flag, default=True)
-    insecure: bool = _setting(_flag, default=False)
-    jobs: JobLimits = dataclasses.field(default=JobLimits(), metadata={"parse": JobLimits.parse})
+    device: _Device = "auto"
+    gpus: _Gpus | None = None
+    workers: Annotated[int, _between(1, MAX_WORKERS)] | None = None
+    threads_per_worker: Annotated[int, _between(1, MAX_WORKERS)] | None = None
+    memory_limit: _Memory = "auto"
+    host: _Host = LOOPBACK
+    port: Annotated[int, _between(0, MAX_PORT)] = 0
+    dashboard_address: _Dashboard = f"{LOOPBACK}:8787"
+    state_directory: _Folder = dataclasses.field(default_factory=default_state_directory)
+    tls: _Flag = True
+    insecure: _Flag = False
+    jobs: Annotated[JobLimits, BeforeValidator(_given)] = JobLimits()
 
     def __post_init__(self) -> None:
         if self.gpus and self.device == "cpu":
@@ -142,24 +190,32 @@ class Settings:
         return values | {"gpus": self.gpus and list(self.gpus), "dashboard-address": self.dashboard_address or False}
 
 
+_SETTINGS: TypeAdapter[Settings] = TypeAdapter(Annotated[Settings, BeforeValidator(_given)])
+
+
 def load_settings(path: str | None) -> Settings:
     """Also puts the file into Dask's configuration: above Dask's own files, and below the environment."""
+    check_dasks_files()
     in_file = {} if path is None else read_config(path, list(_known_keys(Settings, (NAMESPACE,))))
     dask.config.update(dask.config.config, dask.config.merge(in_file, dask.config.collect_env()))
-    return Settings(**_parse_section(Settings, (NAMESPACE,), dask.config.get(NAMESPACE, None)))
+    return _validated(dask.config.get(NAMESPACE, None))
 
 
-def state_directory() -> str:
-    """For clients, whom the service's other settings do not concern."""
-    chosen = {"state-directory": dask.config.get(f"{NAMESPACE}.state-directory", None)}
-    return Settings(**_parse_section(Settings, (NAMESPACE,), chosen)).state_directory
+def settings_of(key: str) -> Settings:
+    """The defaults but for one key of Dask's configuration, for a process that the other keys do not concern."""
+    return _validated({key: dask.config.get(f"{NAMESPACE}.{key}", None)})
 
 
-def is_loopback(host: str) -> bool:
+def _validated(values: object) -> Settings:
     try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"
+        return _SETTINGS.validate_python(values)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+    key = (NAMESPACE, *map(str, error["loc"]))
+    if error["type"] == "unexpected_keyword_argument":
+        refuse_unknown(key, list(_known_keys(Settings, (NAMESPACE,))), "Dask's configuration or the environment")
+    cause = error["ctx"]["error"]
+    raise cause if isinstance(cause, UsageError) else UsageError(f"{'.'.join(key)} {cause}")
 
 
 def _known_keys(section: type, above: Key) -> Iterator[Key]:
@@ -167,23 +223,3 @@ def _known_keys(section: type, above: Key) -> Iterator[Key]:
         yield (key := (*above, canonical(field.name)))
         if dataclasses.is_dataclass(field.default):
             yield from _known_keys(type(field.default), key)
-
-
-def _parse_section(section: type, above: Key, values: object) -> dict[str, Any]:
-    """A null is the default, as in Dask."""
-    if not isinstance(values, Mapping | None):
-        raise UsageError(f"{'.'.join(above)} must hold keys, not {reprlib.repr(values)}")
-    fields = {canonical(field.name): field for field in dataclasses.fields(section)}
-    parsed = {}
-    for name, value in (values or {}).items():
-        key = (*above, canonical(name))
-        if key[-1] not in fields:
-            refuse_unknown(key, list(_known_keys(Settings, (NAMESPACE,))), "Dask's configuration or the environment")
-        try:
-            if value is not None:
-                parsed[fields[key[-1]].name] = fields[key[-1]].metadata["parse"](value)
-        except UsageError:
-            raise
-        except ValueError as expected:
-            raise UsageError(f"{'.'.join(key)} must be {expected}, not {reprlib.repr(value)}") from None
-    return parsed

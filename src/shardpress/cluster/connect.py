@@ -10,7 +10,7 @@ import distributed
 from distributed import Client, Security
 from distributed.comm.addressing import get_address_host
 
-from shardpress.cluster.config import is_loopback, state_directory
+from shardpress.cluster.places import is_loopback, state_directory
 from shardpress.cluster.state_folder import StateFolder
 from shardpress.display import one_line
 from shardpress.errors import ClusterError, ShardpressError, UsageError

@@ -11,8 +11,9 @@ import dask
 from distributed import Client, LocalCluster, Security
 from tornado.ioloop import PeriodicCallback
 
-from shardpress.cluster.config import LOOPBACK, JobLimits, Settings
+from shardpress.cluster.config import JobLimits, Settings
 from shardpress.cluster.connect import explained
+from shardpress.cluster.places import LOOPBACK
 from shardpress.cluster.quiet_close import close_quietly
 from shardpress.cuda.discovery import can_try_gpu, require_gpu_stack
 from shardpress.engine.sizing import usable_cores

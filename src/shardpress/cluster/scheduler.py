@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from distributed import Scheduler, SchedulerPlugin, stealing
 
-from shardpress.cluster.config import JobLimits
 from shardpress.cluster.crew import Crew
 from shardpress.cluster.driver import Driver
 from shardpress.cluster.ended_jobs import EndedJobs
@@ -35,6 +34,8 @@ class JobBoard(SchedulerPlugin):
 
     def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
         """Not a coroutine, so that of two clients that register it at once only one starts it."""
+        from shardpress.cluster.config import JobLimits
+
         self._scheduler, limits = scheduler, JobLimits.from_dask_config()
         self._journal, self._worker_history = Journal(), History()
         self._crew = Crew(scheduler, self._journal)

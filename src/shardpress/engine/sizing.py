@@ -2,6 +2,7 @@
 
 import glob
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,21 +31,30 @@ def cores_per_gpu() -> int:
 
 
 def gpu_lanes(cores: int) -> int:
-    return _setting("SHARDPRESS_LANES", min(max(cores, 2), MAX_GPU_LANES))
+    return _setting("SHARDPRESS_LANES", _parse_count, min(max(cores, 2), MAX_GPU_LANES))
 
 
 def size_gpu_lanes(cores: int, free_nbytes: int) -> tuple[int, int]:
     """The number of lanes and their batch size, within half of the free device memory."""
     lanes = gpu_lanes(cores)
-    batch_nbytes = _setting("SHARDPRESS_BATCH_SIZE", MAX_GPU_BATCH_NBYTES)
+    batch_nbytes = _setting("SHARDPRESS_BATCH_SIZE", parse_size, MAX_GPU_BATCH_NBYTES)
     budget = free_nbytes // 2 // DEVICE_BYTES_PER_BATCH_BYTE
     while lanes * batch_nbytes > budget and batch_nbytes > MIN_GPU_BATCH_NBYTES:
         batch_nbytes //= 2
     return max(min(lanes, budget // batch_nbytes), 1), batch_nbytes
 
 
-def _setting(name: str, default: int) -> int:
-    value = parse_size(os.environ.get(name) or default, name)
-    if not value:
-        raise UsageError(f"{name} must not be 0")
+def _setting(name: str, parse: Callable[[str, str], int], default: int) -> int:
+    """A variable's value. Every job on a GPU reads these, so they do without pydantic, which is slow to import."""
+    if not (text := os.environ.get(name, "").strip()):
+        return default
+    if (value := parse(text, name)) < 1:
+        raise UsageError(f"{name} must be at least 1, not {text!r}")
     return value
+
+
+def _parse_count(text: str, name: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise UsageError(f"{name} must be a whole number, not {text!r}") from None
