@@ -22,7 +22,7 @@ def data(tmp_path, monkeypatch):
 
 
 class S3Server:
-    """moto's, behind a filter that logs each request and may answer or change it."""
+    """moto's, behind a filter that logs each request and may change it, or answer with a status and a code."""
 
     def __init__(self):
         moto = pytest.importorskip("moto.server")
@@ -42,14 +42,20 @@ class S3Server:
     def _answer(self, request, start_response):
         from werkzeug.wrappers import Response
 
+        has_proceeded = False
+
         def proceed():
+            nonlocal has_proceeded
+            has_proceeded = True
             with self._one_at_a_time:
                 return Response.from_app(self._moto, request, buffered=True)
 
         self.requests.append((request["REQUEST_METHOD"], request["PATH_INFO"], request.get("HTTP_RANGE")))
         status = self.interfere(request, proceed)
         if status:
-            body = f"<Error><Code>{status}</Code><Message>refused for {KEY}</Message></Error>"
+            status, code = status if isinstance(status, tuple) else (status, status)
+            request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0) * (not has_proceeded))
+            body = f"<Error><Code>{code}</Code><Message>refused for {KEY}</Message></Error>"
             return Response(body, status)(request, start_response)
         response = proceed()
         start_response(response.status, list(response.headers))

@@ -7,6 +7,7 @@ import random
 import sys
 import traceback
 import urllib.request
+from contextlib import nullcontext
 
 import dask.array as da
 import pytest
@@ -144,15 +145,62 @@ def test_a_server_that_fails_now_and_then_even_after_it_has_acted(s3, on_s3, dat
     assert [warning[:12] for warning in report.warnings] == ["trying again"] and read_all(s3) == data
 
 
-@pytest.mark.parametrize("habit", ["ignores", "refuses"])
+@pytest.mark.parametrize("habit", [None, 501, (400, "NotImplemented"), 412], ids=str)
 def test_a_server_without_conditional_writes_is_called_single_writer(s3, on_s3, data, habit):
+    """It ignores them, does not implement them, or refuses every If-Match."""
+
     def interfere(request, proceed):
-        conditions = [request.pop(name, None) for name in ("HTTP_IF_MATCH", "HTTP_IF_NONE_MATCH")]
-        return 501 if any(conditions) and habit == "refuses" else None
+        names = ["HTTP_IF_MATCH"] if habit == 412 else ["HTTP_IF_MATCH", "HTTP_IF_NONE_MATCH"]
+        conditions = [request.pop(name, None) for name in names]
+        return habit if any(conditions) else None
 
     s3.interfere = interfere
-    assert "only one job at a time" in sp.compress("data", f"{s3.url}/ds", **on_s3).report.warnings[0]
+    for source in ("data/big", "data"):
+        report = sp.compress(source, f"{s3.url}/ds", overwrite=True, **on_s3).report
+        assert "only one job at a time" in report.warnings[0]
     assert read_all(s3) == data
+
+
+@pytest.mark.parametrize("is_overtaken", [False, True])
+def test_a_server_that_matches_only_unquoted_etags_is_safe(s3, on_s3, is_overtaken):
+    def like_ceph(request, proceed):
+        return 412 if request.get("HTTP_IF_MATCH", "").startswith('"') else None
+
+    def overtake(request, proceed):
+        if request["REQUEST_METHOD"] == "PUT" and request["PATH_INFO"].endswith("manifest.json"):
+            s3.interfere = like_ceph
+            sp.compress("data/x.tmp", f"{s3.url}/ds", append=True, **on_s3)
+        return like_ceph(request, proceed)
+
+    sp.compress("data/sub/empty", f"{s3.url}/ds", **on_s3)
+    s3.interfere = overtake if is_overtaken else like_ceph
+    with pytest.raises(sp.StorageError, match="another job wrote") if is_overtaken else nullcontext():
+        assert sp.compress("data/big", f"{s3.url}/ds", append=True, **on_s3).report.warnings == []
+    assert set(read_all(s3)) == {"empty", "x.tmp" if is_overtaken else "big"}
+
+
+def test_folders_made_in_a_console(s3, on_s3, tmp_path):
+    for key in ("in/", "in/empty/", "in/sub/", "ds/", "ds/shards/"):
+        s3.files.call_s3("put_object", Bucket=s3.url.removeprefix("s3://"), Key=key)
+    upload(s3, {"in/sub/a": b"a"})
+    for source, names in [("in", ["in/sub/a"]), ("in/", ["in/sub/a"]), ("in/*", ["sub/a"]), ("in/sub/*", ["a"])]:
+        assert sp.compress(f"{s3.url}/{source}", "ds", overwrite=True, **on_s3).names == names
+    sp.compress(f"{s3.url}/in", f"{s3.url}/ds", **on_s3)
+    assert read_all(s3) == {"in/sub/a": b"a"}
+    sp.decompress(f"{s3.url}/ds", "out", **on_s3)
+    assert (tmp_path / "out/in/empty").is_dir()
+    with pytest.raises(sp.StorageError, match="is a folder"):
+        sp.compress("data/big", f"{s3.url}/in/empty", format="file", overwrite=True, **on_s3)
+
+
+def test_odd_objects_give_their_stored_bytes_or_an_error(s3, on_s3):
+    odd = {f"odd/{name}": name.encode() for name in ("a+b c", "h#1", "\xe9", "br[1]", "br1", "space ")}
+    upload(s3, odd | {"twice/a//b": b"1", "twice/a/c": b"2"})
+    s3.files.pipe_file(f"{s3.url}/odd/a.json", packed := gzip.compress(bytes(9000)), ContentEncoding="gzip")
+    sp.compress(f"{s3.url}/odd", "ds", **on_s3)
+    assert files.read_all("ds") == odd | {"odd/a.json": packed}
+    with pytest.raises(sp.UsageError, match="cannot be stored under the name 'twice/a//b'"):
+        sp.compress(f"{s3.url}/twice", "twice", **on_s3)
 
 
 def test_mistakes_are_named(s3, on_s3, data, monkeypatch):

@@ -22,14 +22,23 @@ def walk_remote(remote: Remote, exclude: Exclusions, inspect: Callable[[str], No
         inspect(remote.show(path))
         # In an object store a name can be a file and a folder at once. A glob matches it as both.
         may_have_children = stat.is_folder or (path == remote.root and remote.has_folders)
-        below = {child: stat for child, stat in remote.find(path).items() if child != path} if may_have_children else {}
+        below = remote.find(path) if may_have_children else {}
         found |= below if below and stat.is_folder else below | {path + "/" * stat.is_folder: stat}
     folders = {parent for path in found for parent in parents_of(path)}
     for path, stat in found.items():
         name = path.removeprefix(base).strip("/") if remote.has_folders else name_on_the_web(remote)
+        name = name.removeprefix("./")  # as in an archive that `tar c .` made
         is_marker = path in folders and not stat.size  # some tools mark a folder with an empty file
         if not (is_marker or exclude.covers_with_folders(name, remote.show(path))):
-            yield describe_remote(remote, name, path, stat)
+            yield describe_remote(remote, name, path, _linked_file(remote, path) if stat.is_special else stat)
+
+
+def _linked_file(remote: Remote, path: str) -> Stat:
+    """fsspec cannot read a link itself, so it is stored as the file that it leads to."""
+    stat = remote.stat(path)
+    if not stat or stat.is_folder or stat.is_special:
+        raise StorageError(f"cannot read {remote.show(path)!r}: it is no file or folder, nor a link to a file")
+    return stat
 
 
 def _starts(remote: Remote) -> tuple[str, list[tuple[str, Stat]]]:

@@ -1,34 +1,70 @@
 """The few fsspec file systems that a process keeps open. A `Remote` holds none, so that it can be pickled."""
 
 import os
-import pickle
-from functools import lru_cache
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any
-
-from shardpress.paths import protocol_of
 
 KEPT_CONNECTIONS = 8
 
 
-@lru_cache(KEPT_CONNECTIONS)
-def connect(url: str, pickled_options: bytes) -> tuple[Any, str]:
-    """The file system, and the URL's path in it."""
-    import fsspec
+class Connection:
+    """One file system, opened on first use and shared by all threads."""
 
-    kind = fsspec.get_filesystem_class(protocol_of(url))
-    options = kind._get_kwargs_from_urls(url) | pickle.loads(pickled_options)  # our own pickle
-    return _filesystem(kind, pickle.dumps(options)), str(kind._strip_protocol(url)).rstrip("/")
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._filesystem: Any = None
+
+    @contextmanager
+    def use(self, open_filesystem: Callable[[], Any]) -> Iterator[Any]:
+        """Threads take turns unless it is asynchronous, because it may have one socket or one file position."""
+        with self._lock:
+            if self._filesystem is None:
+                self._filesystem = open_filesystem()
+            filesystem = self._filesystem
+            if not _is_thread_safe(filesystem):
+                try:
+                    yield filesystem
+                except (FileNotFoundError, FileExistsError):
+                    raise
+                except BaseException:
+                    self.reset()  # its socket may be dead, or in the middle of an answer
+                    raise
+                return
+        yield filesystem
+
+    def reset(self) -> None:
+        """The next use opens a new file system. The old one closes once no upload refers to it."""
+        self._filesystem = None
 
 
-@lru_cache(KEPT_CONNECTIONS)
-def _filesystem(kind: Any, pickled_options: bytes) -> Any:
-    """fsspec's own caches would keep every job's credentials for good, and hide what other writers do."""
-    return kind(**{**pickle.loads(pickled_options), "skip_instance_cache": True, "use_listings_cache": False})
+def _is_thread_safe(filesystem: Any) -> bool:
+    """A wrapper such as dir:// calls itself asynchronous, whatever it wraps."""
+    wrapped = getattr(filesystem, "fs", None)
+    return bool(filesystem.async_impl and getattr(wrapped, "async_impl", True))
 
 
-def _forget_connections() -> None:
-    connect.cache_clear()
-    _filesystem.cache_clear()
+class _Connections:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._recent: OrderedDict[Hashable, Connection] = OrderedDict()
+        self._inherited: list[Connection] = []
+
+    def get(self, key: Hashable) -> Connection:
+        with self._lock:
+            self._recent[key] = connection = self._recent.pop(key, None) or Connection()
+            oldest = self._recent.popitem(last=False) if len(self._recent) > KEPT_CONNECTIONS else None
+        del oldest  # outside the lock, since closing may wait for a server
+        return connection
+
+    def after_fork(self) -> None:
+        """A child opens its own. It never closes those of its parent, which would end the parent's sessions."""
+        self._lock = threading.Lock()
+        self._inherited += self._recent.values()
+        self._recent.clear()
 
 
-os.register_at_fork(after_in_child=_forget_connections)
+CONNECTIONS = _Connections()
+os.register_at_fork(after_in_child=CONNECTIONS.after_fork)

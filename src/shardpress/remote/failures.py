@@ -34,6 +34,14 @@ def status_of(error: BaseException) -> int | None:
     return None
 
 
+def code_of(error: BaseException) -> str | None:
+    """S3's name for an error, such as "NoSuchKey"."""
+    for cause in _causes(error):
+        if isinstance(response := getattr(cause, "response", None), dict):
+            return str(response.get("Error", {}).get("Code"))
+    return None
+
+
 def is_passing(error: BaseException) -> bool:
     if isinstance(error, TimeoutError) or status_of(error) in PASSING_STATUSES:
         return True

@@ -2,23 +2,29 @@
 
 import pickle
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from shardpress.cuda.device import HostBytes
 from shardpress.display import one_line
 from shardpress.errors import PassingStorageError, ShardpressError, StorageError, UsageError
-from shardpress.remote.connections import connect
+from shardpress.paths import protocol_of
+from shardpress.remote.connections import CONNECTIONS, Connection
 from shardpress.remote.failures import is_passing
 from shardpress.remote.options import scrubbed, without_secrets
 from shardpress.retry import retrying
 from shardpress.sizes import MIB
 
 T = TypeVar("T")
+Write = Callable[[Any], object]
+"""Takes bytes, or an array of them."""
+WriteIfVersion = Callable[[str, bytes, str | None], bool]
+"""Takes a path, data and a version. It refuses unless the file has that version, or for None is absent."""
 
 UPLOAD_PART_NBYTES = 16 * MIB
-VERSION_KEYS = ("ETag", "etag", "generation")
+ETAG_KEYS = ("ETag", "etag")
 TIME_KEYS = ("LastModified", "last_modified", "mtime", "created")
 
 
@@ -29,6 +35,8 @@ class Stat(NamedTuple):
     """It changes with the content. None if the storage cannot tell."""
     is_folder: bool = False
     is_seekable: bool = True
+    is_special: bool = False
+    """It is neither a file nor a folder. In a listing it may be a link, which `Remote.stat` follows."""
 
 
 class Reader:
@@ -51,6 +59,8 @@ class Remote:
     """A URL and its options. A `path` is the file system's own, and only what `show` makes of it may be printed."""
 
     has_folders = True
+    # fsspec's own caches would keep every job's credentials for good, and hide what other writers do.
+    _no_caches: ClassVar = {"skip_instance_cache": True, "use_listings_cache": False}
 
     def __init__(self, url: str, options: dict[str, Any]) -> None:
         self._url, self._options = url, options
@@ -60,16 +70,15 @@ class Remote:
         except Exception as error:
             raise UsageError(f"storage_options must be plain values: {type(error).__name__} in pickling") from None
 
-    @property
+    @cached_property
     def root(self) -> str:
         """The path of the URL."""
-        return self._connection()[1]
-
-    @property
-    def filesystem(self) -> Any:
-        return self._connection()[0]
+        with self.explained("open", None):
+            return str(self._filesystem_class()._strip_protocol(self._url)).rstrip("/")
 
     def show(self, path: str) -> str:
+        if "://" not in self.shown:  # the whole of a file system that has no host
+            return f"{self.shown}//{path.lstrip('/')}"
         if self.shown.endswith(self.root):
             return self.shown.removesuffix(self.root) + path
         return self.shown + path.removeprefix(self.root)
@@ -78,71 +87,97 @@ class Remote:
         return f"{self.root}/{name}".rstrip("/")
 
     def stat(self, path: str) -> Stat | None:
-        info = self.unless_missing("read", path, lambda: self.filesystem.info(path))
-        return info and _stat_of(info)
+        return self.unless_missing("read", path, lambda filesystem: self._stat_of(filesystem, filesystem.info(path)))
 
     def find(self, path: str) -> dict[str, Stat]:
-        """The files at any depth below a folder."""
-        found = self.call("list", path, lambda: self.filesystem.find(path, detail=True))
-        return {name: _stat_of(info) for name, info in found.items()}
+        """What lies at any depth below a path. Folders that hold something may be left out."""
+        if self.call("list", path, _has_own_find):
+            return self.call("list", path, lambda filesystem: self._find(filesystem, path))
+        # fsspec's default takes a folder that it cannot list for an empty one.
+        found: dict[str, Stat] = {}
+        folders = [path] if (top := self.stat(path)) and top.is_folder else []
+        while folders:
+            children = dict(self.children(folders.pop()))
+            folders += [child for child, stat in children.items() if stat.is_folder]
+            found |= children
+        return found
 
     def children(self, path: str) -> Iterator[tuple[str, Stat]]:
-        for info in self.unless_missing("list", path, lambda: self.filesystem.ls(path, detail=True)) or []:
-            if info["name"].rstrip("/") != path:
-                yield info["name"].rstrip("/"), _stat_of(info)
+        def listed(filesystem: Any) -> list[tuple[str, Stat]]:
+            infos = filesystem.ls(path, detail=True)
+            return [(info["name"].rstrip("/"), self._stat_of(filesystem, info)) for info in infos]
+
+        return ((child, stat) for child, stat in self.unless_missing("list", path, listed) or [] if child != path)
 
     def read(self, path: str, offset: int, nbytes: int) -> bytes | None:
         """None if the file is missing."""
-        return self.unless_missing("read", path, lambda: self._read(path, offset, nbytes) if nbytes else b"")
+        if not nbytes:
+            return b""
+        return self.unless_missing("read", path, lambda filesystem: self._read(filesystem, path, offset, nbytes))
 
     def reader(self, path: str, version: str | None = None) -> Reader:
         """If the storage shows that the file has another version, its reads come up short."""
         return Reader(self, path)
 
     def make_folder(self, path: str) -> None:
-        self.call("create", path, lambda: self.filesystem.makedirs(path, exist_ok=True))
+        self.call("create", path, lambda filesystem: filesystem.makedirs(path, exist_ok=True))
 
-    def write(self, path: str, data: bytes) -> None:
-        self.call("write", path, lambda: self.filesystem.pipe_file(path, data))
+    def write(self, path: str, data: bytes, draft: str) -> None:
+        """The file appears whole. Storage that shows unfinished files gets it at the unused path `draft` first."""
+        self.call("write", path, lambda filesystem: filesystem.pipe_file(path, data))
 
-    def write_if_absent(self, path: str, data: bytes) -> None:
+    def write_if_absent(self, path: str, data: bytes, draft: str) -> None:
         with suppress(FileExistsError):
-            self.call("write", path, lambda: self.filesystem.pipe_file(path, data, mode="create"), FileExistsError)
+            self.call(
+                "write", path, lambda filesystem: filesystem.pipe_file(path, data, mode="create"), FileExistsError
+            )
 
-    def honours_versions(self, scratch_path: str, data: bytes) -> bool:
-        """Whether `write_if_version` can be trusted. It may write `data` to the file, which holds it already."""
-        return False
+    def conditional_write(self, scratch_path: str, data: bytes) -> WriteIfVersion | None:
+        """None if the storage has none to trust. To find out, it may write `data` to the file that holds it already."""
+        return None
 
-    def write_if_version(self, path: str, data: bytes, version: str | None) -> bool:
-        """It is refused unless the file has that version, or for None is absent."""
-        raise NotImplementedError
+    def upload(self, path: str) -> AbstractContextManager[Write]:
+        """Gives a function that writes. The file replaces any other once it is whole."""
+        return self.create(path)
 
     @contextmanager
-    def upload(self, path: str) -> Iterator[Callable[[Any], object]]:
-        """Gives a function that writes. A part cannot be sent again, so passing errors are the caller's to retry."""
-        with self.explained("write", path):
-            file = self.filesystem.open(path, "wb", block_size=UPLOAD_PART_NBYTES)
+    def create(self, path: str) -> Iterator[Write]:
+        """Upload to a name that is not in use. A part cannot be sent again, so the caller retries the whole."""
+        connection = self._connection()
+
+        @contextmanager
+        def writing() -> Iterator[Any]:
+            with self.explained("write", path), connection.use(self._open) as filesystem:
+                yield filesystem
+
+        def write(data: Any) -> None:
+            with writing():
+                file.write(memoryview(data))
+
+        with writing() as filesystem:
+            file = filesystem.open(path, "wb", block_size=UPLOAD_PART_NBYTES)
         try:
-            with self.explained("write", path):
-                yield lambda data: file.write(memoryview(data))
+            yield write
+            with writing():
                 file.close()
         except BaseException:
-            with suppress(Exception):  # the storage may be what failed
-                file.discard()
-                file.closed = True  # or collecting it would finish the upload
+            with suppress(Exception), writing():  # the storage may be what failed
+                self._abandon(file)
             raise
 
     def delete(self, path: str) -> None:
-        self.unless_missing("delete", path, lambda: self.filesystem.rm_file(path))
+        self.unless_missing("delete", path, lambda filesystem: filesystem.rm_file(path))
 
-    def call(self, action: str, path: str, operation: Callable[[], T], *expected: type[Exception]) -> T:
+    def call(self, action: str, path: str, operation: Callable[[Any], T], *expected: type[Exception]) -> T:
+        """`operation` gets the file system, which it must not keep. Other threads go on while a retry waits."""
+
         def attempt() -> T:
-            with self.explained(action, path, *expected):
-                return operation()
+            with self.explained(action, path, *expected), self._use() as filesystem:
+                return operation(filesystem)
 
         return retrying(attempt)
 
-    def unless_missing(self, action: str, path: str, operation: Callable[[], T]) -> T | None:
+    def unless_missing(self, action: str, path: str, operation: Callable[[Any], T]) -> T | None:
         try:
             return self.call(action, path, operation, FileNotFoundError)
         except FileNotFoundError:
@@ -156,11 +191,14 @@ class Remote:
         except Exception as error:
             if isinstance(error, (ShardpressError, MemoryError, *expected)):
                 raise
-            kind = PassingStorageError if is_passing(error) else StorageError
+            kind = PassingStorageError if self._is_passing(error) else StorageError
             shown = self.shown if path is None else self.show(path)
             raise kind(
                 f"cannot {action} {shown!r}: {scrubbed(self._describe(error), self._url, self._options)}"
             ) from None
+
+    def _is_passing(self, error: Exception) -> bool:
+        return is_passing(error)
 
     def _describe(self, error: Exception) -> str:
         return str(getattr(error, "strerror", None) or one_line(error))
@@ -168,19 +206,57 @@ class Remote:
     def _with_defaults(self, options: dict[str, Any]) -> dict[str, Any]:
         return options
 
-    def _read(self, path: str, offset: int, nbytes: int) -> bytes:
-        return bytes(self.filesystem.cat_file(path, start=offset, end=offset + nbytes))
+    def _read(self, filesystem: Any, path: str, offset: int, nbytes: int) -> bytes:
+        return bytes(filesystem.cat_file(path, start=offset, end=offset + nbytes))
 
-    def _connection(self) -> tuple[Any, str]:
+    def _find(self, filesystem: Any, path: str, **options: bool) -> dict[str, Stat]:
+        """Asked about a file, adlfs answers with a list of its name, and others with its name and no details."""
+        found = filesystem.find(path, detail=True, **options)
+        return {name: self._stat_of(filesystem, found[name]) for name in found if name != path}
+
+    def _stat_of(self, filesystem: Any, info: dict[str, Any]) -> Stat:
+        etag = next((str(info[key]).strip('"') for key in ETAG_KEYS if info.get(key)), None)
+        modified = next((info[key] for key in TIME_KEYS if info.get(key)), None)
+        seconds = modified.timestamp() if isinstance(modified, datetime) else modified
+        mtime_ns = round(seconds * 1e6) * 1000 if isinstance(seconds, int | float) else 0
+        # Some servers quote an ETag in a header but not in a listing.
+        version = f'"{etag}"' if etag else info.get("generation") or mtime_ns or modified
+        is_folder = info["type"] == "directory" or (info["name"].endswith("/") and not info.get("size"))
+        size = 0 if is_folder else int(info.get("size") or 0)
+        is_special = info["type"] in ("link", "other")
+        return Stat(size, mtime_ns, str(version) if version else None, is_folder, is_special=is_special)
+
+    def _abandon(self, file: Any) -> None:
+        try:
+            file.discard()
+        finally:
+            file.closed = True  # or collecting it would finish the upload
+
+    def _use(self) -> AbstractContextManager[Any]:
+        return self._connection().use(self._open)
+
+    def _connection(self) -> Connection:
+        return CONNECTIONS.get(self._connection_key)
+
+    @cached_property
+    def _connection_key(self) -> tuple[str | None, bytes]:
+        """The protocol and the pickled options, with those in the URL. All URLs of one server share them."""
         with self.explained("open", None):
-            return connect(self._url, self._pickled_options)
+            options = self._filesystem_class()._get_kwargs_from_urls(self._url)
+        return protocol_of(self._url), pickle.dumps(options | pickle.loads(self._pickled_options))  # our own pickle
+
+    def _open(self) -> Any:
+        options = pickle.loads(self._connection_key[1]) | self._no_caches
+        with self.explained("open", None):
+            return self._filesystem_class()(**options)
+
+    def _filesystem_class(self) -> Any:
+        import fsspec
+
+        return fsspec.get_filesystem_class(protocol_of(self._url))
 
 
-def _stat_of(info: dict[str, Any]) -> Stat:
-    version = next((info[key] for key in VERSION_KEYS if info.get(key)), None)
-    modified = next((info[key] for key in TIME_KEYS if info.get(key)), None)
-    seconds = modified.timestamp() if isinstance(modified, datetime) else modified
-    mtime_ns = round(seconds * 1e6) * 1000 if isinstance(seconds, int | float) else 0
-    version = version or mtime_ns or modified
-    is_folder = info["type"] == "directory" or (info["name"].endswith("/") and not info.get("size"))
-    return Stat(int(info.get("size") or 0), mtime_ns, version and str(version), is_folder)
+def _has_own_find(filesystem: Any) -> bool:
+    """Whether it can list a whole tree at once, as object stores do."""
+    own_classes = [kind for kind in type(filesystem).__mro__ if kind.__module__ not in ("fsspec.spec", "fsspec.asyn")]
+    return any(name in vars(kind) for kind in own_classes for name in ("find", "_find"))

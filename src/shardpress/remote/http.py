@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from email.utils import parsedate_to_datetime
-from functools import partial
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote
@@ -33,6 +32,11 @@ class HttpRemote(Remote):
     def root(self) -> str:
         return self._url.partition("#")[0]
 
+    @property
+    def filesystem(self) -> Any:
+        with self._use() as filesystem:
+            return filesystem
+
     def show(self, path: str) -> str:
         return without_secrets(path)
 
@@ -42,7 +46,7 @@ class HttpRemote(Remote):
 
     def stat(self, path: str) -> Stat | None:
         with closing(HttpReader(self, path)) as reader:
-            return self.unless_missing("read", path, lambda: self.run(reader.request, 0, 1))
+            return self.unless_missing("read", path, lambda _: self.run(reader.request, 0, 1))
 
     def children(self, path: str) -> Iterator[tuple[str, Stat]]:
         return iter(())
@@ -92,7 +96,9 @@ class HttpReader(Reader):
         self._position = 0
 
     def read_into(self, buffer: HostBytes, offset: int) -> int:
-        fill = partial(self._remote.run, self._fill, buffer, offset)
+        def fill(_: object) -> Any:
+            return self._remote.run(self._fill, buffer, offset)
+
         return buffer.size and int(self._remote.unless_missing("read", self._path, fill) or 0)
 
     def close(self) -> None:

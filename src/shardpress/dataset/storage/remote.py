@@ -47,26 +47,26 @@ class RemoteStorage(Storage):
             self._remote.make_folder(self._path(folder))
 
     def create(self, name: str) -> AbstractContextManager[Write]:
-        return self._remote.upload(self._path(name))
+        return self._remote.create(self._path(name))
 
     def replace(self, name: str, data: bytes, generation: int) -> None:
-        self._remote.write(self._path(name), data)
+        self._remote.write(self._path(name), data, self._path(layout.new_draft_name(generation)))
 
     def create_exclusively(self, name: str, data: bytes, generation: int) -> None:
-        self._remote.write_if_absent(self._path(name), data)
+        self._remote.write_if_absent(self._path(name), data, self._path(layout.new_draft_name(generation)))
 
     def promote(self, draft: str, name: str, expected: bytes | None, max_nbytes: int) -> bool:
         if (data := self.peek(draft, max_nbytes)) is None:  # another job has committed, and cleaned up
             return False
-        is_safe = self._remote.honours_versions(self._path(draft), data)
+        write_if_version = self._remote.conditional_write(self._path(draft), data)
         stat = self._remote.stat(self._path(name))  # before the content, so that a change after it is refused
         if self.peek(name, max_nbytes) != expected:
             return False
-        if not is_safe:
+        if not write_if_version:
             warn(f"{self.location!r} has no conditional writes, so only one job at a time may write it")
-            self._remote.write(self._path(name), data)
+            self.replace(name, data, layout.generation_of(draft) or 0)
         else:
-            was_accepted = self._remote.write_if_version(self._path(name), data, stat.version if stat else None)
+            was_accepted = write_if_version(self._path(name), data, stat.version if stat else None)
             # A write that was sent twice is refused the second time.
             if not (was_accepted or self.peek(name, max_nbytes) == data):
                 return False
