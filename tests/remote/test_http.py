@@ -6,14 +6,17 @@ import re
 import socket
 import threading
 import traceback
+from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import distributed
 import pytest
+from yarl import URL
 
 import shardpress as sp
+from shardpress.remote.redirects import is_same_server
 from tests.support import files, samples
 from tests.support.steps import SMALL, Steps
 
@@ -26,6 +29,11 @@ class Handler(SimpleHTTPRequestHandler):
         self.server.requests.append((self.path, self.headers))
         if status := habits.get("statuses") and habits["statuses"].pop():
             return self.send_error(status)
+        if location := habits.get("redirects", {}).get(self.path):
+            self.send_response(302)
+            self.send_header("Location", location)
+            self.send_header("Content-Length", 0)
+            return self.end_headers()
         path = Path(self.translate_path(self.path))
         if not (habits.get("ranges") and path.is_file()):
             return super().send_head()
@@ -49,13 +57,19 @@ class Handler(SimpleHTTPRequestHandler):
         pass
 
 
-@pytest.fixture
-def server(tmp_path):
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
+@contextmanager
+def serving(folder):
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
         server.habits, server.requests, server.url = {}, [], f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def server(tmp_path):
+    with serving(tmp_path) as server:
+        yield server
 
 
 @pytest.mark.parametrize("ranges", [True, False])
@@ -119,6 +133,42 @@ def test_tokens_are_sent_but_never_shown(server, tmp_path):
     with pytest.raises(sp.StorageError, match=f"'{server.url}/data/big': HTTP 403") as failure:
         sp.compress(url, "other", **options)
     assert "hidden" not in "".join(traceback.format_exception(failure.value))
+
+
+@pytest.mark.parametrize("is_for_session", [False, True])
+def test_a_redirect_is_followed_as_signed_and_credentials_stay_at_their_origin(server, data, tmp_path, is_for_session):
+    signed = "/data/big?name=a%3B+b*%3D%27%27&key=K%2F1&signature=c%7Ed"
+    credentials = {"headers": {"X-Token": "hidden"}, "cookies": {"session": "hidden"}}
+    options = {"https": {"client_kwargs": credentials} if is_for_session else credentials}
+    with serving(tmp_path) as store:
+        server.habits["redirects"] = {"/big": "/near?k=%2F", "/near?k=%2F": f"{server.url}/far"}
+        server.habits["redirects"]["/far"] = store.url + signed
+        dataset = sp.compress(server.url.replace("//", "//user:hidden@") + "/big", "ds", storage_options=options)
+    assert dataset.read("big") == data["data/big"] and {path for path, _ in store.requests} == {signed}
+    private = {"X-Token", "Cookie", "Authorization"}
+    assert all(private <= set(headers) for _, headers in server.requests)
+    assert all("Range" in headers and not private & set(headers) for _, headers in store.requests)
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "is_same"),
+    [
+        ("http://a.test/", "https://A.test/b", True),
+        ("https://a.test/", "http://a.test/", False),
+        ("https://a.test/", "https://b.a.test/", False),
+        ("http://a.test:81/", "https://a.test/", False),
+    ],
+)
+def test_which_redirects_stay_on_a_server(source, target, is_same):
+    assert is_same_server(URL(source), URL(target, encoded=True)) == is_same
+
+
+@pytest.mark.parametrize(("location", "problem"), [("/a?hidden", "too many times"), ("file:///?hidden", "not HTTP")])
+def test_a_redirect_that_leads_nowhere_is_named(server, location, problem):
+    server.habits["redirects"] = {"/a": location, "/a?hidden": location}
+    with pytest.raises(sp.StorageError, match=problem) as failure:
+        sp.compress(f"{server.url}/a", "ds")
+    assert "hidden" not in str(failure.value)
 
 
 def test_a_query_tells_files_apart(server):

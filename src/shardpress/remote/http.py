@@ -15,6 +15,7 @@ from shardpress.cuda.device import HostBytes
 from shardpress.errors import StorageError
 from shardpress.remote.filesystem import Reader, Remote, Stat
 from shardpress.remote.options import without_secrets
+from shardpress.remote.redirects import get, with_credentials_per_request
 from shardpress.retry import raise_if_stopped
 from shardpress.sizes import MIB
 
@@ -79,6 +80,9 @@ class HttpRemote(Remote):
             answer.cancel()
         return answer.result()
 
+    def _with_defaults(self, options: dict[str, Any]) -> dict[str, Any]:
+        return with_credentials_per_request(options)
+
     def _describe(self, error: Exception) -> str:
         status = getattr(error, "status", None)
         return f"HTTP {status} {getattr(error, 'message', '')}".strip() if status else super()._describe(error)
@@ -112,9 +116,8 @@ class HttpReader(Reader):
         patience = ClientTimeout(sock_connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS)
         options = {"timeout": filesystem.client_kwargs.get("timeout", patience), **filesystem.kwargs}
         wanted = {"Range": f"bytes={offset}-{offset + nbytes - 1}", "Accept-Encoding": "identity"}
-        options |= {"headers": {**options.get("headers", {}), **wanted}, "auto_decompress": False}
         session = await filesystem.set_session()
-        self._response = response = await session.get(self._address(), **options)
+        self._response = response = await get(session, self._path, wanted, options | {"auto_decompress": False})
         if response.status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE):
             raise FileNotFoundError
         if response.status != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
@@ -123,12 +126,6 @@ class HttpReader(Reader):
         modified = response.headers.get("Last-Modified")
         version = response.headers.get("ETag", modified)
         return Stat(size, _nanoseconds(modified), version, is_seekable=response.status != HTTPStatus.OK)
-
-    def _address(self) -> Any:
-        """A signed URL must be sent as it was signed."""
-        from yarl import URL
-
-        return URL(self._path, encoded=self._path.isascii() and " " not in self._path)
 
     def _place_of(self, response: Any, offset: int) -> tuple[int, int]:
         """Where the body starts in the file, and the file's size."""
