@@ -4,12 +4,21 @@ import re
 
 from shardpress.errors import UsageError
 from shardpress.paths import protocol_of
+from shardpress.remote.archives import ArchiveRemote
 from shardpress.remote.filesystem import Remote
 from shardpress.remote.http import HttpRemote
+from shardpress.remote.memory import MemoryRemote
 from shardpress.remote.options import StorageOptions
 from shardpress.remote.s3 import S3Remote
 
-_KINDS: dict[str, type[Remote]] = {"http": HttpRemote, "https": HttpRemote, "s3": S3Remote}
+_KINDS: dict[str, type[Remote]] = {
+    "http": HttpRemote,
+    "https": HttpRemote,
+    "memory": MemoryRemote,
+    "s3": S3Remote,
+    "tar": ArchiveRemote,
+    "zip": ArchiveRemote,
+}
 
 
 def remote_at(url: str, options: StorageOptions) -> Remote:
