@@ -10,12 +10,16 @@ from shardpress.remote.http import HttpRemote
 from shardpress.remote.memory import MemoryRemote
 from shardpress.remote.options import StorageOptions
 from shardpress.remote.s3 import S3Remote
+from shardpress.remote.servers import FtpRemote, SftpRemote
 
 _KINDS: dict[str, type[Remote]] = {
+    "ftp": FtpRemote,
     "http": HttpRemote,
     "https": HttpRemote,
     "memory": MemoryRemote,
     "s3": S3Remote,
+    "sftp": SftpRemote,
+    "ssh": SftpRemote,
     "tar": ArchiveRemote,
     "zip": ArchiveRemote,
 }

@@ -1,0 +1,162 @@
+"""Sources, datasets and single files on FTP and SFTP servers, on loopback."""
+
+import gc
+import gzip
+import os
+import random
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import shardpress as sp
+from shardpress.remote import connections, remote_at
+from shardpress.remote.options import StorageOptions
+from tests.remote.servers import PASSWORD, FtpServer, SftpServer
+from tests.support import files
+from tests.support.processes import wait_until
+
+MANY = {f"many/{number:02}": random.Random(number).randbytes(20_000) for number in range(12)} | {"many/.dot": b"."}
+SEVERAL_SHARDS = {"chunk_size": 16384, "shard_size": 65536, "device": "cpu"}
+SERVERS = {"ftp": FtpServer, "ftp-with-only-list": lambda root: FtpServer(root, ("MLSD", "MLST")), "sftp": SftpServer}
+
+
+@pytest.fixture(params=SERVERS)
+def server(request, tmp_path):
+    """It serves the test's own folder."""
+    server = SERVERS[request.param](tmp_path)
+    server.on = {"storage_options": server.options}
+    yield server
+    server.stop()
+
+
+def remote_of(server, **options):
+    return remote_at(f"{server.url}/data", StorageOptions(server.options | options))
+
+
+def test_a_folder_is_stored_on_its_own_server_through_one_connection(server, tmp_path):
+    files.write(tmp_path, MANY)
+    (tmp_path / "many/empty").mkdir()
+    dest, options = f"{server.url}/new/ds[1]", SEVERAL_SHARDS | server.on
+    assert "only one job at a time" in sp.compress(f"{server.url}/many", dest, **options).report.warnings[-1]
+    sp.decompress(dest, "out", **server.on)
+    assert files.contents_of(tmp_path / "out") == MANY and (tmp_path / "out/many/empty").is_dir()
+    assert len(server.sessions) == 1
+
+
+def test_a_dataset_is_grown_replaced_and_found_damaged(server, data):
+    dest = f"{server.url}/ds"
+    sp.compress("data/sub", dest, **server.on)
+    assert sp.compress("data/big", dest, append=True, **server.on).read("big", 5000, 9) == data["data/big"][5000:5009]
+    dataset = sp.compress("data", dest, overwrite=True, chunk_size=512, **server.on)
+    assert files.read_all("ds") == data and sp.verify(dest, **server.on).strays == []
+    os.truncate(next(Path("ds/shards").glob("*.zst")), 10)
+    with pytest.raises(sp.DamageError):
+        dataset.read("data/big", 8000, 10)
+
+
+def test_ranges_of_a_long_file(server, tmp_path):
+    files.write(tmp_path, {"long": (long := random.Random(0).randbytes(8 << 20))})
+    remote = remote_of(server)
+    for offset in (0, 70_000, len(long) - 5, len(long), len(long) + 1):
+        assert remote.read("/long", offset, 10) == long[offset : offset + 10]
+    assert remote.read("/absent", 0, 10) is None and remote.stat("/absent/deeper") is None
+    assert len(server.sessions) == 1
+
+
+@pytest.mark.parametrize("server", ["ftp"], indirect=True)
+def test_a_file_that_is_replaced_as_it_is_asked_for_is_read_whole(server):
+    server.before_download = lambda: Path("data/x.tmp").write_bytes(b"longer")
+    assert remote_of(server).read("/data/x.tmp", 0, 100) == b"longer"
+
+
+def test_a_single_file_replaces_another_only_once_it_is_whole(server, data, tmp_path, monkeypatch):
+    monkeypatch.setattr("shardpress.remote.filesystem.UPLOAD_PART_NBYTES", 100)
+    sp.compress(f"{server.url}/data/big", f"{server.url}/to/big.gz", format="file", **server.on)
+    packed = Path("to/big.gz").read_bytes()
+    assert gzip.decompress(packed) == data["data/big"]
+    files.write(tmp_path, kept := {"to/cut.gz": packed[:-1], "to/out[1]": b"old", "to/out1": b"neighbour"})
+    with pytest.raises(sp.DamageError, match="cut short"):
+        sp.decompress(f"{server.url}/to/cut.gz", f"{server.url}/to/out[1]", overwrite=True, **server.on)
+    assert {f"to/{name}": content for name, content in files.contents_of(tmp_path / "to").items()} == kept | {
+        "to/big.gz": packed
+    }
+    sp.decompress(f"{server.url}/to/big.gz", f"{server.url}/to/out[1]", overwrite=True, **server.on)
+    assert Path("to/out[1]").read_bytes() == data["data/big"]
+
+
+@pytest.mark.parametrize("server", ["sftp"], indirect=True)
+def test_a_private_file_is_replaced_by_a_private_one(server):
+    Path("a.gz").touch(0o600)
+    sp.compress("data/big", f"{server.url}/a.gz", format="file", overwrite=True, **server.on)
+    assert os.stat("a.gz").st_mode & 0o777 == 0o600 and sp.verify("a.gz", against="data/big").ok
+
+
+@pytest.mark.parametrize("server", ["ftp", "sftp"], indirect=True)
+def test_files_keep_their_times_and_a_link_gives_its_file(server, data):
+    os.utime("data/big", (0, 1_700_000_000))
+    os.symlink("big", "data/link")
+    assert sp.compress(f"{server.url}/data", "ds", **server.on).report.warnings == []
+    sp.decompress("ds", "out")
+    assert os.stat("out/data/big").st_mtime == 1_700_000_000 and Path("out/data/link").read_bytes() == data["data/big"]
+
+
+@pytest.mark.parametrize("server", ["ftp-with-only-list", "sftp"], indirect=True)
+def test_a_link_that_cannot_be_followed_is_named(server):
+    os.symlink("sub", "data/link")
+    with pytest.raises(sp.StorageError, match="data/link': it is no file or folder"):
+        sp.compress(f"{server.url}/data", "ds", **server.on)
+    assert "data/big" in sp.compress(f"{server.url}/data", "ds", exclude="link", **server.on)
+
+
+def test_a_folder_that_cannot_be_listed_is_not_taken_for_empty(server):
+    server.forbidden.add("sub")
+    with pytest.raises(
+        sp.StorageError, match=r"cannot list '.*data/sub': .*(Permission denied|failed to open)"
+    ) as failure:
+        sp.compress(f"{server.url}/data", "ds", **server.on)
+    assert PASSWORD not in str(failure.value)
+
+
+def test_a_wrong_password_is_tried_once_and_not_shown(server):
+    with pytest.raises(sp.StorageError, match=r"cannot open .*Authentication failed\.$") as failure:
+        sp.compress(server.url.replace(PASSWORD, "hidden-typo") + "/data", "ds", **server.on)
+    assert "hidden" not in str(failure.value)
+
+
+def test_a_connection_that_the_server_has_closed_is_opened_again(server, data, quick_retries):
+    dataset = sp.compress("data", f"{server.url}/ds", **server.on)
+    server.hang_up()
+    assert dataset.read("data/big") == data["data/big"] and len(server.sessions) == 2
+
+
+def test_connections_that_are_no_longer_kept_are_closed(server, monkeypatch):
+    monkeypatch.setattr(connections, "KEPT_CONNECTIONS", 1)
+    monkeypatch.setattr("shardpress.remote.filesystem.CONNECTIONS", type(connections.CONNECTIONS)())
+    for timeout in (30, 31, 32):
+        assert remote_of(server, timeout=timeout).stat("/data").is_folder
+    gc.collect()
+    wait_until(lambda: server.open_sessions() == 1)
+    assert len(server.sessions) == 3
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_opens_its_own_connection(server):
+    remote = remote_of(server)
+    assert remote.stat("/data").is_folder
+    if not (child := os.fork()):
+        try:
+            os._exit(remote.read("/data/x.tmp", 0, 1) != b"x")
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+    assert remote.read("/data/x.tmp", 0, 1) == b"x" and len(server.sessions) == 2
+
+
+def test_any_thread_may_read_while_an_upload_is_open(server):
+    remote = remote_of(server)
+    with remote.upload("/up") as write, ThreadPoolExecutor() as other:
+        write(remote.read("/data/x.tmp", 0, 1))
+        write(other.submit(remote.read, "/data/x.tmp", 0, 1).result())
+        assert not os.path.exists("up")
+    assert Path("up").read_bytes() == b"xx" and len(server.sessions) == 1
