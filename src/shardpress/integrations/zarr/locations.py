@@ -11,6 +11,7 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipSto
 
 from shardpress.display import one_line
 from shardpress.errors import DamageError, ShardpressError, UsageError
+from shardpress.integrations.zarr.fsspec_stores import corrected
 from shardpress.integrations.zarr.objects import Files, Objects, joined
 from shardpress.integrations.zarr.store_values import StoreValues, scrubber, store_errors
 from shardpress.paths import local_path, protocol_of
@@ -36,7 +37,7 @@ class Location:
             options = StorageOptions(storage_options, store).for_url(store)
             name, scrub = without_secrets(store).rstrip("/"), scrubber(store, options)
             with store_errors("open", name, scrub):
-                opened = FsspecStore.from_url(store, storage_options=options, read_only=not writes)
+                opened = corrected(FsspecStore.from_url(store, storage_options=options, read_only=not writes))
             return cls(opened, StoreValues(opened, name, scrub), path, scrub)
         if storage_options:
             raise UsageError("storage_options are only for a store that is given as a URL")
@@ -46,6 +47,7 @@ class Location:
             name, scrub = type(store).__name__, scrubber("", {})
             with store_errors("open", name, scrub):
                 sync(StorePath.open(store, ""))
+            store = corrected(store)
             return cls(store, StoreValues(store, name, scrub), path, scrub)
         root = local_path(store.root if isinstance(store, Store) else store)
         return cls(LocalStore(root, read_only=not writes), Files(root), path)
