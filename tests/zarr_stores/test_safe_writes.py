@@ -16,7 +16,7 @@ from tests.support import files
 from tests.zarr_stores.stores import GRID, load, stock_store
 
 SHARDED = {"chunks": (8, 16), "shards": (16, 32), "device": "cpu"}
-KEYS = {"zarr.json", *(f"c/{row}/{column}" for row in range(3) for column in range(2))}
+KEYS = {"zarr.json", "shardpress-whole.json", *(f"c/{row}/{column}" for row in range(3) for column in range(2))}
 
 
 @pytest.fixture(params=["folder", "store"])

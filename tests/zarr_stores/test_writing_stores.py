@@ -38,7 +38,7 @@ def test_stock_zarr_opens_what_we_write(device, codec, decompress):
     assert decompress(payload) == GRID[:8, 16:32].tobytes()
 
     sizes = [path.stat().st_size for path in Path("a").rglob("*") if path.is_file()]
-    assert (report.size, report.stored_size, report.shards) == (GRID.nbytes, sum(sizes), len(sizes) - 1)
+    assert (report.size, report.stored_size, report.shards) == (GRID.nbytes, sum(sizes), len(sizes) - 2)
     assert report.devices == [PROCESS_ENGINES.get(device).device.label]
     assert json.loads(json.dumps(report.to_dict()))["ratio"] == GRID.nbytes / sum(sizes)
 

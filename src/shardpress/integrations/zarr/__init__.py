@@ -49,18 +49,20 @@ def from_zarr(
     path: str | None = None,
     device: str = "cpu",
     chunks: Any = None,
+    allow_missing: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Any:
     """A lazy Dask array, or an xarray dataset if `path` names a group. With `device="gpu"` its blocks are CuPy's.
 
     `chunks` are Dask's, or for a group a length for each dimension's name. The array's `report`, or the dataset's
     `encoding["report"]`, says what decodes each array, and why if that is stock zarr.
+    A shard that is missing from what `to_zarr` wrote is damage, unless `allow_missing` reads it as the fill value.
     """
     _require_zarr()
     from shardpress.integrations.zarr.locations import Location
     from shardpress.integrations.zarr.reading import read
 
-    return read(Location.of(store, path, storage_options, writes=False), device, chunks)
+    return read(Location.of(store, path, storage_options, writes=False), device, chunks, allow_missing)
 
 
 def _require_zarr() -> None:

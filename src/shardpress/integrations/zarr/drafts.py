@@ -22,6 +22,7 @@ from shardpress.errors import ShardpressError, StorageError, storage_errors
 from shardpress.integrations.zarr.hierarchy import METADATA, V2_METADATA
 from shardpress.integrations.zarr.objects import Files, Objects
 from shardpress.integrations.zarr.store_values import StoreValues
+from shardpress.integrations.zarr.whole_arrays import WHOLE
 from shardpress.paths import sync_folder, up_to_existing
 
 DRAFT = ".shardpress-draft-"
@@ -29,7 +30,7 @@ NEW, OLD, UNFINISHED = "new", "old", "unfinished"
 ALL_METADATA = (METADATA, *V2_METADATA)
 
 _MARK = re.compile(rf"{re.escape(DRAFT)}\w+/{UNFINISHED}")
-_SHARD = re.compile(r"([^/]+/)?c(/\d+)*")
+_SHARD = re.compile(rf"([^/]+/)?(c(/\d+)*|{re.escape(WHOLE)})")
 
 
 class Draft(NamedTuple):

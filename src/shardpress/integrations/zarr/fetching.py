@@ -15,6 +15,7 @@ from shardpress.integrations.zarr.grid import count_of
 from shardpress.integrations.zarr.layout import IndexFormat, Layout, Numbers
 from shardpress.integrations.zarr.objects import Objects, Span
 from shardpress.integrations.zarr.shard_index import ABSENT, Entries, decode_index, index_nbytes, no_entries
+from shardpress.integrations.zarr.whole_arrays import WholeArray
 
 
 class Piece(NamedTuple):
@@ -32,8 +33,8 @@ class _Run(NamedTuple):
 
 
 class Fetch:
-    def __init__(self, objects: Objects, layout: Layout, box: Box) -> None:
-        self._objects, self._layout, self._box = objects, layout, box
+    def __init__(self, objects: Objects, layout: Layout, whole: WholeArray | None, box: Box) -> None:
+        self._objects, self._layout, self._whole, self._box = objects, layout, whole, box
         self._where = layout.locate(box)
         self.count = count_of(box)
 
@@ -52,6 +53,8 @@ class Fetch:
                 yield _piece(room[:filled], numbers, sizes)
                 room, filled, numbers, sizes = next(rooms), 0, [], []
             nbytes = fill(room[filled : filled + run.span.nbytes])
+            if nbytes is None and self._whole:
+                self._whole.refuse_if_lost(run.span.key)
             if run.sizes and nbytes != run.span.nbytes:
                 self._blame(run.span.key, "it is shorter than its index says")
             if not run.sizes and nbytes in (0, run.span.nbytes):
@@ -99,6 +102,8 @@ class Fetch:
         for key, fill in zip(keys, fills, strict=True):
             data = HOST.empty(nbytes)
             filled = fill(data)
+            if filled is None and self._whole:
+                self._whole.refuse_if_lost(key)
             try:
                 indexes.append(no_entries(layout) if filled is None else decode_index(layout, index, data[:filled]))
             except DamageError as error:

@@ -5,6 +5,8 @@ from typing import Any
 
 import dask.array
 import numpy as np
+import zarr
+from zarr.storage import StorePath
 
 from shardpress.arrays.view import Shape
 from shardpress.cuda.discovery import parse_place
@@ -16,10 +18,13 @@ from shardpress.integrations.zarr.locations import Location
 from shardpress.integrations.zarr.readers import OwnReader, Reader, StockReader
 from shardpress.integrations.zarr.reports import STOCK, Route
 from shardpress.integrations.zarr.shapes import block_shape
+from shardpress.integrations.zarr.whole_arrays import WholeArray, watched_store
 from shardpress.service.dask_arrays import meta_for
 
 
-def lazy_array(array: Any, location: Location, name: str, place: str, chunks: Any) -> tuple[Any, Route]:
+def lazy_array(
+    array: Any, location: Location, name: str, place: str, chunks: Any, whole: WholeArray | None
+) -> tuple[Any, Route]:
     """`name` is the array's below `location`. `chunks` are as Dask takes them; an axis of None gets our choice."""
     is_for_gpu, shape = parse_place(place)[0], tuple(array.shape)
     if is_for_gpu and array.dtype.kind not in GPU_KINDS:
@@ -32,8 +37,12 @@ def lazy_array(array: Any, location: Location, name: str, place: str, chunks: An
     dtype = dtype.newbyteorder("=") if is_for_gpu else dtype
     reader: Reader
     if layout:
-        reader = OwnReader(shape, dtype, place, location.objects.under(name), layout)
+        reader = OwnReader(shape, dtype, place, location.objects.under(name), layout, whole)
     else:
+        if whole:
+            array = zarr.Array(
+                zarr.AsyncArray(array.metadata, StorePath(watched_store(location, {name: whole}), array.path))
+            )
         reader = StockReader(shape, dtype, place, array, location, name)
     lazy = dask.array.from_array(
         reader,

@@ -29,6 +29,7 @@ from shardpress.integrations.zarr.hierarchy import METADATA
 from shardpress.integrations.zarr.layout import Layout
 from shardpress.integrations.zarr.locations import Location
 from shardpress.integrations.zarr.objects import Objects
+from shardpress.integrations.zarr.whole_arrays import WholeArray
 
 KEPT_LAYOUTS = 256
 
@@ -89,6 +90,7 @@ class StockReader(Reader):
 class OwnReader(Reader):
     objects: Objects
     layout: Layout
+    whole: WholeArray | None
 
     def _read(self, box: Box) -> Array:
         engine, layout = PROCESS_ENGINES.at(self.place), self.layout
@@ -109,7 +111,7 @@ class OwnReader(Reader):
     def _read_step(self, engine: Engine, target: Placed, lane: Lane, step: Box) -> None:
         layout = self.layout
         for box in batches(step, layout.shard, chunks_per_batch(engine, lane, layout.chunk_nbytes)):
-            fetch = Fetch(self.objects, layout, box)
+            fetch = Fetch(self.objects, layout, self.whole, box)
             chunks = layout.chunks_in(lane.device, BatchDecoder(lane, layout, box, fetch).decode(), box)
             for decoded, wanted in overlaps(chunks, box, target):
                 copy_items(wanted, decoded)

@@ -5,31 +5,36 @@ from typing import Any
 
 import zarr
 
+from shardpress.coordinator.options import checked_flag
 from shardpress.coordinator.wording import some_of
 from shardpress.cuda.discovery import parse_place
 from shardpress.errors import StorageError
 from shardpress.integrations.zarr.lazy_arrays import lazy_array
 from shardpress.integrations.zarr.locations import Location
 from shardpress.integrations.zarr.reports import Route, ZarrReadReport
+from shardpress.integrations.zarr.whole_arrays import whole_arrays
 
 logger = logging.getLogger("shardpress")
 
 
-def read(location: Location, device: str, chunks: Any) -> Any:
+def read(location: Location, device: str, chunks: Any, allow_missing: bool) -> Any:
     is_for_gpu, _ = parse_place(device)
+    allow_missing = checked_flag(allow_missing, "allow_missing")
     with location.stock_errors():
         try:
             node = zarr.open(location.store, path=location.path, mode="r")
         except FileNotFoundError:
             raise StorageError(f"there is no Zarr array or group at {location.objects.shown()!r}") from None
+        arrays = {"": node} if isinstance(node, zarr.Array) else dict(node.arrays())
+    wholes = {} if allow_missing else whole_arrays(location.objects, arrays)
     if isinstance(node, zarr.Array):
-        array, route = lazy_array(node, location, "", str(device), chunks)
+        array, route = lazy_array(node, location, "", str(device), chunks, wholes.get(""))
         array.report = _report(location, {location.path: route}, [location.path] if is_for_gpu else [], [])
         return array
 
     from shardpress.integrations.zarr.xarray_reading import lazy_dataset
 
-    dataset, routes = lazy_dataset(node, location, str(device), chunks)
+    dataset, routes = lazy_dataset(node, arrays, location, str(device), chunks, wholes)
     wanted_on_gpu = [name for name in routes if is_for_gpu and name not in dataset.xindexes]
     with location.stock_errors():
         inner = sorted(node.group_keys())

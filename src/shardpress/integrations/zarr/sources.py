@@ -20,7 +20,9 @@ from shardpress.display import one_line
 from shardpress.errors import ShardpressError, UsageError
 from shardpress.integrations.zarr.dtypes import attributes_for, stored_dtype
 from shardpress.integrations.zarr.layout import PLAIN_CODECS, Layout
+from shardpress.integrations.zarr.objects import joined
 from shardpress.integrations.zarr.shapes import checked_shape, choose_shapes
+from shardpress.integrations.zarr.whole_arrays import WHOLE, mark_of
 from shardpress.sizes import format_size
 
 
@@ -52,9 +54,19 @@ class Contents:
     """What stock zarr has written, by key."""
     stock_sizes: dict[str, int] = field(default_factory=dict)
     """Of the arrays whose chunks are among those."""
+    marks: dict[str, bytes] = field(default_factory=dict)
+    """That each array is whole, by key."""
 
     def add(self, array: Any, what: str, data: Any, codec: Codec) -> None:
         self.sources.append(Source(array.path, what, data, replace(Layout.of(array), codec=codec)))
+        self.mark_as_whole(array)
+
+    def mark_as_whole(self, array: Any) -> None:
+        self.marks[joined(array.path, WHOLE)] = mark_of(array)
+
+    def documents(self) -> dict[str, bytes]:
+        """Return every object but the shards of the sources, by key."""
+        return {key: value.to_bytes() for key, value in self.values.items()} | self.marks
 
 
 def checked_codec(codec: str | Codec, level: int | None) -> Codec:

@@ -52,10 +52,9 @@ def write(
         raise UsageError(f"{location.root.shown()!r} is this process's own, so no worker can write it")
 
     check_parents(location)
-    documents = {key: value.to_bytes() for key, value in contents.values.items()}
     with drafting(location.objects, overwrite) as draft:
         results = _write_shards(contents.sources, draft.objects, device, client)
-        draft.commit(documents, sum(result.shards for result in results))
+        draft.commit(contents.documents(), sum(result.shards for result in results))
     update_parents(location, is_dataset)
     return _report(location, options, contents, results, time.perf_counter() - started)
 
@@ -110,7 +109,7 @@ def _report(
     ]
     by_stock = [len(value) for key, value in contents.values.items() if key.rpartition("/")[2] != METADATA]
     size = sum(source.layout.nbytes for source in contents.sources) + sum(contents.stock_sizes.values())
-    stored_size = sum(result.stored_size for result in results) + sum(map(len, contents.values.values()))
+    stored_size = sum(result.stored_size for result in results) + sum(map(len, contents.documents().values()))
     return ZarrWriteReport(
         store=location.objects.shown(),
         codec=options.codec.name,

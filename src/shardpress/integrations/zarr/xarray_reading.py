@@ -1,5 +1,6 @@
 """A group as an xarray dataset. xarray decides what each variable becomes, and we supply the numbers."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -14,10 +15,13 @@ from shardpress.integrations.zarr.lazy_arrays import block_lengths, lazy_array
 from shardpress.integrations.zarr.locations import Location
 from shardpress.integrations.zarr.reports import STOCK, Route
 from shardpress.integrations.zarr.shapes import check_dimensions
+from shardpress.integrations.zarr.whole_arrays import WholeArray, watched_store
 
 
-def lazy_dataset(group: Any, location: Location, place: str, chunks: Any) -> tuple[Any, dict[str, Route]]:
-    dataset = _open(group, location)
+def lazy_dataset(
+    group: Any, arrays: Mapping[str, Any], location: Location, place: str, chunks: Any, wholes: Mapping[str, WholeArray]
+) -> tuple[Any, dict[str, Route]]:
+    dataset = _open(group, bool(arrays), location, watched_store(location, wholes))
     check_dimensions(chunks, dataset.dims, "chunks")
     routes = {}
     for name, variable in dataset.variables.items():
@@ -25,32 +29,30 @@ def lazy_dataset(group: Any, location: Location, place: str, chunks: Any) -> tup
             routes[name] = Route(STOCK, "xarray loads it as an index")
             continue
         with location.stock_errors(name):
-            array = group[name]
+            array = arrays[name]
         lengths = tuple((chunks or {}).get(dimension) for dimension in variable.dims)
         if reason := _why_xarray_decodes(variable, array):
             blocks = block_lengths(array, lengths + (-1,) * (array.ndim - variable.ndim))
             variable.data = variable.chunk(dict(zip(variable.dims, blocks, strict=False))).data
             routes[name] = Route(STOCK, reason)
         else:
-            stored, routes[name] = lazy_array(array, location, name, place, lengths)
+            stored, routes[name] = lazy_array(array, location, name, place, lengths, wholes.get(name))
             variable.data = _unpacked(stored, variable)
     return dataset, routes
 
 
-def _open(group: Any, location: Location) -> Any:
+def _open(group: Any, has_arrays: bool, location: Location, store: Any) -> Any:
     shown = location.objects.shown()
     if not is_installed("xarray"):
         raise UsageError(f"{shown!r} is a group; install xarray, or name one of its arrays with path=")
     import xarray
 
     with location.stock_errors():
-        if not any(True for _ in group.array_keys()) and (inner := sorted(group.group_keys())):
+        if not has_arrays and (inner := sorted(group.group_keys())):
             raise UsageError(f"{shown!r} holds only groups, such as {inner[0]!r}; name one with path=")
         try:
             is_consolidated = not location.path and group.metadata.consolidated_metadata is not None
-            return xarray.open_zarr(
-                location.store, group=location.path or None, chunks=None, consolidated=is_consolidated
-            )
+            return xarray.open_zarr(store, group=location.path or None, chunks=None, consolidated=is_consolidated)
         except KeyError as error:  # an array has no names for its dimensions
             raise UsageError(f"xarray cannot open {shown!r}; name an array with path=: {one_line(error)}") from None
 

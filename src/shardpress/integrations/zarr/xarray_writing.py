@@ -30,6 +30,7 @@ class _Collector:
         if target.dtype.hasobject:
             target[...] = values = np.asarray(source)
             self._contents.stock_sizes[target.path] = sum(len(_as_bytes(value)) for value in values.flat)
+            self._contents.mark_as_whole(target)
         elif stored_dtype(source.dtype, what).newbyteorder("<") != target.dtype.newbyteorder("<"):
             raise UsageError(f"xarray would store {what}, of {source.dtype}, as {target.dtype}; write it as an array")
         else:
@@ -44,7 +45,7 @@ def dataset_contents(given: Any, options: Options) -> Contents:
         if not isinstance(name, str) or name in ("", ".", "..", METADATA) or set(name) & set("/\\\0"):
             raise UsageError(f"{name!r} cannot be the name of an array in a store")
         kept = {key: value for key, value in variable.encoding.items() if key not in OF_THE_OLD_STORE}
-        variable.encoding = kept | _settings(name, variable, options)
+        variable.encoding = kept | _settings(name, variable, options) | {"write_empty_chunks": True}
 
     contents = Contents()
     store = MemoryStore(contents.values)
