@@ -87,3 +87,11 @@ def test_a_folder_made_in_a_console_is_empty(s3, place, path):
     loaded = sp.from_zarr(**place("console"), path=path)
     xarray.testing.assert_identical(loaded.compute(), DATASET + 1)
     assert not loaded.encoding["report"].warnings
+
+
+def test_a_store_that_lists_nothing_is_not_taken_for_empty(s3):
+    sp.to_zarr(GRID, f"{s3.url}/a/x", storage_options=s3.options, device="cpu")
+    store = FsspecStore.from_url(f"{s3.url}/a", storage_options=s3.options)
+    with pytest.raises(sp.StorageError, match="does not list"):
+        sp.to_zarr(GRID + 1, FsspecStore(store.fs, path=f"{store.path}/"), path="x", device="cpu")
+    assert np.array_equal(load(store, path="x"), GRID)

@@ -12,6 +12,7 @@ from zarr.storage import LocalStore, MemoryStore, WrapperStore, ZipStore
 
 import shardpress as sp
 from shardpress.integrations.zarr import shapes
+from shardpress.integrations.zarr.store_values import StoreValues
 from tests.support import files
 from tests.zarr_stores.stores import GRID, load, stock_store
 
@@ -63,6 +64,49 @@ def test_nor_are_those_beside_what_a_failed_write_left(store, other):
     with pytest.raises(sp.UsageError, match="overwrite must be True or False"):
         sp.to_zarr(GRID, store, overwrite="no", **SHARDED)
     assert other in keys()
+
+
+@pytest.mark.parametrize("other", ["thesis.tex", "x/notes/day 1.txt"])
+def test_nor_are_those_inside_a_store(store, other):
+    sp.to_zarr(GRID, store, path="x", **SHARDED)
+    files.write(Path("a"), {other: b"draft", ".DS_Store": b""})
+    with pytest.raises(sp.StorageError, match=f"holds '{other}', which is not Zarr's"):
+        sp.to_zarr(GRID, store, overwrite=True, **SHARDED)
+    Path("a", other).unlink()
+    sp.to_zarr(GRID, store, overwrite=True, **SHARDED)
+    assert keys() == KEYS
+
+
+def test_nor_are_those_that_appear_during_the_write(store):
+    def beside_another_program(block):
+        Path("a/thesis.tex").write_bytes(b"draft")
+        return block
+
+    with pytest.raises(sp.StorageError, match=r"never replaced|nothing else may write there"):
+        sp.to_zarr(da.from_array(GRID).map_blocks(beside_another_program, meta=GRID[:0]), store, **SHARDED)
+    assert "thesis.tex" in keys() and "zarr.json" not in keys()
+
+
+def test_shards_that_have_lost_their_metadata_are_not_taken_for_leftovers(store):
+    sp.to_zarr(GRID, store, **SHARDED)
+    with pytest.raises(ZeroDivisionError):
+        sp.to_zarr(failing(GRID), store, overwrite=True, **SHARDED)
+    Path("a/zarr.json").unlink()
+    with pytest.raises(sp.StorageError, match=r"never replaced|overwrite=True"):
+        sp.to_zarr(GRID[:5], store, **SHARDED)
+    assert keys() >= KEYS - {"zarr.json"}
+
+
+def test_a_failed_write_keeps_the_draft_of_an_overwrite_that_was_cut_short(monkeypatch):
+    store = WrapperStore(LocalStore(Path("a").absolute()))
+    sp.to_zarr(GRID, store, **SHARDED)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(StoreValues, "copy_from", lambda *_: 1 // 0)
+        sp.to_zarr(GRID + 1, store, overwrite=True, **SHARDED)
+    [draft] = Path("a").glob(".shardpress-draft-*/new")
+    with pytest.raises(ZeroDivisionError):
+        sp.to_zarr(failing(GRID), store, overwrite=True, **SHARDED)
+    assert np.array_equal(load(draft), GRID + 1)
 
 
 @pytest.mark.parametrize("open_lazily", [sp.from_zarr, da.from_zarr])

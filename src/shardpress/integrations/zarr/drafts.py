@@ -6,8 +6,6 @@ source may be reading from it.
 """
 
 import os
-import posixpath
-import re
 import secrets
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -19,18 +17,21 @@ from shardpress.coordinator.destination import FILE_SYSTEM_NAMES
 from shardpress.dataset.layout import LOCK
 from shardpress.dataset.storage.local import LocalStorage
 from shardpress.errors import ShardpressError, StorageError, storage_errors
-from shardpress.integrations.zarr.hierarchy import METADATA, V2_METADATA
+from shardpress.integrations.zarr.hierarchy import METADATA
 from shardpress.integrations.zarr.objects import Files, Objects
+from shardpress.integrations.zarr.ownership import (
+    DRAFT,
+    FIRST_WRITE,
+    are_leftovers,
+    check_all_are_zarrs,
+    check_is_zarr,
+    is_first_write_mark,
+    is_metadata,
+)
 from shardpress.integrations.zarr.store_values import StoreValues
-from shardpress.integrations.zarr.whole_arrays import WHOLE
 from shardpress.paths import sync_folder, up_to_existing
 
-DRAFT = ".shardpress-draft-"
 NEW, OLD, UNFINISHED = "new", "old", "unfinished"
-ALL_METADATA = (METADATA, *V2_METADATA)
-
-_MARK = re.compile(rf"{re.escape(DRAFT)}\w+/{UNFINISHED}")
-_SHARD = re.compile(rf"([^/]+/)?(c(/\d+)*|{re.escape(WHOLE)})")
 
 
 class Draft(NamedTuple):
@@ -46,20 +47,9 @@ def drafting(target: Objects, overwrite: bool) -> AbstractContextManager[Draft]:
     return _in_folder(target.shown(), overwrite)
 
 
-def _check_may_replace(shown: str, is_zarr: bool, overwrite: bool) -> None:
-    if not is_zarr:
-        raise StorageError(f"{shown!r} is neither empty nor a Zarr array or group, so it is never replaced")
-    if not overwrite:
-        raise StorageError(f"{shown!r} already holds Zarr data; give overwrite=True to replace it")
-
-
 def _metadata_last(keys: Iterable[str]) -> list[str]:
     """And a group's after that of its members."""
-    return sorted(keys, key=lambda key: (_is_metadata(key), -key.count("/")))
-
-
-def _is_metadata(key: str) -> bool:
-    return posixpath.basename(key) in ALL_METADATA
+    return sorted(keys, key=lambda key: (is_metadata(key), -key.count("/")))
 
 
 @contextmanager
@@ -72,15 +62,12 @@ def _in_folder(folder: str, overwrite: bool) -> Iterator[Draft]:
     try:
         with LocalStorage(folder).locked():
             with storage_errors("write", folder):
-                names = _members(folder)
-                was_cut_short = any(os.path.isdir(os.path.join(path, OLD)) for path in _drafts(folder))
-                if names or was_cut_short:
-                    _check_may_replace(folder, was_cut_short or any(map(_is_metadata, names)), overwrite)
+                _check_folder(folder, overwrite)
                 for name in (NEW, UNFINISHED):
                     os.makedirs(os.path.join(draft, name))
             files = Files(os.path.join(draft, NEW), unfinished=os.path.join(draft, UNFINISHED))
             try:
-                yield Draft(files, partial(_commit_files, folder, draft, files, [*made, existing]))
+                yield Draft(files, partial(_commit_files, folder, overwrite, draft, files, [*made, existing]))
             finally:
                 if not os.path.isdir(os.path.join(draft, OLD)):  # or else it holds the only copy of something
                     _remove(draft)
@@ -92,7 +79,13 @@ def _in_folder(folder: str, overwrite: bool) -> Iterator[Draft]:
 
 
 def _commit_files(
-    folder: str, draft: str, files: Files, to_sync: list[str], documents: Mapping[str, bytes], shards: int
+    folder: str,
+    overwrite: bool,
+    draft: str,
+    files: Files,
+    to_sync: list[str],
+    documents: Mapping[str, bytes],
+    shards: int,
 ) -> None:
     with storage_errors("write", folder):
         _check_count(folder, sum(len(names) for _, _, names in os.walk(files.root)), shards)
@@ -100,6 +93,7 @@ def _commit_files(
             files.write(key, document)
         for path, _, _ in os.walk(files.root):
             sync_folder(path)
+        _check_folder(folder, overwrite)  # again, since other programs do not take our lock
         os.mkdir(os.path.join(draft, OLD))
         for name in reversed(_metadata_last(_members(folder))):
             os.rename(os.path.join(folder, name), os.path.join(draft, OLD, name))
@@ -111,6 +105,25 @@ def _commit_files(
             sync_folder(path)
         for path in _drafts(folder):  # with those of writers that were killed
             _remove(path)
+
+
+def _check_folder(folder: str, overwrite: bool) -> None:
+    names = _members(folder)
+    was_cut_short = any(os.path.isdir(os.path.join(path, OLD)) for path in _drafts(folder))
+    if was_cut_short or names:
+        check_is_zarr(folder, names, was_cut_short, overwrite)
+        check_all_are_zarrs(
+            folder, (os.path.relpath(path, folder) for path in _contents(folder) if not os.path.isdir(path))
+        )
+
+
+def _contents(folder: str) -> Iterator[str]:
+    """Yield the path of every member, and of all that is in it."""
+    for name in _members(folder):
+        yield (member := os.path.join(folder, name))
+        if not os.path.islink(member):
+            for path, folders, files in os.walk(member):
+                yield from (os.path.join(path, name) for name in folders + files)
 
 
 def _members(folder: str) -> list[str]:
@@ -133,19 +146,19 @@ def _remove(draft: str) -> None:
 
 @contextmanager
 def _in_store(target: StoreValues, overwrite: bool) -> Iterator[Draft]:
-    """Stores cannot rename. So shards go straight to their keys, unless there is something there that can be read."""
+    """Stores cannot rename. So shards go straight to their keys, unless there is something there to replace."""
     old, can_delete = target.list_keys(), target.store.supports_deletes
-    if old and not _are_leftovers(old):
-        is_zarr = any(key in ALL_METADATA for key in old) or _was_cut_short(old)
-        _check_may_replace(target.shown(), is_zarr, overwrite)
+    if METADATA not in old and target.read(METADATA) is not None:
+        raise StorageError(f"{target.shown()!r} holds Zarr data that the store does not list, so it is never replaced")
+    if is_staged := bool(old) and not are_leftovers(old):
+        was_cut_short = any(key.startswith(DRAFT) and not is_first_write_mark(key) for key in old)
+        check_is_zarr(target.shown(), old, was_cut_short, overwrite)
+        check_all_are_zarrs(target.shown(), old)
         if not can_delete:
             raise StorageError(f"{target.shown()!r} cannot be overwritten, since the store cannot delete")
-    draft = DRAFT + secrets.token_hex(6)
-    marks = [f"{draft}/{UNFINISHED}"] if can_delete else []  # by it the next writer knows what a killed one left
-    for key in marks:
-        target.write(key, b"\n")
-    is_staged, must_keep = any(map(_is_metadata, old)), False
+    draft, must_keep = DRAFT + secrets.token_hex(6), False
     objects = target.under(f"{draft}/{NEW}") if is_staged else target
+    marks = [f"{draft}/{FIRST_WRITE}"] if can_delete and not is_staged else []
 
     def commit(documents: Mapping[str, bytes], shards: int) -> None:
         nonlocal must_keep
@@ -153,36 +166,29 @@ def _in_store(target: StoreValues, overwrite: bool) -> Iterator[Draft]:
         _check_count(target.shown(), len(keys), shards)
         must_keep = True
         if is_staged:
-            for key in filter(_is_metadata, reversed(_metadata_last(old))):
+            for key in _metadata_last(documents):  # with them the draft opens, should we die before the end
+                objects.write(key, documents[key])
+            for key in filter(is_metadata, reversed(_metadata_last(old))):
                 target.delete([key])
-            target.delete(key for key in old if not _is_metadata(key))
+            target.delete(key for key in old if not is_metadata(key))
             target.copy_from(objects, keys)
         for key in _metadata_last(documents):
             target.write(key, documents[key])
-        objects.delete(keys if is_staged else [])
-        target.delete(marks)
+        objects.delete([*documents, *keys] if is_staged else marks)
 
     try:
+        for key in marks:
+            target.write(key, b"\n")
         target.delete([] if is_staged else old)
         yield Draft(objects, commit)
     except BaseException:
         if can_delete and not must_keep:
             with suppress(ShardpressError):
                 # Tasks that are still running may add shards, so the mark stays.
-                objects.delete(key for key in objects.list_keys() if key not in marks)
+                keys = objects.list_keys()
+                if is_staged or are_leftovers(keys):
+                    objects.delete(key for key in keys if key not in marks)
         raise
-
-
-def _are_leftovers(keys: list[str]) -> bool:
-    """Of a write to an empty place, which failed."""
-    return any(map(_MARK.fullmatch, keys)) and all(_MARK.fullmatch(key) or _SHARD.fullmatch(key) for key in keys)
-
-
-def _was_cut_short(keys: list[str]) -> bool:
-    """An overwrite, which had removed the old metadata."""
-    drafted = [key for key in keys if key.startswith(DRAFT)]
-    are_zarrs = all(key.startswith(DRAFT) or _SHARD.fullmatch(key) or _is_metadata(key) for key in keys)
-    return are_zarrs and not all(map(_MARK.fullmatch, drafted))
 
 
 def _check_count(shown: str, found: int, written: int) -> None:
