@@ -28,6 +28,7 @@ from shardpress.integrations.zarr.ownership import (
     is_first_write_mark,
     is_metadata,
 )
+from shardpress.integrations.zarr.permissions import Access
 from shardpress.integrations.zarr.store_values import StoreValues
 from shardpress.paths import sync_folder, up_to_existing
 
@@ -37,8 +38,8 @@ NEW, OLD, UNFINISHED = "new", "old", "unfinished"
 class Draft(NamedTuple):
     objects: Objects
     """Where the shards go."""
-    commit: Callable[[Mapping[str, bytes], int], None]
-    """Given the metadata and any other small objects, and the number of shards that were written."""
+    commit: Callable[[Mapping[str, bytes], int], list[str]]
+    """Takes the metadata and any other small objects, and the number of shards that were written. Returns warnings."""
 
 
 def drafting(target: Objects, overwrite: bool) -> AbstractContextManager[Draft]:
@@ -61,12 +62,14 @@ def _in_folder(folder: str, overwrite: bool) -> Iterator[Draft]:
     draft = os.path.join(folder, DRAFT + secrets.token_hex(6))
     try:
         with LocalStorage(folder).locked():
-            with storage_errors("write", folder):
-                _check_folder(folder, overwrite)
-                for name in (NEW, UNFINISHED):
-                    os.makedirs(os.path.join(draft, name))
             files = Files(os.path.join(draft, NEW), unfinished=os.path.join(draft, UNFINISHED))
             try:
+                with storage_errors("write", folder):
+                    _check_folder(folder, overwrite)
+                    os.mkdir(draft)
+                    _access_to(folder).restrict(draft)
+                    os.mkdir(files.root)
+                    os.mkdir(files.unfinished)
                 yield Draft(files, partial(_commit_files, folder, overwrite, draft, files, [*made, existing]))
             finally:
                 if not os.path.isdir(os.path.join(draft, OLD)):  # or else it holds the only copy of something
@@ -86,14 +89,15 @@ def _commit_files(
     to_sync: list[str],
     documents: Mapping[str, bytes],
     shards: int,
-) -> None:
+) -> list[str]:
     with storage_errors("write", folder):
         _check_count(folder, sum(len(names) for _, _, names in os.walk(files.root)), shards)
         for key, document in documents.items():
             files.write(key, document)
+        _check_folder(folder, overwrite)  # again, since other programs do not take our lock
+        restricted = sum(map(_access_to(folder).restrict, _contents(files.root)))
         for path, _, _ in os.walk(files.root):
             sync_folder(path)
-        _check_folder(folder, overwrite)  # again, since other programs do not take our lock
         os.mkdir(os.path.join(draft, OLD))
         for name in reversed(_metadata_last(_members(folder))):
             os.rename(os.path.join(folder, name), os.path.join(draft, OLD, name))
@@ -105,16 +109,25 @@ def _commit_files(
             sync_folder(path)
         for path in _drafts(folder):  # with those of writers that were killed
             _remove(path)
+    return [f"{folder!r} was kept as private as the store that it replaced"] if restricted else []
 
 
 def _check_folder(folder: str, overwrite: bool) -> None:
     names = _members(folder)
-    was_cut_short = any(os.path.isdir(os.path.join(path, OLD)) for path in _drafts(folder))
+    was_cut_short = bool(_set_aside(folder))
     if was_cut_short or names:
         check_is_zarr(folder, names, was_cut_short, overwrite)
-        check_all_are_zarrs(
-            folder, (os.path.relpath(path, folder) for path in _contents(folder) if not os.path.isdir(path))
-        )
+        keys = (os.path.relpath(path, folder) for path in _contents(folder) if not os.path.isdir(path))
+        check_all_are_zarrs(folder, keys)
+
+
+def _access_to(folder: str) -> Access:
+    return Access.of(path for place in (folder, *_set_aside(folder)) for path in _contents(place))
+
+
+def _set_aside(folder: str) -> list[str]:
+    """Return the folders into which overwrites that were cut short have moved the old store."""
+    return [old for draft in _drafts(folder) if os.path.isdir(old := os.path.join(draft, OLD))]
 
 
 def _contents(folder: str) -> Iterator[str]:
@@ -160,7 +173,7 @@ def _in_store(target: StoreValues, overwrite: bool) -> Iterator[Draft]:
     objects = target.under(f"{draft}/{NEW}") if is_staged else target
     marks = [f"{draft}/{FIRST_WRITE}"] if can_delete and not is_staged else []
 
-    def commit(documents: Mapping[str, bytes], shards: int) -> None:
+    def commit(documents: Mapping[str, bytes], shards: int) -> list[str]:
         nonlocal must_keep
         keys = [key for key in objects.list_keys() if key not in marks]
         _check_count(target.shown(), len(keys), shards)
@@ -175,6 +188,7 @@ def _in_store(target: StoreValues, overwrite: bool) -> Iterator[Draft]:
         for key in _metadata_last(documents):
             target.write(key, documents[key])
         objects.delete([*documents, *keys] if is_staged else marks)
+        return []
 
     try:
         for key in marks:

@@ -13,6 +13,7 @@ from shardpress.display import one_line
 from shardpress.errors import DamageError, ShardpressError, UsageError
 from shardpress.integrations.zarr.fsspec_stores import corrected
 from shardpress.integrations.zarr.objects import Files, Objects, joined
+from shardpress.integrations.zarr.permissions import ModeKeepingStore
 from shardpress.integrations.zarr.store_values import StoreValues, scrubber, store_errors
 from shardpress.paths import local_path, protocol_of
 from shardpress.remote.failures import is_passing, status_of
@@ -50,7 +51,7 @@ class Location:
             store = corrected(store)
             return cls(store, StoreValues(store, name, scrub), path, scrub)
         root = local_path(store.root if isinstance(store, Store) else store)
-        return cls(LocalStore(root, read_only=not writes), Files(root), path)
+        return cls(ModeKeepingStore(root) if writes else LocalStore(root, read_only=True), Files(root), path)
 
     @property
     def objects(self) -> Objects:

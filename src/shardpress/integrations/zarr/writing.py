@@ -54,9 +54,9 @@ def write(
     check_parents(location)
     with drafting(location.objects, overwrite) as draft:
         results = _write_shards(contents.sources, draft.objects, device, client)
-        draft.commit(contents.documents(), sum(result.shards for result in results))
+        warnings = draft.commit(contents.documents(), sum(result.shards for result in results))
     update_parents(location, is_dataset)
-    return _report(location, options, contents, results, time.perf_counter() - started)
+    return _report(location, options, contents, results, warnings, time.perf_counter() - started)
 
 
 def _write_shards(sources: list[Source], objects: Objects, device: str, client: "Client | None") -> list[Written]:
@@ -99,9 +99,9 @@ def _write_blocks(
 
 
 def _report(
-    location: Location, options: Options, contents: Contents, results: list[Written], seconds: float
+    location: Location, options: Options, contents: Contents, results: list[Written], others: list[str], seconds: float
 ) -> ZarrWriteReport:
-    warnings = sorted({result.warning for result in results if result.warning})
+    warnings = sorted({result.warning for result in results if result.warning}) + others
     for warning in warnings:
         logger.warning("%s", warning)
     warnings += [
