@@ -129,5 +129,5 @@ def refusals(library: str) -> Iterator[None]:
         yield
     except ShardpressError:
         raise
-    except (TypeError, ValueError, NotImplementedError) as error:
+    except (TypeError, ValueError, OverflowError, NotImplementedError) as error:
         raise UsageError(f"{library} cannot store this: {one_line(error)}") from error

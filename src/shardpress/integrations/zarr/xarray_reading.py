@@ -17,6 +17,8 @@ from shardpress.integrations.zarr.reports import STOCK, Route
 from shardpress.integrations.zarr.shapes import check_dimensions
 from shardpress.integrations.zarr.whole_arrays import WholeArray, watched_store
 
+MARKERS = ("_FillValue", "missing_value")
+
 
 def lazy_dataset(
     group: Any, arrays: Mapping[str, Any], location: Location, place: str, chunks: Any, wholes: Mapping[str, WholeArray]
@@ -62,20 +64,20 @@ def _why_xarray_decodes(variable: Any, array: Any) -> str | None:
         return f"xarray gives it as {variable.dtype}, which stays on the host"
     if "_Unsigned" in variable.encoding:
         return "xarray changes its sign, and it stays on the host"
-    if variable.dtype.kind not in "fc" and _markers(variable):
+    if variable.dtype.kind not in "fc" and markers_in(variable.encoding):
         return "xarray masks it as integers, and it stays on the host"
     return None
 
 
-def _markers(variable: Any) -> list[Any]:
-    """The stored values that stand for none."""
-    given = (np.ravel(variable.encoding.get(key, [])) for key in ("_FillValue", "missing_value"))
-    return [marker for markers in given for marker in markers if marker is not None and not np.isnan(marker)]
+def markers_in(settings: Mapping[str, Any]) -> list[Any]:
+    """Return the stored values that stand for none, other than NaN."""
+    given = (np.ravel(settings.get(key, [])) for key in MARKERS)
+    return [marker for markers in given for marker in markers if marker is not None and marker == marker]
 
 
 def _unpacked(stored: Any, variable: Any) -> Any:
     """As the CF conventions say. xarray's own steps would pull a CuPy block to the host."""
-    markers = _markers(variable)
+    markers = markers_in(variable.encoding)
     scale, offset = (_number(variable.encoding.get(key)) for key in ("scale_factor", "add_offset"))
     if stored.dtype == variable.dtype and not markers and scale is None and offset is None:
         return stored

@@ -11,12 +11,19 @@ from shardpress.arrays.interchange import is_dask_array
 from shardpress.errors import UsageError
 from shardpress.integrations.zarr.dtypes import stored_dtype
 from shardpress.integrations.zarr.hierarchy import METADATA, consolidate
+from shardpress.integrations.zarr.narrow_encodings import checked
 from shardpress.integrations.zarr.shapes import check_dimensions
 from shardpress.integrations.zarr.sources import Contents, Options, checked_data, refusals, storage_settings
 
 UNNAMED = "__xarray_dataarray_variable__"  # what `xarray.open_dataarray` expects
 FORMER_NAME = "__xarray_dataarray_name__"
 OF_THE_OLD_STORE = ("filters", "serializer", "chunk_key_encoding")
+
+
+class _CheckingStore(xarray.backends.ZarrStore):  # type: ignore[misc]
+    def encode(self, variables: dict[str, Any], attributes: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        encoded, attributes = super().encode(variables, attributes)
+        return {name: checked(name, variables[name], encoded[name]) for name in encoded}, attributes
 
 
 class _Collector:
@@ -50,7 +57,7 @@ def dataset_contents(given: Any, options: Options) -> Contents:
     contents = Contents()
     store = MemoryStore(contents.values)
     with refusals("xarray"):
-        group = xarray.backends.ZarrStore.open_group(store, mode="w", zarr_format=3, safe_chunks=False)
+        group = _CheckingStore.open_group(store, mode="w", zarr_format=3, safe_chunks=False)
         dataset.dump_to_store(group, writer=_Collector(contents, options))
     consolidate(store, "")
     return contents
