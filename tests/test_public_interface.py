@@ -147,8 +147,6 @@ def describe_parameter(command, parameter):
         default = inspect.signature(command.callback).parameters[parameter.name].default
         if isinstance(default, enum.Enum):
             words.append(f"{'|'.join(type(default))}={default}")
-        elif choices := getattr(parameter.type, "choices", None):
-            words.append("|".join(choices))
         elif not parameter.is_flag:
             words.append("VALUE" if default is None or parameter.required else f"VALUE={default}")
     return " ".join(words) + "..." * (parameter.multiple or parameter.nargs < 0) + " (required)" * parameter.required

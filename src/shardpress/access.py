@@ -3,10 +3,12 @@
 import os
 import re
 import stat
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from shardpress.errors import unless_unsupported
 from shardpress.retry import warn
 
 READ, WRITE, SEARCH = 4, 2, 1
@@ -58,6 +60,14 @@ class Access:
             os.mkdir(path, self.limit(mode))
             self._admit_group(path, path, mode)
 
+    def narrow(self, path: str, mode: int | None = None) -> bool:
+        """Give a file what this allows of `mode`, or else of its own mode. Returns whether that changed it."""
+        own = stat.S_IMODE(os.stat(path).st_mode)
+        if (allowed := self.limit(own if mode is None else mode, self.group_of(path))) != own:
+            with unless_unsupported():
+                os.chmod(path, allowed)
+        return allowed != own
+
     def group_of(self, path: str | int) -> int | None:
         """The file's group, unless an access control list would pass the group's right to read on to others."""
         return None if not self.anyone and _has_acl(path) else os.stat(path).st_gid
@@ -76,12 +86,13 @@ class Access:
             os.chmod(file, self.limit(mode, self.group_of(file)) | os.stat(file).st_mode & stat.S_ISGID)
 
 
-def access_of(path: str) -> Access:
-    """That of whatever is there. A missing file restricts nothing."""
-    try:
-        return Access.of(path, os.stat(path))
-    except OSError:
-        return Access()
+def access_of(paths: Iterable[str]) -> Access:
+    """What all those files and folders allow. One that is missing restricts nothing."""
+    access = Access()
+    for path in paths:
+        with suppress(OSError):
+            access &= Access.of(path, os.stat(path))
+    return access
 
 
 def privacy_of(path: str, wanted: Access, umask: int) -> dict[str, Any]:
@@ -89,7 +100,7 @@ def privacy_of(path: str, wanted: Access, umask: int) -> dict[str, Any]:
 
     It warns if the file is more open than was wanted.
     """
-    found = access_of(path)
+    found = access_of([path])
     readers = (found.members << 3 | found.anyone) & 0o044
     if (wanted & found).limit(0o044, found.group) != readers:
         warn(f"{path!r} could not be made as private as {wanted.cause!r}, since its file system sets the modes")

@@ -171,3 +171,9 @@ def test_against_compares_bytes_and_not_checksums(tmp_path):
     assert zlib.crc32(data) == zlib.crc32(bytes(1000))
     with pytest.raises(sp.DamageError, match="does not match"):
         sp.verify(tmp_path / "ds", against=files.write(tmp_path, {"f": data.tobytes()}) / "f")
+
+
+def test_against_takes_a_folder_that_the_entries_imply(tmp_path, monkeypatch):
+    monkeypatch.chdir(files.write(tmp_path, {"d/sub/f": b"f", "list": b"d/sub/f"}))
+    sp.compress(None, "ds", files_from="list")
+    assert sp.verify("ds", against="d").compared == 3

@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
-from shardpress.access import Access, access_of
+from shardpress.access import access_of
 from shardpress.coordinator.array_files import finish_staged, header_of
 from shardpress.coordinator.wording import written_but_absent
 from shardpress.dataset.entries import FILE, FOLDER, SYMLINK, Entry, folders_of
@@ -165,7 +165,7 @@ class Target:
 
     def _mode_for(self, entry: Entry, staged: str) -> int:
         """That of a new file, for one that has none of its own. It allows no more than the file that it replaces."""
-        replaced = access_of(self._path(entry.name)) if self._overwrite else Access()
+        replaced = access_of([self._path(entry.name)] if self._overwrite else [])
         readers = entry.mode & 0o044  # fewer if standard input was a private file
         return replaced.limit((0o600 | readers | readers >> 1) & ~self._umask, replaced.group_of(staged))
 

@@ -19,7 +19,7 @@ from shardpress.coordinator.tolerance import erase_allowed_errors
 from shardpress.coordinator.wording import some_of
 from shardpress.cuda.device import HostBytes
 from shardpress.dataset import layout
-from shardpress.dataset.entries import SYMLINK, Entry, folders_of
+from shardpress.dataset.entries import FOLDER, SYMLINK, Entry, folders_of
 from shardpress.dataset.faults import Fault
 from shardpress.dataset.manifest import Manifest, files_of
 from shardpress.dataset.method import lossy_codec_of
@@ -72,7 +72,7 @@ class VerifyPlan(Plan):
             self._manifest = manifest = Manifest(storage)
             self._entries = list(manifest.entries(skip_lost=True))
             self._extents = extents_of(self._entries)
-            folders_of(self._entries)
+            self._folders = folders_of(self._entries)
         except DamageError as error:
             damage = [Damage(layout.ROOT, str(error), [], loses_unlisted_entries=True)]
             nothing: dict[str, Any] = {"entries": 0, "size": 0, "strays": [], "compared": 0, "differences": []}
@@ -137,6 +137,8 @@ class VerifyPlan(Plan):
         extents = []
         for source in self._sources:
             entry = entries.pop(source.name, None)
+            if entry is None and source.kind == FOLDER and source.name in self._folders:
+                continue  # an object store, or a list of files, only implies its folders
             if problem := _plain_difference(source, entry):
                 self._differences[source.name] = problem
             elif entry and entry.size:

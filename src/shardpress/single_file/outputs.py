@@ -1,11 +1,10 @@
 """Writing a file, a URL or a pipe in order. A file gets its name only once it is whole."""
 
-import operator
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 from shardpress.access import Access, access_of, current_umask, privacy_of
@@ -50,7 +49,7 @@ def privacy_check(place: Place, source: Input) -> Callable[[], dict[str, Any]]:
     """Call it before the output replaces anything. What it returns gives the report's fields afterwards."""
     if not is_local_file(place):
         return dict
-    return partial(privacy_of, str(place), source.access & access_of(str(place)), current_umask())
+    return partial(privacy_of, str(place), source.access & access_of([str(place)]), current_umask())
 
 
 def _not_a_file(name: str) -> StorageError:
@@ -79,7 +78,7 @@ def _new_file(paths: list[str], source: Input, effort: Effort, overwrite: bool) 
     path, folder = paths[0], os.path.dirname(paths[0])
     draft, folders = os.path.join(folder, STAGING_PREFIX + effort.job_id), up_to_existing(folder)
     like, damage = None if source.is_pipe else source.status, None
-    access = reduce(operator.and_, map(access_of, paths), source.access)
+    access = source.access & access_of(paths)
     with storage_errors("write", path):
         os.makedirs(folder, exist_ok=True)
         descriptor = (OWNER_ONLY if like else access).create_file(draft, current_umask())

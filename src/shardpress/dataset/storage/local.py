@@ -4,13 +4,12 @@ import dataclasses
 import errno
 import fcntl
 import itertools
-import operator
 import os
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import Any, BinaryIO
 
 from shardpress.access import Access, access_of, privacy_of
@@ -35,7 +34,7 @@ class LocalStorage(Storage):
         return dataclasses.replace(self, is_strict=True)
 
     def access_of(self, names: Iterable[str]) -> Access:
-        return reduce(operator.and_, map(access_of, map(self.path, names)), Access())
+        return access_of(map(self.path, names))
 
     def restricted(self, access: Access) -> Storage:
         return dataclasses.replace(self, access=self.access & access)
@@ -47,10 +46,7 @@ class LocalStorage(Storage):
 
     def narrow(self, name: str) -> None:
         with storage_errors("restrict", path := self.path(name)):
-            mode = stat.S_IMODE(os.stat(path).st_mode)
-            if (narrower := self.access.limit(mode, self.access.group_of(path))) != mode:
-                with unless_unsupported():
-                    os.chmod(path, narrower)
+            self.access.narrow(path)
 
     def privacy_of(self, name: str) -> dict[str, Any]:
         return privacy_of(self.path(name), self.access, self.umask)

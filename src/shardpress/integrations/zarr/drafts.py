@@ -13,6 +13,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
+from shardpress.access import Access, access_of
 from shardpress.coordinator.destination import FILE_SYSTEM_NAMES
 from shardpress.dataset.layout import LOCK
 from shardpress.dataset.storage.local import LocalStorage
@@ -28,7 +29,6 @@ from shardpress.integrations.zarr.ownership import (
     is_first_write_mark,
     is_metadata,
 )
-from shardpress.integrations.zarr.permissions import Access
 from shardpress.integrations.zarr.store_values import StoreValues
 from shardpress.paths import sync_folder, up_to_existing
 
@@ -67,7 +67,7 @@ def _in_folder(folder: str, overwrite: bool) -> Iterator[Draft]:
                 with storage_errors("write", folder):
                     _check_folder(folder, overwrite)
                     os.mkdir(draft)
-                    _access_to(folder).restrict(draft)
+                    _access_to(folder).narrow(draft)
                     os.mkdir(files.root)
                     os.mkdir(files.unfinished)
                 yield Draft(files, partial(_commit_files, folder, overwrite, draft, files, [*made, existing]))
@@ -95,7 +95,7 @@ def _commit_files(
         for key, document in documents.items():
             files.write(key, document)
         _check_folder(folder, overwrite)  # again, since other programs do not take our lock
-        restricted = sum(map(_access_to(folder).restrict, _contents(files.root)))
+        restricted = sum(map(_access_to(folder).narrow, _contents(files.root)))
         for path, _, _ in os.walk(files.root):
             sync_folder(path)
         os.mkdir(os.path.join(draft, OLD))
@@ -122,7 +122,7 @@ def _check_folder(folder: str, overwrite: bool) -> None:
 
 
 def _access_to(folder: str) -> Access:
-    return Access.of(path for place in (folder, *_set_aside(folder)) for path in _contents(place))
+    return access_of(path for place in (folder, *_set_aside(folder)) for path in _contents(place))
 
 
 def _set_aside(folder: str) -> list[str]:
