@@ -219,11 +219,11 @@ os.replace, running.STOP_SECONDS, running.LOOK_SECONDS = replace, {patience}, 1
 """
 
 
-def interrupted_in_the_commit(dest, call="main()", before=0.3, after=0, patience=60):
+def interrupted_in_the_commit(dest, call="main()", before=0.3, after=0, patience=60, **options):
     files.write(Path(), {"old": b"1", "new": b"2"})
     sp.compress("old", dest, format="auto")
     code = LATE_SIGNAL.format(before=before, after=after, patience=patience, call=call)
-    return files.python("-c", code, "compress", "new", "-o", dest, "--overwrite", "--device=cpu", cwd=".")
+    return files.python("-c", code, "compress", "new", "-o", dest, "--overwrite", "--device=cpu", cwd=".", **options)
 
 
 @pytest.mark.parametrize("dest", ["ds", "file.zst"])
@@ -240,6 +240,14 @@ def test_one_that_comes_too_late_leaves_the_status_at_0_and_says_so(dest):
 def test_storage_that_hangs_around_the_commit(before, after, status, message, name):
     run = interrupted_in_the_commit("ds", before=before, after=after, patience=0.5)
     assert (run.returncode, sp.open("ds").names) == (status, [name]) and message in run.stderr
+
+
+@pytest.mark.parametrize("dest", ["ds", "file.zst"])
+def test_the_status_stays_0_though_the_reader_of_the_output_is_gone(dest):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as pipe:
+        assert interrupted_in_the_commit(dest, capture_output=False, stdout=pipe, stderr=pipe).returncode == 0
 
 
 def test_in_python_one_that_comes_too_late_has_a_note():

@@ -49,6 +49,7 @@ CALLED_BY_USERS = ("Batch", "Output", "Plan")
 PROTOCOLS = ("__array__", "__bytes__", "__call__", "__contains__", "__enter__", "__getitem__", "__iter__", "__len__")
 # These have no underscore because other modules of ours use them. No page describes them.
 INTERNAL = {
+    "entry.group",
     "entry.has_mode",
     "entry.offset",
     "entry.tree",

@@ -88,6 +88,7 @@ def test_ctrl_c_on_a_silent_pipe_leaves_no_dataset():
 
 
 NOTHING = [b"", bytes(1024), bytes(10240), gzip.compress(b""), gzip.compress(bytes(10240)), lzma.compress(bytes(10240))]
+NOTHING.append(subprocess.check_output(["tar", "c", "--no-recursion", "."]))  # as of a disk that is not mounted
 
 
 @pytest.mark.parametrize("data", NOTHING, ids=range(len(NOTHING)))

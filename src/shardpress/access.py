@@ -3,16 +3,22 @@
 import os
 import re
 import stat
+import struct
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from shardpress.errors import unless_unsupported
+from shardpress.paths import is_within
 from shardpress.retry import warn
 
 READ, WRITE, SEARCH = 4, 2, 1
 ACL = "system.posix_acl_access"
+ACL_HEADER_NBYTES, ACL_RULE = 4, struct.Struct("<HHI")  # a tag, the bits, and an account or group
+ACL_RULES_UNDER_THE_MASK = (2, 4, 8)  # for a named account, the file's group, and a named group
+NO_GROUP = -1
+TEAM_FOLDER = stat.S_ISGID | stat.S_IRGRP
 
 
 @dataclass(frozen=True)
@@ -29,9 +35,11 @@ class Access:
     def of(cls, path: str, status: os.stat_result, *, is_listed: bool = True) -> Self:
         """That of a file or folder. A folder that is not listed, but only passed through, need only be searchable."""
         members, others = (_usable_bits(status.st_mode, shift, is_listed) for shift in (3, 0))
+        # With a list, the group's bits are only its mask, and a rule for one account may shut that out.
+        for tag, bits, _ in _rules_of(path) if members else ():
+            if tag in ACL_RULES_UNDER_THE_MASK:
+                members &= _usable_bits(stat.S_IFMT(status.st_mode) | bits, 0, is_listed)
         anyone = members & others  # with mode 604, the group is shut out
-        if members and not anyone and _has_acl(path):  # the group's bits are then only the list's mask
-            members = 0
         return cls(anyone, members, status.st_gid if members != anyone else None, path)
 
     def __and__(self, other: "Access") -> "Access":
@@ -59,6 +67,10 @@ class Access:
         with suppress(FileExistsError):
             os.mkdir(path, self.limit(mode))
             self._admit_group(path, path, mode)
+            # A set-group-ID folder is a team's. Its members may add to what they can read, if the umask says so.
+            with suppress(OSError):
+                if mode & stat.S_IWGRP and (own := os.stat(path).st_mode) & TEAM_FOLDER == TEAM_FOLDER:
+                    os.chmod(path, own | stat.S_IWGRP)
 
     def narrow(self, path: str, mode: int | None = None) -> bool:
         """Give a file what this allows of `mode`, or else of its own mode. Returns whether that changed it."""
@@ -70,7 +82,7 @@ class Access:
 
     def group_of(self, path: str | int) -> int | None:
         """The file's group, unless an access control list would pass the group's right to read on to others."""
-        return None if not self.anyone and _has_acl(path) else os.stat(path).st_gid
+        return None if not self.anyone and _rules_of(path) else os.stat(path).st_gid
 
     def _bits_of(self, group: int | None) -> int:
         return self.members if group == self.group else self.anyone
@@ -93,6 +105,21 @@ def access_of(paths: Iterable[str]) -> Access:
         with suppress(OSError):
             access &= Access.of(path, os.stat(path))
     return access
+
+
+def access_through(link: str) -> Access:
+    """What the folders allow that lie on the way to a link's target, but not on the way to the link."""
+    access, own_folder, folder = Access(), os.path.realpath(os.path.dirname(link)), os.path.realpath(link)
+    while not is_within(own_folder, folder := os.path.dirname(folder)):
+        access &= Access.of(folder, os.stat(folder), is_listed=False)
+    return access
+
+
+def privileged_group(path: str, status: os.stat_result) -> int | None:
+    """The file's group, if its mode lets that read and not others. `NO_GROUP` if that is only a list's mask."""
+    if status.st_mode & 0o044 != 0o040:
+        return None
+    return status.st_gid if Access.of(path, status).members else NO_GROUP
 
 
 def privacy_of(path: str, wanted: Access, umask: int) -> dict[str, Any]:
@@ -124,8 +151,9 @@ def _usable_bits(mode: int, shift: int, is_listed: bool) -> int:
     return bits & (READ | WRITE) if bits & needed == needed else 0
 
 
-def _has_acl(path: str | int) -> bool:
+def _rules_of(path: str | int) -> list[tuple[int, int, int]]:
+    """Those of its access control list, if it has one."""
     try:
-        return bool(os.getxattr(path, ACL))
+        return list(ACL_RULE.iter_unpack(os.getxattr(path, ACL)[ACL_HEADER_NBYTES:]))
     except OSError:
-        return False
+        return []

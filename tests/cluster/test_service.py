@@ -6,6 +6,7 @@ import stat
 from pathlib import Path
 
 import distributed
+import numpy as np
 import psutil
 import pytest
 
@@ -116,7 +117,30 @@ def test_cancel_stops_the_work_and_a_rerun_keeps_the_finished_shards(service, cl
     service.cues.clear()
     report = sp.compress("large", "ds", chunk_size=4096, shard_size=16384).report
     assert 4 <= report.kept_shards == len(left) / 2 < 40 and left < set(os.listdir("ds/shards"))
-    assert len(service.cues.logged("reads", "large")) == 40 - report.kept_shards
+    assert len(service.cues.logged("reads", "large")) == 40  # each is written or compared, and none both
+
+
+def test_the_service_keeps_to_the_sources_privacy_and_the_clients_umask(service, client):
+    os.chmod("large", 0o600)
+    assert sp.compress("large", "private", shard_size="128K").report.private_to == "owner"
+    umask = os.umask(0o077)
+    try:
+        sp.compress({"array": np.ones(3)}, "masked", client=client)
+        sp.compress("small", "masked", append=True)
+        sp.decompress("masked", "out")
+    finally:
+        os.umask(umask)
+    paths = [*Path("private").rglob("*"), *Path("masked").rglob("*"), Path("out/array.npy")]
+    assert {path.stat().st_mode & 0o777 for path in paths} == {0o600, 0o700}
+
+
+def test_repair_is_a_job_like_any_other(service, client):
+    sp.compress("large", "ds", shard_size="128K")
+    before = files.contents_of(Path("ds"))
+    for path in [Path("ds/manifest.json"), *Path("ds/shards").glob("*.idx")]:
+        path.unlink()
+    assert service.run("repair", "ds", *service.where).stdout.count("Rebuilt: ") == 6
+    assert files.contents_of(Path("ds")) == before and "repair" in service.run("jobs").stdout
 
 
 def test_of_two_jobs_on_one_destination_one_wins(service, client):

@@ -110,3 +110,15 @@ def test_reads_resolve_names_as_the_file_system_does(tmp_path):
             with pytest.raises((sp.UsageError, sp.EntryNotFoundError)):
                 dataset.read(name)
     assert found > 20
+
+
+def test_links_that_only_this_machine_can_follow_are_counted_too(tmp_path):
+    os.symlink(tmp_path / "cache/blobs/aa", f"{SNAPSHOT}/absolute")
+    [warning] = sp.compress([SNAPSHOT, "cache/blobs"], "ds").report.warnings
+    assert warning.startswith("3 links lead outside")
+
+
+def test_a_snapshot_whose_blobs_are_gone_gives_a_warning():
+    os.rename("cache/blobs", "elsewhere")
+    [warning] = sp.compress(SNAPSHOT, "ds").report.warnings
+    assert warning.startswith("2 links lead outside")

@@ -88,6 +88,7 @@ def test_a_followed_link_into_a_private_folder():
     for mode, expected in ((0o711, OPEN), (0o700, PRIVATE)):
         os.chmod("d/sub", mode)
         sp.compress("links", f"ds{mode}", links="follow")
+        sp.compress("links/key", f"ds{mode}/key.zst", format="file")
         assert modes_in(f"ds{mode}") == expected
 
 
@@ -121,16 +122,89 @@ def test_sources_of_two_groups_and_a_folder_that_sets_the_group():
         }
 
 
-@pytest.mark.parametrize("dest", ["ds", "key.zst"])
-def test_group_bits_that_are_only_the_mask_of_an_access_list(dest):
+def give_list(path, account, group, others):
+    """An access control list with those bits for one named account, the file's group and the others."""
     anybody = 0xFFFFFFFF
-    rules = [(1, 6, anybody), (2, 4, 1234), (4, 0, anybody), (16, 4, anybody), (32, 0, anybody)]
+    rules = [(1, 6, anybody), (2, account, 1234), (4, group, anybody), (16, 4, anybody), (32, others, anybody)]
     try:
-        os.setxattr("more", ACL, struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *rule) for rule in rules))
+        os.setxattr(path, ACL, struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *rule) for rule in rules))
     except OSError:
         pytest.skip("this file system has no access control lists")
+
+
+@pytest.mark.parametrize("dest", ["ds", "key.zst"])
+@pytest.mark.parametrize(("bits", "expected"), [((4, 0, 0), PRIVATE), ((0, 4, 4), PRIVATE), ((4, 4, 4), OPEN)])
+def test_an_access_control_list_of_a_source(dest, bits, expected):
+    give_list("more", *bits)
     sp.compress("more", f"new/{dest}", format="auto")
-    assert mode_of("more") == 0o640 and modes_in("new") <= PRIVATE
+    assert modes_in("new") <= expected
+
+
+def test_the_mask_of_a_list_is_not_restored_as_the_groups_bits():
+    give_list("more", 4, 0, 0)
+    sp.compress("more", "ds")
+    sp.decompress("ds", "out")
+    assert (mode_of("more"), mode_of("out/more")) == (0o640, 0o600)
+
+
+@as_root
+def test_restored_group_bits_are_only_for_the_same_group(monkeypatch):
+    for path, mode in (("d/sub", 0o750), ("d/sub/key", 0o640)):
+        os.chown(path, -1, 4321)
+        os.chmod(path, mode)
+    sp.compress("d", "ds")
+
+    def restored(out):
+        warnings = sp.decompress("ds", out).warnings
+        return len(warnings), [(os.stat(path).st_gid, mode_of(path)) for path in (f"{out}/d/sub", f"{out}/d/sub/key")]
+
+    assert restored("member") == (0, [(4321, 0o750), (4321, 0o640)])
+    monkeypatch.setattr(os, "chown", failing_with(errno.EPERM))
+    assert restored("stranger") == (1, [(os.getegid(), 0o700), (os.getegid(), 0o600)])
+
+
+def test_a_restore_is_no_more_open_than_what_it_replaces():
+    sp.compress("d", "ds")
+    sp.decompress("ds", "out")
+    os.chmod("out/d/plain", 0o600)
+    os.chmod("out/d/sub", 0o700)
+    [warning] = sp.decompress("ds", "out", overwrite=True).warnings
+    assert warning.endswith("'d/plain', 'd/sub'")
+    assert [mode_of(f"out/d/{name}") for name in ("", "plain", "sub", "sub/key")] == [0o755, 0o600, 0o700, 0o644]
+
+
+def test_a_restore_over_itself_changes_no_mode(tmp_path):
+    for path, mode in {"d": 0o775, "d/sub": 0o711, "d/sub/key": 0o751, "d/plain": 0o604}.items():
+        os.chmod(path, mode)
+    sp.compress("d", "ds")
+    for _ in range(2):
+        assert sp.decompress("ds", "out", overwrite=True).warnings == []
+        assert files.snapshot(tmp_path / "out/d") == files.snapshot(tmp_path / "d")
+
+
+def test_a_restore_that_was_killed_gets_the_stored_modes_when_it_runs_again(tmp_path, monkeypatch):
+    sp.compress("d", "ds")
+    with monkeypatch.context() as patch, umask(0o077), pytest.raises(SystemExit):
+        patch.setattr(os, "replace", lambda *arguments: sys.exit())
+        sp.decompress("ds", "out")
+    assert sp.decompress("ds", "out", overwrite=True).warnings == []
+    assert files.snapshot(tmp_path / "out/d") == files.snapshot(tmp_path / "d")
+
+
+def test_a_team_can_still_add_to_a_dataset_in_its_folder():
+    os.mkdir("team")
+    os.chmod("team", 0o2775)
+    with umask(0o002):
+        sp.compress("more", "team/ds")
+    assert modes_in("team") == {0o2775, 0o644}
+
+
+def test_a_finished_job_that_runs_again_restricts_its_dataset():
+    os.chmod("more", 0o600)
+    sp.compress("more", "ds")
+    subprocess.run(["chmod", "-R", "go+rX", "ds"], check=True)
+    report = sp.compress("more", "ds").report
+    assert (report.was_done, report.private_to, modes_in("ds", "**/*.*")) == (True, "owner", {0o600})
 
 
 @pytest.mark.parametrize("dest", ["ds", "key.zst"])

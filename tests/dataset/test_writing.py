@@ -320,3 +320,22 @@ def test_a_dtype_that_is_nested_too_deeply_is_refused(depth):
     dtype = functools.reduce(lambda inner, _: np.dtype([("a", inner)]), range(depth), np.dtype("u1"))
     with pytest.raises(sp.UsageError, match="cannot describe the dtype"):
         sp.compress(np.zeros(1, dtype), "ds")
+
+
+def test_a_marker_that_a_copy_has_kept_does_not_condemn_its_shards(tmp_path):
+    """As rsync leaves it, without --delete, if it ran once during the job."""
+    job = Steps("old")
+    shutil.copytree("ds", "mirror")
+    job.finish(job.run())
+    shutil.copytree("ds", "mirror", dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.json"))
+    with pytest.raises(sp.StorageError, match="no root lists"):
+        sp.compress("new", "mirror", append=True)
+    assert shards_in("mirror") == shards_in("ds")
+
+
+def test_beside_a_whole_dataset_unmarked_shards_are_no_reason_to_overwrite(tmp_path):
+    sp.compress("old", "ds")
+    Steps("new", append=True).run()
+    next(tmp_path.glob("ds/pages/unfinished-*")).unlink()
+    with pytest.raises(sp.StorageError, match=r"so move shards/\*-2-\* away first$"):
+        sp.compress("other", "ds", append=True)

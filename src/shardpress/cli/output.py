@@ -1,12 +1,13 @@
 """Printing results, and exiting."""
 
+import io
 import json
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TextIO
+from typing import Any, TextIO
 
 from shardpress.display import printable
 from shardpress.errors import ShardpressError
@@ -26,6 +27,23 @@ def is_standard_output(path: str) -> bool:
         return path == "-" or os.path.samestat(os.stat(path), os.fstat(sys.stdout.fileno()))
     except (OSError, ValueError):
         return False
+
+
+class _Lenient(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
+
+
+def survive_lost_readers() -> None:
+    """Ctrl-C also ends a `tee` that reads our output, and printing to it must not change the status."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream and stream is getattr(sys, f"__{name}__"):
+            raw = _Lenient(stream.fileno(), "w", closefd=False)
+            setattr(sys, name, io.TextIOWrapper(io.BufferedWriter(raw), stream.encoding, stream.errors, None, True))
 
 
 def exit_soon(seconds: float, status: int, message: str, condition: Callable[[], bool] = lambda: True) -> None:

@@ -6,7 +6,14 @@ from collections.abc import Callable
 from typing import TextIO
 
 from shardpress.cli import text
-from shardpress.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, exit_soon, is_standard_output, show
+from shardpress.cli.output import (
+    EXIT_FAILED,
+    EXIT_INTERRUPTED,
+    exit_soon,
+    is_standard_output,
+    show,
+    survive_lost_readers,
+)
 from shardpress.cli.progress import show_progress
 from shardpress.cli.signals import outlast_interrupts
 from shardpress.coordinator.handle import Handle
@@ -82,6 +89,7 @@ def _show_end(job: Handle, as_json: bool, quiet: bool, file: TextIO | None = Non
 def _stop(pending: PendingJob, has_committed: HasCommitted | None) -> Handle:
     """Returns the job if it came to its end all the same. Otherwise it says so, and the interrupt goes on."""
     outlast_interrupts()
+    survive_lost_readers()
     is_stopping = True
     if has_committed:
         late = "warning: interrupted too late to cancel: the dataset was committed; the next job will clean up after it"

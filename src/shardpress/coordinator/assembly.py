@@ -140,6 +140,6 @@ def report_on(
         lossy=bool(bounded),
         error_bound=bounded.error_bound if bounded else None,
         relative_error=bounded.relative_error if bounded else None,
-        **destination.storage.privacy_of(layout.ROOT) if not was_done else {},
+        **destination.storage.privacy_of(layout.ROOT),
         **effort.summary(),
     )

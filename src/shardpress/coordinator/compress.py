@@ -16,7 +16,7 @@ from shardpress.coordinator.destination import Destination
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.extents import Extent, split
 from shardpress.coordinator.options import CompressOptions, identity_of
-from shardpress.coordinator.outside_links import outside_links
+from shardpress.coordinator.outside_links import OutsideLinks
 from shardpress.coordinator.plan import Plan
 from shardpress.coordinator.reports import CompressReport
 from shardpress.coordinator.scan import scan
@@ -88,9 +88,9 @@ def plan_compress(selection: Selection, storage: Storage, options: CompressOptio
     sources, access = scan(selection, effort, destination.refuse_overlap)
     if not sources:
         raise UsageError("there is nothing to compress: every source is excluded or skipped")
-    outside = outside_links(sources)
     if not selection.links:
-        outside.refuse_if_most(sources)
+        outside = OutsideLinks(sources)
+        outside.refuse_if_most()
         outside.warn(effort)
     content_kinds = (FILE, SYMLINK) if selection.links == KEEP else (FILE,)
     if all(source.kind not in content_kinds for source in sources):

@@ -13,7 +13,8 @@ from shardpress.coordinator.reports import CompressReport
 from shardpress.coordinator.sources import Source
 from shardpress.coordinator.verify import checks_of
 from shardpress.coordinator.wording import some_of
-from shardpress.dataset.manifest import Manifest
+from shardpress.dataset import layout
+from shardpress.dataset.manifest import Manifest, files_of
 from shardpress.errors import DamageError, StorageError
 
 
@@ -29,6 +30,7 @@ class ConfirmPlan(Plan):
         self._faults = list(manifest.faults.values())
         first_offset = manifest.root.size - nbytes  # that job may have been an append
         self._shards = [shard for shard in manifest.shards(skip_lost=True) if shard.offset >= first_offset]
+        self._files = [layout.ROOT, *files_of(manifest.root, manifest.root_copy, self._shards)]
         self.nbytes, self._lossy = nbytes, manifest.root.lossy
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
@@ -45,5 +47,7 @@ class ConfirmPlan(Plan):
             hint = "" if self._options.append else "; use --overwrite to replace it"
             raise StorageError(f"{destination.storage.location!r} already holds this job's dataset, but {change}{hint}")
         destination.settle()  # that job may have been killed before it had cleaned up
+        for name in self._files:  # the job that wrote them may have left them more open than its sources
+            destination.storage.narrow(name)
         facts: dict[str, Any] = {"kept": len(self._shards), "lossy": self._lossy, "was_done": True}
         return report_on(destination, self._options, self._entries, self._shards, effort, **facts)

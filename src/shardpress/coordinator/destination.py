@@ -36,11 +36,12 @@ class Destination:
                 raise StorageError(f"{path!r} is not a shardpress manifest, so it is never replaced")
             old_generation = max(generations.values(), default=0)
         self._old_generation, self._overwrite = old_generation, overwrite
-        self._unexplained = leftovers.unexplained(names, old_generation)
+        self._unexplained = leftovers.unexplained(names, self._real_path, old_generation)
         self.generation = max([old_generation, *_generations(self._unexplained if overwrite else []).values()]) + 1
         self.holds_dataset = bool(old_generation) or self._found_root is not None
         self.mark = secrets.token_hex(MARK_NBYTES)
         """It is in the name of this job's marker, and in those of its shards if no other job can use them."""
+        self._marker = layout.marker_name(self.generation, self._real_path, self.mark)
         self._may_be_committed = False
         replaced = [name for name in names if overwrite or not layout.work_of(name)]
         committed = [name for name, generation in _generations(replaced).items() if generation < self.generation]
@@ -68,6 +69,7 @@ class Destination:
         foreign = [name for name in self.storage.list() if name not in known]
         foreign += [name for name in self._list_files() if layout.generation_of(name) is None]
         if foreign:
+            self.raise_if_lost_race()
             raise StorageError(
                 f"{self.storage.location!r} holds other files, such as {min(foreign)!r}; --overwrite writes beside them"
             )
@@ -83,11 +85,12 @@ class Destination:
             if not layout.work_of(name):
                 hint = f"copy it over {layout.ROOT} to go on from there"
                 raise StorageError(f"in {location!r}, {name} is a newer root than {layout.ROOT}; {hint}")
-            raise StorageError(
-                f"{location!r} holds shards that no root lists and no unfinished job has marked, such as {name!r}; "
-                f"they may be of a dataset that lost its {layout.ROOT}, so bring that back or move them away, "
-                "or use --overwrite to delete them all"
-            )
+            found = f"{location!r} holds shards that no root lists and no unfinished job has marked"
+            if self.holds_dataset:
+                files = f"{layout.SHARDS}/*-{layout.generation_of(name)}-*"
+                raise StorageError(f"{found}; they may be of a newer root that was lost, so move {files} away first")
+            hint = "bring that back, or use --overwrite to replace them"
+            raise StorageError(f"{found}; they may be of a dataset that lost its {layout.ROOT}, so {hint}")
 
     def refuse_replacing_with_nothing(self, emptiness: str) -> None:
         """A disk that is not mounted, or a producer that failed, must not cost the last good copy."""
@@ -107,7 +110,7 @@ class Destination:
     def prepare(self) -> None:
         """Make the folders, and mark the generation as unfinished before any shard of it exists."""
         self.storage.prepare()
-        self.storage.replace(layout.marker_name(self.generation, self.mark), b"", self.generation)
+        self.storage.replace(self._marker, b"", self.generation)
         self.storage.sync(layout.PAGES)
 
     def withdraw(self) -> None:
@@ -119,7 +122,7 @@ class Destination:
             return
         names = [name for name, own in _generations(self.storage.list(layout.SHARDS)).items() if own == self.generation]
         own = [name for name in names if f"-{self.generation}-{self.mark}" in name]
-        for name in own + [layout.marker_name(self.generation, self.mark)] * (own == names):
+        for name in own + [self._marker] * (own == names):
             self.storage.delete(name)
 
     def has_new_root(self) -> bool:

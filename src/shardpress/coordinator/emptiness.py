@@ -1,15 +1,14 @@
-"""Recognising what a producer that failed leaves in a pipe: nothing, or a tar archive of nothing, compressed or not."""
+"""What a producer that failed leaves in a pipe: nothing, or a tar archive of no files, compressed or not."""
 
 import bz2
 import gzip
 import io
 import lzma
+import tarfile
 from contextlib import suppress
 
 import lz4.frame
 import zstandard
-
-TAR_BLOCK_NBYTES = 512
 
 
 def emptiness_of(data: bytes, longest_nbytes: int) -> str | None:
@@ -17,9 +16,16 @@ def emptiness_of(data: bytes, longest_nbytes: int) -> str | None:
     for opener in (lambda file: file, gzip.open, bz2.open, lzma.open, zstandard.open, lz4.frame.open):
         with suppress(Exception):  # each library refuses the others' formats in its own way
             content = opener(io.BytesIO(data)).read(longest_nbytes + 1)
-            blocks, rest = divmod(len(content), TAR_BLOCK_NBYTES)
             if not content:
                 return "was empty"
-            if blocks >= 2 and not rest and len(content) <= longest_nbytes and not any(content):
+            if len(content) <= longest_nbytes and _is_empty_tar(content):
                 return "was an empty tar archive"
     return None
+
+
+def _is_empty_tar(content: bytes) -> bool:
+    """Whole blocks, with at most folders and symlinks, as from a disk that is not mounted, and then only zeros."""
+    if len(content) < 2 * tarfile.BLOCKSIZE or len(content) % tarfile.BLOCKSIZE:
+        return False
+    with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as archive:
+        return all(member.isdir() or member.issym() for member in archive) and not any(content[archive.offset :])

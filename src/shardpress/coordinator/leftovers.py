@@ -4,12 +4,12 @@ from shardpress.dataset import layout
 from shardpress.dataset.manifest import Manifest
 
 
-def unexplained(names: list[str], committed: int) -> list[str]:
+def unexplained(names: list[str], location: str, committed: int) -> list[str]:
     """The shards, indexes and committed roots above that generation which are not known to be an unfinished job's.
 
     They may be all that is left of a dataset whose root was lost, or was replaced by an older one.
     """
-    unfinished, newest_root = layout.unfinished_generations(names), layout.newest_root_copy(names)
+    unfinished, newest_root = layout.unfinished_generations(names, location), layout.newest_root_copy(names)
     found = [name for name in names if layout.work_of(name) and layout.generation_of(name) not in unfinished]
     return sorted(name for name in [*found, newest_root] if name and (layout.generation_of(name) or 0) > committed)
 

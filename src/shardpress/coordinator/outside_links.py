@@ -1,10 +1,10 @@
 """Links whose targets a job does not store. People delete those targets too, in the belief that it has."""
 
 import os
+import posixpath
 import stat
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.sources import Source
@@ -13,36 +13,48 @@ from shardpress.dataset.entries import FILE, SYMLINK
 from shardpress.errors import UsageError
 
 
-class OutsideLinks(NamedTuple):
-    names: list[str]
-    to_files: int
-    """How many of them lead to regular files."""
+class OutsideLinks:
+    def __init__(self, sources: Sequence[Source]) -> None:
+        links = [source for source in sources if source.kind == SYMLINK]
+        targets: dict[str, os.stat_result] = {}
+        for link in links:
+            with suppress(OSError):
+                targets[link.name] = os.stat(link.path)
+        stored = _stored_among(sources, {status.st_ino for status in targets.values()})
+        unstored = {name for name, status in targets.items() if (status.st_dev, status.st_ino) not in stored}
+        self._files = sum(source.kind == FILE for source in sources)
+        self._to_files = sorted(name for name in unstored if stat.S_ISREG(targets[name].st_mode))
+        leaving = {link.name for link in links if _leaves_the_dataset(link)}
+        # A few links to nothing are usual. If there is little else, the disk that they lead to may not be mounted.
+        if len(leaving - targets.keys()) <= self._files:
+            leaving &= targets.keys()
+        self._names = sorted(unstored | leaving)
 
-    def refuse_if_most(self, sources: Sequence[Source]) -> None:
-        if self.to_files > (files := sum(source.kind == FILE for source in sources)):
+    def refuse_if_most(self) -> None:
+        if len(self._to_files) > self._files:
             raise UsageError(
-                f"the sources have more links to files outside them ({self.to_files}) than regular files ({files}), "
-                f"such as {self.names[0]!r}; give --links follow to store what the links lead to, "
+                f"the sources have more links to files outside them ({len(self._to_files)}) than regular files "
+                f"({self._files}), such as {self._to_files[0]!r}; give --links follow to store what the links lead to, "
                 "or --links keep to store only the links"
             )
 
     def warn(self, effort: Effort) -> None:
-        if self.names:
-            count = "1 link leads" if len(self.names) == 1 else f"{len(self.names):,} links lead"
-            effort.warn(f"{count} outside the sources, to what only --links follow would store: {some_of(self.names)}")
+        if names := self._names:
+            count = "1 link leads" if len(names) == 1 else f"{len(names):,} links lead"
+            effort.warn(f"{count} outside the dataset, where only --links follow would go: {some_of(names)}")
 
 
-def outside_links(sources: Sequence[Source]) -> OutsideLinks:
-    """A link that leads nowhere is not among them, since nothing is left out with it."""
-    targets: list[tuple[Source, os.stat_result]] = []
-    for source in sources:
-        if source.kind == SYMLINK:
-            with suppress(OSError):
-                targets.append((source, os.stat(source.path)))
-    inodes, stored = {status.st_ino for _, status in targets}, set()
-    for source in sources if targets else []:
+def _stored_among(sources: Sequence[Source], inodes: set[int]) -> set[tuple[int, int]]:
+    """The device and inode of each source that has one of those inodes."""
+    stored = set()
+    for source in sources if inodes else []:
         if source.inode in inodes and source.kind != SYMLINK:
             with suppress(OSError):
                 stored.add((os.stat(source.path).st_dev, source.inode))
-    outside = [(link, status) for link, status in targets if (status.st_dev, status.st_ino) not in stored]
-    return OutsideLinks([link.name for link, _ in outside], sum(stat.S_ISREG(status.st_mode) for _, status in outside))
+    return stored
+
+
+def _leaves_the_dataset(link: Source) -> bool:
+    """By its text, which is all that a reader of the dataset has."""
+    path = posixpath.normpath(posixpath.join(posixpath.dirname(link.name), link.target or ""))
+    return f"{path}/".startswith(("/", "../"))

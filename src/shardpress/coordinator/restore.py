@@ -117,6 +117,10 @@ class RestorePlan(Plan):
         refused = self._target.refused
         restored = [entry for entry in whole if entry.name not in refused]
 
+        if narrowed := sorted(self._target.narrowed):
+            why = "to stay as private as what they replace, or since their group is not yours"
+            effort.warn(f"some entries got fewer permissions than were stored, {why}: {some_of(narrowed)}")
+
         is_incomplete = lost or any(item.loses_unlisted_entries for item in damage)
         if damage and not is_incomplete:
             effort.warn(f"all that was asked for could be read, but {damage[0].file} is damaged; run repair")

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from shardpress.access import Access
+from shardpress.access import Access, access_through, privileged_group
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.remote_scan import walk_remote
 from shardpress.coordinator.selection import FOLLOW, Selection, Start
@@ -81,13 +81,13 @@ class _Walker:
         self.access = Access()
         self.unfollowed: list[str] = []
         self._counted: set[Access] = set()
-        self._counted_folders: set[tuple[str, bool]] = set()
+        self._counted_folders: set[str] = set()
 
     def walk(self, start: Start) -> Iterator[Source]:
         folder = os.path.dirname(start.path)
         pending = [_Found(start.path, to_stored_name(start.name), os.path.realpath(folder))]
         for _ in range(start.name.count("/") + start.is_match):
-            self._count_folder(folder, is_listed=True)
+            self._count_folder(folder)
             folder = os.path.dirname(folder)
         is_named = start.follows_link
         while pending:
@@ -128,16 +128,15 @@ class _Walker:
         if not is_named and (is_circular or _leads_nowhere(link.path)):
             self.unfollowed.append(link.path)
             return own, None
-        status, folder = os.stat(link.path), target
-        while not is_within(link.real_folder, folder := os.path.dirname(folder)):
-            self._count_folder(folder, is_listed=False)
+        status = os.stat(link.path)
+        self._count(access_through(link.path))
         return status, target
 
-    def _count_folder(self, path: str, *, is_listed: bool) -> None:
-        if (path, is_listed) not in self._counted_folders:
-            self._counted_folders.add((path, is_listed))
+    def _count_folder(self, path: str) -> None:
+        if path not in self._counted_folders:
+            self._counted_folders.add(path)
             with storage_errors("read", path):
-                self._count(Access.of(path, os.stat(path), is_listed=is_listed))
+                self._count(Access.of(path, os.stat(path)))
 
     def _count(self, access: Access) -> None:
         if access not in self._counted:
@@ -163,8 +162,8 @@ def describe_local(path: str, name: str, kind: str, status: os.stat_result) -> S
         raise StorageError(f"{path!r} holds bytes though its size was 0: it is changing, or is no ordinary file")
     size = status.st_size if kind == FILE else 0
     target = to_stored_name(os.readlink(path)) if kind == SYMLINK else None
-    mode = stat.S_IMODE(status.st_mode)
-    return Source(name, path, kind, size, mode, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, target)
+    facts = (size, stat.S_IMODE(status.st_mode), status.st_mtime_ns, status.st_ctime_ns, status.st_ino, target)
+    return Source(name, path, kind, *facts, group=privileged_group(path, status))
 
 
 def _has_bytes(path: str) -> bool:

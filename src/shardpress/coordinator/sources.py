@@ -48,6 +48,7 @@ class Source(NamedTuple):
     target: str | None = None
     remote: RemoteFile | None = None
     has_mode: bool = True
+    group: int | None = None
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -61,7 +62,7 @@ class Source(NamedTuple):
 
     def to_entry(self, offset: int, attrs: dict[str, Any] | None) -> Entry:
         facts = (self.name, self.kind, self.size, self.mode, self.mtime_ns, self.target)
-        return Entry(*facts, attrs, offset, has_mode=self.has_mode)
+        return Entry(*facts, attrs, offset, has_mode=self.has_mode, group=self.group)
 
     def check_unchanged(self) -> None:
         if self.remote:

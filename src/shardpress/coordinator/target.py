@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
-from shardpress.access import access_of
+from shardpress.access import Access
 from shardpress.coordinator.array_files import finish_staged, header_of
 from shardpress.coordinator.wording import written_but_absent
 from shardpress.dataset.entries import FILE, FOLDER, SYMLINK, Entry, folders_of
@@ -37,6 +37,9 @@ class Target:
         self.staging = os.path.join(folder, STAGING_PREFIX + job_id)
         self.refused: dict[str, str] = {}
         """The names that the file system would not take, and why."""
+        self.narrowed: set[str] = set()
+        """The entries that got less than their stored mode, which would have let further accounts in."""
+        self._replaced: dict[str, tuple[Access, os.stat_result]] = {}
         self._folders = sorted(folders_of(entries))
         if os.path.lexists(folder) and not os.path.isdir(folder):
             raise StorageError(f"{folder!r} exists and is not a folder")
@@ -84,8 +87,8 @@ class Target:
             self.clean_up()
             for name, entry in reversed(stored_folders.items()):
                 if name not in self.refused and (self._overwrite or name not in self._old_folders):
-                    mode = entry.mode if entry.has_mode else stat.S_IMODE(os.lstat(self._path(name)).st_mode)
-                    set_mode_and_time(self._path(name), mode, entry.mtime_ns, FOLDER)
+                    path = self._path(name)
+                    set_mode_and_time(path, self._mode_for(entry, path), entry.mtime_ns, FOLDER)
 
     def clean_up(self) -> None:
         shutil.rmtree(self.staging, ignore_errors=True)
@@ -128,6 +131,8 @@ class Target:
                     raise
                 return
         is_folder = stat.S_ISDIR(status.st_mode)
+        if self._overwrite and not stat.S_ISLNK(status.st_mode):
+            self._replaced[name] = Access.of(path, status), status
         if is_folder and wants_folder:
             self._old_folders.add(name)
             self._mounts.setdefault(status.st_dev, path)
@@ -137,16 +142,19 @@ class Target:
             raise already_exists(path)
 
     def _make_folder(self, name: str, entry: Entry | None) -> None:
-        """One that has a mode is private until it gets that, at the end."""
-        path, has_mode = self._path(name), entry is not None and entry.has_mode
+        """Until the end, only its owner may write in it. Others may read it at once, in case the restore is killed."""
+        path = self._path(name)
         if os.path.isdir(path) and not os.path.islink(path):
-            if has_mode and self._overwrite and not os.access(path, os.W_OK):
+            if entry and self._overwrite and not os.access(path, os.W_OK):
                 with suppress(OSError):
-                    os.chmod(path, OWNER_ONLY)  # it was restored read-only before
+                    os.chmod(path, os.stat(path).st_mode | OWNER_ONLY)  # it was restored read-only before
             return
         if self._overwrite and os.path.lexists(path):
             os.unlink(path)
-        os.mkdir(path, OWNER_ONLY if has_mode else 0o777 & ~self._umask)
+        os.mkdir(path, OWNER_ONLY if entry else 0o777 & ~self._umask)
+        if entry:
+            with suppress(OSError):
+                os.chmod(path, self._mode_for(entry, path) & ~0o022 | OWNER_ONLY | os.stat(path).st_mode & stat.S_ISGID)
 
     def _finish_staged(self, entry: Entry) -> str:
         # Each refusal leaves its file behind, and the next must have another name.
@@ -158,16 +166,31 @@ class Target:
         elif not os.path.exists(path) or os.path.getsize(path) != len(header_of(entry)) + entry.size:
             raise written_but_absent(entry.name)
         finish_staged(path, entry)
-        set_mode_and_time(
-            path, entry.mode if entry.has_mode else self._mode_for(entry, path), entry.mtime_ns, entry.kind
-        )
+        mode = entry.mode if entry.kind == SYMLINK else self._mode_for(entry, path)
+        set_mode_and_time(path, mode, entry.mtime_ns, entry.kind)
         return path
 
-    def _mode_for(self, entry: Entry, staged: str) -> int:
-        """That of a new file, for one that has none of its own. It allows no more than the file that it replaces."""
-        replaced = access_of([self._path(entry.name)] if self._overwrite else [])
-        readers = entry.mode & 0o044  # fewer if standard input was a private file
-        return replaced.limit((0o600 | readers | readers >> 1) & ~self._umask, replaced.group_of(staged))
+    def _mode_for(self, entry: Entry, path: str) -> int:
+        """Hands `path` to the entry's group. The mode admits no other group, and no more than what it replaces."""
+        mode = entry.mode
+        if not entry.has_mode:
+            readers = mode & 0o044  # fewer if standard input was a private file
+            usual = (
+                0o600 | readers | readers >> 1 if entry.kind == FILE else 0o777 | os.stat(path).st_mode & stat.S_ISGID
+            )
+            mode = usual & ~self._umask
+        if entry.group is not None:
+            with suppress(OSError):
+                os.chown(path, -1, entry.group)
+            if os.stat(path).st_gid != entry.group:
+                mode &= ~stat.S_IRWXG
+        if entry.name in self._replaced:
+            access, old = self._replaced[entry.name]
+            is_unchanged = (mode, os.stat(path).st_gid) == (stat.S_IMODE(old.st_mode), old.st_gid)
+            mode = mode if is_unchanged else access.limit(mode, access.group_of(path))
+        if entry.has_mode and mode != entry.mode:
+            self.narrowed.add(entry.name)
+        return mode
 
     def _move_into_place(self, staged: str, path: str) -> None:
         if not self._overwrite and os.path.lexists(path):  # made meanwhile, or the file system ignores case

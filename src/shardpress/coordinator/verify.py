@@ -9,7 +9,7 @@ import numpy as np
 from shardpress.coordinator.damage import assess, extents_of, summarise
 from shardpress.coordinator.effort import Effort
 from shardpress.coordinator.extents import Extent, split, within
-from shardpress.coordinator.outside_links import outside_links
+from shardpress.coordinator.outside_links import OutsideLinks
 from shardpress.coordinator.plan import Plan, Task
 from shardpress.coordinator.reports import Damage, Difference, VerifyReport
 from shardpress.coordinator.scan import scan
@@ -124,7 +124,7 @@ class VerifyPlan(Plan):
         if not (sources := scan(against, effort, follows=followed.__contains__).sources):
             raise UsageError("there is nothing to compare: every source is excluded or skipped")
         if not against.links:
-            outside_links(sources).warn(effort)
+            OutsideLinks(sources).warn(effort)
         return sources
 
     def _match_sources(self, effort: Effort) -> list[Extent[Source]]:

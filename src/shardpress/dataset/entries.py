@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from shardpress.access import NO_GROUP
 from shardpress.arrays.layout import Layout
 from shardpress.dataset.names import is_path_text, is_safe_name
 from shardpress.dataset.tree import LONE_NAME, LONE_TREE, TREE_NAME, Node, check_tree
@@ -12,8 +13,8 @@ from shardpress.errors import DamageError, UnsupportedError
 from shardpress.untrusted import MAX_INT64, count_column, dump_json, field, list_field, parse_object, require
 
 FILE, FOLDER, SYMLINK, ARRAY, TREE = KINDS = ("file", "folder", "symlink", "array", "tree")
-MODELESS = "modeless"
-MAX_MODE = 0o7777
+GROUP, MODELESS = "group", "modeless"
+MAX_MODE, MAX_GROUP = 0o7777, (1 << 32) - 1
 DEFAULT_FILE_MODE, DEFAULT_FOLDER_MODE = 0o644, 0o755  # for sources that have none
 # A name of a thousand parts implies a thousand long names. These bound the memory that they may take.
 IMPLIED_NAMES_FACTOR = 16
@@ -39,6 +40,8 @@ class Entry:
     tree: dict[str, Any] | None = None
     has_mode: bool = True
     """False if its source, such as a pipe or an array, had no mode. It is then restored under the umask."""
+    group: int | None = None
+    """The only group that its mode is meant for, if that lets a group read and not others."""
 
 
 def layout_of(entry: Entry) -> Layout:
@@ -71,12 +74,12 @@ def folders_of(entries: Sequence[Entry]) -> set[str]:
 def to_columns(entries: Sequence[Entry]) -> dict[str, Any]:
     dense = ("name", "kind", "offset", "size", "mode", "mtime_ns")
     columns: dict[str, Any] = {key: [getattr(entry, key) for entry in entries] for key in dense}
-    for key in ("target", "attrs", ARRAY, TREE):
+    for key in ("target", "attrs", ARRAY, TREE, GROUP):
         columns[key] = {entry.name: value for entry in entries if (value := getattr(entry, key)) is not None}
     columns[MODELESS] = [
         row for row, entry in enumerate(entries) if entry.kind in (FILE, FOLDER) and not entry.has_mode
     ]
-    return {key: column for key, column in columns.items() if column or key not in (ARRAY, TREE, MODELESS)}
+    return {key: column for key, column in columns.items() if column or key not in (ARRAY, TREE, GROUP, MODELESS)}
 
 
 def from_columns(columns: dict[str, Any], rows: int, stream_size: int) -> list[Entry]:
@@ -86,6 +89,10 @@ def from_columns(columns: dict[str, Any], rows: int, stream_size: int) -> list[E
     require(all(a < b for a, b in itertools.pairwise(names)), "its names are not sorted and distinct")
     targets, attrs = field(columns, "target", dict), field(columns, "attrs", dict)
     arrays, trees = (field(columns, kind, dict) if kind in kinds else {} for kind in (ARRAY, TREE))
+    groups = field(columns, GROUP, dict) if GROUP in columns else {}
+    require(
+        all(type(group) is int and NO_GROUP <= group < MAX_GROUP for group in groups.values()), "a group is not valid"
+    )
     modeless = set(list_field(columns, MODELESS, int) if MODELESS in columns else ())
     entries = list(
         map(
@@ -101,6 +108,7 @@ def from_columns(columns: dict[str, Any], rows: int, stream_size: int) -> list[E
             map(arrays.get, names),
             map(trees.get, names),
             (kind not in (ARRAY, TREE) and row not in modeless for row, kind in enumerate(kinds)),
+            map(groups.get, names),
         )
     )
     for entry in entries:

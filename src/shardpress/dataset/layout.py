@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import zlib
 
 FORMAT_VERSION = 1
 
@@ -21,7 +22,7 @@ INDEX = re.compile(rf"{_SHARD_STEM}\.idx")
 PAGE = re.compile(rf"{PAGES}/(?:entries|shards)-{_GENERATION}-{_DIGEST}(?:\.copy)?\.json")
 ROOT_COPY = re.compile(rf"{PAGES}/root-{_GENERATION}-{_DIGEST}\.json")
 DRAFT = re.compile(rf"{PAGES}/(?:draft|revoked)-{_GENERATION}-{_DIGEST}")
-MARKER = re.compile(rf"{PAGES}/unfinished-{_GENERATION}-[0-9a-f]{{16}}")
+MARKER = re.compile(rf"{PAGES}/unfinished-{_GENERATION}-(?P<place>[0-9a-f]{{8}})-[0-9a-f]{{16}}")
 CLAIM = re.compile(rf"{PAGES}/claim-{_GENERATION}-[0-9]{{1,9}}")
 
 
@@ -63,9 +64,14 @@ def revoked_name(draft: str) -> str:
     return draft.replace("/draft-", "/revoked-")
 
 
-def marker_name(generation: int, mark: str) -> str:
+def marker_name(generation: int, location: str, mark: str) -> str:
     """It says that the shards of that generation which no root lists are an unfinished job's."""
-    return f"{PAGES}/unfinished-{generation}-{mark}"
+    return f"{PAGES}/unfinished-{generation}-{_place_of(location)}-{mark}"
+
+
+def _place_of(location: str) -> str:
+    """It ties a marker to its folder, since a copy may keep the marker long after the job has finished."""
+    return f"{zlib.crc32(location.encode(errors='surrogateescape')):08x}"
 
 
 def claim_name(generation: int, turn: int) -> str:
@@ -85,11 +91,11 @@ def newest_root_copy(names: list[str]) -> str | None:
     return max(copies, key=lambda name: generation_of(name) or 0, default=None)
 
 
-def unfinished_generations(names: list[str]) -> set[int | None]:
-    """Those that a job has marked, and that were never committed: a commit leaves its claim but takes its draft."""
-    marked, claimed, drafted = (
-        set(map(generation_of, filter(kind.fullmatch, names))) for kind in (MARKER, CLAIM, DRAFT)
-    )
+def unfinished_generations(names: list[str], location: str) -> set[int | None]:
+    """Those that are marked here and were never committed. A commit leaves its claim but takes its draft."""
+    markers = filter(None, map(MARKER.fullmatch, names))
+    marked = {generation_of(marker[0]) for marker in markers if marker["place"] == _place_of(location)}
+    claimed, drafted = (set(map(generation_of, filter(kind.fullmatch, names))) for kind in (CLAIM, DRAFT))
     return marked - (claimed - drafted)
 
 

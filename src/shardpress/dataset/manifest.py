@@ -232,7 +232,7 @@ def _explain_absence(storage: Storage) -> str:
     if kind == "other":
         return f"{opening}: it is not a folder, and only decompress and verify read single files"
     if shards := set(map(layout.generation_of, storage.list(layout.SHARDS))) - {None}:
-        is_unfinished = shards <= layout.unfinished_generations(storage.list(layout.PAGES))
+        is_unfinished = shards <= layout.unfinished_generations(storage.list(layout.PAGES), storage.real_location())
         what = (
             "an unfinished run" if is_unfinished else "shards of an unfinished run, or of a dataset that lost its lists"
         )

@@ -155,7 +155,7 @@ class LocalStorage(Storage):
     def locked(self) -> Iterator[bool]:
         """A file, since NFS cannot lock a folder. Its holder removes it, so a waiter may have to start again."""
         path = self.path(layout.LOCK)
-        opener = partial(os.open, mode=self.access.limit(0o666 & ~self.umask, self.access.group))
+        opener = partial(os.open, mode=(0o666 if self.access.members else 0o600) & ~self.umask)
         while True:
             with storage_errors("lock", path), open(path, "ab", opener=opener) as lock:
                 is_held = False
