@@ -42,6 +42,12 @@ class Access:
         anyone = members & others  # with mode 604, the group is shut out
         return cls(anyone, members, status.st_gid if members != anyone else None, path)
 
+    @classmethod
+    def of_mode(cls, path: str, mode: int, *, is_listed: bool = True) -> Self:
+        """That of an `st_mode` from another machine or an archive. Its group is none of ours, so it grants nothing."""
+        anyone = _usable_bits(mode, 3, is_listed) & _usable_bits(mode, 0, is_listed)
+        return cls(anyone, anyone, None, path)
+
     def __and__(self, other: "Access") -> "Access":
         """What both allow."""
         group = max(self.group, other.group, key=lambda group: self._bits_of(group) & other._bits_of(group))

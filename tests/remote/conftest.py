@@ -1,4 +1,5 @@
 import logging
+import os
 import secrets
 import threading
 
@@ -15,8 +16,16 @@ DATA = {
 }
 
 
+@pytest.fixture
+def usual_umask():
+    """It is also that of the servers, which run in this process."""
+    before = os.umask(0o022)
+    yield
+    os.umask(before)
+
+
 @pytest.fixture(autouse=True)
-def data(tmp_path, monkeypatch):
+def data(tmp_path, monkeypatch, usual_umask):
     monkeypatch.chdir(files.write(tmp_path, DATA))
     return DATA
 

@@ -4,6 +4,7 @@ import gc
 import gzip
 import os
 import random
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 import shardpress as sp
 from shardpress.remote import connections, remote_at
 from shardpress.remote.options import StorageOptions
+from tests.remote.modes import mode_of, modes_below
 from tests.remote.servers import PASSWORD, FtpServer, SftpServer
 from tests.support import files
 from tests.support.processes import wait_until
@@ -90,6 +92,40 @@ def test_a_private_file_is_replaced_by_a_private_one(server):
     Path("a.gz").touch(0o600)
     sp.compress("data/big", f"{server.url}/a.gz", format="file", overwrite=True, **server.on)
     assert os.stat("a.gz").st_mode & 0o777 == 0o600 and sp.verify("a.gz", against="data/big").ok
+
+
+@pytest.mark.parametrize(("path", "mode"), [("data/big", 0o640), ("data/sub", 0o700), ("data", 0o700)])
+def test_a_private_source_gives_a_private_dataset_and_keeps_its_mode(server, path, mode):
+    os.chmod("data/x.tmp", 0o755)
+    os.chmod(path, mode)
+    assert PASSWORD not in sp.compress(f"{server.url}/data", "ds", **server.on).report.private_like
+    sp.decompress("ds", "out")
+    assert modes_below("ds") == {0o600, 0o700} and (mode_of(f"out/{path}"), mode_of("out/data/x.tmp")) == (mode, 0o755)
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o644])
+def test_a_single_file_is_as_private_as_its_source(server, mode):
+    os.chmod("data/big", mode)
+    sp.compress(f"{server.url}/data/big", "big.gz", format="file", **server.on)
+    sp.decompress(f"{server.url}/big.gz", "big", **server.on)
+    assert mode_of("big.gz") == mode_of("big") == mode
+
+
+@pytest.mark.parametrize("server", ["sftp"], indirect=True)
+def test_a_private_archive_on_a_server_gives_a_private_dataset(server):
+    with tarfile.open("a.tar", "w") as archive:
+        archive.add("data")
+    os.chmod("a.tar", 0o600)
+    sp.compress("tar://data", "ds", storage_options={"fo": f"{server.url}/a.tar", "target_options": server.options})
+    assert modes_below("ds") == {0o600, 0o700}
+
+
+@pytest.mark.parametrize("server", ["sftp"], indirect=True)
+def test_a_link_into_a_private_folder_gives_a_private_dataset(server):
+    os.chmod("data/sub", 0o700)
+    os.symlink("sub/empty", "data/link")
+    sp.compress(f"{server.url}/data", "ds", exclude="sub", **server.on)
+    assert modes_below("ds") == {0o600, 0o700}
 
 
 @pytest.mark.parametrize("server", ["ftp", "sftp"], indirect=True)

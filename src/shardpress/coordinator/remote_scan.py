@@ -6,35 +6,55 @@ import secrets
 from collections.abc import Callable, Iterator
 from urllib.parse import unquote
 
+from shardpress.access import Access
 from shardpress.coordinator.patterns import Exclusions
 from shardpress.coordinator.sources import RemoteFile, Source
-from shardpress.dataset.entries import DEFAULT_FILE_MODE, DEFAULT_FOLDER_MODE, FILE, FOLDER
-from shardpress.dataset.names import is_safe_name, parents_of
+from shardpress.dataset.entries import DEFAULT_FILE_MODE, DEFAULT_FOLDER_MODE, FILE, FOLDER, SYMLINK
+from shardpress.dataset.names import is_path_text, is_safe_name, parents_of
 from shardpress.errors import StorageError, UsageError
 from shardpress.remote.filesystem import Remote, Stat
 from shardpress.retry import warn
 
+SYMLINK_MODE = 0o777
 
-def walk_remote(remote: Remote, exclude: Exclusions, inspect: Callable[[str], None]) -> Iterator[Source]:
+
+def walk_remote(
+    remote: Remote, exclude: Exclusions, inspect: Callable[[str], None], count: Callable[[Access], None]
+) -> Iterator[Source]:
+    """`count` gets the access of each source, and of each folder on the way to it, as in a local walk."""
     base, starts = _starts(remote)
+    count(remote.outer_access())
     found: dict[str, Stat] = {}
     for path, stat in starts:
         inspect(remote.show(path))
         # In an object store a name can be a file and a folder at once. A glob matches it as both.
         may_have_children = stat.is_folder or (path == remote.root and remote.has_folders)
         below = remote.find(path) if may_have_children else {}
-        found |= below if below and stat.is_folder else below | {path + "/" * stat.is_folder: stat}
+        is_implied = below and stat.is_folder and stat.mode is None
+        found |= below if is_implied else below | {path + "/" * stat.is_folder: stat}
     folders = {parent for path in found for parent in parents_of(path)}
+    listed, passed, matches = set[str](), set[str](), {path for path, _ in starts} - {remote.root}
     for path, stat in found.items():
-        name = path.removeprefix(base).strip("/") if remote.has_folders else name_on_the_web(remote)
+        name = path.removeprefix(base).removeprefix("/").rstrip("/") if remote.has_folders else name_on_the_web(remote)
         name = name.removeprefix("./")  # as in an archive that `tar c .` made
-        is_marker = path in folders and not stat.size  # some tools mark a folder with an empty file
-        if not (is_marker or exclude.covers_with_folders(name, remote.show(path))):
-            yield describe_remote(remote, name, path, _linked_file(remote, path) if stat.is_special else stat)
+        # Some tools mark a folder with an empty file. One that has no mode is implied by what it holds.
+        is_marker = path in folders and not (stat.size or stat.is_special or stat.target) and stat.mode is None
+        if is_marker or exclude.covers_with_folders(name, remote.show(path)):
+            continue
+        file = _linked_file(remote, path) if stat.is_special else stat
+        count(remote.access_of(path, file))
+        if file.mode is not None and (stat.is_special or path == remote.root):
+            passed |= set(parents_of(remote.real_path(path))) - set(parents_of(path))
+        if file.mode is not None and path.rstrip("/") in matches:
+            listed |= set(parents_of(path)) - set(parents_of(base))
+        if not (file.is_folder and name in ("", ".")):
+            yield describe_remote(remote, name, path, file)
+    for folder in sorted((listed | passed) - {""}):
+        count(remote.access_of(folder, remote.stat(folder), is_listed=folder in listed))
 
 
 def _linked_file(remote: Remote, path: str) -> Stat:
-    """fsspec cannot read a link itself, so it is stored as the file that it leads to."""
+    """A link is stored as the file that it leads to. If there is none, only an archive can give the link itself."""
     stat = remote.stat(path)
     if not stat or stat.is_folder or stat.is_special:
         raise StorageError(f"cannot read {remote.show(path)!r}: it is no file or folder, nor a link to a file")
@@ -77,11 +97,17 @@ def describe_remote(remote: Remote, name: str, path: str, stat: Stat) -> Source:
     shown = remote.show(path)
     if not is_safe_name(name) or (path.endswith("/") and not stat.is_folder):
         raise UsageError(f"{shown!r} cannot be stored under the name {name!r}")
+    if stat.target is not None:
+        if not is_path_text(stat.target):
+            raise UsageError(f"{shown!r} cannot be stored: it is a link whose target is no path")
+        return Source(name, shown, SYMLINK, 0, SYMLINK_MODE, stat.mtime_ns, target=stat.target)
+    has_mode = stat.mode is not None
+    mode = stat.mode if stat.mode is not None else DEFAULT_FOLDER_MODE if stat.is_folder else DEFAULT_FILE_MODE
     if stat.is_folder:
-        return Source(name, shown, FOLDER, 0, DEFAULT_FOLDER_MODE, stat.mtime_ns)
+        return Source(name, shown, FOLDER, 0, mode, stat.mtime_ns, has_mode=has_mode)
     # Without a version nothing shows that a later run reads the same bytes, so none may look the same.
     stand_in = 0 if stat.version else secrets.randbits(63)
     if stat.size and not stat.version:
         warn(f"{shown!r} has no ETag or time, so a change while it is read may go unnoticed")
     file = RemoteFile(remote, path, stat.version, stat.is_seekable)
-    return Source(name, shown, FILE, stat.size, DEFAULT_FILE_MODE, stat.mtime_ns, ctime_ns=stand_in, remote=file)
+    return Source(name, shown, FILE, stat.size, mode, stat.mtime_ns, stand_in, remote=file, has_mode=has_mode)

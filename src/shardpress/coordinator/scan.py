@@ -68,8 +68,7 @@ def scan(
         if not (is_known or selection.exclude.covers_with_folders(name, start.path)):
             add(walker.walk(start))
     for remote in selection.remotes:
-        sources = walk_remote(remote, selection.exclude, lambda url: inspect(url, url))
-        add(source._replace(has_mode=False) for source in sources)
+        add(walk_remote(remote, selection.exclude, lambda url: inspect(url, url), walker.count))
     if walker.unfollowed:
         effort.warn(f"some links lead nowhere or in a circle, so they stay links: {some_of(sorted(walker.unfollowed))}")
     return Scan(sorted(found.values(), key=lambda source: source.name), walker.access)
@@ -111,7 +110,7 @@ class _Walker:
             real_path = target or os.path.normpath(os.path.join(real_folder, os.path.basename(path)))
             self._inspect(path, real_path)
         if kind != SYMLINK:
-            self._count(Access.of(path, status))
+            self.count(Access.of(path, status))
         if kind == FOLDER:
             link_folders += (real_folder,) if target and not is_named else ()
             for child in os.listdir(path):
@@ -129,16 +128,16 @@ class _Walker:
             self.unfollowed.append(link.path)
             return own, None
         status = os.stat(link.path)
-        self._count(access_through(link.path))
+        self.count(access_through(link.path))
         return status, target
 
     def _count_folder(self, path: str) -> None:
         if path not in self._counted_folders:
             self._counted_folders.add(path)
             with storage_errors("read", path):
-                self._count(Access.of(path, os.stat(path)))
+                self.count(Access.of(path, os.stat(path)))
 
-    def _count(self, access: Access) -> None:
+    def count(self, access: Access) -> None:
         if access not in self._counted:
             self._counted.add(access)
             self.access &= access

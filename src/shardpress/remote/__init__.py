@@ -4,7 +4,7 @@ import re
 
 from shardpress.errors import UsageError
 from shardpress.paths import protocol_of
-from shardpress.remote.archives import ArchiveRemote
+from shardpress.remote.archives import TarRemote, ZipRemote
 from shardpress.remote.filesystem import Remote
 from shardpress.remote.http import HttpRemote
 from shardpress.remote.memory import MemoryRemote
@@ -20,8 +20,8 @@ _KINDS: dict[str, type[Remote]] = {
     "s3": S3Remote,
     "sftp": SftpRemote,
     "ssh": SftpRemote,
-    "tar": ArchiveRemote,
-    "zip": ArchiveRemote,
+    "tar": TarRemote,
+    "zip": ZipRemote,
 }
 
 

@@ -1,12 +1,15 @@
 """Any file system that fsspec knows, with errors that name the file, hold no secrets, and are retried if they pass."""
 
 import pickle
+import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime
 from functools import cached_property
+from stat import S_IFDIR, S_IMODE
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
+from shardpress.access import Access
 from shardpress.cuda.device import HostBytes
 from shardpress.display import one_line
 from shardpress.errors import PassingStorageError, ShardpressError, StorageError, UsageError
@@ -37,6 +40,10 @@ class Stat(NamedTuple):
     is_seekable: bool = True
     is_special: bool = False
     """It is neither a file nor a folder. In a listing it may be a link, which `Remote.stat` follows."""
+    mode: int | None = None
+    """Its permission bits. None if the storage has none."""
+    target: str | None = None
+    """Where it points, if it is a symlink in an archive that is stored as one."""
 
 
 class Reader:
@@ -88,6 +95,20 @@ class Remote:
 
     def stat(self, path: str) -> Stat | None:
         return self.unless_missing("read", path, lambda filesystem: self._stat_of(filesystem, filesystem.info(path)))
+
+    def real_path(self, path: str) -> str:
+        """That of the file which a link leads to, if the storage can tell."""
+        return path
+
+    def access_of(self, path: str, stat: Stat | None, *, is_listed: bool = True) -> Access:
+        """What its mode allows. A missing file restricts nothing, and nor does one without a mode."""
+        if stat is None or stat.mode is None:
+            return Access()
+        return Access.of_mode(self.show(path), stat.mode | S_IFDIR * stat.is_folder, is_listed=is_listed)
+
+    def outer_access(self) -> Access:
+        """That of the file which holds all of this file system, as an archive does."""
+        return Access()
 
     def find(self, path: str) -> dict[str, Stat]:
         """What lies at any depth below a path. Folders that hold something may be left out."""
@@ -224,7 +245,8 @@ class Remote:
         is_folder = info["type"] == "directory" or (info["name"].endswith("/") and not info.get("size"))
         size = 0 if is_folder else int(info.get("size") or 0)
         is_special = info["type"] in ("link", "other")
-        return Stat(size, mtime_ns, str(version) if version else None, is_folder, is_special=is_special)
+        mode = None if is_special else mode_in(info)
+        return Stat(size, mtime_ns, str(version) if version else None, is_folder, is_special=is_special, mode=mode)
 
     def _abandon(self, file: Any) -> None:
         try:
@@ -254,6 +276,16 @@ class Remote:
         import fsspec
 
         return fsspec.get_filesystem_class(protocol_of(self._url))
+
+
+def mode_in(info: dict[str, Any]) -> int | None:
+    """The permission bits in a row of a listing. FTP spells them in octal, or as `ls -l` does."""
+    if isinstance(mode := info.get("mode"), int):
+        return S_IMODE(mode)
+    text = info.get("unix.mode", "")
+    if letters := re.match(r"[-d]([-rwxsStT]{9})", text):
+        return int("".join("0" if letter in "-ST" else "1" for letter in letters[1]), 2)
+    return S_IMODE(int(text, 8)) if re.fullmatch(r"(0o)?[0-7]+", text) else None
 
 
 def _has_own_find(filesystem: Any) -> bool:

@@ -69,6 +69,12 @@ class FtpFileSystem(FTPFileSystem):  # type: ignore[misc]
             self.info(path)  # which raises if the file is missing
             raise
 
+    def _connect(self) -> None:
+        """Some servers list modes only when asked. They ignore the name of a fact that they do not know."""
+        super()._connect()
+        with suppress(ftplib.error_perm):
+            self.ftp.sendcmd("OPTS MLST type;size;modify;unix.mode;")
+
     def _rows(self, folder: str) -> list[tuple[str, dict[str, str]]]:
         try:
             return list(self.ftp.mlsd(folder))
@@ -85,6 +91,7 @@ class FtpFileSystem(FTPFileSystem):  # type: ignore[misc]
 
 def _info(path: str, facts: dict[str, str]) -> dict[str, Any]:
     info = {"name": path, "type": TYPES.get(facts["type"].lower(), "other"), "size": int(facts.get("size", 0))}
+    info["unix.mode"] = facts.get("unix.mode", "")
     with suppress(ValueError):  # the times in LIST are too coarse to show a change
         return info | {"mtime": datetime.strptime(facts.get("modify", "")[:14], "%Y%m%d%H%M%S").replace(tzinfo=UTC)}
     return info

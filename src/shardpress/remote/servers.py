@@ -80,6 +80,9 @@ class SftpRemote(ServerRemote):
     # It keeps no listings, and would hand that option to paramiko, which refuses it.
     _no_caches: ClassVar = {"skip_instance_cache": True}
 
+    def real_path(self, path: str) -> str:
+        return str(self.call("read", path, lambda filesystem: filesystem.ftp.normalize(path)))
+
     def _abandon(self, file: Any) -> None:
         file.close()
 
@@ -100,3 +103,9 @@ class SftpRemote(ServerRemote):
         filesystem.ftp.get_channel().settimeout(SILENCE_SECONDS)
         weakref.finalize(filesystem, filesystem.client.close).atexit = False
         return filesystem
+
+    def _filesystem_class(self) -> Any:
+        super()._filesystem_class()  # which says what to install if paramiko is missing
+        from shardpress.remote.sftp_filesystem import SftpFileSystem
+
+        return SftpFileSystem

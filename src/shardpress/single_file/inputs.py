@@ -72,9 +72,8 @@ class FileInput(Input):
 
     size: int
 
-    def __init__(self, source: Source, reader: SourceReader, status: os.stat_result | None) -> None:
-        self.name, self.size, self.status = source.path, source.size, status
-        self.access = Access.of(source.path, status) if status else Access()
+    def __init__(self, source: Source, reader: SourceReader, access: Access, status: os.stat_result | None) -> None:
+        self.name, self.size, self.access, self.status = source.path, source.size, access, status
         self._source, self._reader, self._offset = source, reader, 0
 
     def read_into(self, buffer: HostBytes) -> int:
@@ -112,8 +111,11 @@ def open_input(place: Place | Command, tracker: Tracker) -> Iterator[Input]:
             raise StorageError(f"cannot read {place.shown!r}: no file has that name")
         if found.is_folder:
             raise _folder_error(place.shown)
+        if found.is_special or found.target is not None:
+            raise StorageError(f"cannot read {place.shown!r}: it is no file, nor a link that leads to one")
+        access = place.outer_access() & place.access_of(place.root, found)
         with SourceReader() as reader:
-            yield FileInput(describe_remote(place, UNUSED_ENTRY_NAME, place.root, found), reader, None)
+            yield FileInput(describe_remote(place, UNUSED_ENTRY_NAME, place.root, found), reader, access, None)
         return
     if is_folder(place):
         raise _folder_error(place)
@@ -122,7 +124,9 @@ def open_input(place: Place | Command, tracker: Tracker) -> Iterator[Input]:
     with open(descriptor, "rb") as file, SourceReader() as reader:
         status = os.fstat(descriptor)
         if stat.S_ISREG(status.st_mode) and status.st_size:
-            yield FileInput(describe_local(place, UNUSED_ENTRY_NAME, FILE, status), reader, status)
+            yield FileInput(
+                describe_local(place, UNUSED_ENTRY_NAME, FILE, status), reader, Access.of(place, status), status
+            )
         else:  # the files of /proc also say that they are empty
             os.set_blocking(descriptor, True)
             yield PipeInput(Pipe(file, place, tracker), is_pipe=not stat.S_ISREG(status.st_mode))
