@@ -12,10 +12,18 @@ USER, PASSWORD = "user", "hidden-password"
 
 
 class Server:
-    """`sessions` has one item for each login, and `forbidden` the names of folders that cannot be listed."""
+    """`sessions` has one item for each login, and `forbidden` the names of folders that cannot be listed.
+
+    `chmod` says what becomes of a request to change a mode: it is "done", "refused" or "ignored".
+    """
 
     def __init__(self):
-        self.sessions, self.forbidden = [], set()
+        self.sessions, self.forbidden, self.chmod = [], set(), "done"
+
+    def allows_chmod(self):
+        if self.chmod == "refused":
+            raise PermissionError(errno.EPERM, "Operation not permitted")
+        return self.chmod == "done"
 
     def check_allowed(self, folder):
         if os.path.basename(os.fsdecode(folder)) in self.forbidden:
@@ -39,6 +47,10 @@ class FtpServer(Server):
             def listdir(self, path):
                 server.check_allowed(path)
                 return super().listdir(path)
+
+            def chmod(self, path, mode):
+                if server.allows_chmod():
+                    super().chmod(path, mode)
 
         class Handler(handlers.FTPHandler):
             authorizer, abstracted_fs, auth_failed_timeout = authorizers.DummyAuthorizer(), Files, 0.001
@@ -71,7 +83,7 @@ class FtpServer(Server):
                     super().pre_process_command(line, command, argument)
 
         logging.getLogger("pyftpdlib").addHandler(logging.NullHandler())
-        Handler.authorizer.add_user(USER, PASSWORD, str(folder), perm="elradfmw")
+        Handler.authorizer.add_user(USER, PASSWORD, str(folder), perm="elradfmwM")
         self._server = servers.FTPServer(("127.0.0.1", 0), Handler, ioloop.IOLoop())
         self.url, self.options = f"ftp://{USER}:{PASSWORD}@127.0.0.1:{self._server.address[1]}", {}
         self._stopped, self._thread = threading.Event(), threading.Thread(target=self._serve, daemon=True)
@@ -99,6 +111,7 @@ class SftpServer(Server):
         super().__init__()
         pytest.importorskip("paramiko")
         asyncssh, server = pytest.importorskip("asyncssh"), self
+        self.creates_with_mode = True
 
         class Login(asyncssh.SSHServer):
             def connection_made(self, connection):
@@ -117,6 +130,13 @@ class SftpServer(Server):
             def scandir(self, path):
                 server.check_allowed(path)
                 return super().scandir(path)
+
+            def open(self, path, flags, attributes):
+                return super().open(path, flags, attributes if server.creates_with_mode else asyncssh.SFTPAttrs())
+
+            def setstat(self, path, attributes):
+                if server.allows_chmod():
+                    super().setstat(path, attributes)
 
         async def listen():
             keys = [asyncssh.generate_private_key("ssh-ed25519")]

@@ -203,6 +203,14 @@ def test_odd_objects_give_their_stored_bytes_or_an_error(s3, on_s3):
         sp.compress(f"{s3.url}/twice", "twice", **on_s3)
 
 
+def test_private_sources_give_no_warning_where_there_are_no_modes(s3, on_s3, tmp_path):
+    (tmp_path / "data/big").chmod(0o600)
+    dataset = sp.compress("data/big", f"{s3.url}/ds", **on_s3).report
+    for report in (dataset, sp.compress("data/big", f"{s3.url}/file.gz", format="file", **on_s3)):
+        assert report.warnings == [] and report.private_to is None
+    assert not sp.compress(f"{s3.url}/file.gz", "ds", **on_s3).entry("file.gz").has_mode
+
+
 def test_mistakes_are_named(s3, on_s3, data, monkeypatch):
     upload(s3, data)
     for source, dest, error, message in [

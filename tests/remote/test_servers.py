@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import shardpress as sp
+from shardpress.dataset import layout
 from shardpress.remote import connections, remote_at
 from shardpress.remote.options import StorageOptions
 from tests.remote.modes import mode_of, modes_below
@@ -87,7 +88,63 @@ def test_a_single_file_replaces_another_only_once_it_is_whole(server, data, tmp_
     assert Path("to/out[1]").read_bytes() == data["data/big"]
 
 
-@pytest.mark.parametrize("server", ["sftp"], indirect=True)
+def test_private_sources_give_private_output_on_a_server(server):
+    if isinstance(server, SftpServer):
+        server.chmod = "refused"  # so only the mode that a file is created with can make it private
+    os.chmod("data/big", 0o640)
+    dataset = sp.compress("data", f"{server.url}/new/ds", **server.on).report
+    single = sp.compress("data/big", f"{server.url}/to/a b.gz", format="file", **server.on)
+    sp.decompress("to/a b.gz", f"{server.url}/to/a", **server.on)
+    assert modes_below("new/ds") == {0o600, 0o700} and mode_of("to/a b.gz") == mode_of("to/a") == 0o600
+    assert mode_of("new") == mode_of("to") == 0o755
+    for report in (dataset, single):
+        assert (report.private_to, report.private_like) == ("owner", os.path.abspath("data/big"))
+        assert not any("private" in warning for warning in report.warnings)
+
+
+def test_public_sources_give_public_output_on_a_server(server):
+    os.umask(0)
+    assert sp.compress("data", f"{server.url}/ds", **server.on).report.private_to is None
+    assert modes_below("ds") == {0o644, 0o755}
+
+
+def test_a_private_dataset_stays_private_when_it_is_grown_repaired_or_replaced(server):
+    os.chmod("data/big", 0o600)
+    sp.compress("data/big", dest := f"{server.url}/ds", **server.on)
+    sp.compress("data/sub", dest, append=True, **server.on)
+    assert modes_below("ds") == {0o600, 0o700}
+    os.unlink("ds/manifest.json")
+    sp.repair(dest, **server.on)
+    assert mode_of("ds/manifest.json") == 0o600
+    sp.compress("data/sub", dest, overwrite=True, **server.on)
+    assert modes_below("ds") == {0o600, 0o700}
+
+
+def test_the_shards_of_an_earlier_run_are_made_private(server):
+    os.chmod("data/big", 0o600)
+    sp.compress("data/big", dest := f"{server.url}/ds", **server.on)
+    os.unlink("ds/manifest.json")
+    for path in Path("ds", layout.PAGES).iterdir():
+        path.unlink()
+    shards = set(Path("ds", layout.SHARDS).iterdir())
+    for path in shards:
+        path.chmod(0o644)
+    sp.compress("data/big", dest, **server.on)
+    assert set(map(mode_of, shards)) == {0o600}
+
+
+@pytest.mark.parametrize("chmod", ["done", "refused", "ignored"])
+@pytest.mark.parametrize("form", ["dataset", "file"])
+def test_a_server_that_sets_the_modes_gives_a_warning(server, chmod, form):
+    server.chmod, server.creates_with_mode = chmod, False
+    os.chmod("data/big", 0o600)
+    result = sp.compress("data/big", f"{server.url}/out.gz", format=form, **server.on)
+    report = result.report if form == "dataset" else result
+    warnings = [warning for warning in report.warnings if "could not be made as private as" in warning]
+    assert (len(warnings), report.private_to) == ((0, "owner") if chmod == "done" else (1, None))
+    assert PASSWORD not in str(warnings) and sp.verify("out.gz", against="data/big").ok
+
+
 def test_a_private_file_is_replaced_by_a_private_one(server):
     Path("a.gz").touch(0o600)
     sp.compress("data/big", f"{server.url}/a.gz", format="file", overwrite=True, **server.on)

@@ -66,6 +66,7 @@ class Remote:
     """A URL and its options. A `path` is the file system's own, and only what `show` makes of it may be printed."""
 
     has_folders = True
+    sets_modes = False
     # fsspec's own caches would keep every job's credentials for good, and hide what other writers do.
     _no_caches: ClassVar = {"skip_instance_cache": True, "use_listings_cache": False}
 
@@ -109,6 +110,17 @@ class Remote:
     def outer_access(self) -> Access:
         """That of the file which holds all of this file system, as an archive does."""
         return Access()
+
+    def restricted(self, access: Access) -> "Remote":
+        """One whose new files and folders allow no more than that, if it `sets_modes`."""
+        return self
+
+    def narrow(self, path: str) -> None:
+        """Take from an existing file what a new one would not be given."""
+
+    def privacy_of(self, path: str) -> dict[str, Any]:
+        """The fields of a report that say that the restriction has made this file private."""
+        return {}
 
     def find(self, path: str) -> dict[str, Stat]:
         """What lies at any depth below a path. Folders that hold something may be left out."""

@@ -1,6 +1,7 @@
 """fsspec's FTP file system, without its habit of taking any error for a missing file or an empty folder."""
 
 import ftplib
+import io
 import posixpath
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -68,6 +69,18 @@ class FtpFileSystem(FTPFileSystem):  # type: ignore[misc]
         except ftplib.error_perm:
             self.info(path)  # which raises if the file is missing
             raise
+
+    def create_file(self, path: str, mode: int) -> None:
+        """FTP cannot give a mode with a new file or folder, so `try_chmod` must follow."""
+        self.ftp.storbinary(f"STOR {path}", io.BytesIO())
+
+    def create_folder(self, path: str, mode: int) -> None:
+        self.ftp.mkd(path)
+
+    def try_chmod(self, path: str, mode: int) -> bool:
+        with suppress(ftplib.error_perm):
+            return bool(self.ftp.voidcmd(f"SITE CHMOD {mode:03o} {path}"))
+        return False
 
     def _connect(self) -> None:
         """Some servers list modes only when asked. They ignore the name of a fact that they do not know."""

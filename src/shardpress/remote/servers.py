@@ -1,5 +1,6 @@
 """FTP and SFTP. Their servers show a file while it is written, so it is written as a draft and then renamed."""
 
+import copy
 import posixpath
 import secrets
 import weakref
@@ -7,17 +8,55 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, ClassVar
 
+from shardpress.access import Access
+from shardpress.errors import StorageError
 from shardpress.remote.filesystem import Remote, Write
+from shardpress.retry import warn
 
 DRAFT_PREFIX = ".shardpress-"
+FILE_MODE, FOLDER_MODE = 0o666, 0o777  # from which the server takes its umask
 SILENCE_SECONDS = 60
 # paramiko tells these from lasting errors only by their words.
 LOST_SSH_CONNECTION = ("Server connection dropped", "Socket is closed", "Error reading SSH protocol banner")
 
 
 class ServerRemote(Remote):
+    """Its file system also has `create_file`, `create_folder` and `try_chmod`, which take a path and a mode."""
+
+    sets_modes = True
+    _access = Access()
+
+    def restricted(self, access: Access) -> Remote:
+        remote = copy.copy(self)
+        remote._access = self._access & access
+        return remote
+
+    def narrow(self, path: str) -> None:
+        self.call("restrict", path, lambda filesystem: self._narrow(filesystem, path))
+
+    def privacy_of(self, path: str) -> dict[str, Any]:
+        if self._access.anyone or self.access_of(path, self.stat(path)).anyone:
+            return {}
+        return {"private_to": "owner", "private_like": self._access.cause}
+
+    def make_folder(self, path: str) -> None:
+        """The folders above it are not restricted, and one that is there already stays as it is."""
+        if not path.strip("/") or self.stat(path):
+            return
+        self._make_parent(path)
+        try:
+            self.call(
+                "create", path, lambda filesystem: filesystem.create_folder(path, self._access.limit(FOLDER_MODE))
+            )
+        except StorageError:
+            if not self.stat(path):  # otherwise another writer was first
+                raise
+        if self._access != Access():
+            self.narrow(path)
+
     def write(self, path: str, data: bytes, draft: str) -> None:
         def write_and_rename(filesystem: Any) -> None:
+            self._reserve(filesystem, draft)
             filesystem.pipe_file(draft, data)
             filesystem.mv(draft, path)
 
@@ -30,19 +69,43 @@ class ServerRemote(Remote):
 
     @contextmanager
     def upload(self, path: str) -> Iterator[Write]:
-        folder = posixpath.dirname(path)
-        draft = posixpath.join(folder, DRAFT_PREFIX + secrets.token_hex(6))
-        self.make_folder(folder)
-        with self.create(draft) as write:
-            self._copy_mode(path, draft)
+        draft = posixpath.join(posixpath.dirname(path), DRAFT_PREFIX + secrets.token_hex(6))
+        self._make_parent(path)
+        with self.restricted(self.access_of(path, self.stat(path))).create(draft) as write:
             yield write
         with self._deleted_on_failure(draft):
             self.call("write", path, lambda filesystem: filesystem.mv(draft, path))
 
     @contextmanager
     def create(self, path: str) -> Iterator[Write]:
-        with self._deleted_on_failure(path), super().create(path) as write:
-            yield write
+        with self._deleted_on_failure(path):
+            self.call("write", path, lambda filesystem: self._reserve(filesystem, path))
+            with super().create(path) as write:
+                yield write
+
+    def _make_parent(self, path: str) -> None:
+        unrestricted = copy.copy(self)
+        unrestricted._access = Access()
+        unrestricted.make_folder(posixpath.dirname(path))
+
+    def _reserve(self, filesystem: Any, path: str) -> None:
+        """Make an empty file that allows no more than it should. It keeps that mode when it is written."""
+        if self._access != Access():
+            filesystem.create_file(path, self._access.limit(FILE_MODE))
+            self._narrow(filesystem, path)
+
+    def _narrow(self, filesystem: Any, path: str) -> None:
+        """A server may hide its modes, and may refuse a change or ignore it. It warns if others can still read."""
+        is_private, stat = not self._access.anyone, self._stat_of(filesystem, filesystem.info(path))
+        if stat.mode is None and not is_private:
+            return
+        mode = self._access.limit(stat.mode if stat.mode is not None else FOLDER_MODE if stat.is_folder else FILE_MODE)
+        if mode == stat.mode:
+            return
+        was_accepted = filesystem.try_chmod(path, mode)
+        if is_private and not (was_accepted and self._stat_of(filesystem, filesystem.info(path)).mode in (mode, None)):
+            cause = self._access.cause
+            warn(f"{self.shown!r} could not be made as private as {cause!r}, since its server sets the modes")
 
     @contextmanager
     def _deleted_on_failure(self, path: str) -> Iterator[None]:
@@ -52,9 +115,6 @@ class ServerRemote(Remote):
             with suppress(Exception), self._use() as filesystem:  # the storage may be what failed
                 filesystem.rm_file(path)
             raise
-
-    def _copy_mode(self, path: str, draft: str) -> None:
-        """Give a draft the mode of the file that it will replace, which may be private. FTP has no modes."""
 
     def _is_passing(self, error: Exception) -> bool:
         return isinstance(error, EOFError) or super()._is_passing(error)  # the server has hung up
@@ -85,14 +145,6 @@ class SftpRemote(ServerRemote):
 
     def _abandon(self, file: Any) -> None:
         file.close()
-
-    def _copy_mode(self, path: str, draft: str) -> None:
-        def copy(filesystem: Any) -> None:
-            mode = filesystem.ftp.stat(path).st_mode
-            if mode != filesystem.ftp.stat(draft).st_mode:  # some servers have one mode for all, and refuse a chmod
-                filesystem.ftp.chmod(draft, mode & 0o777)
-
-        self.unless_missing("write", path, copy)
 
     def _is_passing(self, error: Exception) -> bool:
         return str(error).startswith(LOST_SSH_CONNECTION) or super()._is_passing(error)

@@ -3,9 +3,29 @@
 from typing import Any
 
 from fsspec.implementations.sftp import SFTPFileSystem
+from paramiko import SFTPAttributes
+from paramiko.sftp import CMD_CLOSE, CMD_OPEN, SFTP_FLAG_CREATE, SFTP_FLAG_TRUNC, SFTP_FLAG_WRITE
 
 
 class SftpFileSystem(SFTPFileSystem):  # type: ignore[misc]
+    def create_file(self, path: str, mode: int) -> None:
+        """paramiko's `open` sends no mode, and another account could open the file before a `chmod`."""
+        attributes = SFTPAttributes()
+        attributes.st_mode = mode
+        _, answer = self.ftp._request(CMD_OPEN, path, SFTP_FLAG_WRITE | SFTP_FLAG_CREATE | SFTP_FLAG_TRUNC, attributes)
+        self.ftp._request(CMD_CLOSE, answer.get_binary())
+
+    def create_folder(self, path: str, mode: int) -> None:
+        self.ftp.mkdir(path, mode)
+
+    def try_chmod(self, path: str, mode: int) -> bool:
+        try:
+            self.ftp.chmod(path, mode)
+        except OSError:
+            self.ftp.stat(path)  # which raises if the fault was the connection's
+            return False
+        return True
+
     @staticmethod
     def _decode_stat(stat: Any, parent_path: str | None = None) -> dict[str, Any]:
         return dict(SFTPFileSystem._decode_stat(stat, parent_path), mode=stat.st_mode)

@@ -27,7 +27,7 @@ def open_output(
     if place == STANDARD_STREAM:
         return standard_output(source, effort.tracker, is_compressed)
     if not isinstance(place, str):
-        return _upload(place, effort, overwrite)
+        return _upload(place.restricted(source.access), effort, overwrite)
     if is_stream(place):
         return named_stream(place, source, effort.tracker, is_compressed)
     with storage_errors("write", place), suppress(FileNotFoundError):
@@ -47,6 +47,9 @@ def is_local_file(place: Place) -> bool:
 
 def privacy_check(place: Place, source: Input) -> Callable[[], dict[str, Any]]:
     """Call it before the output replaces anything. What it returns gives the report's fields afterwards."""
+    if not isinstance(place, str) and place.sets_modes:
+        access = source.access & place.access_of(place.root, place.stat(place.root))
+        return partial(place.restricted(access).privacy_of, place.root)
     if not is_local_file(place):
         return dict
     return partial(privacy_of, str(place), source.access & access_of([str(place)]), current_umask())

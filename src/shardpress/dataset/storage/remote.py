@@ -1,8 +1,13 @@
 """A dataset behind a URL. Writes are durable once they return, and conditional ones stand in for the lock."""
 
-from collections.abc import Iterator
+import operator
+import posixpath
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from functools import reduce
+from typing import Any
 
+from shardpress.access import Access
 from shardpress.dataset import layout
 from shardpress.dataset.storage.base import Kind, MissingFileError, Storage, StoredFile, Write
 from shardpress.errors import DamageError
@@ -14,6 +19,26 @@ class RemoteStorage(Storage):
     def __init__(self, remote: Remote) -> None:
         self.location = remote.shown
         self._remote, self._path = remote, remote.below_root
+
+    def access_of(self, names: Iterable[str]) -> Access:
+        """It lists their folders, since asking for each file would cost a round trip."""
+        remote = self._remote
+        paths = set(map(self._path, names if remote.sets_modes else []))
+        listed = [child for folder in sorted(set(map(posixpath.dirname, paths))) for child in remote.children(folder)]
+        found = [(path, remote.stat(path) if stat.is_special else stat) for path, stat in listed if path in paths]
+        return reduce(operator.and_, (remote.access_of(path, stat) for path, stat in found), Access())
+
+    def restricted(self, access: Access) -> Storage:
+        return RemoteStorage(self._remote.restricted(access))
+
+    def like(self, name: str) -> Storage:
+        return self.restricted(self.access_of([name]))
+
+    def narrow(self, name: str) -> None:
+        self._remote.narrow(self._path(name))
+
+    def privacy_of(self, name: str) -> dict[str, Any]:
+        return self._remote.privacy_of(self._path(name))
 
     def real_location(self) -> str:
         return self.location
@@ -43,7 +68,7 @@ class RemoteStorage(Storage):
         return data
 
     def prepare(self) -> None:
-        for folder in (layout.PAGES, layout.SHARDS):
+        for folder in ("", layout.PAGES, layout.SHARDS):
             self._remote.make_folder(self._path(folder))
 
     def create(self, name: str) -> AbstractContextManager[Write]:
