@@ -85,6 +85,17 @@ def test_a_whole_archive(kind, prefix):
     assert files.read_all("ds") == {"a": b"a", "d/b": b"b"}
 
 
+@pytest.mark.parametrize(("kind", "prefix"), [("tar", ""), ("tar", "./"), ("zip", "")])
+@pytest.mark.parametrize(
+    ("pattern", "names"),
+    [("*.txt", "a.txt"), ("*/*.txt", "d/c.txt"), ("**/*.txt", "a.txt d/c.txt"), ("*", "a.txt b.bin d/c.txt")],
+)
+def test_a_glob_at_the_top_of_an_archive(kind, prefix, pattern, names):
+    options = pack(kind, {prefix + name: name.encode() for name in ("a.txt", "b.bin", "d/c.txt")})
+    sp.compress(f"{kind}://{pattern}", "ds", **options)
+    assert files.read_all("ds") == {name: name.encode() for name in names.split()}
+
+
 def test_an_archive_on_s3_is_a_source_for_each_of_its_versions(s3):
     options = {"fo": f"{s3.url}/a.tar", "target_options": s3.options}
     for contents in ({"d/a": b"1" * 600, "d/b": b"2"}, {"d/b": b"3", "d/a": b"4" * 600}):

@@ -203,6 +203,16 @@ def test_odd_objects_give_their_stored_bytes_or_an_error(s3, on_s3):
         sp.compress(f"{s3.url}/twice", "twice", **on_s3)
 
 
+@pytest.mark.parametrize("pattern", ["a/*", "a/*.txt", "*/*.txt", "**/*.txt"])
+def test_a_glob_does_not_pass_over_a_key_with_two_slashes(s3, on_s3, pattern):
+    upload(s3, {"a//b.txt": b"1", "a/c.txt": b"2"})
+    with pytest.raises(sp.UsageError, match=r"a//b\.txt' cannot be stored under the name"):
+        sp.compress(f"{s3.url}/{pattern}", "ds", **on_s3)
+    sp.compress(f"{s3.url}/{pattern}", "ds", exclude="b.txt", **on_s3)
+    sp.compress(f"{s3.url}/a/c*", "other", **on_s3)
+    assert list(files.read_all("ds").values()) == list(files.read_all("other").values()) == [b"2"]
+
+
 def test_private_sources_give_no_warning_where_there_are_no_modes(s3, on_s3, tmp_path):
     (tmp_path / "data/big").chmod(0o600)
     dataset = sp.compress("data/big", f"{s3.url}/ds", **on_s3).report

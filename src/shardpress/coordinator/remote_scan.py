@@ -68,6 +68,8 @@ def _starts(remote: Remote) -> tuple[str, list[tuple[str, Stat]]]:
         return root.rpartition("/")[0], [(root, stat)]
     is_glob = remote.has_folders and glob.has_magic(root)
     base, *parts = root.split("/")
+    if is_glob and glob.has_magic(base) and not remote.stat(base):  # at the top of an archive
+        base, parts = "", [base, *parts]
     while is_glob and len(parts) > 1 and (not glob.has_magic(parts[0]) or remote.stat(f"{base}/{parts[0]}")):
         base = f"{base}/{parts.pop(0)}"
     if not (matches := list(_match(remote, base, parts)) if is_glob and parts else []):
@@ -81,6 +83,10 @@ def _match(remote: Remote, folder: str, parts: list[str]) -> Iterator[tuple[str,
     is_deep = part == "**" and rest
     if is_deep:
         yield from _match(remote, folder, rest)
+    # No pattern says clearly whether it means `a//b`. One that may be meant is matched, so that its name is refused.
+    for path, stat in remote.unlisted_below(folder).items():
+        if fnmatch.filter(path.removeprefix(folder).split("/"), parts[-1]):
+            yield path, stat
     for path, stat in remote.children(folder):
         if fnmatch.fnmatchcase(path.rpartition("/")[2], part):
             if not rest:

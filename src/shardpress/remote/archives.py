@@ -20,6 +20,11 @@ class ArchiveRemote(Remote):
     def find(self, path: str) -> dict[str, Stat]:
         return self.call("list", path, lambda filesystem: self._find(filesystem, path, withdirs=True))
 
+    def children(self, path: str) -> Iterator[tuple[str, Stat]]:
+        """In an archive that `tar c .` made, the top lies under the name `.`."""
+        for child, stat in super().children(path):
+            yield from self.children(child) if child == "." else [(child, stat)]
+
     def outer_access(self) -> Access:
         return self.access_of("", Stat(0, mode=self.call("read", "", _archive_mode)))
 

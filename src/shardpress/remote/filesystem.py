@@ -142,6 +142,10 @@ class Remote:
 
         return ((child, stat) for child, stat in self.unless_missing("list", path, listed) or [] if child != path)
 
+    def unlisted_below(self, path: str) -> dict[str, Stat]:
+        """What lies below a folder, but under none of its `children`."""
+        return {}
+
     def read(self, path: str, offset: int, nbytes: int) -> bytes | None:
         """None if the file is missing."""
         if not nbytes:
@@ -242,7 +246,7 @@ class Remote:
     def _read(self, filesystem: Any, path: str, offset: int, nbytes: int) -> bytes:
         return bytes(filesystem.cat_file(path, start=offset, end=offset + nbytes))
 
-    def _find(self, filesystem: Any, path: str, **options: bool) -> dict[str, Stat]:
+    def _find(self, filesystem: Any, path: str, **options: object) -> dict[str, Stat]:
         """Asked about a file, adlfs answers with a list of its name, and others with its name and no details."""
         found = filesystem.find(path, detail=True, **options)
         return {name: self._stat_of(filesystem, found[name]) for name in found if name != path}

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from shardpress.errors import StorageError
 from shardpress.remote.failures import code_of, status_of
-from shardpress.remote.filesystem import UPLOAD_PART_NBYTES, Remote, Write, WriteIfVersion
+from shardpress.remote.filesystem import UPLOAD_PART_NBYTES, Remote, Stat, Write, WriteIfVersion
 from shardpress.remote.s3_upload import Upload, request
 from shardpress.sizes import parse_size
 
@@ -26,6 +26,10 @@ Outcome = Literal["written", "refused", "unsupported"]
 class S3Remote(Remote):
     def make_folder(self, path: str) -> None:
         """There are none, and s3fs would make a misspelt bucket."""
+
+    def unlisted_below(self, path: str) -> dict[str, Stat]:
+        """A key such as `a//b` lies in a folder without a name."""
+        return self.call("list", path, lambda filesystem: self._find(filesystem, path, prefix="/"))
 
     def write_if_absent(self, path: str, data: bytes, draft: str) -> None:
         # Some servers ignore the condition, and others refuse it.
