@@ -4,6 +4,7 @@ import os
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from stat import S_IMODE, S_ISDIR, S_ISLNK
 from tarfile import TarInfo
 from typing import Any
@@ -20,6 +21,9 @@ class ArchiveRemote(Remote):
     def find(self, path: str) -> dict[str, Stat]:
         return self.call("list", path, lambda filesystem: self._find(filesystem, path, withdirs=True))
 
+    def below_root(self, name: str) -> str:
+        return f"{self._stored_root}/{name}".strip("/")
+
     def children(self, path: str) -> Iterator[tuple[str, Stat]]:
         """In an archive that `tar c .` made, the top lies under the name `.`."""
         for child, stat in super().children(path):
@@ -27,6 +31,12 @@ class ArchiveRemote(Remote):
 
     def outer_access(self) -> Access:
         return self.access_of("", Stat(0, mode=self.call("read", "", _archive_mode)))
+
+    @cached_property
+    def _stored_root(self) -> str:
+        """The root as the archive spells it."""
+        dotted = f"./{self.root}".rstrip("/")
+        return dotted if self.stat(dotted) else self.root
 
     def _with_defaults(self, options: dict[str, Any]) -> dict[str, Any]:
         """A relative path would name another archive for a worker, or after a change of folder."""

@@ -82,6 +82,11 @@ class FtpFileSystem(FTPFileSystem):  # type: ignore[misc]
             return bool(self.ftp.voidcmd(f"SITE CHMOD {mode:03o} {path}"))
         return False
 
+    def try_rmdir(self, path: str) -> bool:
+        with suppress(ftplib.error_perm):
+            return bool(self.ftp.rmd(path))
+        return False
+
     def _connect(self) -> None:
         """Some servers list modes only when asked. They ignore the name of a fact that they do not know."""
         super()._connect()

@@ -21,7 +21,7 @@ LOST_SSH_CONNECTION = ("Server connection dropped", "Socket is closed", "Error r
 
 
 class ServerRemote(Remote):
-    """Its file system also has `create_file`, `create_folder` and `try_chmod`, which take a path and a mode."""
+    """Its file system also has `create_file`, `create_folder`, `try_chmod` and `try_rmdir`."""
 
     sets_modes = True
     _access = Access()
@@ -41,18 +41,20 @@ class ServerRemote(Remote):
 
     def make_folder(self, path: str) -> None:
         """The folders above it are not restricted, and one that is there already stays as it is."""
+
+        def create(filesystem: Any) -> None:
+            if not filesystem.exists(path):  # another thread may have been first
+                filesystem.create_folder(path, self._access.limit(FOLDER_MODE))
+                self._narrow(filesystem, path)
+
         if not path.strip("/") or self.stat(path):
             return
         self._make_parent(path)
         try:
-            self.call(
-                "create", path, lambda filesystem: filesystem.create_folder(path, self._access.limit(FOLDER_MODE))
-            )
+            self.call("create", path, create)
         except StorageError:
-            if not self.stat(path):  # otherwise another writer was first
+            if not self.stat(path):  # otherwise another process was first
                 raise
-        if self._access != Access():
-            self.narrow(path)
 
     def write(self, path: str, data: bytes, draft: str) -> None:
         def write_and_rename(filesystem: Any) -> None:
@@ -82,6 +84,10 @@ class ServerRemote(Remote):
             self.call("write", path, lambda filesystem: self._reserve(filesystem, path))
             with super().create(path) as write:
                 yield write
+
+    def delete_if_empty(self, folder: str) -> bool:
+        """Whether it was deleted."""
+        return bool(self.unless_missing("delete", folder, lambda filesystem: filesystem.try_rmdir(folder)))
 
     def _make_parent(self, path: str) -> None:
         unrestricted = copy.copy(self)

@@ -1,5 +1,6 @@
 """fsspec's SFTP file system, with the modes that it leaves out."""
 
+from collections.abc import Callable
 from typing import Any
 
 from fsspec.implementations.sftp import SFTPFileSystem
@@ -19,8 +20,14 @@ class SftpFileSystem(SFTPFileSystem):  # type: ignore[misc]
         self.ftp.mkdir(path, mode)
 
     def try_chmod(self, path: str, mode: int) -> bool:
+        return self._is_accepted(self.ftp.chmod, path, mode)
+
+    def try_rmdir(self, path: str) -> bool:
+        return self._is_accepted(self.ftp.rmdir, path)
+
+    def _is_accepted(self, request: Callable[..., None], path: str, *arguments: int) -> bool:
         try:
-            self.ftp.chmod(path, mode)
+            request(path, *arguments)
         except OSError:
             self.ftp.stat(path)  # which raises if the fault was the connection's
             return False

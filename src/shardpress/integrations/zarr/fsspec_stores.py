@@ -1,22 +1,47 @@
 """zarr's store over fsspec, corrected so that it sees and deletes exactly the keys that are there."""
 
 import copy
-from collections.abc import AsyncIterator
+import threading
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 from fsspec import AbstractFileSystem
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper, async_wrapper
 from zarr.storage import FsspecStore, WrapperStore
+
+THREAD_SAFE_MODULES = ("fsspec.implementations.local", "fsspec.implementations.memory")
+STORE_CALLS = ("cat_file", "cat_ranges", "exists", "find", "info", "ls", "pipe_file", "rm", "rm_file")
+
+_TURN = threading.Lock()  # one for all, since fsspec hands the same file system to many stores
 
 
 def corrected(store: Any) -> Any:
     """Correct an `FsspecStore`, also inside wrappers. Those are copied, so the caller's store stays as it is."""
     if isinstance(store, FsspecStore):
+        if type(store.fs) is AsyncFileSystemWrapper and type(store.fs.sync_fs).__module__ not in THREAD_SAFE_MODULES:
+            store = copy.copy(store)
+            store.fs = _TakingTurns(store.fs.sync_fs, asynchronous=True)
         return _ExactStore(store)
     if isinstance(store, WrapperStore) and (inner := corrected(store._store)) is not store._store:
         store = copy.copy(store)
         store._store = inner
     return store
+
+
+class _TakingTurns(AsyncFileSystemWrapper):  # type: ignore[misc]
+    """fsspec's wrapper calls from many threads at once, though the file system may have one socket or file position."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        for name in STORE_CALLS:
+            setattr(self, f"_{name}", async_wrapper(partial(_in_turn, getattr(self.sync_fs, name))))
+
+
+def _in_turn(call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    with _TURN:
+        return call(*arguments, **options)
 
 
 class _ExactStore(WrapperStore):  # type: ignore[misc]

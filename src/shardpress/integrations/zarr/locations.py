@@ -14,8 +14,10 @@ from shardpress.errors import DamageError, ShardpressError, UsageError
 from shardpress.integrations.zarr.fsspec_stores import corrected
 from shardpress.integrations.zarr.objects import Files, Objects, joined
 from shardpress.integrations.zarr.permissions import ModeKeepingStore
+from shardpress.integrations.zarr.remote_stores import ARCHIVES, SERVERS, RemoteStore
 from shardpress.integrations.zarr.store_values import StoreValues, scrubber, store_errors
 from shardpress.paths import local_path, protocol_of
+from shardpress.remote import remote_at
 from shardpress.remote.failures import is_passing, status_of
 from shardpress.remote.options import StorageOptions, without_secrets
 
@@ -38,7 +40,7 @@ class Location:
             options = StorageOptions(storage_options, store).for_url(store)
             name, scrub = without_secrets(store).rstrip("/"), scrubber(store, options)
             with store_errors("open", name, scrub):
-                opened = corrected(FsspecStore.from_url(store, storage_options=options, read_only=not writes))
+                opened = _store_at(store, path, storage_options, writes=writes)
             return cls(opened, StoreValues(opened, name, scrub), path, scrub)
         if storage_options:
             raise UsageError("storage_options are only for a store that is given as a URL")
@@ -76,6 +78,16 @@ class Location:
                 if (isinstance(error, OSError) and not is_from_gzip) or is_passing(error) or status_of(error):
                     raise
                 raise DamageError(f"zarr cannot read {shown!r}: {self.scrub(one_line(error))}") from None
+
+
+def _store_at(url: str, path: str, storage_options: Mapping[str, Any] | None, *, writes: bool) -> Any:
+    protocol, options = protocol_of(url), StorageOptions(storage_options, url)
+    if writes and protocol in ARCHIVES:
+        raise UsageError(f"a {protocol}:// store is read-only; write a folder and pack it")
+    if protocol in SERVERS or (protocol in ARCHIVES and "::" not in url):
+        remote = remote_at(url, options)
+        return RemoteStore.to_write(remote, path) if writes else RemoteStore(remote, read_only=True)
+    return corrected(FsspecStore.from_url(url, storage_options=options.for_url(url), read_only=not writes))
 
 
 def _checked_path(path: object) -> str:
