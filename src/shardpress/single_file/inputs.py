@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from shardpress.access import Access
+from shardpress.access import Access, access_through
 from shardpress.coordinator.pipe import Pipe
 from shardpress.coordinator.producer import Command, open_pipe
 from shardpress.coordinator.progress import Tracker
@@ -124,9 +124,8 @@ def open_input(place: Place | Command, tracker: Tracker) -> Iterator[Input]:
     with open(descriptor, "rb") as file, SourceReader() as reader:
         status = os.fstat(descriptor)
         if stat.S_ISREG(status.st_mode) and status.st_size:
-            yield FileInput(
-                describe_local(place, UNUSED_ENTRY_NAME, FILE, status), reader, Access.of(place, status), status
-            )
+            access = Access.of(place, status) & (access_through(place) if os.path.islink(place) else Access())
+            yield FileInput(describe_local(place, UNUSED_ENTRY_NAME, FILE, status), reader, access, status)
         else:  # the files of /proc also say that they are empty
             os.set_blocking(descriptor, True)
             yield PipeInput(Pipe(file, place, tracker), is_pipe=not stat.S_ISREG(status.st_mode))
