@@ -18,13 +18,14 @@ import numpy as np
 import shardpress as sp
 from benchmarks.common import MIB, cores, files_in, item_type_in_name, publish, read_sample
 from shardpress.codecs.registry import CODECS
-from shardpress.cuda.device import HOST, Device
+from shardpress.cuda.device import HOST
 from shardpress.cuda.discovery import open_gpu
 from shardpress.engine.auto import PREFERENCES, Auto
 from shardpress.engine.auto.candidates import FILTER_CHAINS
+from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.lane import Lane
 from shardpress.engine.recipe import Recipe
-from shardpress.service.round_trip import Resident, RoundTrip
+from shardpress.operations.analyze.round_trip import RoundTrip
 
 HEADER_NBYTES = 2051
 REPEATS = {"gpu": 7, "cpu": 3}
@@ -45,45 +46,38 @@ def name_of(recipe: Recipe) -> str:
     return f"{steps} {getattr(recipe.codec, 'level', '')}".strip()
 
 
-def ratio_of(once: Resident, recipe: Recipe) -> float:
-    trip = RoundTrip(once, recipe)
-    trip.encode()
-    return trip.ratio()
+def ratio_of(lane: Lane, data: np.ndarray, recipe: Recipe) -> float:
+    return data.size / RoundTrip(lane, data, 1).encode(recipe)[0].stored_size
 
 
-def time_auto(shard: Resident, auto: Auto, repeats: int) -> tuple[Recipe, dict[str, float]]:
-    choose = partial(auto.choose, Lane(shard.device, 64 * MIB), shard.data.size, shard.fill_at)
+def time_auto(shard: RoundTrip, auto: Auto, repeats: int) -> tuple[Recipe, dict[str, float]]:
+    choose = partial(auto.choose, shard.lane, shard.nbytes, shard.source)
     recipe = choose()
-    trip = RoundTrip(shard, recipe)
-    trip.measure()
-    choosing, in_all = [], []
+    encode_seconds = shard.nbytes / shard.measure(recipe).encode_rate
+    choosing = []
     for _ in range(repeats):
         start = time.perf_counter()
         if choose() != recipe:
             raise SystemExit("the choice changed between runs")
         choosing.append(time.perf_counter() - start)
-        trip.encode()
-        shard.device.wait()
-        in_all.append(time.perf_counter() - start)
-    rate = shard.nbytes / statistics.median(in_all) / 1e9
+    rate = shard.nbytes / (statistics.median(choosing) + encode_seconds) / 1e9
     return recipe, {"choose_ms": round(statistics.median(choosing) * 1e3, 1), "encode": round(rate, 2)}
 
 
-def measure_file(device: Device, path: Path, shard_nbytes: int, repeats: int) -> Iterator[dict[str, Any]]:
+def measure_file(lane: Lane, path: Path, shard_nbytes: int, repeats: int) -> Iterator[dict[str, Any]]:
     file, item = path.name.removesuffix(".xz"), item_type_in_name(path)
     dtype = item.name if item else None
     data = np.frombuffer(read_sample(path, shard_nbytes), np.uint8)
-    bare = Resident(device, data, 1)
-    best_ratio, best = max((ratio_of(bare, recipe), name_of(recipe)) for recipe in single_choices(dtype))
+    best_ratio, best = max((ratio_of(lane, data, recipe), name_of(recipe)) for recipe in single_choices(dtype))
 
     cases = [(file, data, dtype)]
     if dtype:
         cases.append((f"header + {file}", np.pad(data, (HEADER_NBYTES, 0)), None))
     for name, content, declared in cases:
-        once, shard = Resident(device, content, 1), Resident(device, content, max(shard_nbytes // content.size, 1))
+        shard = RoundTrip(lane, content, max(shard_nbytes // content.size, 1))
         for prefer in PREFERENCES:
             recipe, speeds = time_auto(shard, Auto(prefer, None, declared), repeats)
-            ratio = ratio_of(once, recipe)
+            ratio = ratio_of(lane, content, recipe)
             choice = {"choice": name_of(recipe), "items": recipe.item_dtype or "", "ratio": round(ratio, 3)}
             rival = {"best": best, "best_ratio": round(best_ratio, 3), "of_best": round(ratio / best_ratio, 3)}
             yield {"file": name, "prefer": prefer, **choice, **rival, **speeds}
@@ -103,10 +97,10 @@ def main() -> None:
         fill_cache(device.architecture, cores())
 
     rows: list[dict[str, Any]] = []
-    with device.activate():
+    with EXECUTORS.of(device).lane() as lane:
         for path in files_in(options.files):
             if path.stat().st_size:
-                rows += measure_file(device, path, mib * MIB, REPEATS[options.device])
+                rows += measure_file(lane, path, mib * MIB, REPEATS[options.device])
     publish(f"auto on {device.label}, one shard of {mib} MiB", rows, options.json, device=device.label, shard_mib=mib)
 
 

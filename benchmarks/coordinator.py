@@ -19,12 +19,12 @@ from distributed import Client, LocalCluster, Security, Worker
 
 import shardpress as sp
 from benchmarks.common import cores, publish
-from shardpress.coordinator.assembly import Written
-from shardpress.coordinator.compress import WriteShard
-from shardpress.coordinator.destination import Destination
-from shardpress.dataset import layout
-from shardpress.dataset.shards import Shard
-from shardpress.service.job import report_of
+from shardpress.api.job import report_of
+from shardpress.formats.dataset import layout
+from shardpress.formats.dataset.shards import Shard
+from shardpress.operations.compress.assembly import Written
+from shardpress.operations.compress.destination import Destination
+from shardpress.operations.compress.files import WriteShard
 
 LANES = 16
 FILES_PER_FOLDER = 1000
@@ -49,11 +49,11 @@ def make_sources(folder: Path, count: int, nbytes: int) -> None:
 def host_workers(address: str, security: Security, count: int, gbps: float) -> None:
     """Several workers in one process, each with the lanes of a GPU."""
 
-    def stand_in(task: WriteShard, lane: object, tick: Any) -> Written:
+    def stand_in(task: WriteShard, lane: Any) -> Written:
         name, stream = task.writer.index_name, task.writer.stream
         if gbps:
             time.sleep(len(stream) * LANES / gbps / 1e9)
-        tick(len(stream), len(stream) // 2)
+        lane.tick(len(stream), len(stream) // 2)
         shard = Shard(layout.new_shard_name(name, ".zst"), name, "0" * 64, len(stream), len(stream) // 2, stream.start)
         return Written(shard, task.writer.recipe)
 
@@ -62,7 +62,7 @@ def host_workers(address: str, security: Security, count: int, gbps: float) -> N
         workers = [await Worker(address, security=security, silence_logs=40, **options) for _ in range(count)]
         await asyncio.gather(*(worker.finished() for worker in workers))
 
-    WriteShard.run, Destination.commit, Destination.settle = stand_in, lambda *_: None, lambda *_: None
+    WriteShard.__call__, Destination.commit, Destination.settle = stand_in, lambda *_: None, lambda *_: None
     dask.config.set({"distributed.worker.profile.enabled": False, "distributed.admin.system-monitor.interval": "10s"})
     asyncio.run(serve())
 

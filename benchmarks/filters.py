@@ -21,7 +21,7 @@ from shardpress.codecs.filters import FILTERS, Filter, get_filter
 from shardpress.codecs.numeric.item_types import parse_item_type
 from shardpress.cuda.device import HOST, Array, Device
 from shardpress.cuda.discovery import open_gpu
-from shardpress.engine.lane import CPU_BATCH_NBYTES
+from shardpress.engine.sizing import CPU_BATCH_NBYTES
 
 ITEMS = [("uint8", 0), ("uint16", 0), ("uint32", 0), ("uint64", 0), (">uint32", 1), ("uint64", 3)]
 CHAINS = [[], ["shuffle"], ["bitshuffle"], ["delta"], ["delta", "shuffle"], ["delta", "bitshuffle"]]

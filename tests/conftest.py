@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 from shardpress.cuda.discovery import gpu_is_present
-from shardpress.engine.engine import PROCESS_ENGINES, Engine
 
 pytest.register_assert_rewrite("tests.support")
 
 from tests.emulator import Emulator  # noqa: E402
 from tests.support.backends import device_named  # noqa: E402
+from tests.support.lanes import use_executor  # noqa: E402
 
 BACKENDS = ["cpu", pytest.param("emulator", marks=pytest.mark.emulator), pytest.param("gpu", marks=pytest.mark.gpu)]
 # A test's few chunks get a warp each on the emulator and a block each on a GPU. These turn that round.
@@ -44,8 +44,7 @@ def device(request, monkeypatch):
     """The `device=` of a job. The emulator takes the GPU's place, with small batches so that there are many."""
     if request.param != "emulator":
         return request.param
-    engine = Engine(Emulator(), lanes=2, batch_nbytes=140_000)
-    monkeypatch.setattr(PROCESS_ENGINES, "_gpu", lambda: engine)
+    use_executor(monkeypatch, Emulator(), lanes=2, batch_nbytes=140_000)
     return "gpu"
 
 

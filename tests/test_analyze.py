@@ -10,7 +10,7 @@ import zstandard
 import shardpress as sp
 from shardpress.cli import app
 from shardpress.codecs.zstd import Zstd
-from shardpress.service.analysis import analyze
+from shardpress.operations.analyze.analysis import analyze
 from shardpress.sizes import MIB
 from tests.support import files, samples
 from tests.support.processes import COMMAND
@@ -71,7 +71,7 @@ def test_many_kinds_of_file_make_few_tables(tmp_path):
 
 
 def test_on_every_device(device, tmp_path, monkeypatch):
-    monkeypatch.setattr("shardpress.service.analysis.GPU_NBYTES", 3500)
+    monkeypatch.setattr("shardpress.operations.analyze.analysis.GPU_NBYTES", 3500)
     files.write(tmp_path, {"short": COUNTS.tobytes()[:1003]})
     [group] = analyze(["short"], dtype="i32", device=device).groups
     assert (group.sample_size, group.copies) == (1000, 1 if device == "cpu" else 3)

@@ -17,11 +17,11 @@ from shardpress.engine.auto import PREFERENCES, Auto, candidates
 from shardpress.engine.auto.sampling import spread, stretches
 from shardpress.engine.auto.screening import Items, Screen
 from shardpress.engine.auto.trials import Trials
-from shardpress.engine.chunk_table import ChunkTable
-from shardpress.engine.lane import Lane
+from shardpress.engine.pipeline import Source
 from shardpress.engine.recipe import Recipe
 from shardpress.sizes import KIB, MIB
 from tests.support import files, samples
+from tests.support.lanes import encode, lane_on
 
 NUMBERS = {
     "sorted ids": lambda rng, count: np.sort(rng.integers(0, 1 << 40, count)),
@@ -45,7 +45,7 @@ def behind_header(array, nbytes):
     return flat(b"\x89HDF".ljust(nbytes, b"\0")[:nbytes] + array.tobytes())
 
 
-def reader(lane, data, reads=None):
+def reader(lane, data, reads=None, place=HOST):
     def fill_at(offset, buffer):
         assert 0 <= offset < offset + buffer.size <= data.size
         if reads is not None:
@@ -56,25 +56,17 @@ def reader(lane, data, reads=None):
         else:
             lane.device.copy(buffer, lane.device.from_host(part))
 
-    return fill_at
+    return Source(fill_at, place)
 
 
 def choose(auto, data, lane=None, reads=None):
-    lane = lane or Lane(HOST)
-    with lane.activate():
+    lane = lane or lane_on(HOST)
+    with lane.device.activate(lane.stream):
         return auto.choose(lane, data.size, reader(lane, data, reads))
 
 
 def chunks_with(recipe, data, lane=None):
-    lane, position = lane or Lane(HOST), 0
-
-    def fill(buffer):
-        nonlocal position
-        reader(lane, data)(position, buffer)
-        position += buffer.size
-
-    with lane.activate():
-        return ChunkTable.joined([chunks for _, chunks in lane.encode(recipe, data.size, fill)])
+    return encode(lane or lane_on(HOST), recipe, data.tobytes())[1]
 
 
 def size_with(recipe, data):
@@ -216,22 +208,22 @@ print([choose(Auto(prefer), text).suffix for prefer in PREFERENCES][-1], "numba"
 
 
 def test_trial_sizes_are_libzstds_own():
-    data, lane = flat(samples.mixed(10_000)), Lane(HOST)
+    data, lane = flat(samples.mixed(10_000)), lane_on(HOST)
     parts = stretches(data.size, 1024, 4)
     sizes = Trials(lane, parts, 1024, reader(lane, data)).sizes([Recipe.from_options("zstd", 1024)], range(4))
     assert sizes.tolist() == [[len(zstandard.compress(data[part.start : part.stop].data, 3)) for part in parts]]
 
 
-@pytest.mark.parametrize("has_stream", [False, True])
-def test_trial_sizes_are_those_of_real_chunks(backend, has_stream):
+@pytest.mark.parametrize("is_resident", [False, True])
+def test_trial_sizes_are_those_of_real_chunks(backend, is_resident):
     data, lane = (
         behind_header(numbers("field", 1200), 3),
-        Lane(backend, MIB, backend.new_stream() if has_stream else None),
+        lane_on(backend, MIB),
     )
     field = candidates.for_items("ratio", 2048, Items(ITEM_TYPES["float32"], 3), with_filters=True)
     recipes = [candidate.recipe for candidate in field + candidates.for_bytes("ratio", 2048)]
-    with lane.activate():
-        trials = Trials(lane, [range(data.size)], 2048, reader(lane, data))
+    with lane.device.activate(lane.stream):
+        trials = Trials(lane, [range(data.size)], 2048, reader(lane, data, place=backend if is_resident else HOST))
         assert np.array_equal(trials.sample_on_host(), data)
         sizes = trials.sizes(recipes, [0, 2])
     assert sizes.tolist() == [chunks_with(recipe, data, lane).columns[1, ::2].tolist() for recipe in recipes]
@@ -239,9 +231,9 @@ def test_trial_sizes_are_those_of_real_chunks(backend, has_stream):
 
 def test_a_lane_keeps_its_passes_and_the_choice_does_not_depend_on_it(backend):
     data, auto = behind_header(numbers("counts", 2000), 1), Auto("balanced", 4096)
-    lane = Lane(backend, MIB, backend.new_stream())
+    lane = lane_on(backend, MIB)
     recipe = choose(auto, data, lane)
-    assert (recipe.item_dtype, choose(auto, data, Lane(backend, 4096))) == ("int32", recipe)
+    assert (recipe.item_dtype, choose(auto, data, lane_on(backend, 4096))) == ("int32", recipe)
     encodings = [chunks_with(recipe, data, lane).columns.tolist() for _ in range(3)]
     passes = list(lane._passes)
     assert choose(auto, data, lane) == recipe and list(lane._passes) == passes != []

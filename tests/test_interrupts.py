@@ -15,9 +15,9 @@ from unittest import mock
 import pytest
 
 import shardpress as sp
-from shardpress.coordinator.latch import Latch
-from shardpress.service.local_job import LOCAL_JOBS
-from shardpress.service.pending_job import PendingJob
+from shardpress.jobs.local_job import LOCAL_JOBS
+from shardpress.jobs.pending_job import PendingJob
+from shardpress.latch import Latch
 from tests.support import files, samples
 from tests.support.interrupts import PACKAGE, command_here, hearing_ctrl_c, interrupted_at
 from tests.support.processes import COMMAND, spawn, wait_until, without_progress
@@ -34,7 +34,7 @@ CALLS = {
 @pytest.fixture(autouse=True)
 def surroundings(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("shardpress.coordinator.pipe.WAKE_MILLISECONDS", 1)
+    monkeypatch.setattr("shardpress.sources.pipe.WAKE_MILLISECONDS", 1)
     with hearing_ctrl_c():
         yield
 
@@ -107,7 +107,7 @@ def test_one_that_also_ends_the_producer_replaces_nothing(monkeypatch, name):
         CALLS[name]()
     before = written()
     assert any(Path(name).parts[0] == "out" for name in before)
-    monkeypatch.setattr("shardpress.coordinator.latch.WAKE_SECONDS", 0.3)  # time enough to commit
+    monkeypatch.setattr("shardpress.latch.WAKE_SECONDS", 0.3)  # time enough to commit
     monkeypatch.setattr("shardpress.cli.progress.LOG_SECONDS", 1e6)
     with producer(monkeypatch) as pipe, interrupted_in_its_sleep(then=pipe.close):
         pipe.write(Path("part.zst").read_bytes())

@@ -18,21 +18,23 @@ import pytest
 import typer
 
 import shardpress as sp
+from shardpress.api import doctor
 from shardpress.cli import app
 from shardpress.cluster import serve
 from shardpress.cluster.config import Settings
-from shardpress.cluster.journal import Journal
 from shardpress.cluster.monitor.metrics import Metrics
 from shardpress.cluster.monitor.overview import Gpu, Overview
+from shardpress.cluster.scheduler.event_log import EventLog
 from shardpress.codecs.filters import FILTERS
 from shardpress.codecs.registry import CODECS
-from shardpress.coordinator.progress import Progress
-from shardpress.coordinator.record import JobRecord
 from shardpress.engine.auto import PREFERENCES
+from shardpress.engine.progress import Progress
 from shardpress.engine.stages import STAGES
 from shardpress.integrations.cusparselt.library import Algorithm
-from shardpress.integrations.zarr.reports import Route, ZarrReadReport, ZarrWriteReport
-from shardpress.service import analysis, doctor
+from shardpress.integrations.zarr.reports import Route, ZarrReadReport
+from shardpress.jobs.record import JobRecord
+from shardpress.jobs.reports import ZarrWriteReport
+from shardpress.operations.analyze import analysis
 from tests.support import files
 
 LISTING = Path(__file__).with_name("public_interface.txt")
@@ -216,7 +218,7 @@ def service(monkeypatch):
     yield from (f"route {urlsplit(started.facts[name]).path}" for name in ("dashboard", "metrics"))
 
     worker = SimpleNamespace(name="0", problem=None, totals={}, rate=0.0, gpu=Gpu(0.0, 0, 0))
-    families = Metrics(lambda: Overview([RUNNING_JOB], [worker], Journal())).collect()
+    families = Metrics(lambda: Overview([RUNNING_JOB], [worker], EventLog())).collect()
     for family in sorted(families, key=lambda family: family.name):
         name, labels, *_ = family.samples[0]
         yield f"{family.type} {name}{{{', '.join(sorted(labels))}}}"

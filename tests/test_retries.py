@@ -7,13 +7,13 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import shardpress as sp
-from shardpress.coordinator import sources
-from shardpress.coordinator.progress import Tracker
-from shardpress.dataset.storage import local
-from shardpress.engine.engine import PROCESS_ENGINES, Engine
+from shardpress.engine.progress import Tracker
 from shardpress.errors import DeviceMemoryError, PoisonedDeviceError
+from shardpress.formats.dataset.storage import local
+from shardpress.sources import files as sources
 from tests.emulator import Emulator
 from tests.support import files, samples
+from tests.support.lanes import use_executor
 from tests.support.processes import wait_until
 from tests.support.steps import SMALL, failing_with
 
@@ -91,18 +91,17 @@ class SmallDevice(Emulator):
 
 @pytest.mark.emulator
 def test_a_device_that_is_out_of_memory_gets_smaller_batches_for_a_while(tmp_path, monkeypatch, quick_retries):
-    engine = Engine(device := SmallDevice(), lanes=2, batch_nbytes=4 << 20)
-    monkeypatch.setattr(PROCESS_ENGINES, "_gpu", lambda: engine)
+    executor = use_executor(monkeypatch, device := SmallDevice(), lanes=2, batch_nbytes=4 << 20)
     files.write(tmp_path, {"data": bytes(1 << 20) + DATA})
     device.room = 600_000  # only the scratch of the smallest batch fits
     assert "out of memory" in sp.compress("data", "ds", device="gpu").report.warnings[0]
     assert sp.verify("ds", against="data", device="gpu").warnings == []
     device.room = 0
-    monkeypatch.setattr(engine, "_shrunk_until", 0)
+    monkeypatch.setattr(executor.pool, "_shrunk_until", 0)
     with pytest.raises(sp.DeviceError, match=r"out of memory \(tried"):
         sp.compress("data", "other", device="gpu")
-    monkeypatch.setattr(engine, "_shrunk_until", 0)
-    with engine.lane() as lane:
+    monkeypatch.setattr(executor.pool, "_shrunk_until", 0)
+    with executor.lane() as lane:
         assert lane.batch_nbytes == 4 << 20
 
 

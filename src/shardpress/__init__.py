@@ -1,11 +1,13 @@
 """Multi-GPU compression on Dask. Importing it touches neither CUDA nor Dask."""
 
 from shardpress import cuda, sparse24
+from shardpress.api.calls import compress, connect, decompress, get_job, open, repair, submit, verify
+from shardpress.api.dataset import Dataset
+from shardpress.api.job import Job
 from shardpress.codecs.batch import Batch, Output, Status
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.registry import get_codec
 from shardpress.cuda.headers import include_dir
-from shardpress.dataset.blob import decode, encode, inspect
 from shardpress.errors import (
     CancelledError,
     ClusterError,
@@ -19,10 +21,8 @@ from shardpress.errors import (
     UnsupportedError,
     UsageError,
 )
-from shardpress.integrations.zarr import from_zarr, to_zarr
-from shardpress.service.api import compress, connect, decompress, get_job, open, repair, submit, verify
-from shardpress.service.dataset import Dataset
-from shardpress.service.job import Job
+from shardpress.formats.blob import decode, encode, inspect
+from shardpress.integrations.zarr import from_zarr, submit_zarr, to_zarr
 from shardpress.version import __version__
 
 __all__ = [
@@ -59,6 +59,7 @@ __all__ = [
     "repair",
     "sparse24",
     "submit",
+    "submit_zarr",
     "to_zarr",
     "verify",
 ]

@@ -1,6 +1,9 @@
 """Text for people, in terminals, pages and metrics alike."""
 
+from collections.abc import Sequence
 from datetime import timedelta
+
+NAMES_IN_A_MESSAGE = 3
 
 
 def printable(text: str) -> str:
@@ -28,3 +31,9 @@ def format_rate(bytes_per_second: float) -> str:
 
 def format_duration(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
+
+
+def some_of(names: Sequence[str]) -> str:
+    """The first few names, quoted, and how many more there are."""
+    more = len(names) - NAMES_IN_A_MESSAGE
+    return ", ".join(map(repr, names[:NAMES_IN_A_MESSAGE])) + (f" and {more} more" if more > 0 else "")

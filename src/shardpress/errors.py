@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 # What a network file system, or a busy disk, says while it is briefly away.
-PASSING_ERRNOS = {errno.EAGAIN, errno.EBUSY, errno.EIO, errno.EREMOTEIO, errno.ESTALE}
-PASSING_ERRNOS |= {errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH, errno.ENOTCONN}
+TRANSIENT_ERRNOS = {errno.EAGAIN, errno.EBUSY, errno.EIO, errno.EREMOTEIO, errno.ESTALE}
+TRANSIENT_ERRNOS |= {errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH, errno.ENOTCONN}
 # What a file system says that lacks links, locks, modes or syncing.
 UNSUPPORTED_ERRNOS = {errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.ENOLCK, errno.EINVAL}
 
@@ -83,22 +83,27 @@ class PoisonedDeviceError(DeviceError):
     """CUDA will fail in this process from now on."""
 
 
-class PassingError(ShardpressError):
+class TransientError(ShardpressError):
     """Another attempt may succeed."""
 
-    lasting: type[ShardpressError]
+    permanent: type[ShardpressError]
+
+    def as_permanent(self, message: str) -> ShardpressError:
+        error = self.permanent(message)
+        error.__cause__ = self.__cause__
+        return error
 
 
-class PassingStorageError(PassingError, StorageError):
-    lasting = StorageError
+class TransientStorageError(TransientError, StorageError):
+    permanent = StorageError
 
 
-class DeviceMemoryError(PassingError, DeviceError):
-    lasting = DeviceError
+class DeviceMemoryError(TransientError, DeviceError):
+    permanent = DeviceError
 
 
-def may_pass(error: BaseException) -> bool:
-    return isinstance(error, ConnectionError | TimeoutError) or getattr(error, "errno", None) in PASSING_ERRNOS
+def has_transient_errno(error: BaseException) -> bool:
+    return isinstance(error, ConnectionError | TimeoutError) or getattr(error, "errno", None) in TRANSIENT_ERRNOS
 
 
 @contextmanager
@@ -117,5 +122,16 @@ def storage_errors(action: str, path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        kind = PassingStorageError if may_pass(error) else StorageError
+        kind = TransientStorageError if has_transient_errno(error) else StorageError
         raise kind(f"cannot {action} {path!r}: {error.strerror or error}") from error
+
+
+def written_but_absent(name: str) -> StorageError:
+    return StorageError(f"{name!r} was written but is not there; do all workers share this file system?")
+
+
+def checked_flag(value: object, name: str) -> bool:
+    """Refuse all but True and False. The text "no" is true, and must not overwrite anything."""
+    if value not in (True, False):
+        raise UsageError(f"{name} must be True or False, not {value!r}")
+    return bool(value)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Protocol, TypeVar
 
-from shardpress.errors import PassingError
+from shardpress.errors import TransientError
 
 T = TypeVar("T")
 
@@ -61,16 +61,16 @@ def raise_if_stopped() -> None:
 
 
 def retrying(action: Callable[[], T]) -> T:
-    """The last error is raised as a lasting one, so that retries around this call do not multiply."""
+    """The last error is raised as a permanent one, so that retries around this call do not multiply."""
     attempts, deadline = 0, 0.0
     while True:
         try:
             return action()
-        except PassingError as error:
+        except TransientError as error:
             attempts += 1
             deadline = deadline or time.monotonic() + PATIENCE_SECONDS
             if attempts > len(DELAYS_SECONDS) or time.monotonic() > deadline:
-                raise error.lasting(f"{error} (tried {attempts} times)") from error.__cause__
+                raise error.as_permanent(f"{error} (tried {attempts} times)") from error.__cause__
             problem = str(error)
         # Outside the handler, whose traceback would keep the attempt's buffers alive.
         _listener.get().back_off(problem, DELAYS_SECONDS[attempts - 1] * random.uniform(0.7, 1.3))

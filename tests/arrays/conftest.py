@@ -1,7 +1,7 @@
 import pytest
 
-from shardpress.engine.engine import PROCESS_ENGINES, Engine
 from tests.emulator import Emulator
+from tests.support.lanes import use_executor
 
 
 @pytest.fixture(autouse=True)
@@ -13,5 +13,5 @@ def folder(tmp_path, monkeypatch):
 def place(backend, monkeypatch):
     """Where arrays lie. The emulator gets small batches, which end inside rows and items."""
     if isinstance(backend, Emulator):
-        monkeypatch.setitem(PROCESS_ENGINES._gpu_engines, backend, Engine(backend, lanes=2, batch_nbytes=4000))
+        use_executor(monkeypatch, backend, lanes=2, batch_nbytes=4000, is_default_gpu=False)
     return backend

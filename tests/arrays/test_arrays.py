@@ -12,11 +12,11 @@ import zstandard
 
 import shardpress as sp
 from shardpress.cuda.device import HOST
-from shardpress.engine.engine import PROCESS_ENGINES, Engine
 from shardpress.engine.lane import Lane
 from tests.emulator import Emulator
 from tests.support import files
 from tests.support.arrays import AWKWARD, GRID, SMALL, bits_of, fetched, field, moved_to, noise, sizes_by_dtype, steps
+from tests.support.lanes import use_executor
 from tests.support.processes import wait_until
 
 
@@ -58,15 +58,15 @@ def test_only_records_pass_through_the_host(place, monkeypatch, codec):
     def is_pinned(side):
         return isinstance(side, np.ndarray) and any(np.may_share_memory(side, buffer) for buffer in staging)
 
-    def note_staging(lane, name, nbytes, on_host=Lane.on_host):
-        buffer = on_host(lane, name, nbytes)
+    def note_staging(lane, name, nbytes, pinned=Lane.pinned):
+        buffer = pinned(lane, name, nbytes)
         staging.extend([buffer] * (name == "staging"))
         return buffer
 
     staging = []
     if not isinstance(place, Emulator):  # lanes that earlier tests used would replay their graphs, unseen
-        monkeypatch.setitem(PROCESS_ENGINES._gpu_engines, place, Engine(place, lanes=2, batch_nbytes=1 << 20))
-    monkeypatch.setattr(Lane, "on_host", note_staging)
+        use_executor(monkeypatch, place, lanes=2, batch_nbytes=1 << 20)
+    monkeypatch.setattr(Lane, "pinned", note_staging)
     sp.compress(moved_to(place, np.ones(1)), "warm")  # the engine's self-test
     monkeypatch.setattr(type(place), "copy", note_copy)
     dataset = sp.compress(moved_to(place, array), "ds", codec=codec, chunk_size=2048)
@@ -180,7 +180,7 @@ def test_a_failed_commit_is_logged_and_leaves_no_shards(monkeypatch, caplog):
         raise sp.StorageError("the disk is full")
 
     sp.compress(GRID, "ds", **SMALL)
-    monkeypatch.setattr("shardpress.dataset.paging.write_shard_pages", fail)
+    monkeypatch.setattr("shardpress.formats.dataset.paging.write_shard_pages", fail)
     assert sp.submit(steps(), "ds", overwrite=True, **SMALL).wait()
     wait_until(lambda: "did not save" in caplog.text and "the disk is full" in caplog.text)
     assert all(name.startswith("pages/") for name in sp.verify("ds").strays)

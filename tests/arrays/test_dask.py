@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import shardpress as sp
-from shardpress.service import dask_arrays
+from shardpress.api import dask_arrays
 from tests.support.arrays import AWKWARD, GRID, SMALL, bits_of, fetched, field, moved_to
 
 RAGGED = ((5, 0, 7), (1, 14), (3, 16, 1))

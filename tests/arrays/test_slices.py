@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import shardpress as sp
-from shardpress.engine.lane import Lane
 from tests.support.arrays import SMALL, bits_of, noise
+from tests.support.lanes import counting_decoded_chunks
 
 ARRAY = noise((13, 40, 21), "S5")
 SOURCES = {
@@ -51,9 +51,9 @@ def test_random_indices(source):
     ],
 )
 def test_only_the_chunks_that_are_needed_are_decoded(monkeypatch, chunks, index, decoded_chunks):
-    array, decoded, decode = noise((64, 512), "i8"), [], Lane.decode
+    array = noise((64, 512), "i8")
     dataset = sp.compress(da.from_array(array, chunks) if chunks else array, "ds", **SMALL)
-    monkeypatch.setattr(Lane, "decode", lambda *given, **more: decoded.append(len(given[2])) or decode(*given, **more))
+    decoded = counting_decoded_chunks(monkeypatch)
     assert bits_of(dataset["data"][index]) == bits_of(array[index]) and sum(decoded) == decoded_chunks
 
 

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import shardpress as sp
-from shardpress.dataset import tree
-from shardpress.dataset.tree import MAX_DEPTH, TREE_NAME, nodes
+from shardpress.formats.dataset import tree
+from shardpress.formats.dataset.tree import MAX_DEPTH, TREE_NAME, nodes
 from tests.support.arrays import described
 from tests.support.forgery import ODD_VALUES, Forgery
 

@@ -13,7 +13,7 @@ import pytest
 import shardpress as sp
 from shardpress.cluster.config import JobLimits, Settings, load_settings
 from shardpress.cluster.places import state_directory
-from shardpress.engine.sizing import size_gpu_lanes
+from shardpress.engine.sizing import size_for_gpu
 from shardpress.sizes import GIB, MIB
 from tests.support import files
 from tests.support.processes import Service, environment, kill_group, spawn, wait_until
@@ -145,7 +145,10 @@ def test_clients_and_schedulers_check_only_their_own_keys(tmp_path):
 
 def test_pydantic_is_imported_only_for_a_setting():
     code = """import sys, shardpress.cli, shardpress as sp
-from shardpress.cluster import link, places, visit, worker
+from shardpress.cluster.worker import plugin as worker
+from shardpress.cluster.client import link
+from shardpress.cluster.client import driven_job as visit
+from shardpress.cluster import places
 sp.compress("small", "ds", device="cpu").read("small")
 places.state_directory()
 print("pydantic" in sys.modules)"""
@@ -160,7 +163,7 @@ print("pydantic" in sys.modules)"""
 def test_spellings_of_lanes_and_batch_size(monkeypatch, lanes, batch_size, expected):
     monkeypatch.setenv("SHARDPRESS_LANES", lanes)
     monkeypatch.setenv("SHARDPRESS_BATCH_SIZE", batch_size)
-    assert size_gpu_lanes(8, 80 * GIB) == expected
+    assert size_for_gpu(8, 80 * GIB)[:2] == expected
 
 
 @pytest.mark.parametrize(
@@ -170,7 +173,7 @@ def test_wrong_lanes_or_batch_size_name_their_variable(monkeypatch, setting):
     name, text = f"SHARDPRESS_{setting}".split("=")
     monkeypatch.setenv(name, text)
     with pytest.raises(sp.UsageError, match=f"{name} must be .*, not '{text}'"):
-        size_gpu_lanes(8, 80 * GIB)
+        size_for_gpu(8, 80 * GIB)
 
 
 @pytest.mark.parametrize("text", ["", "# nothing\n", "shardpress:\n", "shardpress:\n  workers:\n  jobs:\n"])

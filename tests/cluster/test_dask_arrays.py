@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import shardpress as sp
-from shardpress.cluster.link import Link
+from shardpress.cluster.client.link import Link
 from shardpress.cluster.messages import BLOCK_TASKS
 from tests.support.arrays import GRID, SMALL, bits_of
 from tests.support.processes import wait_until

@@ -1,8 +1,8 @@
 import pytest
 
 import shardpress as sp
-from shardpress.cluster import ended_jobs
-from shardpress.coordinator.record import JobRecord
+from shardpress.cluster.scheduler import ended_jobs
+from shardpress.jobs.record import JobRecord
 
 
 @pytest.mark.parametrize("linger_seconds", [-1, 10**6])

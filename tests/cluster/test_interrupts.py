@@ -7,8 +7,8 @@ from unittest import mock
 import pytest
 
 import shardpress as sp
-from shardpress.cluster.link import Link
-from shardpress.service.pending_job import PendingJob
+from shardpress.cluster.client.link import Link
+from shardpress.jobs.pending_job import PendingJob
 from tests.support.interrupts import command_here, hearing_ctrl_c
 from tests.support.processes import PATIENCE_SECONDS, wait_until
 

@@ -9,8 +9,9 @@ import psutil
 import pytest
 
 import shardpress as sp
+from shardpress.cluster.client.link import ClusterJob
 from shardpress.cluster.launch import started
-from shardpress.coordinator import sources
+from shardpress.sources import files as sources
 from tests.support import arrays, files, samples
 
 SMALL = {"chunk_size": 4096, "shard_size": 16384}
@@ -71,10 +72,9 @@ def test_our_clusters_listen_on_loopback_and_need_keys(cluster):
 @pytest.fixture(params=["here", "current client"])
 def held_job(request, tmp_path, monkeypatch):
     """A job whose reads wait for `release`. The user's client has threads as workers, so that they wait too."""
-    reading, release, read_at, threads = threading.Event(), threading.Event(), sources.read_at, set()
+    reading, release, read_at = threading.Event(), threading.Event(), sources.read_at
 
     def held_read(*arguments):
-        threads.add(threading.current_thread().name)
         reading.set()
         release.wait()
         return read_at(*arguments)
@@ -90,7 +90,7 @@ def held_job(request, tmp_path, monkeypatch):
         finally:
             release.set()
             job.wait()
-    assert {"worker" in name for name in threads} == {request.param != "here"}
+    assert isinstance(job._handle, ClusterJob) == (request.param != "here")
 
 
 def test_a_job_reports_on_itself(held_job):

@@ -13,7 +13,7 @@ import pytest
 
 import shardpress as sp
 from shardpress.cluster import launch
-from shardpress.cluster.link import Link
+from shardpress.cluster.client.link import Link
 from tests.support import cues, files
 from tests.support.processes import environment, kill_group, spawn, wait_until
 
@@ -23,11 +23,11 @@ PRIVATE = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": 
 WITHOUT_SHARDPRESS = "import sys; sys.modules['shardpress'] = None"
 OLDER_SHARDPRESS = "import shardpress; shardpress.__version__ = '0.0.9'"
 EDITED_SHARDPRESS = "import shardpress.cluster.identity as identity; identity.SOURCE_DIGEST = 'other'"
-EMULATED_GPU = """from shardpress.cluster import worker
-from shardpress.engine import engine
+EMULATED_GPU = """from shardpress.cluster.worker import plugin as worker
+from shardpress.engine import devices, executor, sizing
 from tests.emulator import Emulator
-worker.gpu_is_present = engine.gpu_is_present = lambda: True
-engine.Engines._gpu = lambda self, only=engine.Engine(Emulator(), 2, 140_000): only"""
+worker.gpu_is_present = devices.gpu_is_present = lambda: True
+devices.Executors._gpu = lambda self, only=executor.Executor(Emulator(), sizing.Sizing(2, 140_000)): only"""
 
 
 @pytest.fixture
@@ -197,7 +197,7 @@ def test_an_adaptive_cluster_grows_from_nothing(client):
 
 
 def test_retiring_workers_is_no_fault_of_the_job(client, add_worker, cued, monkeypatch):
-    monkeypatch.setattr("shardpress.cluster.member.LOSSES_BEFORE_FAILURE", 1)
+    monkeypatch.setattr("shardpress.cluster.scheduler.pool_worker.LOSSES_BEFORE_FAILURE", 1)
     first = add_worker()
     cued.hold("small")
     job = sp.submit("small", "ds")

@@ -1,15 +1,17 @@
 """Every container's records: what stock tools make of them, and what damage to them does."""
 
+from itertools import pairwise
+
 import cramjam
 import numpy as np
 import pytest
 
 import shardpress as sp
 from shardpress.cuda.device import HOST
-from shardpress.engine.lane import Lane
 from shardpress.engine.recipe import Recipe
-from shardpress.single_file.formats import FILE_CONTAINERS
+from shardpress.formats.single_file.formats import FILE_CONTAINERS
 from tests.support import backends, samples
+from tests.support.lanes import encode, lane_on
 from tests.support.stock import through
 
 READERS = {"zstd": ["zstd -d"], "lz4": ["lz4 -d"], "gzip": ["gzip -d", "bgzip -d"]}
@@ -19,10 +21,8 @@ for_each_container = pytest.mark.parametrize("name", FILE_CONTAINERS)
 
 def records_of(name, backend, data, chunk_size=None):
     recipe = Recipe(sp.get_codec(name), FILE_CONTAINERS[name], chunk_size or len(data))
-    source = backend.from_host(np.frombuffer(data, np.uint8))
-    with backend.activate():
-        [(stored, chunks)] = Lane(backend).encode(recipe, len(data), lambda buffer: backend.copy(buffer, source))
-    return [part.tobytes() for part in np.split(backend.to_host(stored), chunks.bounds[1, 1:-1])]
+    stored, chunks = encode(lane_on(backend), recipe, data)
+    return [stored[start:end] for start, end in pairwise(chunks.bounds[1])]
 
 
 def decode_records(name, backend, records, capacities):

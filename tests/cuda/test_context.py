@@ -9,10 +9,9 @@ import pytest
 import shardpress as sp
 from shardpress.codecs.primitives.crc32 import crc32
 from shardpress.cuda.discovery import gpu_follower, open_gpu
-from shardpress.engine.engine import Engine
 from shardpress.engine.recipe import Recipe
 from shardpress.sizes import GIB, MIB
-from tests.support import samples
+from tests.support import lanes, samples
 
 pytestmark = pytest.mark.gpu
 
@@ -53,10 +52,11 @@ def test_lanes_allocate_once_and_through_the_current_allocator(cupy):
         return cupy.get_default_memory_pool().malloc(nbytes)
 
     def encode(lane):
-        return sum(records.size for records, _ in lane.encode(recipe, 8 * MIB, lambda buffer: buffer.fill(3)))
+        return len(lanes.encode(lane, recipe, bytes(8 * MIB))[0])
 
     recipe = Recipe.from_options(None, None)
-    with cupy.cuda.using_allocator(allocator), Engine(open_gpu(), 1, 2 * MIB).lane() as lane:
+    with cupy.cuda.using_allocator(allocator):
+        lane = lanes.lane_on(open_gpu(), 2 * MIB)
         stored_nbytes, first_requests = encode(lane), list(requests)
         assert encode(lane) == stored_nbytes
     assert requests == first_requests and sum(requests) > 3 * MIB

@@ -1,10 +1,9 @@
 import pytest
 
 import shardpress as sp
+from shardpress.api.doctor import run_checks
 from shardpress.cuda import discovery
-from shardpress.engine.engine import PROCESS_ENGINES
-from shardpress.engine.sizing import size_gpu_lanes
-from shardpress.service.doctor import run_checks
+from shardpress.engine.sizing import size_for_gpu
 from shardpress.sizes import GIB, MIB
 
 
@@ -20,7 +19,7 @@ def test_an_unusable_gpu_is_never_passed_over_silently(unusable_gpu, tmp_path, c
     assert report.devices == ["cpu"]
     assert "the GPU is unusable: cupy_is_absent" in report.warnings[0] and "cu12 or cu13" in caplog.text
     assert [check.name for check in run_checks() if check.status == "failed"] == ["cuda"]
-    assert PROCESS_ENGINES.get("cpu").warning is None
+    assert sp.verify(tmp_path / "ds", device="cpu").warnings == []
 
 
 @pytest.mark.parametrize("workers", [None, 1])
@@ -38,8 +37,8 @@ def test_asking_for_a_gpu_never_falls_back(tmp_path, monkeypatch, workers):
         (1, 80 * GIB, (2, 64 * MIB)),
         (16, 3 * GIB, (16, 16 * MIB)),
         (16, 2 * GIB, (16, 8 * MIB)),
-        (16, 0, (1, 4 * MIB)),
+        (16, 0, (2, MIB)),
     ],
 )
 def test_smaller_cards_get_smaller_batches(cores, free, expected):
-    assert size_gpu_lanes(cores, free) == expected
+    assert size_for_gpu(cores, free)[:2] == expected

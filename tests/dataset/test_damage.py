@@ -122,7 +122,7 @@ def test_a_damaged_root_is_made_up_for_by_its_copy(dest, tmp_path, caplog):
     [("entries", '"d/e"', ["d/a", "d/b", "d/c"]), ("shards", "000000001-", ["d/a", "d/b"])],
 )
 def test_losing_both_copies_of_a_page_costs_only_that_page(tmp_path, monkeypatch, kind, text, restored):
-    monkeypatch.setattr("shardpress.dataset.paging.MIN_PAGE_ROWS", 1)
+    monkeypatch.setattr("shardpress.formats.dataset.paging.MIN_PAGE_ROWS", 1)
     sp.compress(files.write(tmp_path, CONTENTS) / "d", tmp_path / "ds", chunk_size=256, shard_size=512)
     for path in tmp_path.glob(f"ds/pages/{kind}-*"):
         if text in path.read_text():

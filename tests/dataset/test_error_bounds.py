@@ -11,7 +11,7 @@ import pytest
 
 import shardpress as sp
 from shardpress.codecs.bitpack import Bitpack
-from shardpress.coordinator import sources
+from shardpress.sources import files as sources
 from tests.support import files
 from tests.support.arrays import SMALL, as_npy, field, load, sizes_by_dtype, steps
 from tests.support.steps import Steps

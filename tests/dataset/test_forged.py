@@ -10,7 +10,7 @@ import struct
 import pytest
 
 import shardpress as sp
-from shardpress.dataset.entries import Entry, folders_of
+from shardpress.formats.dataset.entries import Entry, folders_of
 from tests.support import files
 from tests.support.forgery import ODD_VALUES, Forgery
 

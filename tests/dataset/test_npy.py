@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from shardpress.arrays.layout import Layout
-from shardpress.coordinator.npy import parse_header
+from shardpress.sources.npy import parse_header
 from tests.support.arrays import as_npy
 
 

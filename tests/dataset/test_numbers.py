@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import shardpress as sp
-from shardpress.coordinator.options import CompressOptions
-from shardpress.dataset.root import seal
 from shardpress.engine.auto import Auto
 from shardpress.engine.recipe import Recipe
+from shardpress.formats.dataset.root import seal
+from shardpress.operations.compress.options import CompressOptions
 from shardpress.untrusted import dump_json, parse_object
 from tests.support import files, samples
 from tests.support.arrays import SMALL, as_npy, field, sizes_by_dtype, steps

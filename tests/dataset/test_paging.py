@@ -1,10 +1,10 @@
 import pytest
 
-from shardpress.dataset import paging
-from shardpress.dataset.entries import Entry
-from shardpress.dataset.manifest import Manifest
-from shardpress.dataset.root import Root
-from shardpress.dataset.storage import storage_at
+from shardpress.formats.dataset import paging
+from shardpress.formats.dataset.entries import Entry
+from shardpress.formats.dataset.manifest import Manifest
+from shardpress.formats.dataset.root import Root
+from shardpress.formats.dataset.storage import storage_at
 from shardpress.sizes import MIB
 
 

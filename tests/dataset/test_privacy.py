@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import shardpress as sp
-from shardpress.access import ACL
+from shardpress.storage.access import ACL
 from tests.support import files
 from tests.support.steps import SMALL, Steps, failing_with
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import shardpress as sp
-from shardpress.engine.lane import Lane
 from tests.support import files, samples
+from tests.support.lanes import counting_decoded_chunks
 
 DATA = samples.mixed(50_000)
 BEFORE = 300  # bytes of the stream before DATA
@@ -31,13 +31,7 @@ def test_ranges_equal_slices(dataset, device):
 
 @pytest.mark.parametrize(("offset", "length", "chunks"), [(700, 1000, 1), (699, 2, 2), (7699, 1002, 3), (50_000, 9, 0)])
 def test_a_read_decodes_only_the_chunks_that_it_touches(dataset, monkeypatch, offset, length, chunks):
-    counts, decode = [], Lane.decode
-
-    def counting(lane, recipe, table, *arguments, **options):
-        counts.append(len(table))
-        return decode(lane, recipe, table, *arguments, **options)
-
-    monkeypatch.setattr(Lane, "decode", counting)
+    counts = counting_decoded_chunks(monkeypatch)
     dataset.read("d/data", offset, length)
     assert sum(counts) == chunks
     with dataset.open("d/data") as file:

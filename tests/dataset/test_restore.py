@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import shardpress as sp
-from shardpress import paths
+from shardpress.storage import paths
 from tests.support import files
 from tests.support.steps import failing_with
 
@@ -123,12 +123,12 @@ def test_it_is_synced_once_when_everything_is_in_place(tmp_path, monkeypatch):
         synced.append(files.snapshot(tmp_path / "out"))
         paths.sync_file_system(descriptor)
 
-    monkeypatch.setattr("shardpress.coordinator.target.sync_file_system", sync)
+    monkeypatch.setattr("shardpress.operations.target.sync_file_system", sync)
     sp.decompress("ds", "out")
     assert synced == [files.snapshot(tmp_path / "out")]
 
 
 def test_a_failed_sync_fails_the_restore(monkeypatch):
-    monkeypatch.setattr("shardpress.coordinator.target.sync_file_system", lambda _: paths.sync_file_system(-1))
+    monkeypatch.setattr("shardpress.operations.target.sync_file_system", lambda _: paths.sync_file_system(-1))
     with pytest.raises(sp.StorageError, match="Bad file descriptor"):
         sp.decompress("ds", "out")

@@ -43,7 +43,7 @@ def test_shard_bytes_depend_on_neither_lanes_nor_batches(tmp_path, device, monke
     source = files.write(tmp_path / "data", {"mixed": samples.mixed(400_000)})
     options = {"chunk_size": 1024, "shard_size": 300 * 1024, "device": device}
     sp.compress(source, tmp_path / "one", **options)
-    monkeypatch.setattr("shardpress.engine.lane.MAX_BATCH_CHUNKS", 7)
+    monkeypatch.setattr("shardpress.engine.pipeline.MAX_BATCH_CHUNKS", 7)
     sp.compress(source, tmp_path / "two", **options)
     one, two = ([path.read_bytes() for path in files.shards_of(tmp_path / name)] for name in ("one", "two"))
     assert one == two and len(one) == 2
@@ -71,7 +71,7 @@ def test_attrs(tmp_path):
 
 
 def test_many_pages(tmp_path, monkeypatch):
-    monkeypatch.setattr("shardpress.dataset.paging.MIN_PAGE_ROWS", 3)
+    monkeypatch.setattr("shardpress.formats.dataset.paging.MIN_PAGE_ROWS", 3)
     source = files.awkward_tree(tmp_path / "data")
     dataset = sp.compress(source, tmp_path / "ds", chunk_size=4096, shard_size=32768)
     assert len(list((tmp_path / "ds/pages").glob("shards-*"))) == 10

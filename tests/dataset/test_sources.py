@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import shardpress as sp
-from shardpress.coordinator import sources
+from shardpress.sources import files as sources
 from tests.support import files
 
 NAMES = ["a/data/x.log", "a/data/sub/x.log", "a/data/sub/y.txt", "a/data/.git/HEAD", "b/data/z", "b/odd[1]/f*"]

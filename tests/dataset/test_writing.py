@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import shardpress as sp
-from shardpress.coordinator.destination import Destination
-from shardpress.dataset.storage.local import LocalStorage
+from shardpress.formats.dataset.storage.local import LocalStorage
+from shardpress.operations.compress.destination import Destination
 from tests.support import files, samples
 from tests.support.steps import SMALL, Steps, failing_with
 
@@ -162,7 +162,7 @@ def test_a_job_that_cannot_read_anothers_shard_leaves_it_alone(monkeypatch):
     winner, loser = Steps("new"), Steps("new")
     results = winner.run()
     with monkeypatch.context() as patch, pytest.raises(sp.StorageError, match="Input/output error"):
-        patch.setattr("shardpress.dataset.storage.local.read_at", failing_with(errno.EIO))
+        patch.setattr("shardpress.formats.dataset.storage.local.read_at", failing_with(errno.EIO))
         loser.run()
     winner.finish(results)
     assert files.read_all("ds") == NEW

@@ -2,7 +2,6 @@
 
 import itertools
 import zlib
-from functools import partial
 
 import numpy as np
 import pytest
@@ -10,10 +9,12 @@ import pytest
 import shardpress as sp
 from shardpress.codecs.bitpack import Bitpack
 from shardpress.cuda.device import HOST
+from shardpress.engine import pipeline
 from shardpress.engine.chunk_table import ChunkTable
-from shardpress.engine.lane import USES_BEFORE_RECORDING, Lane
+from shardpress.engine.lane import USES_BEFORE_RECORDING
 from shardpress.engine.recipe import Recipe
 from tests.support.filtered import filtered
+from tests.support.lanes import decode, encode, lane_on
 from tests.support.stock import through
 
 CHUNK_SIZE = 1024
@@ -21,26 +22,12 @@ CHAINS = [["shuffle"], ["delta", "bitshuffle"], ["delta", "delta", "shuffle"]]
 DATA = np.cumsum(np.random.default_rng(0).integers(0, 9, 600)).astype("<u4").tobytes()[:-1]
 
 
+def buffers_of(lane):
+    return {key: buffer.size for buffers in lane._buffers.values() for key, buffer in buffers.items()}
+
+
 def chunks_of(data):
     return [data[at : at + CHUNK_SIZE] for at in range(0, len(data), CHUNK_SIZE)]
-
-
-def lane_on(device):
-    """One with a stream stages its batches on the host, and records its passes."""
-    return Lane(device, stream=device.new_stream())
-
-
-def encode(lane, recipe, data):
-    with lane.activate():
-        fill = partial(np.copyto, src=np.frombuffer(data, np.uint8))
-        [(records, table)] = lane.encode(recipe, len(data), fill)
-    return records.tobytes(), table
-
-
-def decode(lane, recipe, records, table):
-    with lane.activate():
-        data, damaged = lane.decode(recipe, table, partial(np.copyto, src=np.frombuffer(records, np.uint8)))
-    return data.tobytes(), damaged
 
 
 @pytest.mark.parametrize("chain", CHAINS, ids="+".join)
@@ -64,24 +51,39 @@ def test_stock_zstd_gives_the_filtered_chunks(chain, backend):
 
 
 @pytest.mark.parametrize("chain", CHAINS[:2], ids="+".join)
-def test_a_lane_without_a_stream_filters_on_the_device(chain, backend):
-    recipe, lane = Recipe.from_options("lz4", CHUNK_SIZE, chain).with_items("uint32"), Lane(backend)
+def test_bytes_that_are_on_the_device_are_filtered_there(chain, backend):
+    recipe, lane = Recipe.from_options("lz4", CHUNK_SIZE, chain).with_items("uint32"), lane_on(backend)
+
+    def source_of(data):
+        return pipeline.Source(lambda offset, buffer: backend.copy(buffer, data[offset:]), backend)
+
     with backend.activate():
-        source = backend.from_host(np.frombuffer(DATA, np.uint8))
-        [(records, table)] = lane.encode(recipe, len(DATA), partial(backend.copy, source=source))
-        data, damaged = lane.decode(recipe, table, partial(backend.copy, source=records.copy()))
-        assert (backend.to_host(data).tobytes(), backend.to_host(source).tobytes(), damaged) == (DATA, DATA, [])
+        source, sizes = backend.from_host(np.frombuffer(DATA, np.uint8)), ChunkTable.covering(len(DATA), CHUNK_SIZE)
+        [(table, records)] = pipeline.encode(lane, recipe, sizes, source_of(source), backend)
+        [decoded] = pipeline.decode(lane, recipe, table, source_of(records.copy()), backend)
+        assert backend.to_host(decoded.data).tobytes() == backend.to_host(source).tobytes() == DATA
+    assert not decoded.damaged() and ("staging", True) not in buffers_of(lane)
+
+
+@pytest.mark.parametrize("piece_nbytes", [1, 2500, 1 << 20])
+def test_neither_batches_nor_pieces_change_the_bytes(piece_nbytes, backend):
+    recipe, data = Recipe.from_options("lz4", CHUNK_SIZE), DATA * 5 + np.random.default_rng(0).bytes(9000)
+    lane, (records, table) = lane_on(backend, 8 * CHUNK_SIZE), encode(lane_on(backend), recipe, data)
+    lane.piece_nbytes = piece_nbytes
+    in_pieces = encode(lane, recipe, data)
+    assert in_pieces[0] == records and np.array_equal(in_pieces[1].columns, table.columns)
+    assert decode(lane, recipe, records, table) == (data, [])
 
 
 def test_recorded_passes_share_a_lane_and_filters_take_no_memory(backend):
     plain, lane = Recipe.from_options("lz4", CHUNK_SIZE), lane_on(backend)
     decode(lane, plain, *encode(lane, plain, DATA))
-    reserved = {name: buffer.size for name, buffer in lane._buffers.items()}
+    reserved = buffers_of(lane)
     for turn in range(USES_BEFORE_RECORDING + 2):
         for chain in CHAINS:
             recipe, data = Recipe.from_options("lz4", CHUNK_SIZE, chain).with_items("uint32"), DATA[turn:]
             assert decode(lane, recipe, *encode(lane, recipe, data)) == (data, [])
-    assert {name: buffer.size for name, buffer in lane._buffers.items()} == reserved
+    assert buffers_of(lane) == reserved
 
 
 @pytest.mark.parametrize("chain", CHAINS[:2], ids="+".join)
@@ -96,22 +98,17 @@ def test_a_damaged_or_short_chunk_spoils_no_other(chain, backend):
         assert damaged == [1] and chunks_of(data)[::2] == chunks_of(DATA)[::2]
 
 
-@pytest.mark.parametrize(("noise_nbytes", "longest"), [(0, 16), (CHUNK_SIZE, 7)])
+@pytest.mark.parametrize(("noise_nbytes", "longest"), [(0, 16), (CHUNK_SIZE, 8)])
 def test_a_check_takes_longer_batches_if_their_records_fit_one(noise_nbytes, longest, backend):
     recipe, rng = Recipe.from_options("lz4", CHUNK_SIZE), np.random.default_rng(2)
     data = b"".join(rng.bytes(noise_nbytes).ljust(CHUNK_SIZE, bytes([number])) for number in range(32))
     records, table = encode(lane_on(HOST), recipe, data)
     damaged = np.frombuffer(records, np.uint8).copy()
     damaged[table.bounds[1, 30] - 1] ^= 1
-    lane, found = Lane(backend, 8 * CHUNK_SIZE, backend.new_stream()), []
-    batches = lane.batches_to_check(recipe, table, range(32))
-    assert len(batches[0]) == (longest if backend.runs_kernels else 7)
-    with lane.activate():
-        for batch in batches:
-            fill = partial(np.copyto, src=damaged[table[batch].stored_start : table[batch].stored_end])
-            found += [batch[number] for number in lane.decode(recipe, table[batch], fill, fetch=False)[1]]
-    assert found == [29]
-    assert max(buffer.size for (place, _), buffer in lane._buffers.items() if place == "host") <= lane.batch_nbytes
+    lane = lane_on(backend, 8 * CHUNK_SIZE)
+    assert decode(lane, recipe, damaged, table, to=None)[1] == [29]
+    assert {count for _, _, count, _ in lane._passes} == {longest if backend.runs_kernels else 8}
+    assert buffers_of(lane).get(("staging", True), 0) <= lane.batch_nbytes
 
 
 def test_another_filter_than_the_writers_fails_the_checksums(backend):

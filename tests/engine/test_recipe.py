@@ -6,8 +6,8 @@ import pytest
 import shardpress as sp
 from shardpress.codecs.filters import get_filter
 from shardpress.codecs.registry import CODECS, CONTAINERS
-from shardpress.dataset import layout
 from shardpress.engine.recipe import Recipe
+from shardpress.formats.dataset import layout
 
 LOSSY = sp.get_codec("bitpack", dtype="float32", phase=2, error_bound=0.5, fill_value=-7)
 

@@ -16,9 +16,9 @@ import shardpress as sp
 from shardpress.codecs.filters import FILTERS
 from shardpress.codecs.numeric import NumericCodec
 from shardpress.codecs.registry import CODECS
-from shardpress.dataset.entries import FOLDER, KINDS
-from shardpress.dataset.layout import FORMAT_VERSION
-from shardpress.single_file.formats import FILE_CONTAINERS
+from shardpress.formats.dataset.entries import FOLDER, KINDS
+from shardpress.formats.dataset.layout import FORMAT_VERSION
+from shardpress.formats.single_file.formats import FILE_CONTAINERS
 from tests.frozen import freeze
 from tests.frozen.freeze_arrays import COUNTS, sample_tree
 from tests.frozen.freeze_numbers import digest

@@ -16,7 +16,7 @@ import pytest
 from yarl import URL
 
 import shardpress as sp
-from shardpress.remote.redirects import is_same_server
+from shardpress.storage.remote.redirects import is_same_server
 from tests.support import files, samples
 from tests.support.steps import SMALL, Steps
 

@@ -15,8 +15,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 from fsspec.implementations.tar import TarFileSystem
 
 import shardpress as sp
-from shardpress.remote import remote_at
-from shardpress.remote.options import StorageOptions
+from shardpress.storage.remote import remote_at
+from shardpress.storage.remote.options import StorageOptions
 from tests.support import files
 from tests.support.steps import Steps
 

@@ -129,7 +129,7 @@ def test_a_job_that_is_overtaken_at_the_last_request_loses(s3, on_s3, data, had_
 
 
 def test_a_server_that_fails_now_and_then_even_after_it_has_acted(s3, on_s3, data, quick_retries, monkeypatch):
-    monkeypatch.setattr("shardpress.remote.s3.CLIENT_RETRIES", {"total_max_attempts": 1})
+    monkeypatch.setattr("shardpress.storage.remote.s3.CLIENT_RETRIES", {"total_max_attempts": 1})
     upload(s3, data)
     seen = set()
 

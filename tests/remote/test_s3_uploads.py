@@ -8,8 +8,8 @@ import pytest
 import zstandard
 
 import shardpress as sp
-from shardpress.remote.s3_upload import part_nbytes
 from shardpress.sizes import GIB, MIB
+from shardpress.storage.remote.s3_upload import part_nbytes
 from tests.support.processes import wait_until
 
 PART_NBYTES = 100_000
@@ -18,7 +18,7 @@ NOISE = random.Random(0).randbytes(350_000)
 
 @pytest.fixture(autouse=True)
 def small_parts(s3, data, monkeypatch):
-    monkeypatch.setattr("shardpress.remote.s3.UPLOAD_PART_NBYTES", PART_NBYTES)
+    monkeypatch.setattr("shardpress.storage.remote.s3.UPLOAD_PART_NBYTES", PART_NBYTES)
     monkeypatch.setattr("moto.s3.models.S3_UPLOAD_PART_MIN_SIZE", 1)
     Path("noise").write_bytes(NOISE)
 
@@ -44,7 +44,7 @@ def unfinished_uploads(s3):
 
 @pytest.mark.parametrize("format", ["file", "dataset"])
 def test_parts_are_of_one_size_and_only_one_that_fails_is_sent_again(s3, quick_retries, monkeypatch, format):
-    monkeypatch.setattr("shardpress.remote.s3.CLIENT_RETRIES", {"total_max_attempts": 1})
+    monkeypatch.setattr("shardpress.storage.remote.s3.CLIENT_RETRIES", {"total_max_attempts": 1})
     parts, url = watch_parts(s3, failures_of_second=3), f"{s3.url}/out.zst"
     result = sp.compress("noise", url, format=format, storage_options=s3.options)
     assert "trying again" in getattr(result, "report", result).warnings[0]

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import shardpress as sp
-from shardpress.dataset import layout
-from shardpress.remote import connections, remote_at
-from shardpress.remote.options import StorageOptions
+from shardpress.formats.dataset import layout
+from shardpress.storage.remote import connections, remote_at
+from shardpress.storage.remote.options import StorageOptions
 from tests.remote.modes import mode_of, modes_below
 from tests.remote.servers import PASSWORD, FtpServer, SftpServer
 from tests.support import files
@@ -74,7 +74,7 @@ def test_a_file_that_is_replaced_as_it_is_asked_for_is_read_whole(server):
 
 
 def test_a_single_file_replaces_another_only_once_it_is_whole(server, data, tmp_path, monkeypatch):
-    monkeypatch.setattr("shardpress.remote.filesystem.UPLOAD_PART_NBYTES", 100)
+    monkeypatch.setattr("shardpress.storage.remote.filesystem.UPLOAD_PART_NBYTES", 100)
     sp.compress(f"{server.url}/data/big", f"{server.url}/to/big.gz", format="file", **server.on)
     packed = Path("to/big.gz").read_bytes()
     assert gzip.decompress(packed) == data["data/big"]
@@ -225,7 +225,7 @@ def test_a_connection_that_the_server_has_closed_is_opened_again(server, data, q
 
 def test_connections_that_are_no_longer_kept_are_closed(server, monkeypatch):
     monkeypatch.setattr(connections, "KEPT_CONNECTIONS", 1)
-    monkeypatch.setattr("shardpress.remote.filesystem.CONNECTIONS", type(connections.CONNECTIONS)())
+    monkeypatch.setattr("shardpress.storage.remote.filesystem.CONNECTIONS", type(connections.CONNECTIONS)())
     for timeout in (30, 31, 32):
         assert remote_of(server, timeout=timeout).stat("/data").is_folder
     gc.collect()

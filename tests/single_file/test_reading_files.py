@@ -13,7 +13,7 @@ import pytest
 import zstandard
 
 import shardpress as sp
-from shardpress.engine.engine import PROCESS_ENGINES
+from shardpress.engine.devices import EXECUTORS
 from tests.support import files, samples
 from tests.support.stock import through, vectors_of
 
@@ -34,7 +34,7 @@ def test_streams_from_other_tools(read, test_data):
 def test_independent_parts_go_to_the_device(read, device, command):
     content, report = read(through(command, DATA) + through(command, b"") + through(command, DATA[:33]))
     assert (content, report.streamed_size) == (DATA + DATA[:33], 0)
-    assert report.devices == [PROCESS_ENGINES.get(device).device.label]
+    assert report.devices == [EXECUTORS.get(device).device.label]
     assert report.codec == command.split()[0].replace("bgzip", "gzip")
 
 
@@ -84,8 +84,8 @@ def test_members_inside_a_member_are_only_its_content(read):
 
 
 def test_parts_that_straddle_every_read(read, monkeypatch):
-    monkeypatch.setattr("shardpress.single_file.readers.cursor.READ_NBYTES", 7)
-    monkeypatch.setattr("shardpress.single_file.readers.gzip.SEARCHED_NBYTES", 41)
+    monkeypatch.setattr("shardpress.formats.single_file.readers.cursor.READ_NBYTES", 7)
+    monkeypatch.setattr("shardpress.formats.single_file.readers.gzip.SEARCHED_NBYTES", 41)
     pieces = [DATA[:size] for size in range(1, 40)]
     for encode in (gzip.compress, zstandard.compress, lz4.frame.compress, cramjam.snappy.compress):
         assert read(b"".join(bytes(encode(piece)) for piece in pieces))[0] == b"".join(pieces)

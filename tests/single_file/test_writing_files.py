@@ -14,8 +14,9 @@ import zstandard
 
 import shardpress as sp
 from shardpress.cuda.device import HOST
-from shardpress.engine.engine import PROCESS_ENGINES, Engine
+from shardpress.engine.devices import EXECUTORS
 from tests.support import files, samples
+from tests.support.lanes import use_executor
 from tests.support.stock import stock_program, through
 
 STOCK_READERS = {
@@ -87,13 +88,12 @@ def test_the_seek_table_finds_every_frame_and_each_has_a_checksum(write, device)
 @pytest.mark.parametrize("suffix", STOCK_READERS)
 def test_the_bytes_do_not_depend_on_the_lanes(write, monkeypatch, suffix):
     expected = write(CONTENTS[4], suffix, chunk_size=1000)
-    monkeypatch.setattr(PROCESS_ENGINES, "_cpu", lambda warning: Engine(HOST, lanes=7, batch_nbytes=9000))
+    use_executor(monkeypatch, HOST, lanes=7, batch_nbytes=9000)
     assert write(CONTENTS[4], suffix, chunk_size=1000) == expected
 
 
 def test_jobs_that_share_few_lanes_all_end(monkeypatch):
-    engine = Engine(HOST, lanes=3, batch_nbytes=4000)
-    monkeypatch.setattr(PROCESS_ENGINES, "_cpu", lambda warning: engine)
+    use_executor(monkeypatch, HOST, lanes=3, batch_nbytes=4000)
     jobs = [sp.submit("data", f"{n}.gz", format="file", chunk_size=256, device="cpu") for n in range(6)]
     assert [job.result(60).size for job in jobs] == [100_000] * 6
     assert sp.get_job(jobs[0].id).result() == jobs[0].result()
@@ -138,16 +138,16 @@ def test_refusals_change_nothing(tmp_path, source, dest, options, error, message
 
 def test_a_source_that_changes_replaces_nothing(tmp_path, monkeypatch):
     files.write(tmp_path, {"old.gz": b"kept"})
-    get = PROCESS_ENGINES.get
-    monkeypatch.setattr(PROCESS_ENGINES, "get", lambda choice: os.utime("data", (1, 1)) or get(choice))
+    get = EXECUTORS.get
+    monkeypatch.setattr(EXECUTORS, "get", lambda choice: os.utime("data", (1, 1)) or get(choice))
     with pytest.raises(sp.StorageError, match="changed while it was being read"):
         sp.compress("data", "old.gz", format="file", overwrite=True)
     assert (sorted(os.listdir()), (tmp_path / "old.gz").read_bytes()) == (["data", "old.gz"], b"kept")
 
 
 def test_a_file_that_appears_meanwhile_is_kept(tmp_path, monkeypatch):
-    get = PROCESS_ENGINES.get
-    monkeypatch.setattr(PROCESS_ENGINES, "get", lambda choice: files.write(tmp_path, {"a.gz": b"kept"}) and get(choice))
+    get = EXECUTORS.get
+    monkeypatch.setattr(EXECUTORS, "get", lambda choice: files.write(tmp_path, {"a.gz": b"kept"}) and get(choice))
     with pytest.raises(sp.StorageError, match="already exists"):
         sp.compress("data", "a.gz", format="file")
     assert (sorted(os.listdir()), (tmp_path / "a.gz").read_bytes()) == (["a.gz", "data"], b"kept")

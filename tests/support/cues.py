@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 from shardpress import errors
-from shardpress.coordinator import sources
-from shardpress.dataset.storage.local import LocalStorage
+from shardpress.formats.dataset.storage.local import LocalStorage
+from shardpress.sources import files as sources
 
 VARIABLE = "SHARDPRESS_TEST_CUES"
 
@@ -82,7 +82,7 @@ def dask_setup(worker):
         if cues.take(f"poison-{name}"):
             raise errors.PoisonedDeviceError("CUDA failed: an illegal memory access")
         if cues.take(f"hiccup-{name}"):
-            raise errors.PassingStorageError(f"cannot read {source.path!r}: Stale file handle")
+            raise errors.TransientStorageError(f"cannot read {source.path!r}: Stale file handle")
         cues.log("reads", name, offset)
         read(source, offset, buffer)
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import struct
 
-from shardpress.dataset.root import seal
+from shardpress.formats.dataset.root import seal
 
 ODD_VALUES = [None, -1, 1 << 62, 1 << 200, 1.5, True, "", "../x", "\ud800", [], [[]], {}, {"a": 1}]
 

@@ -11,7 +11,7 @@ import zarr
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, ShardingCodec, TransposeCodec, ZstdCodec
 
 import shardpress as sp
-from shardpress.integrations.zarr import readers
+from shardpress.formats.zarr.shard_reader import ShardReader
 from tests.support import arrays, files
 from tests.zarr_stores.stores import GRID, load, on_host, set_index_entry, stock_store
 
@@ -92,8 +92,8 @@ def test_any_blocks_and_slices(device):
 
 
 def test_a_slice_decodes_only_its_chunks(monkeypatch):
-    fetch, boxes = readers.Fetch, []
-    monkeypatch.setattr(readers, "Fetch", lambda *arguments: boxes.append(arguments[-1]) or fetch(*arguments))
+    decode, boxes = ShardReader._decode, []
+    monkeypatch.setattr(ShardReader, "_decode", lambda *arguments: boxes.append(arguments[-1]) or decode(*arguments))
     lazy = sp.from_zarr(stock_store("a", GRID, **SHARDED), device="cpu")
     assert np.array_equal(lazy[9:12, 33:40].compute(), GRID[9:12, 33:40])
     assert boxes == [(range(1, 2), range(2, 3))]
@@ -117,7 +117,7 @@ def test_every_flipped_byte_of_a_shard_is_noticed(device):
         ((1 << 64) - 1, 9, "impossible entry"),
         (5, 0, "impossible entry"),
         (1 << 40, 9, "shorter than its index says"),
-        (1, 40, r"chunk \(3, 2\) does not decode as zstd"),
+        (1, 40, r"chunk \(3, 2\) .* does not decode as zstd"),
     ],
 )
 def test_a_false_index_is_damage(device, offset, size, problem):

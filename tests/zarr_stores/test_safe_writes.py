@@ -11,8 +11,8 @@ import zarr
 from zarr.storage import LocalStore, MemoryStore, WrapperStore, ZipStore
 
 import shardpress as sp
-from shardpress.integrations.zarr import shapes
-from shardpress.integrations.zarr.store_values import StoreValues
+from shardpress.formats.zarr import shapes
+from shardpress.storage.zarr.store_values import StoreValues
 from tests.support import files
 from tests.zarr_stores.stores import GRID, load, stock_store
 
@@ -153,7 +153,7 @@ def test_an_overwrite_that_stops_at_any_step_never_reads_as_fill_values(store, m
 
 def test_a_killed_write_does_not_open_and_can_be_made_again():
     script = """import os, dask.array as da, shardpress as sp
-from shardpress.integrations.zarr import drafts
+from shardpress.formats.zarr import drafts
 drafts._check_count = lambda *_: os.kill(os.getpid(), 9)
 sp.to_zarr(da.ones((37, 50), chunks=16), "a", shards=(16, 32), device="cpu")"""
     assert files.python("-c", script, cwd=os.getcwd()).returncode == -signal.SIGKILL and keys()

@@ -12,11 +12,13 @@ import zarr
 import zstandard
 
 import shardpress as sp
-from shardpress.engine.engine import PROCESS_ENGINES, Engine
+from shardpress.engine import pipeline
+from shardpress.engine.devices import EXECUTORS
 from shardpress.errors import DeviceMemoryError
-from shardpress.integrations.zarr import shapes, shard_writer
+from shardpress.formats.zarr import shapes
 from tests.emulator import Emulator
 from tests.support import arrays, files
+from tests.support.lanes import use_executor
 from tests.zarr_stores.stores import GRID, load, load_as_one_block, with_crc
 
 pytestmark = pytest.mark.filterwarnings("ignore:The data type")
@@ -39,7 +41,7 @@ def test_stock_zarr_opens_what_we_write(device, codec, decompress):
 
     sizes = [path.stat().st_size for path in Path("a").rglob("*") if path.is_file()]
     assert (report.size, report.stored_size, report.shards) == (GRID.nbytes, sum(sizes), len(sizes) - 2)
-    assert report.devices == [PROCESS_ENGINES.get(device).device.label]
+    assert report.devices == [EXECUTORS.get(device).device.label]
     assert json.loads(json.dumps(report.to_dict()))["ratio"] == GRID.nbytes / sum(sizes)
 
 
@@ -96,6 +98,9 @@ class LateCopies(Emulator):
         super().__init__()
         self.queued = []
 
+    def record(self, enqueue):
+        return enqueue
+
     def copy(self, target, source):
         self.queued.append((target, source))
 
@@ -114,23 +119,24 @@ class LateCopies(Emulator):
 
 @pytest.mark.emulator
 def test_the_pinned_buffer_is_not_touched_while_it_is_on_the_bus(monkeypatch):
-    engine, array = Engine(LateCopies(), lanes=1, batch_nbytes=8192), arrays.noise((60, 256), "<i4")
-    monkeypatch.setattr(PROCESS_ENGINES, "_gpu", lambda: engine)
+    array = arrays.noise((60, 256), "<i4")
+    use_executor(monkeypatch, LateCopies(), lanes=1, batch_nbytes=8192)
     sp.to_zarr(array, "a", chunks=(1, 256), shards=(7, 256), level=1, device="gpu")
     assert np.array_equal(zarr.open_array("a")[...], array) and np.array_equal(load("a", "gpu"), array)
 
 
 def test_a_device_that_runs_out_of_memory_goes_on_with_smaller_batches(device, monkeypatch, quick_retries):
-    encode, calls = shard_writer.encode, []
+    encode, calls = pipeline.encode, []
+    EXECUTORS.get(device)  # its self-test encodes too
 
-    def failing_once(*arguments):
+    def failing_once(*arguments, **options):
         calls.append(None)
         if len(calls) == 1:
             raise DeviceMemoryError("the GPU is out of memory")
-        return encode(*arguments)
+        return encode(*arguments, **options)
 
-    monkeypatch.setattr(shard_writer, "encode", failing_once)
-    monkeypatch.setattr("shardpress.engine.engine.SHRUNK_SECONDS", 0)
+    monkeypatch.setattr(pipeline, "encode", failing_once)
+    monkeypatch.setattr("shardpress.engine.lane_pool.SHRUNK_SECONDS", 0)
     sp.to_zarr(GRID, "a", device=device)
     assert len(calls) == 2 and np.array_equal(zarr.open_array("a")[...], GRID)
 

@@ -10,31 +10,34 @@ import zarr
 from zarr.storage import MemoryStore
 
 import shardpress as sp
-from shardpress.engine.engine import PROCESS_ENGINES, Engine
-from shardpress.integrations.zarr import readers, shapes, shard_writer
+from shardpress.formats.zarr import shapes
+from shardpress.formats.zarr.shard_reader import ShardReader
+from shardpress.formats.zarr.shard_writer import ShardWriter
 from tests.emulator import Emulator
+from tests.support.lanes import use_executor
 from tests.zarr_stores.stores import GRID
 
 CLUSTER = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
 
 
 @pytest.fixture
-def client():
+def client(monkeypatch):
+    monkeypatch.setattr("shardpress.cluster.worker.plugin.gpu_is_present", lambda: True)  # the emulator
     with distributed.Client(processes=False, **CLUSTER) as client:
         yield client
 
 
 @pytest.mark.emulator
 def test_one_thread_keeps_every_lane_busy(client, monkeypatch):
-    engine, meeting = Engine(Emulator(), lanes=2, batch_nbytes=140_000), threading.Barrier(2, timeout=60)
-    monkeypatch.setattr(PROCESS_ENGINES, "_gpu", lambda: engine)
+    meeting = threading.Barrier(2, timeout=60)
+    use_executor(monkeypatch, Emulator(), lanes=2, batch_nbytes=140_000)
     monkeypatch.setattr(shapes, "MIN_PART_NBYTES", 1)
 
     def in_pairs(call):
         return lambda *arguments: (meeting.wait(), call(*arguments))[1]
 
-    monkeypatch.setattr(shard_writer, "gather", in_pairs(shard_writer.gather))
-    monkeypatch.setattr(readers, "Fetch", in_pairs(readers.Fetch))
+    monkeypatch.setattr(ShardWriter, "_write", in_pairs(ShardWriter._write))
+    monkeypatch.setattr(ShardReader, "_read", in_pairs(ShardReader._read))
     report = sp.to_zarr(da.from_array(GRID, chunks=(16, 32)), "a", shards=(16, 32), device="gpu")
     assert report.devices == ["emulator"] and np.array_equal(zarr.open_array("a")[...], GRID)
     assert np.array_equal(sp.from_zarr("a", device="gpu", chunks=(16, 32)).compute(), GRID)

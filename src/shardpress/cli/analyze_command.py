@@ -16,7 +16,7 @@ from shardpress.engine.auto import AUTO, PREFERENCES
 from shardpress.sizes import format_size
 
 if TYPE_CHECKING:
-    from shardpress.service import analysis
+    from shardpress.operations.analyze import analysis
 
 
 def analyze(
@@ -31,7 +31,7 @@ def analyze(
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print no progress.")] = False,
 ) -> None:
     """Measure each codec's ratio and speed on a sample of your files."""
-    from shardpress.service import analysis  # so that no other command waits for it
+    from shardpress.operations.analyze import analysis  # so that no other command waits for it
 
     options = flags.parse_storage_options(storage_option)
     with showing_steps("Analyzing", quiet) as tell:

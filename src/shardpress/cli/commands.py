@@ -7,21 +7,21 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from shardpress.api import calls
+from shardpress.api.dataset import Dataset
+from shardpress.api.runner import Work, pending_job
 from shardpress.cli import flags, running, text
 from shardpress.cli.flags import DeviceChoice
 from shardpress.cli.output import EXIT_FAILED, show
 from shardpress.cli.progress import showing_steps
 from shardpress.codecs.registry import DEFAULT_CODEC
-from shardpress.dataset.manifest import was_committed_by
-from shardpress.dataset.method import CODEC_CHOICES, Method
-from shardpress.dataset.names import to_stored_name
-from shardpress.dataset.storage import storage_at
+from shardpress.engine.method import CODEC_CHOICES, Method
 from shardpress.errors import UsageError
-from shardpress.remote.options import StorageOptions
-from shardpress.service import api
-from shardpress.service.dataset import Dataset
-from shardpress.service.placement import Work, pending_job
+from shardpress.formats.dataset.manifest import was_committed_by
+from shardpress.formats.dataset.names import to_stored_name
+from shardpress.formats.dataset.storage import storage_at
 from shardpress.sizes import MIB, parse_size
+from shardpress.storage.remote.options import StorageOptions
 
 CAT_NBYTES = 16 * MIB
 ENTRY_FIELDS = ("name", "kind", "size", "mode", "mtime_ns", "target", "attrs", "array")
@@ -94,7 +94,7 @@ def compress(
         return was_committed_by(storage_at(output, StorageOptions(storage_options, output)), job_id)
 
     with flags.placed(device, scheduler, scheduler_file, workers, detach) as where:
-        job, _ = api.prepare_compress(
+        job, _ = calls.prepare_compress(
             sources,
             output,
             format=format.value,
@@ -139,7 +139,7 @@ def decompress(
     quiet: flags.Quiet = False,
 ) -> None:
     """Restore a dataset's files, or decompress a single file from any tool."""
-    work = api.decompress_work(dest, output, only, overwrite, salvage, flags.parse_storage_options(storage_option))
+    work = calls.decompress_work(dest, output, only, overwrite, salvage, flags.parse_storage_options(storage_option))
     if output == "-" and isinstance(work, Work):
         _open(dest, storage_option)  # it may not be there at all
         raise UsageError("a dataset is restored into a folder; use cat for one entry, or write ./- for that name")
@@ -169,7 +169,7 @@ def verify(
         raise UsageError(f"verify takes one dataset; to compare with {more_sources[0]!r}, put --against before it")
     sources = [*against, *(more_sources or [])] if against else None
     storage_options = flags.parse_storage_options(storage_option)
-    work = api.verify_work(dest, sources, exclude, files_from, links and links.value, storage_options)
+    work = calls.verify_work(dest, sources, exclude, files_from, links and links.value, storage_options)
     with flags.placed(device, scheduler, scheduler_file, workers) as where:
         running.run(pending_job(work, **where), as_json, quiet)
 
@@ -185,7 +185,7 @@ def repair(
     quiet: flags.Quiet = False,
 ) -> None:
     """Check every byte of a dataset, and rebuild its damaged or missing files."""
-    work = api.repair_work(dest, flags.parse_storage_options(storage_option))
+    work = calls.repair_work(dest, flags.parse_storage_options(storage_option))
     with flags.placed(device, scheduler, scheduler_file, workers) as where:
         running.run(pending_job(work, **where), as_json, quiet)
 
@@ -227,7 +227,7 @@ def cat(
 
 def doctor(as_json: flags.Json = False) -> None:
     """Check the installation and every GPU."""
-    from shardpress.service.doctor import run_checks
+    from shardpress.api.doctor import run_checks
 
     with showing_steps("Checking", quiet=False) as tell:
         tell("every codec")
@@ -240,7 +240,7 @@ def doctor(as_json: flags.Json = False) -> None:
 
 
 def _open(dest: str, storage_option: list[str] | None, device: DeviceChoice = DeviceChoice.auto) -> Dataset:
-    return api.open(dest, storage_options=flags.parse_storage_options(storage_option), device=device.value)
+    return calls.open(dest, storage_options=flags.parse_storage_options(storage_option), device=device.value)
 
 
 def _write_all(data: bytes) -> None:

@@ -5,12 +5,19 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from shardpress.coordinator.handle import Handle
 from shardpress.display import printable
+from shardpress.jobs.handle import Handle
 
 REFRESH_SECONDS = 0.1
 LOG_SECONDS = 10.0
-VERBS = {"compress": "Compressing", "decompress": "Restoring", "verify": "Verifying", "repair": "Repairing"}
+VERBS = {
+    "compress": "Compressing",
+    "decompress": "Restoring",
+    "verify": "Verifying",
+    "repair": "Repairing",
+    "load": "Loading",
+    "to_zarr": "Writing",
+}
 
 
 def show_progress(job: Handle) -> None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TextIO
 
+from shardpress.api.job import describe_end, report_of
 from shardpress.cli import text
 from shardpress.cli.output import (
     EXIT_FAILED,
@@ -16,11 +17,10 @@ from shardpress.cli.output import (
 )
 from shardpress.cli.progress import show_progress
 from shardpress.cli.signals import outlast_interrupts
-from shardpress.coordinator.handle import Handle
 from shardpress.display import printable
 from shardpress.errors import PartialError, StorageError
-from shardpress.service.job import describe_end, report_of
-from shardpress.service.pending_job import PendingJob
+from shardpress.jobs.handle import Handle
+from shardpress.jobs.pending_job import PendingJob
 
 STOP_SECONDS = 10.0
 LOOK_SECONDS = 2.0  # for reading the root of a job that has not stopped

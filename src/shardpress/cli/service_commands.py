@@ -10,8 +10,8 @@ from typer import Argument, Option
 from shardpress.cli import flags, running, text
 from shardpress.cli.output import EXIT_FAILED, exit_soon, show
 from shardpress.cli.signals import interrupt_on
-from shardpress.coordinator.record import JobRecord
 from shardpress.errors import ShardpressError, UsageError
+from shardpress.jobs.record import JobRecord
 
 SHUTDOWN_SECONDS = 30.0
 
@@ -26,7 +26,7 @@ def serve(
     import yaml
 
     from shardpress.cluster.config import load_settings
-    from shardpress.cluster.journal import logger
+    from shardpress.cluster.scheduler.event_log import logger
     from shardpress.cluster.serve import serving
 
     settings = load_settings(config)
@@ -56,7 +56,7 @@ def jobs(
     quiet: flags.Quiet = False,
 ) -> None:
     """List a cluster's jobs."""
-    from shardpress.cluster.link import Link
+    from shardpress.cluster.client.link import Link
 
     if wait and job_id is None:
         raise UsageError("--wait needs a JOB")
@@ -80,7 +80,7 @@ def cancel(
     quiet: flags.Quiet = False,
 ) -> None:
     """Stop a job on a cluster. Its finished shards stay for the next run."""
-    from shardpress.cluster.link import Link
+    from shardpress.cluster.client.link import Link
 
     with flags.connected(scheduler, scheduler_file) as client:
         job = Link.of(client).find(job_id)

@@ -8,8 +8,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from shardpress.coordinator.record import JobRecord
-from shardpress.coordinator.reports import (
+from shardpress.display import format_rate
+from shardpress.engine.auto import AUTO
+from shardpress.formats.dataset.entries import ARRAY, FOLDER, SYMLINK, Entry, layout_of
+from shardpress.jobs.record import JobRecord
+from shardpress.jobs.reports import (
     CompressReport,
     Damage,
     FileReadReport,
@@ -17,10 +20,8 @@ from shardpress.coordinator.reports import (
     Report,
     RestoreReport,
     VerifyReport,
+    ZarrWriteReport,
 )
-from shardpress.dataset.entries import ARRAY, FOLDER, SYMLINK, Entry, layout_of
-from shardpress.display import format_rate
-from shardpress.engine.auto import AUTO
 from shardpress.sizes import format_size
 
 LISTED_ITEMS = 20
@@ -29,28 +30,28 @@ TYPE_BITS = {FOLDER: stat.S_IFDIR, SYMLINK: stat.S_IFLNK}
 
 def describe_report(report: Report) -> Iterator[str]:
     devices = f" on {', '.join(report.devices)}" if report.devices else ""
-    effort = (
+    context = (
         f"{report.seconds:.{2 if report.seconds < 1 else 1}f} s ({format_rate(report.size / report.seconds)}){devices}"
     )
-    return _describe_file_job(report, effort) if report.format == "file" else _describe_dataset_job(report, effort)
+    return _describe_file_job(report, context) if report.format == "file" else _describe_dataset_job(report, context)
 
 
-def _describe_file_job(report: Report, effort: str) -> Iterator[str]:
+def _describe_file_job(report: Report, context: str) -> Iterator[str]:
     """Damage is left to the error's line."""
     size = format_size(report.size)
     if isinstance(report, CompressReport):
-        yield f"Compressed {size} to {format_size(report.stored_size)} (ratio {report.ratio:.2f}) in {effort}"
+        yield f"Compressed {size} to {format_size(report.stored_size)} (ratio {report.ratio:.2f}) in {context}"
         yield f"File: {report.dataset} ({report.codec})"
         yield from _describe_privacy(report)
     elif isinstance(report, RestoreReport) and report.salvaged:
         yield f"Salvaged, up to the damage: {report.salvaged[0]}"
     elif isinstance(report, FileReadReport) and not report.damage:
         if isinstance(report, RestoreReport):
-            yield f"Decompressed {size} of {report.codec} to {report.out} in {effort}"
+            yield f"Decompressed {size} of {report.codec} to {report.out} in {context}"
         elif isinstance(report, VerifyReport):
             yield from (f"Differs: {item.name}: {item.problem}" for item in report.differences)
             if report.ok:
-                yield f"Verified {size} of {report.codec} in {effort}"
+                yield f"Verified {size} of {report.codec} in {context}"
             if report.ok and report.compared:
                 yield "The source matches, byte for byte"
         if report.streamed_size:
@@ -58,16 +59,16 @@ def _describe_file_job(report: Report, effort: str) -> Iterator[str]:
             yield f"{share} is a dependent stream, which the CPU library decoded on one core"
 
 
-def _describe_dataset_job(report: Report, effort: str) -> Iterator[str]:
+def _describe_dataset_job(report: Report, context: str) -> Iterator[str]:
     amount = f"{_count(report.entries, 'entry', 'entries')}, {format_size(report.size)}"
     if isinstance(report, CompressReport):
         shard = "shard" if report.lossy or report.codec == AUTO else f"{report.codec} shard"  # those mix codecs
         shards = _count(report.shards, shard, f"{shard}s")
         result = f"{format_size(report.stored_size)} (ratio {report.ratio:.2f})"
         if report.was_done:
-            yield f"Already done: an identical job compressed {amount} to {result}; checked in {effort}"
+            yield f"Already done: an identical job compressed {amount} to {result}; checked in {context}"
         else:
-            yield f"Compressed {amount} to {result} in {effort}"
+            yield f"Compressed {amount} to {result} in {context}"
         kept = f", {report.kept_shards:,} kept from an earlier attempt" if report.kept_shards else ""
         yield f"Dataset: {report.dataset} ({shards}{'' if report.was_done else kept})"
         yield from _describe_privacy(report)
@@ -77,23 +78,26 @@ def _describe_dataset_job(report: Report, effort: str) -> Iterator[str]:
         yield from _describe_damage(report.damage)
         yield from _some([f"Salvaged, with zeros for what is lost: {name}" for name in report.salvaged])
         yield from _some([f"Not written: {item.name}: {item.problem}" for item in report.refused])
-        yield f"Restored {amount} to {report.out} in {effort}"
+        yield f"Restored {amount} to {report.out} in {context}"
         if report.lossy:
             yield "Lossy: the dataset holds floats within an error bound, which info shows"
     elif isinstance(report, RepairReport):
         yield from _some([f"Rebuilt: {name}" for name in report.repaired])
         yield from _describe_damage(report.damage)
         if report.ok:
-            yield f"{'Repaired' if report.repaired else 'Nothing to repair'}: checked {amount} in {effort}"
+            yield f"{'Repaired' if report.repaired else 'Nothing to repair'}: checked {amount} in {context}"
     elif isinstance(report, VerifyReport):
         yield from _describe_damage(report.damage)
         yield from _some([f"Differs: {item.name}: {item.problem}" for item in report.differences])
         yield from _some([f"Stray, and not part of the dataset: {name}" for name in report.strays])
         if report.ok:
-            yield f"Verified {amount} in {effort}"
+            yield f"Verified {amount} in {context}"
         if report.ok and report.compared:
             how = "lossy floats within their bound and all else exactly" if report.lossy else "byte for byte"
             yield f"The sources match, {how}: {_count(report.compared, 'entry', 'entries')} compared"
+    else:
+        done = "Wrote" if isinstance(report, ZarrWriteReport) else "Loaded"
+        yield f"{done} {_count(report.entries, 'array', 'arrays')}, {format_size(report.size)} in {context}"
 
 
 def _describe_privacy(report: CompressReport) -> Iterator[str]:

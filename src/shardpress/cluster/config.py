@@ -30,7 +30,7 @@ from pydantic import (
 
 from shardpress.cluster.config_file import Key, canonical, check_dasks_files, read_config, refuse_unknown
 from shardpress.cluster.places import LOOPBACK, NAMESPACE, default_state_directory, expanded, is_loopback
-from shardpress.engine.engine import DEVICE_CHOICES
+from shardpress.engine.devices import DEVICE_CHOICES
 from shardpress.errors import UsageError
 from shardpress.sizes import MIB
 

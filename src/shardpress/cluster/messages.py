@@ -1,38 +1,39 @@
 """What clients, the scheduler and workers tell each other. Like Dask's own messages, they are trusted pickles.
 
-A client may list and cancel the jobs of a service of another release, so a `JobState` and the classes in it keep their
+A client may list and cancel the jobs of a service of another release, so a `JobNews` and the classes in it keep their
 shapes and their modules.
 """
 
 import pickle
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar
 
 import cramjam
 
-from shardpress.coordinator.effort import Notes
-from shardpress.coordinator.plan import Plan, Planner
-from shardpress.coordinator.progress import Counts
-from shardpress.coordinator.record import Ending, JobRecord
+from shardpress.engine.context import Notes
+from shardpress.engine.progress import Counts
 from shardpress.errors import ShardpressError
+from shardpress.jobs.plan import Plan, Planner
+from shardpress.jobs.record import Ending, JobRecord
 
 T = TypeVar("T")
 
 NAME = "shardpress"  # of both plugins, their handlers and the heartbeat's entry
 BLOCK_TASKS = f"{NAME}-block"
 
-JobState = tuple[JobRecord, Ending | None]
+JobNews = tuple[JobRecord, Ending | None]
 
 
 @dataclass(frozen=True, repr=False)
-class Parcel(Generic[T]):
+class Payload(Generic[T]):
     """Dask neither searches it for dependencies nor logs the storage options in it."""
 
     data: bytes
 
     @classmethod
-    def of(cls, value: T) -> Self:
-        return cls(bytes(cramjam.snappy.compress_raw(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))))
+    def of(cls, value: T, dumps: Callable[[T, int], bytes] = pickle.dumps) -> Self:
+        return cls(bytes(cramjam.snappy.compress_raw(dumps(value, pickle.HIGHEST_PROTOCOL))))
 
     def open(self) -> T:
         value: T = pickle.loads(cramjam.snappy.decompress_raw(self.data))
@@ -40,7 +41,7 @@ class Parcel(Generic[T]):
 
 
 @dataclass(frozen=True)
-class Landmarks:
+class SharedFiles:
     """Paths by which to tell that a worker has the client's files."""
 
     view: str
@@ -53,9 +54,9 @@ class Landmarks:
 class Request:
     record: JobRecord
     device: str
-    landmarks: Landmarks
-    planner: Parcel[Planner] | None = None
-    plan: Parcel[Plan] | None = None
+    shared_files: SharedFiles
+    planner: Payload[Planner] | None = None
+    plan: Payload[Plan] | None = None
     """In the planner's place, from a client that has planned already."""
     notes: Notes = field(default_factory=Notes)
     seconds: float = 0.0

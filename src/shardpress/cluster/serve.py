@@ -11,9 +11,9 @@ from typing import Any, cast
 from distributed import Client, Scheduler
 from distributed.core import Status
 
+from shardpress.cluster.client.link import Link
 from shardpress.cluster.config import Settings
 from shardpress.cluster.launch import launched
-from shardpress.cluster.link import Link
 from shardpress.cluster.monitor.mount import PAGE
 from shardpress.cluster.state_folder import StateFolder
 from shardpress.errors import ClusterError

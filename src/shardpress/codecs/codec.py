@@ -22,7 +22,7 @@ LEVELS = list(range(1, 10))
 
 
 @dataclasses.dataclass(frozen=True)
-class BlockTwin:
+class BlockPerChunk:
     """Few chunks leave a GPU idle if each gets only a warp. So a kernel may have a twin, in `block_*.cu`, that gives
     each a block of threads. Both write the same bytes."""
 

@@ -91,6 +91,11 @@ class DeviceContext(Device):
     def pinned(self, nbytes: int) -> HostBytes:
         return np.frombuffer(cupy.cuda.alloc_pinned_memory(nbytes), np.uint8, nbytes)
 
+    def release(self, stream: Stream) -> None:
+        with self.activate():
+            cupy.get_default_memory_pool().free_all_blocks(stream)
+            cupy.get_default_pinned_memory_pool().free_all_blocks()
+
     def borrow(self, address: int, nbytes: int, owner: object) -> Array:
         memory = cupy.cuda.UnownedMemory(address, nbytes, owner, self.ordinal)
         return cupy.ndarray(nbytes, np.uint8, cupy.cuda.MemoryPointer(memory, 0))

@@ -62,6 +62,9 @@ class Device(ABC):
     def pinned(self, nbytes: int) -> HostBytes:
         """Host memory that `copy` moves at full speed."""
 
+    def release(self, stream: Stream) -> None:  # noqa: B027
+        """Return to the driver what the allocators have kept of pinned memory, and of that stream's."""
+
     @abstractmethod
     def borrow(self, address: int, nbytes: int, owner: object) -> Array:
         """Flat bytes over another library's memory, which lasts as long as `owner`."""

@@ -1,1 +1,1 @@
-"""Moves batches through lanes, on a GPU or on the CPU."""
+"""The executor, which moves every byte: its lanes, their memory, the pipeline, and the recipes that it runs."""

@@ -1,9 +1,12 @@
-"""What is known about each chunk once it is stored."""
+"""The table in which a format lists chunks for the executor."""
 
-from collections.abc import Sequence
+import bisect
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from shardpress.codecs.batch import split_sizes
 
 COLUMNS = 4
 
@@ -24,6 +27,18 @@ class ChunkTable:
         self.size, self.stored_size = self.end - self.start, self.stored_end - self.stored_start
 
     @staticmethod
+    def of_sizes(sizes: ArrayLike, stored_sizes: ArrayLike = 0) -> "ChunkTable":
+        """A table whose checksums are not known."""
+        columns = np.zeros((COLUMNS, np.size(sizes)), np.int64)
+        columns[0], columns[1] = sizes, stored_sizes
+        return ChunkTable(columns)
+
+    @staticmethod
+    def covering(nbytes: int, chunk_size: int) -> "ChunkTable":
+        """The chunks that so many bytes are cut into."""
+        return ChunkTable.of_sizes(split_sizes(nbytes, chunk_size))
+
+    @staticmethod
     def joined(tables: Sequence["ChunkTable"]) -> "ChunkTable":
         return ChunkTable(np.concatenate([np.empty((COLUMNS, 0), np.int64), *(table.columns for table in tables)], 1))
 
@@ -35,5 +50,16 @@ class ChunkTable:
         return int(self.columns.shape[1])
 
     def __getitem__(self, chunks: range) -> "ChunkTable":
-        """The part keeps its place in the whole."""
+        """Some of the chunks, which keep their places in the whole."""
+        if len(chunks) == len(self):
+            return self
         return ChunkTable(self.columns[:, chunks.start : chunks.stop], self.bounds[:, chunks.start : chunks.stop + 1])
+
+    def runs(self, most_size: float, most_stored_size: float, most_chunks: int | None = None) -> Iterator[range]:
+        """Cut the table into runs of chunks that keep within those limits, or else hold one chunk."""
+        first, count, sides = 0, len(self), ((self.bounds[0].data, most_size), (self.bounds[1].data, most_stored_size))
+        while first < count:
+            fitting = (bisect.bisect_right(bounds, bounds[first] + most, first) - 1 for bounds, most in sides)
+            stop = max(min(*fitting, first + (most_chunks or count)), first + 1)
+            yield range(first, stop)
+            first = stop

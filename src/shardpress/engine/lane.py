@@ -1,139 +1,102 @@
-"""A lane takes one batch at a time through a device. Several lanes at once keep the device and the cores busy."""
+"""A lane is a stream with its buffers. One thread at a time takes batches through it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import TypeVar, cast
 
-from shardpress.cuda.device import Array, Device, HostBytes, Stream
-from shardpress.engine.chunk_table import ChunkTable
-from shardpress.engine.passes import DecodePass, EncodePass, LongCheckPass, LossyEncodePass, Pass
+from shardpress.cuda.device import Array, Device, HostBytes
+from shardpress.engine.memory import Budget, Claim
+from shardpress.engine.passes import Pass
 from shardpress.engine.recipe import Recipe
 from shardpress.engine.stages import StageClock
-from shardpress.sizes import MIB
+from shardpress.sizes import MIB, round_up
 
 P = TypeVar("P", bound=Pass)
+Tick = Callable[[int, int], None]
+"""Told the decoded and the stored bytes that are done. It raises to stop the work."""
 
-CPU_BATCH_NBYTES = 4 * MIB  # stays in a core's share of the cache
-MAX_BATCH_CHUNKS = 1 << 14
-SCRATCH_PER_BATCH_BYTE = 2  # a recipe that needs more gets smaller batches
 KEPT_PASSES = 8
 USES_BEFORE_RECORDING = 2
 
 
+def no_tick(nbytes: int, stored_nbytes: int) -> None:
+    pass
+
+
 class Lane:
-    """A stream and reused buffers, for one thread at a time. What a call returns is valid until the next call.
+    """It allocates on first use, so a small job pays for small buffers. Its pool sets the attributes for each task."""
 
-    A lane with a stream of its own is fed from the host, through pinned memory. Any other works on the current
-    stream, and its callers fill and read the device's own buffers.
-    """
-
-    def __init__(self, device: Device, batch_nbytes: int = CPU_BATCH_NBYTES, stream: Stream = None) -> None:
-        self.device = device
-        self.clock = StageClock(device)
-        self.batch_nbytes = batch_nbytes
-        # Only a lane with a stream of its own has others beside it, which need the cores.
-        self.wait: Callable[[], None] = device.wait_awake if stream is None else device.wait
-        self._stream = stream
-        self._buffers: dict[tuple[str, str], Array] = {}
+    def __init__(self, device: Device, budget: Budget, pinned_budget: Budget) -> None:
+        self.device, self.stream, self.clock = device, device.new_stream(), StageClock(device)
+        self.claim = Claim({budget, pinned_budget}, self.free)
+        self.batch_nbytes = self.large_batch_nbytes = self.piece_nbytes = 0
+        self.tick: Tick = no_tick
+        self.is_on_callers_stream = False
+        self.is_downloading = False
+        self._budget, self._pinned_budget = budget, pinned_budget
+        self._buffers: dict[Budget, dict[tuple[str, bool], Array]] = {budget: {}, pinned_budget: {}}
         self._passes: dict[tuple[type[Pass], Recipe, int, bool], tuple[Pass, int]] = {}
-        self._is_resident = False
 
-    def activate(self) -> AbstractContextManager[object]:
-        return self.device.activate(self._stream)
+    def enlarge(self) -> None:
+        """Take longer batches for the rest of this task, if the budget has room for every lane to do so.
+
+        A launch lasts as long as its slowest chunk, so it takes hundreds of large chunks to fill a GPU.
+        """
+        self.batch_nbytes = self.large_batch_nbytes
 
     @contextmanager
-    def serving(self, place: Device) -> Iterator[None]:
-        """If that is the lane's own device, callers fill and read the decoded bytes there. Only records travel."""
-        self._is_resident = place is self.device
+    def uncounted(self) -> Iterator[None]:
+        """Keep the bytes that pass meanwhile out of the job's progress."""
+        tick, self.tick = self.tick, lambda *_: tick(0, 0)
         try:
             yield
         finally:
-            self._is_resident = False
+            self.tick = tick
 
-    def resize(self, batch_nbytes: int) -> None:
-        """Also gives the buffers back."""
-        self.batch_nbytes = batch_nbytes
-        self._passes.clear()
-        self._buffers.clear()
-
-    def chunks_in(self, batch_nbytes: int, recipe: Recipe) -> int:
-        """How many fit buffers of that size."""
-        scratch_share = recipe.scratch_size_on(self.device) // SCRATCH_PER_BATCH_BYTE
-        fitting = batch_nbytes // max(recipe.max_record_size, recipe.slot_size, scratch_share)
-        return min(max(fitting, 1), MAX_BATCH_CHUNKS)
-
-    def batches(self, recipe: Recipe, chunks: range) -> list[range]:
-        return _equal_parts(chunks, self.chunks_in(self.batch_nbytes, recipe))
-
-    def batches_to_check(self, recipe: Recipe, table: ChunkTable, chunks: range) -> list[range]:
-        """For bytes that are not fetched. On a GPU the limit is Python's cost for a batch, so these may be longer."""
-        most = min(SCRATCH_PER_BATCH_BYTE * self.batch_nbytes // recipe.chunk_size, MAX_BATCH_CHUNKS)
-        if most and self.device.runs_kernels and not recipe.filters:
-            batches, stored_bounds = _equal_parts(chunks, most), table.bounds[1].data
-            if all(stored_bounds[batch.stop] - stored_bounds[batch.start] <= self.batch_nbytes for batch in batches):
-                return batches
-        return self.batches(recipe, chunks)
-
-    def encode(self, recipe: Recipe, nbytes: int, fill: Callable[[Array], None]) -> Iterator[tuple[Array, ChunkTable]]:
-        """The records of each batch of `nbytes` bytes, which `fill` supplies in order."""
-        kind = LossyEncodePass if recipe.codec.lossy else EncodePass
-        for batch in self.batches(recipe, range(0, nbytes, recipe.chunk_size)):
-            batch_nbytes = min(len(batch) * recipe.chunk_size, nbytes - batch.start)
-            yield self._pass(kind, recipe, len(batch)).encode(batch_nbytes, fill)
-
-    def decode(
-        self, recipe: Recipe, chunks: ChunkTable, fill: Callable[[Array], None], *, fetch: bool = True
-    ) -> tuple[Array, list[int]]:
-        """One batch's bytes, if fetched, and which of its chunks are damaged. `fill` supplies the records."""
-        is_long = not fetch and len(chunks) > self.chunks_in(self.batch_nbytes, recipe)
-        return self._pass(LongCheckPass if is_long else DecodePass, recipe, len(chunks)).decode(chunks, fill, fetch)
-
-    def measure(self, recipe: Recipe, sizes: ChunkTable, fill: Callable[[Array], None]) -> ChunkTable | None:
-        """For a batch whose checksums are not known: its table with them, or None if it does not decode."""
-        return self._pass(DecodePass, recipe, len(sizes)).measure(sizes, fill)
+    def wait(self) -> None:
+        """Wait for the device. A job's thread sleeps, since the other lanes need the cores; a caller's spins."""
+        (self.device.wait_awake if self.is_on_callers_stream else self.device.wait)()
+        self.is_downloading = False
 
     def on_device(self, name: str, nbytes: int) -> Array:
-        return self._reserve(("device", name), nbytes, self.device.empty)
+        """The buffer of that name, which has at least `nbytes`. If it has to grow, its content is lost."""
+        return self._reserve(self._budget, (name, False), nbytes)
 
-    def on_host(self, name: str, nbytes: int) -> HostBytes:
-        return cast(HostBytes, self._reserve(("host", name), nbytes, self.device.pinned))
+    def pinned(self, name: str, nbytes: int) -> HostBytes:
+        return cast(HostBytes, self._reserve(self._pinned_budget, (name, True), nbytes))
 
-    def pinned(self, nbytes: int) -> HostBytes:
-        """One buffer serves both ways: the input has left it before the output arrives."""
-        return self.on_host("staging", nbytes)
-
-    def staging(self, buffer: Array) -> Array:
-        """Where a caller fills or reads that buffer of the device."""
-        return buffer if self._stream is None else self.pinned(buffer.size)
-
-    def decoded_staging(self, buffer: Array) -> Array:
-        return buffer if self._is_resident else self.staging(buffer)
-
-    def _reserve(self, key: tuple[str, str], nbytes: int, allocate: Callable[[int], Array]) -> Array:
-        if key not in self._buffers or self._buffers[key].size < nbytes:
-            self._passes.clear()  # they would keep the old buffer alive
-            self._buffers.pop(key, None)
-            # Growing fourfold up to the largest size bounds what the allocator's pool is left holding.
-            holds_scratch = key[0] == "device" and nbytes > self.batch_nbytes
-            room = self.batch_nbytes * (SCRATCH_PER_BATCH_BYTE if holds_scratch else 1)
-            while room // 4 >= max(nbytes, 1):
-                room //= 4
-            self._buffers[key] = allocate(max(room, nbytes))
-        return self._buffers[key][:nbytes]
-
-    def _pass(self, kind: type[P], recipe: Recipe, count: int) -> P:
-        key = (kind, recipe, count, self._is_resident)
-        found, uses = self._passes.pop(key) if key in self._passes else (kind(self, recipe, count), 0)
-        if uses == USES_BEFORE_RECORDING:
+    def pass_for(self, kind: type[P], recipe: Recipe, count: int, checksums: bool) -> P:
+        """The work on `count` chunks in the buffers as they are now. From its third use it runs as a recording."""
+        key = (kind, recipe, count, checksums)
+        found, uses = self._passes.pop(key) if key in self._passes else (kind(self, recipe, count, checksums), 0)
+        if uses == USES_BEFORE_RECORDING and recipe.container.is_recordable:
             found.record()
         self._passes[key] = (found, uses + 1)
         if len(self._passes) > KEPT_PASSES:
             del self._passes[next(iter(self._passes))]
         return cast(P, found)
 
+    def free(self) -> None:
+        if any(self._buffers.values()):
+            self._passes.clear()
+            for buffers in self._buffers.values():
+                buffers.clear()
+            self.device.release(self.stream)
 
-def _equal_parts(chunks: range, most: int) -> list[range]:
-    """But for the last, so that they share a pass."""
-    parts = -(-len(chunks) // most)
-    length = -(-len(chunks) // max(parts, 1))
-    return [chunks[part * length : (part + 1) * length] for part in range(parts)]
+    def _reserve(self, budget: Budget, key: tuple[str, bool], nbytes: int) -> Array:
+        buffers, (_, is_pinned) = self._buffers[budget], key
+        if key in buffers and buffers[key].size >= nbytes:
+            return buffers[key]
+        self.wait()
+        self._passes.clear()  # they would keep the old buffer alive
+        if key in buffers and buffers.pop(key).size >= MIB:
+            self.device.release(self.stream)
+        # Sizes are rounded up, so that a buffer seldom grows again: to a power of two, or past a batch to an eighth.
+        power = 1 << max(nbytes - 1, 1).bit_length()
+        is_small = nbytes <= self.batch_nbytes
+        nbytes = min(power, self.batch_nbytes) if is_small else round_up(nbytes, max(power // 16, 1))
+        self.claim.extend(budget, nbytes + sum(buffer.size for buffer in buffers.values()))
+        with self.device.activate(self.stream):  # CuPy keeps a pool for each stream, and `release` empties this one
+            buffers[key] = (self.device.pinned if is_pinned else self.device.empty)(nbytes)
+            self.device.wait_awake()  # the allocator may be ordered by this stream, and the caller have another
+        return buffers[key]

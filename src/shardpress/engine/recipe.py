@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 from shardpress.codecs.ans import Ans
@@ -102,15 +103,15 @@ class Recipe:
             return replace(self, codec=replace(self.codec, dtype=dtype, phase=phase))._with_whole_items()
         return self
 
-    @property
+    @cached_property
     def slot_size(self) -> int:
-        return slot_size(self.codec, self.chunk_size)
+        return slot_size(self.codec, self.chunk_size, self.container.trailer_nbytes)
 
     def scratch_size_on(self, device: Device) -> int:
         """What the encoder needs for a chunk."""
         return self.codec.scratch_size(1, self.chunk_size) if device.runs_kernels else 0
 
-    @property
+    @cached_property
     def max_record_size(self) -> int:
         return self.container.max_record_size(self.chunk_size)
 
@@ -130,9 +131,9 @@ class Recipe:
         return self
 
 
-def slot_size(codec: Codec, chunk_size: int) -> int:
+def slot_size(codec: Codec, chunk_size: int, trailer_nbytes: int = 0) -> int:
     """The room that the codec gets for a chunk."""
-    return round_up(codec.max_encoded_size(chunk_size), SLOT_ALIGNMENT)
+    return round_up(codec.max_encoded_size(chunk_size) + trailer_nbytes, SLOT_ALIGNMENT)
 
 
 def wrong_chunk_size(name: str, largest: int, given: object) -> UsageError:

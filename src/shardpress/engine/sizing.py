@@ -1,18 +1,29 @@
-"""How many lanes a device gets, and how large their batches are."""
+"""How many lanes a device gets, how large their batches are, and how much memory they may hold."""
 
 import glob
 import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from shardpress.errors import UsageError
-from shardpress.sizes import MIB, parse_size
+from shardpress.sizes import MIB, format_size, parse_size
 
 MAX_GPU_LANES = 16
-MAX_GPU_BATCH_NBYTES = 64 * MIB
-MIN_GPU_BATCH_NBYTES = 4 * MIB
-DEVICE_BYTES_PER_BATCH_BYTE = 6  # decoded bytes, codec slots, scratch, and the smaller buffers that they outgrew
+SPARE_LANES = 1  # for a job that arrives while another holds all the rest
+GPU_BATCH_NBYTES = 64 * MIB
+CPU_BATCH_NBYTES = 4 * MIB  # stays in a core's share of the cache
+MIN_FAST_BATCH_NBYTES = 4 * MIB  # below it, fewer lanes are better than smaller batches
+MIN_BATCH_NBYTES = MIB // 4
+SHARE_PER_BATCH_BYTE = 5  # of a lane: one for input, one for the codec's slots, two for output or scratch, and tables
+MIN_MEMORY_NBYTES = 16 * MIB
+
+
+class Sizing(NamedTuple):
+    lanes: int
+    batch_nbytes: int
+    budget_nbytes: float = float("inf")
 
 
 def usable_cores() -> int:
@@ -34,22 +45,39 @@ def gpu_lanes(cores: int) -> int:
     return _setting("SHARDPRESS_LANES", _parse_count, min(max(cores, 2), MAX_GPU_LANES))
 
 
-def size_gpu_lanes(cores: int, free_nbytes: int) -> tuple[int, int]:
-    """The number of lanes and their batch size, within half of the free device memory."""
-    lanes = gpu_lanes(cores)
-    batch_nbytes = _setting("SHARDPRESS_BATCH_SIZE", parse_size, MAX_GPU_BATCH_NBYTES)
-    budget = free_nbytes // 2 // DEVICE_BYTES_PER_BATCH_BYTE
-    while lanes * batch_nbytes > budget and batch_nbytes > MIN_GPU_BATCH_NBYTES:
-        batch_nbytes //= 2
-    return max(min(lanes, budget // batch_nbytes), 1), batch_nbytes
+def size_for_gpu(cores: int, free_nbytes: int) -> Sizing:
+    batch_nbytes = _setting("SHARDPRESS_BATCH_SIZE", parse_size, GPU_BATCH_NBYTES)
+    return _fitted(gpu_lanes(cores), batch_nbytes, memory_setting(max(free_nbytes // 2, MIN_MEMORY_NBYTES)))
 
 
-def _setting(name: str, parse: Callable[[str, str], int], default: int) -> int:
+def size_for_cpu(cores: int) -> Sizing:
+    return _fitted(cores, CPU_BATCH_NBYTES, host_budget_nbytes())
+
+
+def host_budget_nbytes() -> int:
+    """The budget for pinned memory, and that for the CPU's lanes. By default it is a quarter of the machine's."""
+    return memory_setting(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4)
+
+
+def memory_setting(default: int) -> int:
+    return _setting("SHARDPRESS_MEMORY", parse_size, default, MIN_MEMORY_NBYTES)
+
+
+def _fitted(lanes: int, batch_nbytes: int, budget_nbytes: int) -> Sizing:
+    """Shrink the batches, then the number of lanes, and then the batches again, until all fit the budget."""
+    room = budget_nbytes // SHARE_PER_BATCH_BYTE
+    for count, least_nbytes in ((lanes, MIN_FAST_BATCH_NBYTES), (1, MIN_BATCH_NBYTES)):
+        while (count + SPARE_LANES) * batch_nbytes > room and batch_nbytes > least_nbytes:
+            batch_nbytes //= 2
+    return Sizing(max(min(lanes, room // batch_nbytes - SPARE_LANES), 1), batch_nbytes, budget_nbytes)
+
+
+def _setting(name: str, parse: Callable[[str, str], int], default: int, least: int = 1) -> int:
     """A variable's value. Every job on a GPU reads these, so they do without pydantic, which is slow to import."""
     if not (text := os.environ.get(name, "").strip()):
         return default
-    if (value := parse(text, name)) < 1:
-        raise UsageError(f"{name} must be at least 1, not {text!r}")
+    if (value := parse(text, name)) < least:
+        raise UsageError(f"{name} must be at least {format_size(least) if least > 1 else 1}, not {text!r}")
     return value
 
 

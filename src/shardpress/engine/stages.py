@@ -20,6 +20,8 @@ class StageClock:
 
     def __init__(self, device: Device) -> None:
         self._device = device
+        self.times_every_batch, self.kernel_seconds = False, 0.0
+        """The seconds are those of the batches that were timed."""
         self._stage: str | None = None
         self._since = self._with_device = 0.0
         self._seconds: defaultdict[str, float] = defaultdict(float)
@@ -28,10 +30,10 @@ class StageClock:
         self._batches: Counter[object] = Counter()
         self._spans: list[tuple[str, object, object]] | None = None
 
-    def start(self) -> None:
-        self._stage, self._since, self._with_device = READ, time.perf_counter(), 0.0
+    def start(self, stage: str = READ) -> None:
+        self._stage, self._since, self._with_device = stage, time.perf_counter(), 0.0
         self._seconds.clear()
-        self._device.push_range(READ)
+        self._device.push_range(stage)
 
     def stop(self) -> None:
         self._stage = self._spans = None
@@ -48,7 +50,9 @@ class StageClock:
         """Batches of equal `work` divide their time alike."""
         self.enter(READ)
         self._work = work
-        if self._stage is not None:
+        if self.times_every_batch:
+            self._spans = []
+        elif self._stage is not None:
             self._spans = None if self._batches[work] % BATCHES_PER_SAMPLE else []
             self._batches[work] += 1
 
@@ -62,10 +66,13 @@ class StageClock:
         self._spans.append((stage, start, self._device.timestamp()))
 
     def end_batch(self, next_stage: str) -> None:
-        """The device must have finished."""
+        """Divide the time that the batch spent with the device, which must have finished."""
         self.enter(next_stage)
         if self._spans:
-            sample = {stage: self._device.seconds_between(start, end) for stage, start, end in self._spans}
+            sample: defaultdict[str, float] = defaultdict(float)
+            for stage, start, end in self._spans:
+                sample[stage] += self._device.seconds_between(start, end)
+            self.kernel_seconds += sample[KERNEL]
             if total := sum(sample.values()):
                 self._shares[self._work] = {stage: seconds / total for stage, seconds in sample.items()}
         for stage, share in self._shares.get(self._work, {KERNEL: 1.0}).items():

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from shardpress.coordinator.safetensors import SUFFIX, Tensor, read_tensors
-from shardpress.dataset.entries import FILE, Entry
-from shardpress.dataset.links import resolve
+from shardpress.api import calls
+from shardpress.api.dataset import Dataset
+from shardpress.api.stored_array import StoredArray, load_arrays
 from shardpress.errors import DamageError, EntryNotFoundError, UnsupportedError, UsageError
-from shardpress.paths import PathLike
+from shardpress.formats.dataset.entries import FILE, Entry
+from shardpress.formats.dataset.links import resolve
 from shardpress.retry import warn
-from shardpress.service import api
-from shardpress.service.dataset import Dataset
-from shardpress.service.stored_array import StoredArray, load_arrays
+from shardpress.sources.safetensors import SUFFIX, Tensor, read_tensors
+from shardpress.storage.paths import PathLike
 
 __all__ = ["load"]
 
@@ -30,7 +30,7 @@ def load(
 
     `device` and `library` are as in `Dataset.load`; a file's metadata says which library saved it.
     """
-    dataset = dest if isinstance(dest, Dataset) else api.open(dest, storage_options=storage_options)
+    dataset = dest if isinstance(dest, Dataset) else calls.open(dest, storage_options=storage_options)
     files = _files_in(dataset) if file is None else [resolve(dataset._manifest, file)]
     if not files:
         raise EntryNotFoundError(f"{dataset.location!r} has no entry that ends in {SUFFIX}")
@@ -39,7 +39,8 @@ def load(
         for tensor in _tensors_in(dataset, entry):
             found.setdefault(tensor.name, []).append((entry, tensor))
     wanted = found if names is None else [names] if isinstance(names, str) else names
-    return load_arrays({name: (_only(dataset, name, found.get(name, [])), None) for name in wanted}, device, library)
+    arrays = {name: (_only(dataset, name, found.get(name, [])), None) for name in wanted}
+    return load_arrays(dataset._reader, arrays, device, library)
 
 
 def _files_in(dataset: Dataset) -> list[Entry]:

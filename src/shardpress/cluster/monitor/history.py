@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from shardpress.cluster.member import Member
 from shardpress.cluster.monitor.overview import Gpu, Sample, WorkerFigures
-from shardpress.coordinator.progress import DONE, Counts
+from shardpress.cluster.scheduler.pool_worker import Member
+from shardpress.engine.progress import DONE, Counts
 from shardpress.engine.stages import STAGES
 
 KEPT_SAMPLES = 300

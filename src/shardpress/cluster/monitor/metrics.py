@@ -7,10 +7,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from shardpress.cluster.monitor.overview import Overview, WorkerFigures
-from shardpress.coordinator.progress import DONE, STORED
-from shardpress.coordinator.record import ENDED, JobRecord
 from shardpress.display import printable
+from shardpress.engine.progress import DONE, STORED
 from shardpress.engine.stages import STAGES
+from shardpress.jobs.record import ENDED, JobRecord
 
 ENDED_JOBS_SHOWN = 20
 
@@ -28,11 +28,11 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         overview = self._overview()
-        journal, statuses = overview.journal, Counter(job.status for job in overview.jobs)
+        event_log, statuses = overview.event_log, Counter(job.status for job in overview.jobs)
         yield _gauge("jobs", "Jobs that have not ended", [({"status": s}, statuses[s]) for s in ("queued", "running")])
-        yield _counter("jobs_ended", "Jobs that have ended", [({"status": s}, journal.endings[s]) for s in ENDED])
-        yield _counter("retries", "Attempts that were made again", [({}, journal.retries)])
-        yield _counter("errors", "Failed jobs, and workers found unfit", [({}, journal.errors)])
+        yield _counter("jobs_ended", "Jobs that have ended", [({"status": s}, event_log.endings[s]) for s in ENDED])
+        yield _counter("retries", "Attempts that were made again", [({}, event_log.retries)])
+        yield _counter("errors", "Failed jobs, and workers found unfit", [({}, event_log.errors)])
         ended = [job for job in overview.jobs if job.has_ended][-ENDED_JOBS_SHOWN:]
         yield from _of_jobs([*ended, *(job for job in overview.jobs if job.status == "running")])
         yield from _of_workers(overview.workers)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shardpress.cluster.journal import Journal
-from shardpress.coordinator.progress import Counts
-from shardpress.coordinator.record import JobRecord
+from shardpress.cluster.scheduler.event_log import EventLog
+from shardpress.engine.progress import Counts
+from shardpress.jobs.record import JobRecord
 
 
 class Gpu(NamedTuple):
@@ -41,4 +41,4 @@ class WorkerFigures:
 class Overview:
     jobs: list[JobRecord]
     workers: list[WorkerFigures]
-    journal: Journal
+    event_log: EventLog

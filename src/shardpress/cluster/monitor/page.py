@@ -63,7 +63,7 @@ def fill_document(document: Document, overview: Callable[[], Overview]) -> None:
         now = overview()
         colored = list(zip(now.workers, itertools.cycle(Category10[10])))
         above.text = tables.headlines(now) + tables.jobs(now.jobs)
-        below.text = tables.workers(colored) + tables.events(now.journal)
+        below.text = tables.workers(colored) + tables.events(now.event_log)
         for plot in plots:
             plot.update(colored[:PLOTTED_WORKERS])
 

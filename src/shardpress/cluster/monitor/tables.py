@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 
 from markupsafe import Markup
 
-from shardpress.cluster.journal import Journal
 from shardpress.cluster.monitor.overview import Overview, WorkerFigures
-from shardpress.coordinator.progress import DONE, Counts
-from shardpress.coordinator.record import JobRecord
+from shardpress.cluster.scheduler.event_log import EventLog
 from shardpress.display import format_duration, format_rate, printable
+from shardpress.engine.progress import DONE, Counts
 from shardpress.engine.stages import STAGES
+from shardpress.jobs.record import JobRecord
 from shardpress.sizes import format_size
 
 JOBS_SHOWN = 100
@@ -45,14 +45,14 @@ small .swatch { margin-left: 12px }
 
 
 def headlines(overview: Overview) -> str:
-    statuses, journal = Counter(job.status for job in overview.jobs), overview.journal
+    statuses, event_log = Counter(job.status for job in overview.jobs), overview.event_log
     tiles = {
         "Throughput": format_rate(sum(worker.rate for worker in overview.workers)),
         "Jobs running": statuses["running"],
         "Queued": statuses["queued"],
-        "Done": journal.endings["done"],
-        "Retries": journal.retries,
-        "Errors": journal.errors,
+        "Done": event_log.endings["done"],
+        "Retries": event_log.retries,
+        "Errors": event_log.errors,
     }
     cells = (Markup('<div class="tile"><span>{}</span><b>{}</b></div>').format(*tile) for tile in tiles.items())
     return str(Markup('<div class="tiles">{}</div>').format(Markup().join(cells)))
@@ -71,7 +71,7 @@ def workers(colored: list[tuple[WorkerFigures, str]]) -> str:
     return _table("Workers", heads, (_worker_row(*item) for item in colored[:WORKERS_SHOWN]), "No workers.")
 
 
-def events(journal: Journal) -> str:
+def events(event_log: EventLog) -> str:
     rows = (
         (
             time.strftime("%b %d %H:%M:%S", time.localtime(event.time)),
@@ -79,7 +79,7 @@ def events(journal: Journal) -> str:
             event.subject,
             _Wide(event.text),
         )
-        for event in list(reversed(journal.events))[:EVENTS_SHOWN]
+        for event in list(reversed(event_log.events))[:EVENTS_SHOWN]
     )
     return _table("Retries and errors", ("Time", "", "Where", "What"), rows, "None.")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from shardpress.codecs.batch import Batch, Output
-from shardpress.codecs.codec import BlockTwin
+from shardpress.codecs.codec import BlockPerChunk
 from shardpress.codecs.numeric import NumericCodec
 from shardpress.codecs.numeric.item_types import BYTES, ItemType
 
@@ -20,7 +20,7 @@ class Ans(NumericCodec):
     name = "ans"
     format_version = 1
     _folder = Path(__file__).parent
-    _blocks: ClassVar = {"encode": BlockTwin(256, 1), "decode": BlockTwin(256, 1)}
+    _blocks: ClassVar = {"encode": BlockPerChunk(256, 1), "decode": BlockPerChunk(256, 1)}
 
     @property
     def _item(self) -> ItemType:

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from shardpress.codecs.batch import Batch, Output
 from shardpress.codecs.bitpack.loss import Loss, checked_bound, checked_fill_value, loss_for
-from shardpress.codecs.codec import BlockTwin
+from shardpress.codecs.codec import BlockPerChunk
 from shardpress.codecs.numeric import NumericCodec
 from shardpress.cuda.device import Array
 from shardpress.errors import UsageError
@@ -26,7 +26,7 @@ class Bitpack(NumericCodec):
     name = "bitpack"
     format_version = 1
     _folder = Path(__file__).parent
-    _blocks: ClassVar = {"encode": BlockTwin(256, 8), "decode": BlockTwin(256, 2)}
+    _blocks: ClassVar = {"encode": BlockPerChunk(256, 8), "decode": BlockPerChunk(256, 2)}
 
     def __post_init__(self) -> None:
         super().__post_init__()

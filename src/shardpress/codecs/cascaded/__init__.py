@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from shardpress.codecs.batch import Batch, Output
-from shardpress.codecs.codec import BlockTwin, check_level, scratch_share
+from shardpress.codecs.codec import BlockPerChunk, check_level, scratch_share
 from shardpress.codecs.numeric import NumericCodec
 from shardpress.cuda.device import Array
 from shardpress.sizes import round_up
@@ -22,7 +22,7 @@ class Cascaded(NumericCodec):
     name = "cascaded"
     format_version = 1
     _folder = Path(__file__).parent
-    _blocks: ClassVar = {"decode": BlockTwin(128, 3)}
+    _blocks: ClassVar = {"decode": BlockPerChunk(128, 3)}
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -5,7 +5,7 @@ one for each byte of an item. A stream is its size and then the codec's output, 
 The host lists the blocks from the headers, and a kernel finds their streams, so that each of those can have a warp.
 """
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 
 from shardpress.codecs.batch import Batch, Output, Status, starts_of
 from shardpress.codecs.codec import Codec
+from shardpress.codecs.containers.zarr_chunks import ZarrChunks
 from shardpress.codecs.filters.filter import THREADS
 from shardpress.codecs.primitives.copy_chunks import copy_chunks
 from shardpress.cuda.device import Array, Device, HostBytes, Kernel, address_of
+from shardpress.errors import DamageError
 
 Table = NDArray[np.int64]
-Require = Callable[[NDArray[np.bool_], Table], None]
-"""Raises unless all of its first argument is true. The second says where in the output each of those was to go."""
 
 HEADER_NBYTES, INTEGER_NBYTES = 16, 4
 VERSION = 2
@@ -59,13 +59,62 @@ class Blocks(NamedTuple):
     first_streams: Table
 
 
-def header_bytes(frames: Batch) -> HostBytes:
-    """A row for each frame on the host. `read_headers` refuses those that are too short for one."""
-    return np.asarray(frames.data.take(frames.offsets[:, None] + np.arange(HEADER_NBYTES), mode="clip"))
+class InvalidFrameError(DamageError):
+    def __init__(self, place: int) -> None:
+        super().__init__("it is no valid Blosc frame of its size and codec")
+        self.place = place
+        """Where in the output its bytes were to go."""
 
 
-def read_headers(rows: HostBytes, stored_sizes: Table, places: Table, nbytes: int, require: Require) -> Headers:
-    """Of frames that should each hold `nbytes`, for those places in the output."""
+@dataclass(frozen=True)
+class BloscFrames(ZarrChunks):
+    """Frames that all hold as many bytes. They are only read, and the first invalid one raises."""
+
+    is_recordable = False
+    reuses_records = True
+
+    def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output) -> None:
+        frames, device = self._stripped(records, payloads), records._device
+        rows = _header_rows(frames)
+        offsets, sizes, places, capacities = device.to_host(
+            np.stack([frames.offsets, frames.sizes, out.offsets, out.capacities])
+        )
+        headers = read_headers(rows, sizes, places, nbytes := int(capacities[0]))
+        if device.runs_kernels:
+            decode_blocks(device, codec, frames.data, list_blocks(codec, headers, offsets, places, nbytes), out.data)
+        else:
+            _decode_with_library(frames, places, nbytes, out.data)
+        out.sizes.fill(nbytes)
+        out.statuses.fill(Status.OK.value)
+
+
+def require(are_valid: NDArray[np.bool_], places: Table) -> None:
+    if not are_valid.all():
+        raise InvalidFrameError(int(places[are_valid.argmin()]))
+
+
+def _header_rows(frames: Batch) -> HostBytes:
+    """The start of each frame, on the host. `read_headers` refuses the frames that are shorter."""
+    device = frames._device
+    starts = frames.offsets[:, None] + device.from_host(np.arange(HEADER_NBYTES))
+    rows = frames.data.take(np.minimum(starts, frames.data.size - 1))
+    device.wait()
+    return device.to_host(rows)
+
+
+def _decode_with_library(frames: Batch, places: Table, nbytes: int, out: HostBytes) -> None:
+    """Blosc's own library believes a frame's header, which must therefore have been checked."""
+    import numcodecs
+
+    for frame, place in zip(frames, places.tolist(), strict=True):
+        try:
+            numcodecs.Blosc().decode(frame, out[place : place + nbytes])
+        except RuntimeError:
+            raise InvalidFrameError(place) from None
+
+
+def read_headers(rows: HostBytes, stored_sizes: Table, places: Table, nbytes: int) -> Headers:
+    """Parse and check the headers of frames that should each hold `nbytes`, for those places in the output."""
     versions, _, flags, item_sizes = rows[:, :INTEGER_NBYTES].T.astype(np.int64)
     _, sizes, block_sizes, frame_sizes = rows.view("<u4").T.astype(np.int64)
     is_known = (versions == VERSION) & (flags & RESERVED == 0) & (item_sizes > 0)
@@ -76,7 +125,7 @@ def read_headers(rows: HostBytes, stored_sizes: Table, places: Table, nbytes: in
     return Headers(flags, item_sizes, np.where(is_stored, nbytes, block_sizes), frame_sizes)
 
 
-def list_blocks(codec: Codec, headers: Headers, offsets: Table, places: Table, nbytes: int, require: Require) -> Blocks:
+def list_blocks(codec: Codec, headers: Headers, offsets: Table, places: Table, nbytes: int) -> Blocks:
     is_stored, counts = headers.flags & STORED != 0, -(-nbytes // headers.block_sizes)
     has_starts = HEADER_NBYTES + counts * INTEGER_NBYTES <= headers.frame_sizes
     require(is_stored | (has_starts & (headers.flags >> CODEC_SHIFT == CODEC_NUMBERS[codec.name])), places)
@@ -100,19 +149,19 @@ def list_blocks(codec: Codec, headers: Headers, offsets: Table, places: Table, n
     return Blocks(places, sizes, item_sizes, shufflings, offsets, frame_sizes, entries, splits, starts_of(splits))
 
 
-def decode_blocks(device: Device, codec: Codec, stored: Array, blocks: Blocks, out: Array, require: Require) -> None:
-    """It waits for the device only at its end, since every small copy queues behind other lanes' uploads."""
+def decode_blocks(device: Device, codec: Codec, stored: Array, blocks: Blocks, out: Array) -> None:
+    """Decode the blocks into `out`. It waits only at its end, since a small copy queues behind others' uploads."""
     block_table, count = device.from_host(np.array(blocks)), int(blocks.stream_counts.sum())
-    shuffled = device.empty(out.size)
     streams = device.empty(STREAM_ROWS * count * np.dtype(np.int64).itemsize).view(np.int64).reshape(STREAM_ROWS, count)
     offsets, places, coded_sizes, plain_sizes, capacities, decoded_sizes, statuses = streams
     tables = [address_of(block_table), len(blocks.places)]
 
     device.launch(_FIND_STREAMS, len(blocks.places), [*tables, address_of(stored), address_of(streams), count])
-    copy_chunks(Batch(stored, offsets, plain_sizes, _device=device), shuffled, places)
-    slots = Output(shuffled, places, decoded_sizes, capacities, statuses, _device=device)
+    copy_chunks(Batch(stored, offsets, plain_sizes, _device=device), out, places)
+    slots = Output(out, places, decoded_sizes, capacities, statuses, _device=device)
     codec._decode(Batch(stored, offsets, coded_sizes, _device=device), slots)
-    device.launch(_UNSHUFFLE, len(blocks.places), [*tables, address_of(shuffled), address_of(out)])
+    device.launch(_UNSHUFFLE, len(blocks.places), [*tables, address_of(out), address_of(stored)])
+    device.copy(out[: int((blocks.places + blocks.sizes).max())], stored)  # the frames were spent, so it went there
 
     device.wait()
     plain_sizes, capacities, decoded_sizes, statuses = device.to_host(streams[-RESULT_ROWS:])

@@ -19,22 +19,28 @@ class Container(ABC):
     name: ClassVar[str]
     suffix: ClassVar[str]
     max_chunk_size: ClassVar[int]
+    trailer_nbytes: ClassVar[int] = 0
+    """The room that it needs in each of the codec's slots."""
+    is_recordable: ClassVar[bool] = True
+    """If not, `decode` waits for the device."""
+    reuses_records: ClassVar[bool] = False
+    """Whether `decode` works in the records' buffer, which must then have room for the decoded chunks."""
 
-    @abstractmethod
-    def head(self, chunk_size: int) -> bytes: ...
+    def head(self, chunk_size: int) -> bytes:
+        return b""
 
-    @abstractmethod
-    def tail(self) -> bytes: ...
+    def tail(self) -> bytes:
+        return b""
 
     @abstractmethod
     def max_record_size(self, chunk_size: int) -> int: ...
 
-    @abstractmethod
     def record_ends(self, data: memoryview, next_size: int) -> Iterable[int]:
         """Where the record that `data` starts with may end, for a reader that has no index.
 
         A record of `next_size` decoded bytes follows it. The data may be damaged, which may raise a `DamageError`.
         """
+        return ()
 
     @abstractmethod
     def encode(self, codec: Codec, chunks: Batch, encoded: Output, scratch: Array, records: Batch) -> None:

@@ -1,6 +1,5 @@
 """Containers whose records are a codec's output as it is: each has its own header, and stores what does not shrink."""
 
-from abc import abstractmethod
 from pathlib import Path
 
 from shardpress.codecs.batch import Batch, Output, starts_of
@@ -14,16 +13,16 @@ _PACK = Kernel(_SOURCE, "end_to_end_pack", threads=256)
 
 
 class EndToEnd(Container):
-    def head(self, chunk_size: int) -> bytes:
-        return b""
-
     def encode(self, codec: Codec, chunks: Batch, encoded: Output, scratch: Array, records: Batch) -> None:
         self._record_codec(codec)._encode(chunks, encoded, scratch)
-        device = chunks._device
+        self._pack(encoded, records)
+
+    def _pack(self, encoded: Output, records: Batch) -> None:
+        device = encoded._device
         if device.runs_kernels:
             arguments = encoded._arguments() + records._arguments()
             device.launch(_PLACE, 1, arguments)
-            device.launch(_PACK, len(chunks), arguments)
+            device.launch(_PACK, len(encoded), arguments)
         else:
             records.sizes[:] = encoded.sizes
             records.offsets[:] = starts_of(records.sizes)
@@ -33,6 +32,6 @@ class EndToEnd(Container):
     def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output) -> None:
         self._record_codec(codec)._decode(records, out)
 
-    @abstractmethod
     def _record_codec(self, codec: Codec) -> Codec:
         """The kind of `codec` whose chunks are this container's records."""
+        return codec

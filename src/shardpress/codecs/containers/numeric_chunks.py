@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.end_to_end import EndToEnd
 from shardpress.codecs.numeric import HEADER_NBYTES, MAX_CHUNK_NBYTES
 
@@ -15,9 +14,6 @@ class NumericChunks(EndToEnd):
     suffix = ".num"
     max_chunk_size = MAX_CHUNK_NBYTES
 
-    def tail(self) -> bytes:
-        return b""
-
     def max_record_size(self, chunk_size: int) -> int:
         return HEADER_NBYTES + chunk_size
 
@@ -25,6 +21,3 @@ class NumericChunks(EndToEnd):
         """A record does not hold its length, but the next one starts with the same item type, a mode and its size."""
         header = re.escape(bytes(data[:1])) + b"." + re.escape(next_size.to_bytes(HEADER_NBYTES - 2, "little"))
         return (match.start() for match in re.finditer(b"(?=%s)" % header, data, re.DOTALL))
-
-    def _record_codec(self, codec: Codec) -> Codec:
-        return codec

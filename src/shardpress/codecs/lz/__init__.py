@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from shardpress.codecs.batch import SLOT_ALIGNMENT, Batch, Output, Status
-from shardpress.codecs.codec import LEVELS, BlockTwin, Codec, check_level, map_chunks, scratch_share
+from shardpress.codecs.codec import LEVELS, BlockPerChunk, Codec, check_level, map_chunks, scratch_share
 from shardpress.cuda.device import Array, HostBytes, Kernel
 from shardpress.sizes import round_up
 
@@ -29,7 +29,7 @@ class LzCodec(Codec):
     _finder: ClassVar[tuple[Path, str]]
     """The source of the kernels that parse, and what their names begin with."""
     _decode_kernel: ClassVar[Kernel]
-    _decode_blocks: ClassVar[BlockTwin | None] = None
+    _decode_blocks: ClassVar[BlockPerChunk | None] = None
 
     def __post_init__(self) -> None:
         check_level(self.name, self.level)
@@ -85,7 +85,7 @@ class TwoStageCodec(LzCodec):
     """Its parse waits in scratch for a second kernel, which entropy-codes it."""
 
     _write_kernel: ClassVar[Kernel]
-    _write_blocks: ClassVar[BlockTwin] = BlockTwin(512, 4)
+    _write_blocks: ClassVar[BlockPerChunk] = BlockPerChunk(512, 4)
     _deep_match_nbytes: ClassVar[int] = MIN_MATCH_NBYTES
     """The shortest match of the levels that follow chains."""
 
@@ -100,5 +100,5 @@ class TwoStageCodec(LzCodec):
         chunks._device.launch(_for_batch(self._write_kernel, self._write_blocks, chunks), len(chunks), arguments)
 
 
-def _for_batch(kernel: Kernel, twin: BlockTwin | None, chunks: Batch) -> Kernel:
+def _for_batch(kernel: Kernel, twin: BlockPerChunk | None, chunks: Batch) -> Kernel:
     return twin.of(kernel) if twin and twin.suits(chunks) else kernel

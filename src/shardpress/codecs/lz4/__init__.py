@@ -6,7 +6,7 @@ from pathlib import Path
 import cramjam
 
 from shardpress.codecs.batch import Status
-from shardpress.codecs.codec import BlockTwin
+from shardpress.codecs.codec import BlockPerChunk
 from shardpress.codecs.lz import LzCodec
 from shardpress.cuda.device import HostBytes, Kernel
 
@@ -26,7 +26,7 @@ class Lz4(LzCodec):
     _container = "lz4-frame"
     _finder = (Path(__file__).with_name("encode.cu"), "lz4_encode")
     _decode_kernel = Kernel(Path(__file__).with_name("decode.cu"), "lz4_decode", threads=64, items_per_block=2)
-    _decode_blocks = BlockTwin(512, 8)
+    _decode_blocks = BlockPerChunk(512, 8)
 
     def max_encoded_size(self, size: int) -> int:
         return size + size // 255 + 16

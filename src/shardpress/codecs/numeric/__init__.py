@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from shardpress.codecs.batch import Batch, Output
-from shardpress.codecs.codec import BlockTwin, Codec
+from shardpress.codecs.codec import BlockPerChunk, Codec
 from shardpress.codecs.numeric.item_types import BYTES, ItemType, checked_dtype, parse_item_type
 from shardpress.cuda.device import Array, Kernel
 
@@ -24,7 +24,7 @@ class NumericCodec(Codec):
     _container = "numeric-chunks"
     _folder: ClassVar[Path]
     _threads: ClassVar[int] = 32
-    _blocks: ClassVar[dict[str, BlockTwin]] = {}
+    _blocks: ClassVar[dict[str, BlockPerChunk]] = {}
     """For "encode" and "decode"."""
 
     def __post_init__(self) -> None:

@@ -12,19 +12,10 @@ struct ChecksumCall {
 };
 
 // One warp a chunk.
-template <u32 POLYNOMIAL>
-SP_DEVICE void checksum_chunks(const ChecksumCall& call) {
+extern "C" __global__ void __launch_bounds__(THREADS) crc32(const ChecksumCall call) {
   const u64 index = u64(blockIdx.x) * WARPS + warp_id();
   if (index >= call.in.count) return;
   u64 checksum = NO_CHECKSUM;
-  if (call.in.in_bounds(index)) checksum = crc::warp_checksum<POLYNOMIAL>(call.in.chunk(index), call.in.sizes[index]);
+  if (call.in.in_bounds(index)) checksum = crc::warp_checksum<crc::IEEE>(call.in.chunk(index), call.in.sizes[index]);
   if (lane_id() == 0) call.checksums[index] = checksum;
-}
-
-extern "C" __global__ void __launch_bounds__(THREADS) crc32(const ChecksumCall call) {
-  checksum_chunks<crc::IEEE>(call);
-}
-
-extern "C" __global__ void __launch_bounds__(THREADS) crc32c(const ChecksumCall call) {
-  checksum_chunks<crc::CASTAGNOLI>(call);
 }

@@ -6,7 +6,7 @@ from pathlib import Path
 import cramjam
 
 from shardpress.codecs.batch import Status
-from shardpress.codecs.codec import BlockTwin
+from shardpress.codecs.codec import BlockPerChunk
 from shardpress.codecs.lz import LzCodec
 from shardpress.cuda.device import HostBytes, Kernel
 
@@ -23,7 +23,7 @@ class Snappy(LzCodec):
     _container = "snappy-frames"
     _finder = (Path(__file__).with_name("encode.cu"), "snappy_encode")
     _decode_kernel = Kernel(Path(__file__).with_name("decode.cu"), "snappy_decode", threads=64, items_per_block=2)
-    _decode_blocks = BlockTwin(512, 8)
+    _decode_blocks = BlockPerChunk(512, 8)
 
     def max_encoded_size(self, size: int) -> int:
         return size + size // 6 + 32

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardpress.codecs.batch import Status
-from shardpress.codecs.codec import BlockTwin
+from shardpress.codecs.codec import BlockPerChunk
 from shardpress.codecs.lz import TwoStageCodec
 from shardpress.cuda.device import HostBytes, Kernel
 
@@ -24,7 +24,7 @@ class Zstd(TwoStageCodec):
     _finder = (_ENCODE_SOURCE, "zstd_parse")
     _write_kernel = Kernel(_ENCODE_SOURCE, "zstd_write", threads=128, items_per_block=4)
     _decode_kernel = Kernel(Path(__file__).with_name("decode.cu"), "zstd_decode", threads=128, items_per_block=4)
-    _decode_blocks = BlockTwin(64, 8)
+    _decode_blocks = BlockPerChunk(64, 8)
 
     def max_encoded_size(self, size: int) -> int:
         return size + size // 256 + 64

@@ -6,13 +6,13 @@ from typing import Any, Self
 from shardpress.codecs import sparse24
 from shardpress.codecs.numeric.item_types import ITEM_TYPES, checked_dtype
 from shardpress.codecs.registry import CONTAINERS
-from shardpress.cuda.device import FillAt
 from shardpress.engine.auto import candidates
 from shardpress.engine.auto.race import Winner, race
 from shardpress.engine.auto.sampling import stretches
 from shardpress.engine.auto.screening import WIDEST, Items, Screen
 from shardpress.engine.auto.trials import Trials
 from shardpress.engine.lane import Lane
+from shardpress.engine.pipeline import Source
 from shardpress.engine.recipe import DEFAULT_CHUNK_SIZE, Recipe, wrong_chunk_size
 from shardpress.errors import UsageError
 from shardpress.sizes import KIB, MIB, parse_size
@@ -59,24 +59,24 @@ class Auto:
     def with_items(self, dtype: object, phase: int = 0) -> Self:
         return replace(self, dtype=dtype, phase=phase)
 
-    def choose(self, lane: Lane, nbytes: int, fill_at: FillAt) -> Recipe:
-        """The lossless recipe for `nbytes` bytes. `fill_at` gets rising offsets, and buffers as in `Lane.encode`.
+    def choose(self, lane: Lane, nbytes: int, source: Source) -> Recipe:
+        """The lossless recipe for `nbytes` bytes.
 
-        The lane must be active. What its last call returned is overwritten.
+        The lane must be active. What its buffers hold is overwritten.
         """
         if nbytes:
-            trials = self._sample(lane, nbytes, fill_at)
+            trials = self._sample(lane, nbytes, source)
             winner = self._best(trials, in_heats=not lane.device.runs_kernels)
             if winner.nbytes <= trials.nbytes * (1 - candidates.PREFERENCES[self.prefer].least_saving):
                 return winner.recipe
         return candidates.for_storing(self.chunk_size)
 
-    def _sample(self, lane: Lane, nbytes: int, fill_at: FillAt) -> Trials:
+    def _sample(self, lane: Lane, nbytes: int, source: Source) -> Trials:
         """Pieces hold whole items, so that all have the shard's phase."""
         piece_nbytes = min(self.chunk_size - self.chunk_size % WIDEST, MAX_PIECE_NBYTES)
         pieces_per_stretch = min(max(DEFAULT_CHUNK_SIZE // piece_nbytes, 1), MAX_PIECES_PER_STRETCH)
         count = STRETCHES if nbytes < LARGE_SHARD_NBYTES else LARGE_SHARD_STRETCHES
-        return Trials(lane, stretches(nbytes, piece_nbytes * pieces_per_stretch, count), piece_nbytes, fill_at)
+        return Trials(lane, stretches(nbytes, piece_nbytes * pieces_per_stretch, count), piece_nbytes, source)
 
     def _best(self, trials: Trials, *, in_heats: bool) -> Winner:
         if self.dtype is not None:

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from shardpress.codecs.batch import SLOT_ALIGNMENT, Batch, Output, Status
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.filters import Filter
-from shardpress.cuda.device import Array, FillAt, HostBytes
+from shardpress.cuda.device import Array, HostBytes
 from shardpress.engine.auto.candidates import CHAIN_FOR_PAIRS, FILTER_CHAINS
 from shardpress.engine.auto.sampling import gather
 from shardpress.engine.lane import Lane
-from shardpress.engine.passes import allocate_table
+from shardpress.engine.passes import INPUT, OUTPUT, SLOTS, allocate_table
+from shardpress.engine.pipeline import Source
 from shardpress.engine.recipe import Recipe, slot_size
 from shardpress.errors import DeviceError
 from shardpress.sizes import round_up
@@ -33,21 +34,21 @@ class Row(IntEnum):
 class Trials:
     """The sample is read and uploaded once, and cut into pieces that stand for chunks."""
 
-    def __init__(self, lane: Lane, parts: Sequence[range], piece_nbytes: int, fill_at: FillAt) -> None:
+    def __init__(self, lane: Lane, parts: Sequence[range], piece_nbytes: int, source: Source) -> None:
         self._lane, self._device, self._piece_nbytes = lane, lane.device, piece_nbytes
         self.nbytes = sum(map(len, parts))
         self.pieces = -(-self.nbytes // piece_nbytes)
         self._region_nbytes = round_up(self.nbytes, SLOT_ALIGNMENT)
-        self._regions = lane.on_device("decoded", REGIONS * self._region_nbytes)
+        self._regions = lane.on_device(INPUT, REGIONS * self._region_nbytes)
         self._sample = self._regions[: self.nbytes]
-        self._staged = lane.decoded_staging(self._sample)
-        gather(parts, fill_at, self._staged)
+        self._staged = self._sample if source.place is lane.device else self._pinned()
+        gather(parts, source.fill_at, self._staged)
         self._device.copy(self._sample, self._staged)
 
     def sample_on_host(self) -> HostBytes:
         staged: HostBytes = self._staged
         if self._device.runs_kernels and staged is self._sample:
-            staged = self._lane.pinned(self.nbytes)
+            staged = self._pinned()
             self._device.copy(staged, self._sample)
             self._device.wait()
         return staged
@@ -67,7 +68,7 @@ class Trials:
         request = self._request([0, *(starts[recipe.filters] for recipe in in_order)], places, pieces, slot_nbytes)
         table = allocate_table(self._lane.on_device, "table", *request.shape)
         counts = {codec: len(group) * len(pieces) for codec, group in by_codec.items()}
-        slots = self._lane.on_device("slots", max(counts.values()) * slot_nbytes)
+        slots = self._lane.on_device(SLOTS, max(counts.values()) * slot_nbytes)
         scratch = self._scratch(counts)
 
         self._device.copy(table, request)
@@ -81,12 +82,15 @@ class Trials:
         found = dict(zip(in_order, self._checked_sizes(in_order, request[:, len(pieces) :]), strict=True))
         return np.array([found[recipe] for recipe in recipes], np.int64)
 
+    def _pinned(self) -> HostBytes:
+        return self._lane.pinned("staging", self.nbytes)[: self.nbytes]
+
     def _request(
         self, starts: Sequence[int], places: Sequence[int], pieces: Sequence[int], slot_nbytes: int
     ) -> NDArray[np.int64]:
         """A column for each piece of each of the regions that begin at `starts`. `places` order their slots."""
         offsets, count = [piece * self._piece_nbytes for piece in pieces], len(starts) * len(pieces)
-        request: NDArray[np.int64] = allocate_table(self._lane.on_host, "request", len(Row), count)
+        request: NDArray[np.int64] = allocate_table(self._lane.pinned, "request", len(Row), count)
         request[Row.OFFSETS] = [start + offset for start in starts for offset in offsets]
         request[Row.SIZES] = [min(self._piece_nbytes, self.nbytes - offset) for offset in offsets] * len(starts)
         slots = (place * len(pieces) + number for place in places for number in range(len(pieces)))
@@ -97,7 +101,7 @@ class Trials:
 
     def _scratch(self, counts: dict[Codec, int]) -> Array:
         nbytes = max(codec.scratch_size(count, self._piece_nbytes) for codec, count in counts.items())
-        return self._lane.on_device("stored", nbytes) if nbytes and self._device.runs_kernels else None
+        return self._lane.on_device(OUTPUT, nbytes)[:nbytes] if nbytes and self._device.runs_kernels else None
 
     def _enqueue_filters(self, starts: dict[tuple[Filter, ...], int], offsets: Array, sizes: Array) -> None:
         regions = {chain: self._regions[start : start + self.nbytes] for chain, start in starts.items()}

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from shardpress.api.stored_array import StoredArray, load_arrays
 from shardpress.arrays.interchange import view_of, view_to_fill
 from shardpress.arrays.libraries import NUMPY, Blank, allocate
 from shardpress.arrays.view import Shape, View, copy
@@ -18,7 +19,6 @@ from shardpress.integrations.cusparselt.library import Algorithm, LibraryPlan
 from shardpress.integrations.cusparselt.operands import swapped, swapped_shape
 from shardpress.integrations.cusparselt.pattern import enforce_pattern
 from shardpress.integrations.cusparselt.rules import check_gpu, product_of
-from shardpress.service.stored_array import StoredArray, load_arrays
 
 if TYPE_CHECKING:
     from shardpress.cuda.context import DeviceContext
@@ -110,7 +110,7 @@ class Plan:
         if isinstance(source, View):
             copy(swapped(matrix, transposes), source)
         else:
-            load_arrays({source.name: (source, swapped(matrix, transposes))}, None, None)
+            load_arrays(source._reader, {source.name: (source, swapped(matrix, transposes))}, None, None)
         enforce_pattern(matrix, transposes)
         trial = None
         if trial_dense is not None:

@@ -1,19 +1,22 @@
 """Ordinary Zarr v3 stores. Importing this package imports none of zarr, xarray and Dask."""
 
+import sys
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from shardpress.api.job import Prepared, as_it_is, public_calls
+from shardpress.api.runner import Runner
+from shardpress.arrays.interchange import is_dask_array
 from shardpress.codecs.codec import Codec
 from shardpress.cuda.discovery import is_installed
-from shardpress.errors import UsageError
+from shardpress.errors import UsageError, checked_flag
 
 if TYPE_CHECKING:
     from distributed import Client
 
-    from shardpress.integrations.zarr.reports import ZarrWriteReport
 
-
-def to_zarr(
+def prepare_zarr(
     array: Any,
     store: Any,
     *,
@@ -27,20 +30,40 @@ def to_zarr(
     storage_options: Mapping[str, Any] | None = None,
     device: str = "auto",
     client: "Client | None" = None,
-) -> "ZarrWriteReport":
-    """Write a Dask array, an array in memory or an xarray dataset as a sharded store that stock zarr opens.
+) -> Prepared:
+    """Start writing a Dask array, an array in memory or an xarray dataset as a sharded store that stock zarr opens.
 
     `store` is a path, a URL or one of zarr's stores, and `path` a place within it. `codec` is zstd or gzip.
     `chunks` and `shards` are shapes, or for xarray a length for each dimension's name.
-    Nothing appears in the store, and nothing in it is replaced, until all the data is written.
+    Nothing appears in the store, and nothing in it is replaced, until all the data is written. The call returns once
+    the arrays in this process may be changed again, and the job's result is its report.
     """
     _require_zarr()
-    from shardpress.integrations.zarr.locations import Location
-    from shardpress.integrations.zarr.sources import Options, checked_codec
-    from shardpress.integrations.zarr.writing import write
+    from shardpress.api.array_job import ArrayJob
+    from shardpress.formats.zarr.contents import Options, array_contents, checked_codec
+    from shardpress.formats.zarr.locations import Location
+    from shardpress.operations.write_zarr import ZarrPlan
 
-    options = Options(checked_codec(codec, level), chunks, shards, attrs)
-    return write(array, Location.of(store, path, storage_options, writes=True), options, overwrite, device, client)
+    options, overwrite = (
+        Options(checked_codec(codec, level), chunks, shards, attrs),
+        checked_flag(overwrite, "overwrite"),
+    )
+    location, runner = Location.of(store, path, storage_options, writes=True), Runner.choose(device, client, None)
+    xarray = sys.modules.get("xarray")
+    if is_group := xarray is not None and isinstance(array, xarray.Dataset | xarray.DataArray):
+        from shardpress.integrations.zarr.xarray_writing import dataset_contents
+
+        contents = dataset_contents(array, options)
+    else:
+        contents = array_contents(array, options)
+    are_lazy = [is_dask_array(source.data) for source in contents.sources]
+    if runner.client and location.is_private and any(are_lazy):
+        raise UsageError(f"{location.root.shown()!r} is this process's own, so no worker can write it")
+    planner = partial(ZarrPlan, contents, location, options.codec.name, overwrite, is_group)
+    return ArrayJob("to_zarr", location.objects.shown(), planner, runner, not all(are_lazy)).pending(), as_it_is
+
+
+submit_zarr, to_zarr = public_calls(prepare_zarr, "submit_zarr", "to_zarr", "its report")
 
 
 def from_zarr(
@@ -59,7 +82,7 @@ def from_zarr(
     A shard that is missing from what `to_zarr` wrote is damage, unless `allow_missing` reads it as the fill value.
     """
     _require_zarr()
-    from shardpress.integrations.zarr.locations import Location
+    from shardpress.formats.zarr.locations import Location
     from shardpress.integrations.zarr.reading import read
 
     return read(Location.of(store, path, storage_options, writes=False), device, chunks, allow_missing)

@@ -8,18 +8,19 @@ import numpy as np
 import zarr
 from zarr.storage import StorePath
 
+from shardpress.api.dask_arrays import meta_for
 from shardpress.arrays.view import Shape
 from shardpress.cuda.discovery import parse_place
 from shardpress.display import one_line
 from shardpress.errors import UnsupportedError, UsageError
-from shardpress.integrations.zarr.dtypes import GPU_KINDS, original_dtype
-from shardpress.integrations.zarr.layout import Layout
-from shardpress.integrations.zarr.locations import Location
+from shardpress.formats.zarr.dtypes import GPU_KINDS, original_dtype
+from shardpress.formats.zarr.layout import Layout
+from shardpress.formats.zarr.locations import Location
+from shardpress.formats.zarr.shapes import block_shape
+from shardpress.formats.zarr.shard_reader import ShardReader
+from shardpress.formats.zarr.whole_arrays import WholeArray, watched_store
 from shardpress.integrations.zarr.readers import OwnReader, Reader, StockReader
 from shardpress.integrations.zarr.reports import STOCK, Route
-from shardpress.integrations.zarr.shapes import block_shape
-from shardpress.integrations.zarr.whole_arrays import WholeArray, watched_store
-from shardpress.service.dask_arrays import meta_for
 
 
 def lazy_array(
@@ -37,7 +38,7 @@ def lazy_array(
     dtype = dtype.newbyteorder("=") if is_for_gpu else dtype
     reader: Reader
     if layout:
-        reader = OwnReader(shape, dtype, place, location.objects.under(name), layout, whole)
+        reader = OwnReader(shape, dtype, place, ShardReader(location.objects.under(name), layout, whole))
     else:
         if whole:
             array = zarr.Array(

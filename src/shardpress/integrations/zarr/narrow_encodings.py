@@ -16,7 +16,7 @@ from xarray.coding.variables import CFScaleOffsetCoder
 from shardpress.arrays.interchange import is_dask_array
 from shardpress.cuda.device import Array
 from shardpress.errors import UsageError
-from shardpress.integrations.zarr.sources import refusals
+from shardpress.formats.zarr.contents import refusals
 from shardpress.integrations.zarr.xarray_reading import MARKERS, markers_in
 
 PACKING = ("scale_factor", "add_offset")

@@ -4,7 +4,7 @@ import operator
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,22 +14,16 @@ from zarr.storage import MemoryStore
 
 from shardpress.arrays.libraries import allocate
 from shardpress.arrays.view import Box, Shape, shape_of
-from shardpress.cluster.fan_out import run_steps
+from shardpress.cluster.in_task import run_in_task
 from shardpress.cuda.device import Array
 from shardpress.cuda.discovery import parse_place
-from shardpress.engine.engine import PROCESS_ENGINES, Engine
-from shardpress.engine.lane import Lane
-from shardpress.errors import DamageError, ReplacedError, UnsupportedError
-from shardpress.integrations.zarr.batch_sizes import chunks_per_batch, chunks_per_step
-from shardpress.integrations.zarr.decoding import BatchDecoder
-from shardpress.integrations.zarr.dtypes import copy_items
-from shardpress.integrations.zarr.fetching import Fetch
-from shardpress.integrations.zarr.grid import Placed, batches, cells_under, count_of, overlaps
-from shardpress.integrations.zarr.hierarchy import METADATA
-from shardpress.integrations.zarr.layout import Layout
-from shardpress.integrations.zarr.locations import Location
-from shardpress.integrations.zarr.objects import Objects
-from shardpress.integrations.zarr.whole_arrays import WholeArray
+from shardpress.engine.devices import EXECUTORS
+from shardpress.errors import DamageError, ReplacedError, StorageError, UnsupportedError
+from shardpress.formats.zarr.grid import Placed, count_of
+from shardpress.formats.zarr.hierarchy import METADATA
+from shardpress.formats.zarr.layout import Layout
+from shardpress.formats.zarr.locations import Location
+from shardpress.formats.zarr.shard_reader import ShardReader
 
 KEPT_LAYOUTS = 256
 
@@ -79,7 +73,7 @@ class StockReader(Reader):
             block = np.asarray(self.array[(*(slice(axis.start, axis.stop) for axis in box), ...)], self.dtype)
         if not parse_place(self.place)[0]:
             return block
-        device = PROCESS_ENGINES.at(self.place).device
+        device = EXECUTORS.at(self.place).device
         with device.activate():
             uploaded = device.from_host(block)
             device.wait()
@@ -88,42 +82,35 @@ class StockReader(Reader):
 
 @dataclass(frozen=True, eq=False)
 class OwnReader(Reader):
-    objects: Objects
-    layout: Layout
-    whole: WholeArray | None
+    shards: ShardReader
 
     def _read(self, box: Box) -> Array:
-        engine, layout = PROCESS_ENGINES.at(self.place), self.layout
-        with engine.device.activate():
-            block = allocate(engine.device, shape_of(box), self.dtype)
-            engine.device.wait()  # the memory may have been in use on this stream, and the lanes have others
+        executor = EXECUTORS.at(self.place)
+        with executor.device.activate():
+            block = allocate(executor.device, shape_of(box), self.dtype)
+            executor.device.wait()  # the memory may have been in use on this stream, and the lanes have others
         if count_of(box):
-            steps = list(batches(cells_under(box, layout.chunk), layout.shard, chunks_per_step(engine, layout)))
-            target = Placed.over(box, block.view)
             try:
-                run_steps(engine, partial(self._read_step, engine, target), steps)
-            except DamageError:
+                run_in_task(executor, self.shards.tasks(box, Placed.over(box, block.view), executor))
+            except (DamageError, StorageError):
                 self._check_is_unchanged()
                 raise
             self._check_is_unchanged()
         return block.finish()
 
-    def _read_step(self, engine: Engine, target: Placed, lane: Lane, step: Box) -> None:
-        layout = self.layout
-        for box in batches(step, layout.shard, chunks_per_batch(engine, lane, layout.chunk_nbytes)):
-            fetch = Fetch(self.objects, layout, self.whole, box)
-            chunks = layout.chunks_in(lane.device, BatchDecoder(lane, layout, box, fetch).decode(), box)
-            for decoded, wanted in overlaps(chunks, box, target):
-                copy_items(wanted, decoded)
-
     def _check_is_unchanged(self) -> None:
-        """Or else what looks like values, fill values or damage is none of them."""
-        document = self.objects.read(METADATA)
+        """Raise if the array was replaced, since then what looks like values, fill values or damage is none of them."""
+        objects = self.shards.objects
+        document = objects.read(METADATA)
         if document is None:
-            raise ReplacedError(f"{self.objects.shown()!r} has been deleted, or is not where this process can see it")
+            raise ReplacedError(f"{objects.shown()!r} has been deleted, or is not where this process can see it")
         now = _layout_in(document)
-        if not now or replace(now, shape=self.shape) != self.layout or any(map(operator.gt, self.shape, now.shape)):
-            raise ReplacedError(f"{self.objects.shown()!r} has been replaced since it was opened; open it again")
+        if (
+            not now
+            or replace(now, shape=self.shape) != self.shards.layout
+            or any(map(operator.gt, self.shape, now.shape))
+        ):
+            raise ReplacedError(f"{objects.shown()!r} has been replaced since it was opened; open it again")
 
 
 @lru_cache(KEPT_LAYOUTS)

@@ -5,14 +5,13 @@ from typing import Any
 
 import zarr
 
-from shardpress.coordinator.options import checked_flag
-from shardpress.coordinator.wording import some_of
 from shardpress.cuda.discovery import parse_place
-from shardpress.errors import StorageError
+from shardpress.display import some_of
+from shardpress.errors import StorageError, checked_flag
+from shardpress.formats.zarr.locations import Location
+from shardpress.formats.zarr.whole_arrays import whole_arrays
 from shardpress.integrations.zarr.lazy_arrays import lazy_array
-from shardpress.integrations.zarr.locations import Location
 from shardpress.integrations.zarr.reports import Route, ZarrReadReport
-from shardpress.integrations.zarr.whole_arrays import whole_arrays
 
 logger = logging.getLogger("shardpress")
 

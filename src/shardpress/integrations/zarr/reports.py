@@ -1,4 +1,4 @@
-"""What `to_zarr` and `from_zarr` say about their work."""
+"""What `from_zarr` says about its work."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -16,26 +16,11 @@ class Route:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ZarrReport:
+class ZarrReadReport:
     store: str
     warnings: list[str]
-
-    def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ZarrReadReport(ZarrReport):
     routes: dict[str, Route]
     """By the arrays' names. A lone array's is its path in the store, which is empty at the root."""
 
-
-@dataclass(frozen=True, kw_only=True)
-class ZarrWriteReport(ZarrReport):
-    codec: str
-    shards: int
-    size: int
-    stored_size: int
-    ratio: float
-    seconds: float
-    devices: list[str]
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)

@@ -10,12 +10,12 @@ from shardpress.cuda.device import Array
 from shardpress.cuda.discovery import is_installed
 from shardpress.display import one_line
 from shardpress.errors import UsageError
-from shardpress.integrations.zarr.dtypes import GPU_KINDS
+from shardpress.formats.zarr.dtypes import GPU_KINDS
+from shardpress.formats.zarr.locations import Location
+from shardpress.formats.zarr.shapes import check_dimensions
+from shardpress.formats.zarr.whole_arrays import WholeArray, watched_store
 from shardpress.integrations.zarr.lazy_arrays import block_lengths, lazy_array
-from shardpress.integrations.zarr.locations import Location
 from shardpress.integrations.zarr.reports import STOCK, Route
-from shardpress.integrations.zarr.shapes import check_dimensions
-from shardpress.integrations.zarr.whole_arrays import WholeArray, watched_store
 
 MARKERS = ("_FillValue", "missing_value")
 

@@ -9,11 +9,11 @@ from zarr.storage import MemoryStore
 from shardpress.arrays.blocks import checked_chunks
 from shardpress.arrays.interchange import is_dask_array
 from shardpress.errors import UsageError
-from shardpress.integrations.zarr.dtypes import stored_dtype
-from shardpress.integrations.zarr.hierarchy import METADATA, consolidate
+from shardpress.formats.zarr.contents import Contents, Options, checked_data, refusals, storage_settings
+from shardpress.formats.zarr.dtypes import stored_dtype
+from shardpress.formats.zarr.hierarchy import METADATA, consolidate
+from shardpress.formats.zarr.shapes import check_dimensions
 from shardpress.integrations.zarr.narrow_encodings import checked
-from shardpress.integrations.zarr.shapes import check_dimensions
-from shardpress.integrations.zarr.sources import Contents, Options, checked_data, refusals, storage_settings
 
 UNNAMED = "__xarray_dataarray_variable__"  # what `xarray.open_dataarray` expects
 FORMER_NAME = "__xarray_dataarray_name__"

@@ -1,0 +1,326 @@
+"""The public calls on datasets and single files. Options mirror the command line's flags.
+
+`device` is "auto", "gpu" or "cpu". A job runs on `client` if one is given, else on the current Dask client, else
+in this process. With `workers` it runs on a cluster of its own instead: that many workers, none for 0, and for
+"auto" one for each GPU if the job is large.
+"""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+from shardpress.api import file_work
+from shardpress.api.clients import find_client, service_client
+from shardpress.api.dataset import Dataset
+from shardpress.api.file_or_dataset import Given, file_at, first_given, writes_file
+from shardpress.api.job import Job, Prepared, as_it_is, public_calls, start_job
+from shardpress.api.runner import (
+    FileWork,
+    Runner,
+    Work,
+    Workers,
+    asks_for_cluster,
+    pending_job,
+)
+from shardpress.codecs.codec import Codec
+from shardpress.engine.method import Filters
+from shardpress.errors import ClusterError, JobNotFoundError, UsageError, checked_flag
+from shardpress.formats.dataset.storage import Storage, storage_at
+from shardpress.jobs.handle import Handle
+from shardpress.jobs.local_job import LOCAL_JOBS
+from shardpress.jobs.pending_job import PendingJob
+from shardpress.jobs.reports import RepairReport, Report, RestoreReport, VerifyReport
+from shardpress.operations.compress.files import plan_compress
+from shardpress.operations.compress.options import CompressOptions
+from shardpress.operations.compress.piped import DEFAULT_NAME, PipedPlan
+from shardpress.operations.repair import RepairPlan
+from shardpress.operations.restore import RestorePlan
+from shardpress.operations.verify import VerifyPlan
+from shardpress.sources.patterns import Globs, Patterns
+from shardpress.sources.producer import Command
+from shardpress.sources.selection import STANDARD_INPUT, Paths, Selection, holds_arrays, list_sources
+from shardpress.storage.access import current_umask
+from shardpress.storage.paths import PathLike, local_path
+from shardpress.storage.remote.options import StorageOptions
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Options = Mapping[str, Any] | None
+
+
+def prepare_compress(
+    source: Any,
+    dest: PathLike,
+    *,
+    format: str | None = None,
+    codec: str | Codec | None = None,
+    level: int | None = None,
+    dtype: object = None,
+    filters: Filters = None,
+    prefer: str | None = None,
+    error_bound: float | None = None,
+    relative_error: float | None = None,
+    fill_value: float | None = None,
+    raw: bool = False,
+    chunk_size: int | str | None = None,
+    shard_size: int | str | None = None,
+    exclude: Globs = None,
+    files_from: PathLike | None = None,
+    links: str | None = None,
+    from_command: str | None = None,
+    stdin_name: str | None = None,
+    attrs: Mapping[str, Any] | None = None,
+    entry_attrs: Mapping[str, Mapping[str, Any]] | None = None,
+    overwrite: bool = False,
+    append: bool = False,
+    storage_options: Options = None,
+    device: str = "auto",
+    client: "Client | None" = None,
+    workers: Workers = None,
+    detach: bool = False,
+) -> Prepared:
+    """Start compressing files, folders, globs, URLs or "-", which is standard input, into the dataset `dest`.
+
+    In place of a source, `from_command` is a shell command whose output is stored, unless it fails. `links` is "keep"
+    or "follow", for the symlinks in folders; without it they are kept, unless most of the files lie behind them.
+
+    The source may also be an array of any library, a Dask array, or nested dicts and lists of arrays and scalars. The
+    call then returns only once the arrays in this process may be changed again.
+
+    With `format="file"`, one source goes into one ordinary `.zst`, `.gz`, `.lz4` or `.sz` file instead, and the job's
+    result is its report. "auto" chooses between the two as the command line does.
+
+    `level`, from 1 (fastest) to 9 (densest), replaces the codec's own. Without `codec`, a new dataset gets zstd, and
+    an append goes on with the codec and level that the dataset was made with. `codec="auto"` chooses for each
+    shard, as `prefer` says. The type of numbers comes from `dtype` or a `.npy` header.
+
+    Only `error_bound` or `relative_error` makes a job lossy, and only for the floats of arrays and `.npy` files, and
+    for files that `raw` declares to hold nothing but floats.
+
+    Wrong options raise here; whatever depends on the files raises from `Job.result`. Unless `detach` is true, the
+    interpreter waits for the job before it exits.
+    """
+    has_arrays, wants_cluster = holds_arrays(source), asks_for_cluster(client, workers)
+    sources, for_urls = [] if has_arrays else list_sources(source), StorageOptions(storage_options, dest)
+    command = None if from_command is None else Command.checked(from_command)
+    if command:
+        if has_arrays or sources or files_from is not None or exclude:
+            raise UsageError("--from-command takes the place of the sources, so give no others, and no --exclude")
+        sources = [STANDARD_INPUT]
+    for_datasets = {
+        "--shard-size": shard_size is not None,
+        "--files-from": files_from is not None,
+        "--stdin-name": stdin_name is not None,
+        "--exclude": exclude,
+        "--attr": attrs or entry_attrs,
+        "--append": append,
+        "--detach": detach,
+        "a cluster": wants_cluster,
+    }
+    encoding: dict[str, Any] = {"codec": codec, "level": level, "chunk_size": chunk_size, "prefer": prefer}
+    encoding |= {"dtype": dtype, "filters": filters}
+    encoding |= {"error_bound": error_bound, "relative_error": relative_error, "fill_value": fill_value}
+    is_to_file = writes_file(format, sources, dest, for_urls, for_datasets)
+    if has_arrays:
+        for_files = {"files_from": files_from is not None, "stdin_name": stdin_name is not None, "exclude": exclude}
+        _refuse_for_arrays(for_files | {"links": links, "raw": raw, "format": is_to_file, "detach": detach})
+    elif is_to_file:
+        refused = for_datasets | {"--raw": raw}
+        on_file = file_work.compress_work(command or sources, dest, for_urls, refused, encoding, overwrite)
+        return pending_job(on_file, device, client, workers), as_it_is
+
+    options = CompressOptions.checked(
+        **encoding,
+        raw=raw,
+        shard_size=shard_size,
+        attrs=attrs,
+        entry_attrs=entry_attrs,
+        overwrite=overwrite,
+        append=append,
+    )
+    runner, storage = Runner.choose(device, client, workers), storage_at(dest, for_urls)
+    open_dataset = partial(Dataset, storage, "auto")
+    if has_arrays:
+        return _save_job(source, storage, options, runner, wants_cluster), open_dataset
+    if sources == [STANDARD_INPUT] and files_from is None:
+        if detach or wants_cluster:
+            raise UsageError("standard input or a command's output is compressed in this process, not on a cluster")
+        work = _piped_work(stdin_name, command, storage, options)
+    elif stdin_name is not None:
+        raise UsageError("a name for standard input was given, but the source is not -")
+    else:
+        selection = Selection.of(sources, files_from, exclude, for_urls, links)
+        planner = partial(plan_compress, selection, storage, options)
+        work = Work("compress", storage.location, planner, selection.local_paths(), storage.location)
+    return runner.pending_job(work, detach=checked_flag(detach, "detach")), open_dataset
+
+
+def _save_job(source: object, storage: Storage, options: CompressOptions, runner: Runner, ships: bool) -> PendingJob:
+    """Arrays on the host go only to a cluster that was asked for: they travel more slowly than a GPU compresses."""
+    from shardpress.api.array_job import ArrayJob
+    from shardpress.operations.compress.arrays import SavePlan
+    from shardpress.sources.arrays import Arrays
+
+    arrays = Arrays.capture(source)
+    arrays.arranged_for(options.method).recipes(options.method)  # so that wrong options raise at the call
+    planner = partial(SavePlan, arrays, storage, options, ships)
+    return ArrayJob(
+        "compress", storage.location, planner, runner, bool(arrays.views), storage.real_location()
+    ).pending()
+
+
+def _refuse_for_arrays(given: Given) -> None:
+    if name := first_given(given):
+        reason = "this process holds them" if name == "detach" else "it is for files"
+        raise UsageError(f"{name} cannot be used with arrays, since {reason}")
+
+
+def _piped_work(name: str | None, command: Command | None, storage: Storage, options: CompressOptions) -> Work:
+    if options.method.lossy_codec:
+        raise UsageError("an error bound cannot apply to standard input, whose format cannot be checked in advance")
+    planner = partial(PipedPlan, DEFAULT_NAME if name is None else name, command, storage, options)
+    return Work("compress", storage.location, planner, [], stays_here=True)
+
+
+submit, compress = public_calls(prepare_compress, "submit", "compress", "the `Dataset`, or the report on a single file")
+
+
+def decompress(
+    dest: PathLike,
+    out: PathLike,
+    *,
+    only: Globs = None,
+    overwrite: bool = False,
+    salvage: bool = False,
+    storage_options: Options = None,
+    device: str = "auto",
+    client: "Client | None" = None,
+    workers: Workers = None,
+) -> RestoreReport:
+    """Restore entries below the folder `out`. After damage, it restores all that it can and then raises.
+
+    With `salvage`, what is left of a damaged file is written too, with ".damaged" after its name.
+
+    `dest` may also be a single compressed file from any tool, and `out` then names the file to write.
+    """
+    work = decompress_work(dest, out, only, overwrite, salvage, storage_options)
+    return cast(RestoreReport, _awaited_report(pending_job(work, device, client, workers)))
+
+
+def verify(
+    dest: PathLike,
+    *,
+    against: Paths | None = None,
+    exclude: Globs = None,
+    files_from: PathLike | None = None,
+    links: str | None = None,
+    storage_options: Options = None,
+    device: str = "auto",
+    client: "Client | None" = None,
+    workers: Workers = None,
+) -> VerifyReport:
+    """Check every stored byte, and compare with the sources, if they are given as they were to `compress`.
+
+    Damage and differences raise a `DamageError`, whose `report` lists them.
+    """
+    work = verify_work(dest, against, exclude, files_from, links, storage_options)
+    return cast(VerifyReport, _awaited_report(pending_job(work, device, client, workers)))
+
+
+def repair(
+    dest: PathLike,
+    *,
+    storage_options: Options = None,
+    device: str = "auto",
+    client: "Client | None" = None,
+    workers: Workers = None,
+) -> RepairReport:
+    """Check every stored byte, and write again each damaged or missing file that the others make up for.
+
+    Damage that remains raises a `DamageError`, whose `report` lists it.
+    """
+    return cast(RepairReport, _awaited_report(pending_job(repair_work(dest, storage_options), device, client, workers)))
+
+
+def open(dest: PathLike, *, storage_options: Options = None, device: str = "auto") -> Dataset:
+    """Open a dataset for reading. Reads decode on the CPU unless `device` is "gpu"."""
+    return Dataset(storage_at(dest, StorageOptions(storage_options)), device)
+
+
+def get_job(id: str, *, client: "Client | None" = None, storage_options: Options = None) -> Job[Any]:
+    """A job of this process, or of the cluster of `client`, of the current client or of this account's service.
+
+    `storage_options` are for opening its dataset, since a cluster never gives them out.
+    """
+    if not isinstance(id, str):
+        raise UsageError(f"a job's id is a string, not {type(id).__name__}")
+    handle: Handle | None = LOCAL_JOBS.get(id) if client is None else None
+    if handle is None:
+        from shardpress.cluster.client.link import Link
+
+        try:
+            client = find_client(client) or service_client()
+        except ClusterError as error:
+            raise JobNotFoundError(f"this process has no job {id!r}, and {error}") from None
+        handle = Link.of(client).find(id)
+    if handle.record.kind != "compress":
+        return Job(handle, as_it_is)
+    open_dataset = partial(Dataset, storage_at(handle.record.dataset, StorageOptions(storage_options)), "auto")
+    return Job(handle, lambda report: report if report.format == "file" else open_dataset(report))
+
+
+def connect(address: str | None = None, *, scheduler_file: PathLike | None = None) -> "Client":
+    """A Dask client, which becomes the current one, with the keys that the cluster needs.
+
+    By default it is for the scheduler in Dask's configuration, or else for this account's service.
+    """
+    from shardpress.cluster.connect import connect
+
+    if address is not None and scheduler_file is not None:
+        raise UsageError("give an address or a scheduler file, not both")
+    return connect(address, None if scheduler_file is None else local_path(scheduler_file), set_as_default=True)
+
+
+def decompress_work(
+    dest: PathLike, out: PathLike, only: Globs, overwrite: bool, salvage: bool, storage_options: Options
+) -> Work | FileWork:
+    for_urls, salvage = StorageOptions(storage_options, dest), checked_flag(salvage, "salvage")
+    if file := file_at(dest, for_urls):
+        return file_work.decompress_work(file, out, for_urls, {"--only": only is not None}, overwrite, salvage)
+    patterns = Patterns(only)
+    if only is not None and not patterns:
+        raise UsageError("only is empty, so nothing would be restored; pass None for everything")
+    storage, folder = storage_at(dest, for_urls), local_path(out)
+    overwrite = checked_flag(overwrite, "overwrite")
+    planner = partial(RestorePlan, storage, folder, patterns, overwrite, salvage, current_umask())
+    return Work("decompress", storage.location, planner, [storage.location], folder)
+
+
+def verify_work(
+    dest: PathLike,
+    against: Paths | None,
+    exclude: Globs,
+    files_from: PathLike | None,
+    links: str | None,
+    storage_options: Options,
+) -> Work | FileWork:
+    for_urls = StorageOptions(storage_options, dest)
+    if file := file_at(dest, for_urls):
+        return file_work.verify_work(file, against, for_urls, {"--exclude": exclude, "--files-from": files_from})
+    has_sources = against is not None or files_from is not None
+    if not has_sources and (name := first_given({"exclude": exclude, "links": links})):
+        raise UsageError(f"{name} applies to the sources to compare with, but none were given")
+    storage = storage_at(dest, for_urls)
+    selection = Selection.of(against, files_from, exclude, for_urls, links) if has_sources else None
+    reads = [storage.location, *(selection.local_paths() if selection else [])]
+    return Work("verify", storage.location, partial(VerifyPlan, storage, selection), reads)
+
+
+def repair_work(dest: PathLike, storage_options: Options) -> Work:
+    storage = storage_at(dest, StorageOptions(storage_options, dest))
+    return Work("repair", storage.location, partial(RepairPlan, storage), [storage.location])
+
+
+def _awaited_report(job: PendingJob) -> Report:
+    return start_job(job, as_it_is, wait=True).result()

@@ -1,0 +1,67 @@
+"""A stored array as a lazy Dask array."""
+
+import math
+from typing import Any
+
+import dask.array
+import numpy as np
+from dask.base import tokenize
+
+from shardpress.api.clients import find_client
+from shardpress.api.stored_array import StoredArray
+from shardpress.arrays.layout import Layout
+from shardpress.arrays.libraries import NUMPY, allocate
+from shardpress.arrays.view import Shape
+from shardpress.cuda.device import HOST, Array, Device
+from shardpress.cuda.discovery import can_try_gpu, device_named, parse_place
+from shardpress.engine.devices import EXECUTORS
+from shardpress.errors import UsageError
+from shardpress.sizes import MIB
+
+LARGEST_DASK_BLOCK_NBYTES = 256 * MIB
+
+
+class _Blocks:
+    """What Dask slices. Each worker finds its own GPU by `place`."""
+
+    def __init__(self, array: StoredArray, place: str) -> None:
+        self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
+        self._array, self._place = array, place
+
+    def __getitem__(self, index: Any) -> Array:
+        return self._array._read(index, device_named(self._place), NUMPY, is_own_task=True)
+
+
+def as_dask_array(array: StoredArray, device: object, chunks: Any, token: object) -> Any:
+    if chunks is None:
+        chunks = _dask_chunks(array._layout)
+    source = _Blocks(array, str(device))
+    meta = meta_for(str(device), array.ndim, array.dtype)
+    name = f"shardpress-read-{tokenize(token, array.name, str(device), chunks)}"
+    try:
+        return dask.array.from_array(source, chunks, name=name, asarray=False, fancy=False, meta=meta)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"cannot cut {array.name!r} into those chunks: {error}") from None
+
+
+def meta_for(place: str, ndim: int, dtype: np.dtype[Any]) -> Any:
+    """Tells Dask the type of the blocks. A client needs no GPU of its own, but any other process must have one."""
+    device: Device = HOST
+    is_for_gpu, _ = parse_place(place)
+    if is_for_gpu and find_client(None) is None:
+        device = EXECUTORS.at(place).device
+    elif is_for_gpu and can_try_gpu():
+        device = device_named("gpu")
+    with device.activate():
+        return allocate(device, (0,) * ndim, dtype).finish()
+
+
+def _dask_chunks(layout: Layout) -> tuple[Shape, ...]:
+    """The stored blocks, with large ones cut along their slowest axes, so that no stored chunk is read many times."""
+    grid = list(layout.grid)
+    for axis in range(len(grid))[:: -1 if layout.order == "F" else 1]:
+        nbytes = math.prod(map(max, grid)) * layout.dtype.itemsize
+        if nbytes > LARGEST_DASK_BLOCK_NBYTES:
+            most = max(max(grid[axis]) * LARGEST_DASK_BLOCK_NBYTES // nbytes, 1)
+            grid[axis] = tuple(min(most, length - at) for length in grid[axis] for at in range(0, length, most))
+    return tuple(grid)

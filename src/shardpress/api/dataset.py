@@ -1,0 +1,154 @@
+"""An open dataset."""
+
+import copy
+import io
+from collections.abc import Iterator
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Self
+
+from shardpress.engine.devices import check_device_choice
+from shardpress.errors import EntryNotFoundError, UsageError
+from shardpress.formats.dataset import tree
+from shardpress.formats.dataset.entries import ARRAY, FILE, Entry, layout_of
+from shardpress.formats.dataset.entry_file import EntryFile
+from shardpress.formats.dataset.growth import GrowingManifest
+from shardpress.formats.dataset.layout import FORMAT_VERSION
+from shardpress.formats.dataset.links import resolve
+from shardpress.formats.dataset.manifest import Manifest
+from shardpress.formats.dataset.ranges import RangeReader
+from shardpress.formats.dataset.storage import Storage
+from shardpress.jobs.reports import CompressReport
+from shardpress.sizes import format_size, whole_number
+
+if TYPE_CHECKING:  # the command line starts sooner without the modules for arrays
+    from shardpress.api.job import Job
+    from shardpress.api.stored_array import StoredArray
+
+
+class Dataset:
+    """Made by `open` and `compress`. It holds no file open, and threads and processes may share it."""
+
+    report: CompressReport | None
+    """How it was written, if it came from `compress` or a `Job`."""
+
+    def __init__(self, storage: Storage, device: str = "auto", report: CompressReport | None = None) -> None:
+        check_device_choice(device)
+        self._manifest = GrowingManifest(storage)
+        self._reader = RangeReader(self._manifest, device)
+        self.report = report
+
+    @property
+    def location(self) -> str:
+        return self._manifest.current.storage.location
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return copy.deepcopy(self._manifest.current.root.attrs)
+
+    @property
+    def lossy(self) -> bool:
+        """Whether some of it is stored within an error bound. The recipes in `info` have the bounds."""
+        return self._manifest.current.root.lossy
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The files and arrays, sorted. `entries` has the other kinds too."""
+        return [entry.name for entry in self.entries() if entry.kind in (FILE, ARRAY)]
+
+    def entries(self) -> Iterator[Entry]:
+        return self._manifest.entries()
+
+    def entry(self, name: str) -> Entry:
+        return self._manifest.entry(name)
+
+    def read(self, name: str, offset: int = 0, length: int | None = None) -> bytes:
+        """Like a file's `read`, it stops at the end of the entry."""
+        with self.open(name) as file:
+            file.seek(whole_number(offset, "offset"))
+            return file.read(None if length is None else whole_number(length, "length"))
+
+    def open(self, name: str) -> io.BufferedIOBase:
+        """A seekable binary file. Links that stay inside the dataset are followed."""
+        entry = resolve(self._manifest, name)
+        if entry.kind == ARRAY and not layout_of(entry).is_plain:
+            raise UsageError(f"{name!r} is an array that is stored block by block; load it, or restore it as .npy")
+        if entry.kind not in (FILE, ARRAY):
+            raise UsageError(f"{name!r} is a {entry.kind}, not a file")
+        return EntryFile(self._reader, entry)
+
+    def load(self, name: str | None = None, *, device: Any = None, out: Any = None, library: str | None = None) -> Any:
+        """An array or a `.npy` file; or the nested dicts and lists of that name; or without one, all that was saved.
+
+        `device` is "cpu", the default, "gpu" or a name such as "cuda:1". `out` is filled instead, wherever it lies,
+        and is nested like the result. `library` is "numpy", which on a GPU gives CuPy, "torch" or "jax". By default it
+        is the one that an array was saved from, if the program has imported that.
+        """
+        from shardpress.api.array_lookup import load_named
+
+        return load_named(self._reader, name, device, out, library).run()
+
+    def submit_load(
+        self, name: str | None = None, *, device: Any = None, out: Any = None, library: str | None = None
+    ) -> "Job[Any]":
+        """Start a `load`, and return its job. Leave `out` alone until that has ended."""
+        from shardpress.api.array_lookup import load_named
+
+        return load_named(self._reader, name, device, out, library).submit()
+
+    def to_dask(self, name: str = tree.LONE_NAME, *, device: Any = "cpu", chunks: Any = None) -> Any:
+        """A lazy Dask array of NumPy blocks, or of CuPy blocks on the GPU of whichever worker computes them."""
+        from shardpress.api.dask_arrays import as_dask_array
+
+        return as_dask_array(self[name], device, chunks, self._manifest.current.origin)
+
+    def __getitem__(self, name: str) -> "StoredArray":
+        from shardpress.api.array_lookup import array_named
+
+        return array_named(self._reader, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def info(self, *, shards: bool = False) -> dict[str, Any]:
+        """What `shardpress info --json` prints."""
+        return self._manifest.look_up(partial(self._describe, shards=shards))
+
+    def _describe(self, manifest: Manifest, shards: bool) -> dict[str, Any]:
+        root = manifest.root
+        info = {
+            "dataset": self.location,
+            "version": FORMAT_VERSION,
+            "generation": root.generation,
+            "entries": manifest.entry_count,
+            "shards": manifest.shard_count,
+            "size": root.size,
+            "stored_size": root.stored_size,
+            "ratio": root.size / max(root.stored_size, 1),
+            "recipes": [recipe.to_dict() for recipe in root.recipes],
+            "recipe_totals": [total._asdict() for total in root.totals] if root.totals else None,
+            "prefer": root.prefer or None,
+            "lossy": root.lossy,
+            "attrs": self.attrs,
+        }
+        if shards:
+            info["shard_files"] = [manifest.storage.path(shard.file) for shard in manifest.shards()]
+        return info
+
+    def __contains__(self, name: str) -> bool:
+        try:
+            self.entry(name)
+        except EntryNotFoundError:
+            return False
+        return True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """There is nothing to close."""
+
+    def __repr__(self) -> str:
+        manifest = self._manifest.current
+        size = format_size(manifest.root.size)
+        entries = "1 entry" if manifest.entry_count == 1 else f"{manifest.entry_count} entries"
+        return f"<Dataset {self.location!r}: {entries}, {size}{', lossy' * manifest.root.lossy}>"

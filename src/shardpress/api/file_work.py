@@ -1,0 +1,82 @@
+"""Checking the options of a job on a single file, and describing its work."""
+
+import os
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from shardpress.api.file_or_dataset import Given, first_given
+from shardpress.api.runner import FileWork
+from shardpress.engine.recipe import FILTERED_SUFFIX
+from shardpress.errors import UsageError, checked_flag
+from shardpress.formats.single_file.formats import file_recipe, name_of_content
+from shardpress.sources.places import (
+    STANDARD_STREAM,
+    Place,
+    is_folder,
+    is_spelt_as_folder,
+    last_name_of,
+    name_of,
+    place_of,
+)
+from shardpress.sources.producer import Command
+from shardpress.sources.selection import Paths, list_sources
+from shardpress.storage.paths import PathLike
+from shardpress.storage.remote.options import StorageOptions
+
+
+def compress_work(
+    sources: list[PathLike] | Command,
+    dest: PathLike,
+    options: StorageOptions,
+    given: Given,
+    encoding: Mapping[str, Any],
+    overwrite: bool,
+) -> FileWork:
+    from shardpress.operations.single_file.writing import compress_file
+
+    _refuse(given)
+    source, place = sources if isinstance(sources, Command) else _only_place(sources, options), place_of(dest, options)
+    recipe = file_recipe(name_of(place), **encoding)
+    run = partial(compress_file, source, place, recipe, checked_flag(overwrite, "overwrite"))
+    return FileWork("compress", name_of(place), run)
+
+
+def decompress_work(
+    file: Place, out: PathLike, options: StorageOptions, given: Given, overwrite: bool, salvage: bool
+) -> FileWork:
+    from shardpress.operations.single_file.reading import decompress_file
+
+    _refuse(given)
+    if last_name_of(file).endswith(FILTERED_SUFFIX):
+        raise UsageError(f"{name_of(file)!r} is a shard whose filters only its dataset knows; decompress the dataset")
+    place = place_of(out, options)
+    if isinstance(place, str) and (is_spelt_as_folder(out) or is_folder(place)):
+        if not (name := name_of_content(last_name_of(file))):
+            raise UsageError(f"{place!r} is a folder, and no suffix says what to call the file in it; give its path")
+        place = os.path.join(place, name)
+    if salvage and not isinstance(place, str):
+        raise UsageError("--salvage writes to a mounted file system or a pipe, not to a URL")
+    run = partial(decompress_file, file, place, checked_flag(overwrite, "overwrite"), salvage)
+    return FileWork("decompress", name_of(file), run)
+
+
+def verify_work(file: Place, against: Paths | None, options: StorageOptions, given: Given) -> FileWork:
+    from shardpress.operations.single_file.reading import verify_file
+
+    _refuse(given)
+    source = None if against is None else _only_place(list_sources(against), options)
+    if file == source == STANDARD_STREAM:
+        raise UsageError("standard input cannot be both the file and its source")
+    return FileWork("verify", name_of(file), partial(verify_file, file, source))
+
+
+def _refuse(given: Given) -> None:
+    if name := first_given(given):
+        raise UsageError(f"only a dataset takes {name}, not a single file")
+
+
+def _only_place(sources: list[PathLike], options: StorageOptions) -> Place:
+    if len(sources) != 1:
+        raise UsageError(f"a single file holds one source, not {len(sources)}; tar can pipe several to -")
+    return place_of(sources[0], options)

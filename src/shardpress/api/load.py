@@ -1,0 +1,50 @@
+"""Running a load: as a job if it is long, and otherwise as a call."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any, Generic, TypeVar
+
+from shardpress.api.array_job import ArrayJob
+from shardpress.api.job import Job, as_it_is, start_job
+from shardpress.api.runner import Runner
+from shardpress.cluster.in_task import is_in_task, run_in_task
+from shardpress.engine.context import JobContext
+from shardpress.formats.dataset.ranges import RangeReader
+from shardpress.jobs.handle import Handle
+from shardpress.operations.load import LoadPlan, NamedPiece
+from shardpress.sizes import MIB
+
+T = TypeVar("T")
+
+JOB_FROM_NBYTES = 64 * MIB  # a data loader's many small reads would crowd out the jobs that people look for
+
+
+class _LoadJob(Job[Any]):
+    """The thread that asks for the arrays hands them to their libraries, since JAX's settings are per thread."""
+
+    def __init__(self, handle: Handle, arrays: Callable[[], Any]) -> None:
+        super().__init__(handle, as_it_is)
+        self._arrays = cache(arrays)
+
+    def result(self, timeout: float | None = None) -> Any:
+        super().result(timeout)
+        return self._arrays()
+
+
+class Load(Generic[T]):
+    def __init__(self, reader: RangeReader, pieces: Iterable[NamedPiece], result: Callable[[], T]) -> None:
+        self._reader, self._plan, self._result = reader, LoadPlan(reader, pieces), result
+
+    def submit(self, *, wait: bool = False) -> Job[T]:
+        runner, location = Runner.choose(self._reader.device_choice, None, None), self._reader.location
+        job = start_job(ArrayJob("load", location, lambda _: self._plan, runner).pending(), as_it_is, wait=wait)
+        return _LoadJob(job._handle, self._result)
+
+    def run(self, *, is_own_task: bool = False) -> T:
+        """Wait for the result. A block of `to_dask` is its own task: a part of the user's graph, and no job."""
+        if self._plan.nbytes >= JOB_FROM_NBYTES and not (is_own_task or is_in_task()):
+            return self.submit(wait=True).result()
+        for place, tasks in self._plan.groups:
+            executor = self._plan.executor_for(place, self._reader.device_choice, JobContext(""))
+            run_in_task(executor, tasks(executor), may_secede=is_own_task)
+        return self._result()

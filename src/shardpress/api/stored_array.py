@@ -1,0 +1,111 @@
+"""An array in a dataset, which is read when it is indexed."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from shardpress.api.load import Load
+from shardpress.arrays.indexing import parse_index
+from shardpress.arrays.interchange import view_to_fill
+from shardpress.arrays.layout import Layout
+from shardpress.arrays.libraries import NUMPY, Blank, allocate, choose_library
+from shardpress.arrays.pieces import pieces_of
+from shardpress.arrays.view import Box, Shape, View, shape_of, whole
+from shardpress.cuda.device import HOST, Device
+from shardpress.cuda.discovery import device_named
+from shardpress.errors import UsageError
+from shardpress.formats.dataset.ranges import RangeReader
+from shardpress.operations.load import NamedPiece
+
+Wanted = Mapping[str, tuple["StoredArray", Any]]
+"""Arrays by name, each with its `out` or None."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class StoredArray:
+    """Made by `dataset[name]`. An index of integers, slices, `...` and `None` decodes only the chunks that it needs."""
+
+    name: str
+    _reader: RangeReader
+    _layout: Layout
+    _start: int
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._layout.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self._layout.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self._layout.nbytes
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array of no dimensions has no length")
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        result = self._read(index, HOST, choose_library(None, self._layout.library))
+        has_ellipsis = any(key is Ellipsis for key in (index if isinstance(index, tuple) else [index]))
+        is_scalar = isinstance(result, np.ndarray) and not (result.shape or has_ellipsis)
+        return result[()] if is_scalar else result
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if copy is False:
+            raise UsageError("a stored array cannot be read without a copy")
+        return np.asarray(load_arrays(self._reader, {self.name: (self, None)}, "cpu", NUMPY)[self.name], dtype)
+
+    def __repr__(self) -> str:
+        return f"<StoredArray {self.name!r}: {self.dtype} of shape {self.shape}>"
+
+    def _read(self, index: Any, device: Device, library: str, *, is_own_task: bool = False) -> Any:
+        chosen, shape = parse_index(index, self.shape)
+        with device.activate():
+            blank = allocate(device, shape, self.dtype, "C", library)
+        target = View.packed(device, blank.view.memory, shape_of(chosen), self.dtype)
+        return Load(self._reader, self._pieces(chosen, target), blank.finish).run(is_own_task=is_own_task)
+
+    def _pieces(self, chosen: Box, target: View) -> Iterator[NamedPiece]:
+        return ((self.name, piece) for piece in pieces_of(self._layout, self._start, chosen, target))
+
+
+def blanks_for(wanted: Wanted, device: object, library: str | None) -> tuple[dict[str, Blank], list[NamedPiece]]:
+    """Return the memory that each array is loaded into, and the pieces that fill it."""
+    choose_library(library, None)
+    place = None if device is None else device_named(device)
+    blanks = {name: _blank_for(array, out, place, library) for name, (array, out) in wanted.items()}
+    pieces = (array._pieces(whole(array.shape), blanks[name].view) for name, (array, _) in wanted.items())
+    return blanks, list(chain.from_iterable(pieces))
+
+
+def load_arrays(reader: RangeReader, wanted: Wanted, device: object, library: str | None) -> dict[str, Any]:
+    """Load arrays of one dataset, in one pass over its shards."""
+    blanks, pieces = blanks_for(wanted, device, library)
+    return Load(reader, pieces, lambda: {name: blank.finish() for name, blank in blanks.items()}).run()
+
+
+def _blank_for(array: StoredArray, out: Any, place: Device | None, library: str | None) -> Blank:
+    layout = array._layout
+    if out is None:
+        place = place or HOST
+        with place.activate():
+            return allocate(place, layout.shape, layout.dtype, layout.order, choose_library(library, layout.library))
+    view = view_to_fill(out, layout.shape, layout.dtype, f"the out for {array.name!r}")
+    if place not in (None, view.device):
+        raise UsageError(f"the out for {array.name!r} is on {view.device.label}, but the device given is another")
+    return Blank(view, lambda: out)

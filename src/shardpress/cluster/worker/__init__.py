@@ -1,0 +1,1 @@
+"""The workers' plugin, which runs tasks on the executor."""

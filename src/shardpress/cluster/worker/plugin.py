@@ -1,0 +1,153 @@
+"""The worker's plugin: it runs bundles of tasks on its lanes, and the steps of jobs that touch storage."""
+
+import asyncio
+import logging
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any, cast
+
+import distributed
+from distributed import Worker, WorkerPlugin
+
+from shardpress.cluster.identity import file_system_view
+from shardpress.cluster.messages import NAME, Payload, Profile, Reply
+from shardpress.cluster.quiet_close import close_quietly
+from shardpress.cluster.threads import in_thread
+from shardpress.cluster.worker.steps import Step
+from shardpress.cuda.discovery import gpu_is_present
+from shardpress.display import one_line
+from shardpress.engine.context import JobContext, Notes
+from shardpress.engine.devices import EXECUTORS
+from shardpress.engine.executor import Task
+from shardpress.engine.progress import Counts, add_counts
+from shardpress.engine.sizing import cores_per_gpu, gpu_lanes
+from shardpress.errors import CancelledError, ClusterError, ShardpressError
+from shardpress.jobs.array_plan import GroupMaker, run_blocks
+
+logger = logging.getLogger(__name__)
+
+REMEMBERED_STOPS = 1024
+STOP_POLL_SECONDS = 0.02
+
+
+class ShardpressPlugin(WorkerPlugin):
+    """`setup` starts no CUDA: Dask would hand tasks to the worker even if that failed. The first task does."""
+
+    name = NAME
+
+    def setup(self, worker: Worker) -> None:
+        EXECUTORS.set_worker_threads(worker.id, worker.state.nthreads)
+        self._devices: set[str] = set()  # those that have been used
+        self._lock = threading.Lock()
+        self._running: dict[JobContext, str] = {}  # with the names of bundles
+        self._finished: Counts = {}
+        self._stopped_jobs: deque[str] = deque(maxlen=REMEMBERED_STOPS)
+        worker.handlers[NAME] = self._handle
+        worker.metrics[NAME] = self._heartbeat
+        close_quietly(worker)
+
+    def teardown(self, worker: Worker) -> None:
+        worker.metrics.pop(NAME, None)
+        for context in self._contexts():
+            context.tracker.stop()
+        EXECUTORS.set_worker_threads(worker.id, 0)
+
+    def was_stopped(self, job_id: str) -> bool:
+        return job_id in self._stopped_jobs
+
+    def answer(self, work: Callable[[JobContext], Any], context: JobContext, bundle: str = "") -> Reply:
+        with self._lock:
+            self._running[context] = bundle
+        value, failure, known = None, None, set(context.notes.devices)  # a step is told those of other workers
+        try:
+            if self.was_stopped(context.job_id):
+                context.tracker.stop()
+            value = work(context)
+        except ShardpressError as error:
+            failure = error.with_traceback(None)
+            failure.__cause__ = failure.__context__ = None  # a library's error may hold secrets, or not pickle
+        except Exception as error:
+            logger.exception("job %s failed unexpectedly", context.job_id)
+            failure = ClusterError(f"{type(error).__name__} on a worker, whose log has more: {one_line(error)}")
+        finally:
+            with self._lock:
+                del self._running[context]
+                self._devices |= context.notes.devices - known
+                add_counts(self._finished, context.tracker.counts())
+        return Reply(value, failure, context.notes, context.tracker.counts())
+
+    async def step(self, work: Step, job_id: str, seconds: float, notes: Notes) -> Reply:
+        context = JobContext(job_id, seconds=seconds, logs=False)
+        context.adopt(notes)
+        return await in_thread(self.answer, work, context)
+
+    async def warm_up(self, device: str) -> Reply:
+        return await self.step(lambda context: EXECUTORS.for_job(context, device).device.label, "", 0.0, Notes())
+
+    async def stop(self, job_id: str) -> None:
+        """Dask cannot interrupt a running task, so each is told, and waited for."""
+        if job_id not in self._stopped_jobs:
+            self._stopped_jobs.append(job_id)
+        while contexts := [context for context in self._contexts() if context.job_id == job_id]:
+            for context in contexts:
+                context.tracker.stop()
+            await asyncio.sleep(STOP_POLL_SECONDS)
+
+    async def first_unseen(self, paths: list[str]) -> str | None:
+        return await in_thread(lambda: next((path for path in paths if not os.path.lexists(path)), None))
+
+    async def _handle(self, message: bytes) -> bytes:
+        method, *arguments = Payload[Any](message).open()
+        return Payload.of(await getattr(self, method)(*arguments)).data
+
+    def _contexts(self) -> list[JobContext]:
+        with self._lock:
+            return list(self._running)
+
+    def _heartbeat(self, worker: Worker) -> dict[str, Any]:
+        with self._lock:
+            devices = sorted(
+                self._devices.union(*(context.notes.devices.copy() for context, name in self._running.items() if name))
+            )
+            running = [(bundle, context.tracker.counts()) for context, bundle in self._running.items()]
+            totals = dict(self._finished)
+        for _, counts in running:
+            add_counts(totals, counts)
+        return {"clock": time.monotonic(), "totals": totals, "bundles": dict(running), "devices": devices}
+
+
+async def register(dask_worker: Worker) -> Profile:
+    """The plugin is not registered with the cluster, where it would keep a worker without shardpress from joining."""
+    if NAME not in dask_worker.plugins:
+        await dask_worker.plugin_add(ShardpressPlugin(), NAME, catch_errors=False)
+    lanes = gpu_lanes(cores_per_gpu()) if gpu_is_present() else 0
+    return Profile(file_system_view(), dask_worker.state.nthreads, lanes)
+
+
+def run_bundle(number: int, tasks: Payload[list[Payload[Task]]], job_id: str, device: str) -> None:
+    worker = distributed.get_worker()
+    plugin = cast(ShardpressPlugin, worker.plugins[NAME])
+    distributed.secede()  # the lanes decide what runs next
+    reply = plugin.answer(partial(_run_tasks, tasks.open(), device), JobContext(job_id, logs=False), str(number))
+    worker.loop.add_callback(worker.batched_send, {"op": NAME, "number": number, "reply": Payload.of(reply).data})
+
+
+def _run_tasks(tasks: list[Payload[Task]], device: str, context: JobContext) -> Payload[list[Any]]:
+    return Payload.of(EXECUTORS.for_job(context, device).run([task.open() for task in tasks], context))
+
+
+def run_part(maker: Payload[GroupMaker], job_id: str, device: str, part: object, *blocks: object) -> Payload[Reply]:
+    """The Dask task for a part of an array. It keeps its thread until it has lanes, so that blocks cannot pile up."""
+    worker = distributed.get_worker()
+    if NAME not in worker.plugins:  # it has only just joined
+        asyncio.run_coroutine_threadsafe(register(worker), worker.loop.asyncio_loop).result()  # type: ignore[attr-defined]
+    plugin = cast(ShardpressPlugin, worker.plugins[NAME])
+    work = partial(run_blocks, maker.open(), part, blocks, device, secede=distributed.secede)
+    reply = plugin.answer(work, JobContext(job_id, logs=False))
+    if isinstance(reply.error, CancelledError) and not plugin.was_stopped(job_id):  # the worker is closing
+        raise distributed.Reschedule
+    return Payload.of(reply)

@@ -1,0 +1,29 @@
+"""The steps of a job that touch storage. The scheduler has a worker take each."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from shardpress.cluster.messages import Payload
+from shardpress.engine.context import JobContext
+from shardpress.jobs.plan import Plan, Planner, conclude
+from shardpress.jobs.reports import Report
+from shardpress.retry import heard_by
+
+Step = Callable[[JobContext], Any]
+
+
+def make_plan(planner: Payload[Planner], context: JobContext) -> Payload[Plan]:
+    plan = context.retry(partial(planner.open(), context))
+    payload = Payload.of(plan)
+    context.retry(plan.prepare)  # last, since a job that is cancelled before the reply cannot undo it
+    return payload
+
+
+def finish_plan(plan: Payload[Plan], results: list[Payload[list[Any]]], context: JobContext) -> Report:
+    return conclude(plan.open(), [result for bundle in results for result in bundle.open()], context)
+
+
+def abandon_plan(plan: Payload[Plan], context: JobContext) -> None:
+    with heard_by(context):
+        plan.open().abandon()

@@ -1,0 +1,109 @@
+"""A device's lanes: lending them within the budgets, and giving their memory back when they are idle."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from shardpress.cuda.device import HOST, Device
+from shardpress.engine.lane import Lane, no_tick
+from shardpress.engine.memory import Budget, Claim
+from shardpress.engine.sizing import MIN_BATCH_NBYTES, SHARE_PER_BATCH_BYTE, SPARE_LANES, Sizing
+from shardpress.errors import DeviceError, DeviceMemoryError
+
+IDLE_SECONDS = 15.0  # pinning costs most of a second for each gigabyte, so jobs in a row keep their buffers
+MAX_GROWTH = 4
+PIECES_PER_BATCH = 2
+PINNED_PER_PIECE_BYTE = 2.25  # two pieces, and tables
+SHRINK_FACTOR = 4
+SHRUNK_SECONDS = 60.0
+
+
+class LanePool:
+    def __init__(self, device: Device, sizing: Sizing, pinned_budget: Budget | None) -> None:
+        self.device, self.budget = device, Budget(sizing.budget_nbytes)
+        self._pinned_budget, self._batch_nbytes = pinned_budget or self.budget, sizing.batch_nbytes
+        shares = (sizing.lanes + SPARE_LANES) * sizing.batch_nbytes * SHARE_PER_BATCH_BYTE
+        self.growth = max(int(min(sizing.budget_nbytes / shares, MAX_GROWTH)), 1)
+        """How many times longer an enlarged lane's batches are."""
+        self._shrunk_nbytes, self._shrunk_until = self._batch_nbytes, 0.0
+        self._idle: list[Lane] = []
+        self._lock = threading.Lock()
+        self._last_use, self._is_watched = 0.0, False
+
+    @contextmanager
+    def borrowed(self, job_id: str | None) -> Iterator[Lane]:
+        """Wait until the budgets have room for a lane. It must be `activated` before it is used."""
+        with self._lock:
+            lane = self._idle.pop() if self._idle else Lane(self.device, self.budget, self._pinned_budget)
+        try:
+            self._size(lane)
+            pinned_share = {self._pinned_budget: int(lane.piece_nbytes * PINNED_PER_PIECE_BYTE)}
+            lane.claim.begin(job_id, pinned_share | {self.budget: lane.batch_nbytes * SHARE_PER_BATCH_BYTE})
+            yield lane
+        finally:
+            lane.tick = no_tick
+            lane.claim.end()
+            self._take_back(lane, keeps_memory=job_id is not None or self.device is not HOST)
+
+    @contextmanager
+    def activated(self, lane: Lane, *, on_callers_stream: bool = False) -> Iterator[None]:
+        """Make the lane current, and wait for its device at the end.
+
+        If the device runs out of memory, all lanes take smaller batches for a while.
+        """
+        lane.is_on_callers_stream = on_callers_stream
+        try:
+            with self.device.activate(None if on_callers_stream else lane.stream):
+                try:
+                    yield
+                except BaseException:
+                    with suppress(Exception):  # the first error says more
+                        lane.wait()
+                    raise
+                lane.wait()
+        except DeviceMemoryError:
+            self._shrink(lane)
+            raise
+
+    def give_back(self) -> None:
+        """Free the memory of the lanes that are idle."""
+        with self._lock, Claim.changed, suppress(DeviceError):  # a poisoned device frees nothing
+            for lane in self._idle:
+                lane.claim.give_back()
+
+    def _size(self, lane: Lane) -> None:
+        is_shrunk = time.monotonic() < self._shrunk_until
+        lane.batch_nbytes = self._shrunk_nbytes if is_shrunk else self._batch_nbytes
+        lane.large_batch_nbytes = lane.batch_nbytes * (1 if is_shrunk else self.growth)
+        lane.piece_nbytes = lane.batch_nbytes // PIECES_PER_BATCH
+
+    def _shrink(self, failed: Lane) -> None:
+        smaller = max(failed.batch_nbytes // SHRINK_FACTOR, min(MIN_BATCH_NBYTES, self._batch_nbytes))
+        is_shrunk = time.monotonic() < self._shrunk_until
+        self._shrunk_nbytes = min(smaller, self._shrunk_nbytes if is_shrunk else self._batch_nbytes)
+        self._shrunk_until = time.monotonic() + SHRUNK_SECONDS
+        self._size(failed)
+        failed.free()
+        self.give_back()
+
+    def _take_back(self, lane: Lane, *, keeps_memory: bool) -> None:
+        """The CPU's lanes are freed by whoever used them last, so that no thread outlives a call and hinders a fork."""
+        if not keeps_memory:
+            lane.claim.give_back()
+        with self._lock:
+            self._idle.append(lane)
+            self._last_use = time.monotonic()
+            if self.device is not HOST and not self._is_watched:
+                with suppress(RuntimeError):  # the interpreter is exiting
+                    threading.Thread(target=self._give_back_when_idle, name="shardpress-idle", daemon=True).start()
+                    self._is_watched = True
+
+    def _give_back_when_idle(self) -> None:
+        while True:
+            time.sleep(max(self._last_use + IDLE_SECONDS - time.monotonic(), 0))
+            with self._lock:
+                is_idle = time.monotonic() >= self._last_use + IDLE_SECONDS
+                self._is_watched = not is_idle
+            if is_idle:
+                return self.give_back()

@@ -1,0 +1,188 @@
+"""The one way for bytes to move: read, upload, kernels, download, write.
+
+A format lists chunks in a table, says where to read them, and writes what comes out. Here they are cut into batches for
+the kernels. A batch crosses the bus in pieces of whole chunks, so the host reads or writes one piece while the next is
+on the bus, and the other lanes do so while this one's kernels run. Bytes that are on the device already, or are wanted
+there, never touch the host. What is yielded is valid until the next item is asked for.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import cycle
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardpress.codecs.batch import Status
+from shardpress.cuda.device import HOST, Array, Device, FillAt, HostBytes
+from shardpress.engine.chunk_table import COLUMNS, ChunkTable
+from shardpress.engine.lane import Lane
+from shardpress.engine.passes import OUTPUT, DecodePass, EncodePass, LossyEncodePass, Row
+from shardpress.engine.recipe import Recipe
+from shardpress.engine.stages import DOWNLOAD, KERNEL, READ, UPLOAD, WRITE
+
+MAX_BATCH_CHUNKS = 1 << 14
+OUTPUT_PER_BATCH_BYTE = 2  # a recipe whose scratch needs more gets smaller batches
+SLACK = 1.125  # slots and records are a little larger than their chunks, which must not cost one more batch
+DECODED, STORED = 0, 1  # the rows of a table's bounds
+
+
+class Source(NamedTuple):
+    fill_at: FillAt
+    """It gets rising offsets, as the table's bounds have them, and buffers for whole chunks."""
+    place: Device = HOST
+    """Where those buffers must be: on the host, or on the lane's device."""
+
+
+class Encoded(NamedTuple):
+    chunks: ChunkTable
+    records: Array
+
+
+class Decoded(NamedTuple):
+    chunks: ChunkTable
+    """As they were listed."""
+    data: Array
+    """A slot for each, of its listed size."""
+    found: NDArray[np.int64]
+    """The table's columns as the decoder found them, and then the statuses."""
+
+    def damaged(self) -> list[int]:
+        """The chunks that did not decode to their listed sizes and checksums."""
+        if self.found.tobytes() == b"".join([*self.chunks.columns, bytes(self.found[0].nbytes)]):
+            return []
+        differs = (self.found[Row.STATUSES] != Status.OK) | (self.found[:COLUMNS] != self.chunks.columns).any(0)
+        return list(np.flatnonzero(differs).tolist())
+
+
+def chunks_in(batch_nbytes: int, recipe: Recipe, device: Device) -> int:
+    """How many chunks a batch of that size encodes."""
+    output_nbytes = max(recipe.max_record_size, recipe.scratch_size_on(device)) / OUTPUT_PER_BATCH_BYTE
+    fitting = batch_nbytes / max(recipe.chunk_size, max(recipe.slot_size, output_nbytes) / SLACK)
+    return min(max(int(fitting), 1), MAX_BATCH_CHUNKS)
+
+
+def encode(
+    lane: Lane, recipe: Recipe, chunks: ChunkTable, source: Source, to: Device = HOST, *, checksums: bool = True
+) -> Iterator[Encoded]:
+    """Yield the records of the chunks, in order, at the place `to`. Only the sizes of `chunks` count."""
+    kind = LossyEncodePass if recipe.codec.lossy else EncodePass
+    for run in chunks.runs(math.inf, math.inf, _even(len(chunks), chunks_in(lane.batch_nbytes, recipe, lane.device))):
+        batch, work = chunks[run], lane.pass_for(kind, recipe, len(run), checksums)
+        lane.clock.begin_batch(kind)
+        _upload(lane, source, batch, DECODED, work.input)
+        work.ask(batch)
+        lane.clock.enqueue(KERNEL, work.enqueue)
+        lane.wait()
+        written = work.written()
+        for piece, records in _download(lane, work.output, written, STORED, to):
+            part = written[piece]
+            lane.tick(part.size, part.stored_size)
+            yield Encoded(part, records)
+
+
+def decode(
+    lane: Lane, recipe: Recipe, chunks: ChunkTable, source: Source, to: Device | None = HOST, *, checksums: bool = True
+) -> Iterator[Decoded]:
+    """Yield the decoded chunks, in order, at the place `to`. None only checks them. Damage never raises."""
+    # For bytes that are not fetched, a GPU's limit is Python's cost for a batch, so those batches are longer.
+    is_long = to is None and lane.device.runs_kernels and not recipe.filters
+    most_nbytes, most_stored = lane.batch_nbytes * (OUTPUT_PER_BATCH_BYTE if is_long else 1), lane.batch_nbytes * SLACK
+    parts = max(chunks.size / most_nbytes, chunks.stored_size / most_stored, len(chunks) / MAX_BATCH_CHUNKS, 1)
+    for run in chunks.runs(most_nbytes, most_stored, -(-len(chunks) // math.ceil(parts))):
+        batch, found = chunks[run], None
+        work = _start_decoding(lane, recipe, batch, source, None, batch.size, checksums, to)
+        for piece, data in _download(lane, work.output, batch, DECODED, to or lane.device):
+            part, found = batch[piece], work.results() if found is None else found
+            lane.tick(
+                part.size if checksums else int(found[Row.SIZES, piece.start : piece.stop].sum()), part.stored_size
+            )
+            yield Decoded(part, data, found[:, piece.start : piece.stop])
+
+
+def decode_scattered(
+    lane: Lane, recipe: Recipe, chunks: ChunkTable, source: Source, places: NDArray[np.int64], nbytes: int
+) -> Decoded:
+    """Decode one batch without checksums, each chunk to its own offset in `nbytes` bytes that stay on the device."""
+    if not len(chunks):
+        return Decoded(chunks, lane.on_device(OUTPUT, nbytes)[:nbytes], np.empty((COLUMNS + 1, 0), np.int64))
+    work = _start_decoding(lane, recipe, chunks, source, places, nbytes, False, lane.device)
+    lane.wait()
+    lane.clock.end_batch(WRITE)
+    lane.tick(chunks.size, chunks.stored_size)
+    return Decoded(chunks, work.output[:nbytes], work.results())
+
+
+def _start_decoding(
+    lane: Lane,
+    recipe: Recipe,
+    batch: ChunkTable,
+    source: Source,
+    places: NDArray[np.int64] | None,
+    nbytes: int,
+    checksums: bool,
+    to: Device | None,
+) -> DecodePass:
+    DecodePass.reserve(lane, recipe, batch.stored_size, nbytes)
+    work = lane.pass_for(DecodePass, recipe, len(batch), checksums)
+    lane.clock.begin_batch((DecodePass, to))
+    _upload(lane, source, batch, STORED, work.input)
+    work.ask(batch, places)
+    lane.clock.enqueue(KERNEL, work.enqueue)
+    return work
+
+
+def _even(count: int, most: int) -> int:
+    """The length of the fewest equal batches, which share a pass."""
+    return -(-count // max(-(-count // most), 1))
+
+
+def _upload(lane: Lane, source: Source, batch: ChunkTable, side: int, target: Array) -> None:
+    bounds = batch.bounds[side].data
+    if source.place is lane.device:
+        source.fill_at(bounds[0], target[: bounds[-1] - bounds[0]])
+        return
+    if lane.is_downloading:  # a reader has stopped early
+        lane.wait()
+    for piece, at, staged in _pieces(lane, batch, side):
+        lane.clock.enter(READ)
+        source.fill_at(bounds[piece.start], staged)
+        if piece.start:
+            lane.clock.enter(UPLOAD)
+            lane.wait()  # for the piece before, whose buffer is filled next
+        lane.clock.enqueue(UPLOAD, lane.device.copy, target[at:] if at else target, staged)
+
+
+def _download(lane: Lane, data: Array, batch: ChunkTable, side: int, to: Device) -> Iterator[tuple[range, Array]]:
+    """Yield runs of the batch's chunks, with their bytes. The kernels have finished by the first."""
+    if to is lane.device:
+        if side == DECODED:
+            lane.wait()
+        lane.clock.end_batch(WRITE)
+        yield range(len(batch)), data[: batch.stored_size if side == STORED else batch.size]
+        return
+    pieces = _pieces(lane, batch, side)
+    lane.clock.enqueue(DOWNLOAD, lane.device.copy, pieces[0][2], data)
+    for (piece, _, arrived), following in zip(pieces, [*pieces[1:], None], strict=True):
+        lane.clock.enter(DOWNLOAD)
+        lane.wait()
+        if following:
+            lane.clock.enqueue(DOWNLOAD, lane.device.copy, following[2], data[following[1] :])
+            lane.is_downloading = True
+            lane.clock.enter(WRITE)
+        else:
+            lane.clock.end_batch(WRITE)
+        yield piece, arrived
+
+
+def _pieces(lane: Lane, batch: ChunkTable, side: int) -> list[tuple[range, int, HostBytes]]:
+    """Runs of chunks, with their offsets in the batch and their pinned buffers. Two buffers take turns."""
+    bounds = batch.bounds[side].data
+    if (nbytes := bounds[-1] - bounds[0]) <= 2 * lane.piece_nbytes or len(batch) == 1:
+        return [(range(len(batch)), 0, lane.pinned("staging", nbytes)[:nbytes])]
+    runs = list(batch.runs(*((math.inf, lane.piece_nbytes) if side == STORED else (lane.piece_nbytes, math.inf))))
+    sizes = [bounds[run.stop] - bounds[run.start] for run in runs]
+    staging = lane.pinned("staging", 2 * max(sizes))
+    buffers = (staging[start : start + size] for start, size in zip(cycle((0, max(sizes))), sizes, strict=False))
+    return [(run, bounds[run.start] - bounds[0], buffer) for run, buffer in zip(runs, buffers, strict=True)]

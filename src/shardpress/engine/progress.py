@@ -1,0 +1,130 @@
+"""How far a job has come, and the switch that stops it."""
+
+import threading
+import time
+from dataclasses import dataclass
+
+from shardpress.engine.caller import Caller
+from shardpress.errors import CancelledError
+from shardpress.latch import Latch
+
+Counts = dict[str, float]
+
+DONE, STORED, RETRIES = "done", "stored", "retries"
+CALLER_POLL_SECONDS = 0.01
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Sizes are in bytes. `total` is None until the job is planned, or until standard input has ended."""
+
+    done: int
+    total: int | None
+    stored: int
+    seconds: float
+
+    @property
+    def fraction(self) -> float:
+        return 0.0 if self.total is None else self.done / self.total if self.total else 1.0
+
+    @property
+    def rate(self) -> float:
+        """Decoded bytes a second."""
+        return self.done / self.seconds if self.seconds else 0.0
+
+    @property
+    def ratio(self) -> float | None:
+        return self.done / self.stored if self.stored else None
+
+    @property
+    def seconds_left(self) -> float | None:
+        return (self.total - self.done) / self.rate if self.total is not None and self.rate else None
+
+
+class Tracker:
+    """Shared between the threads of a job. It counts bytes, retries and the seconds in each stage."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._counts: Counts = {}
+        self._total: int | None = None
+        self._started = time.monotonic()
+        self._ended: float | None = None
+        self._stop_reason: BaseException | None = None
+        self._stopped, self._is_stoppable = Latch(), True
+        self._caller: Caller | None = None
+        self._awaited: Latch | None = None
+
+    def heed(self, caller: Caller, ended: Latch) -> None:
+        """The job stops when `caller` leaves. If that waits, it does so on `ended`."""
+        self._caller, self._awaited = caller, ended if caller.waits else None
+
+    def start(self, total: int | None) -> None:
+        self._total, self._started = total, time.monotonic()
+
+    def end(self, *, is_complete: bool) -> None:
+        self._ended = time.monotonic()
+        if is_complete:
+            self._counts[DONE] = self._total = self.snapshot().done if self._total is None else self._total
+
+    def stop(self, reason: BaseException | None = None) -> None:
+        """The first reason stands."""
+        with self._lock:
+            if self._is_stoppable:
+                self._stop_reason = self._stop_reason or reason or CancelledError("the job was cancelled")
+                self._stopped.set()
+
+    def let_caller_stop(self) -> None:
+        """Returns once the caller has been awake, so that a Ctrl-C from before this call has stopped the job."""
+        if self._awaited:
+            enough = self._awaited.wakes + 2  # the first may have been under way
+            while self._awaited.wakes < enough:
+                self.sleep(CALLER_POLL_SECONDS)
+
+    def pass_last_stop(self) -> None:
+        """Before a commit, after which the job could not truly say that it was cancelled."""
+        with self._lock:
+            self.raise_if_stopped()
+            self._is_stoppable = False
+
+    @property
+    def is_stopped(self) -> bool:
+        self._stop_if_left()
+        return self._stopped.is_set()
+
+    def raise_if_stopped(self) -> None:
+        self._stop_if_left()
+        if self._stop_reason:
+            raise self._stop_reason
+
+    def _stop_if_left(self) -> None:
+        if self._caller and self._caller.has_left:
+            self.stop()
+
+    def sleep(self, seconds: float) -> None:
+        self._stopped.wait(seconds)
+        self.raise_if_stopped()
+
+    def add(self, counts: Counts) -> None:
+        with self._lock:
+            add_counts(self._counts, counts)
+
+    def reach(self, counts: Counts) -> None:
+        """For totals that are counted elsewhere, and may arrive out of order."""
+        with self._lock:
+            self._counts.update({name: max(count, self._counts.get(name, 0)) for name, count in counts.items()})
+
+    def counts(self) -> Counts:
+        with self._lock:
+            return dict(self._counts)
+
+    def snapshot(self) -> Progress:
+        counts = self.counts()
+        done, stored = int(counts.get(DONE, 0)), int(counts.get(STORED, 0))
+        done = done if self._total is None else min(done, self._total)
+        return Progress(done, self._total, stored, (self._ended or time.monotonic()) - self._started)
+
+
+def add_counts(total: Counts, more: Counts) -> None:
+    for name, count in more.items():
+        total[name] = total.get(name, 0) + count

@@ -1,0 +1,82 @@
+"""An entry as a file object."""
+
+import errno
+import io
+import operator
+from functools import partial
+
+from shardpress.formats.dataset.entries import Entry
+from shardpress.formats.dataset.ranges import RangeReader
+from shardpress.retry import retrying
+
+
+class EntryFile(io.BufferedIOBase):
+    """A seekable, read-only file. It keeps the last chunk that it decoded, and never reads ahead of that."""
+
+    def __init__(self, reader: RangeReader, entry: Entry) -> None:
+        self.name, self.mode = entry.name, "rb"
+        self._reader, self._entry = reader, entry
+        self._position = 0
+        self._kept_start, self._kept = 0, b""
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self.tell(), io.SEEK_END: self._entry.size}
+        if whence not in origins:
+            raise ValueError(f"invalid whence {whence!r}")
+        if (position := origins[whence] + operator.index(offset)) < 0:
+            raise OSError(errno.EINVAL, "cannot seek before the start of the file")
+        self._position = position
+        return position
+
+    def tell(self) -> int:
+        if self.closed:
+            raise ValueError("I/O operation on closed file")
+        return self._position
+
+    def read(self, size: int | None = -1) -> bytes:
+        start = self.tell()
+        end = self._entry.size if size is None or size < 0 else min(start + size, self._entry.size)
+        data = self._from_kept(end)
+        if start + len(data) < end:
+            data = retrying(partial(self._extended, data, range(start + len(data), end)))
+        self._position += len(data)
+        return data
+
+    def read1(self, size: int | None = -1) -> bytes:
+        return self.read(self._ready(size))
+
+    def readline(self, size: int | None = -1) -> bytes:
+        """The inherited one goes byte by byte."""
+        line = bytearray()
+        while not line.endswith(b"\n") and (ready := self._ready(-1 if size is None else size - len(line))):
+            start = self._position - self._kept_start
+            line_end = self._kept.find(b"\n", start, start + ready) + 1
+            line += self.read(line_end - start if line_end else ready)
+        return bytes(line)
+
+    def _extended(self, data: bytes, wanted: range) -> bytes:
+        """It grows with what really decodes, whatever size the manifest claims."""
+        gathered = io.BytesIO()
+        gathered.write(data)
+        self._kept_start, self._kept = self._reader.read(self._entry, wanted, gathered.write)
+        return gathered.getvalue()
+
+    def _ready(self, size: int | None) -> int:
+        """Keep the chunk at the position, and return how many of `size` bytes it can give."""
+        position = self.tell()
+        if size == 0 or not self.read(1):
+            return 0
+        self._position = position
+        nbytes = min(self._kept_start + len(self._kept), self._entry.size) - position
+        return nbytes if size is None or size < 0 else min(size, nbytes)
+
+    def _from_kept(self, end: int) -> bytes:
+        if not self._kept_start <= self._position < end:
+            return b""
+        return self._kept[self._position - self._kept_start : end - self._kept_start]

@@ -1,0 +1,75 @@
+"""Making a lost or damaged index again from its shard. Its SHA-256 in the manifest proves the result."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from shardpress.engine import pipeline
+from shardpress.engine.chunk_table import COLUMNS, ChunkTable
+from shardpress.engine.lane import Lane
+from shardpress.engine.pipeline import Source
+from shardpress.engine.recipe import Recipe
+from shardpress.errors import DamageError
+from shardpress.formats.dataset.index import MAX_CHUNKS, Index
+from shardpress.formats.dataset.manifest import Manifest
+from shardpress.formats.dataset.shards import Shard
+from shardpress.formats.dataset.storage import Storage
+from shardpress.retry import raise_if_stopped
+from shardpress.sizes import MIB
+from shardpress.storage.files import StoredFile, filling_from
+from shardpress.untrusted import require
+
+READ_NBYTES = 16 * MIB
+
+
+def rebuild_index(storage: Storage, shard: Shard, lane: Lane) -> tuple[Index, bytes]:
+    """The index, and its file's very bytes. It decodes the whole shard, and raises if that is damaged."""
+    with storage.open(shard.file) as file, lane.uncounted():
+        for recipe in Manifest(storage).root.recipes:
+            if shard.file.endswith(recipe.suffix) and shard.size <= MAX_CHUNKS * recipe.chunk_size:
+                with suppress(DamageError):  # the root does not say which recipe is this shard's
+                    return _proven_index(file, shard, recipe, lane)
+    raise DamageError("it is damaged")
+
+
+def _proven_index(file: StoredFile, shard: Shard, recipe: Recipe, lane: Lane) -> tuple[Index, bytes]:
+    head, tail = recipe.container.head(recipe.chunk_size), recipe.container.tail()
+    records = range(len(head), shard.stored_size - len(tail))
+    index = Index(
+        recipe,
+        head,
+        tail,
+        ChunkTable.joined(list(_chunks(file, records, shard.size, recipe, lane))),
+        {"shard": shard.file},
+    )
+    for spelling in (recipe.to_dict(), recipe.identity):
+        if hashlib.sha256(data := index.to_bytes(spelling)).hexdigest() == shard.index_sha256:
+            return Index.from_bytes(data), data
+    raise DamageError("it has another recipe")
+
+
+def _chunks(file: StoredFile, records: range, size: int, recipe: Recipe, lane: Lane) -> Iterator[ChunkTable]:
+    """Every chunk of a shard but its last is full, so only the ends of the records have to be found."""
+    position, ahead = records.start, memoryview(b"")
+    reach = 2 * recipe.max_record_size  # a record, and the start of the next
+    for start in range(0, size, recipe.chunk_size):
+        raise_if_stopped()
+        if len(ahead) < min(reach, left := records.stop - position):
+            ahead = memoryview(file.read(min(reach + READ_NBYTES, left), position))
+        own_size, next_size = (min(size - at, recipe.chunk_size) for at in (start, start + recipe.chunk_size))
+        ends = recipe.container.record_ends(ahead[:reach], next_size) if next_size > 0 else [left]
+        fitting = (end for end in ends if 0 < end <= min(len(ahead), recipe.max_record_size))
+        chunk = next(filter(None, (_measure(lane, recipe, ahead[:end], own_size) for end in fitting)), None)
+        require(chunk, "a record does not decode")
+        assert chunk
+        yield chunk
+        position, ahead = position + chunk.stored_size, ahead[chunk.stored_size :]
+
+
+def _measure(lane: Lane, recipe: Recipe, record: memoryview, size: int) -> ChunkTable | None:
+    """The record's row of the table, or None unless it decodes to `size` bytes."""
+    source = Source(filling_from(np.frombuffer(record, np.uint8)))
+    [(_, _, found)] = pipeline.decode(lane, recipe, ChunkTable.of_sizes([size], len(record)), source, None)
+    return ChunkTable(found[:COLUMNS]) if found[0, 0] == size else None

@@ -1,0 +1,53 @@
+"""Following the symlinks of a dataset, as the file system would once it is restored."""
+
+from contextlib import suppress
+
+from shardpress.errors import EntryNotFoundError, UsageError
+from shardpress.formats.dataset.entries import FOLDER, SYMLINK, Entry
+from shardpress.formats.dataset.growth import GrowingManifest
+from shardpress.formats.dataset.names import is_safe_name
+
+MAX_LINKS = 40  # as on Linux
+
+
+def resolve(manifest: GrowingManifest, name: str) -> Entry:
+    """The entry that the name leads to, through the links in any of its parts. No link may leave the dataset."""
+    try:
+        if (entry := manifest.entry(name)).kind != SYMLINK:
+            return entry
+    except EntryNotFoundError:
+        if not is_safe_name(name):
+            raise
+    reached: list[str] = []
+    waiting, links = name.split("/")[::-1], list[Entry]()
+    while waiting:
+        if (part := waiting.pop()) == "..":
+            if not reached:
+                raise _unreadable(links[0], "outside the dataset")
+            reached.pop()
+        elif part not in ("", "."):
+            found = _entry_or_none(manifest, "/".join([*reached, part]))
+            if found and found.kind == SYMLINK and found.target:
+                links.append(found)
+                if found.target.startswith("/") or len(links) > MAX_LINKS:
+                    raise _unreadable(links[0], "in a circle" if len(links) > MAX_LINKS else "outside the dataset")
+                waiting += found.target.split("/")[::-1]
+            elif found and found.kind != FOLDER and waiting:
+                break
+            else:
+                reached.append(part)
+    if not waiting and (found := _entry_or_none(manifest, "/".join(reached))):
+        return found
+    if links and links[0].name == name:
+        raise _unreadable(links[0], "to nothing that the dataset holds")
+    return manifest.entry(name)  # which says that there is none
+
+
+def _entry_or_none(manifest: GrowingManifest, name: str) -> Entry | None:
+    with suppress(EntryNotFoundError):
+        return manifest.entry(name)
+    return None
+
+
+def _unreadable(link: Entry, where: str) -> UsageError:
+    return UsageError(f"{link.name!r} is a symlink to {link.target!r}, which leads {where}")

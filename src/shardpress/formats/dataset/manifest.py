@@ -1,0 +1,240 @@
+"""Reading a dataset's root and pages. Pages are loaded when they are needed, from whichever copy is whole."""
+
+import bisect
+import hashlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from shardpress.errors import DamageError, EntryNotFoundError, ReplacedError, StorageError, UnsupportedError
+from shardpress.formats.dataset import entries, layout, shards
+from shardpress.formats.dataset.entries import Entry
+from shardpress.formats.dataset.faults import Fault
+from shardpress.formats.dataset.root import MAX_PAGE_NBYTES, MAX_ROOT_NBYTES, Page, Root, digest_of
+from shardpress.formats.dataset.shards import Shard
+from shardpress.formats.dataset.storage import Storage
+from shardpress.retry import warn
+from shardpress.untrusted import parse_object, require
+
+Row = TypeVar("Row")
+
+
+class Manifest:
+    """`faults` collects the damage met so far, whether or not a copy made up for it."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self.faults: dict[str, Fault] = {}
+        self._found_root = read_root_bytes(storage)
+        if self._found_root is None:
+            if not _newest_root_copy(storage):
+                raise StorageError(_explain_absence(storage))
+            self._found_root = read_root_bytes(storage)  # the first commit may have landed just now
+        self._root_bytes, self.root = self._choose_root(self._found_root)
+        self._pages: dict[tuple[str, int], list[Any]] = {}
+        self._first_shards = list(itertools.accumulate((page.rows for page in self.root.shard_pages), initial=0))
+
+    @property
+    def entry_count(self) -> int:
+        return sum(page.rows for page in self.root.entry_pages)
+
+    @property
+    def shard_count(self) -> int:
+        return self._first_shards[-1]
+
+    @property
+    def root_copy(self) -> str:
+        return layout.root_copy_name(self.root.generation, digest_of(self._root_bytes))
+
+    @property
+    def origin(self) -> str:
+        """Roots of one origin differ only by appends."""
+        return self.root.origin or digest_of(self._root_bytes)
+
+    def grown(self) -> "Manifest | None":
+        """The manifest of today, if all that has happened since this one are appends."""
+        with suppress(StorageError, DamageError):
+            newer = Manifest(self.storage)
+            if newer.origin == self.origin and newer.root.generation > self.root.generation:
+                return newer
+        return None
+
+    def file_names(self) -> set[str]:
+        return files_of(self.root, self.root_copy, self.shards())
+
+    def entry(self, name: str) -> Entry:
+        number = bisect.bisect_right(self.root.entry_pages, name, key=lambda page: page.start) - 1
+        page = self._entry_page(number) if number >= 0 else []
+        row = bisect.bisect_left(page, name, key=lambda entry: entry.name)
+        if row == len(page) or page[row].name != name:
+            raise EntryNotFoundError(f"{self.storage.location!r} has no entry {name!r}")
+        return page[row]
+
+    def entries(self, *, skip_lost: bool = False) -> Iterator[Entry]:
+        return _rows(self._entry_page, range(len(self.root.entry_pages)), skip_lost)
+
+    def shards(self, *, skip_lost: bool = False) -> Iterator[Shard]:
+        return _rows(self._shard_page, range(len(self.root.shard_pages)), skip_lost)
+
+    def shard_at(self, offset: int) -> Shard:
+        number = bisect.bisect_right(self.root.shard_pages, offset, key=lambda page: page.start) - 1
+        page = self._shard_page(number)
+        return page[bisect.bisect_right(page, offset, key=lambda shard: shard.offset) - 1]
+
+    def check_copies(self) -> None:
+        """Also look at the copies that reading has no need for."""
+        digests = {self.root_copy: hashlib.sha256(self._root_bytes).hexdigest(), **self.root.page_files()}
+        for name, sha256 in digests.items():
+            try:
+                self._read_checked(name, sha256)
+            except DamageError as error:
+                self.faults.setdefault(name, Fault(name, str(error)))
+
+    def rewrite(self, name: str) -> bool:
+        """Write the root, or a copy of it or of a page, again from its twin. False if that is damaged too."""
+        generation, (first, second) = self.root.generation, (layout.ROOT, self.root_copy)
+        if name not in (first, second):
+            first, second = layout.page_copies(name.replace(".copy.", "."))
+        if (twin := second if name == first else first) in self.faults:
+            return False
+        storage, is_root = self.storage.like(twin), first == layout.ROOT
+        data = self._root_bytes if is_root else self._read_checked(twin, self.root.page_files()[twin])
+        if name != layout.ROOT:
+            storage.replace(name, data, generation)
+        elif self._found_root is None:
+            storage.create_exclusively(name, data, generation)
+        else:
+            storage.replace(draft := layout.new_draft_name(generation), data, generation)
+            with storage.locked():
+                if not storage.promote(draft, name, self._found_root, MAX_ROOT_NBYTES):
+                    storage.delete(draft)
+                    self.raise_if_replaced()
+        return True
+
+    def raise_if_replaced(self) -> None:
+        """Call this before blaming damage: an overwrite deletes the files of the dataset before it."""
+        if read_root_bytes(self.storage) != self._found_root:
+            raise ReplacedError(f"the dataset {self.storage.location!r} was replaced or removed while it was open")
+
+    def _choose_root(self, found: bytes | None) -> tuple[bytes, Root]:
+        try:
+            if found is None:
+                raise DamageError("it is missing")
+            return found, Root.from_bytes(found)
+        except DamageError as error:
+            fault = Fault(layout.ROOT, str(error))
+        if copy := _newest_root_copy(self.storage):
+            with suppress(DamageError):
+                data = self.storage.read(copy, MAX_ROOT_NBYTES)
+                root = Root.from_bytes(data)
+                self._note_spare_used(fault, copy)
+                return data, root
+        raise DamageError(f"{self.storage.path(layout.ROOT)!r} is damaged and has no usable copy: {fault.problem}")
+
+    def _entry_page(self, number: int) -> list[Entry]:
+        page, *following = self.root.entry_pages[number : number + 2]
+
+        def parse(columns: dict[str, Any]) -> list[Entry]:
+            rows = entries.from_columns(columns, page.rows, self.root.size)
+            in_order = page.start <= rows[0].name and all(rows[-1].name < later.start for later in following)
+            require(in_order, "its names contradict the root")
+            return rows
+
+        return self._load(("entries", number), page, parse, partial(Fault, loses_entries=True))
+
+    def _shard_page(self, number: int) -> list[Shard]:
+        page, *following = self.root.shard_pages[number : number + 2]
+        numbers = range(*self._first_shards[number : number + 2])
+        stream = range(page.start, following[0].start if following else self.root.size)
+        parse = partial(shards.from_columns, numbers=numbers, stream=stream)
+        return self._load(("shards", number), page, parse, partial(Fault, lost=[stream]))
+
+    def _load(
+        self,
+        key: tuple[str, int],
+        page: Page,
+        parse: Callable[[dict[str, Any]], list[Row]],
+        as_loss: Callable[[str, str], Fault],
+    ) -> list[Row]:
+        """`as_loss` gives a copy's fault what it costs if neither copy is whole."""
+        if key in self._pages:
+            return self._pages[key]
+        faults: list[Fault] = []
+        for name in layout.page_copies(page.file):
+            try:
+                self._pages[key] = parse(parse_object(self._read_checked(name, page.sha256)))
+            except DamageError as error:
+                faults.append(Fault(name, str(error)))
+                continue
+            for fault in faults:
+                self._note_spare_used(fault, name)
+            return self._pages[key]
+        self.raise_if_replaced()
+        self.faults.update({fault.file: as_loss(fault.file, fault.problem) for fault in faults})
+        raise DamageError(f"{self.storage.path(page.file)!r} and its copy are damaged: {faults[0].problem}")
+
+    def _read_checked(self, name: str, sha256: str) -> bytes:
+        data = self.storage.read(name, MAX_PAGE_NBYTES)
+        require(hashlib.sha256(data).hexdigest() == sha256, "its SHA-256 is wrong")
+        return data
+
+    def _note_spare_used(self, fault: Fault, spare: str) -> None:
+        self.faults[fault.file] = fault
+        warn(f"in {self.storage.location!r}, {fault}; using its copy {spare}; run repair")
+
+
+def files_of(root: Root, root_copy: str, shards: Iterable[Shard]) -> set[str]:
+    return {root_copy, *root.page_files(), *(name for shard in shards for name in (shard.file, shard.index_file))}
+
+
+def read_root_bytes(storage: Storage) -> bytes | None:
+    return storage.peek(layout.ROOT, MAX_ROOT_NBYTES)
+
+
+def parse_root(data: bytes | None) -> Root | None:
+    """None if it is missing, damaged or of a later release."""
+    with suppress(DamageError, UnsupportedError):
+        return Root.from_bytes(data or b"")
+    return None
+
+
+def was_committed_by(storage: Storage, job_id: str) -> bool:
+    root = parse_root(read_root_bytes(storage))
+    return root is not None and root.job == job_id
+
+
+def committed_generation(storage: Storage) -> int:
+    """0 if nothing was ever committed. It holds even if the root is damaged or lost."""
+    if root := parse_root(read_root_bytes(storage)):
+        return root.generation
+    return layout.generation_of(_newest_root_copy(storage) or "") or 0
+
+
+def _newest_root_copy(storage: Storage) -> str | None:
+    return layout.newest_root_copy(storage.list(layout.PAGES))
+
+
+def _rows(load: Callable[[int], list[Row]], pages: range, skip_lost: bool) -> Iterator[Row]:
+    for number in pages:
+        try:
+            yield from load(number)
+        except DamageError:
+            if not skip_lost:
+                raise
+
+
+def _explain_absence(storage: Storage) -> str:
+    opening = f"there is no dataset at {storage.location!r}"
+    if (kind := storage.kind()) == "absent":
+        return f"{opening}: it does not exist"
+    if kind == "other":
+        return f"{opening}: it is not a folder, and only decompress and verify read single files"
+    if shards := set(map(layout.generation_of, storage.list(layout.SHARDS))) - {None}:
+        is_unfinished = shards <= layout.unfinished_generations(storage.list(layout.PAGES), storage.real_location())
+        what = (
+            "an unfinished run" if is_unfinished else "shards of an unfinished run, or of a dataset that lost its lists"
+        )
+        return f"{opening}: it holds {what}, with no {layout.ROOT}"
+    return f"{opening}: it has no {layout.ROOT}"

@@ -1,0 +1,127 @@
+"""Reading one shard. Only bytes whose chunk passed both checksums come out."""
+
+import bisect
+import itertools
+from collections.abc import Iterator, Sequence
+
+from shardpress.cuda.device import HOST, Array, Device
+from shardpress.engine import pipeline
+from shardpress.engine.chunk_table import ChunkTable
+from shardpress.engine.lane import Lane
+from shardpress.engine.pipeline import Source
+from shardpress.engine.recipe import Recipe
+from shardpress.errors import DamageError
+from shardpress.formats.dataset.faults import Fault
+from shardpress.formats.dataset.index import Index
+from shardpress.formats.dataset.index_rebuilding import rebuild_index
+from shardpress.formats.dataset.shards import Shard
+from shardpress.formats.dataset.storage import Storage
+from shardpress.storage.files import StoredFile
+
+
+class ShardReader:
+    """Damage never raises here: it is left out of the bytes, and described in `faults` once they are all read."""
+
+    def __init__(self, storage: Storage, shard: Shard, index: Index | None = None) -> None:
+        self.faults: list[Fault] = []
+        self.index = index
+        self.rebuilt_index = b""
+        """What the index file should hold, if it was damaged and the shard has made up for it."""
+        self._storage, self._shard = storage, shard
+
+    @property
+    def recipe(self) -> Recipe:
+        """Known once `read` has given some bytes."""
+        assert self.index
+        return self.index.recipe
+
+    def check(self, lane: Lane) -> list[Fault]:
+        for _ in self.read(lane, [self._shard.stream], to=None):
+            pass
+        return self.faults
+
+    def read(
+        self, lane: Lane, wanted: Sequence[range], *, to: Device | None = HOST, skips_damage: bool = True
+    ) -> Iterator[tuple[int, Array]]:
+        """Yield the valid chunks that touch the wanted ranges, in order, as stream offsets and bytes at `to`."""
+        shard, file_name = self._shard, self._shard.index_file
+        lost: list[ChunkTable] = []
+        try:
+            index = self.index = self.index or self._read_index(lane)
+            file_name, runs = shard.file, _touched_chunks(index.chunks, shard.offset, wanted)
+            with self._storage.open(file_name) as file:
+                for chunks, data in _decode_runs(index, file, lane, runs, to):
+                    if data is not None:
+                        yield shard.offset + chunks.start, data
+                        continue
+                    lost.append(chunks)
+                    if not skips_damage:
+                        break
+                problem = _describe_damage(index, file, lost, is_whole_read=sum(map(len, runs)) == len(index.chunks))
+        except DamageError as error:
+            self.faults.append(Fault(file_name, str(error), [shard.stream]))
+            return
+        if problem:
+            self.faults.append(Fault(file_name, problem, [shard.stream[chunks.start : chunks.end] for chunks in lost]))
+
+    def _read_index(self, lane: Lane) -> Index:
+        try:
+            return self._shard.read_index(self._storage)
+        except DamageError as error:
+            problem = str(error)
+        try:
+            index, self.rebuilt_index = rebuild_index(self._storage, self._shard, lane)
+        except DamageError:
+            raise DamageError(f"{problem}, and its shard cannot make up for it") from None
+        self.faults.append(Fault(self._shard.index_file, problem))
+        return index
+
+
+def _touched_chunks(chunks: ChunkTable, offset: int, wanted: Sequence[range]) -> list[range]:
+    """`wanted` is in order, inside the shard that starts at `offset`, and without overlaps."""
+    bounds = chunks.bounds[0].data
+    runs: list[range] = []
+    for part in filter(None, wanted):
+        first, stop = (
+            bisect.bisect_right(bounds, part.start - offset) - 1,
+            bisect.bisect_left(bounds, part.stop - offset),
+        )
+        runs.append(range(runs.pop().start if runs and first <= runs[-1].stop else first, stop))
+    return runs
+
+
+def _decode_runs(
+    index: Index, file: StoredFile, lane: Lane, runs: list[range], to: Device | None
+) -> Iterator[tuple[ChunkTable, Array | None]]:
+    """Yield runs of chunks with their bytes, or with None if they are damaged."""
+    source = Source(lambda offset, buffer: file.fill_at(len(index.head) + offset, buffer))
+    present = bisect.bisect_right(index.chunks.bounds[1].data, file.size - len(index.head)) - 1
+    for run in runs:
+        cut = min(max(present, run.start), run.stop)
+        for decoded in pipeline.decode(lane, index.recipe, index.chunks[range(run.start, cut)], source, to):
+            chunks, data, _ = decoded
+            if not (damaged := set(decoded.damaged())):
+                yield chunks, data
+                continue
+            for is_damaged, group in itertools.groupby(range(len(chunks)), damaged.__contains__):
+                numbers = list(group)
+                part = chunks[range(numbers[0], numbers[-1] + 1)]
+                yield part, None if is_damaged else data[part.start - chunks.start : part.end - chunks.start]
+        if cut < run.stop:
+            yield index.chunks[range(cut, run.stop)], None
+
+
+def _describe_damage(index: Index, file: StoredFile, lost: list[ChunkTable], *, is_whole_read: bool) -> str:
+    problems = []
+    if file.size != index.stored_size:
+        problems.append(f"it has {file.size} bytes instead of {index.stored_size}")
+    elif is_whole_read and not _has_head_and_tail(index, file):
+        problems.append("its frame's header or end mark is altered")
+    if lost:
+        problems.append(f"{sum(map(len, lost))} of its {len(index.chunks)} chunks cannot be read")
+    return "; ".join(problems)
+
+
+def _has_head_and_tail(index: Index, file: StoredFile) -> bool:
+    ends = ((0, index.head), (index.stored_size - len(index.tail), index.tail))
+    return all(file.read(len(expected), offset) == expected for offset, expected in ends)

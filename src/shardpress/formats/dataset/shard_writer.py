@@ -1,0 +1,128 @@
+"""Writing one shard, safely beside other attempts at the same work."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from shardpress.engine import pipeline
+from shardpress.engine.auto import Auto
+from shardpress.engine.chunk_table import ChunkTable
+from shardpress.engine.lane import Lane
+from shardpress.engine.pipeline import Source
+from shardpress.engine.recipe import Recipe
+from shardpress.errors import DamageError, StorageError
+from shardpress.formats.dataset import layout
+from shardpress.formats.dataset.index import MAX_INDEX_NBYTES, Index
+from shardpress.formats.dataset.manifest import committed_generation
+from shardpress.formats.dataset.shard_reader import ShardReader
+from shardpress.formats.dataset.shards import Shard
+from shardpress.formats.dataset.storage import Storage
+
+
+class Written(NamedTuple):
+    shard: Shard
+    recipe: Recipe
+    was_kept: bool = False
+    """Whether an earlier run or attempt had finished it."""
+
+
+@dataclass(frozen=True)
+class ShardWriter:
+    storage: Storage
+    generation: int
+    recipe: Recipe | Auto
+    index_name: str
+    stream: range
+
+    def earlier(self) -> Written | None:
+        """The shard of an earlier attempt, which has yet to be checked."""
+        found = self._listed_shard(self._stored_index())
+        return Written(found[0], found[1].recipe, was_kept=True) if found else None
+
+    def adopted(self, written: Written) -> Written:
+        """Makes another attempt's files as private as this job's own."""
+        for name in (written.shard.file, written.shard.index_file):
+            self.storage.narrow(name)
+        return written
+
+    def beside(self, other: Shard) -> "ShardWriter":
+        """One for other bytes than that shard has, though the sources look the same. Every attempt picks its name."""
+        return replace(self, index_name=layout.with_work(self.index_name, other.index_sha256))
+
+    def write(self, lane: Lane, source: Source) -> Written:
+        """The first attempt to create the index wins, and every attempt returns the winner's shard."""
+        recipe = self.recipe.choose(lane, len(self.stream), source) if isinstance(self.recipe, Auto) else self.recipe
+        name = layout.new_shard_name(self.index_name, recipe.suffix)
+        index = self._write_records(name, recipe, lane, source)
+        data = index.to_bytes()
+        self.storage.create_exclusively(self.index_name, data, self.generation)
+        winner = self._winner(self._stored_index(), index, data, lane) or self._repair(index, data, lane)
+        if winner.shard.file != name:
+            self.storage.delete(name)
+        return winner
+
+    def _write_records(self, name: str, recipe: Recipe, lane: Lane, source: Source) -> Index:
+        head, tail = recipe.container.head(recipe.chunk_size), recipe.container.tail()
+        sizes, tables = ChunkTable.covering(len(self.stream), recipe.chunk_size), []
+        with self.storage.create(name) as write:
+            write(head)
+            for chunks, records in pipeline.encode(lane, recipe, sizes, source):
+                write(records)
+                tables.append(chunks)
+            write(tail)
+        return Index(recipe, head, tail, ChunkTable.joined(tables), {"shard": name})
+
+    def _repair(self, own_index: Index, own_data: bytes, lane: Lane) -> Written:
+        """Replace leftovers of an earlier run that are no longer whole, unless another attempt has done so."""
+        with self.storage.locked():
+            found = self._stored_index()
+            if winner := self._winner(found, own_index, own_data, lane):
+                return winner
+            if committed_generation(self.storage) < self.generation:  # or else the index may be that dataset's
+                draft = layout.new_draft_name(self.generation)
+                self.storage.replace(draft, own_data, self.generation)
+                self.storage.promote(draft, self.index_name, found, MAX_INDEX_NBYTES)
+                if winner := self._winner(self._stored_index(), own_index, own_data, lane):
+                    return winner
+        if committed_generation(self.storage) >= self.generation:
+            raise StorageError(f"another job wrote {self.storage.location!r} first")
+        raise StorageError(f"{self.storage.path(self.index_name)!r} does not read back as it was written")
+
+    def _winner(self, found: bytes | None, own_index: Index, own_data: bytes, lane: Lane) -> Written | None:
+        """The shard that the index names, if it is ours or is whole."""
+        if found == own_data:
+            return Written(self._describe(own_index, own_data), own_index.recipe)
+        with lane.uncounted():
+            if not (other := self._listed_shard(found)) or ShardReader(self.storage, *other).check(lane):
+                return None
+        shard, index = other
+        if _had_other_input(index, own_index):
+            # It is not ours to replace: another job may be about to commit it.
+            raise StorageError(
+                "a source changed without its size or times changing, as a mapped file can; run it again"
+            )
+        return self.adopted(Written(shard, index.recipe))
+
+    def _stored_index(self) -> bytes | None:
+        return self.storage.peek(self.index_name, MAX_INDEX_NBYTES)
+
+    def _listed_shard(self, index_data: bytes | None) -> tuple[Shard, Index] | None:
+        if not index_data:
+            return None
+        try:
+            index = Index.from_bytes(index_data)
+        except DamageError:
+            return None
+        shard = self._describe(index, index_data)
+        is_this_work = shard.file.startswith(self.index_name.removesuffix(".idx")) and shard.stream == self.stream
+        return (shard, index) if is_this_work and layout.SHARD.fullmatch(shard.file) else None
+
+    def _describe(self, index: Index, data: bytes) -> Shard:
+        file, sha256 = str(index.subject.get("shard")), hashlib.sha256(data).hexdigest()
+        return Shard(file, self.index_name, sha256, index.size, index.stored_size, self.stream.start)
+
+
+def _had_other_input(a: Index, b: Index) -> bool:
+    """Checksums cannot tell if two back ends may round differently, or if `auto` chose other chunks on each."""
+    is_comparable = a.recipe.chunk_size == b.recipe.chunk_size and not (a.recipe.codec.lossy or b.recipe.codec.lossy)
+    return is_comparable and a.chunks.checksums != b.chunks.checksums

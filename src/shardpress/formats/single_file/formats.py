@@ -1,0 +1,54 @@
+"""The formats of single files, and choosing one to write."""
+
+import os
+from typing import Any
+
+from shardpress.codecs.codec import Codec
+from shardpress.codecs.containers.bgzf import Bgzf
+from shardpress.codecs.containers.container import Container
+from shardpress.codecs.containers.lz4_frame import Lz4Frame
+from shardpress.codecs.containers.snappy_frames import SnappyFrames
+from shardpress.codecs.containers.zstd_frames import ZstdFrames
+from shardpress.engine.auto import Auto
+from shardpress.engine.method import Method
+from shardpress.engine.recipe import Recipe
+from shardpress.errors import UsageError
+
+# By the codec that a suffix stands for. With no index beside them, they all carry their own checksums.
+FILE_CONTAINERS: dict[str, Container] = {
+    "zstd": ZstdFrames(has_checksums=True),
+    "gzip": Bgzf(),
+    "lz4": Lz4Frame(has_checksums=True),
+    "snappy": SnappyFrames(),
+}
+CODECS_BY_SUFFIX = {container.suffix: codec for codec, container in FILE_CONTAINERS.items()}
+CODECS_BY_SUFFIX |= {".zstd": "zstd", ".tzst": "zstd", ".bgz": "gzip", ".tgz": "gzip"}
+TAR_SUFFIXES = (".tzst", ".tgz")
+
+
+def codec_by_suffix(name: str) -> str | None:
+    return CODECS_BY_SUFFIX.get(os.path.splitext(name)[1].lower())
+
+
+def name_of_content(name: str) -> str | None:
+    """What the file is called once it is decompressed, if its suffix says."""
+    stem, suffix = os.path.splitext(name)
+    return stem + ".tar" * (suffix.lower() in TAR_SUFFIXES) if codec_by_suffix(name) else None
+
+
+def file_recipe(name: str, codec: str | Codec | None, **encoding: Any) -> Recipe:
+    implied = codec_by_suffix(name)
+    method = Method.checked(codec=codec, default_codec=implied, **encoding)
+    if isinstance(recipe := method.template, Auto) or recipe.uses_items:
+        what = "an error bound" if method.lossy_codec else "--filter" if method.filters else method.name
+        raise UsageError(
+            f"{what} needs a dataset, whose index says how to decode it; "
+            "a single file or stream holds only what stock tools read"
+        )
+    method.warn_of_unused_dtype()
+    own = CODECS_BY_SUFFIX[recipe.container.suffix]
+    if implied not in (None, own):
+        raise UsageError(f"{name!r} is named for {implied}, but {recipe.codec.name} writes {recipe.container.suffix}")
+    if recipe.codec.name != own and not implied:
+        raise UsageError(f"{recipe.codec.name} has no file format of its own; choose {own}")
+    return Recipe(recipe.codec, FILE_CONTAINERS[own], recipe.chunk_size)

@@ -1,0 +1,98 @@
+"""What a single file has around its records. With no index beside it, that must show if any of them is lost."""
+
+import numpy as np
+
+from shardpress.codecs.containers import lz4_frame
+from shardpress.codecs.containers.lz4_frame import Lz4Frame, checksum_of, xxh32
+from shardpress.codecs.containers.zstd_frames import ZstdFrames
+from shardpress.cuda.device import HostBytes
+from shardpress.engine.chunk_table import ChunkTable
+from shardpress.engine.recipe import Recipe
+from shardpress.errors import UsageError
+from shardpress.formats.single_file import seek_table
+from shardpress.formats.single_file.lz4_header import (
+    HAS_BLOCK_CHECKSUMS,
+    HAS_CHECKSUM,
+    HAS_SIZE,
+    SIZE_NBYTES,
+    header_checksum,
+)
+from shardpress.storage.files import Input
+
+
+class Framing:
+    """That of a shard, which is all that BGZF and Snappy have. The records must be made from `content`."""
+
+    def __init__(self, recipe: Recipe, content: Input) -> None:
+        self.content, self._recipe = content, recipe
+
+    def head(self) -> bytes:
+        return self._recipe.container.head(self._recipe.chunk_size)
+
+    def add(self, chunks: ChunkTable) -> None:
+        pass
+
+    def tail(self) -> list[bytes]:
+        return [self._recipe.container.tail()]
+
+
+class _SeekableZstd(Framing):
+    """The table lists the announcement too, so that the stored sizes add up to each frame's offset."""
+
+    def __init__(self, recipe: Recipe, content: Input) -> None:
+        super().__init__(recipe, content)
+        self._entries, self._chunks = [seek_table.ENTRY.pack(len(self.head()), 0)], 0
+        _require_room(-(-(content.size or 0) // recipe.chunk_size))
+
+    def head(self) -> bytes:
+        return seek_table.ANNOUNCEMENT
+
+    def add(self, chunks: ChunkTable) -> None:
+        self._chunks += len(chunks)
+        _require_room(self._chunks)
+        sizes, stored_sizes, *_ = chunks.columns
+        self._entries.append(np.stack([stored_sizes, sizes], axis=1).astype("<u4").tobytes())
+
+    def tail(self) -> list[bytes]:
+        header, footer = seek_table.table_ends(1 + self._chunks)
+        return [header, *self._entries, footer]
+
+
+def _require_room(chunks: int) -> None:
+    if chunks >= seek_table.MAX_FRAMES:
+        raise UsageError(f"a seek table lists fewer than {seek_table.MAX_FRAMES} chunks; use a larger chunk size")
+
+
+class _CheckedLz4(Framing):
+    """A block's checksum leaves out the flag that says whether it is stored, so the frame declares its size too.
+
+    A pipe's size comes too late for that. It gets the checksum of all the content, a serial chain, from the CPU.
+    """
+
+    def __init__(self, recipe: Recipe, content: Input) -> None:
+        super().__init__(recipe, _Hashed(content) if content.size is None else content)
+
+    def head(self) -> bytes:
+        flags, size_code, _ = Lz4Frame().head(self._recipe.chunk_size)[len(lz4_frame.MAGIC) :]
+        size = b"" if self.content.size is None else self.content.size.to_bytes(SIZE_NBYTES, "little")
+        descriptor = bytes([flags | HAS_BLOCK_CHECKSUMS | (HAS_SIZE if size else HAS_CHECKSUM), size_code]) + size
+        return lz4_frame.MAGIC + descriptor + header_checksum(descriptor)
+
+    def tail(self) -> list[bytes]:
+        checksum = checksum_of(self.content.hasher) if isinstance(self.content, _Hashed) else b""
+        return [*super().tail(), checksum]
+
+
+class _Hashed(Input):
+    def __init__(self, content: Input) -> None:
+        self.name, self.hasher, self._content = content.name, xxh32(), content
+
+    def read_into(self, buffer: HostBytes) -> int:
+        nbytes = self._content.read_into(buffer)
+        self.hasher.update(buffer[:nbytes].data)
+        return nbytes
+
+
+def framing_for(recipe: Recipe, content: Input) -> Framing:
+    kinds = {ZstdFrames.name: _SeekableZstd, Lz4Frame.name: _CheckedLz4}
+    return kinds.get(recipe.container.name, Framing)(recipe, content)

@@ -1,0 +1,134 @@
+"""LZ4 frames. Their blocks are independent, unless the frame links them or is of the legacy kind."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from shardpress.codecs.containers.lz4_frame import (
+    CHECKSUM_NBYTES,
+    HEADER_NBYTES,
+    MAGIC,
+    STORED_FLAG,
+    Lz4Frame,
+    checksum_of,
+    xxh32,
+)
+from shardpress.codecs.lz4 import Lz4
+from shardpress.errors import DamageError, UnsupportedError
+from shardpress.formats.single_file.lz4_header import (
+    BLOCK_SIZES,
+    DICTIONARY_ID_NBYTES,
+    HAS_BLOCK_CHECKSUMS,
+    HAS_CHECKSUM,
+    HAS_DICTIONARY,
+    HAS_SIZE,
+    IS_INDEPENDENT,
+    SIZE_NBYTES,
+    VERSION,
+    VERSION_MASK,
+    header_checksum,
+)
+from shardpress.formats.single_file.readers.reader import Part, Reader, content_of, damaged
+from shardpress.sizes import KIB, MIB
+from shardpress.storage.files import Buffer
+
+WINDOW_NBYTES = 64 * KIB
+MOST_EXPANSION = 255
+
+LEGACY_MAGIC = bytes.fromhex("02214c18")
+LEGACY_BLOCK_NBYTES = 8 * MIB  # more than the kernels take
+
+
+class Lz4Reader(Reader):
+    codec = "lz4"
+    magics = (MAGIC, LEGACY_MAGIC)
+
+    def parts(self) -> Iterator[Part]:
+        while magic := self._cursor.peek(len(MAGIC)):
+            if magic == MAGIC:
+                yield from self._frame_parts(self._read_header())
+            elif magic == LEGACY_MAGIC:
+                yield from self._legacy_parts()
+            else:
+                self._skip_frame()
+
+    def _read_header(self) -> "_Frame":
+        at = self._cursor.at
+        descriptor = self._cursor.take(len(MAGIC) + 2)[len(MAGIC) :].tobytes()
+        flags, size_code = descriptor
+        size = self._cursor.take(SIZE_NBYTES if flags & HAS_SIZE else 0).tobytes()
+        dictionary_id = self._cursor.take(DICTIONARY_ID_NBYTES if flags & HAS_DICTIONARY else 0).tobytes()
+        is_intact = self._cursor.take(1) == header_checksum(descriptor + size + dictionary_id)
+        if not is_intact or flags & VERSION_MASK != VERSION or size_code not in BLOCK_SIZES:
+            raise DamageError(f"the header of its frame at byte {at} is damaged")
+        if any(dictionary_id):
+            raise UnsupportedError(f"its frame at byte {at} needs a dictionary")
+        return _Frame(at, flags, BLOCK_SIZES[size_code], int.from_bytes(size, "little") if size else None)
+
+    def _frame_parts(self, frame: "_Frame") -> Iterator[Part]:
+        while word := self._cursor.peek_word():
+            nbytes = word % STORED_FLAG
+            if nbytes > frame.block_size:
+                raise DamageError(f"its block at byte {self._cursor.at} is larger than its frame allows")
+            record_nbytes = frame.container.max_record_size(nbytes)
+            capacity = nbytes if word >= STORED_FLAG else min(MOST_EXPANSION * nbytes, frame.block_size)
+            if frame.flags & IS_INDEPENDENT:
+                yield self._take(record_nbytes, frame.finish_independent, frame.container, capacity)
+            else:
+                yield self._take(record_nbytes, frame.finish_linked)
+        yield self._take(HEADER_NBYTES + (CHECKSUM_NBYTES if frame.flags & HAS_CHECKSUM else 0), frame.finish_end)
+
+    def _legacy_parts(self) -> Iterator[Part]:
+        """It has no end mark: any magic is larger than a block."""
+        self._cursor.skip(len(LEGACY_MAGIC))
+        longest = Lz4().max_encoded_size(LEGACY_BLOCK_NBYTES)
+        while self._cursor.peek(1) and (nbytes := self._cursor.peek_word()) <= longest:
+            yield self._take(HEADER_NBYTES + nbytes, _finish_legacy)
+
+
+class _Frame:
+    """Its content's checksum is one serial chain, so the CPU keeps that."""
+
+    def __init__(self, at: int, flags: int, block_size: int, declared_size: int | None) -> None:
+        self.flags, self.block_size = flags, block_size
+        self.container = Lz4Frame(has_checksums=bool(flags & HAS_BLOCK_CHECKSUMS))
+        self._at, self._declared_size = at, declared_size
+        self._size, self._hasher, self._window = 0, xxh32() if flags & HAS_CHECKSUM else None, b""
+
+    def finish_independent(self, part: Part, decoded: memoryview | None) -> Iterable[Buffer]:
+        return map(self._counted, content_of(part, decoded))
+
+    def finish_linked(self, part: Part, decoded: memoryview | None) -> Iterable[Buffer]:
+        if not (found := self.container.intact_payload(np.frombuffer(part.data, np.uint8))):
+            raise damaged(part)
+        payload, is_stored = found
+        content = payload.tobytes() if is_stored else _decode(part, payload.data, self.block_size, self._window)
+        self._window = (self._window + content[-WINDOW_NBYTES:])[-WINDOW_NBYTES:]
+        return (self._counted(content),)
+
+    def finish_end(self, part: Part, decoded: memoryview | None) -> Iterable[Buffer]:
+        self._window = b""  # a step may hold thousands of frames
+        if self._declared_size not in (None, self._size):
+            raise DamageError(f"its frame at byte {self._at} holds {self._size} bytes, not {self._declared_size}")
+        if self._hasher and part.data[HEADER_NBYTES:] != checksum_of(self._hasher):
+            raise DamageError(f"its frame at byte {self._at} fails its checksum")
+        return ()
+
+    def _counted(self, content: Buffer) -> Buffer:
+        self._size += len(content)
+        if self._hasher:
+            self._hasher.update(content)
+        return content
+
+
+def _finish_legacy(part: Part, decoded: memoryview | None) -> Iterable[Buffer]:
+    return (_decode(part, part.data[HEADER_NBYTES:], LEGACY_BLOCK_NBYTES, b""),)
+
+
+def _decode(part: Part, block: memoryview, most_nbytes: int, window: bytes) -> bytes:
+    import lz4.block
+
+    try:
+        return bytes(lz4.block.decompress(block, uncompressed_size=most_nbytes, dict=window))
+    except lz4.block.LZ4BlockError:
+        raise damaged(part) from None

@@ -1,0 +1,131 @@
+"""Zstandard frames. Each is independent, but one that is longer than a chunk goes to libzstd, a block at a time."""
+
+import zlib
+from collections.abc import Iterable, Iterator
+
+import zstandard
+
+from shardpress.codecs.containers.zstd_frames import ZstdFrames
+from shardpress.codecs.zstd import frames
+from shardpress.codecs.zstd.frames import BLOCK_HEADER_NBYTES, MAX_BLOCK_NBYTES, MAX_HEADER_NBYTES, Header
+from shardpress.errors import DamageError, UnsupportedError
+from shardpress.formats.single_file.readers.cursor import READ_NBYTES, Cursor
+from shardpress.formats.single_file.readers.reader import Part, Reader, content_of
+from shardpress.formats.single_file.seek_table import ANNOUNCEMENT, ENTRY, MAX_FRAMES, TABLE_MAGIC, table_ends
+from shardpress.sizes import GIB, format_size
+from shardpress.storage.files import Buffer
+
+FRAMES = ZstdFrames()
+LONGEST_RECORD_NBYTES = FRAMES.max_record_size(FRAMES.max_chunk_size)
+MAX_WINDOW_NBYTES = 2 * GIB  # what `zstd --long=31` writes; libzstd touches only as much as it has decoded
+
+
+class ZstdReader(Reader):
+    codec = "zstd"
+    magics = (frames.MAGIC.to_bytes(frames.MAGIC_NBYTES, "little"),)
+
+    def __init__(self, cursor: Cursor) -> None:
+        super().__init__(cursor)
+        self._listed = 0
+        """How many frames the announced seek table must list; 0 while none is announced."""
+        self._entries_checksum = 0
+
+    def parts(self) -> Iterator[Part]:
+        cursor = self._cursor
+        while cursor.peek(1):
+            at, magic, content_size = cursor.at, cursor.peek_word(), 0
+            if magic == frames.MAGIC:
+                header = self._read_header()
+                content_size = header.content_size or 0
+                yield from self._frame_parts(header)
+            elif self._listed and magic == TABLE_MAGIC:
+                self._check_table()
+            elif cursor.peek(len(ANNOUNCEMENT)) == ANNOUNCEMENT:
+                self._require_no_table_is_owed()
+                cursor.skip(len(ANNOUNCEMENT))
+                self._list(len(ANNOUNCEMENT), 0)
+                continue
+            else:
+                self._skip_frame()
+            if self._listed:
+                self._list(cursor.at - at, content_size)
+        self._require_no_table_is_owed()
+
+    def _read_header(self) -> Header:
+        try:
+            header = frames.read_header(self._cursor.peek(MAX_HEADER_NBYTES))
+        except DamageError:
+            raise self._cursor.cut_short() from None
+        if header.dictionary_id:
+            raise UnsupportedError(f"its frame at byte {self._cursor.at} needs a dictionary")
+        return header
+
+    def _read_block(self, at: int) -> tuple[int, bool]:
+        """As `frames.read_block`, counting from the cursor."""
+        if len(data := self._cursor.peek(at + BLOCK_HEADER_NBYTES)) < at + BLOCK_HEADER_NBYTES:
+            raise self._cursor.cut_short()
+        return frames.read_block(data, at)
+
+    def _frame_parts(self, header: Header) -> Iterator[Part]:
+        end, is_last, capacity = header.nbytes, False, header.content_size or 0
+        while not is_last:
+            end, is_last = self._read_block(end)
+            if header.content_size is None:
+                capacity += MAX_BLOCK_NBYTES
+            if capacity > FRAMES.max_chunk_size or end + header.checksum_nbytes > LONGEST_RECORD_NBYTES:
+                return self._streamed_parts(header)
+        if self._is_lone(end + header.checksum_nbytes, capacity):
+            return self._streamed_parts(header)
+        return iter([self._take(end + header.checksum_nbytes, content_of, FRAMES, capacity)])
+
+    def _streamed_parts(self, header: Header) -> Iterator[Part]:
+        stream = _Stream()
+        end, is_last = self._read_block(header.nbytes)
+        while not is_last:
+            yield self._take(end, stream.finish)
+            end, is_last = self._read_block(0)
+        yield self._take(end + header.checksum_nbytes, stream.finish)
+
+    def _list(self, stored_size: int, size: int) -> None:
+        if max(stored_size, size) >> 32 or self._listed >= MAX_FRAMES:
+            raise DamageError(f"no seek table can list its frames before byte {self._cursor.at}")
+        self._entries_checksum = zlib.crc32(ENTRY.pack(stored_size, size), self._entries_checksum)
+        self._listed += 1
+
+    def _check_table(self) -> None:
+        header, footer = table_ends(self._listed)
+        checksum, nbytes = 0, self._listed * ENTRY.size
+        is_right = self._cursor.take(len(header)) == header
+        for read in range(0, nbytes if is_right else 0, READ_NBYTES):
+            checksum = zlib.crc32(self._cursor.take(min(nbytes - read, READ_NBYTES)), checksum)
+        if not (is_right and checksum == self._entries_checksum and self._cursor.take(len(footer)) == footer):
+            raise DamageError("its seek table does not list the frames that it has")
+        self._listed = self._entries_checksum = 0
+
+    def _require_no_table_is_owed(self) -> None:
+        if self._listed:
+            raise DamageError(
+                f"it is cut short after {self._cursor.at} bytes: the seek table that it announces is missing"
+            )
+
+
+class _Stream:
+    """One frame. Being given a block at a time is what bounds its output."""
+
+    def __init__(self) -> None:
+        self._decompressor: zstandard.ZstdDecompressionObj | None = None
+
+    def finish(self, part: Part, decoded: memoryview | None) -> Iterable[Buffer]:
+        decompressor = (
+            self._decompressor or zstandard.ZstdDecompressor(max_window_size=MAX_WINDOW_NBYTES).decompressobj()
+        )
+        try:
+            content = decompressor.decompress(part.data)
+        except zstandard.ZstdError as error:
+            problem = str(error).rpartition(": ")[2]
+            if "too much memory" in problem:
+                limit = format_size(MAX_WINDOW_NBYTES)
+                raise UnsupportedError(f"its frame at byte {part.at} declares a window of more than {limit}") from None
+            raise DamageError(f"libzstd refuses its bytes from byte {part.at} on: {problem}") from None
+        self._decompressor = None if decompressor.eof else decompressor  # a step may hold thousands of frames
+        return (content,)

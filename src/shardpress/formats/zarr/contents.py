@@ -1,0 +1,134 @@
+"""What is to be written: the metadata, which stock zarr makes in memory, and the arrays that go under it."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.codecs import BytesCodec, Crc32cCodec, GzipCodec, ZstdCodec
+from zarr.storage import MemoryStore
+
+from shardpress.arrays.blocks import checked_chunks
+from shardpress.arrays.interchange import finished_view_of, is_dask_array
+from shardpress.arrays.view import Shape
+from shardpress.codecs.codec import Codec, level_of
+from shardpress.codecs.registry import resolve_codec
+from shardpress.display import one_line
+from shardpress.errors import ShardpressError, UsageError
+from shardpress.formats.zarr.dtypes import attributes_for, stored_dtype
+from shardpress.formats.zarr.layout import PLAIN_CODECS, Layout
+from shardpress.formats.zarr.shapes import checked_shape, choose_shapes
+from shardpress.formats.zarr.whole_arrays import WHOLE, mark_of
+from shardpress.sizes import format_size
+from shardpress.storage.zarr.objects import joined
+
+
+@dataclass(frozen=True)
+class Options:
+    codec: Codec
+    chunks: Any
+    shards: Any
+    attrs: Mapping[str, Any] | None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.attrs, Mapping | None):
+            raise UsageError(f"attrs must be a mapping, not {type(self.attrs).__name__}")
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str
+    what: str
+    data: Any
+    """A Dask array or a `View`."""
+    layout: Layout
+
+
+@dataclass
+class Contents:
+    sources: list[Source] = field(default_factory=list)
+    values: dict[str, Any] = field(default_factory=dict)
+    """What stock zarr has written, by key."""
+    stock_sizes: dict[str, int] = field(default_factory=dict)
+    """Of the arrays whose chunks are among those."""
+    marks: dict[str, bytes] = field(default_factory=dict)
+    """That each array is whole, by key."""
+
+    def add(self, array: Any, what: str, data: Any, codec: Codec) -> None:
+        layout = Layout.of(array)
+        self.sources.append(Source(array.path, what, data, replace(layout, recipe=replace(layout.recipe, codec=codec))))
+        self.mark_as_whole(array)
+
+    def mark_as_whole(self, array: Any) -> None:
+        self.marks[joined(array.path, WHOLE)] = mark_of(array)
+
+    def documents(self) -> dict[str, bytes]:
+        """Return every object but the shards of the sources, by key."""
+        return {key: value.to_bytes() for key, value in self.values.items()} | self.marks
+
+
+def checked_codec(codec: str | Codec, level: int | None) -> Codec:
+    name = codec.name if isinstance(codec, Codec) else codec
+    if name not in PLAIN_CODECS:
+        raise UsageError(f"a Zarr store is written with {' or '.join(PLAIN_CODECS)}, not {name!r}")
+    return resolve_codec(codec, level)
+
+
+def checked_data(array: Any, what: str) -> Any:
+    """A Dask array that can be stored, or a view that is ready for any stream."""
+    if is_dask_array(array):
+        checked_chunks(array, what)
+        return array
+    return finished_view_of(array, what)
+
+
+def block_of(data: Any) -> Shape:
+    return tuple(map(int, data.chunksize if is_dask_array(data) else data.shape))
+
+
+def storage_settings(data: Any, dtype: np.dtype[Any], codec: Codec, chunks: object, shards: object) -> dict[str, Any]:
+    """As both zarr and xarray take them."""
+    shape = tuple(data.shape)
+    wishes = checked_shape(chunks, len(shape), "chunks"), checked_shape(shards, len(shape), "shards")
+    chunk, shard = choose_shapes(shape, block_of(data), dtype.itemsize, *wishes)
+    if (nbytes := math.prod(chunk) * dtype.itemsize) > codec.max_chunk_size:
+        most = format_size(codec.max_chunk_size)
+        raise UsageError(f"a chunk of {chunk} holds {format_size(nbytes)}, and {codec.name} takes at most {most}")
+    # zarr 3.1 cannot read a lone item, or records, out of a shard.
+    is_sharded = bool(shape) and (dtype.kind != "V" or any(wishes[1]))
+    compressor = {"zstd": ZstdCodec, "gzip": GzipCodec}[codec.name](level=level_of(codec))
+    return {"chunks": chunk, "shards": shard if is_sharded else None, "compressors": (compressor, Crc32cCodec())}
+
+
+def array_contents(array: Any, options: Options) -> Contents:
+    what, contents = "the array", Contents()
+    data = checked_data(array, what)
+    dtype = stored_dtype(data.dtype, what)
+    settings = storage_settings(data, dtype, options.codec, options.chunks, options.shards)
+    with refusals("zarr"):
+        described = zarr.create_array(
+            MemoryStore(contents.values),
+            shape=data.shape,
+            dtype=dtype,
+            serializer=BytesCodec(endian="big" if dtype.byteorder == ">" else "little"),
+            fill_value=np.zeros((), dtype)[()] if dtype.names else None,  # zarr 3.1 has none for raw fields
+            filters=None,
+            attributes={**(options.attrs or {}), **attributes_for(data.dtype, dtype)},
+            zarr_format=3,
+            **settings,
+        )
+    contents.add(described, what, data, options.codec)
+    return contents
+
+
+@contextmanager
+def refusals(library: str) -> Iterator[None]:
+    try:
+        yield
+    except ShardpressError:
+        raise
+    except (TypeError, ValueError, OverflowError, NotImplementedError) as error:
+        raise UsageError(f"{library} cannot store this: {one_line(error)}") from error

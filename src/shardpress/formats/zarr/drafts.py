@@ -1,0 +1,212 @@
+"""Making a write appear whole or not at all.
+
+Zarr reads an absent chunk as the fill value, so a store with metadata and only some of its chunks looks sound. The
+metadata therefore comes last, and goes first. What is overwritten stays until its successor is complete, since the
+source may be reading from it.
+"""
+
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
+from typing import NamedTuple
+
+from shardpress.errors import ShardpressError, StorageError, storage_errors
+from shardpress.formats.dataset.layout import LOCK
+from shardpress.formats.dataset.storage.local import LocalStorage
+from shardpress.formats.zarr.hierarchy import METADATA
+from shardpress.formats.zarr.ownership import (
+    DRAFT,
+    FIRST_WRITE,
+    are_leftovers,
+    check_all_are_zarrs,
+    check_is_zarr,
+    is_first_write_mark,
+    is_metadata,
+)
+from shardpress.storage.access import Access, access_of
+from shardpress.storage.paths import FILE_SYSTEM_NAMES, sync_folder, up_to_existing
+from shardpress.storage.zarr.objects import Files, Objects
+from shardpress.storage.zarr.store_values import StoreValues
+
+NEW, OLD, UNFINISHED = "new", "old", "unfinished"
+
+
+class Draft(NamedTuple):
+    objects: Objects
+    """Where the shards go."""
+    commit: Callable[[Mapping[str, bytes], int], list[str]]
+    """Takes the metadata and any other small objects, and the number of shards that were written. Returns warnings."""
+
+
+def drafting(target: Objects, overwrite: bool) -> AbstractContextManager[Draft]:
+    if isinstance(target, StoreValues):
+        return _in_store(target, overwrite)
+    return _in_folder(target.shown(), overwrite)
+
+
+def _metadata_last(keys: Iterable[str]) -> list[str]:
+    """And a group's after that of its members."""
+    return sorted(keys, key=lambda key: (is_metadata(key), -key.count("/")))
+
+
+@contextmanager
+def _in_folder(folder: str, overwrite: bool) -> Iterator[Draft]:
+    """The draft is inside the folder, which may be a mount point, or in one that we cannot write."""
+    *made, existing = up_to_existing(folder)
+    with storage_errors("create", folder):
+        os.makedirs(folder, exist_ok=True)
+    draft = os.path.join(folder, DRAFT + secrets.token_hex(6))
+    try:
+        with LocalStorage(folder).locked():
+            files = Files(os.path.join(draft, NEW), unfinished=os.path.join(draft, UNFINISHED))
+            try:
+                with storage_errors("write", folder):
+                    _check_folder(folder, overwrite)
+                    os.mkdir(draft)
+                    _access_to(folder).narrow(draft)
+                    os.mkdir(files.root)
+                    os.mkdir(files.unfinished)
+                yield Draft(files, partial(_commit_files, folder, overwrite, draft, files, [*made, existing]))
+            finally:
+                if not os.path.isdir(os.path.join(draft, OLD)):  # or else it holds the only copy of something
+                    _remove(draft)
+    except BaseException:
+        with suppress(OSError):
+            for path in made:
+                os.rmdir(path)
+        raise
+
+
+def _commit_files(
+    folder: str,
+    overwrite: bool,
+    draft: str,
+    files: Files,
+    to_sync: list[str],
+    documents: Mapping[str, bytes],
+    shards: int,
+) -> list[str]:
+    with storage_errors("write", folder):
+        _check_count(folder, sum(len(names) for _, _, names in os.walk(files.root)), shards)
+        for key, document in documents.items():
+            files.write(key, document)
+        _check_folder(folder, overwrite)  # again, since other programs do not take our lock
+        restricted = sum(map(_access_to(folder).narrow, _contents(files.root)))
+        for path, _, _ in os.walk(files.root):
+            sync_folder(path)
+        os.mkdir(os.path.join(draft, OLD))
+        for name in reversed(_metadata_last(_members(folder))):
+            os.rename(os.path.join(folder, name), os.path.join(draft, OLD, name))
+        for name in _metadata_last(os.listdir(files.root)):
+            if name == METADATA:
+                sync_folder(folder)
+            os.rename(os.path.join(files.root, name), os.path.join(folder, name))
+        for path in to_sync:
+            sync_folder(path)
+        for path in _drafts(folder):  # with those of writers that were killed
+            _remove(path)
+    return [f"{folder!r} was kept as private as the store that it replaced"] if restricted else []
+
+
+def _check_folder(folder: str, overwrite: bool) -> None:
+    names = _members(folder)
+    was_cut_short = bool(_set_aside(folder))
+    if was_cut_short or names:
+        check_is_zarr(folder, names, was_cut_short, overwrite)
+        keys = (os.path.relpath(path, folder) for path in _contents(folder) if not os.path.isdir(path))
+        check_all_are_zarrs(folder, keys)
+
+
+def _access_to(folder: str) -> Access:
+    return access_of(path for place in (folder, *_set_aside(folder)) for path in _contents(place))
+
+
+def _set_aside(folder: str) -> list[str]:
+    """Return the folders into which overwrites that were cut short have moved the old store."""
+    return [old for draft in _drafts(folder) if os.path.isdir(old := os.path.join(draft, OLD))]
+
+
+def _contents(folder: str) -> Iterator[str]:
+    """Yield the path of every member, and of all that is in it."""
+    for name in _members(folder):
+        yield (member := os.path.join(folder, name))
+        if not os.path.islink(member):
+            for path, folders, files in os.walk(member):
+                yield from (os.path.join(path, name) for name in folders + files)
+
+
+def _members(folder: str) -> list[str]:
+    return [
+        name for name in os.listdir(folder) if name not in (LOCK, *FILE_SYSTEM_NAMES) and not name.startswith(DRAFT)
+    ]
+
+
+def _drafts(folder: str) -> list[str]:
+    return [os.path.join(folder, name) for name in os.listdir(folder) if name.startswith(DRAFT)]
+
+
+def _remove(draft: str) -> None:
+    """It is renamed first, so that tasks which are still running can add nothing to it."""
+    with suppress(OSError):
+        os.rename(draft, doomed := f"{draft}-removed")
+        draft = doomed
+    shutil.rmtree(draft, ignore_errors=True)
+
+
+@contextmanager
+def _in_store(target: StoreValues, overwrite: bool) -> Iterator[Draft]:
+    """Stores cannot rename. So shards go straight to their keys, unless there is something there to replace."""
+    old, can_delete = target.list_keys(), target.store.supports_deletes
+    if METADATA not in old and target.read(METADATA) is not None:
+        raise StorageError(f"{target.shown()!r} holds Zarr data that the store does not list, so it is never replaced")
+    if is_staged := bool(old) and not are_leftovers(old):
+        was_cut_short = any(key.startswith(DRAFT) and not is_first_write_mark(key) for key in old)
+        check_is_zarr(target.shown(), old, was_cut_short, overwrite)
+        check_all_are_zarrs(target.shown(), old)
+        if not can_delete:
+            raise StorageError(f"{target.shown()!r} cannot be overwritten, since the store cannot delete")
+    draft, must_keep = DRAFT + secrets.token_hex(6), False
+    objects = target.under(f"{draft}/{NEW}") if is_staged else target
+    marks = [f"{draft}/{FIRST_WRITE}"] if can_delete and not is_staged else []
+
+    def commit(documents: Mapping[str, bytes], shards: int) -> list[str]:
+        nonlocal must_keep
+        keys = [key for key in objects.list_keys() if key not in marks]
+        _check_count(target.shown(), len(keys), shards)
+        must_keep = True
+        if is_staged:
+            for key in _metadata_last(documents):  # with them the draft opens, should we die before the end
+                objects.write(key, documents[key])
+            for key in filter(is_metadata, reversed(_metadata_last(old))):
+                target.delete([key])
+            target.delete(key for key in old if not is_metadata(key))
+            target.copy_from(objects, keys)
+        for key in _metadata_last(documents):
+            target.write(key, documents[key])
+        objects.delete([*documents, *keys] if is_staged else marks)
+        return []
+
+    try:
+        for key in marks:
+            target.write(key, b"\n")
+        target.delete([] if is_staged else old)
+        yield Draft(objects, commit)
+    except BaseException:
+        if can_delete and not must_keep:
+            with suppress(ShardpressError):
+                # Tasks that are still running may add shards, so the mark stays.
+                keys = objects.list_keys()
+                if is_staged or are_leftovers(keys):
+                    objects.delete(key for key in keys if key not in marks)
+        raise
+
+
+def _check_count(shown: str, found: int, written: int) -> None:
+    if found != written:
+        raise StorageError(
+            f"{written} shards were written, but {shown!r} has {found}; "
+            "every worker must see the same store, and nothing else may write there"
+        )

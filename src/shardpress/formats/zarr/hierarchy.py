@@ -1,0 +1,58 @@
+"""The groups above what is written."""
+
+import warnings
+from typing import Any
+
+import zarr
+
+from shardpress.errors import DamageError, StorageError
+from shardpress.formats.zarr.locations import Location
+from shardpress.storage.zarr.objects import joined
+from shardpress.storage.zarr.store_values import store_errors
+from shardpress.untrusted import parse_object
+
+METADATA = "zarr.json"
+V2_METADATA = (".zarray", ".zgroup", ".zmetadata")
+
+
+def check_parents(location: Location) -> None:
+    for path in _parents(location):
+        shown, document = location.root.shown(path), _document(location, path)
+        if document is not None and document.get("node_type") != "group":
+            raise StorageError(f"{shown!r} is an array, so nothing can be stored under it")
+        if document is None and any(location.root.read(joined(path, name)) is not None for name in V2_METADATA):
+            raise StorageError(f"{shown!r} is of Zarr v2, so a v3 array cannot be stored under it")
+
+
+def update_parents(location: Location, is_dataset: bool) -> None:
+    """Makes those that are missing. Consolidated metadata is renewed, or readers would get the old shapes from it."""
+    documents = {path: _document(location, path) for path in _parents(location)}
+    with store_errors("write the groups above", location.objects.shown(), location.scrub):
+        for path, document in documents.items():
+            if document is None:
+                zarr.open_group(location.store, path=path, mode="a", zarr_format=3)
+        for path, document in reversed(documents.items()):
+            is_expected = is_dataset and not path and location.store.supports_deletes  # xarray looks at the root
+            if document.get("consolidated_metadata") if document else is_expected:
+                consolidate(location.store, path)
+
+
+def consolidate(store: Any, path: str) -> None:
+    if store.supports_consolidated_metadata:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+            zarr.consolidate_metadata(store, path=path, zarr_format=3)
+
+
+def _parents(location: Location) -> list[str]:
+    names = location.path.split("/") if location.path else []
+    return ["/".join(names[:depth]) for depth in range(len(names))]
+
+
+def _document(location: Location, path: str) -> dict[str, Any] | None:
+    key = joined(path, METADATA)
+    data = location.root.read(key)
+    try:
+        return None if data is None else parse_object(data)
+    except DamageError as error:
+        raise DamageError(f"{location.root.shown(key)!r} is damaged: {error}") from None

@@ -1,0 +1,1 @@
+"""Plans, reports, and running a job in this process."""

@@ -1,0 +1,76 @@
+"""What a plan looks like to whatever runs it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from shardpress.engine.context import JobContext
+from shardpress.engine.executor import Executor, Task
+from shardpress.errors import CancelledError, ReplacedError, ShardpressError
+from shardpress.jobs.reports import Report
+from shardpress.retry import heard_by
+
+
+class Plan(ABC):
+    """Making one reads, and writes nothing. After `prepare`, `finish` or `abandon` must follow.
+
+    On a cluster each call may go to a copy in another process, and `tasks` to one that cannot reach storage.
+    """
+
+    nbytes: int | None
+    """The decoded bytes that the tasks will go through."""
+    can_finish_twice = True
+
+    def prepare(self) -> None:  # noqa: B027
+        """Make the folders that the tasks write in."""
+
+    @abstractmethod
+    def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
+        """How many there are, and the tasks, made as they are needed. A pipe says how many may be held at once.
+
+        For a cluster they must be small enough to pickle.
+        """
+
+    @abstractmethod
+    def finish(self, results: list[Any], context: JobContext) -> Report:
+        """`results` are the tasks', in any order."""
+
+    def abandon(self) -> None:  # noqa: B027
+        """No task is running any more. It may raise a better explanation of the failure."""
+
+
+Planner = Callable[[JobContext], Plan]
+
+
+def explains_better(error: ShardpressError, failure: BaseException) -> bool:
+    """Whether an error from `abandon` replaces the job's own. The winner of a race deletes the loser's files."""
+    return isinstance(error, ReplacedError) and not isinstance(failure, CancelledError)
+
+
+@contextmanager
+def abandoned_on_failure(abandon: Callable[[], None], context: JobContext) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as failure:
+        try:
+            with heard_by(context):
+                abandon()
+        except ShardpressError as error:
+            if explains_better(error, failure):
+                raise
+        raise
+
+
+def conclude(plan: Plan, results: list[Any], context: JobContext) -> Report:
+    if plan.can_finish_twice:
+        return context.retry(lambda: plan.finish(results, context))
+    context.raise_if_stopped()
+    with heard_by(context):
+        return plan.finish(results, context)
+
+
+def run_here(plan: Plan, executor: Executor, context: JobContext) -> Report:
+    """Run the tasks of a prepared plan in this process, and finish it."""
+    count, tasks = plan.tasks(executor.lanes)
+    return conclude(plan, executor.run(tasks, context, most=max(count, 1)), context)

@@ -1,0 +1,81 @@
+"""What anyone may know about a job. It holds no storage options."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from shardpress.display import format_duration, format_rate
+from shardpress.engine.context import JobContext
+from shardpress.engine.progress import RETRIES, Progress
+from shardpress.engine.stages import STAGES
+from shardpress.errors import CancelledError
+from shardpress.jobs.reports import Report
+from shardpress.sizes import format_size
+
+JobStatus = Literal["queued", "running", "done", "failed", "cancelled"]
+JobKind = Literal["compress", "decompress", "verify", "repair", "load", "to_zarr"]
+Ending = Report | BaseException
+
+ENDED = ("done", "failed", "cancelled")
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    id: str
+    kind: JobKind
+    dataset: str
+    submitted: float
+    """Seconds since 1970."""
+    status: JobStatus = "queued"
+    progress: Progress = Progress(0, None, 0, 0.0)  # noqa: RUF009
+    stage_seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+    retries: int = 0
+    warnings: tuple[str, ...] = ()
+    error: str | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status in ENDED
+
+    @property
+    def seconds_left(self) -> float | None:
+        return self.progress.seconds_left if self.status == "running" else None
+
+    def updated(self, status: JobStatus, context: JobContext) -> "JobRecord":
+        counts = context.tracker.counts()
+        return dataclasses.replace(
+            self,
+            status=status,
+            progress=context.tracker.snapshot(),
+            stage_seconds={stage: counts.get(stage, 0.0) for stage in STAGES},
+            retries=int(counts.get(RETRIES, 0)),
+            warnings=tuple(context.notes.warnings.values()),
+        )
+
+    def ended(self, ending: Ending, context: JobContext) -> "JobRecord":
+        context.tracker.end(is_complete=isinstance(ending, Report))
+        if isinstance(ending, Report | CancelledError):
+            return self.updated("done" if isinstance(ending, Report) else "cancelled", context)
+        return self.updated("failed", context).failed(ending)
+
+    def failed(self, error: BaseException) -> "JobRecord":
+        return dataclasses.replace(self, status="failed", error=str(error) or type(error).__name__)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields of `jobs --json`."""
+        fields, progress = dataclasses.asdict(self), self.progress
+        derived = {"fraction": progress.fraction, "rate": progress.rate, "ratio": progress.ratio}
+        return fields | {"progress": fields["progress"] | derived | {"seconds_left": self.seconds_left}}
+
+    def describe_progress(self) -> str:
+        progress = self.progress
+        if progress.total is None and not progress.done:
+            return {"queued": "queued", "running": "preparing"}.get(self.status, "")
+        total = progress.total
+        parts = [format_size(progress.done) if total is None else f"{progress.fraction:.0%} of {format_size(total)}"]
+        parts.append(format_rate(progress.rate))
+        if progress.ratio:
+            parts.append(f"ratio {progress.ratio:.2f}")
+        if self.seconds_left is not None:
+            parts.append(f"{format_duration(self.seconds_left)} left")
+        return ", ".join(parts)

@@ -1,0 +1,135 @@
+"""What a job says when it ends. The fields are also those of `--json`."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class LostRange:
+    """The bytes of an entry from `start` up to, but without, `end`."""
+
+    entry: str
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Damage:
+    """A damaged file of a dataset, and the entries that cannot be read because of it."""
+
+    file: str
+    problem: str
+    entries: list[str]
+    loses_unlisted_entries: bool
+    ranges: Sequence[LostRange] = ()
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A source that the dataset does not hold as it is, or an entry that a restore could not write."""
+
+    name: str
+    problem: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    dataset: str
+    entries: int
+    size: int
+    seconds: float
+    devices: list[str]
+    warnings: list[str]
+    format: str = "dataset"
+    lossy: bool = False
+    """Whether some of the data is stored within an error bound, and not exactly."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self, dict_factory=_with_lists)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompressReport(Report):
+    """It counts what the job stored, which after an append is not the whole dataset."""
+
+    codec: str
+    shards: int
+    stored_size: int
+    ratio: float
+    kept_shards: int = 0
+    was_done: bool = False
+    error_bound: float | None = None
+    relative_error: float | None = None
+    private_to: str | None = None
+    """Who alone may read the output, "owner" or "group", if it was made more private than the umask asks for."""
+    private_like: str | None = None
+    """The source, or the file that was replaced, that is as private."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RestoreReport(Report):
+    """`entries` and `size` count what was restored."""
+
+    out: str
+    damage: list[Damage]
+    salvaged: Sequence[str] = ()
+    """The files that hold what is left of damaged entries."""
+    refused: Sequence[Difference] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerifyReport(Report):
+    ok: bool
+    damage: list[Damage]
+    strays: list[str]
+    compared: int
+    differences: list[Difference]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepairReport(Report):
+    """`damage` is what remains."""
+
+    ok: bool
+    repaired: list[str]
+    damage: list[Damage]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileReadReport(Report):
+    """What `decompress` and `verify` add for a single file."""
+
+    codec: str
+    stored_size: int
+    streamed_size: int
+    """How much of `size` the format's library decoded, in order and on one core."""
+    damage: list[Damage]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileRestoreReport(FileReadReport, RestoreReport):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileVerifyReport(FileReadReport, VerifyReport):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class ZarrWriteReport(Report):
+    """`entries` counts the arrays, and `dataset` is the store too."""
+
+    format: str = "zarr"
+    store: str
+    codec: str
+    shards: int
+    stored_size: int
+    ratio: float
+
+
+def _with_lists(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """As JSON would give them back."""
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in fields}

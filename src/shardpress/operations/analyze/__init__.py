@@ -1,0 +1,1 @@
+"""Trying the codecs on a sample."""

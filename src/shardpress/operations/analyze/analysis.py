@@ -1,0 +1,191 @@
+"""What each codec makes of a sample of the user's files."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from shardpress.codecs.codec import level_of
+from shardpress.codecs.numeric.item_types import ITEM_TYPES
+from shardpress.codecs.registry import CODECS, get_codec
+from shardpress.codecs.sparse24 import Sparse24
+from shardpress.cuda.device import HOST, HostBytes
+from shardpress.engine.auto import AUTO, PREFERENCES, Auto
+from shardpress.engine.auto.candidates import RAW_BYTES, for_bytes, for_items
+from shardpress.engine.auto.screening import Items, Screen
+from shardpress.engine.context import JobContext
+from shardpress.engine.devices import EXECUTORS, check_device_choice
+from shardpress.engine.executor import Executor
+from shardpress.engine.method import Method
+from shardpress.engine.pipeline import MAX_BATCH_CHUNKS
+from shardpress.engine.recipe import Recipe
+from shardpress.errors import UsageError
+from shardpress.operations.analyze.round_trip import RoundTrip
+from shardpress.operations.analyze.sample_groups import Group, groups_of
+from shardpress.sizes import MIB
+from shardpress.sources.contents import survey
+from shardpress.sources.scan import scan
+from shardpress.sources.selection import Paths, Selection
+from shardpress.storage.remote.options import StorageOptions
+
+GPU_NBYTES = 256 * MIB  # enough chunks to fill a large GPU, and far more than its cache holds
+GZIP_TWINS = ("deflate", "zlib")  # in a dataset they are gzip
+
+
+@dataclass(frozen=True)
+class Result:
+    codec: str
+    level: int | None
+    filters: list[str]
+    dtype: str | None
+    phase: int
+    ratio: float
+    encode_rate: float
+    """Decoded bytes a second."""
+    decode_rate: float
+    chosen_for: list[str]
+    """The preferences for which `auto` takes it."""
+    flags: list[str] | None
+    """For `compress`. None if only `auto` can read the items that way."""
+
+
+@dataclass(frozen=True)
+class GroupAnalysis:
+    name: str
+    dtype: str | None
+    files: int
+    size: int
+    sample_size: int
+    copies: int
+    results: list[Result]
+    """The densest first."""
+    auto_flags: list[str]
+    """What `compress` needs besides `--codec auto` and `--prefer`."""
+
+
+@dataclass(frozen=True)
+class Analysis:
+    device: str
+    groups: list[GroupAnalysis]
+    warnings: list[str]
+
+
+class _Given(NamedTuple):
+    """The user's own options, which the flags must repeat."""
+
+    dtype: str | None
+    chunk_size: int | None
+
+    @property
+    def flags(self) -> list[str]:
+        options = {"--dtype": self.dtype, "--chunk-size": self.chunk_size}
+        return [str(word) for option in options.items() if option[1] for word in option]
+
+
+def analyze(
+    sources: Paths,
+    *,
+    dtype: object = None,
+    chunk_size: int | str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    tell: Callable[[str], None] = lambda step: None,
+) -> Analysis:
+    """In this process. `tell` hears of each step."""
+    method, context = Method.checked(codec=AUTO, dtype=dtype, chunk_size=chunk_size), JobContext("analyze")
+    check_device_choice(device)
+    selection = Selection.of(sources, None, None, StorageOptions(storage_options))
+    files = [source for source in context.retry(lambda: scan(selection, context)).sources if source.size]
+    if not files:
+        raise UsageError("there is nothing to analyze: the sources hold no bytes")
+    contents = context.retry(lambda: survey(files, method, False, context))
+    executor = EXECUTORS.for_job(context, device)
+
+    given = _Given(method.dtype, None if chunk_size is None else method.chunk_size)
+    analyses = []
+    for group in groups_of(list(zip(files, contents, strict=True))):
+        sample = context.retry(partial(group.read_sample, method.chunk_size))
+        with executor.lane() as lane:
+            trip = RoundTrip(lane, sample, _copies(executor, sample.size, method.chunk_size))
+            analyses.append(_analyze_group(group, trip, given, tell))
+    return Analysis(executor.device.label, analyses, list(context.notes.warnings.values()))
+
+
+def _analyze_group(group: Group, trip: RoundTrip, given: _Given, tell: Callable[[str], None]) -> GroupAnalysis:
+    name, sample = group.files[0][0].name if len(group.files) == 1 else group.name, trip.sample
+    tell(f"{name}: {AUTO}")
+    autos = [Auto(prefer, given.chunk_size, group.dtype) for prefer in PREFERENCES]
+    choices = {auto.prefer: auto.choose(trip.lane, sample.size, trip.source) for auto in autos}
+    items = _items_of(group, sample, choices["ratio"])
+    results = []
+    for recipe in dict.fromkeys([*_recipes(items, given.chunk_size), *choices.values()]):
+        tell(f"{name}: {recipe.codec.name}")
+        result = Result(
+            codec=recipe.codec.name,
+            level=level_of(recipe.codec),
+            filters=[step.name for step in recipe.filters],
+            dtype=recipe.item_dtype,
+            phase=_items_in(recipe).phase,
+            chosen_for=[prefer for prefer, choice in choices.items() if choice == recipe],
+            flags=_flags_for(recipe, given, group),
+            **trip.measure(recipe)._asdict(),
+        )
+        results.append(result)
+    return GroupAnalysis(
+        name=name,
+        dtype=group.dtype,
+        files=len(group.files),
+        size=group.nbytes,
+        sample_size=sample.size,
+        copies=trip.copies,
+        results=sorted(results, key=lambda result: -result.ratio),
+        auto_flags=given.flags,
+    )
+
+
+def _flags_for(recipe: Recipe, given: _Given, group: Group) -> list[str] | None:
+    if isinstance(recipe.codec, Sparse24):  # by name it would refuse the dense chunks that the sample missed
+        return None
+    items, level = _items_in(recipe), level_of(recipe.codec)
+    flags = ["--codec", recipe.codec.name]
+    if level != level_of(get_codec(recipe.codec.name)):
+        flags += ["--level", str(level)]
+    for step in recipe.filters:
+        flags += ["--filter", step.name]
+    if recipe.uses_items and items.type.name != (group.dtype or (None if recipe.filters else RAW_BYTES.type.name)):
+        if any(content.offset for _, content in group.files):  # a header would contradict another dtype
+            return None
+        given = given._replace(dtype=items.type.name)
+    return None if items.phase else flags + given.flags
+
+
+def _copies(executor: Executor, nbytes: int, chunk_size: int) -> int:
+    if executor.device is HOST:
+        return 1
+    room = min(GPU_NBYTES, executor.lanes * executor.batch_nbytes)
+    return max(min(room // nbytes, MAX_BATCH_CHUNKS // -(-nbytes // chunk_size)), 1)
+
+
+def _items_in(recipe: Recipe) -> Items:
+    step = recipe.filters[0] if recipe.filters else recipe.codec
+    return Items(ITEM_TYPES[recipe.item_dtype], getattr(step, "phase", 0)) if recipe.item_dtype else RAW_BYTES
+
+
+def _items_of(group: Group, sample: HostBytes, densest: Recipe) -> Items | None:
+    """As they are known, or else as they look."""
+    if group.dtype:
+        return Items(ITEM_TYPES[group.dtype], 0)
+    return _items_in(densest) if densest.uses_items else next(iter(Screen(sample).likely_items()), None)
+
+
+def _recipes(items: Items | None, chunk_size: int | None) -> Iterator[Recipe]:
+    """Every codec, and what else `auto` tries. Without items, filters would do nothing."""
+    for name in CODECS:
+        with suppress(UsageError):  # the chunk size rules it out
+            if name not in (*GZIP_TWINS, Sparse24.name):  # that one appears if auto chooses it
+                known = items or RAW_BYTES
+                yield Recipe.from_options(name, chunk_size).with_items(known.type.name, known.phase)
+    nbytes = Auto(chunk_size=chunk_size).chunk_size
+    tried = for_bytes("ratio", nbytes) + (for_items("ratio", nbytes, items, with_filters=True) if items else ())
+    yield from (candidate.recipe for candidate in tried)

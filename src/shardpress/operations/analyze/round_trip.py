@@ -1,0 +1,72 @@
+"""A sample that stays on its device, to see how well and how fast recipes code it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from shardpress.codecs.batch import split_sizes
+from shardpress.cuda.device import Array, HostBytes
+from shardpress.engine import pipeline
+from shardpress.engine.chunk_table import ChunkTable
+from shardpress.engine.lane import Lane
+from shardpress.engine.pipeline import Source
+from shardpress.engine.recipe import Recipe
+from shardpress.errors import DeviceError
+
+MAX_RUNS = 3
+ENOUGH_SECONDS = 0.05
+
+
+class Measurement(NamedTuple):
+    ratio: float
+    encode_rate: float
+    """Decoded bytes a second, of the filters, the codec and the container, without a dataset's checksums."""
+    decode_rate: float
+
+
+class RoundTrip:
+    """Copies of a sample on a lane's device, each of which starts a chunk. Each recipe takes them as one batch."""
+
+    def __init__(self, lane: Lane, sample: HostBytes, copies: int) -> None:
+        self.lane, self.sample, self.copies, self.nbytes = lane, sample, copies, sample.size * copies
+        self.source = self._source_of(np.tile(lane.device.from_host(sample), copies))
+
+    def encode(self, recipe: Recipe) -> tuple[ChunkTable, Array]:
+        """Return the table and the records."""
+        self.lane.batch_nbytes = max(self.lane.batch_nbytes, 2 * self.nbytes)
+        sizes = ChunkTable.of_sizes(np.tile(split_sizes(self.sample.size, recipe.chunk_size), self.copies))
+        pieces = pipeline.encode(self.lane, recipe, sizes, self.source, self.lane.device, checksums=False)
+        tables, parts = zip(*((chunks, records.copy()) for chunks, records in pieces), strict=True)
+        return ChunkTable.joined(tables), np.concatenate(parts)
+
+    def measure(self, recipe: Recipe) -> Measurement:
+        """Time both ways. It raises unless every chunk decodes, and the sample comes back."""
+        lane, device = self.lane, self.lane.device
+        stored, records = self.encode(recipe)  # the first run compiles, and maps the buffers' pages
+
+        def decode() -> None:
+            for decoded in pipeline.decode(lane, recipe, stored, self._source_of(records), device, checksums=False):
+                expected = self.sample[decoded.chunks.start : decoded.chunks.end]
+                if decoded.damaged() or not np.array_equal(device.to_host(decoded.data[: expected.size]), expected):
+                    raise DeviceError(f"{recipe.codec.name} gave wrong bytes on {device.label}")
+
+        encode_seconds = self._seconds(lambda: self.encode(recipe))
+        decode()
+        decode_seconds = self._seconds(decode)
+        return Measurement(self.nbytes / stored.stored_size, self.nbytes / encode_seconds, self.nbytes / decode_seconds)
+
+    def _source_of(self, data: Array) -> Source:
+        return Source(lambda offset, buffer: self.lane.device.copy(buffer, data[offset:]), self.lane.device)
+
+    def _seconds(self, run: Callable[[], object]) -> float:
+        clock, seconds = self.lane.clock, list[float]()
+        clock.times_every_batch = True
+        try:
+            while len(seconds) < MAX_RUNS and sum(seconds) < ENOUGH_SECONDS:
+                clock.kernel_seconds = 0.0
+                run()
+                seconds.append(clock.kernel_seconds)
+        finally:
+            clock.times_every_batch = False
+        return min(seconds)  # other programs only ever add time

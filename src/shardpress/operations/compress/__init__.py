@@ -1,0 +1,1 @@
+"""Writing a dataset from files, a pipe or arrays."""

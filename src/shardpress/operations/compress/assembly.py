@@ -1,0 +1,147 @@
+"""From a job's entries and shards to a committed dataset: a new one, or the old one grown."""
+
+from collections.abc import Sequence
+
+from shardpress.engine.auto import Auto
+from shardpress.engine.context import JobContext
+from shardpress.engine.recipe import Recipe
+from shardpress.errors import DamageError, StorageError, UsageError
+from shardpress.formats.dataset import layout, paging
+from shardpress.formats.dataset.entries import Entry, check_readable, folders_of
+from shardpress.formats.dataset.manifest import Manifest, was_committed_by
+from shardpress.formats.dataset.root import Root, Total
+from shardpress.formats.dataset.shard_writer import ShardWriter, Written
+from shardpress.formats.dataset.shards import Shard
+from shardpress.jobs.reports import CompressReport
+from shardpress.operations.compress.appending import joined_entries
+from shardpress.operations.compress.destination import Destination
+from shardpress.operations.compress.options import CompressOptions
+
+MAX_SHARDS = 10**7
+
+
+class Assembly:
+    """The job's shards are numbered from `first_shard`, and its bytes lie from `first_offset`."""
+
+    def __init__(self, destination: Destination, options: CompressOptions, job_id: str) -> None:
+        self.destination, self._options, self._job_id = destination, options, job_id
+        self._grows = options.append and destination.holds_dataset
+        if destination.holds_dataset and not (options.overwrite or options.append):
+            raise destination.occupied()
+        if not (destination.holds_dataset or options.overwrite):
+            destination.refuse_foreign_files()
+        base = self._base()
+        self.first_shard, self.first_offset = (len(list(base.shards())), base.root.size) if base else (0, 0)
+
+    def check_names(self, entries: list[Entry]) -> None:
+        if unknown := self._options.entry_attrs.keys() - {entry.name for entry in entries}:
+            raise UsageError(f"entry_attrs names {min(unknown)!r}, which is not among the sources")
+        if base := self._base():
+            entries = joined_entries(base, entries)
+        try:
+            folders_of(entries)
+            check_readable([entry for entry in entries if entry.array or entry.tree or entry.attrs])
+        except DamageError as error:  # no reader would take it
+            raise UsageError(f"these sources cannot be stored together: {error}") from None
+
+    def writer(self, number: int, stream: range, recipe: Recipe | Auto, work: str) -> ShardWriter:
+        """For the job's shard of that number."""
+        storage, generation = self.destination.storage, self.destination.generation
+        index_name = layout.index_name(self.first_shard + number, generation, work)
+        return ShardWriter(storage.strict(), generation, recipe, index_name, stream)
+
+    def commit(
+        self, entries: list[Entry], written: Sequence[Written], work: str, context: JobContext
+    ) -> CompressReport:
+        """It may be called again, if the first call was killed."""
+        written = sorted(written, key=lambda item: item.shard.offset)
+        shards = [item.shard for item in written]
+        try:
+            self.destination.raise_if_lost_race()
+            root = self._write_pages(entries, written, work)
+            context.tracker.pass_last_stop()
+            self.destination.commit(root, shards)
+        except StorageError:
+            if not was_committed_by(self.destination.storage, self._job_id):
+                raise
+        self.destination.settle()
+        kept = sum(item.was_kept for item in written)
+        lossy = any(item.recipe.codec.lossy for item in written)
+        return report_on(self.destination, self._options, len(entries), shards, context, kept=kept, lossy=lossy)
+
+    def abandon(self) -> None:
+        """Finished shards stay for the next run, unless another job has made them useless."""
+        self.destination.withdraw()
+        if self.destination.has_new_root() and not was_committed_by(self.destination.storage, self._job_id):
+            self.destination.settle()
+            raise self.destination.lost_race()
+
+    def _base(self) -> Manifest | None:
+        """Not kept, since a plan travels between processes, and would take all the old entries with it."""
+        return Manifest(self.destination.storage) if self._grows else None
+
+    def _write_pages(self, entries: list[Entry], written: Sequence[Written], work: str) -> Root:
+        storage, generation, base = self.destination.storage, self.destination.generation, self._base()
+        shards = [*(base.shards() if base else []), *(item.shard for item in written)]
+        totals, template = _totals_by_recipe(base.root if base else None, written), self._options.method.template
+        return Root(
+            generation=generation,
+            attrs=(base.root.attrs if base else {}) | self._options.attrs,
+            size=shards[-1].end,
+            stored_size=sum(shard.stored_size for shard in shards),
+            recipes=list(totals),
+            entry_pages=paging.write_entry_pages(
+                storage, generation, joined_entries(base, entries) if base else entries
+            ),
+            shard_pages=paging.write_shard_pages(storage, generation, shards),
+            job=self._job_id,
+            work=work,
+            origin=base.origin if base else "",
+            prefer=base.root.prefer if base else template.prefer if isinstance(template, Auto) else "",
+            totals=None if base and base.root.totals is None else list(totals.values()),
+        )
+
+
+def check_shard_count(count: int) -> None:
+    if count > MAX_SHARDS:
+        raise UsageError(f"that would make more than {MAX_SHARDS} shards; use a larger shard size, or larger blocks")
+
+
+def _totals_by_recipe(old: Root | None, written: Sequence[Written]) -> dict[Recipe, Total]:
+    """In the order of their first use."""
+    totals = dict(zip(old.recipes, old.totals or [Total()] * len(old.recipes), strict=True)) if old else {}
+    for shard, recipe, _ in written:
+        shards, size, stored_size = totals.get(recipe, Total())
+        totals[recipe] = Total(shards + 1, size + shard.size, stored_size + shard.stored_size)
+    return totals
+
+
+def report_on(
+    destination: Destination,
+    options: CompressOptions,
+    entries: int,
+    shards: list[Shard],
+    context: JobContext,
+    *,
+    kept: int,
+    lossy: bool,
+    was_done: bool = False,
+) -> CompressReport:
+    size, stored_size = sum(shard.size for shard in shards), sum(shard.stored_size for shard in shards)
+    bounded = options.method.lossy_codec if lossy else None
+    return CompressReport(
+        dataset=destination.storage.location,
+        entries=entries,
+        size=size,
+        codec=options.method.name,
+        shards=len(shards),
+        stored_size=stored_size,
+        ratio=size / max(stored_size, 1),
+        kept_shards=kept,
+        was_done=was_done,
+        lossy=bool(bounded),
+        error_bound=bounded.error_bound if bounded else None,
+        relative_error=bounded.relative_error if bounded else None,
+        **destination.storage.privacy_of(layout.ROOT),
+        **context.summary(),
+    )

@@ -1,0 +1,54 @@
+"""A compression that an identical job has finished. People delete sources on its word, so it compares the bytes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from shardpress.display import some_of
+from shardpress.engine.context import JobContext
+from shardpress.engine.executor import Task
+from shardpress.errors import DamageError, StorageError
+from shardpress.formats.dataset import layout
+from shardpress.formats.dataset.manifest import Manifest, files_of
+from shardpress.formats.extents import Extent
+from shardpress.jobs.plan import Plan
+from shardpress.jobs.reports import CompressReport
+from shardpress.operations.compress.assembly import report_on
+from shardpress.operations.compress.destination import Destination
+from shardpress.operations.compress.options import CompressOptions
+from shardpress.operations.verify import checks_of
+from shardpress.sources.files import Source
+
+
+class ConfirmPlan(Plan):
+    def __init__(self, destination: Destination, options: CompressOptions, sources: list[Source]) -> None:
+        self._destination, self._options, self._entries = destination, options, len(sources)
+        nbytes = sum(source.size for source in sources)
+        manifest = Manifest(destination.storage)
+        manifest.check_copies()
+        offsets = {entry.name: entry.offset for entry in manifest.entries(skip_lost=True)}
+        placed = ((offsets[source.name], source) for source in sources if source.size and source.name in offsets)
+        self._sources = sorted(Extent(offset, offset + source.size, source) for offset, source in placed)
+        self._faults = list(manifest.faults.values())
+        first_offset = manifest.root.size - nbytes  # that job may have been an append
+        self._shards = [shard for shard in manifest.shards(skip_lost=True) if shard.offset >= first_offset]
+        self._files = [layout.ROOT, *files_of(manifest.root, manifest.root_copy, self._shards)]
+        self.nbytes, self._lossy = nbytes, manifest.root.lossy
+
+    def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
+        return len(self._shards), checks_of(self._destination.storage, self._shards, self._sources)
+
+    def finish(self, results: list[Any], context: JobContext) -> CompressReport:
+        destination = self._destination
+        destination.raise_if_lost_race()
+        if faults := [*self._faults, *(fault for faults, _ in results for fault in faults)]:
+            hint = "run repair" if self._options.append else "run repair, or use --overwrite to write it again"
+            raise DamageError(f"{destination.storage.location!r} holds this job's dataset, but {faults[0]}; {hint}")
+        if differing := sorted({name for _, names in results for name in names}):
+            change = f"{some_of(differing)} changed since then, though no size or time did"
+            hint = "" if self._options.append else "; use --overwrite to replace it"
+            raise StorageError(f"{destination.storage.location!r} already holds this job's dataset, but {change}{hint}")
+        destination.settle()  # that job may have been killed before it had cleaned up
+        for name in self._files:  # the job that wrote them may have left them more open than its sources
+            destination.storage.narrow(name)
+        facts: dict[str, Any] = {"kept": len(self._shards), "lossy": self._lossy, "was_done": True}
+        return report_on(destination, self._options, self._entries, self._shards, context, **facts)

@@ -1,0 +1,177 @@
+"""The options of a compression, checked before any work starts."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from shardpress.codecs.codec import Codec, level_of
+from shardpress.codecs.registry import resolve_codec
+from shardpress.engine.auto import AUTO, PREFERENCES, Auto
+from shardpress.engine.method import Method
+from shardpress.engine.recipe import Recipe
+from shardpress.errors import UsageError, checked_flag
+from shardpress.formats.dataset.index import MAX_CHUNKS
+from shardpress.formats.dataset.root import Root
+from shardpress.operations.compress.destination import Destination
+from shardpress.sizes import GIB, KIB, MIB, format_exact_size, format_size, parse_size
+from shardpress.untrusted import MAX_NESTING, dump_json, is_too_deep
+
+MIN_DEFAULT_SHARD_SIZE = 64 * MIB
+MAX_DEFAULT_SHARD_SIZE = GIB
+SHARD_NBYTES_PER_SHARD = MIB  # so that the size of the shards and their number grow together
+AUTO_SHARD_NBYTES_PER_SHARD = 8 * MIB  # a choice holds the GIL for longer than writing 64 MiB takes
+MAX_ATTRS_NBYTES = 256 * KIB
+AMBIGUOUS_DTYPES = ("f8", "float")  # 64 bits to NumPy, and fewer to nearly everything else
+
+
+@dataclass(frozen=True)
+class CompressOptions:
+    method: Method
+    raw: bool
+    shard_size: int | None
+    attrs: dict[str, Any]
+    entry_attrs: dict[str, dict[str, Any]]
+    overwrite: bool
+    append: bool
+    names_codec: bool
+    given_level: int | None
+    given_chunk_size: int | None
+
+    @classmethod
+    def checked(
+        cls,
+        *,
+        codec: str | Codec | None = None,
+        level: int | None = None,
+        chunk_size: int | str | None = None,
+        shard_size: int | str | None = None,
+        attrs: Mapping[str, Any] | None = None,
+        entry_attrs: Mapping[str, Mapping[str, Any]] | None = None,
+        overwrite: bool = False,
+        append: bool = False,
+        raw: bool = False,
+        **for_numbers: Any,
+    ) -> Self:
+        method = Method.checked(codec=codec, level=level, chunk_size=chunk_size, **for_numbers)
+        raw = _checked_raw(raw, method, for_numbers.get("dtype"))
+        if getattr(codec, "phase", 0):
+            raise UsageError("a codec's phase is for bare chunks and blobs; a job finds that of each shard itself")
+        overwrite, append = checked_flag(overwrite, "overwrite"), checked_flag(append, "append")
+        if overwrite and append:
+            raise UsageError("give overwrite or append, not both")
+        return cls(
+            method=method,
+            raw=raw,
+            shard_size=None if shard_size is None else _checked_shard_size(shard_size, method.chunk_size),
+            entry_attrs=_checked_entry_attrs(entry_attrs),
+            attrs=_checked_attrs({} if attrs is None else attrs),
+            overwrite=overwrite,
+            append=append,
+            names_codec=codec is not None or method.name == AUTO or bool(method.lossy_codec),
+            given_level=level,
+            given_chunk_size=None if chunk_size is None else method.chunk_size,
+        )
+
+    @property
+    def recipe_identity(self) -> dict[str, Any]:
+        """All that decides how bytes are encoded."""
+        return identity_of(self.method.template) | ({"raw": True} if self.raw and self.method.lossy_codec else {})
+
+    def following(self, destination: Destination) -> Self:
+        """A job that names no codec takes that of the dataset which it extends or repeats, but never its bound.
+
+        So one stock tool still reads all the shards, and a rerun does not depend on which codec is the default.
+        """
+        if self.names_codec or self.overwrite or not ((root := destination.readable_root()) and root.recipes):
+            return self
+        try:
+            return replace(self, method=self._method_after(root, destination.storage.location))
+        except UsageError:
+            if self.append:
+                raise
+            return self  # it cannot be the job that wrote the dataset
+
+    def shard_size_for(self, nbytes: int, *, prefers_few: bool = False) -> int:
+        """Whole chunks. It follows the input and never the workers, so that they cannot change the shards."""
+        size = self.shard_size or (MAX_DEFAULT_SHARD_SIZE if prefers_few else MIN_DEFAULT_SHARD_SIZE)
+        per_shard = AUTO_SHARD_NBYTES_PER_SHARD if self.method.name == AUTO else SHARD_NBYTES_PER_SHARD
+        while not self.shard_size and size < MAX_DEFAULT_SHARD_SIZE and nbytes // (2 * size) >= 2 * size // per_shard:
+            size *= 2
+        return size - size % self.method.chunk_size
+
+    def _method_after(self, root: Root, location: str) -> Method:
+        first, largest = root.recipes[0].codec, root.recipes[0].container.max_chunk_size
+        is_auto = bool(root.prefer) or root.lossy  # as the exact parts of a lossy job are
+        made = f"{location!r} was made with {AUTO if is_auto else first.name}"
+        if not is_auto and (self.given_chunk_size or 0) > largest:
+            limit = f"whose chunks hold at most {format_exact_size(largest)}"
+            raise UsageError(f"{made}, {limit}; give a smaller chunk size, or name another codec")
+        try:
+            return Method.checked(
+                codec=AUTO if is_auto else resolve_codec(first.name, level_of(first)),
+                prefer=root.prefer if root.prefer in PREFERENCES else None,
+                level=self.given_level,
+                chunk_size=self.given_chunk_size,
+                dtype=self.method.dtype,
+                filters=self.method.filters,
+            )
+        except UsageError as error:
+            raise UsageError(f"{made}, which this job takes unless it names a codec, but {error}") from None
+
+
+def identity_of(recipe: Recipe | Auto) -> dict[str, Any]:
+    return recipe.identity if isinstance(recipe, Recipe) else recipe.to_dict()
+
+
+def _checked_raw(raw: bool, method: Method, dtype: object) -> bool:
+    """`dtype` is spelt as it was given."""
+    if not checked_flag(raw, "raw"):
+        return False
+    if not method.dtype:
+        raise UsageError("--raw needs --dtype, to say what the files hold")
+    if method.lossy_codec and isinstance(dtype, str) and dtype in AMBIGUOUS_DTYPES:
+        hint = "give its bits, as in f64"
+        raise UsageError(f"the dtype {dtype} is ambiguous, and a bound destroys what it misreads; {hint}")
+    return True
+
+
+def _checked_shard_size(shard_size: int | str, chunk_size: int) -> int:
+    nbytes = parse_size(shard_size, "the shard size")
+    if not 1 <= nbytes // chunk_size <= MAX_CHUNKS:
+        chunk = format_size(chunk_size)
+        raise UsageError(f"the shard size must be from 1 to {MAX_CHUNKS} chunks of {chunk}, not {shard_size}")
+    return nbytes
+
+
+def _checked_entry_attrs(entry_attrs: Mapping[str, Mapping[str, Any]] | None) -> dict[str, dict[str, Any]]:
+    if not isinstance(entry_attrs, Mapping | None):
+        raise UsageError("entry_attrs must map entry names to their attrs")
+    return {name: _checked_attrs(attrs) for name, attrs in (entry_attrs or {}).items()}
+
+
+def _checked_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy, as it will read back."""
+    if not isinstance(attrs, Mapping):
+        raise UsageError(f"attrs must be a mapping, not {type(attrs).__name__}")
+    if is_too_deep(attrs):
+        raise UsageError(f"attrs must be plain JSON values, nested at most {MAX_NESTING} levels deep")
+    try:
+        text = dump_json(dict(attrs))
+        _require_text_keys(attrs)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"attrs must be plain JSON values: {error}") from None
+    if len(text) > MAX_ATTRS_NBYTES:
+        raise UsageError(f"attrs take {format_size(len(text))} as JSON; the limit is {format_size(MAX_ATTRS_NBYTES)}")
+    return dict(json.loads(text))
+
+
+def _require_text_keys(value: object) -> None:
+    """JSON would turn other keys into text without a word."""
+    if isinstance(value, Mapping):
+        if odd := [key for key in value if not isinstance(key, str)]:
+            raise TypeError(f"the key {odd[0]!r} is not a string")
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            _require_text_keys(item)

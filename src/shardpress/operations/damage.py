@@ -1,0 +1,54 @@
+"""From faults in a dataset's files to the entries that they cost."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+from shardpress.display import some_of
+from shardpress.errors import DamageError
+from shardpress.formats.dataset.entries import Entry
+from shardpress.formats.dataset.faults import Fault
+from shardpress.formats.extents import Extent, within
+from shardpress.jobs.reports import Damage, LostRange
+
+
+def extents_of(entries: Iterable[Entry]) -> list[Extent[Entry]]:
+    """Refuses entries that share bytes, with which a small dataset could fill any disk."""
+    extents = [Extent(entry.offset, entry.offset + entry.size, entry) for entry in entries if entry.size]
+    extents.sort(key=lambda extent: extent.start)
+    for earlier, later in itertools.pairwise(extents):
+        if later.start < earlier.end:
+            raise DamageError(f"the manifest is not valid: {earlier.file.name!r} and {later.file.name!r} overlap")
+    return extents
+
+
+def assess(faults: Iterable[Fault], extents: Sequence[Extent[Entry]]) -> list[Damage]:
+    damage = []
+    for fault in sorted(faults, key=lambda fault: fault.file):
+        ranges = [
+            LostRange(entry.name, max(lost.start, start) - start, min(lost.stop, end) - start)
+            for lost in _joined(fault.lost)
+            for start, end, entry in within(extents, lost.start, lost.stop)
+        ]
+        names = sorted({lost.entry for lost in ranges})
+        damage.append(Damage(fault.file, fault.problem, names, fault.loses_entries, ranges))
+    return damage
+
+
+def _joined(ranges: Iterable[range]) -> list[range]:
+    """Neighbours become one, so that the result does not depend on the batches in which they were found."""
+    joined: list[range] = []
+    for part in ranges:
+        joined.append(range(joined.pop().start if joined and joined[-1].stop == part.start else part.start, part.stop))
+    return joined
+
+
+def summarise(damage: Sequence[Damage]) -> str:
+    """One line, led by the file that costs most."""
+    worst = max(damage, key=lambda item: (item.loses_unlisted_entries, len(item.entries)))
+    others = f" (and {len(damage) - 1} more files)" if len(damage) > 1 else ""
+    names = sorted({name for item in damage for name in item.entries})
+    costs = ["some entries cannot be listed"] if worst.loses_unlisted_entries else []
+    if names:
+        costs.append(f"entries affected: {some_of(names)}")
+    cost = "; ".join(costs) or "every entry can still be read; run repair"
+    return f"{worst.file}{others} is damaged: {worst.problem}; {cost}"

@@ -1,0 +1,99 @@
+"""Filling arrays from a dataset. For those on a GPU, only the stored bytes cross the bus."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from shardpress.arrays.pieces import Piece
+from shardpress.cuda.device import HOST, Device
+from shardpress.engine.context import JobContext
+from shardpress.engine.devices import EXECUTORS
+from shardpress.engine.executor import Executor, Task
+from shardpress.engine.lane import Lane
+from shardpress.errors import DamageError
+from shardpress.formats.dataset.manifest import Manifest
+from shardpress.formats.dataset.ranges import RangeReader
+from shardpress.formats.dataset.shards import Shard
+from shardpress.formats.extents import Extent, within
+from shardpress.jobs.array_plan import ArrayPlan, TaskGroup
+from shardpress.jobs.reports import Report
+from shardpress.sizes import MIB
+
+MIN_TASK_NBYTES, MIN_GPU_TASK_NBYTES, MAX_TASK_NBYTES = 8 * MIB, 32 * MIB, 64 * MIB
+
+NamedPiece = tuple[str, Piece]
+Part = tuple[Shard, list[range]]
+
+
+class LoadPlan(ArrayPlan):
+    nbytes: int
+
+    def __init__(self, reader: RangeReader, pieces: Iterable[NamedPiece]) -> None:
+        """Make it in the caller's thread: it waits for the current stream of each GPU."""
+        super().__init__()
+        self._reader, self._names, self.nbytes = reader, set[str](), 0
+        by_place: dict[Device, list[Extent[NamedPiece]]] = {}
+        for name, piece in pieces:
+            by_place.setdefault(piece.target.device, []).append(Extent(piece.start, piece.end, (name, piece)))
+            self._names.add(name)
+        least_gap = min((recipe.chunk_size for recipe in reader.manifest.current.root.recipes), default=1)
+        for place, extents in by_place.items():
+            extents.sort(key=lambda extent: extent.start)
+            for earlier, later in itertools.pairwise(extents):
+                if later.start < earlier.end:
+                    raise DamageError(f"the manifest is not valid: {earlier.file[0]!r} and {later.file[0]!r} overlap")
+            with place.activate():
+                place.wait()
+            runs = [run for extent in extents for run in extent.file[1].runs(least_gap)]
+            self.groups.append(TaskGroup(place, partial(self._tasks, place, extents, runs)))
+            self.nbytes += sum(map(len, runs))
+
+    def executor_for(self, place: Device, choice: str, context: JobContext) -> Executor:
+        """The choice is only for arrays on the host, whatever else is loaded with them."""
+        return EXECUTORS.for_job(context, choice if place is HOST else "gpu", place)
+
+    def finish(self, results: list[Any], context: JobContext) -> Report:
+        manifest = self._reader.manifest.current
+        facts: dict[str, Any] = {"entries": len(self._names), "size": self.nbytes, "lossy": manifest.root.lossy}
+        return Report(dataset=manifest.storage.location, **facts, **context.summary())
+
+    def _tasks(
+        self, place: Device, extents: list[Extent[NamedPiece]], runs: list[range], executor: Executor
+    ) -> list[Task]:
+        nbytes, task_nbytes = (
+            sum(map(len, runs)),
+            MIN_GPU_TASK_NBYTES if executor.device.runs_kernels else MIN_TASK_NBYTES,
+        )
+        while task_nbytes < MAX_TASK_NBYTES and 2 * task_nbytes * executor.lanes <= nbytes:
+            task_nbytes *= 2
+        return [partial(_read, self._reader, place, extents, part) for part in _parts(self._reader, runs, task_nbytes)]
+
+
+def _parts(reader: RangeReader, runs: list[range], task_nbytes: int) -> Iterator[Part]:
+    """The runs, cut at the ends of shards and at the multiples of `task_nbytes` within them."""
+    part: Part | None = None
+    part_end = 0
+    for run in runs:
+        while run:
+            if part is None or run.start >= part_end:
+                yield from [part] if part else []
+                shard = reader.shard_at(run.start)
+                part_end = min(run.start + task_nbytes - (run.start - shard.offset) % task_nbytes, shard.end)
+                part = shard, []
+            part[1].append(run[: part_end - run.start])
+            run = run[part_end - run.start :]
+    yield from [part] if part else []
+
+
+def _read(reader: RangeReader, place: Device, extents: list[Extent[NamedPiece]], part: Part, lane: Lane) -> None:
+    shard, wanted = part
+    with reader.reader_of(shard) as shard_reader:
+        for start, data in shard_reader.read(lane, wanted, to=place, skips_damage=False):
+            for extent in within(extents, start, start + data.size):
+                extent.file[1].take(start, data)
+    for fault in shard_reader.faults:
+        for lost in fault.lost:
+            reader.manifest.look_up(Manifest.raise_if_replaced)
+            name, _ = within(extents, max(lost.start, wanted[0].start), lost.stop)[0].file
+            raise DamageError(f"cannot read {name!r}: {fault}")

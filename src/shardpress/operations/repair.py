@@ -1,0 +1,85 @@
+"""Repairing: checking every byte of a dataset, and writing again what the sound files prove."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from shardpress.engine.context import JobContext
+from shardpress.engine.executor import Task
+from shardpress.engine.lane import Lane
+from shardpress.errors import DamageError
+from shardpress.formats.dataset import layout
+from shardpress.formats.dataset.faults import Fault
+from shardpress.formats.dataset.index import Index
+from shardpress.formats.dataset.manifest import Manifest
+from shardpress.formats.dataset.shard_reader import ShardReader
+from shardpress.formats.dataset.shards import Shard
+from shardpress.formats.dataset.storage import Storage
+from shardpress.jobs.plan import Plan
+from shardpress.jobs.reports import RepairReport
+from shardpress.operations.damage import assess, extents_of, summarise
+from shardpress.untrusted import require
+
+
+@dataclass(frozen=True)
+class RepairShard:
+    storage: Storage
+    generation: int
+    shard: Shard
+
+    def __call__(self, lane: Lane) -> tuple[list[str], list[Fault]]:
+        """The files that it has written again, and the faults that remain."""
+        reader = ShardReader(self.storage, self.shard)
+        faults = reader.check(lane)
+        harmless = [fault.file for fault in faults if not fault.lost]
+        for name in harmless:
+            assert reader.index
+            data = self._reframed(reader.index) if name == self.shard.file else reader.rebuilt_index
+            self.storage.like(self.shard.file).replace(name, data, self.generation)
+        return harmless, [fault for fault in faults if fault.lost]
+
+    def _reframed(self, index: Index) -> bytes:
+        """The shard, whose records are whole, with the bytes around them as the index has them."""
+        with self.storage.open(self.shard.file) as file:
+            records = file.read(index.chunks.stored_size, len(index.head))
+        require(len(records) == index.chunks.stored_size, f"{self.shard.file} could not be read again")
+        return b"".join([index.head, records, index.tail])
+
+
+class RepairPlan(Plan):
+    def __init__(self, storage: Storage, context: JobContext) -> None:
+        self._manifest = manifest = Manifest(storage)
+        self._extents = extents_of(manifest.entries(skip_lost=True))
+        self._shards = list(manifest.shards(skip_lost=True))
+        manifest.check_copies()
+        self.nbytes = sum(shard.size for shard in self._shards)
+
+    def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
+        storage, generation = self._manifest.storage, self._manifest.root.generation
+        return len(self._shards), (RepairShard(storage, generation, shard) for shard in self._shards)
+
+    def finish(self, results: list[Any], context: JobContext) -> RepairReport:
+        manifest = self._manifest
+        repaired, faults = [name for names, _ in results for name in names], [f for _, own in results for f in own]
+        if faults or manifest.faults:
+            manifest.raise_if_replaced()
+        for fault in manifest.faults.values():
+            if manifest.rewrite(fault.file):
+                repaired.append(fault.file)
+            else:
+                faults.append(fault)
+        for folder in (layout.SHARDS, layout.PAGES, "") if repaired else ():
+            manifest.storage.sync(folder)
+        report = RepairReport(
+            dataset=manifest.storage.location,
+            entries=manifest.entry_count,
+            size=manifest.root.size,
+            lossy=manifest.root.lossy,
+            ok=not faults,
+            repaired=sorted(repaired),
+            damage=assess(faults, self._extents),
+            **context.summary(),
+        )
+        if faults:
+            raise DamageError(f"{report.dataset!r} is beyond repair in part: {summarise(report.damage)}", report)
+        return report

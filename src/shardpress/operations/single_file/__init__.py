@@ -1,0 +1,1 @@
+"""Writing one ordinary compressed file, and reading those of any tool."""

@@ -1,0 +1,129 @@
+"""Writing a file, a URL or a pipe in order. A file gets its name only once it is whole."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from shardpress.engine.context import JobContext
+from shardpress.errors import UNSUPPORTED_ERRNOS, DamageError, StorageError, storage_errors
+from shardpress.operations.single_file.streams import Write, named_stream, refuse_the_source, standard_output, write_all
+from shardpress.operations.target import SALVAGE_SUFFIX, STAGING_PREFIX, already_exists, set_mode_and_time
+from shardpress.sources.places import STANDARD_STREAM, Place, is_stream
+from shardpress.storage.access import Access, access_of, current_umask, privacy_of
+from shardpress.storage.files import Buffer, Input
+from shardpress.storage.paths import sync_folder, up_to_existing
+from shardpress.storage.remote.filesystem import Remote
+
+OWNER_ONLY = Access(anyone=0, members=0)
+
+
+def open_output(
+    place: Place, source: Input, context: JobContext, *, overwrite: bool, is_compressed: bool, salvage: bool = False
+) -> AbstractContextManager[Write]:
+    """With `salvage`, a local file whose writing ends in a `DamageError` is kept, under a name that says so."""
+    if place == STANDARD_STREAM:
+        return standard_output(source, context.tracker, is_compressed)
+    if not isinstance(place, str):
+        return _upload(place.restricted(source.access), context, overwrite)
+    if is_stream(place):
+        return named_stream(place, source, context.tracker, is_compressed)
+    with storage_errors("write", place), suppress(FileNotFoundError):
+        refuse_the_source(status := os.stat(place), source)
+        if not stat.S_ISREG(status.st_mode):
+            raise _not_a_file(place)
+    paths = [place, place + SALVAGE_SUFFIX] if salvage else [place]
+    if not overwrite and (taken := next(filter(os.path.lexists, paths), None)):
+        raise already_exists(taken)
+    return _new_file(paths, source, context, overwrite)
+
+
+def is_local_file(place: Place) -> bool:
+    """Whether output to it makes a file on a mounted file system."""
+    return isinstance(place, str) and place != STANDARD_STREAM and not is_stream(place)
+
+
+def privacy_check(place: Place, source: Input) -> Callable[[], dict[str, Any]]:
+    """Call it before the output replaces anything. What it returns gives the report's fields afterwards."""
+    if not isinstance(place, str) and place.sets_modes:
+        access = source.access & place.access_of(place.root, place.stat(place.root))
+        return partial(place.restricted(access).privacy_of, place.root)
+    if not is_local_file(place):
+        return dict
+    return partial(privacy_of, str(place), source.access & access_of([str(place)]), current_umask())
+
+
+def _not_a_file(name: str) -> StorageError:
+    return StorageError(f"{name!r} is a folder, a disk or a socket, which is never replaced by a file")
+
+
+@contextmanager
+def _upload(remote: Remote, context: JobContext, overwrite: bool) -> Iterator[Write]:
+    if not remote.has_folders:
+        remote.make_folder(remote.root)  # which says that the web is read-only
+    if (found := remote.stat(remote.root)) and (found.is_folder or not overwrite):
+        raise _not_a_file(remote.shown) if found.is_folder else already_exists(remote.shown)
+    with remote.upload(remote.root) as write:
+
+        def write_joined(buffers: Sequence[Buffer]) -> None:
+            with remote.explained("write", remote.root):
+                write(b"".join(buffers))
+
+        yield write_joined
+        context.tracker.pass_last_stop()
+
+
+@contextmanager
+def _new_file(paths: list[str], source: Input, context: JobContext, overwrite: bool) -> Iterator[Write]:
+    """It takes a local source's owner, permissions and time, as with gzip. A second path is for a damaged one."""
+    path, folder = paths[0], os.path.dirname(paths[0])
+    draft, folders = os.path.join(folder, STAGING_PREFIX + context.job_id), up_to_existing(folder)
+    like, damage = None if source.is_pipe else source.status, None
+    access = source.access & access_of(paths)
+    with storage_errors("write", path):
+        os.makedirs(folder, exist_ok=True)
+        descriptor = (OWNER_ONLY if like else access).create_file(draft, current_umask())
+        try:
+            with open(descriptor, "wb", buffering=0):
+                try:
+                    yield partial(write_all, descriptor, path, context.tracker)
+                except DamageError as error:
+                    if len(paths) == 1 or not os.fstat(descriptor).st_size:
+                        raise
+                    path, damage = paths[1], error
+                if like:
+                    mode = access.limit(_hand_over(descriptor, like), access.group_of(descriptor))
+                    set_mode_and_time(draft, mode, like.st_mtime_ns)
+                os.fsync(descriptor)
+            if not damage:  # which has stopped the job already
+                context.tracker.pass_last_stop()
+            (os.replace if overwrite else _link_if_free)(draft, path)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(draft)
+        for changed in folders:
+            sync_folder(changed)
+    if damage:
+        raise damage
+
+
+def _hand_over(descriptor: int, like: os.stat_result) -> int:
+    """Gives it that owner and group where that is allowed. Returns a mode that grants no other group more."""
+    for owner, group in ((-1, like.st_gid), (like.st_uid, -1)):
+        with suppress(OSError):
+            os.fchown(descriptor, owner, group)
+    mode = stat.S_IMODE(like.st_mode)
+    return mode if os.fstat(descriptor).st_gid == like.st_gid else mode & (~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3)
+
+
+def _link_if_free(draft: str, path: str) -> None:
+    try:
+        os.link(draft, path)
+    except OSError as error:
+        if os.path.lexists(path):
+            raise already_exists(path) from None
+        if error.errno not in UNSUPPORTED_ERRNOS:
+            raise
+        os.rename(draft, path)

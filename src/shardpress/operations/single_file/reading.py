@@ -1,0 +1,111 @@
+"""Decompressing and verifying a single file."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from shardpress.engine.context import JobContext
+from shardpress.engine.devices import EXECUTORS
+from shardpress.errors import DamageError, StorageError, UnsupportedError
+from shardpress.formats.single_file.formats import FILE_CONTAINERS, codec_by_suffix
+from shardpress.formats.single_file.readers.cursor import Cursor
+from shardpress.formats.single_file.readers.recognise import reader_for
+from shardpress.jobs.reports import Damage, Difference, FileRestoreReport, FileVerifyReport
+from shardpress.operations.single_file.decoding import Decoding
+from shardpress.operations.single_file.outputs import is_local_file, open_output
+from shardpress.operations.single_file.streams import Write
+from shardpress.operations.target import SALVAGE_SUFFIX
+from shardpress.sources.inputs import open_input
+from shardpress.sources.places import STANDARD_STREAM, Place, name_of
+from shardpress.storage.files import Buffer, Input
+
+
+def decompress_file(
+    file: Place, out: Place, overwrite: bool, salvage: bool, device: str, context: JobContext
+) -> FileRestoreReport:
+    open_sink = partial(open_output, out, context=context, overwrite=overwrite, is_compressed=False, salvage=salvage)
+    report = FileRestoreReport(out=name_of(out), **_read(file, open_sink, device, context))
+    if report.damage:
+        kept_size = report.size if out == STANDARD_STREAM else 0
+        salvaged = [report.out + SALVAGE_SUFFIX] if salvage and report.size and is_local_file(out) else []
+        report = dataclasses.replace(report, entries=0, size=kept_size, salvaged=salvaged)
+        raise DamageError(_describe(report.damage[0]), report)
+    return report
+
+
+def verify_file(file: Place, against: Place | None, device: str, context: JobContext) -> FileVerifyReport:
+    with nullcontext() if against is None else open_input(against, context.tracker) as source:
+        comparison = _Comparison(source)
+        facts = _read(file, lambda _: nullcontext(comparison.write), device, context)
+        differences = [] if facts["damage"] else comparison.finish()
+    is_ok, compared = not (facts["damage"] or differences), int(against is not None and not facts["damage"])
+    report = FileVerifyReport(ok=is_ok, strays=[], compared=compared, differences=differences, **facts)
+    if report.damage:
+        raise DamageError(_describe(report.damage[0]), report)
+    if differences:
+        raise DamageError(f"{report.dataset!r} does not hold {differences[0].name!r} as it is", report)
+    return report
+
+
+def _read(
+    file: Place, open_sink: Callable[[Input], AbstractContextManager[Write]], device: str, context: JobContext
+) -> dict[str, Any]:
+    """The fields that both reports have."""
+    with open_input(file, context.tracker) as source:
+        cursor = Cursor(source)
+        if not (reader := reader_for(cursor)):
+            raise _unrecognised(source.name, is_empty=not cursor.peek(1))
+        decoding, damage = Decoding(reader, context), []
+        try:
+            with open_sink(source) as write:
+                executor = context.retry(partial(EXECUTORS.get, device))
+                context.tracker.start(None)
+                decoding.run(executor, write)
+        except DamageError as error:
+            damage = [Damage(source.name, str(error), [], False)]
+        except UnsupportedError as error:
+            raise UnsupportedError(f"cannot read {source.name!r}: {error}") from None
+    sizes = {"size": decoding.size, "streamed_size": decoding.streamed_size, "stored_size": source.size or cursor.at}
+    known = {"dataset": name_of(file), "format": "file", "entries": 1, "codec": reader.codec, "damage": damage}
+    return known | sizes | context.summary()
+
+
+def _unrecognised(name: str, is_empty: bool) -> Exception:
+    problem = "it is empty" if is_empty else f"it is not a folder, and starts like none of {', '.join(FILE_CONTAINERS)}"
+    kind = DamageError if codec_by_suffix(name) else StorageError
+    return kind(f"{name!r} is no dataset and no compressed file: {problem}")
+
+
+def _describe(damage: Damage) -> str:
+    return f"{damage.file!r} is damaged: {damage.problem}"
+
+
+class _Comparison:
+    """With no source, it only takes the content."""
+
+    def __init__(self, source: Input | None) -> None:
+        self._source, self._offset = source, 0
+        self._problem: str | None = None
+
+    def write(self, pieces: Sequence[Buffer]) -> None:
+        if not self._source or self._problem:
+            return
+        content = np.frombuffer(b"".join(pieces), np.uint8)
+        original = np.empty_like(content)
+        nbytes = self._source.read_into(original)
+        if (differs := original[:nbytes] != content[:nbytes]).any():
+            self._problem = f"its bytes differ, first at offset {self._offset + int(differs.argmax())}"
+        elif nbytes < content.size:
+            self._problem = f"it ends after {self._offset + nbytes} bytes, and what is stored goes on"
+        self._offset += nbytes
+
+    def finish(self) -> list[Difference]:
+        if not self._source:
+            return []
+        if not self._problem and self._source.read_into(np.empty(1, np.uint8)):
+            self._problem = f"it goes on after the {self._offset} bytes that are stored"
+        return [Difference(self._source.name, self._problem)] if self._problem else []

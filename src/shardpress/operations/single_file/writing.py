@@ -1,0 +1,85 @@
+"""Compressing into a single file."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
+
+from shardpress.cuda.device import FillAt
+from shardpress.engine import pipeline
+from shardpress.engine.chunk_table import ChunkTable
+from shardpress.engine.context import JobContext
+from shardpress.engine.devices import EXECUTORS
+from shardpress.engine.executor import Task
+from shardpress.engine.lane import Lane
+from shardpress.engine.pipeline import Encoded, Source
+from shardpress.engine.recipe import Recipe
+from shardpress.errors import StorageError
+from shardpress.formats.single_file.framing import Framing, framing_for
+from shardpress.jobs.reports import CompressReport
+from shardpress.operations.single_file.decoding import TASKS_PER_BATCH
+from shardpress.operations.single_file.outputs import open_output, privacy_check
+from shardpress.operations.single_file.streams import Write
+from shardpress.sources.inputs import open_input
+from shardpress.sources.places import Place, holds_stored_file, name_of
+from shardpress.sources.producer import Command
+from shardpress.storage.files import Buffer
+
+
+def compress_file(
+    source: Place | Command, dest: Place, recipe: Recipe, overwrite: bool, device: str, context: JobContext
+) -> CompressReport:
+    with open_input(source, context.tracker) as content:
+        privacy = privacy_check(dest, content)
+        with open_output(dest, content, context, overwrite=overwrite, is_compressed=True) as write:
+            writer = _Writer(framing_for(recipe, content), recipe, write, context)
+            writer.run(device)
+            if emptiness := content.emptiness():
+                if holds_stored_file(dest):
+                    raise StorageError(f"{emptiness}, so the file was not replaced")
+                context.warn(emptiness)
+    return CompressReport(
+        dataset=name_of(dest),
+        format="file",
+        entries=1,
+        size=writer.size,
+        codec=recipe.codec.name,
+        shards=0,
+        stored_size=writer.stored_size,
+        ratio=writer.size / writer.stored_size,
+        **privacy(),
+        **context.summary(),
+    )
+
+
+class _Writer:
+    def __init__(self, framing: Framing, recipe: Recipe, write: Write, context: JobContext) -> None:
+        self.size = self.stored_size = 0
+        self._framing, self._recipe, self._write, self._context = framing, recipe, write, context
+
+    def run(self, device: str) -> None:
+        context, executor = self._context, EXECUTORS.for_job(self._context, device)
+        context.tracker.start(self._framing.content.size)
+        self._store(self._framing.head())
+        # A task is smaller than a batch: one core writes the file, so pinning more memory gains nothing.
+        chunks = pipeline.chunks_in(executor.batch_nbytes // TASKS_PER_BATCH, self._recipe, executor.device)
+        executor.run(self._tasks(chunks * self._recipe.chunk_size), context, in_order=True)
+        self._store(*self._framing.tail())
+
+    def _tasks(self, most_nbytes: int) -> Iterator[Task]:
+        while (claimed := self._framing.content.claim(most_nbytes))[0]:
+            yield partial(self._encode, *claimed)
+
+    def _encode(self, nbytes: int, fill_at: FillAt, lane: Lane) -> Callable[[], None]:
+        sizes = ChunkTable.covering(nbytes, self._recipe.chunk_size)
+        pieces = pipeline.encode(lane, self._recipe, sizes, Source(fill_at), checksums=False)
+        return partial(self._deliver, chain([next(pieces)], pieces))
+
+    def _deliver(self, pieces: Iterator[Encoded]) -> None:
+        for chunks, records in pieces:
+            self._framing.add(chunks)
+            self._store(records.data)
+            self.size += chunks.size
+
+    def _store(self, *buffers: Buffer) -> None:
+        self._write(buffers)
+        self.stored_size += sum(map(len, buffers))

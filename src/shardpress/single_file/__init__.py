@@ -1,1 +1,0 @@
-"""One ordinary compressed file, with no index: writing it, and reading those of any tool. It runs in this process."""

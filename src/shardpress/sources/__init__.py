@@ -1,0 +1,1 @@
+"""Selecting, scanning and recognising input."""

@@ -1,0 +1,80 @@
+"""The arrays that a job was given."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from shardpress.arrays.blocks import checked_chunks
+from shardpress.arrays.interchange import is_dask_array, view_of
+from shardpress.arrays.layout import Layout
+from shardpress.arrays.view import View
+from shardpress.codecs.numeric.item_types import item_type_of
+from shardpress.codecs.sparse24.crowding import looks_pruned, probed_part
+from shardpress.display import some_of
+from shardpress.engine.auto import Auto
+from shardpress.engine.method import Method
+from shardpress.engine.recipe import Recipe
+from shardpress.errors import UsageError
+from shardpress.formats.dataset.tree import Node, children_of, flatten, is_dict
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """A job's source, as it was at the call."""
+
+    tree: Node
+    layouts: dict[str, Layout]
+    views: dict[str, View]
+    lazy: dict[str, Any]
+    """The Dask arrays."""
+
+    @classmethod
+    def capture(cls, source: object) -> Self:
+        """In the caller's thread, whose current streams are the ones that produce the arrays."""
+        tree, arrays = flatten(source)
+        lazy = {name: array for name, array in arrays.items() if is_dask_array(array)}
+        views = {name: view_of(array, repr(name)) for name, array in arrays.items() if name not in lazy}
+        layouts = {name: Layout.of(view) for name, view in views.items()}
+        for name, array in lazy.items():
+            blocks = checked_chunks(array, repr(name))
+            layouts[name] = Layout(array.dtype, tuple(map(sum, blocks)), "C", blocks)
+        for name, layout in layouts.items():
+            try:
+                layout.to_dict()
+            except UsageError as error:
+                raise UsageError(f"cannot store {name!r}: {error}") from None
+        for device in {view.device for view in views.values()}:
+            with device.activate():
+                device.wait()
+        return cls(tree, layouts, views, lazy)
+
+    @property
+    def may_name_files(self) -> bool:
+        has_strings = any(isinstance(child, str) for _, child in children_of(self.tree))
+        return has_strings and not (self.layouts and is_dict(self.tree))
+
+    def recipes(self, method: Method) -> dict[str, Recipe | Auto]:
+        """A lone number, such as a learning rate or a count of steps, is never lossy, and need not be sparse."""
+        kinds = {name: (layout.dtype, bool(layout.shape)) for name, layout in self.layouts.items()}
+        examples = {kind: name for name, kind in kinds.items()}
+        recipes = {kind: method.for_array(kind[0], repr(name), has_axes=kind[1]) for kind, name in examples.items()}
+        dtypes = sorted({str(dtype) for dtype, has_axes in examples if has_axes})
+        method.check_applies(recipes.values(), some_of(dtypes) or "scalars")
+        return {name: recipes[kind] for name, kind in kinds.items()}
+
+    def arranged_for(self, method: Method) -> Self:
+        return replace(self, layouts={name: method.arranged(old, repr(name)) for name, old in self.layouts.items()})
+
+    def pruned(self) -> set[str]:
+        """Those in memory that look 2:4. Each device is waited for once."""
+        found = set()
+        for device in {view.device for view in self.views.values()}:
+            own = {name: view for name, view in self.views.items() if view.device is device and len(view.shape) > 1}
+            parts = {name: part for name, view in own.items() if (part := probed_part(view.nbytes))}
+            with device.activate():
+                windows = device.empty(sum(map(len, parts.values()))).reshape(len(parts), -1 if parts else 0)
+                for (name, part), row in zip(parts.items(), windows, strict=True):
+                    own[name].walked_in(self.layouts[name].order).pack(part.start, row)
+                for name, row in zip(parts, device.to_host(windows), strict=True):
+                    if (item := item_type_of(own[name].dtype)) and looks_pruned(row.tobytes(), item):
+                        found.add(name)
+        return found

@@ -1,0 +1,131 @@
+"""What the sources hold, as far as a codec for numbers cares. Only here is it decided which bytes may be lossy."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from shardpress.codecs.numeric.item_types import ITEM_TYPES
+from shardpress.cuda.device import HostBytes
+from shardpress.display import some_of
+from shardpress.engine.auto import Auto
+from shardpress.engine.context import JobContext
+from shardpress.engine.method import Method, takes_bound
+from shardpress.engine.recipe import Recipe
+from shardpress.errors import UsageError
+from shardpress.sizes import MIB
+from shardpress.sources import npy, safetensors, signatures
+from shardpress.sources.files import Source, SourceReader, asked_at_once
+from shardpress.sources.runs import Run, runs_of_tensors
+
+# Without a bound, a smaller file is opened only if it is named .npy, since a wrong guess costs nothing but ratio.
+ALWAYS_OPENED_NBYTES = 16 * MIB
+
+
+class Content(NamedTuple):
+    dtype: str | None
+    offset: int = 0
+    """Of the first item."""
+    lossy: range | None = None
+    """The part of the file that the bound applies to: whole floats, and nothing else."""
+    runs: tuple[Run, ...] = ()
+    """All of the file, if it holds tensors."""
+
+    @property
+    def item_nbytes(self) -> int:
+        return ITEM_TYPES[self.dtype].nbytes if self.dtype else 1
+
+    @property
+    def phase(self) -> int:
+        return self.offset % self.item_nbytes
+
+
+def survey(sources: Sequence[Source], method: Method, raw: bool, context: JobContext) -> list[Content]:
+    """Refuses a job whose bound or filters would apply to nothing."""
+    contents = _contents_of(sources, method, raw, context)
+    filled = [(source, content) for source, content in zip(sources, contents, strict=True) if source.size]
+    if method.lossy_codec and (exact := [source.name for source, content in filled if content.lossy is None]):
+        if len(exact) == len(filled):
+            raise UsageError(
+                f"an error bound cannot apply to {some_of(exact)}: it is for whole .npy files of real floats, "
+                "and for files of nothing but floats, which --raw and --dtype declare and which do not start as text"
+            )
+        context.warn(f"some files are not known to be floats, so they are kept exactly: {some_of(exact)}")
+    if method.filters and (untyped := [source.name for source, content in filled if not content.dtype]):
+        if len(untyped) == len(filled):
+            raise UsageError(f"filters need a dtype, and there is none for {some_of(untyped)}; give --dtype")
+        context.warn(f"some files have no dtype, so they are not filtered: {some_of(untyped)}")
+    return contents
+
+
+def check_still_floats(lossy: Sequence[tuple[Source, Content]], method: Method, raw: bool, context: JobContext) -> None:
+    """A file can change without its times showing it, and a new header would have been quantised."""
+    found = _contents_of([source for source, _ in lossy], method, raw, context)
+    for (source, planned), content in zip(lossy, found, strict=True):
+        source.require_unchanged(content == planned)
+
+
+def exact_recipe_of_stream(start: HostBytes, method: Method) -> Recipe | Auto:
+    if not method.uses_items:
+        return method.template
+    content = _exact_content_of(start[: npy.MAX_HEADER_NBYTES].tobytes(), method, "standard input")
+    if method.needs_sparsity and content.offset:
+        raise UsageError("sparse24 cannot set a .npy header apart on standard input; name the file, or use auto")
+    if method.filters and start.size and not content.dtype:
+        raise UsageError("filters need a dtype, and there is none for standard input; give --dtype")
+    return method.exact_for(content.dtype, content.phase)
+
+
+def _exact_content_of(head: bytes, method: Method, whose: str) -> Content:
+    header = npy.parse_header(head)
+    if header is None:
+        return Content(method.dtype)
+    return Content(method.dtype_of(header.layout.dtype, f"the .npy header of {whose}"), header.offset)
+
+
+def _contents_of(sources: Sequence[Source], method: Method, raw: bool, context: JobContext) -> list[Content]:
+    def look_into(source: Source) -> Content:
+        context.raise_if_stopped()
+        with SourceReader() as reader:
+            read = partial(reader.read_bytes, source)
+            head = read(0, min(source.size, npy.MAX_HEADER_NBYTES))
+            content = _exact_content_of(head, method, repr(source.path))
+            if method.lossy_codec:
+                content = content._replace(lossy=_floats_in(source, head, read, content.dtype, raw))
+            elif is_split(source):
+                probes = isinstance(method.template, Auto) and not source.remote  # a request for each would be slow
+                content = content._replace(runs=runs_of_tensors(source, read, probes, context))
+            reader.finish()
+        return content
+
+    def is_split(source: Source) -> bool:
+        return source.suffix == safetensors.SUFFIX and not (method.dtype or method.filters)
+
+    def is_worth_a_look(source: Source) -> bool:
+        is_likely = source.name.lower().endswith(npy.SUFFIX) or source.size >= ALWAYS_OPENED_NBYTES
+        return bool(source.size and (is_likely or is_split(source) or method.lossy_codec))
+
+    unopened = Content(method.dtype)
+    remote = [source for source in sources if source.remote and is_worth_a_look(source)]
+    with asked_at_once(look_into, remote) as answers:
+        return [
+            (next(answers) if source.remote else look_into(source)) if is_worth_a_look(source) else unopened
+            for source in sources
+        ]
+
+
+def _floats_in(
+    source: Source, head: bytes, read: Callable[[int, int], bytes], dtype: str | None, raw: bool
+) -> range | None:
+    if header := npy.parse_header(head):
+        payload = range(header.offset, header.offset + header.layout.nbytes)
+        is_real = header.layout.dtype.kind in "fV"  # not integers, whatever --dtype says, and not complex numbers
+        return payload if is_real and takes_bound(dtype) and payload.stop <= source.size else None
+    if not (raw and dtype):
+        return None
+    if name := signatures.format_of(head, source.size, read):
+        raise UsageError(f"{source.path!r} starts like {name}, not like bare floats; an error bound would destroy it")
+    if signatures.is_text(head):
+        return None
+    if source.size % (nbytes := ITEM_TYPES[dtype].nbytes):
+        raise UsageError(f"{source.path!r} is not bare {dtype}: its {source.size} bytes are no multiple of {nbytes}")
+    return range(source.size)

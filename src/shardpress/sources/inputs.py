@@ -1,0 +1,107 @@
+"""The bytes of a file, a URL or a pipe, from first to last."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+
+from shardpress.cuda.device import FillAt, HostBytes
+from shardpress.engine.progress import Tracker
+from shardpress.errors import StorageError, UsageError, storage_errors
+from shardpress.formats.dataset.entries import FILE
+from shardpress.retry import retrying
+from shardpress.sources.files import Source, SourceReader
+from shardpress.sources.pipe import Pipe
+from shardpress.sources.places import STANDARD_STREAM, Place, is_folder
+from shardpress.sources.producer import Command, open_pipe
+from shardpress.sources.remote_scan import describe_remote
+from shardpress.sources.scan import describe_local
+from shardpress.storage.access import Access, access_through
+from shardpress.storage.files import Input
+from shardpress.storage.paths import open_without_blocking
+
+UNUSED_ENTRY_NAME = "file"
+
+
+class PipeInput(Input):
+    def __init__(self, pipe: Pipe, *, is_pipe: bool) -> None:
+        self.name, self.is_pipe, self._pipe, self._has_ended = pipe.name, is_pipe, pipe, False
+        self.status, self.access = pipe.status, pipe.access
+
+    def emptiness(self) -> str | None:
+        return self._pipe.emptiness() if self.is_pipe else None
+
+    def read_into(self, buffer: HostBytes) -> int:
+        """A FIFO may go on after its end, if another writer opens it."""
+        nbytes = 0 if self._has_ended else self._pipe.read_into(buffer)
+        self._has_ended = nbytes < buffer.size
+        return nbytes
+
+
+class FileInput(Input):
+    """A read fails if the file has changed."""
+
+    size: int
+
+    def __init__(self, source: Source, reader: SourceReader, access: Access, status: os.stat_result | None) -> None:
+        self.name, self.size, self.access, self.status = source.path, source.size, access, status
+        self._source, self._reader, self._offset = source, reader, 0
+
+    def read_into(self, buffer: HostBytes) -> int:
+        offset, nbytes = self._advance(buffer.size)
+        if nbytes:
+            retrying(lambda: self._reader.read([(self._source, offset, buffer[:nbytes])]))
+        if self._offset == self.size:
+            self._reader.finish()
+        return nbytes
+
+    def claim(self, most_nbytes: int) -> tuple[int, FillAt]:
+        if self._source.remote and not self._source.remote.is_seekable:
+            return super().claim(most_nbytes)
+        offset, nbytes = self._advance(most_nbytes)
+        return nbytes, lambda at, buffer: retrying(partial(self._read_apart, offset + at, buffer))
+
+    def _advance(self, most_nbytes: int) -> tuple[int, int]:
+        offset, self._offset = self._offset, min(self._offset + most_nbytes, self.size)
+        return offset, self._offset - offset
+
+    def _read_apart(self, offset: int, buffer: HostBytes) -> None:
+        with SourceReader() as reader:
+            reader.read([(self._source, offset, buffer)])
+            reader.finish()
+
+
+@contextmanager
+def open_input(place: Place | Command, tracker: Tracker) -> Iterator[Input]:
+    if isinstance(place, Command) or place == STANDARD_STREAM:
+        with closing(open_pipe(place if isinstance(place, Command) else None, tracker)) as pipe:
+            yield PipeInput(pipe, is_pipe=True)
+        return
+    if not isinstance(place, str):
+        if not (found := place.stat(place.root)):
+            raise StorageError(f"cannot read {place.shown!r}: no file has that name")
+        if found.is_folder:
+            raise _folder_error(place.shown)
+        if found.is_special or found.target is not None:
+            raise StorageError(f"cannot read {place.shown!r}: it is no file, nor a link that leads to one")
+        access = place.outer_access() & place.access_of(place.root, found)
+        with SourceReader() as reader:
+            yield FileInput(describe_remote(place, UNUSED_ENTRY_NAME, place.root, found), reader, access, None)
+        return
+    if is_folder(place):
+        raise _folder_error(place)
+    with storage_errors("read", place):
+        descriptor = open_without_blocking(place)
+    with open(descriptor, "rb") as file, SourceReader() as reader:
+        status = os.fstat(descriptor)
+        if stat.S_ISREG(status.st_mode) and status.st_size:
+            access = Access.of(place, status) & (access_through(place) if os.path.islink(place) else Access())
+            yield FileInput(describe_local(place, UNUSED_ENTRY_NAME, FILE, status), reader, access, status)
+        else:  # the files of /proc also say that they are empty
+            os.set_blocking(descriptor, True)
+            yield PipeInput(Pipe(file, place, tracker), is_pipe=not stat.S_ISREG(status.st_mode))
+
+
+def _folder_error(name: str) -> UsageError:
+    return UsageError(f"{name!r} is a folder, and a single file holds only one file; tar can pipe it to -")

@@ -1,0 +1,60 @@
+"""Links whose targets a job does not store. People delete those targets too, in the belief that it has."""
+
+import os
+import posixpath
+import stat
+from collections.abc import Sequence
+from contextlib import suppress
+
+from shardpress.display import some_of
+from shardpress.engine.context import JobContext
+from shardpress.errors import UsageError
+from shardpress.formats.dataset.entries import FILE, SYMLINK
+from shardpress.sources.files import Source
+
+
+class OutsideLinks:
+    def __init__(self, sources: Sequence[Source]) -> None:
+        links = [source for source in sources if source.kind == SYMLINK]
+        targets: dict[str, os.stat_result] = {}
+        for link in links:
+            with suppress(OSError):
+                targets[link.name] = os.stat(link.path)
+        stored = _stored_among(sources, {status.st_ino for status in targets.values()})
+        unstored = {name for name, status in targets.items() if (status.st_dev, status.st_ino) not in stored}
+        self._files = sum(source.kind == FILE for source in sources)
+        self._to_files = sorted(name for name in unstored if stat.S_ISREG(targets[name].st_mode))
+        leaving = {link.name for link in links if _leaves_the_dataset(link)}
+        # A few links to nothing are usual. If there is little else, the disk that they lead to may not be mounted.
+        if len(leaving - targets.keys()) <= self._files:
+            leaving &= targets.keys()
+        self._names = sorted(unstored | leaving)
+
+    def refuse_if_most(self) -> None:
+        if len(self._to_files) > self._files:
+            raise UsageError(
+                f"the sources have more links to files outside them ({len(self._to_files)}) than regular files "
+                f"({self._files}), such as {self._to_files[0]!r}; give --links follow to store what the links lead to, "
+                "or --links keep to store only the links"
+            )
+
+    def warn(self, context: JobContext) -> None:
+        if names := self._names:
+            count = "1 link leads" if len(names) == 1 else f"{len(names):,} links lead"
+            context.warn(f"{count} outside the dataset, where only --links follow would go: {some_of(names)}")
+
+
+def _stored_among(sources: Sequence[Source], inodes: set[int]) -> set[tuple[int, int]]:
+    """The device and inode of each source that has one of those inodes."""
+    stored = set()
+    for source in sources if inodes else []:
+        if source.inode in inodes and source.kind != SYMLINK:
+            with suppress(OSError):
+                stored.add((os.stat(source.path).st_dev, source.inode))
+    return stored
+
+
+def _leaves_the_dataset(link: Source) -> bool:
+    """By its text, which is all that a reader of the dataset has."""
+    path = posixpath.normpath(posixpath.join(posixpath.dirname(link.name), link.target or ""))
+    return f"{path}/".startswith(("/", "../"))

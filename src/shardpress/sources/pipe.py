@@ -1,0 +1,96 @@
+"""Reading what can be read only once, in order, and may stay silent for long."""
+
+import fcntl
+import io
+import os
+import select
+import stat
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Self
+
+from shardpress.cuda.device import HostBytes
+from shardpress.engine.progress import Tracker
+from shardpress.errors import UsageError, storage_errors
+from shardpress.sizes import MIB
+from shardpress.storage.access import Access
+
+PIPE_NBYTES = MIB
+LONGEST_EMPTY_NBYTES = MIB - 1
+WAKE_MILLISECONDS = 200
+
+
+class Pipe:
+    def __init__(self, file: Any, name: str, tracker: Tracker) -> None:
+        self.file, self.name, self._tracker = file, name, tracker
+        self._poller = _poller_for(file)
+        self.status = _regular_status(file)
+        """Only if it is a regular file."""
+        self._whole: bytearray | None = bytearray()  # while the input is short enough to be an empty one
+
+    @property
+    def access(self) -> Access:
+        """Only a file that was redirected to it restricts anything."""
+        if not self.status:
+            return Access()
+        return replace(Access.of(f"/proc/self/fd/{self.file.fileno()}", self.status), cause=self.name)
+
+    def emptiness(self) -> str | None:
+        """At its end: a sentence, if it held only what a producer that failed leaves behind."""
+        from shardpress.sources.emptiness import emptiness_of  # with its libraries, which no other job needs
+
+        problem = None if self._whole is None else emptiness_of(bytes(self._whole), LONGEST_EMPTY_NBYTES)
+        return problem and f"{self.name} {problem}"
+
+    def close(self) -> None:
+        """Standard input stays open."""
+
+    @classmethod
+    def standard_input(cls, tracker: Tracker) -> Self:
+        if not hasattr(sys.stdin, "buffer") or sys.stdin.isatty():
+            raise UsageError("standard input is a terminal or closed; pipe data in, or write ./- for a file named -")
+        return cls(sys.stdin.buffer, "standard input", tracker)
+
+    def read_into(self, buffer: HostBytes) -> int:
+        """Fills the buffer, unless the data ends first, and returns the bytes read."""
+        filled = 0
+        with storage_errors("read", self.name):
+            while filled < buffer.size:
+                self._tracker.raise_if_stopped()
+                if self._poller is None or self._poller.poll(WAKE_MILLISECONDS):
+                    if (nbytes := self.file.readinto1(buffer[filled:].data)) == 0:
+                        if not self.status:  # Ctrl-C ends a producer too, which looks like the end
+                            self._tracker.let_caller_stop()
+                        break
+                    filled += nbytes or 0
+        if self._whole is not None and len(self._whole) + filled <= LONGEST_EMPTY_NBYTES:
+            self._whole += buffer[:filled].data
+        else:
+            self._whole = None
+        return filled
+
+
+def _regular_status(file: Any) -> os.stat_result | None:
+    with suppress(OSError):
+        if stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):
+            return status
+    return None
+
+
+def _poller_for(file: Any) -> "select.poll | None":
+    """So that a silent pipe does not keep the job from being cancelled."""
+    try:
+        descriptor = file.fileno()
+    except io.UnsupportedOperation:
+        return None
+    enlarge_pipe(descriptor)
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return poller
+
+
+def enlarge_pipe(descriptor: int) -> None:
+    """A larger pipe means fewer calls, but it may be no pipe."""
+    with suppress(OSError):
+        fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, PIPE_NBYTES)

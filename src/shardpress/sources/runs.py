@@ -1,0 +1,44 @@
+"""Cutting a file of tensors into runs of one type, each of which can have a recipe of its own."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from shardpress.codecs.sparse24.crowding import looks_pruned, probed_part
+from shardpress.engine.context import JobContext
+from shardpress.engine.method import items_of
+from shardpress.errors import DamageError
+from shardpress.sources import safetensors
+from shardpress.sources.files import Source
+
+
+class Run(NamedTuple):
+    """Bytes of one type. They begin with a whole item."""
+
+    nbytes: int
+    dtype: str | None
+    looks_pruned: bool = False
+
+
+def runs_of_tensors(
+    source: Source, read: Callable[[int, int], bytes], probes: bool, context: JobContext
+) -> tuple[Run, ...]:
+    """The header only steers the codecs, so a wrong one costs nothing but ratio."""
+    try:
+        tensors = safetensors.read_tensors(read, source.size)
+    except DamageError as error:
+        context.warn(f"{source.path!r} is stored as an ordinary file, since it is no valid safetensors file: {error}")
+        return ()
+    runs, end, is_pruned = [], 0, False
+    for tensor in tensors:
+        item = items_of(tensor.layout.dtype) if tensor.layout else None
+        if probes and item and (part := probed_part(len(tensor.span))):  # a small one goes with those before it
+            is_pruned = looks_pruned(read(tensor.span[part.start], len(part)), item)
+        runs += [Run(tensor.span.start - end, None), Run(len(tensor.span), item.name if item else None, is_pruned)]
+        end = tensor.span.stop
+    return joined_runs([*runs, Run(source.size - end, None)])
+
+
+def joined_runs(runs: Iterable[Run]) -> tuple[Run, ...]:
+    by_kind = itertools.groupby((run for run in runs if run.nbytes), key=lambda run: (run.dtype, run.looks_pruned))
+    return tuple(Run(sum(run.nbytes for run in group), *kind) for kind, group in by_kind)

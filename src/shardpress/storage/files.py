@@ -1,0 +1,57 @@
+"""What the layers above read from: a file at any offset, or a stream from first byte to last."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardpress.cuda.device import FillAt, HostBytes
+from shardpress.storage.access import Access
+
+Buffer = bytes | memoryview
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    size: int
+    read_into: Callable[[HostBytes, int], int]
+    """Fills the buffer from an offset, unless the file ends first, and returns the bytes read."""
+
+    def read(self, nbytes: int, offset: int = 0) -> bytes:
+        buffer = np.empty(nbytes, np.uint8)
+        return buffer[: self.read_into(buffer, offset)].tobytes()
+
+    def fill_at(self, offset: int, buffer: HostBytes) -> None:
+        """Read, with zeros for what cannot be read. Otherwise an earlier batch there might pass the checksums."""
+        if (nbytes := self.read_into(buffer, offset)) < buffer.size:
+            buffer[nbytes:] = 0
+
+
+class Input(ABC):
+    name: str
+    size: int | None = None
+    status: os.stat_result | None = None
+    """Of a local file that was given by its name, or as standard input."""
+    is_pipe = False
+    """Then a producer that fails looks like the end."""
+    access = Access()
+
+    def emptiness(self) -> str | None:
+        """At its end: a sentence, if it is a pipe that held only what a producer that failed leaves behind."""
+        return None
+
+    @abstractmethod
+    def read_into(self, buffer: HostBytes) -> int:
+        """Fills the buffer, unless the input ends first, and returns the bytes read."""
+
+    def claim(self, most_nbytes: int) -> tuple[int, FillAt]:
+        """The number of the next bytes, and a call that fetches them, which any thread may make later."""
+        data = np.empty(most_nbytes, np.uint8)
+        nbytes = self.read_into(data)
+        return nbytes, filling_from(data)
+
+
+def filling_from(data: HostBytes) -> FillAt:
+    return lambda offset, buffer: np.copyto(buffer, data[offset : offset + buffer.size])

@@ -1,0 +1,90 @@
+"""Paths on a mounted file system, and telling them from URLs."""
+
+import ctypes
+import itertools
+import os
+import re
+
+from shardpress.cuda.device import HostBytes
+from shardpress.errors import UsageError, unless_unsupported
+
+PathLike = str | bytes | os.PathLike[str]
+
+FILE_SYSTEM_NAMES = ("lost+found",)
+
+_SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)://")
+_FILE_SCHEME = "file://"
+# With a space before it, chained to another, or with one slash lost to pathlib.
+_SPOILT_URL = re.compile(r"\s+[\w+.-]+://|[\w:]+::[\w+.-]+://|(s3a?|gc?s|https?|az|abfs):/")
+
+
+def protocol_of(location: object) -> str | None:
+    """None unless it is a URL of something other than a local file."""
+    match = _SCHEME.match(location) if isinstance(location, str) else None
+    return match[1].lower() if match and match[0] != _FILE_SCHEME else None
+
+
+def local_path(path: PathLike) -> str:
+    """Absolute, so that workers agree on it. `..` stays, since a symlink may come before it."""
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise UsageError(f"expected a path, not {type(path).__name__}")
+    text = os.fsdecode(path).removeprefix(_FILE_SCHEME)
+    if not text or "\0" in text:
+        raise UsageError(f"{text[:80]!r} is not a path")
+    if protocol := protocol_of(text):
+        raise UsageError(f"{protocol}:// URLs are for sources and datasets; give a path on a mounted file system here")
+    if _SPOILT_URL.match(text) and not os.path.lexists(text.partition("/")[0]):
+        raise UsageError("a path looks like a URL; give a URL as a plain string, with no space before it and no chain")
+    if not os.path.isabs(text):
+        text = os.path.expanduser(text) if text.startswith("~/") else os.path.join(os.getcwd(), text)
+    return "/" + "/".join(part for part in text.split("/") if part not in ("", "."))
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Whether it is that folder or lies below it, by the text of two real paths."""
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def up_to_existing(path: str) -> list[str]:
+    """An absolute path, and the folders above it as far as the first that exists."""
+    paths = [path]
+    while not os.path.exists(paths[-1]):
+        paths.append(os.path.dirname(paths[-1]))
+    return paths
+
+
+def read_at(descriptor: int, buffer: HostBytes, offset: int) -> int:
+    """Fill `buffer`, unless the file ends first; returns the bytes read."""
+    filled = 0
+    while filled < buffer.size and (nbytes := os.preadv(descriptor, [buffer[filled:].data], offset + filled)):
+        filled += nbytes
+    return filled
+
+
+def open_without_blocking(path: str, flags: int = os.O_RDONLY) -> int:
+    """A FIFO in a file's place must not hang the job."""
+    return os.open(path, flags | os.O_NONBLOCK)
+
+
+def sync_folder(path: str) -> None:
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    except PermissionError:  # a parent that we may enter but not read
+        return
+    try:
+        with unless_unsupported():
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_file_system(descriptor: int) -> None:
+    """Put all that was written to the descriptor's file system on disk. Python has no `syncfs` of its own."""
+    with unless_unsupported():
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def parents_of(name: str) -> list[str]:
+    """The folders above a relative name, outermost first."""
+    return list(itertools.accumulate(name.split("/")[:-1], lambda parent, part: f"{parent}/{part}"))

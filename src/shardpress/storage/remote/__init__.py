@@ -1,0 +1,41 @@
+"""Files behind URLs, through fsspec, which is imported only when one is used."""
+
+import re
+
+from shardpress.errors import UsageError
+from shardpress.storage.paths import protocol_of
+from shardpress.storage.remote.archives import TarRemote, ZipRemote
+from shardpress.storage.remote.filesystem import Remote
+from shardpress.storage.remote.http import HttpRemote
+from shardpress.storage.remote.memory import MemoryRemote
+from shardpress.storage.remote.options import StorageOptions
+from shardpress.storage.remote.s3 import S3Remote
+from shardpress.storage.remote.servers import FtpRemote, SftpRemote
+
+_KINDS: dict[str, type[Remote]] = {
+    "ftp": FtpRemote,
+    "http": HttpRemote,
+    "https": HttpRemote,
+    "memory": MemoryRemote,
+    "s3": S3Remote,
+    "sftp": SftpRemote,
+    "ssh": SftpRemote,
+    "tar": TarRemote,
+    "zip": ZipRemote,
+}
+
+
+def remote_at(url: str, options: StorageOptions) -> Remote:
+    """No refusal quotes the URL, since its secrets can be found only in one that is understood."""
+    from fsspec import available_protocols, registry
+
+    protocol, rest = protocol_of(url) or "", url.partition("://")[2]
+    protocol = "s3" if protocol == "s3a" else protocol
+    kind = _KINDS.get(protocol, Remote)
+    if protocol not in (*available_protocols(), *registry):
+        raise UsageError(f"fsspec knows no {protocol}:// URLs")
+    if kind is not HttpRemote and re.search(r"::[\w+.-]+://", rest):
+        raise UsageError("chained URLs are not supported")
+    if kind is S3Remote and re.match(r"(?!arn:)[^/]*[:@]", rest):
+        raise UsageError("an S3 URL cannot hold a key or a port; give those as storage options")
+    return kind(f"{protocol}://{rest}", options.for_url(url))

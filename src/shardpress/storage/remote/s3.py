@@ -1,0 +1,101 @@
+"""S3, whose conditional writes let several jobs race safely."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from http import HTTPStatus
+from importlib.util import find_spec
+from typing import Any, Literal
+
+from shardpress.errors import StorageError
+from shardpress.sizes import parse_size
+from shardpress.storage.remote.failures import code_of, status_of
+from shardpress.storage.remote.filesystem import UPLOAD_PART_NBYTES, Remote, Stat, Write, WriteIfVersion
+from shardpress.storage.remote.s3_upload import Upload, request
+
+NO_SUCH_ETAG = "0" * 32
+# The standard has quotes around the ETag in If-Match. Ceph matches it only without them.
+QUOTES = ('"', "")
+# Enough to survive a closed idle connection. Longer waits are ours, which can be seen and cancelled.
+CLIENT_RETRIES = {"mode": "standard", "total_max_attempts": 2}
+REFUSALS = (HTTPStatus.PRECONDITION_FAILED, HTTPStatus.NOT_FOUND)
+
+Outcome = Literal["written", "refused", "unsupported"]
+
+
+class S3Remote(Remote):
+    def make_folder(self, path: str) -> None:
+        """There are none, and s3fs would make a misspelt bucket."""
+
+    def unlisted_below(self, path: str) -> dict[str, Stat]:
+        """A key such as `a//b` lies in a folder without a name."""
+        return self.call("list", path, lambda filesystem: self._find(filesystem, path, prefix="/"))
+
+    def write_if_absent(self, path: str, data: bytes, draft: str) -> None:
+        # Some servers ignore the condition, and others refuse it.
+        if self.stat(path) is None and self._put(path, data, IfNoneMatch="*") == "unsupported":
+            self.write(path, data, draft)
+
+    def conditional_write(self, scratch_path: str, data: bytes) -> WriteIfVersion | None:
+        """It is trusted if the server refuses each false condition and accepts a true one."""
+        if self._put(scratch_path, data, IfNoneMatch="*") != "refused":
+            return None
+        for quote in QUOTES:
+            write = partial(self._write_if_version, quote)
+            is_checked = self._put(scratch_path, data, IfMatch=f"{quote}{NO_SUCH_ETAG}{quote}") == "refused"
+            if is_checked and (stat := self.stat(scratch_path)) and write(scratch_path, data, stat.version):
+                return write
+        return None
+
+    @contextmanager
+    def create(self, path: str) -> Iterator[Write]:
+        asked_nbytes = parse_size(self._options.get("default_block_size") or 0, "default_block_size")
+        upload = Upload(self, path, max(asked_nbytes, UPLOAD_PART_NBYTES))
+        try:
+            yield upload.write
+            upload.finish()
+        except BaseException:
+            with suppress(Exception), self._use() as filesystem:  # the storage may be what failed
+                upload.abort(filesystem)
+            raise
+
+    def _write_if_version(self, quote: str, path: str, data: bytes, version: str | None) -> bool:
+        condition = {"IfMatch": quote + version.strip('"') + quote} if version else {"IfNoneMatch": "*"}
+        return self._put(path, data, **condition) == "written"
+
+    def _put(self, path: str, data: bytes, **condition: str) -> Outcome:
+        """One request, since s3fs drops conditions from an upload in parts."""
+
+        def put(filesystem: Any) -> Outcome:
+            try:
+                request(filesystem, "put_object", path, Body=data, **condition)
+            except OSError as error:
+                if status_of(error) == HTTPStatus.NOT_IMPLEMENTED or code_of(error) == "NotImplemented":
+                    return "unsupported"
+                if status_of(error) not in REFUSALS:
+                    raise
+                return "refused"
+            return "written"
+
+        return self.call("write", path, put)
+
+    def _with_defaults(self, options: dict[str, Any]) -> dict[str, Any]:
+        return options | {"config_kwargs": {"retries": CLIENT_RETRIES, **options.get("config_kwargs", {})}}
+
+    def _read(self, filesystem: Any, path: str, offset: int, nbytes: int) -> bytes:
+        try:
+            return super()._read(filesystem, path, offset, nbytes)
+        except OSError as error:
+            if status_of(error) != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                raise
+            return b""
+
+    def _open(self) -> Any:
+        filesystem = super()._open()
+        filesystem.retries = 1
+        return filesystem
+
+    def _filesystem_class(self) -> Any:
+        if find_spec("s3fs") is None:
+            raise StorageError(f"cannot open {self.shown!r}: s3fs is missing; install shardpress with the s3 extra")
+        return super()._filesystem_class()

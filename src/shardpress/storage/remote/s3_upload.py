@@ -1,0 +1,78 @@
+"""An upload to S3 whose every request is retried on its own. s3fs's own cannot go on after a part has failed."""
+
+import hashlib
+from typing import Any
+
+from shardpress.sizes import GIB
+from shardpress.storage.remote.failures import code_of
+from shardpress.storage.remote.filesystem import Remote
+
+# R2 takes only parts of one size. S3 takes 10,000 parts at most, so the last thousand grow to fit a huge file.
+EQUAL_PARTS = 9000
+PARTS_PER_DOUBLING = 125
+MAX_PART_NBYTES = 5 * GIB
+
+
+def request(filesystem: Any, method: str, path: str, **arguments: Any) -> Any:
+    """Send one request about an object. s3fs adds the user's `s3_additional_kwargs`."""
+    bucket, key, _ = filesystem.split_path(path)
+    return filesystem.call_s3(method, Bucket=bucket, Key=key, **arguments)
+
+
+def part_nbytes(number: int, first_nbytes: int) -> int:
+    """The size of a full part. Numbers start at 1."""
+    doublings = max(0, (number - EQUAL_PARTS - 1) // PARTS_PER_DOUBLING + 1)
+    return min(first_nbytes << doublings, MAX_PART_NBYTES)
+
+
+class Upload:
+    def __init__(self, remote: Remote, path: str, first_part_nbytes: int) -> None:
+        self._remote, self._path, self._first_part_nbytes = remote, path, first_part_nbytes
+        self._unsent = bytearray()
+        self._started: dict[str, Any] = {}  # the server's answer to the start of an upload in parts
+        self._parts: list[dict[str, Any]] = []
+
+    def write(self, data: Any) -> None:
+        self._unsent += memoryview(data)
+        while len(self._unsent) > (nbytes := part_nbytes(len(self._parts) + 1, self._first_part_nbytes)):
+            self._send_part(nbytes)
+
+    def finish(self) -> None:
+        if self._started:
+            self._send_part(len(self._unsent))
+            self._remote.call("write", self._path, self._complete)
+        else:
+            self._send("put_object", Body=bytes(self._unsent))
+
+    def abort(self, filesystem: Any) -> None:
+        if self._started:
+            request(filesystem, "abort_multipart_upload", self._path, UploadId=self._started["UploadId"])
+
+    def _send(self, method: str, **arguments: Any) -> Any:
+        return self._remote.call(
+            "write", self._path, lambda filesystem: request(filesystem, method, self._path, **arguments)
+        )
+
+    def _send_part(self, nbytes: int) -> None:
+        self._started = self._started or self._send("create_multipart_upload")
+        number, data = len(self._parts) + 1, bytes(memoryview(self._unsent)[:nbytes])
+        del self._unsent[:nbytes]
+        answer = self._send("upload_part", UploadId=self._started["UploadId"], PartNumber=number, Body=data)
+        # An upload that was started with a kind of checksum must repeat each part's when it completes.
+        repeated = ("ETag", f"Checksum{self._started.get('ChecksumAlgorithm')}")
+        self._parts.append({"PartNumber": number} | {key: answer[key] for key in repeated if key in answer})
+
+    def _complete(self, filesystem: Any) -> None:
+        """If an earlier attempt succeeded but its answer was lost, the upload is gone and the object is ours."""
+        arguments = {"UploadId": self._started["UploadId"], "MultipartUpload": {"Parts": self._parts}}
+        try:
+            request(filesystem, "complete_multipart_upload", self._path, **arguments)
+        except OSError as error:
+            if not (code_of(error) == "NoSuchUpload" and self._is_stored()):
+                raise
+
+    def _is_stored(self) -> bool:
+        """The ETag of an object made of parts is the MD5 of their ETags, and their number."""
+        etags = bytes.fromhex("".join(part["ETag"].strip('"') for part in self._parts))
+        expected = f'"{hashlib.md5(etags, usedforsecurity=False).hexdigest()}-{len(self._parts)}"'
+        return bool((stat := self._remote.stat(self._path)) and stat.version == expected)

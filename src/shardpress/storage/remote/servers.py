@@ -1,0 +1,169 @@
+"""FTP and SFTP. Their servers show a file while it is written, so it is written as a draft and then renamed."""
+
+import copy
+import posixpath
+import secrets
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, ClassVar
+
+from shardpress.errors import StorageError
+from shardpress.retry import warn
+from shardpress.storage.access import Access
+from shardpress.storage.remote.filesystem import Remote, Write
+
+DRAFT_PREFIX = ".shardpress-"
+FILE_MODE, FOLDER_MODE = 0o666, 0o777  # from which the server takes its umask
+SILENCE_SECONDS = 60
+# paramiko tells these from permanent errors only by their words.
+LOST_SSH_CONNECTION = ("Server connection dropped", "Socket is closed", "Error reading SSH protocol banner")
+
+
+class ServerRemote(Remote):
+    """Its file system also has `create_file`, `create_folder`, `try_chmod` and `try_rmdir`."""
+
+    sets_modes = True
+    _access = Access()
+
+    def restricted(self, access: Access) -> Remote:
+        remote = copy.copy(self)
+        remote._access = self._access & access
+        return remote
+
+    def narrow(self, path: str) -> None:
+        self.call("restrict", path, lambda filesystem: self._narrow(filesystem, path))
+
+    def privacy_of(self, path: str) -> dict[str, Any]:
+        if self._access.anyone or self.access_of(path, self.stat(path)).anyone:
+            return {}
+        return {"private_to": "owner", "private_like": self._access.cause}
+
+    def make_folder(self, path: str) -> None:
+        """The folders above it are not restricted, and one that is there already stays as it is."""
+
+        def create(filesystem: Any) -> None:
+            if not filesystem.exists(path):  # another thread may have been first
+                filesystem.create_folder(path, self._access.limit(FOLDER_MODE))
+                self._narrow(filesystem, path)
+
+        if not path.strip("/") or self.stat(path):
+            return
+        self._make_parent(path)
+        try:
+            self.call("create", path, create)
+        except StorageError:
+            if not self.stat(path):  # otherwise another process was first
+                raise
+
+    def write(self, path: str, data: bytes, draft: str) -> None:
+        def write_and_rename(filesystem: Any) -> None:
+            self._reserve(filesystem, draft)
+            filesystem.pipe_file(draft, data)
+            filesystem.mv(draft, path)
+
+        with self._deleted_on_failure(draft):
+            self.call("write", path, write_and_rename)
+
+    def write_if_absent(self, path: str, data: bytes, draft: str) -> None:
+        if self.stat(path) is None:
+            self.write(path, data, draft)
+
+    @contextmanager
+    def upload(self, path: str) -> Iterator[Write]:
+        draft = posixpath.join(posixpath.dirname(path), DRAFT_PREFIX + secrets.token_hex(6))
+        self._make_parent(path)
+        with self.restricted(self.access_of(path, self.stat(path))).create(draft) as write:
+            yield write
+        with self._deleted_on_failure(draft):
+            self.call("write", path, lambda filesystem: filesystem.mv(draft, path))
+
+    @contextmanager
+    def create(self, path: str) -> Iterator[Write]:
+        with self._deleted_on_failure(path):
+            self.call("write", path, lambda filesystem: self._reserve(filesystem, path))
+            with super().create(path) as write:
+                yield write
+
+    def delete_if_empty(self, folder: str) -> bool:
+        """Whether it was deleted."""
+        return bool(self.unless_missing("delete", folder, lambda filesystem: filesystem.try_rmdir(folder)))
+
+    def _make_parent(self, path: str) -> None:
+        unrestricted = copy.copy(self)
+        unrestricted._access = Access()
+        unrestricted.make_folder(posixpath.dirname(path))
+
+    def _reserve(self, filesystem: Any, path: str) -> None:
+        """Make an empty file that allows no more than it should. It keeps that mode when it is written."""
+        if self._access != Access():
+            filesystem.create_file(path, self._access.limit(FILE_MODE))
+            self._narrow(filesystem, path)
+
+    def _narrow(self, filesystem: Any, path: str) -> None:
+        """A server may hide its modes, and may refuse a change or ignore it. It warns if others can still read."""
+        is_private, stat = not self._access.anyone, self._stat_of(filesystem, filesystem.info(path))
+        if stat.mode is None and not is_private:
+            return
+        mode = self._access.limit(stat.mode if stat.mode is not None else FOLDER_MODE if stat.is_folder else FILE_MODE)
+        if mode == stat.mode:
+            return
+        was_accepted = filesystem.try_chmod(path, mode)
+        if is_private and not (was_accepted and self._stat_of(filesystem, filesystem.info(path)).mode in (mode, None)):
+            cause = self._access.cause
+            warn(f"{self.shown!r} could not be made as private as {cause!r}, since its server sets the modes")
+
+    @contextmanager
+    def _deleted_on_failure(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            with suppress(Exception), self._use() as filesystem:  # the storage may be what failed
+                filesystem.rm_file(path)
+            raise
+
+    def _is_transient(self, error: Exception) -> bool:
+        return isinstance(error, EOFError) or super()._is_transient(error)  # the server has hung up
+
+
+class FtpRemote(ServerRemote):
+    def _abandon(self, file: Any) -> None:
+        """fsspec's `discard` takes the path for a glob, and would delete other files."""
+        file.closed = True
+
+    def _is_transient(self, error: Exception) -> bool:
+        from ftplib import error_temp
+
+        return isinstance(error, error_temp) or super()._is_transient(error)
+
+    def _filesystem_class(self) -> Any:
+        from shardpress.storage.remote.ftp_filesystem import FtpFileSystem
+
+        return FtpFileSystem
+
+
+class SftpRemote(ServerRemote):
+    # It keeps no listings, and would hand that option to paramiko, which refuses it.
+    _no_caches: ClassVar = {"skip_instance_cache": True}
+
+    def real_path(self, path: str) -> str:
+        return str(self.call("read", path, lambda filesystem: filesystem.ftp.normalize(path)))
+
+    def _abandon(self, file: Any) -> None:
+        file.close()
+
+    def _is_transient(self, error: Exception) -> bool:
+        return str(error).startswith(LOST_SSH_CONNECTION) or super()._is_transient(error)
+
+    def _open(self) -> Any:
+        """fsspec would wait for a silent server for ever, and never close the connection or end its thread."""
+        filesystem = super()._open()
+        filesystem.ftp.get_channel().settimeout(SILENCE_SECONDS)
+        weakref.finalize(filesystem, filesystem.client.close).atexit = False
+        return filesystem
+
+    def _filesystem_class(self) -> Any:
+        super()._filesystem_class()  # which says what to install if paramiko is missing
+        from shardpress.storage.remote.sftp_filesystem import SftpFileSystem
+
+        return SftpFileSystem

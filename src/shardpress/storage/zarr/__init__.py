@@ -1,0 +1,1 @@
+"""Zarr's stores as storage, and our storage as Zarr's stores."""
