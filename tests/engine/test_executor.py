@@ -14,6 +14,7 @@ from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Executor
 from shardpress.engine.sizing import Sizing
 from shardpress.errors import TransientStorageError
+from tests.support.files import python
 from tests.support.processes import wait_until
 
 
@@ -144,3 +145,21 @@ def test_the_first_failure_is_raised_once_no_task_runs(in_order, fails):
         executor.run(tasks(), JobContext("a"), in_order=in_order)
     assert not running and executor.run([lambda lane: 1], JobContext("b")) == [1]
     wait_until(lambda: not executor._threads and not executor.pool.budget.shares)
+
+
+def test_a_forked_child_runs_jobs_of_its_own_while_the_parents_lanes_are_busy(tmp_path):
+    program = """if True:
+        import os, threading, numpy as np, shardpress as sp
+        from shardpress.engine.context import JobContext
+        from shardpress.engine.devices import EXECUTORS
+        executor, busy = EXECUTORS.get("cpu"), threading.Semaphore(0)
+        for job in range(executor.lanes + 1):
+            tasks = [lambda lane: (busy.release(), threading.Event().wait())]
+            threading.Thread(target=executor.run, args=(tasks, JobContext(str(job))), daemon=True).start()
+            busy.acquire()
+        if not os.fork():
+            print(sp.compress(np.arange(9), "ds", device="cpu").load().sum(), flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert python("-c", program, cwd=tmp_path).stdout == "36\n"

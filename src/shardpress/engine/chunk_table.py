@@ -2,6 +2,7 @@
 
 import bisect
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from shardpress.codecs.batch import split_sizes
 
 COLUMNS = 4
+REMEMBERED_CHUNKS = 1 << 12
 
 
 class ChunkTable:
@@ -36,7 +38,7 @@ class ChunkTable:
     @staticmethod
     def covering(nbytes: int, chunk_size: int) -> "ChunkTable":
         """The chunks that so many bytes are cut into."""
-        return ChunkTable.of_sizes(split_sizes(nbytes, chunk_size))
+        return (_remembered_covering if nbytes <= REMEMBERED_CHUNKS * chunk_size else _covering)(nbytes, chunk_size)
 
     @staticmethod
     def joined(tables: Sequence["ChunkTable"]) -> "ChunkTable":
@@ -63,3 +65,10 @@ class ChunkTable:
             stop = max(min(*fitting, first + (most_chunks or count)), first + 1)
             yield range(first, stop)
             first = stop
+
+
+def _covering(nbytes: int, chunk_size: int) -> ChunkTable:
+    return ChunkTable.of_sizes(split_sizes(nbytes, chunk_size))
+
+
+_remembered_covering = lru_cache(16)(_covering)  # making a table is a good part of a small call

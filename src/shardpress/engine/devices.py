@@ -11,7 +11,7 @@ from shardpress.engine import pipeline
 from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Executor
-from shardpress.engine.memory import Budget, Claim
+from shardpress.engine.memory import Budget
 from shardpress.engine.pipeline import Source
 from shardpress.engine.recipe import Recipe
 from shardpress.engine.sizing import cores_per_gpu, host_budget_nbytes, size_for_cpu, size_for_gpu, usable_cores
@@ -27,11 +27,14 @@ class Executors:
 
     def __init__(self) -> None:
         self._worker_threads: dict[str, int] = {}
+        self._by_device: dict[Device, Executor] = {}
+        self._inherited: list[Executor] = []
         self.reset()
 
     def reset(self) -> None:
-        """Forget the executors, as a forked child must, which has none of their threads."""
-        self._by_device: dict[Device, Executor] = {}
+        """Start afresh, as a forked child must. It has none of the threads, and may not free a GPU's streams."""
+        self._inherited += self._by_device.values()
+        self._by_device = {}
         self._tested: set[Executor] = set()
         self._pinned_budget: Budget | None = None
         self._lock, self._test_lock = threading.Lock(), threading.Lock()
@@ -115,10 +118,5 @@ def check_device_choice(choice: str) -> None:
         raise UsageError(f"device must be one of {', '.join(DEVICE_CHOICES)}, not {choice!r}")
 
 
-def _reset_after_fork() -> None:
-    Claim.changed = threading.Condition()
-    EXECUTORS.reset()
-
-
 EXECUTORS = Executors()
-os.register_at_fork(after_in_child=_reset_after_fork)
+os.register_at_fork(after_in_child=EXECUTORS.reset)

@@ -58,7 +58,8 @@ class Executor:
     def __init__(self, device: Device, sizing: Sizing, pinned_budget: Budget | None = None) -> None:
         self.device, self.lanes, self.batch_nbytes = device, sizing.lanes, sizing.batch_nbytes
         self.pool = LanePool(device, sizing, pinned_budget)
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()  # taken directly, since Ctrl-C can leave a condition's own `with` locked
+        self._changed = threading.Condition(self._lock)
         self._runs: list[_Run] = []
         self._running: Counter[str] = Counter()
         self._threads = self._idle_threads = 0
@@ -91,7 +92,7 @@ class Executor:
         """
         run = _Run(iter(tasks), context, len(tasks) if isinstance(tasks, Sized) else None, most, in_order)
         try:
-            with self._changed:
+            with self._lock:
                 self._runs.append(run)
                 self._call_thread()
             if when_begun:
@@ -108,7 +109,7 @@ class Executor:
     def _wait(self, run: _Run, latch: Latch) -> None:
         while not latch.wait(WAKE_SECONDS):
             if run.context.tracker.is_stopped:  # it must end even if other jobs hold every lane
-                with self._changed:
+                with self._lock:
                     run.all_begun.set()
                     self._end_if_over(run)
 
@@ -127,13 +128,15 @@ class Executor:
         return None
 
     def _call_thread(self) -> None:
-        if not self._choose():
-            return
-        if self._idle_threads:
+        """Wake or start a thread, if a run can have a lane."""
+        if self._idle_threads and self._choose():
             self._changed.notify()
-        else:
-            threading.Thread(target=self._work, name="shardpress-lane", daemon=True).start()
-            self._threads, self._idle_threads = self._threads + 1, 1
+        elif self._choose():
+            try:
+                threading.Thread(target=self._work, name="shardpress-lane", daemon=True).start()
+            except RuntimeError:
+                if not self._threads:  # or else those will do the work
+                    raise
 
     def _work(self) -> None:
         run = None
@@ -148,10 +151,12 @@ class Executor:
 
     def _next_run(self, last: _Run | None) -> _Run | None:
         """Wait for work, or return None once no run is left."""
-        with self._changed:
-            if last:
+        with self._lock:
+            self._idle_threads += 1
+            if last is None:
+                self._threads += 1
+            else:
                 last.active -= 1
-                self._idle_threads += 1
                 self._running -= Counter([last.context.job_id])
                 if len(self._runs) > 1 and self._runs[-1].context.job_id != last.context.job_id:
                     self._runs.sort(key=lambda run: run.context.job_id == last.context.job_id)  # equals take turns
@@ -177,7 +182,7 @@ class Executor:
             tracker.raise_if_stopped()
             task = next(run.tasks, None)
         finally:
-            with self._changed:
+            with self._lock:
                 run.is_taking, run.taken = False, number + 1
                 if task is None or run.taken == run.count:
                     run.all_begun.set()

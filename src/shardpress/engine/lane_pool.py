@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from shardpress.cuda.device import HOST, Device
 from shardpress.engine.lane import Lane, no_tick
@@ -50,11 +50,12 @@ class LanePool:
     def activated(self, lane: Lane, *, on_callers_stream: bool = False) -> Iterator[None]:
         """Make the lane current, and wait for its device at the end.
 
-        If the device runs out of memory, all lanes take smaller batches for a while.
+        A caller with a stream of its own has made the device current itself. If the device runs out of memory, all
+        lanes take smaller batches for a while.
         """
         lane.is_on_callers_stream = on_callers_stream
         try:
-            with self.device.activate(None if on_callers_stream else lane.stream):
+            with nullcontext() if on_callers_stream else self.device.activate(lane.stream):
                 try:
                     yield
                 except BaseException:
@@ -68,7 +69,7 @@ class LanePool:
 
     def give_back(self) -> None:
         """Free the memory of the lanes that are idle."""
-        with self._lock, Claim.changed, suppress(DeviceError):  # a poisoned device frees nothing
+        with self._lock, Claim.lock, suppress(DeviceError):  # a poisoned device frees nothing
             for lane in self._idle:
                 lane.claim.give_back()
 

@@ -1,8 +1,10 @@
 """Budgets: how much of a device's memory, and of pinned memory, all the lanes of this process may hold."""
 
 import itertools
+import os
 import threading
 from collections.abc import Callable, Mapping
+from typing import ClassVar
 
 from shardpress.latch import WAKE_SECONDS
 from shardpress.retry import raise_if_stopped
@@ -10,18 +12,22 @@ from shardpress.retry import raise_if_stopped
 
 class Budget:
     def __init__(self, limit: float) -> None:
-        self.limit = limit
+        self.limit, self.used = limit, 0
         self.shares: dict[Claim, int] = {}
-
-    def fits(self, claim: "Claim", nbytes: int) -> bool:
-        return sum(self.shares.values()) - self.shares.get(claim, 0) + nbytes <= self.limit
 
 
 class Claim:
     """A lane's shares of the budgets. It keeps them while it is idle, until another lane needs the room."""
 
-    changed = threading.Condition()  # one for all claims, since the lanes of every GPU share the pinned budget
+    lock: ClassVar["threading.RLock"]
+    """One for all claims, since the lanes of every GPU share the pinned budget."""
+    _changed: ClassVar[threading.Condition]
     _tickets = itertools.count(1)
+
+    @classmethod
+    def make_lock(cls) -> None:
+        cls.lock = threading.RLock()
+        cls._changed = threading.Condition(cls.lock)
 
     def __init__(self, budgets: set[Budget], free_buffers: Callable[[], None]) -> None:
         self._budgets, self._free_buffers = budgets, free_buffers
@@ -30,11 +36,13 @@ class Claim:
 
     def begin(self, job: str | None, shares: Mapping[Budget, int]) -> None:
         """Wait for all the shares at once, so that no two lanes each hold what the other waits for."""
-        with self.changed:
-            while not all(self._make_room(*share) or self._is_alone_in(share[0]) for share in shares.items()):
-                self._wait()
-            for budget, nbytes in shares.items():
-                budget.shares[self] = max(nbytes, budget.shares.get(self, 0))
+        with self.lock:
+            while lacking := [share for share in shares.items() if share[1] > share[0].shares.get(self, -1)]:
+                if all(self._make_room(budget, nbytes) or budget.shares.keys() <= {self} for budget, nbytes in lacking):
+                    for share in lacking:
+                        self._take(*share)
+                else:
+                    self._wait()
             self._job, self._ticket = job, next(self._tickets)
 
     def extend(self, budget: Budget, nbytes: int) -> None:
@@ -42,38 +50,44 @@ class Claim:
 
         A job's oldest lane never waits, since the others may be waiting for it. So it alone can overdraw the budget.
         """
-        with self.changed:
+        with self.lock:
             while not self._make_room(budget, nbytes) and any(map(self._comes_after, budget.shares)):
                 self._wait()
-            budget.shares[self] = max(nbytes, budget.shares[self])
+            self._take(budget, max(nbytes, budget.shares[self]))
 
     def end(self) -> None:
-        with self.changed:
+        with self.lock:
             self._ticket = 0
-            if not all(budget.fits(self, budget.shares.get(self, 0)) for budget in self._budgets):
-                self.give_back()
-            self.changed.notify_all()
+            for budget in self._budgets:
+                if budget.used > budget.limit:
+                    self.give_back()
+            self._changed.notify_all()
 
     def give_back(self) -> None:
         """Free the buffers of an idle lane."""
-        with self.changed:
+        with self.lock:
             self._free_buffers()
             for budget in self._budgets:
-                budget.shares.pop(self, None)
+                budget.used -= budget.shares.pop(self, 0)
 
     def _make_room(self, budget: Budget, nbytes: int) -> bool:
-        while nbytes > budget.shares.get(self, 0) and not budget.fits(self, nbytes):
+        while (more := nbytes - budget.shares.get(self, 0)) > 0 and budget.used + more > budget.limit:
             if not (idle := [other for other in budget.shares if not other._ticket and other is not self]):
                 return False
             idle[0].give_back()
         return True
 
-    def _is_alone_in(self, budget: Budget) -> bool:
-        return budget.shares.keys() <= {self}
+    def _take(self, budget: Budget, nbytes: int) -> None:
+        budget.used += nbytes - budget.shares.get(self, 0)
+        budget.shares[self] = nbytes
 
     def _comes_after(self, other: "Claim") -> bool:
         return other._job == self._job and 0 < other._ticket < self._ticket
 
     def _wait(self) -> None:
         raise_if_stopped()
-        self.changed.wait(WAKE_SECONDS)
+        self._changed.wait(WAKE_SECONDS)
+
+
+Claim.make_lock()
+os.register_at_fork(after_in_child=Claim.make_lock)
