@@ -1,4 +1,4 @@
-"""Trying again after errors that may pass, and telling whichever job the thread works for."""
+"""Trying again after transient errors, and telling whichever job the thread works for."""
 
 import logging
 import random
@@ -61,7 +61,7 @@ def raise_if_stopped() -> None:
 
 
 def retrying(action: Callable[[], T]) -> T:
-    """The last error is raised as a permanent one, so that retries around this call do not multiply."""
+    """Call `action` until it succeeds. The last error is made permanent, so that outer retries do not multiply."""
     attempts, deadline = 0, 0.0
     while True:
         try:

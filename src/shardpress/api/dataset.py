@@ -26,7 +26,7 @@ if TYPE_CHECKING:  # the command line starts sooner without the modules for arra
 
 
 class Dataset:
-    """Made by `open` and `compress`. It holds no file open, and threads and processes may share it."""
+    """A dataset that `open` or `compress` gave. It holds no file open, and threads and processes may share it."""
 
     report: CompressReport | None
     """How it was written, if it came from `compress` or a `Job`."""
@@ -62,7 +62,7 @@ class Dataset:
         return self._manifest.entry(name)
 
     def read(self, name: str, offset: int = 0, length: int | None = None) -> bytes:
-        """Like a file's `read`, it stops at the end of the entry."""
+        """Return bytes of an entry. Like a file's `read`, it stops at the entry's end."""
         with self.open(name) as file:
             file.seek(whole_number(offset, "offset"))
             return file.read(None if length is None else whole_number(length, "length"))

@@ -27,7 +27,7 @@ Wanted = Mapping[str, tuple["StoredArray", Any]]
 
 @dataclass(frozen=True, repr=False, eq=False)
 class StoredArray:
-    """Made by `dataset[name]`. An index of integers, slices, `...` and `None` decodes only the chunks that it needs."""
+    """A lazy array. An index of integers, slices, `...` and `None` decodes only the chunks that it needs."""
 
     name: str
     _reader: RangeReader

@@ -7,7 +7,10 @@ from shardpress.errors import CancelledError
 
 
 class Caller:
-    """Each side sets its own flag before it reads the other's, so no job starts unseen by a caller who leaves."""
+    """Flags by which a caller and its job's launch agree on whether the job starts.
+
+    Each side sets its own flag before it reads the other's, so no job starts unseen by a caller who leaves.
+    """
 
     def __init__(self) -> None:
         self.is_daemon = threading.current_thread().daemon
@@ -15,11 +18,11 @@ class Caller:
         self.waits = False
         """Whether it waits for the end, and leaves on Ctrl-C."""
         self.has_left = False
-        """Setting it takes no call, so a second Ctrl-C cannot prevent that."""
+        """Whether it has stopped waiting. Setting it takes no call, so a second Ctrl-C cannot prevent that."""
         self.has_confirmed = False
 
     def confirm(self) -> None:
-        """Before the launch does anything that a caller who leaves would have to see undone."""
+        """Raise if the caller has left. The launch calls it before it does anything that would have to be undone."""
         self.has_confirmed = True
         if self.has_left:
             raise CancelledError("the job was cancelled before it started")

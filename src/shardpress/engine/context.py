@@ -1,4 +1,4 @@
-"""What a job learns about itself as it runs."""
+"""What a job's plan and tasks see of it: its progress, its warnings, and the way to retry."""
 
 import logging
 import time
@@ -19,7 +19,7 @@ MAX_NOTED_RETRIES = 8
 
 @dataclass
 class Notes:
-    """The part of an context that travels between processes."""
+    """The part of a job's context that travels between processes."""
 
     devices: set[str] = field(default_factory=set)
     warnings: dict[str, str] = field(default_factory=dict)  # the first on each topic
@@ -27,7 +27,7 @@ class Notes:
 
 
 class JobContext:
-    """On a cluster it does not log, since the client does that."""
+    """One job in one process. On a cluster it does not log its warnings, since the client does that."""
 
     def __init__(self, job_id: str, *, seconds: float = 0.0, logs: bool = True) -> None:
         self.job_id = job_id
@@ -55,7 +55,7 @@ class JobContext:
         self.tracker.sleep(seconds)
 
     def retry(self, action: Callable[[], T]) -> T:
-        """Unless the job is stopped, do it, and again after transient errors."""
+        """Call `action`, and again after each transient error, unless the job is stopped."""
         self.tracker.raise_if_stopped()
         with heard_by(self):
             return retrying(action)

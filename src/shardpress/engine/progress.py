@@ -16,7 +16,7 @@ CALLER_POLL_SECONDS = 0.01
 
 @dataclass(frozen=True)
 class Progress:
-    """Sizes are in bytes. `total` is None until the job is planned, or until standard input has ended."""
+    """How far a job has come, in bytes. `total` is None until the job is planned, or until standard input has ended."""
 
     done: int
     total: int | None
@@ -42,7 +42,7 @@ class Progress:
 
 
 class Tracker:
-    """Shared between the threads of a job. It counts bytes, retries and the seconds in each stage."""
+    """Counts a job's bytes, retries and seconds in each stage, and can stop it. All its threads share one."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -56,7 +56,7 @@ class Tracker:
         self._awaited: Latch | None = None
 
     def heed(self, caller: Caller, ended: Latch) -> None:
-        """The job stops when `caller` leaves. If that waits, it does so on `ended`."""
+        """Stop the job when `caller` leaves. A caller that waits for the job does so on `ended`."""
         self._caller, self._awaited = caller, ended if caller.waits else None
 
     def start(self, total: int | None) -> None:
@@ -68,7 +68,7 @@ class Tracker:
             self._counts[DONE] = self._total = self.snapshot().done if self._total is None else self._total
 
     def stop(self, reason: BaseException | None = None) -> None:
-        """The first reason stands."""
+        """Stop the job, unless it is committing. The first reason that is given stands."""
         with self._lock:
             if self._is_stoppable:
                 self._stop_reason = self._stop_reason or reason or CancelledError("the job was cancelled")
@@ -82,7 +82,7 @@ class Tracker:
                 self.sleep(CALLER_POLL_SECONDS)
 
     def pass_last_stop(self) -> None:
-        """Before a commit, after which the job could not truly say that it was cancelled."""
+        """Raise if the job is stopped, and otherwise ignore later stops: after a commit it is not truly cancelled."""
         with self._lock:
             self.raise_if_stopped()
             self._is_stoppable = False
@@ -110,7 +110,7 @@ class Tracker:
             add_counts(self._counts, counts)
 
     def reach(self, counts: Counts) -> None:
-        """For totals that are counted elsewhere, and may arrive out of order."""
+        """Raise the counts to totals that were counted elsewhere, and may arrive out of order."""
         with self._lock:
             self._counts.update({name: max(count, self._counts.get(name, 0)) for name, count in counts.items()})
 

@@ -21,7 +21,7 @@ class StageClock:
     def __init__(self, device: Device) -> None:
         self._device = device
         self.times_every_batch, self.kernel_seconds = False, 0.0
-        """The seconds are those of the batches that were timed."""
+        """`kernel_seconds` adds up the kernels' time in the batches that were timed."""
         self._stage: str | None = None
         self._since = self._with_device = 0.0
         self._seconds: defaultdict[str, float] = defaultdict(float)
@@ -47,7 +47,7 @@ class StageClock:
             self._device.push_range(stage)
 
     def begin_batch(self, work: object) -> None:
-        """Batches of equal `work` divide their time alike."""
+        """Start a batch. Those of equal `work` are taken to divide their time alike."""
         self.enter(READ)
         self._work = work
         if self.times_every_batch:

@@ -1,4 +1,4 @@
-"""The parts of files that lie in a stretch of the stream."""
+"""The parts of files that lie in a range of the stream."""
 
 import bisect
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ class Extent(NamedTuple, Generic[T]):
 
 
 def within(extents: Sequence[Extent[T]], start: int, end: int) -> Sequence[Extent[T]]:
-    """Those that reach into the stretch. `extents` are in order and do not overlap."""
+    """Return the extents that reach into the range. They must be in order, and not overlap."""
     first = bisect.bisect_right(extents, start, key=lambda extent: extent.end)
     return extents[first : bisect.bisect_left(extents, end, key=lambda extent: extent.start)]
 

@@ -12,7 +12,7 @@ from shardpress.jobs.reports import Damage, LostRange
 
 
 def extents_of(entries: Iterable[Entry]) -> list[Extent[Entry]]:
-    """Refuses entries that share bytes, with which a small dataset could fill any disk."""
+    """Place the entries in the stream. Overlaps are refused, since with them a small dataset could fill any disk."""
     extents = [Extent(entry.offset, entry.offset + entry.size, entry) for entry in entries if entry.size]
     extents.sort(key=lambda extent: extent.start)
     for earlier, later in itertools.pairwise(extents):
@@ -35,7 +35,7 @@ def assess(faults: Iterable[Fault], extents: Sequence[Extent[Entry]]) -> list[Da
 
 
 def _joined(ranges: Iterable[range]) -> list[range]:
-    """Neighbours become one, so that the result does not depend on the batches in which they were found."""
+    """Join neighbouring ranges, so that the result does not depend on the batches in which they were found."""
     joined: list[range] = []
     for part in ranges:
         joined.append(range(joined.pop().start if joined and joined[-1].stop == part.start else part.start, part.stop))
@@ -43,7 +43,7 @@ def _joined(ranges: Iterable[range]) -> list[range]:
 
 
 def summarise(damage: Sequence[Damage]) -> str:
-    """One line, led by the file that costs most."""
+    """Describe the damage in one line, led by the file that costs most."""
     worst = max(damage, key=lambda item: (item.loses_unlisted_entries, len(item.entries)))
     others = f" (and {len(damage) - 1} more files)" if len(damage) > 1 else ""
     names = sorted({name for item in damage for name in item.entries})

@@ -30,7 +30,7 @@ class LoadPlan(ArrayPlan):
     nbytes: int
 
     def __init__(self, reader: RangeReader, pieces: Iterable[NamedPiece]) -> None:
-        """Make it in the caller's thread: it waits for the current stream of each GPU."""
+        """List what to read. It waits for each GPU's current stream, so the caller's thread must make it."""
         super().__init__()
         self._reader, self._names, self.nbytes = reader, set[str](), 0
         by_place: dict[Device, list[Extent[NamedPiece]]] = {}
@@ -50,7 +50,7 @@ class LoadPlan(ArrayPlan):
             self.nbytes += sum(map(len, runs))
 
     def executor_for(self, place: Device, choice: str, context: JobContext) -> Executor:
-        """The choice is only for arrays on the host, whatever else is loaded with them."""
+        """Decode for a GPU on that GPU, and for the host where `choice` says, whatever else is loaded."""
         return EXECUTORS.for_job(context, choice if place is HOST else "gpu", place)
 
     def finish(self, results: list[Any], context: JobContext) -> Report:

@@ -29,7 +29,7 @@ class RangeReader:
 
     @property
     def device_choice(self) -> str:
-        """`auto` is the CPU, which answers sooner and leaves the process free to fork."""
+        """Where reads decode. `auto` is the CPU, which answers sooner and leaves the process free to fork."""
         return "gpu" if self._device == "gpu" else "cpu"
 
     def shard_at(self, offset: int) -> Shard:
@@ -37,7 +37,7 @@ class RangeReader:
 
     @contextmanager
     def reader_of(self, shard: Shard) -> Iterator[ShardReader]:
-        """It keeps the index for the next read."""
+        """Lend a reader of the shard, and keep its index for the next read."""
         reader = ShardReader(self.manifest.current.storage, shard, self._indexes.get(shard.index_file))
         yield reader
         if reader.rebuilt_index:

@@ -20,7 +20,7 @@ from shardpress.storage.files import StoredFile
 
 
 class ShardReader:
-    """Damage never raises here: it is left out of the bytes, and described in `faults` once they are all read."""
+    """Reads a shard. Damage never raises: it is left out of the bytes, and described in `faults` at the end."""
 
     def __init__(self, storage: Storage, shard: Shard, index: Index | None = None) -> None:
         self.faults: list[Fault] = []
@@ -31,7 +31,7 @@ class ShardReader:
 
     @property
     def recipe(self) -> Recipe:
-        """Known once `read` has given some bytes."""
+        """The shard's recipe, which is known once `read` has given some bytes."""
         assert self.index
         return self.index.recipe
 
@@ -78,7 +78,7 @@ class ShardReader:
 
 
 def _touched_chunks(chunks: ChunkTable, offset: int, wanted: Sequence[range]) -> list[range]:
-    """`wanted` is in order, inside the shard that starts at `offset`, and without overlaps."""
+    """Return the runs of chunks under `wanted`, which is in order, without overlaps, and in the shard at `offset`."""
     bounds = chunks.bounds[0].data
     runs: list[range] = []
     for part in filter(None, wanted):

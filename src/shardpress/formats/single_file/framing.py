@@ -21,7 +21,7 @@ from shardpress.storage.files import Input
 
 
 class Framing:
-    """That of a shard, which is all that BGZF and Snappy have. The records must be made from `content`."""
+    """A shard's head and tail, which are all that BGZF and Snappy have. The records must be made from `content`."""
 
     def __init__(self, recipe: Recipe, content: Input) -> None:
         self.content, self._recipe = content, recipe
@@ -37,7 +37,7 @@ class Framing:
 
 
 class _SeekableZstd(Framing):
-    """The table lists the announcement too, so that the stored sizes add up to each frame's offset."""
+    """Adds a seek table. It lists the announcement too, so that the stored sizes add up to each frame's offset."""
 
     def __init__(self, recipe: Recipe, content: Input) -> None:
         super().__init__(recipe, content)
@@ -64,7 +64,7 @@ def _require_room(chunks: int) -> None:
 
 
 class _CheckedLz4(Framing):
-    """A block's checksum leaves out the flag that says whether it is stored, so the frame declares its size too.
+    """An LZ4 frame that declares its size, since a block's checksum leaves out the flag for a stored block.
 
     A pipe's size comes too late for that. It gets the checksum of all the content, a serial chain, from the CPU.
     """

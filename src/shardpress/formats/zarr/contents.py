@@ -53,9 +53,9 @@ class Contents:
     values: dict[str, Any] = field(default_factory=dict)
     """What stock zarr has written, by key."""
     stock_sizes: dict[str, int] = field(default_factory=dict)
-    """Of the arrays whose chunks are among those."""
+    """The sizes of the arrays whose chunks are among those."""
     marks: dict[str, bytes] = field(default_factory=dict)
-    """That each array is whole, by key."""
+    """The marks which say that each array is whole, by key."""
 
     def add(self, array: Any, what: str, data: Any, codec: Codec) -> None:
         layout = Layout.of(array)
@@ -90,7 +90,7 @@ def block_of(data: Any) -> Shape:
 
 
 def storage_settings(data: Any, dtype: np.dtype[Any], codec: Codec, chunks: object, shards: object) -> dict[str, Any]:
-    """As both zarr and xarray take them."""
+    """Return an array's chunks, shards and compressors, as both zarr and xarray take them."""
     shape = tuple(data.shape)
     wishes = checked_shape(chunks, len(shape), "chunks"), checked_shape(shards, len(shape), "shards")
     chunk, shard = choose_shapes(shape, block_of(data), dtype.itemsize, *wishes)

@@ -26,7 +26,7 @@ def stored_dtype(dtype: np.dtype[Any], what: str) -> np.dtype[Any]:
 
 
 def _stored_record(dtype: np.dtype[Any], what: str) -> np.dtype[Any]:
-    """The same size and offsets, with little-endian fields. Padding and arrays become fields of raw bytes."""
+    """Return a record of the same size and offsets, with little-endian fields. Padding and arrays become raw bytes."""
     describe_dtype(dtype)  # which refuses fields that overlap
     fields: list[tuple[str, np.dtype[Any]]] = []
     end = 0
@@ -41,7 +41,7 @@ def _stored_record(dtype: np.dtype[Any], what: str) -> np.dtype[Any]:
 
 
 def _fields_of(dtype: np.dtype[Any]) -> dict[str, Any]:
-    """Without the titles."""
+    """Return the fields by their names, without their titles."""
     fields: Any = dtype.fields
     return {name: fields[name] for name in dtype.names or ()}
 
@@ -51,7 +51,7 @@ def attributes_for(dtype: np.dtype[Any], stored: np.dtype[Any]) -> dict[str, Any
 
 
 def original_dtype(stored: np.dtype[Any], attributes: dict[str, Any]) -> np.dtype[Any]:
-    """An attribute that does not fit the array is passed over, as another tool may have copied it there."""
+    """Return the dtype that the attributes keep, unless it does not fit: another tool may have copied them there."""
     if stored.names and isinstance(described := attributes.get(ORIGINAL_DTYPE), dict):
         with suppress(DamageError, UsageError):
             dtype = parse_dtype(described)
@@ -79,7 +79,7 @@ def _field(records: View, name: str) -> View:
 
 
 def _words(view: View, step: int) -> View:
-    """With two more axes: the words of an item, and their bytes, forwards or backwards."""
+    """Add two axes: the words of an item, and their bytes, forwards or backwards."""
     nbytes = view.dtype.itemsize
     width = {"c": nbytes // 2, "U": CHARACTER_NBYTES}.get(view.dtype.kind, nbytes)
     shape, strides = (*view.shape, nbytes // width, width), (*view.strides, width, step)

@@ -30,7 +30,7 @@ def cells_under(box: Box, cell: Shape) -> Box:
 
 
 def cut(box: Box, cell: Shape, unit: Shape) -> Iterator[Box]:
-    """In C order. The cuts fall on multiples of `unit`, as `cell` is one."""
+    """Cut a box into cells, in C order. The cuts fall on multiples of `unit`, as `cell` is one."""
     axes = [
         [
             range(max(at, axis.start), min(at + size, axis.stop))

@@ -30,7 +30,7 @@ Numbers = NDArray[np.int64]
 
 
 class Whereabouts(NamedTuple):
-    """Of a box of chunks, in C order."""
+    """Where the chunks of a box are stored, in C order."""
 
     keys: list[str]
     owners: Numbers
@@ -49,11 +49,11 @@ class IndexFormat:
 class Layout:
     shape: Shape
     dtype: np.dtype[Any]
-    """In the byte order of the stored items."""
+    """The type of the stored items, in their byte order."""
     fill_item: bytes
     chunk: Shape
     shard: Shape
-    """In chunks. An array without shards has an object for each chunk, and no index."""
+    """A shard's shape in chunks. An array without shards has an object for each chunk, and no index."""
     index: IndexFormat | None
     recipe: Recipe
     key_start: tuple[str, ...]
@@ -61,7 +61,7 @@ class Layout:
 
     @classmethod
     def of(cls, array: Any) -> Self:
-        """For an array that only stock zarr can read, `UnsupportedError` says why."""
+        """Describe one of zarr's arrays. If only stock zarr can read it, an `UnsupportedError` says why."""
         metadata = array.metadata.to_dict()
         _need(metadata["zarr_format"] == 3, "it is a Zarr v2 array")
         _need(metadata["chunk_grid"]["name"] == "regular", "its chunks are not on a regular grid")
@@ -106,7 +106,7 @@ class Layout:
         return tuple(count * size for count, size in zip(self.shard, self.chunk, strict=True))
 
     def chunks_per_task(self, executor: Executor) -> int:
-        """A batch of an enlarged lane. A small array gets smaller tasks, so that it uses all the lanes."""
+        """How many chunks a task takes: an enlarged lane's batch, or less if a small array would leave lanes idle."""
         share = max(self.nbytes // executor.lanes, executor.batch_nbytes)
         return chunks_in(min(share, executor.batch_nbytes * executor.pool.growth), self.recipe, HOST)
 
@@ -152,7 +152,7 @@ def _index_format(sharding: dict[str, Any]) -> IndexFormat:
 
 
 def _codec_of(compressor: dict[str, Any], chunk_nbytes: int) -> Codec:
-    """Levels mean nothing to a decoder."""
+    """Return the codec that decodes it. The level is left out, since it means nothing to a decoder."""
     if compressor["name"] in PLAIN_CODECS:
         codec = get_codec(compressor["name"])
         _need(chunk_nbytes <= codec.max_chunk_size, f"its chunks are over {format_size(codec.max_chunk_size)}")

@@ -31,13 +31,13 @@ def checked_shape(given: object, ndim: int, what: str) -> Wish:
 
 
 def check_dimensions(given: object, dimensions: Collection[object], what: str) -> None:
-    """For xarray, lengths go by the dimensions' names."""
+    """Refuse lengths for xarray that do not go by the dimensions' names."""
     if not isinstance(given, Mapping | None) or set(given or ()) - set(dimensions):
         raise UsageError(f"{what} must map some of the dimensions {', '.join(map(str, dimensions))} to lengths")
 
 
 def choose_shapes(shape: Shape, block: Shape, item_nbytes: int, chunks: Wish, shards: Wish) -> tuple[Shape, Shape]:
-    """Those of chunks and shards. Where it can, it makes them divide the source's blocks."""
+    """Return the shapes of chunks and of shards. Where it can, it makes them divide the source's blocks."""
     shape, block = (tuple(max(length, 1) for length in lengths) for lengths in (shape, block))
     block = grown(block, shape, MIN_PART_NBYTES // item_nbytes)
     extent = tuple(wish or min(size, length) for wish, size, length in zip(shards, block, shape, strict=True))
@@ -59,7 +59,7 @@ def task_shape(shape: Shape, block: Shape, shard: Shape, item_nbytes: int) -> Sh
 
 
 def block_shape(shape: Shape, chunk: Shape, shard: Shape, item_nbytes: int) -> Shape:
-    """For reading. A GPU needs hundreds of chunks in each batch."""
+    """Return the shape of a Dask block to read. A GPU needs hundreds of chunks in each batch."""
     most = _part_nbytes(math.prod(shape) * item_nbytes, MAX_BLOCK_NBYTES) // item_nbytes
     if math.prod(shard) * item_nbytes > MAX_WHOLE_SHARD_NBYTES:
         return grown(chunk, shard, most)

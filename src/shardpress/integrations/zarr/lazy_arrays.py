@@ -26,7 +26,7 @@ from shardpress.integrations.zarr.reports import STOCK, Route
 def lazy_array(
     array: Any, location: Location, name: str, place: str, chunks: Any, whole: WholeArray | None
 ) -> tuple[Any, Route]:
-    """`name` is the array's below `location`. `chunks` are as Dask takes them; an axis of None gets our choice."""
+    """Open the array `name` below `location`. `chunks` are as Dask takes them; an axis of None gets our choice."""
     is_for_gpu, shape = parse_place(place)[0], tuple(array.shape)
     if is_for_gpu and array.dtype.kind not in GPU_KINDS:
         raise UsageError(f"CuPy has no dtype {array.dtype}; read {location.objects.shown(name)!r} with device='cpu'")

@@ -88,7 +88,7 @@ class _Check:
         return values == NO_TIME if self.is_time and values.dtype == np.int64 else values != values
 
     def _is_kept(self, given: Array, wanted: Array, stored: Array) -> Array:
-        """Rounding to a narrower float, or to a step of the packing, is what such an encoding asks for."""
+        """Say which values are kept. Rounding to a narrower float, or to a step of the packing, was asked for."""
         kind = stored.dtype.kind
         if kind in "SU":
             return stored == wanted.astype(object).astype(kind)

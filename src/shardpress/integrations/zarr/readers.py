@@ -40,7 +40,7 @@ class Reader(ABC):
         return len(self.shape)
 
     def __getitem__(self, index: tuple[Any, ...]) -> Array:
-        """Dask merges the slices that follow a read into it, so an axis may get steps, an index or a list."""
+        """Read a block. Dask merges later slices into the read, so an axis may get steps, an index or a list."""
         box: list[range] = []
         rest: list[Any] = []
         for length, chosen in zip(self.shape, (*index, *[slice(None)] * (self.ndim - len(index))), strict=True):

@@ -76,7 +76,7 @@ def markers_in(settings: Mapping[str, Any]) -> list[Any]:
 
 
 def _unpacked(stored: Any, variable: Any) -> Any:
-    """As the CF conventions say. xarray's own steps would pull a CuPy block to the host."""
+    """Mask and scale as the CF conventions say. xarray's own steps would pull a CuPy block to the host."""
     markers = markers_in(variable.encoding)
     scale, offset = (_number(variable.encoding.get(key)) for key in ("scale_factor", "add_offset"))
     if stored.dtype == variable.dtype and not markers and scale is None and offset is None:

@@ -107,7 +107,7 @@ def _gather(records: Iterator[memoryview], offset: int, buffer: HostBytes) -> No
 
 
 def _until_failure(parts: Iterator[Part]) -> Iterator[Part]:
-    """A failure waits for its turn, since it may only follow from damage in an earlier part."""
+    """Turn a failure into a last part. It waits for its turn, since it may only follow from earlier damage."""
     try:
         yield from parts
     except (DamageError, UnsupportedError) as error:

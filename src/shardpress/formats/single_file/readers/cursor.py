@@ -12,7 +12,7 @@ READ_NBYTES = 4 * MIB
 
 
 class Cursor:
-    """What it returns stays valid: a buffer is used again only once nothing refers to it."""
+    """A position in an input. What it returns stays valid, since a buffer is reused only once nothing refers to it."""
 
     def __init__(self, source: Input) -> None:
         self.at = 0
@@ -21,17 +21,17 @@ class Cursor:
         self._spare_buffers: list[bytearray] = []  # new memory costs more than reading into it
 
     def peek(self, nbytes: int) -> memoryview:
-        """Fewer only at the end."""
+        """Return the next `nbytes` without passing them, or fewer at the end."""
         if nbytes > len(self._ahead) and not self._has_ended:
             self._read(nbytes)
         return self._ahead[:nbytes]
 
     def peek_word(self) -> int:
-        """Little-endian, of 32 bits or of what is left."""
+        """Return the next 32 bits, or what is left, as a little-endian number."""
         return int.from_bytes(self.peek(4), "little")
 
     def find(self, pattern: bytes, start: int, end: int) -> int | None:
-        """Within what has been peeked at; all three places count from the cursor."""
+        """Search what has been peeked at. The bounds and the result count from the cursor."""
         origin = self._filled - len(self._ahead)
         found = self._buffer.find(pattern, origin + start, origin + end)
         return None if found < 0 else found - origin

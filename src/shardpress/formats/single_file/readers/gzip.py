@@ -41,7 +41,7 @@ class GzipReader(Reader):
         self._lacks_eof_block = False
 
     def parts(self) -> Iterator[Part]:
-        """It never raises, since what looks like a header may lie inside a member."""
+        """Yield parts that may be members. It never raises, since what looks like a header may lie inside a member."""
         cursor = self._cursor
         while start := cursor.peek(len(MAGIC)):
             if start == MAGIC and (nbytes := self._declared_size()):
@@ -76,7 +76,7 @@ class GzipReader(Reader):
         return None
 
     def _member(self, nbytes: int, finish: Finish, *, may_be_streamed: bool = False) -> Part:
-        """The size in its trailer is its capacity, if that can be right."""
+        """Take a likely member as a part. The size in its trailer is its capacity, if that can be right."""
         size = int.from_bytes(self._cursor.peek(nbytes)[-4:], "little")
         is_possible = size <= min(MOST_EXPANSION * nbytes, Gzip.max_chunk_size)
         if not is_possible or (may_be_streamed and self._is_lone(nbytes, size)):
@@ -126,7 +126,7 @@ class GzipReader(Reader):
                 self._inflater = None
 
     def _is_padding(self, at: int, data: memoryview) -> bool:
-        """Between members. As for gzip, zeros may follow the last one: tapes and tar add them."""
+        """Look at what follows a member. As for gzip, zeros may follow the last one: tapes and tar add them."""
         if self._padding_at is None and MAGIC.startswith(data[: len(MAGIC)].tobytes()):
             return False
         self._padding_at = at if self._padding_at is None else self._padding_at

@@ -79,7 +79,7 @@ class Lz4Reader(Reader):
         yield self._take(HEADER_NBYTES + (CHECKSUM_NBYTES if frame.flags & HAS_CHECKSUM else 0), frame.finish_end)
 
     def _legacy_parts(self) -> Iterator[Part]:
-        """It has no end mark: any magic is larger than a block."""
+        """Yield the blocks of a legacy frame. It has no end mark, but any magic is larger than a block."""
         self._cursor.skip(len(LEGACY_MAGIC))
         longest = Lz4().max_encoded_size(LEGACY_BLOCK_NBYTES)
         while self._cursor.peek(1) and (nbytes := self._cursor.peek_word()) <= longest:
@@ -87,7 +87,7 @@ class Lz4Reader(Reader):
 
 
 class _Frame:
-    """Its content's checksum is one serial chain, so the CPU keeps that."""
+    """Follows one frame. Its content's checksum is one serial chain, so the CPU keeps that."""
 
     def __init__(self, at: int, flags: int, block_size: int, declared_size: int | None) -> None:
         self.flags, self.block_size = flags, block_size

@@ -27,9 +27,9 @@ class Part(NamedTuple):
     data: memoryview
     finish: Finish
     container: Container | None = None
-    """Of which it is a record, if it is independent."""
+    """The container that it is a record of, if it is independent."""
     capacity: int = 0
-    """Then it decodes to at most this many bytes."""
+    """The most bytes that such a record decodes to."""
 
 
 class Reader(ABC):
@@ -41,10 +41,10 @@ class Reader(ABC):
 
     @abstractmethod
     def parts(self) -> Iterator[Part]:
-        """It may raise, as if the next part had failed."""
+        """Cut the file into parts. It may raise, as if the next part had failed."""
 
     def finish(self) -> None:  # noqa: B027
-        """Once all parts are finished. It raises if something is missing."""
+        """Raise if something is missing, once all the parts are finished."""
 
     def _take(self, nbytes: int, finish: Finish, container: Container | None = None, capacity: int = 0) -> Part:
         return Part(self._cursor.at, self._cursor.take(nbytes), finish, container, capacity)
@@ -53,7 +53,7 @@ class Reader(ABC):
         return capacity > LONE_NBYTES and not self._cursor.at and len(self._cursor.peek(nbytes + 1)) <= nbytes
 
     def _skip_frame(self) -> None:
-        """A skippable one, as Zstandard and LZ4 both have them."""
+        """Pass a skippable frame, as Zstandard and LZ4 both have them."""
         if self._cursor.peek_word() not in SKIPPABLE_MAGICS:
             raise foreign_bytes(self._cursor.at, self.codec)
         self._cursor.skip(MAGIC_NBYTES)

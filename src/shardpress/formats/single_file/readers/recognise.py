@@ -13,7 +13,7 @@ READERS: list[type[Reader]] = [ZstdReader, GzipReader, Lz4Reader, SnappyReader]
 
 
 def reader_for(cursor: Cursor) -> Reader | None:
-    """Zstandard and LZ4 share their skippable frames, so what follows those decides between the two."""
+    """Choose by the magic. Zstandard and LZ4 share their skippable frames, so what follows those decides."""
     start = rest = cursor.peek(READ_NBYTES)
     while len(rest) >= SKIPPABLE_HEADER.size and (header := SKIPPABLE_HEADER.unpack_from(rest))[0] in SKIPPABLE_MAGICS:
         rest = rest[SKIPPABLE_HEADER.size + header[1] :]

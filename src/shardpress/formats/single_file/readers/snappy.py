@@ -36,7 +36,7 @@ class SnappyReader(Reader):
                 raise foreign_bytes(cursor.at, self.codec)
 
     def _hides_data(self, nbytes: int) -> bool:
-        """No checksum covers a chunk's type, and one flipped bit makes it skippable."""
+        """Notice a data chunk that one flipped bit has made skippable. No checksum covers a chunk's type."""
         record = np.array(self._cursor.peek(nbytes))
         record[0] -= SKIPPABLE_TYPES.start
         return FRAMES._decode_record(Snappy(), record, HOST.empty(FRAMES.max_chunk_size)) is not Status.CORRUPT

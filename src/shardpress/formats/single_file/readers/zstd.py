@@ -110,7 +110,7 @@ class ZstdReader(Reader):
 
 
 class _Stream:
-    """One frame. Being given a block at a time is what bounds its output."""
+    """Decodes one frame with libzstd. It is given a block at a time, which bounds its output."""
 
     def __init__(self) -> None:
         self._decompressor: zstandard.ZstdDecompressionObj | None = None
