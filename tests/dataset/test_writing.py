@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import shardpress as sp
-from shardpress.formats.dataset.storage.local import LocalStorage
+from shardpress.formats.dataset.storage import Storage
 from shardpress.operations.compress.destination import Destination
 from tests.support import files, samples
 from tests.support.steps import SMALL, Steps, failing_with
@@ -162,7 +162,7 @@ def test_a_job_that_cannot_read_anothers_shard_leaves_it_alone(monkeypatch):
     winner, loser = Steps("new"), Steps("new")
     results = winner.run()
     with monkeypatch.context() as patch, pytest.raises(sp.StorageError, match="Input/output error"):
-        patch.setattr("shardpress.formats.dataset.storage.local.read_at", failing_with(errno.EIO))
+        patch.setattr("shardpress.storage.local.read_at", failing_with(errno.EIO))
         loser.run()
     winner.finish(results)
     assert files.read_all("ds") == NEW
@@ -272,14 +272,14 @@ def test_where_flock_is_local_to_a_node_a_slow_commit_destroys_nothing(monkeypat
     sp.compress("old", "ds", **SMALL)
     slow, quick = Steps("new", append=True), Steps("other", append=True)
     slow_results, quick_results = slow.run(), quick.run()
-    owner = os if step == "replace" else LocalStorage
+    owner = os if step == "replace" else Storage
     real = getattr(owner, step)
 
     def overtaken(*arguments):
         if step == "claim" or arguments[1].endswith("manifest.json"):
             monkeypatch.setattr(owner, step, real)
             with monkeypatch.context() as patch:  # it dies before it has cleaned up
-                patch.setattr(Destination, "settle", lambda destination: None)
+                patch.setattr(Destination, "finalise", lambda destination: None)
                 quick.finish(quick_results)
         real(*arguments)
 
@@ -296,7 +296,7 @@ def test_a_job_that_died_after_its_claim_never_lands_later(monkeypatch):
     sp.compress("old", "ds", **SMALL)
     dead = Steps("new")
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(LocalStorage, "promote", lambda *arguments: sys.exit())
+        patch.setattr(Storage, "promote", lambda *arguments: sys.exit())
         dead.finish(dead.run())
     sp.compress("other", "ds", append=True)
     assert_holds(OLD | {"other": b"other"})

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from shardpress import errors
-from shardpress.formats.dataset.storage.local import LocalStorage
+from shardpress.formats.dataset.storage import Storage
 from shardpress.sources import files as sources
 
 VARIABLE = "SHARDPRESS_TEST_CUES"
@@ -67,7 +67,7 @@ def die():
 
 
 def dask_setup(worker):
-    cues, read, promote = Cues(os.environ[VARIABLE]), sources._read_local, LocalStorage.promote
+    cues, read, promote = Cues(os.environ[VARIABLE]), sources._read_local, Storage.promote
 
     def read_on_cue(source, offset, buffer):
         name = os.path.basename(source.path)
@@ -94,7 +94,7 @@ def dask_setup(worker):
             die()
         return has_won
 
-    sources._read_local, LocalStorage.promote = read_on_cue, promote_on_cue
+    sources._read_local, Storage.promote = read_on_cue, promote_on_cue
 
 
 async def begin_heartbeat(worker):

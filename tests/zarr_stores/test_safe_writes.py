@@ -11,8 +11,7 @@ import zarr
 from zarr.storage import LocalStore, MemoryStore, WrapperStore, ZipStore
 
 import shardpress as sp
-from shardpress.formats.zarr import shapes
-from shardpress.storage.zarr.store_values import StoreValues
+from shardpress.formats.zarr import drafts, shapes
 from tests.support import files
 from tests.zarr_stores.stores import GRID, load, stock_store
 
@@ -101,7 +100,7 @@ def test_a_failed_write_keeps_the_draft_of_an_overwrite_that_was_cut_short(monke
     store = WrapperStore(LocalStore(Path("a").absolute()))
     sp.to_zarr(GRID, store, **SHARDED)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(StoreValues, "copy_from", lambda *_: 1 // 0)
+        patch.setattr(drafts, "_copy", lambda *_: 1 // 0)
         sp.to_zarr(GRID + 1, store, overwrite=True, **SHARDED)
     [draft] = Path("a").glob(".shardpress-draft-*/new")
     with pytest.raises(ZeroDivisionError):

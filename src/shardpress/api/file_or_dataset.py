@@ -62,7 +62,7 @@ def writes_file(
 def file_at(location: PathLike, options: StorageOptions) -> Place | None:
     """None where a dataset is, or nothing. Only a URL with a known suffix is worth a request."""
     place = place_of(location, options)
-    if not isinstance(place, str):
+    if isinstance(place, Remote):
         if is_spelt_as_folder(location) or not codec_by_suffix(place.shown):
             return None
         if not place.has_folders and _has_root(place):  # a web server may answer for a folder with a page

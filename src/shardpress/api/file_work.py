@@ -1,6 +1,5 @@
 """Checking the options of a job on a single file, and describing its work."""
 
-import os
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -21,7 +20,9 @@ from shardpress.sources.places import (
 )
 from shardpress.sources.producer import Command
 from shardpress.sources.selection import Paths, list_sources
+from shardpress.storage.local import LocalFileSystem
 from shardpress.storage.paths import PathLike
+from shardpress.storage.remote.filesystem import Remote
 from shardpress.storage.remote.options import StorageOptions
 
 
@@ -51,11 +52,13 @@ def decompress_work(
     if last_name_of(file).endswith(FILTERED_SUFFIX):
         raise UsageError(f"{name_of(file)!r} is a shard whose filters only its dataset knows; decompress the dataset")
     place = place_of(out, options)
-    if isinstance(place, str) and (is_spelt_as_folder(out) or is_folder(place)):
+    if isinstance(place, LocalFileSystem) and (is_spelt_as_folder(out) or is_folder(place)):
         if not (name := name_of_content(last_name_of(file))):
-            raise UsageError(f"{place!r} is a folder, and no suffix says what to call the file in it; give its path")
-        place = os.path.join(place, name)
-    if salvage and not isinstance(place, str):
+            raise UsageError(
+                f"{place.root!r} is a folder, and no suffix says what to call the file in it; give its path"
+            )
+        place = place_of(place.below_root(name), options)
+    if salvage and isinstance(place, Remote):
         raise UsageError("--salvage writes to a mounted file system or a pipe, not to a URL")
     run = partial(decompress_file, file, place, checked_flag(overwrite, "overwrite"), salvage)
     return FileWork("decompress", name_of(file), run)

@@ -1,11 +1,8 @@
 """The files to store, and reading them in a way that notices a change."""
 
-import contextvars
 import os
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from typing import Any, NamedTuple, Self, TypeVar
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,13 +10,9 @@ from shardpress.cuda.device import HostBytes
 from shardpress.errors import StorageError, storage_errors
 from shardpress.formats.dataset.entries import Entry
 from shardpress.retry import raise_if_stopped
+from shardpress.storage.filesystem import Stat, asked_at_once
 from shardpress.storage.paths import open_without_blocking, read_at
-from shardpress.storage.remote.filesystem import Reader, Remote, Stat
-
-T = TypeVar("T")
-R = TypeVar("R")
-
-REQUESTS_AT_ONCE = 8  # for each lane
+from shardpress.storage.remote.filesystem import Reader, Remote
 
 
 class RemoteFile(NamedTuple):
@@ -136,17 +129,6 @@ class SourceReader:
         (source, reader), self._open = self._open, None
         reader.close()
         return source
-
-
-@contextmanager
-def asked_at_once(request: Callable[[T], R], items: Iterable[T]) -> Iterator[Iterator[R]]:
-    """The answers, in order. A small object costs a round trip, whatever its size. The job hears of the retries."""
-    pool = ThreadPoolExecutor(REQUESTS_AT_ONCE, "shardpress-request")
-    try:
-        answers = [pool.submit(contextvars.copy_context().run, request, item) for item in items]
-        yield (answer.result() for answer in answers)
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _read_local(source: Source, offset: int, buffer: HostBytes) -> None:

@@ -13,13 +13,14 @@ from shardpress.formats.dataset.entries import FILE
 from shardpress.retry import retrying
 from shardpress.sources.files import Source, SourceReader
 from shardpress.sources.pipe import Pipe
-from shardpress.sources.places import STANDARD_STREAM, Place, is_folder
+from shardpress.sources.places import Place
 from shardpress.sources.producer import Command, open_pipe
 from shardpress.sources.remote_scan import describe_remote
 from shardpress.sources.scan import describe_local
 from shardpress.storage.access import Access, access_through
 from shardpress.storage.files import Input
 from shardpress.storage.paths import open_without_blocking
+from shardpress.storage.remote.filesystem import Remote
 
 UNUSED_ENTRY_NAME = "file"
 
@@ -74,11 +75,11 @@ class FileInput(Input):
 
 @contextmanager
 def open_input(place: Place | Command, tracker: Tracker) -> Iterator[Input]:
-    if isinstance(place, Command) or place == STANDARD_STREAM:
+    if isinstance(place, Command | str):
         with closing(open_pipe(place if isinstance(place, Command) else None, tracker)) as pipe:
             yield PipeInput(pipe, is_pipe=True)
         return
-    if not isinstance(place, str):
+    if isinstance(place, Remote):
         if not (found := place.stat(place.root)):
             raise StorageError(f"cannot read {place.shown!r}: no file has that name")
         if found.is_folder:
@@ -89,18 +90,18 @@ def open_input(place: Place | Command, tracker: Tracker) -> Iterator[Input]:
         with SourceReader() as reader:
             yield FileInput(describe_remote(place, UNUSED_ENTRY_NAME, place.root, found), reader, access, None)
         return
-    if is_folder(place):
-        raise _folder_error(place)
-    with storage_errors("read", place):
-        descriptor = open_without_blocking(place)
+    if os.path.isdir(path := place.root):
+        raise _folder_error(path)
+    with storage_errors("read", path):
+        descriptor = open_without_blocking(path)
     with open(descriptor, "rb") as file, SourceReader() as reader:
         status = os.fstat(descriptor)
         if stat.S_ISREG(status.st_mode) and status.st_size:
-            access = Access.of(place, status) & (access_through(place) if os.path.islink(place) else Access())
-            yield FileInput(describe_local(place, UNUSED_ENTRY_NAME, FILE, status), reader, access, status)
+            access = Access.of(path, status) & (access_through(path) if os.path.islink(path) else Access())
+            yield FileInput(describe_local(path, UNUSED_ENTRY_NAME, FILE, status), reader, access, status)
         else:  # the files of /proc also say that they are empty
             os.set_blocking(descriptor, True)
-            yield PipeInput(Pipe(file, place, tracker), is_pipe=not stat.S_ISREG(status.st_mode))
+            yield PipeInput(Pipe(file, path, tracker), is_pipe=not stat.S_ISREG(status.st_mode))
 
 
 def _folder_error(name: str) -> UsageError:

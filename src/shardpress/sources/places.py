@@ -4,27 +4,28 @@ import glob
 import os
 import stat
 from contextlib import suppress
+from typing import Final, Literal
 
 from shardpress.sources.remote_scan import name_on_the_web
-from shardpress.storage.paths import PathLike, local_path, protocol_of
-from shardpress.storage.remote import remote_at
-from shardpress.storage.remote.filesystem import Remote
+from shardpress.storage.filesystem import FileSystem, Stat
+from shardpress.storage.local import LocalFileSystem
+from shardpress.storage.paths import PathLike
+from shardpress.storage.remote import filesystem_at
 from shardpress.storage.remote.options import StorageOptions
 
-STANDARD_STREAM = "-"
+STANDARD_STREAM: Final = "-"
 OWN_DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 
-Place = str | Remote
+Place = FileSystem | Literal["-"]
+"""The file is the root of the file system."""
 
 
 def place_of(location: PathLike, options: StorageOptions) -> Place:
-    if location == STANDARD_STREAM:
-        return STANDARD_STREAM
-    return remote_at(str(location), options) if protocol_of(location) else local_path(location)
+    return STANDARD_STREAM if location == STANDARD_STREAM else filesystem_at(location, options)
 
 
 def name_of(place: Place) -> str:
-    """Fit to be shown."""
+    """Return the path or URL without its secrets."""
     return place if isinstance(place, str) else place.shown
 
 
@@ -39,32 +40,33 @@ def is_spelt_as_folder(location: PathLike) -> bool:
 
 
 def is_stream(place: Place) -> bool:
-    """Whether it is written as it stands, not replaced: a FIFO, a device like /dev/null, or an open descriptor."""
+    """Tell whether it is written as it stands, not replaced: a FIFO, a device like /dev/null, or an open descriptor."""
     with suppress(OSError):
-        if isinstance(place, str) and place != STANDARD_STREAM:
-            mode = os.stat(place).st_mode
-            return stat.S_ISFIFO(mode) or stat.S_ISCHR(mode) or (place.startswith(OWN_DESCRIPTORS) and is_file(place))
+        if isinstance(place, LocalFileSystem):
+            mode = os.stat(place.root).st_mode
+            is_descriptor = place.root.startswith(OWN_DESCRIPTORS) and not stat.S_ISDIR(mode)
+            return stat.S_ISFIFO(mode) or stat.S_ISCHR(mode) or is_descriptor
     return False
 
 
 def is_folder(place: Place) -> bool:
-    if isinstance(place, str):
-        return place != STANDARD_STREAM and os.path.isdir(place)
-    return bool((found := place.stat(place.root)) and found.is_folder)
+    return bool((found := _stat(place)) and found.is_folder)
 
 
 def is_file(place: Place) -> bool:
-    """Whether something is there that can be read as one stream of bytes."""
-    if isinstance(place, str):
-        return place == STANDARD_STREAM or (os.path.exists(place) and not os.path.isdir(place))
-    return bool((found := place.stat(place.root)) and not found.is_folder)
+    """Tell whether something is there that can be read as one stream of bytes."""
+    return bool((found := _stat(place)) and not found.is_folder)
+
+
+def _stat(place: Place) -> Stat | None:
+    return Stat(0) if isinstance(place, str) else place.stat(place.root)
 
 
 def holds_stored_file(place: Place) -> bool:
-    """Whether writing there would replace something."""
+    """Tell whether writing there would replace something."""
     return place != STANDARD_STREAM and is_file(place) and not is_stream(place)
 
 
 def may_be_many(place: Place) -> bool:
-    """Whether it is a folder or a glob."""
+    """Tell whether it is a folder or a glob."""
     return is_folder(place) or (glob.has_magic(name_of(place)) and not is_file(place))

@@ -13,8 +13,9 @@ from shardpress.retry import warn
 from shardpress.sources.files import RemoteFile, Source
 from shardpress.sources.patterns import Exclusions
 from shardpress.storage.access import Access
+from shardpress.storage.filesystem import FileSystem, Stat
 from shardpress.storage.paths import parents_of
-from shardpress.storage.remote.filesystem import Remote, Stat
+from shardpress.storage.remote.filesystem import Remote
 
 SYMLINK_MODE = 0o777
 
@@ -96,7 +97,7 @@ def _match(remote: Remote, folder: str, parts: list[str]) -> Iterator[tuple[str,
                 yield from _match(remote, path, parts if is_deep else rest)
 
 
-def name_on_the_web(remote: Remote) -> str:
+def name_on_the_web(remote: FileSystem) -> str:
     return unquote(remote.shown.rpartition("/")[2], errors="surrogateescape")
 
 

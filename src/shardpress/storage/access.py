@@ -104,6 +104,9 @@ class Access:
             os.chmod(file, self.limit(mode, self.group_of(file)) | os.stat(file).st_mode & stat.S_ISGID)
 
 
+OWNER_ONLY = Access(anyone=0, members=0)
+
+
 def access_of(paths: Iterable[str]) -> Access:
     """What all those files and folders allow. One that is missing restricts nothing."""
     access = Access()

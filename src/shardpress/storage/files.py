@@ -19,6 +19,17 @@ class StoredFile:
     read_into: Callable[[HostBytes, int], int]
     """Fills the buffer from an offset, unless the file ends first, and returns the bytes read."""
 
+    @classmethod
+    def holding(cls, content: Buffer) -> "StoredFile":
+        data = np.frombuffer(content, np.uint8)
+
+        def read_into(buffer: HostBytes, offset: int) -> int:
+            part = data[offset : offset + buffer.size]
+            buffer[: part.size] = part
+            return part.size
+
+        return cls(data.size, read_into)
+
     def read(self, nbytes: int, offset: int = 0) -> bytes:
         buffer = np.empty(nbytes, np.uint8)
         return buffer[: self.read_into(buffer, offset)].tobytes()

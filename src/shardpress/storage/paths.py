@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import os
+import posixpath
 import re
 
 from shardpress.cuda.device import HostBytes
@@ -83,6 +84,11 @@ def sync_file_system(descriptor: int) -> None:
     with unless_unsupported():
         if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def joined(*names: str) -> str:
+    """Join names with slashes, leaving out the empty ones."""
+    return posixpath.join("", *filter(None, names))
 
 
 def parents_of(name: str) -> list[str]:

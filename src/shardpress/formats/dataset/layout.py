@@ -7,7 +7,6 @@ import zlib
 FORMAT_VERSION = 1
 
 ROOT = "manifest.json"
-LOCK = ".shardpress-lock"
 PAGES = "pages"
 SHARDS = "shards"
 

@@ -107,7 +107,7 @@ class Manifest:
             storage.create_exclusively(name, data, generation)
         else:
             storage.replace(draft := layout.new_draft_name(generation), data, generation)
-            with storage.locked():
+            with storage.filesystem.locked():
                 if not storage.promote(draft, name, self._found_root, MAX_ROOT_NBYTES):
                     storage.delete(draft)
                     self.raise_if_replaced()
@@ -227,9 +227,9 @@ def _rows(load: Callable[[int], list[Row]], pages: range, skip_lost: bool) -> It
 
 def _explain_absence(storage: Storage) -> str:
     opening = f"there is no dataset at {storage.location!r}"
-    if (kind := storage.kind()) == "absent":
+    if (is_folder := storage.is_folder()) is None:
         return f"{opening}: it does not exist"
-    if kind == "other":
+    if not is_folder:
         return f"{opening}: it is not a folder, and only decompress and verify read single files"
     if shards := set(map(layout.generation_of, storage.list(layout.SHARDS))) - {None}:
         is_unfinished = shards <= layout.unfinished_generations(storage.list(layout.PAGES), storage.real_location())

@@ -74,7 +74,7 @@ class ShardWriter:
 
     def _repair(self, own_index: Index, own_data: bytes, lane: Lane) -> Written:
         """Replace leftovers of an earlier run that are no longer whole, unless another attempt has done so."""
-        with self.storage.locked():
+        with self.storage.filesystem.locked():
             found = self._stored_index()
             if winner := self._winner(found, own_index, own_data, lane):
                 return winner

@@ -1,6 +1,6 @@
 """Making a write appear whole or not at all.
 
-Zarr reads an absent chunk as the fill value, so a store with metadata and only some of its chunks looks sound. The
+Zarr reads an absent chunk as the fill value, so a store with metadata and only some of its chunks looks valid. The
 metadata therefore comes last, and goes first. What is overwritten stays until its successor is complete, since the
 source may be reading from it.
 """
@@ -14,8 +14,6 @@ from functools import partial
 from typing import NamedTuple
 
 from shardpress.errors import ShardpressError, StorageError, storage_errors
-from shardpress.formats.dataset.layout import LOCK
-from shardpress.formats.dataset.storage.local import LocalStorage
 from shardpress.formats.zarr.hierarchy import METADATA
 from shardpress.formats.zarr.ownership import (
     DRAFT,
@@ -27,48 +25,50 @@ from shardpress.formats.zarr.ownership import (
     is_metadata,
 )
 from shardpress.storage.access import Access, access_of
+from shardpress.storage.filesystem import all_at_once
+from shardpress.storage.folder import Folder
+from shardpress.storage.local import LOCK, LocalFileSystem
 from shardpress.storage.paths import FILE_SYSTEM_NAMES, sync_folder, up_to_existing
-from shardpress.storage.zarr.objects import Files, Objects
-from shardpress.storage.zarr.store_values import StoreValues
 
 NEW, OLD, UNFINISHED = "new", "old", "unfinished"
 
 
 class Draft(NamedTuple):
-    objects: Objects
+    objects: Folder
     """Where the shards go."""
     commit: Callable[[Mapping[str, bytes], int], list[str]]
     """Takes the metadata and any other small objects, and the number of shards that were written. Returns warnings."""
 
 
-def drafting(target: Objects, overwrite: bool) -> AbstractContextManager[Draft]:
-    if isinstance(target, StoreValues):
-        return _in_store(target, overwrite)
-    return _in_folder(target.shown(), overwrite)
+def drafting(target: Folder, overwrite: bool) -> AbstractContextManager[Draft]:
+    if isinstance(target.filesystem, LocalFileSystem):
+        return _in_folder(target.path, overwrite)
+    return _in_store(target, overwrite)
 
 
 def _metadata_last(keys: Iterable[str]) -> list[str]:
-    """And a group's after that of its members."""
+    """Order the keys so that metadata follows the data, and a group's follows that of its members."""
     return sorted(keys, key=lambda key: (is_metadata(key), -key.count("/")))
 
 
 @contextmanager
 def _in_folder(folder: str, overwrite: bool) -> Iterator[Draft]:
-    """The draft is inside the folder, which may be a mount point, or in one that we cannot write."""
+    """Write a draft and rename it into place. It lies inside the folder, whose parent may not be ours to write."""
     *made, existing = up_to_existing(folder)
     with storage_errors("create", folder):
         os.makedirs(folder, exist_ok=True)
     draft = os.path.join(folder, DRAFT + secrets.token_hex(6))
     try:
-        with LocalStorage(folder).locked():
-            files = Files(os.path.join(draft, NEW), unfinished=os.path.join(draft, UNFINISHED))
+        with LocalFileSystem(folder).locked():
+            unfinished = os.path.join(draft, UNFINISHED)
+            files = Folder(LocalFileSystem(os.path.join(draft, NEW), drafts=unfinished))
             try:
                 with storage_errors("write", folder):
                     _check_folder(folder, overwrite)
                     os.mkdir(draft)
                     _access_to(folder).narrow(draft)
-                    os.mkdir(files.root)
-                    os.mkdir(files.unfinished)
+                    os.mkdir(files.path)
+                    os.mkdir(unfinished)
                 yield Draft(files, partial(_commit_files, folder, overwrite, draft, files, [*made, existing]))
             finally:
                 if not os.path.isdir(os.path.join(draft, OLD)):  # or else it holds the only copy of something
@@ -84,26 +84,26 @@ def _commit_files(
     folder: str,
     overwrite: bool,
     draft: str,
-    files: Files,
+    files: Folder,
     to_sync: list[str],
     documents: Mapping[str, bytes],
     shards: int,
 ) -> list[str]:
     with storage_errors("write", folder):
-        _check_count(folder, sum(len(names) for _, _, names in os.walk(files.root)), shards)
+        _check_count(folder, len(files.files()), shards)
         for key, document in documents.items():
             files.write(key, document)
         _check_folder(folder, overwrite)  # again, since other programs do not take our lock
-        restricted = sum(map(_access_to(folder).narrow, _contents(files.root)))
-        for path, _, _ in os.walk(files.root):
+        restricted = sum(map(_access_to(folder).narrow, _contents(files.path)))
+        for path, _, _ in os.walk(files.path):
             sync_folder(path)
         os.mkdir(os.path.join(draft, OLD))
         for name in reversed(_metadata_last(_members(folder))):
             os.rename(os.path.join(folder, name), os.path.join(draft, OLD, name))
-        for name in _metadata_last(os.listdir(files.root)):
+        for name in _metadata_last(os.listdir(files.path)):
             if name == METADATA:
                 sync_folder(folder)
-            os.rename(os.path.join(files.root, name), os.path.join(folder, name))
+            os.rename(os.path.join(files.path, name), os.path.join(folder, name))
         for path in to_sync:
             sync_folder(path)
         for path in _drafts(folder):  # with those of writers that were killed
@@ -149,7 +149,7 @@ def _drafts(folder: str) -> list[str]:
 
 
 def _remove(draft: str) -> None:
-    """It is renamed first, so that tasks which are still running can add nothing to it."""
+    """Delete a draft. It is renamed first, so that tasks which are still running can add nothing to it."""
     with suppress(OSError):
         os.rename(draft, doomed := f"{draft}-removed")
         draft = doomed
@@ -157,9 +157,9 @@ def _remove(draft: str) -> None:
 
 
 @contextmanager
-def _in_store(target: StoreValues, overwrite: bool) -> Iterator[Draft]:
+def _in_store(target: Folder, overwrite: bool) -> Iterator[Draft]:
     """Stores cannot rename. So shards go straight to their keys, unless there is something there to replace."""
-    old, can_delete = target.list_keys(), target.store.supports_deletes
+    old, can_delete = target.files(), target.filesystem.can_delete
     if METADATA not in old and target.read(METADATA) is not None:
         raise StorageError(f"{target.shown()!r} holds Zarr data that the store does not list, so it is never replaced")
     if is_staged := bool(old) and not are_leftovers(old):
@@ -174,7 +174,7 @@ def _in_store(target: StoreValues, overwrite: bool) -> Iterator[Draft]:
 
     def commit(documents: Mapping[str, bytes], shards: int) -> list[str]:
         nonlocal must_keep
-        keys = [key for key in objects.list_keys() if key not in marks]
+        keys = [key for key in objects.files() if key not in marks]
         _check_count(target.shown(), len(keys), shards)
         must_keep = True
         if is_staged:
@@ -183,7 +183,7 @@ def _in_store(target: StoreValues, overwrite: bool) -> Iterator[Draft]:
             for key in filter(is_metadata, reversed(_metadata_last(old))):
                 target.delete([key])
             target.delete(key for key in old if not is_metadata(key))
-            target.copy_from(objects, keys)
+            all_at_once(partial(_copy, objects, target), keys)
         for key in _metadata_last(documents):
             target.write(key, documents[key])
         objects.delete([*documents, *keys] if is_staged else marks)
@@ -198,10 +198,16 @@ def _in_store(target: StoreValues, overwrite: bool) -> Iterator[Draft]:
         if can_delete and not must_keep:
             with suppress(ShardpressError):
                 # Tasks that are still running may add shards, so the mark stays.
-                keys = objects.list_keys()
+                keys = objects.files()
                 if is_staged or are_leftovers(keys):
                     objects.delete(key for key in keys if key not in marks)
         raise
+
+
+def _copy(draft: Folder, target: Folder, key: str) -> None:
+    if (data := draft.read(key)) is None:
+        raise StorageError(f"{draft.shown(key)!r} was deleted while the store was being written")
+    target.write(key, data)
 
 
 def _check_count(shown: str, found: int, written: int) -> None:

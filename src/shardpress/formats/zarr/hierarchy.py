@@ -7,8 +7,7 @@ import zarr
 
 from shardpress.errors import DamageError, StorageError
 from shardpress.formats.zarr.locations import Location
-from shardpress.storage.zarr.objects import joined
-from shardpress.storage.zarr.store_values import store_errors
+from shardpress.storage.paths import joined
 from shardpress.untrusted import parse_object
 
 METADATA = "zarr.json"
@@ -25,9 +24,9 @@ def check_parents(location: Location) -> None:
 
 
 def update_parents(location: Location, is_dataset: bool) -> None:
-    """Makes those that are missing. Consolidated metadata is renewed, or readers would get the old shapes from it."""
+    """Make the missing parent groups, and renew consolidated metadata, which would give readers the old shapes."""
     documents = {path: _document(location, path) for path in _parents(location)}
-    with store_errors("write the groups above", location.objects.shown(), location.scrub):
+    with location.root.filesystem.explained("write the groups above", location.objects.path):
         for path, document in documents.items():
             if document is None:
                 zarr.open_group(location.store, path=path, mode="a", zarr_format=3)

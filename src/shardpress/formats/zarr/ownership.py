@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Sequence
 
 from shardpress.errors import StorageError
-from shardpress.formats.dataset.layout import LOCK
 from shardpress.formats.zarr.hierarchy import METADATA, V2_METADATA
 from shardpress.formats.zarr.whole_arrays import WHOLE
+from shardpress.storage.local import LOCK
 
 DRAFT = ".shardpress-draft-"
 FIRST_WRITE = "first-write"  # in a draft: the place was empty, so the shards in it are this write's

@@ -17,7 +17,9 @@ from shardpress.errors import DamageError
 from shardpress.formats.zarr.locations import Location
 from shardpress.retry import warn
 from shardpress.sizes import KIB
-from shardpress.storage.zarr.objects import Objects, Span, joined
+from shardpress.storage.filesystem import Span
+from shardpress.storage.folder import Folder
+from shardpress.storage.paths import joined
 from shardpress.untrusted import count_column, dump_json, parse_object
 
 WHOLE = "shardpress-whole.json"
@@ -32,7 +34,7 @@ def mark_of(array: Any) -> bytes:
 
 @dataclass(frozen=True)
 class WholeArray:
-    objects: Objects
+    objects: Folder
     counts: Shape
     """How many shards along each axis must exist."""
 
@@ -46,10 +48,10 @@ class WholeArray:
             )
 
 
-def whole_arrays(objects: Objects, arrays: Mapping[str, Any]) -> dict[str, WholeArray]:
+def whole_arrays(objects: Folder, arrays: Mapping[str, Any]) -> dict[str, WholeArray]:
     """Return those of the arrays that have a mark which still holds, by their names below `objects`."""
     names = [name for name, array in arrays.items() if _may_be_ours(array)]
-    marks = objects.open([Span(joined(name, WHOLE), None, MAX_MARK_NBYTES) for name in names])
+    marks = objects.read_spans([Span(joined(name, WHOLE), None, MAX_MARK_NBYTES) for name in names])
     found = {}
     for name, mark in zip(names, marks, strict=True):
         if mark and (whole := _from_mark(objects.under(name), arrays[name], mark.read(mark.size))):
@@ -62,7 +64,7 @@ def _may_be_ours(array: Any) -> bool:
     return any(isinstance(codec, Crc32cCodec) for codec in array.compressors)
 
 
-def _from_mark(objects: Objects, array: Any, mark: bytes) -> WholeArray | None:
+def _from_mark(objects: Folder, array: Any, mark: bytes) -> WholeArray | None:
     try:
         record = parse_object(mark)
         shape, shard = (tuple(count_column(record, key, array.ndim)) for key in ("shape", "shards"))
@@ -84,8 +86,8 @@ def _shard_shape(array: Any) -> Shape:
     return tuple(array.shards or array.chunks)
 
 
-def _exists(objects: Objects, key: str) -> bool:
-    return objects.open([Span(key, 0, 1)]) != [None]
+def _exists(objects: Folder, key: str) -> bool:
+    return objects.read_spans([Span(key, 0, 1)]) != [None]
 
 
 def watched_store(location: Location, wholes: Mapping[str, WholeArray]) -> Any:

@@ -64,7 +64,7 @@ class Assembly:
         except StorageError:
             if not was_committed_by(self.destination.storage, self._job_id):
                 raise
-        self.destination.settle()
+        self.destination.finalise()
         kept = sum(item.was_kept for item in written)
         lossy = any(item.recipe.codec.lossy for item in written)
         return report_on(self.destination, self._options, len(entries), shards, context, kept=kept, lossy=lossy)
@@ -73,7 +73,7 @@ class Assembly:
         """Finished shards stay for the next run, unless another job has made them useless."""
         self.destination.withdraw()
         if self.destination.has_new_root() and not was_committed_by(self.destination.storage, self._job_id):
-            self.destination.settle()
+            self.destination.finalise()
             raise self.destination.lost_race()
 
     def _base(self) -> Manifest | None:
@@ -142,6 +142,6 @@ def report_on(
         lossy=bool(bounded),
         error_bound=bounded.error_bound if bounded else None,
         relative_error=bounded.relative_error if bounded else None,
-        **destination.storage.privacy_of(layout.ROOT),
+        **destination.storage.privacy(),
         **context.summary(),
     )

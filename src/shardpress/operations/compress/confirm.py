@@ -47,7 +47,7 @@ class ConfirmPlan(Plan):
             change = f"{some_of(differing)} changed since then, though no size or time did"
             hint = "" if self._options.append else "; use --overwrite to replace it"
             raise StorageError(f"{destination.storage.location!r} already holds this job's dataset, but {change}{hint}")
-        destination.settle()  # that job may have been killed before it had cleaned up
+        destination.finalise()  # that job may have been killed before it had cleaned up
         for name in self._files:  # the job that wrote them may have left them more open than its sources
             destination.storage.narrow(name)
         facts: dict[str, Any] = {"kept": len(self._shards), "lossy": self._lossy, "was_done": True}

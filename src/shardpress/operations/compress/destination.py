@@ -13,6 +13,7 @@ from shardpress.formats.dataset.storage import Storage
 from shardpress.operations.compress import leftovers
 from shardpress.retry import warn
 from shardpress.storage.access import Access
+from shardpress.storage.local import LOCK
 from shardpress.storage.paths import FILE_SYSTEM_NAMES, is_within
 
 FOLDERS = (layout.SHARDS, layout.PAGES)
@@ -22,7 +23,7 @@ MARK_NBYTES = 8
 class Destination:
     def __init__(self, storage: Storage, *, overwrite: bool) -> None:
         self.storage = storage
-        if storage.kind() == "other":
+        if storage.is_folder() is False:
             raise StorageError(f"{storage.location!r} exists and is not a folder")
         self._real_path = storage.real_location()
         self._found_root = read_root_bytes(storage)
@@ -63,7 +64,7 @@ class Destination:
         return StorageError(f"{self.storage.location!r} already holds a dataset; {hint}")
 
     def refuse_foreign_files(self) -> None:
-        known = (*FOLDERS, layout.LOCK, *FILE_SYSTEM_NAMES)
+        known = (*FOLDERS, LOCK, *FILE_SYSTEM_NAMES)
         foreign = [name for name in self.storage.list() if name not in known]
         foreign += [name for name in self._list_files() if layout.generation_of(name) is None]
         if foreign:
@@ -134,13 +135,13 @@ class Destination:
             raise self.lost_race()
 
     def commit(self, root: Root, new_shards: list[Shard]) -> None:
-        """Make `root` the dataset, whose pages are written. `settle` must follow."""
+        """Make `root` the dataset, whose pages are written. `finalise` must follow."""
         storage, data = self.storage, root.to_bytes()
         if len(data) > MAX_ROOT_NBYTES:
             raise UsageError(f"the root would have {len(data)} bytes, more than the format allows")
         copy = layout.root_copy_name(root.generation, digest_of(data))
         draft = layout.root_draft_name(copy)
-        with storage.locked():
+        with storage.filesystem.locked():
             self.raise_if_lost_race()
             if missing := files_of(root, copy, new_shards).difference(self._list_files(), [copy]):
                 raise written_but_absent(storage.path(min(missing)))
@@ -154,7 +155,7 @@ class Destination:
             if not storage.promote(draft, layout.ROOT, self._found_root, MAX_ROOT_NBYTES):
                 raise self.lost_race()
 
-    def settle(self) -> None:
+    def finalise(self) -> None:
         """Make the root durable, whoever wrote it, and delete the files that it has made useless."""
         try:
             manifest = Manifest(self.storage)

@@ -11,48 +11,45 @@ from shardpress.engine.context import JobContext
 from shardpress.errors import UNSUPPORTED_ERRNOS, DamageError, StorageError, storage_errors
 from shardpress.operations.single_file.streams import Write, named_stream, refuse_the_source, standard_output, write_all
 from shardpress.operations.target import SALVAGE_SUFFIX, STAGING_PREFIX, already_exists, set_mode_and_time
-from shardpress.sources.places import STANDARD_STREAM, Place, is_stream
-from shardpress.storage.access import Access, access_of, current_umask, privacy_of
+from shardpress.sources.places import Place, is_stream
+from shardpress.storage.access import OWNER_ONLY, access_of
 from shardpress.storage.files import Buffer, Input
+from shardpress.storage.filesystem import FileSystem
+from shardpress.storage.local import LocalFileSystem
 from shardpress.storage.paths import sync_folder, up_to_existing
-from shardpress.storage.remote.filesystem import Remote
-
-OWNER_ONLY = Access(anyone=0, members=0)
 
 
 def open_output(
     place: Place, source: Input, context: JobContext, *, overwrite: bool, is_compressed: bool, salvage: bool = False
 ) -> AbstractContextManager[Write]:
     """With `salvage`, a local file whose writing ends in a `DamageError` is kept, under a name that says so."""
-    if place == STANDARD_STREAM:
+    if isinstance(place, str):
         return standard_output(source, context.tracker, is_compressed)
-    if not isinstance(place, str):
+    if not isinstance(place, LocalFileSystem):
         return _upload(place.restricted(source.access), context, overwrite)
+    path = place.root
     if is_stream(place):
-        return named_stream(place, source, context.tracker, is_compressed)
-    with storage_errors("write", place), suppress(FileNotFoundError):
-        refuse_the_source(status := os.stat(place), source)
+        return named_stream(path, source, context.tracker, is_compressed)
+    with storage_errors("write", path), suppress(FileNotFoundError):
+        refuse_the_source(status := os.stat(path), source)
         if not stat.S_ISREG(status.st_mode):
-            raise _not_a_file(place)
-    paths = [place, place + SALVAGE_SUFFIX] if salvage else [place]
+            raise _not_a_file(path)
+    paths = [path, path + SALVAGE_SUFFIX] if salvage else [path]
     if not overwrite and (taken := next(filter(os.path.lexists, paths), None)):
         raise already_exists(taken)
-    return _new_file(paths, source, context, overwrite)
+    return _new_file(paths, place.umask, source, context, overwrite)
 
 
 def is_local_file(place: Place) -> bool:
-    """Whether output to it makes a file on a mounted file system."""
-    return isinstance(place, str) and place != STANDARD_STREAM and not is_stream(place)
+    """Tell whether output to it makes a file on a mounted file system."""
+    return isinstance(place, LocalFileSystem) and not is_stream(place)
 
 
 def privacy_check(place: Place, source: Input) -> Callable[[], dict[str, Any]]:
-    """Call it before the output replaces anything. What it returns gives the report's fields afterwards."""
-    if not isinstance(place, str) and place.sets_modes:
-        access = source.access & place.access_of(place.root, place.stat(place.root))
-        return partial(place.restricted(access).privacy_of, place.root)
-    if not is_local_file(place):
+    """Note what the output must keep private, before it replaces anything. The result gives the report's fields."""
+    if isinstance(place, str) or is_stream(place):
         return dict
-    return partial(privacy_of, str(place), source.access & access_of([str(place)]), current_umask())
+    return partial(place.restricted(source.access & place.access_of_all([place.root])).privacy_of, place.root)
 
 
 def _not_a_file(name: str) -> StorageError:
@@ -60,9 +57,9 @@ def _not_a_file(name: str) -> StorageError:
 
 
 @contextmanager
-def _upload(remote: Remote, context: JobContext, overwrite: bool) -> Iterator[Write]:
+def _upload(remote: FileSystem, context: JobContext, overwrite: bool) -> Iterator[Write]:
     if not remote.has_folders:
-        remote.make_folder(remote.root)  # which says that the web is read-only
+        remote.make_folders(remote.root)  # which says that the web is read-only
     if (found := remote.stat(remote.root)) and (found.is_folder or not overwrite):
         raise _not_a_file(remote.shown) if found.is_folder else already_exists(remote.shown)
     with remote.upload(remote.root) as write:
@@ -76,7 +73,7 @@ def _upload(remote: Remote, context: JobContext, overwrite: bool) -> Iterator[Wr
 
 
 @contextmanager
-def _new_file(paths: list[str], source: Input, context: JobContext, overwrite: bool) -> Iterator[Write]:
+def _new_file(paths: list[str], umask: int, source: Input, context: JobContext, overwrite: bool) -> Iterator[Write]:
     """It takes a local source's owner, permissions and time, as with gzip. A second path is for a damaged one."""
     path, folder = paths[0], os.path.dirname(paths[0])
     draft, folders = os.path.join(folder, STAGING_PREFIX + context.job_id), up_to_existing(folder)
@@ -84,7 +81,7 @@ def _new_file(paths: list[str], source: Input, context: JobContext, overwrite: b
     access = source.access & access_of(paths)
     with storage_errors("write", path):
         os.makedirs(folder, exist_ok=True)
-        descriptor = (OWNER_ONLY if like else access).create_file(draft, current_umask())
+        descriptor = (OWNER_ONLY if like else access).create_file(draft, umask)
         try:
             with open(descriptor, "wb", buffering=0):
                 try:

@@ -3,7 +3,10 @@
 import re
 
 from shardpress.errors import UsageError
-from shardpress.storage.paths import protocol_of
+from shardpress.storage.access import current_umask
+from shardpress.storage.filesystem import FileSystem
+from shardpress.storage.local import LocalFileSystem
+from shardpress.storage.paths import PathLike, local_path, protocol_of
 from shardpress.storage.remote.archives import TarRemote, ZipRemote
 from shardpress.storage.remote.filesystem import Remote
 from shardpress.storage.remote.http import HttpRemote
@@ -25,8 +28,15 @@ _KINDS: dict[str, type[Remote]] = {
 }
 
 
+def filesystem_at(location: PathLike, options: StorageOptions) -> FileSystem:
+    """Open the file system that a path or URL lies on, with that as its root."""
+    if protocol_of(location):
+        return remote_at(str(location), options)
+    return LocalFileSystem(local_path(location), current_umask())
+
+
 def remote_at(url: str, options: StorageOptions) -> Remote:
-    """No refusal quotes the URL, since its secrets can be found only in one that is understood."""
+    """Open a URL. No refusal quotes it, since its secrets can be found only in one that is understood."""
     from fsspec import available_protocols, registry
 
     protocol, rest = protocol_of(url) or "", url.partition("://")[2]

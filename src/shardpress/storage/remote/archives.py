@@ -10,8 +10,9 @@ from tarfile import TarInfo
 from typing import Any
 
 from shardpress.storage.access import Access
+from shardpress.storage.filesystem import Stat
 from shardpress.storage.paths import local_path
-from shardpress.storage.remote.filesystem import Remote, Stat, mode_in
+from shardpress.storage.remote.filesystem import Remote, mode_in
 
 MADE_ON_UNIX = (3, 19)  # the codes of Unix and macOS in a zip
 LONGEST_TARGET_NBYTES = 4096
@@ -21,8 +22,11 @@ class ArchiveRemote(Remote):
     def find(self, path: str) -> dict[str, Stat]:
         return self.call("list", path, lambda filesystem: self._find(filesystem, path, withdirs=True))
 
+    def join(self, folder: str, name: str) -> str:
+        return f"{folder}/{name}".strip("/")
+
     def below_root(self, name: str) -> str:
-        return f"{self._stored_root}/{name}".strip("/")
+        return self.join(self._stored_root, name)
 
     def children(self, path: str) -> Iterator[tuple[str, Stat]]:
         """In an archive that `tar c .` made, the top lies under the name `.`."""

@@ -1,49 +1,33 @@
-"""Any file system that fsspec knows, with errors that name the file, hold no secrets, and are retried if they pass."""
+"""Any file system that fsspec knows, with errors that name the file, hold no secrets, and are retried if transient."""
 
+import operator
 import pickle
+import posixpath
 import re
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, reduce
 from stat import S_IFDIR, S_IMODE
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from shardpress.cuda.device import HostBytes
 from shardpress.display import one_line
-from shardpress.errors import ShardpressError, StorageError, TransientStorageError, UsageError
+from shardpress.errors import UsageError
 from shardpress.retry import retrying
 from shardpress.sizes import MIB
 from shardpress.storage.access import Access
+from shardpress.storage.files import StoredFile
+from shardpress.storage.filesystem import FileSystem, MissingFileError, Stat, Write
 from shardpress.storage.paths import protocol_of
 from shardpress.storage.remote.connections import CONNECTIONS, Connection
-from shardpress.storage.remote.failures import is_transient
 from shardpress.storage.remote.options import scrubbed, without_secrets
 
 T = TypeVar("T")
-Write = Callable[[Any], object]
-"""Takes bytes, or an array of them."""
-WriteIfVersion = Callable[[str, bytes, str | None], bool]
-"""Takes a path, data and a version. It refuses unless the file has that version, or for None is absent."""
 
 UPLOAD_PART_NBYTES = 16 * MIB
 ETAG_KEYS = ("ETag", "etag")
 TIME_KEYS = ("LastModified", "last_modified", "mtime", "created")
-
-
-class Stat(NamedTuple):
-    size: int
-    mtime_ns: int = 0
-    version: str | None = None
-    """It changes with the content. None if the storage cannot tell."""
-    is_folder: bool = False
-    is_seekable: bool = True
-    is_special: bool = False
-    """It is neither a file nor a folder. In a listing it may be a link, which `Remote.stat` follows."""
-    mode: int | None = None
-    """Its permission bits. None if the storage has none."""
-    target: str | None = None
-    """Where it points, if it is a symlink in an archive that is stored as one."""
 
 
 class Reader:
@@ -62,11 +46,9 @@ class Reader:
         pass
 
 
-class Remote:
-    """A URL and its options. A `path` is the file system's own, and only what `show` makes of it may be printed."""
+class Remote(FileSystem):
+    """The file system of a URL, with its options. It holds no connection, so that it can be pickled."""
 
-    has_folders = True
-    sets_modes = False
     # fsspec's own caches would keep every job's credentials for good, and hide what other writers do.
     _no_caches: ClassVar = {"skip_instance_cache": True, "use_listings_cache": False}
 
@@ -79,7 +61,7 @@ class Remote:
             raise UsageError(f"storage_options must be plain values: {type(error).__name__} in pickling") from None
 
     @cached_property
-    def root(self) -> str:
+    def root(self) -> str:  # type: ignore[override]
         """The path of the URL."""
         with self.explained("open", None):
             return str(self._filesystem_class()._strip_protocol(self._url)).rstrip("/")
@@ -91,8 +73,8 @@ class Remote:
             return self.shown.removesuffix(self.root) + path
         return self.shown + path.removeprefix(self.root)
 
-    def below_root(self, name: str) -> str:
-        return f"{self.root}/{name}".rstrip("/")
+    def scrub(self, message: str) -> str:
+        return scrubbed(message, self._url, self._options)
 
     def stat(self, path: str) -> Stat | None:
         return self.unless_missing("read", path, lambda filesystem: self._stat_of(filesystem, filesystem.info(path)))
@@ -111,16 +93,21 @@ class Remote:
         """That of the file which holds all of this file system, as an archive does."""
         return Access()
 
-    def restricted(self, access: Access) -> "Remote":
-        """One whose new files and folders allow no more than that, if it `sets_modes`."""
-        return self
+    def access_of_all(self, paths: Iterable[str]) -> Access:
+        """For more than one file it lists their folders, since asking for each would cost a round trip."""
+        wanted = set(paths if self.sets_modes else [])
+        if len(wanted) == 1:
+            return self.access_of(path := wanted.pop(), self.stat(path))
+        listed = [child for folder in sorted(set(map(posixpath.dirname, wanted))) for child in self.children(folder)]
+        found = [(path, self.stat(path) if stat.is_special else stat) for path, stat in listed if path in wanted]
+        return reduce(operator.and_, (self.access_of(*item) for item in found), Access())
 
-    def narrow(self, path: str) -> None:
-        """Take from an existing file what a new one would not be given."""
+    def names_in(self, folder: str) -> list[str]:
+        return [posixpath.basename(path) for path, _ in self.children(folder)]
 
-    def privacy_of(self, path: str) -> dict[str, Any]:
-        """The fields of a report that say that the restriction has made this file private."""
-        return {}
+    def files_below(self, folder: str) -> list[str]:
+        files = (path for path, stat in self.find(folder).items() if not stat.is_folder)
+        return [path.removeprefix(folder).removeprefix("/") for path in files]
 
     def find(self, path: str) -> dict[str, Stat]:
         """What lies at any depth below a path. Folders that hold something may be left out."""
@@ -146,21 +133,32 @@ class Remote:
         """What lies below a folder, but under none of its `children`."""
         return {}
 
-    def read(self, path: str, offset: int, nbytes: int) -> bytes | None:
-        """None if the file is missing."""
+    def read(self, path: str, offset: int = 0, nbytes: int | None = None) -> bytes | None:
+        if nbytes is None or offset < 0:
+            if not (stat := self.stat(path)) or stat.is_folder:
+                return None
+            offset = slice(offset, None).indices(stat.size)[0]
+            return self.read(path, offset, stat.size - offset)
         if not nbytes:
             return b""
         return self.unless_missing("read", path, lambda filesystem: self._read(filesystem, path, offset, nbytes))
+
+    @contextmanager
+    def open(self, path: str) -> Iterator[StoredFile]:
+        if (stat := self.stat(path)) is None:
+            raise MissingFileError("it is missing")
+        with closing(self.reader(path)) as reader:
+            yield StoredFile(stat.size, reader.read_into)
 
     def reader(self, path: str, version: str | None = None) -> Reader:
         """If the storage shows that the file has another version, its reads come up short."""
         return Reader(self, path)
 
-    def make_folder(self, path: str) -> None:
-        self.call("create", path, lambda filesystem: filesystem.makedirs(path, exist_ok=True))
+    def make_folders(self, *paths: str) -> None:
+        for path in paths:
+            self._make_folder(path)
 
     def write(self, path: str, data: bytes, draft: str) -> None:
-        """The file appears whole. Storage that shows unfinished files gets it at the unused path `draft` first."""
         self.call("write", path, lambda filesystem: filesystem.pipe_file(path, data))
 
     def write_if_absent(self, path: str, data: bytes, draft: str) -> None:
@@ -169,17 +167,9 @@ class Remote:
                 "write", path, lambda filesystem: filesystem.pipe_file(path, data, mode="create"), FileExistsError
             )
 
-    def conditional_write(self, scratch_path: str, data: bytes) -> WriteIfVersion | None:
-        """None if the storage has none to trust. To find out, it may write `data` to the file that holds it already."""
-        return None
-
-    def upload(self, path: str) -> AbstractContextManager[Write]:
-        """Gives a function that writes. The file replaces any other once it is whole."""
-        return self.create(path)
-
     @contextmanager
     def create(self, path: str) -> Iterator[Write]:
-        """Upload to a name that is not in use. A part cannot be sent again, so the caller retries the whole."""
+        """A part cannot be sent again, so after a transient error the caller retries the whole file."""
         connection = self._connection()
 
         @contextmanager
@@ -220,22 +210,8 @@ class Remote:
         except FileNotFoundError:
             return None
 
-    @contextmanager
-    def explained(self, action: str, path: str | None, *expected: type[Exception]) -> Iterator[None]:
-        """The library's error is no cause of ours, since a traceback would print it."""
-        try:
-            yield
-        except Exception as error:
-            if isinstance(error, (ShardpressError, MemoryError, *expected)):
-                raise
-            kind = TransientStorageError if self._is_transient(error) else StorageError
-            shown = self.shown if path is None else self.show(path)
-            raise kind(
-                f"cannot {action} {shown!r}: {scrubbed(self._describe(error), self._url, self._options)}"
-            ) from None
-
-    def _is_transient(self, error: Exception) -> bool:
-        return is_transient(error)
+    def _make_folder(self, path: str) -> None:
+        self.call("create", path, lambda filesystem: filesystem.makedirs(path, exist_ok=True))
 
     def _describe(self, error: Exception) -> str:
         return str(getattr(error, "strerror", None) or one_line(error))

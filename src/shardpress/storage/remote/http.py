@@ -15,7 +15,8 @@ from shardpress.cuda.device import HostBytes
 from shardpress.errors import StorageError
 from shardpress.retry import raise_if_stopped
 from shardpress.sizes import MIB
-from shardpress.storage.remote.filesystem import Reader, Remote, Stat
+from shardpress.storage.filesystem import Stat
+from shardpress.storage.remote.filesystem import Reader, Remote
 from shardpress.storage.remote.options import without_secrets
 from shardpress.storage.remote.redirects import get, with_credentials_per_request
 
@@ -30,7 +31,7 @@ class HttpRemote(Remote):
     has_folders = False
 
     @property
-    def root(self) -> str:
+    def root(self) -> str:  # type: ignore[override]
         return self._url.partition("#")[0]
 
     @property
@@ -41,8 +42,8 @@ class HttpRemote(Remote):
     def show(self, path: str) -> str:
         return without_secrets(path)
 
-    def below_root(self, name: str) -> str:
-        folder, mark, query = self.root.partition("?")
+    def join(self, folder: str, name: str) -> str:
+        folder, mark, query = folder.partition("?")
         return f"{folder.rstrip('/')}/{quote(name)}{mark}{query}"
 
     def stat(self, path: str) -> Stat | None:
@@ -52,17 +53,18 @@ class HttpRemote(Remote):
     def children(self, path: str) -> Iterator[tuple[str, Stat]]:
         return iter(())
 
-    def read(self, path: str, offset: int, nbytes: int) -> bytes | None:
+    def read(self, path: str, offset: int = 0, nbytes: int | None = None) -> bytes | None:
         if (stat := self.stat(path)) is None:
             return None
-        buffer = np.empty(min(nbytes, max(stat.size - offset, 0)), np.uint8)
+        part = range(stat.size)[offset:][:nbytes]
+        buffer = np.empty(len(part), np.uint8)
         with closing(self.reader(path)) as reader:
-            return buffer[: reader.read_into(buffer, offset)].tobytes()
+            return buffer[: reader.read_into(buffer, part.start)].tobytes()
 
     def reader(self, path: str, version: str | None = None) -> Reader:
         return HttpReader(self, path, version)
 
-    def make_folder(self, path: str) -> None:
+    def make_folders(self, *paths: str) -> None:
         raise StorageError(f"cannot write {self.shown!r}: HTTP is read-only")
 
     def begin(self, coroutine: Any) -> concurrent.futures.Future[Any]:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
 
-from shardpress.storage.remote.filesystem import Remote, Write
+from shardpress.storage.filesystem import Write
+from shardpress.storage.remote.filesystem import Remote
 
 
 class MemoryRemote(Remote):

@@ -9,8 +9,9 @@ from typing import Any, Literal
 
 from shardpress.errors import StorageError
 from shardpress.sizes import parse_size
-from shardpress.storage.remote.failures import code_of, status_of
-from shardpress.storage.remote.filesystem import UPLOAD_PART_NBYTES, Remote, Stat, Write, WriteIfVersion
+from shardpress.storage.failures import code_of, status_of
+from shardpress.storage.filesystem import Stat, Write, WriteIfVersion
+from shardpress.storage.remote.filesystem import UPLOAD_PART_NBYTES, Remote
 from shardpress.storage.remote.s3_upload import Upload, request
 
 NO_SUCH_ETAG = "0" * 32
@@ -24,8 +25,14 @@ Outcome = Literal["written", "refused", "unsupported"]
 
 
 class S3Remote(Remote):
-    def make_folder(self, path: str) -> None:
-        """There are none, and s3fs would make a misspelt bucket."""
+    def make_folders(self, *paths: str) -> None:
+        """S3 has no folders to make, and s3fs would create a misspelt bucket."""
+
+    def read(self, path: str, offset: int = 0, nbytes: int | None = None) -> bytes | None:
+        """One request gives a whole object or its end, so there is no need to ask for its size."""
+        if nbytes is not None and offset >= 0:
+            return super().read(path, offset, nbytes)
+        return self.unless_missing("read", path, lambda filesystem: self._read(filesystem, path, offset, None))
 
     def unlisted_below(self, path: str) -> dict[str, Stat]:
         """A key such as `a//b` lies in a folder without a name."""
@@ -82,8 +89,10 @@ class S3Remote(Remote):
     def _with_defaults(self, options: dict[str, Any]) -> dict[str, Any]:
         return options | {"config_kwargs": {"retries": CLIENT_RETRIES, **options.get("config_kwargs", {})}}
 
-    def _read(self, filesystem: Any, path: str, offset: int, nbytes: int) -> bytes:
+    def _read(self, filesystem: Any, path: str, offset: int, nbytes: int | None) -> bytes:
         try:
+            if nbytes is None:
+                return bytes(filesystem.cat_file(path, start=offset or None))
             return super()._read(filesystem, path, offset, nbytes)
         except OSError as error:
             if status_of(error) != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:

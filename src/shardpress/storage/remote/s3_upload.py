@@ -4,7 +4,7 @@ import hashlib
 from typing import Any
 
 from shardpress.sizes import GIB
-from shardpress.storage.remote.failures import code_of
+from shardpress.storage.failures import code_of
 from shardpress.storage.remote.filesystem import Remote
 
 # R2 takes only parts of one size. S3 takes 10,000 parts at most, so the last thousand grow to fit a huge file.

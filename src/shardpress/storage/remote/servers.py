@@ -1,17 +1,20 @@
 """FTP and SFTP. Their servers show a file while it is written, so it is written as a draft and then renamed."""
 
-import copy
+import operator
 import posixpath
 import secrets
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, ClassVar
+from functools import reduce
+from typing import Any, ClassVar, Self
 
 from shardpress.errors import StorageError
 from shardpress.retry import warn
 from shardpress.storage.access import Access
-from shardpress.storage.remote.filesystem import Remote, Write
+from shardpress.storage.filesystem import FileSystem, Write
+from shardpress.storage.paths import is_within, parents_of
+from shardpress.storage.remote.filesystem import Remote
 
 DRAFT_PREFIX = ".shardpress-"
 FILE_MODE, FOLDER_MODE = 0o666, 0o777  # from which the server takes its umask
@@ -24,27 +27,26 @@ class ServerRemote(Remote):
     """Its file system also has `create_file`, `create_folder`, `try_chmod` and `try_rmdir`."""
 
     sets_modes = True
-    _access = Access()
 
-    def restricted(self, access: Access) -> Remote:
-        remote = copy.copy(self)
-        remote._access = self._access & access
-        return remote
+    def like_all_below(self, path: str) -> Self:
+        """Return a copy whose new files are no more open than the most private thing at or below `path`."""
+        found = [(path, self.stat(path)), *self.find(path).items()]
+        return self.restricted(reduce(operator.and_, (self.access_of(*item) for item in found), Access()))
 
     def narrow(self, path: str) -> None:
         self.call("restrict", path, lambda filesystem: self._narrow(filesystem, path))
 
     def privacy_of(self, path: str) -> dict[str, Any]:
-        if self._access.anyone or self.access_of(path, self.stat(path)).anyone:
+        if self.access.anyone or self.access_of(path, self.stat(path)).anyone:
             return {}
-        return {"private_to": "owner", "private_like": self._access.cause}
+        return {"private_to": "owner", "private_like": self.access.cause}
 
-    def make_folder(self, path: str) -> None:
-        """The folders above it are not restricted, and one that is there already stays as it is."""
+    def _make_folder(self, path: str) -> None:
+        """Make a folder and those above it. One that is there already stays as it is."""
 
         def create(filesystem: Any) -> None:
             if not filesystem.exists(path):  # another thread may have been first
-                filesystem.create_folder(path, self._access.limit(FOLDER_MODE))
+                filesystem.create_folder(path, self.access.limit(FOLDER_MODE))
                 self._narrow(filesystem, path)
 
         if not path.strip("/") or self.stat(path):
@@ -65,15 +67,13 @@ class ServerRemote(Remote):
         with self._deleted_on_failure(draft):
             self.call("write", path, write_and_rename)
 
-    def write_if_absent(self, path: str, data: bytes, draft: str) -> None:
-        if self.stat(path) is None:
-            self.write(path, data, draft)
+    write_if_absent = FileSystem.write_if_absent  # fsspec's would write in place
 
     @contextmanager
     def upload(self, path: str) -> Iterator[Write]:
         draft = posixpath.join(posixpath.dirname(path), DRAFT_PREFIX + secrets.token_hex(6))
         self._make_parent(path)
-        with self.restricted(self.access_of(path, self.stat(path))).create(draft) as write:
+        with self.like(path).create(draft) as write:
             yield write
         with self._deleted_on_failure(draft):
             self.call("write", path, lambda filesystem: filesystem.mv(draft, path))
@@ -85,32 +85,35 @@ class ServerRemote(Remote):
             with super().create(path) as write:
                 yield write
 
-    def delete_if_empty(self, folder: str) -> bool:
-        """Whether it was deleted."""
-        return bool(self.unless_missing("delete", folder, lambda filesystem: filesystem.try_rmdir(folder)))
+    def delete_all(self, paths: Sequence[str]) -> None:
+        """It also deletes the folders below the root that this leaves empty, as an object store would show none."""
+        for path in paths:
+            self.delete(path)
+        for folder in sorted({folder for path in paths for folder in parents_of(path)}, reverse=True):
+            if folder.startswith(f"{self.root}/"):
+                self.unless_missing("delete", folder, operator.methodcaller("try_rmdir", folder))
 
     def _make_parent(self, path: str) -> None:
-        unrestricted = copy.copy(self)
-        unrestricted._access = Access()
-        unrestricted.make_folder(posixpath.dirname(path))
+        parent = posixpath.dirname(path)
+        (self if is_within(parent, self.root) else self._with(access=Access()))._make_folder(parent)
 
     def _reserve(self, filesystem: Any, path: str) -> None:
         """Make an empty file that allows no more than it should. It keeps that mode when it is written."""
-        if self._access != Access():
-            filesystem.create_file(path, self._access.limit(FILE_MODE))
+        if self.access != Access():
+            filesystem.create_file(path, self.access.limit(FILE_MODE))
             self._narrow(filesystem, path)
 
     def _narrow(self, filesystem: Any, path: str) -> None:
         """A server may hide its modes, and may refuse a change or ignore it. It warns if others can still read."""
-        is_private, stat = not self._access.anyone, self._stat_of(filesystem, filesystem.info(path))
+        is_private, stat = not self.access.anyone, self._stat_of(filesystem, filesystem.info(path))
         if stat.mode is None and not is_private:
             return
-        mode = self._access.limit(stat.mode if stat.mode is not None else FOLDER_MODE if stat.is_folder else FILE_MODE)
+        mode = self.access.limit(stat.mode if stat.mode is not None else FOLDER_MODE if stat.is_folder else FILE_MODE)
         if mode == stat.mode:
             return
         was_accepted = filesystem.try_chmod(path, mode)
         if is_private and not (was_accepted and self._stat_of(filesystem, filesystem.info(path)).mode in (mode, None)):
-            cause = self._access.cause
+            cause = self.access.cause
             warn(f"{self.shown!r} could not be made as private as {cause!r}, since its server sets the modes")
 
     @contextmanager

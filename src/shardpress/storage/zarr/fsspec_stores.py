@@ -11,6 +11,8 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper, async_wrapper
 from zarr.storage import FsspecStore, WrapperStore
 
+from shardpress.storage.zarr.filesystem_store import check_writable
+
 THREAD_SAFE_MODULES = ("fsspec.implementations.local", "fsspec.implementations.memory")
 STORE_CALLS = ("cat_file", "cat_ranges", "exists", "find", "info", "ls", "pipe_file", "rm", "rm_file")
 
@@ -18,7 +20,10 @@ _TURN = threading.Lock()  # one for all, since fsspec hands the same file system
 
 
 def corrected(store: Any) -> Any:
-    """Correct an `FsspecStore`, also inside wrappers. Those are copied, so the caller's store stays as it is."""
+    """Correct an `FsspecStore`, also inside wrappers. Those are copied, so the caller's store stays as it is.
+
+    zarr documents `_store` as the way to the store inside a wrapper.
+    """
     if isinstance(store, FsspecStore):
         if type(store.fs) is AsyncFileSystemWrapper and type(store.fs.sync_fs).__module__ not in THREAD_SAFE_MODULES:
             store = copy.copy(store)
@@ -54,7 +59,7 @@ class _ExactStore(WrapperStore):  # type: ignore[misc]
 
     async def delete(self, key: str) -> None:
         """Delete one key. zarr calls fsspec's `rm`, which takes `run[1]` for a pattern and deletes `run1`."""
-        self._check_writable()
+        check_writable(self)
         root = self._store.path.rstrip("/")
         with suppress(FileNotFoundError):
             await self._store.fs._rm_file(f"{root}/{key}" if root else key)

@@ -1,0 +1,221 @@
+"""The one interface to named bytes. `local`, `remote` and `zarr` implement it."""
+
+import contextvars
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, NamedTuple, Self, TypeVar
+
+from shardpress.display import one_line
+from shardpress.errors import DamageError, ShardpressError, StorageError, TransientStorageError
+from shardpress.storage.access import Access
+from shardpress.storage.failures import is_transient
+from shardpress.storage.files import StoredFile
+
+T = TypeVar("T")
+R = TypeVar("R")
+Write = Callable[[Any], object]
+"""A function that appends bytes, or an array of them, to a file."""
+WriteIfVersion = Callable[[str, bytes, str | None], bool]
+"""It takes a path, data and a version, and refuses unless the file has that version, or for None is absent."""
+
+REQUESTS_AT_ONCE = 16
+
+
+class MissingFileError(DamageError):
+    pass
+
+
+class Stat(NamedTuple):
+    size: int
+    mtime_ns: int = 0
+    version: str | None = None
+    """It changes with the content. None if the storage cannot tell."""
+    is_folder: bool = False
+    is_seekable: bool = True
+    is_special: bool = False
+    """It is neither a file nor a folder. In a listing it may be a link, which `stat` follows."""
+    mode: int | None = None
+    """Its permission bits. None if the storage has none."""
+    target: str | None = None
+    """Where it points, if it is a symlink in an archive that is stored as one."""
+
+
+class Span(NamedTuple):
+    name: str
+    start: int | None
+    """It is counted from the end if it is negative. None asks for the whole file, cut to `nbytes`."""
+    nbytes: int
+
+
+class FileSystem(ABC):
+    """A file system, opened at the path `root`. It can be pickled, and any thread may use it.
+
+    A `path` is in the file system's own terms and may hold secrets, so only what `show` makes of it may be printed.
+    The defaults suit an object store, which has no modes and no locks, and whose writes are durable once they return.
+    """
+
+    root: str
+    shown: str
+    """The root, as messages name it."""
+    access = Access()
+    """The most that new files, and new folders from the root down, allow to other accounts."""
+    has_folders = can_delete = True
+    sets_modes = False
+
+    def join(self, folder: str, name: str) -> str:
+        return f"{folder}/{name}".rstrip("/")
+
+    def below_root(self, name: str) -> str:
+        return self.join(self.root, name)
+
+    def show(self, path: str) -> str:
+        return path
+
+    def real_root(self) -> str:
+        """Return a text that is fit to be shown, and is the same for every way to spell the root."""
+        return self.shown
+
+    @abstractmethod
+    def stat(self, path: str) -> Stat | None:
+        """Describe a file or folder, following links. Return None if it is missing."""
+
+    @abstractmethod
+    def names_in(self, folder: str) -> list[str]:
+        """List the names of a folder's files and folders. A missing folder has none."""
+
+    @abstractmethod
+    def files_below(self, folder: str) -> list[str]:
+        """List the files at any depth below a folder, by their names relative to it."""
+
+    @abstractmethod
+    def read(self, path: str, offset: int = 0, nbytes: int | None = None) -> bytes | None:
+        """Read at most `nbytes`, or else the whole file, or return None if it is missing.
+
+        A negative offset, which must be `-nbytes`, reads the end of the file.
+        """
+
+    def read_spans(self, folder: str, spans: Sequence[Span]) -> list[StoredFile | None]:
+        """Return what there is of each span of a file in `folder`, or None where the file is missing."""
+
+        def read(span: Span) -> StoredFile | None:
+            part = () if span.start is None else (span.start, span.nbytes)
+            data = self.read(self.join(folder, span.name), *part)
+            return None if data is None else StoredFile.holding(memoryview(data)[: span.nbytes])
+
+        return all_at_once(read, spans)
+
+    @contextmanager
+    def open(self, path: str) -> Iterator[StoredFile]:
+        """Open a file for many reads by one thread, or raise `MissingFileError`."""
+        if (data := self.read(path)) is None:
+            raise MissingFileError("it is missing")
+        yield StoredFile.holding(data)
+
+    def make_folders(self, *paths: str) -> None:  # noqa: B027
+        """Make a folder and any that are missing above it. Further paths are of folders in that one."""
+
+    @abstractmethod
+    def create(self, path: str) -> AbstractContextManager[Write]:
+        """Write a file whose name is not in use. It is durable when the block ends, and removed on failure."""
+
+    def upload(self, path: str) -> AbstractContextManager[Write]:
+        """Write a file that appears, and replaces any other, only once it is whole. Its folders are made as needed."""
+        return self.create(path)
+
+    def write(self, path: str, data: bytes, draft: str) -> None:
+        """Make a file appear whole. Storage that shows unfinished files gets it at the unused path `draft` first."""
+        with self.upload(path) as write:
+            write(data)
+
+    def write_if_absent(self, path: str, data: bytes, draft: str) -> None:
+        """Write the file as `write` does, unless its name is taken. That is exclusive where the storage allows."""
+        if self.stat(path) is None:
+            self.write(path, data, draft)
+
+    def conditional_write(self, scratch_path: str, data: bytes) -> WriteIfVersion | None:
+        """Return a conditional write that can be trusted, if any. The test may rewrite the scratch file's `data`."""
+        return None
+
+    @abstractmethod
+    def delete(self, path: str) -> None:
+        """Delete exactly that file, if it exists. The path is never taken for a pattern."""
+
+    def delete_all(self, paths: Sequence[str]) -> None:
+        all_at_once(self.delete, paths)
+
+    def sync(self, folder: str) -> None:  # noqa: B027
+        """Make the names in a folder durable."""
+
+    def locked(self) -> AbstractContextManager[bool]:
+        """Hold the root folder's lock. The block gets False if the storage has no locks."""
+        return nullcontext(False)
+
+    def access_of_all(self, paths: Iterable[str]) -> Access:
+        """Return what all those files allow. One that is missing or has no mode restricts nothing."""
+        return Access()
+
+    def restricted(self, access: Access) -> Self:
+        """Return a copy whose new files and folders allow no more than that, if it `sets_modes`."""
+        return self._with(access=self.access & access)
+
+    def like(self, path: str) -> Self:
+        """Return a copy whose new files allow no more than that file, and have its owner where that is possible."""
+        return self.restricted(self.access_of_all([path]))
+
+    def narrow(self, path: str) -> None:  # noqa: B027
+        """Take from an existing file the rights that a new one would not be given."""
+
+    def privacy_of(self, path: str) -> dict[str, Any]:
+        """Return the fields of a report that say how private the restriction has made that file."""
+        return {}
+
+    def scrub(self, message: str) -> str:
+        """Take this storage's secrets out of a library's message."""
+        return message
+
+    @contextmanager
+    def explained(self, action: str, path: str | None, *expected: type[Exception]) -> Iterator[None]:
+        """Turn a library's error into ours. It is not kept as the cause, since a traceback would print its secrets."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, (ShardpressError, MemoryError, *expected)):
+                raise
+            kind = TransientStorageError if self._is_transient(error) else StorageError
+            shown = self.shown if path is None else self.show(path)
+            raise kind(f"cannot {action} {shown!r}: {self.scrub(self._describe(error))}") from None
+
+    def _is_transient(self, error: Exception) -> bool:
+        return is_transient(error)
+
+    def _describe(self, error: Exception) -> str:
+        return one_line(error)
+
+    def _with(self, **changes: object) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+
+@contextmanager
+def asked_at_once(request: Callable[[T], R], items: Iterable[T], threads: int = 8) -> Iterator[Iterator[R]]:
+    """Make the requests in several threads, since each costs a round trip, and give the answers in order.
+
+    The threads share the caller's context, so that its job hears of their retries and can cancel them.
+    """
+    pool = ThreadPoolExecutor(threads, "shardpress-request")
+    try:
+        answers = [pool.submit(contextvars.copy_context().run, request, item) for item in items]
+        yield (answer.result() for answer in answers)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def all_at_once(request: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    if len(items) <= 1:
+        return list(map(request, items))
+    with asked_at_once(request, items, REQUESTS_AT_ONCE) as answers:
+        return list(answers)

@@ -1,0 +1,57 @@
+"""A folder of any file system, whose files are known by their relative names."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+
+from shardpress.errors import DamageError
+from shardpress.retry import retrying
+from shardpress.storage.files import StoredFile
+from shardpress.storage.filesystem import FileSystem, Span, Write
+from shardpress.storage.paths import joined
+
+
+@dataclass(frozen=True)
+class Folder:
+    filesystem: FileSystem
+    name: str = ""
+    """Where it lies below the file system's root."""
+
+    @cached_property
+    def path(self) -> str:
+        return self.filesystem.below_root(self.name)
+
+    def path_of(self, name: str) -> str:
+        return self.filesystem.join(self.path, name)
+
+    def shown(self, name: str = "") -> str:
+        return joined(self.filesystem.shown, self.name, name)
+
+    def under(self, name: str) -> "Folder":
+        return Folder(self.filesystem, joined(self.name, name))
+
+    def files(self) -> list[str]:
+        return self.filesystem.files_below(self.path)
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            return self.filesystem.read(self.path_of(name))
+        except DamageError as error:
+            raise DamageError(f"{self.shown(name)!r} is damaged: {error}") from None
+
+    def read_spans(self, spans: Sequence[Span]) -> list[StoredFile | None]:
+        return self.filesystem.read_spans(self.path, spans)
+
+    def upload(self, name: str) -> AbstractContextManager[Write]:
+        return self.filesystem.upload(self.path_of(name))
+
+    def write(self, name: str, data: bytes) -> None:
+        def attempt() -> None:
+            with self.upload(name) as write:
+                write(data)
+
+        retrying(attempt)
+
+    def delete(self, names: Iterable[str]) -> None:
+        self.filesystem.delete_all(list(map(self.path_of, names)))

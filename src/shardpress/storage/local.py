@@ -1,0 +1,276 @@
+"""A mounted file system."""
+
+import errno
+import fcntl
+import os
+import secrets
+import stat
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, BinaryIO, Self
+
+from shardpress.cuda.device import HostBytes
+from shardpress.errors import DamageError, StorageError, storage_errors, unless_unsupported
+from shardpress.retry import raise_if_stopped, retrying, warn
+from shardpress.storage.access import OWNER_ONLY, Access, access_of, privacy_of
+from shardpress.storage.files import StoredFile
+from shardpress.storage.filesystem import FileSystem, MissingFileError, Span, Stat, Write
+from shardpress.storage.paths import open_without_blocking, parents_of, read_at, sync_folder, up_to_existing
+
+LOCK = ".shardpress-lock"
+LOCK_POLL_SECONDS = 0.005
+MISSING = (FileNotFoundError, NotADirectoryError)
+
+
+class LocalFileSystem(FileSystem):
+    """`umask` is that of the process which asked for the job, and applies on top of this process's own."""
+
+    sets_modes = True
+    _owner: int | None = None
+    _skips_bad_sectors = False
+
+    def __init__(self, root: str, umask: int = 0, drafts: str | None = None) -> None:
+        """If `drafts` is given, uploads are written in that folder, and are taken to replace nothing."""
+        self.root = self.shown = root
+        self.umask, self._drafts = umask, drafts
+
+    def skipping_bad_sectors(self, skips: bool = True) -> Self:
+        """Return a copy whose open files read as nothing where the disk fails, for a reader that has checksums."""
+        return self._with(_skips_bad_sectors=skips)
+
+    def join(self, folder: str, name: str) -> str:
+        return f"{folder.rstrip('/')}/{name}" if name else folder
+
+    def real_root(self) -> str:
+        return os.path.realpath(self.root)
+
+    def stat(self, path: str) -> Stat | None:
+        """A link that leads nowhere counts as a special file, since its name is taken."""
+
+        def attempt() -> Stat | None:
+            with storage_errors("read", path), suppress(*MISSING):
+                is_broken_link = os.path.islink(path) and not os.path.exists(path)
+                status = os.stat(path, follow_symlinks=not is_broken_link)
+                is_folder, mode = stat.S_ISDIR(status.st_mode), stat.S_IMODE(status.st_mode)
+                is_special = not (is_folder or stat.S_ISREG(status.st_mode))
+                return Stat(status.st_size, status.st_mtime_ns, is_folder=is_folder, is_special=is_special, mode=mode)
+            return None
+
+        return retrying(attempt)
+
+    def names_in(self, folder: str) -> list[str]:
+        with storage_errors("list", folder), suppress(*MISSING):
+            return os.listdir(folder)
+        return []
+
+    def files_below(self, folder: str) -> list[str]:
+        return [f"{path}/{name}"[len(folder) :].lstrip("/") for path, _, names in os.walk(folder) for name in names]
+
+    def read(self, path: str, offset: int = 0, nbytes: int | None = None) -> bytes | None:
+        with suppress(MissingFileError), self.open(path) as file:
+            start = slice(offset, None).indices(file.size)[0]
+            return file.read(file.size - start if nbytes is None else min(file.size - start, nbytes), start)
+        return None
+
+    def read_spans(self, folder: str, spans: Sequence[Span]) -> list[StoredFile | None]:
+        """Only the sizes are looked up here. The bytes are read later, straight into the caller's buffer."""
+        return [_open_span(f"{folder}/{span.name}", span) for span in spans]
+
+    @contextmanager
+    def open(self, path: str) -> Iterator[StoredFile]:
+        with storage_errors("read", path):
+            try:
+                descriptor = open_without_blocking(path)
+            except MISSING:
+                raise MissingFileError("it is missing") from None
+            try:
+                status = os.fstat(descriptor)
+                if not stat.S_ISREG(status.st_mode):
+                    raise DamageError("it is not a regular file")
+                read = _read_unless_bad_sector if self._skips_bad_sectors else read_at
+                yield StoredFile(status.st_size, partial(read, descriptor))
+            finally:
+                os.close(descriptor)
+
+    def make_folders(self, *paths: str) -> None:
+        missing = up_to_existing(paths[0])
+        with storage_errors("create", paths[0]):
+            for parent in reversed(missing[1:-1]):
+                Access().create_folder(parent, self.umask)
+            for folder in paths:
+                self.access.create_folder(folder, self.umask)
+            for folder in missing:
+                sync_folder(folder)
+
+    @contextmanager
+    def create(self, path: str, shown: str | None = None) -> Iterator[Write]:
+        with storage_errors("write", shown or path), open(self._create(path), "wb") as file:
+            try:
+                yield file.write
+                file.flush()
+                os.fsync(file.fileno())
+            except BaseException:
+                self.delete(path)
+                raise
+
+    def create_empty(self, path: str) -> bool:
+        """Create a file exclusively, and return False if its name is taken."""
+        with storage_errors("write in", os.path.dirname(path)), suppress(FileExistsError):
+            os.close(self._create(path))
+            return True
+        return False
+
+    @contextmanager
+    def upload(self, path: str) -> Iterator[Write]:
+        """The file keeps the mode of one that it replaces. Its draft is named as stock zarr names its own."""
+        if self._drafts and not os.path.isdir(self._drafts):
+            raise StorageError(f"{self.root!r} is not there; every worker must see the store at the same path")
+        folder, name = os.path.split(path)
+        draft = f"{self._drafts or folder}/{name}.{secrets.token_hex(16)}.partial"
+        if not self._drafts:
+            self._make_parents(path)
+        old = None if self._drafts else self.stat(path)
+        with (self.restricted(OWNER_ONLY) if old else self).create(draft, path) as write:
+            yield write
+        try:
+            with storage_errors("write", path):
+                if old:
+                    access_of([path]).narrow(draft, old.mode)
+                if not self.rename(draft, path):
+                    self._make_parents(path)
+                    os.replace(draft, path)
+        except BaseException:
+            self.delete(draft)
+            raise
+
+    def write(self, path: str, data: bytes, draft: str) -> None:
+        with self._drafted(path, data, draft):
+            os.replace(draft, path)
+
+    def write_if_absent(self, path: str, data: bytes, draft: str) -> None:
+        with self._drafted(path, data, draft), suppress(FileExistsError):
+            with unless_unsupported():
+                os.link(draft, path)
+                return
+            with self.locked() as is_held:
+                if not is_held:
+                    warn(f"{self.root!r} has neither hard links nor locks, so only one job at a time may write it")
+                if not os.path.lexists(path):
+                    os.rename(draft, path)
+
+    def rename(self, old_path: str, path: str) -> bool:
+        """Rename a file over any other in one step. Return False if it, or the folder that it goes to, is missing."""
+        with storage_errors("write", path), suppress(FileNotFoundError):
+            os.replace(old_path, path)
+            return True
+        return False
+
+    def delete(self, path: str) -> None:
+        with storage_errors("delete", path), suppress(FileNotFoundError):
+            os.unlink(path)
+
+    def sync(self, folder: str) -> None:
+        with storage_errors("sync", folder):
+            sync_folder(folder)
+
+    @contextmanager
+    def locked(self) -> Iterator[bool]:
+        """The lock is a file, since NFS cannot lock a folder. Its holder removes it, so a waiter may start again."""
+        path = self.below_root(LOCK)
+        opener = partial(os.open, mode=(0o666 if self.access.members else 0o600) & ~self.umask)
+        while True:
+            with storage_errors("lock", path), open(path, "ab", opener=opener) as lock:
+                is_held = False
+                with unless_unsupported():
+                    _await_lock(lock)
+                    is_held = True
+                if _is_at(path, lock):
+                    try:
+                        yield is_held
+                    finally:
+                        self.delete(path)
+                    return
+
+    def access_of_all(self, paths: Iterable[str]) -> Access:
+        return access_of(paths)
+
+    def like(self, path: str) -> Self:
+        with storage_errors("read", path):
+            status = os.stat(path)
+        return self._with(access=Access.of(path, status), _owner=status.st_uid)
+
+    def narrow(self, path: str) -> None:
+        with storage_errors("restrict", path):
+            self.access.narrow(path)
+
+    def privacy_of(self, path: str) -> dict[str, Any]:
+        return privacy_of(path, self.access, self.umask)
+
+    def _create(self, path: str) -> int:
+        descriptor = self.access.create_file(path, self.umask)
+        if self._owner is not None:
+            with suppress(OSError):  # only root may
+                os.fchown(descriptor, self._owner, -1)
+        return descriptor
+
+    def _make_parents(self, path: str) -> None:
+        """Make the folders below the root, but never the root, so that a late task cannot bring a removed one back."""
+        with storage_errors("write", path):
+            for name in parents_of(path.removeprefix(self.root).lstrip("/")):
+                self.access.create_folder(self.below_root(name), self.umask)
+
+    @contextmanager
+    def _drafted(self, path: str, data: bytes, draft: str) -> Iterator[None]:
+        with self.create(draft) as write:
+            write(data)
+        try:
+            with storage_errors("write", path):
+                yield
+        finally:
+            self.delete(draft)
+
+
+def _open_span(path: str, span: Span) -> StoredFile | None:
+    with storage_errors("read", path):
+        try:
+            size = os.stat(path).st_size
+        except MISSING:
+            return None
+    start = slice(span.start, None).indices(size)[0]
+    return StoredFile(min(size - start, span.nbytes), partial(_read_file, path, start))
+
+
+def _read_file(path: str, start: int, buffer: HostBytes, offset: int) -> int:
+    with storage_errors("read", path):
+        descriptor = open_without_blocking(path)
+        try:
+            return read_at(descriptor, buffer, start + offset)
+        finally:
+            os.close(descriptor)
+
+
+def _read_unless_bad_sector(descriptor: int, buffer: HostBytes, offset: int) -> int:
+    try:
+        return read_at(descriptor, buffer, offset)
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+        return 0
+
+
+def _await_lock(file: BinaryIO) -> None:
+    """Take the lock by polling, so that a job which waits for it can be cancelled."""
+    while True:
+        with suppress(BlockingIOError):
+            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        raise_if_stopped()
+        time.sleep(LOCK_POLL_SECONDS)
+
+
+def _is_at(path: str, file: BinaryIO) -> bool:
+    try:
+        return os.path.samestat(os.stat(path), os.fstat(file.fileno()))
+    except FileNotFoundError:
+        return False
