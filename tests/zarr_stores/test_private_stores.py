@@ -78,6 +78,14 @@ def test_the_rights_of_one_group_do_not_pass_to_another(other_group, old, new):
     assert modes()[1] == {new}
 
 
+def test_a_store_in_a_teams_folder_follows_the_umask():
+    os.umask(0o022)
+    os.mkdir("team")
+    os.chmod("team", 0o2775)
+    sp.to_zarr(GRID, "team/a", **OVERWRITE)
+    assert {mode_of(path) for path in Path("team").rglob("*")} == {0o755, 0o644}
+
+
 def test_the_draft_is_closed_while_it_is_written():
     def look(block):
         seen.extend(map(mode_of, Path("a").glob(".shardpress-draft-*")))

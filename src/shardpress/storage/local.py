@@ -217,9 +217,9 @@ class LocalFileSystem(FileSystem):
 
     def _make_parents(self, path: str) -> None:
         """Make the folders below the root, but never the root, so that a late task cannot bring a removed one back."""
-        with storage_errors("write", path):
-            for name in parents_of(path.removeprefix(self.root).lstrip("/")):
-                self.access.create_folder(self.below_root(name), self.umask)
+        for name in parents_of(path.removeprefix(self.root).lstrip("/")):
+            with storage_errors("write", path), suppress(FileExistsError):
+                os.mkdir(self.below_root(name), self.access.limit(0o777 & ~self.umask))
 
     @contextmanager
     def _drafted(self, path: str, data: bytes, draft: str) -> Iterator[None]:
