@@ -33,7 +33,7 @@ Given = Mapping[str, object]
 def writes_file(
     format: str | None, sources: list[PathLike], dest: PathLike, options: StorageOptions, given: Given
 ) -> bool:
-    """The guess is a file only if nothing asks for a dataset, since any name is fit for one."""
+    """Decide whether the output is a single file. It guesses so only if nothing asks for a dataset."""
     if format not in (None, *FORMATS):
         raise UsageError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
     if format in ("dataset", "file"):
@@ -60,7 +60,7 @@ def writes_file(
 
 
 def file_at(location: PathLike, options: StorageOptions) -> Place | None:
-    """None where a dataset is, or nothing. Only a URL with a known suffix is worth a request."""
+    """Return the single file at a location, if there is one. Only a URL with a known suffix is worth a request."""
     place = place_of(location, options)
     if isinstance(place, Remote):
         if is_spelt_as_folder(location) or not codec_by_suffix(place.shown):
@@ -71,7 +71,7 @@ def file_at(location: PathLike, options: StorageOptions) -> Place | None:
 
 
 def _has_root(remote: Remote) -> bool:
-    """Some servers answer for any path below a file with that file."""
+    """Tell whether a dataset's root lies below a URL. It is read, since some servers answer for any path."""
     try:
         return remote.read(remote.below_root(layout.ROOT), 0, 1) == b"{"
     except StorageError:  # a signed URL is good for one path only

@@ -1,4 +1,4 @@
-"""Repairing: checking every byte of a dataset, and writing again what the sound files prove."""
+"""Repairing: checking every byte of a dataset, and writing again what the valid files prove."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class RepairShard:
     shard: Shard
 
     def __call__(self, lane: Lane) -> tuple[list[str], list[Fault]]:
-        """The files that it has written again, and the faults that remain."""
+        """Repair a shard. Return the files that were written again, and the faults that remain."""
         reader = ShardReader(self.storage, self.shard)
         faults = reader.check(lane)
         harmless = [fault.file for fault in faults if not fault.lost]
@@ -39,7 +39,7 @@ class RepairShard:
         return harmless, [fault for fault in faults if fault.lost]
 
     def _reframed(self, index: Index) -> bytes:
-        """The shard, whose records are whole, with the bytes around them as the index has them."""
+        """Return the shard, whose records are whole, with the bytes around them as the index has them."""
         with self.storage.open(self.shard.file) as file:
             records = file.read(index.chunks.stored_size, len(index.head))
         require(len(records) == index.chunks.stored_size, f"{self.shard.file} could not be read again")

@@ -156,7 +156,7 @@ class RestorePlan(Plan):
         self._target.clean_up()
 
     def _remains_of(self, damaged: list[Entry]) -> list[Entry]:
-        """Those of which some bytes could be read, under names that no entry has."""
+        """Return the entries of which some bytes could be read, under names that no other entry has."""
         taken, remains = folders_of(self._files).union(entry.name for entry in self._files), []
         for entry in filter(self._target.pad, damaged):
             name = entry.name

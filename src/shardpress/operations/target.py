@@ -31,7 +31,7 @@ EXISTS = "already exists; use --overwrite to replace it"
 
 class Target:
     def __init__(self, folder: str, entries: Sequence[Entry], job_id: str, *, overwrite: bool, umask: int) -> None:
-        """Only looks: it raises if anything is in the way. `umask` is for what has no mode of its own."""
+        """Raise if anything is in the way, without writing yet. `umask` is for what has no mode of its own."""
         self.folder, self._overwrite, self._umask = folder, overwrite, umask
         self.staging = os.path.join(folder, STAGING_PREFIX + job_id)
         self.refused: dict[str, str] = {}
@@ -55,7 +55,7 @@ class Target:
         return [path for path in found if path != self.staging]
 
     def staged_path(self, entry: Entry) -> str:
-        """For a file with bytes, whose offset is therefore its own."""
+        """Return where a file with bytes is staged. It is named by its offset, which no other such file has."""
         return os.path.join(self.staging, str(entry.offset))
 
     def prepare(self) -> None:
@@ -97,7 +97,7 @@ class Target:
 
     @contextmanager
     def _synced(self) -> Iterator[None]:
-        """One call for each file system, since one for each file would take several times as long as the restore."""
+        """Sync each file system once the block ends. Syncing each file would take several times the restore."""
         with storage_errors("write in", self.folder), ExitStack() as stack:
             descriptors = []
             for folder in (self._mounts | {os.stat(self.staging).st_dev: self.staging}).values():
@@ -141,7 +141,7 @@ class Target:
             raise already_exists(path)
 
     def _make_folder(self, name: str, entry: Entry | None) -> None:
-        """Until the end, only its owner may write in it. Others may read it at once, in case the restore is killed."""
+        """Make a folder that only its owner may write until the end. Others may read it, in case we are killed."""
         path = self._path(name)
         if os.path.isdir(path) and not os.path.islink(path):
             if entry and self._overwrite and not os.access(path, os.W_OK):
@@ -170,7 +170,7 @@ class Target:
         return path
 
     def _mode_for(self, entry: Entry, path: str) -> int:
-        """Hands `path` to the entry's group. The mode admits no other group, and no more than what it replaces."""
+        """Hand `path` to the entry's group. Return a mode that admits no other, and no more than what it replaces."""
         mode = entry.mode
         if not entry.has_mode:
             readers = mode & 0o044  # fewer if standard input was a private file
@@ -211,7 +211,7 @@ def already_exists(path: str) -> StorageError:
 
 
 def set_mode_and_time(path: str, mode: int, mtime_ns: int, kind: str = FILE) -> None:
-    """The bytes are what counts, so a file system that has no modes or no times only gives a warning."""
+    """Set a file's mode and time. The bytes are what counts, so a failure only gives a warning."""
     try:
         os.utime(path, ns=(time.time_ns(), mtime_ns), follow_symlinks=False)
     except OSError as error:

@@ -40,7 +40,7 @@ class CheckShard:
     sources: Sequence[Extent[Source]]
 
     def __call__(self, lane: Lane) -> tuple[list[Fault], dict[str, int]]:
-        """The faults, and for each source that differs, the first offset at which it does."""
+        """Check a shard. Return its faults, and for each source that differs, the first offset at which it does."""
         differing: dict[str, int] = {}
         reader = ShardReader(self.storage, self.shard)
         with SourceReader() as originals:
@@ -120,7 +120,7 @@ class VerifyPlan(Plan):
         return report
 
     def _scan(self, against: Selection, context: JobContext) -> list[Source]:
-        """Unless told otherwise, it follows the links in whose place the dataset has a file or a folder."""
+        """Find the sources. By default it follows the links in whose place the dataset has a file or a folder."""
         followed = {entry.name for entry in self._entries if entry.kind != SYMLINK}
         if not (sources := scan(against, context, follows=followed.__contains__).sources):
             raise UsageError("there is nothing to compare: every source is excluded or skipped")
@@ -129,7 +129,7 @@ class VerifyPlan(Plan):
         return sources
 
     def _match_sources(self, context: JobContext) -> list[Extent[Source]]:
-        """Notes the sources that plainly differ, and returns those whose bytes must be compared."""
+        """Note the sources that plainly differ, and return those whose bytes must be compared."""
         entries = {entry.name: entry for entry in self._entries} if self._sources else {}
         modes = {name: entry.mode for name, entry in entries.items() if entry.has_mode}
         other_modes = [source.name for source in self._sources if source.mode != modes.get(source.name, source.mode)]

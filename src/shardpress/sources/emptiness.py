@@ -12,7 +12,7 @@ import zstandard
 
 
 def emptiness_of(data: bytes, longest_nbytes: int) -> str | None:
-    """The end of a sentence about a whole input, or None if it has content."""
+    """Say how a whole input is empty, in words such as "was empty", or return None if it has content."""
     for opener in (lambda file: file, gzip.open, bz2.open, lzma.open, zstandard.open, lz4.frame.open):
         with suppress(Exception):  # each library refuses the others' formats in its own way
             content = opener(io.BytesIO(data)).read(longest_nbytes + 1)
@@ -24,7 +24,7 @@ def emptiness_of(data: bytes, longest_nbytes: int) -> str | None:
 
 
 def _is_empty_tar(content: bytes) -> bool:
-    """Whole blocks, with at most folders and symlinks, as from a disk that is not mounted, and then only zeros."""
+    """Tell whether it is a tar of at most folders and symlinks, as from an unmounted disk, and then only zeros."""
     if len(content) < 2 * tarfile.BLOCKSIZE or len(content) % tarfile.BLOCKSIZE:
         return False
     with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as archive:

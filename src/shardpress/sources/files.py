@@ -45,7 +45,7 @@ class Source(NamedTuple):
 
     @property
     def identity(self) -> tuple[object, ...]:
-        """Equal identities mean equal bytes."""
+        """The facts by which a later run recognises this source. Equal identities mean equal bytes."""
         local = (self.name, self.path, self.size, self.mtime_ns, self.ctime_ns, self.inode)
         return (*local, self.remote.version, self.remote.path.partition("?")[2]) if self.remote else local
 
@@ -75,7 +75,7 @@ Part = tuple[Source, int, HostBytes]
 
 
 class SourceReader:
-    """For one task, which reads in order. The bytes are known to be good only after `finish`."""
+    """Reads sources in order, for one task. The bytes are known to be good only after `finish`."""
 
     def __init__(self) -> None:
         self._open: tuple[Source, Reader] | None = None
@@ -142,5 +142,5 @@ def _read_local(source: Source, offset: int, buffer: HostBytes) -> None:
 
 
 def _is_as_scanned(source: Source, now: os.stat_result) -> bool:
-    """Not by the inode, which on some file systems differs from node to node."""
+    """Tell whether a file is unchanged. The inode is left out, since it may differ from node to node."""
     return (now.st_size, now.st_mtime_ns, now.st_ctime_ns) == (source.size, source.mtime_ns, source.ctime_ns)

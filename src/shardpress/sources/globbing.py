@@ -9,7 +9,7 @@ from shardpress.errors import storage_errors
 
 
 def expand(pattern: str) -> tuple[str, list[str]]:
-    """The last folder before the wildcards of an absolute pattern, and the matches below it, sorted."""
+    """Return the last folder before the wildcards of an absolute pattern, and the matches below it, sorted."""
     base, parts = "/", pattern.strip("/").split("/")
     while len(parts) > 1 and (not glob.has_magic(parts[0]) or os.path.isdir(os.path.join(base, parts[0]))):
         base = os.path.join(base, parts.pop(0))

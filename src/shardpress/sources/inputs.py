@@ -34,14 +34,14 @@ class PipeInput(Input):
         return self._pipe.emptiness() if self.is_pipe else None
 
     def read_into(self, buffer: HostBytes) -> int:
-        """A FIFO may go on after its end, if another writer opens it."""
+        """Read until the first end, and never again, since a FIFO goes on if another writer opens it."""
         nbytes = 0 if self._has_ended else self._pipe.read_into(buffer)
         self._has_ended = nbytes < buffer.size
         return nbytes
 
 
 class FileInput(Input):
-    """A read fails if the file has changed."""
+    """A file of known size, local or remote. A read fails if the file has changed."""
 
     size: int
 

@@ -45,7 +45,7 @@ class OutsideLinks:
 
 
 def _stored_among(sources: Sequence[Source], inodes: set[int]) -> set[tuple[int, int]]:
-    """The device and inode of each source that has one of those inodes."""
+    """Return the device and inode of each source that has one of those inodes."""
     stored = set()
     for source in sources if inodes else []:
         if source.inode in inodes and source.kind != SYMLINK:
@@ -55,6 +55,6 @@ def _stored_among(sources: Sequence[Source], inodes: set[int]) -> set[tuple[int,
 
 
 def _leaves_the_dataset(link: Source) -> bool:
-    """By its text, which is all that a reader of the dataset has."""
+    """Tell whether a link leads out of the dataset by its text, which is all that a reader has."""
     path = posixpath.normpath(posixpath.join(posixpath.dirname(link.name), link.target or ""))
     return f"{path}/".startswith(("/", "../"))

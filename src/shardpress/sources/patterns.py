@@ -31,7 +31,7 @@ class Patterns:
         return bool(self.texts)
 
     def selects(self, name: str) -> bool:
-        """Whether the whole name matches, or that of a folder above it."""
+        """Tell whether the whole name matches, or that of a folder above it."""
         return self.matches(name) or any(map(self.matches, parents_of(name)))
 
     def matches(self, text: str) -> bool:
@@ -39,7 +39,7 @@ class Patterns:
 
 
 class Exclusions:
-    """A pattern may match the last parts of a name, so `.git` works at every depth, or a source's path as typed."""
+    """Patterns that match a name's last parts, so that `.git` works at every depth, or a source's path as typed."""
 
     def __init__(self, patterns: Globs) -> None:
         texts = _texts_of(patterns)
@@ -59,7 +59,7 @@ class Exclusions:
         return any(self._names.matches("/".join(parts[first:])) for first in range(len(parts)))
 
     def covers_with_folders(self, name: str, path: str) -> bool:
-        """For a name that was not reached through its folders."""
+        """Tell whether a name or a folder above it is excluded, for a name that was not reached by a walk."""
         while self and name and not self.covers(name, path):
             name, path = name.rpartition("/")[0], os.path.dirname(path)
         return bool(self and name)

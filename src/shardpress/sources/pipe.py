@@ -31,20 +31,20 @@ class Pipe:
 
     @property
     def access(self) -> Access:
-        """Only a file that was redirected to it restricts anything."""
+        """What the input allows to others. Only a file that was redirected to it restricts anything."""
         if not self.status:
             return Access()
         return replace(Access.of(f"/proc/self/fd/{self.file.fileno()}", self.status), cause=self.name)
 
     def emptiness(self) -> str | None:
-        """At its end: a sentence, if it held only what a producer that failed leaves behind."""
+        """Once the pipe has ended, return a sentence if it held only what a failed producer leaves behind."""
         from shardpress.sources.emptiness import emptiness_of  # with its libraries, which no other job needs
 
         problem = None if self._whole is None else emptiness_of(bytes(self._whole), LONGEST_EMPTY_NBYTES)
         return problem and f"{self.name} {problem}"
 
     def close(self) -> None:
-        """Standard input stays open."""
+        """Do nothing, since standard input stays open."""
 
     @classmethod
     def standard_input(cls, tracker: Tracker) -> Self:
@@ -53,7 +53,7 @@ class Pipe:
         return cls(sys.stdin.buffer, "standard input", tracker)
 
     def read_into(self, buffer: HostBytes) -> int:
-        """Fills the buffer, unless the data ends first, and returns the bytes read."""
+        """Fill the buffer, unless the data ends first, and return the bytes read."""
         filled = 0
         with storage_errors("read", self.name):
             while filled < buffer.size:
@@ -79,7 +79,7 @@ def _regular_status(file: Any) -> os.stat_result | None:
 
 
 def _poller_for(file: Any) -> "select.poll | None":
-    """So that a silent pipe does not keep the job from being cancelled."""
+    """Return a poller if the file has a descriptor, so that a job can be cancelled while its pipe is silent."""
     try:
         descriptor = file.fileno()
     except io.UnsupportedOperation:
@@ -91,6 +91,6 @@ def _poller_for(file: Any) -> "select.poll | None":
 
 
 def enlarge_pipe(descriptor: int) -> None:
-    """A larger pipe means fewer calls, but it may be no pipe."""
+    """Enlarge a pipe's buffer, which saves calls. Any other descriptor is left as it is."""
     with suppress(OSError):
         fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, PIPE_NBYTES)

@@ -25,7 +25,7 @@ class Command(NamedTuple):
 
 
 class CommandPipe(Pipe):
-    """The command starts at the first read, so a job that is refused does not run it."""
+    """A command's output. The command starts at the first read, so a job that is refused does not run it."""
 
     def __init__(self, command: Command, tracker: Tracker) -> None:
         reading, writing = os.pipe()
@@ -43,7 +43,7 @@ class CommandPipe(Pipe):
         return nbytes
 
     def close(self) -> None:
-        """Ends a command that still runs. It shares our process group, so that it can ask for a password."""
+        """End a command that still runs. It shares our process group, so that it can ask for a password."""
         if self._process and self._process.poll() is None:
             import psutil
 
@@ -66,5 +66,5 @@ class CommandPipe(Pipe):
 
 
 def open_pipe(command: Command | None, tracker: Tracker) -> Pipe:
-    """Without a command, standard input."""
+    """Open a command's output, or standard input if there is no command."""
     return CommandPipe(command, tracker) if command else Pipe.standard_input(tracker)

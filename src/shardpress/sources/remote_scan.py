@@ -23,7 +23,7 @@ SYMLINK_MODE = 0o777
 def walk_remote(
     remote: Remote, exclude: Exclusions, inspect: Callable[[str], None], count: Callable[[Access], None]
 ) -> Iterator[Source]:
-    """`count` gets the access of each source, and of each folder on the way to it, as in a local walk."""
+    """Yield a URL's sources. `count` gets the access of each, and of each folder on the way, as in a local walk."""
     base, starts = _starts(remote)
     count(remote.outer_access())
     found: dict[str, Stat] = {}
@@ -56,7 +56,7 @@ def walk_remote(
 
 
 def _linked_file(remote: Remote, path: str) -> Stat:
-    """A link is stored as the file that it leads to. If there is none, only an archive can give the link itself."""
+    """Describe the file that a link leads to. If there is none, only an archive can give the link itself."""
     stat = remote.stat(path)
     if not stat or stat.is_folder or stat.is_special:
         raise StorageError(f"cannot read {remote.show(path)!r}: it is no file or folder, nor a link to a file")
@@ -64,7 +64,7 @@ def _linked_file(remote: Remote, path: str) -> Stat:
 
 
 def _starts(remote: Remote) -> tuple[str, list[tuple[str, Stat]]]:
-    """The folder that names are counted from, and what the URL names or matches."""
+    """Return the folder that names are counted from, and what the URL names or matches."""
     root = remote.root
     if stat := remote.stat(root):
         return root.rpartition("/")[0], [(root, stat)]
@@ -80,7 +80,7 @@ def _starts(remote: Remote) -> tuple[str, list[tuple[str, Stat]]]:
 
 
 def _match(remote: Remote, folder: str, parts: list[str]) -> Iterator[tuple[str, Stat]]:
-    """fsspec's own would take the folder's name for a pattern too."""
+    """Match a glob below a folder. fsspec's own glob would take the folder's name for a pattern too."""
     part, *rest = parts
     is_deep = part == "**" and rest
     if is_deep:

@@ -46,7 +46,7 @@ def scan(
     inspect: Inspect = lambda path, real_path: None,
     follows: Callable[[str], bool] = lambda name: False,
 ) -> Scan:
-    """`inspect` sees each start, folder and followed link first, and may raise.
+    """Find the selected files. `inspect` sees each start, folder and followed link first, and may raise.
 
     If the selection does not say whether to follow links, `follows` does so for each by its name.
     """
@@ -125,7 +125,7 @@ class _Walker:
             yield describe_local(path, name, kind, status)
 
     def _follow(self, link: _Found, own: os.stat_result, is_named: bool) -> tuple[os.stat_result, str | None]:
-        """The status and real path of its target; or its own status, if it has no target or would lead back here."""
+        """Return the status and real path of a link's target, or the link's own status if it is broken or circular."""
         target = os.path.realpath(link.path)
         is_circular = any(is_within(folder, target) for folder in (link.real_folder, *link.link_folders))
         if not is_named and (is_circular or _leads_nowhere(link.path)):
@@ -148,7 +148,7 @@ class _Walker:
 
 
 def _leads_nowhere(link: str) -> bool:
-    """A target that is there but cannot be reached is an error, like any source that cannot be read."""
+    """Tell whether a link has no target. One that cannot be reached is an error, like any unreadable source."""
     try:
         os.stat(link)
     except OSError as error:

@@ -33,7 +33,7 @@ class Start(NamedTuple):
 
 @dataclass(frozen=True)
 class Selection:
-    """Made at the call, so that a later change of folder does not matter."""
+    """The sources of a job. It is made at the call, so that a later change of folder does not matter."""
 
     arguments: list[str]
     listed: list[Start]
@@ -81,7 +81,7 @@ class Selection:
 
 
 def holds_arrays(source: object, depth: int = 0) -> bool:
-    """A list is one of paths unless it holds an array or a dict, however deep."""
+    """Tell arrays from paths. A list is one of paths unless it holds an array or a dict, however deep."""
     if isinstance(source, list | tuple):
         return depth > MAX_DEPTH or any(holds_arrays(item, depth + 1) for item in source)
     return not isinstance(source, str | bytes) and (is_leaf(source) or isinstance(source, Mapping))
@@ -105,7 +105,7 @@ def _last_name(path: str) -> str:
 
 
 def _expand(pattern: str) -> list[Start]:
-    """Matches are named from the last folder before the wildcards, so `logs/**/*.txt` keeps its subfolders."""
+    """Expand a glob. Names start at the last folder before the wildcards, so `logs/**/*.txt` keeps its subfolders."""
     base, matches = expand(pattern)
     if not matches:
         raise StorageError(f"cannot read {pattern!r}: no file has that name or matches it")
@@ -114,7 +114,7 @@ def _expand(pattern: str) -> list[Start]:
 
 
 def _read_list(source: PathLike) -> list[str]:
-    """One path a line, or separated by NULs. Takes Windows line ends, and UTF-8 or UTF-16 with a byte-order mark."""
+    """Read paths that are separated by lines or NULs. It takes Windows line ends, and UTF-8 or UTF-16 with a BOM."""
     if source == STANDARD_INPUT:
         data = sys.stdin.buffer.read() if sys.stdin else b""
     else:
@@ -130,7 +130,7 @@ def _read_list(source: PathLike) -> list[str]:
 
 
 def _name_listed(lines: list[str]) -> list[Start]:
-    """A path below the current folder keeps its name, as in tar. Others are named from their common folder."""
+    """Name listed paths. One below the current folder keeps its name, and others start at their common folder."""
     starts, outside = [], []
     for line in lines:
         if line.startswith(("/", "~/")) or ".." in line.split("/"):

@@ -33,7 +33,7 @@ class Access:
 
     @classmethod
     def of(cls, path: str, status: os.stat_result, *, is_listed: bool = True) -> Self:
-        """That of a file or folder. A folder that is not listed, but only passed through, need only be searchable."""
+        """Find what a file or folder allows. A folder that is only passed through need only be searchable."""
         members, others = (_usable_bits(status.st_mode, shift, is_listed) for shift in (3, 0))
         # With a list, the group's bits are only its mask, and a rule for one account may shut that out.
         for tag, bits, _ in _rules_of(path) if members else ():
@@ -44,31 +44,31 @@ class Access:
 
     @classmethod
     def of_mode(cls, path: str, mode: int, *, is_listed: bool = True) -> Self:
-        """That of an `st_mode` from another machine or an archive. Its group is none of ours, so it grants nothing."""
+        """Find what a mode from another machine or an archive allows. Its group is not ours, so it grants nothing."""
         anyone = _usable_bits(mode, 3, is_listed) & _usable_bits(mode, 0, is_listed)
         return cls(anyone, anyone, None, path)
 
     def __and__(self, other: "Access") -> "Access":
-        """What both allow."""
+        """Return what both allow."""
         group = max(self.group, other.group, key=lambda group: self._bits_of(group) & other._bits_of(group))
         anyone, members = self.anyone & other.anyone, self._bits_of(group) & other._bits_of(group)
         is_narrower = (self.anyone & ~anyone | self.members & ~members) & READ
         return Access(anyone, members, group if members != anyone else None, other.cause if is_narrower else self.cause)
 
     def limit(self, mode: int, group: int | None = None) -> int:
-        """The mode without what this does not allow, for a file of that group, or else of any."""
+        """Take from a mode what this does not allow, for a file of that group, or else of any."""
         members, others = (bits and bits | SEARCH for bits in (self._bits_of(group), self.anyone))
         return mode & (~0o077 | members << 3 | others)
 
     def create_file(self, path: str, umask: int) -> int:
-        """A descriptor to write a new file with. The file is at no moment more open than this allows."""
+        """Create a file that is at no moment more open than this allows, and return a descriptor for writing."""
         mode = 0o666 & ~umask
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, self.limit(mode))
         self._admit_group(path, descriptor, mode)
         return descriptor
 
     def create_folder(self, path: str, umask: int) -> None:
-        """One that is there already stays as it is."""
+        """Create a folder that is no more open than this allows. One that is there already stays as it is."""
         mode = 0o777 & ~umask
         with suppress(FileExistsError):
             os.mkdir(path, self.limit(mode))
@@ -87,14 +87,14 @@ class Access:
         return allowed != own
 
     def group_of(self, path: str | int) -> int | None:
-        """The file's group, unless an access control list would pass the group's right to read on to others."""
+        """Return the file's group, unless an ACL would pass the group's right to read on to others."""
         return None if not self.anyone and _rules_of(path) else os.stat(path).st_gid
 
     def _bits_of(self, group: int | None) -> int:
         return self.members if group == self.group else self.anyone
 
     def _admit_group(self, path: str, file: str | int, mode: int) -> None:
-        """Gives a new file the group's bits, if it has that group or can be handed to it."""
+        """Give a new file the group's bits, if it has that group or can be handed to it."""
         if self.group is None or self.limit(mode, self.group) == self.limit(mode):
             return
         with suppress(OSError):
@@ -108,7 +108,7 @@ OWNER_ONLY = Access(anyone=0, members=0)
 
 
 def access_of(paths: Iterable[str]) -> Access:
-    """What all those files and folders allow. One that is missing restricts nothing."""
+    """Return what all those files and folders allow. One that is missing restricts nothing."""
     access = Access()
     for path in paths:
         with suppress(OSError):
@@ -117,7 +117,7 @@ def access_of(paths: Iterable[str]) -> Access:
 
 
 def access_through(link: str) -> Access:
-    """What the folders allow that lie on the way to a link's target, but not on the way to the link."""
+    """Return what the folders allow that lie on the way to a link's target, but not on the way to the link."""
     access, own_folder, folder = Access(), os.path.realpath(os.path.dirname(link)), os.path.realpath(link)
     while not is_within(own_folder, folder := os.path.dirname(folder)):
         access &= Access.of(folder, os.stat(folder), is_listed=False)
@@ -125,14 +125,14 @@ def access_through(link: str) -> Access:
 
 
 def privileged_group(path: str, status: os.stat_result) -> int | None:
-    """The file's group, if its mode lets that read and not others. `NO_GROUP` if that is only a list's mask."""
+    """Return the file's group if that may read and others may not, or `NO_GROUP` if its bits are only an ACL's mask."""
     if status.st_mode & 0o044 != 0o040:
         return None
     return status.st_gid if Access.of(path, status).members else NO_GROUP
 
 
 def privacy_of(path: str, wanted: Access, umask: int) -> dict[str, Any]:
-    """The fields of a report that say whether the file was made more private than the umask asks for.
+    """Return the fields of a report that say whether the file was made more private than the umask asks for.
 
     It warns if the file is more open than was wanted.
     """
@@ -146,7 +146,7 @@ def privacy_of(path: str, wanted: Access, umask: int) -> dict[str, Any]:
 
 
 def current_umask() -> int:
-    """This process's, for workers to keep to. Setting it to find out would disturb other threads."""
+    """Read this process's umask, for workers to keep to. Setting it to find out would disturb other threads."""
     with suppress(OSError, TypeError), open("/proc/self/status", "rb") as status:
         return int(re.search(rb"Umask:\s*(\d+)", status.read())[1], 8)  # type: ignore[index]
     os.umask(umask := os.umask(0o077))  # a kernel that does not show it; other threads' files only get more private
@@ -154,14 +154,14 @@ def current_umask() -> int:
 
 
 def _usable_bits(mode: int, shift: int, is_listed: bool) -> int:
-    """Those of the group or of others. They are 0 for accounts that cannot read."""
+    """Return the read and write bits of the group or of others, or 0 if those accounts cannot read."""
     bits = mode >> shift if is_listed else mode >> shift | READ | WRITE
     needed = READ | SEARCH if stat.S_ISDIR(mode) else READ
     return bits & (READ | WRITE) if bits & needed == needed else 0
 
 
 def _rules_of(path: str | int) -> list[tuple[int, int, int]]:
-    """Those of its access control list, if it has one."""
+    """Return the rules of the file's access control list, if it has one."""
     try:
         return list(ACL_RULE.iter_unpack(os.getxattr(path, ACL)[ACL_HEADER_NBYTES:]))
     except OSError:

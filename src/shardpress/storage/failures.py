@@ -25,7 +25,7 @@ TRANSIENT_CLASSES = {
 
 
 def status_of(error: BaseException) -> int | None:
-    """The HTTP status behind an error."""
+    """Find the HTTP status behind an error."""
     for cause in _causes(error):
         if isinstance(response := getattr(cause, "response", None), dict):
             return int(response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)) or None
@@ -35,7 +35,7 @@ def status_of(error: BaseException) -> int | None:
 
 
 def code_of(error: BaseException) -> str | None:
-    """S3's name for an error, such as "NoSuchKey"."""
+    """Find S3's name for an error, such as "NoSuchKey"."""
     for cause in _causes(error):
         if isinstance(response := getattr(cause, "response", None), dict):
             return str(response.get("Error", {}).get("Code"))

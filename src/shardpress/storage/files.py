@@ -50,15 +50,15 @@ class Input(ABC):
     access = Access()
 
     def emptiness(self) -> str | None:
-        """At its end: a sentence, if it is a pipe that held only what a producer that failed leaves behind."""
+        """Once a pipe has ended, return a sentence if it held only what a failed producer leaves behind."""
         return None
 
     @abstractmethod
     def read_into(self, buffer: HostBytes) -> int:
-        """Fills the buffer, unless the input ends first, and returns the bytes read."""
+        """Fill the buffer, unless the input ends first, and return the bytes read."""
 
     def claim(self, most_nbytes: int) -> tuple[int, FillAt]:
-        """The number of the next bytes, and a call that fetches them, which any thread may make later."""
+        """Reserve the next bytes. Return their number, and a call that fetches them, which any thread may make."""
         data = np.empty(most_nbytes, np.uint8)
         nbytes = self.read_into(data)
         return nbytes, filling_from(data)

@@ -20,13 +20,13 @@ _SPOILT_URL = re.compile(r"\s+[\w+.-]+://|[\w:]+::[\w+.-]+://|(s3a?|gc?s|https?|
 
 
 def protocol_of(location: object) -> str | None:
-    """None unless it is a URL of something other than a local file."""
+    """Return a URL's protocol in lower case, or None for a path or a `file://` URL."""
     match = _SCHEME.match(location) if isinstance(location, str) else None
     return match[1].lower() if match and match[0] != _FILE_SCHEME else None
 
 
 def local_path(path: PathLike) -> str:
-    """Absolute, so that workers agree on it. `..` stays, since a symlink may come before it."""
+    """Make a path absolute, so that workers agree on it. `..` stays, since a symlink may come before it."""
     if not isinstance(path, str | bytes | os.PathLike):
         raise UsageError(f"expected a path, not {type(path).__name__}")
     text = os.fsdecode(path).removeprefix(_FILE_SCHEME)
@@ -42,12 +42,12 @@ def local_path(path: PathLike) -> str:
 
 
 def is_within(path: str, folder: str) -> bool:
-    """Whether it is that folder or lies below it, by the text of two real paths."""
+    """Tell whether a path is that folder or lies below it. Only the text is compared, so give real paths."""
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
 def up_to_existing(path: str) -> list[str]:
-    """An absolute path, and the folders above it as far as the first that exists."""
+    """List an absolute path, and the folders above it as far as the first that exists."""
     paths = [path]
     while not os.path.exists(paths[-1]):
         paths.append(os.path.dirname(paths[-1]))
@@ -63,7 +63,7 @@ def read_at(descriptor: int, buffer: HostBytes, offset: int) -> int:
 
 
 def open_without_blocking(path: str, flags: int = os.O_RDONLY) -> int:
-    """A FIFO in a file's place must not hang the job."""
+    """Open a file so that a FIFO in its place cannot hang the job."""
     return os.open(path, flags | os.O_NONBLOCK)
 
 
@@ -92,5 +92,5 @@ def joined(*names: str) -> str:
 
 
 def parents_of(name: str) -> list[str]:
-    """The folders above a relative name, outermost first."""
+    """List the folders above a relative name, outermost first."""
     return list(itertools.accumulate(name.split("/")[:-1], lambda parent, part: f"{parent}/{part}"))

@@ -49,14 +49,14 @@ def layout_of(entry: Entry) -> Layout:
 
 
 def tree_among(entry_named: Callable[[str], Entry | None]) -> Node:
-    """It names all the arrays. None if there is neither a tree nor an array."""
+    """Return the tree that names all the arrays, or None if there is neither a tree nor an array."""
     if (entry := entry_named(TREE_NAME)) and entry.tree:
         return entry.tree
     return LONE_TREE if (entry := entry_named(LONE_NAME)) and entry.array else None
 
 
 def folders_of(entries: Sequence[Entry]) -> set[str]:
-    """The folders that are listed or implied. Refuses an entry below a file or symlink, which could lead anywhere."""
+    """Return the folders, listed or implied. It refuses an entry below a file or symlink, which could lead anywhere."""
     folders = {entry.name for entry in entries if entry.kind == FOLDER}
     budget = IMPLIED_NAMES_ALLOWANCE + IMPLIED_NAMES_FACTOR * sum(len(entry.name) for entry in entries)
     for entry in entries:
@@ -118,7 +118,7 @@ def from_columns(columns: dict[str, Any], rows: int, stream_size: int) -> list[E
 
 
 def check_readable(entries: Sequence[Entry]) -> None:
-    """Reads them back as a page, and raises what a reader would. They are sorted."""
+    """Read sorted entries back as a page, and raise what a reader would."""
     from_columns(parse_object(dump_json(to_columns(entries))), len(entries), MAX_INT64)
 
 

@@ -52,7 +52,7 @@ class EntryFile(io.BufferedIOBase):
         return self.read(self._ready(size))
 
     def readline(self, size: int | None = -1) -> bytes:
-        """The inherited one goes byte by byte."""
+        """Read a line a chunk at a time, since the inherited method goes byte by byte."""
         line = bytearray()
         while not line.endswith(b"\n") and (ready := self._ready(-1 if size is None else size - len(line))):
             start = self._position - self._kept_start
@@ -61,7 +61,7 @@ class EntryFile(io.BufferedIOBase):
         return bytes(line)
 
     def _extended(self, data: bytes, wanted: range) -> bytes:
-        """It grows with what really decodes, whatever size the manifest claims."""
+        """Append a range to `data`. It grows only by what really decodes, whatever size the manifest claims."""
         gathered = io.BytesIO()
         gathered.write(data)
         self._kept_start, self._kept = self._reader.read(self._entry, wanted, gathered.write)

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class GrowingManifest:
-    """It moves on to a newer root only when it must."""
+    """The manifest of a dataset that may be appended to. It moves on to a newer root only when it must."""
 
     def __init__(self, storage: Storage) -> None:
         self.current = retrying(lambda: Manifest(storage))

@@ -31,7 +31,7 @@ MAX_INDEX_NBYTES = index_nbytes(MAX_HEADER_NBYTES, MAX_CHUNKS)
 
 
 def measure_index(start: bytes) -> int:
-    """The size of the index that begins with these bytes."""
+    """Return the size of the index that begins with these bytes."""
     require(len(start) >= PREAMBLE.size, "it is cut short")
     magic, header_nbytes, chunks = PREAMBLE.unpack_from(start)
     require(magic == MAGIC, "it does not start with a shardpress index")
@@ -64,7 +64,7 @@ class Index:
         return len(self.head) + self.chunks.stored_size + len(self.tail)
 
     def to_bytes(self, recipe: dict[str, Any] | None = None) -> bytes:
-        """`recipe` is another spelling of its own."""
+        """Serialise the index. If `recipe` is given, it is written as the spelling of the index's own."""
         header = untrusted.dump_json(
             {
                 "version": FORMAT_VERSION,

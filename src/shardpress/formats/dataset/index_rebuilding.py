@@ -25,7 +25,7 @@ READ_NBYTES = 16 * MIB
 
 
 def rebuild_index(storage: Storage, shard: Shard, lane: Lane) -> tuple[Index, bytes]:
-    """The index, and its file's very bytes. It decodes the whole shard, and raises if that is damaged."""
+    """Rebuild an index and its file's very bytes by decoding the whole shard. It raises if that is damaged."""
     with storage.open(shard.file) as file, lane.uncounted():
         for recipe in Manifest(storage).root.recipes:
             if shard.file.endswith(recipe.suffix) and shard.size <= MAX_CHUNKS * recipe.chunk_size:
@@ -51,7 +51,7 @@ def _proven_index(file: StoredFile, shard: Shard, recipe: Recipe, lane: Lane) ->
 
 
 def _chunks(file: StoredFile, records: range, size: int, recipe: Recipe, lane: Lane) -> Iterator[ChunkTable]:
-    """Every chunk of a shard but its last is full, so only the ends of the records have to be found."""
+    """Find the ends of a shard's records. That gives its table, since every chunk but the last is full."""
     position, ahead = records.start, memoryview(b"")
     reach = 2 * recipe.max_record_size  # a record, and the start of the next
     for start in range(0, size, recipe.chunk_size):
@@ -69,7 +69,7 @@ def _chunks(file: StoredFile, records: range, size: int, recipe: Recipe, lane: L
 
 
 def _measure(lane: Lane, recipe: Recipe, record: memoryview, size: int) -> ChunkTable | None:
-    """The record's row of the table, or None unless it decodes to `size` bytes."""
+    """Return the record's row of the table, or None unless it decodes to `size` bytes."""
     source = Source(filling_from(np.frombuffer(record, np.uint8)))
     [(_, _, found)] = pipeline.decode(lane, recipe, ChunkTable.of_sizes([size], len(record)), source, None)
     return ChunkTable(found[:COLUMNS]) if found[0, 0] == size else None

@@ -54,22 +54,22 @@ def new_draft_name(generation: int) -> str:
 
 
 def root_draft_name(root_copy: str) -> str:
-    """A commit renames this draft to the root. While it exists, the copy is of a root that was never committed."""
+    """Name the draft that a commit renames to the root. While it exists, the copy's root was never committed."""
     return root_copy.replace("/root-", "/draft-").removesuffix(".json")
 
 
 def revoked_name(draft: str) -> str:
-    """What a rival renames a root's draft to, so that it can no longer be committed."""
+    """Return the name that a rival gives a root's draft, so that it can no longer be committed."""
     return draft.replace("/draft-", "/revoked-")
 
 
 def marker_name(generation: int, location: str, mark: str) -> str:
-    """It says that the shards of that generation which no root lists are an unfinished job's."""
+    """Name the file which says that a generation's unlisted shards are an unfinished job's."""
     return f"{PAGES}/unfinished-{generation}-{_place_of(location)}-{mark}"
 
 
 def _place_of(location: str) -> str:
-    """It ties a marker to its folder, since a copy may keep the marker long after the job has finished."""
+    """Hash a location, to tie a marker to its folder. A copy may keep the marker long after the job has finished."""
     return f"{zlib.crc32(location.encode(errors='surrogateescape')):08x}"
 
 
@@ -78,20 +78,20 @@ def claim_name(generation: int, turn: int) -> str:
 
 
 def work_of(name: str) -> str | None:
-    """The part that the names of a shard and of its index share. None for any other file."""
+    """Return the part that the names of a shard and of its index share, or None for any other file."""
     match = SHARD.fullmatch(name) or INDEX.fullmatch(name)
     return match["stem"] if match else None
 
 
 def newest_root_copy(names: list[str]) -> str | None:
-    """Among those that were committed. An older one, left by a crash during clean-up, is of another dataset."""
+    """Find the copy of the newest committed root. An older one, left by a crash in clean-up, is another dataset's."""
     drafts = {name: root_draft_name(name) for name in names if ROOT_COPY.fullmatch(name)}
     copies = [name for name, draft in drafts.items() if draft not in names and revoked_name(draft) not in names]
     return max(copies, key=lambda name: generation_of(name) or 0, default=None)
 
 
 def unfinished_generations(names: list[str], location: str) -> set[int | None]:
-    """Those that are marked here and were never committed. A commit leaves its claim but takes its draft."""
+    """Find the generations that are marked here and never committed. A commit leaves its claim but takes its draft."""
     markers = filter(None, map(MARKER.fullmatch, names))
     marked = {generation_of(marker[0]) for marker in markers if marker["place"] == _place_of(location)}
     claimed, drafted = (set(map(generation_of, filter(kind.fullmatch, names))) for kind in (CLAIM, DRAFT))
@@ -99,12 +99,12 @@ def unfinished_generations(names: list[str], location: str) -> set[int | None]:
 
 
 def is_dataset_part(location: str, path: str) -> bool:
-    """Both are real paths."""
+    """Tell whether a real path is one of the files of the dataset at a real location."""
     return f"{path}/".startswith((f"{location}/{ROOT}/", f"{location}/{PAGES}/", f"{location}/{SHARDS}/"))
 
 
 def generation_of(name: str) -> int | None:
-    """None for a name that is not of our patterns."""
+    """Return the generation in a file's name, or None if the name is not of our patterns."""
     for pattern in (SHARD, INDEX, PAGE, ROOT_COPY, DRAFT, MARKER, CLAIM):
         if match := pattern.fullmatch(name):
             return int(match["generation"])

@@ -11,7 +11,7 @@ MAX_LINKS = 40  # as on Linux
 
 
 def resolve(manifest: GrowingManifest, name: str) -> Entry:
-    """The entry that the name leads to, through the links in any of its parts. No link may leave the dataset."""
+    """Find the entry that a name leads to, through the links in any of its parts. No link may leave the dataset."""
     try:
         if (entry := manifest.entry(name)).kind != SYMLINK:
             return entry

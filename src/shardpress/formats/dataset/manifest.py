@@ -22,7 +22,7 @@ Row = TypeVar("Row")
 
 
 class Manifest:
-    """`faults` collects the damage met so far, whether or not a copy made up for it."""
+    """A dataset's root and pages. `faults` collects the damage met so far, whether or not a copy made up for it."""
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
@@ -50,11 +50,11 @@ class Manifest:
 
     @property
     def origin(self) -> str:
-        """Roots of one origin differ only by appends."""
+        """A digest that roots share if they differ only by appends."""
         return self.root.origin or digest_of(self._root_bytes)
 
     def grown(self) -> "Manifest | None":
-        """The manifest of today, if all that has happened since this one are appends."""
+        """Read the manifest again, and return it if all that has happened since this one are appends."""
         with suppress(StorageError, DamageError):
             newer = Manifest(self.storage)
             if newer.origin == self.origin and newer.root.generation > self.root.generation:
@@ -93,14 +93,14 @@ class Manifest:
                 self.faults.setdefault(name, Fault(name, str(error)))
 
     def rewrite(self, name: str) -> bool:
-        """Write the root, or a copy of it or of a page, again from its twin. False if that is damaged too."""
+        """Write a root or a page again from its other copy. Return False if that is damaged too."""
         generation, (first, second) = self.root.generation, (layout.ROOT, self.root_copy)
         if name not in (first, second):
             first, second = layout.page_copies(name.replace(".copy.", "."))
-        if (twin := second if name == first else first) in self.faults:
+        if (spare := second if name == first else first) in self.faults:
             return False
-        storage, is_root = self.storage.like(twin), first == layout.ROOT
-        data = self._root_bytes if is_root else self._read_checked(twin, self.root.page_files()[twin])
+        storage, is_root = self.storage.like(spare), first == layout.ROOT
+        data = self._root_bytes if is_root else self._read_checked(spare, self.root.page_files()[spare])
         if name != layout.ROOT:
             storage.replace(name, data, generation)
         elif self._found_root is None:
@@ -114,7 +114,7 @@ class Manifest:
         return True
 
     def raise_if_replaced(self) -> None:
-        """Call this before blaming damage: an overwrite deletes the files of the dataset before it."""
+        """Raise if the root has changed. Call it before blaming damage, since an overwrite deletes the old files."""
         if read_root_bytes(self.storage) != self._found_root:
             raise ReplacedError(f"the dataset {self.storage.location!r} was replaced or removed while it was open")
 
@@ -158,7 +158,7 @@ class Manifest:
         parse: Callable[[dict[str, Any]], list[Row]],
         as_loss: Callable[[str, str], Fault],
     ) -> list[Row]:
-        """`as_loss` gives a copy's fault what it costs if neither copy is whole."""
+        """Load a page from whichever copy is whole. If neither is, `as_loss` gives each fault its cost."""
         if key in self._pages:
             return self._pages[key]
         faults: list[Fault] = []
@@ -194,7 +194,7 @@ def read_root_bytes(storage: Storage) -> bytes | None:
 
 
 def parse_root(data: bytes | None) -> Root | None:
-    """None if it is missing, damaged or of a later release."""
+    """Parse a root, or return None if it is missing, damaged or of a later release."""
     with suppress(DamageError, UnsupportedError):
         return Root.from_bytes(data or b"")
     return None
@@ -206,7 +206,7 @@ def was_committed_by(storage: Storage, job_id: str) -> bool:
 
 
 def committed_generation(storage: Storage) -> int:
-    """0 if nothing was ever committed. It holds even if the root is damaged or lost."""
+    """Return the last committed generation, or 0 if there is none. It holds even if the root is damaged or lost."""
     if root := parse_root(read_root_bytes(storage)):
         return root.generation
     return layout.generation_of(_newest_root_copy(storage) or "") or 0

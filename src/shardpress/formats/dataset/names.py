@@ -11,7 +11,7 @@ _BAD_PART = re.compile(r"(?:^|/)\.{0,2}(?:/|\Z)")
 
 
 def to_stored_name(path: str) -> str:
-    """The same text for the same bytes, whatever the locale."""
+    """Spell a path so that the same bytes give the same text, whatever the locale."""
     return os.fsencode(path).decode("utf-8", "surrogateescape")
 
 
@@ -20,12 +20,12 @@ def to_native_path(name: str) -> str:
 
 
 def is_path_text(text: str) -> bool:
-    """Whether it stands for some bytes, and is the only spelling of them."""
+    """Tell whether a text stands for the bytes of a path, and is the only spelling of them."""
     if not 0 < len(text) <= MAX_NAME_LENGTH or _NO_BYTES.search(text):
         return False
     return text.isascii() or text == to_stored_name(to_native_path(text))
 
 
 def is_safe_name(name: str) -> bool:
-    """Relative, and with no empty, `.` or `..` part."""
+    """Tell whether a name is relative, and has no empty, `.` or `..` part."""
     return is_path_text(name) and not _BAD_PART.search(name)

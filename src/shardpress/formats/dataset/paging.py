@@ -37,7 +37,7 @@ def _page_length(rows: int) -> int:
 
 
 def _key(rows: Sequence[Entry], first: int) -> str:
-    """The shortest text that separates a page from the one before."""
+    """Return the shortest text that separates a page from the one before."""
     if not first:
         return ""
     before, name = rows[first - 1].name, rows[first].name

@@ -32,7 +32,7 @@ class Page(NamedTuple):
 
 
 class Total(NamedTuple):
-    """Of the shards that have one recipe."""
+    """The number and sizes of the shards that have one recipe."""
 
     shards: int = 0
     size: int = 0
@@ -64,7 +64,7 @@ class Root:
         return any(recipe.codec.lossy for recipe in self.recipes)
 
     def page_files(self) -> dict[str, str]:
-        """Both copies of every page, with their SHA-256."""
+        """Return the names of both copies of every page, with their SHA-256."""
         pages = self.entry_pages + self.shard_pages
         return {name: page.sha256 for page in pages for name in layout.page_copies(page.file)}
 

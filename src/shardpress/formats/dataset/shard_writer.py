@@ -35,22 +35,22 @@ class ShardWriter:
     stream: range
 
     def earlier(self) -> Written | None:
-        """The shard of an earlier attempt, which has yet to be checked."""
+        """Find the shard of an earlier attempt, which has yet to be checked."""
         found = self._listed_shard(self._stored_index())
         return Written(found[0], found[1].recipe, was_kept=True) if found else None
 
     def adopted(self, written: Written) -> Written:
-        """Makes another attempt's files as private as this job's own."""
+        """Make another attempt's files as private as this job's own."""
         for name in (written.shard.file, written.shard.index_file):
             self.storage.narrow(name)
         return written
 
     def beside(self, other: Shard) -> "ShardWriter":
-        """One for other bytes than that shard has, though the sources look the same. Every attempt picks its name."""
+        """Return a writer under a new name, for sources whose bytes differ from that shard's. All attempts agree."""
         return replace(self, index_name=layout.with_work(self.index_name, other.index_sha256))
 
     def write(self, lane: Lane, source: Source) -> Written:
-        """The first attempt to create the index wins, and every attempt returns the winner's shard."""
+        """Write the shard. The first attempt to create the index wins, and every attempt returns the winner's."""
         recipe = self.recipe.choose(lane, len(self.stream), source) if isinstance(self.recipe, Auto) else self.recipe
         name = layout.new_shard_name(self.index_name, recipe.suffix)
         index = self._write_records(name, recipe, lane, source)
@@ -89,7 +89,7 @@ class ShardWriter:
         raise StorageError(f"{self.storage.path(self.index_name)!r} does not read back as it was written")
 
     def _winner(self, found: bytes | None, own_index: Index, own_data: bytes, lane: Lane) -> Written | None:
-        """The shard that the index names, if it is ours or is whole."""
+        """Return the shard that the index names, if it is ours or is whole."""
         if found == own_data:
             return Written(self._describe(own_index, own_data), own_index.recipe)
         with lane.uncounted():
@@ -123,6 +123,6 @@ class ShardWriter:
 
 
 def _had_other_input(a: Index, b: Index) -> bool:
-    """Checksums cannot tell if two back ends may round differently, or if `auto` chose other chunks on each."""
+    """Tell whether two shards were made of different bytes. Lossy codecs and unequal chunks cannot be compared."""
     is_comparable = a.recipe.chunk_size == b.recipe.chunk_size and not (a.recipe.codec.lossy or b.recipe.codec.lossy)
     return is_comparable and a.chunks.checksums != b.chunks.checksums

@@ -158,7 +158,7 @@ def _remove(draft: str) -> None:
 
 @contextmanager
 def _in_store(target: Folder, overwrite: bool) -> Iterator[Draft]:
-    """Stores cannot rename. So shards go straight to their keys, unless there is something there to replace."""
+    """Write without renaming. Shards go straight to their keys, unless there is something there to replace."""
     old, can_delete = target.files(), target.filesystem.can_delete
     if METADATA not in old and target.read(METADATA) is not None:
         raise StorageError(f"{target.shown()!r} holds Zarr data that the store does not list, so it is never replaced")

@@ -60,7 +60,7 @@ def whole_arrays(objects: Folder, arrays: Mapping[str, Any]) -> dict[str, WholeA
 
 
 def _may_be_ours(array: Any) -> bool:
-    """Other arrays are not asked for a mark, which saves a request and suits stores that take only Zarr's keys."""
+    """Tell whether an array is worth asking for a mark. Some stores take only Zarr's keys, and each request costs."""
     return any(isinstance(codec, Crc32cCodec) for codec in array.compressors)
 
 

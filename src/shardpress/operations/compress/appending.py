@@ -7,7 +7,7 @@ from shardpress.formats.dataset.tree import TREE_NAME, merged
 
 
 def joined_entries(base: Manifest, entries: list[Entry]) -> list[Entry]:
-    """Sorted. A folder that is there already takes the new entries in, and stays as it is."""
+    """Return the old and new entries, sorted. A folder that is there already takes new ones in, and stays as it is."""
     old = {entry.name: entry for entry in base.entries()}
     if trees := _joined_trees(old, {entry.name: entry for entry in entries}):
         entries = [*(entry for entry in entries if entry.kind != TREE), trees]
@@ -22,7 +22,7 @@ def joined_entries(base: Manifest, entries: list[Entry]) -> list[Entry]:
 
 
 def _joined_trees(old: dict[str, Entry], new: dict[str, Entry]) -> Entry | None:
-    """None unless both have arrays."""
+    """Merge the two trees into one entry, or return None unless both sides have arrays."""
     old_tree, new_tree = tree_among(old.get), tree_among(new.get)
     if old_tree is None or new_tree is None:
         return None

@@ -21,7 +21,7 @@ MAX_SHARDS = 10**7
 
 
 class Assembly:
-    """The job's shards are numbered from `first_shard`, and its bytes lie from `first_offset`."""
+    """A job's part of a dataset. Its shards are numbered from `first_shard`, and its bytes lie from `first_offset`."""
 
     def __init__(self, destination: Destination, options: CompressOptions, job_id: str) -> None:
         self.destination, self._options, self._job_id = destination, options, job_id
@@ -45,7 +45,7 @@ class Assembly:
             raise UsageError(f"these sources cannot be stored together: {error}") from None
 
     def writer(self, number: int, stream: range, recipe: Recipe | Auto, work: str) -> ShardWriter:
-        """For the job's shard of that number."""
+        """Return the writer of the job's shard of that number."""
         storage, generation = self.destination.storage, self.destination.generation
         index_name = layout.index_name(self.first_shard + number, generation, work)
         return ShardWriter(storage.strict(), generation, recipe, index_name, stream)
@@ -53,7 +53,7 @@ class Assembly:
     def commit(
         self, entries: list[Entry], written: Sequence[Written], work: str, context: JobContext
     ) -> CompressReport:
-        """It may be called again, if the first call was killed."""
+        """Write the pages and commit the root. It may be called again, if the first call was killed."""
         written = sorted(written, key=lambda item: item.shard.offset)
         shards = [item.shard for item in written]
         try:
@@ -70,14 +70,14 @@ class Assembly:
         return report_on(self.destination, self._options, len(entries), shards, context, kept=kept, lossy=lossy)
 
     def abandon(self) -> None:
-        """Finished shards stay for the next run, unless another job has made them useless."""
+        """Clean up after a failure. Finished shards stay for the next run, unless another job has made them useless."""
         self.destination.withdraw()
         if self.destination.has_new_root() and not was_committed_by(self.destination.storage, self._job_id):
             self.destination.finalise()
             raise self.destination.lost_race()
 
     def _base(self) -> Manifest | None:
-        """Not kept, since a plan travels between processes, and would take all the old entries with it."""
+        """Read the manifest that an append builds on. It is not kept, or it would travel with the plan."""
         return Manifest(self.destination.storage) if self._grows else None
 
     def _write_pages(self, entries: list[Entry], written: Sequence[Written], work: str) -> Root:
@@ -108,7 +108,7 @@ def check_shard_count(count: int) -> None:
 
 
 def _totals_by_recipe(old: Root | None, written: Sequence[Written]) -> dict[Recipe, Total]:
-    """In the order of their first use."""
+    """Add up the old and new shards for each recipe, in the order of the recipes' first use."""
     totals = dict(zip(old.recipes, old.totals or [Total()] * len(old.recipes), strict=True)) if old else {}
     for shard, recipe, _ in written:
         shards, size, stored_size = totals.get(recipe, Total())

@@ -74,7 +74,7 @@ class Destination:
             )
 
     def refuse_unexplained_files(self, own_indexes: Iterable[str] = ()) -> None:
-        """Only an overwrite may replace them, and only a job that would write the same shards may take them over."""
+        """Refuse files that no root or marker explains, unless this job overwrites or would write the same shards."""
         if self._overwrite or not self._unexplained:
             return
         own = set(map(layout.work_of, own_indexes))
@@ -92,12 +92,12 @@ class Destination:
             raise StorageError(f"{found}; they may be of a dataset that lost its {layout.ROOT}, so {hint}")
 
     def refuse_replacing_with_nothing(self, emptiness: str) -> None:
-        """A disk that is not mounted, or a producer that failed, must not cost the last good copy."""
+        """Refuse an empty overwrite, so that an unmounted disk or a failed producer cannot cost the last copy."""
         if self._overwrite and (self.holds_dataset or self._unexplained):
             raise StorageError(f"{emptiness}, so the dataset was not replaced")
 
     def refuse_overlap(self, source: str, real_path: str) -> None:
-        """The dataset would otherwise contain itself, or delete its own source."""
+        """Refuse a source by which the dataset would contain itself, or which it would delete."""
         if is_within(self._real_path, real_path):
             raise UsageError(f"the destination {self.storage.location!r} is inside the source {source!r}")
         if layout.is_dataset_part(self._real_path, real_path):
@@ -173,10 +173,10 @@ class Destination:
                 return
 
     def _list_files(self) -> list[str]:
-        """The shards come first, so that the marker of any that is seen is seen too."""
+        """List the shards and then the pages, so that the marker of any shard that is seen is seen too."""
         return [name for folder in FOLDERS for name in self.storage.list(folder)]
 
 
 def _generations(names: list[str]) -> dict[str, int]:
-    """Of the names that are ours."""
+    """Map each of the names that are ours to its generation."""
     return {name: generation for name in names if (generation := layout.generation_of(name)) is not None}

@@ -5,7 +5,7 @@ from shardpress.formats.dataset.manifest import Manifest
 
 
 def unexplained(names: list[str], location: str, committed: int) -> list[str]:
-    """The shards, indexes and committed roots above that generation which are not known to be an unfinished job's.
+    """List the shards, indexes and committed roots above that generation that are not known to be an unfinished job's.
 
     They may be all that is left of a dataset whose root was lost, or was replaced by an older one.
     """
@@ -15,7 +15,7 @@ def unexplained(names: list[str], location: str, committed: int) -> list[str]:
 
 
 def useless(names: list[str], manifest: Manifest, own_generation: int) -> list[str]:
-    """What may be deleted, in an order that is safe to stop in."""
+    """List the files that may be deleted, in an order that is safe to stop in."""
     needed, newest = manifest.file_names(), manifest.root.generation
     generations = {name: generation for name in names if (generation := layout.generation_of(name)) is not None}
     marked = {own_generation, *(generations[name] for name in names if layout.MARKER.fullmatch(name))}
@@ -31,6 +31,9 @@ def useless(names: list[str], manifest: Manifest, own_generation: int) -> list[s
 
 
 def _turn(name: str) -> int:
-    """No copy of a root may outlive its draft or its files, no shard its marker, and no marker its claim."""
+    """Rank a file for deletion.
+
+    No copy of a root may outlive its draft or its files, no shard its marker, and no marker its claim.
+    """
     turns = {0: layout.ROOT_COPY, 2: layout.MARKER, 3: layout.CLAIM}
     return next((turn for turn, pattern in turns.items() if pattern.fullmatch(name)), 1)

@@ -22,7 +22,7 @@ from shardpress.storage.paths import sync_folder, up_to_existing
 def open_output(
     place: Place, source: Input, context: JobContext, *, overwrite: bool, is_compressed: bool, salvage: bool = False
 ) -> AbstractContextManager[Write]:
-    """With `salvage`, a local file whose writing ends in a `DamageError` is kept, under a name that says so."""
+    """Open the output. With `salvage`, a local file that ends in a `DamageError` is kept, under a name that says so."""
     if isinstance(place, str):
         return standard_output(source, context.tracker, is_compressed)
     if not isinstance(place, LocalFileSystem):
@@ -74,7 +74,7 @@ def _upload(remote: FileSystem, context: JobContext, overwrite: bool) -> Iterato
 
 @contextmanager
 def _new_file(paths: list[str], umask: int, source: Input, context: JobContext, overwrite: bool) -> Iterator[Write]:
-    """It takes a local source's owner, permissions and time, as with gzip. A second path is for a damaged one."""
+    """Write a file with a local source's owner, mode and time, as gzip does. A second path is for a damaged one."""
     path, folder = paths[0], os.path.dirname(paths[0])
     draft, folders = os.path.join(folder, STAGING_PREFIX + context.job_id), up_to_existing(folder)
     like, damage = None if source.is_pipe else source.status, None
@@ -107,7 +107,7 @@ def _new_file(paths: list[str], umask: int, source: Input, context: JobContext, 
 
 
 def _hand_over(descriptor: int, like: os.stat_result) -> int:
-    """Gives it that owner and group where that is allowed. Returns a mode that grants no other group more."""
+    """Give a file that owner and group where that is allowed. Return a mode that grants no other group more."""
     for owner, group in ((-1, like.st_gid), (like.st_uid, -1)):
         with suppress(OSError):
             os.fchown(descriptor, owner, group)

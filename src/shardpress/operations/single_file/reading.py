@@ -54,7 +54,7 @@ def verify_file(file: Place, against: Place | None, device: str, context: JobCon
 def _read(
     file: Place, open_sink: Callable[[Input], AbstractContextManager[Write]], device: str, context: JobContext
 ) -> dict[str, Any]:
-    """The fields that both reports have."""
+    """Decode the file into a sink, and return the fields that both reports have."""
     with open_input(file, context.tracker) as source:
         cursor = Cursor(source)
         if not (reader := reader_for(cursor)):
@@ -85,7 +85,7 @@ def _describe(damage: Damage) -> str:
 
 
 class _Comparison:
-    """With no source, it only takes the content."""
+    """A sink that compares the content with a source. With no source, it discards the content."""
 
     def __init__(self, source: Input | None) -> None:
         self._source, self._offset = source, 0

@@ -58,7 +58,7 @@ def named_stream(path: str, source: Input, tracker: Tracker, is_compressed: bool
 
 
 def _open_if_read(path: str) -> int | None:
-    """None for a named FIFO that has no reader yet."""
+    """Open a stream for writing, or return None for a named FIFO that has no reader yet."""
     try:
         return open_without_blocking(path, os.O_WRONLY | os.O_APPEND)
     except OSError as error:

@@ -29,7 +29,7 @@ class ArchiveRemote(Remote):
         return self.join(self._stored_root, name)
 
     def children(self, path: str) -> Iterator[tuple[str, Stat]]:
-        """In an archive that `tar c .` made, the top lies under the name `.`."""
+        """List a folder. In an archive that `tar c .` made, the top lies under the name `.`."""
         for child, stat in super().children(path):
             yield from self.children(child) if child == "." else [(child, stat)]
 
@@ -43,14 +43,14 @@ class ArchiveRemote(Remote):
         return dotted if self.stat(dotted) else self.root
 
     def _with_defaults(self, options: dict[str, Any]) -> dict[str, Any]:
-        """A relative path would name another archive for a worker, or after a change of folder."""
+        """Make the archive's path absolute, or it would name another one for a worker or after a change of folder."""
         archive = options.get("fo")
         if isinstance(archive, str | os.PathLike) and not ("://" in str(archive) or options.get("target_protocol")):
             return options | {"fo": local_path(os.path.expanduser(archive))}
         return options
 
     def _stat_of(self, filesystem: Any, info: dict[str, Any]) -> Stat:
-        """A member has the archive's version, since its own time need not change with its content."""
+        """Describe a member with the archive's version, since its own time need not change with its content."""
         stat = super()._stat_of(filesystem, info)
         return stat._replace(version=filesystem.indexed_version or stat.version)
 
@@ -69,7 +69,7 @@ class ArchiveRemote(Remote):
         return filesystem
 
     def _archive_version(self, filesystem: Any) -> str | None:
-        """None if it was given as an open file, if we are the ones who write it, or if its storage cannot tell."""
+        """Return the archive's version, or None if it was given as an open file, is being written, or has none."""
         if not (archive := _archive_file(filesystem)):
             return None
         archive.fs.invalidate_cache(archive.path)
@@ -79,7 +79,7 @@ class ArchiveRemote(Remote):
 
 
 class TarRemote(ArchiveRemote):
-    """fsspec shows each link, FIFO and device as a file, which is empty unless it is a link that leads to one."""
+    """A tar archive, whose links, FIFOs and devices are told from files. fsspec shows them all as files."""
 
     def real_path(self, path: str) -> str:
         def resolve(filesystem: Any) -> str:
@@ -113,7 +113,7 @@ class TarRemote(ArchiveRemote):
 
 class ZipRemote(ArchiveRemote):
     def _stat_of(self, filesystem: Any, info: dict[str, Any]) -> Stat:
-        """A zip that was made on Unix has modes, and holds a symlink's target as its content."""
+        """Describe a member. A zip that was made on Unix has modes, and holds a symlink's target as its content."""
         stat = super()._stat_of(filesystem, info)
         mode = info["external_attr"] >> 16 if info.get("create_system") in MADE_ON_UNIX else 0
         if S_ISLNK(mode):
@@ -138,7 +138,7 @@ def _archive_mode(filesystem: Any) -> int | None:
 
 
 def _file_behind(tar: Any, member: TarInfo) -> TarInfo | None:
-    """The regular file that reading a member gives. tarfile would look for an absolute target below the link."""
+    """Find the regular file that a member leads to. tarfile would look for an absolute target below the link."""
     seen = set()
     while member not in seen and (member.islnk() or (member.issym() and not member.linkname.startswith("/"))):
         seen.add(member)

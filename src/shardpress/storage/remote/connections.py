@@ -19,7 +19,7 @@ class Connection:
 
     @contextmanager
     def use(self, open_filesystem: Callable[[], Any]) -> Iterator[Any]:
-        """Threads take turns unless it is asynchronous, because it may have one socket or one file position."""
+        """Lend the file system. Threads take turns unless it is asynchronous, because it may have one socket."""
         with self._lock:
             if self._filesystem is None:
                 self._filesystem = open_filesystem()
@@ -36,12 +36,12 @@ class Connection:
         yield filesystem
 
     def reset(self) -> None:
-        """The next use opens a new file system. The old one closes once no upload refers to it."""
+        """Make the next use open a new file system. The old one closes once no upload refers to it."""
         self._filesystem = None
 
 
 def _is_thread_safe(filesystem: Any) -> bool:
-    """A wrapper such as dir:// calls itself asynchronous, whatever it wraps."""
+    """Tell whether it is really asynchronous. A wrapper such as dir:// says that it is, whatever it wraps."""
     wrapped = getattr(filesystem, "fs", None)
     return bool(filesystem.async_impl and getattr(wrapped, "async_impl", True))
 
@@ -60,7 +60,7 @@ class _Connections:
         return connection
 
     def after_fork(self) -> None:
-        """A child opens its own. It never closes those of its parent, which would end the parent's sessions."""
+        """Let a child open its own connections. It never closes its parent's, which would end their sessions."""
         self._lock = threading.Lock()
         self._inherited += self._recent.values()
         self._recent.clear()

@@ -80,21 +80,21 @@ class Remote(FileSystem):
         return self.unless_missing("read", path, lambda filesystem: self._stat_of(filesystem, filesystem.info(path)))
 
     def real_path(self, path: str) -> str:
-        """That of the file which a link leads to, if the storage can tell."""
+        """Return the path of the file that a link leads to, if the storage can tell."""
         return path
 
     def access_of(self, path: str, stat: Stat | None, *, is_listed: bool = True) -> Access:
-        """What its mode allows. A missing file restricts nothing, and nor does one without a mode."""
+        """Return what a file's mode allows. A missing file restricts nothing, and nor does one without a mode."""
         if stat is None or stat.mode is None:
             return Access()
         return Access.of_mode(self.show(path), stat.mode | S_IFDIR * stat.is_folder, is_listed=is_listed)
 
     def outer_access(self) -> Access:
-        """That of the file which holds all of this file system, as an archive does."""
+        """Return what the file allows that holds all of this file system, as an archive does."""
         return Access()
 
     def access_of_all(self, paths: Iterable[str]) -> Access:
-        """For more than one file it lists their folders, since asking for each would cost a round trip."""
+        """Find what the files allow. Several are looked up in listings, since each stat costs a round trip."""
         wanted = set(paths if self.sets_modes else [])
         if len(wanted) == 1:
             return self.access_of(path := wanted.pop(), self.stat(path))
@@ -110,7 +110,7 @@ class Remote(FileSystem):
         return [path.removeprefix(folder).removeprefix("/") for path in files]
 
     def find(self, path: str) -> dict[str, Stat]:
-        """What lies at any depth below a path. Folders that hold something may be left out."""
+        """Describe all that lies at any depth below a path. Folders that hold something may be left out."""
         if self.call("list", path, _has_own_find):
             return self.call("list", path, lambda filesystem: self._find(filesystem, path))
         # fsspec's default takes a folder that it cannot list for an empty one.
@@ -130,7 +130,7 @@ class Remote(FileSystem):
         return ((child, stat) for child, stat in self.unless_missing("list", path, listed) or [] if child != path)
 
     def unlisted_below(self, path: str) -> dict[str, Stat]:
-        """What lies below a folder, but under none of its `children`."""
+        """Describe what lies below a folder, but under none of its `children`."""
         return {}
 
     def read(self, path: str, offset: int = 0, nbytes: int | None = None) -> bytes | None:
@@ -151,7 +151,7 @@ class Remote(FileSystem):
             yield StoredFile(stat.size, reader.read_into)
 
     def reader(self, path: str, version: str | None = None) -> Reader:
-        """If the storage shows that the file has another version, its reads come up short."""
+        """Open a file without a request. Reads come up short if the storage shows that it has another version."""
         return Reader(self, path)
 
     def make_folders(self, *paths: str) -> None:
@@ -169,7 +169,7 @@ class Remote(FileSystem):
 
     @contextmanager
     def create(self, path: str) -> Iterator[Write]:
-        """A part cannot be sent again, so after a transient error the caller retries the whole file."""
+        """Upload a new file. A part cannot be sent again, so after a transient error the caller retries it all."""
         connection = self._connection()
 
         @contextmanager
@@ -196,7 +196,7 @@ class Remote(FileSystem):
         self.unless_missing("delete", path, lambda filesystem: filesystem.rm_file(path))
 
     def call(self, action: str, path: str, operation: Callable[[Any], T], *expected: type[Exception]) -> T:
-        """`operation` gets the file system, which it must not keep. Other threads go on while a retry waits."""
+        """Run `operation` on fsspec's file system, which it must not keep. Other threads go on while a retry waits."""
 
         def attempt() -> T:
             with self.explained(action, path, *expected), self._use() as filesystem:
@@ -223,7 +223,7 @@ class Remote(FileSystem):
         return bytes(filesystem.cat_file(path, start=offset, end=offset + nbytes))
 
     def _find(self, filesystem: Any, path: str, **options: object) -> dict[str, Stat]:
-        """Asked about a file, adlfs answers with a list of its name, and others with its name and no details."""
+        """Call fsspec's `find`, leaving out `path` itself, for which adlfs and others give a name and no details."""
         found = filesystem.find(path, detail=True, **options)
         return {name: self._stat_of(filesystem, found[name]) for name in found if name != path}
 
@@ -271,7 +271,7 @@ class Remote(FileSystem):
 
 
 def mode_in(info: dict[str, Any]) -> int | None:
-    """The permission bits in a row of a listing. FTP spells them in octal, or as `ls -l` does."""
+    """Find the permission bits in a row of a listing. FTP spells them in octal, or as `ls -l` does."""
     if isinstance(mode := info.get("mode"), int):
         return S_IMODE(mode)
     text = info.get("unix.mode", "")
@@ -281,6 +281,6 @@ def mode_in(info: dict[str, Any]) -> int | None:
 
 
 def _has_own_find(filesystem: Any) -> bool:
-    """Whether it can list a whole tree at once, as object stores do."""
+    """Tell whether the file system can list a whole tree at once, as object stores do."""
     own_classes = [kind for kind in type(filesystem).__mro__ if kind.__module__ not in ("fsspec.spec", "fsspec.asyn")]
     return any(name in vars(kind) for kind in own_classes for name in ("find", "_find"))

@@ -35,7 +35,7 @@ class FtpFileSystem(FTPFileSystem):  # type: ignore[misc]
         ]
 
     def info(self, path: str, **options: Any) -> dict[str, Any]:
-        """It asks for the one file first, since fsspec lists the whole folder for each."""
+        """Describe a file, by asking for it alone if the server can. fsspec lists the whole folder for each."""
         path = self._strip_protocol(path)
         if path != "/":
             with suppress(ftplib.error_perm):
@@ -45,7 +45,7 @@ class FtpFileSystem(FTPFileSystem):  # type: ignore[misc]
         return dict(super().info(path))
 
     def cat_file(self, path: str, start: int, end: int) -> bytes:
-        """fsspec's asks for the size first, and so cuts short a file that a longer one replaces in between."""
+        """Read a range without asking for the size first, which would cut short a file that is then replaced."""
         data = bytearray()
 
         def receive(piece: bytes) -> None:
@@ -71,7 +71,7 @@ class FtpFileSystem(FTPFileSystem):  # type: ignore[misc]
             raise
 
     def create_file(self, path: str, mode: int) -> None:
-        """FTP cannot give a mode with a new file or folder, so `try_chmod` must follow."""
+        """Create an empty file. FTP cannot give a mode with a new file or folder, so `try_chmod` must follow."""
         self.ftp.storbinary(f"STOR {path}", io.BytesIO())
 
     def create_folder(self, path: str, mode: int) -> None:
@@ -88,7 +88,7 @@ class FtpFileSystem(FTPFileSystem):  # type: ignore[misc]
         return False
 
     def _connect(self) -> None:
-        """Some servers list modes only when asked. They ignore the name of a fact that they do not know."""
+        """Connect, and ask for modes in listings. Servers ignore the name of a fact that they do not know."""
         super()._connect()
         with suppress(ftplib.error_perm):
             self.ftp.sendcmd("OPTS MLST type;size;modify;unix.mode;")

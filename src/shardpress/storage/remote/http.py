@@ -73,7 +73,7 @@ class HttpRemote(Remote):
         return asyncio.run_coroutine_threadsafe(coroutine, self.filesystem.loop)
 
     def run(self, coroutine_function: Any, *arguments: object) -> Any:
-        """A silent server must not keep a job from being cancelled."""
+        """Run a coroutine on fsspec's loop, and wait in a way that lets the job be cancelled."""
         answer = self.begin(coroutine_function(*arguments))
         try:
             while not concurrent.futures.wait([answer], WAKE_SECONDS).done:
@@ -91,7 +91,7 @@ class HttpRemote(Remote):
 
 
 class HttpReader(Reader):
-    """If the server ignores ranges, it skips to the offset, and keeps the response for the read that follows."""
+    """A reader that also suits a server without ranges: it skips to the offset, and keeps the response open."""
 
     _remote: HttpRemote
 
@@ -130,7 +130,7 @@ class HttpReader(Reader):
         return Stat(size, _nanoseconds(modified), version, is_seekable=response.status != HTTPStatus.OK)
 
     def _place_of(self, response: Any, offset: int) -> tuple[int, int]:
-        """Where the body starts in the file, and the file's size."""
+        """Return where the body starts in the file, and the file's size."""
         if response.status == HTTPStatus.OK and response.content_length is not None:
             return 0, response.content_length
         match = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
@@ -142,7 +142,7 @@ class HttpReader(Reader):
         raise StorageError(f"cannot read {shown!r}: the server gives no size; pipe it to standard input instead")
 
     async def _fill(self, buffer: HostBytes, offset: int) -> int:
-        """A server may send less than the range that was asked for."""
+        """Fill the buffer with as many requests as it takes, since a server may send less than was asked for."""
         filled = 0
         try:
             while filled < buffer.size and (nbytes := await self._fill_from_one(buffer[filled:], offset + filled)):

@@ -11,7 +11,7 @@ from shardpress.storage.remote.filesystem import Remote
 class MemoryRemote(Remote):
     @contextmanager
     def create(self, path: str) -> Iterator[Write]:
-        """It collects the bytes first, because opening a file there replaces the old one at once."""
+        """Collect the bytes and then store them, because opening a file there replaces the old one at once."""
         file = BytesIO()
         yield file.write
         self.call("write", path, lambda filesystem: filesystem.pipe_file(path, file.getvalue()))

@@ -17,7 +17,7 @@ _QUERY = re.compile(r"""(https?://[^\s?'"]*)\?[^\s'"]*""")
 
 
 class StorageOptions:
-    """Those under a protocol's name are for its URLs. The rest are for the protocol of `dataset`, if it is a URL."""
+    """Options under a protocol's name are for its URLs. The rest are for the protocol of `dataset`, if it is a URL."""
 
     def __init__(self, options: Mapping[str, Any] | None = None, dataset: object = None) -> None:
         if not isinstance(options, Mapping | None):
@@ -43,14 +43,14 @@ def _family(protocol: str | None) -> str | None:
 
 
 def without_secrets(url: str) -> str:
-    """On the web, a user name or a query may be a token too."""
+    """Remove a URL's password. On the web, remove its user name and query too, since they may be tokens."""
     if _family(protocol_of(url)) == "http":
         return _WEB_LOGIN.sub("", re.split("[?#]", url)[0], count=1)
     return _PASSWORD.sub(r"\1@", url, count=1)
 
 
 def scrubbed(message: str, url: str, options: Mapping[str, Any]) -> str:
-    """Libraries quote their URLs and settings in their errors."""
+    """Hide the secrets of a URL and its options in a message, since libraries quote both in their errors."""
     message = _QUERY.sub(r"\1", _WEB_LOGIN.sub("", message))
     passwords = [password for _, password in _PASSWORD.findall(url)]
     for secret in sorted([*_texts_in(options), *passwords], key=len, reverse=True):

@@ -8,7 +8,7 @@ CREDENTIALS = ("auth", "cookies", "headers")
 
 
 def with_credentials_per_request(options: dict[str, Any]) -> dict[str, Any]:
-    """Move them out of `client_kwargs`, because a session adds its own to the requests for every server."""
+    """Move credentials out of `client_kwargs`, because a session sends its own to every server."""
     options, session = dict(options), dict(options.get("client_kwargs") or {})
     if auth := session.pop("auth", None):
         options.setdefault("auth", auth)
@@ -18,7 +18,7 @@ def with_credentials_per_request(options: dict[str, Any]) -> dict[str, Any]:
 
 
 async def get(session: Any, address: str, own_headers: dict[str, str], options: dict[str, Any]) -> Any:
-    """The response at the end of the redirects. Only the first origin gets the credentials in `options`."""
+    """Follow the redirects, and return the last response. Only the first origin gets the credentials in `options`."""
     url, follows = _as_spelt(address), options.get("allow_redirects", True)
     for _ in range((options.get("max_redirects") or MAX_REDIRECTS) + 1):
         headers = options.get("headers", {}) | own_headers
@@ -38,14 +38,14 @@ async def get(session: Any, address: str, own_headers: dict[str, str], options: 
 
 
 def is_same_server(source: Any, target: Any) -> bool:
-    """Whether the target has the same origin, or only moves from HTTP to HTTPS on the standard ports."""
+    """Tell whether the target has the same origin, or only moves from HTTP to HTTPS on the standard ports."""
     before, after = (source.scheme, source.port), (target.scheme, target.port)
     is_upgrade = (before, after) == (("http", 80), ("https", 443))
     return bool(source.host.lower() == (target.host or "").lower() and (before == after or is_upgrade))
 
 
 def _as_spelt(address: str) -> Any:
-    """A signed URL must be sent as it was signed."""
+    """Parse a URL without quoting it anew, since a signed one must be sent as it was signed."""
     from yarl import URL
 
     return URL(address, encoded=address.isascii() and " " not in address)

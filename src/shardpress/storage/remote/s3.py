@@ -26,16 +26,16 @@ Outcome = Literal["written", "refused", "unsupported"]
 
 class S3Remote(Remote):
     def make_folders(self, *paths: str) -> None:
-        """S3 has no folders to make, and s3fs would create a misspelt bucket."""
+        """Do nothing, since S3 has no folders, and s3fs would create a misspelt bucket."""
 
     def read(self, path: str, offset: int = 0, nbytes: int | None = None) -> bytes | None:
-        """One request gives a whole object or its end, so there is no need to ask for its size."""
+        """Read in one request. S3 gives a whole object or its end without being asked for the size first."""
         if nbytes is not None and offset >= 0:
             return super().read(path, offset, nbytes)
         return self.unless_missing("read", path, lambda filesystem: self._read(filesystem, path, offset, None))
 
     def unlisted_below(self, path: str) -> dict[str, Stat]:
-        """A key such as `a//b` lies in a folder without a name."""
+        """Find the keys such as `a//b`, which lie in a folder without a name."""
         return self.call("list", path, lambda filesystem: self._find(filesystem, path, prefix="/"))
 
     def write_if_absent(self, path: str, data: bytes, draft: str) -> None:
@@ -44,7 +44,7 @@ class S3Remote(Remote):
             self.write(path, data, draft)
 
     def conditional_write(self, scratch_path: str, data: bytes) -> WriteIfVersion | None:
-        """It is trusted if the server refuses each false condition and accepts a true one."""
+        """Trust conditional writes only if the server refuses each false condition and accepts a true one."""
         if self._put(scratch_path, data, IfNoneMatch="*") != "refused":
             return None
         for quote in QUOTES:
@@ -71,7 +71,7 @@ class S3Remote(Remote):
         return self._put(path, data, **condition) == "written"
 
     def _put(self, path: str, data: bytes, **condition: str) -> Outcome:
-        """One request, since s3fs drops conditions from an upload in parts."""
+        """Write an object in one request, since s3fs drops conditions from an upload in parts."""
 
         def put(filesystem: Any) -> Outcome:
             try:

@@ -20,7 +20,7 @@ def request(filesystem: Any, method: str, path: str, **arguments: Any) -> Any:
 
 
 def part_nbytes(number: int, first_nbytes: int) -> int:
-    """The size of a full part. Numbers start at 1."""
+    """Return the size of a full part. Numbers start at 1."""
     doublings = max(0, (number - EQUAL_PARTS - 1) // PARTS_PER_DOUBLING + 1)
     return min(first_nbytes << doublings, MAX_PART_NBYTES)
 
@@ -63,7 +63,7 @@ class Upload:
         self._parts.append({"PartNumber": number} | {key: answer[key] for key in repeated if key in answer})
 
     def _complete(self, filesystem: Any) -> None:
-        """If an earlier attempt succeeded but its answer was lost, the upload is gone and the object is ours."""
+        """Complete the upload. If it is gone, an attempt whose answer was lost may have completed it already."""
         arguments = {"UploadId": self._started["UploadId"], "MultipartUpload": {"Parts": self._parts}}
         try:
             request(filesystem, "complete_multipart_upload", self._path, **arguments)
@@ -72,7 +72,7 @@ class Upload:
                 raise
 
     def _is_stored(self) -> bool:
-        """The ETag of an object made of parts is the MD5 of their ETags, and their number."""
+        """Tell whether the object is this upload. Its ETag is then the MD5 of the parts' ETags, and their number."""
         etags = bytes.fromhex("".join(part["ETag"].strip('"') for part in self._parts))
         expected = f'"{hashlib.md5(etags, usedforsecurity=False).hexdigest()}-{len(self._parts)}"'
         return bool((stat := self._remote.stat(self._path)) and stat.version == expected)

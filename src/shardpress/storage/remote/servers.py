@@ -24,7 +24,7 @@ LOST_SSH_CONNECTION = ("Server connection dropped", "Socket is closed", "Error r
 
 
 class ServerRemote(Remote):
-    """Its file system also has `create_file`, `create_folder`, `try_chmod` and `try_rmdir`."""
+    """A server whose fsspec class also has `create_file`, `create_folder`, `try_chmod` and `try_rmdir`."""
 
     sets_modes = True
 
@@ -86,7 +86,7 @@ class ServerRemote(Remote):
                 yield write
 
     def delete_all(self, paths: Sequence[str]) -> None:
-        """It also deletes the folders below the root that this leaves empty, as an object store would show none."""
+        """Delete the files, and the folders below the root that this empties, which zarr would take for members."""
         for path in paths:
             self.delete(path)
         for folder in sorted({folder for path in paths for folder in parents_of(path)}, reverse=True):
@@ -104,7 +104,7 @@ class ServerRemote(Remote):
             self._narrow(filesystem, path)
 
     def _narrow(self, filesystem: Any, path: str) -> None:
-        """A server may hide its modes, and may refuse a change or ignore it. It warns if others can still read."""
+        """Restrict a mode, and warn if others can still read. A server may hide modes, or refuse or ignore a change."""
         is_private, stat = not self.access.anyone, self._stat_of(filesystem, filesystem.info(path))
         if stat.mode is None and not is_private:
             return
@@ -131,7 +131,7 @@ class ServerRemote(Remote):
 
 class FtpRemote(ServerRemote):
     def _abandon(self, file: Any) -> None:
-        """fsspec's `discard` takes the path for a glob, and would delete other files."""
+        """Drop an upload without fsspec's `discard`, which takes the path for a glob and would delete other files."""
         file.closed = True
 
     def _is_transient(self, error: Exception) -> bool:
@@ -159,7 +159,7 @@ class SftpRemote(ServerRemote):
         return str(error).startswith(LOST_SSH_CONNECTION) or super()._is_transient(error)
 
     def _open(self) -> Any:
-        """fsspec would wait for a silent server for ever, and never close the connection or end its thread."""
+        """Connect with a timeout and a finaliser. fsspec would wait for ever, and never close the connection."""
         filesystem = super()._open()
         filesystem.ftp.get_channel().settimeout(SILENCE_SECONDS)
         weakref.finalize(filesystem, filesystem.client.close).atexit = False

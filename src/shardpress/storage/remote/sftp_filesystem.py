@@ -10,7 +10,7 @@ from paramiko.sftp import CMD_CLOSE, CMD_OPEN, SFTP_FLAG_CREATE, SFTP_FLAG_TRUNC
 
 class SftpFileSystem(SFTPFileSystem):  # type: ignore[misc]
     def create_file(self, path: str, mode: int) -> None:
-        """paramiko's `open` sends no mode, and another account could open the file before a `chmod`."""
+        """Create an empty file with its mode. paramiko's `open` sends none, and a later `chmod` leaves a gap."""
         attributes = SFTPAttributes()
         attributes.st_mode = mode
         _, answer = self.ftp._request(CMD_OPEN, path, SFTP_FLAG_WRITE | SFTP_FLAG_CREATE | SFTP_FLAG_TRUNC, attributes)

@@ -36,7 +36,7 @@ def corrected(store: Any) -> Any:
 
 
 class _TakingTurns(AsyncFileSystemWrapper):  # type: ignore[misc]
-    """fsspec's wrapper calls from many threads at once, though the file system may have one socket or file position."""
+    """An asynchronous wrapper that makes one call at a time, since the file system may have only one socket."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)

@@ -14,7 +14,7 @@ from shardpress.formats.dataset.tree.nodes import ARRAY, METADATA, SCALAR, Node,
 
 
 def find(node: Node, wanted: str, name: str = "") -> Node:
-    """The part of that name. It raises `KeyError` if there is none."""
+    """Find the part of a tree that has that name, or raise `KeyError`."""
     if name == wanted:
         return node
     children = children_of(node)
@@ -25,7 +25,7 @@ def find(node: Node, wanted: str, name: str = "") -> Node:
 
 
 def leaves_of(node: Node, out: Any = None, path: str = "out") -> Iterator[tuple[str, bool, Any]]:
-    """Each array's name, whether it stands for a NumPy scalar, and what is in its place in `out`, if that is given."""
+    """List each array's name, whether it stands for a NumPy scalar, and what is in its place in `out`, if given."""
     kind, content = kind_of(node)
     if kind in (ARRAY, SCALAR):
         yield (
@@ -53,7 +53,7 @@ def leaves_of(node: Node, out: Any = None, path: str = "out") -> Iterator[tuple[
 
 
 def _comparable(members: Iterable[tuple[Any, Any]]) -> dict[tuple[Any, int], Any]:
-    """The members by their key and its number among equal keys. A dict may have several NaNs, which match in order."""
+    """Index the members by key and number among equal keys. A dict may have several NaNs, which match in order."""
     seen, numbered = Counter[Any](), {}
     for own_key, item in members:
         seen[key := _with_one_nan(own_key)] += 1
@@ -62,7 +62,7 @@ def _comparable(members: Iterable[tuple[Any, Any]]) -> dict[tuple[Any, int], Any
 
 
 def _with_one_nan(key: Any) -> Any:
-    """The key with `math.nan` for each NaN, since a dict finds a NaN only by its identity."""
+    """Put `math.nan` for each NaN in a key, since a dict finds a NaN only by its identity."""
     if isinstance(key, tuple):
         return tuple(map(_with_one_nan, key))
     return math.nan if isinstance(key, float | np.floating) and math.isnan(key) else key

@@ -14,7 +14,7 @@ def joined(name: str, part: str) -> str:
 
 
 def names_of(keys: Iterable[Key], name: str) -> Iterator[str]:
-    """A key stands for itself where it can. No name is another's, or lies below another."""
+    """Name a dict's members, each by its key where it can be. No name is another's, or lies below another."""
     taken, folders = set() if name else {TREE_NAME}, set[str]()
 
     def is_free(part: str) -> bool:

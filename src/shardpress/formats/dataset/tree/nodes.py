@@ -42,7 +42,7 @@ LONE_TREE: Node = {DICT: [[LONE_NAME, {ARRAY: LONE_NAME}]]}
 
 
 def kind_of(node: Node) -> tuple[str, Any]:
-    """The node's kind and its content. The kind of a JSON scalar is empty."""
+    """Return the node's kind and its content. The kind of a JSON scalar is empty."""
     return next(iter(node.items())) if isinstance(node, dict) else ("", node)
 
 
@@ -51,7 +51,7 @@ def is_dict(node: Node) -> bool:
 
 
 def constant_node(value: Key) -> Node:
-    """The node of a key, or of a value that could be one."""
+    """Make the node of a key, or of a value that could be one."""
     if isinstance(value, tuple):
         return {TUPLE: list(map(constant_node, value))}
     if isinstance(value, float) and not math.isfinite(value):
@@ -60,7 +60,7 @@ def constant_node(value: Key) -> Node:
 
 
 def dict_node(dict_type: type[Any], members: Collection[tuple[Key, Node]]) -> Node:
-    """The node of a dict. Only a plain one with string and integer keys is a `DICT`, which every release reads."""
+    """Make the node of a dict. Only a plain one with string and integer keys is a `DICT`, which every release reads."""
     plain_kind = DICT if all(type(key) in (str, int) for key, _ in members) else MAPPING
     kind = ORDERED_DICT if dict_type is OrderedDict else COUNTER if dict_type is Counter else plain_kind
     return {kind: [[constant_node(key), node] for key, node in members]}
@@ -74,7 +74,7 @@ def children_of(node: Node) -> list[tuple[Key, Node]]:
 
 
 def rebuild(node: Node, array_named: Callable[[str], Any]) -> Any:
-    """The value that a node stands for."""
+    """Build the value that a node stands for."""
     kind, content = kind_of(node)
     if kind in (ARRAY, SCALAR):
         return array_named(content) if kind == ARRAY else array_named(content)[()]
@@ -95,7 +95,7 @@ def check_size(tree: Node) -> None:
 
 
 def check_tree(node: Node, depth: int = 0, *, is_key: bool = False) -> None:
-    """Refuses a stored node that the other functions could not take."""
+    """Refuse a stored node that the other functions could not take."""
     require(depth <= MAX_DEPTH and not isinstance(node, list), NOT_VALID)
     if not isinstance(node, dict):
         require(not isinstance(node, float) or math.isfinite(node), NOT_VALID)

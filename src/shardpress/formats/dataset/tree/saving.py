@@ -37,7 +37,7 @@ def is_leaf(value: object) -> bool:
 
 
 def flatten(source: object) -> tuple[Node, dict[str, Any]]:
-    """The tree, which a lone array does without, and the arrays by the names of their entries."""
+    """Split a value into its tree, which a lone array does without, and its arrays by the names of their entries."""
     if is_leaf(source):
         return None, {LONE_NAME: source}
     arrays: dict[str, Any] = {}
@@ -65,7 +65,7 @@ def _describe(value: Any, name: str, depth: int, arrays: dict[str, Any]) -> Node
 
 
 def _plain_dict(mapping: Mapping[Any, Any], name: str, depth: int) -> tuple[type[Any], dict[Key, Any]]:
-    """The type that a mapping comes back as, and its members."""
+    """Return the type that a mapping comes back as, and its members."""
     members: dict[Key, Any] = {}
     for own_key, item in mapping.items():
         if (key := _plain_key(own_key, name, depth + 1)) in members:
@@ -79,7 +79,7 @@ def _plain_dict(mapping: Mapping[Any, Any], name: str, depth: int) -> tuple[type
 
 
 def _plain_key(key: Any, name: str, depth: int) -> Key:
-    """An equal key of a built-in type."""
+    """Convert a key to an equal one of a built-in type."""
     _check_place(name, depth)
     if isinstance(key, tuple):
         return tuple(_plain_key(item, name, depth + 1) for item in key)
@@ -91,7 +91,7 @@ def _plain_key(key: Any, name: str, depth: int) -> Key:
 
 
 def _plain_scalar(value: str | int | float | None, name: str) -> Key:
-    """An equal value of a built-in type. The base class converts it, since a subclass may convert to another value."""
+    """Convert a value to a built-in type. The base class does it, since a subclass may convert to another value."""
     if isinstance(value, str):
         if not value.isascii() and SURROGATE_PAIR.search(value):
             raise UsageError(f"cannot store a value in {_shown(name)}: it has a character as two UTF-16 surrogates")
