@@ -25,21 +25,6 @@ from shardpress.storage.remote.filesystem import Remote
 UNUSED_ENTRY_NAME = "file"
 
 
-class PipeInput(Input):
-    def __init__(self, pipe: Pipe, *, is_pipe: bool) -> None:
-        self.name, self.is_pipe, self._pipe, self._has_ended = pipe.name, is_pipe, pipe, False
-        self.status, self.access = pipe.status, pipe.access
-
-    def emptiness(self) -> str | None:
-        return self._pipe.emptiness() if self.is_pipe else None
-
-    def read_into(self, buffer: HostBytes) -> int:
-        """Read until the first end, and never again, since a FIFO goes on if another writer opens it."""
-        nbytes = 0 if self._has_ended else self._pipe.read_into(buffer)
-        self._has_ended = nbytes < buffer.size
-        return nbytes
-
-
 class FileInput(Input):
     """A file of known size, local or remote. A read fails if the file has changed."""
 
@@ -77,7 +62,7 @@ class FileInput(Input):
 def open_input(place: Place | Command, tracker: Tracker) -> Iterator[Input]:
     if isinstance(place, Command | str):
         with closing(open_pipe(place if isinstance(place, Command) else None, tracker)) as pipe:
-            yield PipeInput(pipe, is_pipe=True)
+            yield pipe
         return
     if isinstance(place, Remote):
         if not (found := place.stat(place.root)):
@@ -101,7 +86,7 @@ def open_input(place: Place | Command, tracker: Tracker) -> Iterator[Input]:
             yield FileInput(describe_local(path, UNUSED_ENTRY_NAME, FILE, status), reader, access, status)
         else:  # the files of /proc also say that they are empty
             os.set_blocking(descriptor, True)
-            yield PipeInput(Pipe(file, path, tracker), is_pipe=not stat.S_ISREG(status.st_mode))
+            yield Pipe(file, path, tracker, is_pipe=not stat.S_ISREG(status.st_mode))
 
 
 def _folder_error(name: str) -> UsageError:

@@ -15,29 +15,23 @@ from shardpress.engine.progress import Tracker
 from shardpress.errors import UsageError, storage_errors
 from shardpress.sizes import MIB
 from shardpress.storage.access import Access
+from shardpress.storage.files import Input
 
 PIPE_NBYTES = MIB
 LONGEST_EMPTY_NBYTES = MIB - 1
 WAKE_MILLISECONDS = 200
 
 
-class Pipe:
-    def __init__(self, file: Any, name: str, tracker: Tracker) -> None:
-        self.file, self.name, self._tracker = file, name, tracker
-        self._poller = _poller_for(file)
+class Pipe(Input):
+    def __init__(self, file: Any, name: str, tracker: Tracker, *, is_pipe: bool = True) -> None:
+        self.file, self.name, self.is_pipe, self._tracker = file, name, is_pipe, tracker
+        self._poller, self._has_ended = _poller_for(file), False
+        self._whole = bytearray() if is_pipe else None  # while the input is short enough to be an empty one
         self.status = _regular_status(file)
-        """Only if it is a regular file."""
-        self._whole: bytearray | None = bytearray()  # while the input is short enough to be an empty one
-
-    @property
-    def access(self) -> Access:
-        """What the input allows to others. Only a file that was redirected to it restricts anything."""
-        if not self.status:
-            return Access()
-        return replace(Access.of(f"/proc/self/fd/{self.file.fileno()}", self.status), cause=self.name)
+        if self.status:  # only a file that was redirected to it restricts anything
+            self.access = replace(Access.of(f"/proc/self/fd/{file.fileno()}", self.status), cause=name)
 
     def emptiness(self) -> str | None:
-        """Once the pipe has ended, return a sentence if it held only what a failed producer leaves behind."""
         from shardpress.sources.emptiness import emptiness_of  # with its libraries, which no other job needs
 
         problem = None if self._whole is None else emptiness_of(bytes(self._whole), LONGEST_EMPTY_NBYTES)
@@ -53,16 +47,16 @@ class Pipe:
         return cls(sys.stdin.buffer, "standard input", tracker)
 
     def read_into(self, buffer: HostBytes) -> int:
-        """Fill the buffer, unless the data ends first, and return the bytes read."""
+        """Read until the first end and never again, since a FIFO goes on if another writer opens it."""
         filled = 0
         with storage_errors("read", self.name):
-            while filled < buffer.size:
+            while filled < buffer.size and not self._has_ended:
                 self._tracker.raise_if_stopped()
                 if self._poller is None or self._poller.poll(WAKE_MILLISECONDS):
                     if (nbytes := self.file.readinto1(buffer[filled:].data)) == 0:
                         if not self.status:  # Ctrl-C ends a producer too, which looks like the end
                             self._tracker.let_caller_stop()
-                        break
+                        self._has_ended = True
                     filled += nbytes or 0
         if self._whole is not None and len(self._whole) + filled <= LONGEST_EMPTY_NBYTES:
             self._whole += buffer[:filled].data
