@@ -62,7 +62,7 @@ def host_workers(address: str, security: Security, count: int, gbps: float) -> N
         workers = [await Worker(address, security=security, silence_logs=40, **options) for _ in range(count)]
         await asyncio.gather(*(worker.finished() for worker in workers))
 
-    WriteShard.__call__, Destination.commit, Destination.settle = stand_in, lambda *_: None, lambda *_: None
+    WriteShard.__call__, Destination.commit, Destination.finalise = stand_in, lambda *_: None, lambda *_: None
     dask.config.set({"distributed.worker.profile.enabled": False, "distributed.admin.system-monitor.interval": "10s"})
     asyncio.run(serve())
 

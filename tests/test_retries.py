@@ -9,8 +9,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 import shardpress as sp
 from shardpress.engine.progress import Tracker
 from shardpress.errors import DeviceMemoryError, PoisonedDeviceError
-from shardpress.formats.dataset.storage import local
 from shardpress.sources import files as sources
+from shardpress.storage import local
 from tests.emulator import Emulator
 from tests.support import files, samples
 from tests.support.lanes import use_executor

@@ -14,8 +14,9 @@ from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
 from shardpress.sizes import MIB
 from shardpress.sources import npy, safetensors, signatures
-from shardpress.sources.files import Source, SourceReader, asked_at_once
+from shardpress.sources.files import Source, SourceReader
 from shardpress.sources.runs import Run, runs_of_tensors
+from shardpress.storage.filesystem import asked_at_once
 
 # Without a bound, a smaller file is opened only if it is named .npy, since a wrong guess costs nothing but ratio.
 ALWAYS_OPENED_NBYTES = 16 * MIB

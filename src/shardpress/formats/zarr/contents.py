@@ -23,7 +23,7 @@ from shardpress.formats.zarr.layout import PLAIN_CODECS, Layout
 from shardpress.formats.zarr.shapes import checked_shape, choose_shapes
 from shardpress.formats.zarr.whole_arrays import WHOLE, mark_of
 from shardpress.sizes import format_size
-from shardpress.storage.zarr.objects import joined
+from shardpress.storage.paths import joined
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,8 @@ from shardpress.formats.zarr.layout import IndexFormat, Layout, Numbers, Whereab
 from shardpress.formats.zarr.shard_index import ABSENT, Entries, decode_index, index_nbytes, no_entries
 from shardpress.formats.zarr.whole_arrays import WholeArray
 from shardpress.storage.files import StoredFile
-from shardpress.storage.zarr.objects import Objects, Span
+from shardpress.storage.filesystem import Span
+from shardpress.storage.folder import Folder
 
 Records = tuple[Numbers, Numbers, list[StoredFile]]
 """Which chunks of a box are stored, their records' sizes, and the files that hold those records end to end."""
@@ -30,7 +31,7 @@ Records = tuple[Numbers, Numbers, list[StoredFile]]
 
 @dataclass(frozen=True)
 class ShardReader:
-    objects: Objects
+    objects: Folder
     layout: Layout
     whole: WholeArray | None
 
@@ -101,7 +102,7 @@ class ShardReader:
         files = []
         for span, file in zip(spans, self._open(spans), strict=True):
             if not file or file.size != span.nbytes:
-                self._blame(span.key, "it is shorter than its index says")
+                self._blame(span.name, "it is shorter than its index says")
             files.append(file)
         return order, sizes, files
 
@@ -117,10 +118,10 @@ class ShardReader:
         return indexes
 
     def _open(self, spans: list[Span]) -> list[StoredFile | None]:
-        files = self.objects.open(spans)
+        files = self.objects.read_spans(spans)
         for span, file in zip(spans, files, strict=True):
             if not file and self.whole:
-                self.whole.refuse_if_lost(span.key)
+                self.whole.refuse_if_lost(span.name)
         return files
 
     def _blame(self, key: str, problem: str) -> NoReturn:

@@ -19,12 +19,12 @@ from shardpress.formats.zarr.dtypes import copy_items
 from shardpress.formats.zarr.grid import Placed, cells_under, count_of, cut, grown, overlaps
 from shardpress.formats.zarr.layout import Layout
 from shardpress.formats.zarr.shard_index import encode_index, no_entries
-from shardpress.storage.zarr.objects import Objects
+from shardpress.storage.folder import Folder
 
 
 @dataclass(frozen=True)
 class ShardWriter:
-    objects: Objects
+    objects: Folder
     layout: Layout
 
     def tasks(self, box: Box, parts: Sequence[Placed], executor: Executor) -> list[Task]:
@@ -63,7 +63,7 @@ class ShardWriter:
     def _write_shard(self, shard: Box, records: "_Records") -> int:
         [key], _, entries = self.layout.locate(shard)
         tables, index = [], no_entries(self.layout)
-        with self.objects.create(key) as write:
+        with self.objects.upload(key) as write:
             for chunks, data in records.take(len(entries)):
                 write(data)
                 tables.append(chunks)
