@@ -1,15 +1,18 @@
 """Numba's code is compiled once, and its cache is never the cause of a failure or of a stale result."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
+from numba.core.event import install_recorder
 
 import shardpress as sp
 from shardpress.codecs.jit import jit, jit_inner, read_only
@@ -24,12 +27,14 @@ def offset():
 CALLER = """
 from shardpress.codecs.callee import offset
 from shardpress.codecs.jit import jit
+from numba.core.event import install_recorder
 
 @jit
 def add(x):
     return x + offset()
 
-print(add(1), "loaded" if add.stats.cache_hits else "compiled")
+with install_recorder("numba:compile") as compilations:
+    print(add(1), "compiled" if compilations.buffer else "loaded")
 """
 
 
@@ -48,9 +53,9 @@ def files_in(folder):
 
 
 def was_loaded(argument=21):
-    function = jit(double)
-    assert function(argument) == 2 * argument
-    return bool(function.stats.cache_hits)
+    with install_recorder("numba:compile") as compilations:
+        assert jit(double)(argument) == 2 * argument
+    return not compilations.buffer
 
 
 def test_processes_share_code_until_a_source_changes(cache, tmp_path):
@@ -93,9 +98,9 @@ def test_a_cache_that_cannot_be_written_is_only_a_warning(cache, caplog):
 
 def test_threads_compile_it_once(cache):
     function = jit(double)
-    with ThreadPoolExecutor(4) as threads:
+    with install_recorder("numba:compile") as compilations, ThreadPoolExecutor(4) as threads:
         assert list(threads.map(function, range(8))) == list(range(0, 16, 2))
-    assert len(files_in(cache)) == sum(function.stats.cache_misses.values()) == 1
+    assert len(files_in(cache)) == sum(event.is_start for _, event in compilations.buffer) == 1
 
 
 def test_code_with_bounds_checks_is_kept_apart(cache, monkeypatch):
@@ -104,11 +109,37 @@ def test_code_with_bounds_checks_is_kept_apart(cache, monkeypatch):
     assert not was_loaded()
 
 
-def test_constants_and_writable_inputs_are_not_compiled_for():
-    inner = jit_inner(double)
-    outer = numba.njit(lambda data: inner(1) + inner(2) + inner(data.size))
-    assert [outer(read_only(data)) for data in (np.zeros(1, np.uint8), np.frombuffer(b"ab", np.uint8))] == [8, 10]
-    assert len(inner.signatures) == len(outer.signatures) == 1
+def test_another_release_of_numba_compiles_again(cache, monkeypatch):
+    was_loaded()
+    monkeypatch.setattr(numba, "__version__", "9.0")
+    assert not was_loaded()
+
+
+def test_one_function_takes_several_dtypes(cache):
+    function = jit(double)
+    for data in (np.ones(1, np.uint8), np.frombuffer(b"\1", np.uint8), np.ones(1, np.float32)):
+        assert function(read_only(data)) == 2
+    assert (function(1), function(0.25), len(files_in(cache))) == (2, 0.5, 4)
+
+
+@pytest.mark.parametrize("has_own_cache", [False, True])
+def test_nothing_is_left_in_other_folders(cache, tmp_path, monkeypatch, has_own_cache):
+    (others := tmp_path / "others").mkdir()
+    setting = str(others) if has_own_cache else ""
+    monkeypatch.setattr(tempfile, "tempdir", str(others))
+    monkeypatch.setattr(numba.config, "CACHE_DIR", setting)
+    assert [was_loaded(), was_loaded()] == [False, True]
+    assert (numba.config.CACHE_DIR, list(others.iterdir())) == (setting, [])
+
+
+def test_it_works_without_temporary_files(cache, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    assert not was_loaded()
+
+
+def test_the_source_imports_nothing_private_of_numbas():
+    sources = "".join(path.read_text() for path in Path(sp.__file__).parent.rglob("*.py"))
+    assert set(re.findall(r"^ *(?:from|import) (numba[\w.]*)", sources, re.MULTILINE)) == {"numba", "numba.extending"}
 
 
 def test_switching_numba_off_is_named(monkeypatch):

@@ -1,16 +1,26 @@
-"""Numba, with its machine code kept in our cache folder. Only `on_cpu` modules import this."""
+"""Numba, with its machine code kept in our cache folder. Only `on_cpu` modules import this.
+
+Numba's own cache watches only a function's own file, trusts damaged entries, and lets racing writers mix up its index.
+So it is used only in a temporary folder, and what it writes there is kept as one checksummed entry of ours.
+"""
 
 import functools
 import inspect
+import os
 import pickle
 import sys
+import tempfile
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
-from numba.core import caching, codegen, compiler, serialize
+from numba.extending import register_jitable
 
 from shardpress.cuda.cache import CubinCache, cache_key
 from shardpress.cuda.device import HostBytes
@@ -18,85 +28,92 @@ from shardpress.errors import UsageError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_SETTINGS = ("BOUNDSCHECK", "OPT", "CPU_NAME", "CPU_FEATURES", "ENABLE_AVX")  # those of Numba's that change the code
+_lock = threading.Lock()
 
 
 def jit(function: Function) -> Function:
-    """Compiled at its first call with each set of types, once for all processes. It must not be a closure."""
+    """Compile at the first call with each set of types and dtypes, once for all processes.
+
+    An array must be writable at every call or at none: see `read_only`.
+    """
     if function.__closure__:
         raise TypeError(f"{function.__qualname__} is a closure, so its name does not identify its code")
-    dispatcher = numba.njit(**_OPTIONS)(function)
-    dispatcher._cache = _DiskCache(function)
-    return cast(Function, dispatcher)
+    compiled: dict[tuple[Any, ...], Any] = {}
+
+    def call(*arguments: Any) -> Any:
+        kinds = tuple([getattr(argument, "dtype", type(argument)) for argument in arguments])
+        if kinds not in compiled:
+            with _lock:
+                if kinds not in compiled:
+                    compiled[kinds] = _compile(function, tuple(map(numba.typeof, arguments)))
+        return compiled[kinds](*arguments)
+
+    return cast(Function, call)
 
 
 def jit_inner(function: Function) -> Function:
-    """Only compiled code may call it, and it is cached as a part of that. It cannot make arrays."""
+    """Let compiled code call the function. It is cached as a part of that code."""
     if numba.config.DISABLE_JIT:
         raise UsageError("the codecs for numbers cannot run on the CPU while NUMBA_DISABLE_JIT is set")
-    dispatcher = numba.njit(**_OPTIONS, no_cpython_wrapper=True, _nrt=False, pipeline_class=_InnerCompiler)(function)
-    resolve = dispatcher.get_call_template
-    # Numba would compile it again for each constant argument.
-    dispatcher.get_call_template = lambda args, keywords: resolve([*map(numba.types.unliteral, args)], keywords)
-    return cast(Function, dispatcher)
+    return cast(Function, register_jitable(**_OPTIONS)(function))
+
+
+def jit_inline(function: Function) -> Function:
+    """Like `jit_inner`, for a function with one caller and much code below it.
+
+    Numba optimises all that code again at each level of calls. This function is copied into its caller instead.
+    """
+    return cast(Function, numba.njit(inline="always")(function))
 
 
 def read_only(array: HostBytes) -> HostBytes:
-    """To Numba that is a type of its own, so inputs that were only sometimes writable would be compiled for twice."""
+    """A view that cannot be written. To Numba that is a type of its own, which every input can take."""
     view = array.view()
     view.flags.writeable = False
     return view
 
 
-class _InnerLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
-    """Left for its callers to optimise. Numba would do that again at each level of calls, and take twice as long."""
+def _compile(function: Any, signature: tuple[Any, ...]) -> Any:
+    """Return the function compiled for one signature, from our cache if it is there."""
+    njit = functools.partial(numba.njit, nogil=True, **_OPTIONS)
+    key = _key_of(function, signature)
+    with suppress(OSError, RuntimeError), tempfile.TemporaryDirectory(prefix="shardpress-") as temporary:
+        moved = _moved(function, Path(temporary, f"{key}.py"))
+        folder = Path(njit(cache=True)(moved).stats.cache_path)  # it is elsewhere if the user set NUMBA_CACHE_DIR
+        compile_or_load = functools.cache(lambda: njit([signature], cache=True)(moved))
 
-    def _optimize_final_module(self) -> None:
-        if hasattr(self, "_shared_module"):  # what callers link in
-            for function in self._final_module.functions:
-                if not function.is_declaration and function.linkage.name == "external":
-                    function.linkage = "linkonce_odr"  # dropped where nothing calls it, as here
-            self._shared_module = self._final_module.clone()
-        super()._optimize_final_module()
+        def build() -> bytes:
+            compile_or_load()
+            return pickle.dumps({path.name: path.read_bytes() for path in folder.glob(f"{key}*")})
 
-
-class _InnerCompiler(compiler.Compiler):  # type: ignore[misc]
-    def define_pipelines(self) -> Any:
-        self.state.library = _InnerLibrary(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
-        return super().define_pipelines()
-
-
-class _NotCached(Exception):
-    pass
-
-
-class _DiskCache(caching.NullCache):  # type: ignore[misc]
-    """Numba's own watches only one source file, trusts damaged entries, and lets racing writers mix up its index."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        def give_up() -> bytes:
-            raise _NotCached
-
-        context.refresh()
         try:
-            entry = self._entry(signature, context.codegen(), give_up)
-        except _NotCached:
-            return None
-        return compiler.CompileResult._rebuild(context, *pickle.loads(entry))
+            entry = CubinCache(CubinCache.default().folder / "numba", ".pickle").get(key, build)
+            for name, data in pickle.loads(entry).items():
+                (folder / name).write_bytes(data)
+            return compile_or_load()
+        finally:
+            with suppress(OSError):
+                for path in folder.glob(f"{key}*"):
+                    path.unlink()
+                folder.rmdir()
+    return njit([signature])(function)  # there is no room for temporary files, or Numba may not cache there
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        if not compiled.library.has_dynamic_globals:
-            self._entry(signature, compiled.codegen, lambda: serialize.dumps(compiled._reduce()))
 
-    def _entry(self, signature: Any, target: Any, build: Callable[[], bytes]) -> bytes:
-        name = (self._function.__module__, self._function.__qualname__)
-        versions = (sys.version, numba.__version__, np.__version__)
-        settings = (*name, signature, *versions, target.magic_tuple(), bool(numba.config.BOUNDSCHECK), numba.config.OPT)
-        key = cache_key([_SOURCES_KEY.encode(), _source(inspect.getfile(self._function))], map(str, settings))
-        return CubinCache(CubinCache.default().folder / "numba", ".pickle").get(key, build)
+def _moved(function: Any, path: Path) -> Any:
+    """The function as if it came from a copy of its file at `path`, beside which Numba then keeps its code."""
+    path.write_bytes(_source(inspect.getfile(function)))
+    os.utime(path, (0, 0))  # some releases of Numba tell a changed file by its time
+    return FunctionType(function.__code__.replace(co_filename=str(path)), function.__globals__)
+
+
+def _key_of(function: Any, signature: tuple[Any, ...]) -> str:
+    versions = (sys.version, numba.__version__, llvm.llvm_version_info, np.__version__)
+    machine = (llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    settings = (getattr(numba.config, name, None) for name in _SETTINGS)
+    details = (function.__module__, function.__qualname__, signature, *versions, *machine, *settings)
+    return cache_key([_SOURCES_KEY.encode(), _source(inspect.getfile(function))], map(str, details))
 
 
 @functools.cache

@@ -4,7 +4,7 @@ import numpy as np
 
 from shardpress.codecs.ans import STRANDED_NBYTES
 from shardpress.codecs.batch import Batch, Output
-from shardpress.codecs.jit import jit, jit_inner
+from shardpress.codecs.jit import jit, jit_inline, jit_inner
 from shardpress.codecs.numeric import HEADER_NBYTES, NumericCodec
 from shardpress.codecs.numeric.on_cpu.header import (
     FAILED,
@@ -85,7 +85,7 @@ def _decode_batch(code: int, data: HostBytes, out: HostBytes, tasks: Records, de
             end_decoding(task, _decode_body(code, chunk, room, decoders[WORKING]))
 
 
-@jit_inner
+@jit_inline
 def _encode_body(code: int, content: HostBytes, out: HostBytes, encoder: Record, symbols: HostBytes) -> int:
     item, row = item_of(code), encoder.row
     unit, rows, raw_planes = _lay_out(item, content.size, row)
@@ -122,7 +122,7 @@ def _encode_body(code: int, content: HostBytes, out: HostBytes, encoder: Record,
     return position
 
 
-@jit_inner
+@jit_inline
 def _decode_body(code: int, chunk: HostBytes, out: HostBytes, decoder: Record) -> bool:
     item, strands = item_of(code), i64(chunk[MODE_OFFSET])
     if strands != 1 and strands != MAX_STRANDS:

@@ -4,7 +4,7 @@ import numpy as np
 
 from shardpress.codecs.batch import Batch, Output
 from shardpress.codecs.bitpack import Bitpack
-from shardpress.codecs.jit import jit, jit_inner
+from shardpress.codecs.jit import jit, jit_inline
 from shardpress.codecs.numeric import HEADER_NBYTES
 from shardpress.codecs.numeric.on_cpu.decoder import decode_tiled, mode_set
 from shardpress.codecs.numeric.on_cpu.encoder import ENCODER, estimate_body, write_body
@@ -63,7 +63,7 @@ def _encode_batch(
             )
 
 
-@jit_inner
+@jit_inline
 def _encode_body(
     code: int, content: HostBytes, out: HostBytes, encoder: Record, step: float, dropped_bits: int, spare: HostBytes
 ) -> int:
@@ -89,7 +89,7 @@ def _encode_body(
     return exact_end
 
 
-@jit_inner
+@jit_inline
 def _choose_exact_mapping(encoder: Record, item: Item, content: HostBytes) -> float:
     """For floats, it gives the likely size."""
     mapping = encoder.mapper.mapping

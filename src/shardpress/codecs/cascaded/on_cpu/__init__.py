@@ -10,7 +10,7 @@ from shardpress.codecs.cascaded.on_cpu.parameters import (
     find_factor,
     repeats_often,
 )
-from shardpress.codecs.jit import jit, jit_inner
+from shardpress.codecs.jit import jit, jit_inline
 from shardpress.codecs.numeric.on_cpu.decoder import decode_tiled, mode_set
 from shardpress.codecs.numeric.on_cpu.encoder import ENCODER, estimate_body, write_body
 from shardpress.codecs.numeric.on_cpu.header import FAILED, begin_encoding, end_encoding, largest_content, run_batch
@@ -58,7 +58,7 @@ def _encode_batch(
             end_encoding(data, out, task, _encode_body(code, content, room, encoders[WORKING], symbols))
 
 
-@jit_inner
+@jit_inline
 def _encode_body(code: int, content: HostBytes, out: HostBytes, encoder: Record, symbols: HostBytes) -> int:
     """Without room for symbols, there is no entropy stage."""
     item, mapping = item_of(code), encoder.mapper.mapping
@@ -86,7 +86,7 @@ def _encode_body(code: int, content: HostBytes, out: HostBytes, encoder: Record,
     return write_body(encoder, item, content, out, symbols)
 
 
-@jit_inner
+@jit_inline
 def _find_parameters(encoder: Record, kind: int, item: Item, content: HostBytes) -> bool:
     """Whether that mapping is worth a trial."""
     mapper, is_float = encoder.mapper, item.kind != INTEGER

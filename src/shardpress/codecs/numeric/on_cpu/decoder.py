@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from shardpress.codecs.batch import Batch, Output
-from shardpress.codecs.jit import jit, jit_inner
+from shardpress.codecs.jit import jit, jit_inline, jit_inner
 from shardpress.codecs.numeric import HEADER_NBYTES
 from shardpress.codecs.numeric.on_cpu import symbol_reader, tile_reader
 from shardpress.codecs.numeric.on_cpu.header import FAILED, MODE_OFFSET, begin_decoding, end_decoding, run_batch
@@ -55,7 +55,7 @@ def _decode_batch(code: int, data: HostBytes, out: HostBytes, tasks: Records, de
             end_decoding(task, _decode_body(code, chunk, room, modes, decoders[WORKING]))
 
 
-@jit_inner
+@jit_inline
 def _decode_body(code: int, chunk: HostBytes, out: HostBytes, modes: int, decoder: Record) -> bool:
     item, mode = item_of(code), i64(chunk[MODE_OFFSET])
     count, tail_nbytes = out.size // item.nbytes, out.size % item.nbytes
@@ -115,7 +115,7 @@ def _read_lengths(tile: Record, count: int, chunk: HostBytes, position: int) -> 
     return position
 
 
-@jit_inner
+@jit_inline
 def _read_values(decoder: Record, item: Item, has_symbols: bool, count: int, chunk: HostBytes, position: int) -> int:
     tile = decoder.values
     position = tile_reader.read_fields(tile, item, item.bits - has_symbols, count, chunk, position)

@@ -98,8 +98,8 @@ def begin_decoding(code: int, data: HostBytes, out: HostBytes, task: Record) -> 
 
 
 @jit_inner
-def end_decoding(task: Record, is_sound: bool) -> None:
-    if is_sound:
+def end_decoding(task: Record, is_valid: bool) -> None:
+    if is_valid:
         task.size, task.status = task.room_end - task.slot.offset, Status.OK.value
 
 
