@@ -14,7 +14,7 @@ import shardpress as sp
 from shardpress.codecs.numeric.item_types import ITEM_TYPES
 from shardpress.cuda.device import HOST
 from shardpress.engine.auto import PREFERENCES, Auto, candidates
-from shardpress.engine.auto.sampling import spread, stretches
+from shardpress.engine.auto.sampling import segments, spread
 from shardpress.engine.auto.screening import Items, Screen
 from shardpress.engine.auto.trials import Trials
 from shardpress.engine.pipeline import Source
@@ -209,7 +209,7 @@ print([choose(Auto(prefer), text).suffix for prefer in PREFERENCES][-1], "numba"
 
 def test_trial_sizes_are_libzstds_own():
     data, lane = flat(samples.mixed(10_000)), lane_on(HOST)
-    parts = stretches(data.size, 1024, 4)
+    parts = segments(data.size, 1024, 4)
     sizes = Trials(lane, parts, 1024, reader(lane, data)).sizes([Recipe.from_options("zstd", 1024)], range(4))
     assert sizes.tolist() == [[len(zstandard.compress(data[part.start : part.stop].data, 3)) for part in parts]]
 

@@ -10,6 +10,7 @@ TRANSIENT_ERRNOS = {errno.EAGAIN, errno.EBUSY, errno.EIO, errno.EREMOTEIO, errno
 TRANSIENT_ERRNOS |= {errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH, errno.ENOTCONN}
 # What a file system says that lacks links, locks, modes or syncing.
 UNSUPPORTED_ERRNOS = {errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.ENOLCK, errno.EINVAL}
+INSTALL_HINT = "install shardpress with the cu12 or cu13 extra, to match the driver"
 
 
 class ShardpressError(Exception):
@@ -75,8 +76,8 @@ class ReplacedError(StorageError):
     """A dataset's root is no longer the one that was opened."""
 
 
-class NotSparseError(UsageError):
-    """`sparse24` met a group with too few zeros. Whoever knows the data's shape catches it, to say which."""
+class RefusedDataError(UsageError):
+    """A chunk lacks the structure that its codec needs. Whoever knows the data's shape catches it, to say where."""
 
 
 class PoisonedDeviceError(DeviceError):

@@ -23,8 +23,10 @@ LEVELS = list(range(1, 10))
 
 @dataclasses.dataclass(frozen=True)
 class BlockPerChunk:
-    """Few chunks leave a GPU idle if each gets only a warp. So a kernel may have a twin, in `block_*.cu`, that gives
-    each a block of threads. Both write the same bytes."""
+    """A kernel in `block_*.cu` that gives each chunk a block of threads, and writes the same bytes as the usual one.
+
+    That one gives each chunk a warp, which leaves a GPU idle if there are few.
+    """
 
     threads: int
     most_per_multiprocessor: int
@@ -34,7 +36,7 @@ class BlockPerChunk:
         return len(chunks) <= self.most_per_multiprocessor * chunks._device.multiprocessors
 
     def of(self, kernel: Kernel) -> Kernel:
-        """The twin of lz4_decode in decode.cu is lz4_block_decode in block_decode.cu."""
+        """For lz4_decode in decode.cu, it is lz4_block_decode in block_decode.cu."""
         source = kernel.source.with_name(f"block_{kernel.source.name}")
         return Kernel(source, kernel.name.replace("_", "_block_", 1), self.threads)
 

@@ -1,11 +1,9 @@
 """Codecs, filters and containers by name. Stored data can only choose among these: it never names code to import."""
 
 import dataclasses
+import pkgutil
 from typing import Any, TypeVar
 
-from shardpress.codecs.ans import Ans
-from shardpress.codecs.bitpack import Bitpack
-from shardpress.codecs.cascaded import Cascaded
 from shardpress.codecs.codec import Codec, is_level
 from shardpress.codecs.containers.bgzf import Bgzf
 from shardpress.codecs.containers.container import Container
@@ -13,21 +11,31 @@ from shardpress.codecs.containers.lz4_frame import Lz4Frame
 from shardpress.codecs.containers.numeric_chunks import NumericChunks
 from shardpress.codecs.containers.snappy_frames import SnappyFrames
 from shardpress.codecs.containers.zstd_frames import ZstdFrames
-from shardpress.codecs.deflate import Deflate, Gzip, Zlib
 from shardpress.codecs.filters import FILTERS, Filter
-from shardpress.codecs.lz4 import Lz4
-from shardpress.codecs.numeric.item_types import ITEM_TYPES
-from shardpress.codecs.snappy import Snappy
-from shardpress.codecs.sparse24 import Sparse24
-from shardpress.codecs.zstd import Zstd
+from shardpress.codecs.numeric.item_types import ITEM_TYPES, ItemType
+from shardpress.codecs.numeric.structured import StructuredCodec
 from shardpress.errors import DamageError, UnsupportedError, UsageError
 from shardpress.untrusted import require
 
-Step = TypeVar("Step", Codec, Filter)
+CodecOrFilter = TypeVar("CodecOrFilter", Codec, Filter)
 
+# One line for each codec: its folder, and its class there.
+_REGISTERED = (
+    "zstd:Zstd",
+    "lz4:Lz4",
+    "deflate:Gzip",
+    "deflate:Deflate",
+    "deflate:Zlib",
+    "snappy:Snappy",
+    "ans:Ans",
+    "bitpack:Bitpack",
+    "cascaded:Cascaded",
+    "sparse24:Sparse24",
+)
 CODECS: dict[str, type[Codec]] = {
-    codec.name: codec for codec in (Zstd, Lz4, Gzip, Deflate, Zlib, Snappy, Ans, Bitpack, Cascaded, Sparse24)
+    codec.name: codec for codec in (pkgutil.resolve_name(f"shardpress.codecs.{line}") for line in _REGISTERED)
 }
+STRUCTURED_CODECS = [codec for codec in CODECS.values() if issubclass(codec, StructuredCodec)]
 CONTAINERS: dict[str, Container] = {
     container.name: container for container in (ZstdFrames(), Lz4Frame(), Bgzf(), SnappyFrames(), NumericChunks())
 }
@@ -50,6 +58,11 @@ def resolve_codec(codec: str | Codec | None, level: int | None = None) -> Codec:
     return chosen if level is None else get_codec(chosen.name, **dataclasses.asdict(chosen) | {"level": level})
 
 
+def structure_in(windows: bytes, item: ItemType) -> str | None:
+    """The name of the structured codec that recognises a sample, if one does."""
+    return next((codec.name for codec in STRUCTURED_CODECS if codec._recognises(windows, item)), None)
+
+
 def stored_codec(name: str, version: int, options: dict[str, Any]) -> Codec:
     return _stored_step("codec", CODECS, name, version, options)
 
@@ -64,7 +77,9 @@ def stored_container(name: str) -> Container:
     return CONTAINERS[name]
 
 
-def _stored_step(what: str, kinds: dict[str, type[Step]], name: str, version: int, options: dict[str, Any]) -> Step:
+def _stored_step(
+    what: str, kinds: dict[str, type[CodecOrFilter]], name: str, version: int, options: dict[str, Any]
+) -> CodecOrFilter:
     """Unknown options are dropped: one that a decoder needs comes with a new version."""
     if name not in kinds:
         raise UnsupportedError(f"the {what} {name!r} is unknown to this release of shardpress")

@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from shardpress.arrays.layout import Layout
+from shardpress.arrays.view import Shape, View
 from shardpress.codecs.bitpack import Bitpack
 from shardpress.codecs.codec import Codec, level_of
-from shardpress.codecs.numeric.item_types import BYTES, ITEM_TYPES, ItemType, item_type_of, parse_item_type
+from shardpress.codecs.numeric.item_types import ITEM_TYPES, ItemType, item_type_of, parse_item_type
+from shardpress.codecs.numeric.structured import StructuredCodec
 from shardpress.codecs.registry import CODECS, resolve_codec
-from shardpress.codecs.sparse24 import GROUP_ITEMS, Sparse24
-from shardpress.codecs.sparse24.crowding import check_whole_groups, matrix_item_of
 from shardpress.engine.auto import AUTO, DEFAULT_PREFERENCE, Auto
 from shardpress.engine.recipe import Recipe, resolve_filters
 from shardpress.errors import UsageError
@@ -28,7 +28,7 @@ Filters = Iterable[str] | str | None
 class Method:
     template: Recipe | Auto
     dtype: str | None = None
-    """The one that the user gave. The template has it too, if it has a use for it."""
+    """The dtype that the user gave. The template has it too, if it has a use for it."""
 
     @classmethod
     def checked(
@@ -82,20 +82,15 @@ class Method:
         return None if isinstance(self.template, Auto) else lossy_codec_of(self.template)
 
     @property
-    def needs_sparsity(self) -> bool:
-        codec = self.template.codec if isinstance(self.template, Recipe) else None
-        return isinstance(codec, Sparse24) and codec.strict
+    def strict_codec(self) -> StructuredCodec | None:
+        """The codec, if it refuses data that lacks its structure."""
+        return strict_codec_of(self.template)
 
     def arranged(self, layout: Layout, whose: str) -> Layout:
-        """How an array is stored. Groups lie along its last axis, so that one must vary fastest."""
-        if not (self.needs_sparsity and layout.shape and layout.nbytes):
+        """How an array is stored. A strict codec's groups lie along its last axis, so that one must vary fastest."""
+        if not ((codec := strict_codec_of(self.template)) and layout.shape and layout.nbytes):
             return layout
-        if not self.dtype or layout.dtype.kind == "c":
-            matrix_item_of(layout.dtype, whose)
-        if layout.dtype.itemsize == ITEM_TYPES[self.dtype or BYTES.name].nbytes or not self.dtype:
-            check_whole_groups(layout.shape, whose)
-        if any(length % GROUP_ITEMS for length in layout.grid[-1][:-1]):
-            raise UsageError(f"the blocks of {whose} cut its groups of 4; rechunk its last axis to multiples of 4")
+        codec._check_array(layout, whose)
         return replace(layout, order="C")
 
     def warn_of_unused_dtype(self) -> None:
@@ -103,7 +98,7 @@ class Method:
             warn(f"{self.name} works on bytes, so the dtype has no effect; add --filter, or use --codec auto")
 
     def dtype_of(self, own: np.dtype[Any], whose: str) -> str | None:
-        """The items of an array. The user's dtype must agree, but may say what NumPy has no name for."""
+        """Name the type of an array's items. The user's dtype must agree, but may be one that NumPy lacks."""
         item = items_of(own)
         if self.dtype is None or (item and item.name == self.dtype):
             return item.name if item else None
@@ -113,8 +108,11 @@ class Method:
         raise UsageError(f"the dtype {self.dtype} contradicts {whose}, which holds {own}")
 
     def for_array(self, own: np.dtype[Any] | None, whose: str, *, has_axes: bool = True) -> Recipe | Auto:
-        """`own` is None for a bytes-like object. On a GPU, only `uint8` can stand for one, so it may hold any items."""
-        if self.needs_sparsity and not has_axes:
+        """Return the recipe for an array of the dtype `own`, which is None for a bytes-like object.
+
+        On a GPU only `uint8` can stand for such an object, so an array of that dtype may hold any items.
+        """
+        if not has_axes and self.strict_codec:
             return self.aligned_for(None)
         if own is None or (own == np.uint8 and (self.dtype or isinstance(self.template, Auto))):
             is_usable = not self.lossy_codec and (self.dtype or not self.filters)
@@ -124,7 +122,7 @@ class Method:
         return self.template.with_items(dtype) if is_lossy else self.aligned_for(dtype)
 
     def check_applies(self, recipes: Iterable[Recipe | Auto], what: object) -> None:
-        """Refuses a bound or filters that none of the arrays takes."""
+        """Refuse a bound or filters that none of the arrays takes."""
         named = [recipe for recipe in recipes if isinstance(recipe, Recipe)]
         if self.lossy_codec and not any(recipe.codec.lossy for recipe in named):
             raise UsageError(f"an error bound applies to arrays of real floats of 16 bits and more, not to {what}")
@@ -132,14 +130,14 @@ class Method:
             raise UsageError(f"filters need a dtype of plain numbers, not {what}; view the data as such, or give dtype")
 
     def aligned_for(self, dtype: str | None) -> Recipe | Auto:
-        """For bytes that are known to begin with a whole item. Headers and the like have no dtype."""
+        """Return the exact recipe for bytes that begin with a whole item. Headers and the like have no dtype."""
         exact = self.exact_for(dtype)
-        if self.needs_sparsity and not dtype:
-            return Recipe.from_options(Sparse24(strict=False), self.chunk_size)
+        if not dtype and (codec := self.strict_codec):
+            return Recipe.from_options(replace(codec, dtype=None, strict=False), self.chunk_size)
         return replace(exact, is_phase_known=True) if isinstance(exact, Auto) and dtype else exact
 
     def exact_for(self, dtype: str | None, phase: int = 0) -> Recipe | Auto:
-        """Bytes of no known type skip the filters. What a bound leaves out may be anything, so `auto` takes it."""
+        """Return a lossless recipe: without filters if the type is unknown, and `auto` in place of a lossy codec."""
         template = Auto(chunk_size=self.chunk_size) if self.lossy_codec else self.template
         if isinstance(template, Recipe):
             template = replace(template, filters=template.filters if dtype else ())
@@ -147,12 +145,23 @@ class Method:
 
 
 def items_of(dtype: np.dtype[Any]) -> ItemType | None:
-    """A complex number is two floats."""
+    """The item type of a NumPy dtype, if it has one. A complex number counts as two floats."""
     return item_type_of(np.dtype(f"{dtype.byteorder}f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype)
 
 
 def lossy_codec_of(recipe: Recipe) -> Bitpack | None:
     return recipe.codec if isinstance(recipe.codec, Bitpack) and recipe.codec.lossy else None
+
+
+def strict_codec_of(recipe: Recipe | Auto) -> StructuredCodec | None:
+    codec = recipe.codec if isinstance(recipe, Recipe) else None
+    return codec if isinstance(codec, StructuredCodec) and codec.strict else None
+
+
+def explain_array(recipe: Recipe | Auto, view: View, what: str, origin: Shape = ()) -> UsageError | None:
+    """After a `RefusedDataError`, return an error that says where the fault is, if it is in this array."""
+    codec = strict_codec_of(recipe)
+    return codec._explain_array(view, what, origin) if codec else None
 
 
 def takes_bound(dtype: str | None) -> bool:
@@ -161,7 +170,7 @@ def takes_bound(dtype: str | None) -> bool:
 
 
 def _codec_with(codec: str | Codec | None, level: int | None, loss: dict[str, Any]) -> Codec:
-    """Like a level, a bound replaces the codec's own."""
+    """Return the codec with the user's level and bound in place of its own."""
     chosen = resolve_codec(codec)
     if level is not None and level_of(chosen) is None:
         raise UsageError(f"{chosen.name} has no levels")

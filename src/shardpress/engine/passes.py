@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardpress.codecs.batch import Batch, Output, Status
+from shardpress.codecs.numeric.structured import StructuredCodec
 from shardpress.codecs.primitives.crc32 import crc32
 from shardpress.cuda.device import Array, Device, HostBytes
 from shardpress.engine.chunk_table import COLUMNS, ChunkTable
 from shardpress.engine.recipe import Recipe
-from shardpress.errors import DeviceError, NotSparseError
+from shardpress.errors import DeviceError
 
 INPUT, SLOTS, OUTPUT = "input", "slots", "output"  # a lane's buffers on the device
 
@@ -136,8 +137,8 @@ class EncodePass(Pass):
     def written(self) -> ChunkTable:
         """The table of the records, once the device has finished. It raises if a chunk has failed."""
         if failure := self._failure():
-            if Status.NOT_SPARSE in self._results[Row.STATUSES]:
-                raise NotSparseError("the data is not 2:4 sparse")
+            if isinstance(self._recipe.codec, StructuredCodec):
+                self._recipe.codec._check_statuses(self._results[Row.STATUSES])
             raise DeviceError(f"{self._recipe.codec.name} failed on {self._device.label}: {failure}")
         return ChunkTable(self.results()[:COLUMNS])
 
@@ -158,7 +159,7 @@ class EncodePass(Pass):
 
 
 class LossyEncodePass(EncodePass):
-    """A chunk's checksum is that of what a reader gets, so the records are decoded again, into the spent slots."""
+    """Encodes, and then decodes into the spent slots, since a chunk's checksum is that of what a reader gets."""
 
     def __init__(self, memory: Memory, recipe: Recipe, count: int, checksums: bool) -> None:
         super().__init__(memory, recipe, count, checksums)
@@ -181,7 +182,7 @@ class LossyEncodePass(EncodePass):
 
 
 class DecodePass(Pass):
-    """The records' sizes vary, so `reserve` must come first, and this takes the buffers as they are."""
+    """Decodes in the buffers as they are. The records' sizes vary, so `reserve` must come first."""
 
     @staticmethod
     def reserve(memory: Memory, recipe: Recipe, stored_nbytes: int, nbytes: int) -> None:

@@ -13,7 +13,6 @@ from shardpress.codecs.filters import Filter, get_filter
 from shardpress.codecs.numeric import NumericCodec
 from shardpress.codecs.numeric.item_types import BYTES, ITEM_TYPES
 from shardpress.codecs.registry import CONTAINERS, resolve_codec, stored_codec, stored_container, stored_filter
-from shardpress.codecs.sparse24 import GROUP_ITEMS, Sparse24
 from shardpress.cuda.device import Device
 from shardpress.errors import UnsupportedError, UsageError
 from shardpress.sizes import KIB, format_exact_size, format_size, parse_size, round_up
@@ -31,7 +30,7 @@ class Recipe:
     container: Container
     chunk_size: int
     filters: tuple[Filter, ...] = ()
-    """Applied in this order before the codec."""
+    """They are applied in this order, before the codec."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "filters", tuple(self.filters))
@@ -74,7 +73,7 @@ class Recipe:
 
     @property
     def identity(self) -> dict[str, Any]:
-        """`to_dict` without a level of 1, which is how the releases without levels spelt and hashed the same recipe."""
+        """What a job's digest holds of the recipe. It omits a level of 1, as stored digests from before levels do."""
         record = self.to_dict()
         if record["codec"]["options"].get("level") == 1:
             del record["codec"]["options"]["level"]
@@ -82,7 +81,7 @@ class Recipe:
 
     @property
     def suffix(self) -> str:
-        """A stock tool would decode a filtered shard without complaint, to other bytes."""
+        """The ending of a shard's name. Filtered shards have their own, as a stock tool would give other bytes."""
         return FILTERED_SUFFIX if self.filters else self.container.suffix
 
     @property
@@ -91,7 +90,7 @@ class Recipe:
 
     @property
     def item_dtype(self) -> str | None:
-        """None for bytes, and until it is known."""
+        """The name of the items' type. It is None for bytes, and until the type is known."""
         return next((step.dtype for step in self._typed_steps if step.dtype), None)
 
     def with_items(self, dtype: object, phase: int = 0) -> Self:
@@ -120,11 +119,10 @@ class Recipe:
         return self.filters or ((self.codec,) if isinstance(self.codec, NumericCodec) else ())
 
     def _with_whole_items(self) -> Self:
-        """Otherwise the items would begin at another phase in each chunk."""
+        """Check that a chunk is whole items or groups. Otherwise they would begin at another phase in each chunk."""
         for step in self._typed_steps:
-            nbytes, unit = ITEM_TYPES[step.dtype or BYTES.name].nbytes, "item"
-            if isinstance(step, Sparse24):
-                nbytes, unit = GROUP_ITEMS * nbytes, "group"
+            items = step._group_items if isinstance(step, NumericCodec) else 1
+            nbytes, unit = items * ITEM_TYPES[step.dtype or BYTES.name].nbytes, "item" if items == 1 else "group"
             if self.chunk_size % nbytes:
                 wanted = f"a multiple of {nbytes}, the {unit} size of {step.dtype or BYTES.name}"
                 raise UsageError(f"the chunk size of {step.name} must be {wanted}, not {self.chunk_size}")

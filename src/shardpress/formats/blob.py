@@ -14,17 +14,16 @@ from shardpress.arrays.libraries import Blank, allocate, choose_library
 from shardpress.arrays.view import View
 from shardpress.codecs.batch import as_bytes
 from shardpress.codecs.codec import Codec
-from shardpress.codecs.sparse24.crowding import blame
 from shardpress.cuda.device import Array, Device, Stream
 from shardpress.engine import pipeline
 from shardpress.engine.auto import Auto
 from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.lane import Lane
-from shardpress.engine.method import Filters, Method
+from shardpress.engine.method import Filters, Method, explain_array
 from shardpress.engine.pipeline import Source
 from shardpress.engine.recipe import Recipe
-from shardpress.errors import DamageError, NotSparseError, UsageError
+from shardpress.errors import DamageError, RefusedDataError, UsageError
 from shardpress.formats.dataset.index import MAX_CHUNKS, PREAMBLE, Index, measure_index
 from shardpress.formats.dataset.layout import FORMAT_VERSION
 from shardpress.untrusted import require
@@ -46,7 +45,7 @@ class BlobInfo:
 
     @property
     def lossy(self) -> bool:
-        """If so, the bound is the codec's `error_bound` or `relative_error`."""
+        """Whether values may have moved. The bound is then the codec's `error_bound` or `relative_error`."""
         return self.codec.lossy
 
     @property
@@ -98,8 +97,8 @@ def encode(
         recipe = wanted.choose(lane, source.nbytes, items) if isinstance(wanted, Auto) else wanted
         try:
             parts, chunks = _encode_records(lane, recipe, source.nbytes, items)
-        except NotSparseError as error:
-            raise blame(source, recipe.item_dtype, "the array") or error from None
+        except RefusedDataError as error:
+            raise explain_array(recipe, source, "the array") or error from None
         index = np.frombuffer(Index(recipe, b"", b"", chunks, subject).to_bytes(), np.uint8)
         blob, position = device.empty(index.size + chunks.stored_size), 0
         for part in (index, *parts):
@@ -144,7 +143,7 @@ def inspect(blob: object) -> BlobInfo:
 
 
 def _recipe_for(own: np.dtype[Any] | None, **options: Any) -> tuple[Method, Recipe | Auto]:
-    """Checking the options takes a good part of a small call, so the usual ones are remembered."""
+    """Turn options into a recipe. That takes a good part of a small call, so the usual ones are remembered."""
     is_plain = all(isinstance(value, str | int | None) for value in options.values())
     return (_remembered_recipe if is_plain else _checked_recipe)(own, **options)
 

@@ -36,7 +36,7 @@ def header_of(entry: Entry) -> bytes:
 
 
 def finish_staged(path: str, entry: Entry) -> None:
-    """The stored bytes are in the file already, after room for the header."""
+    """Complete a restored array or tree. Its stored bytes are in the file already, after room for the header."""
     if entry.tree:
         with open(path, "w") as text:
             json.dump(entry.tree, text)
@@ -49,7 +49,10 @@ def finish_staged(path: str, entry: Entry) -> None:
 
 
 def _join_blocks(path: str, layout: Layout, start: int) -> None:
-    """In one process, since the rows of neighbouring blocks share pages, which several nodes must not map at once."""
+    """Rewrite an array that is stored block after block in plain C order.
+
+    One process does it all, since the rows of neighbouring blocks share pages, which two nodes must not map at once.
+    """
     joined_path = f"{path}-joined"
     with open(joined_path, "xb+", opener=partial(os.open, mode=0o600)) as file:
         os.posix_fallocate(file.fileno(), 0, start + layout.nbytes)  # a full disk would otherwise be a SIGBUS

@@ -8,7 +8,8 @@ from shardpress.arrays.interchange import is_dask_array, view_of
 from shardpress.arrays.layout import Layout
 from shardpress.arrays.view import View
 from shardpress.codecs.numeric.item_types import item_type_of
-from shardpress.codecs.sparse24.crowding import looks_pruned, probed_part
+from shardpress.codecs.numeric.structured import probed_part
+from shardpress.codecs.registry import structure_in
 from shardpress.display import some_of
 from shardpress.engine.auto import Auto
 from shardpress.engine.method import Method
@@ -29,7 +30,7 @@ class Arrays:
 
     @classmethod
     def capture(cls, source: object) -> Self:
-        """In the caller's thread, whose current streams are the ones that produce the arrays."""
+        """Take views of the arrays. Call it in the user's thread, whose current streams produce them."""
         tree, arrays = flatten(source)
         lazy = {name: array for name, array in arrays.items() if is_dask_array(array)}
         views = {name: view_of(array, repr(name)) for name, array in arrays.items() if name not in lazy}
@@ -53,7 +54,7 @@ class Arrays:
         return has_strings and not (self.layouts and is_dict(self.tree))
 
     def recipes(self, method: Method) -> dict[str, Recipe | Auto]:
-        """A lone number, such as a learning rate or a count of steps, is never lossy, and need not be sparse."""
+        """Give each array its recipe. A lone number, such as a learning rate, is never lossy and never refused."""
         kinds = {name: (layout.dtype, bool(layout.shape)) for name, layout in self.layouts.items()}
         examples = {kind: name for name, kind in kinds.items()}
         recipes = {kind: method.for_array(kind[0], repr(name), has_axes=kind[1]) for kind, name in examples.items()}
@@ -64,9 +65,9 @@ class Arrays:
     def arranged_for(self, method: Method) -> Self:
         return replace(self, layouts={name: method.arranged(old, repr(name)) for name, old in self.layouts.items()})
 
-    def pruned(self) -> set[str]:
-        """Those in memory that look 2:4. Each device is waited for once."""
-        found = set()
+    def structures(self) -> dict[str, str | None]:
+        """Name the structured codec that recognises each large array in memory, waiting once for each device."""
+        found = {}
         for device in {view.device for view in self.views.values()}:
             own = {name: view for name, view in self.views.items() if view.device is device and len(view.shape) > 1}
             parts = {name: part for name, view in own.items() if (part := probed_part(view.nbytes))}
@@ -75,6 +76,6 @@ class Arrays:
                 for (name, part), row in zip(parts.items(), windows, strict=True):
                     own[name].walked_in(self.layouts[name].order).pack(part.start, row)
                 for name, row in zip(parts, device.to_host(windows), strict=True):
-                    if (item := item_type_of(own[name].dtype)) and looks_pruned(row.tobytes(), item):
-                        found.add(name)
+                    if item := item_type_of(own[name].dtype):
+                        found[name] = structure_in(row.tobytes(), item)
         return found

@@ -25,11 +25,11 @@ ALWAYS_OPENED_NBYTES = 16 * MIB
 class Content(NamedTuple):
     dtype: str | None
     offset: int = 0
-    """Of the first item."""
+    """Where the first item starts in the file."""
     lossy: range | None = None
     """The part of the file that the bound applies to: whole floats, and nothing else."""
     runs: tuple[Run, ...] = ()
-    """All of the file, if it holds tensors."""
+    """The runs that make up the whole file, if it holds tensors."""
 
     @property
     def item_nbytes(self) -> int:
@@ -41,7 +41,7 @@ class Content(NamedTuple):
 
 
 def survey(sources: Sequence[Source], method: Method, raw: bool, context: JobContext) -> list[Content]:
-    """Refuses a job whose bound or filters would apply to nothing."""
+    """Find what each source holds, and refuse a job whose bound or filters would apply to nothing."""
     contents = _contents_of(sources, method, raw, context)
     filled = [(source, content) for source, content in zip(sources, contents, strict=True) if source.size]
     if method.lossy_codec and (exact := [source.name for source, content in filled if content.lossy is None]):
@@ -59,7 +59,7 @@ def survey(sources: Sequence[Source], method: Method, raw: bool, context: JobCon
 
 
 def check_still_floats(lossy: Sequence[tuple[Source, Content]], method: Method, raw: bool, context: JobContext) -> None:
-    """A file can change without its times showing it, and a new header would have been quantised."""
+    """Look at the lossy files again. One may have gained a header without its times showing it."""
     found = _contents_of([source for source, _ in lossy], method, raw, context)
     for (source, planned), content in zip(lossy, found, strict=True):
         source.require_unchanged(content == planned)
@@ -69,8 +69,8 @@ def exact_recipe_of_stream(start: HostBytes, method: Method) -> Recipe | Auto:
     if not method.uses_items:
         return method.template
     content = _exact_content_of(start[: npy.MAX_HEADER_NBYTES].tobytes(), method, "standard input")
-    if method.needs_sparsity and content.offset:
-        raise UsageError("sparse24 cannot set a .npy header apart on standard input; name the file, or use auto")
+    if method.strict_codec and content.offset:
+        raise UsageError(f"{method.name} cannot set a .npy header apart on standard input; name the file, or use auto")
     if method.filters and start.size and not content.dtype:
         raise UsageError("filters need a dtype, and there is none for standard input; give --dtype")
     return method.exact_for(content.dtype, content.phase)

@@ -25,13 +25,13 @@ _VALUES = {
 
 class Header(NamedTuple):
     layout: Layout
-    """By the header's word. The file may hold fewer bytes, or more."""
+    """The array that the header declares. The file may hold fewer bytes, or more."""
     offset: int
     """Where the payload starts."""
 
 
 def parse_header(first_bytes: bytes) -> Header | None:
-    """None unless they hold the whole header of an array without fields or objects."""
+    """Parse a file's first bytes, if they hold the whole header of an array without fields or objects."""
     version_end = len(MAGIC) + 2
     length_nbytes = _LENGTH_NBYTES.get(first_bytes[len(MAGIC) : version_end])
     if not (first_bytes.startswith(MAGIC) and length_nbytes):
@@ -49,7 +49,7 @@ def parse_header(first_bytes: bytes) -> Header | None:
 
 
 def header_for(layout: Layout) -> bytes:
-    """NumPy's own writer of headers knows no version 3, which names of fields may need."""
+    """Write the header for an array. NumPy's own writer knows no version 3, which names of fields may need."""
     description: object = np.lib.format.dtype_to_descr(layout.dtype)
     if layout.dtype.type.__module__ == ML_DTYPES:  # some of them claim a description that NumPy cannot read
         description = f"|V{layout.dtype.itemsize}"
@@ -61,7 +61,7 @@ def header_for(layout: Layout) -> bytes:
 
 
 def _parse_values(text: str) -> dict[str, str] | None:
-    """The text has no spaces. It must be a dictionary of exactly the three keys, in any order."""
+    """Parse a header's text, less its spaces. It must be a dictionary of exactly the three keys, in any order."""
     values = {}
     for key, pattern in _VALUES.items():
         if not (match := re.search(rf"""['"]{key}['"]:{pattern},?""", text)):

@@ -32,14 +32,14 @@ DTYPES = {
 class Tensor(NamedTuple):
     name: str
     span: range
-    """In the file."""
+    """Where its bytes lie in the file."""
     type_name: str
     layout: Layout | None
-    """None for a type that NumPy cannot hold, such as one of 4 bits."""
+    """It is None for a type that NumPy cannot hold, such as one of 4 bits."""
 
 
 def read_tensors(read: Callable[[int, int], bytes], size: int) -> list[Tensor]:
-    """In the order of their bytes. `read` takes an offset and a length. A bad header raises a `DamageError`."""
+    """List the tensors in the order of their bytes, or raise a `DamageError`. `read` takes an offset and a length."""
     require(size >= LENGTH_NBYTES, "it is too short for a header")
     header_nbytes = int.from_bytes(read(0, LENGTH_NBYTES), "little")
     require(0 < header_nbytes <= min(size - LENGTH_NBYTES, MAX_HEADER_NBYTES), "its header's length is impossible")

@@ -47,7 +47,7 @@ SIGNATURES: dict[str, tuple[int, tuple[bytes, ...]]] = {
 
 
 def format_of(head: bytes, size: int, read: Callable[[int, int], bytes]) -> str | None:
-    """Of a file that starts with `head`. `read` takes an offset and a length."""
+    """Name the format of a file that starts with `head`. `read` takes an offset and a length."""
     for name, (offset, magics) in SIGNATURES.items():
         if head.startswith(magics, offset):
             return name
@@ -60,7 +60,10 @@ def format_of(head: bytes, size: int, read: Callable[[int, int], bytes]) -> str 
 
 
 def is_text(head: bytes) -> bool:
-    """Floats soon break the rules of every encoding. A constant may not, but keeping that exactly costs nothing."""
+    """Whether a file starts as text in a common encoding.
+
+    Floats soon break the rules of every encoding. A constant may not, but keeping that exactly costs nothing.
+    """
     encodings = ["utf-8", *(name for name, mark in BYTE_ORDER_MARKS.items() if head.startswith(mark))]
     for encoding in encodings:
         with suppress(UnicodeError):  # incrementally, since the head may end inside a character

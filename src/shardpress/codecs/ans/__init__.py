@@ -1,10 +1,9 @@
 """Interleaved rANS, for bytes and for the exponents of floats."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import ClassVar
 
-from shardpress.codecs.batch import Batch, Output
+from shardpress.codecs.batch import Batch
 from shardpress.codecs.codec import BlockPerChunk
 from shardpress.codecs.numeric import NumericCodec
 from shardpress.codecs.numeric.item_types import BYTES, ItemType
@@ -19,7 +18,6 @@ class Ans(NumericCodec):
 
     name = "ans"
     format_version = 1
-    _folder = Path(__file__).parent
     _blocks: ClassVar = {"encode": BlockPerChunk(256, 1), "decode": BlockPerChunk(256, 1)}
 
     @property
@@ -33,13 +31,3 @@ class Ans(NumericCodec):
 
     def _suits_blocks(self, way: str, decoded: Batch) -> bool:
         return decoded.data.size >= len(decoded) * STRANDED_NBYTES or super()._suits_blocks(way, decoded)
-
-    def _encode_on_cpu(self, chunks: Batch, out: Output) -> None:
-        from shardpress.codecs.ans import on_cpu
-
-        on_cpu.encode(self, chunks, out)
-
-    def _decode_on_cpu(self, chunks: Batch, out: Output) -> None:
-        from shardpress.codecs.ans import on_cpu
-
-        on_cpu.decode(self, chunks, out)

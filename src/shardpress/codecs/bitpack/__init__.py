@@ -1,7 +1,6 @@
 """Prediction and bit-packing, exact or within an error bound."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import ClassVar
 
 from shardpress.codecs.batch import Batch, Output
@@ -25,7 +24,6 @@ class Bitpack(NumericCodec):
 
     name = "bitpack"
     format_version = 1
-    _folder = Path(__file__).parent
     _blocks: ClassVar = {"encode": BlockPerChunk(256, 8), "decode": BlockPerChunk(256, 2)}
 
     def __post_init__(self) -> None:
@@ -61,13 +59,3 @@ class Bitpack(NumericCodec):
 
     def _encoder_arguments(self, chunks: Batch, scratch: Array) -> list[int]:
         return list(self._loss.kernel_arguments)
-
-    def _encode_on_cpu(self, chunks: Batch, out: Output) -> None:
-        from shardpress.codecs.bitpack import on_cpu
-
-        on_cpu.encode(self, chunks, out)
-
-    def _decode_on_cpu(self, chunks: Batch, out: Output) -> None:
-        from shardpress.codecs.bitpack import on_cpu
-
-        on_cpu.decode(self, chunks, out)

@@ -1,10 +1,9 @@
 """Runs, dictionaries, divisors and decimals, chosen for each chunk, above the tiles of `bitpack`."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import ClassVar
 
-from shardpress.codecs.batch import Batch, Output
+from shardpress.codecs.batch import Batch
 from shardpress.codecs.codec import BlockPerChunk, check_level, scratch_share
 from shardpress.codecs.numeric import NumericCodec
 from shardpress.cuda.device import Array
@@ -21,7 +20,6 @@ class Cascaded(NumericCodec):
 
     name = "cascaded"
     format_version = 1
-    _folder = Path(__file__).parent
     _blocks: ClassVar = {"decode": BlockPerChunk(128, 3)}
 
     def __post_init__(self) -> None:
@@ -39,13 +37,3 @@ class Cascaded(NumericCodec):
 
     def _encoder_arguments(self, chunks: Batch, scratch: Array) -> list[int]:
         return [*scratch_share(chunks, scratch), self._has_entropy_stage]
-
-    def _encode_on_cpu(self, chunks: Batch, out: Output) -> None:
-        from shardpress.codecs.cascaded import on_cpu
-
-        on_cpu.encode(self, chunks, out)
-
-    def _decode_on_cpu(self, chunks: Batch, out: Output) -> None:
-        from shardpress.codecs.cascaded import on_cpu
-
-        on_cpu.decode(self, chunks, out)

@@ -28,9 +28,6 @@ class SnappyFrames(Blocks):
     def head(self, chunk_size: int) -> bytes:
         return STREAM_IDENTIFIER
 
-    def tail(self) -> bytes:
-        return b""
-
     def max_record_size(self, chunk_size: int) -> int:
         return HEADER_NBYTES + CHECKSUM_NBYTES + chunk_size
 

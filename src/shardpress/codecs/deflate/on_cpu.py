@@ -79,7 +79,7 @@ def _only_member(data: bytes, room: int) -> bytearray | None:
 
 
 def _inflate(data: memoryview, slot: HostBytes, window_bits: int) -> tuple[int, int] | None:
-    """The bytes that the first stream takes and gives, if it is sound and fits. In steps, as zlib copies the rest."""
+    """The bytes that the first stream takes and gives, if it is valid and fits. In steps, as zlib copies the rest."""
     inflater, written = zlib.decompressobj(window_bits), 0
     for start in range(0, len(data), STEP_NBYTES):
         step = data[start : start + STEP_NBYTES]

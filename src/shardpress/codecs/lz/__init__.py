@@ -100,5 +100,5 @@ class TwoStageCodec(LzCodec):
         chunks._device.launch(_for_batch(self._write_kernel, self._write_blocks, chunks), len(chunks), arguments)
 
 
-def _for_batch(kernel: Kernel, twin: BlockPerChunk | None, chunks: Batch) -> Kernel:
-    return twin.of(kernel) if twin and twin.suits(chunks) else kernel
+def _for_batch(kernel: Kernel, blocks: BlockPerChunk | None, chunks: Batch) -> Kernel:
+    return blocks.of(kernel) if blocks and blocks.suits(chunks) else kernel

@@ -32,8 +32,8 @@ class Lz4(LzCodec):
         return size + size // 255 + 16
 
     def _encode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int:
-        effort = {"mode": "high_compression", "compression": HC_LEVELS[self.level]} if self.level in HC_LEVELS else {}
-        return int(cramjam.lz4.compress_block_into(chunk, slot, store_size=False, **effort))
+        options = {"mode": "high_compression", "compression": HC_LEVELS[self.level]} if self.level in HC_LEVELS else {}
+        return int(cramjam.lz4.compress_block_into(chunk, slot, store_size=False, **options))
 
     def _decode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int | Status:
         if not chunk.size:

@@ -1,7 +1,10 @@
 """What the codecs for numbers share: item types, the chunk header, and tiles of packed integers."""
 
+import functools
+import importlib
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any, ClassVar
 
 from shardpress.codecs.batch import Batch, Output
@@ -12,9 +15,13 @@ from shardpress.cuda.device import Array, Kernel
 HEADER_NBYTES = 5
 MAX_CHUNK_NBYTES = 4 << 20
 
+_CODECS_FOLDER = Path(__file__).parent.parent
+
 
 @dataclass(frozen=True, kw_only=True)
 class NumericCodec(Codec):
+    """Its folder has its name, and holds `encode.cu`, `decode.cu` and the module `on_cpu`."""
+
     dtype: Any = None
     """Given as a name or a NumPy dtype, and kept as a name. If None, it is the array's, or else bytes."""
     phase: int = 0
@@ -22,7 +29,8 @@ class NumericCodec(Codec):
 
     max_chunk_size = MAX_CHUNK_NBYTES
     _container = "numeric-chunks"
-    _folder: ClassVar[Path]
+    _group_items: ClassVar[int] = 1
+    """A chunk size must be a multiple of this many items."""
     _threads: ClassVar[int] = 32
     _blocks: ClassVar[dict[str, BlockPerChunk]] = {}
     """For "encode" and "decode"."""
@@ -55,12 +63,24 @@ class NumericCodec(Codec):
     def _launch_decode(self, chunks: Batch, out: Output) -> None:
         self._launch("decode", chunks, out, [])
 
+    def _encode_on_cpu(self, chunks: Batch, out: Output) -> None:
+        _on_cpu(self.name).encode(self, chunks, out)
+
+    def _decode_on_cpu(self, chunks: Batch, out: Output) -> None:
+        _on_cpu(self.name).decode(self, chunks, out)
+
     def _suits_blocks(self, way: str, decoded: Batch) -> bool:
         return way in self._blocks and self._blocks[way].suits(decoded)
 
     def _launch(self, way: str, chunks: Batch, out: Output, more: list[int]) -> None:
-        kernel = Kernel(self._folder / f"{way}.cu", f"{self.name}_{way}_{self._variant()}", self._threads)
+        kernel = Kernel(_CODECS_FOLDER / f"{self.name}/{way}.cu", f"{self.name}_{way}_{self._variant()}", self._threads)
         if self._suits_blocks(way, chunks if way == "encode" else out):
             kernel = self._blocks[way].of(kernel)
         arguments = [*chunks._arguments(), *out._output_arguments(), self._type_code, *more]
         chunks._device.launch(kernel, len(chunks), arguments)
+
+
+@functools.cache
+def _on_cpu(name: str) -> ModuleType:
+    """It is imported at first use, since Numba is slow to load."""
+    return importlib.import_module(f"shardpress.codecs.{name}.on_cpu")

@@ -8,17 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardpress.arrays.view import Shape, View
-from shardpress.codecs.numeric.item_types import BYTES, ITEM_TYPES, ItemType, item_type_of
-from shardpress.codecs.sparse24 import DTYPES, GROUP_ITEMS
-from shardpress.cuda.device import HOST, Device, FillAt, HostBytes, Kernel, address_of
+from shardpress.codecs.numeric.item_types import ItemType, item_type_of
+from shardpress.cuda.device import Device, FillAt, HostBytes, Kernel, address_of
 from shardpress.errors import UsageError
-from shardpress.sizes import KIB, MIB
+from shardpress.sizes import MIB
 
+GROUP_ITEMS = 4
+DTYPES = ("float32", "float16", "bfloat16", "float8_e4m3", "float8_e5m2", "int8", "uint8")
 PATTERNS_SOURCE, PATTERN_THREADS = Path(__file__).with_name("patterns.cu"), 256
 HOST_SLAB_NBYTES, GPU_SLAB_NBYTES = MIB, 64 * MIB
-WINDOW_NBYTES = 256
-LEAST_PROBED_NBYTES = 16 * KIB
-LEAST_ZERO_SHARE, LEAST_PLACE_SHARE = 0.1, 0.1
 PRUNE_ADVICE = "shardpress.sparse24.prune makes it so, and the codec auto takes any data"
 
 _FIND = Kernel(PATTERNS_SOURCE, "find_crowded_group", PATTERN_THREADS, PATTERN_THREADS)
@@ -44,7 +42,7 @@ def magnitude_mask(item: ItemType, dtype_name: str = "") -> int:
 
 
 def first_crowded(
-    device: Device, nbytes: int, fill_at: FillAt, item: ItemType, mask: int, group_items: int
+    device: Device, nbytes: int, fill_at: FillAt, item: ItemType, mask: int, group_items: int = GROUP_ITEMS
 ) -> int | None:
     """The index of the first item of the first group in which more than half the items have a bit of `mask`."""
     nbytes -= nbytes % (group_items * item.nbytes)
@@ -57,7 +55,7 @@ def first_crowded(
             device.launch(_FIND, groups, [address_of(part), item.nbytes, groups, group_items, mask, address_of(found)])
             group = int(device.to_host(found)[0])
         else:
-            is_crowded = 2 * np.bitwise_count(_filled(part, item, mask).view(f"u{group_items}")) > group_items
+            is_crowded = 2 * np.bitwise_count(filled(part, item, mask).view(f"u{group_items}")) > group_items
             group = int(is_crowded.argmax()) if is_crowded.any() else _NONE_FOUND
         if group != _NONE_FOUND:
             return start // item.nbytes + group * group_items
@@ -86,46 +84,5 @@ def not_sparse(what: str, group: str, way: str = "") -> UsageError:
     return UsageError(f"{what} is not 2:4 sparse{way}: {found}; {PRUNE_ADVICE}")
 
 
-def blame(view: View, dtype: str | None, what: str, origin: Shape = ()) -> UsageError | None:
-    """For an array that the codec was given with that dtype. If it is bytes that stand for items, those are counted."""
-    item = ITEM_TYPES[dtype or BYTES.name]
-    if view.dtype.itemsize != item.nbytes:
-        with view.device.activate():
-            items = (view.nbytes // item.nbytes,)
-            view, origin = View.packed(view.device, view.flat_bytes(), items, np.dtype(f"u{item.nbytes}")), ()
-    group = crowded_group(view, item, origin=origin) if view.shape else None
-    return not_sparse(what, group) if group else None
-
-
-def blame_bytes(part: range, fill_at: FillAt, dtype: str | None, what: str) -> UsageError | None:
-    """For a part of a file. `fill_at` takes offsets in the file."""
-
-    def fill_from_part(offset: int, buffer: HostBytes) -> None:
-        fill_at(part.start + offset, buffer)
-
-    item = ITEM_TYPES[dtype or BYTES.name]
-    position = first_crowded(HOST, len(part), fill_from_part, item, magnitude_mask(item), GROUP_ITEMS)
-    if position is None:
-        return None
-    start = part.start + position * item.nbytes
-    return not_sparse(what, f"of {item.name} at bytes {start}:{start + GROUP_ITEMS * item.nbytes}")
-
-
-def looks_pruned(windows: bytes, item: ItemType) -> bool:
-    """Whether most of the windows are 2:4 and use all four places, as small integers in wide items do not."""
-    if item.name not in DTYPES or not windows or windows.count(0) < LEAST_ZERO_SHARE * len(windows):
-        return False
-    filled = _filled(np.frombuffer(windows, np.uint8), item, magnitude_mask(item))
-    groups = filled.reshape(len(windows) // WINDOW_NBYTES, -1, GROUP_ITEMS)
-    sound = groups[(groups.sum(2) <= GROUP_ITEMS // 2).all(1)]
-    return 2 * len(sound) > len(groups) and bool(sound.mean((0, 1)).min() >= LEAST_PLACE_SHARE)
-
-
-def probed_part(nbytes: int) -> range:
-    """The two windows of a tensor that tell whether it is pruned. Its first rows are often padding."""
-    start = nbytes // 2 // WINDOW_NBYTES * WINDOW_NBYTES
-    return range(start, start + 2 * WINDOW_NBYTES) if nbytes >= LEAST_PROBED_NBYTES else range(0)
-
-
-def _filled(data: HostBytes, item: ItemType, mask: int) -> NDArray[np.bool_]:
+def filled(data: HostBytes, item: ItemType, mask: int) -> NDArray[np.bool_]:
     return np.asarray(data.view(f"u{item.nbytes}") & mask != 0)

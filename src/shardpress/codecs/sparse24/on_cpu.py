@@ -18,7 +18,8 @@ from shardpress.codecs.numeric.on_cpu.header import (
 )
 from shardpress.codecs.numeric.on_cpu.items import load_number, store_number
 from shardpress.codecs.numeric.on_cpu.machine import Records, Words, copy_bytes, i64
-from shardpress.codecs.sparse24 import GROUP_ITEMS, Sparse24
+from shardpress.codecs.sparse24 import Sparse24
+from shardpress.codecs.sparse24.crowding import GROUP_ITEMS
 from shardpress.cuda.device import HostBytes
 
 PLAIN, SIGNED = 1, 2

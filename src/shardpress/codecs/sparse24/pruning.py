@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardpress.arrays.view import View
-from shardpress.codecs.sparse24 import GROUP_ITEMS
-from shardpress.codecs.sparse24.crowding import PATTERN_THREADS, PATTERNS_SOURCE
+from shardpress.codecs.sparse24.crowding import GROUP_ITEMS, PATTERN_THREADS, PATTERNS_SOURCE
 from shardpress.cuda.device import Kernel, address_of
 
 ROWS, TILES = PATTERNS = ("rows", "tiles")

@@ -4,7 +4,7 @@ import numpy as np
 
 from shardpress.codecs.jit import jit, jit_inner
 from shardpress.codecs.numeric.on_cpu.machine import Words, float32_of_bits, i64
-from shardpress.codecs.sparse24 import GROUP_ITEMS as SIDE
+from shardpress.codecs.sparse24.crowding import GROUP_ITEMS as SIDE
 
 HUGE_MAGNITUDE = 1e40
 

@@ -3,12 +3,11 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
-from shardpress.codecs import sparse24
 from shardpress.codecs.numeric.item_types import ITEM_TYPES, checked_dtype
-from shardpress.codecs.registry import CONTAINERS
+from shardpress.codecs.registry import CONTAINERS, STRUCTURED_CODECS
 from shardpress.engine.auto import candidates
 from shardpress.engine.auto.race import Winner, race
-from shardpress.engine.auto.sampling import stretches
+from shardpress.engine.auto.sampling import segments
 from shardpress.engine.auto.screening import WIDEST, Items, Screen
 from shardpress.engine.auto.trials import Trials
 from shardpress.engine.lane import Lane
@@ -22,10 +21,10 @@ PREFERENCES = tuple(candidates.PREFERENCES)
 DEFAULT_PREFERENCE = "balanced"
 RULES_VERSION = 2  # raised when the same input may get another recipe
 
-STRETCHES, LARGE_SHARD_STRETCHES = 16, 32
+SEGMENTS, LARGE_SHARD_SEGMENTS = 16, 32
 LARGE_SHARD_NBYTES = 256 * MIB
 MAX_PIECE_NBYTES = 128 * KIB  # a GPU's trial lasts as long as one piece takes
-MAX_PIECES_PER_STRETCH = 4
+MAX_PIECES_PER_SEGMENT = 4
 TABLES_NBYTES = 200  # about what an entropy coder adds to a chunk
 PROSPECT_MARGIN = 1.01
 
@@ -34,13 +33,13 @@ PROSPECT_MARGIN = 1.01
 class Auto:
     prefer: str = DEFAULT_PREFERENCE
     chunk_size: Any = None
-    """Given as a size, or None for the default, and kept as a number."""
+    """It is given as a size, or None for the default, and kept as a number."""
     dtype: Any = None
-    """Given as a name or a NumPy dtype, and kept as a name. If None, the items are guessed."""
+    """It is given as a name or a NumPy dtype, and kept as a name. If None, the items are guessed."""
     phase: int = 0
     """How many bytes of the shard come before its first whole item."""
     is_phase_known: bool = False
-    """If not, a header that nobody declared may have shifted the items."""
+    """Whether `phase` is certain. If not, a header that nobody declared may have shifted the items."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.prefer, str) or self.prefer not in PREFERENCES:
@@ -72,22 +71,23 @@ class Auto:
         return candidates.for_storing(self.chunk_size)
 
     def _sample(self, lane: Lane, nbytes: int, source: Source) -> Trials:
-        """Pieces hold whole items, so that all have the shard's phase."""
+        """Read the shard's sample. Its pieces hold whole items, so that all have the shard's phase."""
         piece_nbytes = min(self.chunk_size - self.chunk_size % WIDEST, MAX_PIECE_NBYTES)
-        pieces_per_stretch = min(max(DEFAULT_CHUNK_SIZE // piece_nbytes, 1), MAX_PIECES_PER_STRETCH)
-        count = STRETCHES if nbytes < LARGE_SHARD_NBYTES else LARGE_SHARD_STRETCHES
-        return Trials(lane, stretches(nbytes, piece_nbytes * pieces_per_stretch, count), piece_nbytes, source)
+        pieces_per_segment = min(max(DEFAULT_CHUNK_SIZE // piece_nbytes, 1), MAX_PIECES_PER_SEGMENT)
+        count = SEGMENTS if nbytes < LARGE_SHARD_NBYTES else LARGE_SHARD_SEGMENTS
+        return Trials(lane, segments(nbytes, piece_nbytes * pieces_per_segment, count), piece_nbytes, source)
 
     def _best(self, trials: Trials, *, in_heats: bool) -> Winner:
         if self.dtype is not None:
             declared = Items(ITEM_TYPES[self.dtype], self.phase)
-            if self.is_phase_known and self.dtype not in sparse24.DTYPES:  # a GPU's sample can stay there
+            may_have_structure = any(self.dtype in codec._dtypes for codec in STRUCTURED_CODECS)
+            if self.is_phase_known and not may_have_structure:  # a GPU's sample can stay there
                 return race(trials, self._field([declared], []), in_heats=in_heats)
             screen = Screen(trials.sample_on_host())
             shifted = [] if self.is_phase_known else screen.better_phase(declared)
-            return race(trials, self._field([declared, *shifted], screen.pruned_items(declared)), in_heats=in_heats)
+            return race(trials, self._field([declared, *shifted], screen.structures(declared)), in_heats=in_heats)
         screen = Screen(trials.sample_on_host())
-        winner = race(trials, self._field(screen.likely_items(), screen.pruned_items(None)), in_heats=in_heats)
+        winner = race(trials, self._field(screen.likely_items(), screen.structures(None)), in_heats=in_heats)
 
         # Single bytes come last, and only with a prospect, so that text loads no codec for numbers.
         prospect = screen.share_left_by_byte_models() * trials.nbytes + TABLES_NBYTES * trials.pieces
@@ -96,12 +96,12 @@ class Auto:
         field = self._for_items(candidates.RAW_BYTES, with_filters=True)
         return min(winner, race(trials, field, in_heats=in_heats), key=lambda rival: rival.score) if field else winner
 
-    def _field(self, readings: list[Items], pruned: list[Items]) -> tuple[candidates.Candidate, ...]:
+    def _field(self, readings: list[Items], structures: list[tuple[str, Items]]) -> tuple[candidates.Candidate, ...]:
         field = candidates.for_bytes(self.prefer, self.chunk_size)
         for items in readings:  # filters hardly care which reading they get
             field += self._for_items(items, with_filters=items == readings[-1])
-        for items in pruned:
-            field += candidates.for_pruned(self.prefer, self.chunk_size, items)
+        for name, items in structures:
+            field += candidates.for_structure(self.prefer, self.chunk_size, name, items)
         return field
 
     def _for_items(self, items: Items, *, with_filters: bool) -> tuple[candidates.Candidate, ...]:

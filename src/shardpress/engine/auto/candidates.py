@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from shardpress.codecs.numeric.item_types import BYTES, ITEM_TYPES
-from shardpress.codecs.registry import resolve_codec
-from shardpress.codecs.sparse24 import Sparse24
+from shardpress.codecs.registry import get_codec, resolve_codec
 from shardpress.engine.auto.screening import Items
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
@@ -46,9 +45,9 @@ class Preference:
     after_filters: tuple[Coder, ...]
     chains: tuple[tuple[str, ...], ...]
     tries_pairs: bool = False
-    """Two items as one, which parts the channels of stereo sound or of complex numbers."""
-    pruned_handicap: float = 0.6
-    """Of `sparse24`, which is several times as fast as the rest. It loses only to what is far smaller."""
+    """Whether to filter two items as one, which parts the channels of stereo sound or of complex numbers."""
+    structured_handicap: float = 0.6
+    """The handicap of a structured codec, which is several times as fast as the rest."""
 
 
 _NUMERIC = (BITPACK, ANS, CASCADED, DENSE_CASCADED)
@@ -56,7 +55,14 @@ PREFERENCES = {
     "speed": Preference(0.5, 0.05, (LZ4, FAST_ZSTD), _NUMERIC[:-1], (LZ4,), SHUFFLES),
     "balanced": Preference(0.015, 0.02, (LZ4, FAST_ZSTD, ZSTD), _NUMERIC, (FAST_ZSTD,), SHUFFLES),
     "ratio": Preference(
-        0.005, 0.005, (FAST_ZSTD, ZSTD), _NUMERIC, (FAST_ZSTD, ZSTD), FILTER_CHAINS, tries_pairs=True, pruned_handicap=1
+        0.005,
+        0.005,
+        (FAST_ZSTD, ZSTD),
+        _NUMERIC,
+        (FAST_ZSTD, ZSTD),
+        FILTER_CHAINS,
+        tries_pairs=True,
+        structured_handicap=1,
     ),
 }
 
@@ -69,7 +75,7 @@ class Candidate(NamedTuple):
 
 @functools.lru_cache(256)
 def for_bytes(prefer: str, chunk_size: int) -> tuple[Candidate, ...]:
-    """The fastest first. Stock tools read them all."""
+    """The candidates for data of any kind, the fastest first. Stock tools read them all."""
     return tuple(_candidates(prefer, chunk_size, PREFERENCES[prefer].for_bytes))
 
 
@@ -90,11 +96,13 @@ def for_items(prefer: str, chunk_size: int, items: Items, *, with_filters: bool)
     return tuple(found)
 
 
-def for_pruned(prefer: str, chunk_size: int, items: Items) -> tuple[Candidate, ...]:
-    """The sample may have missed dense chunks, so those must not fail."""
+def for_structure(prefer: str, chunk_size: int, name: str, items: Items) -> tuple[Candidate, ...]:
+    """The structured codec of that name. It is not strict, since the sample may have missed chunks of another kind."""
     with suppress(UsageError):  # the chunks would not start with a whole group
-        recipe = Recipe.from_options(Sparse24(dtype=items.type.name, phase=items.phase, strict=False), chunk_size)
-        return (Candidate(recipe, PREFERENCES[prefer].pruned_handicap),)
+        recipe = Recipe.from_options(
+            get_codec(name, dtype=items.type.name, phase=items.phase, strict=False), chunk_size
+        )
+        return (Candidate(recipe, PREFERENCES[prefer].structured_handicap),)
     return ()
 
 

@@ -22,11 +22,14 @@ class Winner(NamedTuple):
     nbytes: int
     recipe: Recipe
     least_nbytes: int
-    """Of the densest candidate, however slow."""
+    """The sample's size under the densest candidate, however slow that is."""
 
 
 def race(trials: Trials, candidates: Sequence[Candidate], *, in_heats: bool) -> Winner:
-    """Heats drop the hopeless early. That pays on the CPU; a GPU encodes all the pieces as soon as a few."""
+    """Return the candidate whose size times its handicap is least.
+
+    Heats drop the hopeless early. That pays on the CPU; a GPU encodes all the pieces as soon as a few.
+    """
     recipes = [candidate.recipe for candidate in candidates]
     handicaps = np.array([[candidate.handicap] for candidate in candidates])
     sizes = np.empty((len(candidates), 0), np.int64)

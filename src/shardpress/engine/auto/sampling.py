@@ -17,10 +17,10 @@ def spread(total: int, count: int) -> list[int]:
     return [part[_scramble(number) % len(part)] for number, part in enumerate(parts)]
 
 
-def stretches(nbytes: int, stretch_nbytes: int, count: int) -> list[range]:
-    """In order, each starting at a multiple of their size. Only the last one can be shorter."""
-    starts = range(0, nbytes, stretch_nbytes)
-    return [range(starts[at], min(starts[at] + stretch_nbytes, nbytes)) for at in spread(len(starts), count)]
+def segments(nbytes: int, segment_nbytes: int, count: int) -> list[range]:
+    """Pick `count` ranges of the bytes, in order. Each starts at a multiple of its size; the last may be short."""
+    starts = range(0, nbytes, segment_nbytes)
+    return [range(starts[at], min(starts[at] + segment_nbytes, nbytes)) for at in spread(len(starts), count)]
 
 
 def gather(parts: Iterable[range], fill_at: FillAt, buffer: Array) -> None:

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardpress.codecs.numeric.item_types import ITEM_TYPES, ItemType
-from shardpress.codecs.sparse24.crowding import WINDOW_NBYTES, looks_pruned
+from shardpress.codecs.numeric.structured import WINDOW_NBYTES
+from shardpress.codecs.registry import structure_in
 from shardpress.cuda.device import HostBytes
 from shardpress.engine.auto.sampling import spread
 
@@ -18,7 +19,7 @@ FLOATS = {2: "bfloat16", 4: "float32", 8: "float64"}  # float16 passes for bfloa
 BYTE_ORDERS = ("<", ">")
 WIDEST = 8
 WINDOWS = 32
-PRUNED_TYPES = ("float32", "bfloat16", "float8_e4m3")  # each stands for all of its size
+STRUCTURED_TYPES = ("float32", "bfloat16", "float8_e4m3")  # each stands for all of its size
 TEXT_BYTES = bytes([*b"\t\n\f\r\x1b", *range(32, 256)])
 LIKELY_EXPONENTS = range(-64, 32)
 MIN_FLOAT_SHARE = 0.65  # the rest may be fill values, or another array
@@ -65,10 +66,10 @@ class Screen:
         is_better = bits.min() < bits[declared.phase] - MIN_PHASE_GAIN
         return [Items(item, int(bits.argmin()))] if is_better else []
 
-    def pruned_items(self, declared: Items | None) -> list[Items]:
-        """The reading in which it has 2:4 sparsity, if there is one."""
-        readings = [declared] if declared else [Items(ITEM_TYPES[name], 0) for name in PRUNED_TYPES]
-        return [items for items in readings if looks_pruned(self._bytes, items.type)][:1]
+    def structures(self, declared: Items | None) -> list[tuple[str, Items]]:
+        """The name of a structured codec that recognises the sample, if there is one, and the items that it sees."""
+        readings = [declared] if declared else [Items(ITEM_TYPES[name], 0) for name in STRUCTURED_TYPES]
+        return [(name, items) for items in readings if (name := structure_in(self._bytes, items.type))][:1]
 
     def share_left_by_byte_models(self) -> float:
         """The entropy of the bytes or of their differences, whichever is less, as a share of their size."""
@@ -76,7 +77,7 @@ class Screen:
         return min(_entropy(data), _entropy(data[1:] - data[:-1])) / 8 if data.size else 1.0
 
     def _at_every_offset(self, nbytes: int) -> NDArray[Any]:
-        """By byte order, window and offset."""
+        """Read an integer of `nbytes` at each byte. The axes are the byte order, the window and the offset."""
         shape, strides = (len(self._bytes) // WINDOW_NBYTES, WINDOW_NBYTES - nbytes), (WINDOW_NBYTES, 1)
         views: list[NDArray[Any]] = [
             np.ndarray(shape, f"{order}i{nbytes}", self._bytes, strides=strides) for order in BYTE_ORDERS
@@ -85,7 +86,7 @@ class Screen:
 
 
 def _mean_by_phase(values: NDArray[Any], nbytes: int) -> NDArray[Any]:
-    """And by byte order."""
+    """Average the values for each byte order and each phase."""
     rows = values.reshape(len(BYTE_ORDERS), -1, nbytes)
     return np.asarray(np.einsum("orp->op", rows, dtype=np.int32, casting="unsafe") / rows.shape[1])
 
@@ -95,14 +96,14 @@ def _bit_lengths(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def _bits_of_steps(items: NDArray[Any]) -> NDArray[Any]:
-    """What the differences between neighbours take, for each byte."""
+    """Estimate the bits a byte that the differences between neighbours take, for each byte order and phase."""
     nbytes = items.itemsize
     steps = items[..., nbytes:] - items[..., :-nbytes]
     return np.asarray(_mean_by_phase(_bit_lengths(steps) + STEP_BITS * (steps != 0), nbytes) / nbytes)
 
 
 def _bits_as_floats(items: NDArray[Any], name: str) -> NDArray[Any]:
-    """Infinite where the exponents are not those of ordinary data."""
+    """Estimate the bits a byte if the items are floats. It is infinite where the exponents are unlikely."""
     nbytes, mantissa_bits = items.itemsize, ITEM_TYPES[name].mantissa_bits
     largest = (1 << 8 * nbytes - 1) - 1
     bias = largest >> mantissa_bits + 1

@@ -54,7 +54,7 @@ class Trials:
         return staged
 
     def sizes(self, recipes: Sequence[Recipe], pieces: Sequence[int]) -> NDArray[np.int64]:
-        """By recipe and piece. Recipes of one codec share a launch, which lasts as long as its slowest piece."""
+        """Return the encoded sizes by recipe and piece. Recipes of one codec share a launch."""
         by_codec: dict[Codec, list[Recipe]] = {}
         for recipe in recipes:
             by_codec.setdefault(recipe.codec, []).append(recipe)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from shardpress.codecs.codec import level_of
 from shardpress.codecs.numeric.item_types import ITEM_TYPES
+from shardpress.codecs.numeric.structured import StructuredCodec
 from shardpress.codecs.registry import CODECS, get_codec
-from shardpress.codecs.sparse24 import Sparse24
 from shardpress.cuda.device import HOST, HostBytes
 from shardpress.engine.auto import AUTO, PREFERENCES, Auto
 from shardpress.engine.auto.candidates import RAW_BYTES, for_bytes, for_items
@@ -30,7 +30,7 @@ from shardpress.sources.selection import Paths, Selection
 from shardpress.storage.remote.options import StorageOptions
 
 GPU_NBYTES = 256 * MIB  # enough chunks to fill a large GPU, and far more than its cache holds
-GZIP_TWINS = ("deflate", "zlib")  # in a dataset they are gzip
+STORED_AS_GZIP = ("deflate", "zlib")
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,12 @@ class Result:
     phase: int
     ratio: float
     encode_rate: float
-    """Decoded bytes a second."""
+    """Both rates count decoded bytes a second."""
     decode_rate: float
     chosen_for: list[str]
     """The preferences for which `auto` takes it."""
     flags: list[str] | None
-    """For `compress`. None if only `auto` can read the items that way."""
+    """The flags that make `compress` use it. They are None if only `auto` can read the items that way."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class GroupAnalysis:
     sample_size: int
     copies: int
     results: list[Result]
-    """The densest first."""
+    """The densest comes first."""
     auto_flags: list[str]
     """What `compress` needs besides `--codec auto` and `--prefer`."""
 
@@ -92,7 +92,7 @@ def analyze(
     device: str = "auto",
     tell: Callable[[str], None] = lambda step: None,
 ) -> Analysis:
-    """In this process. `tell` hears of each step."""
+    """Try the codecs on samples of the sources, in this process. `tell` hears of each step."""
     method, context = Method.checked(codec=AUTO, dtype=dtype, chunk_size=chunk_size), JobContext("analyze")
     check_device_choice(device)
     selection = Selection.of(sources, None, None, StorageOptions(storage_options))
@@ -145,7 +145,7 @@ def _analyze_group(group: Group, trip: RoundTrip, given: _Given, tell: Callable[
 
 
 def _flags_for(recipe: Recipe, given: _Given, group: Group) -> list[str] | None:
-    if isinstance(recipe.codec, Sparse24):  # by name it would refuse the dense chunks that the sample missed
+    if isinstance(recipe.codec, StructuredCodec):  # by name it is strict, and the sample may have missed chunks
         return None
     items, level = _items_in(recipe), level_of(recipe.codec)
     flags = ["--codec", recipe.codec.name]
@@ -173,17 +173,17 @@ def _items_in(recipe: Recipe) -> Items:
 
 
 def _items_of(group: Group, sample: HostBytes, densest: Recipe) -> Items | None:
-    """As they are known, or else as they look."""
+    """The group's items as they are declared, or else as they look."""
     if group.dtype:
         return Items(ITEM_TYPES[group.dtype], 0)
     return _items_in(densest) if densest.uses_items else next(iter(Screen(sample).likely_items()), None)
 
 
 def _recipes(items: Items | None, chunk_size: int | None) -> Iterator[Recipe]:
-    """Every codec, and what else `auto` tries. Without items, filters would do nothing."""
-    for name in CODECS:
+    """Yield a recipe for every codec, and the others that `auto` tries. Filters are tried only with items."""
+    for name, kind in CODECS.items():
         with suppress(UsageError):  # the chunk size rules it out
-            if name not in (*GZIP_TWINS, Sparse24.name):  # that one appears if auto chooses it
+            if name not in STORED_AS_GZIP and not issubclass(kind, StructuredCodec):  # auto brings those in
                 known = items or RAW_BYTES
                 yield Recipe.from_options(name, chunk_size).with_items(known.type.name, known.phase)
     nbytes = Auto(chunk_size=chunk_size).chunk_size

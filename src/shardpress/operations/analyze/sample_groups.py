@@ -7,7 +7,7 @@ import numpy as np
 
 from shardpress.codecs.numeric.item_types import ITEM_TYPES
 from shardpress.cuda.device import HostBytes
-from shardpress.engine.auto.sampling import gather, stretches
+from shardpress.engine.auto.sampling import gather, segments
 from shardpress.engine.auto.screening import WIDEST
 from shardpress.formats.extents import Extent, split
 from shardpress.sizes import KIB, MIB
@@ -17,7 +17,7 @@ from shardpress.sources.files import Source, SourceReader
 MAX_GROUPS = 8
 LEAST_SHARE = 0.01  # of all the bytes, for a group of its own
 SAMPLE_NBYTES = 8 * MIB
-STRETCH_NBYTES = 128 * KIB
+SEGMENT_NBYTES = 128 * KIB
 OTHER_FILES = "other files"
 
 
@@ -32,7 +32,7 @@ class Group:
         return sum(source.size for source, _ in self.files)
 
     def read_sample(self, chunk_size: int) -> HostBytes:
-        """Stretches of whole chunks from all over the files. Typed ones give only their items."""
+        """Read segments of whole chunks from all over the files. A typed file gives only its items."""
         extents, end = [], 0
         item_nbytes = ITEM_TYPES[self.dtype].nbytes if self.dtype else 1
         for source, content in self.files:
@@ -41,8 +41,8 @@ class Group:
             extents.append(Extent(end, end + nbytes, (source, skipped)))
             end += nbytes
 
-        stretch_nbytes = max(STRETCH_NBYTES // chunk_size, 1) * chunk_size // WIDEST * WIDEST
-        parts = stretches(end, stretch_nbytes, max(SAMPLE_NBYTES // stretch_nbytes, 1))
+        segment_nbytes = max(SEGMENT_NBYTES // chunk_size, 1) * chunk_size // WIDEST * WIDEST
+        parts = segments(end, segment_nbytes, max(SAMPLE_NBYTES // segment_nbytes, 1))
         sample = np.empty(sum(map(len, parts)), np.uint8)
 
         def fill_at(start: int, buffer: HostBytes) -> None:
@@ -55,7 +55,7 @@ class Group:
 
 
 def groups_of(files: Sequence[tuple[Source, Content]]) -> list[Group]:
-    """By their dtype, or else their suffix, the largest first. The small ones together come last."""
+    """Group files by dtype, or else by suffix. The largest group comes first, and the small ones are joined."""
     alike: dict[tuple[str, str | None], list[tuple[Source, Content]]] = {}
     for source, content in files:
         suffix = source.suffix

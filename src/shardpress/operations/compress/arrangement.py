@@ -1,4 +1,4 @@
-"""The order of the sources in the stream, and the stretches of it that have one recipe. No shard spans two."""
+"""The order of the sources in the stream, and the segments of it that have one recipe. No shard spans two."""
 
 import itertools
 from collections import Counter
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from shardpress.codecs.numeric.item_types import BYTES, ITEM_TYPES
-from shardpress.codecs.sparse24 import GROUP_ITEMS
+from shardpress.codecs.numeric.structured import StructuredCodec
 from shardpress.display import some_of
 from shardpress.engine.auto import Auto
 from shardpress.engine.context import JobContext
@@ -18,7 +18,7 @@ from shardpress.sources.contents import Content, survey
 from shardpress.sources.files import Source
 from shardpress.sources.runs import Run, joined_runs
 
-# A file is large if it has this share of the job, within these limits. So few stretches are small.
+# A file is large if it has this share of the job, within these limits. Only a large one gets a segment of its own.
 LARGE_SHARE = 1 / 256
 LARGE_NBYTES = (128 * KIB, 16 * MIB)
 # A lossy .npy file costs two shards, since its header must be exact. Many small ones are not worth that.
@@ -30,39 +30,41 @@ SMALL_RUN_NBYTES, MAX_SMALL_RUNS = 256 * KIB, 64
 Placed = tuple[Source, Content]
 
 
-class Stretch(NamedTuple):
+class Segment(NamedTuple):
     nbytes: int
     recipe: Recipe | Auto
 
 
 class Arrangement(NamedTuple):
     sources: list[Source]
-    stretches: list[Stretch]
+    segments: list[Segment]
     lossy: list[Placed]
 
 
 def arrange(sources: list[Source], method: Method, raw: bool, context: JobContext) -> Arrangement:
-    """Files of one type go together whatever their names, so that mixed folders do not make a shard of each."""
+    """Order the sources and cut the stream into segments. Files of one type go together, to share shards."""
     if not method.uses_items:
         method.warn_of_unused_dtype()
-        return Arrangement(sources, [Stretch(sum(source.size for source in sources), method.template)], [])
+        return Arrangement(sources, [Segment(sum(source.size for source in sources), method.template)], [])
     placed = list(zip(sources, survey(sources, method, raw, context), strict=True))
     for nbytes, most_files in MAX_SMALL_LOSSY_FILES.items():
         placed = _without_small_losses(placed, nbytes, most_files, context)
-    if method.needs_sparsity:
-        placed = [(source, content._replace(runs=_runs_of_groups(source, content))) for source, content in placed]
+    if codec := method.strict_codec:
+        placed = [
+            (source, content._replace(runs=_runs_of_groups(source, content, codec))) for source, content in placed
+        ]
     else:
         placed = _without_small_runs(placed)
     split = [item for item in placed if item[1].runs]
     lossy = [item for item in placed if item[1].lossy]
     groups = _groups([item for item in placed if item[0].size and not (item[1].lossy or item[1].runs)], method)
     runs = joined_runs(run for _, content in split for run in content.runs)
-    stretches = [_stretch_of(group, method) for group in groups]
-    stretches += [Stretch(nbytes, method.aligned_for(dtype)) for nbytes, dtype, _ in runs]
-    stretches += _lossy_stretches(lossy, method)
+    segments = [_segment_of(group, method) for group in groups]
+    segments += [Segment(nbytes, method.aligned_for(dtype)) for nbytes, dtype, _ in runs]
+    segments += _lossy_segments(lossy, method)
     order = [source for source in sources if not source.size]
     order += [source for source, _ in itertools.chain(*groups, split, lossy)]
-    return Arrangement(order, stretches or [Stretch(0, method.exact_for(method.dtype))], lossy)
+    return Arrangement(order, segments or [Segment(0, method.exact_for(method.dtype))], lossy)
 
 
 def _without_small_losses(placed: list[Placed], nbytes: int, most_files: int, context: JobContext) -> list[Placed]:
@@ -76,13 +78,14 @@ def _without_small_losses(placed: list[Placed], nbytes: int, most_files: int, co
     return [(source, content._replace(lossy=None) if is_small(content) else content) for source, content in placed]
 
 
-def _runs_of_groups(source: Source, content: Content) -> tuple[Run, ...]:
-    """For `sparse24`, which takes a header apart, and all else in whole groups."""
+def _runs_of_groups(source: Source, content: Content, codec: StructuredCodec) -> tuple[Run, ...]:
+    """Cut a file into runs for a strict codec. A header is a run of its own, and the others must be whole groups."""
     payload = Run(source.size - content.offset, content.dtype or BYTES.name)
     runs = content.runs or joined_runs([Run(content.offset, None), payload])
     for nbytes, dtype, _ in runs:
-        if dtype and nbytes % (GROUP_ITEMS * ITEM_TYPES[dtype].nbytes):
-            raise UsageError(f"sparse24 takes whole groups of 4, and {source.path!r} has {nbytes} bytes of {dtype}")
+        if dtype and nbytes % (codec._group_items * ITEM_TYPES[dtype].nbytes):
+            takes = f"{codec.name} takes whole groups of {codec._group_items}"
+            raise UsageError(f"{takes}, and {source.path!r} has {nbytes} bytes of {dtype}")
     return runs
 
 
@@ -100,7 +103,7 @@ def _without_small_runs(placed: list[Placed]) -> list[Placed]:
 
 
 def _groups(placed: list[Placed], method: Method) -> list[list[Placed]]:
-    """In a group, the files that would shift the phase of those after them come last."""
+    """Group the files that can share a recipe. Those that would shift the phase of others come last in theirs."""
     least, most = LARGE_NBYTES
     large_nbytes = min(max(sum(source.size for source, _ in placed) * LARGE_SHARE, least), most)
     is_auto = isinstance(method.exact_for(None), Auto)
@@ -122,21 +125,21 @@ def _groups(placed: list[Placed], method: Method) -> list[list[Placed]]:
     return [sorted(group, key=_shifts_phase) for group in groups.values()]
 
 
-def _stretch_of(group: list[Placed], method: Method) -> Stretch:
+def _segment_of(group: list[Placed], method: Method) -> Segment:
     first = group[0][1]
-    return Stretch(sum(source.size for source, _ in group), method.exact_for(first.dtype, first.phase))
+    return Segment(sum(source.size for source, _ in group), method.exact_for(first.dtype, first.phase))
 
 
-def _lossy_stretches(lossy: list[Placed], method: Method) -> Iterator[Stretch]:
-    """Each begins and ends with a whole float, so neighbours of one recipe can be joined."""
+def _lossy_segments(lossy: list[Placed], method: Method) -> Iterator[Segment]:
+    """Cut the lossy files into payloads and exact parts. Payloads are whole floats, so neighbours can be joined."""
     parts, exact = [], method.exact_for(None)
     for source, content in lossy:
         assert content.lossy
         before, after = content.lossy.start, source.size - content.lossy.stop
-        payload = Stretch(len(content.lossy), method.template.with_items(content.dtype))
-        parts += [part for part in (Stretch(before, exact), payload, Stretch(after, exact)) if part.nbytes]
+        payload = Segment(len(content.lossy), method.template.with_items(content.dtype))
+        parts += [part for part in (Segment(before, exact), payload, Segment(after, exact)) if part.nbytes]
     for recipe, run in itertools.groupby(parts, key=lambda part: part.recipe):
-        yield Stretch(sum(part.nbytes for part in run), recipe)
+        yield Segment(sum(part.nbytes for part in run), recipe)
 
 
 def _shifts_phase(item: Placed) -> bool:

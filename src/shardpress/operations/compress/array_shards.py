@@ -1,4 +1,4 @@
-"""The shard task for arrays in memory. Those on a GPU reach its kernels without leaving it."""
+"""The shard task for bytes in memory. Arrays on a GPU reach its kernels without leaving it."""
 
 import secrets
 from collections.abc import Callable, Sequence
@@ -10,13 +10,13 @@ import numpy as np
 
 from shardpress.arrays.blocks import view_of_block
 from shardpress.arrays.view import Shape, View
-from shardpress.codecs.sparse24.crowding import blame
 from shardpress.cuda.device import HOST, Array, Device, HostBytes
 from shardpress.engine.auto import Auto
 from shardpress.engine.lane import Lane
+from shardpress.engine.method import explain_array
 from shardpress.engine.pipeline import Source
 from shardpress.engine.recipe import Recipe
-from shardpress.errors import NotSparseError, UsageError
+from shardpress.errors import RefusedDataError, UsageError
 from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.shard_writer import ShardWriter, Written
 from shardpress.formats.dataset.storage import Storage
@@ -29,14 +29,14 @@ class WriteViews:
     writer: ShardWriter
     place: Device
     views: Sequence[Extent[View]]
-    blame: Callable[[], UsageError | None] = lambda: None
-    """Names the group that is not 2:4."""
+    explain: Callable[[], UsageError | None] = lambda: None
+    """Says where the fault is, once the codec has refused a chunk."""
 
     def __call__(self, lane: Lane) -> Written:
         try:
             return self.writer.write(lane, Source(self.fill_at, self.place))
-        except NotSparseError as error:
-            raise self.blame() or error from None
+        except RefusedDataError as error:
+            raise self.explain() or error from None
 
     def fill_at(self, offset: int, buffer: Array) -> None:
         for view, start, part in split(self.views, self.writer.stream.start + offset, buffer):
@@ -59,26 +59,26 @@ class Placement(NamedTuple):
 
 @dataclass(frozen=True)
 class ShardMaker:
-    """What the shards of one Dask array, or of one stretch of other arrays, have in common."""
+    """What the shards of one Dask array, or of one segment of other arrays, have in common."""
 
     storage: Storage
     generation: int
     mark: str
-    """The names of all the job's files hold it."""
+    """The job's mark, which the names of all its files hold."""
     recipe: Recipe | Auto
     shard_size: int
     dtype: np.dtype[Any]
     what: str
 
     def streams_in(self, stream: range) -> list[range]:
-        """Of nearly one size, so that no small shard is left over."""
+        """Cut a range of the stream into shards of nearly one size, so that no small one is left over."""
         chunks, most = -(-len(stream) // self.recipe.chunk_size), self.shard_size // self.recipe.chunk_size
         count = -(-chunks // most)
         size = -(-chunks // max(count, 1)) * self.recipe.chunk_size
         return [stream[number * size : (number + 1) * size] for number in range(count)]
 
     def task(self, number: int, stream: range, place: Device, views: Sequence[Extent[View]]) -> WriteViews:
-        """No two share their files' names, since a block that Dask computes again may come out otherwise."""
+        """Make a shard's task. Its files get new names, since a block that Dask computes again may differ."""
         work = self.mark + secrets.token_hex(layout.NAMED_DIGEST_LENGTH)
         index_name = layout.index_name(number, self.generation, work)
         writer = ShardWriter(self.storage, self.generation, self.recipe, index_name, stream)
@@ -89,7 +89,7 @@ class ShardMaker:
         views = [Extent(placement.stream.start, placement.stream.stop, view)]
         numbered = enumerate(self.streams_in(placement.stream), placement.first_shard)
         tasks = [self.task(number, stream, view.device, views) for number, stream in numbered]
-        if placement.origin and isinstance(self.recipe, Recipe):
-            blame_block = partial(blame, view, self.recipe.item_dtype, self.what, placement.origin)
-            tasks = [replace(task, blame=blame_block) for task in tasks]
+        if placement.origin:
+            explain = partial(explain_array, self.recipe, view, self.what, placement.origin)
+            tasks = [replace(task, explain=explain) for task in tasks]
         return TaskGroup(view.device, lambda _: tasks)

@@ -8,12 +8,12 @@ from typing import Any
 
 from shardpress.arrays.layout import Layout
 from shardpress.arrays.view import BYTE, View
-from shardpress.codecs.sparse24.crowding import blame
 from shardpress.cuda.device import HOST, Device
 from shardpress.engine.auto import AUTO, Auto
 from shardpress.engine.context import JobContext
+from shardpress.engine.method import explain_array
 from shardpress.engine.recipe import Recipe
-from shardpress.errors import NotSparseError
+from shardpress.errors import RefusedDataError
 from shardpress.formats.dataset.entries import ARRAY, DEFAULT_FILE_MODE, TREE, Entry
 from shardpress.formats.dataset.storage import Storage
 from shardpress.formats.dataset.tree import TREE_NAME, children_of
@@ -52,10 +52,10 @@ class SavePlan(ArrayPlan):
 
         self._arrays = arrays = arrays.arranged_for(options.method)
         self._recipes = recipes = arrays.recipes(options.method)
-        pruned = arrays.pruned() if options.method.name == AUTO else set()  # auto chooses for a shard as a whole
-        groups: dict[tuple[Device, Recipe | Auto, bool], dict[str, View]] = {}
+        structures = arrays.structures() if options.method.name == AUTO else {}  # auto chooses for a shard as a whole
+        groups: dict[tuple[Device, Recipe | Auto, str | None], dict[str, View]] = {}
         for name, view in arrays.views.items():
-            group = groups.setdefault((view.device, recipes[name], name in pruned), {})
+            group = groups.setdefault((view.device, recipes[name], structures.get(name)), {})
             group[name] = view.walked_in(arrays.layouts[name].order)
         for (place, recipe, _), views in groups.items():
             self._add_views(place, self._maker(recipe), views)
@@ -71,13 +71,12 @@ class SavePlan(ArrayPlan):
 
     @contextmanager
     def explaining_errors(self) -> Iterator[None]:
-        """Shards fail in any order, so the arrays in memory are searched from the first."""
+        """Say where refused data lies. Shards fail in any order, so the arrays are searched from the first."""
         try:
             yield
-        except NotSparseError:
+        except RefusedDataError:
             for name, view in self._arrays.views.items():
-                recipe = self._recipes[name]
-                if isinstance(recipe, Recipe) and (error := blame(view, recipe.item_dtype, repr(name))):
+                if error := explain_array(self._recipes[name], view, repr(name)):
                     raise error from None
             raise
 

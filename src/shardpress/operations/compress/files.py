@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shardpress.codecs.sparse24.crowding import blame_bytes
 from shardpress.cuda.device import HostBytes
 from shardpress.engine import pipeline
 from shardpress.engine.auto import Auto
 from shardpress.engine.context import JobContext
 from shardpress.engine.lane import Lane
+from shardpress.engine.method import strict_codec_of
 from shardpress.engine.recipe import Recipe
-from shardpress.errors import NotSparseError, UsageError
+from shardpress.errors import RefusedDataError, UsageError
 from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.entries import FILE, SYMLINK, Entry
 from shardpress.formats.dataset.shard_writer import ShardWriter, Written
@@ -42,7 +42,7 @@ SOURCES_PER_DIGEST_STEP = 4096
 class WriteShard:
     writer: ShardWriter
     sources: Sequence[Extent[Source]]
-    stretch_start: int = 0
+    segment_start: int = 0
 
     def __call__(self, lane: Lane) -> Written:
         writer = self.writer
@@ -64,20 +64,16 @@ class WriteShard:
         try:
             with SourceReader() as reader:
                 return writer.write(lane, pipeline.Source(fill_at))
-        except NotSparseError as error:
-            raise next(filter(None, map(self._blame, self.sources)), error) from None
+        except RefusedDataError as error:
+            raise next(filter(None, map(self._explain, self.sources)), error) from None
 
-    def _blame(self, extent: Extent[Source]) -> UsageError | None:
-        """Shards fail in any order, so the file is searched from before this one."""
-        assert isinstance(self.writer.recipe, Recipe)
-        part = range(max(self.stretch_start - extent.start, 0), min(self.writer.stream.stop, extent.end) - extent.start)
+    def _explain(self, extent: Extent[Source]) -> UsageError | None:
+        """Find what the codec refused in a file. Shards fail in any order, so the search starts before this one."""
+        codec, file = strict_codec_of(self.writer.recipe), extent.file
+        assert codec
+        part = range(max(self.segment_start - extent.start, 0), min(self.writer.stream.stop, extent.end) - extent.start)
         with SourceReader() as reader:
-            return blame_bytes(
-                part,
-                lambda offset, buffer: reader.read([(extent.file, offset, buffer)]),
-                self.writer.recipe.item_dtype,
-                repr(extent.file.path),
-            )
+            return codec._explain_bytes(part, lambda at, buffer: reader.read([(file, at, buffer)]), repr(file.path))
 
 
 def plan_compress(selection: Selection, storage: Storage, options: CompressOptions, context: JobContext) -> Plan:
@@ -109,7 +105,7 @@ class CompressPlan(Plan):
         self, sources: list[Source], assembly: Assembly, options: CompressOptions, work: str, context: JobContext
     ) -> None:
         self._assembly, self._options, self._work = assembly, options, work
-        self._sources, self._stretches, self._lossy = arrange(sources, options.method, options.raw, context)
+        self._sources, self._segments, self._lossy = arrange(sources, options.method, options.raw, context)
         sizes = (source.size for source in self._sources)
         self._offsets = list(itertools.accumulate(sizes, initial=assembly.first_offset))
         """Where each source starts in the stream, and then where the last one ends."""
@@ -117,7 +113,7 @@ class CompressPlan(Plan):
         self.nbytes = self._offsets[-1] - self._offsets[0]
         unseekable = [source for source in sources if source.remote and not source.remote.is_seekable]
         self._shard_size = options.shard_size_for(self.nbytes, prefers_few=bool(unseekable))
-        self._count = sum(-(-stretch.nbytes // self._shard_size) for stretch in self._stretches)
+        self._count = sum(-(-segment.nbytes // self._shard_size) for segment in self._segments)
         check_shard_count(self._count)
         for source in unseekable:
             if source.size > self._shard_size:
@@ -129,7 +125,7 @@ class CompressPlan(Plan):
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[WriteShard]]:
         if not (self.nbytes or self._assembly.first_shard):  # stock tools refuse empty input, so it gets a shard
-            return 1, iter([self._task(0, range(0), self._stretches[0].recipe)])
+            return 1, iter([self._task(0, range(0), self._segments[0].recipe)])
         return self._count, self._tasks()
 
     def finish(self, results: list[Any], context: JobContext) -> CompressReport:
@@ -152,12 +148,12 @@ class CompressPlan(Plan):
 
     def _tasks(self) -> Iterator[WriteShard]:
         numbers, end = itertools.count(), self._offsets[0]
-        for nbytes, recipe in self._stretches:
+        for nbytes, recipe in self._segments:
             end += nbytes
             for start in range(end - nbytes, end, self._shard_size):
                 yield self._task(next(numbers), range(start, min(start + self._shard_size, end)), recipe, end - nbytes)
 
-    def _task(self, number: int, stream: range, recipe: Recipe | Auto, stretch_start: int = 0) -> WriteShard:
+    def _task(self, number: int, stream: range, recipe: Recipe | Auto, segment_start: int = 0) -> WriteShard:
         offsets, sources = self._offsets, self._sources
         rows = range(bisect.bisect_right(offsets, stream.start) - 1, bisect.bisect_left(offsets, stream.stop))
         extents = [Extent(offsets[row], offsets[row + 1], sources[row]) for row in rows if sources[row].size]
@@ -165,7 +161,7 @@ class CompressPlan(Plan):
         identities = [(start, *source.identity) for start, _, source in extents]
         work = [layout.FORMAT_VERSION, identity_of(recipe), stream.start, stream.stop, identities]
         digest = hashlib.sha256(dump_json(work)).hexdigest()
-        return WriteShard(self._assembly.writer(number, stream, recipe, digest), extents, stretch_start)
+        return WriteShard(self._assembly.writer(number, stream, recipe, digest), extents, segment_start)
 
 
 def _digest_of_job(sources: list[Source], options: CompressOptions) -> str:

@@ -93,7 +93,7 @@ class CompressOptions:
             return self  # it cannot be the job that wrote the dataset
 
     def shard_size_for(self, nbytes: int, *, prefers_few: bool = False) -> int:
-        """Whole chunks. It follows the input and never the workers, so that they cannot change the shards."""
+        """Choose the shard size, in whole chunks. It follows only the input, so workers cannot change the shards."""
         size = self.shard_size or (MAX_DEFAULT_SHARD_SIZE if prefers_few else MIN_DEFAULT_SHARD_SIZE)
         per_shard = AUTO_SHARD_NBYTES_PER_SHARD if self.method.name == AUTO else SHARD_NBYTES_PER_SHARD
         while not self.shard_size and size < MAX_DEFAULT_SHARD_SIZE and nbytes // (2 * size) >= 2 * size // per_shard:
@@ -125,7 +125,7 @@ def identity_of(recipe: Recipe | Auto) -> dict[str, Any]:
 
 
 def _checked_raw(raw: bool, method: Method, dtype: object) -> bool:
-    """`dtype` is spelt as it was given."""
+    """Check that `raw` comes with a dtype that has one meaning. `dtype` is spelt as the user gave it."""
     if not checked_flag(raw, "raw"):
         return False
     if not method.dtype:
@@ -151,7 +151,7 @@ def _checked_entry_attrs(entry_attrs: Mapping[str, Mapping[str, Any]] | None) ->
 
 
 def _checked_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy, as it will read back."""
+    """Check the attrs, and return a copy of them as they will read back."""
     if not isinstance(attrs, Mapping):
         raise UsageError(f"attrs must be a mapping, not {type(attrs).__name__}")
     if is_too_deep(attrs):
@@ -167,7 +167,7 @@ def _checked_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _require_text_keys(value: object) -> None:
-    """JSON would turn other keys into text without a word."""
+    """Refuse keys that are not strings, which JSON would silently turn into text."""
     if isinstance(value, Mapping):
         if odd := [key for key in value if not isinstance(key, str)]:
             raise TypeError(f"the key {odd[0]!r} is not a string")

@@ -4,25 +4,24 @@ import itertools
 import secrets
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from shardpress.codecs.sparse24.crowding import blame_bytes
-from shardpress.cuda.device import HostBytes
+from shardpress.arrays.view import BYTE, View
+from shardpress.cuda.device import HOST, HostBytes
 from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Task
-from shardpress.engine.lane import Lane
-from shardpress.engine.pipeline import Source
-from shardpress.engine.recipe import Recipe
-from shardpress.errors import NotSparseError, StorageError, UsageError
+from shardpress.engine.method import strict_codec_of
+from shardpress.errors import StorageError, UsageError
 from shardpress.formats.dataset.entries import DEFAULT_FILE_MODE, FILE, Entry
 from shardpress.formats.dataset.names import is_safe_name
-from shardpress.formats.dataset.shard_writer import ShardWriter, Written
+from shardpress.formats.dataset.shard_writer import ShardWriter
 from shardpress.formats.dataset.storage import Storage
+from shardpress.formats.extents import Extent
 from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import CompressReport
+from shardpress.operations.compress.array_shards import WriteViews
 from shardpress.operations.compress.assembly import Assembly
 from shardpress.operations.compress.destination import Destination
 from shardpress.operations.compress.options import CompressOptions
@@ -30,28 +29,9 @@ from shardpress.sizes import MIB, format_size
 from shardpress.sources.contents import exact_recipe_of_stream
 from shardpress.sources.producer import Command, open_pipe
 from shardpress.storage.access import Access
-from shardpress.storage.files import filling_from
 
 DEFAULT_NAME = "stdin"
 HELD_NBYTES = 512 * MIB
-
-
-@dataclass(frozen=True)
-class WriteBytes:
-    writer: ShardWriter
-    data: HostBytes
-    start: int
-    """In the input."""
-
-    def __call__(self, lane: Lane) -> Written:
-        fill_at = filling_from(self.data)
-        try:
-            return self.writer.write(lane, Source(fill_at))
-        except NotSparseError as error:
-            assert isinstance(self.writer.recipe, Recipe)
-            part, dtype = range(self.start, self.start + self.data.size), self.writer.recipe.item_dtype
-            found = blame_bytes(part, lambda at, buffer: fill_at(at - self.start, buffer), dtype, "standard input")
-            raise found or error from None
 
 
 class PipedPlan(Plan):
@@ -111,6 +91,18 @@ class PipedPlan(Plan):
             if data.size or not (number or self._assembly.first_shard):
                 work = self._assembly.destination.mark + secrets.token_hex(16)  # no other run has these bytes
                 writer = self._assembly.writer(number, range(start, start + data.size), recipe, work)
-                yield WriteBytes(writer, data, self._size - data.size)
+                yield _task(writer, data, self._size - data.size)
             if data.size < self._shard_size:
                 return
+
+
+def _task(writer: ShardWriter, data: HostBytes, start: int) -> WriteViews:
+    """Make the task for `data`, which begins at `start` in the input."""
+
+    def explain() -> UsageError | None:
+        codec, part = strict_codec_of(writer.recipe), range(start, start + data.size)
+        assert codec
+        return codec._explain_bytes(part, lambda at, buffer: view.pack(at - start, buffer), "standard input")
+
+    view = View.packed(HOST, data, data.shape, BYTE)
+    return WriteViews(writer, HOST, [Extent(writer.stream.start, writer.stream.stop, view)], explain)
