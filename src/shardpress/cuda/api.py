@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
-from shardpress.cuda.discovery import INSTALL_HINT, is_installed, open_gpu
+from shardpress.cuda.discovery import is_installed, open_gpu
 from shardpress.cuda.images import Image, ImageLike, image_of
 from shardpress.cuda.sources import Defines, SourceLike, settings_of, source_of
-from shardpress.errors import DeviceError, UsageError
+from shardpress.errors import INSTALL_HINT, DeviceError, UsageError
 
 if TYPE_CHECKING:
     from shardpress.cuda.kernel_library import KernelLibrary

@@ -11,10 +11,9 @@ from cuda.bindings import nvrtc
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from shardpress.cuda.cache import CubinCache, cache_key
-from shardpress.cuda.discovery import INSTALL_HINT
 from shardpress.cuda.headers import PACKAGE_ROOT
 from shardpress.cuda.images import Image
-from shardpress.errors import CompileError, DeviceError
+from shardpress.errors import INSTALL_HINT, CompileError, DeviceError
 
 BASE_OPTIONS = ("--std=c++17", "--generate-line-info")
 GETTERS = {

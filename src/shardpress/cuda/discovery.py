@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING
 
 from shardpress.cuda.device import HOST, Array, Device, is_on_gpu
 from shardpress.display import one_line
-from shardpress.errors import DeviceError, UsageError
+from shardpress.errors import INSTALL_HINT, DeviceError, UsageError
 
 if TYPE_CHECKING:
     from shardpress.cuda.context import DeviceContext
 
 DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")  # Linux, WSL
 GPU_MODULES = ("cupy", "cuda.bindings")
-INSTALL_HINT = "install shardpress with the cu12 or cu13 extra, to match the driver"
 
 _PLACE = re.compile(r"cpu|(?:gpu|cuda)(?::([0-9]{1,4}))?")
 
