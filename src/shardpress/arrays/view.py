@@ -71,14 +71,9 @@ class View:
         strides = tuple(indices.step * stride for indices, stride in axes)
         return replace(self, offset=offset, shape=shape_of(box), strides=strides)
 
-    def transposed(self, axes: Sequence[int]) -> View:
-        shape, strides = (tuple(values[axis] for axis in axes) for values in (self.shape, self.strides))
-        return replace(self, shape=shape, strides=strides)
-
     def swapped(self) -> View:
         """With each matrix transposed."""
-        axes = range(len(self.shape))
-        return self.transposed([*axes[:-2], *reversed(axes[-2:])])
+        return replace(self, shape=swapped_axes(self.shape), strides=swapped_axes(self.strides))
 
     def walked_in(self, order: str) -> View:
         """Its items in C order are this one's in `order`."""
@@ -122,6 +117,10 @@ class View:
 
 def shape_of(box: Sequence[range]) -> Shape:
     return tuple(map(len, box))
+
+
+def swapped_axes(values: Shape) -> Shape:
+    return (*values[:-2], *reversed(values[-2:]))
 
 
 def whole(shape: Shape) -> Box:

@@ -12,7 +12,7 @@ from shardpress.integrations.cusparselt.rules import GELU, Product
 
 
 class Epilogue(NamedTuple):
-    """On the host. A factor has no axes, or an item for each row."""
+    """The terms, on the host. A factor has no axes, or an item for each row."""
 
     alpha: NDArray[np.float32]
     beta: NDArray[np.float32]
@@ -44,7 +44,7 @@ def epilogue_of(product: Product, alpha: object, beta: object, bias: object, sca
 
 
 def _numbers(value: Any, name: str, shapes: list[Shape]) -> NDArray[np.float64]:
-    """From the host or a GPU, in any real dtype."""
+    """Fetch numbers of any real dtype from the host or a GPU, and check their shape."""
     if is_array(value):
         view = view_of(value, name)
         with view.device.activate():

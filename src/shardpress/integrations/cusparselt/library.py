@@ -171,7 +171,7 @@ class LibraryPlan:
             self._set_option("ACTIVATION_GELU_SCALING", epilogue.gelu_scale)
 
     def _factor(self, name: str, values: NDArray[np.float32]) -> int:
-        """The library reads a number from the host, and a vector from the GPU."""
+        """Return a factor's address. The library reads a number from the host, and a vector from the GPU."""
         if values.ndim:
             self._set_option(f"{name}_VECTOR_SCALING", 1)
             return self._upload(name, values)
@@ -190,7 +190,7 @@ class LibraryPlan:
         return int(cell)
 
     def _fit_algorithm(self, sparse: int) -> None:
-        """The compressed form and the workspace both depend on the algorithm."""
+        """Compress the matrix and reserve the workspace, both of which depend on the algorithm."""
         self.compress(sparse)
         with self._errors("plan"):
             self._workspace = self._reserve("workspace", self._lt.matmul_get_workspace(self._handle, self._plan))

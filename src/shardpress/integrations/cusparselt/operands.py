@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from shardpress.arrays.view import Shape, View, copy
+from shardpress.arrays.view import Shape, View, copy, swapped_axes
 from shardpress.cuda.device import Device
 
 ALIGNMENT = 16
 
 
 def swapped_shape(shape: Shape, swaps: bool = True) -> Shape:
-    return (*shape[:-2], *reversed(shape[-2:])) if swaps else shape
+    return swapped_axes(shape) if swaps else shape
 
 
 def swapped(view: View, swaps: bool = True) -> View:
@@ -24,7 +24,7 @@ def is_ready(view: View) -> bool:
 
 
 def overlap(first: View, second: View) -> bool:
-    """Both are packed."""
+    """Whether two packed views share memory."""
     return -second.nbytes < second.address - first.address < first.nbytes
 
 
@@ -33,7 +33,7 @@ def empty(device: Device, shape: Shape, dtype: np.dtype[Any]) -> View:
 
 
 def ready(view: View) -> View:
-    """Itself if the library can read it where it lies, and else a copy."""
+    """Return the view if the library can read it where it lies, and else a packed copy."""
     if is_ready(view):
         return view
     packed = empty(view.device, view.shape, view.dtype)

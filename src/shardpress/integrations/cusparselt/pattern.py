@@ -10,7 +10,7 @@ WHAT = "the sparse matrix"
 
 
 def enforce_pattern(matrix: View, is_transposed: bool) -> None:
-    """`matrix` is our own copy, in C order. Its negative zeros, which masking leaves, become plain ones."""
+    """Check our own copy of the matrix, in C order, and make plain zeros of the negative ones that masking leaves."""
     item = matrix_item_of(matrix.dtype, WHAT)
     way = " along its columns, as its transpose must be" if is_transposed else ""
     if item.name == "float32":

@@ -33,9 +33,9 @@ class Plan:
     """
 
     shape: Shape
-    """Of a result, of `c` and of `out`."""
+    """The shape of a result, of `c` and of `out`."""
     dtype: np.dtype[Any]
-    """Of a result."""
+    """The dtype of a result."""
     algorithm: Algorithm
 
     def __init__(

@@ -21,9 +21,9 @@ MOST_ITEMS = 2**32 - 1
 
 class DtypeRule(NamedTuple):
     sparse_multiple: int
-    """Of both lengths of the sparse matrix. The result's columns need only half of it."""
+    """Both lengths of the sparse matrix are multiples of it. The result's columns need only half of it."""
     out_dtypes: tuple[str, ...]
-    """The first is the default."""
+    """The dtypes that a result may have. The first is the default."""
     gelu_out_dtypes: tuple[str, ...] = ()
     oldest_capability: int = AMPERE
 
@@ -63,7 +63,7 @@ class Product:
 
     @property
     def takes_any_dense_order(self) -> bool:
-        """The tensor cores read the other dtypes only with the depth as the fastest axis."""
+        """Whether the dense matrix may lie either way. Other dtypes need the depth as the fastest axis."""
         return self.dtype.name in HALVES
 
     def __str__(self) -> str:
@@ -78,7 +78,7 @@ def product_of(
     out_dtype: object = None,
     activation: str | None = None,
 ) -> Product:
-    """The shapes are those after any transposition."""
+    """Describe a product, or refuse one that cuSPARSELt lacks. The shapes are those after any transposition."""
     dtype, dense_dtype = dtypes
     if not dtype.isnative or dtype.name not in DTYPE_RULES:
         raise UsageError(f"cuSPARSELt multiplies {_either(DTYPE_RULES)}, not {dtype}")
