@@ -9,11 +9,11 @@ from typing import Literal
 
 from shardpress.codecs.registry import CODECS
 from shardpress.cuda.cache import CubinCache
-from shardpress.cuda.discovery import INSTALL_HINT, gpu_is_present, is_installed, open_gpu
+from shardpress.cuda.discovery import gpu_is_present, is_installed, open_gpu
 from shardpress.engine.devices import EXECUTORS, self_test
 from shardpress.engine.executor import Executor
 from shardpress.engine.sizing import usable_cores
-from shardpress.errors import DeviceError
+from shardpress.errors import INSTALL_HINT, DeviceError
 from shardpress.sizes import format_size
 from shardpress.version import __version__
 
