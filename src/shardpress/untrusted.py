@@ -11,9 +11,11 @@ T = TypeVar("T")
 MAX_INT64 = (1 << 63) - 1
 MAX_NESTING = 64  # far below what a parser manages, however deep in a program's stack it is called
 
+_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
+
 
 def dump_json(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":"), allow_nan=False).encode("ascii")
+    return _ENCODER.encode(value).encode("ascii")
 
 
 def is_too_deep(value: object) -> bool:

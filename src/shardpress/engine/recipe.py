@@ -71,6 +71,11 @@ class Recipe:
         filters, codec = [step.to_dict() for step in self.filters], self.codec.to_dict()
         return {"filters": filters, "codec": codec, "container": self.container.name, "chunk_size": self.chunk_size}
 
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        """`to_dict`, made once for callers that do not change it. Making it is a good part of a small call."""
+        return self.to_dict()
+
     @property
     def identity(self) -> dict[str, Any]:
         """What a job's digest holds of the recipe. It omits a level of 1, as stored digests from before levels do."""

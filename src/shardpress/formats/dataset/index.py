@@ -70,7 +70,7 @@ class Index:
                 "version": FORMAT_VERSION,
                 "requires": [],
                 "subject": self.subject,
-                "recipe": recipe or self.recipe.to_dict(),
+                "recipe": recipe or self.recipe.description,
                 "head": self.head.hex(),
                 "tail": self.tail.hex(),
             }
