@@ -19,7 +19,6 @@ from distributed import Client, LocalCluster, Security, Worker
 
 import shardpress as sp
 from benchmarks.common import cores, publish
-from shardpress.api.job import report_of
 from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.shards import Shard
 from shardpress.operations.compress.assembly import Written
@@ -101,7 +100,7 @@ def _time_job(client: Client, folder: Path) -> dict[str, Any]:
         pass
     dealt, cpu_seconds = time.perf_counter(), time.process_time() - cpu_before
     job.wait()
-    report = report_of(job._handle)
+    report = job._handle.report()
     return {
         "shards": report.shards,
         "plan_seconds": round(planned - start, 2),

@@ -23,9 +23,9 @@ from distributed import Client
 import shardpress as sp
 from benchmarks.common import GIB, publish, read_sample
 from benchmarks.end_to_end import option_parser, remove, source_nbytes, write_sources
-from shardpress.cluster.config import Settings
-from shardpress.cluster.launch import launched
-from shardpress.cluster.monitor.history import History
+from shardpress.service.launch import launched
+from shardpress.service.monitor.figures import WorkerFigures
+from shardpress.service.settings import Settings
 
 REPEATS = {"compress": 1, "verify": 3}  # so that a turn lasts a second or more
 
@@ -62,7 +62,7 @@ def watched(client: Client) -> Iterator[None]:
 @contextmanager
 def unwatched(client: Client) -> Iterator[None]:
     client.run(switch_worker, False)
-    with mock.patch.object(History, "sample", lambda *_: None):
+    with mock.patch.object(WorkerFigures, "sample", lambda *_: None):
         yield
 
 

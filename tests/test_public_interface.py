@@ -20,10 +20,7 @@ import typer
 import shardpress as sp
 from shardpress.api import doctor
 from shardpress.cli import app
-from shardpress.cluster import serve
-from shardpress.cluster.config import Settings
-from shardpress.cluster.monitor.metrics import Metrics
-from shardpress.cluster.monitor.overview import Gpu, Overview
+from shardpress.cluster.dask_internals import Gpu
 from shardpress.cluster.scheduler.event_log import EventLog
 from shardpress.codecs.filters import FILTERS
 from shardpress.codecs.registry import CODECS
@@ -35,6 +32,10 @@ from shardpress.integrations.zarr.reports import Route, ZarrReadReport
 from shardpress.jobs.record import JobRecord
 from shardpress.jobs.reports import ZarrWriteReport
 from shardpress.operations.analyze import analysis
+from shardpress.service import serve
+from shardpress.service.monitor.figures import Overview
+from shardpress.service.monitor.metrics import metrics_of
+from shardpress.service.settings import Settings
 from tests.support import files
 
 LISTING = Path(__file__).with_name("public_interface.txt")
@@ -217,8 +218,8 @@ def service(monkeypatch):
         yield from fields_in("serve", started.facts)
     yield from (f"route {urlsplit(started.facts[name]).path}" for name in ("dashboard", "metrics"))
 
-    worker = SimpleNamespace(name="0", problem=None, totals={}, rate=0.0, gpu=Gpu(0.0, 0, 0))
-    families = Metrics(lambda: Overview([RUNNING_JOB], [worker], EventLog())).collect()
+    worker = SimpleNamespace(name="0", worker=SimpleNamespace(problem=None), totals={}, rate=0.0, gpu=Gpu(0.0, 0, 0))
+    families = metrics_of(Overview([RUNNING_JOB], [worker], EventLog()))
     for family in sorted(families, key=lambda family: family.name):
         name, labels, *_ = family.samples[0]
         yield f"{family.type} {name}{{{', '.join(sorted(labels))}}}"

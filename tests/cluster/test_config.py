@@ -11,9 +11,9 @@ import dask
 import pytest
 
 import shardpress as sp
-from shardpress.cluster.config import JobLimits, Settings, load_settings
-from shardpress.cluster.places import state_directory
 from shardpress.engine.sizing import size_for_gpu
+from shardpress.service.connect import state_directory
+from shardpress.service.settings import JobLimits, Settings, load_settings
 from shardpress.sizes import GIB, MIB
 from tests.support import files
 from tests.support.processes import Service, environment, kill_group, spawn, wait_until
@@ -145,12 +145,10 @@ def test_clients_and_schedulers_check_only_their_own_keys(tmp_path):
 
 def test_pydantic_is_imported_only_for_a_setting():
     code = """import sys, shardpress.cli, shardpress as sp
-from shardpress.cluster.worker import plugin as worker
-from shardpress.cluster.client import link
-from shardpress.cluster.client import driven_job as visit
-from shardpress.cluster import places
+from shardpress.cluster.client import block_tasks, driven_job
+from shardpress.service import connect, plugin
 sp.compress("small", "ds", device="cpu").read("small")
-places.state_directory()
+connect.state_directory()
 print("pydantic" in sys.modules)"""
     env = {name: value for name, value in os.environ.items() if not name.startswith("DASK_SHARDPRESS")}
     assert files.python("-c", code, cwd=".", env=env, check=True).stdout == "False\n"

@@ -9,6 +9,7 @@ import pytest
 import shardpress as sp
 from shardpress.cluster.client.link import Link
 from shardpress.jobs.pending_job import PendingJob
+from shardpress.service.plugin import link_to
 from tests.support.interrupts import command_here, hearing_ctrl_c
 from tests.support.processes import PATIENCE_SECONDS, wait_until
 
@@ -24,7 +25,7 @@ def job_ids(client):
     """Of the jobs that the scheduler has been sent since."""
 
     def known():
-        return {record.id for record in Link.of(client).ask("records")}
+        return {record.id for record in link_to(client).ask("records")}
 
     before = known()
     yield lambda: known() - before

@@ -10,7 +10,7 @@ import pytest
 
 import shardpress as sp
 from shardpress.cluster.client.link import ClusterJob
-from shardpress.cluster.launch import started
+from shardpress.service.launch import started
 from shardpress.sources import files as sources
 from tests.support import arrays, files, samples
 

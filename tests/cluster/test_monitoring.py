@@ -82,7 +82,7 @@ def test_a_users_dashboard_gets_the_page_under_its_prefix():
 
 
 def test_jobs_run_where_the_page_cannot_be_added(monkeypatch, caplog):
-    monkeypatch.setitem(sys.modules, "shardpress.cluster.monitor.page", None)
+    monkeypatch.setitem(sys.modules, "shardpress.service.monitor.page", None)
     with distributed.Client(processes=False, host="127.0.0.1", protocol="tcp", dashboard_address="127.0.0.1:0"):
         assert sp.compress("small", "ds", device="cpu").names == ["small"]
     assert "this cluster has no dashboard page" in caplog.text

@@ -8,7 +8,7 @@ from tests.support import cues, files
 from tests.support.processes import COMMAND, environment
 
 COMPLAINT = "Failed to communicate with scheduler during heartbeat"
-LAUNCH = "from shardpress.cluster.launch import started\nwith started(1, 'cpu') as client:\n    "
+LAUNCH = "from shardpress.service.launch import started\nwith started(1, 'cpu') as client:\n    "
 JOB = "import shardpress as sp; sp.compress('small', 'ds', client=client)"
 SCRIPTS = {
     "before any job": LAUNCH + "pass",

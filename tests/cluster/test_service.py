@@ -154,7 +154,7 @@ def test_of_two_jobs_on_one_destination_one_wins(service, client):
     assert sp.verify("ds", against="small").strays == []
 
 
-def test_a_passing_error_on_a_worker_is_retried_and_counted(service, client):
+def test_a_transient_error_on_a_worker_is_retried_and_counted(service, client):
     before = service.metrics()[("shardpress_retries_total",)]
     service.cues.give("hiccup-small")
     job = sp.submit("small", "ds")

@@ -12,8 +12,8 @@ import distributed
 import pytest
 
 import shardpress as sp
-from shardpress.cluster import launch
-from shardpress.cluster.client.link import Link
+from shardpress.service import launch
+from shardpress.service.plugin import link_to
 from tests.support import cues, files
 from tests.support.processes import environment, kill_group, spawn, wait_until
 
@@ -112,8 +112,10 @@ def test_a_worker_without_our_shardpress_fails_new_jobs_only(client, add_worker,
 
 def test_a_scheduler_with_another_shardpress(client, monkeypatch):
     monkeypatch.setattr(sp, "__version__", "9.9")
-    with pytest.raises(sp.ClusterError, match=r"the scheduler has shardpress 9\.9"):
-        sp.submit("small", "ds")
+    for call in (lambda: sp.submit("small", "ds"), lambda: sp.get_job("f00"), lambda: link_to(client).ask("records")):
+        with pytest.raises(sp.ClusterError, match=r"the scheduler has shardpress 9\.9, not .*; restart the service"):
+            call()
+    assert sp.compress("small", "small.zst", format="file").size == 3000  # which it would only have listed
 
 
 def test_paths_that_a_worker_cannot_see(client, add_worker, tmp_path, private_mounts):
@@ -142,11 +144,22 @@ def test_history_and_running_jobs_are_bounded(add_worker, client, cued):
     assert {job.status for job in jobs} == {"queued"} and jobs.pop().cancel()
     cued.release("large")
     assert [job.result().names for job in (first, *jobs)] == [["large"]] + 5 * [["small"]]
-    assert [record.id for record in Link.of(client).ask("records")] == [job.id for job in jobs[-2:]]
+    assert [record.id for record in link_to(client).ask("records")] == [job.id for job in jobs[-2:]]
     with pytest.raises(sp.JobNotFoundError, match="remembers the last 2"):
         sp.get_job(first.id)
     [span] = client.cluster.scheduler.extensions["spans"].spans.values()
     wait_until(lambda: not client.cluster.scheduler.tasks and len(span.groups) == 1)
+
+
+def test_a_job_that_left_the_history_lingers_only_for_its_client(add_worker, client, monkeypatch):
+    add_worker()
+    monkeypatch.setattr("shardpress.cluster.scheduler.plugin.LINGER_SECONDS", 2)
+    with dask.config.set({"shardpress.jobs.history": 0}):
+        job = sp.submit("small", "ds")
+    assert job.result().names == ["small"] and link_to(client).ask("records") == []
+    with pytest.raises(sp.JobNotFoundError, match="remembers the last 0"):
+        sp.get_job(job.id)
+    wait_until(lambda: link_to(client).ask("watch", [job.id], 0) == {})
 
 
 def test_each_worker_of_a_cuda_cluster_has_its_own_device_and_a_fair_share(cued, monkeypatch):

@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,17 +18,15 @@ from shardpress.engine.context import JobContext
 from shardpress.errors import CancelledError
 from shardpress.jobs.array_plan import ArrayPlan, run_groups
 from shardpress.jobs.handle import Handle
-from shardpress.jobs.local_job import launch_here
+from shardpress.jobs.local_job import LocalJob
 from shardpress.jobs.pending_job import PendingJob
-from shardpress.jobs.plan import abandoned_on_failure, conclude
+from shardpress.jobs.plan import conclude, planned
 from shardpress.jobs.record import JobKind, JobRecord
 from shardpress.jobs.reports import Report
 from shardpress.latch import WAKE_SECONDS, Latch
 
 if TYPE_CHECKING:
     from distributed import Client
-
-    from shardpress.cluster.client.driven_job import DrivenJob
 
 logger = logging.getLogger("shardpress")
 
@@ -55,7 +53,7 @@ class ArrayJob:
     def _launch(self, record: JobRecord, caller: Caller) -> Handle:
         with _launching:
             earlier = [job for job, its in _destinations.items() if its == self.destination and not job.ended.is_set()]
-            handle = launch_here(partial(self._plan_and_run, record, earlier), record, caller)
+            handle = LocalJob(partial(self._plan_and_run, earlier), record, caller)
             if self.destination:
                 _destinations[handle] = self.destination
         if not caller.waits:
@@ -64,50 +62,44 @@ class ArrayJob:
             self.released.wait()
         return handle
 
-    def _plan_and_run(self, record: JobRecord, earlier: list[Handle], context: JobContext) -> Report:
+    def _plan_and_run(self, earlier: list[Handle], record: JobRecord, context: JobContext) -> Report:
         with ExitStack() as stack:
             stack.callback(self.released.set)
             while earlier:  # or else the newer of two checkpoints would lose the race to commit
                 context.raise_if_stopped()
                 if earlier[-1].ended.wait(WAKE_SECONDS):
                     earlier.pop()
-            plan = context.retry(partial(self.planner, context))
-            with abandoned_on_failure(plan.abandon, context):
+            with planned(self.planner, context) as plan:
                 context.retry(plan.prepare)
                 client = self._client_for(plan, stack)
                 context.tracker.start(plan.nbytes)
-                if client is None:
-                    return self.runner.listed(record, context, partial(self._run, plan, None, context))
-                driven = self._driven_job(client, record, context)
-                return driven.run(partial(self._run, plan, driven, context))
+                runner = replace(self.runner, client=client or self.runner.client)
+                work = partial(self._run, plan, client, context)
+                return runner.run_listed(record, context, work, needs_workers=client is not None)
 
     def _client_for(self, plan: ArrayPlan, stack: ExitStack) -> "Client | None":
+        """Return the client whose workers are to run the blocks' tasks, or None if this process runs them all."""
         if not (plan.lazy or plan.shipments):
             return None
         if self.runner.wants_own_cluster(plan.nbytes or 0):
             return stack.enter_context(self.runner.own_cluster())
         return self.runner.client or next(_clients_holding([work.array for work in plan.lazy]), None)
 
-    def _driven_job(self, client: "Client", record: JobRecord, context: JobContext) -> "DrivenJob":
-        from shardpress.cluster.client.driven_job import DrivenJob
-        from shardpress.cluster.identity import file_system_view
-        from shardpress.cluster.messages import Request, SharedFiles
+    def _run(self, plan: ArrayPlan, client: "Client | None", context: JobContext) -> Report:
+        device, on_workers = self.runner.device, None
+        if client:
+            from shardpress.cluster.client.block_tasks import BlockTasks
 
-        made = (self.location,) if os.path.isabs(self.location) else ()
-        return DrivenJob(
-            client, Request(record, self.runner.device, SharedFiles(file_system_view(), (), made)), context
-        )
-
-    def _run(self, plan: ArrayPlan, driven: "DrivenJob | None", context: JobContext) -> Report:
+            on_workers = BlockTasks(client, device, context)
         with plan.explaining_errors():
-            results = run_groups(plan, self.runner.device, context)
-            if driven:
-                results += driven.ship(plan.shipments)
+            results = run_groups(plan, device, context)
+            if on_workers:
+                results += on_workers.ship(plan.shipments)
         self.released.set()
         if plan.lazy:
             from shardpress.cluster.client.block_graph import run_graph_here
 
-            results += driven.run_graph(plan.lazy) if driven else run_graph_here(plan.lazy, self.runner.device, context)
+            results += on_workers.run_graph(plan.lazy) if on_workers else run_graph_here(plan.lazy, device, context)
         return conclude(plan, results, context)
 
 
@@ -119,6 +111,6 @@ def _log_failure(handle: Handle) -> None:
 
 
 def _clients_holding(arrays: list[Any]) -> Iterator["Client"]:
-    """Blocks that are persisted on a cluster can be reached only there."""
+    """Yield the clients on whose clusters some blocks are persisted, since those can be reached only there."""
     if distributed := sys.modules.get("distributed"):
         yield from (future.client for future in distributed.futures_of(arrays))

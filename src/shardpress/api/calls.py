@@ -10,18 +10,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from shardpress.api import file_work
-from shardpress.api.clients import find_client, service_client
+from shardpress.api.clients import find_client
 from shardpress.api.dataset import Dataset
 from shardpress.api.file_or_dataset import Given, file_at, first_given, writes_file
 from shardpress.api.job import Job, Prepared, as_it_is, public_calls, start_job
-from shardpress.api.runner import (
-    FileWork,
-    Runner,
-    Work,
-    Workers,
-    asks_for_cluster,
-    pending_job,
-)
+from shardpress.api.runner import FileWork, Runner, Work, Workers, asks_for_cluster, pending_job
 from shardpress.codecs.codec import Codec
 from shardpress.engine.method import Filters
 from shardpress.errors import ClusterError, JobNotFoundError, UsageError, checked_flag
@@ -157,7 +150,10 @@ def prepare_compress(
 
 
 def _save_job(source: object, storage: Storage, options: CompressOptions, runner: Runner, ships: bool) -> PendingJob:
-    """Arrays on the host go only to a cluster that was asked for: they travel more slowly than a GPU compresses."""
+    """Make the job that saves arrays.
+
+    Those on the host are shipped only to a cluster that was asked for: they travel more slowly than a GPU compresses.
+    """
     from shardpress.api.array_job import ArrayJob
     from shardpress.operations.compress.arrays import SavePlan
     from shardpress.sources.arrays import Arrays
@@ -205,7 +201,7 @@ def decompress(
     `dest` may also be a single compressed file from any tool, and `out` then names the file to write.
     """
     work = decompress_work(dest, out, only, overwrite, salvage, storage_options)
-    return cast(RestoreReport, _awaited_report(pending_job(work, device, client, workers)))
+    return cast(RestoreReport, _run(work, device, client, workers))
 
 
 def verify(
@@ -225,7 +221,7 @@ def verify(
     Damage and differences raise a `DamageError`, whose `report` lists them.
     """
     work = verify_work(dest, against, exclude, files_from, links, storage_options)
-    return cast(VerifyReport, _awaited_report(pending_job(work, device, client, workers)))
+    return cast(VerifyReport, _run(work, device, client, workers))
 
 
 def repair(
@@ -240,7 +236,7 @@ def repair(
 
     Damage that remains raises a `DamageError`, whose `report` lists it.
     """
-    return cast(RepairReport, _awaited_report(pending_job(repair_work(dest, storage_options), device, client, workers)))
+    return cast(RepairReport, _run(repair_work(dest, storage_options), device, client, workers))
 
 
 def open(dest: PathLike, *, storage_options: Options = None, device: str = "auto") -> Dataset:
@@ -257,13 +253,14 @@ def get_job(id: str, *, client: "Client | None" = None, storage_options: Options
         raise UsageError(f"a job's id is a string, not {type(id).__name__}")
     handle: Handle | None = LOCAL_JOBS.get(id) if client is None else None
     if handle is None:
-        from shardpress.cluster.client.link import Link
+        from shardpress.service.connect import service_client
+        from shardpress.service.plugin import link_to
 
         try:
             client = find_client(client) or service_client()
         except ClusterError as error:
             raise JobNotFoundError(f"this process has no job {id!r}, and {error}") from None
-        handle = Link.of(client).find(id)
+        handle = link_to(client).find(id)
     if handle.record.kind != "compress":
         return Job(handle, as_it_is)
     open_dataset = partial(Dataset, storage_at(handle.record.dataset, StorageOptions(storage_options)), "auto")
@@ -275,7 +272,7 @@ def connect(address: str | None = None, *, scheduler_file: PathLike | None = Non
 
     By default it is for the scheduler in Dask's configuration, or else for this account's service.
     """
-    from shardpress.cluster.connect import connect
+    from shardpress.service.connect import connect
 
     if address is not None and scheduler_file is not None:
         raise UsageError("give an address or a scheduler file, not both")
@@ -322,5 +319,5 @@ def repair_work(dest: PathLike, storage_options: Options) -> Work:
     return Work("repair", storage.location, partial(RepairPlan, storage), [storage.location])
 
 
-def _awaited_report(job: PendingJob) -> Report:
-    return start_job(job, as_it_is, wait=True).result()
+def _run(work: Work | FileWork, device: str, client: "Client | None", workers: Workers) -> Report:
+    return start_job(pending_job(work, device, client, workers), as_it_is, wait=True).result()

@@ -1,28 +1,32 @@
 """Finding the Dask client for a call. Dask is imported only if there may be one."""
 
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING
+
+from shardpress.errors import UsageError
 
 if TYPE_CHECKING:
     from distributed import Client
 
-_service_client: "Client | None" = None
-
 
 def find_client(given: "Client | None") -> "Client | None":
-    """The one that is given, or else the current one."""
+    """Return the given client, or else the current one. A task has none, since it would wait for its own thread."""
     if given is None and "distributed" not in sys.modules:
         return None
-    from shardpress.cluster.connect import check_client, current_client
+    import distributed
 
-    return current_client() if given is None else check_client(given)
+    from shardpress.cluster.dask_internals import client_status
 
-
-def service_client() -> "Client":
-    """For calls that need a cluster and were given none."""
-    from shardpress.cluster.connect import connect
-
-    global _service_client
-    if _service_client is None or _service_client.status != "running":
-        _service_client = connect(None, None)
-    return _service_client
+    if given is not None:
+        if not isinstance(given, distributed.Client) or given.asynchronous:
+            raise UsageError("client must be a synchronous distributed.Client")
+        return given
+    with suppress(ValueError):
+        distributed.get_worker()
+        return None
+    with suppress(ValueError):
+        client: Client = distributed.Client.current()
+        if not client.asynchronous and client_status(client) == "running":
+            return client
+    return None

@@ -45,7 +45,7 @@ def as_dask_array(array: StoredArray, device: object, chunks: Any, token: object
 
 
 def meta_for(place: str, ndim: int, dtype: np.dtype[Any]) -> Any:
-    """Tells Dask the type of the blocks. A client needs no GPU of its own, but any other process must have one."""
+    """Return an empty array of the blocks' type. A client needs no GPU of its own, but any other process does."""
     device: Device = HOST
     is_for_gpu, _ = parse_place(place)
     if is_for_gpu and find_client(None) is None:
@@ -57,7 +57,7 @@ def meta_for(place: str, ndim: int, dtype: np.dtype[Any]) -> Any:
 
 
 def _dask_chunks(layout: Layout) -> tuple[Shape, ...]:
-    """The stored blocks, with large ones cut along their slowest axes, so that no stored chunk is read many times."""
+    """Return the stored blocks. Large ones are cut along their slowest axes, so that no chunk is read many times."""
     grid = list(layout.grid)
     for axis in range(len(grid))[:: -1 if layout.order == "F" else 1]:
         nbytes = math.prod(map(max, grid)) * layout.dtype.itemsize

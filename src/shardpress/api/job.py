@@ -67,21 +67,13 @@ class Job(Generic[T]):
 
     def _deliver(self, deliver: Callable[[Any], T]) -> None:
         try:
-            self._outcome.set_result(deliver(report_of(self._handle)))
+            self._outcome.set_result(deliver(self._handle.report()))
         except BaseException as error:
             self._outcome.set_exception(error)
 
 
-def report_of(handle: Handle) -> Report:
-    """Of a job that has ended."""
-    if isinstance(handle.ending, BaseException):
-        raise handle.ending
-    assert handle.ending
-    return handle.ending
-
-
 def start_job(pending: PendingJob, deliver: Callable[[Any], T], *, wait: bool) -> Job[T]:
-    """Ctrl-C cancels the job, which the caller could not reach any more."""
+    """Start the job, and wait for it if asked to. Ctrl-C cancels it, since the caller could not reach it any more."""
     try:
         job = Job(pending.start(is_awaited=wait), deliver)
         if wait:
@@ -121,7 +113,7 @@ def as_it_is(report: Report) -> Report:
 
 
 def describe_end(handle: Handle) -> str:
-    """For someone who has interrupted a job that is done all the same."""
+    """Say what a job has done, for someone who interrupted it too late."""
     record = handle.record
     return (
         f"{record.dataset!r} was committed"

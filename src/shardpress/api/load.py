@@ -20,7 +20,7 @@ JOB_FROM_NBYTES = 64 * MIB  # a data loader's many small reads would crowd out t
 
 
 class _LoadJob(Job[Any]):
-    """The thread that asks for the arrays hands them to their libraries, since JAX's settings are per thread."""
+    """A load's job. The thread that calls `result` makes the library's arrays, since JAX's settings are per thread."""
 
     def __init__(self, handle: Handle, arrays: Callable[[], Any]) -> None:
         super().__init__(handle, as_it_is)

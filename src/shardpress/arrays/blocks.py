@@ -12,19 +12,19 @@ from shardpress.errors import UsageError
 
 
 def checked_chunks(array: Any, what: str) -> tuple[Shape, ...]:
-    """The lengths of its blocks along each axis. It refuses what cannot be stored before anything is computed."""
+    """Return the lengths of its blocks along each axis. Refuse what cannot be stored, before anything is computed."""
     if any(math.isnan(length) for length in array.shape):
         raise UsageError(f"{what} has unknown chunk sizes; call its compute_chunk_sizes() first")
     if array.dtype.hasobject:
         raise UsageError(f"{what} has the dtype {array.dtype}, which holds Python objects and no bytes to compress")
-    masked = sys.modules.get("numpy.ma")
-    if masked and isinstance(array._meta, masked.MaskedArray):
+    masked, dask_utils = sys.modules.get("numpy.ma"), sys.modules["dask.array.utils"]
+    if masked and isinstance(dask_utils.meta_from_array(array), masked.MaskedArray):
         raise UsageError(f"{what} is a masked array, and there is no room for a mask; store data and mask apart")
     return tuple(tuple(map(int, lengths)) for lengths in array.chunks)
 
 
 def view_of_block(block: object, shape: Shape, dtype: np.dtype[Any], what: str) -> View:
-    """Ready for any stream."""
+    """Check a computed block against what its array declares, and return a view that any stream may read."""
     if not shape and isinstance(block, int | float | complex | str | bytes) and not is_array(block):
         block = np.array(block)
     if isinstance(block, np.generic) and block.dtype.kind == dtype.kind:

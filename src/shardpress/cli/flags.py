@@ -95,7 +95,7 @@ Workers = Annotated[
 def placed(
     device: DeviceChoice, scheduler: str | None, scheduler_file: str | None, workers: int | None, detach: bool = False
 ) -> Iterator[dict[str, Any]]:
-    """The keywords that say where a job runs."""
+    """Yield the keywords that say where a job runs. A client among them is closed afterwards."""
     if sum(flag is not None for flag in (scheduler, scheduler_file, workers)) > 1:
         raise UsageError("give only one of --scheduler, --scheduler-file and --workers")
     if detach and workers is not None:
@@ -109,13 +109,13 @@ def placed(
 
 @contextmanager
 def connected(scheduler: str | None, scheduler_file: str | None) -> Iterator["Client"]:
-    """Without either, to this account's service."""
+    """Yield a client of the scheduler that a flag names, or else of this account's service."""
     if scheduler is not None and scheduler_file is not None:
         raise UsageError("give only one of --scheduler and --scheduler-file")
     if "" in (scheduler, scheduler_file):
         raise UsageError("the scheduler's address or file is empty")
 
-    from shardpress.cluster.connect import connect
+    from shardpress.service.connect import connect
 
     # It tells of a lost scheduler in tracebacks; we say it once.
     logging.getLogger("distributed.client").disabled = True
@@ -138,7 +138,7 @@ def parse_attrs(pairs: list[str] | None) -> dict[str, str]:
 
 
 def parse_storage_options(pairs: list[str] | None) -> dict[str, Any]:
-    """Dots nest keys. No error quotes a value, which may be a secret."""
+    """Parse KEY=VALUE pairs, where dots nest keys. No error quotes a value, which may be a secret."""
     options: dict[str, Any] = {}
     for pair in pairs or []:
         key, equals, value = pair.partition("=")
@@ -155,7 +155,7 @@ def parse_storage_options(pairs: list[str] | None) -> dict[str, Any]:
 
 
 def _option_value(key: str, value: str) -> object:
-    """Digits stay text, as in a password."""
+    """Read a boolean or a JSON object. Digits stay text, since they may be a password."""
     if value.lower() in ("true", "false"):
         return value.lower() == "true"
     try:

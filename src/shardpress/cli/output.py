@@ -22,7 +22,7 @@ def show(value: object, lines: Iterable[str], as_json: bool, file: TextIO | None
 
 
 def is_standard_output(path: str) -> bool:
-    """By that name or another, such as /dev/stdout."""
+    """Whether the path is - or another name for standard output, such as /dev/stdout."""
     try:
         return path == "-" or os.path.samestat(os.stat(path), os.fstat(sys.stdout.fileno()))
     except (OSError, ValueError):
@@ -38,7 +38,7 @@ class _Lenient(io.FileIO):
 
 
 def survive_lost_readers() -> None:
-    """Ctrl-C also ends a `tee` that reads our output, and printing to it must not change the status."""
+    """Ignore broken pipes from now on. Ctrl-C also ends a `tee` of our output, and that must not change the status."""
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
         if stream and stream is getattr(sys, f"__{name}__"):
@@ -47,7 +47,10 @@ def survive_lost_readers() -> None:
 
 
 def exit_soon(seconds: float, status: int, message: str, condition: Callable[[], bool] = lambda: True) -> None:
-    """Storage that does not answer cannot be interrupted. A dataset is safe from any exit, and workers follow ours."""
+    """Exit by force after `seconds`, if the condition then holds.
+
+    Storage that does not answer cannot be interrupted. A dataset is safe from any exit, and workers follow ours.
+    """
 
     def give_up() -> None:
         with suppress(ShardpressError):

@@ -21,7 +21,7 @@ VERBS = {
 
 
 def show_progress(job: Handle) -> None:
-    """Until the job ends."""
+    """Show the job's progress until it ends."""
     verb = VERBS[job.record.kind]
     if not sys.stderr.isatty():
         while not job.ended.wait(LOG_SECONDS):
@@ -45,7 +45,7 @@ def _show_bar(job: Handle, verb: str) -> None:
 
 @contextmanager
 def showing_steps(verb: str, quiet: bool) -> Iterator[Callable[[str], None]]:
-    """For work that is no job: a spinner takes the place of the bar. Call the result with each step."""
+    """Show a spinner for work that is no job, and yield the call that names its current step."""
     if sys.stderr.isatty() and not quiet:
         from rich.console import Console
         from rich.text import Text

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TextIO
 
-from shardpress.api.job import describe_end, report_of
+from shardpress.api.job import describe_end
 from shardpress.cli import text
 from shardpress.cli.output import (
     EXIT_FAILED,
@@ -28,7 +28,7 @@ PLANNING_SECONDS = 2.0
 WAKE_SECONDS = 0.05
 
 HasCommitted = Callable[[str], bool]
-"""Given a job's id, it looks at that job's destination."""
+"""Says whether the job with the given id has committed, from a look at its destination."""
 
 
 def follow(job: Handle, as_json: bool, quiet: bool) -> None:
@@ -78,7 +78,7 @@ def _wait_for(job: Handle, quiet: bool) -> None:
 
 def _show_end(job: Handle, as_json: bool, quiet: bool, file: TextIO | None = None) -> None:
     try:
-        report = report_of(job)
+        report = job.report()
     except PartialError as error:
         if error.report:
             show(error.report.to_dict(), text.describe_report(error.report), as_json, file)
@@ -87,7 +87,7 @@ def _show_end(job: Handle, as_json: bool, quiet: bool, file: TextIO | None = Non
 
 
 def _stop(pending: PendingJob, has_committed: HasCommitted | None) -> Handle:
-    """Returns the job if it came to its end all the same. Otherwise it says so, and the interrupt goes on."""
+    """Stop an interrupted job. Return it if it came to its end all the same; else say so, and raise the interrupt."""
     outlast_interrupts()
     survive_lost_readers()
     is_stopping = True

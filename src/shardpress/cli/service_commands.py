@@ -25,9 +25,9 @@ def serve(
     """Run a cluster for detached and shared jobs, with a dashboard."""
     import yaml
 
-    from shardpress.cluster.config import load_settings
     from shardpress.cluster.scheduler.event_log import logger
-    from shardpress.cluster.serve import serving
+    from shardpress.service.serve import serving
+    from shardpress.service.settings import load_settings
 
     settings = load_settings(config)
     if check:
@@ -56,12 +56,12 @@ def jobs(
     quiet: flags.Quiet = False,
 ) -> None:
     """List a cluster's jobs."""
-    from shardpress.cluster.client.link import Link
+    from shardpress.service.plugin import link_to
 
     if wait and job_id is None:
         raise UsageError("--wait needs a JOB")
     with flags.connected(scheduler, scheduler_file) as client:
-        link = Link.of(client)
+        link = link_to(client)
         if job_id is None:
             records: list[JobRecord] = link.ask("records")
             show([record.to_dict() for record in records], text.describe_jobs(records), as_json)
@@ -80,10 +80,10 @@ def cancel(
     quiet: flags.Quiet = False,
 ) -> None:
     """Stop a job on a cluster. Its finished shards stay for the next run."""
-    from shardpress.cluster.client.link import Link
+    from shardpress.service.plugin import link_to
 
     with flags.connected(scheduler, scheduler_file) as client:
-        job = Link.of(client).find(job_id)
+        job = link_to(client).find(job_id)
         job.stop()
     record = job.record
     if record.status != "cancelled":

@@ -37,7 +37,7 @@ def describe_report(report: Report) -> Iterator[str]:
 
 
 def _describe_file_job(report: Report, context: str) -> Iterator[str]:
-    """Damage is left to the error's line."""
+    """Describe a job on a single file, but not its damage, which the error's line names."""
     size = format_size(report.size)
     if isinstance(report, CompressReport):
         yield f"Compressed {size} to {format_size(report.stored_size)} (ratio {report.ratio:.2f}) in {context}"

@@ -1,1 +1,1 @@
-"""Dask: starting and reaching clusters, and the plugins that run jobs on them."""
+"""Jobs on Dask: the scheduler's and the workers' plugins, and the client's side of them."""

@@ -1,11 +1,8 @@
-"""Telling whether another process has the same shardpress, and the same files."""
+"""Telling whether another process has the same build of shardpress."""
 
 import hashlib
-import os
 import pkgutil
-import socket
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +21,10 @@ SOURCE_DIGEST = _digest_of_sources()
 
 
 async def find_mismatch(run_there: Callable[..., Awaitable[Any]]) -> str | None:
-    """It ends a sentence about that process. The question needs only Python's own library there."""
+    """Return how another process differs, such as "has shardpress 0.8.1, not 0.9.0", or None if it does not.
+
+    `run_there` calls a function in that process, which needs only Python's own library to answer.
+    """
     try:
         if (version := await run_there(pkgutil.resolve_name, "shardpress:__version__")) != __version__:
             return f"has shardpress {version}, not {__version__}"
@@ -33,10 +33,3 @@ async def find_mismatch(run_there: Callable[..., Awaitable[Any]]) -> str | None:
     except (ImportError, AttributeError) as error:
         return f"cannot import shardpress ({one_line(error)})"
     return None
-
-
-def file_system_view() -> str:
-    """Processes with equal views have the same mounts."""
-    with suppress(OSError):
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip() + os.readlink("/proc/self/ns/mnt")
-    return f"{socket.gethostname()} {os.getpid()}"

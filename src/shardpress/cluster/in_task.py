@@ -1,4 +1,4 @@
-"""Using the executor from code that may be a task of the user's Dask graph. It imports Dask only inside one."""
+"""Using the executor from code that may be a task of the user's Dask graph, without being the first to import Dask."""
 
 import sys
 from collections.abc import Sequence
@@ -9,8 +9,11 @@ from shardpress.engine.executor import Executor, Task
 
 
 def is_in_task() -> bool:
-    pools = sys.modules.get("distributed.threadpoolexecutor")
-    return pools is not None and hasattr(pools.thread_state, "executor")
+    if "distributed" not in sys.modules:
+        return False
+    from shardpress.cluster.dask_internals import is_task_thread
+
+    return is_task_thread()
 
 
 def run_in_task(executor: Executor, tasks: Sequence[Task], *, may_secede: bool = True) -> None:

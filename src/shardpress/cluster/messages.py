@@ -1,16 +1,15 @@
-"""What clients, the scheduler and workers tell each other. Like Dask's own messages, they are trusted pickles.
+"""What clients, the scheduler and workers tell each other. Like Dask's own messages, they are trusted pickles."""
 
-A client may list and cancel the jobs of a service of another release, so a `JobNews` and the classes in it keep their
-shapes and their modules.
-"""
-
+import inspect
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import cramjam
 
+from shardpress.cluster.identity import SOURCE_DIGEST
+from shardpress.cluster.shared_files import SharedFiles
 from shardpress.engine.context import Notes
 from shardpress.engine.progress import Counts
 from shardpress.errors import ShardpressError
@@ -19,15 +18,24 @@ from shardpress.jobs.record import Ending, JobRecord
 
 T = TypeVar("T")
 
-NAME = "shardpress"  # of both plugins, their handlers and the heartbeat's entry
+NAME = "shardpress"  # of both plugins, the bundles' replies and the heartbeat's entry
+HANDLER = f"{NAME}-{SOURCE_DIGEST[:16]}"  # so that no message reaches a build that could not unpickle it
 BLOCK_TASKS = f"{NAME}-block"
 
-JobNews = tuple[JobRecord, Ending | None]
+QUIET_WAIT_SECONDS = 5.0
+NO_WORKER = "the Dask cluster has no worker for this job, which waits for one to join"
+
+
+class JobUpdate(NamedTuple):
+    """A job's record, and its report or its error once it has ended."""
+
+    record: JobRecord
+    ending: Ending | None
 
 
 @dataclass(frozen=True, repr=False)
 class Payload(Generic[T]):
-    """Dask neither searches it for dependencies nor logs the storage options in it."""
+    """A pickled value. Dask neither searches it for dependencies nor logs the storage options in it."""
 
     data: bytes
 
@@ -41,26 +49,17 @@ class Payload(Generic[T]):
 
 
 @dataclass(frozen=True)
-class SharedFiles:
-    """Paths by which to tell that a worker has the client's files."""
-
-    view: str
-    present: tuple[str, ...]
-    made: tuple[str, ...]
-    """Those that exist once the job is planned."""
-
-
-@dataclass(frozen=True)
 class Request:
     record: JobRecord
     device: str
     shared_files: SharedFiles
     planner: Payload[Planner] | None = None
     plan: Payload[Plan] | None = None
-    """In the planner's place, from a client that has planned already."""
+    """A client that has planned already sends this in the planner's place, with its notes and seconds so far."""
     notes: Notes = field(default_factory=Notes)
     seconds: float = 0.0
     refusal: ShardpressError | None = None
+    """The error that the job is to fail with at once, so that the cluster lists the failure too."""
 
 
 @dataclass(frozen=True)
@@ -80,9 +79,24 @@ class Profile:
 
 @dataclass(frozen=True)
 class Reply:
-    """Errors travel as values, so that Dask does not log them as crashes."""
+    """A worker's answer. Errors travel as values, so that Dask does not log them as crashes."""
 
     value: Any
     error: ShardpressError | None
     notes: Notes
     counts: Counts
+
+    def result(self) -> Any:
+        if self.error:
+            raise self.error
+        return self.value
+
+
+async def answer(plugin: object, message: bytes) -> bytes:
+    """Call the method of a plugin that a message names. Return its result or its error, pickled."""
+    method, *arguments = Payload[Any](message).open()
+    try:
+        result = getattr(plugin, method)(*arguments)
+        return Payload.of(await result if inspect.isawaitable(result) else result).data
+    except ShardpressError as error:
+        return Payload.of(error).data

@@ -9,17 +9,16 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-def _resolve(future: Future[T], call: Callable[[], T]) -> None:
-    if future.set_running_or_notify_cancel():
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
-
-
 async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
-    """A thread for each call: in a pool, one job's long scan would hold up another's, and the process's exit."""
+    """Call a function in a new thread. In a pool, a long scan would hold up other jobs, and the process's exit."""
     future: Future[T] = Future()
-    work = (future, lambda: function(*arguments))
-    threading.Thread(target=_resolve, args=work, name="shardpress-step", daemon=True).start()
+
+    def call() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function(*arguments))
+            except BaseException as error:
+                future.set_exception(error)
+
+    threading.Thread(target=call, name="shardpress-step", daemon=True).start()
     return await asyncio.wrap_future(future)

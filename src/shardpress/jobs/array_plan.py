@@ -23,7 +23,7 @@ class TaskGroup(NamedTuple):
 
 
 class GroupMaker(Protocol):
-    """Goes to where Dask computes the blocks, and makes the tasks for them there."""
+    """Makes the tasks for some blocks. It is sent to where Dask computes them."""
 
     def __call__(self, part: Any, /, *blocks: object) -> TaskGroup: ...
 
@@ -50,16 +50,16 @@ class ArrayPlan(Plan):
         self.lazy: list[LazyWork] = []
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
-        """It has none that any process could run."""
+        """Return no tasks, since those on arrays can run only where the arrays are."""
         return 0, iter(())
 
     def executor_for(self, place: Device, choice: str, context: JobContext) -> Executor:
-        """Beside arrays on a GPU, those on the host go there too, so that no further GPU is used."""
+        """Return the executor for arrays at `place`. Those on the host join any on a GPU, to use no further GPU."""
         gpus = (group.place for group in self.groups if group.place is not HOST)
         return EXECUTORS.for_job(context, choice, next(gpus, HOST) if place is HOST else place)
 
     def explaining_errors(self) -> AbstractContextManager[None]:
-        """Surrounds the work on arrays in memory, and may raise a better error."""
+        """Return a context for the work on arrays in memory, which may replace an error with a better one."""
         return nullcontext()
 
 

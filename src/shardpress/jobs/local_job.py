@@ -7,24 +7,27 @@ from collections.abc import Callable
 
 from shardpress.engine.caller import Caller
 from shardpress.engine.context import JobContext
-from shardpress.jobs.exit_hook import await_at_exit
-from shardpress.jobs.handle import Handle
+from shardpress.jobs.handle import AWAITED_AT_EXIT, Handle
 from shardpress.jobs.record import Ending, JobRecord
 from shardpress.jobs.reports import Report
 
+Run = Callable[[JobRecord, JobContext], Report]
+
 LOCAL_JOBS: weakref.WeakValueDictionary[str, "LocalJob"] = weakref.WeakValueDictionary()
-# Only those that are done, since an error's traceback holds the whole plan.
+# This keeps the last jobs alive for `get_job`, but no failed one, since an error's traceback holds the whole plan.
 _kept_for_lookup: deque["LocalJob"] = deque(maxlen=200)
 
 
 class LocalJob(Handle):
-    def __init__(self, record: JobRecord, run: Callable[[JobContext], Report], caller: Caller) -> None:
+    def __init__(self, run: Run, record: JobRecord, caller: Caller) -> None:
+        caller.confirm()
         super().__init__(record)
         self._context = JobContext(record.id)
         self._context.tracker.heed(caller, self.ended)
         LOCAL_JOBS[record.id] = self
         name = f"shardpress-job-{record.id}"
         threading.Thread(target=self._run, args=(run, caller), name=name, daemon=caller.is_daemon).start()
+        AWAITED_AT_EXIT.add(self)
 
     @property
     def record(self) -> JobRecord:
@@ -33,19 +36,12 @@ class LocalJob(Handle):
     def ask_to_stop(self) -> None:
         self._context.tracker.stop()
 
-    def _run(self, run: Callable[[JobContext], Report], caller: Caller) -> None:
+    def _run(self, run: Run, caller: Caller) -> None:
         ending: Ending
         try:
             caller.follow_gpu()
-            ending = run(self._context)
+            ending = run(self._record, self._context)
             _kept_for_lookup.append(self)
         except BaseException as error:
             ending = error
         self.end(self._record.ended(ending, self._context), ending)
-
-
-def launch_here(run: Callable[[JobContext], Report], record: JobRecord, caller: Caller) -> Handle:
-    caller.confirm()
-    handle = LocalJob(record, run, caller)
-    await_at_exit(handle)
-    return handle

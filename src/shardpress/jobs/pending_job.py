@@ -12,7 +12,7 @@ from shardpress.latch import Latch
 
 
 class PendingJob:
-    """It exists before the job runs, so `stop` reaches the job wherever Ctrl-C broke into `start`."""
+    """This exists before the job runs, so `stop` reaches the job wherever Ctrl-C broke into `start`."""
 
     def __init__(self, kind: JobKind, dataset: str, launch: Callable[[JobRecord, Caller], Handle]) -> None:
         self.id, self.caller = secrets.token_hex(6), Caller()
@@ -24,7 +24,7 @@ class PendingJob:
         self._outcome: Handle | BaseException
 
     def start(self, *, is_awaited: bool) -> Handle:
-        """`is_awaited` promises that the caller waits for the end, and stops the job on Ctrl-C."""
+        """Launch the job. `is_awaited` promises that the caller waits for the end, and stops the job on Ctrl-C."""
         self.caller.waits = is_awaited
         try:
             self._thread.start()
@@ -38,7 +38,7 @@ class PendingJob:
         return self._outcome
 
     def stop(self) -> Handle | None:
-        """Returns the job once it has ended, or None once it is sure never to start."""
+        """Stop the job. Return it once it has ended, or None once it is sure never to start."""
         self.caller.has_left = True
         if self.caller.has_confirmed:
             self._launched.wait()

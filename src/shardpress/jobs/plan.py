@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Executor, Task
@@ -13,9 +13,10 @@ from shardpress.retry import heard_by
 
 
 class Plan(ABC):
-    """Making one reads, and writes nothing. After `prepare`, `finish` or `abandon` must follow.
+    """A job's tasks, and the commit that follows them.
 
-    On a cluster each call may go to a copy in another process, and `tasks` to one that cannot reach storage.
+    Making a plan writes nothing. After `prepare`, `finish` or `abandon` must follow. On a cluster each call may go to a
+    copy in another process, and `tasks` to one that cannot reach storage.
     """
 
     nbytes: int | None
@@ -27,20 +28,21 @@ class Plan(ABC):
 
     @abstractmethod
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
-        """How many there are, and the tasks, made as they are needed. A pipe says how many may be held at once.
+        """Return how many tasks there are, and an iterator that makes them as they are needed.
 
-        For a cluster they must be small enough to pickle.
+        The plan for a pipe gives how many may be held at once. For a cluster, tasks must be small enough to pickle.
         """
 
     @abstractmethod
     def finish(self, results: list[Any], context: JobContext) -> Report:
-        """`results` are the tasks', in any order."""
+        """Commit the job, given the tasks' results in any order."""
 
     def abandon(self) -> None:  # noqa: B027
-        """No task is running any more. It may raise a better explanation of the failure."""
+        """Clean up after a failure, once no task runs any more. It may raise a better explanation of the failure."""
 
 
 Planner = Callable[[JobContext], Plan]
+P = TypeVar("P", bound=Plan)
 
 
 def explains_better(error: ShardpressError, failure: BaseException) -> bool:
@@ -49,13 +51,15 @@ def explains_better(error: ShardpressError, failure: BaseException) -> bool:
 
 
 @contextmanager
-def abandoned_on_failure(abandon: Callable[[], None], context: JobContext) -> Iterator[None]:
+def planned(planner: Callable[[JobContext], P], context: JobContext) -> Iterator[P]:
+    """Make a plan in this process, and abandon it if the body fails."""
+    plan = context.retry(lambda: planner(context))
     try:
-        yield
+        yield plan
     except BaseException as failure:
         try:
             with heard_by(context):
-                abandon()
+                plan.abandon()
         except ShardpressError as error:
             if explains_better(error, failure):
                 raise

@@ -62,7 +62,7 @@ class JobRecord:
         return dataclasses.replace(self, status="failed", error=str(error) or type(error).__name__)
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields of `jobs --json`."""
+        """Return the fields of `jobs --json`."""
         fields, progress = dataclasses.asdict(self), self.progress
         derived = {"fraction": progress.fraction, "rate": progress.rate, "ratio": progress.ratio}
         return fields | {"progress": fields["progress"] | derived | {"seconds_left": self.seconds_left}}

@@ -90,7 +90,7 @@ class VerifyReport(Report):
 
 @dataclass(frozen=True, kw_only=True)
 class RepairReport(Report):
-    """`damage` is what remains."""
+    """`damage` lists what could not be repaired."""
 
     ok: bool
     repaired: list[str]
@@ -131,5 +131,5 @@ class ZarrWriteReport(Report):
 
 
 def _with_lists(fields: list[tuple[str, Any]]) -> dict[str, Any]:
-    """As JSON would give them back."""
+    """Return the fields with lists in place of tuples, as JSON would give them back."""
     return {name: list(value) if isinstance(value, tuple) else value for name, value in fields}

@@ -20,7 +20,7 @@ from shardpress.jobs.array_plan import GroupMaker, LazyWork, run_blocks
 SERIAL_SCHEDULERS = ("sync", "synchronous", "single-threaded")
 
 RunPart = Callable[..., Any]
-"""Takes what the maker is told of a part, and then its blocks."""
+"""Runs the tasks of one part of an array. It takes what the `GroupMaker` is told of the part, and then its blocks."""
 
 
 def block_graph(works: list[LazyWork], runner_for: Callable[[GroupMaker], RunPart]) -> tuple[Any, list[Any]]:
@@ -37,7 +37,7 @@ def block_graph(works: list[LazyWork], runner_for: Callable[[GroupMaker], RunPar
 
 
 def _optimised_together(arrays: list[Any]) -> list[Any]:
-    """`dask.optimize` would fuse a shared block into each array, and so compute it for each."""
+    """Optimise the arrays as one graph. `dask.optimize` would fuse a shared block into each, to be computed again."""
     graph = HighLevelGraph.merge(*(array.__dask_graph__() for array in arrays))
     graph = arrays[0].__dask_optimize__(graph, [array.__dask_keys__() for array in arrays])
     return [rebuild(graph, *arguments) for rebuild, arguments in (array.__dask_postpersist__() for array in arrays)]

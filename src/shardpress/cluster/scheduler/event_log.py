@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from shardpress.display import printable
 from shardpress.jobs.record import JobRecord
 
-logger = logging.getLogger("shardpress.api")
+logger = logging.getLogger("shardpress.service")
 
 KEPT_EVENTS = 100
 

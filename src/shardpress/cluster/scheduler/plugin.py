@@ -1,181 +1,157 @@
 """The scheduler's plugin: it holds the jobs, so that they outlive their clients."""
 
 import asyncio
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from distributed import Scheduler, SchedulerPlugin, stealing
+from distributed import Scheduler, SchedulerPlugin
 
-from shardpress.cluster.messages import BLOCK_TASKS, NAME, JobNews, Payload, Request
-from shardpress.cluster.monitor.history import History
-from shardpress.cluster.monitor.mount import mount
-from shardpress.cluster.monitor.overview import Overview
-from shardpress.cluster.scheduler.client_job import ClientJob, Verdict
+from shardpress.cluster import dask_internals
+from shardpress.cluster.messages import BLOCK_TASKS, HANDLER, NAME, JobUpdate, Request, answer
+from shardpress.cluster.scheduler.client_job import ClientJob
 from shardpress.cluster.scheduler.driver import Driver
-from shardpress.cluster.scheduler.ended_jobs import EndedJobs
 from shardpress.cluster.scheduler.event_log import EventLog
 from shardpress.cluster.scheduler.job_state import JobState
 from shardpress.cluster.scheduler.worker_pool import WorkerPool
-from shardpress.errors import ClusterError, ShardpressError
-from shardpress.jobs.record import Ending, JobRecord
+from shardpress.errors import ClusterError, JobNotFoundError
+from shardpress.jobs.record import JobRecord
 
 TICK_SECONDS = 1.0
 DRAIN_SECONDS = 10.0
+LINGER_SECONDS = 30.0  # an ended job is kept so long for the client that watches it, however short the history is
 
 
-class _Active(NamedTuple):
-    job: Driver | ClientJob
-    ending: asyncio.Task[None]
+class JobsPlugin(SchedulerPlugin):
+    """It runs and lists jobs. A subclass finds the limits, and calls `take_jobs` from Dask's `start`."""
 
-
-class JobBoard(SchedulerPlugin):
     name = NAME
     idempotent = True
 
-    def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
-        """Not a coroutine, so that of two clients that register it at once only one starts it."""
-        from shardpress.cluster.config import JobLimits
-
-        self._scheduler, limits = scheduler, JobLimits.from_dask_config()
-        self._event_log, self._worker_history = EventLog(), History()
-        self._pool = WorkerPool(scheduler, self._event_log)
-        self._turn = asyncio.Semaphore(limits.running)
-        self._active: dict[str, _Active] = {}
-        self._ended = EndedJobs(limits.history)
+    def take_jobs(self, scheduler: Scheduler, most_running: int, history_length: int) -> None:
+        self.event_log = EventLog()
+        self.pool = WorkerPool(scheduler, self.event_log)
+        self._turn, self._history_length = asyncio.Semaphore(most_running), history_length
+        self._active: dict[str, Driver | ClientJob] = {}
+        self._ends: dict[str, asyncio.Task[JobUpdate]] = {}  # of the jobs that are active or linger
+        self._history: dict[str, JobUpdate] = {}
         self._is_closing = False
-        self._unmount = mount(scheduler, self.overview)
-        self._pool.in_background(self._tick())
-        scheduler.handlers[NAME] = self._handle
-        scheduler.handlers["adaptive_target"] = self._workers_wanted
-        stealing.fast_tasks.add(BLOCK_TASKS)  # moving a block takes longer than compressing it where it is
+        self.pool.in_background(self._keep_ticking(scheduler))
+        dask_internals.add_handler(scheduler, HANDLER, partial(answer, self))
+        dask_internals.ask_for_workers(scheduler, self._workers_wanted)
+        dask_internals.never_steal(BLOCK_TASKS)  # moving a block takes longer than compressing it where it is
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
-        self._pool.add(worker)
+        self.pool.add(worker)
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **details: Any) -> None:
-        self._pool.remove(worker)
+        self.pool.remove(worker)
 
     def log_event(self, topic: str, msg: Any) -> None:
-        """The only place where Dask tells a retirement from a death."""
-        if topic in self._pool.members and isinstance(msg, dict) and msg.get("action") == "remove-worker":
-            self._pool.members[topic].was_retired = bool(msg.get("expected"))
+        if topic in self.pool.workers and dask_internals.is_retirement(msg):
+            self.pool.workers[topic].was_retired = True
 
     async def before_close(self) -> None:
         await self.drain()
-        self._unmount()
-        await self._pool.close()
+        await self.pool.close()
 
-    def overview(self) -> Overview:
-        return Overview(self._records(), self._worker_history.figures(self._pool.members.values()), self._event_log)
+    def tick(self, scheduler: Scheduler) -> None:
+        """Do the housekeeping of one second."""
+        self.pool.submitter.span.trim()
+        if self._active:  # a job that plans or commits has no Dask task
+            dask_internals.postpone_idle_timeout(scheduler)
 
     # What clients call.
 
-    async def submit(self, request: Request) -> JobRecord:
-        return self._take_on(partial(Driver, request, self._pool, self._event_log, self._turn))
+    def submit(self, request: Request) -> JobRecord:
+        return self._add(Driver(self._new_job(request), self._turn))
 
-    async def admit(self, request: Request) -> JobRecord:
-        check = JobState(request, self._pool, self._event_log).check_workers
-        return self._take_on(partial(ClientJob, request.record, check, self._event_log))
+    def add_client_job(self, request: Request, needs_workers: bool) -> JobRecord:
+        return self._add(ClientJob(self._new_job(request), needs_workers=needs_workers))
 
-    async def list_job(self, record: JobRecord) -> JobRecord:
-        return self._take_on(partial(ClientJob, record, None, self._event_log))
+    async def report_client_job(self, record: JobRecord, seconds: float) -> bool:
+        """As `ClientJob.report`. A job that the scheduler has given up on may go on unlisted."""
+        job = self._active.get(record.id)
+        return await job.report(record, seconds) if isinstance(job, ClientJob) else True
 
-    async def hear_of(self, record: JobRecord, ending: Ending | None = None) -> Verdict:
-        client_job, _ = self._active.get(record.id, (None, None))
-        return client_job.hear(record, ending) if isinstance(client_job, ClientJob) else True  # it may go on unlisted
+    async def end_client_job(self, update: JobUpdate) -> None:
+        """Return once the job is in the history, and no worker writes for it any more."""
+        if isinstance(job := self._active.get(update.record.id), ClientJob):
+            await job.end(update)
+            await asyncio.wait([self._ends[update.record.id]])
+        elif isinstance(update.ending, BaseException):
+            await self.pool.stop(update.record.id, self.pool.with_plugin())
 
-    async def dismiss(self, record: JobRecord, ending: Ending) -> None:
-        if isinstance(ending, BaseException):
-            await self._pool.stop(record.id, {member for member in self._pool.members.values() if member.profile})
-        await self.hear_of(record, ending)
-        if record.id in self._active:
-            await asyncio.wait([self._active[record.id].ending])
+    def records(self) -> list[JobRecord]:
+        """Return the active and the remembered jobs, oldest first."""
+        records = [ended.record for ended in self._history.values()] + [job.record for job in self._active.values()]
+        return sorted(records, key=lambda record: record.submitted)
 
-    async def records(self) -> list[JobRecord]:
-        return self._records()
-
-    async def state(self, job_id: str) -> JobNews:
-        return self._active_state(job_id) or self._ended.state(job_id)
-
-    async def watch(self, job_ids: list[str], seconds: float) -> dict[str, JobNews]:
-        """Answers as soon as one of the jobs has ended. Those that are forgotten are left out."""
-        if all(job_id in self._active for job_id in job_ids):
-            endings = [self._active[job_id].ending for job_id in job_ids]
-            await asyncio.wait(endings, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-        states = {job_id: self._active_state(job_id) or self._ended.awaited_state(job_id) for job_id in job_ids}
-        return {job_id: state for job_id, state in states.items() if state}
-
-    async def cancel(self, job_id: str) -> None:
+    def state(self, job_id: str) -> JobUpdate:
         if job_id in self._active:
-            self._active[job_id].job.cancel()
+            return JobUpdate(self._active[job_id].record, None)
+        if job_id not in self._history:
+            raise JobNotFoundError(f"the cluster has no job {job_id!r}; it remembers the last {self._history_length}")
+        return self._history[job_id]
+
+    async def watch(self, job_ids: list[str], seconds: float) -> dict[str, JobUpdate]:
+        """Return the jobs' states after `seconds`, or as soon as one has ended. Forgotten jobs are left out."""
+        if all(job_id in self._active for job_id in job_ids):
+            await asyncio.wait(map(self._ends.__getitem__, job_ids), timeout=seconds, return_when="FIRST_COMPLETED")
+        known = {job_id: self.state(job_id) for job_id in job_ids if job_id in self._active or job_id in self._history}
+        return known | {job_id: end.result() for job_id in job_ids if (end := self._ends.get(job_id)) and end.done()}
+
+    def cancel(self, job_id: str) -> None:
+        if job_id in self._active:
+            self._active[job_id].cancel()
 
     async def drain(self) -> None:
         """Cancel every job, and take no more."""
         self._is_closing = True
-        for job, _ in self._active.values():
+        for job in self._active.values():
             job.cancel(is_cluster_stopping=True)
-        if endings := [ending for job, ending in self._active.values() if job.needs_workers]:
-            await asyncio.wait(endings, timeout=DRAIN_SECONDS)
+        if ends := [self._ends[job_id] for job_id, job in self._active.items() if job.needs_workers]:
+            await asyncio.wait(ends, timeout=DRAIN_SECONDS)
 
     async def has_other_view(self, view: str) -> bool:
-        return any(member.profile and member.profile.view != view for member in await self._pool.settled())
+        """Whether some worker may have other mounts than the client."""
+        return any(worker.profile and worker.profile.view != view for worker in await self.pool.registered())
 
     async def require_shared_files(self, paths: dict[str, str]) -> None:
-        views = {member.profile.view: member for member in self._pool.members.values() if member.profile}
-        await self._pool.require_shared_files(list(views.values()), paths)
+        one_for_each_view = {worker.profile.view: worker for worker in self.pool.workers.values() if worker.profile}
+        await self.pool.require_shared_files(list(one_for_each_view.values()), paths)
 
     async def warm_up(self, device: str) -> list[tuple[str, list[str]]]:
-        """Each worker's device and warnings, after a self-test there."""
-        replies = await asyncio.gather(*(member.ask("warm_up", device) for member in await self._pool.settled()))
-        for reply in replies:
-            if reply.error:
-                raise reply.error
-        return [(reply.value, list(reply.notes.warnings.values())) for reply in replies]
+        """Run a self-test on each worker, and return its device and its warnings."""
+        replies = await asyncio.gather(*(worker.ask("warm_up", device) for worker in await self.pool.registered()))
+        return [(reply.result(), list(reply.notes.warnings.values())) for reply in replies]
 
-    async def _handle(self, message: bytes) -> bytes:
-        method, *arguments = Payload[Any](message).open()
-        try:
-            return Payload.of(await getattr(self, method)(*arguments)).data
-        except ShardpressError as error:
-            return Payload.of(error).data
+    def _workers_wanted(self) -> int:
+        """Return how many workers the jobs need. An adaptive cluster sees only the bundles in flight, not the rest."""
+        if not any(job.needs_workers for job in self._active.values()):
+            return 0
+        has_backlog = any(job.has_backlog for job in self._active.values())
+        return max(len(self.pool.workers) * (2 if has_backlog else 1), 1)
 
-    def _workers_wanted(self, target_duration: float | None = None) -> int:
-        """An adaptive cluster sees only the bundles that are out, and no planning, so it must be told."""
-        has_backlog = any(job.has_backlog for job, _ in self._active.values())
-        ours = (
-            max(len(self._pool.members) * (2 if has_backlog else 1), 1)
-            if any(job.needs_workers for job, _ in self._active.values())
-            else 0
-        )
-        return max(ours, int(self._scheduler.adaptive_target(target_duration)))
-
-    def _active_state(self, job_id: str) -> JobNews | None:
-        return (self._active[job_id].job.record, None) if job_id in self._active else None
-
-    def _records(self) -> list[JobRecord]:
-        """Oldest first."""
-        records = self._ended.records() + [job.record for job, _ in self._active.values()]
-        return sorted(records, key=lambda record: record.submitted)
-
-    def _take_on(self, start: Callable[[], Driver | ClientJob]) -> JobRecord:
+    def _new_job(self, request: Request) -> JobState:
         if self._is_closing:
             raise ClusterError("the service is stopping")
-        job = start()
-        self._active[job.record.id] = _Active(job, asyncio.ensure_future(self._see_through(job)))
-        return job.record
+        return JobState(request, self.pool, self.event_log)
 
-    async def _see_through(self, job: Driver | ClientJob) -> None:
-        record, ending = await job.wait()
-        self._event_log.note_status(record)
-        del self._active[record.id]
-        self._ended.add(record, ending)
+    def _add(self, job: Driver | ClientJob) -> JobRecord:
+        record = job.record
+        self._active[record.id], self._ends[record.id] = job, asyncio.ensure_future(self._await_end(record.id))
+        return record
 
-    async def _tick(self) -> None:
+    async def _await_end(self, job_id: str) -> JobUpdate:
+        self._history[job_id] = update = await self._active[job_id].wait()
+        del self._active[job_id]
+        if len(self._history) > self._history_length:
+            del self._history[next(iter(self._history))]
+        self.event_log.note_status(update.record)
+        asyncio.get_running_loop().call_later(LINGER_SECONDS, self._ends.pop, job_id)
+        return update
+
+    async def _keep_ticking(self, scheduler: Scheduler) -> None:
         while True:
-            self._worker_history.sample(self._pool.members.values())
-            self._pool.submitter.forget_old_tasks()
-            self._ended.expire()
-            if self._active:
-                self._scheduler.idle_since = None  # a job that plans or commits has no Dask task
+            self.tick(scheduler)
             await asyncio.sleep(TICK_SECONDS)

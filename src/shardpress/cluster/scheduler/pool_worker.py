@@ -4,12 +4,12 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Any, cast
+from typing import Any
 
-from distributed.core import Status
-from distributed.scheduler import WorkerState
+from distributed import Scheduler
 
-from shardpress.cluster.messages import NAME, Payload, Profile, Reply
+from shardpress.cluster.dask_internals import DaskWorker
+from shardpress.cluster.messages import HANDLER, NAME, Payload, Profile, Reply
 from shardpress.display import one_line
 from shardpress.errors import ClusterError
 
@@ -25,7 +25,10 @@ class WorkerLostError(Exception):
 
 
 class CrashCount:
-    """Work that was there when workers died runs alone next, so that only the work that kills them fails."""
+    """How many workers have died under one piece of work.
+
+    After a few deaths the work runs alone, so that only the work that kills workers fails.
+    """
 
     def __init__(self) -> None:
         self._losses = 0
@@ -40,9 +43,9 @@ class CrashCount:
             raise ClusterError(f"{self._losses} workers were lost on the same work; last, {loss}")
 
 
-class Member:
-    def __init__(self, state: WorkerState, connection: Any) -> None:
-        self.state, self.address, self.name = state, state.address, str(state.name)
+class PoolWorker(DaskWorker):
+    def __init__(self, scheduler: Scheduler, address: str) -> None:
+        super().__init__(scheduler, address)
         self.joined = time.monotonic()
         self.profile: Profile | None = None
         self.mismatch: str | None = None
@@ -50,7 +53,6 @@ class Member:
         self.is_restarting = self.was_retired = False
         self.load = 0
         self.gone: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._connection = connection
         self._turn, self._idle, self._active = asyncio.Lock(), asyncio.Event(), 0
         self._idle.set()
 
@@ -63,20 +65,16 @@ class Member:
 
     @property
     def heartbeat(self) -> dict[str, Any]:
-        return cast(dict[str, Any], self.state.metrics.get(NAME, {}))
+        return self.last_heartbeat(NAME)
 
     @property
     def is_taken(self) -> bool:
         """Whether other people's tasks hold all of its threads."""
-        state = self.state
-        if len(state.processing) - len(state.long_running) < state.nthreads:
-            return False
-        others = [task for task in state.processing - state.long_running if not task.prefix.name.startswith(NAME)]
-        return len(others) >= state.nthreads
+        return self.is_full_without(NAME)
 
     def lanes(self, device: str) -> int:
-        """0 if it cannot take such work now."""
-        if not self.profile or self.problem or self.state.status != Status.running:
+        """Return how many lanes it has for that choice of device, or 0 if it cannot take such work now."""
+        if not self.profile or self.problem or not self.is_running:
             return 0
         return self.profile.lanes(device)
 
@@ -85,7 +83,7 @@ class Member:
 
     async def ask(self, method: str, *arguments: object) -> Any:
         """Call a method of the worker's plugin."""
-        return await self.unless_lost(self._send(Payload.of((method, *arguments))))
+        return Payload[Any](await self.unless_lost(self.call(HANDLER, Payload.of((method, *arguments)).data))).open()
 
     async def work(self, start: Callable[[], Awaitable[Reply]], crashes: CrashCount) -> Reply:
         async with self._admission(alone=crashes.needs_isolation):
@@ -94,6 +92,7 @@ class Member:
             return await start()
 
     async def unless_lost(self, answer: Awaitable[Any]) -> Any:
+        """Return the answer, or raise `WorkerLostError` if the worker leaves or fails to give one."""
         pending = asyncio.ensure_future(answer)
         try:
             await asyncio.wait([pending, self.gone], return_when=asyncio.FIRST_COMPLETED)
@@ -107,9 +106,6 @@ class Member:
             if not self.gone.done():
                 raise WorkerLostError(f"{self} did not answer: {one_line(error)}")
         raise WorkerLostError(f"{self} died or left", is_crash=not self.was_retired)
-
-    async def _send(self, message: Payload[Any]) -> Any:
-        return Payload[Any](await getattr(self._connection, NAME)(message=message.data)).open()
 
     @asynccontextmanager
     async def _admission(self, *, alone: bool) -> AsyncIterator[None]:

@@ -1,18 +1,16 @@
 """Running a bundle as a Dask task, through a client that the scheduler keeps for itself."""
 
 import asyncio
-import copy
-import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from dask.base import annotate
 from distributed import Client, Scheduler
 
+from shardpress.cluster import dask_internals
 from shardpress.cluster.messages import NAME, Payload, Reply
-from shardpress.cluster.scheduler.pool_worker import Member, WorkerLostError
-from shardpress.cluster.worker import plugin as worker
+from shardpress.cluster.scheduler.pool_worker import PoolWorker, WorkerLostError
+from shardpress.cluster.worker.plugin import run_bundle
 from shardpress.display import one_line
 from shardpress.errors import ClusterError
 
@@ -23,12 +21,10 @@ class Submitter:
     """Replies ride on each worker's stream to the scheduler, since gathering them would double a task's cost."""
 
     def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
-        self._client = asyncio.ensure_future(self._connect())
+        self.span = dask_internals.SharedSpan(scheduler, NAME)
+        self._client = asyncio.ensure_future(dask_internals.connect_to_itself(scheduler, NAME))
         self._awaited: dict[int, asyncio.Future[Reply]] = {}
-        # Dask would make a span for each job, and it never forgets one.
-        self._span = {"name": (NAME,), "ids": (secrets.token_hex(16),)}
-        scheduler.stream_handlers[NAME] = self._receive
+        dask_internals.receive_from_workers(scheduler, NAME, self._receive)
 
     async def client(self) -> Client:
         try:
@@ -41,47 +37,32 @@ class Submitter:
             await (await self.client()).close()
 
     async def run(
-        self, number: int, kind: str, arguments: tuple[Any, ...], member: Member, could_do_better: Callable[[], bool]
+        self, number: int, kind: str, arguments: tuple[Any, ...], worker: PoolWorker, should_move: Callable[[], bool]
     ) -> Reply:
-        """A task that still waits for a thread is taken back, if it could do better elsewhere."""
+        """Run a bundle on the worker. While its task waits for a thread, it is taken back if `should_move` says so."""
         client, key = await self.client(), (f"{NAME}-{kind}", number)
-        placement = {"key": key, "workers": [member.address], "priority": 1}  # it gives its thread back at once
-        with annotate(span=self._span):
-            future: Any = client.submit(worker.run_bundle, number, *arguments, **placement)
+        placement = {"key": key, "workers": [worker.address], "priority": 1}  # it gives its thread back at once
+        with self.span.annotation():
+            future: Any = client.submit(run_bundle, number, *arguments, **placement)
         reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self._awaited[number] = reply
         ended = asyncio.ensure_future(future.exception())
+        ended.add_done_callback(lambda _: future.release())
         try:
             while not (reply.done() or ended.done()):
                 await asyncio.wait([reply, ended], timeout=START_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-                has_begun = reply.done() or self._scheduler.tasks.get(key) in member.state.long_running
-                if not (has_begun or ended.done()) and could_do_better():
-                    raise WorkerLostError(f"{member} is busy", had_begun=False)
+                if not (reply.done() or ended.done() or worker.has_seceded(key)) and should_move():
+                    raise WorkerLostError(f"{worker} is busy", had_begun=False)
             if not reply.done():
                 raise ended.result() or ClusterError("its task ended without a reply")
-            await ended  # so that Dask records a finished task, not a cancelled one
             return reply.result()
         finally:
             del self._awaited[number]
-            ended.cancel()
-            future.release()
+            # Dask learns of the task's end some milliseconds after the reply. The job does not wait for that, but the
+            # task is released only then, so that Dask records it as finished and not as cancelled.
+            asyncio.get_running_loop().call_later(START_SECONDS if reply.done() else 0, ended.cancel)
 
-    def forget_old_tasks(self) -> None:
-        """A span keeps a record of each burst of tasks."""
-        with suppress(AttributeError, LookupError):
-            groups = self._scheduler.extensions["spans"].spans[self._span["ids"][0]].groups
-            groups -= set(sorted((group for group in groups if group.done), key=lambda group: group.stop)[:-1])
-
-    def _receive(self, number: int, reply: bytes, **sender: object) -> None:
+    def _receive(self, message: bytes) -> None:
+        number, reply = Payload[tuple[int, Reply]](message).open()
         if number in self._awaited and not self._awaited[number].done():
-            self._awaited[number].set_result(Payload[Reply](reply).open())
-
-    async def _connect(self) -> Client:
-        security: Any = copy.copy(self._scheduler.security)  # the scheduler may have no client's key
-        security.tls_client_cert, security.tls_client_key = security.tls_scheduler_cert, security.tls_scheduler_key
-        client: Client = await Client(
-            self._scheduler.address, security=security, name=NAME, asynchronous=True, set_as_default=False
-        )
-        for topic in ("print", "warn"):  # the user's own client shows them
-            client.unsubscribe_topic(topic)
-        return client
+            self._awaited[number].set_result(reply)

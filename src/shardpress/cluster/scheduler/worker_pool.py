@@ -8,12 +8,13 @@ from typing import Any
 
 from distributed import Scheduler
 
+from shardpress.cluster import dask_internals
 from shardpress.cluster.identity import find_mismatch
 from shardpress.cluster.messages import Reply
 from shardpress.cluster.scheduler.event_log import EventLog
-from shardpress.cluster.scheduler.pool_worker import REMOVAL_SECONDS, Member, WorkerLostError
+from shardpress.cluster.scheduler.pool_worker import REMOVAL_SECONDS, PoolWorker, WorkerLostError
 from shardpress.cluster.scheduler.submitter import Submitter
-from shardpress.cluster.worker import plugin as worker
+from shardpress.cluster.worker.plugin import register
 from shardpress.display import one_line
 from shardpress.errors import CancelledError, ClusterError, DeviceError, PoisonedDeviceError, StorageError
 
@@ -24,120 +25,123 @@ STOP_SECONDS = 5.0
 
 class WorkerPool:
     def __init__(self, scheduler: Scheduler, event_log: EventLog) -> None:
-        self.members: dict[str, Member] = {}
+        self.workers: dict[str, PoolWorker] = {}
         self._scheduler, self._event_log = scheduler, event_log
-        self._chores: set[asyncio.Task[Any]] = set()
+        self._background: set[asyncio.Task[Any]] = set()
         self._change: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.submitter = Submitter(scheduler)
-        for address in scheduler.workers:
+        for address in dask_internals.worker_addresses(scheduler):
             self.add(address)
 
     async def close(self) -> None:
-        for chore in list(self._chores):
-            chore.cancel()
+        for task in list(self._background):
+            task.cancel()
         await self.submitter.close()
 
     def add(self, address: str) -> None:
-        if address not in self.members and address in self._scheduler.workers:
-            self.members[address] = Member(self._scheduler.workers[address], self._scheduler.rpc(address))
-            self.in_background(self._register(self.members[address]))
+        if address not in self.workers and address in dask_internals.worker_addresses(self._scheduler):
+            self.workers[address] = PoolWorker(self._scheduler, address)
+            self.in_background(self._register(self.workers[address]))
 
     def remove(self, address: str) -> None:
-        if member := self.members.pop(address, None):
-            member.gone.set_result(None)
+        if worker := self.workers.pop(address, None):
+            worker.gone.set_result(None)
             self._announce_change()
 
-    def in_background(self, chore: Coroutine[Any, Any, Any]) -> None:
-        task = asyncio.ensure_future(chore)
-        self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
+    def in_background(self, coroutine: Coroutine[Any, Any, Any]) -> None:
+        task = asyncio.ensure_future(coroutine)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
 
     async def changed(self, *others: asyncio.Future[Any]) -> None:
         """Wait a moment at most, until the workers change or one of the others is done."""
         await asyncio.wait([self._change, *others], timeout=RECHECK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
 
-    async def settled(self) -> list[Member]:
-        """All members, once it is known what the new ones can do."""
+    async def registered(self) -> list[PoolWorker]:
+        """Return all workers, once it is known what the new ones can do."""
         await self.submitter.client()
         deadline = time.monotonic() + REGISTER_SECONDS
-        while time.monotonic() < deadline and any(map(_is_new, self.members.values())):
+        while time.monotonic() < deadline and any(map(_is_new, self.workers.values())):
             await self.changed()
-        return list(self.members.values())
+        return list(self.workers.values())
 
-    def usable(self, device: str) -> list[Member]:
-        """The least busy first. Raises if there are workers, and none of them will ever do."""
-        members = list(self.members.values())
-        if members and all(member.problem and not member.is_restarting for member in members):
-            raise (ClusterError if members[0].mismatch else DeviceError)(f"{members[0]} {members[0].problem}")
-        able = sorted((member for member in members if member.lanes(device)), key=lambda member: member.load)
-        return [member for member in able if not member.is_taken] or able
+    def with_plugin(self) -> set[PoolWorker]:
+        return {worker for worker in self.workers.values() if worker.profile}
 
-    def has_better_than(self, member: Member, device: str) -> bool:
-        is_held_up = member.is_taken or not member.lanes(device)
-        return is_held_up and any(other.lanes(device) and not other.is_taken for other in self.members.values())
+    def usable(self, device: str) -> list[PoolWorker]:
+        """Return the workers that can take work, least busy first. Raise if there are some, but all are unfit."""
+        workers = list(self.workers.values())
+        if workers and all(worker.problem and not worker.is_restarting for worker in workers):
+            raise (ClusterError if workers[0].mismatch else DeviceError)(f"{workers[0]} {workers[0].problem}")
+        able = sorted((worker for worker in workers if worker.lanes(device)), key=lambda worker: worker.load)
+        return [worker for worker in able if not worker.is_taken] or able
 
-    async def require_shared_files(self, members: list[Member], paths: dict[str, str]) -> None:
-        """`paths` maps each path to look for to the one that it stands for."""
-        answers = await _all_answers([member.ask("first_unseen", list(paths)) for member in members])
-        for member, path in zip(members, answers, strict=True):
+    def has_better_than(self, worker: PoolWorker, device: str) -> bool:
+        is_held_up = worker.is_taken or not worker.lanes(device)
+        return is_held_up and any(other.lanes(device) and not other.is_taken for other in self.workers.values())
+
+    async def require_shared_files(self, workers: list[PoolWorker], paths: dict[str, str]) -> None:
+        """Raise unless the workers see every key of `paths`. Its value is the path that the error names."""
+        answers = await _all_answers([worker.ask("first_missing", list(paths)) for worker in workers])
+        for worker, path in zip(workers, answers, strict=True):
             if path:
                 rule = "workers must have the client's files, under the same paths"
-                raise StorageError(f"{member} cannot see {paths[path]!r}; {rule}")
+                raise StorageError(f"{worker} cannot see {paths[path]!r}; {rule}")
 
-    async def stop(self, job_id: str, members: set[Member]) -> None:
+    async def stop(self, job_id: str, workers: set[PoolWorker]) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(_all_answers([member.ask("stop", job_id) for member in members]), STOP_SECONDS)
+            await asyncio.wait_for(_all_answers([worker.ask("stop", job_id) for worker in workers]), STOP_SECONDS)
 
-    async def raise_if_lost(self, member: Member, reply: Reply, *, was_cancelled: bool) -> None:
-        """Some errors are the worker's and not the job's."""
+    async def raise_if_lost(self, worker: PoolWorker, reply: Reply, *, was_cancelled: bool) -> None:
+        """Raise `WorkerLostError` if the reply's error is the worker's fault: it is closing, or its GPU is poisoned."""
         if isinstance(reply.error, CancelledError) and not was_cancelled:
-            await asyncio.wait([member.gone], timeout=REMOVAL_SECONDS)
-            raise WorkerLostError(f"{member} is closing", is_crash=False)
+            await asyncio.wait([worker.gone], timeout=REMOVAL_SECONDS)
+            raise WorkerLostError(f"{worker} is closing", is_crash=False)
         if not isinstance(reply.error, PoisonedDeviceError):
             return
-        if not member.failure:
-            member.is_restarting = bool(member.state.nanny)
-            cure = "is being restarted" if member.is_restarting else "must be restarted, and has no nanny to do it"
-            member.failure = f"{cure}: {reply.error}"
-            self._event_log.note_error(f"worker {member.name}", member.failure)
-            if member.is_restarting:
-                self.in_background(self._restart(member))
-        raise WorkerLostError(f"{member} {member.failure}")
+        if not worker.failure:
+            worker.is_restarting = worker.has_nanny
+            cure = "is being restarted" if worker.is_restarting else "must be restarted, and has no nanny to do it"
+            worker.failure = f"{cure}: {reply.error}"
+            self._event_log.note_error(f"worker {worker.name}", worker.failure)
+            if worker.is_restarting:
+                self.in_background(self._restart(worker))
+        raise WorkerLostError(f"{worker} {worker.failure}")
 
-    async def _register(self, member: Member) -> None:
+    async def _register(self, worker: PoolWorker) -> None:
         async def run_there(function: Any, *arguments: object) -> Any:
-            answers = await (await self.submitter.client()).run(function, *arguments, workers=[member.address])
-            return answers[member.address]
+            answers = await (await self.submitter.client()).run(function, *arguments, workers=[worker.address])
+            return answers[worker.address]
 
-        while not (member.profile or member.problem or member.gone.done()):
+        while not (worker.profile or worker.problem or worker.gone.done()):
             try:
                 if mismatch := await find_mismatch(run_there):
-                    member.mismatch = f"{mismatch}; install the scheduler's there and restart it"
+                    worker.mismatch = f"{mismatch}; install the scheduler's there and restart it"
                 else:
-                    member.profile = await run_there(worker.register)
+                    worker.profile = await run_there(register)
             except OSError:
                 await asyncio.sleep(RECHECK_SECONDS)
             except Exception as error:
-                member.mismatch = f"cannot run shardpress: {one_line(error)}"
-        if member.mismatch:
-            self._event_log.note_error(f"worker {member.name}", member.mismatch)
+                worker.mismatch = f"cannot run shardpress: {one_line(error)}"
+        if worker.mismatch:
+            self._event_log.note_error(f"worker {worker.name}", worker.mismatch)
         self._announce_change()
 
-    async def _restart(self, member: Member) -> None:
+    async def _restart(self, worker: PoolWorker) -> None:
         with suppress(Exception):  # if its nanny is gone too, so is the worker
-            await (await self.submitter.client()).restart_workers([member.address], raise_for_error=False)
+            await (await self.submitter.client()).restart_workers([worker.address], raise_for_error=False)
 
     def _announce_change(self) -> None:
         self._change.set_result(None)
         self._change = asyncio.get_running_loop().create_future()
 
 
-def _is_new(member: Member) -> bool:
-    return not (member.profile or member.problem) and time.monotonic() < member.joined + REGISTER_SECONDS
+def _is_new(worker: PoolWorker) -> bool:
+    return not (worker.profile or worker.problem) and time.monotonic() < worker.joined + REGISTER_SECONDS
 
 
 async def _all_answers(questions: list[Awaitable[Any]]) -> list[Any]:
-    """None from a worker that is lost."""
+    """Ask all at once. The answer of a worker that is lost is None."""
 
     async def answer(question: Awaitable[Any]) -> Any:
         with suppress(WorkerLostError):

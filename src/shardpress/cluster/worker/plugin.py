@@ -6,16 +6,15 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
 
 import distributed
 from distributed import Worker, WorkerPlugin
 
-from shardpress.cluster.identity import file_system_view
-from shardpress.cluster.messages import NAME, Payload, Profile, Reply
-from shardpress.cluster.quiet_close import close_quietly
+from shardpress.cluster import dask_internals
+from shardpress.cluster.messages import HANDLER, NAME, Payload, Profile, Reply, answer
+from shardpress.cluster.shared_files import file_system_view
 from shardpress.cluster.threads import in_thread
 from shardpress.cluster.worker.steps import Step
 from shardpress.cuda.discovery import gpu_is_present
@@ -34,32 +33,32 @@ REMEMBERED_STOPS = 1024
 STOP_POLL_SECONDS = 0.02
 
 
-class ShardpressPlugin(WorkerPlugin):
+class LanesPlugin(WorkerPlugin):
     """`setup` starts no CUDA: Dask would hand tasks to the worker even if that failed. The first task does."""
 
     name = NAME
 
     def setup(self, worker: Worker) -> None:
-        EXECUTORS.set_worker_threads(worker.id, worker.state.nthreads)
+        EXECUTORS.set_worker_threads(str(id(self)), dask_internals.thread_count(worker))
         self._devices: set[str] = set()  # those that have been used
         self._lock = threading.Lock()
         self._running: dict[JobContext, str] = {}  # with the names of bundles
         self._finished: Counts = {}
         self._stopped_jobs: deque[str] = deque(maxlen=REMEMBERED_STOPS)
-        worker.handlers[NAME] = self._handle
-        worker.metrics[NAME] = self._heartbeat
-        close_quietly(worker)
+        dask_internals.add_handler(worker, HANDLER, partial(answer, self))
+        dask_internals.add_to_heartbeats(worker, NAME, self._heartbeat)
+        dask_internals.close_quietly(worker)
 
     def teardown(self, worker: Worker) -> None:
-        worker.metrics.pop(NAME, None)
         for context in self._contexts():
             context.tracker.stop()
-        EXECUTORS.set_worker_threads(worker.id, 0)
+        EXECUTORS.set_worker_threads(str(id(self)), 0)
 
     def was_stopped(self, job_id: str) -> bool:
         return job_id in self._stopped_jobs
 
-    def answer(self, work: Callable[[JobContext], Any], context: JobContext, bundle: str = "") -> Reply:
+    def run(self, work: Step, context: JobContext, bundle: str = "") -> Reply:
+        """Do some of a job's work in this thread, where `stop` and the heartbeats can reach it."""
         with self._lock:
             self._running[context] = bundle
         value, failure, known = None, None, set(context.notes.devices)  # a step is told those of other workers
@@ -83,13 +82,13 @@ class ShardpressPlugin(WorkerPlugin):
     async def step(self, work: Step, job_id: str, seconds: float, notes: Notes) -> Reply:
         context = JobContext(job_id, seconds=seconds, logs=False)
         context.adopt(notes)
-        return await in_thread(self.answer, work, context)
+        return await in_thread(self.run, work, context)
 
     async def warm_up(self, device: str) -> Reply:
         return await self.step(lambda context: EXECUTORS.for_job(context, device).device.label, "", 0.0, Notes())
 
     async def stop(self, job_id: str) -> None:
-        """Dask cannot interrupt a running task, so each is told, and waited for."""
+        """Stop the job's work here, and wait until it has ended. Dask cannot interrupt a running task."""
         if job_id not in self._stopped_jobs:
             self._stopped_jobs.append(job_id)
         while contexts := [context for context in self._contexts() if context.job_id == job_id]:
@@ -97,18 +96,14 @@ class ShardpressPlugin(WorkerPlugin):
                 context.tracker.stop()
             await asyncio.sleep(STOP_POLL_SECONDS)
 
-    async def first_unseen(self, paths: list[str]) -> str | None:
+    async def first_missing(self, paths: list[str]) -> str | None:
         return await in_thread(lambda: next((path for path in paths if not os.path.lexists(path)), None))
-
-    async def _handle(self, message: bytes) -> bytes:
-        method, *arguments = Payload[Any](message).open()
-        return Payload.of(await getattr(self, method)(*arguments)).data
 
     def _contexts(self) -> list[JobContext]:
         with self._lock:
             return list(self._running)
 
-    def _heartbeat(self, worker: Worker) -> dict[str, Any]:
+    def _heartbeat(self) -> dict[str, Any]:
         with self._lock:
             devices = sorted(
                 self._devices.union(*(context.notes.devices.copy() for context, name in self._running.items() if name))
@@ -121,19 +116,22 @@ class ShardpressPlugin(WorkerPlugin):
 
 
 async def register(dask_worker: Worker) -> Profile:
-    """The plugin is not registered with the cluster, where it would keep a worker without shardpress from joining."""
-    if NAME not in dask_worker.plugins:
-        await dask_worker.plugin_add(ShardpressPlugin(), NAME, catch_errors=False)
+    """Give the worker our plugin, and return what it can do.
+
+    The plugin is not registered with the whole cluster, where it would keep a worker without shardpress from joining.
+    """
+    if not dask_internals.plugin_of(dask_worker, NAME):
+        await dask_internals.add_plugin(dask_worker, NAME, LanesPlugin())
     lanes = gpu_lanes(cores_per_gpu()) if gpu_is_present() else 0
-    return Profile(file_system_view(), dask_worker.state.nthreads, lanes)
+    return Profile(file_system_view(), dask_internals.thread_count(dask_worker), lanes)
 
 
 def run_bundle(number: int, tasks: Payload[list[Payload[Task]]], job_id: str, device: str) -> None:
-    worker = distributed.get_worker()
-    plugin = cast(ShardpressPlugin, worker.plugins[NAME])
+    """The Dask task for a bundle. It sends its reply to the scheduler's plugin, and leaves Dask no result."""
+    plugin = _own_plugin()
     distributed.secede()  # the lanes decide what runs next
-    reply = plugin.answer(partial(_run_tasks, tasks.open(), device), JobContext(job_id, logs=False), str(number))
-    worker.loop.add_callback(worker.batched_send, {"op": NAME, "number": number, "reply": Payload.of(reply).data})
+    reply = plugin.run(partial(_run_tasks, tasks.open(), device), JobContext(job_id, logs=False), str(number))
+    dask_internals.send_to_scheduler(distributed.get_worker(), NAME, Payload.of((number, reply)).data)
 
 
 def _run_tasks(tasks: list[Payload[Task]], device: str, context: JobContext) -> Payload[list[Any]]:
@@ -142,12 +140,16 @@ def _run_tasks(tasks: list[Payload[Task]], device: str, context: JobContext) -> 
 
 def run_part(maker: Payload[GroupMaker], job_id: str, device: str, part: object, *blocks: object) -> Payload[Reply]:
     """The Dask task for a part of an array. It keeps its thread until it has lanes, so that blocks cannot pile up."""
-    worker = distributed.get_worker()
-    if NAME not in worker.plugins:  # it has only just joined
-        asyncio.run_coroutine_threadsafe(register(worker), worker.loop.asyncio_loop).result()  # type: ignore[attr-defined]
-    plugin = cast(ShardpressPlugin, worker.plugins[NAME])
+    plugin = _own_plugin()
     work = partial(run_blocks, maker.open(), part, blocks, device, secede=distributed.secede)
-    reply = plugin.answer(work, JobContext(job_id, logs=False))
+    reply = plugin.run(work, JobContext(job_id, logs=False))
     if isinstance(reply.error, CancelledError) and not plugin.was_stopped(job_id):  # the worker is closing
         raise distributed.Reschedule
     return Payload.of(reply)
+
+
+def _own_plugin() -> LanesPlugin:
+    worker = distributed.get_worker()
+    if not dask_internals.plugin_of(worker, NAME):  # it has only just joined
+        dask_internals.run_on_loop(worker, register(worker)).result()
+    return cast(LanesPlugin, dask_internals.plugin_of(worker, NAME))

@@ -2,6 +2,7 @@
 
 import datetime
 import fcntl
+import ipaddress
 import json
 import os
 import tempfile
@@ -13,12 +14,29 @@ from distributed import Security
 
 from shardpress.errors import ClusterError, storage_errors
 
+NAMESPACE = "shardpress"  # in Dask's configuration
 KEY_FILE = "tls.pem"
 SCHEDULER_FILE = "scheduler.json"
 LOCK_FILE = "lock"
 KEY_LIFETIME = datetime.timedelta(days=3650)
 CLOCK_SKEW = datetime.timedelta(days=1)
 OTHERS_ACCESS, OTHERS_WRITE = 0o077, 0o022
+
+
+def default_state_directory() -> str:
+    return expanded(os.path.join(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "shardpress"))
+
+
+def expanded(path: str) -> str:
+    """Return the absolute path, with `~` and variables filled in."""
+    return os.path.abspath(os.path.expanduser(os.path.expandvars(path)))
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 @dataclass(frozen=True)
@@ -34,7 +52,7 @@ class StateFolder:
         return os.path.join(self.path, SCHEDULER_FILE)
 
     def security(self) -> Security | None:
-        """One key and its certificate serve every role, so whoever has the file is trusted, and nobody else."""
+        """Return the TLS settings, if there is a key. It serves every role, so only whoever has the file is trusted."""
         if not os.path.exists(self.key_file):
             return None
         _require_private(self.key_file, OTHERS_ACCESS, "chmod 600")
@@ -57,7 +75,7 @@ class StateFolder:
             os.close(lock)
 
     def is_claimed(self) -> bool:
-        """True if that cannot be told."""
+        """Whether a service holds the folder's lock. It is taken to, if that cannot be told."""
         with suppress(OSError), open(os.path.join(self.path, LOCK_FILE), "rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
             return False
@@ -103,7 +121,7 @@ def _require_private(path: str, forbidden_bits: int, cure: str) -> None:
 
 
 def _new_key_and_certificate() -> bytes:
-    """Dask's temporary keys would expire under a service that runs for a year."""
+    """Make a key that lasts, since Dask's temporary ones would expire under a service that runs for a year."""
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes
     from cryptography.hazmat.primitives.asymmetric import ec

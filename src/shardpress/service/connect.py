@@ -2,43 +2,32 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import dask
-import distributed
 from distributed import Client, Security
 from distributed.comm.addressing import get_address_host
 
-from shardpress.cluster.places import is_loopback, state_directory
-from shardpress.cluster.state_folder import StateFolder
-from shardpress.display import one_line
-from shardpress.errors import ClusterError, ShardpressError, UsageError
+from shardpress.cluster.client.link import explained
+from shardpress.cluster.dask_internals import client_status
+from shardpress.errors import ClusterError
+from shardpress.service.state_folder import NAMESPACE, StateFolder, default_state_directory, is_loopback
 
 CONNECT_TIMEOUT_SECONDS = 10
 
-
-def current_client() -> Client | None:
-    """None inside a task, which would wait for the thread that it holds."""
-    try:
-        distributed.get_worker()
-    except ValueError:
-        try:
-            client: Client = Client.current()
-        except ValueError:
-            return None
-        return None if client.asynchronous or client.status != "running" else client
-    return None
+_service_client: Client | None = None
 
 
-def check_client(client: object) -> Client:
-    if not isinstance(client, Client) or client.asynchronous:
-        raise UsageError("client must be a synchronous distributed.Client")
-    return client
+def service_client() -> Client:
+    """Return the client that this process keeps for calls that need a cluster and were given none."""
+    global _service_client
+    if _service_client is None or client_status(_service_client) != "running":
+        _service_client = connect(None, None)
+    return _service_client
 
 
 def connect(address: str | None, scheduler_file: str | None, *, set_as_default: bool = False) -> Client:
-    """Without either, to the scheduler in Dask's configuration, or else to this account's service."""
+    """Connect to a scheduler. By default it is the one in Dask's configuration, or else this account's service."""
     if address is None and scheduler_file is None:
         address, scheduler_file = _default_scheduler()
     with explained(f"cannot reach the scheduler {address or scheduler_file!r}"):
@@ -48,14 +37,13 @@ def connect(address: str | None, scheduler_file: str | None, *, set_as_default: 
         return Client(address, security=security, timeout=CONNECT_TIMEOUT_SECONDS, set_as_default=set_as_default)
 
 
-@contextmanager
-def explained(failure: str) -> Iterator[None]:
-    try:
-        yield
-    except ShardpressError:
-        raise
-    except Exception as error:
-        raise ClusterError(f"{failure}: {one_line(error)}") from error
+def state_directory() -> str:
+    """Return the folder of this account's service. The settings are slow to import, so only one that is set does it."""
+    if dask.config.get(f"{NAMESPACE}.state-directory", None) is None:
+        return default_state_directory()
+    from shardpress.service.settings import settings_of
+
+    return settings_of("state-directory").state_directory
 
 
 def _default_scheduler() -> tuple[str | None, str | None]:
@@ -69,14 +57,14 @@ def _default_scheduler() -> tuple[str | None, str | None]:
 
 
 def _has_died(service: StateFolder) -> bool:
-    """Another node's lock may not show here."""
+    """Whether a service on this machine has left its file behind. The lock of one on another node may not show."""
     with suppress(OSError, ValueError):
         return is_loopback(get_address_host(_address_in(service.scheduler_file))) and not service.is_claimed()
     return False
 
 
 def _find_keys(address: str, scheduler_file: str | None) -> Security | None:
-    """None leaves it to Dask's configuration."""
+    """Return the keys for a scheduler, or None to leave them to Dask's configuration."""
     own = StateFolder(state_directory())
     with suppress(OSError, ValueError):
         if _address_in(own.scheduler_file) in (f"tls://{address}", address) and not address.startswith("tcp://"):
@@ -93,7 +81,7 @@ def _find_keys(address: str, scheduler_file: str | None) -> Security | None:
 
 
 def _address_in(scheduler_file: str) -> str:
-    """Dask would wait forever for a file that is not there."""
+    """Read a scheduler file. Dask would wait forever for one that is not there."""
     with open(scheduler_file, "rb") as file, suppress(ValueError, LookupError, TypeError):
         return str(json.load(file)["address"])
     raise ValueError("it is not JSON with an address")

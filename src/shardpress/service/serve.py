@@ -8,29 +8,28 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, cast
 
-from distributed import Client, Scheduler
-from distributed.core import Status
+from distributed import Client
 
-from shardpress.cluster.client.link import Link
-from shardpress.cluster.config import Settings
-from shardpress.cluster.launch import launched
-from shardpress.cluster.monitor.mount import PAGE
-from shardpress.cluster.state_folder import StateFolder
+from shardpress.cluster.dask_internals import scheduler_is_running
 from shardpress.errors import ClusterError
 from shardpress.retry import warn
+from shardpress.service.launch import launched
+from shardpress.service.plugin import PAGE, link_to
+from shardpress.service.settings import Settings
+from shardpress.service.state_folder import StateFolder
 
 WAKE_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class Service:
-    scheduler: Scheduler
+    cluster: Any
     facts: dict[str, Any]
     """The fields of `serve --json`."""
 
     def wait(self) -> None:
-        """Until a client, or Dask's idle timeout, closes the scheduler."""
-        while self.scheduler.status == Status.running:
+        """Wait until a client, or Dask's idle timeout, closes the scheduler."""
+        while scheduler_is_running(self.cluster):
             time.sleep(WAKE_SECONDS)
 
 
@@ -42,14 +41,14 @@ def serving(settings: Settings) -> Iterator[Service]:
         if settings.tls:
             state.make_key()
         with launched(settings, state.security() if settings.tls else None, logging.WARNING) as client:
-            link, scheduler = Link.of(client), cast(Any, client.cluster).scheduler
+            link, cluster = link_to(client), cast(Any, client.cluster)
             try:
-                engines = link.ask("warm_up", settings.device)
-                for warning in {warning for _, found in engines for warning in found}:
+                workers = link.ask("warm_up", settings.device)
+                for warning in {warning for _, found in workers for warning in found}:
                     warn(warning)
-                state.announce(scheduler.address)
-                facts = {"address": scheduler.address, "devices": [label for label, _ in engines]}
-                yield Service(scheduler, facts | _places(client, settings, state))
+                state.announce(cluster.scheduler_address)
+                facts = {"address": cluster.scheduler_address, "devices": [label for label, _ in workers]}
+                yield Service(cluster, facts | _places(client, settings, state))
             finally:
                 with suppress(ClusterError):
                     link.ask("drain")

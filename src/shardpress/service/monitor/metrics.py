@@ -3,39 +3,42 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
+from prometheus_client import REGISTRY
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from shardpress.cluster.monitor.overview import Overview, WorkerFigures
 from shardpress.display import printable
 from shardpress.engine.progress import DONE, STORED
 from shardpress.engine.stages import STAGES
 from shardpress.jobs.record import ENDED, JobRecord
+from shardpress.service.monitor.figures import Overview, WorkerFigures
 
 ENDED_JOBS_SHOWN = 20
 
 Labels = dict[str, str]
 Rows = Iterable[tuple[Labels, float | None]]
 
+OVERVIEWS: list[Callable[[], Overview]] = []
+"""There is one for each scheduler in this process. As with Dask's own metrics, the newest scheduler's are shown."""
 
-class Metrics(Collector):
-    def __init__(self, overview: Callable[[], Overview]) -> None:
-        self._overview = overview
 
-    def describe(self) -> list[Metric]:
-        """No names are claimed, so that a second scheduler in the process can take over."""
-        return []
+class _Metrics(Collector):
+    def collect(self) -> Iterable[Metric]:
+        return metrics_of(OVERVIEWS[-1]()) if OVERVIEWS else ()
 
-    def collect(self) -> Iterator[Metric]:
-        overview = self._overview()
-        event_log, statuses = overview.event_log, Counter(job.status for job in overview.jobs)
-        yield _gauge("jobs", "Jobs that have not ended", [({"status": s}, statuses[s]) for s in ("queued", "running")])
-        yield _counter("jobs_ended", "Jobs that have ended", [({"status": s}, event_log.endings[s]) for s in ENDED])
-        yield _counter("retries", "Attempts that were made again", [({}, event_log.retries)])
-        yield _counter("errors", "Failed jobs, and workers found unfit", [({}, event_log.errors)])
-        ended = [job for job in overview.jobs if job.has_ended][-ENDED_JOBS_SHOWN:]
-        yield from _of_jobs([*ended, *(job for job in overview.jobs if job.status == "running")])
-        yield from _of_workers(overview.workers)
+
+REGISTRY.register(_Metrics())
+
+
+def metrics_of(overview: Overview) -> Iterator[Metric]:
+    event_log, statuses = overview.event_log, Counter(job.status for job in overview.jobs)
+    yield _gauge("jobs", "Jobs that have not ended", [({"status": s}, statuses[s]) for s in ("queued", "running")])
+    yield _counter("jobs_ended", "Jobs that have ended", [({"status": s}, event_log.endings[s]) for s in ENDED])
+    yield _counter("retries", "Attempts that were made again", [({}, event_log.retries)])
+    yield _counter("errors", "Failed jobs, and workers found unfit", [({}, event_log.errors)])
+    ended = [job for job in overview.jobs if job.has_ended][-ENDED_JOBS_SHOWN:]
+    yield from _of_jobs([*ended, *(job for job in overview.jobs if job.status == "running")])
+    yield from _of_workers(overview.workers)
 
 
 def _of_jobs(jobs: list[JobRecord]) -> Iterator[Metric]:
@@ -57,7 +60,7 @@ def _of_workers(workers: list[WorkerFigures]) -> Iterator[Metric]:
     def rows(value: Callable[[WorkerFigures], float | None]) -> Rows:
         return [({"worker": worker.name}, value(worker)) for worker in workers]
 
-    yield _gauge("worker_usable", "Whether it can take work", rows(lambda worker: not worker.problem))
+    yield _gauge("worker_usable", "Whether it can take work", rows(lambda each: not each.worker.problem))
     yield _gauge("worker_bytes_per_second", "Decoded bytes a second", rows(lambda worker: worker.rate))
     yield _counter("worker_decoded_bytes", "Decoded bytes handled", rows(lambda worker: worker.totals.get(DONE, 0)))
     yield _counter("worker_stored_bytes", "Stored bytes handled", rows(lambda worker: worker.totals.get(STORED, 0)))

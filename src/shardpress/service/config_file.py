@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 import dask
-import distributed  # noqa: F401  (its defaults are among the known keys)
 import yaml
 
-from shardpress.cluster.places import NAMESPACE
+from shardpress.cluster.dask_internals import config_files_with
 from shardpress.display import one_line
 from shardpress.errors import UsageError, storage_errors
 from shardpress.retry import warn
+from shardpress.service.state_folder import NAMESPACE
 from shardpress.sizes import MIB, format_size
 
 Key = tuple[str, ...]
@@ -34,7 +34,7 @@ def canonical(name: object) -> str:
 
 
 def read_config(path: str, our_keys: list[Key]) -> dict[str, Any]:
-    """Dask's own keys may be there too."""
+    """Read a file of settings, and refuse any key that is neither ours nor Dask's."""
     with storage_errors("read", path), open(path, "rb") as file:
         data = file.read(MAX_FILE_NBYTES + 1)
     if len(data) > MAX_FILE_NBYTES:
@@ -64,17 +64,16 @@ def read_config(path: str, our_keys: list[Key]) -> dict[str, Any]:
 
 
 def check_dasks_files() -> None:
-    """Refuses what Dask has misread of our settings in its own files."""
-    for path, config in dask.config.collect_yaml(dask.config.paths, return_paths=True):
-        if NAMESPACE in config:
-            with storage_errors("read", str(path)):
-                document: Any = yaml.compose(path.read_bytes(), yaml.SafeLoader)
-            document.value = [(name, section) for name, section in document.value if name.value == NAMESPACE]
-            _refuse_misreadings(document, str(path))
+    """Refuse what Dask has misread of our settings in its own files."""
+    for path in config_files_with(NAMESPACE):
+        with storage_errors("read", str(path)):
+            document: Any = yaml.compose(path.read_bytes(), yaml.SafeLoader)
+        document.value = [(name, section) for name, section in document.value if name.value == NAMESPACE]
+        _refuse_misreadings(document, str(path))
 
 
 def _refuse_misreadings(document: yaml.Node | None, path: str) -> None:
-    """YAML keeps only the last of two equal keys, and reads some numbers in another base."""
+    """Refuse two equal keys, of which YAML keeps only the last, and numbers that it reads in another base."""
     seen: set[Key] = set()
     for key, node in _nodes_below(document, ()):
         if len(seen) > MAX_KEYS or len(key) > MAX_DEPTH:
@@ -89,7 +88,7 @@ def _refuse_misreadings(document: yaml.Node | None, path: str) -> None:
 
 
 def _nodes_below(node: yaml.Node | None, above: Key) -> Iterator[tuple[Key, yaml.Node]]:
-    """Every value as it was written, with its key. The key of a list's item ends in its index."""
+    """Yield every value as it was written, with its key. The key of a list's item ends in its index."""
     children = [(name.value, child) for name, child in node.value] if isinstance(node, yaml.MappingNode) else []
     for name, child in enumerate(node.value) if isinstance(node, yaml.SequenceNode) else children:
         yield (key := (*above, canonical(name))), child
@@ -97,7 +96,7 @@ def _nodes_below(node: yaml.Node | None, above: Key) -> Iterator[tuple[Key, yaml
 
 
 def refuse_unknown(key: Key, known: list[Key], where: str) -> NoReturn:
-    """It may be misspelt, or at the wrong depth."""
+    """Raise an error that suggests the right key, in case this one is misspelt or at the wrong depth."""
     name = key[-1].lower().rpartition(".")[2]
     siblings = [other for other in known if other[:-1] == key[:-1]]
     ours = [other for other in known if other[0] == NAMESPACE]

@@ -28,12 +28,13 @@ from pydantic import (
     with_config,
 )
 
-from shardpress.cluster.config_file import Key, canonical, check_dasks_files, read_config, refuse_unknown
-from shardpress.cluster.places import LOOPBACK, NAMESPACE, default_state_directory, expanded, is_loopback
 from shardpress.engine.devices import DEVICE_CHOICES
 from shardpress.errors import UsageError
+from shardpress.service.config_file import Key, canonical, check_dasks_files, read_config, refuse_unknown
+from shardpress.service.state_folder import NAMESPACE, default_state_directory, expanded, is_loopback
 from shardpress.sizes import MIB
 
+LOOPBACK = "127.0.0.1"
 MAX_PORT = 65535
 MAX_WORKERS = 1024
 MAX_JOBS = 100_000
@@ -45,7 +46,7 @@ _FLAG = TypeAdapter(bool)
 
 
 def _must_be(expected: str) -> WrapValidator:
-    """Says what the setting takes, in place of whatever the validators before it say."""
+    """Make the error say what the setting takes, in place of whatever the validators before this one say."""
 
     def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
         try:
@@ -61,7 +62,7 @@ def _word(value: Any) -> str:
 
 
 def _whole(value: Any) -> int:
-    """Read as text, since pydantic would take both `true` and `1.000` for 1."""
+    """Read a whole number from its text, since pydantic would take both `true` and `1.000` for 1."""
     return int(str(value))
 
 
@@ -71,7 +72,7 @@ def _between(least: int, most: int) -> GetPydanticSchema:
 
 
 def _split(value: Any) -> Any:
-    """The items of a text or a list. A bare number is refused, since it could be a count or an index."""
+    """Return the items of a text or a list. A bare number is refused, since it could be a count or an index."""
     items = re.split(r"\s*[,\s]\s*", value.strip()) if isinstance(value, str) else value
     return tuple(items) if isinstance(items, list) else items
 
@@ -83,7 +84,7 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _memory(value: Any) -> int | str:
-    """A size as Dask reads it, for which 4G is 4GB."""
+    """Read a size as Dask does, for which 4G is 4GB."""
     if (word := _word(value)) in ("auto", "0"):
         return "auto" if word == "auto" else 0
     if (nbytes := parse_bytes(word)) < MIN_MEMORY_LIMIT:
@@ -92,7 +93,7 @@ def _memory(value: Any) -> int | str:
 
 
 def _dashboard(value: Any) -> str | None:
-    """HOST:PORT, or None for no dashboard. Dask would take a bare port to mean every interface."""
+    """Return HOST:PORT, or None for no dashboard. Dask would take a bare port to mean every interface."""
     if match := re.fullmatch(rf"(?:({_HOST})?:)?([0-9]+)", str(value).strip()):
         if int(match[2]) <= MAX_PORT:
             return f"{match[1] or LOOPBACK}:{match[2]}"
@@ -102,14 +103,14 @@ def _dashboard(value: Any) -> str | None:
 
 
 def _folder(value: Any) -> str:
-    """Not pydantic's text, which refuses a path that is not UTF-8."""
+    """Read a path. pydantic's own type for text would refuse one that is not UTF-8."""
     if "\0" in (path := os.fspath(value)):
         raise ValueError
     return expanded(path)
 
 
 def _given(values: Any) -> Any:
-    """A section without its empty values, which mean the default, and with one spelling of its keys."""
+    """Return a section without its empty values, which mean the default, and with one spelling of its keys."""
     if not isinstance(values, Mapping | None):
         raise ValueError(f"must hold keys, not {reprlib.repr(values)}")
     return {canonical(name): value for name, value in (values or {}).items() if value not in (None, "")}
@@ -185,7 +186,7 @@ class Settings:
                 raise UsageError(f"{NAMESPACE}.{risk}; set {NAMESPACE}.insecure to true if you mean it")
 
     def to_dict(self) -> dict[str, Any]:
-        """As in a file."""
+        """Return the settings as a file would give them."""
         values = {canonical(name): value for name, value in dataclasses.asdict(self).items()}
         return values | {"gpus": self.gpus and list(self.gpus), "dashboard-address": self.dashboard_address or False}
 
@@ -194,15 +195,15 @@ _SETTINGS: TypeAdapter[Settings] = TypeAdapter(Annotated[Settings, BeforeValidat
 
 
 def load_settings(path: str | None) -> Settings:
-    """Also puts the file into Dask's configuration: above Dask's own files, and below the environment."""
+    """Put the file into Dask's configuration, above its own files and below the environment, and check the result."""
     check_dasks_files()
     in_file = {} if path is None else read_config(path, list(_known_keys(Settings, (NAMESPACE,))))
-    dask.config.update(dask.config.config, dask.config.merge(in_file, dask.config.collect_env()))
+    dask.config.update(dask.config.config, dask.config.merge(in_file, dask.config.collect(paths=[])))
     return _validated(dask.config.get(NAMESPACE, None))
 
 
 def settings_of(key: str) -> Settings:
-    """The defaults but for one key of Dask's configuration, for a process that the other keys do not concern."""
+    """Check one key of Dask's configuration, for a process that the others do not concern. They get their defaults."""
     return _validated({key: dask.config.get(f"{NAMESPACE}.{key}", None)})
 
 

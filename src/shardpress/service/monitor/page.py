@@ -11,9 +11,8 @@ from bokeh.models import ColumnDataSource, CustomJSTickFormatter, Div, Range1d
 from bokeh.palettes import Category10
 from bokeh.plotting import figure
 
-from shardpress.cluster.monitor import tables
-from shardpress.cluster.monitor.history import KEPT_SAMPLES
-from shardpress.cluster.monitor.overview import Overview, Sample, WorkerFigures
+from shardpress.service.monitor import tables
+from shardpress.service.monitor.figures import KEPT_SAMPLES, Overview, Sample, WorkerFigures
 
 REFRESH_MILLISECONDS = 1000
 PLOTTED_WORKERS = 20

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 
 from markupsafe import Markup
 
-from shardpress.cluster.monitor.overview import Overview, WorkerFigures
 from shardpress.cluster.scheduler.event_log import EventLog
 from shardpress.display import format_duration, format_rate, printable
 from shardpress.engine.progress import DONE, Counts
 from shardpress.engine.stages import STAGES
 from shardpress.jobs.record import JobRecord
+from shardpress.service.monitor.figures import Overview, WorkerFigures
 from shardpress.sizes import format_size
 
 JOBS_SHOWN = 100
@@ -105,16 +105,16 @@ def _job_row(job: JobRecord) -> Sequence[object]:
     )
 
 
-def _worker_row(worker: WorkerFigures, color: str) -> Sequence[object]:
-    gpu = worker.gpu
+def _worker_row(figures: WorkerFigures, color: str) -> Sequence[object]:
+    gpu, problem, devices = figures.gpu, figures.worker.problem, figures.worker.heartbeat.get("devices", [])
     return (
-        Markup('<i class="swatch" style="background: {}"></i>{}').format(color, printable(worker.name)),
-        _Wide(f"It {worker.problem}" if worker.problem else ", ".join(worker.devices) or "not used yet"),
-        format_rate(worker.rate),
-        format_size(int(worker.totals.get(DONE, 0))),
+        Markup('<i class="swatch" style="background: {}"></i>{}').format(color, printable(figures.name)),
+        _Wide(f"It {problem}" if problem else ", ".join(devices) or "not used yet"),
+        format_rate(figures.rate),
+        format_size(int(figures.totals.get(DONE, 0))),
         f"{gpu.use:.0%}" if gpu else "",
         f"{format_size(gpu.used_nbytes)} of {format_size(gpu.total_nbytes)}" if gpu else "",
-        _stage_bar(worker.recent_stage_seconds),
+        _stage_bar(figures.recent_stage_seconds()),
     )
 
 

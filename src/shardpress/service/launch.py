@@ -9,26 +9,23 @@ from typing import Any
 
 import dask
 from distributed import Client, LocalCluster, Security
-from tornado.ioloop import PeriodicCallback
 
-from shardpress.cluster.config import JobLimits, Settings
-from shardpress.cluster.connect import explained
-from shardpress.cluster.places import LOOPBACK
-from shardpress.cluster.quiet_close import close_quietly
+from shardpress.cluster.client.link import explained
+from shardpress.cluster.dask_internals import close_quietly, keep_workers_up, visible_gpus
 from shardpress.cuda.discovery import can_try_gpu, require_gpu_stack
 from shardpress.engine.sizing import usable_cores
 from shardpress.errors import UsageError
+from shardpress.service.settings import LOOPBACK, JobLimits, Settings
 
 CPU_THREADS_PER_WORKER = 2  # more would mostly wait for the GIL
 # Web servers ask for no key. These routes only show things; Dask's proxy and the workers' own routes are left out.
 DASHBOARD_ROUTES = ["scheduler.prometheus", "scheduler.info", "scheduler.json", "health", "statics"]
 WORKER_ROUTES = "distributed.worker.http.routes"
-REFILL_MILLISECONDS = 2000
 
 
 @contextmanager
 def started(workers: int | None, device: str) -> Iterator[Client]:
-    """A cluster for one job, with throwaway keys and no dashboard."""
+    """Start a cluster for one job, with throwaway keys and no dashboard."""
     JobLimits.from_dask_config()  # the scheduler would log a mistake as a crash
     with launched(Settings(device=device, workers=workers, dashboard_address=None), True, logging.ERROR) as client:
         yield client
@@ -58,27 +55,16 @@ def launched(settings: Settings, security: Security | bool | None, log_level: in
         with explained("cannot start a Dask cluster"), dask.config.set(routes), _deaf_to_ctrl_c():
             start = _gpu_cluster if settings.device != "cpu" and can_try_gpu() else _cpu_cluster
             cluster = stack.enter_context(start(settings, options))
-            _keep_up(cluster)
+            keep_workers_up(cluster, {WORKER_ROUTES: []})
             client = Client(cluster, set_as_default=False)
             stack.callback(client.close)
             client.run(close_quietly, on_error="ignore")  # they may close before a job gives them the plugin
         yield client
 
 
-def _keep_up(cluster: Any) -> None:
-    """Dask gives a worker up for good if it is not back in 15 s. Those that come back get no routes either."""
-    no_routes: dict[str, list[str]] = {WORKER_ROUTES: []}
-    for name, spec in cluster.worker_spec.items():
-        spec["options"]["config"] = spec["options"].get("config", {}) | no_routes
-        cluster.workers[name].process.config |= no_routes
-    refill = PeriodicCallback(lambda: cluster.scale(len(cluster.worker_spec)), REFILL_MILLISECONDS)
-    cluster.periodic_callbacks["shardpress"] = refill  # so that closing stops it
-    cluster.loop.add_callback(refill.start)
-
-
 @contextmanager
 def _deaf_to_ctrl_c() -> Iterator[None]:
-    """A terminal signals every process, but stopping is up to us. Threads and workers inherit the mask."""
+    """Block SIGINT for the threads and workers that start meanwhile. A terminal signals all, but we do the stopping."""
     resource_tracker.ensure_running()  # starting it would clear the mask
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
@@ -89,9 +75,8 @@ def _deaf_to_ctrl_c() -> Iterator[None]:
 
 def _gpu_cluster(settings: Settings, options: dict[str, Any]) -> Any:
     from dask_cuda import LocalCUDACluster
-    from dask_cuda.utils import cuda_visible_devices
 
-    gpus = list(settings.gpus or cuda_visible_devices(0).split(","))
+    gpus = list(settings.gpus or visible_gpus())
     if settings.workers and settings.workers > len(gpus):
         raise UsageError(f"each worker needs a GPU of its own, and {len(gpus)} are visible, not {settings.workers}")
     # Nothing of ours is left to Dask in device memory, so there is nothing to spill.

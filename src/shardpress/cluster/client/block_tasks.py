@@ -1,0 +1,78 @@
+"""Running the tasks for the blocks of arrays on a cluster's workers, and collecting what they return."""
+
+import asyncio
+import concurrent.futures
+from functools import partial
+from typing import Any, cast
+
+import cloudpickle
+from distributed import Client, KilledWorker
+
+from shardpress.cluster.client.block_graph import RunPart, block_graph
+from shardpress.cluster.client.link import LOST, WATCH_SECONDS, explained
+from shardpress.cluster.dask_internals import run_on_loop
+from shardpress.cluster.messages import BLOCK_TASKS, Payload, Reply
+from shardpress.cluster.worker.plugin import run_part
+from shardpress.display import one_line
+from shardpress.engine.context import JobContext
+from shardpress.errors import ClusterError
+from shardpress.jobs.array_plan import GroupMaker, LazyWork, Shipment, in_threads
+
+SENT_AT_ONCE = 8
+
+
+class BlockTasks:
+    def __init__(self, client: Client, device: str, context: JobContext) -> None:
+        self._client: Any = client
+        self._device, self._context = device, context
+
+    def run_graph(self, works: list[LazyWork]) -> list[Any]:
+        graph, keys = block_graph(works, self._runner_for)
+        with explained("cannot give the Dask graph to the cluster"):
+            futures = self._client.get(graph, keys, sync=False)
+        return self._collect(futures)
+
+    def ship(self, shipments: list[Shipment]) -> list[Any]:
+        """Send arrays of this process to the workers, a few shards at a time."""
+
+        def send(number: int) -> list[Any]:
+            maker, part, block = shipments[number]
+            run, key = partial(self._runner_for(maker), part), (f"{BLOCK_TASKS}-{self._context.job_id}", number)
+            with explained(LOST):
+                future = self._client.submit(run, self._client.scatter(block(), hash=False), key=key)
+            return self._collect([future])
+
+        return in_threads(send, range(len(shipments)), min(len(shipments), SENT_AT_ONCE), self._context)
+
+    def _runner_for(self, maker: GroupMaker) -> RunPart:
+        payload = Payload.of(maker, cloudpickle.dumps)  # it may hold a store whose class the user's script defines
+        return partial(run_part, payload, self._context.job_id, self._device)
+
+    def _collect(self, futures: list[Any]) -> list[Any]:
+        async def take_all() -> list[list[Any]]:
+            return await asyncio.gather(*map(self._take, futures))
+
+        collecting = run_on_loop(self._client, take_all())
+        try:
+            while not concurrent.futures.wait([collecting], WATCH_SECONDS).done:
+                self._context.raise_if_stopped()
+            return [item for result in collecting.result() for item in result]
+        finally:
+            collecting.cancel()
+            for future in futures:
+                future.release()
+
+    async def _take(self, future: Any) -> list[Any]:
+        """Return the results of one block's task. The errors of the user's own tasks are raised as they are."""
+        try:
+            reply: Reply = (await future).open()
+        except KilledWorker as error:
+            raise ClusterError(f"workers keep dying on a block: {one_line(error)}") from None
+        except (asyncio.CancelledError, concurrent.futures.CancelledError) as error:
+            if future.status != "cancelled" or cast(asyncio.Task[Any], asyncio.current_task()).cancelling():
+                raise
+            raise ClusterError(f"Dask has lost or cancelled a block: {one_line(error)}") from None
+        future.release()  # or else the death of its worker would have it written again
+        self._context.adopt(reply.notes)
+        self._context.tracker.add(reply.counts)
+        return list(reply.result())

@@ -1,0 +1,47 @@
+"""The shared file system check: telling whether a worker has the client's files, under the same paths."""
+
+import os
+import socket
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from shardpress.errors import UsageError
+from shardpress.storage.paths import up_to_existing
+
+CHECKED_PATHS = 16
+OWN_FILES = ("/dev/stdin", "/dev/fd/", "/proc/self/")
+
+
+def file_system_view() -> str:
+    """Return a text that is equal for two processes only if they have the same mounts, and so need no check."""
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip() + os.readlink("/proc/self/ns/mnt")
+    return f"{socket.gethostname()} {os.getpid()}"
+
+
+class SharedFiles:
+    """The local paths to check for a job: some that are `present`, and any that is `made` once the job is planned."""
+
+    def __init__(self, reads: Iterable[str], writes: str | None) -> None:
+        self.view = file_system_view()
+        self.present = tuple(p for p in islice(reads, CHECKED_PATHS) if os.path.isabs(p) and os.path.lexists(p))
+        self.made = (writes,) if writes and os.path.isabs(writes) else ()
+        if own := [path for path in self.present if path.startswith(OWN_FILES)]:
+            raise UsageError(f"{own[0]!r} is this process's own, so no worker can read it")
+
+    @contextmanager
+    def probes(self) -> Iterator[dict[str, str]]:
+        """Yield the paths that workers must see now, each with the path that it stands for.
+
+        A folder such as /tmp is on every machine, so only a new file in it can show that it is the same one.
+        """
+        paths = {path: path for path in self.present}
+        with ExitStack() as stack:
+            for path in self.made:
+                with suppress(OSError):  # the workers' account may be the one that can write there
+                    folder = up_to_existing(os.path.dirname(path) if os.path.isfile(path) else path)[-1]
+                    paths[stack.enter_context(NamedTemporaryFile(prefix=".shardpress-probe-", dir=folder)).name] = path
+            yield paths
