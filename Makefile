@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+NEWEST_DASK := $(abspath $(VENV))/newest-dask
+WITH_NEWEST_DASK := PYTHONPATH=$(NEWEST_DASK)$(if $(PYTHONPATH),:$(PYTHONPATH))
 
 # The GPU extra that suits the driver, or none. Override it with `make GPU=cu12` or `make GPU=`.
 CUDA_MAJOR := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
@@ -12,7 +14,7 @@ TEST_GPU := $(or $(GPU),cu13)
 
 KERNEL_SOURCES = $(shell find src tests examples -name '*.cu' -o -name '*.cuh' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test test-slow lint clean
+.PHONY: demo test test-newest-dask test-slow lint clean
 
 # `make demo SRC=FOLDER` takes your own files.
 demo: $(VENV)/has-run-$(GPU)
@@ -21,6 +23,13 @@ demo: $(VENV)/has-run-$(GPU)
 # Reordered by their number of tests, the few long ones would come last and run alone.
 test: $(VENV)/has-test-$(TEST_GPU)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+# dask-cuda pins Dask, but an install without it gets the newest. That goes into a folder of its own, anew each time.
+test-newest-dask: $(VENV)/has-test-$(TEST_GPU)
+	rm -rf $(NEWEST_DASK)
+	$(BIN)/python -m pip install --quiet --no-deps --target $(NEWEST_DASK) distributed dask
+	$(WITH_NEWEST_DASK) $(BIN)/python -c 'import distributed; print("distributed", distributed.__version__)'
+	$(WITH_NEWEST_DASK) $(BIN)/python -m pytest tests/cluster/test_dask_internals.py
 
 test-slow: $(VENV)/has-test-$(TEST_GPU)
 	$(BIN)/python -m pytest -m slow --timeout 1800
