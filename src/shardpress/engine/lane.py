@@ -68,7 +68,8 @@ class Lane:
     def pass_for(self, kind: type[P], recipe: Recipe, count: int, checksums: bool) -> P:
         """The work on `count` chunks in the buffers as they are now. From its third use it runs as a recording."""
         key = (kind, recipe, count, checksums)
-        found, uses = self._passes.pop(key, None) or (kind(self, recipe, count, checksums), 0)
+        kept: tuple[Pass, int] | None = self._passes.pop(key, None)
+        found, uses = kept or (kind(self, recipe, count, checksums), 0)
         if uses == USES_BEFORE_RECORDING and recipe.container.is_recordable:
             found.record()
         self._passes[key] = (found, uses + 1)

@@ -10,6 +10,7 @@ from typing import Any
 import dask.array
 import numpy as np
 import xarray
+from dask.array.utils import meta_from_array
 from xarray.coding.times import CFDatetimeCoder, CFTimedeltaCoder
 from xarray.coding.variables import CFScaleOffsetCoder
 
@@ -35,12 +36,17 @@ def checked(name: str, variable: Any, encoded: Any) -> Any:
     if not (is_lazy := is_dask_array(encoded.data)):
         variable = variable.compute()
     elif check.is_time:
-        in_units = variable.data.map_blocks(partial(check.units, variable.encoding), meta=variable.data._meta)
+        in_units = variable.data.map_blocks(
+            partial(check.units, variable.encoding), meta=meta_from_array(variable.data)
+        )
         variable = variable.copy(data=in_units)
         encoded = xarray.backends.zarr.encode_zarr_variable(variable)
     wanted = CFScaleOffsetCoder().encode(_with_times_as_numbers(variable)).data
     arrays = variable.data, wanted, encoded.data
-    data = dask.array.map_blocks(check.values, *arrays, meta=encoded.data._meta) if is_lazy else check.values(*arrays)
+    if is_lazy:
+        data = dask.array.map_blocks(check.values, *arrays, meta=meta_from_array(encoded.data))
+    else:
+        data = check.values(*arrays)
     return xarray.Variable(encoded.dims, data, encoded.attrs, encoded.encoding, fastpath=True)
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from dask.array.utils import meta_from_array
 
 from shardpress.cuda.device import Array
 from shardpress.cuda.discovery import is_installed
@@ -82,7 +83,8 @@ def _unpacked(stored: Any, variable: Any) -> Any:
     if stored.dtype == variable.dtype and not markers and scale is None and offset is None:
         return stored
     unpack = partial(_unpack_block, variable.dtype, markers, scale, offset)
-    return stored.map_blocks(unpack, dtype=variable.dtype, meta=stored._meta.astype(variable.dtype), token="unpack")
+    meta = meta_from_array(stored, dtype=variable.dtype)
+    return stored.map_blocks(unpack, dtype=variable.dtype, meta=meta, token="unpack")
 
 
 def _number(attribute: Any) -> Any:
