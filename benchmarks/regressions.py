@@ -147,7 +147,7 @@ class Rows:
             with ThreadPoolExecutor(cores()) as pool:
                 list(pool.map(lambda copy: (copy.parent.mkdir(parents=True), copy.write_bytes(data)), copies))
 
-        lazy = sp.from_zarr(self.made(name, write), device="gpu")
+        lazy = sp.from_zarr(self.made(f"zarr {name}", write), device="gpu")
         return lazy[:count].persist
 
     def single_file(self, job: str, suffix: str) -> Call:

@@ -1,5 +1,6 @@
 """One budget for all that runs in a process."""
 
+import gc
 import json
 import os
 import subprocess
@@ -14,9 +15,11 @@ import zarr
 
 import shardpress as sp
 from shardpress.cuda.device import HOST
+from shardpress.cuda.discovery import open_gpu
 from shardpress.engine import lane_pool
 from shardpress.engine.context import JobContext
 from shardpress.engine.sizing import SHARE_PER_BATCH_BYTE, SPARE_LANES, size_for_cpu, size_for_gpu
+from shardpress.errors import DeviceMemoryError
 from shardpress.sizes import GIB, MIB
 from tests.emulator import Emulator
 from tests.support import files
@@ -85,6 +88,40 @@ def test_chunks_that_are_too_large_for_the_budget_take_turns(metered, monkeypatc
     assert metered.meters[0].peak == 65_536 and metered.meters[0].now == 0
 
 
+def test_lanes_that_were_busy_give_up_their_large_buffers_when_memory_runs_out(metered, monkeypatch):
+    executor = use_executor(monkeypatch, metered, 2, 4 * MIB)
+    with executor.lane() as busy:
+        busy.on_device("input", 4 * MIB)
+        with pytest.raises(sp.DeviceError), executor.lane():
+            raise DeviceMemoryError
+    with executor.lane() as lane:
+        assert (lane, lane.batch_nbytes, metered.meters[0].now) == (busy, MIB, 0)
+
+
+def test_a_job_that_waits_for_input_holds_no_memory_and_none_waits_for_ever(metered, monkeypatch):
+    executor = use_executor(monkeypatch, metered, 1, 1024, 1024 * SHARE_PER_BATCH_BYTE)
+
+    def borrow(_=None):
+        with executor.lane():
+            return executor.pool.budget.used / executor.pool.budget.limit
+
+    assert executor.run(((lambda _, share=borrow(): share) for _ in range(2)), JobContext("a")) == [1, 1]  # noqa: B008
+    monkeypatch.setattr("shardpress.engine.memory.PATIENCE_SECONDS", 0.01)
+    assert executor.run([borrow], JobContext("b")) == [2]
+
+
+def test_the_cpus_buffers_are_freed_without_the_garbage_collector(monkeypatch):
+    data, meter = np.zeros(100_000, np.uint8), Meter()
+    use_executor(monkeypatch, HOST, 1, 4096)
+    monkeypatch.setattr(HOST, "empty", meter.allocate)
+    gc.disable()
+    try:
+        sp.encode(data, chunk_size=1024)
+        assert meter.peak > 0 == meter.now
+    finally:
+        gc.enable()
+
+
 def test_the_cpu_keeps_no_memory_and_no_thread_after_a_call(monkeypatch, tmp_path):
     executor = use_executor(monkeypatch, HOST, 4, MIB)
     dataset = sp.compress(np.arange(100_000), tmp_path / "ds", shard_size="64KiB", device="cpu")
@@ -141,3 +178,24 @@ def test_a_gpu_keeps_within_the_budget_and_gets_its_memory_back(tmp_path):
     environment = os.environ | {"SHARDPRESS_MEMORY": "128MiB", "PYTHONPATH": path}
     peak, kept = json.loads(subprocess.check_output([sys.executable, "-c", ON_A_GPU], cwd=tmp_path, env=environment))
     assert 16 * MIB < peak <= 128 * MIB and kept == [0, 0]
+
+
+@pytest.mark.gpu
+def test_giving_memory_back_disturbs_neither_a_capture_nor_the_callers_stream(monkeypatch):
+    import cupy
+
+    executor, stream = use_executor(monkeypatch, open_gpu(), 1, 4 * MIB), cupy.cuda.Stream(non_blocking=True)
+    array = cupy.zeros(4 * MIB, np.uint8)
+    cupy.cuda.Device().synchronize()
+    stream.use()
+    try:
+        sp.encode(array)
+        assert cupy.cuda.get_current_stream() == stream
+        stream.begin_capture(cupy.cuda.runtime.streamCaptureModeGlobal)
+        array.data.memset_async(1, array.size, stream)
+        with ThreadPoolExecutor() as threads:
+            threads.submit(executor.pool.give_back).result()
+        stream.end_capture().launch(stream)
+        assert array.all() and not executor.pool.budget.used
+    finally:
+        cupy.cuda.Stream.null.use()

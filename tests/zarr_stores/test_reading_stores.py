@@ -1,7 +1,9 @@
 """What stock zarr writes, as we read it."""
 
 import logging
+import os
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import numcodecs
@@ -12,6 +14,7 @@ from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, Sharding
 
 import shardpress as sp
 from shardpress.formats.zarr.shard_reader import ShardReader
+from shardpress.storage.local import LocalFileSystem
 from tests.support import arrays, files
 from tests.zarr_stores.stores import GRID, load, on_host, set_index_entry, stock_store
 
@@ -179,3 +182,22 @@ def test_a_lone_item_and_no_items(device):
         array = arrays.AWKWARD[name] + 2
         stock_store(name, array, chunks=(4,) * array.ndim)
         assert arrays.bits_of(load(name, device)) == arrays.bits_of(array)
+
+
+@pytest.mark.parametrize("change", ["cut", "replaced", "deleted"])
+def test_a_chunk_that_changes_after_its_size_was_looked_up(change, monkeypatch, quick_retries):
+    values, changes = arrays.noise((2, 4096), "u1"), [change]
+    array = zarr.create_array("a", data=values, chunks=(1, 4096))  # with no checksums
+    lazy, read_spans = sp.from_zarr("a"), LocalFileSystem.read_spans
+
+    def look_up_then_change(*arguments):
+        files = read_spans(*arguments)
+        if changes and changes.pop() == "cut":
+            os.truncate("a/c/1/0", 3600)
+        elif change != "cut" and values[1].std():
+            array[1] = values[1] = 7 * (change == "replaced")
+        return files
+
+    monkeypatch.setattr(LocalFileSystem, "read_spans", look_up_then_change)
+    with pytest.raises(sp.DamageError, match="a/c/1/0") if change == "cut" else nullcontext():
+        assert np.array_equal(lazy.compute(), values)

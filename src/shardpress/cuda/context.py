@@ -65,7 +65,7 @@ class DeviceContext(Device):
             goes_back = previous != self.ordinal and not _is_new_thread_of_ours()
             cupy.cuda.runtime.setDevice(self.ordinal)  # a new thread has no context for driver calls until this
             try:
-                with nullcontext() if stream is None else _as_cupy_stream(stream):
+                with nullcontext() if stream is None else _on_stream(stream):
                     yield
             finally:
                 if goes_back:
@@ -93,8 +93,15 @@ class DeviceContext(Device):
 
     def release(self, stream: Stream) -> None:
         with self.activate():
-            cupy.get_default_memory_pool().free_all_blocks(stream)
-            cupy.get_default_pinned_memory_pool().free_all_blocks()
+            # In the usual mode, freeing would fail while the program captures a graph, and break that capture too.
+            mode = call(
+                driver.cuThreadExchangeStreamCaptureMode, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+            )
+            try:
+                cupy.get_default_memory_pool().free_all_blocks(stream)
+                cupy.get_default_pinned_memory_pool().free_all_blocks()
+            finally:
+                call(driver.cuThreadExchangeStreamCaptureMode, mode)
 
     def borrow(self, address: int, nbytes: int, owner: object) -> Array:
         memory = cupy.cuda.UnownedMemory(address, nbytes, owner, self.ordinal)
@@ -193,6 +200,18 @@ def _is_new_thread_of_ours() -> bool:
 
 def _current_stream() -> int:
     return int(cupy.cuda.get_current_stream().ptr)
+
+
+@contextmanager
+def _on_stream(stream: Stream) -> Iterator[None]:
+    """Make a stream current for a while. CuPy's own `with` forgets one that the caller has set with `use`."""
+    before = cupy.cuda.get_current_stream()
+    try:
+        with _as_cupy_stream(stream):
+            yield
+    finally:
+        if _current_stream() != before.ptr:
+            before.use()
 
 
 def _as_cupy_stream(stream: Stream) -> Any:

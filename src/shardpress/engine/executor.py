@@ -95,6 +95,11 @@ class Executor:
             with self._lock:
                 self._runs.append(run)
                 self._call_thread()
+            for _ in range(int(min(self.lanes, most, run.count or most)) - max(self._threads, 1)):
+                if (
+                    self._threads < self.lanes and not run.all_begun.is_set()
+                ):  # they would start each other, but more slowly
+                    self._start_thread()
             if when_begun:
                 self._wait(run, run.all_begun)
                 when_begun()
@@ -132,11 +137,14 @@ class Executor:
         if self._idle_threads and self._choose():
             self._changed.notify()
         elif self._choose():
-            try:
-                threading.Thread(target=self._work, name="shardpress-lane", daemon=True).start()
-            except RuntimeError:
-                if not self._threads:  # or else those will do the work
-                    raise
+            self._start_thread()
+
+    def _start_thread(self) -> None:
+        try:
+            threading.Thread(target=self._work, name="shardpress-lane", daemon=True).start()
+        except RuntimeError:
+            if not self._threads:  # or else those will do the work
+                raise
 
     def _work(self) -> None:
         run = None
@@ -177,10 +185,10 @@ class Executor:
     def _run_next(self, run: _Run, held: ExitStack) -> None:
         task, number, tracker = None, run.taken, run.context.tracker
         try:
-            # The lane comes first, or else later tasks could hold all the memory while they wait for this one.
-            lane = held.enter_context(self.pool.borrowed(run.context.job_id))
             tracker.raise_if_stopped()
-            task = next(run.tasks, None)
+            # Lanes are taken in order, or else later tasks could hold all the memory while they wait for this one.
+            if made := next(run.tasks, None):
+                lane, task = held.enter_context(self.pool.borrowed(run.context.job_id)), made
         finally:
             with self._lock:
                 run.is_taking, run.taken = False, number + 1

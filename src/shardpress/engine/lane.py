@@ -32,7 +32,8 @@ class Lane:
         self.batch_nbytes = self.large_batch_nbytes = self.piece_nbytes = 0
         self.tick: Tick = no_tick
         self.is_on_callers_stream = False
-        self.is_downloading = False
+        self.is_downloading = self.has_lent_output = False
+        """Whether a piece is on the bus, and whether a format may have queued copies of its own."""
         self._budget, self._pinned_budget = budget, pinned_budget
         self._buffers: dict[Budget, dict[tuple[str, bool], Array]] = {budget: {}, pinned_budget: {}}
         self._passes: dict[tuple[type[Pass], Recipe, int, bool], tuple[Pass, int]] = {}
@@ -70,7 +71,7 @@ class Lane:
         key = (kind, recipe, count, checksums)
         kept: tuple[Pass, int] | None = self._passes.pop(key, None)
         found, uses = kept or (kind(self, recipe, count, checksums), 0)
-        if uses == USES_BEFORE_RECORDING and recipe.container.is_recordable:
+        if uses == USES_BEFORE_RECORDING and self.device.runs_kernels and recipe.container.is_recordable:
             found.record()
         self._passes[key] = (found, uses + 1)
         if len(self._passes) > KEPT_PASSES:

@@ -37,7 +37,8 @@ class LanePool:
         with self._lock:
             lane = self._idle.pop() if self._idle else Lane(self.device, self.budget, self._pinned_budget)
         try:
-            self._size(lane)
+            with Claim.lock:  # another lane may be taking this one's memory
+                self._size(lane)
             pinned_share = {self._pinned_budget: int(lane.piece_nbytes * PINNED_PER_PIECE_BYTE)}
             lane.claim.begin(job_id, pinned_share | {self.budget: lane.batch_nbytes * SHARE_PER_BATCH_BYTE})
             yield lane
@@ -53,7 +54,7 @@ class LanePool:
         A caller with a stream of its own has made the device current itself. If the device runs out of memory, all
         lanes take smaller batches for a while.
         """
-        lane.is_on_callers_stream = on_callers_stream
+        lane.is_on_callers_stream, lane.has_lent_output = on_callers_stream, False
         try:
             with nullcontext() if on_callers_stream else self.device.activate(lane.stream):
                 try:
@@ -62,7 +63,9 @@ class LanePool:
                     with suppress(Exception):  # the first error says more
                         lane.wait()
                     raise
-                lane.wait()
+                # A needless wait costs milliseconds, since streams share the GPU's queues.
+                if on_callers_stream or lane.is_downloading or lane.has_lent_output:
+                    lane.wait()
         except DeviceMemoryError:
             self._shrink(lane)
             raise
@@ -75,6 +78,8 @@ class LanePool:
 
     def _size(self, lane: Lane) -> None:
         is_shrunk = time.monotonic() < self._shrunk_until
+        if is_shrunk and lane.piece_nbytes > self._shrunk_nbytes // PIECES_PER_BATCH:
+            lane.free()  # it was busy when another lane ran out of memory
         lane.batch_nbytes = self._shrunk_nbytes if is_shrunk else self._batch_nbytes
         lane.large_batch_nbytes = lane.batch_nbytes * (1 if is_shrunk else self.growth)
         lane.piece_nbytes = lane.batch_nbytes // PIECES_PER_BATCH

@@ -3,11 +3,14 @@
 import itertools
 import os
 import threading
+import time
 from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 from shardpress.latch import WAKE_SECONDS
 from shardpress.retry import raise_if_stopped
+
+PATIENCE_SECONDS = 30.0
 
 
 class Budget:
@@ -35,10 +38,15 @@ class Claim:
         self._ticket = 0  # in the order in which lanes began their work; 0 while idle
 
     def begin(self, job: str | None, shares: Mapping[Budget, int]) -> None:
-        """Wait for all the shares at once, so that no two lanes each hold what the other waits for."""
+        """Wait for all the shares at once, so that no two lanes each hold what the other waits for.
+
+        A job that has no lane overdraws in the end, since those that hold the memory may wait for it behind a pipe.
+        """
+        deadline = time.monotonic() + PATIENCE_SECONDS
         with self.lock:
             while lacking := [share for share in shares.items() if share[1] > share[0].shares.get(self, -1)]:
-                if all(self._make_room(budget, nbytes) or budget.shares.keys() <= {self} for budget, nbytes in lacking):
+                fits = all(self._make_room(budget, size) or budget.shares.keys() <= {self} for budget, size in lacking)
+                if fits or (time.monotonic() > deadline and not self._has_lane(job)):
                     for share in lacking:
                         self._take(*share)
                 else:
@@ -80,6 +88,9 @@ class Claim:
     def _take(self, budget: Budget, nbytes: int) -> None:
         budget.used += nbytes - budget.shares.get(self, 0)
         budget.shares[self] = nbytes
+
+    def _has_lane(self, job: str | None) -> bool:
+        return any(other._ticket and other._job == job for budget in self._budgets for other in budget.shares)
 
     def _comes_after(self, other: "Claim") -> bool:
         return other._job == self._job and 0 < other._ticket < self._ticket

@@ -192,12 +192,16 @@ class DecodePass(Pass):
 
     def __init__(self, memory: Memory, recipe: Recipe, count: int, checksums: bool) -> None:
         super().__init__(memory, recipe, count, checksums)
-        self.input, decoded = memory.on_device(INPUT, 0), memory.on_device(OUTPUT, 0)
+        self.input, decoded = memory.on_device(INPUT, 0), memory.on_device(OUTPUT, 0)[: self._output_nbytes(count)]
         self._records = self._batch(self.input, Row.STORED_OFFSETS, Row.STORED_SIZES)
         self._payloads = self._batch(self.input, Row.PAYLOAD_OFFSETS, Row.PAYLOAD_SIZES)
         self._chunks = self._output(decoded, Row.OFFSETS, Row.SIZES)
         self._stages = self._filter_stages(decoded, idle=self.input)
         self.output = self._stages[0].data
+
+    def _output_nbytes(self, count: int) -> int | None:
+        """What the codec is shown of the buffer. It may choose its kernel by that."""
+        return count * self._recipe.chunk_size
 
     def ask(self, chunks: ChunkTable, places: NDArray[np.int64] | None) -> None:
         self._ask(chunks, Row.CAPACITIES)
@@ -210,3 +214,10 @@ class DecodePass(Pass):
         for index, step in reversed(list(enumerate(self._recipe.filters))):
             step._undo(self._stages[index + 1], self._stages[index].data)
         self._checksum(self._stages[0], Row.CHECKSUMS)
+
+
+class ScatterPass(DecodePass):
+    """Its chunks may go anywhere in the buffer."""
+
+    def _output_nbytes(self, count: int) -> None:
+        return None

@@ -18,7 +18,7 @@ from shardpress.codecs.batch import Status
 from shardpress.cuda.device import HOST, Array, Device, FillAt, HostBytes
 from shardpress.engine.chunk_table import COLUMNS, ChunkTable
 from shardpress.engine.lane import Lane
-from shardpress.engine.passes import OUTPUT, DecodePass, EncodePass, LossyEncodePass, Row
+from shardpress.engine.passes import OUTPUT, DecodePass, EncodePass, LossyEncodePass, Row, ScatterPass
 from shardpress.engine.recipe import Recipe
 from shardpress.engine.stages import DOWNLOAD, KERNEL, READ, UPLOAD, WRITE
 
@@ -76,6 +76,7 @@ def encode(
         lane.clock.enqueue(KERNEL, work.enqueue)
         lane.wait()
         written = work.written()
+        lane.has_lent_output |= to is lane.device
         for piece, records in _download(lane, work.output, written, STORED, to):
             part = written[piece]
             lane.tick(part.size, part.stored_size)
@@ -92,6 +93,7 @@ def decode(
     parts = max(chunks.size / most_nbytes, chunks.stored_size / most_stored, len(chunks) / MAX_BATCH_CHUNKS, 1)
     for run in chunks.runs(most_nbytes, most_stored, -(-len(chunks) // math.ceil(parts))):
         batch, found = chunks[run], None
+        lane.has_lent_output |= to is lane.device
         work = _start_decoding(lane, recipe, batch, source, None, batch.size, checksums, to)
         for piece, data in _download(lane, work.output, batch, DECODED, to or lane.device):
             part, found = batch[piece], work.results() if found is None else found
@@ -105,6 +107,7 @@ def decode_scattered(
     lane: Lane, recipe: Recipe, chunks: ChunkTable, source: Source, places: NDArray[np.int64], nbytes: int
 ) -> Decoded:
     """Decode one batch without checksums, each chunk to its own offset in `nbytes` bytes that stay on the device."""
+    lane.has_lent_output = True
     if not len(chunks):
         return Decoded(chunks, lane.on_device(OUTPUT, nbytes)[:nbytes], np.empty((COLUMNS + 1, 0), np.int64))
     work = _start_decoding(lane, recipe, chunks, source, places, nbytes, False, lane.device)
@@ -125,7 +128,7 @@ def _start_decoding(
     to: Device | None,
 ) -> DecodePass:
     DecodePass.reserve(lane, recipe, batch.stored_size, nbytes)
-    work = lane.pass_for(DecodePass, recipe, len(batch), checksums)
+    work = lane.pass_for(DecodePass if places is None else ScatterPass, recipe, len(batch), checksums)
     lane.clock.begin_batch((DecodePass, to))
     _upload(lane, source, batch, STORED, work.input)
     work.ask(batch, places)

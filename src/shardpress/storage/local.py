@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, BinaryIO, Self
 
 from shardpress.cuda.device import HostBytes
-from shardpress.errors import DamageError, StorageError, storage_errors, unless_unsupported
+from shardpress.errors import DamageError, StorageError, TransientStorageError, storage_errors, unless_unsupported
 from shardpress.retry import raise_if_stopped, retrying, warn
 from shardpress.storage.access import OWNER_ONLY, Access, access_of, privacy_of
 from shardpress.storage.files import StoredFile
@@ -235,20 +235,25 @@ class LocalFileSystem(FileSystem):
 def _open_span(path: str, span: Span) -> StoredFile | None:
     with storage_errors("read", path):
         try:
-            size = os.stat(path).st_size
+            status = os.stat(path)
         except MISSING:
             return None
-    start = slice(span.start, None).indices(size)[0]
-    return StoredFile(min(size - start, span.nbytes), partial(_read_file, path, start))
+    start = slice(span.start, None).indices(status.st_size)[0]
+    return StoredFile(min(status.st_size - start, span.nbytes), partial(_read_as_found, path, status, start))
 
 
-def _read_file(path: str, start: int, buffer: HostBytes, offset: int) -> int:
-    with storage_errors("read", path):
+def _read_as_found(path: str, found: os.stat_result, start: int, buffer: HostBytes, offset: int) -> int:
+    """Read a file whose size was looked up earlier. If it has changed since, the caller must begin again."""
+    with storage_errors("read", path), suppress(*MISSING):
         descriptor = open_without_blocking(path)
         try:
-            return read_at(descriptor, buffer, start + offset)
+            nbytes, now = read_at(descriptor, buffer, start + offset), os.fstat(descriptor)
         finally:
             os.close(descriptor)
+        is_filled = nbytes == min(buffer.size, found.st_size - start - offset)
+        if is_filled and (now.st_size, now.st_mtime_ns) == (found.st_size, found.st_mtime_ns):
+            return nbytes
+    raise TransientStorageError(f"{path!r} changed while it was being read")
 
 
 def _read_unless_bad_sector(descriptor: int, buffer: HostBytes, offset: int) -> int:
