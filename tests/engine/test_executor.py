@@ -68,6 +68,7 @@ def test_a_job_that_has_no_lane_can_be_stopped_and_one_that_waits_for_input_hold
     with ThreadPoolExecutor() as threads:
         threads.submit(executor.run, silent_pipe(), JobContext("pipe"))
         holding.acquire()
+        wait_until(lambda: executor._running.total() == 1)
         assert executor.run([lambda lane: 1] * 3, JobContext("other")) == [1] * 3
         for job in "ab":
             threads.submit(executor.run, silent_pipe(), JobContext(job))
@@ -144,7 +145,7 @@ def test_the_first_failure_is_raised_once_no_task_runs(in_order, fails):
     with pytest.raises(sp.DamageError, match="five"):
         executor.run(tasks(), JobContext("a"), in_order=in_order)
     assert not running and executor.run([lambda lane: 1], JobContext("b")) == [1]
-    wait_until(lambda: not executor._threads and not executor.pool.budget.shares)
+    assert not (executor._runs or executor._running or executor.pool.budget.shares)
 
 
 def test_a_forked_child_runs_jobs_of_its_own_while_the_parents_lanes_are_busy(tmp_path):

@@ -38,15 +38,16 @@ class _Run:
     taken: int = 0
     active: int = 0
     delivered: int = 0
-    is_taking: bool = False
-    """Making a task may read a pipe, so one thread at a time does it, and the others stay free for other jobs."""
+    taking: threading.Lock = field(default_factory=threading.Lock)
+    is_stalled: bool = False
+    """Whether making a task takes long, as with a silent pipe. The other threads then leave it, for other jobs."""
     turn: threading.Condition = field(default_factory=threading.Condition)
     all_begun: Latch = field(default_factory=Latch)
     ended: Latch = field(default_factory=Latch)
 
     @property
-    def wants_thread(self) -> bool:
-        return not (self.is_taking or self.all_begun.is_set()) and self.active < self.most
+    def lanes_wanted(self) -> float:
+        return 0 if self.is_stalled or self.all_begun.is_set() else self.most - self.active
 
 
 class Executor:
@@ -58,11 +59,10 @@ class Executor:
     def __init__(self, device: Device, sizing: Sizing, pinned_budget: Budget | None = None) -> None:
         self.device, self.lanes, self.batch_nbytes = device, sizing.lanes, sizing.batch_nbytes
         self.pool = LanePool(device, sizing, pinned_budget)
-        self._lock = threading.Lock()  # taken directly, since Ctrl-C can leave a condition's own `with` locked
-        self._changed = threading.Condition(self._lock)
+        # Nothing blocks under it. A thread that is woken with a lock must still wait for the GIL, and others queue.
+        self._lock = threading.Lock()
         self._runs: list[_Run] = []
         self._running: Counter[str] = Counter()
-        self._threads = self._idle_threads = 0
 
     @contextmanager
     def lane(self, *, on_callers_stream: bool = False) -> Iterator[Lane]:
@@ -90,16 +90,12 @@ class Executor:
         returns a call that delivers its bytes; those calls are made once each, in order, while the task keeps its lane.
         `when_begun` is called in this thread once no task waits for a lane. No task is running when this returns.
         """
-        run = _Run(iter(tasks), context, len(tasks) if isinstance(tasks, Sized) else None, most, in_order)
+        count = len(tasks) if isinstance(tasks, Sized) else None
+        run = _Run(iter(tasks), context, count, min(most, count or most), in_order)
         try:
             with self._lock:
-                self._runs.append(run)
-                self._call_thread()
-            for _ in range(int(min(self.lanes, most, run.count or most)) - max(self._threads, 1)):
-                if (
-                    self._threads < self.lanes and not run.all_begun.is_set()
-                ):  # they would start each other, but more slowly
-                    self._start_thread()
+                self._runs = [*self._runs, run]
+            self._start_threads(run)
             if when_begun:
                 self._wait(run, run.all_begun)
                 when_begun()
@@ -121,82 +117,82 @@ class Executor:
     def _end_if_over(self, run: _Run) -> None:
         if run.all_begun.is_set() and not run.active:
             self._runs = [other for other in self._runs if other is not run]
-            self._changed.notify_all()
             run.ended.set()
 
-    def _choose(self) -> _Run | None:
-        """The run that gets the next lane: of the job that has fewest, and of its runs the first."""
-        wanting = (run for run in self._runs if run.wants_thread)
-        if run := min(wanting, key=lambda run: self._running[run.context.job_id], default=None):
-            spare = 0 if self._running[run.context.job_id] else SPARE_LANES
-            return run if self._running.total() < self.lanes + spare else None
-        return None
+    def _free_lanes(self, run: _Run) -> int:
+        free = self.lanes - self._running.total()
+        return free if self._running[run.context.job_id] or free > 0 else free + SPARE_LANES
 
-    def _call_thread(self) -> None:
-        """Wake or start a thread, if a run can have a lane."""
-        if self._idle_threads and self._choose():
-            self._changed.notify()
-        elif self._choose():
-            self._start_thread()
-
-    def _start_thread(self) -> None:
-        try:
-            threading.Thread(target=self._work, name="shardpress-lane", daemon=True).start()
-        except RuntimeError:
-            if not self._threads:  # or else those will do the work
-                raise
+    def _start_threads(self, run: _Run) -> None:
+        with self._lock:
+            count = int(min(run.lanes_wanted, self._free_lanes(run)))
+        for number in range(count):
+            try:
+                threading.Thread(target=self._work, name="shardpress-lane", daemon=True).start()
+            except RuntimeError:
+                if not (number or run.active):  # or else those will do the work
+                    raise
+            if run.all_begun.is_set():
+                return
 
     def _work(self) -> None:
         run = None
         while run := self._next_run(run):
+            context = run.context
             try:
-                with heard_by(run.context), ExitStack() as held:
-                    self._run_next(run, held)
+                with heard_by(context):
+                    while self._run_next(run) and all(other.context.job_id == context.job_id for other in self._runs):
+                        pass
             except TransientError as error:  # of a delivery. The other tasks raise it too, and must not try again
-                run.context.tracker.stop(error.as_permanent(str(error)))
+                context.tracker.stop(error.as_permanent(str(error)))
             except BaseException as error:
-                run.context.tracker.stop(error)
+                context.tracker.stop(error)
 
     def _next_run(self, last: _Run | None) -> _Run | None:
-        """Wait for work, or return None once no run is left."""
+        """Give up a lane, and take one for the job that has fewest, or return None if no run can have one."""
         with self._lock:
-            self._idle_threads += 1
-            if last is None:
-                self._threads += 1
-            else:
+            if last:
                 last.active -= 1
                 self._running -= Counter([last.context.job_id])
-                if len(self._runs) > 1 and self._runs[-1].context.job_id != last.context.job_id:
-                    self._runs.sort(key=lambda run: run.context.job_id == last.context.job_id)  # equals take turns
-                self._end_if_over(last)
-            while not (run := self._choose()) and self._runs:
-                self._changed.wait()
-            self._idle_threads -= 1
-            if run:
-                run.is_taking, run.active = True, run.active + 1
+                self._runs = sorted(self._runs, key=lambda run: run.context.job_id == last.context.job_id)  # in turns
+            able = (run for run in self._runs if run.lanes_wanted > 0 and self._free_lanes(run) > 0)
+            if run := min(able, key=lambda run: self._running[run.context.job_id], default=None):
+                run.active += 1
                 self._running[run.context.job_id] += 1
-                self._call_thread()
-            else:
-                self._threads -= 1
-                if not self._threads and self.device is HOST:
-                    self.pool.give_back()
+            elif not self._running and self.device is HOST:
+                self.pool.give_back()
+            if last:
+                self._end_if_over(last)
             return run
 
-    def _run_next(self, run: _Run, held: ExitStack) -> None:
-        task, number, tracker = None, run.taken, run.context.tracker
-        try:
-            tracker.raise_if_stopped()
-            # Lanes are taken in order, or else later tasks could hold all the memory while they wait for this one.
-            if made := next(run.tasks, None):
-                lane, task = held.enter_context(self.pool.borrowed(run.context.job_id)), made
-        finally:
+    def _run_next(self, run: _Run) -> bool:
+        """Make a task and run it. Return whether there was one."""
+        if not run.taking.acquire(timeout=WAKE_SECONDS):
             with self._lock:
-                run.is_taking, run.taken = False, number + 1
-                if task is None or run.taken == run.count:
-                    run.all_begun.set()
-                self._call_thread()
-        if task is None:
-            return
+                run.is_stalled = run.taking.locked()
+            return False
+        with ExitStack() as held:
+            task, number = None, run.taken
+            try:
+                run.context.raise_if_stopped()
+                # Lanes are taken in order, or else later tasks could hold all the memory while they wait for this one.
+                if made := None if run.all_begun.is_set() else next(run.tasks, None):
+                    lane, task = held.enter_context(self.pool.borrowed(run.context.job_id)), made
+            finally:
+                run.taken += 1
+                with self._lock:
+                    if task is None or run.taken == run.count:
+                        run.all_begun.set()
+                    was_stalled, run.is_stalled = run.is_stalled, False
+                    run.taking.release()
+            if was_stalled:
+                self._start_threads(run)
+            if task:
+                self._complete(run, number, task, lane)
+        return task is not None
+
+    def _complete(self, run: _Run, number: int, task: Task, lane: Lane) -> None:
+        tracker = run.context.tracker
         result = retrying(partial(self._attempt, task, lane, tracker))
         if not run.in_order:
             run.results[number] = result

@@ -75,10 +75,7 @@ class BloscFrames(ZarrChunks):
 
     def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output) -> None:
         frames, device = self._stripped(records, payloads), records._device
-        rows = _header_rows(frames)
-        offsets, sizes, places, capacities = device.to_host(
-            np.stack([frames.offsets, frames.sizes, out.offsets, out.capacities])
-        )
+        rows, (offsets, sizes, places, capacities) = _fetch_headers(frames, out)
         headers = read_headers(rows, sizes, places, nbytes := int(capacities[0]))
         if device.runs_kernels:
             decode_blocks(device, codec, frames.data, list_blocks(codec, headers, offsets, places, nbytes), out.data)
@@ -93,13 +90,17 @@ def require(are_valid: NDArray[np.bool_], places: Table) -> None:
         raise InvalidFrameError(int(places[are_valid.argmin()]))
 
 
-def _header_rows(frames: Batch) -> HostBytes:
-    """The start of each frame, on the host. `read_headers` refuses the frames that are shorter."""
-    device = frames._device
-    starts = frames.offsets[:, None] + device.from_host(np.arange(HEADER_NBYTES))
-    rows = frames.data.take(np.minimum(starts, frames.data.size - 1))
-    device.wait()
-    return device.to_host(rows)
+def _fetch_headers(frames: Batch, out: Output) -> tuple[HostBytes, Table]:
+    """Bring the start of each frame and the tables to the host, in one copy, since each queues behind others' uploads.
+
+    `read_headers` refuses the frames that are shorter than a header.
+    """
+    starts = frames.offsets[:, None] + np.arange(HEADER_NBYTES, like=frames.offsets)
+    rows = frames.data.take(np.minimum(starts, frames.data.size - 1)).view(np.int64)
+    together = np.concatenate([rows, np.stack([frames.offsets, frames.sizes, out.offsets, out.capacities], 1)], 1)
+    frames._device.wait()
+    rows, tables = np.split(frames._device.to_host(together), [rows.shape[1]], 1)
+    return rows.copy().view(np.uint8), tables.T
 
 
 def _decode_with_library(frames: Batch, places: Table, nbytes: int, out: HostBytes) -> None:
