@@ -37,10 +37,10 @@ class LanePool:
         with self._lock:
             lane = self._idle.pop() if self._idle else Lane(self.device, self.budget, self._pinned_budget)
         try:
-            with Claim.lock:  # another lane may be taking this one's memory
-                self._size(lane)
-            pinned_share = {self._pinned_budget: int(lane.piece_nbytes * PINNED_PER_PIECE_BYTE)}
-            lane.claim.begin(job_id, pinned_share | {self.budget: lane.batch_nbytes * SHARE_PER_BATCH_BYTE})
+            self._size(lane)
+            pinned_share = int(lane.piece_nbytes * PINNED_PER_PIECE_BYTE)
+            shares = {self._pinned_budget: pinned_share, self.budget: lane.batch_nbytes * SHARE_PER_BATCH_BYTE}
+            lane.claim.begin(job_id, shares)
             yield lane
         finally:
             lane.tick = no_tick
@@ -79,7 +79,8 @@ class LanePool:
     def _size(self, lane: Lane) -> None:
         is_shrunk = time.monotonic() < self._shrunk_until
         if is_shrunk and lane.piece_nbytes > self._shrunk_nbytes // PIECES_PER_BATCH:
-            lane.free()  # it was busy when another lane ran out of memory
+            with Claim.lock:  # another lane may be taking this one's memory
+                lane.free()  # it was busy when another lane ran out of memory
         lane.batch_nbytes = self._shrunk_nbytes if is_shrunk else self._batch_nbytes
         lane.large_batch_nbytes = lane.batch_nbytes * (1 if is_shrunk else self.growth)
         lane.piece_nbytes = lane.batch_nbytes // PIECES_PER_BATCH

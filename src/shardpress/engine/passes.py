@@ -216,8 +216,8 @@ class DecodePass(Pass):
         self._checksum(self._stages[0], Row.CHECKSUMS)
 
 
-class ScatterPass(DecodePass):
-    """Its chunks may go anywhere in the buffer."""
+class IrregularPass(DecodePass):
+    """Its chunks may go anywhere in the buffer, or be larger than the recipe says."""
 
     def _output_nbytes(self, count: int) -> None:
         return None

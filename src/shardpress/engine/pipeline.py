@@ -18,7 +18,7 @@ from shardpress.codecs.batch import Status
 from shardpress.cuda.device import HOST, Array, Device, FillAt, HostBytes
 from shardpress.engine.chunk_table import COLUMNS, ChunkTable
 from shardpress.engine.lane import Lane
-from shardpress.engine.passes import OUTPUT, DecodePass, EncodePass, LossyEncodePass, Row, ScatterPass
+from shardpress.engine.passes import OUTPUT, DecodePass, EncodePass, IrregularPass, LossyEncodePass, Row
 from shardpress.engine.recipe import Recipe
 from shardpress.engine.stages import DOWNLOAD, KERNEL, READ, UPLOAD, WRITE
 
@@ -128,7 +128,8 @@ def _start_decoding(
     to: Device | None,
 ) -> DecodePass:
     DecodePass.reserve(lane, recipe, batch.stored_size, nbytes)
-    work = lane.pass_for(DecodePass if places is None else ScatterPass, recipe, len(batch), checksums)
+    is_regular = places is None and nbytes <= len(batch) * recipe.chunk_size
+    work = lane.pass_for(DecodePass if is_regular else IrregularPass, recipe, len(batch), checksums)
     lane.clock.begin_batch((DecodePass, to))
     _upload(lane, source, batch, STORED, work.input)
     work.ask(batch, places)
