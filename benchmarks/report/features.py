@@ -115,6 +115,12 @@ def blobs() -> str:
     return table(["MiB", *(f"`{codec}`" for codec in result.values("codec"))], rows)
 
 
+def regressions() -> str:
+    rows = Result.load("regressions").rows
+    cells = [[row["row"], rate(row["other_gbps"]), rate(row["gbps"]), f"{row['change']:+.0%}"] for row in rows]
+    return table(["Row", "0.8.1", "Now", "Change"], cells)
+
+
 def zarr() -> str:
     keys = ("ours_GB/s", "stock_threads_GB/s", "stock_processes_GB/s")
     rows = [
@@ -153,6 +159,7 @@ TABLES: dict[str, Callable[[], str]] = {
         checkpoints,
         blobs,
         zarr,
+        regressions,
         monitoring,
         small_jobs,
     )
