@@ -30,28 +30,28 @@ TYPE_BITS = {FOLDER: stat.S_IFDIR, SYMLINK: stat.S_IFLNK}
 
 def describe_report(report: Report) -> Iterator[str]:
     devices = f" on {', '.join(report.devices)}" if report.devices else ""
-    context = (
+    timing = (
         f"{report.seconds:.{2 if report.seconds < 1 else 1}f} s ({format_rate(report.size / report.seconds)}){devices}"
     )
-    return _describe_file_job(report, context) if report.format == "file" else _describe_dataset_job(report, context)
+    return _describe_file_job(report, timing) if report.format == "file" else _describe_dataset_job(report, timing)
 
 
-def _describe_file_job(report: Report, context: str) -> Iterator[str]:
+def _describe_file_job(report: Report, timing: str) -> Iterator[str]:
     """Describe a job on a single file, but not its damage, which the error's line names."""
     size = format_size(report.size)
     if isinstance(report, CompressReport):
-        yield f"Compressed {size} to {format_size(report.stored_size)} (ratio {report.ratio:.2f}) in {context}"
+        yield f"Compressed {size} to {format_size(report.stored_size)} (ratio {report.ratio:.2f}) in {timing}"
         yield f"File: {report.dataset} ({report.codec})"
         yield from _describe_privacy(report)
     elif isinstance(report, RestoreReport) and report.salvaged:
         yield f"Salvaged, up to the damage: {report.salvaged[0]}"
     elif isinstance(report, FileReadReport) and not report.damage:
         if isinstance(report, RestoreReport):
-            yield f"Decompressed {size} of {report.codec} to {report.out} in {context}"
+            yield f"Decompressed {size} of {report.codec} to {report.out} in {timing}"
         elif isinstance(report, VerifyReport):
             yield from (f"Differs: {item.name}: {item.problem}" for item in report.differences)
             if report.ok:
-                yield f"Verified {size} of {report.codec} in {context}"
+                yield f"Verified {size} of {report.codec} in {timing}"
             if report.ok and report.compared:
                 yield "The source matches, byte for byte"
         if report.streamed_size:
@@ -59,16 +59,16 @@ def _describe_file_job(report: Report, context: str) -> Iterator[str]:
             yield f"{share} is a dependent stream, which the CPU library decoded on one core"
 
 
-def _describe_dataset_job(report: Report, context: str) -> Iterator[str]:
+def _describe_dataset_job(report: Report, timing: str) -> Iterator[str]:
     amount = f"{_count(report.entries, 'entry', 'entries')}, {format_size(report.size)}"
     if isinstance(report, CompressReport):
         shard = "shard" if report.lossy or report.codec == AUTO else f"{report.codec} shard"  # those mix codecs
         shards = _count(report.shards, shard, f"{shard}s")
         result = f"{format_size(report.stored_size)} (ratio {report.ratio:.2f})"
         if report.was_done:
-            yield f"Already done: an identical job compressed {amount} to {result}; checked in {context}"
+            yield f"Already done: an identical job compressed {amount} to {result}; checked in {timing}"
         else:
-            yield f"Compressed {amount} to {result} in {context}"
+            yield f"Compressed {amount} to {result} in {timing}"
         kept = f", {report.kept_shards:,} kept from an earlier attempt" if report.kept_shards else ""
         yield f"Dataset: {report.dataset} ({shards}{'' if report.was_done else kept})"
         yield from _describe_privacy(report)
@@ -78,26 +78,26 @@ def _describe_dataset_job(report: Report, context: str) -> Iterator[str]:
         yield from _describe_damage(report.damage)
         yield from _some([f"Salvaged, with zeros for what is lost: {name}" for name in report.salvaged])
         yield from _some([f"Not written: {item.name}: {item.problem}" for item in report.refused])
-        yield f"Restored {amount} to {report.out} in {context}"
+        yield f"Restored {amount} to {report.out} in {timing}"
         if report.lossy:
             yield "Lossy: the dataset holds floats within an error bound, which info shows"
     elif isinstance(report, RepairReport):
         yield from _some([f"Rebuilt: {name}" for name in report.repaired])
         yield from _describe_damage(report.damage)
         if report.ok:
-            yield f"{'Repaired' if report.repaired else 'Nothing to repair'}: checked {amount} in {context}"
+            yield f"{'Repaired' if report.repaired else 'Nothing to repair'}: checked {amount} in {timing}"
     elif isinstance(report, VerifyReport):
         yield from _describe_damage(report.damage)
         yield from _some([f"Differs: {item.name}: {item.problem}" for item in report.differences])
         yield from _some([f"Stray, and not part of the dataset: {name}" for name in report.strays])
         if report.ok:
-            yield f"Verified {amount} in {context}"
+            yield f"Verified {amount} in {timing}"
         if report.ok and report.compared:
             how = "lossy floats within their bound and all else exactly" if report.lossy else "byte for byte"
             yield f"The sources match, {how}: {_count(report.compared, 'entry', 'entries')} compared"
     else:
         done = "Wrote" if isinstance(report, ZarrWriteReport) else "Loaded"
-        yield f"{done} {_count(report.entries, 'array', 'arrays')}, {format_size(report.size)} in {context}"
+        yield f"{done} {_count(report.entries, 'array', 'arrays')}, {format_size(report.size)} in {timing}"
 
 
 def _describe_privacy(report: CompressReport) -> Iterator[str]:

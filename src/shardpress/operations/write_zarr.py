@@ -71,7 +71,8 @@ class ZarrPlan(ArrayPlan):
         contents, sizes = self._contents, [size for result in results for size in result]
         context.tracker.pass_last_stop()
         with self._drafting:
-            for warning in self._draft.commit(contents.documents(), len(sizes)):
+            documents = contents.documents()
+            for warning in self._draft.commit(documents, len(sizes)):
                 context.warn(warning)
         update_parents(self._location, self._is_group)
         by_stock = [key for key in contents.values if key.rpartition("/")[2] != METADATA]
@@ -80,7 +81,7 @@ class ZarrPlan(ArrayPlan):
         why = "on the CPU, since its items have no fixed size"
         summary["warnings"] += [f"stock zarr wrote {name!r} {why}" for name in contents.stock_sizes]
         size = self.nbytes + sum(contents.stock_sizes.values())
-        stored_size = sum(sizes) + sum(map(len, contents.documents().values()))
+        stored_size = sum(sizes) + sum(map(len, documents.values()))
         return ZarrWriteReport(
             dataset=shown,
             store=shown,
