@@ -109,6 +109,15 @@ def test_code_with_bounds_checks_is_kept_apart(cache, monkeypatch):
     assert not was_loaded()
 
 
+def test_constants_and_writable_inputs_are_not_compiled_for():
+    inner = jit_inner(double)
+    outer = numba.njit(lambda data: inner(1) + inner(2) + inner(data.size))
+    with install_recorder("numba:compile") as compilations:
+        assert [outer(read_only(data)) for data in (np.zeros(1, np.uint8), np.frombuffer(b"ab", np.uint8))] == [8, 10]
+    started = [event.data["dispatcher"].py_func.__name__ for _, event in compilations.buffer if event.is_start]
+    assert started.count("double") == len(outer.signatures) == 1
+
+
 def test_another_release_of_numba_compiles_again(cache, monkeypatch):
     was_loaded()
     monkeypatch.setattr(numba, "__version__", "9.0")
