@@ -15,8 +15,8 @@ from unittest import mock
 import pytest
 
 import shardpress as sp
+from shardpress.jobs.handle import Handle
 from shardpress.jobs.local_job import LOCAL_JOBS
-from shardpress.jobs.pending_job import PendingJob
 from shardpress.latch import Latch
 from tests.support import files, samples
 from tests.support.interrupts import PACKAGE, command_here, hearing_ctrl_c, interrupted_at
@@ -86,7 +86,7 @@ def test_at_every_step_from_the_call_to_the_wait(monkeypatch, name):
                 CALLS[name]()
             wait_until(lambda: job_threads() <= others)
         assert written() == {}, functions
-        steps_in_wait += "Latch.wait" in functions and "PendingJob.start" not in functions
+        steps_in_wait += "Latch.wait" in functions and "Handle.start" not in functions
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -118,7 +118,7 @@ def test_one_that_also_ends_the_producer_replaces_nothing(monkeypatch, name):
 @pytest.mark.parametrize("name", ["compress", "compress to a file", "decompress"])
 def test_a_second_one_before_the_stopping_has_begun(monkeypatch, name):
     others = job_threads()
-    monkeypatch.setattr(PendingJob, "stop", mock.Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(Handle, "withdraw", mock.Mock(side_effect=KeyboardInterrupt))
     with producer(monkeypatch):
         with interrupted_in_its_sleep():
             CALLS[name]()

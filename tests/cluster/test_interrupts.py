@@ -8,7 +8,7 @@ import pytest
 
 import shardpress as sp
 from shardpress.cluster.client.link import Link
-from shardpress.jobs.pending_job import PendingJob
+from shardpress.jobs.handle import Handle
 from shardpress.service.plugin import link_to
 from tests.support.interrupts import command_here, hearing_ctrl_c
 from tests.support.processes import PATIENCE_SECONDS, wait_until
@@ -75,7 +75,7 @@ def test_a_slow_scheduler_holds_up_nobody_and_is_sent_no_job(service, job_ids, m
 
 def test_a_sent_job_is_cancelled_though_a_second_ctrl_c_ended_the_stopping(service, job_ids, monkeypatch):
     stop = mock.Mock(side_effect=KeyboardInterrupt)
-    monkeypatch.setattr(PendingJob, "stop", stop)
+    monkeypatch.setattr(Handle, "withdraw", stop)
     threads = interrupt_at(monkeypatch, "submit", lambda: wait_until(lambda: stop.called))
     make_call("compress", service)
     threads[0].join()

@@ -9,19 +9,19 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from shardpress.api import file_work
+from shardpress.api import file_job
 from shardpress.api.clients import find_client
 from shardpress.api.dataset import Dataset
 from shardpress.api.file_or_dataset import Given, file_at, first_given, writes_file
-from shardpress.api.job import Job, Prepared, as_it_is, public_calls, start_job
-from shardpress.api.runner import FileWork, Runner, Work, Workers, asks_for_cluster, pending_job
+from shardpress.api.job import Job, Prepared, as_it_is, public_calls, started
+from shardpress.api.runner import Runner, Workers
+from shardpress.cluster.shared_files import SharedFiles
 from shardpress.codecs.codec import Codec
 from shardpress.engine.method import Filters
 from shardpress.errors import ClusterError, JobNotFoundError, UsageError, checked_flag
 from shardpress.formats.dataset.storage import Storage, storage_at
 from shardpress.jobs.handle import Handle
 from shardpress.jobs.local_job import LOCAL_JOBS
-from shardpress.jobs.pending_job import PendingJob
 from shardpress.jobs.reports import RepairReport, Report, RestoreReport, VerifyReport
 from shardpress.operations.compress.files import plan_compress
 from shardpress.operations.compress.options import CompressOptions
@@ -94,7 +94,7 @@ def prepare_compress(
     Wrong options raise here; whatever depends on the files raises from `Job.result`. Unless `detach` is true, the
     interpreter waits for the job before it exits.
     """
-    has_arrays, wants_cluster = holds_arrays(source), asks_for_cluster(client, workers)
+    has_arrays, runner = holds_arrays(source), Runner.choose(device, client, workers)
     sources, for_urls = [] if has_arrays else list_sources(source), StorageOptions(storage_options, dest)
     command = None if from_command is None else Command.checked(from_command)
     if command:
@@ -109,7 +109,7 @@ def prepare_compress(
         "--attr": attrs or entry_attrs,
         "--append": append,
         "--detach": detach,
-        "a cluster": wants_cluster,
+        "a cluster": runner.asks_for_cluster,
     }
     encoding: dict[str, Any] = {"codec": codec, "level": level, "chunk_size": chunk_size, "prefer": prefer}
     encoding |= {"dtype": dtype, "filters": filters}
@@ -119,9 +119,8 @@ def prepare_compress(
         for_files = {"files_from": files_from is not None, "stdin_name": stdin_name is not None, "exclude": exclude}
         _refuse_for_arrays(for_files | {"links": links, "raw": raw, "format": is_to_file, "detach": detach})
     elif is_to_file:
-        refused = for_datasets | {"--raw": raw}
-        on_file = file_work.compress_work(command or sources, dest, for_urls, refused, encoding, overwrite)
-        return pending_job(on_file, device, client, workers), as_it_is
+        file_job.refuse(for_datasets | {"--raw": raw})
+        return file_job.compress_job(command or sources, dest, for_urls, encoding, overwrite, runner), as_it_is
 
     options = CompressOptions.checked(
         **encoding,
@@ -132,24 +131,27 @@ def prepare_compress(
         overwrite=overwrite,
         append=append,
     )
-    runner, storage = Runner.choose(device, client, workers), storage_at(dest, for_urls)
-    open_dataset = partial(Dataset, storage, "auto")
+    storage = storage_at(dest, for_urls)
     if has_arrays:
-        return _save_job(source, storage, options, runner, wants_cluster), open_dataset
-    if sources == [STANDARD_INPUT] and files_from is None:
-        if detach or wants_cluster:
+        job = _save_job(source, storage, options, runner)
+    elif sources == [STANDARD_INPUT] and files_from is None:
+        if detach or runner.asks_for_cluster:
             raise UsageError("standard input or a command's output is compressed in this process, not on a cluster")
-        work = _piped_work(stdin_name, command, storage, options)
+        if options.method.lossy_codec:
+            raise UsageError("an error bound cannot apply to standard input, whose format cannot be checked in advance")
+        piped = partial(PipedPlan, DEFAULT_NAME if stdin_name is None else stdin_name, command, storage, options)
+        job = runner.local_job("compress", storage.location, piped, SharedFiles())
     elif stdin_name is not None:
         raise UsageError("a name for standard input was given, but the source is not -")
     else:
         selection = Selection.of(sources, files_from, exclude, for_urls, links)
         planner = partial(plan_compress, selection, storage, options)
-        work = Work("compress", storage.location, planner, selection.local_paths(), storage.location)
-    return runner.pending_job(work, detach=checked_flag(detach, "detach")), open_dataset
+        files = SharedFiles(selection.local_paths(), storage.location)
+        job = runner.job("compress", storage.location, planner, files, detach=checked_flag(detach, "detach"))
+    return job, partial(Dataset, storage, "auto")
 
 
-def _save_job(source: object, storage: Storage, options: CompressOptions, runner: Runner, ships: bool) -> PendingJob:
+def _save_job(source: object, storage: Storage, options: CompressOptions, runner: Runner) -> Handle:
     """Make the job that saves arrays.
 
     Those on the host are shipped only to a cluster that was asked for: they travel more slowly than a GPU compresses.
@@ -160,23 +162,14 @@ def _save_job(source: object, storage: Storage, options: CompressOptions, runner
 
     arrays = Arrays.capture(source)
     arrays.arranged_for(options.method).recipes(options.method)  # so that wrong options raise at the call
-    planner = partial(SavePlan, arrays, storage, options, ships)
-    return ArrayJob(
-        "compress", storage.location, planner, runner, bool(arrays.views), storage.real_location()
-    ).pending()
+    planner = partial(SavePlan, arrays, storage, options, runner.asks_for_cluster)
+    return ArrayJob("compress", storage.location, planner, runner, bool(arrays.views), storage.real_location())
 
 
 def _refuse_for_arrays(given: Given) -> None:
     if name := first_given(given):
         reason = "this process holds them" if name == "detach" else "it is for files"
         raise UsageError(f"{name} cannot be used with arrays, since {reason}")
-
-
-def _piped_work(name: str | None, command: Command | None, storage: Storage, options: CompressOptions) -> Work:
-    if options.method.lossy_codec:
-        raise UsageError("an error bound cannot apply to standard input, whose format cannot be checked in advance")
-    planner = partial(PipedPlan, DEFAULT_NAME if name is None else name, command, storage, options)
-    return Work("compress", storage.location, planner, [], stays_here=True)
 
 
 submit, compress = public_calls(prepare_compress, "submit", "compress", "the `Dataset`, or the report on a single file")
@@ -200,8 +193,8 @@ def decompress(
 
     `dest` may also be a single compressed file from any tool, and `out` then names the file to write.
     """
-    work = decompress_work(dest, out, only, overwrite, salvage, storage_options)
-    return cast(RestoreReport, _run(work, device, client, workers))
+    job = decompress_job(dest, out, only, overwrite, salvage, storage_options, Runner.choose(device, client, workers))
+    return cast(RestoreReport, _run(job))
 
 
 def verify(
@@ -220,8 +213,8 @@ def verify(
 
     Damage and differences raise a `DamageError`, whose `report` lists them.
     """
-    work = verify_work(dest, against, exclude, files_from, links, storage_options)
-    return cast(VerifyReport, _run(work, device, client, workers))
+    job = verify_job(dest, against, exclude, files_from, links, storage_options, Runner.choose(device, client, workers))
+    return cast(VerifyReport, _run(job))
 
 
 def repair(
@@ -236,7 +229,7 @@ def repair(
 
     Damage that remains raises a `DamageError`, whose `report` lists it.
     """
-    return cast(RepairReport, _run(repair_work(dest, storage_options), device, client, workers))
+    return cast(RepairReport, _run(repair_job(dest, storage_options, Runner.choose(device, client, workers))))
 
 
 def open(dest: PathLike, *, storage_options: Options = None, device: str = "auto") -> Dataset:
@@ -279,45 +272,48 @@ def connect(address: str | None = None, *, scheduler_file: PathLike | None = Non
     return connect(address, None if scheduler_file is None else local_path(scheduler_file), set_as_default=True)
 
 
-def decompress_work(
-    dest: PathLike, out: PathLike, only: Globs, overwrite: bool, salvage: bool, storage_options: Options
-) -> Work | FileWork:
+def decompress_job(
+    dest: PathLike, out: PathLike, only: Globs, overwrite: bool, salvage: bool, storage_options: Options, runner: Runner
+) -> Handle:
     for_urls, salvage = StorageOptions(storage_options, dest), checked_flag(salvage, "salvage")
     if file := file_at(dest, for_urls):
-        return file_work.decompress_work(file, out, for_urls, {"--only": only is not None}, overwrite, salvage)
+        file_job.refuse({"--only": only is not None})
+        return file_job.decompress_job(file, out, for_urls, overwrite, salvage, runner)
     patterns = Patterns(only)
     if only is not None and not patterns:
         raise UsageError("only is empty, so nothing would be restored; pass None for everything")
     storage, folder = storage_at(dest, for_urls), local_path(out)
     overwrite = checked_flag(overwrite, "overwrite")
     planner = partial(RestorePlan, storage, folder, patterns, overwrite, salvage, current_umask())
-    return Work("decompress", storage.location, planner, [storage.location], folder)
+    return runner.job("decompress", storage.location, planner, SharedFiles([storage.location], folder))
 
 
-def verify_work(
+def verify_job(
     dest: PathLike,
     against: Paths | None,
     exclude: Globs,
     files_from: PathLike | None,
     links: str | None,
     storage_options: Options,
-) -> Work | FileWork:
+    runner: Runner,
+) -> Handle:
     for_urls = StorageOptions(storage_options, dest)
     if file := file_at(dest, for_urls):
-        return file_work.verify_work(file, against, for_urls, {"--exclude": exclude, "--files-from": files_from})
+        file_job.refuse({"--exclude": exclude, "--files-from": files_from})
+        return file_job.verify_job(file, against, for_urls, runner)
     has_sources = against is not None or files_from is not None
     if not has_sources and (name := first_given({"exclude": exclude, "links": links})):
         raise UsageError(f"{name} applies to the sources to compare with, but none were given")
     storage = storage_at(dest, for_urls)
     selection = Selection.of(against, files_from, exclude, for_urls, links) if has_sources else None
     reads = [storage.location, *(selection.local_paths() if selection else [])]
-    return Work("verify", storage.location, partial(VerifyPlan, storage, selection), reads)
+    return runner.job("verify", storage.location, partial(VerifyPlan, storage, selection), SharedFiles(reads))
 
 
-def repair_work(dest: PathLike, storage_options: Options) -> Work:
+def repair_job(dest: PathLike, storage_options: Options, runner: Runner) -> Handle:
     storage = storage_at(dest, StorageOptions(storage_options, dest))
-    return Work("repair", storage.location, partial(RepairPlan, storage), [storage.location])
+    return runner.job("repair", storage.location, partial(RepairPlan, storage), SharedFiles([storage.location]))
 
 
-def _run(work: Work | FileWork, device: str, client: "Client | None", workers: Workers) -> Report:
-    return start_job(pending_job(work, device, client, workers), as_it_is, wait=True).result()
+def _run(job: Handle) -> Report:
+    return started(Job(job, as_it_is), wait=True).result()

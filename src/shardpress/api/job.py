@@ -10,14 +10,13 @@ from typing import Any, Generic, ParamSpec, TypeVar
 from shardpress.display import printable
 from shardpress.engine.progress import Progress
 from shardpress.jobs.handle import Handle
-from shardpress.jobs.pending_job import PendingJob
 from shardpress.jobs.record import JobRecord, JobStatus
 from shardpress.jobs.reports import Report
 
 T = TypeVar("T")
 P = ParamSpec("P")
-Prepared = tuple[PendingJob, Callable[[Report], Any]]
-"""A job, and what makes its result from its report."""
+Prepared = tuple[Handle, Callable[[Report], Any]]
+"""A job that has not started, and what makes its result from its report."""
 
 
 class Job(Generic[T]):
@@ -72,16 +71,18 @@ class Job(Generic[T]):
             self._outcome.set_exception(error)
 
 
-def start_job(pending: PendingJob, deliver: Callable[[Any], T], *, wait: bool) -> Job[T]:
+def started(job: Job[T], *, wait: bool) -> Job[T]:
     """Start the job, and wait for it if asked to. Ctrl-C cancels it, since the caller could not reach it any more."""
+    handle = job._handle
     try:
-        job = Job(pending.start(is_awaited=wait), deliver)
+        handle.start(is_awaited=wait)
         if wait:
             job.wait()
         return job
     except BaseException as error:
-        pending.caller.has_left = True  # before any call
-        if (handle := pending.stop()) and isinstance(handle.ending, Report):
+        handle.context.tracker.caller_has_left = True  # before any call
+        handle.withdraw()
+        if isinstance(handle.ending, Report):
             error.add_note(f"It was too late to cancel: {describe_end(handle)}.")
         raise
 
@@ -92,10 +93,10 @@ def public_calls(
     """Make two calls with the arguments of `prepare`: one that starts its job, and one that also waits for it."""
 
     def submit(*arguments: P.args, **options: P.kwargs) -> Job[Any]:
-        return start_job(*prepare(*arguments, **options), wait=False)
+        return started(Job(*prepare(*arguments, **options)), wait=False)
 
     def wait(*arguments: P.args, **options: P.kwargs) -> Any:
-        return start_job(*prepare(*arguments, **options), wait=True).result()
+        return started(Job(*prepare(*arguments, **options)), wait=True).result()
 
     submit.__doc__, wait.__doc__ = prepare.__doc__, f"`{submit_name}`, then wait for {result}.\n\n    {prepare.__doc__}"
     prepare.__qualname__ = submit_name  # which the error for a wrong argument shows

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, Generic, TypeVar
 
 from shardpress.api.array_job import ArrayJob
-from shardpress.api.job import Job, as_it_is, start_job
+from shardpress.api.job import Job, as_it_is, started
 from shardpress.api.runner import Runner
 from shardpress.cluster.in_task import is_in_task, run_in_task
 from shardpress.engine.context import JobContext
@@ -37,8 +37,7 @@ class Load(Generic[T]):
 
     def submit(self, *, wait: bool = False) -> Job[T]:
         runner, location = Runner.choose(self._reader.device_choice, None, None), self._reader.location
-        job = start_job(ArrayJob("load", location, lambda _: self._plan, runner).pending(), as_it_is, wait=wait)
-        return _LoadJob(job._handle, self._result)
+        return started(_LoadJob(ArrayJob("load", location, lambda _: self._plan, runner), self._result), wait=wait)
 
     def run(self, *, is_own_task: bool = False) -> T:
         """Wait for the result. A block of `to_dask` is its own task: a part of the user's graph, and no job."""

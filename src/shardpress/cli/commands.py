@@ -9,7 +9,8 @@ from typer import Argument, Exit, Option
 
 from shardpress.api import calls
 from shardpress.api.dataset import Dataset
-from shardpress.api.runner import Work, pending_job
+from shardpress.api.file_job import FileJob
+from shardpress.api.runner import Runner
 from shardpress.cli import flags, running, text
 from shardpress.cli.flags import DeviceChoice
 from shardpress.cli.output import EXIT_FAILED, show
@@ -139,12 +140,13 @@ def decompress(
     quiet: flags.Quiet = False,
 ) -> None:
     """Restore a dataset's files, or decompress a single file from any tool."""
-    work = calls.decompress_work(dest, output, only, overwrite, salvage, flags.parse_storage_options(storage_option))
-    if output == "-" and isinstance(work, Work):
-        _open(dest, storage_option)  # it may not be there at all
-        raise UsageError("a dataset is restored into a folder; use cat for one entry, or write ./- for that name")
+    storage_options = flags.parse_storage_options(storage_option)
     with flags.placed(device, scheduler, scheduler_file, workers) as where:
-        running.run(pending_job(work, **where), as_json, quiet, output)
+        job = calls.decompress_job(dest, output, only, overwrite, salvage, storage_options, Runner.choose(**where))
+        if output == "-" and not isinstance(job, FileJob):
+            _open(dest, storage_option)  # it may not be there at all
+            raise UsageError("a dataset is restored into a folder; use cat for one entry, or write ./- for that name")
+        running.run(job, as_json, quiet, output)
 
 
 def verify(
@@ -169,9 +171,11 @@ def verify(
         raise UsageError(f"verify takes one dataset; to compare with {more_sources[0]!r}, put --against before it")
     sources = [*against, *(more_sources or [])] if against else None
     storage_options = flags.parse_storage_options(storage_option)
-    work = calls.verify_work(dest, sources, exclude, files_from, links and links.value, storage_options)
     with flags.placed(device, scheduler, scheduler_file, workers) as where:
-        running.run(pending_job(work, **where), as_json, quiet)
+        job = calls.verify_job(
+            dest, sources, exclude, files_from, links and links.value, storage_options, Runner.choose(**where)
+        )
+        running.run(job, as_json, quiet)
 
 
 def repair(
@@ -185,9 +189,9 @@ def repair(
     quiet: flags.Quiet = False,
 ) -> None:
     """Check every byte of a dataset, and rebuild its damaged or missing files."""
-    work = calls.repair_work(dest, flags.parse_storage_options(storage_option))
+    storage_options = flags.parse_storage_options(storage_option)
     with flags.placed(device, scheduler, scheduler_file, workers) as where:
-        running.run(pending_job(work, **where), as_json, quiet)
+        running.run(calls.repair_job(dest, storage_options, Runner.choose(**where)), as_json, quiet)
 
 
 def info(

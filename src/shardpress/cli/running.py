@@ -20,7 +20,6 @@ from shardpress.cli.signals import outlast_interrupts
 from shardpress.display import printable
 from shardpress.errors import PartialError, StorageError
 from shardpress.jobs.handle import Handle
-from shardpress.jobs.pending_job import PendingJob
 
 STOP_SECONDS = 10.0
 LOOK_SECONDS = 2.0  # for reading the root of a job that has not stopped
@@ -37,16 +36,15 @@ def follow(job: Handle, as_json: bool, quiet: bool) -> None:
     _show_end(job, as_json, quiet)
 
 
-def run(
-    pending: PendingJob, as_json: bool, quiet: bool, output: str = "", has_committed: HasCommitted | None = None
-) -> None:
+def run(job: Handle, as_json: bool, quiet: bool, output: str = "", has_committed: HasCommitted | None = None) -> None:
     """Start and `follow`; Ctrl-C cancels the job. If its `output` takes standard output, the report goes to stderr."""
     is_piped = is_standard_output(output)
     try:
-        _wait_for(job := pending.start(is_awaited=True), quiet)
+        job.start(is_awaited=True)
+        _wait_for(job, quiet)
         outlast_interrupts()
     except KeyboardInterrupt:
-        job = _stop(pending, has_committed)
+        _stop(job, has_committed)
     try:
         _show_end(job, as_json, quiet, sys.stderr if is_piped else None)
     except StorageError as error:
@@ -55,16 +53,16 @@ def run(
         raise
 
 
-def leave(pending: PendingJob, as_json: bool, has_committed: HasCommitted) -> None:
+def leave(job: Handle, as_json: bool, has_committed: HasCommitted) -> None:
     """Start the job and print its id, but first give it a moment to fail on a missing source or the like."""
     try:
-        job = pending.start(is_awaited=False)
+        job.start(is_awaited=False)
         deadline = time.monotonic() + PLANNING_SECONDS
         while job.record.progress.total is None and time.monotonic() < deadline and not job.ended.wait(WAKE_SECONDS):
             pass
         outlast_interrupts()
     except KeyboardInterrupt:  # nobody has its id yet
-        job = _stop(pending, has_committed)
+        _stop(job, has_committed)
     if job.record.status == "failed":
         follow(job, as_json, quiet=True)
     show(job.record.to_dict(), [job.record.id], as_json)
@@ -86,24 +84,24 @@ def _show_end(job: Handle, as_json: bool, quiet: bool, file: TextIO | None = Non
     show(report.to_dict(), [] if quiet else text.describe_report(report), as_json, file)
 
 
-def _stop(pending: PendingJob, has_committed: HasCommitted | None) -> Handle:
-    """Stop an interrupted job. Return it if it came to its end all the same; else say so, and raise the interrupt."""
+def _stop(job: Handle, has_committed: HasCommitted | None) -> None:
+    """Stop an interrupted job. Return if it came to its end all the same; else say so, and raise the interrupt."""
     outlast_interrupts()
     survive_lost_readers()
     is_stopping = True
     if has_committed:
         late = "warning: interrupted too late to cancel: the dataset was committed; the next job will clean up after it"
-        exit_soon(STOP_SECONDS, 0, late, lambda: is_stopping and has_committed(pending.id))
-    unknown = f"error: job {pending.id} did not stop in time, so it may or may not take effect; run it again to see"
+        exit_soon(STOP_SECONDS, 0, late, lambda: is_stopping and has_committed(job.record.id))
+    unknown = f"error: job {job.record.id} did not stop in time, so it may or may not take effect; run it again to see"
     exit_soon(STOP_SECONDS + LOOK_SECONDS, EXIT_INTERRUPTED, unknown, lambda: is_stopping)
-    job = pending.stop()
+    job.withdraw()
     is_stopping = False
-    if job and job.record.status == "done":
+    if job.record.status == "done":
         _tell(f"warning: interrupted too late to cancel: {describe_end(job)}")
-        return job
-    if job and isinstance(job.ending, PartialError) and job.ending.report:
-        return job
-    if job and job.record.error:
+        return
+    if isinstance(job.ending, PartialError) and job.ending.report:
+        return
+    if job.record.error:
         _tell(f"error: interrupted, and {job.record.error}")
     else:
         _tell("interrupted: nothing was committed" if has_committed else "interrupted before the end")

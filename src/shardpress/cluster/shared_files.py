@@ -8,11 +8,9 @@ from itertools import islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from shardpress.errors import UsageError
 from shardpress.storage.paths import up_to_existing
 
 CHECKED_PATHS = 16
-OWN_FILES = ("/dev/stdin", "/dev/fd/", "/proc/self/")
 
 
 def file_system_view() -> str:
@@ -25,12 +23,10 @@ def file_system_view() -> str:
 class SharedFiles:
     """The local paths to check for a job: some that are `present`, and any that is `made` once the job is planned."""
 
-    def __init__(self, reads: Iterable[str], writes: str | None) -> None:
+    def __init__(self, reads: Iterable[str] = (), writes: str | None = None) -> None:
         self.view = file_system_view()
         self.present = tuple(p for p in islice(reads, CHECKED_PATHS) if os.path.isabs(p) and os.path.lexists(p))
         self.made = (writes,) if writes and os.path.isabs(writes) else ()
-        if own := [path for path in self.present if path.startswith(OWN_FILES)]:
-            raise UsageError(f"{own[0]!r} is this process's own, so no worker can read it")
 
     @contextmanager
     def probes(self) -> Iterator[dict[str, str]]:

@@ -4,7 +4,6 @@ import threading
 import time
 from dataclasses import dataclass
 
-from shardpress.engine.caller import Caller
 from shardpress.errors import CancelledError
 from shardpress.latch import Latch
 
@@ -52,12 +51,10 @@ class Tracker:
         self._ended: float | None = None
         self._stop_reason: BaseException | None = None
         self._stopped, self._is_stoppable = Latch(), True
-        self._caller: Caller | None = None
-        self._awaited: Latch | None = None
-
-    def heed(self, caller: Caller, ended: Latch) -> None:
-        """Stop the job when `caller` leaves. A caller that waits for the job does so on `ended`."""
-        self._caller, self._awaited = caller, ended if caller.waits else None
+        self.caller_has_left = False
+        """It stops the job. Setting it takes no call, so a second Ctrl-C cannot prevent that."""
+        self.awaited: Latch | None = None
+        """What the job's caller waits on, if it waits for the end and leaves on Ctrl-C."""
 
     def start(self, total: int | None) -> None:
         self._total, self._started = total, time.monotonic()
@@ -76,9 +73,9 @@ class Tracker:
 
     def let_caller_stop(self) -> None:
         """Returns once the caller has been awake, so that a Ctrl-C from before this call has stopped the job."""
-        if self._awaited:
-            enough = self._awaited.wakes + 2  # the first may have been under way
-            while self._awaited.wakes < enough:
+        if self.awaited:
+            enough = self.awaited.wakes + 2  # the first may have been under way
+            while self.awaited.wakes < enough:
                 self.sleep(CALLER_POLL_SECONDS)
 
     def pass_last_stop(self) -> None:
@@ -89,17 +86,13 @@ class Tracker:
 
     @property
     def is_stopped(self) -> bool:
-        self._stop_if_left()
+        if self.caller_has_left:
+            self.stop()
         return self._stopped.is_set()
 
     def raise_if_stopped(self) -> None:
-        self._stop_if_left()
-        if self._stop_reason:
+        if self.is_stopped and self._stop_reason:
             raise self._stop_reason
-
-    def _stop_if_left(self) -> None:
-        if self._caller and self._caller.has_left:
-            self.stop()
 
     def sleep(self, seconds: float) -> None:
         self._stopped.wait(seconds)

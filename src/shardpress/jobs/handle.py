@@ -7,6 +7,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+from shardpress.engine.context import JobContext
 from shardpress.jobs.record import Ending, JobRecord
 from shardpress.jobs.reports import Report
 from shardpress.latch import Latch
@@ -16,10 +17,20 @@ AWAITED_AT_EXIT: weakref.WeakSet["Handle"] = weakref.WeakSet()
 
 
 class Handle(ABC):
+    """It exists before its job starts, so `withdraw` reaches the job wherever Ctrl-C broke into `start`.
+
+    The caller and the launch each set a flag before they read the other's, so no job starts unseen by a caller who
+    leaves. The caller's is `caller_has_left` of the context's tracker.
+    """
+
+    _is_daemon: bool | None = None
+    """Whether the thread that launches the job is one. By default it is if the caller's thread is."""
+
     def __init__(self, record: JobRecord) -> None:
-        self._record = record
+        self._record, self.context = record, JobContext(record.id)
         self.ending: Ending | None = None
-        self.ended = Latch()
+        self.ended, self._launched = Latch(), Latch()
+        self._has_confirmed = self._was_refused = False
         self._lock = threading.Lock()
         self._at_end: list[Callable[[], None]] = []
 
@@ -37,6 +48,30 @@ class Handle(ABC):
             raise self.ending
         assert self.ending
         return self.ending
+
+    def start(self, *, is_awaited: bool) -> None:
+        """Launch the job. `is_awaited` promises that the caller waits for the end, and withdraws on Ctrl-C."""
+        self.context.tracker.awaited = self.ended if is_awaited else None
+        # Signals raise only in the main thread, so another one launches the job whole or not at all.
+        # It is kept, since freeing it runs a finaliser, where Python would drop the interrupt.
+        name = f"shardpress-job-{self._record.id}"
+        self._thread = threading.Thread(target=self._try_launch, name=name, daemon=self._is_daemon)
+        try:
+            self._thread.start()
+        except RuntimeError as error:
+            if isinstance(error.__context__, KeyboardInterrupt):  # it broke into the locking in there
+                raise error.__context__ from None
+            raise
+        self._launched.wait()
+        if self._was_refused:
+            self.report()  # which raises the reason
+
+    def withdraw(self) -> None:
+        """Leave the job. Return once it has ended, or is sure never to start."""
+        self.context.tracker.caller_has_left = True
+        if self._has_confirmed:
+            self._launched.wait()
+            self.stop()
 
     @abstractmethod
     def ask_to_stop(self) -> None: ...
@@ -62,6 +97,23 @@ class Handle(ABC):
                 self._at_end.pop()()
             self._record = record
             self.ended.set()
+
+    @abstractmethod
+    def _launch(self) -> None:
+        """Set the job going. To let `start` return before this does, set `_launched`."""
+
+    def _confirm(self) -> None:
+        """Raise if the caller has left. The launch calls it before it does anything that would have to be undone."""
+        self._has_confirmed = True
+        self.context.raise_if_stopped()
+
+    def _try_launch(self) -> None:
+        try:
+            self._launch()
+        except BaseException as error:
+            self._was_refused = True
+            self.end(self._record.ended(error, self.context), error)
+        self._launched.set()
 
 
 def _wait_for_jobs() -> None:

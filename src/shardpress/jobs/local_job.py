@@ -1,17 +1,13 @@
 """A job that a thread of this process drives."""
 
-import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
 
-from shardpress.engine.caller import Caller
-from shardpress.engine.context import JobContext
+from shardpress.cuda.discovery import gpu_follower
 from shardpress.jobs.handle import AWAITED_AT_EXIT, Handle
-from shardpress.jobs.record import Ending, JobRecord
+from shardpress.jobs.record import Ending, JobKind, JobRecord
 from shardpress.jobs.reports import Report
-
-Run = Callable[[JobRecord, JobContext], Report]
 
 LOCAL_JOBS: weakref.WeakValueDictionary[str, "LocalJob"] = weakref.WeakValueDictionary()
 # This keeps the last jobs alive for `get_job`, but no failed one, since an error's traceback holds the whole plan.
@@ -19,29 +15,32 @@ _kept_for_lookup: deque["LocalJob"] = deque(maxlen=200)
 
 
 class LocalJob(Handle):
-    def __init__(self, run: Run, record: JobRecord, caller: Caller) -> None:
-        caller.confirm()
-        super().__init__(record)
-        self._context = JobContext(record.id)
-        self._context.tracker.heed(caller, self.ended)
-        LOCAL_JOBS[record.id] = self
-        name = f"shardpress-job-{record.id}"
-        threading.Thread(target=self._run, args=(run, caller), name=name, daemon=caller.is_daemon).start()
-        AWAITED_AT_EXIT.add(self)
+    _reads_callers_memory = False
+    """If so, `start` returns only once the job has set `_launched`, or has ended."""
+
+    def __init__(self, kind: JobKind, dataset: str, run: Callable[["LocalJob"], Report]) -> None:
+        super().__init__(JobRecord.new(kind, dataset))
+        self._run, self._follow_callers_gpu = run, gpu_follower()
 
     @property
     def record(self) -> JobRecord:
-        return self._record if self._record.has_ended else self._record.updated("running", self._context)
+        return self._record if self._record.has_ended else self._record.updated("running", self.context)
 
     def ask_to_stop(self) -> None:
-        self._context.tracker.stop()
+        self.context.tracker.stop()
 
-    def _run(self, run: Run, caller: Caller) -> None:
+    def _launch(self) -> None:
+        self._confirm()
+        LOCAL_JOBS[self._record.id] = self
+        AWAITED_AT_EXIT.add(self)
+        if not self._reads_callers_memory:
+            self._launched.set()
         ending: Ending
         try:
-            caller.follow_gpu()
-            ending = run(self._record, self._context)
+            self._follow_callers_gpu()
+            ending = self._run(self)
             _kept_for_lookup.append(self)
         except BaseException as error:
             ending = error
-        self.end(self._record.ended(ending, self._context), ending)
+        del self._run  # it may hold the caller's arrays
+        self.end(self._record.ended(ending, self.context), ending)

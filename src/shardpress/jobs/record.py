@@ -1,8 +1,10 @@
 """What anyone may know about a job. It holds no storage options."""
 
 import dataclasses
+import secrets
+import time
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from shardpress.display import format_duration, format_rate
 from shardpress.engine.context import JobContext
@@ -32,6 +34,10 @@ class JobRecord:
     retries: int = 0
     warnings: tuple[str, ...] = ()
     error: str | None = None
+
+    @classmethod
+    def new(cls, kind: JobKind, dataset: str) -> Self:
+        return cls(secrets.token_hex(6), kind, dataset, time.time())
 
     @property
     def has_ended(self) -> bool:

@@ -16,8 +16,8 @@ from shardpress.cluster import dask_internals
 from shardpress.cluster.identity import find_mismatch
 from shardpress.cluster.messages import HANDLER, NAME, JobUpdate, Payload, Request
 from shardpress.display import one_line
-from shardpress.errors import ClusterError, JobNotFoundError, ShardpressError, StorageError
-from shardpress.jobs.handle import Handle
+from shardpress.errors import ClusterError, JobNotFoundError, ShardpressError, StorageError, UsageError
+from shardpress.jobs.handle import AWAITED_AT_EXIT, Handle
 from shardpress.jobs.record import JobRecord
 
 logger = logging.getLogger("shardpress")
@@ -25,14 +25,19 @@ logger = logging.getLogger("shardpress")
 WATCH_SECONDS = 0.25
 FRESH_SECONDS = 1.0
 LOST = "lost the Dask cluster"
+OWN_FILES = ("/dev/stdin", "/dev/fd/", "/proc/self/")
 
 _links_lock = threading.Lock()
 
 
 class ClusterJob(Handle):
-    def __init__(self, link: "Link", record: JobRecord) -> None:
+    """A job that the scheduler drives. Without a request, it is one that the scheduler has already."""
+
+    _is_daemon = True  # a scheduler that is slow to take the job must not hold up an exit
+
+    def __init__(self, link: "Link", record: JobRecord, request: Request | None = None, detach: bool = False) -> None:
         super().__init__(record)
-        self._link = link
+        self._link, self._request, self._is_detached = link, request, detach
 
     def fresh_record(self) -> JobRecord:
         if not self.ended.is_set():
@@ -59,6 +64,15 @@ class ClusterJob(Handle):
     def fail(self, error: ShardpressError) -> None:
         self.end(self._record.failed(error), error)
 
+    def _launch(self) -> None:
+        assert self._request
+        self._link.ask("submit", self._link.checked(self._request, self._confirm))
+        self._link.follow(self)
+        if not self._is_detached:
+            AWAITED_AT_EXIT.add(self)
+        if self.context.tracker.is_stopped:  # its caller may not have stayed to see it stopped
+            self.ask_to_stop()
+
 
 class Link:
     """A client's connection to the scheduler's plugin. One thread follows all of its jobs."""
@@ -81,14 +95,13 @@ class Link:
             raise answer
         return answer
 
-    def submit(self, request: Request, confirm: Callable[[], None]) -> ClusterJob:
-        return self._follow(ClusterJob(self, self.ask("submit", self.checked(request, confirm))))
-
     def checked(self, request: Request, confirm: Callable[[], None]) -> Request:
         """Return the request, with a refusal if some worker does not have the client's files.
 
         `confirm` raises if the job is no longer wanted, as when the scheduler has been slow to answer.
         """
+        if own := [path for path in request.shared_files.present if path.startswith(OWN_FILES)]:
+            raise UsageError(f"{own[0]!r} is this process's own, so no worker can read it")
         try:
             if self.ask("has_other_view", request.shared_files.view):
                 confirm()
@@ -103,15 +116,15 @@ class Link:
         update = self.ask("state", job_id)
         job = ClusterJob(self, dataclasses.replace(update.record, warnings=()))  # so that they are logged here too
         job.apply(update)
-        return self._follow(job)
-
-    def _follow(self, job: ClusterJob) -> ClusterJob:
         if not job.ended.is_set():
-            with self._lock:
-                self._followed.append(job)
-                if len(self._followed) == 1:
-                    threading.Thread(target=self._watch, name="shardpress-watcher", daemon=True).start()
+            self.follow(job)
         return job
+
+    def follow(self, job: ClusterJob) -> None:
+        with self._lock:
+            self._followed.append(job)
+            if len(self._followed) == 1:
+                threading.Thread(target=self._watch, name="shardpress-watcher", daemon=True).start()
 
     def _watch(self) -> None:
         jobs = self._followed.copy()

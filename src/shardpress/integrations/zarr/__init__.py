@@ -60,7 +60,7 @@ def prepare_zarr(
     if runner.client and location.is_private and any(are_lazy):
         raise UsageError(f"{location.root.shown()!r} is this process's own, so no worker can write it")
     planner = partial(ZarrPlan, contents, location, options.codec.name, overwrite, is_group)
-    return ArrayJob("to_zarr", location.objects.shown(), planner, runner, not all(are_lazy)).pending(), as_it_is
+    return ArrayJob("to_zarr", location.objects.shown(), planner, runner, not all(are_lazy)), as_it_is
 
 
 submit_zarr, to_zarr = public_calls(prepare_zarr, "submit_zarr", "to_zarr", "its report")

@@ -1,14 +1,19 @@
-"""Checking the options of a job on a single file, and describing its work."""
+"""Jobs on single files, and checking their options."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 from shardpress.api.file_or_dataset import Given, first_given
-from shardpress.api.runner import FileWork
+from shardpress.api.runner import Runner
+from shardpress.engine.context import JobContext
 from shardpress.engine.recipe import FILTERED_SUFFIX
 from shardpress.errors import UsageError, checked_flag
 from shardpress.formats.single_file.formats import file_recipe, name_of_content
+from shardpress.jobs.local_job import LocalJob
+from shardpress.jobs.record import JobKind
+from shardpress.jobs.reports import Report
+from shardpress.retry import heard_by
 from shardpress.sources.places import (
     STANDARD_STREAM,
     Place,
@@ -26,29 +31,41 @@ from shardpress.storage.remote.filesystem import Remote
 from shardpress.storage.remote.options import StorageOptions
 
 
-def compress_work(
+class FileJob(LocalJob):
+    """One writer or reader goes through the file in order, so a cluster would add nothing."""
+
+    def __init__(self, kind: JobKind, file: Place, work: Callable[[str, JobContext], Report], runner: Runner) -> None:
+        if runner.asks_for_cluster:
+            raise UsageError("a single file is read or written in this process, not on a cluster")
+
+        def run(job: LocalJob) -> Report:
+            with heard_by(job.context):
+                return runner.run_listed(job, partial(work, runner.device, job.context))
+
+        super().__init__(kind, name_of(file), run)
+
+
+def compress_job(
     sources: list[PathLike] | Command,
     dest: PathLike,
     options: StorageOptions,
-    given: Given,
     encoding: Mapping[str, Any],
     overwrite: bool,
-) -> FileWork:
+    runner: Runner,
+) -> FileJob:
     from shardpress.operations.single_file.writing import compress_file
 
-    _refuse(given)
     source, place = sources if isinstance(sources, Command) else _only_place(sources, options), place_of(dest, options)
     recipe = file_recipe(name_of(place), **encoding)
     run = partial(compress_file, source, place, recipe, checked_flag(overwrite, "overwrite"))
-    return FileWork("compress", name_of(place), run)
+    return FileJob("compress", place, run, runner)
 
 
-def decompress_work(
-    file: Place, out: PathLike, options: StorageOptions, given: Given, overwrite: bool, salvage: bool
-) -> FileWork:
+def decompress_job(
+    file: Place, out: PathLike, options: StorageOptions, overwrite: bool, salvage: bool, runner: Runner
+) -> FileJob:
     from shardpress.operations.single_file.reading import decompress_file
 
-    _refuse(given)
     if last_name_of(file).endswith(FILTERED_SUFFIX):
         raise UsageError(f"{name_of(file)!r} is a shard whose filters only its dataset knows; decompress the dataset")
     place = place_of(out, options)
@@ -61,20 +78,19 @@ def decompress_work(
     if salvage and isinstance(place, Remote):
         raise UsageError("--salvage writes to a mounted file system or a pipe, not to a URL")
     run = partial(decompress_file, file, place, checked_flag(overwrite, "overwrite"), salvage)
-    return FileWork("decompress", name_of(file), run)
+    return FileJob("decompress", file, run, runner)
 
 
-def verify_work(file: Place, against: Paths | None, options: StorageOptions, given: Given) -> FileWork:
+def verify_job(file: Place, against: Paths | None, options: StorageOptions, runner: Runner) -> FileJob:
     from shardpress.operations.single_file.reading import verify_file
 
-    _refuse(given)
     source = None if against is None else _only_place(list_sources(against), options)
     if file == source == STANDARD_STREAM:
         raise UsageError("standard input cannot be both the file and its source")
-    return FileWork("verify", name_of(file), partial(verify_file, file, source))
+    return FileJob("verify", file, partial(verify_file, file, source), runner)
 
 
-def _refuse(given: Given) -> None:
+def refuse(given: Given) -> None:
     if name := first_given(given):
         raise UsageError(f"only a dataset takes {name}, not a single file")
 
