@@ -12,8 +12,7 @@ import pytest
 
 import shardpress as sp
 from shardpress.engine.sizing import size_for_gpu
-from shardpress.service.connect import state_directory
-from shardpress.service.settings import JobLimits, Settings, load_settings
+from shardpress.service.settings import JobLimits, Settings, load_settings, settings_of
 from shardpress.sizes import GIB, MIB
 from tests.support import files
 from tests.support.processes import Service, environment, kill_group, spawn, wait_until
@@ -136,22 +135,12 @@ def test_dasks_own_keys_are_read_as_dask_reads_them(monkeypatch):
 
 def test_clients_and_schedulers_check_only_their_own_keys(tmp_path):
     dask.config.set({"shardpress": {"workers": "many", "state_directory": tmp_path, "jobs": {"running": "4"}}})
-    assert (state_directory(), JobLimits.from_dask_config()) == (str(tmp_path), JobLimits(running=4))
+    assert settings_of("state-directory").state_directory == str(tmp_path)
+    assert settings_of("jobs").jobs == JobLimits(running=4)
     dask.config.set({"shardpress": {"state_directory": 5, "jobs": {"running": True}}})
-    for read, key in ((state_directory, "state-directory"), (JobLimits.from_dask_config, "jobs.running")):
+    for key in ("state-directory", "jobs.running"):
         with pytest.raises(sp.UsageError, match=f"shardpress.{key} must be"):
-            read()
-
-
-def test_pydantic_is_imported_only_for_a_setting():
-    code = """import sys, shardpress.cli, shardpress as sp
-from shardpress.cluster.client import block_tasks, driven_job
-from shardpress.service import connect, plugin
-sp.compress("small", "ds", device="cpu").read("small")
-connect.state_directory()
-print("pydantic" in sys.modules)"""
-    env = {name: value for name, value in os.environ.items() if not name.startswith("DASK_SHARDPRESS")}
-    assert files.python("-c", code, cwd=".", env=env, check=True).stdout == "False\n"
+            settings_of(key.partition(".")[0])
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def _fitted(lanes: int, batch_nbytes: int, budget_nbytes: int) -> Sizing:
 
 
 def _setting(name: str, parse: Callable[[str, str], int], default: int, least: int = 1) -> int:
-    """A variable's value. Every job on a GPU reads these, so they do without pydantic, which is slow to import."""
+    """A variable's value."""
     if not (text := os.environ.get(name, "").strip()):
         return default
     if (value := parse(text, name)) < least:

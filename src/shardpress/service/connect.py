@@ -11,7 +11,8 @@ from distributed.comm.addressing import get_address_host
 from shardpress.cluster.client.link import explained
 from shardpress.cluster.dask_internals import client_status
 from shardpress.errors import ClusterError
-from shardpress.service.state_folder import NAMESPACE, StateFolder, default_state_directory, is_loopback
+from shardpress.service.settings import settings_of
+from shardpress.service.state_folder import StateFolder, is_loopback
 
 CONNECT_TIMEOUT_SECONDS = 10
 
@@ -37,19 +38,14 @@ def connect(address: str | None, scheduler_file: str | None, *, set_as_default: 
         return Client(address, security=security, timeout=CONNECT_TIMEOUT_SECONDS, set_as_default=set_as_default)
 
 
-def state_directory() -> str:
-    """Return the folder of this account's service. The settings are slow to import, so only one that is set does it."""
-    if dask.config.get(f"{NAMESPACE}.state-directory", None) is None:
-        return default_state_directory()
-    from shardpress.service.settings import settings_of
-
-    return settings_of("state-directory").state_directory
+def _own_service() -> StateFolder:
+    return StateFolder(settings_of("state-directory").state_directory)
 
 
 def _default_scheduler() -> tuple[str | None, str | None]:
     if address := dask.config.get("scheduler-address", None):
         return address, None
-    service = StateFolder(state_directory())
+    service = _own_service()
     if not os.path.exists(service.scheduler_file) or _has_died(service):
         hint = "start one with `shardpress serve`, or name a scheduler"
         raise ClusterError(f"no service is running from {service.path!r}; {hint}")
@@ -65,7 +61,7 @@ def _has_died(service: StateFolder) -> bool:
 
 def _find_keys(address: str, scheduler_file: str | None) -> Security | None:
     """Return the keys for a scheduler, or None to leave them to Dask's configuration."""
-    own = StateFolder(state_directory())
+    own = _own_service()
     with suppress(OSError, ValueError):
         if _address_in(own.scheduler_file) in (f"tls://{address}", address) and not address.startswith("tcp://"):
             return own.security()

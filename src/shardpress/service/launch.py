@@ -15,7 +15,7 @@ from shardpress.cluster.dask_internals import close_quietly, keep_workers_up, vi
 from shardpress.cuda.discovery import can_try_gpu, require_gpu_stack
 from shardpress.engine.sizing import usable_cores
 from shardpress.errors import UsageError
-from shardpress.service.settings import LOOPBACK, JobLimits, Settings
+from shardpress.service.settings import LOOPBACK, Settings, settings_of
 
 CPU_THREADS_PER_WORKER = 2  # more would mostly wait for the GIL
 # Web servers ask for no key. These routes only show things; Dask's proxy and the workers' own routes are left out.
@@ -26,7 +26,7 @@ WORKER_ROUTES = "distributed.worker.http.routes"
 @contextmanager
 def started(workers: int | None, device: str) -> Iterator[Client]:
     """Start a cluster for one job, with throwaway keys and no dashboard."""
-    JobLimits.from_dask_config()  # the scheduler would log a mistake as a crash
+    settings_of("jobs")  # the scheduler would log a mistake as a crash
     with launched(Settings(device=device, workers=workers, dashboard_address=None), True, logging.ERROR) as client:
         yield client
 

@@ -13,6 +13,7 @@ from shardpress.cluster.scheduler.plugin import JobsPlugin
 from shardpress.cluster.scheduler.pool_worker import PoolWorker
 from shardpress.display import one_line
 from shardpress.service.monitor.figures import Overview, WorkerFigures
+from shardpress.service.settings import settings_of
 
 logger = logging.getLogger("shardpress")
 
@@ -25,13 +26,11 @@ def link_to(client: Client) -> Link:
 
 
 class ServicePlugin(JobsPlugin):
-    """The whole plugin. Only the scheduler imports pydantic, Prometheus and Bokeh, which would slow every client."""
+    """The whole plugin. Only the scheduler imports Prometheus and Bokeh, which would slow every client."""
 
     def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
         """This is no coroutine, so that of two clients that register the plugin at once only one starts it."""
-        from shardpress.service.settings import JobLimits
-
-        limits = JobLimits.from_dask_config()
+        limits = settings_of("jobs").jobs
         self._figures: dict[PoolWorker, WorkerFigures] = {}
         self._shown = ExitStack()
         self.take_jobs(scheduler, limits.running, limits.history)

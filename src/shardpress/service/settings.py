@@ -1,38 +1,23 @@
-"""The service's settings, under `shardpress` in Dask's configuration.
-
-Importing pydantic is slow, so clients and workers import this module only once they have a setting to check.
-"""
+"""The service's settings, under `shardpress` in Dask's configuration."""
 
 import dataclasses
 import os
 import re
 import reprlib
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, NamedTuple, TypeVar, get_args
 
 import dask
 from dask.utils import parse_bytes
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    GetPydanticSchema,
-    PlainValidator,
-    StringConstraints,
-    TypeAdapter,
-    ValidationError,
-    ValidatorFunctionWrapHandler,
-    WrapValidator,
-    with_config,
-)
 
 from shardpress.engine.devices import DEVICE_CHOICES
 from shardpress.errors import UsageError
 from shardpress.service.config_file import Key, canonical, check_dasks_files, read_config, refuse_unknown
 from shardpress.service.state_folder import NAMESPACE, default_state_directory, expanded, is_loopback
 from shardpress.sizes import MIB
+
+T = TypeVar("T")
 
 LOOPBACK = "127.0.0.1"
 MAX_PORT = 65535
@@ -41,44 +26,42 @@ MAX_JOBS = 100_000
 MIN_MEMORY_LIMIT = 256 * MIB
 
 _HOST = r"\[[0-9a-fA-F:]+\]|[\w.-]+"
-_SECTION = ConfigDict(alias_generator=canonical, extra="forbid")
-_FLAG = TypeAdapter(bool)
+_GPU = r"[0-9]{1,4}|(GPU|MIG)-[\w/-]+"
+_FLAGS = dict.fromkeys(("true", "yes", "on", "t", "y", "1"), True)
+_FLAGS |= dict.fromkeys(("false", "no", "off", "f", "n", "0"), False)
 
 
-def _must_be(expected: str) -> WrapValidator:
-    """Make the error say what the setting takes, in place of whatever the validators before this one say."""
+class _Takes(NamedTuple):
+    """What a setting takes, in the words of its error, and the function that reads it. That raises for all else."""
 
-    def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
-        try:
-            return handler(value)
-        except (ValueError, TypeError, OverflowError):
-            raise ValueError(f"must be {expected}, not {reprlib.repr(value)}") from None
-
-    return WrapValidator(validate)
+    expected: str
+    read: Callable[[Any], Any]
 
 
 def _word(value: Any) -> str:
     return str(value).strip().lower()
 
 
-def _whole(value: Any) -> int:
-    """Read a whole number from its text, since pydantic would take both `true` and `1.000` for 1."""
-    return int(str(value))
+def _matching(pattern: str, value: Any) -> str:
+    if not (isinstance(value, str) and re.fullmatch(pattern, value.strip())):
+        raise ValueError
+    return value.strip()
 
 
-def _between(least: int, most: int) -> GetPydanticSchema:
-    checks = Field(ge=least, le=most), BeforeValidator(_whole), _must_be(f"a whole number from {least} to {most}")
-    return GetPydanticSchema(lambda _, handler: handler(Annotated[int, *checks]))
+def _between(least: int, most: int) -> _Takes:
+    def read(value: Any) -> int:
+        if not least <= (number := int(str(value))) <= most:  # from its text, so that `true` and `1.5` are refused
+            raise ValueError
+        return number
+
+    return _Takes(f"a whole number from {least} to {most}", read)
 
 
-def _split(value: Any) -> Any:
-    """Return the items of a text or a list. A bare number is refused, since it could be a count or an index."""
+def _gpus(value: Any) -> tuple[str, ...]:
+    """Read a text or a list. A bare number is refused, since it could be a count or an index."""
     items = re.split(r"\s*[,\s]\s*", value.strip()) if isinstance(value, str) else value
-    return tuple(items) if isinstance(items, list) else items
-
-
-def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
-    if len(set(names)) < len(names):
+    names = tuple(_matching(_GPU, str(item)) for item in items) if isinstance(items, list | tuple) else ()
+    if not names or len(set(names)) < len(names):
         raise ValueError
     return names
 
@@ -97,80 +80,45 @@ def _dashboard(value: Any) -> str | None:
     if match := re.fullmatch(rf"(?:({_HOST})?:)?([0-9]+)", str(value).strip()):
         if int(match[2]) <= MAX_PORT:
             return f"{match[1] or LOOPBACK}:{match[2]}"
-    elif not _FLAG.validate_python(_word(value)):
+    elif not _FLAGS[_word(value)]:
         return None
     raise ValueError
 
 
 def _folder(value: Any) -> str:
-    """Read a path. pydantic's own type for text would refuse one that is not UTF-8."""
     if "\0" in (path := os.fspath(value)):
         raise ValueError
     return expanded(path)
 
 
-def _given(values: Any) -> Any:
-    """Return a section without its empty values, which mean the default, and with one spelling of its keys."""
-    if not isinstance(values, Mapping | None):
-        raise ValueError(f"must hold keys, not {reprlib.repr(values)}")
-    return {canonical(name): value for name, value in (values or {}).items() if value not in (None, "")}
+_FLAG = _Takes("true or false", lambda value: _FLAGS[_word(value)])
+_DEVICE = _Takes(f"one of {', '.join(DEVICE_CHOICES)}", lambda value: _matching("|".join(DEVICE_CHOICES), _word(value)))
+_GPUS = _Takes("a list of distinct GPU indexes or UUIDs, such as [0] or [0, 1]", _gpus)
+_MEMORY = _Takes("auto, 0 for no limit, or a size from 256MiB up, such as 8GiB", _memory)
+_HOST_NAME = _Takes("a host name or an address, without a port", lambda value: _matching(_HOST, value))
+_DASHBOARD = _Takes("HOST:PORT, a port, or false for no dashboard", _dashboard)
 
 
-_Flag = Annotated[bool, BeforeValidator(_word), _must_be("true or false")]
-_Device = Annotated[
-    str,
-    StringConstraints(pattern=f"^({'|'.join(DEVICE_CHOICES)})$"),
-    BeforeValidator(_word),
-    _must_be(f"one of {', '.join(DEVICE_CHOICES)}"),
-]
-_Gpu = Annotated[
-    str, StringConstraints(strip_whitespace=True, pattern=r"^([0-9]{1,4}|(GPU|MIG)-[\w/-]+)$"), BeforeValidator(str)
-]
-_Gpus = Annotated[
-    tuple[_Gpu, ...],
-    Field(min_length=1, strict=True),
-    BeforeValidator(_split),
-    AfterValidator(_distinct),
-    _must_be("a list of distinct GPU indexes or UUIDs, such as [0] or [0, 1]"),
-]
-_Memory = Annotated[
-    int | str, PlainValidator(_memory), _must_be("auto, 0 for no limit, or a size from 256MiB up, such as 8GiB")
-]
-_Host = Annotated[
-    str,
-    StringConstraints(strip_whitespace=True, pattern=f"^({_HOST})$"),
-    _must_be("a host name or an address, without a port"),
-]
-_Dashboard = Annotated[str | None, PlainValidator(_dashboard), _must_be("HOST:PORT, a port, or false for no dashboard")]
-_Folder = Annotated[str, PlainValidator(_folder), _must_be("a path")]
-
-
-@with_config(_SECTION)
 @dataclass(frozen=True)
 class JobLimits:
     history: Annotated[int, _between(0, MAX_JOBS)] = 200
     running: Annotated[int, _between(1, MAX_JOBS)] = 64
 
-    @staticmethod
-    def from_dask_config() -> "JobLimits":
-        return settings_of("jobs").jobs
 
-
-@with_config(_SECTION)
 @dataclass(frozen=True)
 class Settings:
-    device: _Device = "auto"
-    gpus: _Gpus | None = None
-    workers: Annotated[int, _between(1, MAX_WORKERS)] | None = None
-    threads_per_worker: Annotated[int, _between(1, MAX_WORKERS)] | None = None
-    memory_limit: _Memory = "auto"
-    host: _Host = LOOPBACK
+    device: Annotated[str, _DEVICE] = "auto"
+    gpus: Annotated[tuple[str, ...] | None, _GPUS] = None
+    workers: Annotated[int | None, _between(1, MAX_WORKERS)] = None
+    threads_per_worker: Annotated[int | None, _between(1, MAX_WORKERS)] = None
+    memory_limit: Annotated[int | str, _MEMORY] = "auto"
+    host: Annotated[str, _HOST_NAME] = LOOPBACK
     port: Annotated[int, _between(0, MAX_PORT)] = 0
-    dashboard_address: _Dashboard = f"{LOOPBACK}:8787"
-    state_directory: _Folder = dataclasses.field(default_factory=default_state_directory)
-    tls: _Flag = True
-    insecure: _Flag = False
-    jobs: Annotated[JobLimits, BeforeValidator(_given)] = JobLimits()
+    dashboard_address: Annotated[str | None, _DASHBOARD] = f"{LOOPBACK}:8787"
+    state_directory: Annotated[str, _Takes("a path", _folder)] = field(default_factory=default_state_directory)
+    tls: Annotated[bool, _FLAG] = True
+    insecure: Annotated[bool, _FLAG] = False
+    jobs: JobLimits = JobLimits()
 
     def __post_init__(self) -> None:
         if self.gpus and self.device == "cpu":
@@ -191,36 +139,43 @@ class Settings:
         return values | {"gpus": self.gpus and list(self.gpus), "dashboard-address": self.dashboard_address or False}
 
 
-_SETTINGS: TypeAdapter[Settings] = TypeAdapter(Annotated[Settings, BeforeValidator(_given)])
+_KEYS: list[Key] = [(NAMESPACE, canonical(name)) for name in Settings.__annotations__]
+_KEYS += [(NAMESPACE, "jobs", name) for name in JobLimits.__annotations__]
 
 
 def load_settings(path: str | None) -> Settings:
     """Put the file into Dask's configuration, above its own files and below the environment, and check the result."""
     check_dasks_files()
-    in_file = {} if path is None else read_config(path, list(_known_keys(Settings, (NAMESPACE,))))
+    in_file = {} if path is None else read_config(path, _KEYS)
     dask.config.update(dask.config.config, dask.config.merge(in_file, dask.config.collect(paths=[])))
-    return _validated(dask.config.get(NAMESPACE, None))
+    return _read(Settings, dask.config.get(NAMESPACE, None), (NAMESPACE,))
 
 
 def settings_of(key: str) -> Settings:
     """Check one key of Dask's configuration, for a process that the others do not concern. They get their defaults."""
-    return _validated({key: dask.config.get(f"{NAMESPACE}.{key}", None)})
+    return _read(Settings, {key: dask.config.get(f"{NAMESPACE}.{key}", None)}, (NAMESPACE,))
 
 
-def _validated(values: object) -> Settings:
+def _read(section: type[T], values: object, above: Key) -> T:
+    """Check the values of a section. An empty one means the default."""
+    if not isinstance(values, Mapping | None):
+        raise UsageError(f"{'.'.join(above)} must hold keys, not {reprlib.repr(values)}")
+    kinds, found = {canonical(name): kind for name, kind in section.__annotations__.items()}, {}
+    for name, value in (values or {}).items():
+        key = (*above, canonical(name))
+        if value in (None, ""):
+            continue
+        if key[-1] not in kinds:
+            refuse_unknown(key, _KEYS, "Dask's configuration or the environment")
+        found[key[-1].replace("-", "_")] = _read_value(kinds[key[-1]], value, key)
+    return section(**found)
+
+
+def _read_value(kind: Any, value: object, key: Key) -> Any:
+    if kind is JobLimits:
+        return _read(JobLimits, value, key)
+    _, (expected, read) = get_args(kind)
     try:
-        return _SETTINGS.validate_python(values)
-    except ValidationError as errors:
-        error = errors.errors()[0]
-    key = (NAMESPACE, *map(str, error["loc"]))
-    if error["type"] == "unexpected_keyword_argument":
-        refuse_unknown(key, list(_known_keys(Settings, (NAMESPACE,))), "Dask's configuration or the environment")
-    cause = error["ctx"]["error"]
-    raise cause if isinstance(cause, UsageError) else UsageError(f"{'.'.join(key)} {cause}")
-
-
-def _known_keys(section: type, above: Key) -> Iterator[Key]:
-    for field in dataclasses.fields(section):
-        yield (key := (*above, canonical(field.name)))
-        if dataclasses.is_dataclass(field.default):
-            yield from _known_keys(type(field.default), key)
+        return read(value)
+    except (ValueError, TypeError, OverflowError, KeyError):
+        raise UsageError(f"{'.'.join(key)} must be {expected}, not {reprlib.repr(value)}") from None
