@@ -16,7 +16,7 @@ from shardpress.sizes import MIB
 def test_the_root_stays_small_and_a_lookup_reads_one_page(tmp_path, monkeypatch, count, prefix, min_page_rows):
     monkeypatch.setattr(paging, "MIN_PAGE_ROWS", min_page_rows)
     storage = storage_at(tmp_path)
-    storage.prepare()
+    (tmp_path / "pages").mkdir()
     entries = [Entry(f"{prefix}/{number:07}", "file", 0, 0o644, number) for number in range(count)]
     pages = paging.write_entry_pages(storage, 1, entries)
     root = Root(1, {}, 0, 0, [], pages, []).to_bytes()

@@ -52,7 +52,7 @@ def check_interface(filesystem):
         filesystem.write_if_absent(folder.path_of("once"), data, folder.path_of("draft"))
     assert folder.read("once") == b"first"
     filesystem.write(folder.path_of("once"), b"third", folder.path_of("draft"))
-    folder.delete(["run[1]", "b/c", "absent"])
+    folder.delete_all(["run[1]", "b/c", "absent"])
     assert {name: folder.read(name) for name in folder.files()} == {"run1": CONTENT, "once": b"third"}
 
 

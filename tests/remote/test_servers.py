@@ -225,7 +225,8 @@ def test_a_connection_that_the_server_has_closed_is_opened_again(server, data, q
 
 def test_connections_that_are_no_longer_kept_are_closed(server, monkeypatch):
     monkeypatch.setattr(connections, "KEPT_CONNECTIONS", 1)
-    monkeypatch.setattr("shardpress.storage.remote.filesystem.CONNECTIONS", type(connections.CONNECTIONS)())
+    monkeypatch.setattr(connections, "_caches", [])
+    connections._start_afresh()
     for timeout in (30, 31, 32):
         assert remote_of(server, timeout=timeout).stat("/data").is_folder
     gc.collect()

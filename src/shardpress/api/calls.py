@@ -163,7 +163,7 @@ def _save_job(source: object, storage: Storage, options: CompressOptions, runner
     arrays = Arrays.capture(source)
     arrays.arranged_for(options.method).recipes(options.method)  # so that wrong options raise at the call
     planner = partial(SavePlan, arrays, storage, options, runner.asks_for_cluster)
-    return ArrayJob("compress", storage.location, planner, runner, bool(arrays.views), storage.real_location())
+    return ArrayJob("compress", storage.location, planner, runner, bool(arrays.views), storage.filesystem.real_root())
 
 
 def _refuse_for_arrays(given: Given) -> None:

@@ -131,7 +131,7 @@ class Dataset:
             "attrs": self.attrs,
         }
         if shards:
-            info["shard_files"] = [manifest.storage.path(shard.file) for shard in manifest.shards()]
+            info["shard_files"] = [manifest.storage.shown(shard.file) for shard in manifest.shards()]
         return info
 
     def __contains__(self, name: str) -> bool:

@@ -73,7 +73,7 @@ def _runs_of(shards: list[Shard], lanes: int) -> list[list[Shard]]:
 
 
 def _refuse_self_overwrite(storage: Storage, out: str, entries: list[Entry]) -> None:
-    dataset, folder = storage.real_location(), os.path.realpath(out)
+    dataset, folder = storage.filesystem.real_root(), os.path.realpath(out)
     for entry in entries:
         if is_dataset_part(dataset, os.path.join(folder, to_native_path(entry.name))):
             raise UsageError(f"restoring {entry.name!r} into {out!r} would write over the dataset itself")

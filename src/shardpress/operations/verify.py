@@ -153,7 +153,7 @@ class VerifyPlan(Plan):
     def _strays(self) -> list[str]:
         manifest = self._manifest
         folders = [layout.PAGES] if len(self._shards) < manifest.shard_count else [layout.PAGES, layout.SHARDS]
-        present = {name for folder in folders for name in manifest.storage.list(folder)}
+        present = {name for folder in folders for name in manifest.storage.names_in(folder)}
         return sorted(present - files_of(manifest.root, manifest.root_copy, self._shards))
 
 

@@ -14,9 +14,9 @@ from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
 from shardpress.sizes import MIB
 from shardpress.sources import npy, safetensors, signatures
-from shardpress.sources.files import Source, SourceReader
+from shardpress.sources.files import SOURCES_AT_ONCE, Source, SourceReader
 from shardpress.sources.runs import Run, runs_of_tensors
-from shardpress.storage.filesystem import asked_at_once
+from shardpress.storage.filesystem import all_at_once
 
 # Without a bound, a smaller file is opened only if it is named .npy, since a wrong guess costs nothing but ratio.
 ALWAYS_OPENED_NBYTES = 16 * MIB
@@ -107,11 +107,11 @@ def _contents_of(sources: Sequence[Source], method: Method, raw: bool, context: 
 
     unopened = Content(method.dtype)
     remote = [source for source in sources if source.remote and is_worth_a_look(source)]
-    with asked_at_once(look_into, remote) as answers:
-        return [
-            (next(answers) if source.remote else look_into(source)) if is_worth_a_look(source) else unopened
-            for source in sources
-        ]
+    answers = iter(all_at_once(look_into, remote, SOURCES_AT_ONCE))
+    return [
+        (next(answers) if source.remote else look_into(source)) if is_worth_a_look(source) else unopened
+        for source in sources
+    ]
 
 
 def _floats_in(

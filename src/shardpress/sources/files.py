@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from contextlib import ExitStack
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,22 +11,18 @@ from shardpress.cuda.device import HostBytes
 from shardpress.errors import StorageError, storage_errors
 from shardpress.formats.dataset.entries import Entry
 from shardpress.retry import raise_if_stopped
-from shardpress.storage.filesystem import Stat, asked_at_once
+from shardpress.storage.files import ReadInto
+from shardpress.storage.filesystem import FileSystem, all_at_once
 from shardpress.storage.paths import open_without_blocking, read_at
-from shardpress.storage.remote.filesystem import Reader, Remote
+
+SOURCES_AT_ONCE = 8
 
 
 class RemoteFile(NamedTuple):
-    remote: Remote
+    filesystem: FileSystem
     path: str
     version: str | None
     is_seekable: bool
-
-    def stat(self) -> Stat | None:
-        return self.remote.stat(self.path)
-
-    def reader(self) -> Reader:
-        return self.remote.reader(self.path, self.version)
 
 
 class Source(NamedTuple):
@@ -59,7 +56,7 @@ class Source(NamedTuple):
 
     def check_unchanged(self) -> None:
         if self.remote:
-            now = self.remote.stat()
+            now = self.remote.filesystem.stat(self.remote.path)
             self.require_unchanged(now and (now.size, now.version) == (self.size, self.remote.version))
         else:
             with storage_errors("read", self.path):
@@ -74,11 +71,10 @@ Part = tuple[Source, int, HostBytes]
 """A source, an offset in it, and a buffer for the bytes from there."""
 
 
-class SourceReader:
+class SourceReader(ExitStack):
     """Reads sources in order, for one task. The bytes are known to be good only after `finish`."""
 
-    def __init__(self) -> None:
-        self._open: tuple[Source, Reader] | None = None
+    _open: tuple[Source, ReadInto] | None = None
 
     def read(self, parts: Iterable[Part]) -> None:
         whole_remote_files = []
@@ -91,8 +87,7 @@ class SourceReader:
                 self._read_remote(source, offset, buffer)
         if whole_remote_files:
             self.finish()  # a server may answer one request at a time
-            with asked_at_once(self._read_alone, whole_remote_files) as reads:
-                list(reads)
+            all_at_once(self._read_alone, whole_remote_files, SOURCES_AT_ONCE)
 
     def read_bytes(self, source: Source, offset: int, nbytes: int) -> bytes:
         buffer = np.empty(nbytes, np.uint8)
@@ -100,14 +95,10 @@ class SourceReader:
         return buffer.tobytes()
 
     def finish(self) -> None:
-        if source := self._close():
+        if self._open:
+            (source, _), self._open = self._open, None
+            self.close()
             source.check_unchanged()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._close()
 
     @classmethod
     def _read_alone(cls, part: Part) -> None:
@@ -120,15 +111,9 @@ class SourceReader:
         raise_if_stopped()
         if not self._open or self._open[0] is not source:
             self.finish()
-            self._open = source, source.remote.reader()
-        source.require_unchanged(self._open[1].read_into(buffer, offset) == buffer.size)
-
-    def _close(self) -> Source | None:
-        if not self._open:
-            return None
-        (source, reader), self._open = self._open, None
-        reader.close()
-        return source
+            filesystem, path, version, _ = source.remote
+            self._open = source, self.enter_context(filesystem.reading(path, version))
+        source.require_unchanged(self._open[1](buffer, offset) == buffer.size)
 
 
 def _read_local(source: Source, offset: int, buffer: HostBytes) -> None:

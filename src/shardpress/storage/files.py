@@ -11,13 +11,14 @@ from shardpress.cuda.device import FillAt, HostBytes
 from shardpress.storage.access import Access
 
 Buffer = bytes | memoryview
+ReadInto = Callable[[HostBytes, int], int]
+"""It fills the buffer from an offset, unless the file ends first, and returns the bytes read."""
 
 
 @dataclass(frozen=True)
 class StoredFile:
     size: int
-    read_into: Callable[[HostBytes, int], int]
-    """Fills the buffer from an offset, unless the file ends first, and returns the bytes read."""
+    read_into: ReadInto
 
     @classmethod
     def holding(cls, content: Buffer) -> "StoredFile":

@@ -8,11 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple, Self, TypeVar
 
+from shardpress.cuda.device import HostBytes
 from shardpress.display import one_line
 from shardpress.errors import DamageError, ShardpressError, StorageError, TransientStorageError
 from shardpress.storage.access import Access
 from shardpress.storage.failures import is_transient
-from shardpress.storage.files import StoredFile
+from shardpress.storage.files import ReadInto, StoredFile
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -110,25 +111,38 @@ class FileSystem(ABC):
     @contextmanager
     def open(self, path: str) -> Iterator[StoredFile]:
         """Open a file for many reads by one thread, or raise `MissingFileError`."""
-        if (data := self.read(path)) is None:
+        if (stat := self.stat(path)) is None:
             raise MissingFileError("it is missing")
-        yield StoredFile.holding(data)
+        with self.reading(path) as read_into:
+            yield StoredFile(stat.size, read_into)
+
+    def reading(self, path: str, version: str | None = None) -> AbstractContextManager[ReadInto]:
+        """Open a file without a request. Reads come up short if it is gone, or is seen to have another version."""
+
+        def read_into(buffer: HostBytes, offset: int) -> int:
+            data = self.read(path, offset, buffer.size) or b""
+            buffer.data[: len(data)] = data
+            return len(data)
+
+        return nullcontext(read_into)
 
     def make_folders(self, *paths: str) -> None:  # noqa: B027
         """Make a folder and any that are missing above it. Further paths are of folders in that one."""
 
-    @abstractmethod
-    def create(self, path: str) -> AbstractContextManager[Write]:
+    @contextmanager
+    def create(self, path: str) -> Iterator[Write]:
         """Write a file whose name is not in use. It is durable when the block ends, and removed on failure."""
+        data = bytearray()
+        yield lambda part: data.extend(memoryview(part))
+        self.write(path, data, path)
 
     def upload(self, path: str) -> AbstractContextManager[Write]:
         """Write a file that appears, and replaces any other, only once it is whole. Its folders are made as needed."""
         return self.create(path)
 
-    def write(self, path: str, data: bytes, draft: str) -> None:
+    @abstractmethod
+    def write(self, path: str, data: bytes | bytearray, draft: str) -> None:
         """Make a file appear whole. Storage that shows unfinished files gets it at the unused path `draft` first."""
-        with self.upload(path) as write:
-            write(data)
 
     def write_if_absent(self, path: str, data: bytes, draft: str) -> None:
         """Write the file as `write` does, unless its name is taken. That is exclusive where the storage allows."""
@@ -165,6 +179,10 @@ class FileSystem(ABC):
         """Return a copy whose new files allow no more than that file, and have its owner where that is possible."""
         return self.restricted(self.access_of_all([path]))
 
+    def skipping_bad_sectors(self, skips: bool = True) -> Self:
+        """Return a copy whose open files read as nothing where a disk fails, for a reader that has checksums."""
+        return self._with(_skips_bad_sectors=skips)
+
     def narrow(self, path: str) -> None:  # noqa: B027
         """Take from an existing file the rights that a new one would not be given."""
 
@@ -200,22 +218,16 @@ class FileSystem(ABC):
         return changed
 
 
-@contextmanager
-def asked_at_once(request: Callable[[T], R], items: Iterable[T], threads: int = 8) -> Iterator[Iterator[R]]:
-    """Make the requests in several threads, since each costs a round trip, and give the answers in order.
+def all_at_once(request: Callable[[T], R], items: Sequence[T], threads: int = REQUESTS_AT_ONCE) -> list[R]:
+    """Make the requests in several threads, since each costs a round trip, and return the answers in order.
 
     The threads share the caller's context, so that its job hears of their retries and can cancel them.
     """
+    if len(items) <= 1:
+        return list(map(request, items))
     pool = ThreadPoolExecutor(threads, "shardpress-request")
     try:
         answers = [pool.submit(contextvars.copy_context().run, request, item) for item in items]
-        yield (answer.result() for answer in answers)
+        return [answer.result() for answer in answers]
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def all_at_once(request: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    if len(items) <= 1:
-        return list(map(request, items))
-    with asked_at_once(request, items, REQUESTS_AT_ONCE) as answers:
-        return list(answers)

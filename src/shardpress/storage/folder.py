@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 from shardpress.errors import DamageError
 from shardpress.retry import retrying
+from shardpress.storage.access import Access
 from shardpress.storage.files import StoredFile
 from shardpress.storage.filesystem import FileSystem, Span, Write
 from shardpress.storage.paths import joined
@@ -28,11 +30,24 @@ class Folder:
     def shown(self, name: str = "") -> str:
         return joined(self.filesystem.shown, self.name, name)
 
-    def under(self, name: str) -> "Folder":
-        return Folder(self.filesystem, joined(self.name, name))
+    def under(self, name: str) -> Self:
+        return replace(self, name=joined(self.name, name))
+
+    def restricted(self, access: Access) -> Self:
+        return replace(self, filesystem=self.filesystem.restricted(access))
+
+    def like(self, name: str) -> Self:
+        return replace(self, filesystem=self.filesystem.like(self.path_of(name)))
+
+    def names_in(self, folder: str = "") -> list[str]:
+        """List what one of its folders holds. The names begin with that folder's."""
+        return [f"{folder}/{name}" if folder else name for name in self.filesystem.names_in(self.path_of(folder))]
 
     def files(self) -> list[str]:
         return self.filesystem.files_below(self.path)
+
+    def open(self, name: str) -> AbstractContextManager[StoredFile]:
+        return self.filesystem.open(self.path_of(name))
 
     def read(self, name: str) -> bytes | None:
         try:
@@ -53,5 +68,14 @@ class Folder:
 
         retrying(attempt)
 
-    def delete(self, names: Iterable[str]) -> None:
+    def delete(self, name: str) -> None:
+        self.filesystem.delete(self.path_of(name))
+
+    def delete_all(self, names: Iterable[str]) -> None:
         self.filesystem.delete_all(list(map(self.path_of, names)))
+
+    def narrow(self, name: str) -> None:
+        self.filesystem.narrow(self.path_of(name))
+
+    def sync(self, folder: str = "") -> None:
+        self.filesystem.sync(self.path_of(folder))

@@ -6,7 +6,7 @@ import os
 import secrets
 import stat
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, BinaryIO, Self
@@ -35,10 +35,6 @@ class LocalFileSystem(FileSystem):
         """If `drafts` is given, uploads are written in that folder, and are taken to replace nothing."""
         self.root = self.shown = root
         self.umask, self._drafts = umask, drafts
-
-    def skipping_bad_sectors(self, skips: bool = True) -> Self:
-        """Return a copy whose open files read as nothing where the disk fails, for a reader that has checksums."""
-        return self._with(_skips_bad_sectors=skips)
 
     def join(self, folder: str, name: str) -> str:
         return f"{folder.rstrip('/')}/{name}" if name else folder
@@ -105,15 +101,24 @@ class LocalFileSystem(FileSystem):
                 sync_folder(folder)
 
     @contextmanager
-    def create(self, path: str, shown: str | None = None) -> Iterator[Write]:
-        with storage_errors("write", shown or path), open(self._create(path), "wb") as file:
+    def drafting(self, draft: str, shown: str, publish: Callable[[], object]) -> Iterator[BinaryIO]:
+        """Write a new file. Once it is durable, `publish` gives it its final name. On any failure it is removed."""
+        with storage_errors("write", shown):
+            descriptor = self._create(draft)
             try:
-                yield file.write
-                file.flush()
-                os.fsync(file.fileno())
+                with open(descriptor, "wb") as file:
+                    yield file
+                    file.flush()
+                    os.fsync(descriptor)
+                publish()
             except BaseException:
-                self.delete(path)
+                self.delete(draft)
                 raise
+
+    @contextmanager
+    def create(self, path: str) -> Iterator[Write]:
+        with self.drafting(path, path, publish=lambda: None) as file:
+            yield file.write
 
     def create_empty(self, path: str) -> bool:
         """Create a file exclusively, and return False if its name is taken."""
@@ -132,33 +137,36 @@ class LocalFileSystem(FileSystem):
         if not self._drafts:
             self._make_parents(path)
         old = None if self._drafts else self.stat(path)
-        with (self.restricted(OWNER_ONLY) if old else self).create(draft, path) as write:
-            yield write
-        try:
-            with storage_errors("write", path):
-                if old:
-                    access_of([path]).narrow(draft, old.mode)
-                if not self.rename(draft, path):
-                    self._make_parents(path)
-                    os.replace(draft, path)
-        except BaseException:
-            self.delete(draft)
-            raise
 
-    def write(self, path: str, data: bytes, draft: str) -> None:
-        with self._drafted(path, data, draft):
-            os.replace(draft, path)
+        def publish() -> None:
+            if old:
+                access_of([path]).narrow(draft, old.mode)
+            if not self.rename(draft, path):
+                self._make_parents(path)
+                os.replace(draft, path)
+
+        with (self.restricted(OWNER_ONLY) if old else self).drafting(draft, path, publish) as file:
+            yield file.write
+
+    def write(self, path: str, data: bytes | bytearray, draft: str) -> None:
+        with self.drafting(draft, path, partial(os.replace, draft, path)) as file:
+            file.write(data)
 
     def write_if_absent(self, path: str, data: bytes, draft: str) -> None:
-        with self._drafted(path, data, draft), suppress(FileExistsError):
-            with unless_unsupported():
-                os.link(draft, path)
-                return
-            with self.locked() as is_held:
-                if not is_held:
-                    warn(f"{self.root!r} has neither hard links nor locks, so only one job at a time may write it")
-                if not os.path.lexists(path):
-                    os.rename(draft, path)
+        def publish() -> None:
+            with suppress(FileExistsError):
+                with unless_unsupported():
+                    os.link(draft, path)
+                    return
+                with self.locked() as is_held:
+                    if not is_held:
+                        warn(f"{self.root!r} has neither hard links nor locks, so only one job at a time may write it")
+                    if not os.path.lexists(path):
+                        os.rename(draft, path)
+
+        with self.drafting(draft, path, publish) as file:
+            file.write(data)
+        self.delete(draft)
 
     def rename(self, old_path: str, path: str) -> bool:
         """Rename a file over any other in one step. Return False if it, or the folder that it goes to, is missing."""
@@ -220,16 +228,6 @@ class LocalFileSystem(FileSystem):
         for name in parents_of(path.removeprefix(self.root).lstrip("/")):
             with storage_errors("write", path), suppress(FileExistsError):
                 os.mkdir(self.below_root(name), self.access.limit(0o777 & ~self.umask))
-
-    @contextmanager
-    def _drafted(self, path: str, data: bytes, draft: str) -> Iterator[None]:
-        with self.create(draft) as write:
-            write(data)
-        try:
-            with storage_errors("write", path):
-                yield
-        finally:
-            self.delete(draft)
 
 
 def _open_span(path: str, span: Span) -> StoredFile | None:

@@ -127,11 +127,11 @@ class Manifest:
             fault = Fault(layout.ROOT, str(error))
         if copy := _newest_root_copy(self.storage):
             with suppress(DamageError):
-                data = self.storage.read(copy, MAX_ROOT_NBYTES)
+                data = self.storage.read_whole(copy, MAX_ROOT_NBYTES)
                 root = Root.from_bytes(data)
                 self._note_spare_used(fault, copy)
                 return data, root
-        raise DamageError(f"{self.storage.path(layout.ROOT)!r} is damaged and has no usable copy: {fault.problem}")
+        raise DamageError(f"{self.storage.shown(layout.ROOT)!r} is damaged and has no usable copy: {fault.problem}")
 
     def _entry_page(self, number: int) -> list[Entry]:
         page, *following = self.root.entry_pages[number : number + 2]
@@ -173,10 +173,10 @@ class Manifest:
             return self._pages[key]
         self.raise_if_replaced()
         self.faults.update({fault.file: as_loss(fault.file, fault.problem) for fault in faults})
-        raise DamageError(f"{self.storage.path(page.file)!r} and its copy are damaged: {faults[0].problem}")
+        raise DamageError(f"{self.storage.shown(page.file)!r} and its copy are damaged: {faults[0].problem}")
 
     def _read_checked(self, name: str, sha256: str) -> bytes:
-        data = self.storage.read(name, MAX_PAGE_NBYTES)
+        data = self.storage.read_whole(name, MAX_PAGE_NBYTES)
         require(hashlib.sha256(data).hexdigest() == sha256, "its SHA-256 is wrong")
         return data
 
@@ -213,7 +213,7 @@ def committed_generation(storage: Storage) -> int:
 
 
 def _newest_root_copy(storage: Storage) -> str | None:
-    return layout.newest_root_copy(storage.list(layout.PAGES))
+    return layout.newest_root_copy(storage.names_in(layout.PAGES))
 
 
 def _rows(load: Callable[[int], list[Row]], pages: range, skip_lost: bool) -> Iterator[Row]:
@@ -231,10 +231,9 @@ def _explain_absence(storage: Storage) -> str:
         return f"{opening}: it does not exist"
     if not is_folder:
         return f"{opening}: it is not a folder, and only decompress and verify read single files"
-    if shards := set(map(layout.generation_of, storage.list(layout.SHARDS))) - {None}:
-        is_unfinished = shards <= layout.unfinished_generations(storage.list(layout.PAGES), storage.real_location())
-        what = (
-            "an unfinished run" if is_unfinished else "shards of an unfinished run, or of a dataset that lost its lists"
-        )
+    if shards := set(map(layout.generation_of, storage.names_in(layout.SHARDS))) - {None}:
+        what = "shards of an unfinished run, or of a dataset that lost its lists"
+        if shards <= layout.unfinished_generations(storage.names_in(layout.PAGES), storage.filesystem.real_root()):
+            what = "an unfinished run"
         return f"{opening}: it holds {what}, with no {layout.ROOT}"
     return f"{opening}: it has no {layout.ROOT}"

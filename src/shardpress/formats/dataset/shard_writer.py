@@ -64,7 +64,7 @@ class ShardWriter:
     def _write_records(self, name: str, recipe: Recipe, lane: Lane, source: Source) -> Index:
         head, tail = recipe.container.head(recipe.chunk_size), recipe.container.tail()
         sizes, tables = ChunkTable.covering(len(self.stream), recipe.chunk_size), []
-        with self.storage.create(name) as write:
+        with self.storage.filesystem.create(self.storage.path_of(name)) as write:
             write(head)
             for chunks, records in pipeline.encode(lane, recipe, sizes, source):
                 write(records)
@@ -86,7 +86,7 @@ class ShardWriter:
                     return winner
         if committed_generation(self.storage) >= self.generation:
             raise StorageError(f"another job wrote {self.storage.location!r} first")
-        raise StorageError(f"{self.storage.path(self.index_name)!r} does not read back as it was written")
+        raise StorageError(f"{self.storage.shown(self.index_name)!r} does not read back as it was written")
 
     def _winner(self, found: bytes | None, own_index: Index, own_data: bytes, lane: Lane) -> Written | None:
         """Return the shard that the index names, if it is ours or is whole."""

@@ -29,7 +29,7 @@ class Shard(NamedTuple):
         return range(self.offset, self.end)
 
     def read_index(self, storage: Storage) -> Index:
-        data = storage.read(self.index_file, MAX_INDEX_NBYTES)
+        data = storage.read_whole(self.index_file, MAX_INDEX_NBYTES)
         require(hashlib.sha256(data).hexdigest() == self.index_sha256, "its SHA-256 is not the one in the manifest")
         index = Index.from_bytes(data)
         described = (index.subject.get("shard"), index.size, index.stored_size)

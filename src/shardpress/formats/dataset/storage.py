@@ -1,34 +1,23 @@
 """A dataset's folder on any file system, and the steps of its commit protocol."""
 
 import itertools
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
-from typing import Any
 
 from shardpress.errors import DamageError
 from shardpress.formats.dataset import layout
 from shardpress.retry import warn
-from shardpress.storage.access import Access
-from shardpress.storage.files import StoredFile
-from shardpress.storage.filesystem import FileSystem, Write
+from shardpress.storage.folder import Folder
 from shardpress.storage.local import LocalFileSystem
 from shardpress.storage.paths import PathLike
 from shardpress.storage.remote import filesystem_at
 from shardpress.storage.remote.options import StorageOptions
 
 
-class Storage:
-    """Names are relative to `location`. A `DamageError` from here says what is wrong, but not with which file."""
+class Storage(Folder):
+    """A `DamageError` from opening or reading a file here says what is wrong, but not with which file."""
 
-    def __init__(self, filesystem: FileSystem) -> None:
-        self.filesystem, self.location, self._at = filesystem, filesystem.shown, filesystem.below_root
-
-    def path(self, name: str) -> str:
-        """Return a file's path or URL, fit to be shown."""
-        return f"{self.location.rstrip('/')}/{name}"
-
-    def real_location(self) -> str:
-        return self.filesystem.real_root()
+    @property
+    def location(self) -> str:
+        return self.filesystem.shown
 
     def is_folder(self) -> bool | None:
         """Tell whether `location` is a folder, or return None if nothing is there."""
@@ -37,15 +26,9 @@ class Storage:
         stat = self.filesystem.stat(self.filesystem.root)
         return stat.is_folder if stat else None
 
-    def list(self, folder: str = "") -> list[str]:
-        return [f"{folder}/{name}" if folder else name for name in self.filesystem.names_in(self._at(folder))]
-
-    def open(self, name: str) -> AbstractContextManager[StoredFile]:
-        return self.filesystem.open(self._at(name))
-
-    def read(self, name: str, max_nbytes: int) -> bytes:
+    def read_whole(self, name: str, max_nbytes: int) -> bytes:
         """Read one version of the whole file, even while it is replaced."""
-        if (data := self.filesystem.read(self._at(name), 0, max_nbytes + 1)) is None:
+        if (data := self.filesystem.read(self.path_of(name), 0, max_nbytes + 1)) is None:
             raise DamageError("it is missing")
         if len(data) > max_nbytes:
             raise DamageError(f"it is longer than {max_nbytes} bytes")
@@ -54,48 +37,20 @@ class Storage:
     def peek(self, name: str, max_nbytes: int) -> bytes | None:
         """Read a file. Return None if it is missing, and no bytes if it cannot be what is expected there."""
         try:
-            data = self.filesystem.read(self._at(name), 0, max_nbytes + 1)
+            data = self.filesystem.read(self.path_of(name), 0, max_nbytes + 1)
         except DamageError:
             return b""
         return b"" if data and len(data) > max_nbytes else data
 
     def strict(self) -> "Storage":
         """Return a copy that never takes a failed read for damage, lest a writer replace a file that others rely on."""
-        filesystem = self.filesystem
-        return Storage(filesystem.skipping_bad_sectors(False)) if isinstance(filesystem, LocalFileSystem) else self
-
-    def access_of(self, names: Iterable[str]) -> Access:
-        return self.filesystem.access_of_all(map(self._at, names))
-
-    def restricted(self, access: Access) -> "Storage":
-        return Storage(self.filesystem.restricted(access))
-
-    def like(self, name: str) -> "Storage":
-        return Storage(self.filesystem.like(self._at(name)))
-
-    def narrow(self, name: str) -> None:
-        self.filesystem.narrow(self._at(name))
-
-    def privacy(self) -> dict[str, Any]:
-        return self.filesystem.privacy_of(self._at(layout.ROOT))
-
-    def prepare(self) -> None:
-        self.filesystem.make_folders(*map(self._at, ("", layout.PAGES, layout.SHARDS)))
-
-    def create(self, name: str) -> AbstractContextManager[Write]:
-        return self.filesystem.create(self._at(name))
+        return Storage(self.filesystem.skipping_bad_sectors(False))
 
     def replace(self, name: str, data: bytes, generation: int) -> None:
-        self.filesystem.write(self._at(name), data, self._at(layout.new_draft_name(generation)))
+        self.filesystem.write(self.path_of(name), data, self.path_of(layout.new_draft_name(generation)))
 
     def create_exclusively(self, name: str, data: bytes, generation: int) -> None:
-        self.filesystem.write_if_absent(self._at(name), data, self._at(layout.new_draft_name(generation)))
-
-    def delete(self, name: str) -> None:
-        self.filesystem.delete(self._at(name))
-
-    def sync(self, folder: str = "") -> None:
-        self.filesystem.sync(self._at(folder))
+        self.filesystem.write_if_absent(self.path_of(name), data, self.path_of(layout.new_draft_name(generation)))
 
     def claim(self, generation: int, draft: str) -> None:
         """Keep every rival that came earlier from promoting its root. Conditional writes need no such step.
@@ -107,20 +62,20 @@ class Storage:
         if not isinstance(filesystem := self.filesystem, LocalFileSystem):
             return
         for turn in itertools.count():
-            if filesystem.create_empty(self._at(layout.claim_name(generation, turn))):
+            if filesystem.create_empty(self.path_of(layout.claim_name(generation, turn))):
                 break
-        copies = filter(layout.ROOT_COPY.fullmatch, self.list(layout.PAGES) if turn else [])
+        copies = filter(layout.ROOT_COPY.fullmatch, self.names_in(layout.PAGES) if turn else [])
         for rival in set(map(layout.root_draft_name, copies)) - {draft}:
-            filesystem.rename(self._at(rival), self._at(layout.revoked_name(rival)))
+            filesystem.rename(self.path_of(rival), self.path_of(layout.revoked_name(rival)))
 
     def promote(self, draft: str, name: str, expected: bytes | None, max_nbytes: int) -> bool:
         """Give a draft that name, if `peek` still finds what was expected there. Call it while holding the lock."""
-        filesystem, path = self.filesystem, self._at(name)
+        filesystem, path = self.filesystem, self.path_of(name)
         if isinstance(filesystem, LocalFileSystem):  # the rename fails if a rival has revoked the draft
-            return self.peek(name, max_nbytes) == expected and filesystem.rename(self._at(draft), path)
+            return self.peek(name, max_nbytes) == expected and filesystem.rename(self.path_of(draft), path)
         if (data := self.peek(draft, max_nbytes)) is None:  # another job has committed, and cleaned up
             return False
-        write_if_version = filesystem.conditional_write(self._at(draft), data)
+        write_if_version = filesystem.conditional_write(self.path_of(draft), data)
         stat = filesystem.stat(path)  # before the content, so that a change after it is refused
         if self.peek(name, max_nbytes) != expected:
             return False
@@ -138,5 +93,4 @@ class Storage:
 
 def storage_at(location: PathLike, options: StorageOptions | None = None) -> Storage:
     """Open a dataset's folder. A bad sector there is damage like any other, which the checksums find."""
-    filesystem = filesystem_at(location, options or StorageOptions())
-    return Storage(filesystem.skipping_bad_sectors() if isinstance(filesystem, LocalFileSystem) else filesystem)
+    return Storage(filesystem_at(location, options or StorageOptions()).skipping_bad_sectors())

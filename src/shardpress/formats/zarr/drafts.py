@@ -181,18 +181,18 @@ def _in_store(target: Folder, overwrite: bool) -> Iterator[Draft]:
             for key in _metadata_last(documents):  # with them the draft opens, should we die before the end
                 objects.write(key, documents[key])
             for key in filter(is_metadata, reversed(_metadata_last(old))):
-                target.delete([key])
-            target.delete(key for key in old if not is_metadata(key))
+                target.delete_all([key])
+            target.delete_all(key for key in old if not is_metadata(key))
             all_at_once(partial(_copy, objects, target), keys)
         for key in _metadata_last(documents):
             target.write(key, documents[key])
-        objects.delete([*documents, *keys] if is_staged else marks)
+        objects.delete_all([*documents, *keys] if is_staged else marks)
         return []
 
     try:
         for key in marks:
             target.write(key, b"\n")
-        target.delete([] if is_staged else old)
+        target.delete_all([] if is_staged else old)
         yield Draft(objects, commit)
     except BaseException:
         if can_delete and not must_keep:
@@ -200,7 +200,7 @@ def _in_store(target: Folder, overwrite: bool) -> Iterator[Draft]:
                 # Tasks that are still running may add shards, so the mark stays.
                 keys = objects.files()
                 if is_staged or are_leftovers(keys):
-                    objects.delete(key for key in keys if key not in marks)
+                    objects.delete_all(key for key in keys if key not in marks)
         raise
 
 

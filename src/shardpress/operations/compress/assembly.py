@@ -142,6 +142,6 @@ def report_on(
         lossy=bool(bounded),
         error_bound=bounded.error_bound if bounded else None,
         relative_error=bounded.relative_error if bounded else None,
-        **destination.storage.privacy(),
+        **destination.storage.filesystem.privacy_of(destination.storage.path_of(layout.ROOT)),
         **context.summary(),
     )

@@ -25,13 +25,13 @@ class Destination:
         self.storage = storage
         if storage.is_folder() is False:
             raise StorageError(f"{storage.location!r} exists and is not a folder")
-        self._real_path = storage.real_location()
+        self._real_path = storage.filesystem.real_root()
         self._found_root = read_root_bytes(storage)
         old_generation, names = committed_generation(storage), self._list_files()
         if self._found_root is not None and not old_generation:  # root and copy are both unreadable
             generations = _generations(names)
             if not (generations or f'"format":"{FORMAT_NAME}"'.encode() in self._found_root):
-                path = storage.path(layout.ROOT)
+                path = storage.shown(layout.ROOT)
                 raise StorageError(f"{path!r} is not a shardpress manifest, so it is never replaced")
             old_generation = max(generations.values(), default=0)
         self._old_generation, self._overwrite = old_generation, overwrite
@@ -44,7 +44,7 @@ class Destination:
         self._may_be_committed = False
         replaced = [name for name in names if overwrite or not layout.work_of(name)]
         committed = [name for name, generation in _generations(replaced).items() if generation < self.generation]
-        self.restrict(storage.access_of([layout.ROOT, *committed]))
+        self.restrict(storage.filesystem.access_of_all(map(storage.path_of, [layout.ROOT, *committed])))
 
     @property
     def finished_work(self) -> str:
@@ -65,7 +65,7 @@ class Destination:
 
     def refuse_foreign_files(self) -> None:
         known = (*FOLDERS, LOCK, *FILE_SYSTEM_NAMES)
-        foreign = [name for name in self.storage.list() if name not in known]
+        foreign = [name for name in self.storage.names_in() if name not in known]
         foreign += [name for name in self._list_files() if layout.generation_of(name) is None]
         if foreign:
             self.raise_if_lost_race()
@@ -108,7 +108,7 @@ class Destination:
 
     def prepare(self) -> None:
         """Make the folders, and mark the generation as unfinished before any shard of it exists."""
-        self.storage.prepare()
+        self.storage.filesystem.make_folders(*map(self.storage.path_of, ("", layout.PAGES, layout.SHARDS)))
         self.storage.replace(self._marker, b"", self.generation)
         self.storage.sync(layout.PAGES)
 
@@ -119,7 +119,7 @@ class Destination:
         """
         if self._may_be_committed:
             return
-        names = [name for name, own in _generations(self.storage.list(layout.SHARDS)).items() if own == self.generation]
+        names = [name for name in self.storage.names_in(layout.SHARDS) if layout.generation_of(name) == self.generation]
         own = [name for name in names if f"-{self.generation}-{self.mark}" in name]
         for name in own + [self._marker] * (own == names):
             self.storage.delete(name)
@@ -144,7 +144,7 @@ class Destination:
         with storage.filesystem.locked():
             self.raise_if_lost_race()
             if missing := files_of(root, copy, new_shards).difference(self._list_files(), [copy]):
-                raise written_but_absent(storage.path(min(missing)))
+                raise written_but_absent(storage.shown(min(missing)))
             storage.replace(draft, data, root.generation)
             storage.sync(layout.PAGES)
             storage.replace(copy, data, root.generation)
@@ -174,7 +174,7 @@ class Destination:
 
     def _list_files(self) -> list[str]:
         """List the shards and then the pages, so that the marker of any shard that is seen is seen too."""
-        return [name for folder in FOLDERS for name in self.storage.list(folder)]
+        return [name for folder in FOLDERS for name in self.storage.names_in(folder)]
 
 
 def _generations(names: list[str]) -> dict[str, int]:

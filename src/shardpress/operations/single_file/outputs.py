@@ -37,7 +37,7 @@ def open_output(
     paths = [path, path + SALVAGE_SUFFIX] if salvage else [path]
     if not overwrite and (taken := next(filter(os.path.lexists, paths), None)):
         raise already_exists(taken)
-    return _new_file(paths, place.umask, source, context, overwrite)
+    return _new_file(place, paths, source, context, overwrite)
 
 
 def is_local_file(place: Place) -> bool:
@@ -73,35 +73,34 @@ def _upload(remote: FileSystem, context: JobContext, overwrite: bool) -> Iterato
 
 
 @contextmanager
-def _new_file(paths: list[str], umask: int, source: Input, context: JobContext, overwrite: bool) -> Iterator[Write]:
+def _new_file(
+    local: LocalFileSystem, paths: list[str], source: Input, context: JobContext, overwrite: bool
+) -> Iterator[Write]:
     """Write a file with a local source's owner, mode and time, as gzip does. A second path is for a damaged one."""
     path, folder = paths[0], os.path.dirname(paths[0])
     draft, folders = os.path.join(folder, STAGING_PREFIX + context.job_id), up_to_existing(folder)
     like, damage = None if source.is_pipe else source.status, None
     access = source.access & access_of(paths)
-    with storage_errors("write", path):
-        os.makedirs(folder, exist_ok=True)
-        descriptor = (OWNER_ONLY if like else access).create_file(draft, umask)
-        try:
-            with open(descriptor, "wb", buffering=0):
-                try:
-                    yield partial(write_all, descriptor, path, context.tracker)
-                except DamageError as error:
-                    if len(paths) == 1 or not os.fstat(descriptor).st_size:
-                        raise
-                    path, damage = paths[1], error
-                if like:
-                    mode = access.limit(_hand_over(descriptor, like), access.group_of(descriptor))
-                    set_mode_and_time(draft, mode, like.st_mtime_ns)
-                os.fsync(descriptor)
-            if not damage:  # which has stopped the job already
-                context.tracker.pass_last_stop()
-            (os.replace if overwrite else _link_if_free)(draft, path)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(draft)
+
+    def publish() -> None:
+        if not damage:  # which has stopped the job already
+            context.tracker.pass_last_stop()
+        (os.replace if overwrite else _rename_if_free)(draft, path)
         for changed in folders:
             sync_folder(changed)
+
+    with storage_errors("write", path):
+        os.makedirs(folder, exist_ok=True)
+    with local.restricted(OWNER_ONLY if like else access).drafting(draft, path, publish) as file:
+        try:
+            yield partial(write_all, descriptor := file.fileno(), path, context.tracker)
+        except DamageError as error:
+            if len(paths) == 1 or not os.fstat(descriptor).st_size:
+                raise
+            path, damage = paths[1], error
+        if like:
+            mode = access.limit(_hand_over(descriptor, like), access.group_of(descriptor))
+            set_mode_and_time(draft, mode, like.st_mtime_ns)
     if damage:
         raise damage
 
@@ -115,7 +114,7 @@ def _hand_over(descriptor: int, like: os.stat_result) -> int:
     return mode if os.fstat(descriptor).st_gid == like.st_gid else mode & (~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3)
 
 
-def _link_if_free(draft: str, path: str) -> None:
+def _rename_if_free(draft: str, path: str) -> None:
     try:
         os.link(draft, path)
     except OSError as error:
@@ -124,3 +123,5 @@ def _link_if_free(draft: str, path: str) -> None:
         if error.errno not in UNSUPPORTED_ERRNOS:
             raise
         os.rename(draft, path)
+    else:
+        os.unlink(draft)

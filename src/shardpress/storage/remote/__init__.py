@@ -8,9 +8,8 @@ from shardpress.storage.filesystem import FileSystem
 from shardpress.storage.local import LocalFileSystem
 from shardpress.storage.paths import PathLike, local_path, protocol_of
 from shardpress.storage.remote.archives import TarRemote, ZipRemote
-from shardpress.storage.remote.filesystem import Remote
+from shardpress.storage.remote.filesystem import MemoryRemote, Remote
 from shardpress.storage.remote.http import HttpRemote
-from shardpress.storage.remote.memory import MemoryRemote
 from shardpress.storage.remote.options import StorageOptions
 from shardpress.storage.remote.s3 import S3Remote
 from shardpress.storage.remote.servers import FtpRemote, SftpRemote

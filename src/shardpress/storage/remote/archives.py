@@ -12,6 +12,7 @@ from typing import Any
 from shardpress.storage.access import Access
 from shardpress.storage.filesystem import Stat
 from shardpress.storage.paths import local_path
+from shardpress.storage.remote.connections import connection_for
 from shardpress.storage.remote.filesystem import Remote, mode_in
 
 MADE_ON_UNIX = (3, 19)  # the codes of Unix and macOS in a zip
@@ -56,7 +57,7 @@ class ArchiveRemote(Remote):
 
     @contextmanager
     def _use(self) -> Iterator[Any]:
-        connection = self._connection()
+        connection = connection_for(self._connection_key)
         with connection.use(self._open) as filesystem:
             if self._archive_version(filesystem) != filesystem.indexed_version:
                 connection.reset()

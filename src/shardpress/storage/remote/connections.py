@@ -2,9 +2,9 @@
 
 import os
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 KEPT_CONNECTIONS = 8
@@ -46,25 +46,15 @@ def _is_thread_safe(filesystem: Any) -> bool:
     return bool(filesystem.async_impl and getattr(wrapped, "async_impl", True))
 
 
-class _Connections:
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._recent: OrderedDict[Hashable, Connection] = OrderedDict()
-        self._inherited: list[Connection] = []
-
-    def get(self, key: Hashable) -> Connection:
-        with self._lock:
-            self._recent[key] = connection = self._recent.pop(key, None) or Connection()
-            oldest = self._recent.popitem(last=False) if len(self._recent) > KEPT_CONNECTIONS else None
-        del oldest  # outside the lock, since closing may wait for a server
-        return connection
-
-    def after_fork(self) -> None:
-        """Let a child open its own connections. It never closes its parent's, which would end their sessions."""
-        self._lock = threading.Lock()
-        self._inherited += self._recent.values()
-        self._recent.clear()
+def connection_for(key: Hashable) -> Connection:
+    return _caches[-1](key)
 
 
-CONNECTIONS = _Connections()
-os.register_at_fork(after_in_child=CONNECTIONS.after_fork)
+def _start_afresh() -> None:
+    """Let a process open its own connections. It keeps its parent's, since closing them would end their sessions."""
+    _caches.append(lru_cache(KEPT_CONNECTIONS)(lambda key: Connection()))
+
+
+_caches: list[Callable[[Hashable], Connection]] = []
+_start_afresh()
+os.register_at_fork(after_in_child=_start_afresh)

@@ -5,22 +5,20 @@ import pickle
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime
 from functools import cached_property, reduce
 from stat import S_IFDIR, S_IMODE
 from typing import Any, ClassVar, TypeVar
 
-from shardpress.cuda.device import HostBytes
 from shardpress.display import one_line
 from shardpress.errors import UsageError
 from shardpress.retry import retrying
 from shardpress.sizes import MIB
 from shardpress.storage.access import Access
-from shardpress.storage.files import StoredFile
-from shardpress.storage.filesystem import FileSystem, MissingFileError, Stat, Write
+from shardpress.storage.filesystem import FileSystem, Stat, Write
 from shardpress.storage.paths import protocol_of
-from shardpress.storage.remote.connections import CONNECTIONS, Connection
+from shardpress.storage.remote.connections import connection_for
 from shardpress.storage.remote.options import scrubbed, without_secrets
 
 T = TypeVar("T")
@@ -28,22 +26,6 @@ T = TypeVar("T")
 UPLOAD_PART_NBYTES = 16 * MIB
 ETAG_KEYS = ("ETag", "etag")
 TIME_KEYS = ("LastModified", "last_modified", "mtime", "created")
-
-
-class Reader:
-    """Reads of one file, by one thread."""
-
-    def __init__(self, remote: "Remote", path: str) -> None:
-        self._remote, self._path = remote, path
-
-    def read_into(self, buffer: HostBytes, offset: int) -> int:
-        """Fill `buffer`, unless the file ends first or is gone; returns the bytes read."""
-        data = self._remote.read(self._path, offset, buffer.size) or b""
-        buffer.data[: len(data)] = data
-        return len(data)
-
-    def close(self) -> None:
-        pass
 
 
 class Remote(FileSystem):
@@ -143,22 +125,11 @@ class Remote(FileSystem):
             return b""
         return self.unless_missing("read", path, lambda filesystem: self._read(filesystem, path, offset, nbytes))
 
-    @contextmanager
-    def open(self, path: str) -> Iterator[StoredFile]:
-        if (stat := self.stat(path)) is None:
-            raise MissingFileError("it is missing")
-        with closing(self.reader(path)) as reader:
-            yield StoredFile(stat.size, reader.read_into)
-
-    def reader(self, path: str, version: str | None = None) -> Reader:
-        """Open a file without a request. Reads come up short if the storage shows that it has another version."""
-        return Reader(self, path)
-
     def make_folders(self, *paths: str) -> None:
         for path in paths:
             self._make_folder(path)
 
-    def write(self, path: str, data: bytes, draft: str) -> None:
+    def write(self, path: str, data: bytes | bytearray, draft: str) -> None:
         self.call("write", path, lambda filesystem: filesystem.pipe_file(path, data))
 
     def write_if_absent(self, path: str, data: bytes, draft: str) -> None:
@@ -170,7 +141,7 @@ class Remote(FileSystem):
     @contextmanager
     def create(self, path: str) -> Iterator[Write]:
         """Upload a new file. A part cannot be sent again, so after a transient error the caller retries it all."""
-        connection = self._connection()
+        connection = connection_for(self._connection_key)
 
         @contextmanager
         def writing() -> Iterator[Any]:
@@ -247,10 +218,7 @@ class Remote(FileSystem):
             file.closed = True  # or collecting it would finish the upload
 
     def _use(self) -> AbstractContextManager[Any]:
-        return self._connection().use(self._open)
-
-    def _connection(self) -> Connection:
-        return CONNECTIONS.get(self._connection_key)
+        return connection_for(self._connection_key).use(self._open)
 
     @cached_property
     def _connection_key(self) -> tuple[str | None, bytes]:
@@ -268,6 +236,10 @@ class Remote(FileSystem):
         import fsspec
 
         return fsspec.get_filesystem_class(protocol_of(self._url))
+
+
+class MemoryRemote(Remote):
+    create = FileSystem.create  # opening a file there would replace the old one at once
 
 
 def mode_in(info: dict[str, Any]) -> int | None:

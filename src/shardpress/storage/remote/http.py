@@ -3,20 +3,19 @@
 import concurrent.futures
 import re
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote
 
-import numpy as np
-
 from shardpress.cuda.device import HostBytes
 from shardpress.errors import StorageError
 from shardpress.retry import raise_if_stopped
 from shardpress.sizes import MIB
+from shardpress.storage.files import ReadInto, StoredFile
 from shardpress.storage.filesystem import Stat
-from shardpress.storage.remote.filesystem import Reader, Remote
+from shardpress.storage.remote.filesystem import Remote
 from shardpress.storage.remote.options import without_secrets
 from shardpress.storage.remote.redirects import get, with_credentials_per_request
 
@@ -57,12 +56,13 @@ class HttpRemote(Remote):
         if (stat := self.stat(path)) is None:
             return None
         part = range(stat.size)[offset:][:nbytes]
-        buffer = np.empty(len(part), np.uint8)
-        with closing(self.reader(path)) as reader:
-            return buffer[: reader.read_into(buffer, part.start)].tobytes()
+        with self.reading(path) as read_into:
+            return StoredFile(stat.size, read_into).read(len(part), part.start)
 
-    def reader(self, path: str, version: str | None = None) -> Reader:
-        return HttpReader(self, path, version)
+    @contextmanager
+    def reading(self, path: str, version: str | None = None) -> Iterator[ReadInto]:
+        with closing(HttpReader(self, path, version)) as reader:
+            yield reader.read_into
 
     def make_folders(self, *paths: str) -> None:
         raise StorageError(f"cannot write {self.shown!r}: HTTP is read-only")
@@ -90,14 +90,11 @@ class HttpRemote(Remote):
         return f"HTTP {status} {getattr(error, 'message', '')}".strip() if status else super()._describe(error)
 
 
-class HttpReader(Reader):
+class HttpReader:
     """A reader that also suits a server without ranges: it skips to the offset, and keeps the response open."""
 
-    _remote: HttpRemote
-
     def __init__(self, remote: HttpRemote, path: str, version: str | None = None) -> None:
-        super().__init__(remote, path)
-        self._version = version
+        self._remote, self._path, self._version = remote, path, version
         self._response: Any = None
         self._position = 0
 

@@ -58,7 +58,7 @@ class ServerRemote(Remote):
             if not self.stat(path):  # otherwise another process was first
                 raise
 
-    def write(self, path: str, data: bytes, draft: str) -> None:
+    def write(self, path: str, data: bytes | bytearray, draft: str) -> None:
         def write_and_rename(filesystem: Any) -> None:
             self._reserve(filesystem, draft)
             filesystem.pipe_file(draft, data)

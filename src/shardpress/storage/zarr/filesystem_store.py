@@ -51,7 +51,7 @@ class FileSystemStore(Store):  # type: ignore[misc]
 
     async def delete(self, key: str) -> None:
         check_writable(self)
-        await asyncio.to_thread(self._root.delete, [key])
+        await asyncio.to_thread(self._root.delete_all, [key])
 
     def list(self) -> AsyncIterator[str]:
         return self.list_prefix("")

@@ -2,8 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -15,7 +14,7 @@ from zarr.storage import FsspecStore, MemoryStore, StorePath
 from shardpress.errors import StorageError
 from shardpress.retry import retrying
 from shardpress.storage.files import StoredFile
-from shardpress.storage.filesystem import REQUESTS_AT_ONCE, FileSystem, Span, Stat, Write
+from shardpress.storage.filesystem import REQUESTS_AT_ONCE, FileSystem, Span, Stat
 from shardpress.storage.paths import joined
 from shardpress.storage.remote.options import scrubbed, without_secrets
 from shardpress.storage.zarr.fsspec_stores import corrected
@@ -72,10 +71,7 @@ class StoreFileSystem(FileSystem):
             for value, span in zip(values, spans, strict=True)
         ]
 
-    @contextmanager
-    def create(self, path: str) -> Iterator[Write]:
-        data = bytearray()
-        yield lambda part: data.extend(memoryview(part))
+    def write(self, path: str, data: bytes | bytearray, draft: str) -> None:
         self._each("write", path, lambda value: self.store.set(path, value), [buffer_prototype.buffer.from_bytes(data)])
 
     def delete(self, path: str) -> None:
