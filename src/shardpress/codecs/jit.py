@@ -54,10 +54,13 @@ def jit(function: Function) -> Function:
 
 
 def jit_inner(function: Function) -> Function:
-    """Let compiled code call the function. It is cached as a part of that code."""
+    """Let compiled code call the function. It is cached as a part of that code.
+
+    It cannot make arrays. In return it counts no references to them, which would cost the encoders up to 8%.
+    """
     if numba.config.DISABLE_JIT:
         raise UsageError("the codecs for numbers cannot run on the CPU while NUMBA_DISABLE_JIT is set")
-    return cast(Function, register_jitable(**_OPTIONS)(function))
+    return cast(Function, register_jitable(**_OPTIONS, _nrt=False)(function))
 
 
 def jit_inline(function: Function) -> Function:
@@ -66,6 +69,15 @@ def jit_inline(function: Function) -> Function:
     Numba optimises all that code again at each level of calls. This function is copied into its caller instead.
     """
     return cast(Function, numba.njit(inline="always")(function))
+
+
+def jit_around(loop: Callable[..., None], body: Callable[..., Any]) -> Callable[..., None]:
+    """Like `jit`, for a copy of `loop` in which the global name `body` stands for that function.
+
+    Numba's cache would never find code again that got the function as an argument or from a closure.
+    """
+    code = loop.__code__.replace(co_qualname=f"{body.__module__}.{body.__qualname__}")
+    return jit(FunctionType(code, loop.__globals__ | {"body": jit_inline(body)}))
 
 
 def read_only(array: HostBytes) -> HostBytes:

@@ -4,33 +4,12 @@ import numpy as np
 
 from shardpress.codecs.ans import STRANDED_NBYTES
 from shardpress.codecs.batch import Batch, Output
-from shardpress.codecs.jit import jit, jit_inline, jit_inner
+from shardpress.codecs.jit import jit_inner
 from shardpress.codecs.numeric import HEADER_NBYTES, NumericCodec
-from shardpress.codecs.numeric.on_cpu.header import (
-    FAILED,
-    MODE_OFFSET,
-    begin_decoding,
-    begin_encoding,
-    end_decoding,
-    end_encoding,
-    largest_content,
-    run_batch,
-)
+from shardpress.codecs.numeric.on_cpu.header import FAILED, MODE_OFFSET, batch_decoder, batch_encoder, largest_content
 from shardpress.codecs.numeric.on_cpu.items import INTEGER, Item, item_of, load_items, store_numbers, swap_items
 from shardpress.codecs.numeric.on_cpu.layout import CARGO_BITS, LOWEST_STATE, MAX_STRANDS, ROW_LENGTH, STATES, STEPS
-from shardpress.codecs.numeric.on_cpu.machine import (
-    INITIAL,
-    WORKING,
-    Record,
-    Records,
-    Words,
-    copy_bytes,
-    i64,
-    new_states,
-    record_type,
-    store16,
-    u64,
-)
+from shardpress.codecs.numeric.on_cpu.machine import Record, Words, copy_bytes, i64, record_type, store16, u64
 from shardpress.codecs.numeric.on_cpu.symbol_reader import (
     SYMBOL_READER,
     is_spent,
@@ -58,36 +37,16 @@ DECODER = record_type(row=ROW, top=SYMBOL_READER, second=SYMBOL_READER)
 
 def encode(codec: NumericCodec, chunks: Batch, out: Output) -> None:
     symbols = np.empty(largest_content(chunks) + 2 * ROW_LENGTH, np.uint8)
-    run_batch(_encode_batch, codec._type_code, chunks, out, new_states(ENCODER), symbols)
+    _encode(codec, chunks, out, np.zeros(1, ENCODER), symbols)
 
 
 def decode(codec: NumericCodec, chunks: Batch, out: Output) -> None:
-    run_batch(_decode_batch, codec._type_code, chunks, out, new_states(DECODER))
+    _decode(codec, chunks, out, np.zeros(1, DECODER))
 
 
-@jit
-def _encode_batch(
-    code: int, data: HostBytes, out: HostBytes, tasks: Records, encoders: Records, symbols: HostBytes
-) -> None:
-    for task in tasks:
-        if begin_encoding(code, data, out, task):
-            encoders[WORKING] = encoders[INITIAL]
-            content, room = data[task.start : task.end], out[task.room_start : task.room_end]
-            end_encoding(data, out, task, _encode_body(code, content, room, encoders[WORKING], symbols))
-
-
-@jit
-def _decode_batch(code: int, data: HostBytes, out: HostBytes, tasks: Records, decoders: Records) -> None:
-    for task in tasks:
-        if begin_decoding(code, data, out, task):
-            decoders[WORKING] = decoders[INITIAL]
-            chunk, room = data[task.start : task.end], out[task.room_start : task.room_end]
-            end_decoding(task, _decode_body(code, chunk, room, decoders[WORKING]))
-
-
-@jit_inline
-def _encode_body(code: int, content: HostBytes, out: HostBytes, encoder: Record, symbols: HostBytes) -> int:
-    item, row = item_of(code), encoder.row
+@batch_encoder
+def _encode(item: Item, content: HostBytes, out: HostBytes, encoder: Record, symbols: HostBytes) -> int:
+    row = encoder.row
     unit, rows, raw_planes = _lay_out(item, content.size, row)
     strands = 1 if content.size < STRANDED_NBYTES else MAX_STRANDS
     position = raw_end = _raw_end(unit, rows, raw_planes, strands)
@@ -122,9 +81,9 @@ def _encode_body(code: int, content: HostBytes, out: HostBytes, encoder: Record,
     return position
 
 
-@jit_inline
-def _decode_body(code: int, chunk: HostBytes, out: HostBytes, decoder: Record) -> bool:
-    item, strands = item_of(code), i64(chunk[MODE_OFFSET])
+@batch_decoder
+def _decode(item: Item, chunk: HostBytes, out: HostBytes, decoder: Record) -> bool:
+    strands = i64(chunk[MODE_OFFSET])
     if strands != 1 and strands != MAX_STRANDS:
         return False
     unit, rows, raw_planes = _lay_out(item, out.size, decoder.row)

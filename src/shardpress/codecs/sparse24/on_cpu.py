@@ -5,19 +5,11 @@ import itertools
 import numpy as np
 
 from shardpress.codecs.batch import Batch, Output, Status
-from shardpress.codecs.jit import jit, jit_inner
+from shardpress.codecs.jit import jit_inner
 from shardpress.codecs.numeric import HEADER_NBYTES
-from shardpress.codecs.numeric.on_cpu.header import (
-    FAILED,
-    MODE_OFFSET,
-    begin_decoding,
-    begin_encoding,
-    end_decoding,
-    end_encoding,
-    run_batch,
-)
-from shardpress.codecs.numeric.on_cpu.items import load_number, store_number
-from shardpress.codecs.numeric.on_cpu.machine import Records, Words, copy_bytes, i64
+from shardpress.codecs.numeric.on_cpu.header import FAILED, MODE_OFFSET, batch_decoder, batch_encoder
+from shardpress.codecs.numeric.on_cpu.items import INTEGER, Item, load_number, store_number
+from shardpress.codecs.numeric.on_cpu.machine import Record, Words, copy_bytes, i64, record_type
 from shardpress.codecs.sparse24 import Sparse24
 from shardpress.codecs.sparse24.crowding import GROUP_ITEMS
 from shardpress.cuda.device import HostBytes
@@ -25,8 +17,8 @@ from shardpress.cuda.device import HostBytes
 PLAIN, SIGNED = 1, 2
 VALUES_ALIGNMENT = 16
 INVALID = -1
-CROWDED = -2
 SIGNS_SHIFT = 4
+OPTIONS = record_type(is_strict=np.bool_)
 
 
 def _places_by_positions() -> Words:
@@ -52,33 +44,11 @@ VERDICTS = np.array([[_verdict(*divmod(masks, 16), is_float) for masks in range(
 
 
 def encode(codec: Sparse24, chunks: Batch, out: Output) -> None:
-    verdicts = VERDICTS[int(codec._item.is_float)]
-    run_batch(_encode_batch, codec._type_code, chunks, out, codec._item.nbytes, verdicts, codec.strict)
+    _encode(codec, chunks, out, np.array([(codec.strict,)], OPTIONS), np.empty(0, np.uint8))
 
 
 def decode(codec: Sparse24, chunks: Batch, out: Output) -> None:
-    run_batch(_decode_batch, codec._type_code, chunks, out, codec._item.nbytes, codec._item.is_float)
-
-
-@jit
-def _encode_batch(
-    code: int, data: HostBytes, out: HostBytes, tasks: Records, nbytes: int, verdicts: Words, is_strict: bool
-) -> None:
-    for task in tasks:
-        if begin_encoding(code, data, out, task):
-            end = _encode_body(data[task.start : task.end], out[task.room_start : task.room_end], nbytes, verdicts)
-            if end == CROWDED and is_strict:
-                task.status = Status.NOT_SPARSE.value
-            else:
-                end_encoding(data, out, task, max(end, FAILED))
-
-
-@jit
-def _decode_batch(code: int, data: HostBytes, out: HostBytes, tasks: Records, nbytes: int, is_float: bool) -> None:
-    for task in tasks:
-        if begin_decoding(code, data, out, task):
-            chunk, room = data[task.start : task.end], out[task.room_start : task.room_end]
-            end_decoding(task, _decode_body(chunk, room, nbytes, is_float))
+    _decode(codec, chunks, out, np.zeros(1, OPTIONS))
 
 
 @jit_inner
@@ -91,19 +61,20 @@ def _lay_out(size: int, nbytes: int) -> tuple[int, int, int, int, int]:
     return groups, values_at, positions_at, signs_at, signs_at + (groups + 3) // 4
 
 
-@jit_inner
-def _encode_body(content: HostBytes, out: HostBytes, nbytes: int, verdicts: Words) -> int:
+@batch_encoder
+def _encode(item: Item, content: HostBytes, out: HostBytes, options: Record, scratch: HostBytes) -> int:
+    nbytes, verdicts = item.nbytes, VERDICTS[i64(item.kind != INTEGER)]
     groups, values_at, positions_at, signs_at, signs_end = _lay_out(content.size, nbytes)
     shrinks, sign_shift, all_signs = signs_end <= out.size, 8 * nbytes - 1, 0
     positions = signs = 0
     for group in range(groups):
         masks = 0
         for place in range(GROUP_ITEMS):
-            item = i64(load_number(content, (GROUP_ITEMS * group + place) * nbytes, nbytes))
-            masks |= (i64(item & (1 << sign_shift) - 1 != 0) << GROUP_ITEMS | item >> sign_shift) << place
+            bits = i64(load_number(content, (GROUP_ITEMS * group + place) * nbytes, nbytes))
+            masks |= (i64(bits & (1 << sign_shift) - 1 != 0) << GROUP_ITEMS | bits >> sign_shift) << place
         verdict = verdicts[masks]
         if verdict == INVALID:
-            return CROWDED
+            return -Status.NOT_SPARSE.value if options.is_strict else FAILED
         if shrinks:
             for kept in range(2):
                 value = load_number(content, (GROUP_ITEMS * group + (verdict >> 2 * kept & 3)) * nbytes, nbytes)
@@ -123,8 +94,9 @@ def _encode_body(content: HostBytes, out: HostBytes, nbytes: int, verdicts: Word
     return signs_end if all_signs else signs_at
 
 
-@jit_inner
-def _decode_body(chunk: HostBytes, out: HostBytes, nbytes: int, is_float: bool) -> bool:
+@batch_decoder
+def _decode(item: Item, chunk: HostBytes, out: HostBytes, options: Record) -> bool:
+    nbytes, is_float = item.nbytes, item.kind != INTEGER
     groups, values_at, positions_at, signs_at, signs_end = _lay_out(out.size, nbytes)
     has_signs = chunk[MODE_OFFSET] == SIGNED and is_float
     if not (has_signs or chunk[MODE_OFFSET] == PLAIN) or chunk.size != (signs_end if has_signs else signs_at):

@@ -4,17 +4,12 @@ import numpy as np
 
 from shardpress.codecs.batch import Batch, Output
 from shardpress.codecs.cascaded import Cascaded
-from shardpress.codecs.cascaded.on_cpu.parameters import (
-    find_dictionary,
-    find_exponent,
-    find_factor,
-    repeats_often,
-)
-from shardpress.codecs.jit import jit, jit_inline
-from shardpress.codecs.numeric.on_cpu.decoder import decode_tiled, mode_set
+from shardpress.codecs.cascaded.on_cpu.parameters import find_dictionary, find_exponent, find_factor, repeats_often
+from shardpress.codecs.jit import jit_inline
+from shardpress.codecs.numeric.on_cpu.decoder import decoder_for
 from shardpress.codecs.numeric.on_cpu.encoder import ENCODER, estimate_body, write_body
-from shardpress.codecs.numeric.on_cpu.header import FAILED, begin_encoding, end_encoding, largest_content, run_batch
-from shardpress.codecs.numeric.on_cpu.items import INTEGER, Item, item_of
+from shardpress.codecs.numeric.on_cpu.header import FAILED, batch_encoder, largest_content
+from shardpress.codecs.numeric.on_cpu.items import INTEGER, Item
 from shardpress.codecs.numeric.on_cpu.layout import (
     DECIMAL,
     DICTIONARY,
@@ -25,43 +20,29 @@ from shardpress.codecs.numeric.on_cpu.layout import (
     RUNS,
     SCALED,
 )
-from shardpress.codecs.numeric.on_cpu.machine import INITIAL, WORKING, Record, Records, new_states
+from shardpress.codecs.numeric.on_cpu.machine import Record
 from shardpress.codecs.numeric.on_cpu.sampling import take_sample, unused_low_bits
 from shardpress.cuda.device import HostBytes
 
 MAPPINGS = (DECIMAL, SCALED, DICTIONARY, MAGNITUDES, IDENTITY)
-MODES = mode_set(mapping | runs | entropy for mapping in MAPPINGS for runs in (0, RUNS) for entropy in (0, ENTROPY))
 SYMBOL_BITS = (0, 5, 8)
 # A mapping that is this much behind the best without entropy will not catch up with it.
 HOPELESS = 1.5
 
+decode = decoder_for([kind | runs | entropy for kind in MAPPINGS for runs in (0, RUNS) for entropy in (0, ENTROPY)])
+
 
 def encode(codec: Cascaded, chunks: Batch, out: Output) -> None:
-    encoders, item = new_states(ENCODER), codec._item
-    encoders[INITIAL]["mapper"]["is_signed"] = "uint" not in item.name
+    encoder, item = np.zeros(1, ENCODER), codec._item
+    encoder["mapper"]["is_signed"] = "uint" not in item.name
     symbols = np.empty(largest_content(chunks) // item.nbytes + ROW_LENGTH if codec._has_entropy_stage else 0, np.uint8)
-    run_batch(_encode_batch, codec._type_code, chunks, out, encoders, symbols)
+    _encode(codec, chunks, out, encoder, symbols)
 
 
-def decode(codec: Cascaded, chunks: Batch, out: Output) -> None:
-    decode_tiled(codec._type_code, MODES, chunks, out)
-
-
-@jit
-def _encode_batch(
-    code: int, data: HostBytes, out: HostBytes, tasks: Records, encoders: Records, symbols: HostBytes
-) -> None:
-    for task in tasks:
-        if begin_encoding(code, data, out, task):
-            encoders[WORKING] = encoders[INITIAL]
-            content, room = data[task.start : task.end], out[task.room_start : task.room_end]
-            end_encoding(data, out, task, _encode_body(code, content, room, encoders[WORKING], symbols))
-
-
-@jit_inline
-def _encode_body(code: int, content: HostBytes, out: HostBytes, encoder: Record, symbols: HostBytes) -> int:
+@batch_encoder
+def _encode(item: Item, content: HostBytes, out: HostBytes, encoder: Record, symbols: HostBytes) -> int:
     """Without room for symbols, there is no entropy stage."""
-    item, mapping = item_of(code), encoder.mapper.mapping
+    mapping = encoder.mapper.mapping
     if content.size < item.nbytes:
         return FAILED
     encoder.seeks_outliers = True

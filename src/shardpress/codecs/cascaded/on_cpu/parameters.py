@@ -72,7 +72,7 @@ def find_factor(mapper: Record, item: Item) -> bool:
     for block in range(BLOCKS):
         base, factor = integers[BLOCK_LENGTH * block], ZERO
         for j in range(BLOCK_LENGTH // 2):
-            factor = _common_divisor(_distance(integers[BLOCK_LENGTH * block + j], base), factor)
+            factor = math.gcd(_distance(integers[BLOCK_LENGTH * block + j], base), factor)
         is_tried = factor == mapping.factor and _distance(base, mapping.base) % factor == ZERO
         if factor <= ONE or factor > item.mask >> 1 or is_tried:
             continue
@@ -88,10 +88,3 @@ def find_factor(mapper: Record, item: Item) -> bool:
 @jit_inner
 def _distance(first: int, second: int) -> int:
     return first - second if i64(first - second) >= 0 else second - first
-
-
-@jit_inner
-def _common_divisor(first: int, second: int) -> int:
-    while second:
-        first, second = second, first % second
-    return first

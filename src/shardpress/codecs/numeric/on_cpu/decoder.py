@@ -1,27 +1,24 @@
 """Decodes the chunks of `bitpack` and `cascaded`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from shardpress.codecs.batch import Batch, Output
-from shardpress.codecs.jit import jit, jit_inline, jit_inner
-from shardpress.codecs.numeric import HEADER_NBYTES
+from shardpress.codecs.jit import jit_inline, jit_inner
+from shardpress.codecs.numeric import HEADER_NBYTES, NumericCodec
 from shardpress.codecs.numeric.on_cpu import symbol_reader, tile_reader
-from shardpress.codecs.numeric.on_cpu.header import FAILED, MODE_OFFSET, begin_decoding, end_decoding, run_batch
+from shardpress.codecs.numeric.on_cpu.header import FAILED, MODE_OFFSET, batch_decoder
 from shardpress.codecs.numeric.on_cpu.items import UINT32_CODE, Item, item_of, store_number, store_numbers, swap_items
 from shardpress.codecs.numeric.on_cpu.layout import ENTROPY, MAPPING_MASK, NO_EXCEPTIONS, ROW_LENGTH, RUNS
 from shardpress.codecs.numeric.on_cpu.machine import (
     ALL_ONES,
-    INITIAL,
-    WORKING,
     Record,
-    Records,
     copy_bytes,
     count_ones,
     i64,
     load32,
-    new_states,
     record_type,
     store64,
 )
@@ -30,6 +27,7 @@ from shardpress.cuda.device import HostBytes
 
 RUN_STRIDE_NBYTES = 32
 DECODER = record_type(
+    modes=np.int64,  # a bit for each one that the codec has
     mapping=MAPPING,
     values=tile_reader.TILE_READER,
     lengths=tile_reader.TILE_READER,
@@ -37,29 +35,18 @@ DECODER = record_type(
 )
 
 
-def mode_set(modes: Iterable[int]) -> int:
-    return sum(1 << mode for mode in modes)
+def decoder_for(modes: list[int]) -> Callable[[NumericCodec, Batch, Output], None]:
+    """Return the `decode` of a codec that has those modes."""
+    decoder = np.zeros(1, DECODER)
+    decoder["modes"] = sum(1 << mode for mode in modes)
+    return partial(_decode, initial=decoder)
 
 
-def decode_tiled(code: int, modes: int, chunks: Batch, out: Output) -> None:
-    """`modes` is the codec's `mode_set`."""
-    run_batch(_decode_batch, code, chunks, out, new_states(DECODER), modes)
-
-
-@jit
-def _decode_batch(code: int, data: HostBytes, out: HostBytes, tasks: Records, decoders: Records, modes: int) -> None:
-    for task in tasks:
-        if begin_decoding(code, data, out, task):
-            decoders[WORKING] = decoders[INITIAL]
-            chunk, room = data[task.start : task.end], out[task.room_start : task.room_end]
-            end_decoding(task, _decode_body(code, chunk, room, modes, decoders[WORKING]))
-
-
-@jit_inline
-def _decode_body(code: int, chunk: HostBytes, out: HostBytes, modes: int, decoder: Record) -> bool:
-    item, mode = item_of(code), i64(chunk[MODE_OFFSET])
+@batch_decoder
+def _decode(item: Item, chunk: HostBytes, out: HostBytes, decoder: Record) -> bool:
+    mode = i64(chunk[MODE_OFFSET])
     count, tail_nbytes = out.size // item.nbytes, out.size % item.nbytes
-    if mode >= 2 * ENTROPY or not modes >> mode & 1 or count == 0:
+    if mode >= 2 * ENTROPY or not decoder.modes >> mode & 1 or count == 0:
         return False
     tail = HEADER_NBYTES + item.phase
     decoder.mapping.kind = mode & MAPPING_MASK

@@ -1,117 +1,120 @@
-"""A batch's chunks, and of each the header, the lead and mode 0.
+"""The loops over a batch. They see to each chunk's header, its lead and mode 0, and leave the body to the codec.
 
-A codec loops over a whole batch in compiled code. With a call for each chunk, threads would only queue for the GIL.
+A whole batch is one call of compiled code. With a call for each chunk, threads would only queue for the GIL.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from shardpress.codecs.batch import Batch, Output, Status
-from shardpress.codecs.jit import jit_inner, read_only
-from shardpress.codecs.numeric import HEADER_NBYTES, MAX_CHUNK_NBYTES
-from shardpress.codecs.numeric.on_cpu.machine import Record, copy_bytes, i64, load32, record_type, store32
+from shardpress.codecs.jit import jit_around, jit_inner, read_only
+from shardpress.codecs.numeric import HEADER_NBYTES, MAX_CHUNK_NBYTES, NumericCodec
+from shardpress.codecs.numeric.on_cpu.items import Item, item_of
+from shardpress.codecs.numeric.on_cpu.machine import Record, Records, copy_bytes, load32, record_type, store32
 from shardpress.cuda.device import HostBytes
 
 STORED = 0
 MODE_OFFSET = 1
-PHASE_SHIFT = 5
 FAILED = -1
 """In place of a position: what was read is not valid, or what was written does not fit."""
 
-_PLACE = record_type(offset=np.int64, size=np.int64)
-# A codec's body goes from `start` to `end` of the input into `room_start` to `room_end` of the output.
-TASK = record_type(
-    chunk=_PLACE,
-    slot=_PLACE,
-    **dict.fromkeys(["start", "end", "room_start", "room_end", "size", "status"], np.int64),
-)
+_TASK = record_type(**dict.fromkeys(["chunk_at", "chunk_size", "slot_at", "slot_size", "size", "status"], np.int64))
+
+body: Any = None  # each codec's copy of a loop has its own
 
 
-def run_batch(convert: Callable[..., None], code: int, chunks: Batch, out: Output, *more: Any) -> None:
-    """`convert` gets the code, both buffers, a task for each chunk, and the rest."""
-    tasks = np.zeros(len(chunks), TASK)
-    tasks["chunk"]["offset"], tasks["chunk"]["size"] = chunks.offsets, chunks.sizes
-    tasks["slot"]["offset"], tasks["slot"]["size"] = out.offsets, out.capacities
-    convert(code, read_only(chunks.data), out.data, tasks, *more)
-    out.sizes[:], out.statuses[:] = tasks["size"], tasks["status"]
+def batch_encoder(encode_body: Callable[[Item, HostBytes, HostBytes, Record, HostBytes], int]) -> Callable[..., None]:
+    """Turn `encode_body(item, content, out, state, scratch)` into `encode(codec, chunks, out, initial, scratch)`.
+
+    The content is what follows the lead. `out` starts at the header, and is too short for a body that would not shrink.
+    The state is a fresh copy of the one record in `initial`. The function returns where the body ends, or `FAILED` to
+    have the chunk stored, or a negated `Status` to refuse it.
+    """
+    return partial(_run, jit_around(_encode_batch, encode_body))
+
+
+def batch_decoder(decode_body: Callable[[Item, HostBytes, HostBytes, Record], bool]) -> Callable[..., None]:
+    """Turn `decode_body(item, chunk, out, state)` into `decode(codec, chunks, out, initial)`.
+
+    It gets the whole chunk and exactly the room for what follows the lead, and returns whether the chunk is valid.
+    """
+    return partial(_run, jit_around(_decode_batch, decode_body))
 
 
 def largest_content(chunks: Batch) -> int:
-    """Of those that an encoder takes."""
+    """The size of the largest chunk that an encoder takes."""
     return min(int(chunks.sizes.max(initial=0)), MAX_CHUNK_NBYTES)
 
 
-@jit_inner
-def begin_encoding(code: int, data: HostBytes, out: HostBytes, task: Record) -> bool:
-    """Whether to try a body, and then call `end_encoding`. Its room is too short for one that would not shrink."""
-    chunk, slot, phase = task.chunk, task.slot, code >> PHASE_SHIFT
-    if not _admit(data, out, task, MAX_CHUNK_NBYTES):
-        return False
-    if slot.size < HEADER_NBYTES + chunk.size:
-        task.status = Status.OUTPUT_TOO_SMALL.value
-        return False
-    out[slot.offset] = code
-    store32(out, slot.offset + MODE_OFFSET, chunk.size << 8)
-    if chunk.size <= phase:
-        end_encoding(data, out, task, FAILED)
-        return False
-    copy_bytes(out, slot.offset + HEADER_NBYTES, data, chunk.offset, phase)
-    task.start, task.end = chunk.offset + phase, chunk.offset + chunk.size
-    task.room_start, task.room_end = slot.offset, slot.offset + HEADER_NBYTES + chunk.size - 1
-    return True
+def _run(loop: Any, codec: NumericCodec, chunks: Batch, out: Output, initial: Records, *scratch: HostBytes) -> None:
+    tasks = np.zeros(len(chunks), _TASK)
+    tasks["chunk_at"], tasks["chunk_size"] = chunks.offsets, chunks.sizes
+    tasks["slot_at"], tasks["slot_size"] = out.offsets, out.capacities
+    loop(codec._type_code, read_only(chunks.data), out.data, tasks, initial, np.empty_like(initial), *scratch)
+    out.sizes[:], out.statuses[:] = tasks["size"], tasks["status"]
+
+
+def _encode_batch(
+    code: int, data: HostBytes, out: HostBytes, tasks: Records, initial: Records, states: Records, scratch: HostBytes
+) -> None:
+    item = item_of(code)
+    for task in tasks:
+        if not _admit(task, data.size, out.size, MAX_CHUNK_NBYTES):
+            continue
+        stored_size = HEADER_NBYTES + task.chunk_size
+        if task.slot_size < stored_size:
+            task.status = Status.OUTPUT_TOO_SMALL.value
+            continue
+        chunk, slot = data[task.chunk_at :][: task.chunk_size], out[task.slot_at :][:stored_size]
+        slot[0], end = code, FAILED
+        store32(slot, MODE_OFFSET, chunk.size << 8)
+        if chunk.size > item.phase:
+            copy_bytes(slot, HEADER_NBYTES, chunk, 0, item.phase)
+            states[0] = initial[0]
+            end = body(item, chunk[item.phase :], slot[:-1], states[0], scratch)
+        if end == FAILED:
+            slot[MODE_OFFSET], end = STORED, stored_size
+            copy_bytes(slot, HEADER_NBYTES, chunk, 0, chunk.size)
+        task.size, task.status = (end, Status.OK.value) if end > 0 else (0, -end)
+
+
+def _decode_batch(
+    code: int, data: HostBytes, out: HostBytes, tasks: Records, initial: Records, states: Records
+) -> None:
+    item = item_of(code)
+    for task in tasks:
+        if not _admit(task, data.size, out.size, HEADER_NBYTES + MAX_CHUNK_NBYTES):
+            continue
+        task.status, chunk = Status.CORRUPT.value, data[task.chunk_at :][: task.chunk_size]
+        if chunk.size < HEADER_NBYTES or chunk[0] != code:
+            continue
+        size = load32(chunk, MODE_OFFSET) >> 8
+        if size > min(task.slot_size, MAX_CHUNK_NBYTES):
+            continue
+        slot = out[task.slot_at :][:size]
+        if chunk[MODE_OFFSET] == STORED:
+            if chunk.size == HEADER_NBYTES + size:
+                copy_bytes(slot, 0, chunk, HEADER_NBYTES, size)
+                task.size, task.status = size, Status.OK.value
+        elif size > item.phase and chunk.size >= HEADER_NBYTES + item.phase:
+            copy_bytes(slot, 0, chunk, HEADER_NBYTES, item.phase)
+            states[0] = initial[0]
+            if body(item, chunk, slot[item.phase :], states[0]):
+                task.size, task.status = size, Status.OK.value
 
 
 @jit_inner
-def end_encoding(data: HostBytes, out: HostBytes, task: Record, body_end: int) -> None:
-    task.size = body_end
-    if body_end == FAILED:
-        out[task.slot.offset + MODE_OFFSET] = STORED
-        copy_bytes(out, task.slot.offset + HEADER_NBYTES, data, task.chunk.offset, task.chunk.size)
-        task.size = HEADER_NBYTES + task.chunk.size
-
-
-@jit_inner
-def begin_decoding(code: int, data: HostBytes, out: HostBytes, task: Record) -> bool:
-    """Whether there is a body. It gets the whole chunk, and exactly the room for what follows the lead."""
-    chunk, slot, phase = task.chunk, task.slot, code >> PHASE_SHIFT
-    if not _admit(data, out, task, HEADER_NBYTES + MAX_CHUNK_NBYTES):
-        return False
-    task.status = Status.CORRUPT.value
-    if chunk.size < HEADER_NBYTES or data[chunk.offset] != code:
-        return False
-    mode, size = i64(data[chunk.offset + MODE_OFFSET]), load32(data, chunk.offset + MODE_OFFSET) >> 8
-    if size > min(slot.size, MAX_CHUNK_NBYTES):
-        return False
-    if mode == STORED:
-        if chunk.size == HEADER_NBYTES + size:
-            copy_bytes(out, slot.offset, data, chunk.offset + HEADER_NBYTES, size)
-            task.size, task.status = size, Status.OK.value
-        return False
-    if size <= phase or chunk.size < HEADER_NBYTES + phase:
-        return False
-    copy_bytes(out, slot.offset, data, chunk.offset + HEADER_NBYTES, phase)
-    task.start, task.end = chunk.offset, chunk.offset + chunk.size
-    task.room_start, task.room_end = slot.offset + phase, slot.offset + size
-    return True
-
-
-@jit_inner
-def end_decoding(task: Record, is_valid: bool) -> None:
-    if is_valid:
-        task.size, task.status = task.room_end - task.slot.offset, Status.OK.value
-
-
-@jit_inner
-def _admit(data: HostBytes, out: HostBytes, task: Record, max_nbytes: int) -> bool:
-    if not (_lies_in(task.chunk, data.size) and _lies_in(task.slot, out.size)):
+def _admit(task: Record, data_nbytes: int, out_nbytes: int, max_nbytes: int) -> bool:
+    if not (_fits(task.chunk_at, task.chunk_size, data_nbytes) and _fits(task.slot_at, task.slot_size, out_nbytes)):
         task.status = Status.OUT_OF_BOUNDS.value
-    elif task.chunk.size > max_nbytes:
+    elif task.chunk_size > max_nbytes:
         task.status = Status.TOO_LARGE.value
     return bool(task.status == Status.OK.value)
 
 
 @jit_inner
-def _lies_in(place: Record, nbytes: int) -> bool:
-    return bool(0 <= place.offset <= nbytes and 0 <= place.size <= nbytes - place.offset)
+def _fits(offset: int, size: int, nbytes: int) -> bool:
+    return 0 <= offset <= nbytes and 0 <= size <= nbytes - offset

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from shardpress.codecs.jit import jit_inner
 from shardpress.codecs.numeric.item_types import Kind
-from shardpress.codecs.numeric.on_cpu.header import PHASE_SHIFT
 from shardpress.codecs.numeric.on_cpu.machine import (
     ALL_ONES,
     Words,
@@ -35,8 +34,9 @@ class Item(NamedTuple):
 
 @jit_inner
 def item_of(code: int) -> Item:
+    """The inverse of `ItemType.code`."""
     nbytes = 1 << (code & 3)
-    return Item(nbytes, 8 * nbytes, ALL_ONES >> 64 - 8 * nbytes, code >> 2 & 3, code & 16 != 0, code >> PHASE_SHIFT)
+    return Item(nbytes, 8 * nbytes, ALL_ONES >> 64 - 8 * nbytes, code >> 2 & 3, code & 16 != 0, code >> 5)
 
 
 @jit_inner

@@ -20,7 +20,6 @@ Words: TypeAlias = NDArray[Any]
 Record: TypeAlias = Any
 """An element of a structured array, which is Numba's cheapest mutable object."""
 Records: TypeAlias = NDArray[np.void]
-WORKING, INITIAL = 0, 1
 
 u64 = cast(Callable[[Any], int], np.uint64)
 i64 = cast(Callable[[Any], int], np.int64)
@@ -33,11 +32,6 @@ _WORD, _FALSE = ir.IntType(64), ir.IntType(1)(0)
 
 def record_type(**fields: Any) -> np.dtype[np.void]:
     return np.dtype(list(fields.items()), align=True)
-
-
-def new_states(dtype: np.dtype[np.void]) -> Records:
-    """A record to work in, and the one that it is reset to for each chunk."""
-    return np.zeros(2, dtype)
 
 
 def _instruction(signature: Any, emit: Callable[..., Any]) -> Any:

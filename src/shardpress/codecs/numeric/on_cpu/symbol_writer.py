@@ -85,31 +85,25 @@ def write_stream(
 
 @jit_inner
 def _write_strand(writer: Record, symbols: HostBytes, first: int, rows: int, out: HostBytes, end: int) -> int:
-    steps_left = rows * STEPS
-    while end + STATES_NBYTES <= out.size:
-        if not steps_left:
-            for lane in range(STATES):
-                store32(out, end + 4 * lane, writer.states[lane])
-            return end + STATES_NBYTES
-        steps_left -= 1
-        end = _write_step(writer, symbols, first + steps_left // STEPS * ROW_LENGTH + steps_left % STEPS, out, end)
-    return FAILED
-
-
-@jit_inner
-def _write_step(writer: Record, symbols: HostBytes, first: int, out: HostBytes, position: int) -> int:
-    """It needs room for a word from every state."""
     states, frequencies, starts, reciprocals = writer.states, writer.frequencies, writer.starts, writer.reciprocals
+    for step in range(rows * STEPS - 1, -1, -1):
+        if end + STATES_NBYTES > out.size:  # which is also room for a word from every state
+            return FAILED
+        start = first + step // STEPS * ROW_LENGTH + step % STEPS
+        for lane in range(STATES):
+            symbol, state = symbols[u64(start + STEPS * lane)], states[lane]
+            frequency = frequencies[symbol]
+            is_full = i64(state >= frequency * (STATE_LIMIT >> FREQUENCY_BITS))
+            store16(out, end, state)
+            end += 2 * is_full
+            state >>= 16 * is_full
+            quotient = state * reciprocals[symbol] >> RECIPROCAL_BITS
+            states[lane] = state + quotient * (FREQUENCY_TOTAL - frequency) + starts[symbol]
+    if end + STATES_NBYTES > out.size:
+        return FAILED
     for lane in range(STATES):
-        symbol, state = symbols[u64(first + STEPS * lane)], states[lane]
-        frequency = frequencies[symbol]
-        is_full = i64(state >= frequency * (STATE_LIMIT >> FREQUENCY_BITS))
-        store16(out, position, state)
-        position += 2 * is_full
-        state >>= 16 * is_full
-        quotient = state * reciprocals[symbol] >> RECIPROCAL_BITS
-        states[lane] = state + quotient * (FREQUENCY_TOTAL - frequency) + starts[symbol]
-    return position
+        store32(out, end + 4 * lane, states[lane])
+    return end + STATES_NBYTES
 
 
 @jit_inner
