@@ -4,12 +4,12 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from shardpress.arrays.blocks import view_of_block
-from shardpress.arrays.view import Shape, View
+from shardpress.arrays.view import BYTE, Shape, View
 from shardpress.cuda.device import HOST, Array, Device, HostBytes
 from shardpress.engine.auto import Auto
 from shardpress.engine.lane import Lane
@@ -22,6 +22,7 @@ from shardpress.formats.dataset.shard_writer import ShardWriter, Written
 from shardpress.formats.dataset.storage import Storage
 from shardpress.formats.extents import Extent, split, within
 from shardpress.jobs.array_plan import TaskGroup
+from shardpress.operations.compress.destination import Destination
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Placement(NamedTuple):
 
 @dataclass(frozen=True)
 class ShardMaker:
-    """What the shards of one Dask array, or of one segment of other arrays, have in common."""
+    """What the shards of a pipe, of one Dask array, or of one segment of other arrays have in common."""
 
     storage: Storage
     generation: int
@@ -67,8 +68,12 @@ class ShardMaker:
     """The job's mark, which the names of all its files hold."""
     recipe: Recipe | Auto
     shard_size: int
-    dtype: np.dtype[Any]
-    what: str
+    dtype: np.dtype[Any] = BYTE
+    what: str = ""
+
+    @classmethod
+    def at(cls, destination: Destination, recipe: Recipe | Auto, shard_size: int) -> Self:
+        return cls(destination.storage.strict(), destination.generation, destination.mark, recipe, shard_size)
 
     def streams_in(self, stream: range) -> list[range]:
         """Cut a range of the stream into shards of nearly one size, so that no small one is left over."""

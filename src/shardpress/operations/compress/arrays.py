@@ -4,10 +4,11 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from shardpress.arrays.layout import Layout
-from shardpress.arrays.view import BYTE, View
+from shardpress.arrays.view import View
 from shardpress.cuda.device import HOST, Device
 from shardpress.engine.auto import AUTO, Auto
 from shardpress.engine.context import JobContext
@@ -21,33 +22,32 @@ from shardpress.formats.extents import Extent
 from shardpress.jobs.array_plan import ArrayPlan, LazyWork, Shipment, TaskGroup
 from shardpress.jobs.reports import CompressReport
 from shardpress.operations.compress.array_shards import Placement, ShardMaker
-from shardpress.operations.compress.assembly import Assembly, check_shard_count
+from shardpress.operations.compress.assembly import WritePlan, check_shard_count
 from shardpress.operations.compress.destination import Destination
 from shardpress.operations.compress.options import CompressOptions
 from shardpress.sources.arrays import Arrays
 
 
-class SavePlan(ArrayPlan):
+class SavePlan(WritePlan, ArrayPlan):
     """Arrays in memory share shards with those of their place and recipe. Each Dask block has shards of its own."""
 
     def __init__(
         self, arrays: Arrays, storage: Storage, options: CompressOptions, ships: bool, context: JobContext
     ) -> None:
         """With `ships`, arrays on the host are sent to a cluster."""
-        super().__init__()
-        self._ships = ships
-        destination = Destination(storage, overwrite=options.overwrite)
-        options = options.following(destination)
+        destination = Destination(storage, options)
+        destination.refuse_if_occupied()
+        super().__init__(destination, context)
+        self._ships, options = ships, destination.options
         options.method.warn_of_unused_dtype()
         if arrays.may_name_files:
             context.warn("the source's strings are stored as strings; files are compressed from a plain list of paths")
-        self._assembly = Assembly(destination, options, context.job_id)
         destination.refuse_unexplained_files()
         if not (arrays.layouts or children_of(arrays.tree)):
             destination.refuse_replacing_with_nothing("the source holds nothing")
         self.nbytes = sum(layout.nbytes for layout in arrays.layouts.values())
         self._shard_size = options.shard_size_for(self.nbytes)
-        self._next_shard, self._end = self._assembly.first_shard, self._assembly.first_offset
+        self._next_shard, self._end = self._first_shard, self._first_offset
         self._offsets: dict[str, int] = {}
 
         self._arrays = arrays = arrays.arranged_for(options.method)
@@ -58,16 +58,14 @@ class SavePlan(ArrayPlan):
             group = groups.setdefault((view.device, recipes[name], structures.get(name)), {})
             group[name] = view.walked_in(arrays.layouts[name].order)
         for (place, recipe, _), views in groups.items():
-            self._add_views(place, self._maker(recipe), views)
+            self._add_views(place, ShardMaker.at(destination, recipe, self._shard_size), views)
         for name, array in arrays.lazy.items():
             self._add_lazy(name, array, arrays.layouts[name], recipes[name])
         if not self._next_shard:  # stock tools refuse empty input, so it gets a shard
-            self._add_shard(self._maker(options.method.exact_for(None)), range(0), HOST, [])
+            maker = ShardMaker.at(destination, options.method.exact_for(None), self._shard_size)
+            self._add_shard(maker, range(0), HOST, [])
         self._entries = self._list_entries(arrays, options)
-        self._assembly.check_names(self._entries)
-
-    def prepare(self) -> None:
-        self._assembly.destination.prepare()
+        self._check_names(self._entries)
 
     @contextmanager
     def explaining_errors(self) -> Iterator[None]:
@@ -81,15 +79,7 @@ class SavePlan(ArrayPlan):
             raise
 
     def finish(self, results: list[Any], context: JobContext) -> CompressReport:
-        return self._assembly.commit(self._entries, results, "", context)
-
-    def abandon(self) -> None:
-        self._assembly.abandon()
-
-    def _maker(self, recipe: Recipe | Auto, dtype: Any = BYTE, what: str = "") -> ShardMaker:
-        destination = self._assembly.destination
-        storage, generation = destination.storage.strict(), destination.generation
-        return ShardMaker(storage, generation, destination.mark, recipe, self._shard_size, dtype, what)
+        return self._commit(self._entries, results, "", context)
 
     def _place(self, name: str, nbytes: int) -> range:
         self._offsets[name], self._end = self._end, self._end + nbytes
@@ -99,7 +89,7 @@ class SavePlan(ArrayPlan):
         start = self._end
         streams = [(self._place(name, view.nbytes), view) for name, view in views.items()]
         extents = [Extent(stream.start, stream.stop, view) for stream, view in streams if stream]
-        check_shard_count(self._next_shard - self._assembly.first_shard + (self._end - start) // self._shard_size)
+        check_shard_count(self._next_shard - self._first_shard + (self._end - start) // self._shard_size)
         for stream in maker.streams_in(range(start, self._end)):
             self._add_shard(maker, stream, place, extents)
 
@@ -113,14 +103,14 @@ class SavePlan(ArrayPlan):
 
     def _add_lazy(self, name: str, array: Any, layout: Layout, recipe: Recipe | Auto) -> None:
         check_shard_count(max(array.npartitions, layout.nbytes // self._shard_size))
-        maker, stream = self._maker(recipe, layout.dtype, repr(name)), self._place(name, layout.nbytes)
-        parts = []
+        maker = replace(ShardMaker.at(self._destination, recipe, self._shard_size), dtype=layout.dtype, what=repr(name))
+        stream, parts = self._place(name, layout.nbytes), []
         for block in layout.filled_blocks():
             own = stream[block.offset : block.offset + math.prod(block.shape) * layout.dtype.itemsize]
             origin = tuple(axis.start for axis in block.box)
             parts.append((Placement(self._next_shard, own, block.shape, origin), [block.place]))
             self._next_shard += len(maker.streams_in(own))
-        check_shard_count(self._next_shard - self._assembly.first_shard)
+        check_shard_count(self._next_shard - self._first_shard)
         if parts:
             self.lazy.append(LazyWork(array, maker, parts))
 

@@ -1,6 +1,7 @@
 """From a job's entries and shards to a committed dataset: a new one, or the old one grown."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from shardpress.engine.auto import Auto
 from shardpress.engine.context import JobContext
@@ -10,30 +11,36 @@ from shardpress.formats.dataset import layout, paging
 from shardpress.formats.dataset.entries import Entry, check_readable, folders_of
 from shardpress.formats.dataset.manifest import Manifest, was_committed_by
 from shardpress.formats.dataset.root import Root, Total
-from shardpress.formats.dataset.shard_writer import ShardWriter, Written
+from shardpress.formats.dataset.shard_writer import Written
 from shardpress.formats.dataset.shards import Shard
+from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import CompressReport
 from shardpress.operations.compress.appending import joined_entries
 from shardpress.operations.compress.destination import Destination
-from shardpress.operations.compress.options import CompressOptions
 
 MAX_SHARDS = 10**7
 
 
-class Assembly:
-    """A job's part of a dataset. Its shards are numbered from `first_shard`, and its bytes lie from `first_offset`."""
+class WritePlan(Plan):
+    """A job that writes shards. They are numbered from `_first_shard`, and their bytes lie from `_first_offset`."""
 
-    def __init__(self, destination: Destination, options: CompressOptions, job_id: str) -> None:
-        self.destination, self._options, self._job_id = destination, options, job_id
-        self._grows = options.append and destination.holds_dataset
-        if destination.holds_dataset and not (options.overwrite or options.append):
-            raise destination.occupied()
-        if not (destination.holds_dataset or options.overwrite):
-            destination.refuse_foreign_files()
+    def __init__(self, destination: Destination, context: JobContext) -> None:
+        super().__init__()
+        self._destination, self._options, self._job_id = destination, destination.options, context.job_id
         base = self._base()
-        self.first_shard, self.first_offset = (len(list(base.shards())), base.root.size) if base else (0, 0)
+        self._first_shard, self._first_offset = (len(list(base.shards())), base.root.size) if base else (0, 0)
 
-    def check_names(self, entries: list[Entry]) -> None:
+    def prepare(self) -> None:
+        self._destination.prepare()
+
+    def abandon(self) -> None:
+        """Clean up after a failure. Finished shards stay for the next run, unless another job has made them useless."""
+        self._destination.withdraw()
+        if self._destination.has_new_root() and not was_committed_by(self._destination.storage, self._job_id):
+            self._destination.finalise()
+            raise self._destination.lost_race()
+
+    def _check_names(self, entries: list[Entry]) -> None:
         if unknown := self._options.entry_attrs.keys() - {entry.name for entry in entries}:
             raise UsageError(f"entry_attrs names {min(unknown)!r}, which is not among the sources")
         if base := self._base():
@@ -44,44 +51,30 @@ class Assembly:
         except DamageError as error:  # no reader would take it
             raise UsageError(f"these sources cannot be stored together: {error}") from None
 
-    def writer(self, number: int, stream: range, recipe: Recipe | Auto, work: str) -> ShardWriter:
-        """Return the writer of the job's shard of that number."""
-        storage, generation = self.destination.storage, self.destination.generation
-        index_name = layout.index_name(self.first_shard + number, generation, work)
-        return ShardWriter(storage.strict(), generation, recipe, index_name, stream)
-
-    def commit(
-        self, entries: list[Entry], written: Sequence[Written], work: str, context: JobContext
-    ) -> CompressReport:
+    def _commit(self, entries: list[Entry], written: list[Written], work: str, context: JobContext) -> CompressReport:
         """Write the pages and commit the root. It may be called again, if the first call was killed."""
         written = sorted(written, key=lambda item: item.shard.offset)
         shards = [item.shard for item in written]
         try:
-            self.destination.raise_if_lost_race()
+            self._destination.raise_if_lost_race()
             root = self._write_pages(entries, written, work)
             context.tracker.pass_last_stop()
-            self.destination.commit(root, shards)
+            self._destination.commit(root, shards)
         except StorageError:
-            if not was_committed_by(self.destination.storage, self._job_id):
+            if not was_committed_by(self._destination.storage, self._job_id):
                 raise
-        self.destination.finalise()
+        self._destination.finalise()
         kept = sum(item.was_kept for item in written)
         lossy = any(item.recipe.codec.lossy for item in written)
-        return report_on(self.destination, self._options, len(entries), shards, context, kept=kept, lossy=lossy)
-
-    def abandon(self) -> None:
-        """Clean up after a failure. Finished shards stay for the next run, unless another job has made them useless."""
-        self.destination.withdraw()
-        if self.destination.has_new_root() and not was_committed_by(self.destination.storage, self._job_id):
-            self.destination.finalise()
-            raise self.destination.lost_race()
+        return report_on(self._destination, len(entries), shards, context, lossy=lossy, kept_shards=kept)
 
     def _base(self) -> Manifest | None:
         """Read the manifest that an append builds on. It is not kept, or it would travel with the plan."""
-        return Manifest(self.destination.storage) if self._grows else None
+        grows = self._options.append and self._destination.holds_dataset
+        return Manifest(self._destination.storage) if grows else None
 
     def _write_pages(self, entries: list[Entry], written: Sequence[Written], work: str) -> Root:
-        storage, generation, base = self.destination.storage, self.destination.generation, self._base()
+        storage, generation, base = self._destination.storage, self._destination.generation, self._base()
         shards = [*(base.shards() if base else []), *(item.shard for item in written)]
         totals, template = _totals_by_recipe(base.root if base else None, written), self._options.method.template
         return Root(
@@ -117,31 +110,23 @@ def _totals_by_recipe(old: Root | None, written: Sequence[Written]) -> dict[Reci
 
 
 def report_on(
-    destination: Destination,
-    options: CompressOptions,
-    entries: int,
-    shards: list[Shard],
-    context: JobContext,
-    *,
-    kept: int,
-    lossy: bool,
-    was_done: bool = False,
+    destination: Destination, entries: int, shards: list[Shard], context: JobContext, *, lossy: bool, **facts: Any
 ) -> CompressReport:
+    storage, method = destination.storage, destination.options.method
     size, stored_size = sum(shard.size for shard in shards), sum(shard.stored_size for shard in shards)
-    bounded = options.method.lossy_codec if lossy else None
+    bounded = method.lossy_codec if lossy else None
     return CompressReport(
-        dataset=destination.storage.location,
+        dataset=storage.location,
         entries=entries,
         size=size,
-        codec=options.method.name,
+        codec=method.name,
         shards=len(shards),
         stored_size=stored_size,
         ratio=size / max(stored_size, 1),
-        kept_shards=kept,
-        was_done=was_done,
         lossy=bool(bounded),
         error_bound=bounded.error_bound if bounded else None,
         relative_error=bounded.relative_error if bounded else None,
-        **destination.storage.filesystem.privacy_of(destination.storage.path_of(layout.ROOT)),
+        **facts,
+        **storage.filesystem.privacy_of(storage.path_of(layout.ROOT)),
         **context.summary(),
     )

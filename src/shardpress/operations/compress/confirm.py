@@ -14,14 +14,13 @@ from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import CompressReport
 from shardpress.operations.compress.assembly import report_on
 from shardpress.operations.compress.destination import Destination
-from shardpress.operations.compress.options import CompressOptions
 from shardpress.operations.verify import checks_of
 from shardpress.sources.files import Source
 
 
 class ConfirmPlan(Plan):
-    def __init__(self, destination: Destination, options: CompressOptions, sources: list[Source]) -> None:
-        self._destination, self._options, self._entries = destination, options, len(sources)
+    def __init__(self, destination: Destination, sources: list[Source]) -> None:
+        self._destination, self._entries = destination, len(sources)
         nbytes = sum(source.size for source in sources)
         manifest = Manifest(destination.storage)
         manifest.check_copies()
@@ -38,17 +37,17 @@ class ConfirmPlan(Plan):
         return len(self._shards), checks_of(self._destination.storage, self._shards, self._sources)
 
     def finish(self, results: list[Any], context: JobContext) -> CompressReport:
-        destination = self._destination
+        destination, appends = self._destination, self._destination.options.append
         destination.raise_if_lost_race()
         if faults := [*self._faults, *(fault for faults, _ in results for fault in faults)]:
-            hint = "run repair" if self._options.append else "run repair, or use --overwrite to write it again"
+            hint = "run repair" if appends else "run repair, or use --overwrite to write it again"
             raise DamageError(f"{destination.storage.location!r} holds this job's dataset, but {faults[0]}; {hint}")
         if differing := sorted({name for _, names in results for name in names}):
             change = f"{some_of(differing)} changed since then, though no size or time did"
-            hint = "" if self._options.append else "; use --overwrite to replace it"
+            hint = "" if appends else "; use --overwrite to replace it"
             raise StorageError(f"{destination.storage.location!r} already holds this job's dataset, but {change}{hint}")
         destination.finalise()  # that job may have been killed before it had cleaned up
         for name in self._files:  # the job that wrote them may have left them more open than its sources
             destination.storage.narrow(name)
-        facts: dict[str, Any] = {"kept": len(self._shards), "lossy": self._lossy, "was_done": True}
-        return report_on(destination, self._options, self._entries, self._shards, context, **facts)
+        facts: dict[str, Any] = {"kept_shards": len(self._shards), "was_done": True}
+        return report_on(destination, self._entries, self._shards, context, lossy=self._lossy, **facts)

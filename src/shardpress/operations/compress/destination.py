@@ -11,6 +11,7 @@ from shardpress.formats.dataset.root import FORMAT_NAME, MAX_ROOT_NBYTES, Root, 
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
 from shardpress.operations.compress import leftovers
+from shardpress.operations.compress.options import CompressOptions
 from shardpress.retry import warn
 from shardpress.storage.access import Access
 from shardpress.storage.local import LOCK
@@ -21,8 +22,8 @@ MARK_NBYTES = 8
 
 
 class Destination:
-    def __init__(self, storage: Storage, *, overwrite: bool) -> None:
-        self.storage = storage
+    def __init__(self, storage: Storage, options: CompressOptions) -> None:
+        self.storage, self.options, overwrite = storage, options, options.overwrite
         if storage.is_folder() is False:
             raise StorageError(f"{storage.location!r} exists and is not a folder")
         self._real_path = storage.filesystem.real_root()
@@ -34,7 +35,7 @@ class Destination:
                 path = storage.shown(layout.ROOT)
                 raise StorageError(f"{path!r} is not a shardpress manifest, so it is never replaced")
             old_generation = max(generations.values(), default=0)
-        self._old_generation, self._overwrite = old_generation, overwrite
+        self._old_generation = old_generation
         self._unexplained = leftovers.unexplained(names, self._real_path, old_generation)
         self.generation = max([old_generation, *_generations(self._unexplained if overwrite else []).values()]) + 1
         self.holds_dataset = bool(old_generation) or self._found_root is not None
@@ -45,25 +46,22 @@ class Destination:
         replaced = [name for name in names if overwrite or not layout.work_of(name)]
         committed = [name for name, generation in _generations(replaced).items() if generation < self.generation]
         self.restrict(storage.filesystem.access_of_all(map(storage.path_of, [layout.ROOT, *committed])))
-
-    @property
-    def finished_work(self) -> str:
-        """What the job that wrote the dataset did, if that is known."""
         root = parse_root(self._found_root)
-        return root.work if root else ""
-
-    def readable_root(self) -> Root | None:
-        root = parse_root(self._found_root)
-        if root is None and self.holds_dataset:
+        self.finished_work = root.work if root and not overwrite else ""
+        """What the job that wrote the dataset did, if that is known and this job may be its repeat."""
+        if self.holds_dataset and not (options.names_codec or overwrite):
             with suppress(DamageError, UnsupportedError):
-                root = Manifest(self.storage).root  # from its copy
-        return root
+                root = root or Manifest(self.storage).root  # from its copy
+            if root and root.recipes:
+                self.options = options.following(root, storage.location)
 
-    def occupied(self) -> StorageError:
-        hint = "use --overwrite to replace it, or --append to add to it"
-        return StorageError(f"{self.storage.location!r} already holds a dataset; {hint}")
-
-    def refuse_foreign_files(self) -> None:
+    def refuse_if_occupied(self) -> None:
+        """Refuse a dataset that the job neither replaces nor extends, and a folder of other files."""
+        if self.options.overwrite or (self.holds_dataset and self.options.append):
+            return
+        if self.holds_dataset:
+            hint = "use --overwrite to replace it, or --append to add to it"
+            raise StorageError(f"{self.storage.location!r} already holds a dataset; {hint}")
         known = (*FOLDERS, LOCK, *FILE_SYSTEM_NAMES)
         foreign = [name for name in self.storage.names_in() if name not in known]
         foreign += [name for name in self._list_files() if layout.generation_of(name) is None]
@@ -75,7 +73,7 @@ class Destination:
 
     def refuse_unexplained_files(self, own_indexes: Iterable[str] = ()) -> None:
         """Refuse files that no root or marker explains, unless this job overwrites or would write the same shards."""
-        if self._overwrite or not self._unexplained:
+        if self.options.overwrite or not self._unexplained:
             return
         own = set(map(layout.work_of, own_indexes))
         if others := [name for name in self._unexplained if layout.work_of(name) not in own]:
@@ -93,7 +91,7 @@ class Destination:
 
     def refuse_replacing_with_nothing(self, emptiness: str) -> None:
         """Refuse an empty overwrite, so that an unmounted disk or a failed producer cannot cost the last copy."""
-        if self._overwrite and (self.holds_dataset or self._unexplained):
+        if self.options.overwrite and (self.holds_dataset or self._unexplained):
             raise StorageError(f"{emptiness}, so the dataset was not replaced")
 
     def refuse_overlap(self, source: str, real_path: str) -> None:

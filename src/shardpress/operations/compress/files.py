@@ -23,7 +23,7 @@ from shardpress.formats.extents import Extent, split
 from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import CompressReport
 from shardpress.operations.compress.arrangement import arrange
-from shardpress.operations.compress.assembly import Assembly, check_shard_count
+from shardpress.operations.compress.assembly import WritePlan, check_shard_count
 from shardpress.operations.compress.confirm import ConfirmPlan
 from shardpress.operations.compress.destination import Destination
 from shardpress.operations.compress.options import CompressOptions, identity_of
@@ -77,10 +77,9 @@ class WriteShard:
 
 
 def plan_compress(selection: Selection, storage: Storage, options: CompressOptions, context: JobContext) -> Plan:
-    destination = Destination(storage, overwrite=options.overwrite)
-    options = options.following(destination)
-    may_be_done = bool(destination.finished_work) and not options.overwrite
-    assembly = None if may_be_done else Assembly(destination, options, context.job_id)  # refuses before a scan
+    destination = Destination(storage, options)
+    if not destination.finished_work:  # or else only the sources can tell whether this job repeats that one
+        destination.refuse_if_occupied()
     sources, access = scan(selection, context, destination.refuse_overlap)
     if not sources:
         raise UsageError("there is nothing to compress: every source is excluded or skipped")
@@ -92,24 +91,25 @@ def plan_compress(selection: Selection, storage: Storage, options: CompressOptio
     if all(source.kind not in content_kinds for source in sources):
         destination.refuse_replacing_with_nothing("the sources hold no files, as if a disk were not mounted")
     destination.restrict(access)
-    work = _digest_of_job(sources, options)
-    if may_be_done and work == destination.finished_work:
-        return ConfirmPlan(destination, options, sources)
-    return CompressPlan(sources, assembly or Assembly(destination, options, context.job_id), options, work, context)
+    work = _digest_of_job(sources, destination.options)
+    if work == destination.finished_work:
+        return ConfirmPlan(destination, sources)
+    if destination.finished_work:
+        destination.refuse_if_occupied()
+    return CompressPlan(destination, sources, work, context)
 
 
-class CompressPlan(Plan):
+class CompressPlan(WritePlan):
     nbytes: int
 
-    def __init__(
-        self, sources: list[Source], assembly: Assembly, options: CompressOptions, work: str, context: JobContext
-    ) -> None:
-        self._assembly, self._options, self._work = assembly, options, work
+    def __init__(self, destination: Destination, sources: list[Source], work: str, context: JobContext) -> None:
+        super().__init__(destination, context)
+        self._work, options = work, destination.options
         self._sources, self._segments, self._lossy = arrange(sources, options.method, options.raw, context)
         sizes = (source.size for source in self._sources)
-        self._offsets = list(itertools.accumulate(sizes, initial=assembly.first_offset))
+        self._offsets = list(itertools.accumulate(sizes, initial=self._first_offset))
         """Where each source starts in the stream, and then where the last one ends."""
-        assembly.check_names(self._entries())
+        self._check_names(self._entries())
         self.nbytes = self._offsets[-1] - self._offsets[0]
         unseekable = [source for source in sources if source.remote and not source.remote.is_seekable]
         self._shard_size = options.shard_size_for(self.nbytes, prefers_few=bool(unseekable))
@@ -118,13 +118,10 @@ class CompressPlan(Plan):
         for source in unseekable:
             if source.size > self._shard_size:
                 context.warn(f"the server of {source.path!r} ignores ranges, so each shard downloads it from its start")
-        assembly.destination.refuse_unexplained_files(self._index_names())
-
-    def prepare(self) -> None:
-        self._assembly.destination.prepare()
+        destination.refuse_unexplained_files(self._index_names())
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[WriteShard]]:
-        if not (self.nbytes or self._assembly.first_shard):  # stock tools refuse empty input, so it gets a shard
+        if not (self.nbytes or self._first_shard):  # stock tools refuse empty input, so it gets a shard
             return 1, iter([self._task(0, range(0), self._segments[0].recipe)])
         return self._count, self._tasks()
 
@@ -133,10 +130,7 @@ class CompressPlan(Plan):
             if source.kind == FILE and not source.size:  # no task has looked at it
                 source.check_unchanged()
         check_still_floats(self._lossy, self._options.method, self._options.raw, context)
-        return self._assembly.commit(self._entries(), results, self._work, context)
-
-    def abandon(self) -> None:
-        self._assembly.abandon()
+        return self._commit(self._entries(), results, self._work, context)
 
     def _entries(self) -> list[Entry]:
         attrs, placed = self._options.entry_attrs, zip(self._sources, self._offsets, strict=False)
@@ -161,7 +155,9 @@ class CompressPlan(Plan):
         identities = [(start, *source.identity) for start, _, source in extents]
         work = [layout.FORMAT_VERSION, identity_of(recipe), stream.start, stream.stop, identities]
         digest = hashlib.sha256(dump_json(work)).hexdigest()
-        return WriteShard(self._assembly.writer(number, stream, recipe, digest), extents, segment_start)
+        storage, generation = self._destination.storage.strict(), self._destination.generation
+        index_name = layout.index_name(self._first_shard + number, generation, digest)
+        return WriteShard(ShardWriter(storage, generation, recipe, index_name, stream), extents, segment_start)
 
 
 def _digest_of_job(sources: list[Source], options: CompressOptions) -> str:

@@ -13,7 +13,6 @@ from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError, checked_flag
 from shardpress.formats.dataset.index import MAX_CHUNKS
 from shardpress.formats.dataset.root import Root
-from shardpress.operations.compress.destination import Destination
 from shardpress.sizes import GIB, KIB, MIB, format_exact_size, format_size, parse_size
 from shardpress.untrusted import MAX_NESTING, dump_json, is_too_deep
 
@@ -78,15 +77,13 @@ class CompressOptions:
         """All that decides how bytes are encoded."""
         return identity_of(self.method.template) | ({"raw": True} if self.raw and self.method.lossy_codec else {})
 
-    def following(self, destination: Destination) -> Self:
+    def following(self, root: Root, location: str) -> Self:
         """A job that names no codec takes that of the dataset which it extends or repeats, but never its bound.
 
         So one stock tool still reads all the shards, and a rerun does not depend on which codec is the default.
         """
-        if self.names_codec or self.overwrite or not ((root := destination.readable_root()) and root.recipes):
-            return self
         try:
-            return replace(self, method=self._method_after(root, destination.storage.location))
+            return replace(self, method=self._method_after(root, location))
         except UsageError:
             if self.append:
                 raise
