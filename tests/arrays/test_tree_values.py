@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import shardpress as sp
-from shardpress.formats.dataset import tree
-from shardpress.formats.dataset.tree import MAX_DEPTH, TREE_NAME, nodes
+from shardpress.formats.dataset.tree import loading, nodes, saving
+from shardpress.formats.dataset.tree.nodes import MAX_DEPTH, TREE_NAME
 from tests.support.arrays import described
 from tests.support.forgery import ODD_VALUES, Forgery
 
@@ -66,7 +66,7 @@ def test_it_comes_back_whole_by_name_and_in_the_restored_file(value):
     assert described(sp.open("ds").load("part")) == described(sp.open("ds").load()["part"]) == described(value)
     sp.decompress("ds", "out", device="cpu")
     restored = json.loads(Path("out", TREE_NAME).read_text(), parse_constant=pytest.fail)
-    assert described(tree.rebuild(restored, lambda name: np.load(f"out/{name}.npy"))["part"]) == described(value)
+    assert described(nodes.rebuild(restored, lambda name: np.load(f"out/{name}.npy"))["part"]) == described(value)
 
 
 class Size(enum.IntEnum):
@@ -132,9 +132,9 @@ def test_what_would_change_is_refused(value, cause):
 
 
 def test_plain_dicts_keep_their_nodes_and_metadata_moves_no_name():
-    assert tree.flatten({"a": A, 1: 0.5})[0] == {"dict": [["a", {"array": "a"}], [1, 0.5]]}
+    assert saving.flatten({"a": A, 1: 0.5})[0] == {"dict": [["a", {"array": "a"}], [1, 0.5]]}
     members = {"": A, 0: A, "0": A, "_metadata": A}
-    assert list(tree.flatten(with_metadata(members, {"": 1}))[1]) == ["~0", "0", "0~2", "_metadata"]
+    assert list(saving.flatten(with_metadata(members, {"": 1}))[1]) == ["~0", "0", "0~2", "_metadata"]
 
 
 def test_parts_are_named_by_their_keys():
@@ -241,11 +241,11 @@ def test_random_trees_pass_the_check_and_each_array_has_its_own_name():
     rng = random.Random(0)
     for _ in range(300):
         value = [random_value(rng, 4)]
-        node, arrays = tree.flatten(value)
-        tree.check_tree(stored := json.loads(json.dumps(node, allow_nan=False)))
-        assert described(tree.rebuild(stored, lambda name: np.asarray(arrays[name]))) == described(value)  # noqa: B023
-        assert [name for name, _, _ in tree.leaves_of(stored)] == list(arrays)
-        assert all([*tree.find(stored, name).values()] == [name] for name in arrays)
+        node, arrays = saving.flatten(value)
+        nodes.check_tree(stored := json.loads(json.dumps(node, allow_nan=False)))
+        assert described(nodes.rebuild(stored, lambda name: np.asarray(arrays[name]))) == described(value)  # noqa: B023
+        assert [name for name, _, _ in loading.leaves_of(stored)] == list(arrays)
+        assert all([*loading.find(stored, name).values()] == [name] for name in arrays)
 
 
 METADATA = {"attribute": "_metadata"}

@@ -8,26 +8,26 @@ from shardpress.api.load import Load
 from shardpress.api.stored_array import StoredArray, blanks_for
 from shardpress.arrays.libraries import NUMPY
 from shardpress.errors import DamageError, EntryNotFoundError, UsageError
-from shardpress.formats.dataset import tree
 from shardpress.formats.dataset.entries import ARRAY, FILE, FOLDER, Entry, layout_of, tree_among
 from shardpress.formats.dataset.entry_file import EntryFile
 from shardpress.formats.dataset.links import resolve
-from shardpress.formats.dataset.ranges import RangeReader
+from shardpress.formats.dataset.reader import DatasetReader
+from shardpress.formats.dataset.tree import loading, nodes
 from shardpress.sources import npy
 
 
-def array_named(reader: RangeReader, name: str) -> StoredArray:
+def array_named(reader: DatasetReader, name: str) -> StoredArray:
     if (entry := _entry_or_none(reader, name)) is None:
         _node_named(reader, name)
         raise UsageError(f"{name!r} is no array; load gives the dicts, lists and scalars")
     return _array_of(reader, entry)
 
 
-def load_named(reader: RangeReader, name: str | None, device: object, out: Any, library: str | None) -> Load[Any]:
+def load_named(reader: DatasetReader, name: str | None, device: object, out: Any, library: str | None) -> Load[Any]:
     node = _node_named(reader, name)
     arrays: dict[str, tuple[StoredArray, Any]] = {}
     scalars: dict[str, tuple[StoredArray, Any]] = {}  # they stay on the host
-    for leaf, is_scalar, own_out in tree.leaves_of(node, out):
+    for leaf, is_scalar, own_out in loading.leaves_of(node, out):
         if (entry := _entry_or_none(reader, leaf)) is None or (entry.kind != ARRAY and leaf != name):
             raise DamageError(f"the manifest is not valid: its tree names {leaf[:200]!r}, which is no array")
         (scalars if is_scalar else arrays)[leaf] = _array_of(reader, entry), own_out
@@ -38,33 +38,33 @@ def load_named(reader: RangeReader, name: str | None, device: object, out: Any, 
     blanks |= scalar_blanks
 
     def result() -> Any:
-        return tree.rebuild(node, {leaf: blank.finish() for leaf, blank in blanks.items()}.__getitem__)
+        return nodes.rebuild(node, {leaf: blank.finish() for leaf, blank in blanks.items()}.__getitem__)
 
     return Load(reader, pieces + scalar_pieces, result)
 
 
-def _entry_or_none(reader: RangeReader, name: str) -> Entry | None:
+def _entry_or_none(reader: DatasetReader, name: str) -> Entry | None:
     with suppress(EntryNotFoundError):
-        return resolve(reader.manifest, name)
+        return resolve(reader, name)
     return None
 
 
-def _node_named(reader: RangeReader, name: str | None) -> tree.Node:
+def _node_named(reader: DatasetReader, name: str | None) -> nodes.Node:
     if name is not None and (entry := _entry_or_none(reader, name)) and entry.kind != FOLDER:
-        return {tree.ARRAY: name}
+        return {nodes.ARRAY: name}
     whole = tree_among(partial(_entry_or_none, reader))
     if name is None:
         if whole is None:
             location = reader.location
             raise UsageError(f"{location!r} holds files and no arrays; name a .npy file, or use read")
-        return {tree.ARRAY: tree.LONE_NAME} if whole is tree.LONE_TREE else whole
+        return {nodes.ARRAY: nodes.LONE_NAME} if whole is nodes.LONE_TREE else whole
     try:
-        return tree.find(whole, name or "/")
+        return loading.find(whole, name or "/")
     except KeyError:
-        return {tree.ARRAY: reader.manifest.entry(name).name}  # it is a folder, or this raises
+        return {nodes.ARRAY: reader.entry(name).name}  # it is a folder, or this raises
 
 
-def _array_of(reader: RangeReader, entry: Entry) -> StoredArray:
+def _array_of(reader: DatasetReader, entry: Entry) -> StoredArray:
     if entry.kind == ARRAY:
         return StoredArray(entry.name, reader, layout_of(entry), entry.offset)
     header = npy.parse_header(EntryFile(reader, entry).read(npy.MAX_HEADER_NBYTES)) if entry.kind == FILE else None

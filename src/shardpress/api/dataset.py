@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 from shardpress.engine.devices import check_device_choice
 from shardpress.errors import EntryNotFoundError, UsageError
-from shardpress.formats.dataset import tree
 from shardpress.formats.dataset.entries import ARRAY, FILE, Entry, layout_of
 from shardpress.formats.dataset.entry_file import EntryFile
-from shardpress.formats.dataset.growth import GrowingManifest
 from shardpress.formats.dataset.layout import FORMAT_VERSION
 from shardpress.formats.dataset.links import resolve
 from shardpress.formats.dataset.manifest import Manifest
-from shardpress.formats.dataset.ranges import RangeReader
+from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.formats.dataset.storage import Storage
+from shardpress.formats.dataset.tree.nodes import LONE_NAME
 from shardpress.jobs.reports import CompressReport
 from shardpress.sizes import format_size, whole_number
 
@@ -33,22 +32,21 @@ class Dataset:
 
     def __init__(self, storage: Storage, device: str = "auto", report: CompressReport | None = None) -> None:
         check_device_choice(device)
-        self._manifest = GrowingManifest(storage)
-        self._reader = RangeReader(self._manifest, device)
+        self._reader = DatasetReader(storage, device)
         self.report = report
 
     @property
     def location(self) -> str:
-        return self._manifest.current.storage.location
+        return self._reader.location
 
     @property
     def attrs(self) -> dict[str, Any]:
-        return copy.deepcopy(self._manifest.current.root.attrs)
+        return copy.deepcopy(self._reader.manifest.root.attrs)
 
     @property
     def lossy(self) -> bool:
         """Whether some of it is stored within an error bound. The recipes in `info` have the bounds."""
-        return self._manifest.current.root.lossy
+        return self._reader.manifest.root.lossy
 
     @cached_property
     def names(self) -> list[str]:
@@ -56,10 +54,10 @@ class Dataset:
         return [entry.name for entry in self.entries() if entry.kind in (FILE, ARRAY)]
 
     def entries(self) -> Iterator[Entry]:
-        return self._manifest.entries()
+        return self._reader.entries()
 
     def entry(self, name: str) -> Entry:
-        return self._manifest.entry(name)
+        return self._reader.entry(name)
 
     def read(self, name: str, offset: int = 0, length: int | None = None) -> bytes:
         """Return bytes of an entry. Like a file's `read`, it stops at the entry's end."""
@@ -69,7 +67,7 @@ class Dataset:
 
     def open(self, name: str) -> io.BufferedIOBase:
         """A seekable binary file. Links that stay inside the dataset are followed."""
-        entry = resolve(self._manifest, name)
+        entry = resolve(self._reader, name)
         if entry.kind == ARRAY and not layout_of(entry).is_plain:
             raise UsageError(f"{name!r} is an array that is stored block by block; load it, or restore it as .npy")
         if entry.kind not in (FILE, ARRAY):
@@ -95,11 +93,11 @@ class Dataset:
 
         return load_named(self._reader, name, device, out, library).submit()
 
-    def to_dask(self, name: str = tree.LONE_NAME, *, device: Any = "cpu", chunks: Any = None) -> Any:
+    def to_dask(self, name: str = LONE_NAME, *, device: Any = "cpu", chunks: Any = None) -> Any:
         """A lazy Dask array of NumPy blocks, or of CuPy blocks on the GPU of whichever worker computes them."""
         from shardpress.api.dask_arrays import as_dask_array
 
-        return as_dask_array(self[name], device, chunks, self._manifest.current.origin)
+        return as_dask_array(self[name], device, chunks, self._reader.manifest.origin)
 
     def __getitem__(self, name: str) -> "StoredArray":
         from shardpress.api.array_lookup import array_named
@@ -111,7 +109,7 @@ class Dataset:
 
     def info(self, *, shards: bool = False) -> dict[str, Any]:
         """What `shardpress info --json` prints."""
-        return self._manifest.look_up(partial(self._describe, shards=shards))
+        return self._reader.look_up(partial(self._describe, shards=shards))
 
     def _describe(self, manifest: Manifest, shards: bool) -> dict[str, Any]:
         root = manifest.root
@@ -148,7 +146,7 @@ class Dataset:
         """There is nothing to close."""
 
     def __repr__(self) -> str:
-        manifest = self._manifest.current
+        manifest = self._reader.manifest
         size = format_size(manifest.root.size)
         entries = "1 entry" if manifest.entry_count == 1 else f"{manifest.entry_count} entries"
         return f"<Dataset {self.location!r}: {entries}, {size}{', lossy' * manifest.root.lossy}>"

@@ -9,7 +9,7 @@ from shardpress.api.job import Job, as_it_is, started
 from shardpress.api.runner import Runner
 from shardpress.cluster.in_task import is_in_task, run_in_task
 from shardpress.engine.context import JobContext
-from shardpress.formats.dataset.ranges import RangeReader
+from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.jobs.handle import Handle
 from shardpress.operations.load import LoadPlan, NamedPiece
 from shardpress.sizes import MIB
@@ -32,7 +32,7 @@ class _LoadJob(Job[Any]):
 
 
 class Load(Generic[T]):
-    def __init__(self, reader: RangeReader, pieces: Iterable[NamedPiece], result: Callable[[], T]) -> None:
+    def __init__(self, reader: DatasetReader, pieces: Iterable[NamedPiece], result: Callable[[], T]) -> None:
         self._reader, self._plan, self._result = reader, LoadPlan(reader, pieces), result
 
     def submit(self, *, wait: bool = False) -> Job[T]:

@@ -18,7 +18,7 @@ from shardpress.arrays.view import Box, Shape, View, shape_of, whole
 from shardpress.cuda.device import HOST, Device
 from shardpress.cuda.discovery import device_named
 from shardpress.errors import UsageError
-from shardpress.formats.dataset.ranges import RangeReader
+from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.operations.load import NamedPiece
 
 Wanted = Mapping[str, tuple["StoredArray", Any]]
@@ -30,7 +30,7 @@ class StoredArray:
     """A lazy array. An index of integers, slices, `...` and `None` decodes only the chunks that it needs."""
 
     name: str
-    _reader: RangeReader
+    _reader: DatasetReader
     _layout: Layout
     _start: int
 
@@ -93,7 +93,7 @@ def blanks_for(wanted: Wanted, device: object, library: str | None) -> tuple[dic
     return blanks, list(chain.from_iterable(pieces))
 
 
-def load_arrays(reader: RangeReader, wanted: Wanted, device: object, library: str | None) -> dict[str, Any]:
+def load_arrays(reader: DatasetReader, wanted: Wanted, device: object, library: str | None) -> dict[str, Any]:
     """Load arrays of one dataset, in one pass over its shards."""
     blanks, pieces = blanks_for(wanted, device, library)
     return Load(reader, pieces, lambda: {name: blank.finish() for name, blank in blanks.items()}).run()

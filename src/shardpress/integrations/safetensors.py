@@ -31,7 +31,7 @@ def load(
     `device` and `library` are as in `Dataset.load`; a file's metadata says which library saved it.
     """
     dataset = dest if isinstance(dest, Dataset) else calls.open(dest, storage_options=storage_options)
-    files = _files_in(dataset) if file is None else [resolve(dataset._manifest, file)]
+    files = _files_in(dataset) if file is None else [resolve(dataset._reader, file)]
     if not files:
         raise EntryNotFoundError(f"{dataset.location!r} has no entry that ends in {SUFFIX}")
     found: dict[str, list[tuple[Entry, Tensor]]] = {}
@@ -49,7 +49,7 @@ def _files_in(dataset: Dataset) -> list[Entry]:
     for entry in dataset.entries():
         if entry.name.lower().endswith(SUFFIX):
             try:
-                target = resolve(dataset._manifest, entry.name)
+                target = resolve(dataset._reader, entry.name)
             except UsageError as error:
                 warn(f"{error}, so its tensors are left out")
                 continue

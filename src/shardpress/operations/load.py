@@ -12,8 +12,7 @@ from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.executor import Executor, Task
 from shardpress.engine.lane import Lane
 from shardpress.errors import DamageError
-from shardpress.formats.dataset.manifest import Manifest
-from shardpress.formats.dataset.ranges import RangeReader
+from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.extents import Extent, within
 from shardpress.jobs.array_plan import ArrayPlan, TaskGroup
@@ -29,7 +28,7 @@ Part = tuple[Shard, list[range]]
 class LoadPlan(ArrayPlan):
     nbytes: int
 
-    def __init__(self, reader: RangeReader, pieces: Iterable[NamedPiece]) -> None:
+    def __init__(self, reader: DatasetReader, pieces: Iterable[NamedPiece]) -> None:
         """List what to read. It waits for each GPU's current stream, so the caller's thread must make it."""
         super().__init__()
         self._reader, self._names, self.nbytes = reader, set[str](), 0
@@ -37,7 +36,7 @@ class LoadPlan(ArrayPlan):
         for name, piece in pieces:
             by_place.setdefault(piece.target.device, []).append(Extent(piece.start, piece.end, (name, piece)))
             self._names.add(name)
-        least_gap = min((recipe.chunk_size for recipe in reader.manifest.current.root.recipes), default=1)
+        least_gap = min((recipe.chunk_size for recipe in reader.manifest.root.recipes), default=1)
         for place, extents in by_place.items():
             extents.sort(key=lambda extent: extent.start)
             for earlier, later in itertools.pairwise(extents):
@@ -54,7 +53,7 @@ class LoadPlan(ArrayPlan):
         return EXECUTORS.for_job(context, choice if place is HOST else "gpu", place)
 
     def finish(self, results: list[Any], context: JobContext) -> Report:
-        manifest = self._reader.manifest.current
+        manifest = self._reader.manifest
         facts: dict[str, Any] = {"entries": len(self._names), "size": self.nbytes, "lossy": manifest.root.lossy}
         return Report(dataset=manifest.storage.location, **facts, **context.summary())
 
@@ -70,7 +69,7 @@ class LoadPlan(ArrayPlan):
         return [partial(_read, self._reader, place, extents, part) for part in _parts(self._reader, runs, task_nbytes)]
 
 
-def _parts(reader: RangeReader, runs: list[range], task_nbytes: int) -> Iterator[Part]:
+def _parts(reader: DatasetReader, runs: list[range], task_nbytes: int) -> Iterator[Part]:
     """The runs, cut at the ends of shards and at the multiples of `task_nbytes` within them."""
     part: Part | None = None
     part_end = 0
@@ -86,14 +85,10 @@ def _parts(reader: RangeReader, runs: list[range], task_nbytes: int) -> Iterator
     yield from [part] if part else []
 
 
-def _read(reader: RangeReader, place: Device, extents: list[Extent[NamedPiece]], part: Part, lane: Lane) -> None:
-    shard, wanted = part
-    with reader.reader_of(shard) as shard_reader:
-        for start, data in shard_reader.read(lane, wanted, to=place, skips_damage=False):
-            for extent in within(extents, start, start + data.size):
-                extent.file[1].take(start, data)
-    for fault in shard_reader.faults:
-        for lost in fault.lost:
-            reader.manifest.look_up(Manifest.raise_if_replaced)
-            name, _ = within(extents, max(lost.start, wanted[0].start), lost.stop)[0].file
-            raise DamageError(f"cannot read {name!r}: {fault}")
+def _read(reader: DatasetReader, place: Device, extents: list[Extent[NamedPiece]], part: Part, lane: Lane) -> None:
+    def name_at(offset: int) -> str:
+        return repr(within(extents, offset, extents[-1].end)[0].file[0])
+
+    for start, data, _ in reader.read_shard(lane, *part, place, name_at):
+        for extent in within(extents, start, start + data.size):
+            extent.file[1].take(start, data)

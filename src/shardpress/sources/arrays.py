@@ -15,7 +15,8 @@ from shardpress.engine.auto import Auto
 from shardpress.engine.method import Method
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
-from shardpress.formats.dataset.tree import Node, children_of, flatten, is_dict
+from shardpress.formats.dataset.tree.nodes import Node, children_of, is_dict
+from shardpress.formats.dataset.tree.saving import flatten
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from shardpress.errors import StorageError, UsageError, storage_errors
-from shardpress.formats.dataset.tree import MAX_DEPTH, is_leaf
+from shardpress.formats.dataset.tree.nodes import MAX_DEPTH
+from shardpress.formats.dataset.tree.saving import is_leaf
 from shardpress.sources.globbing import expand
 from shardpress.sources.patterns import Exclusions, Globs
 from shardpress.storage.paths import PathLike, local_path, protocol_of

@@ -64,7 +64,6 @@ class FileSystem(ABC):
     access = Access()
     """The most that new files, and new folders from the root down, allow to other accounts."""
     has_folders = can_delete = True
-    sets_modes = False
 
     def join(self, folder: str, name: str) -> str:
         return f"{folder}/{name}".rstrip("/")
@@ -172,7 +171,7 @@ class FileSystem(ABC):
         return Access()
 
     def restricted(self, access: Access) -> Self:
-        """Return a copy whose new files and folders allow no more than that, if it `sets_modes`."""
+        """Return a copy whose new files and folders allow no more than that, if it can set modes."""
         return self._with(access=self.access & access)
 
     def like(self, path: str) -> Self:

@@ -27,7 +27,6 @@ MISSING = (FileNotFoundError, NotADirectoryError)
 class LocalFileSystem(FileSystem):
     """`umask` is that of the process which asked for the job, and applies on top of this process's own."""
 
-    sets_modes = True
     _owner: int | None = None
     _skips_bad_sectors = False
 

@@ -8,7 +8,7 @@ from typing import Any
 from shardpress.arrays.layout import Layout
 from shardpress.errors import DamageError, UnsupportedError
 from shardpress.formats.dataset.names import is_path_text, is_safe_name
-from shardpress.formats.dataset.tree import LONE_NAME, LONE_TREE, TREE_NAME, Node, check_tree
+from shardpress.formats.dataset.tree.nodes import LONE_NAME, LONE_TREE, TREE_NAME, Node, check_tree
 from shardpress.storage.access import NO_GROUP
 from shardpress.untrusted import MAX_INT64, count_column, dump_json, field, list_field, parse_object, require
 

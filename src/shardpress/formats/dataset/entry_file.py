@@ -6,14 +6,14 @@ import operator
 from functools import partial
 
 from shardpress.formats.dataset.entries import Entry
-from shardpress.formats.dataset.ranges import RangeReader
+from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.retry import retrying
 
 
 class EntryFile(io.BufferedIOBase):
     """A seekable, read-only file. It keeps the last chunk that it decoded, and never reads ahead of that."""
 
-    def __init__(self, reader: RangeReader, entry: Entry) -> None:
+    def __init__(self, reader: DatasetReader, entry: Entry) -> None:
         self.name, self.mode = entry.name, "rb"
         self._reader, self._entry = reader, entry
         self._position = 0

@@ -4,16 +4,16 @@ from contextlib import suppress
 
 from shardpress.errors import EntryNotFoundError, UsageError
 from shardpress.formats.dataset.entries import FOLDER, SYMLINK, Entry
-from shardpress.formats.dataset.growth import GrowingManifest
 from shardpress.formats.dataset.names import is_safe_name
+from shardpress.formats.dataset.reader import DatasetReader
 
 MAX_LINKS = 40  # as on Linux
 
 
-def resolve(manifest: GrowingManifest, name: str) -> Entry:
+def resolve(reader: DatasetReader, name: str) -> Entry:
     """Find the entry that a name leads to, through the links in any of its parts. No link may leave the dataset."""
     try:
-        if (entry := manifest.entry(name)).kind != SYMLINK:
+        if (entry := reader.entry(name)).kind != SYMLINK:
             return entry
     except EntryNotFoundError:
         if not is_safe_name(name):
@@ -26,7 +26,7 @@ def resolve(manifest: GrowingManifest, name: str) -> Entry:
                 raise _unreadable(links[0], "outside the dataset")
             reached.pop()
         elif part not in ("", "."):
-            found = _entry_or_none(manifest, "/".join([*reached, part]))
+            found = _entry_or_none(reader, "/".join([*reached, part]))
             if found and found.kind == SYMLINK and found.target:
                 links.append(found)
                 if found.target.startswith("/") or len(links) > MAX_LINKS:
@@ -36,16 +36,16 @@ def resolve(manifest: GrowingManifest, name: str) -> Entry:
                 break
             else:
                 reached.append(part)
-    if not waiting and (found := _entry_or_none(manifest, "/".join(reached))):
+    if not waiting and (found := _entry_or_none(reader, "/".join(reached))):
         return found
     if links and links[0].name == name:
         raise _unreadable(links[0], "to nothing that the dataset holds")
-    return manifest.entry(name)  # which says that there is none
+    return reader.entry(name)  # which says that there is none
 
 
-def _entry_or_none(manifest: GrowingManifest, name: str) -> Entry | None:
+def _entry_or_none(reader: DatasetReader, name: str) -> Entry | None:
     with suppress(EntryNotFoundError):
-        return manifest.entry(name)
+        return reader.entry(name)
     return None
 
 

@@ -5,6 +5,7 @@ import itertools
 from shardpress.errors import DamageError
 from shardpress.formats.dataset import layout
 from shardpress.retry import warn
+from shardpress.storage.filesystem import MissingFileError
 from shardpress.storage.folder import Folder
 from shardpress.storage.local import LocalFileSystem
 from shardpress.storage.paths import PathLike
@@ -29,7 +30,7 @@ class Storage(Folder):
     def read_whole(self, name: str, max_nbytes: int) -> bytes:
         """Read one version of the whole file, even while it is replaced."""
         if (data := self.filesystem.read(self.path_of(name), 0, max_nbytes + 1)) is None:
-            raise DamageError("it is missing")
+            raise MissingFileError("it is missing")
         if len(data) > max_nbytes:
             raise DamageError(f"it is longer than {max_nbytes} bytes")
         return data
@@ -37,10 +38,9 @@ class Storage(Folder):
     def peek(self, name: str, max_nbytes: int) -> bytes | None:
         """Read a file. Return None if it is missing, and no bytes if it cannot be what is expected there."""
         try:
-            data = self.filesystem.read(self.path_of(name), 0, max_nbytes + 1)
-        except DamageError:
-            return b""
-        return b"" if data and len(data) > max_nbytes else data
+            return self.read_whole(name, max_nbytes)
+        except DamageError as error:
+            return None if isinstance(error, MissingFileError) else b""
 
     def strict(self) -> "Storage":
         """Return a copy that never takes a failed read for damage, lest a writer replace a file that others rely on."""

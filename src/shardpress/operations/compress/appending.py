@@ -3,7 +3,8 @@
 from shardpress.errors import StorageError
 from shardpress.formats.dataset.entries import DEFAULT_FILE_MODE, FOLDER, TREE, Entry, tree_among
 from shardpress.formats.dataset.manifest import Manifest
-from shardpress.formats.dataset.tree import TREE_NAME, merged
+from shardpress.formats.dataset.tree.merging import merged
+from shardpress.formats.dataset.tree.nodes import TREE_NAME
 
 
 def joined_entries(base: Manifest, entries: list[Entry]) -> list[Entry]:

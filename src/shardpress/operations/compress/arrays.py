@@ -17,7 +17,7 @@ from shardpress.engine.recipe import Recipe
 from shardpress.errors import RefusedDataError
 from shardpress.formats.dataset.entries import ARRAY, DEFAULT_FILE_MODE, TREE, Entry
 from shardpress.formats.dataset.storage import Storage
-from shardpress.formats.dataset.tree import TREE_NAME, children_of
+from shardpress.formats.dataset.tree.nodes import TREE_NAME, children_of
 from shardpress.formats.extents import Extent
 from shardpress.jobs.array_plan import ArrayPlan, LazyWork, Shipment, TaskGroup
 from shardpress.jobs.reports import CompressReport

@@ -1,13 +1,12 @@
 """Any file system that fsspec knows, with errors that name the file, hold no secrets, and are retried if transient."""
 
-import operator
 import pickle
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime
-from functools import cached_property, reduce
+from functools import cached_property
 from stat import S_IFDIR, S_IMODE
 from typing import Any, ClassVar, TypeVar
 
@@ -74,15 +73,6 @@ class Remote(FileSystem):
     def outer_access(self) -> Access:
         """Return what the file allows that holds all of this file system, as an archive does."""
         return Access()
-
-    def access_of_all(self, paths: Iterable[str]) -> Access:
-        """Find what the files allow. Several are looked up in listings, since each stat costs a round trip."""
-        wanted = set(paths if self.sets_modes else [])
-        if len(wanted) == 1:
-            return self.access_of(path := wanted.pop(), self.stat(path))
-        listed = [child for folder in sorted(set(map(posixpath.dirname, wanted))) for child in self.children(folder)]
-        found = [(path, self.stat(path) if stat.is_special else stat) for path, stat in listed if path in wanted]
-        return reduce(operator.and_, (self.access_of(*item) for item in found), Access())
 
     def names_in(self, folder: str) -> list[str]:
         return [posixpath.basename(path) for path, _ in self.children(folder)]
@@ -180,6 +170,15 @@ class Remote(FileSystem):
             return self.call(action, path, operation, FileNotFoundError)
         except FileNotFoundError:
             return None
+
+    @contextmanager
+    def _undone_on_failure(self, undo: Callable[[Any], object]) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            with suppress(Exception), self._use() as filesystem:  # the storage may be what failed
+                undo(filesystem)
+            raise
 
     def _make_folder(self, path: str) -> None:
         self.call("create", path, lambda filesystem: filesystem.makedirs(path, exist_ok=True))

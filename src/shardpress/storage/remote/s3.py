@@ -1,7 +1,7 @@
 """S3, whose conditional writes let several jobs race safely."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from http import HTTPStatus
 from importlib.util import find_spec
@@ -58,13 +58,9 @@ class S3Remote(Remote):
     def create(self, path: str) -> Iterator[Write]:
         asked_nbytes = parse_size(self._options.get("default_block_size") or 0, "default_block_size")
         upload = Upload(self, path, max(asked_nbytes, UPLOAD_PART_NBYTES))
-        try:
+        with self._undone_on_failure(upload.abort):
             yield upload.write
             upload.finish()
-        except BaseException:
-            with suppress(Exception), self._use() as filesystem:  # the storage may be what failed
-                upload.abort(filesystem)
-            raise
 
     def _write_if_version(self, quote: str, path: str, data: bytes, version: str | None) -> bool:
         condition = {"IfMatch": quote + version.strip('"') + quote} if version else {"IfNoneMatch": "*"}

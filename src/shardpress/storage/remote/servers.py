@@ -4,8 +4,8 @@ import operator
 import posixpath
 import secrets
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import reduce
 from typing import Any, ClassVar, Self
 
@@ -26,7 +26,14 @@ LOST_SSH_CONNECTION = ("Server connection dropped", "Socket is closed", "Error r
 class ServerRemote(Remote):
     """A server whose fsspec class also has `create_file`, `create_folder`, `try_chmod` and `try_rmdir`."""
 
-    sets_modes = True
+    def access_of_all(self, paths: Iterable[str]) -> Access:
+        """Find what the files allow. Several are looked up in listings, since each stat costs a round trip."""
+        wanted = set(paths)
+        if len(wanted) == 1:
+            return self.access_of(path := wanted.pop(), self.stat(path))
+        listed = [child for folder in sorted(set(map(posixpath.dirname, wanted))) for child in self.children(folder)]
+        found = [(path, self.stat(path) if stat.is_special else stat) for path, stat in listed if path in wanted]
+        return reduce(operator.and_, (self.access_of(*item) for item in found), Access())
 
     def like_all_below(self, path: str) -> Self:
         """Return a copy whose new files are no more open than the most private thing at or below `path`."""
@@ -116,14 +123,8 @@ class ServerRemote(Remote):
             cause = self.access.cause
             warn(f"{self.shown!r} could not be made as private as {cause!r}, since its server sets the modes")
 
-    @contextmanager
-    def _deleted_on_failure(self, path: str) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            with suppress(Exception), self._use() as filesystem:  # the storage may be what failed
-                filesystem.rm_file(path)
-            raise
+    def _deleted_on_failure(self, path: str) -> AbstractContextManager[None]:
+        return self._undone_on_failure(lambda filesystem: filesystem.rm_file(path))
 
     def _is_transient(self, error: Exception) -> bool:
         return isinstance(error, EOFError) or super()._is_transient(error)  # the server has hung up
