@@ -5,7 +5,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple, Self, TypeVar
 
 from shardpress.cuda.device import HostBytes
@@ -90,12 +90,16 @@ class FileSystem(ABC):
     def files_below(self, folder: str) -> list[str]:
         """List the files at any depth below a folder, by their names relative to it."""
 
-    @abstractmethod
     def read(self, path: str, offset: int = 0, nbytes: int | None = None) -> bytes | None:
         """Read at most `nbytes`, or else the whole file, or return None if it is missing.
 
-        A negative offset, which must be `-nbytes`, reads the end of the file.
+        A negative offset, which must be `-nbytes`, reads the end of the file. By default this and `open`
+        use each other, so a file system must supply one of them, or `reading`.
         """
+        with suppress(MissingFileError), self.open(path) as file:
+            part = range(file.size)[offset:][:nbytes]
+            return file.read(len(part), part.start)
+        return None
 
     def read_spans(self, folder: str, spans: Sequence[Span]) -> list[StoredFile | None]:
         """Return what there is of each span of a file in `folder`, or None where the file is missing."""

@@ -63,12 +63,6 @@ class LocalFileSystem(FileSystem):
     def files_below(self, folder: str) -> list[str]:
         return [f"{path}/{name}"[len(folder) :].lstrip("/") for path, _, names in os.walk(folder) for name in names]
 
-    def read(self, path: str, offset: int = 0, nbytes: int | None = None) -> bytes | None:
-        with suppress(MissingFileError), self.open(path) as file:
-            start = slice(offset, None).indices(file.size)[0]
-            return file.read(file.size - start if nbytes is None else min(file.size - start, nbytes), start)
-        return None
-
     def read_spans(self, folder: str, spans: Sequence[Span]) -> list[StoredFile | None]:
         """Only the sizes are looked up here. The bytes are read later, straight into the caller's buffer."""
         return [_open_span(f"{folder}/{span.name}", span) for span in spans]

@@ -9,7 +9,7 @@ from typing import Any
 
 from shardpress.engine.context import JobContext
 from shardpress.errors import UNSUPPORTED_ERRNOS, DamageError, StorageError, storage_errors
-from shardpress.operations.single_file.streams import Write, named_stream, refuse_the_source, standard_output, write_all
+from shardpress.operations.single_file.streams import Write, open_stream, refuse_the_source, write_all
 from shardpress.operations.target import SALVAGE_SUFFIX, STAGING_PREFIX, already_exists, set_mode_and_time
 from shardpress.sources.places import Place, is_stream
 from shardpress.storage.access import OWNER_ONLY, access_of
@@ -23,13 +23,11 @@ def open_output(
     place: Place, source: Input, context: JobContext, *, overwrite: bool, is_compressed: bool, salvage: bool = False
 ) -> AbstractContextManager[Write]:
     """Open the output. With `salvage`, a local file that ends in a `DamageError` is kept, under a name that says so."""
-    if isinstance(place, str):
-        return standard_output(source, context.tracker, is_compressed)
+    if isinstance(place, str) or is_stream(place):
+        return open_stream(None if isinstance(place, str) else place.root, source, context.tracker, is_compressed)
     if not isinstance(place, LocalFileSystem):
         return _upload(place.restricted(source.access), context, overwrite)
     path = place.root
-    if is_stream(place):
-        return named_stream(path, source, context.tracker, is_compressed)
     with storage_errors("write", path), suppress(FileNotFoundError):
         refuse_the_source(status := os.stat(path), source)
         if not stat.S_ISREG(status.st_mode):

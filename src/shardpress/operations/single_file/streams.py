@@ -29,50 +29,49 @@ def refuse_the_source(status: os.stat_result, source: Input) -> None:
 
 
 @contextmanager
-def standard_output(source: Input, tracker: Tracker, is_compressed: bool) -> Iterator[Write]:
+def open_stream(path: str | None, source: Input, tracker: Tracker, is_compressed: bool) -> Iterator[Write]:
+    """Open a FIFO or a device for writing, or standard output if there is no path."""
+    name = path or "standard output"
+    with ExitStack() as opened:
+        descriptor = _named_stream(path, tracker, opened) if path else _standard_output(opened)
+        if descriptor is None:
+            yield sys.stdout.buffer.writelines
+            return
+        if is_compressed and os.isatty(descriptor):
+            raise UsageError(f"{name} is a terminal; redirect it, or give a file's name")
+        refuse_the_source(os.fstat(descriptor), source)
+        enlarge_pipe(descriptor)
+        yield partial(write_all, descriptor, name, tracker)
+
+
+def _standard_output(opened: ExitStack) -> int | None:
+    """Return its descriptor, if it has one."""
     if not hasattr(sys.stdout, "buffer"):
         raise UsageError("standard output is closed, or takes only text")
     sys.stdout.flush()
     try:
         descriptor = sys.stdout.fileno()
     except io.UnsupportedOperation:
-        yield sys.stdout.buffer.writelines
-        return
-    with ExitStack() as opened:
-        with suppress(OSError):  # a descriptor of our own can wait without blocking, and so be cancelled
-            if stat.S_ISFIFO(os.fstat(descriptor).st_mode):
-                descriptor = open_without_blocking(f"/proc/self/fd/{descriptor}", os.O_WRONLY)
-                opened.callback(os.close, descriptor)
-        yield _stream(descriptor, "standard output", source, tracker, is_compressed)
+        return None
+    with suppress(OSError):  # a descriptor of our own can wait without blocking, and so be cancelled
+        if stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+            descriptor = open_without_blocking(f"/proc/self/fd/{descriptor}", os.O_WRONLY)
+            opened.callback(os.close, descriptor)
+    return descriptor
 
 
-@contextmanager
-def named_stream(path: str, source: Input, tracker: Tracker, is_compressed: bool) -> Iterator[Write]:
+def _named_stream(path: str, tracker: Tracker, opened: ExitStack) -> int:
+    """Open it, and wait for a reader if it is a named FIFO that has none yet."""
     with storage_errors("write", path):
-        while (descriptor := _open_if_read(path)) is None:
+        while True:
+            try:
+                descriptor = open_without_blocking(path, os.O_WRONLY | os.O_APPEND)
+                opened.callback(os.close, descriptor)
+                return descriptor
+            except OSError as error:
+                if not (error.errno == errno.ENXIO and stat.S_ISFIFO(os.lstat(path).st_mode)):
+                    raise
             tracker.sleep(WAKE_MILLISECONDS / 1000)
-    try:
-        yield _stream(descriptor, path, source, tracker, is_compressed)
-    finally:
-        os.close(descriptor)
-
-
-def _open_if_read(path: str) -> int | None:
-    """Open a stream for writing, or return None for a named FIFO that has no reader yet."""
-    try:
-        return open_without_blocking(path, os.O_WRONLY | os.O_APPEND)
-    except OSError as error:
-        if error.errno == errno.ENXIO and stat.S_ISFIFO(os.lstat(path).st_mode):
-            return None
-        raise
-
-
-def _stream(descriptor: int, name: str, source: Input, tracker: Tracker, is_compressed: bool) -> Write:
-    if is_compressed and os.isatty(descriptor):
-        raise UsageError(f"{name} is a terminal; redirect it, or give a file's name")
-    refuse_the_source(os.fstat(descriptor), source)
-    enlarge_pipe(descriptor)
-    return partial(write_all, descriptor, name, tracker)
 
 
 def write_all(descriptor: int, name: str, tracker: Tracker, buffers: Sequence[Buffer]) -> None:

@@ -13,8 +13,8 @@ from shardpress.cuda.device import HostBytes
 from shardpress.errors import StorageError
 from shardpress.retry import raise_if_stopped
 from shardpress.sizes import MIB
-from shardpress.storage.files import ReadInto, StoredFile
-from shardpress.storage.filesystem import Stat
+from shardpress.storage.files import ReadInto
+from shardpress.storage.filesystem import FileSystem, Stat
 from shardpress.storage.remote.filesystem import Remote
 from shardpress.storage.remote.options import without_secrets
 from shardpress.storage.remote.redirects import get, with_credentials_per_request
@@ -52,12 +52,7 @@ class HttpRemote(Remote):
     def children(self, path: str) -> Iterator[tuple[str, Stat]]:
         return iter(())
 
-    def read(self, path: str, offset: int = 0, nbytes: int | None = None) -> bytes | None:
-        if (stat := self.stat(path)) is None:
-            return None
-        part = range(stat.size)[offset:][:nbytes]
-        with self.reading(path) as read_into:
-            return StoredFile(stat.size, read_into).read(len(part), part.start)
+    read = FileSystem.read  # through `reading`, and not through fsspec
 
     @contextmanager
     def reading(self, path: str, version: str | None = None) -> Iterator[ReadInto]:
