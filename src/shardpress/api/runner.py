@@ -14,7 +14,7 @@ from shardpress.engine.progress import DONE, RETRIES, STORED
 from shardpress.errors import UsageError
 from shardpress.jobs.handle import Handle
 from shardpress.jobs.local_job import LocalJob
-from shardpress.jobs.plan import Plan, Planner, planned, prepare, run_here
+from shardpress.jobs.plan import Plan, Planner, planned, run_here
 from shardpress.jobs.record import JobKind, JobRecord
 from shardpress.jobs.reports import Report
 from shardpress.sizes import GIB, whole_number
@@ -98,14 +98,16 @@ class Runner:
             if self.wants_own_cluster(plan.nbytes or 0):
                 return self._run_on_own_cluster(plan, files, job)
             executor = EXECUTORS.for_job(context, self.device)
-            prepare(plan, context)
+            context.retry(plan.prepare)
+            context.tracker.start(plan.nbytes)
             return self.run_listed(job, partial(run_here, plan, executor, context))
 
     def _run_on_own_cluster(self, plan: Plan, files: SharedFiles, job: LocalJob) -> Report:
         """Hand the plan to a new cluster, and mirror the progress that it makes there."""
         context = job.context
         with self.own_cluster() as client:
-            prepare(plan, context)
+            context.retry(plan.prepare)
+            context.tracker.start(plan.nbytes)
             so_far = {"plan": plan, "notes": context.notes, "seconds": context.seconds}
             there = self._cluster_job(client, job.record, files, detach=False, **so_far)
             there.start(is_awaited=False)

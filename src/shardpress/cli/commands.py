@@ -10,7 +10,6 @@ from typer import Argument, Exit, Option
 from shardpress.api import calls
 from shardpress.api.dataset import Dataset
 from shardpress.api.file_job import FileJob
-from shardpress.api.runner import Runner
 from shardpress.cli import flags, running, text
 from shardpress.cli.flags import DeviceChoice
 from shardpress.cli.output import EXIT_FAILED, show
@@ -94,7 +93,7 @@ def compress(
     def has_committed(job_id: str) -> bool:
         return was_committed_by(storage_at(output, StorageOptions(storage_options, output)), job_id)
 
-    with flags.placed(device, scheduler, scheduler_file, workers, detach) as where:
+    with flags.placed(device, scheduler, scheduler_file, workers, detach) as runner:
         job, _ = calls.prepare_compress(
             sources,
             output,
@@ -113,7 +112,9 @@ def compress(
             append=append,
             storage_options=storage_options,
             detach=detach,
-            **where,
+            device=runner.device,
+            client=runner.client,
+            workers=runner.workers,
         )
         if detach:
             running.leave(job, as_json, has_committed)
@@ -141,8 +142,8 @@ def decompress(
 ) -> None:
     """Restore a dataset's files, or decompress a single file from any tool."""
     storage_options = flags.parse_storage_options(storage_option)
-    with flags.placed(device, scheduler, scheduler_file, workers) as where:
-        job = calls.decompress_job(dest, output, only, overwrite, salvage, storage_options, Runner.choose(**where))
+    with flags.placed(device, scheduler, scheduler_file, workers) as runner:
+        job = calls.decompress_job(dest, output, only, overwrite, salvage, storage_options, runner)
         if output == "-" and not isinstance(job, FileJob):
             _open(dest, storage_option)  # it may not be there at all
             raise UsageError("a dataset is restored into a folder; use cat for one entry, or write ./- for that name")
@@ -171,10 +172,8 @@ def verify(
         raise UsageError(f"verify takes one dataset; to compare with {more_sources[0]!r}, put --against before it")
     sources = [*against, *(more_sources or [])] if against else None
     storage_options = flags.parse_storage_options(storage_option)
-    with flags.placed(device, scheduler, scheduler_file, workers) as where:
-        job = calls.verify_job(
-            dest, sources, exclude, files_from, links and links.value, storage_options, Runner.choose(**where)
-        )
+    with flags.placed(device, scheduler, scheduler_file, workers) as runner:
+        job = calls.verify_job(dest, sources, exclude, files_from, links and links.value, storage_options, runner)
         running.run(job, as_json, quiet)
 
 
@@ -190,8 +189,8 @@ def repair(
 ) -> None:
     """Check every byte of a dataset, and rebuild its damaged or missing files."""
     storage_options = flags.parse_storage_options(storage_option)
-    with flags.placed(device, scheduler, scheduler_file, workers) as where:
-        running.run(calls.repair_job(dest, storage_options, Runner.choose(**where)), as_json, quiet)
+    with flags.placed(device, scheduler, scheduler_file, workers) as runner:
+        running.run(calls.repair_job(dest, storage_options, runner), as_json, quiet)
 
 
 def info(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from shardpress.api.runner import Runner
 from shardpress.codecs.filters import FILTERS
 from shardpress.engine.auto import DEFAULT_PREFERENCE, PREFERENCES
 from shardpress.errors import UsageError
@@ -41,23 +42,23 @@ DestOrFile = Annotated[
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print no progress and no summary.")]
 Exclude = Annotated[
-    list[str] | None, Option("--exclude", metavar="GLOB", help="Leave out matching names, at any depth. Repeatable.")
+    list[str] | None, Option(metavar="GLOB", help="Leave out matching names, at any depth. Repeatable.")
 ]
 FilesFrom = Annotated[
     str | None,
-    Option("--files-from", metavar="FILE", help="More sources, one a line or separated by NULs; - is standard input."),
+    Option(metavar="FILE", help="More sources, one a line or separated by NULs; - is standard input."),
 ]
 Links = Annotated[
     LinkChoice | None,
-    Option("--links", help="Take the symlinks in folders as links, or as what they lead to.", show_default=False),
+    Option(help="Take the symlinks in folders as links, or as what they lead to.", show_default=False),
 ]
 StorageOption = Annotated[
     list[str] | None,
-    Option("--storage-option", metavar="KEY=VALUE", help="For the fsspec file system of URLs. Repeatable."),
+    Option(metavar="KEY=VALUE", help="For the fsspec file system of URLs. Repeatable."),
 ]
 Dtype = Annotated[
     str | None,
-    Option("--dtype", metavar="TYPE", help="What the files hold, such as float32 or bf16.  [default: a .npy's own]"),
+    Option(metavar="TYPE", help="What the files hold, such as float32 or bf16.  [default: a .npy's own]"),
 ]
 Filters = Annotated[
     list[str] | None,
@@ -65,26 +66,20 @@ Filters = Annotated[
 ]
 Prefer = Annotated[
     str | None,
-    Option("--prefer", metavar="GOAL", help=f"For auto: {', '.join(PREFERENCES)}.  [default: {DEFAULT_PREFERENCE}]"),
+    Option(metavar="GOAL", help=f"For auto: {', '.join(PREFERENCES)}.  [default: {DEFAULT_PREFERENCE}]"),
 ]
-ErrorBound = Annotated[
-    float | None, Option("--error-bound", metavar="E", help="Lossy: let each float move by at most E. Uses bitpack.")
-]
+ErrorBound = Annotated[float | None, Option(metavar="E", help="Lossy: let each float move by at most E. Uses bitpack.")]
 RelativeError = Annotated[
-    float | None, Option("--relative-error", metavar="R", help="Lossy: let each float move by at most R times itself.")
+    float | None, Option(metavar="R", help="Lossy: let each float move by at most R times itself.")
 ]
-FillValue = Annotated[float | None, Option("--fill-value", metavar="V", help="A value that a lossy job keeps exactly.")]
+FillValue = Annotated[float | None, Option(metavar="V", help="A value that a lossy job keeps exactly.")]
 Raw = Annotated[bool, Option("--raw", help="The files hold nothing but --dtype, so a bound may apply to every byte.")]
-Device = Annotated[DeviceChoice, Option("--device", help="auto uses the GPU if there is one.")]
-Scheduler = Annotated[str | None, Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")]
-SchedulerFile = Annotated[
-    str | None,
-    Option("--scheduler-file", metavar="FILE", help="Run on the Dask cluster that it names."),
-]
+Device = Annotated[DeviceChoice, Option(help="auto uses the GPU if there is one.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
+SchedulerFile = Annotated[str | None, Option(metavar="FILE", help="Run on the Dask cluster that it names.")]
 Workers = Annotated[
     int | None,
     Option(
-        "--workers",
         metavar="N",
         help="Start a cluster of N workers; 0 stays in this process. By default a cluster starts from 4 GiB up.",
     ),
@@ -94,17 +89,17 @@ Workers = Annotated[
 @contextmanager
 def placed(
     device: DeviceChoice, scheduler: str | None, scheduler_file: str | None, workers: int | None, detach: bool = False
-) -> Iterator[dict[str, Any]]:
-    """Yield the keywords that say where a job runs. A client among them is closed afterwards."""
+) -> Iterator[Runner]:
+    """Yield where a job runs. Its client, if it has one, is closed afterwards."""
     if sum(flag is not None for flag in (scheduler, scheduler_file, workers)) > 1:
         raise UsageError("give only one of --scheduler, --scheduler-file and --workers")
     if detach and workers is not None:
         raise UsageError("--detach needs a cluster that outlives the command, not --workers")
     if scheduler is None and scheduler_file is None and not detach:
-        yield {"device": device.value, "client": None, "workers": "auto" if workers is None else workers}
+        yield Runner.choose(device.value, None, "auto" if workers is None else workers)
         return
     with connected(scheduler, scheduler_file) as client:
-        yield {"device": device.value, "client": client, "workers": None}
+        yield Runner.choose(device.value, client, None)
 
 
 @contextmanager

@@ -70,12 +70,6 @@ class Profile:
     cpu_lanes: int
     gpu_lanes: int
 
-    def uses_gpu(self, device: str) -> bool:
-        return device != "cpu" and self.gpu_lanes > 0
-
-    def lanes(self, device: str) -> int:
-        return self.gpu_lanes if device == "gpu" or self.uses_gpu(device) else self.cpu_lanes
-
 
 @dataclass(frozen=True)
 class Reply:

@@ -66,12 +66,6 @@ def planned(planner: Callable[[JobContext], P], context: JobContext) -> Iterator
         raise
 
 
-def prepare(plan: Plan, context: JobContext) -> None:
-    """Prepare the plan, and start the job's clock."""
-    context.retry(plan.prepare)
-    context.tracker.start(plan.nbytes)
-
-
 def conclude(plan: Plan, results: list[Any], context: JobContext) -> Report:
     if plan.can_finish_twice:
         return context.retry(lambda: plan.finish(results, context))

@@ -1,6 +1,7 @@
 """The plugin that clients put on a scheduler: its jobs, with their limits, the dashboard's page and the metrics."""
 
 import logging
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -9,6 +10,7 @@ from distributed import Client, Scheduler
 
 from shardpress.cluster import dask_internals
 from shardpress.cluster.client.link import Link
+from shardpress.cluster.messages import NAME
 from shardpress.cluster.scheduler.plugin import JobsPlugin
 from shardpress.cluster.scheduler.pool_worker import PoolWorker
 from shardpress.display import one_line
@@ -19,10 +21,13 @@ logger = logging.getLogger("shardpress")
 
 PAGE = "compression"
 
+_links_lock = threading.Lock()
+
 
 def link_to(client: Client) -> Link:
     """Return the client's link to its scheduler's jobs. The first call through it installs the plugin there."""
-    return Link.of(client, ServicePlugin)
+    with _links_lock:
+        return dask_internals.kept_with(client, NAME, lambda: Link(client, ServicePlugin))
 
 
 class ServicePlugin(JobsPlugin):

@@ -6,7 +6,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -14,7 +14,7 @@ from distributed import Client, SchedulerPlugin
 
 from shardpress.cluster import dask_internals
 from shardpress.cluster.identity import find_mismatch
-from shardpress.cluster.messages import HANDLER, NAME, JobUpdate, Payload, Request
+from shardpress.cluster.messages import HANDLER, JobUpdate, Payload, Request
 from shardpress.display import one_line
 from shardpress.errors import ClusterError, JobNotFoundError, ShardpressError, StorageError, UsageError
 from shardpress.jobs.handle import AWAITED_AT_EXIT, Handle
@@ -26,8 +26,6 @@ WATCH_SECONDS = 0.25
 FRESH_SECONDS = 1.0
 LOST = "lost the Dask cluster"
 OWN_FILES = ("/dev/stdin", "/dev/fd/", "/proc/self/")
-
-_links_lock = threading.Lock()
 
 
 class ClusterJob(Handle):
@@ -83,14 +81,17 @@ class Link:
         self._lock = threading.Lock()
         self._followed: list[ClusterJob] = []
 
-    @staticmethod
-    def of(client: Client, make_plugin: Callable[[], SchedulerPlugin]) -> "Link":
-        with _links_lock:
-            return dask_internals.kept_with(client, NAME, lambda: Link(client, make_plugin))
-
     def ask(self, method: str, *arguments: object, patience: float = math.inf) -> Any:
-        """Call a method of the scheduler's plugin."""
-        answer = Payload[Any](self._call(self._send(Payload.of((method, *arguments)).data), patience)).open()
+        """Call a method of the scheduler's plugin. Give up after `patience` seconds, or if the client is closed."""
+        message, deadline = Payload.of((method, *arguments)).data, time.monotonic() + patience
+        self._require_running()
+        with explained(LOST):
+            asking = dask_internals.run_on_loop(self._client, self._send(message))
+            while not concurrent.futures.wait([asking], WATCH_SECONDS).done:
+                self._require_running()
+                if time.monotonic() > deadline:
+                    raise ClusterError("the scheduler does not answer")
+            answer = Payload[Any](asking.result()).open()
         if isinstance(answer, ShardpressError):
             raise answer
         return answer
@@ -147,7 +148,7 @@ class Link:
             else:
                 job.fail(JobNotFoundError(f"the cluster has forgotten job {job.record.id}"))
 
-    async def _send(self, message: bytes) -> bytes | None:
+    async def _send(self, message: bytes) -> Any:
         """Send a message, but first install the plugin if this is the first one, or if the scheduler has restarted."""
         if self._is_installed and (answer := await dask_internals.call_scheduler(self._client, HANDLER, message)):
             return answer
@@ -157,23 +158,6 @@ class Link:
         await self._client.register_plugin(self._make_plugin())
         self._is_installed = True
         return await dask_internals.call_scheduler(self._client, HANDLER, message)
-
-    def _call(self, coroutine: Coroutine[Any, Any, Any], patience: float = math.inf) -> Any:
-        """Run a coroutine on the client's loop. Give up after `patience` seconds, or if the client is closed."""
-        try:
-            with explained(LOST):
-                self._require_running()
-                answer = dask_internals.run_on_loop(self._client, coroutine)
-        except ClusterError:
-            coroutine.close()
-            raise
-        deadline = time.monotonic() + patience
-        while not concurrent.futures.wait([answer], WATCH_SECONDS).done:
-            self._require_running()
-            if time.monotonic() > deadline:
-                raise ClusterError("the scheduler does not answer")
-        with explained(LOST):
-            return answer.result()
 
     def _require_running(self) -> None:
         if (status := dask_internals.client_status(self._client)) != "running":

@@ -62,11 +62,11 @@ class JobsPlugin(SchedulerPlugin):
 
     # What clients call.
 
-    def submit(self, request: Request) -> JobRecord:
-        return self._add(Driver(self._new_job(request), self._turn))
+    def submit(self, request: Request) -> None:
+        self._add(Driver(self._new_job(request), self._turn))
 
-    def add_client_job(self, request: Request, needs_workers: bool) -> JobRecord:
-        return self._add(ClientJob(self._new_job(request), needs_workers=needs_workers))
+    def add_client_job(self, request: Request, needs_workers: bool) -> None:
+        self._add(ClientJob(self._new_job(request), needs_workers=needs_workers))
 
     async def report_client_job(self, record: JobRecord, seconds: float) -> bool:
         """As `ClientJob.report`. A job that the scheduler has given up on may go on unlisted."""
@@ -137,10 +137,9 @@ class JobsPlugin(SchedulerPlugin):
             raise ClusterError("the service is stopping")
         return JobState(request, self.pool, self.event_log)
 
-    def _add(self, job: Driver | ClientJob) -> JobRecord:
-        record = job.record
-        self._active[record.id], self._ends[record.id] = job, asyncio.ensure_future(self._await_end(record.id))
-        return record
+    def _add(self, job: Driver | ClientJob) -> None:
+        job_id = job.record.id
+        self._active[job_id], self._ends[job_id] = job, asyncio.ensure_future(self._await_end(job_id))
 
     async def _await_end(self, job_id: str) -> JobUpdate:
         self._history[job_id] = update = await self._active[job_id].wait()

@@ -76,10 +76,10 @@ class PoolWorker(DaskWorker):
         """Return how many lanes it has for that choice of device, or 0 if it cannot take such work now."""
         if not self.profile or self.problem or not self.is_running:
             return 0
-        return self.profile.lanes(device)
+        return self.profile.gpu_lanes if device == "gpu" or self.uses_gpu(device) else self.profile.cpu_lanes
 
     def uses_gpu(self, device: str) -> bool:
-        return self.profile is not None and self.profile.uses_gpu(device)
+        return device != "cpu" and self.profile is not None and self.profile.gpu_lanes > 0
 
     async def ask(self, method: str, *arguments: object) -> Any:
         """Call a method of the worker's plugin."""
