@@ -9,7 +9,7 @@ import pytest
 
 import shardpress as sp
 from shardpress.codecs.numeric import NumericCodec
-from shardpress.codecs.registry import CODECS, stored_codec
+from shardpress.codecs.registry import CODECS, stored_step
 from shardpress.cuda.device import HOST
 from tests.emulator import Emulator
 from tests.support import backends, mutation, samples
@@ -230,7 +230,7 @@ def test_damaged_chunks(codec, backend):
 
 
 def test_it_is_a_frozen_json_value(codec):
-    assert stored_codec(**json.loads(json.dumps(codec.to_dict()))) == codec
+    assert stored_step("codec", CODECS, json.loads(json.dumps(codec.to_dict()))) == codec
     assert len({codec, dataclasses.replace(codec)}) == 1
     with pytest.raises(dataclasses.FrozenInstanceError):
         codec.name = "other"

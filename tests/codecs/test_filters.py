@@ -8,7 +8,7 @@ import shardpress as sp
 from shardpress.codecs.batch import as_bytes
 from shardpress.codecs.filters import FILTERS, get_filter
 from shardpress.codecs.filters.filter import CPU_STEP_NBYTES
-from shardpress.codecs.registry import stored_filter
+from shardpress.codecs.registry import stored_step
 from shardpress.cuda.device import HOST
 from tests.support.backends import CANARY, Scattered, batch_of
 from tests.support.files import REPOSITORY
@@ -122,7 +122,7 @@ def test_a_filter_is_a_value(name):
     step = get_filter(name, np.dtype(">f4"), 3)
     record = json.loads(json.dumps(step.to_dict()))
     assert record == {"name": name, "version": 1, "options": {"dtype": ">float32", "phase": 3}}
-    assert {stored_filter(**record)} == {step} != {get_filter(name, ">f4")}
+    assert {stored_step("filter", FILTERS, record)} == {step} != {get_filter(name, ">f4")}
     with pytest.raises(AttributeError):
         step.phase = 0
 

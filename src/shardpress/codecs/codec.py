@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,8 +21,7 @@ SMALL_BATCH_NBYTES = 16 << 20
 LEVELS = list(range(1, 10))
 
 
-@dataclasses.dataclass(frozen=True)
-class BlockPerChunk:
+class BlockPerChunk(NamedTuple):
     """A kernel in `block_*.cu` that gives each chunk a block of threads, and writes the same bytes as the usual one.
 
     That one gives each chunk a warp, which leaves a GPU idle if there are few.
@@ -31,14 +30,6 @@ class BlockPerChunk:
     threads: int
     most_per_multiprocessor: int
     """With more chunks than this, warps are faster."""
-
-    def suits(self, chunks: Batch) -> bool:
-        return len(chunks) <= self.most_per_multiprocessor * chunks._device.multiprocessors
-
-    def of(self, kernel: Kernel) -> Kernel:
-        """For lz4_decode in decode.cu, it is lz4_block_decode in block_decode.cu."""
-        source = kernel.source.with_name(f"block_{kernel.source.name}")
-        return Kernel(source, kernel.name.replace("_", "_block_", 1), self.threads)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -51,6 +42,8 @@ class Codec(ABC):
     max_chunk_size: ClassVar[int]
     alignment: ClassVar[int] = 1
     _container: ClassVar[str]
+    _blocks: ClassVar[dict[str, BlockPerChunk]] = {}
+    """For "encode" and "decode", if it has such kernels."""
 
     @property
     def lossy(self) -> bool:
@@ -132,29 +125,22 @@ class Codec(ABC):
             part = slice(first, first + length)
             self._encode(chunks._part(part), out._part(part), scratch)
 
+    @abstractmethod
     def _encode(self, chunks: Batch, out: Output, scratch: Array) -> None:
-        if chunks._device.runs_kernels:
-            self._launch_encode(chunks, out, scratch)
-        else:
-            self._encode_on_cpu(chunks, out)
-
-    def _decode(self, chunks: Batch, out: Output) -> None:
-        if chunks._device.runs_kernels:
-            self._launch_decode(chunks, out)
-        else:
-            self._decode_on_cpu(chunks, out)
+        """Encode a checked batch on its device, which is active. On a GPU it only enqueues."""
 
     @abstractmethod
-    def _launch_encode(self, chunks: Batch, out: Output, scratch: Array) -> None: ...
+    def _decode(self, chunks: Batch, out: Output) -> None: ...
 
-    @abstractmethod
-    def _launch_decode(self, chunks: Batch, out: Output) -> None: ...
+    def _launch(self, step: str, kernel: Kernel, chunks: Batch, out: Output, *more: int) -> None:
+        """For few chunks, lz4_block_decode in block_decode.cu takes the place of lz4_decode in decode.cu, and so on."""
+        if step in self._blocks and self._suits_blocks(step, out if step == "decode" else chunks):
+            source = kernel.source.with_name(f"block_{kernel.source.name}")
+            kernel = Kernel(source, kernel.name.replace("_", "_block_", 1), self._blocks[step].threads)
+        chunks._device.launch(kernel, len(chunks), [*chunks._arguments(), *out._output_arguments(), *more])
 
-    @abstractmethod
-    def _encode_on_cpu(self, chunks: Batch, out: Output) -> None: ...
-
-    @abstractmethod
-    def _decode_on_cpu(self, chunks: Batch, out: Output) -> None: ...
+    def _suits_blocks(self, step: str, decoded: Batch) -> bool:
+        return len(decoded) <= self._blocks[step].most_per_multiprocessor * decoded._device.multiprocessors
 
 
 def is_level(value: object) -> bool:

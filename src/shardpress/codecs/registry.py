@@ -11,11 +11,11 @@ from shardpress.codecs.containers.lz4_frame import Lz4Frame
 from shardpress.codecs.containers.numeric_chunks import NumericChunks
 from shardpress.codecs.containers.snappy_frames import SnappyFrames
 from shardpress.codecs.containers.zstd_frames import ZstdFrames
-from shardpress.codecs.filters import FILTERS, Filter
+from shardpress.codecs.filters import Filter
 from shardpress.codecs.numeric.item_types import ITEM_TYPES, ItemType
 from shardpress.codecs.numeric.structured import StructuredCodec
 from shardpress.errors import DamageError, UnsupportedError, UsageError
-from shardpress.untrusted import require
+from shardpress.untrusted import field, require
 
 CodecOrFilter = TypeVar("CodecOrFilter", Codec, Filter)
 
@@ -63,24 +63,17 @@ def structure_in(windows: bytes, item: ItemType) -> str | None:
     return next((codec.name for codec in STRUCTURED_CODECS if codec._recognises(windows, item)), None)
 
 
-def stored_codec(name: str, version: int, options: dict[str, Any]) -> Codec:
-    return _stored_step("codec", CODECS, name, version, options)
-
-
-def stored_filter(name: str, version: int, options: dict[str, Any]) -> Filter:
-    return _stored_step("filter", FILTERS, name, version, options)
-
-
 def stored_container(name: str) -> Container:
     if name not in CONTAINERS:
         raise UnsupportedError(f"the container {name!r} is unknown to this release of shardpress")
     return CONTAINERS[name]
 
 
-def _stored_step(
-    what: str, kinds: dict[str, type[CodecOrFilter]], name: str, version: int, options: dict[str, Any]
-) -> CodecOrFilter:
-    """Unknown options are dropped: one that a decoder needs comes with a new version."""
+def stored_step(what: str, kinds: dict[str, type[CodecOrFilter]], record: object) -> CodecOrFilter:
+    """Read what `to_dict` wrote. Unknown options are dropped: one that a decoder needs comes with a new version."""
+    if not isinstance(record, dict):
+        raise UnsupportedError(f"the {what} {record!r} is unknown to this release of shardpress")
+    name, version, options = field(record, "name", str), field(record, "version", int), field(record, "options", dict)
     if name not in kinds:
         raise UnsupportedError(f"the {what} {name!r} is unknown to this release of shardpress")
     if not 1 <= version <= kinds[name].format_version:
@@ -99,4 +92,4 @@ def _stored_step(
 
 
 def _option_names(kind: type[Codec | Filter]) -> set[str]:
-    return {field.name for field in dataclasses.fields(kind)}
+    return {option.name for option in dataclasses.fields(kind)}

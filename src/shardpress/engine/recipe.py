@@ -9,12 +9,12 @@ from shardpress.codecs.ans import Ans
 from shardpress.codecs.batch import SLOT_ALIGNMENT
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.container import Container
-from shardpress.codecs.filters import Filter, get_filter
+from shardpress.codecs.filters import FILTERS, Filter, get_filter
 from shardpress.codecs.numeric import NumericCodec
 from shardpress.codecs.numeric.item_types import BYTES, ITEM_TYPES
-from shardpress.codecs.registry import CONTAINERS, resolve_codec, stored_codec, stored_container, stored_filter
+from shardpress.codecs.registry import CODECS, CONTAINERS, resolve_codec, stored_container, stored_step
 from shardpress.cuda.device import Device
-from shardpress.errors import UnsupportedError, UsageError
+from shardpress.errors import UsageError
 from shardpress.sizes import KIB, format_exact_size, format_size, parse_size, round_up
 from shardpress.untrusted import count_field, field, require
 
@@ -57,8 +57,8 @@ class Recipe:
 
     @classmethod
     def from_dict(cls, record: dict[str, Any]) -> Self:
-        filters = tuple(map(_stored_filter, field(record, "filters", list)))
-        codec = stored_codec(*_stored_step(field(record, "codec", dict)))
+        filters = tuple(stored_step("filter", FILTERS, step) for step in field(record, "filters", list))
+        codec = stored_step("codec", CODECS, field(record, "codec", dict))
         container = stored_container(field(record, "container", str))
         require(container.name == codec._container, f"{codec.name} is never in the container {container.name}")
         require(not filters or _takes_bytes(codec), f"{codec.name} for numbers never follows a filter")
@@ -155,13 +155,3 @@ def resolve_filters(filters: Iterable[str | Filter] | str | Filter | None) -> tu
 
 def _takes_bytes(codec: Codec) -> bool:
     return not isinstance(codec, NumericCodec) or (isinstance(codec, Ans) and codec.dtype in (None, BYTES.name))
-
-
-def _stored_filter(record: object) -> Filter:
-    if not isinstance(record, dict):
-        raise UnsupportedError(f"the filter {record!r} is unknown to this release of shardpress")
-    return stored_filter(*_stored_step(record))
-
-
-def _stored_step(record: dict[str, Any]) -> tuple[str, int, dict[str, Any]]:
-    return field(record, "name", str), field(record, "version", int), field(record, "options", dict)

@@ -29,5 +29,5 @@ class Ans(NumericCodec):
         """The bytes in a unit. 8-bit floats go in pairs."""
         return str(max(self._item.nbytes, 2) if self._item.is_float else 1)
 
-    def _suits_blocks(self, way: str, decoded: Batch) -> bool:
-        return decoded.data.size >= len(decoded) * STRANDED_NBYTES or super()._suits_blocks(way, decoded)
+    def _suits_blocks(self, step: str, decoded: Batch) -> bool:
+        return decoded.data.size >= len(decoded) * STRANDED_NBYTES or super()._suits_blocks(step, decoded)

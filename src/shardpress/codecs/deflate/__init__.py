@@ -5,16 +5,17 @@ from pathlib import Path
 from typing import ClassVar
 
 from shardpress.codecs.batch import Status
+from shardpress.codecs.codec import BlockPerChunk
 from shardpress.codecs.deflate import on_cpu
 from shardpress.codecs.deflate.on_cpu import Wrapper
-from shardpress.codecs.lz import TwoStageCodec
+from shardpress.codecs.lz import LzCodec
 from shardpress.cuda.device import HostBytes, Kernel
 
 _ENCODE_SOURCE = Path(__file__).with_name("encode.cu")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Deflate(TwoStageCodec):
+class Deflate(LzCodec):
     """A chunk is one stream of RFC 1951, with no header and no checksum."""
 
     level: int = 3
@@ -29,6 +30,7 @@ class Deflate(TwoStageCodec):
     _finder = (_ENCODE_SOURCE, "deflate_parse")
     _write_kernel = Kernel(_ENCODE_SOURCE, "deflate_write", threads=128, items_per_block=4)
     _decode_kernel = Kernel(Path(__file__).with_name("decode.cu"), "deflate_decode", threads=128, items_per_block=4)
+    _blocks: ClassVar = {"encode": BlockPerChunk(512, 4)}
 
     def max_encoded_size(self, size: int) -> int:
         return size + size // 256 + 64

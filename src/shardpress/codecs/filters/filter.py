@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from shardpress.codecs.batch import Batch
-from shardpress.codecs.numeric.item_types import BYTES, ITEM_TYPES, ItemType, checked_dtype
+from shardpress.codecs.numeric.item_types import Typed
 from shardpress.cuda.device import Array, HostBytes, Kernel, address_of
 from shardpress.sizes import KIB, MIB
 
@@ -17,28 +17,16 @@ CPU_STEP_NBYTES = 256 * KIB  # stays in a core's cache, and pays for NumPy's cal
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Filter(ABC):
+class Filter(Typed, ABC):
     """It keeps each chunk's size, and changes only its whole items. Its fields are its options, as a codec's are."""
-
-    dtype: Any = None
-    """Given as a name or a NumPy dtype, and kept as a name. None until it is known; the items are then bytes."""
-    phase: int = 0
-    """How many bytes of each chunk come before its first whole item."""
 
     name: ClassVar[str]
     format_version: ClassVar[int] = 1
     _items_per_group: ClassVar[int] = 1
     """Items past the last whole group stay as they are."""
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "dtype", checked_dtype(self.dtype, self.phase))
-
     def to_dict(self) -> dict[str, Any]:
         return {"name": self.name, "version": self.format_version, "options": dataclasses.asdict(self)}
-
-    @property
-    def _item(self) -> ItemType:
-        return BYTES if self.dtype is None else ITEM_TYPES[self.dtype]
 
     def _apply(self, chunks: Batch, out: Array) -> None:
         """Put each chunk at the same offset of `out`, another buffer. It neither allocates on a GPU nor synchronises.

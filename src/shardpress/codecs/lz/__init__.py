@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from shardpress.codecs.batch import SLOT_ALIGNMENT, Batch, Output, Status
-from shardpress.codecs.codec import LEVELS, BlockPerChunk, Codec, check_level, map_chunks, scratch_share
+from shardpress.codecs.codec import LEVELS, Codec, check_level, map_chunks, scratch_share
 from shardpress.cuda.device import Array, HostBytes, Kernel
 from shardpress.sizes import round_up
 
@@ -28,14 +28,22 @@ class LzCodec(Codec):
     """How many candidates each level tries at a position. Deeper chains gain under 1% and wait for memory."""
     _finder: ClassVar[tuple[Path, str]]
     """The source of the kernels that parse, and what their names begin with."""
+    _write_kernel: ClassVar[Kernel | None] = None
+    """If there is one, the parse waits in scratch for it to entropy-code. If not, the parser writes the format."""
     _decode_kernel: ClassVar[Kernel]
-    _decode_blocks: ClassVar[BlockPerChunk | None] = None
+    _deep_match_nbytes: ClassVar[int] = MIN_MATCH_NBYTES
+    """The shortest match of the levels that follow chains."""
 
     def __post_init__(self) -> None:
         check_level(self.name, self.level)
 
     def scratch_size(self, count: int, chunk_size: int) -> int:
-        return count * self._scratch_per_chunk(chunk_size)
+        has_chains = self._chain_depth > 1
+        nbytes = round_up(LINK_NBYTES * min(chunk_size, FINDER_MAX_NBYTES), SLOT_ALIGNMENT) if has_chains else 0
+        if self._write_kernel:
+            shortest = self._deep_match_nbytes if has_chains else MIN_MATCH_NBYTES
+            nbytes += -(-PARSED_SEQUENCE_NBYTES // shortest) * round_up(chunk_size, PARSED_UNIT_NBYTES)
+        return count * nbytes
 
     @property
     def _chain_depth(self) -> int:
@@ -45,27 +53,21 @@ class LzCodec(Codec):
         """The last argument of the kernels that write and read the format, if they have one."""
         return 0
 
-    def _scratch_per_chunk(self, chunk_size: int) -> int:
-        links_nbytes = LINK_NBYTES * min(chunk_size, FINDER_MAX_NBYTES) if self._chain_depth > 1 else 0
-        return round_up(links_nbytes, SLOT_ALIGNMENT)
+    def _encode(self, chunks: Batch, out: Output, scratch: Array) -> None:
+        if not chunks._device.runs_kernels:
+            map_chunks(self._encode_if_room, chunks, out, self.max_chunk_size)
+            return
+        (source, prefix), arguments = self._finder, (*scratch_share(chunks, scratch), self._chain_depth)
+        finder = Kernel(source, f"{prefix}_{PARSERS.get(self.level, 'deep')}", FINDER_THREADS)
+        self._launch("parse", finder, chunks, out, *arguments)
+        if self._write_kernel:
+            self._launch("encode", self._write_kernel, chunks, out, *arguments, self._variant())
 
-    def _launch_encode(self, chunks: Batch, out: Output, scratch: Array) -> None:
-        source, prefix = self._finder
-        kernel = Kernel(source, f"{prefix}_{PARSERS.get(self.level, 'deep')}", FINDER_THREADS)
-        chunks._device.launch(kernel, len(chunks), self._encode_arguments(chunks, out, scratch))
-
-    def _launch_decode(self, chunks: Batch, out: Output) -> None:
-        kernel = _for_batch(self._decode_kernel, self._decode_blocks, chunks)
-        chunks._device.launch(kernel, len(chunks), [*chunks._arguments(), *out._output_arguments(), self._variant()])
-
-    def _encode_arguments(self, chunks: Batch, out: Output, scratch: Array) -> list[int]:
-        return [*chunks._arguments(), *out._output_arguments(), *scratch_share(chunks, scratch), self._chain_depth]
-
-    def _encode_on_cpu(self, chunks: Batch, out: Output) -> None:
-        map_chunks(self._encode_if_room, chunks, out, self.max_chunk_size)
-
-    def _decode_on_cpu(self, chunks: Batch, out: Output) -> None:
-        map_chunks(self._decode_chunk, chunks, out, self.max_encoded_size(self.max_chunk_size))
+    def _decode(self, chunks: Batch, out: Output) -> None:
+        if chunks._device.runs_kernels:
+            self._launch("decode", self._decode_kernel, chunks, out, self._variant())
+        else:
+            map_chunks(self._decode_chunk, chunks, out, self.max_encoded_size(self.max_chunk_size))
 
     def _encode_if_room(self, chunk: HostBytes, slot: HostBytes) -> int | Status:
         if slot.size < self.max_encoded_size(chunk.size):
@@ -79,26 +81,3 @@ class LzCodec(Codec):
     @abstractmethod
     def _decode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int | Status:
         """On the CPU: the decoded size, or why there is none."""
-
-
-class TwoStageCodec(LzCodec):
-    """Its parse waits in scratch for a second kernel, which entropy-codes it."""
-
-    _write_kernel: ClassVar[Kernel]
-    _write_blocks: ClassVar[BlockPerChunk] = BlockPerChunk(512, 4)
-    _deep_match_nbytes: ClassVar[int] = MIN_MATCH_NBYTES
-    """The shortest match of the levels that follow chains."""
-
-    def _scratch_per_chunk(self, chunk_size: int) -> int:
-        shortest = self._deep_match_nbytes if self._chain_depth > 1 else MIN_MATCH_NBYTES
-        per_byte = -(-PARSED_SEQUENCE_NBYTES // shortest)
-        return super()._scratch_per_chunk(chunk_size) + per_byte * round_up(chunk_size, PARSED_UNIT_NBYTES)
-
-    def _launch_encode(self, chunks: Batch, out: Output, scratch: Array) -> None:
-        super()._launch_encode(chunks, out, scratch)
-        arguments = [*self._encode_arguments(chunks, out, scratch), self._variant()]
-        chunks._device.launch(_for_batch(self._write_kernel, self._write_blocks, chunks), len(chunks), arguments)
-
-
-def _for_batch(kernel: Kernel, blocks: BlockPerChunk | None, chunks: Batch) -> Kernel:
-    return blocks.of(kernel) if blocks and blocks.suits(chunks) else kernel

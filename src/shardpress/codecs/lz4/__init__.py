@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import cramjam
 
@@ -26,7 +27,7 @@ class Lz4(LzCodec):
     _container = "lz4-frame"
     _finder = (Path(__file__).with_name("encode.cu"), "lz4_encode")
     _decode_kernel = Kernel(Path(__file__).with_name("decode.cu"), "lz4_decode", threads=64, items_per_block=2)
-    _decode_blocks = BlockPerChunk(512, 8)
+    _blocks: ClassVar = {"decode": BlockPerChunk(512, 8)}
 
     def max_encoded_size(self, size: int) -> int:
         return size + size // 255 + 16

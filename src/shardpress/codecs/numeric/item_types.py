@@ -64,6 +64,23 @@ _ALIASES |= {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class Typed:
+    """The options of a codec or a filter that sees each chunk as items."""
+
+    dtype: Any = None
+    """Given as a name or a NumPy dtype, and kept as a name. If None, it is the array's, or else bytes."""
+    phase: int = 0
+    """How many bytes of each chunk come before its first whole item."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", checked_dtype(self.dtype, self.phase))
+
+    @property
+    def _item(self) -> ItemType:
+        return BYTES if self.dtype is None else ITEM_TYPES[self.dtype]
+
+
 def parse_item_type(dtype: object) -> ItemType:
     """From a name or a NumPy dtype."""
     found = None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import cramjam
 
@@ -23,7 +24,7 @@ class Snappy(LzCodec):
     _container = "snappy-frames"
     _finder = (Path(__file__).with_name("encode.cu"), "snappy_encode")
     _decode_kernel = Kernel(Path(__file__).with_name("decode.cu"), "snappy_decode", threads=64, items_per_block=2)
-    _decode_blocks = BlockPerChunk(512, 8)
+    _blocks: ClassVar = {"decode": BlockPerChunk(512, 8)}
 
     def max_encoded_size(self, size: int) -> int:
         return size + size // 6 + 32

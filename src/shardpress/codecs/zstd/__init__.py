@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from shardpress.codecs.batch import Status
 from shardpress.codecs.codec import BlockPerChunk
-from shardpress.codecs.lz import TwoStageCodec
+from shardpress.codecs.lz import LzCodec
 from shardpress.cuda.device import HostBytes, Kernel
 
 _ENCODE_SOURCE = Path(__file__).with_name("encode.cu")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Zstd(TwoStageCodec):
+class Zstd(LzCodec):
     """A chunk is encoded as one frame. Any run of frames decodes, unless it needs a dictionary."""
 
     level: int = 3
@@ -24,7 +25,7 @@ class Zstd(TwoStageCodec):
     _finder = (_ENCODE_SOURCE, "zstd_parse")
     _write_kernel = Kernel(_ENCODE_SOURCE, "zstd_write", threads=128, items_per_block=4)
     _decode_kernel = Kernel(Path(__file__).with_name("decode.cu"), "zstd_decode", threads=128, items_per_block=4)
-    _decode_blocks = BlockPerChunk(64, 8)
+    _blocks: ClassVar = {"encode": BlockPerChunk(512, 4), "decode": BlockPerChunk(64, 8)}
 
     def max_encoded_size(self, size: int) -> int:
         return size + size // 256 + 64
