@@ -71,7 +71,7 @@ class Lane:
         key = (kind, recipe, count, checksums)
         kept: tuple[Pass, int] | None = self._passes.pop(key, None)
         found, uses = kept or (kind(self, recipe, count, checksums), 0)
-        if uses == USES_BEFORE_RECORDING and self.device.runs_kernels and recipe.container.is_recordable:
+        if uses == USES_BEFORE_RECORDING and self.device.runs_kernels:
             found.record()
         self._passes[key] = (found, uses + 1)
         if len(self._passes) > KEPT_PASSES:

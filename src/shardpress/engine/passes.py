@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardpress.codecs.batch import Batch, Output, Status
+from shardpress.codecs.containers.container import Container, Listing
 from shardpress.codecs.numeric.structured import StructuredCodec
 from shardpress.codecs.primitives.crc32 import crc32
 from shardpress.cuda.device import Array, Device, HostBytes
@@ -75,6 +76,9 @@ class Pass(ABC):
 
     def enqueue(self) -> None:
         (self._recording or self._enqueue_with_tables)()
+
+    def peek(self, chunks: range, data: HostBytes) -> None:  # noqa: B027
+        """See the input of those chunks on its way through the host."""
 
     def results(self) -> NDArray[np.int64]:
         """A copy of the rows up to the statuses, once the device has finished."""
@@ -186,7 +190,7 @@ class DecodePass(Pass):
 
     @staticmethod
     def reserve(memory: Memory, recipe: Recipe, stored_nbytes: int, nbytes: int) -> None:
-        is_reused = recipe.filters or recipe.container.reuses_records
+        is_reused = recipe.filters or recipe.container.header_nbytes
         memory.on_device(INPUT, max(stored_nbytes, nbytes) if is_reused else stored_nbytes)
         memory.on_device(OUTPUT, nbytes)
 
@@ -203,14 +207,17 @@ class DecodePass(Pass):
         """What the codec is shown of the buffer. It may choose its kernel by that."""
         return count * self._recipe.chunk_size
 
-    def ask(self, chunks: ChunkTable, places: NDArray[np.int64] | None) -> None:
+    def ask(self, chunks: ChunkTable, places: NDArray[np.int64] | None = None) -> None:
         self._ask(chunks, Row.CAPACITIES)
         if places is not None:
             self._request[Row.OFFSETS] = places
 
+    def _container(self) -> Container:
+        return self._recipe.container
+
     def _enqueue(self) -> None:
         self._checksum(self._records, Row.STORED_CHECKSUMS)
-        self._recipe.container.decode(self._recipe.codec, self._records, self._payloads, self._chunks)
+        self._container().decode(self._recipe.codec, self._records, self._payloads, self._chunks)
         for index, step in reversed(list(enumerate(self._recipe.filters))):
             step._undo(self._stages[index + 1], self._stages[index].data)
         self._checksum(self._stages[0], Row.CHECKSUMS)
@@ -221,3 +228,23 @@ class IrregularPass(DecodePass):
 
     def _output_nbytes(self, count: int) -> None:
         return None
+
+
+class HeaderPass(IrregularPass):
+    """For a container that plans its kernels from the records' headers. Fetching those back would take a wait."""
+
+    def __init__(self, memory: Memory, recipe: Recipe, count: int, checksums: bool) -> None:
+        super().__init__(memory, recipe, count, checksums)
+        self._headers = np.zeros((count, recipe.container.header_nbytes), np.uint8)
+
+    def record(self) -> None:
+        """Do nothing, since each batch has other kernels."""
+
+    def peek(self, chunks: range, data: HostBytes) -> None:
+        starts = self._request[Row.STORED_OFFSETS, chunks.start : chunks.stop, None]
+        places = starts - starts[0] + np.arange(self._headers.shape[1])
+        self._headers[chunks.start : chunks.stop] = data.take(places, mode="clip") if data.size else 0
+
+    def _container(self) -> Container:
+        rows = self._request[[Row.STORED_OFFSETS, Row.STORED_SIZES, Row.OFFSETS, Row.CAPACITIES]]
+        return self._recipe.container.knowing(Listing(self._headers, *rows))

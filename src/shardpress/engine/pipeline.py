@@ -18,7 +18,16 @@ from shardpress.codecs.batch import Status
 from shardpress.cuda.device import HOST, Array, Device, FillAt, HostBytes
 from shardpress.engine.chunk_table import COLUMNS, ChunkTable
 from shardpress.engine.lane import Lane
-from shardpress.engine.passes import OUTPUT, DecodePass, EncodePass, IrregularPass, LossyEncodePass, Row
+from shardpress.engine.passes import (
+    OUTPUT,
+    DecodePass,
+    EncodePass,
+    HeaderPass,
+    IrregularPass,
+    LossyEncodePass,
+    Pass,
+    Row,
+)
 from shardpress.engine.recipe import Recipe
 from shardpress.engine.stages import DOWNLOAD, KERNEL, READ, UPLOAD, WRITE
 
@@ -71,9 +80,8 @@ def encode(
     for run in chunks.runs(math.inf, math.inf, _even(len(chunks), chunks_in(lane.batch_nbytes, recipe, lane.device))):
         batch, work = chunks[run], lane.pass_for(kind, recipe, len(run), checksums)
         lane.clock.begin_batch(kind)
-        _upload(lane, source, batch, DECODED, work.input)
         work.ask(batch)
-        lane.clock.enqueue(KERNEL, work.enqueue)
+        _launch(lane, work, source, batch, DECODED)
         lane.wait()
         written = work.written()
         lane.has_lent_output |= to is lane.device
@@ -94,7 +102,12 @@ def decode(
     for run in chunks.runs(most_nbytes, most_stored, -(-len(chunks) // math.ceil(parts))):
         batch, found = chunks[run], None
         lane.has_lent_output |= to is lane.device
-        work = _start_decoding(lane, recipe, batch, source, None, batch.size, checksums, to)
+        DecodePass.reserve(lane, recipe, batch.stored_size, batch.size)
+        kind = DecodePass if batch.size <= len(batch) * recipe.chunk_size else IrregularPass
+        work = lane.pass_for(kind, recipe, len(batch), checksums)
+        lane.clock.begin_batch((kind, to))
+        work.ask(batch)
+        _launch(lane, work, source, batch, STORED)
         for piece, data in _download(lane, work.output, batch, DECODED, to or lane.device):
             part, found = batch[piece], work.results() if found is None else found
             lane.tick(
@@ -110,31 +123,16 @@ def decode_scattered(
     lane.has_lent_output = True
     if not len(chunks):
         return Decoded(chunks, lane.on_device(OUTPUT, nbytes)[:nbytes], np.empty((COLUMNS + 1, 0), np.int64))
-    work = _start_decoding(lane, recipe, chunks, source, places, nbytes, False, lane.device)
+    DecodePass.reserve(lane, recipe, chunks.stored_size, nbytes)
+    kind = HeaderPass if recipe.container.header_nbytes else IrregularPass
+    work = lane.pass_for(kind, recipe, len(chunks), checksums=False)
+    lane.clock.begin_batch(kind)
+    work.ask(chunks, places)
+    _launch(lane, work, source, chunks, STORED)
     lane.wait()
     lane.clock.end_batch(WRITE)
     lane.tick(chunks.size, chunks.stored_size)
     return Decoded(chunks, work.output[:nbytes], work.results())
-
-
-def _start_decoding(
-    lane: Lane,
-    recipe: Recipe,
-    batch: ChunkTable,
-    source: Source,
-    places: NDArray[np.int64] | None,
-    nbytes: int,
-    checksums: bool,
-    to: Device | None,
-) -> DecodePass:
-    DecodePass.reserve(lane, recipe, batch.stored_size, nbytes)
-    is_regular = places is None and nbytes <= len(batch) * recipe.chunk_size
-    work = lane.pass_for(DecodePass if is_regular else IrregularPass, recipe, len(batch), checksums)
-    lane.clock.begin_batch((DecodePass, to))
-    _upload(lane, source, batch, STORED, work.input)
-    work.ask(batch, places)
-    lane.clock.enqueue(KERNEL, work.enqueue)
-    return work
 
 
 def _even(count: int, most: int) -> int:
@@ -142,20 +140,25 @@ def _even(count: int, most: int) -> int:
     return -(-count // max(-(-count // most), 1))
 
 
-def _upload(lane: Lane, source: Source, batch: ChunkTable, side: int, target: Array) -> None:
+def _launch(lane: Lane, work: Pass, source: Source, batch: ChunkTable, side: int) -> None:
+    """Read and upload the batch, and enqueue its kernels."""
     bounds = batch.bounds[side].data
     if source.place is lane.device:
-        source.fill_at(bounds[0], target[: bounds[-1] - bounds[0]])
-        return
-    if lane.is_downloading:  # a reader has stopped early
-        lane.wait()
-    for piece, at, staged in _pieces(lane, batch, side):
-        lane.clock.enter(READ)
-        source.fill_at(bounds[piece.start], staged)
-        if piece.start:
-            lane.clock.enter(UPLOAD)
-            lane.wait()  # for the piece before, whose buffer is filled next
-        lane.clock.enqueue(UPLOAD, lane.device.copy, target[at:] if at else target, staged)
+        source.fill_at(bounds[0], data := work.input[: bounds[-1] - bounds[0]])
+        if source.place is HOST:
+            work.peek(range(len(batch)), data)
+    else:
+        if lane.is_downloading:  # a reader has stopped early
+            lane.wait()
+        for piece, at, staged in _pieces(lane, batch, side):
+            lane.clock.enter(READ)
+            source.fill_at(bounds[piece.start], staged)
+            work.peek(piece, staged)
+            if piece.start:
+                lane.clock.enter(UPLOAD)
+                lane.wait()  # for the piece before, whose buffer is filled next
+            lane.clock.enqueue(UPLOAD, lane.device.copy, work.input[at:] if at else work.input, staged)
+    lane.clock.enqueue(KERNEL, work.enqueue)
 
 
 def _download(lane: Lane, data: Array, batch: ChunkTable, side: int, to: Device) -> Iterator[tuple[range, Array]]:

@@ -24,9 +24,12 @@ from shardpress.engine.method import Filters, Method, explain_array
 from shardpress.engine.pipeline import Source
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError, RefusedDataError, UsageError
-from shardpress.formats.dataset.index import MAX_CHUNKS, PREAMBLE, Index, measure_index
+from shardpress.formats.dataset.index import MAX_CHUNKS, Index, measure_index
 from shardpress.formats.dataset.layout import FORMAT_VERSION
+from shardpress.sizes import KIB
 from shardpress.untrusted import require
+
+FETCHED_NBYTES = 8 * KIB  # at first, so that the index of a small blob takes one wait for the GPU
 
 
 @dataclass(frozen=True)
@@ -186,8 +189,10 @@ def _bytes_of(blob: object, stream: Stream) -> tuple[Device, Array]:
 
 def _open(device: Device, blob: Array) -> tuple[Layout, Index, Array]:
     try:
-        index_nbytes = measure_index(device.to_host(blob[: PREAMBLE.size]).tobytes())
-        index = Index.from_bytes(device.to_host(blob[:index_nbytes]).tobytes())
+        start = device.to_host(blob[:FETCHED_NBYTES]).tobytes()
+        if (index_nbytes := measure_index(start)) > len(start):
+            start = device.to_host(blob[:index_nbytes]).tobytes()
+        index = Index.from_bytes(start[:index_nbytes])
         require(blob.size == index_nbytes + index.stored_size, "it is not of the size that it declares")
         layout = Layout.from_dict(index.subject, index.size)
         require(layout.is_plain, "it is cut into blocks")

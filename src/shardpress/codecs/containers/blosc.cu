@@ -1,5 +1,6 @@
 // Finds the streams of each block of Blosc frames, and after they are decoded undoes the block's shuffle.
 #include "../filters/bitshuffle.cuh"
+#include "../primitives/batch.cuh"
 #include "../primitives/input.cuh"
 
 using namespace shardpress;
@@ -20,9 +21,17 @@ struct Blocks {
 
 // A stream is either coded or plain, and has a size of 0 as the other. One that leaves its frame is neither.
 struct Streams {
-  enum Row { OFFSETS, PLACES, CODED_SIZES, PLAIN_SIZES, CAPACITIES };  // the codec's sizes and statuses follow
+  enum Row { OFFSETS, PLACES, CODED_SIZES, PLAIN_SIZES, CAPACITIES, DECODED_SIZES, STATUSES };
   u64* table;
   u64 count;
+
+  SP_DEVICE u64 at(Row row, u64 index) const { return table[row * count + index]; }
+
+  SP_DEVICE bool is_whole(u64 index) const {
+    const u64 nbytes = at(CAPACITIES, index);
+    const bool is_decoded = nbytes && Status(at(STATUSES, index)) == Status::ok && at(DECODED_SIZES, index) == nbytes;
+    return is_decoded || at(PLAIN_SIZES, index);
+  }
 
   SP_DEVICE void set(u64 index, u64 offset, u64 stored_nbytes, u64 place, u64 nbytes) const {
     const bool is_plain = stored_nbytes == nbytes, is_coded = stored_nbytes && !is_plain;
@@ -44,6 +53,13 @@ struct UnshuffleCall {
   Blocks blocks;
   const u8* shuffled;
   u8* out;
+};
+
+struct ReportCall {
+  const u64* stream_bounds;  // a frame with a false header has no streams
+  const u64* frame_sizes;    // 0 for one that fails its checksum
+  Streams streams;
+  Output out;
 };
 
 // One thread for each of Blosc's blocks, whose streams each follow their size.
@@ -118,4 +134,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) blosc_unshuffle(const Unsh
     unshuffle<Unbitshuffle, BitPlanes>(shared, in, out, nbytes, item_nbytes);
   else
     copy_bytes<THREADS>(out, in, nbytes, threadIdx.x);
+}
+
+// One warp for each frame, which is whole if all its streams are.
+extern "C" __global__ void __launch_bounds__(WARP_SIZE) blosc_report(const ReportCall call) {
+  const u64 frame = blockIdx.x, first = call.stream_bounds[frame], end = call.stream_bounds[frame + 1];
+  bool is_damaged = first == end || !call.frame_sizes[frame];
+  for (u64 stream = first + lane_id(); stream < end; stream += WARP_SIZE) is_damaged |= !call.streams.is_whole(stream);
+  const Result whole{Status::ok, u32(call.out.capacities[frame])}, damaged{Status::corrupt, 0};
+  is_damaged = any_lane(is_damaged);
+  if (lane_id() == 0) call.out.report(frame, is_damaged ? damaged : whole);
 }

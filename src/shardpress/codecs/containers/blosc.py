@@ -5,22 +5,25 @@ one for each byte of an item. A stream is its size and then the codec's output, 
 The host lists the blocks from the headers, and a kernel finds their streams, so that each of those can have a warp.
 """
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardpress.codecs.batch import Batch, Output, Status, starts_of
+from shardpress.codecs.batch import Batch, Output, Status
 from shardpress.codecs.codec import Codec
+from shardpress.codecs.containers.container import Listing
 from shardpress.codecs.containers.zarr_chunks import ZarrChunks
 from shardpress.codecs.filters.filter import THREADS
 from shardpress.codecs.primitives.copy_chunks import copy_chunks
-from shardpress.cuda.device import Array, Device, HostBytes, Kernel, address_of
-from shardpress.errors import DamageError
+from shardpress.codecs.primitives.crc32 import CRC_NBYTES
+from shardpress.cuda.device import Kernel, address_of
 
 Table = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
 HEADER_NBYTES, INTEGER_NBYTES = 16, 4
 VERSION = 2
@@ -30,11 +33,12 @@ CODEC_NUMBERS = {"lz4": 1, "zstd": 4}
 MAX_SPLITS, MIN_SPLIT_NBYTES = 16, 128
 MIN_BLOCK_NBYTES = 32  # under any that Blosc writes; it bounds the tables
 NO_SHUFFLING, OF_BYTES, OF_BITS = range(3)
-STREAM_ROWS, RESULT_ROWS = 7, 4  # see Streams in blosc.cu
+STREAM_ROWS = 7  # see Streams in blosc.cu
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 _FIND_STREAMS = Kernel(_SOURCE, "blosc_find_streams", THREADS, items_per_block=THREADS)
 _UNSHUFFLE = Kernel(_SOURCE, "blosc_unshuffle", THREADS)
+_REPORT = Kernel(_SOURCE, "blosc_report", threads=32)
 
 
 class Headers(NamedTuple):
@@ -59,112 +63,96 @@ class Blocks(NamedTuple):
     first_streams: Table
 
 
-class InvalidFrameError(DamageError):
-    def __init__(self, place: int) -> None:
-        super().__init__("it is no valid Blosc frame of its size and codec")
-        self.place = place
-        """Where in the output its bytes were to go."""
-
-
 @dataclass(frozen=True)
 class BloscFrames(ZarrChunks):
-    """Frames that all hold as many bytes. They are only read, and the first invalid one raises."""
+    """Frames that all hold as many bytes. They are only read."""
 
-    is_recordable = False
-    reuses_records = True
+    listing: Listing | None = None
+
+    header_nbytes = HEADER_NBYTES
+
+    def knowing(self, listing: Listing) -> Self:
+        return replace(self, listing=listing)
 
     def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output) -> None:
-        frames, device = self._stripped(records, payloads), records._device
-        rows, (offsets, sizes, places, capacities) = _fetch_headers(frames, out)
-        headers = read_headers(rows, sizes, places, nbytes := int(capacities[0]))
-        if device.runs_kernels:
-            decode_blocks(device, codec, frames.data, list_blocks(codec, headers, offsets, places, nbytes), out.data)
+        assert self.listing
+        frames = self._stripped(records, payloads)
+        headers, are_valid = _read_headers(self.listing, CRC_NBYTES * self.has_checksums)
+        if frames._device.runs_kernels:
+            _decode_blocks(codec, frames, *_list_blocks(codec, headers, are_valid, self.listing), out)
         else:
-            _decode_with_library(frames, places, nbytes, out.data)
-        out.sizes.fill(nbytes)
-        out.statuses.fill(Status.OK.value)
+            _decode_with_library(frames, are_valid, out)
 
 
-def require(are_valid: NDArray[np.bool_], places: Table) -> None:
-    if not are_valid.all():
-        raise InvalidFrameError(int(places[are_valid.argmin()]))
-
-
-def _fetch_headers(frames: Batch, out: Output) -> tuple[HostBytes, Table]:
-    """Bring the start of each frame and the tables to the host, in one copy, since each queues behind others' uploads.
-
-    `read_headers` refuses the frames that are shorter than a header.
-    """
-    starts = frames.offsets[:, None] + np.arange(HEADER_NBYTES, like=frames.offsets)
-    rows = frames.data.take(np.minimum(starts, frames.data.size - 1)).view(np.int64)
-    together = np.concatenate([rows, np.stack([frames.offsets, frames.sizes, out.offsets, out.capacities], 1)], 1)
-    frames._device.wait()
-    rows, tables = np.split(frames._device.to_host(together), [rows.shape[1]], 1)
-    return rows.copy().view(np.uint8), tables.T
-
-
-def _decode_with_library(frames: Batch, places: Table, nbytes: int, out: HostBytes) -> None:
-    """Blosc's own library believes a frame's header, which must therefore have been checked."""
+def _decode_with_library(frames: Batch, are_valid: Mask, out: Output) -> None:
+    """Blosc's own library believes a frame's header, so it gets only those that have been checked."""
     import numcodecs
 
-    for frame, place in zip(frames, places.tolist(), strict=True):
-        try:
-            numcodecs.Blosc().decode(frame, out[place : place + nbytes])
-        except RuntimeError:
-            raise InvalidFrameError(place) from None
+    out.sizes[:], out.statuses[:], slots = 0, Status.CORRUPT, out._views(out.capacities)
+    for number in np.flatnonzero(are_valid & (frames.sizes > 0)).tolist():
+        with suppress(RuntimeError):
+            numcodecs.Blosc().decode(frames[number], slots[number])
+            out.sizes[number], out.statuses[number] = out.capacities[number], Status.OK
 
 
-def read_headers(rows: HostBytes, stored_sizes: Table, places: Table, nbytes: int) -> Headers:
-    """Parse and check the headers of frames that should each hold `nbytes`, for those places in the output."""
-    versions, _, flags, item_sizes = rows[:, :INTEGER_NBYTES].T.astype(np.int64)
-    _, sizes, block_sizes, frame_sizes = rows.view("<u4").T.astype(np.int64)
-    is_known = (versions == VERSION) & (flags & RESERVED == 0) & (item_sizes > 0)
-    require(is_known & (sizes == nbytes) & (frame_sizes >= HEADER_NBYTES) & (frame_sizes <= stored_sizes), places)
+def _read_headers(listing: Listing, trailer_nbytes: int) -> tuple[Headers, Mask]:
+    """Parse the frames' headers, and tell which of them suit their records and their slots."""
+    versions, _, flags, item_sizes = listing.headers[:, :INTEGER_NBYTES].T.astype(np.int64)
+    _, sizes, block_sizes, frame_sizes = listing.headers.view("<u4").T.astype(np.int64)
+    is_known = (versions == VERSION) & (flags & RESERVED == 0) & (item_sizes > 0) & (sizes == listing.capacities)
+    is_inside = (frame_sizes >= HEADER_NBYTES) & (frame_sizes <= listing.sizes - trailer_nbytes)
     is_stored = flags & STORED != 0
-    has_blocks = (block_sizes >= min(MIN_BLOCK_NBYTES, nbytes)) & (block_sizes <= nbytes)
-    require(np.where(is_stored, frame_sizes == HEADER_NBYTES + nbytes, has_blocks), places)
-    return Headers(flags, item_sizes, np.where(is_stored, nbytes, block_sizes), frame_sizes)
+    has_blocks = (block_sizes >= np.minimum(MIN_BLOCK_NBYTES, sizes)) & (block_sizes <= sizes)
+    are_valid = is_known & is_inside & np.where(is_stored, frame_sizes == HEADER_NBYTES + sizes, has_blocks)
+    # An invalid frame gets harmless sizes, since they are divided by.
+    block_sizes = np.where(is_stored | ~are_valid, listing.capacities, block_sizes)
+    return Headers(flags, np.maximum(item_sizes, 1), block_sizes, frame_sizes), are_valid
 
 
-def list_blocks(codec: Codec, headers: Headers, offsets: Table, places: Table, nbytes: int) -> Blocks:
-    is_stored, counts = headers.flags & STORED != 0, -(-nbytes // headers.block_sizes)
-    has_starts = HEADER_NBYTES + counts * INTEGER_NBYTES <= headers.frame_sizes
-    require(is_stored | (has_starts & (headers.flags >> CODEC_SHIFT == CODEC_NUMBERS[codec.name])), places)
-
-    # From here on there is a column for each block.
-    flags, item_sizes, full_sizes, frame_sizes, offsets, places, firsts = np.repeat(
-        [*headers, offsets, places, starts_of(counts)], counts, axis=1
-    )
-    numbers = np.arange(len(flags)) - firsts
-    places, sizes = places + numbers * full_sizes, np.minimum(full_sizes, nbytes - numbers * full_sizes)
-    is_stored = flags & STORED != 0
+def _list_blocks(codec: Codec, headers: Headers, are_valid: Mask, listing: Listing) -> tuple[Blocks, Table]:
+    """Return the blocks of the valid frames, and where the streams of each frame start and end."""
+    flags, item_sizes, full_sizes, frame_sizes = headers
+    nbytes = int(listing.capacities[0])
+    counts = -(-nbytes // full_sizes)
+    can_split = (item_sizes <= MAX_SPLITS) & (full_sizes // item_sizes >= MIN_SPLIT_NBYTES)
+    splits = np.where(can_split & (flags & (UNSPLIT | STORED) == 0), item_sizes, 1)
+    has_starts = HEADER_NBYTES + counts * INTEGER_NBYTES <= frame_sizes
+    is_coded = has_starts & (flags >> CODEC_SHIFT == CODEC_NUMBERS[codec.name]) & (full_sizes % splits == 0)
+    counts *= are_valid & ((flags & STORED != 0) | is_coded)
     shufflings = np.select(
-        [is_stored, (flags & SHUFFLED != 0) & (item_sizes > 1), flags & BITSHUFFLED != 0],
+        [flags & STORED != 0, (flags & SHUFFLED != 0) & (item_sizes > 1), flags & BITSHUFFLED != 0],
         [NO_SHUFFLING, OF_BYTES, OF_BITS],
         NO_SHUFFLING,
     )
-    can_split = (item_sizes <= MAX_SPLITS) & (sizes // item_sizes >= MIN_SPLIT_NBYTES) & (sizes == full_sizes)
-    splits = np.where(can_split & (flags & (UNSPLIT | STORED) == 0), item_sizes, 1)
-    require(sizes % splits == 0, places)
-    entries = np.where(is_stored, 0, HEADER_NBYTES + numbers * INTEGER_NBYTES)
-    return Blocks(places, sizes, item_sizes, shufflings, offsets, frame_sizes, entries, splits, starts_of(splits))
+    block_bounds = np.cumsum(np.append(0, counts))
+
+    # From here on there is a column for each block.
+    flags, item_sizes, full_sizes, frame_sizes, splits, shufflings, offsets, places, firsts = np.repeat(
+        [*headers, splits, shufflings, listing.offsets, listing.places, block_bounds[:-1]], counts, axis=1
+    )
+    numbers = np.arange(len(flags)) - firsts
+    places, sizes = places + numbers * full_sizes, np.minimum(full_sizes, nbytes - numbers * full_sizes)
+    splits = np.where(sizes == full_sizes, splits, 1)
+    entries = np.where(flags & STORED != 0, 0, HEADER_NBYTES + numbers * INTEGER_NBYTES)
+    stream_bounds = np.cumsum(np.append(0, splits))
+    blocks = Blocks(places, sizes, item_sizes, shufflings, offsets, frame_sizes, entries, splits, stream_bounds[:-1])
+    return blocks, stream_bounds[block_bounds]
 
 
-def decode_blocks(device: Device, codec: Codec, stored: Array, blocks: Blocks, out: Array) -> None:
-    """Decode the blocks into `out`. It waits only at its end, since a small copy queues behind others' uploads."""
-    block_table, count = device.from_host(np.array(blocks)), int(blocks.stream_counts.sum())
+def _decode_blocks(codec: Codec, frames: Batch, blocks: Blocks, stream_bounds: Table, out: Output) -> None:
+    """Enqueue it all without a wait, since each would queue behind the other lanes' kernels."""
+    device, stored, count = frames._device, frames.data, int(stream_bounds[-1])
+    table = device.from_host(np.concatenate([stream_bounds, *blocks]))
     streams = device.empty(STREAM_ROWS * count * np.dtype(np.int64).itemsize).view(np.int64).reshape(STREAM_ROWS, count)
     offsets, places, coded_sizes, plain_sizes, capacities, decoded_sizes, statuses = streams
-    tables = [address_of(block_table), len(blocks.places)]
+    of_blocks, of_streams = [address_of(table[len(stream_bounds) :]), len(blocks.places)], [address_of(streams), count]
 
-    device.launch(_FIND_STREAMS, len(blocks.places), [*tables, address_of(stored), address_of(streams), count])
-    copy_chunks(Batch(stored, offsets, plain_sizes, _device=device), out, places)
-    slots = Output(out, places, decoded_sizes, capacities, statuses, _device=device)
-    codec._decode(Batch(stored, offsets, coded_sizes, _device=device), slots)
-    device.launch(_UNSHUFFLE, len(blocks.places), [*tables, address_of(out), address_of(stored)])
-    device.copy(out[: int((blocks.places + blocks.sizes).max())], stored)  # the frames were spent, so it went there
-
-    device.wait()
-    plain_sizes, capacities, decoded_sizes, statuses = device.to_host(streams[-RESULT_ROWS:])
-    is_decoded = (statuses == Status.OK) & (decoded_sizes == capacities) & (capacities > 0)
-    require((plain_sizes > 0) | is_decoded, np.repeat(blocks.places, blocks.stream_counts))
+    if count:
+        device.launch(_FIND_STREAMS, len(blocks.places), [*of_blocks, address_of(stored), *of_streams])
+        copy_chunks(Batch(stored, offsets, plain_sizes, _device=device), out.data, places)
+        slots = Output(out.data, places, decoded_sizes, capacities, statuses, _device=device)
+        codec._decode(Batch(stored, offsets, coded_sizes, _device=device), slots)
+        device.launch(_UNSHUFFLE, len(blocks.places), [*of_blocks, address_of(out.data), address_of(stored)])
+        device.copy(out.data[: int((blocks.places + blocks.sizes).max())], stored)  # it went over the spent frames
+    of_frames = [address_of(table), address_of(frames.sizes)]
+    device.launch(_REPORT, len(frames), [*of_frames, *of_streams, *out._output_arguments()])

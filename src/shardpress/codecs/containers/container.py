@@ -2,11 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import ClassVar
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from shardpress.codecs.batch import Batch, Output
 from shardpress.codecs.codec import Codec
-from shardpress.cuda.device import Array
+from shardpress.cuda.device import Array, HostBytes
+
+
+class Listing(NamedTuple):
+    """What the host knows of a batch's records: the start of each, where it lies, and where it is to be decoded."""
+
+    headers: HostBytes
+    offsets: NDArray[np.int64]
+    sizes: NDArray[np.int64]
+    places: NDArray[np.int64]
+    capacities: NDArray[np.int64]
 
 
 class Container(ABC):
@@ -21,10 +34,8 @@ class Container(ABC):
     max_chunk_size: ClassVar[int]
     trailer_nbytes: ClassVar[int] = 0
     """The room that it needs in each of the codec's slots."""
-    is_recordable: ClassVar[bool] = True
-    """If not, `decode` waits for the device."""
-    reuses_records: ClassVar[bool] = False
-    """Whether `decode` works in the records' buffer, which must then have room for the decoded chunks."""
+    header_nbytes: ClassVar[int] = 0
+    """If it is not 0, `decode` plans its kernels on the host from so much of each record, and so needs `knowing`."""
 
     def head(self, chunk_size: int) -> bytes:
         return b""
@@ -41,6 +52,10 @@ class Container(ABC):
         A record of `next_size` decoded bytes follows it. The data may be damaged, which may raise a `DamageError`.
         """
         return ()
+
+    def knowing(self, listing: Listing) -> Self:
+        """The container that decodes those records. It works in their buffer, which needs room for the chunks too."""
+        return self
 
     @abstractmethod
     def encode(self, codec: Codec, chunks: Batch, encoded: Output, scratch: Array, records: Batch) -> None:

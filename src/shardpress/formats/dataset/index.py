@@ -1,8 +1,10 @@
 """An index says how a run of records was made, and each one's sizes and checksums. Shards and blobs have one."""
 
 import hashlib
+import json
 import struct
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -87,7 +89,7 @@ class Index:
         header = untrusted.parse_object(data[PREAMBLE.size : table_start])
         refuse_unknown_format(header)
 
-        recipe = Recipe.from_dict(untrusted.field(header, "recipe", dict))
+        recipe = _parsed_recipe(json.dumps(untrusted.field(header, "recipe", dict)))
         cells = np.frombuffer(data, CELL, COLUMNS * count, table_start)
         chunks = ChunkTable(cells.astype(np.int64).reshape(COLUMNS, count))
         largest, largest_stored = chunks.columns[:2].max(axis=1, initial=0).tolist()
@@ -95,6 +97,12 @@ class Index:
         require(cells[:count].all(), "a chunk is empty")
         subject = untrusted.field(header, "subject", dict)
         return cls(recipe, _hex_field(header, "head"), _hex_field(header, "tail"), chunks, subject)
+
+
+@lru_cache(16)
+def _parsed_recipe(text: str) -> Recipe:
+    """Indexes share a few recipes, and checking one is a good part of a small call."""
+    return Recipe.from_dict(json.loads(text))
 
 
 def _hex_field(header: dict[str, Any], key: str) -> bytes:

@@ -8,7 +8,6 @@ from typing import NoReturn
 import numpy as np
 
 from shardpress.arrays.view import Box, shape_of
-from shardpress.codecs.containers.blosc import InvalidFrameError
 from shardpress.cuda.device import HOST, Array, HostBytes
 from shardpress.engine import pipeline
 from shardpress.engine.chunk_table import ChunkTable
@@ -61,14 +60,9 @@ class ShardReader:
                 file.fill_at(offset, part)
 
         table, source = ChunkTable.of_sizes(np.full(len(sizes), nbytes), sizes), pipeline.Source(fill_at)
-        try:
-            decoded = pipeline.decode_scattered(
-                lane, layout.recipe, table, source, numbers * nbytes, count_of(box) * nbytes
-            )
-            damaged = numbers[decoded.damaged()].tolist()
-        except InvalidFrameError as error:
-            damaged = [error.place // nbytes]
-        if damaged:
+        places = numbers * nbytes
+        decoded = pipeline.decode_scattered(lane, layout.recipe, table, source, places, count_of(box) * nbytes)
+        if damaged := numbers[decoded.damaged()].tolist():
             inside = np.unravel_index(damaged[0], shape_of(box))
             chunk = tuple(axis[at] for axis, at in zip(box, inside, strict=True))
             problem = f"fails its checksum, or does not decode as {layout.recipe.codec.name} to its size"
