@@ -62,8 +62,9 @@ class View:
         return False
 
     def is_packed(self, order: str) -> bool:
-        axes = zip(self.shape, self.strides, packed_strides(self.shape, self.dtype.itemsize, order), strict=True)
-        return 0 in self.shape or all(length == 1 or stride == packed for length, stride, packed in axes)
+        strides = packed_strides(self.shape, self.dtype.itemsize, order)
+        axes = zip(self.shape, self.strides, strides, strict=True)
+        return strides == self.strides or 0 in self.shape or all(size == 1 or own == its for size, own, its in axes)
 
     def part(self, box: Sequence[range]) -> View:
         axes = list(zip(box, self.strides, strict=True))
@@ -96,6 +97,9 @@ class View:
             copy(buffered, own)
 
     def unpack(self, start: int, buffer: Array) -> None:
+        if self.is_packed("C"):
+            self.device.copy(self.memory[self.offset + start : self.offset + self.nbytes], buffer)
+            return
         for own, buffered in self._pairs(start, buffer):
             copy(own, buffered)
 
@@ -108,8 +112,6 @@ class View:
 
     def _pairs(self, start: int, buffer: Array) -> Iterator[tuple[View, View]]:
         own = self.as_bytes()
-        if self.is_packed("C"):
-            own = replace(own, shape=(self.nbytes,), strides=(1,))
         for position, box in boxes(own.shape, start, start + buffer.size):
             part = own.part(box)
             yield part, View.packed(self.device, buffer[position - start :], part.shape, BYTE)

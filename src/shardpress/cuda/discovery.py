@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -81,4 +81,7 @@ def device_named(name: object) -> Device:
 
 
 def device_of(array: Array) -> Device:
-    return open_gpu(array.device.id) if is_on_gpu(array) else HOST
+    return _gpu_numbered(array.device.id) if is_on_gpu(array) else HOST
+
+
+_gpu_numbered = cache(open_gpu)  # looking for the driver's files is a good part of a small call
