@@ -1,8 +1,10 @@
 """One context for each GPU that the process uses."""
 
+import mmap
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from shardpress.cuda.library import Library, call, error_for
 from shardpress.errors import DeviceError, DeviceMemoryError, UsageError
 
 OLDEST_ARCHITECTURE = 75
+HUGE_PAGE_NBYTES = 2 << 20
 
 _contexts: dict[int, "DeviceContext"] = {}
 _contexts_lock = threading.Lock()
@@ -37,7 +40,7 @@ def device_errors() -> Iterator[None]:
 class DeviceContext(Device):
     """Owns a GPU's libraries, and hands out its streams and memory.
 
-    Memory comes from CuPy's current allocators, so RMM or a custom one applies.
+    Device memory comes from CuPy's current allocator, so RMM or a custom one applies.
     """
 
     runs_kernels = True
@@ -89,19 +92,39 @@ class DeviceContext(Device):
         return cupy.empty(nbytes, np.uint8)
 
     def pinned(self, nbytes: int) -> HostBytes:
-        return np.frombuffer(cupy.cuda.alloc_pinned_memory(nbytes), np.uint8, nbytes)
+        """A large buffer lies in huge pages of our own. They are faster to fill, and lanes can make them at once."""
+        if nbytes < HUGE_PAGE_NBYTES:
+            return np.frombuffer(cupy.cuda.alloc_pinned_memory(nbytes), np.uint8, nbytes)
+        pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
+        pages.madvise(mmap.MADV_DONTFORK)
+        with suppress(OSError):  # a kernel without huge pages
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        buffer = np.frombuffer(pages, np.uint8)
+        buffer[:: mmap.PAGESIZE] = 0  # or the driver would fault them in, under a lock that every lane needs
+        call(driver.cuMemHostRegister, address_of(buffer), nbytes, driver.CU_MEMHOSTREGISTER_PORTABLE)
+        weakref.finalize(buffer, self._unpin, address_of(buffer), pages).atexit = False
+        return buffer
+
+    def _unpin(self, address: int, pages: mmap.mmap) -> None:
+        """Unpin the pages. They are an argument so that they stay mapped until then."""
+        with suppress(DeviceError), self._freeing():  # a poisoned device frees nothing
+            call(driver.cuMemHostUnregister, address)
 
     def release(self, stream: Stream) -> None:
+        with self._freeing():
+            cupy.get_default_memory_pool().free_all_blocks(stream)
+            cupy.get_default_pinned_memory_pool().free_all_blocks()
+
+    @contextmanager
+    def _freeing(self) -> Iterator[None]:
+        """In the usual mode, freeing would fail while the program captures a graph, and break that capture too."""
+        exchange, modes = driver.cuThreadExchangeStreamCaptureMode, driver.CUstreamCaptureMode
         with self.activate():
-            # In the usual mode, freeing would fail while the program captures a graph, and break that capture too.
-            mode = call(
-                driver.cuThreadExchangeStreamCaptureMode, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-            )
+            mode = call(exchange, modes.CU_STREAM_CAPTURE_MODE_RELAXED)
             try:
-                cupy.get_default_memory_pool().free_all_blocks(stream)
-                cupy.get_default_pinned_memory_pool().free_all_blocks()
+                yield
             finally:
-                call(driver.cuThreadExchangeStreamCaptureMode, mode)
+                call(exchange, mode)
 
     def borrow(self, address: int, nbytes: int, owner: object) -> Array:
         memory = cupy.cuda.UnownedMemory(address, nbytes, owner, self.ordinal)

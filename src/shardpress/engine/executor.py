@@ -124,19 +124,20 @@ class Executor:
         return free if self._running[run.context.job_id] or free > 0 else free + SPARE_LANES
 
     def _start_threads(self, run: _Run) -> None:
+        """Threads begin together, since each start waits for its thread, which would queue behind those at work."""
         with self._lock:
             count = int(min(run.lanes_wanted, self._free_lanes(run)))
-        for number in range(count):
-            try:
-                threading.Thread(target=self._work, name="shardpress-lane", daemon=True).start()
-            except RuntimeError:
-                if not (number or run.active):  # or else those will do the work
-                    raise
-            if run.all_begun.is_set():
-                return
+        with (gate := threading.Lock()):
+            for number in range(count):
+                try:
+                    threading.Thread(target=self._work, args=[gate], name="shardpress-lane", daemon=True).start()
+                except RuntimeError:
+                    if not (number or run.active):  # or else those will do the work
+                        raise
 
-    def _work(self) -> None:
-        run = None
+    def _work(self, gate: "threading.Lock") -> None:
+        with gate:
+            run = None
         while run := self._next_run(run):
             context = run.context
             try:

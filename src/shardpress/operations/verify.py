@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardpress.cuda.device import HOST, HostBytes
+from shardpress.cuda.device import HostBytes
 from shardpress.display import some_of
 from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Task
@@ -43,8 +43,10 @@ class CheckShard:
         """Check a shard. Return its faults, and for each source that differs, the first offset at which it does."""
         differing: dict[str, int] = {}
         reader = ShardReader(self.storage, self.shard)
+        if not self.sources:
+            return reader.check(lane), differing
         with SourceReader() as originals:
-            for start, data in reader.read(lane, [self.shard.stream], to=HOST if self.sources else None):
+            for start, data in reader.read(lane, [self.shard.stream]):
                 lane.clock.enter(READ)
                 differing = dict(self._compare(originals, start, data, reader.recipe)) | differing
             originals.finish()

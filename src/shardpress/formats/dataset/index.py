@@ -81,9 +81,14 @@ class Index:
         return body + hashlib.sha256(body).digest()
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> Self:
+    def from_bytes(cls, data: bytes, sha256: str | None = None) -> Self:
+        """Parse an index. `sha256` is what the manifest says of the whole, which one pass checks with its own."""
+        hasher = hashlib.sha256(data[:-DIGEST_NBYTES])
+        own_digest = hasher.digest()
+        hasher.update(data[-DIGEST_NBYTES:])
+        require(sha256 in (None, hasher.hexdigest()), "its SHA-256 is not the one in the manifest")
         require(len(data) == measure_index(data), "it is not of the size that it declares")
-        require(hashlib.sha256(data[:-DIGEST_NBYTES]).digest() == data[-DIGEST_NBYTES:], "its SHA-256 is wrong")
+        require(own_digest == data[-DIGEST_NBYTES:], "its SHA-256 is wrong")
         _, header_nbytes, count = PREAMBLE.unpack_from(data)
         table_start = PREAMBLE.size + header_nbytes
         header = untrusted.parse_object(data[PREAMBLE.size : table_start])

@@ -124,4 +124,4 @@ def _describe_damage(index: Index, file: StoredFile, lost: list[ChunkTable], *, 
 
 def _has_head_and_tail(index: Index, file: StoredFile) -> bool:
     ends = ((0, index.head), (index.stored_size - len(index.tail), index.tail))
-    return all(file.read(len(expected), offset) == expected for offset, expected in ends)
+    return all(file.read(len(expected), offset) == expected for offset, expected in ends if expected)

@@ -1,6 +1,5 @@
 """Shards, and the pages that list them."""
 
-import hashlib
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -29,9 +28,7 @@ class Shard(NamedTuple):
         return range(self.offset, self.end)
 
     def read_index(self, storage: Storage) -> Index:
-        data = storage.read_whole(self.index_file, MAX_INDEX_NBYTES)
-        require(hashlib.sha256(data).hexdigest() == self.index_sha256, "its SHA-256 is not the one in the manifest")
-        index = Index.from_bytes(data)
+        index = Index.from_bytes(storage.read_whole(self.index_file, MAX_INDEX_NBYTES), self.index_sha256)
         described = (index.subject.get("shard"), index.size, index.stored_size)
         require(described == (self.file, self.size, self.stored_size), "it contradicts the manifest")
         return index
