@@ -2,12 +2,13 @@
 
 import ctypes
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from shardpress.arrays.dtypes import dtype_named
-from shardpress.arrays.view import Shape, packed_strides
+from shardpress.arrays.view import View, packed_strides
+from shardpress.cuda.device import Device
 from shardpress.errors import UsageError
 
 VERSION = (1, 0)
@@ -49,18 +50,7 @@ _address_in = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char
 )
 
 
-class Export(NamedTuple):
-    """What a library says about its array."""
-
-    owner: object
-    address: int
-    shape: Shape
-    strides: Shape
-    dtype: np.dtype[Any]
-    is_writable: bool
-
-
-def export(array: Any, stream: int | None) -> Export:
+def export(device: Device, array: Any, stream: int | None) -> View:
     """The capsule is never marked as used, so it keeps the memory, and frees it when it goes."""
     try:
         capsule = array.__dlpack__(stream=stream, max_version=VERSION)
@@ -76,7 +66,8 @@ def export(array: Any, stream: int | None) -> Export:
     strides = packed_strides(shape, dtype.itemsize)
     if tensor.strides:
         strides = tuple(stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim])
-    return Export(capsule, tensor.data + tensor.byte_offset, shape, strides, dtype, not flags & (READ_ONLY | COPIED))
+    is_writable = not flags & (READ_ONLY | COPIED)
+    return View.borrowed(device, capsule, tensor.data + tensor.byte_offset, shape, strides, dtype, is_writable)
 
 
 @functools.cache

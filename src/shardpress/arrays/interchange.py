@@ -1,15 +1,15 @@
 """Seeing another library's array where it lies, without a copy."""
 
 import sys
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from shardpress.arrays import dlpack
-from shardpress.arrays.dlpack import Export
 from shardpress.arrays.libraries import JAX, TORCH, library_of
 from shardpress.arrays.view import Shape, View, packed_strides
-from shardpress.cuda.device import HOST, Device, address_of, is_on_gpu
+from shardpress.cuda.device import HOST, address_of, is_on_gpu
 from shardpress.cuda.discovery import device_of, open_gpu
 from shardpress.display import one_line, type_name
 from shardpress.errors import UsageError
@@ -36,18 +36,9 @@ def view_of(array: Any, what: str = "the array", stream: object = None) -> View:
     if isinstance(array, View):
         return array
     try:
-        device, found = _export(array, stream)
+        return _export(array, stream)
     except REFUSALS as error:
         raise UsageError(f"cannot use {what}: {one_line(error)}") from error
-    spans = [(length - 1) * stride for length, stride in zip(found.shape, found.strides, strict=True)]
-    before, after = -sum(span for span in spans if span < 0), sum(span for span in spans if span > 0)
-    if 0 in found.shape:
-        before, memory = 0, _no_memory(device)
-    else:
-        memory = device.borrow(found.address - before, before + after + found.dtype.itemsize, found.owner)
-    library = library_of(array)
-    is_writable = found.is_writable and library != JAX
-    return View(device, memory, before, found.shape, found.strides, found.dtype, is_writable, library)
 
 
 def finished_view_of(array: Any, what: str) -> View:
@@ -69,23 +60,19 @@ def view_to_fill(array: object, shape: Shape, dtype: np.dtype[Any], what: str) -
     return view
 
 
-def _no_memory(device: Device) -> Any:
-    with device.activate():
-        return device.empty(0)
-
-
-def _export(array: Any, stream: object) -> tuple[Device, Export]:
+def _export(array: Any, stream: object) -> View:
     if isinstance(array, np.ndarray | np.generic):
         plain = _plain_ndarray(array)
-        return HOST, Export(plain, address_of(plain), plain.shape, plain.strides, plain.dtype, plain.flags.writeable)
+        is_writable = plain.flags.writeable
+        return View.borrowed(HOST, plain, address_of(plain), plain.shape, plain.strides, plain.dtype, is_writable)
     if is_on_gpu(array):
-        return device_of(array), Export(array, address_of(array), array.shape, array.strides, array.dtype, True)
-    if library_of(array) == TORCH:
+        return View.borrowed(device_of(array), array, address_of(array), array.shape, array.strides, array.dtype, True)
+    if (library := library_of(array)) == TORCH:
         plain = _plain_tensor(array)
-        device, found = _through_dlpack(plain, stream)
-        return device, found._replace(is_writable=plain.data_ptr() == array.data_ptr())
+        return replace(_through_dlpack(plain, stream), is_writable=plain.data_ptr() == array.data_ptr(), library=TORCH)
     if hasattr(array, "__dlpack__"):
-        return _through_dlpack(array, stream)
+        view = _through_dlpack(array, stream)
+        return replace(view, is_writable=False, library=JAX) if library == JAX else view
     if hasattr(array, "__cuda_array_interface__"):
         return _through_cuda_interface(array, stream)
     raise UsageError(f"it is a {type_name(array)}, and not an array in memory")
@@ -110,18 +97,18 @@ def _plain_tensor(tensor: Any) -> Any:
     return tensor.detach().resolve_conj().resolve_neg()
 
 
-def _through_dlpack(array: Any, stream: object) -> tuple[Device, Export]:
+def _through_dlpack(array: Any, stream: object) -> View:
     kind, ordinal = array.__dlpack_device__()
     if kind in dlpack.HOST_KINDS:
-        return HOST, dlpack.export(array, None)
+        return dlpack.export(HOST, array, None)
     if kind not in dlpack.GPU_KINDS:
         raise UsageError(f"it lies on DLPack's device type {int(kind)}, which is neither the host nor a CUDA GPU")
     device = open_gpu(ordinal)
     with device.activate(stream):
-        return device, dlpack.export(array, device.stream_handle() or LEGACY_STREAM)
+        return dlpack.export(device, array, device.stream_handle() or LEGACY_STREAM)
 
 
-def _through_cuda_interface(array: Any, stream: object) -> tuple[Device, Export]:
+def _through_cuda_interface(array: Any, stream: object) -> View:
     interface = array.__cuda_array_interface__
     if interface.get("mask") is not None:
         raise UsageError("it has a mask, for which there is no room; store its data and its mask apart")
@@ -136,4 +123,4 @@ def _through_cuda_interface(array: Any, stream: object) -> tuple[Device, Export]
     if producer := interface.get("stream"):
         with device.activate(stream):
             device.queue_after(producer)
-    return device, Export(array, address, shape, strides, dtype, not is_read_only)
+    return View.borrowed(device, array, address, shape, strides, dtype, not is_read_only)

@@ -37,6 +37,19 @@ class View:
     def packed(cls, device: Device, memory: Array, shape: Shape, dtype: np.dtype[Any], order: str = "C") -> View:
         return cls(device, memory, 0, shape, packed_strides(shape, dtype.itemsize, order), dtype)
 
+    @classmethod
+    def borrowed(
+        cls, device: Device, owner: object, address: int, shape: Shape, strides: Shape, dtype: Any, is_writable: bool
+    ) -> View:
+        """A view of another library's memory, which lasts as long as `owner`. The first item lies at `address`."""
+        if 0 in shape:
+            with device.activate():
+                return cls(device, device.empty(0), 0, shape, strides, dtype, is_writable)
+        spans = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+        before = -sum(span for span in spans if span < 0)
+        memory = device.borrow(address - before, sum(map(abs, spans)) + dtype.itemsize, owner)
+        return cls(device, memory, before, shape, strides, dtype, is_writable)
+
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
