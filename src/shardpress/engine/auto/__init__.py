@@ -93,16 +93,13 @@ class Auto:
         prospect = screen.share_left_by_byte_models() * trials.nbytes + TABLES_NBYTES * trials.pieces
         if prospect * PROSPECT_MARGIN >= winner.least_nbytes:
             return winner
-        field = self._for_items(candidates.RAW_BYTES, with_filters=True)
+        field = candidates.for_items(self.prefer, self.chunk_size, candidates.RAW_BYTES, with_filters=True)
         return min(winner, race(trials, field, in_heats=in_heats), key=lambda rival: rival.score) if field else winner
 
     def _field(self, readings: list[Items], structures: list[tuple[str, Items]]) -> tuple[candidates.Candidate, ...]:
         field = candidates.for_bytes(self.prefer, self.chunk_size)
         for items in readings:  # filters hardly care which reading they get
-            field += self._for_items(items, with_filters=items == readings[-1])
+            field += candidates.for_items(self.prefer, self.chunk_size, items, with_filters=items == readings[-1])
         for name, items in structures:
             field += candidates.for_structure(self.prefer, self.chunk_size, name, items)
         return field
-
-    def _for_items(self, items: Items, *, with_filters: bool) -> tuple[candidates.Candidate, ...]:
-        return candidates.for_items(self.prefer, self.chunk_size, items, with_filters=with_filters)

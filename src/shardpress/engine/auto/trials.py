@@ -1,7 +1,6 @@
 """Encoding a sample with many recipes, to learn its sizes. It borrows the buffers of a lane between batches."""
 
 from collections.abc import Sequence
-from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,15 +19,7 @@ from shardpress.errors import DeviceError
 from shardpress.sizes import round_up
 
 REGIONS = 1 + len(FILTER_CHAINS) + len(CHAIN_FOR_PAIRS)  # the sample, and what each chain makes of it
-
-
-class Row(IntEnum):
-    OFFSETS = 0
-    SIZES = 1
-    SLOT_OFFSETS = 2
-    CAPACITIES = 3
-    ENCODED_SIZES = 4
-    STATUSES = 5
+TABLE_ROWS = 6  # those of a `Batch`, and then those of an `Output`
 
 
 class Trials:
@@ -72,14 +63,21 @@ class Trials:
         scratch = self._scratch(counts)
 
         self._device.copy(table, request)
-        self._enqueue_filters(starts, table[Row.OFFSETS, : len(pieces)], table[Row.SIZES, : len(pieces)])
+        self._enqueue_filters(starts, *table[:2, : len(pieces)])
         first = len(pieces)
         for codec, count in counts.items():
-            self._enqueue_codec(codec, table[:, first : first + count], slots, scratch)
+            offsets, sizes, *slot_tables = table[:, first : first + count]
+            chunks = Batch(self._regions, offsets, sizes, _device=self._device)
+            codec._encode(chunks, Output(slots, *slot_tables, _device=self._device), scratch)
             first += count
         self._device.copy(request, table)
         self._device.wait()
-        found = dict(zip(in_order, self._checked_sizes(in_order, request[:, len(pieces) :]), strict=True))
+
+        *_, sizes, _, statuses = request[:, len(pieces) :].reshape(TABLE_ROWS, len(in_order), -1).tolist()
+        for recipe, failure in zip(in_order, map(max, statuses), strict=True):
+            if failure:
+                raise DeviceError(f"{recipe.codec.name} failed on {self._device.label}: {Status(failure).name.lower()}")
+        found = dict(zip(in_order, sizes, strict=True))
         return np.array([found[recipe] for recipe in recipes], np.int64)
 
     def _pinned(self) -> HostBytes:
@@ -89,14 +87,15 @@ class Trials:
         self, starts: Sequence[int], places: Sequence[int], pieces: Sequence[int], slot_nbytes: int
     ) -> NDArray[np.int64]:
         """A column for each piece of each of the regions that begin at `starts`. `places` order their slots."""
-        offsets, count = [piece * self._piece_nbytes for piece in pieces], len(starts) * len(pieces)
-        request: NDArray[np.int64] = allocate_table(self._lane.pinned, "request", len(Row), count)
-        request[Row.OFFSETS] = [start + offset for start in starts for offset in offsets]
-        request[Row.SIZES] = [min(self._piece_nbytes, self.nbytes - offset) for offset in offsets] * len(starts)
+        in_region, count = [piece * self._piece_nbytes for piece in pieces], len(starts) * len(pieces)
+        request: NDArray[np.int64] = allocate_table(self._lane.pinned, "request", TABLE_ROWS, count)
+        offsets, sizes, slot_offsets, _, capacities, statuses = request
+        offsets[:] = [start + offset for start in starts for offset in in_region]
+        sizes[:] = [min(self._piece_nbytes, self.nbytes - offset) for offset in in_region] * len(starts)
         slots = (place * len(pieces) + number for place in places for number in range(len(pieces)))
-        request[Row.SLOT_OFFSETS] = [slot * slot_nbytes for slot in slots]
-        request[Row.CAPACITIES] = slot_nbytes
-        request[Row.STATUSES] = Status.CORRUPT  # until the codec says otherwise
+        slot_offsets[:] = [slot * slot_nbytes for slot in slots]
+        capacities[:] = slot_nbytes
+        statuses[:] = Status.CORRUPT  # until the codec says otherwise
         return request
 
     def _scratch(self, counts: dict[Codec, int]) -> Array:
@@ -108,14 +107,3 @@ class Trials:
         for chain, region in regions.items():
             if chain:
                 chain[-1]._apply(Batch(regions[chain[:-1]], offsets, sizes, _device=self._device), region)
-
-    def _enqueue_codec(self, codec: Codec, columns: Array, slots: Array, scratch: Array) -> None:
-        chunks = Batch(self._regions, columns[Row.OFFSETS], columns[Row.SIZES], _device=self._device)
-        tables = (columns[row] for row in (Row.SLOT_OFFSETS, Row.ENCODED_SIZES, Row.CAPACITIES, Row.STATUSES))
-        codec._encode(chunks, Output(slots, *tables, _device=self._device), scratch)
-
-    def _checked_sizes(self, recipes: Sequence[Recipe], results: NDArray[np.int64]) -> list[list[int]]:
-        for recipe, statuses in zip(recipes, results[Row.STATUSES].reshape(len(recipes), -1).tolist(), strict=True):
-            if failure := max(statuses):
-                raise DeviceError(f"{recipe.codec.name} failed on {self._device.label}: {Status(failure).name.lower()}")
-        return list(results[Row.ENCODED_SIZES].reshape(len(recipes), -1).tolist())
