@@ -66,7 +66,8 @@ def test_the_key_covers_source_headers_options_architecture_and_compiler(source,
         return len(list(cache.iterdir()))
 
     assert [entries_after("sm_90"), entries_after("sm_90"), entries_after("sm_80")] == [1, 1, 2]
-    assert entries_after("sm_90", ["-DX"]) == 3
+    monkeypatch.setattr(compiler, "BASE_OPTIONS", (*compiler.BASE_OPTIONS, "-DX"))
+    assert entries_after("sm_90") == 3
     source.with_name("value.cuh").write_text("constexpr int VALUE = 2;")
     assert entries_after("sm_90") == 4
     source.write_text(source.read_text() + "\n")

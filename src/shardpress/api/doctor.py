@@ -8,7 +8,7 @@ from importlib import import_module, metadata
 from typing import Literal
 
 from shardpress.codecs.registry import CODECS
-from shardpress.cuda.cache import CubinCache
+from shardpress.cuda.cache import cache_folder
 from shardpress.cuda.discovery import gpu_is_present, is_installed, open_gpu
 from shardpress.engine.devices import EXECUTORS, self_test
 from shardpress.engine.executor import Executor
@@ -76,7 +76,7 @@ def _check_cuda() -> str:
 def _check_nvrtc() -> str:
     from shardpress.cuda.compiler import nvrtc_version
 
-    return f"{nvrtc_version().partition('+')[0]}; kernels are cached in {CubinCache.default().folder}"
+    return f"{nvrtc_version().partition('+')[0]}; kernels are cached in {cache_folder()}"
 
 
 def _check_dask_cuda() -> str:

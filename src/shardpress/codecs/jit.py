@@ -22,7 +22,7 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
-from shardpress.cuda.cache import CubinCache, cache_key
+from shardpress.cuda.cache import cache_key, cached
 from shardpress.cuda.device import HostBytes
 from shardpress.errors import UsageError
 
@@ -101,8 +101,7 @@ def _compile(function: Any, signature: tuple[Any, ...]) -> Any:
             return pickle.dumps({path.name: path.read_bytes() for path in folder.glob(f"{key}*")})
 
         try:
-            entry = CubinCache(CubinCache.default().folder / "numba", ".pickle").get(key, build)
-            for name, data in pickle.loads(entry).items():
+            for name, data in pickle.loads(cached(f"numba/{key}.pickle", build)).items():
                 (folder / name).write_bytes(data)
             return compile_or_load()
         finally:

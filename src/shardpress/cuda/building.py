@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from shardpress.cuda.advice import BUILD_ADVICE, advising
-from shardpress.cuda.cache import CubinCache, cache_key
+from shardpress.cuda.cache import cache_key, cached
 from shardpress.cuda.compiler import compile_text, nvrtc_version
 from shardpress.cuda.images import Image, ImageLike, image_of, is_code
 from shardpress.cuda.linker import link_cubin, nvjitlink_version
@@ -18,14 +18,11 @@ def parts_to_link(link: Iterable[ImageLike]) -> list[Source | Image]:
 
 
 def build_image(source: Source, settings: Settings, architecture: str, kind: str) -> Image:
-    def compiled() -> Image:
-        with advising(BUILD_ADVICE):
-            return compile_text(source.text, source.path, architecture, settings.arguments(), kind)
-
-    if (texts := source.key_texts(settings)) is None:
-        return compiled()
-    key = cache_key(texts, [nvrtc_version(), architecture, kind, *settings.options])
-    return _cached(key, source.path.name, compiled)
+    texts = source.key_texts(settings)
+    key = None if texts is None else cache_key(texts, [nvrtc_version(), architecture, kind, *settings.options])
+    return _made(
+        key, source.path.name, lambda: compile_text(source.text, source.path, architecture, settings.arguments(), kind)
+    )
 
 
 def build_cubin(source: Source, others: Sequence[Source | Image], settings: Settings, architecture: str) -> Image:
@@ -39,12 +36,8 @@ def build_cubin(source: Source, others: Sequence[Source | Image], settings: Sett
 
 
 def link_images(images: Sequence[Image], architecture: str) -> Image:
-    def link() -> Image:
-        with advising(BUILD_ADVICE):
-            return link_cubin(images, architecture)
-
     key = cache_key([image.data for image in images], [nvjitlink_version(), architecture])
-    linked = _cached(key, images[0].name, link)
+    linked = _made(key, images[0].name, lambda: link_cubin(images, architecture))
     return replace(linked, log="\n".join(image.log.rstrip() for image in (*images, linked) if image.log))
 
 
@@ -61,12 +54,13 @@ def _part_of(given: ImageLike, number: int) -> Source | Image:
     raise CompileError(f"cannot link {image.name}. Give CUDA source, LTO-IR, PTX, a cubin, a fatbin or an object file.")
 
 
-def _cached(key: str, name: str, make: Callable[[], Image]) -> Image:
-    """An entry is the log, a zero byte and the code."""
+def _made(key: str | None, name: str, make: Callable[[], Image]) -> Image:
+    """Make an image, through the cache if it has a key. An entry is the log, a zero byte and the code."""
 
     def entry() -> bytes:
-        image = make()
+        with advising(BUILD_ADVICE):
+            image = make()
         return image.log.replace("\0", "").encode() + b"\0" + image.data
 
-    log, _, data = replace(CubinCache.default(), suffix=".image").get(key, entry).partition(b"\0")
+    log, _, data = (cached(f"{key}.image", entry) if key else entry()).partition(b"\0")
     return Image(data, name, log.decode())

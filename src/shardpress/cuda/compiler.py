@@ -10,7 +10,7 @@ from typing import Any
 from cuda.bindings import nvrtc
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
-from shardpress.cuda.cache import CubinCache, cache_key
+from shardpress.cuda.cache import cache_key, cached
 from shardpress.cuda.headers import PACKAGE_ROOT
 from shardpress.cuda.images import Image
 from shardpress.errors import INSTALL_HINT, CompileError, DeviceError
@@ -56,18 +56,17 @@ def compile_text(text: bytes, path: Path, architecture: str, options: Sequence[s
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def compile_cubin(source: Path, architecture: str, options: Sequence[str] = ()) -> bytes:
+def compile_cubin(source: Path, architecture: str) -> bytes:
     """A cubin rather than PTX, which a driver older than NVRTC would refuse."""
-    all_options = [*BASE_OPTIONS, f"-I{source.parent}", *options]
-    return compile_text(source.read_bytes(), source, architecture, all_options).data
+    return compile_text(source.read_bytes(), source, architecture, [*BASE_OPTIONS, f"-I{source.parent}"]).data
 
 
-def cached_cubin(source: Path, architecture: str, options: Sequence[str] = ()) -> bytes:
+def cached_cubin(source: Path, architecture: str) -> bytes:
     """For our own kernels. The source may include any header of this package or of its own folder."""
     headers = sorted({*PACKAGE_ROOT.rglob("*.cuh"), *source.parent.glob("*.cuh")})
     texts = [path.read_bytes() for path in (source, *headers)]
-    key = cache_key(texts, [nvrtc_version(), architecture, *BASE_OPTIONS, *options])
-    return CubinCache.default().get(key, lambda: compile_cubin(source, architecture, options))
+    key = cache_key(texts, [nvrtc_version(), architecture, *BASE_OPTIONS])
+    return cached(f"{key}.cubin", lambda: compile_cubin(source, architecture))
 
 
 def fill_cache(architecture: str, threads: int) -> None:
