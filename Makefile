@@ -12,7 +12,7 @@ GPU ?= $(if $(CUDA_MAJOR),$(if $(filter 10 11 12,$(CUDA_MAJOR)),cu12,cu13))
 # The tests compile the kernels with NVRTC even where there is no GPU.
 TEST_GPU := $(or $(GPU),cu13)
 
-KERNEL_SOURCES = $(shell find src tests examples -name '*.cu' -o -name '*.cuh' -o -name '*.cpp' -o -name '*.h')
+KERNEL_SOURCES = $(shell find src tests examples -name '*.cu' -o -name '*.cuh' -o -name '*.cpp' -o -name '*.[ch]')
 
 .PHONY: demo test test-newest-dask test-slow lint clean
 

@@ -1,0 +1,45 @@
+"""Running a step of the C library for every row of a batch."""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardpress.errors import ShardpressError
+from shardpress.native.build import FOLDER, build, library_name
+
+Numbers = NDArray[np.int64]
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    """An installed package has the library. A checkout whose C files are newer compiles it at first use."""
+    path = FOLDER / library_name()
+    try:
+        return ctypes.CDLL(str(path if path.exists() else build(FOLDER)))
+    except Exception as error:
+        raise ShardpressError(f"cannot load {path.name} ({error}); install shardpress again") from error
+
+
+@cache
+def _step(name: str) -> int:
+    return ctypes.cast(getattr(_library(), name), ctypes.c_void_p).value or 0
+
+
+def address_of(array: NDArray[Any]) -> int:
+    return int(array.ctypes.data)
+
+
+def for_each(step: str, count: int, *arguments: int | NDArray[Any], threads: int = 1) -> Numbers:
+    """Return the step's result for each row. An argument is a number, or a column with an item for each row.
+
+    Nothing is checked: the addresses in the columns must be of memory that the caller keeps alive.
+    """
+    results = np.empty(count, np.int64)
+    columns = [value if isinstance(value, int) else np.ascontiguousarray(value) for value in arguments]
+    fields = [value if isinstance(value, int) else address_of(value) for value in columns]
+    loop = [_step(step), count, threads, address_of(results), 0, *fields]  # mirrors Loop in for_each.c
+    _library().for_each((ctypes.c_int64 * len(loop))(*loop))
+    return results

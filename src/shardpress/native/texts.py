@@ -1,0 +1,88 @@
+"""A column of names or paths, without a Python object for each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardpress.native.steps import Numbers, address_of, for_each
+
+Rows = slice | NDArray[Any]
+"""Some rows of a column: a slice, a mask, or their numbers."""
+
+SLASH = ord("/")
+
+
+@dataclass(frozen=True, eq=False)
+class Texts:
+    """Byte strings that hold no NUL. They lie anywhere in `data`, so choosing rows copies no text."""
+
+    data: NDArray[np.uint8]
+    starts: Numbers
+    sizes: Numbers
+
+    @classmethod
+    def split(cls, terminated: bytes | NDArray[np.uint8]) -> Self:
+        """Take texts that each end in a NUL."""
+        data = np.frombuffer(terminated, np.uint8)
+        bounds = np.append(-1, np.flatnonzero(data == 0))
+        return cls(data, bounds[:-1] + 1, np.diff(bounds) - 1)
+
+    @classmethod
+    def of(cls, names: Sequence[str]) -> Self:
+        """Take names as a dataset spells them: in UTF-8, with surrogates for other bytes."""
+        return cls.split("\0".join([*names, ""]).encode("utf-8", "surrogateescape"))
+
+    @classmethod
+    def concatenated(cls, columns: Sequence["Texts"]) -> Self:
+        return cls.split(b"".join([column.terminated().data for column in columns]))
+
+    @classmethod
+    def joined(cls, *parts: "Texts | bytes") -> Self:
+        """Join the parts of each row. Bytes are the same for all rows."""
+        count = next(len(part) for part in parts if isinstance(part, Texts))
+        columns = [cls.split(part + b"\0")[np.zeros(count, int)] if isinstance(part, bytes) else part for part in parts]
+        sizes = np.sum([column.sizes for column in columns], axis=0)
+        starts = np.cumsum(sizes + 1) - sizes - 1
+        data = np.zeros(int(sizes.sum()) + count, np.uint8)
+        targets = address_of(data) + starts
+        for column in columns:
+            for_each("copy_chunk", count, targets, address_of(column.data) + column.starts, column.sizes)
+            targets += column.sizes
+        return cls(data, starts, sizes)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, rows: Rows) -> "Texts":
+        return Texts(self.data, self.starts[rows], self.sizes[rows])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Texts.split, (self.terminated().tobytes(),)  # without the texts of other rows
+
+    def at(self, row: int) -> bytes:
+        return self.data[self.starts[row] :][: self.sizes[row]].tobytes()
+
+    def tolist(self) -> list[str]:
+        """The inverse of `of`."""
+        return str(self.terminated().data, "utf-8", "surrogateescape").split("\0")[:-1]
+
+    def terminated(self) -> NDArray[np.uint8]:
+        """The inverse of `split`."""
+        return Texts.joined(self).data
+
+    def addresses(self) -> Numbers:
+        """Where C finds each text. Those that `parents` has cut lack their NUL, and must be `joined` first."""
+        assert not self.data[self.starts + self.sizes].any()
+        return address_of(self.data) + self.starts
+
+    def parents(self) -> "Texts":
+        """Each text up to its last slash, or nothing if it has none."""
+        slashes = np.append(-1, np.flatnonzero(self.data == SLASH))
+        last = slashes[np.searchsorted(slashes, self.starts + self.sizes) - 1]
+        return Texts(self.data, self.starts, np.maximum(last - self.starts, 0))
+
+    def among(self, names: set[str] | dict[str, Any]) -> NDArray[np.bool_]:
+        return np.fromiter(map(names.__contains__, self.tolist()), np.bool_, len(self))
