@@ -5,6 +5,7 @@ from pathlib import Path
 from shardpress.codecs.batch import Batch, Output, starts_of
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.container import Container
+from shardpress.codecs.primitives.copy_chunks import copy_chunks
 from shardpress.cuda.device import Array, Kernel
 
 _SOURCE = Path(__file__).with_suffix(".cu")
@@ -26,8 +27,7 @@ class EndToEnd(Container):
         else:
             records.sizes[:] = encoded.sizes
             records.offsets[:] = starts_of(records.sizes)
-            for source, record in zip(encoded, records, strict=True):
-                record[:] = source
+            copy_chunks(encoded, records.data, records.offsets)
 
     def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output) -> None:
         self._record_codec(codec)._decode(records, out)

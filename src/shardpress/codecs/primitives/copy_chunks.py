@@ -4,6 +4,7 @@ from pathlib import Path
 
 from shardpress.codecs.batch import Batch
 from shardpress.cuda.device import Array, Kernel
+from shardpress.native.steps import for_each
 from shardpress.sizes import GIB
 
 MAX_CHUNK_NBYTES = GIB
@@ -18,6 +19,5 @@ def copy_chunks(chunks: Batch, out: Array, offsets: Array) -> None:
     if device.runs_kernels:
         device.launch(_COPY, len(chunks), chunks._arguments() + places._arguments())
         return
-    for chunk, place in zip(chunks._views(chunks.sizes), places._views(chunks.sizes), strict=True):
-        if chunk is not None and place is not None and chunk.size <= MAX_CHUNK_NBYTES:
-            place[:] = chunk
+    fit = chunks._are_inside(chunks.sizes) & places._are_inside(chunks.sizes) & (chunks.sizes <= MAX_CHUNK_NBYTES)
+    for_each("copy_chunk", len(chunks), places._addresses(), chunks._addresses(), chunks.sizes * fit)

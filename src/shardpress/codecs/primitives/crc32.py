@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-import deflate
+import numpy as np
 
 from shardpress.codecs.batch import Batch
 from shardpress.cuda.device import Array, HostBytes, Kernel, address_of
+from shardpress.native.steps import for_each
 
 NO_CHECKSUM = -1  # for a chunk that leaves its buffer
 CRC_NBYTES = 4
@@ -19,7 +20,9 @@ def crc32(chunks: Batch, out: Array) -> None:
     if chunks._device.runs_kernels:
         chunks._device.launch(_CRC32, len(chunks), [*chunks._arguments(), address_of(out)])
     else:
-        out[:] = [NO_CHECKSUM if chunk is None else deflate.crc32(chunk) for chunk in chunks._views(chunks.sizes)]
+        are_inside = chunks._are_inside(chunks.sizes)
+        checksums = for_each("checksum_chunk", len(chunks), chunks._addresses(), chunks.sizes * are_inside)
+        out[:] = np.where(are_inside, checksums, NO_CHECKSUM)
 
 
 def crc32c_on_cpu(data: HostBytes) -> int:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from shardpress.codecs.batch import Status
+from shardpress.codecs.batch import Batch, Output, Status
 from shardpress.codecs.codec import BlockPerChunk
 from shardpress.codecs.lz import LzCodec
-from shardpress.cuda.device import HostBytes, Kernel
+from shardpress.cuda.device import Array, HostBytes, Kernel
 
 _ENCODE_SOURCE = Path(__file__).with_name("encode.cu")
 
@@ -30,10 +30,22 @@ class Zstd(LzCodec):
     def max_encoded_size(self, size: int) -> int:
         return size + size // 256 + 64
 
+    def _encode(self, chunks: Batch, out: Output, scratch: Array) -> None:
+        from shardpress.codecs.zstd import on_cpu
+
+        if chunks._device.runs_kernels or not on_cpu.encode_together(self, chunks, out):
+            super()._encode(chunks, out, scratch)
+
+    def _decode(self, chunks: Batch, out: Output) -> None:
+        from shardpress.codecs.zstd import on_cpu
+
+        if chunks._device.runs_kernels or not on_cpu.decode_together(self, chunks, out):
+            super()._decode(chunks, out)
+
     def _encode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int:
         from shardpress.codecs.zstd import on_cpu
 
-        return on_cpu.encode(chunk, slot, self.level, has_checksum=bool(self._variant()))
+        return on_cpu.encode(self, chunk, slot)
 
     def _decode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int | Status:
         from shardpress.codecs.zstd import on_cpu
