@@ -118,13 +118,13 @@ class Batch:
         data, ranges = self.data, zip(self.offsets.tolist(), sizes.tolist(), strict=True)
         return [data[at : at + size] if 0 <= at <= at + size <= data.size else None for at, size in ranges]
 
-    def _are_inside(self, sizes: Array) -> NDArray[np.bool_]:
+    def _are_inside(self, sizes: Array) -> Array:
         """On the host: whether the range of each size at its offset lies in the buffer."""
         offsets = self.offsets.view(np.uint64)
-        return np.logical_and(offsets <= self.data.size, sizes.view(np.uint64) <= self.data.size - offsets)
+        return (offsets <= self.data.size) & (sizes.view(np.uint64) <= self.data.size - offsets)
 
-    def _addresses(self) -> NDArray[np.int64]:
-        return np.add(self.offsets.view(np.int64), address_of(self.data))
+    def _addresses(self) -> Array:
+        return self.offsets.view(np.int64) + address_of(self.data)
 
     def _table(self, name: str, table: Array) -> Array:
         if len(self._checked(name, table, np.int64, np.uint64)) != len(self):
