@@ -15,7 +15,7 @@ import pytest
 from numba.core.event import install_recorder
 
 import shardpress as sp
-from shardpress.codecs.jit import jit, jit_inner, read_only
+from shardpress.codecs.jit import jit, jit_around, jit_inner, read_only
 
 CALLEE = """
 from shardpress.codecs.jit import jit_inner
@@ -40,6 +40,14 @@ with install_recorder("numba:compile") as compilations:
 
 def double(x):
     return 2 * x
+
+
+def negate(x):
+    return -x
+
+
+def loop(x):
+    return body(x)  # noqa: F821
 
 
 @pytest.fixture
@@ -122,6 +130,13 @@ def test_another_release_of_numba_compiles_again(cache, monkeypatch):
     was_loaded()
     monkeypatch.setattr(numba, "__version__", "9.0")
     assert not was_loaded()
+
+
+def test_each_body_of_a_loop_has_its_own_entry(cache):
+    for is_cached in (False, True):
+        with install_recorder("numba:compile") as compilations:
+            assert [jit_around(loop, body)(21) for body in (double, negate)] == [42, -21]
+        assert (not compilations.buffer, len(files_in(cache))) == (is_cached, 2)
 
 
 def test_one_function_takes_several_dtypes(cache):

@@ -1,5 +1,6 @@
 """`sparse24` in Numba. It writes the same bytes as the kernels."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -9,7 +10,7 @@ from shardpress.codecs.jit import jit_inner
 from shardpress.codecs.numeric import HEADER_NBYTES
 from shardpress.codecs.numeric.on_cpu.header import FAILED, MODE_OFFSET, batch_decoder, batch_encoder
 from shardpress.codecs.numeric.on_cpu.items import INTEGER, Item, load_number, store_number
-from shardpress.codecs.numeric.on_cpu.machine import Record, Words, copy_bytes, i64, record_type
+from shardpress.codecs.numeric.on_cpu.machine import Record, Records, Words, copy_bytes, i64, record_type
 from shardpress.codecs.sparse24 import Sparse24
 from shardpress.codecs.sparse24.crowding import GROUP_ITEMS
 from shardpress.cuda.device import HostBytes
@@ -18,7 +19,8 @@ PLAIN, SIGNED = 1, 2
 VALUES_ALIGNMENT = 16
 INVALID = -1
 SIGNS_SHIFT = 4
-OPTIONS = record_type(is_strict=np.bool_)
+# The item size is in `Item` too, but as a power of two, for which the compiler makes slower loops.
+OPTIONS = record_type(nbytes=np.int64, is_strict=np.bool_, verdicts=(np.int64, 256))
 
 
 def _places_by_positions() -> Words:
@@ -44,11 +46,16 @@ VERDICTS = np.array([[_verdict(*divmod(masks, 16), is_float) for masks in range(
 
 
 def encode(codec: Sparse24, chunks: Batch, out: Output) -> None:
-    _encode(codec, chunks, out, np.array([(codec.strict,)], OPTIONS), np.empty(0, np.uint8))
+    _encode(codec, chunks, out, _options(codec), np.empty(0, np.uint8))
 
 
 def decode(codec: Sparse24, chunks: Batch, out: Output) -> None:
-    _decode(codec, chunks, out, np.zeros(1, OPTIONS))
+    _decode(codec, chunks, out, _options(codec))
+
+
+@functools.cache
+def _options(codec: Sparse24) -> Records:
+    return np.array([(codec._item.nbytes, codec.strict, VERDICTS[int(codec._item.is_float)])], OPTIONS)
 
 
 @jit_inner
@@ -63,7 +70,7 @@ def _lay_out(size: int, nbytes: int) -> tuple[int, int, int, int, int]:
 
 @batch_encoder
 def _encode(item: Item, content: HostBytes, out: HostBytes, options: Record, scratch: HostBytes) -> int:
-    nbytes, verdicts = item.nbytes, VERDICTS[i64(item.kind != INTEGER)]
+    nbytes, verdicts = options.nbytes, options.verdicts
     groups, values_at, positions_at, signs_at, signs_end = _lay_out(content.size, nbytes)
     shrinks, sign_shift, all_signs = signs_end <= out.size, 8 * nbytes - 1, 0
     positions = signs = 0
@@ -96,7 +103,7 @@ def _encode(item: Item, content: HostBytes, out: HostBytes, options: Record, scr
 
 @batch_decoder
 def _decode(item: Item, chunk: HostBytes, out: HostBytes, options: Record) -> bool:
-    nbytes, is_float = item.nbytes, item.kind != INTEGER
+    nbytes, is_float = options.nbytes, item.kind != INTEGER
     groups, values_at, positions_at, signs_at, signs_end = _lay_out(out.size, nbytes)
     has_signs = chunk[MODE_OFFSET] == SIGNED and is_float
     if not (has_signs or chunk[MODE_OFFSET] == PLAIN) or chunk.size != (signs_end if has_signs else signs_at):
