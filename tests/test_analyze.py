@@ -8,7 +8,7 @@ import pytest
 import zstandard
 
 import shardpress as sp
-from shardpress.cli import app
+from shardpress import cli
 from shardpress.codecs.zstd import Zstd
 from shardpress.operations.analyze.analysis import analyze
 from shardpress.sizes import MIB
@@ -27,7 +27,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_pasted_flags_give_the_ratio_shown(tmp_path, capsys):
-    app(["analyze", "counts", "--chunk-size=32K", "--device=cpu", "--json"], standalone_mode=False)
+    cli.run(["analyze", "counts", "--chunk-size=32K", "--device=cpu", "--json"])
     [group] = json.loads(capsys.readouterr().out)["groups"]
     results = group["results"]
     assert {result["codec"] for result in results} == {"zstd", "lz4", "gzip", "snappy", "ans", "bitpack", "cascaded"}
@@ -36,7 +36,7 @@ def test_pasted_flags_give_the_ratio_shown(tmp_path, capsys):
     picked = next(result for result in results if "ratio" in result["chosen_for"])
     auto_flags = ["--codec=auto", "--prefer=ratio", *group["auto_flags"]]
     for result, flags in ((filtered, filtered["flags"]), (picked, picked["flags"]), (picked, auto_flags)):
-        app(["compress", "counts", "-o", "ds", "--overwrite", "--device=cpu", *flags], standalone_mode=False)
+        cli.run(["compress", "counts", "-o", "ds", "--overwrite", "--device=cpu", *flags])
         [shard] = (path for path in tmp_path.glob("ds/shards/*") if path.suffix != ".idx")
         assert COUNTS.nbytes / shard.stat().st_size == pytest.approx(result["ratio"], rel=0.001)
 

@@ -12,7 +12,6 @@ import distributed
 import pytest
 
 import shardpress as sp
-from shardpress.cli import app
 from tests.support import arrays, files, samples
 from tests.support.processes import COMMAND, PATIENCE_SECONDS, kill_group, spawn, without_progress
 
@@ -72,12 +71,6 @@ def test_a_lossy_job_says_so_everywhere(tmp_path):
 def test_a_name_that_is_not_whole_points_to_ls():
     sp.compress("data", "ds")
     assert "no entry 'mixed'; `shardpress ls` lists" in shardpress("cat", "ds", "mixed", status=1).stderr
-
-
-def test_the_help_gives_each_commands_whole_summary(capsys):
-    app(["--help"], standalone_mode=False)
-    shown = " ".join(capsys.readouterr().out.split())
-    assert all(command.callback.__doc__ in shown for command in app.registered_commands)
 
 
 def test_a_list_on_standard_input():
@@ -199,11 +192,3 @@ def test_doctor():
     report = json.loads(shardpress("doctor", "--json").stdout)
     assert report["ok"] and {"cpu", "dask"} < {check["name"] for check in report["checks"]}
     assert any("cramjam" in check["detail"] and "zstandard" in check["detail"] for check in report["checks"])
-
-
-def test_a_small_job_on_the_cpu_imports_nothing_heavy():
-    code = """import sys, shardpress.cli, shardpress as sp
-assert "zstandard" not in sys.modules
-sp.compress("data", "ds", device="cpu").read("data/mixed")
-print(*{"asyncio", "cupy", "cuda.bindings", "dask", "distributed", "fsspec", "numba"} & set(sys.modules))"""
-    assert files.python("-c", code, cwd=".", check=True).stdout == "\n"

@@ -6,18 +6,17 @@ import shlex
 
 import numpy as np
 import pytest
-import typer
 import zstandard
 
 import shardpress as sp
-from shardpress.cli import app
+from shardpress import cli
+from shardpress.cli.flags import COMMANDS
 from shardpress.cuda.device import HOST
 from tests.support import backends
 from tests.support.files import REPOSITORY, python, write
 
 PAGES = {path.name: path for path in sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")])}
 GPU_PAGES = {"compiling.md": "cupy", "cusparselt.md": "nvmath"}
-COMMANDS = typer.main.get_command(app).commands
 LOG = b"a line of a log\n" * 9000
 
 
@@ -43,8 +42,8 @@ def prose_of(path):
 def test_every_command_parses():
     lines = [arguments for page in PAGES for arguments in commands_in(page)]
     assert len(lines) > 25
-    for name, *arguments in lines:
-        COMMANDS[name].make_context(name, arguments)
+    for arguments in lines:
+        cli.parse(arguments)
 
 
 def test_the_synopsis_has_every_command_and_only_their_own_flags():
@@ -52,7 +51,7 @@ def test_the_synopsis_has_every_command_and_only_their_own_flags():
     entries = dict(entry.strip().partition(" ")[::2] for entry in synopsis.split("\nshardpress ")[1:])
     assert entries.keys() == COMMANDS.keys()
     for name, entry in entries.items():
-        flags = {flag for parameter in COMMANDS[name].params for flag in parameter.opts}
+        flags = {flag for names, _ in COMMANDS[name].flags for flag in names}
         assert set(re.findall(r"(?<!\w)--?[a-z][a-z-]*", entry)) <= flags, name
 
 
@@ -61,7 +60,7 @@ def test_the_commands_of_the_readme_run(tmp_path, monkeypatch):
     monkeypatch.chdir(write(tmp_path, contents))
     for arguments in commands_in("README.md"):
         if not {"serve", "jobs", "--detach"} & set(arguments):  # tests/cluster has those
-            assert not app(arguments, standalone_mode=False)
+            cli.run(arguments)
     assert (tmp_path / "restored/data/log.txt").read_bytes() == (tmp_path / "theirs").read_bytes() == LOG
 
 

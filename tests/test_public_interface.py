@@ -6,6 +6,7 @@ import importlib
 import inspect
 import json
 import re
+from argparse import SUPPRESS
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,11 +16,11 @@ from urllib.parse import urlsplit
 import distributed
 import numpy as np
 import pytest
-import typer
 
 import shardpress as sp
+from shardpress import cli
 from shardpress.api import doctor
-from shardpress.cli import app
+from shardpress.cli.flags import COMMANDS
 from shardpress.cluster.dask_internals import Gpu
 from shardpress.cluster.scheduler.event_log import EventLog
 from shardpress.codecs.filters import FILTERS
@@ -143,23 +144,25 @@ def choices():
     yield from (f"variable {name}" for name in sorted(set(re.findall(r'"(SHARDPRESS_\w+)"', sources))))
 
 
-def describe_parameter(command, parameter):
-    """Choices and defaults come from the function, since Typer's releases keep them in different places."""
-    words = [parameter.metavar]
-    if parameter.param_type_name == "option":
-        words = sorted(parameter.opts, key=len, reverse=True)
-        default = inspect.signature(command.callback).parameters[parameter.name].default
-        if isinstance(default, enum.Enum):
-            words.append(f"{'|'.join(type(default))}={default}")
-        elif not parameter.is_flag:
-            words.append("VALUE" if default is None or parameter.required else f"VALUE={default}")
-    return " ".join(words) + "..." * (parameter.multiple or parameter.nargs < 0) + " (required)" * parameter.required
+def describe_flag(names, details):
+    if not names[0].startswith("-"):
+        nargs = details.get("nargs")
+        return details["metavar"] + "..." * (nargs in ("*", "+")) + " (required)" * (nargs in (None, "+"))
+    words = sorted(names, key=len, reverse=True)
+    if "metavar" in details:
+        default = details.get("default")
+        words.append(f"{'|'.join(details['choices'])}={default}" if default == "auto" else "VALUE")
+        words[-1] += f"={default}" * (default not in (None, "auto"))
+    return " ".join(words) + "..." * (details.get("action") == "append") + " (required)" * ("required" in details)
 
 
-def commands():
-    program = typer.main.get_command(app)
-    for name, command in [("shardpress", program), *sorted(program.commands.items())]:
-        shown = [describe_parameter(command, parameter) for parameter in command.params if not parameter.hidden]
+def commands(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        cli.run(["--version"])
+    assert capsys.readouterr().out == f"shardpress {sp.__version__}\n"
+    yield from ("shardpress", "shardpress --version")
+    for name, command in sorted(COMMANDS.items()):
+        shown = [describe_flag(names, details) for names, details in command.flags if details["help"] != SUPPRESS]
         yield " ".join([name, *(text for text in shown if not text.startswith("-"))])
         yield from sorted(f"{name} {text}" for text in shown if text.startswith("-"))
 
@@ -167,7 +170,7 @@ def commands():
 def json_of(capsys, command):
     capsys.readouterr()
     with suppress(sp.DamageError, sp.StorageError):
-        app([*command.split(), "--json"], standalone_mode=False)
+        cli.run([*command.split(), "--json"])
     return json.loads(capsys.readouterr().out)
 
 

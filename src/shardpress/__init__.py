@@ -1,13 +1,8 @@
-"""Multi-GPU compression on Dask. Importing it touches neither CUDA nor Dask."""
+"""Multi-GPU compression on Dask. A name's module is imported when the name is first used."""
 
-from shardpress import cuda, sparse24
-from shardpress.api.calls import compress, connect, decompress, get_job, open, repair, submit, verify
-from shardpress.api.dataset import Dataset
-from shardpress.api.job import Job
-from shardpress.codecs.batch import Batch, Output, Status
-from shardpress.codecs.codec import Codec
-from shardpress.codecs.registry import get_codec
-from shardpress.cuda.headers import include_dir
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from shardpress.errors import (
     CancelledError,
     ClusterError,
@@ -21,9 +16,19 @@ from shardpress.errors import (
     UnsupportedError,
     UsageError,
 )
-from shardpress.formats.blob import decode, encode, inspect
-from shardpress.integrations.zarr import from_zarr, submit_zarr, to_zarr
 from shardpress.version import __version__
+
+if TYPE_CHECKING:
+    from shardpress import cuda, sparse24
+    from shardpress.api.calls import compress, connect, decompress, get_job, open, repair, submit, verify
+    from shardpress.api.dataset import Dataset
+    from shardpress.api.job import Job
+    from shardpress.codecs.batch import Batch, Output, Status
+    from shardpress.codecs.codec import Codec
+    from shardpress.codecs.registry import get_codec
+    from shardpress.cuda.headers import include_dir
+    from shardpress.formats.blob import decode, encode, inspect
+    from shardpress.integrations.zarr import from_zarr, submit_zarr, to_zarr
 
 __all__ = [
     "Batch",
@@ -63,3 +68,29 @@ __all__ = [
     "to_zarr",
     "verify",
 ]
+
+_NAMES_BY_MODULE = {
+    "api.calls": ("compress", "connect", "decompress", "get_job", "open", "repair", "submit", "verify"),
+    "api.dataset": ("Dataset",),
+    "api.job": ("Job",),
+    "codecs.batch": ("Batch", "Output", "Status"),
+    "codecs.codec": ("Codec",),
+    "codecs.registry": ("get_codec",),
+    "cuda.headers": ("include_dir",),
+    "formats.blob": ("decode", "encode", "inspect"),
+    "integrations.zarr": ("from_zarr", "submit_zarr", "to_zarr"),
+}
+
+if not TYPE_CHECKING:  # a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name in ("cuda", "integrations", "sparse24"):
+            return import_module(f"{__name__}.{name}")
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                return globals().setdefault(name, getattr(import_module(f"{__name__}.{module}"), name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -10,13 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
-import typer
-
 import shardpress
-from shardpress.cli import app
+from shardpress import cli
 
 PACKAGE = str(Path(shardpress.__file__).parent)
-COMMANDS = typer.main.get_command(app)
 
 
 @contextmanager
@@ -31,8 +28,7 @@ def hearing_ctrl_c():
 
 
 def command_here(*arguments):
-    if COMMANDS(arguments, standalone_mode=False) == 130:
-        raise KeyboardInterrupt
+    cli.run(arguments)
 
 
 def _is_step(frame, event, within):

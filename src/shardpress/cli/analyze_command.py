@@ -2,53 +2,35 @@
 
 import dataclasses
 import shlex
+from argparse import Namespace
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
-
-from shardpress.cli import flags
 from shardpress.cli.output import show
+from shardpress.cli.pairs import parse_storage_options
 from shardpress.cli.progress import showing_steps
 from shardpress.cuda.device import HOST
 from shardpress.display import format_rate
 from shardpress.engine.auto import AUTO, PREFERENCES
+from shardpress.operations.analyze import analysis
 from shardpress.sizes import format_size
 
-if TYPE_CHECKING:
-    from shardpress.operations.analyze import analysis
+
+def analyze(args: Namespace) -> None:
+    options = {"dtype": args.dtype, "chunk_size": args.chunk_size, "device": args.device}
+    storage_options = parse_storage_options(args.storage_option)
+    with showing_steps("Analyzing", args.quiet) as tell:
+        found = analysis.analyze(args.sources, **options, storage_options=storage_options, tell=tell)
+    show(dataclasses.asdict(found), _describe(found), args.json)
 
 
-def analyze(
-    sources: Annotated[list[str], Argument(metavar="SRC", help="Files, folders, quoted globs and URLs.")],
-    dtype: Annotated[
-        str | None, Option(metavar="TYPE", help="The items, such as float32.  [default: a .npy header's, or a guess]")
-    ] = None,
-    chunk_size: Annotated[str | None, Option(metavar="SIZE", help="As for compress.  [default: 64KiB]")] = None,
-    storage_option: flags.StorageOption = None,
-    device: flags.Device = flags.DeviceChoice.auto,
-    as_json: flags.Json = False,
-    quiet: Annotated[bool, Option("--quiet", "-q", help="Print no progress.")] = False,
-) -> None:
-    """Measure each codec's ratio and speed on a sample of your files."""
-    from shardpress.operations.analyze import analysis  # so that no other command waits for it
-
-    options = flags.parse_storage_options(storage_option)
-    with showing_steps("Analyzing", quiet) as tell:
-        found = analysis.analyze(
-            sources, dtype=dtype, chunk_size=chunk_size, storage_options=options, device=device.value, tell=tell
-        )
-    show(dataclasses.asdict(found), _describe(found), as_json)
-
-
-def _describe(found: "analysis.Analysis") -> Iterator[str]:
+def _describe(found: analysis.Analysis) -> Iterator[str]:
     for group in found.groups:
         yield from _describe_group(group, found.device)
         yield ""
     yield "Every row passed a round trip. The speeds leave out storage, the bus and a dataset's checksums."
 
 
-def _describe_group(group: "analysis.GroupAnalysis", device: str) -> Iterator[str]:
+def _describe_group(group: analysis.GroupAnalysis, device: str) -> Iterator[str]:
     files = f"{group.files:,} files, " if group.files > 1 else ""
     yield f"{group.name}: {files}{format_size(group.size)}{_describe_items(group)}"
     sample = f"A sample of {format_size(group.sample_size)}"
@@ -68,7 +50,7 @@ def _describe_group(group: "analysis.GroupAnalysis", device: str) -> Iterator[st
         yield f"{words} picks {_name(choice, group)} (ratio {choice.ratio:.2f})"
 
 
-def _describe_items(group: "analysis.GroupAnalysis") -> str:
+def _describe_items(group: analysis.GroupAnalysis) -> str:
     if group.dtype:
         return f" of {group.dtype}"
     best = group.results[0]
@@ -77,6 +59,6 @@ def _describe_items(group: "analysis.GroupAnalysis") -> str:
     return f" of no known type, which reads well as {best.dtype}" + (f" from byte {best.phase}" if best.phase else "")
 
 
-def _name(result: "analysis.Result", group: "analysis.GroupAnalysis") -> str:
+def _name(result: analysis.Result, group: analysis.GroupAnalysis) -> str:
     steps = " + ".join([*result.filters, result.codec + (f" level {result.level}" if result.level else "")])
     return steps if result.dtype in (None, group.dtype) else f"{steps} on {result.dtype}"

@@ -1,159 +1,160 @@
-"""The commands' flags, and what they become in the public calls."""
+"""Every command with its flags. The help names codecs, filters and goals itself, since their modules need NumPy."""
 
-import json
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from argparse import SUPPRESS
+from typing import Any, NamedTuple
 
-from typer import Argument, Option
-
-from shardpress.api.runner import Runner
-from shardpress.codecs.filters import FILTERS
-from shardpress.engine.auto import DEFAULT_PREFERENCE, PREFERENCES
-from shardpress.errors import UsageError
-
-if TYPE_CHECKING:
-    from distributed import Client
+Flag = tuple[list[str], dict[str, Any]]
+"""The arguments of `ArgumentParser.add_argument`."""
 
 
-class DeviceChoice(StrEnum):
-    auto = "auto"
-    gpu = "gpu"
-    cpu = "cpu"
+class Command(NamedTuple):
+    module: str
+    """The module of this package that has a function of the command's name."""
+    summary: str
+    flags: list[Flag]
 
 
-class FormatChoice(StrEnum):
-    auto = "auto"
-    dataset = "dataset"
-    file = "file"
+def value(names: str, metavar: str | None, help: str, **more: Any) -> Flag:
+    return names.split(), {"metavar": metavar, "help": help, **more}
 
 
-class LinkChoice(StrEnum):
-    keep = "keep"
-    follow = "follow"
+def repeatable(names: str, metavar: str, help: str, **more: Any) -> Flag:
+    return value(names, metavar, f"{help} Repeatable.", action="append", **more)
 
 
-Dest = Annotated[str, Argument(metavar="DEST", help="The dataset's folder or URL.", show_default=False)]
-DestOrFile = Annotated[
-    str, Argument(metavar="DEST", help="A dataset, a zstd, gzip, lz4 or snappy file, or -.", show_default=False)
+def choice(names: str, choices: str, help: str) -> Flag:
+    default = "auto" if "auto" in choices else None
+    help += f" [default: {default}]" if default else ""
+    return value(names, choices, help, choices=choices.split("|"), default=default)
+
+
+def switch(names: str, help: str) -> Flag:
+    return names.split(), {"action": "store_true", "help": help}
+
+
+DEST = value("dest", "DEST", "The dataset's folder or URL.")
+DEST_OR_FILE = value("dest", "DEST", "A dataset, a zstd, gzip, lz4 or snappy file, or -.")
+JSON = switch("--json", "Print the result as JSON.")
+QUIET = switch("-q --quiet", "Print no progress and no summary.")
+STORAGE_OPTION = repeatable("--storage-option", "KEY=VALUE", "For the fsspec file system of URLs.")
+DEVICE = choice("--device", "auto|gpu|cpu", "auto uses the GPU if there is one.")
+SELECTION = [
+    repeatable("--exclude", "GLOB", "Leave out matching names, at any depth."),
+    value("--files-from", "FILE", "More sources, one a line or separated by NULs; - is standard input."),
+    choice("--links", "keep|follow", "Take the symlinks in folders as links, or as what they lead to."),
 ]
-Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-Quiet = Annotated[bool, Option("--quiet", "-q", help="Print no progress and no summary.")]
-Exclude = Annotated[
-    list[str] | None, Option(metavar="GLOB", help="Leave out matching names, at any depth. Repeatable.")
+SCHEDULER = [
+    value("--scheduler", "ADDRESS", "Run on this Dask cluster."),
+    value("--scheduler-file", "FILE", "Run on the Dask cluster that it names."),
 ]
-FilesFrom = Annotated[
-    str | None,
-    Option(metavar="FILE", help="More sources, one a line or separated by NULs; - is standard input."),
-]
-Links = Annotated[
-    LinkChoice | None,
-    Option(help="Take the symlinks in folders as links, or as what they lead to.", show_default=False),
-]
-StorageOption = Annotated[
-    list[str] | None,
-    Option(metavar="KEY=VALUE", help="For the fsspec file system of URLs. Repeatable."),
-]
-Dtype = Annotated[
-    str | None,
-    Option(metavar="TYPE", help="What the files hold, such as float32 or bf16.  [default: a .npy's own]"),
-]
-Filters = Annotated[
-    list[str] | None,
-    Option("--filter", metavar="NAME", help=f"Before a codec for bytes: {', '.join(FILTERS)}. Repeatable."),
-]
-Prefer = Annotated[
-    str | None,
-    Option(metavar="GOAL", help=f"For auto: {', '.join(PREFERENCES)}.  [default: {DEFAULT_PREFERENCE}]"),
-]
-ErrorBound = Annotated[float | None, Option(metavar="E", help="Lossy: let each float move by at most E. Uses bitpack.")]
-RelativeError = Annotated[
-    float | None, Option(metavar="R", help="Lossy: let each float move by at most R times itself.")
-]
-FillValue = Annotated[float | None, Option(metavar="V", help="A value that a lossy job keeps exactly.")]
-Raw = Annotated[bool, Option("--raw", help="The files hold nothing but --dtype, so a bound may apply to every byte.")]
-Device = Annotated[DeviceChoice, Option(help="auto uses the GPU if there is one.")]
-Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
-SchedulerFile = Annotated[str | None, Option(metavar="FILE", help="Run on the Dask cluster that it names.")]
-Workers = Annotated[
-    int | None,
-    Option(
-        metavar="N",
-        help="Start a cluster of N workers; 0 stays in this process. By default a cluster starts from 4 GiB up.",
+WORKERS = value(
+    "--workers",
+    "N",
+    "Start a cluster of N workers; 0 stays in this process. By default one starts only for a long job on several GPUs.",
+    type=int,
+)
+JOB = [STORAGE_OPTION, DEVICE, *SCHEDULER, WORKERS, JSON, QUIET]
+
+COMPRESS = [
+    value("sources", "SRC", "Files, folders, quoted globs and URLs, or - for standard input.", nargs="*", default=[]),
+    value("-o --output", "DEST", "The dataset's folder or URL; or a .zst, .gz, .lz4 or .sz file; or -.", required=True),
+    choice(
+        "--format", "auto|dataset|file", "auto writes a single file if there is one SRC and DEST is named like one."
     ),
+    value(
+        "--codec",
+        "NAME",
+        "One of: zstd, lz4, gzip, deflate, zlib, snappy, ans, bitpack, cascaded, sparse24, auto. "
+        "[default: DEST's own, or zstd]",
+    ),
+    value(
+        "--level", "N", "From 1, the fastest, to 9, the densest. [default: 3; 1 for lz4, snappy, cascaded]", type=int
+    ),
+    value("--dtype", "TYPE", "What the files hold, such as float32 or bf16. [default: a .npy's own]"),
+    repeatable("--filter", "NAME", "Before a codec for bytes: shuffle, bitshuffle, delta.", dest="filters"),
+    value("--prefer", "GOAL", "For auto: speed, balanced, ratio. [default: balanced]"),
+    value("--error-bound", "E", "Lossy: let each float move by at most E. Uses bitpack.", type=float),
+    value("--relative-error", "R", "Lossy: let each float move by at most R times itself.", type=float),
+    value("--fill-value", "V", "A value that a lossy job keeps exactly.", type=float),
+    switch("--raw", "The files hold nothing but --dtype, so a bound may apply to every byte."),
+    value("--chunk-size", "SIZE", "The unit of random access. [default: 64KiB; 65280 for gzip]"),
+    value("--shard-size", "SIZE", "Input bytes in a shard. [default: 4MiB to 1GiB]"),
+    *SELECTION,
+    value("--from-command", "CMD", "In place of SRC: store this shell command's output, unless it fails."),
+    value("--stdin-name", "NAME", "The entry for - or CMD. [default: stdin]"),
+    repeatable("--attr", "KEY=VALUE", "Text to keep with it."),
+    switch("--overwrite", "Replace the dataset or file. Others are kept."),
+    switch("--append", "Add new names to a dataset."),
+    switch("--detach", "Leave the job to the service, and print its id."),
+    *JOB,
 ]
+DECOMPRESS = [
+    DEST_OR_FILE,
+    value("-o --output", "OUT", "The folder to restore into; for a single file, a file or -.", required=True),
+    repeatable("--only", "GLOB", "Restore only these names."),
+    switch("--overwrite", "Replace files that are already there."),
+    switch("--salvage", "Also write what is left of each damaged file, as NAME.damaged."),
+    *JOB,
+]
+VERIFY = [
+    DEST_OR_FILE,
+    value("more", None, SUPPRESS, nargs="*", default=[]),  # the sources after the first of --against
+    value("--against", "SRC...", "Also compare with the sources, as given to compress.", action="append"),
+    *SELECTION,
+    *JOB,
+]
+INFO = [DEST, switch("--shards", "Print the shards' paths instead, in order."), STORAGE_OPTION, JSON]
+CAT = [
+    DEST,
+    value("name", "NAME", "The entry's whole name."),
+    value("--offset", "N", "Start at this byte. [default: 0]", default="0"),
+    value("--length", "N", "Write at most this many bytes."),
+    STORAGE_OPTION,
+    choice("--device", "auto|gpu|cpu", "auto uses the CPU."),
+]
+ANALYZE = [
+    value("sources", "SRC", "Files, folders, quoted globs and URLs.", nargs="+"),
+    value("--dtype", "TYPE", "The items, such as float32. [default: a .npy header's, or a guess]"),
+    value("--chunk-size", "SIZE", "As for compress. [default: 64KiB]"),
+    STORAGE_OPTION,
+    DEVICE,
+    JSON,
+    switch("-q --quiet", "Print no progress."),
+]
+SERVE = [
+    value("--config", "FILE", "Settings, in YAML."),
+    switch("--check", "Print the settings that would apply, and start nothing."),
+    JSON,
+    switch("-q --quiet", "Log no jobs."),
+]
+JOBS = [
+    value("job", "JOB", "Only this job.", nargs="?"),
+    switch("--wait", "Follow JOB to its end, and exit as it did."),
+    *SCHEDULER,
+    JSON,
+    QUIET,
+]
+CANCEL = [value("job", "JOB", "The job's id."), *SCHEDULER, JSON, QUIET]
 
-
-@contextmanager
-def placed(
-    device: DeviceChoice, scheduler: str | None, scheduler_file: str | None, workers: int | None, detach: bool = False
-) -> Iterator[Runner]:
-    """Yield where a job runs. Its client, if it has one, is closed afterwards."""
-    if sum(flag is not None for flag in (scheduler, scheduler_file, workers)) > 1:
-        raise UsageError("give only one of --scheduler, --scheduler-file and --workers")
-    if detach and workers is not None:
-        raise UsageError("--detach needs a cluster that outlives the command, not --workers")
-    if scheduler is None and scheduler_file is None and not detach:
-        yield Runner.choose(device.value, None, "auto" if workers is None else workers)
-        return
-    with connected(scheduler, scheduler_file) as client:
-        yield Runner.choose(device.value, client, None)
-
-
-@contextmanager
-def connected(scheduler: str | None, scheduler_file: str | None) -> Iterator["Client"]:
-    """Yield a client of the scheduler that a flag names, or else of this account's service."""
-    if scheduler is not None and scheduler_file is not None:
-        raise UsageError("give only one of --scheduler and --scheduler-file")
-    if "" in (scheduler, scheduler_file):
-        raise UsageError("the scheduler's address or file is empty")
-
-    from shardpress.service.connect import connect
-
-    # It tells of a lost scheduler in tracebacks; we say it once.
-    logging.getLogger("distributed.client").disabled = True
-    client = connect(scheduler, scheduler_file)
-    try:
-        yield client
-    finally:
-        client.close()
-
-
-def parse_attrs(pairs: list[str] | None) -> dict[str, str]:
-    attrs: dict[str, str] = {}
-    for pair in pairs or []:
-        key, equals, value = pair.partition("=")
-        if not (key and equals):
-            raise UsageError(f"--attr takes KEY=VALUE, not {pair!r}")
-        if attrs.setdefault(key, value) != value:
-            raise UsageError(f"--attr gives {key!r} two values")
-    return attrs
-
-
-def parse_storage_options(pairs: list[str] | None) -> dict[str, Any]:
-    """Parse KEY=VALUE pairs, where dots nest keys. No error quotes a value, which may be a secret."""
-    options: dict[str, Any] = {}
-    for pair in pairs or []:
-        key, equals, value = pair.partition("=")
-        if not (key and equals):
-            raise UsageError("--storage-option takes KEY=VALUE")
-        *outer, last = key.split(".")
-        section = options
-        for name in outer:
-            section = section.setdefault(name, {})
-            if not isinstance(section, dict):
-                raise UsageError(f"--storage-option gives {name!r} both a value and keys")
-        section[last] = _option_value(key, value)
-    return options
-
-
-def _option_value(key: str, value: str) -> object:
-    """Read a boolean or a JSON object. Digits stay text, since they may be a password."""
-    if value.lower() in ("true", "false"):
-        return value.lower() == "true"
-    try:
-        return json.loads(value) if value.startswith("{") else value
-    except ValueError:
-        raise UsageError(f"the value of --storage-option {key} starts like JSON, but is not") from None
+COMMANDS = {
+    "compress": Command(
+        "job_commands", "Compress files and folders into a dataset, or one file into one ordinary file.", COMPRESS
+    ),
+    "decompress": Command(
+        "job_commands", "Restore a dataset's files, or decompress a single file from any tool.", DECOMPRESS
+    ),
+    "verify": Command("job_commands", "Check every byte of a dataset or a single file.", VERIFY),
+    "repair": Command(
+        "job_commands", "Check every byte of a dataset, and rebuild its damaged or missing files.", [DEST, *JOB]
+    ),
+    "info": Command("dataset_commands", "Describe a dataset.", INFO),
+    "ls": Command("dataset_commands", "List a dataset's entries.", [DEST, STORAGE_OPTION, JSON]),
+    "cat": Command("dataset_commands", "Write an entry, or a range of it, to standard output.", CAT),
+    "analyze": Command("analyze_command", "Measure each codec's ratio and speed on a sample of your files.", ANALYZE),
+    "doctor": Command("doctor_command", "Check the installation and every GPU.", [JSON]),
+    "serve": Command("service_commands", "Run a cluster for detached and shared jobs, with a dashboard.", SERVE),
+    "jobs": Command("service_commands", "List a cluster's jobs.", JOBS),
+    "cancel": Command(
+        "service_commands", "Stop a job on a cluster. Its finished shards stay for the next run.", CANCEL
+    ),
+}

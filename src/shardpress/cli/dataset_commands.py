@@ -1,0 +1,103 @@
+"""The commands that read a dataset without a job."""
+
+import json
+import os
+import stat
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from shardpress.api.dataset import Dataset
+from shardpress.cli.output import show
+from shardpress.cli.pairs import parse_storage_options
+from shardpress.cli.phrases import counted, describe_bound, moment
+from shardpress.formats.dataset.entries import ARRAY, FOLDER, SYMLINK, Entry, layout_of
+from shardpress.formats.dataset.names import to_stored_name
+from shardpress.formats.dataset.storage import storage_at
+from shardpress.sizes import MIB, format_size, parse_size
+from shardpress.storage.remote.options import StorageOptions
+
+CAT_NBYTES = 16 * MIB
+ENTRY_FIELDS = ("name", "kind", "size", "mode", "mtime_ns", "target", "attrs", "array")
+TYPE_BITS = {FOLDER: stat.S_IFDIR, SYMLINK: stat.S_IFLNK}
+
+
+def info(args: Namespace) -> None:
+    facts = _open(args).info(shards=args.shards)
+    show(facts, facts["shard_files"] if args.shards else _describe_info(facts), args.json)
+
+
+def ls(args: Namespace) -> None:
+    entries = _open(args).entries()
+    rows = [{key: getattr(entry, key) for key in ENTRY_FIELDS} for entry in entries] if args.json else None
+    show(rows, map(_describe_entry, entries), args.json)
+
+
+def cat(args: Namespace) -> None:
+    start = parse_size(args.offset, "--offset")
+    left = sys.maxsize if args.length is None else parse_size(args.length, "--length")
+    with _open(args, args.device).open(to_stored_name(args.name)) as file:
+        file.seek(start)
+        while data := file.read(min(left, CAT_NBYTES)):
+            left -= len(data)
+            _write_all(data)
+
+
+def _open(args: Namespace, device: str = "auto") -> Dataset:
+    return Dataset(storage_at(args.dest, StorageOptions(parse_storage_options(args.storage_option))), device)
+
+
+def _write_all(data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(sys.stdout.fileno(), rest) :]
+
+
+def _describe_info(info: dict[str, Any]) -> Iterator[str]:
+    rows = {
+        "Dataset": info["dataset"],
+        "Format": f"version {info['version']}, generation {info['generation']}",
+        "Entries": info["entries"],
+        "Size": f"{format_size(info['size'])} ({info['size']} bytes)",
+        "Stored": f"{format_size(info['stored_size'])} in {counted(info['shards'], 'shard', 'shards')}",
+        "Ratio": f"{info['ratio']:.3f}",
+    }
+    attrs = (("Attr", f"{key} = {json.dumps(value, ensure_ascii=False)}") for key, value in info["attrs"].items())
+    return (f"{label:<9}{value}" for label, value in (*rows.items(), *_describe_codecs(info), *attrs))
+
+
+def _describe_codecs(info: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    recipes = list(map(_describe_recipe, info["recipes"]))
+    if info["prefer"]:
+        yield "Codec", f"auto, prefer {info['prefer']}"
+    has_numbers = any(recipe["filters"] or "dtype" in recipe["codec"]["options"] for recipe in info["recipes"])
+    if info["recipe_totals"] and (info["prefer"] or (has_numbers and len(recipes) > 1)):
+        for recipe, total in zip(recipes, info["recipe_totals"], strict=True):
+            amount = f"{format_size(total['size'])} to {format_size(total['stored_size'])}"
+            yield "Codec", f"{recipe}: {counted(total['shards'], 'shard', 'shards')}, {amount}"
+    else:
+        yield "Codec", "; ".join(recipes)
+    bounds = (describe_bound(recipe["codec"]["options"]) for recipe in info["recipes"])
+    yield from (("Lossy", bound) for bound in dict.fromkeys(bounds) if bound)
+
+
+def _describe_recipe(recipe: dict[str, Any]) -> str:
+    steps = [*recipe["filters"], recipe["codec"]]
+    options = {name: value for step in steps for name, value in step["options"].items() if value}
+    details = [value if name == "dtype" else f"{name.replace('_', ' ')} {value}" for name, value in options.items()]
+    names = " + ".join(step["name"] for step in steps)
+    return ", ".join([names, *details, f"chunks of {format_size(recipe['chunk_size'])}"])
+
+
+def _describe_entry(entry: Entry) -> str:
+    modified = "?"
+    with suppress(OverflowError, OSError, ValueError):
+        modified = moment(entry.mtime_ns // 10**9)
+    ending = {FOLDER: "/", SYMLINK: f" -> {entry.target}"}.get(entry.kind, "")
+    if entry.kind == ARRAY:
+        layout = layout_of(entry)
+        ending = f"  {layout.dtype} {layout.shape}"
+    mode = stat.filemode(TYPE_BITS.get(entry.kind, stat.S_IFREG) | entry.mode)
+    return f"{mode} {entry.size:>14} {modified} {entry.name}{ending}"

@@ -1,0 +1,83 @@
+"""The package and each command import only what they use, and the command's short cuts harm nothing."""
+
+import os
+import subprocess
+
+import pytest
+
+import shardpress as sp
+from tests.support import files
+from tests.support.processes import COMMAND
+
+HEAVY = {"asyncio", "cupy", "cuda.bindings", "dask", "distributed", "fsspec", "numba", "rich"}
+LISTING_MODULES = """import atexit, sys
+from shardpress import cli
+def parse(words, real=cli.parse):
+    atexit.register(lambda: print(*sys.modules, file=sys.stderr))
+    return real(words)
+cli.parse = parse
+cli.main()"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(files.write(tmp_path, {"data/file": b"some text" * 1000}))
+
+
+def output_of(code):
+    return files.python("-c", code, cwd=".", check=True).stdout
+
+
+def modules_of(line):
+    """This also shows that exit hooks run, though the command leaves early."""
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    modules = set(
+        files.python("-c", LISTING_MODULES, *line.split(), cwd=".", env=environment, check=True).stderr.split()
+    )
+    assert "shardpress.cli" in modules
+    return modules
+
+
+@pytest.mark.parametrize("line", ["--version", "--help", "compress --help"])
+def test_the_version_and_the_help_import_no_other_layer(line):
+    assert not modules_of(line) & {*HEAVY, "numpy", "logging", "dataclasses", "shardpress.api", "shardpress.codecs"}
+
+
+def test_a_small_job_on_the_cpu_imports_nothing_heavy():
+    code = """import sys, shardpress as sp
+assert "numpy" not in sys.modules
+sp.compress("data", "ds", device="cpu").read("data/file")
+print(*sys.modules)"""
+    assert not HEAVY & set(output_of(code).split())
+
+
+def test_every_public_name_is_there_before_its_first_use():
+    code = """import shardpress as sp
+assert set(sp.__all__) <= set(dir(sp)) and set(sp.cuda.__all__) <= set(dir(sp.cuda))
+assert not hasattr(sp, "absent") and not hasattr(sp.cuda, "absent")
+from shardpress.cuda import *
+from shardpress import *
+print(compress.__name__, sparse24.prune.__name__, build.__name__)"""
+    assert output_of(code) == "compress prune build\n"
+
+
+@pytest.mark.parametrize("threads", [None, "3"])
+def test_a_child_sees_the_users_environment(monkeypatch, threads):
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    if threads:
+        monkeypatch.setenv("OPENBLAS_NUM_THREADS", threads)
+    producer = "printf %s ${OPENBLAS_NUM_THREADS-None}"
+    subprocess.run([*COMMAND, "compress", "--from-command", producer, "-o", "ds", "--device=cpu"], check=True)
+    assert sp.open("ds").read("stdin").decode() == str(threads)
+
+
+@pytest.mark.parametrize("line", ["--version", "--help", "ls ds"])
+def test_output_that_cannot_be_written_fails_the_command(monkeypatch, line):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    sp.compress("data", "ds", device="cpu")
+    reading, writing = os.pipe()
+    os.close(reading)
+    for target, message in ((writing, b""), ("/dev/full", b"error: [Errno 28] No space left on device\n")):
+        with open(target, "wb") as stdout:
+            run = subprocess.run([*COMMAND, *line.split()], stdout=stdout, stderr=subprocess.PIPE)
+        assert (run.returncode, run.stderr) == (1, message)
