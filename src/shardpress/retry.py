@@ -39,8 +39,8 @@ class _Log:
         time.sleep(seconds)
 
 
-_OUTSIDE_JOBS = _Log()
-_listener: ContextVar[Listener] = ContextVar("listener", default=_OUTSIDE_JOBS)
+OUTSIDE_JOBS = _Log()
+_listener: ContextVar[Listener] = ContextVar("listener", default=OUTSIDE_JOBS)
 
 
 @contextmanager

@@ -10,7 +10,8 @@ import struct
 import pytest
 
 import shardpress as sp
-from shardpress.formats.dataset.entries import Entry, folders_of
+from shardpress.formats.dataset.entries import Entry
+from shardpress.formats.dataset.entry_table import EntryTable
 from tests.support import files
 from tests.support.forgery import ODD_VALUES, Forgery
 
@@ -101,9 +102,9 @@ def test_an_enormous_size_allocates_nothing(dest, tmp_path):
 
 def test_deep_names_cannot_multiply_in_memory():
     entries = [Entry(f"{number}" + "/a" * 2000, "file", 0, 0, 0) for number in range(100)]
-    assert len(folders_of(entries[:1])) == 2000
+    assert len(EntryTable.of(entries[:1]).folders) == 2000
     with pytest.raises(sp.DamageError, match="nested too deeply"):
-        folders_of(entries)
+        len(EntryTable.of(entries).folders)
 
 
 def places_in(value, path=()):

@@ -2,6 +2,7 @@ import pytest
 
 from shardpress.formats.dataset import paging
 from shardpress.formats.dataset.entries import Entry
+from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.manifest import Manifest
 from shardpress.formats.dataset.root import Root
 from shardpress.formats.dataset.storage import storage_at
@@ -18,7 +19,7 @@ def test_the_root_stays_small_and_a_lookup_reads_one_page(tmp_path, monkeypatch,
     storage = storage_at(tmp_path)
     (tmp_path / "pages").mkdir()
     entries = [Entry(f"{prefix}/{number:07}", "file", 0, 0o644, number) for number in range(count)]
-    pages = paging.write_entry_pages(storage, 1, entries)
+    pages = paging.write_entry_pages(storage, 1, EntryTable.of(entries))
     root = Root(1, {}, 0, 0, [], pages, []).to_bytes()
     assert len(root) < MIB / 2 and len(pages) > 1
 

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import shardpress as sp
+from shardpress.operations.restore.target import Target
 from shardpress.storage.access import ACL
 from tests.support import files
 from tests.support.steps import SMALL, Steps, failing_with
@@ -185,7 +186,7 @@ def test_a_restore_over_itself_changes_no_mode(tmp_path):
 def test_a_restore_that_was_killed_gets_the_stored_modes_when_it_runs_again(tmp_path, monkeypatch):
     sp.compress("d", "ds")
     with monkeypatch.context() as patch, umask(0o077), pytest.raises(SystemExit):
-        patch.setattr(os, "replace", lambda *arguments: sys.exit())
+        patch.setattr(Target, "_finish_folders", lambda *arguments: sys.exit())
         sp.decompress("ds", "out")
     assert sp.decompress("ds", "out", overwrite=True).warnings == []
     assert files.snapshot(tmp_path / "out/d") == files.snapshot(tmp_path / "d")

@@ -9,7 +9,7 @@ import pytest
 import shardpress as sp
 from shardpress.storage import paths
 from tests.support import files
-from tests.support.steps import failing_with
+from tests.support.steps import fail_natively, failing_with
 
 CONTENTS = {"d/a.txt": b"a", "d/sub/b.txt": b"b", "d/sub/c[1].bin": b"c"}
 
@@ -106,14 +106,14 @@ def test_a_file_system_without_symlinks_gets_the_files(tmp_path, monkeypatch):
     assert files.contents_of(tmp_path / "out") == CONTENTS
 
 
-@pytest.mark.parametrize("call", ["chmod", "utime"])
+@pytest.mark.parametrize("call", ["set_mode", "set_time"])
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.EPERM, errno.EACCES])
 def test_a_file_system_without_modes_or_times_gets_the_bytes(tmp_path, monkeypatch, call, code):
-    monkeypatch.setattr(os, call, failing_with(code))
+    fail_natively(monkeypatch, call, code)
     [warning] = sp.decompress("ds", "out").warnings
     assert f"could not be set: {os.strerror(code)}" in warning
     assert files.contents_of(tmp_path / "out") == CONTENTS
-    assert os.stat("out/d/a.txt").st_mode & 0o777 == (0o600 if call == "chmod" else 0o755)
+    assert os.stat("out/d/a.txt").st_mode & 0o777 == (0o600 if call == "set_mode" else 0o755)
 
 
 def test_it_is_synced_once_when_everything_is_in_place(tmp_path, monkeypatch):
@@ -123,12 +123,12 @@ def test_it_is_synced_once_when_everything_is_in_place(tmp_path, monkeypatch):
         synced.append(files.snapshot(tmp_path / "out"))
         paths.sync_file_system(descriptor)
 
-    monkeypatch.setattr("shardpress.operations.target.sync_file_system", sync)
+    monkeypatch.setattr("shardpress.operations.restore.target.sync_file_system", sync)
     sp.decompress("ds", "out")
     assert synced == [files.snapshot(tmp_path / "out")]
 
 
 def test_a_failed_sync_fails_the_restore(monkeypatch):
-    monkeypatch.setattr("shardpress.operations.target.sync_file_system", lambda _: paths.sync_file_system(-1))
+    monkeypatch.setattr("shardpress.operations.restore.target.sync_file_system", lambda _: paths.sync_file_system(-1))
     with pytest.raises(sp.StorageError, match="Bad file descriptor"):
         sp.decompress("ds", "out")

@@ -135,14 +135,13 @@ def _rewrite_keeping_size_and_mtime(path):
     "change", [lambda path: os.truncate(path, 2), lambda path: os.truncate(path, 99), _rewrite_keeping_size_and_mtime]
 )
 def test_a_source_that_changes_while_it_is_read(monkeypatch, change):
-    def read_and_change(*arguments):
-        nbytes = real_read(*arguments)
+    def change_and_read(*arguments):
         change("b/data/z")
-        return nbytes
+        real_read(*arguments)
 
-    real_read = sources.read_at
+    real_read = sources.read_unchanged
     with monkeypatch.context() as patch, pytest.raises(sp.StorageError, match="b/data/z' changed while"):
-        patch.setattr(sources, "read_at", read_and_change)
+        patch.setattr(sources, "read_unchanged", change_and_read)
         sp.compress("b/data", "ds")
     assert os.listdir("ds/shards") == []
     assert sp.compress("b/data", "ds").names == ["data/z"]

@@ -67,10 +67,15 @@ def die():
 
 
 def dask_setup(worker):
-    cues, read, promote = Cues(os.environ[VARIABLE]), sources._read_local, Storage.promote
+    cues, read, promote = Cues(os.environ[VARIABLE]), sources.read_unchanged, Storage.promote
 
-    def read_on_cue(source, offset, buffer):
-        name = os.path.basename(source.path)
+    def read_on_cue(paths, *columns):
+        for row, path in enumerate(paths.tolist()):
+            obey_cues(path, int(columns[0][row]))
+            read(paths[row : row + 1], *(column[row : row + 1] for column in columns))
+
+    def obey_cues(path, offset):
+        name = os.path.basename(path)
         if (hold := cues.get(f"hold-{name}")) and offset >= hold["offset"]:
             cues.log("held", name, offset)
             while cues.get(f"hold-{name}"):
@@ -82,9 +87,8 @@ def dask_setup(worker):
         if cues.take(f"poison-{name}"):
             raise errors.PoisonedDeviceError("CUDA failed: an illegal memory access")
         if cues.take(f"hiccup-{name}"):
-            raise errors.TransientStorageError(f"cannot read {source.path!r}: Stale file handle")
+            raise errors.TransientStorageError(f"cannot read {path!r}: Stale file handle")
         cues.log("reads", name, offset)
-        read(source, offset, buffer)
 
     def promote_on_cue(*arguments):
         if cues.take("die-before-commit"):
@@ -94,7 +98,7 @@ def dask_setup(worker):
             die()
         return has_won
 
-    sources._read_local, Storage.promote = read_on_cue, promote_on_cue
+    sources.read_unchanged, Storage.promote = read_on_cue, promote_on_cue
 
 
 async def begin_heartbeat(worker):

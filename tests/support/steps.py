@@ -3,12 +3,15 @@
 import os
 import secrets
 
+import numpy as np
+
 from shardpress.cuda.device import HOST
 from shardpress.engine.context import JobContext
 from shardpress.formats.dataset.storage import storage_at
 from shardpress.operations.compress.files import plan_compress
 from shardpress.operations.compress.options import CompressOptions
 from shardpress.sources.selection import Selection
+from shardpress.storage import batches
 from shardpress.storage.remote.options import StorageOptions
 from tests.support.lanes import lane_on
 
@@ -44,3 +47,14 @@ def failing_with(code):
         raise OSError(code, os.strerror(code))
 
     return fail
+
+
+def fail_natively(monkeypatch, step, code):
+    """Give that step of the C library an error for every file, or call `code` in its place."""
+
+    def run(name, paths, *arguments, real=batches.run, **options):
+        if name != step:
+            return real(name, paths, *arguments, **options)
+        return code() if callable(code) else np.full(len(paths), code)
+
+    monkeypatch.setattr(batches, "run", run)

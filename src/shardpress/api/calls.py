@@ -27,7 +27,7 @@ from shardpress.operations.compress.files import plan_compress
 from shardpress.operations.compress.options import CompressOptions
 from shardpress.operations.compress.piped import DEFAULT_NAME, PipedPlan
 from shardpress.operations.repair import RepairPlan
-from shardpress.operations.restore import RestorePlan
+from shardpress.operations.restore.plan import RestorePlan
 from shardpress.operations.verify import VerifyPlan
 from shardpress.sources.patterns import Globs, Patterns
 from shardpress.sources.producer import Command

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from shardpress.api.clients import find_client
 from shardpress.cluster.shared_files import SharedFiles
-from shardpress.engine.devices import EXECUTORS, check_device_choice
+from shardpress.engine.devices import check_device_choice
+from shardpress.engine.head_start import HeadStart
 from shardpress.engine.progress import DONE, RETRIES, STORED
 from shardpress.errors import UsageError
 from shardpress.jobs.handle import Handle
@@ -97,10 +98,10 @@ class Runner:
         with planned(planner, context) as plan:
             if self.wants_own_cluster(plan.nbytes or 0):
                 return self._run_on_own_cluster(plan, files, job)
-            executor = EXECUTORS.for_job(context, self.device)
+            start = HeadStart(self.device, plan.codecs, context)
             context.retry(plan.prepare)
             context.tracker.start(plan.nbytes)
-            return self.run_listed(job, partial(run_here, plan, executor, context))
+            return self.run_listed(job, partial(run_here, plan, start, context))
 
     def _run_on_own_cluster(self, plan: Plan, files: SharedFiles, job: LocalJob) -> Report:
         """Hand the plan to a new cluster, and mirror the progress that it makes there."""

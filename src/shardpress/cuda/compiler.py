@@ -2,7 +2,9 @@
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 from cuda.bindings import nvrtc
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
-from shardpress.cuda.cache import cache_key, cached
+from shardpress.cuda.cache import cache_folder, cache_key, cached
 from shardpress.cuda.headers import PACKAGE_ROOT
 from shardpress.cuda.images import Image
 from shardpress.errors import INSTALL_HINT, CompileError, DeviceError
@@ -63,16 +65,39 @@ def compile_cubin(source: Path, architecture: str) -> bytes:
 
 def cached_cubin(source: Path, architecture: str) -> bytes:
     """For our own kernels. The source may include any header of this package or of its own folder."""
-    headers = sorted({*PACKAGE_ROOT.rglob("*.cuh"), *source.parent.glob("*.cuh")})
-    texts = [path.read_bytes() for path in (source, *headers)]
-    key = cache_key(texts, [nvrtc_version(), architecture, *BASE_OPTIONS])
-    return cached(f"{key}.cubin", lambda: compile_cubin(source, architecture))
+    return cached(_entry_for(source, architecture), lambda: compile_cubin(source, architecture))
 
 
-def fill_cache(architecture: str, threads: int) -> None:
-    """With all our kernels, side by side."""
+def fill_cache(architecture: str, threads: int, sources: Iterable[Path] = ()) -> None:
+    """Compile those kernels, or else all of ours, side by side."""
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(functools.partial(cached_cubin, architecture=architecture), PACKAGE_ROOT.rglob("*.cu")))
+        list(
+            pool.map(functools.partial(cached_cubin, architecture=architecture), sources or PACKAGE_ROOT.rglob("*.cu"))
+        )
+
+
+def fill_cache_apart(architecture: str, sources: Iterable[Path]) -> "subprocess.Popen[bytes] | None":
+    """Start a process that compiles those that are not cached. It outlives us, so a short command need not wait."""
+    if not (missing := [path for path in sources if not (cache_folder() / _entry_for(path, architecture)).exists()]):
+        return None
+    settings = {
+        "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+        "SHARDPRESS_CACHE_DIR": os.path.abspath(cache_folder()),
+    }
+    quiet: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    command = [sys.executable, "-P", "-m", __name__, architecture, *map(str, missing)]
+    return subprocess.Popen(command, env=os.environ | settings, cwd="/", start_new_session=True, **quiet)
+
+
+def _entry_for(source: Path, architecture: str) -> str:
+    texts = [source.read_bytes(), _headers_key(PACKAGE_ROOT).encode()]
+    texts += [path.read_bytes() for path in sorted(source.parent.glob("*.cuh"))]
+    return f"{cache_key(texts, [nvrtc_version(), architecture, *BASE_OPTIONS])}.cubin"
+
+
+@functools.cache
+def _headers_key(folder: Path) -> str:
+    return cache_key([path.read_bytes() for path in sorted(folder.rglob("*.cuh"))], [])
 
 
 def _call(function: Any, *arguments: object) -> list[Any]:
@@ -88,3 +113,7 @@ def _fetch(program: object, get_size: Any, get_bytes: Any) -> bytes:
     if buffer:
         _call(get_bytes, program, buffer)
     return bytes(buffer)
+
+
+if __name__ == "__main__":
+    fill_cache(sys.argv[1], len(sys.argv), list(map(Path, sys.argv[2:])))

@@ -62,6 +62,9 @@ class Executors:
                 warn(f"using the CPU, since the GPU is unusable: {str(error).splitlines()[0]}")
         return self.of(HOST)
 
+    def has_started_gpu(self) -> bool:
+        return any(executor.device is not HOST for executor in self._tested.copy())
+
     def at(self, place: str) -> Executor:
         """The executor for a name such as "cpu", "gpu" or "cuda:1"."""
         is_gpu, ordinal = parse_place(place)

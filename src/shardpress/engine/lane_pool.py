@@ -10,10 +10,12 @@ from shardpress.engine.lane import Lane, no_tick
 from shardpress.engine.memory import Budget, Claim
 from shardpress.engine.sizing import MIN_BATCH_NBYTES, SHARE_PER_BATCH_BYTE, SPARE_LANES, Sizing
 from shardpress.errors import DeviceError, DeviceMemoryError
+from shardpress.sizes import MIB
 
-IDLE_SECONDS = 15.0  # pinning costs most of a second for each gigabyte, so jobs in a row keep their buffers
+IDLE_SECONDS = 15.0  # pinning takes time, so jobs in a row keep their buffers
 MAX_GROWTH = 4
 PIECES_PER_BATCH = 2
+FIRST_PIECE_NBYTES, MOVED_PER_PIECE_BYTE = 4 * MIB, 16  # so that a short job does not pin what a long one would
 PINNED_PER_PIECE_BYTE = 2.25  # two pieces, and tables
 SHRINK_FACTOR = 4
 SHRUNK_SECONDS = 60.0
@@ -78,12 +80,13 @@ class LanePool:
 
     def _size(self, lane: Lane) -> None:
         is_shrunk = time.monotonic() < self._shrunk_until
-        if is_shrunk and lane.piece_nbytes > self._shrunk_nbytes // PIECES_PER_BATCH:
+        if is_shrunk and lane.large_batch_nbytes > self._shrunk_nbytes:
             with Claim.lock:  # another lane may be taking this one's memory
                 lane.free()  # it was busy when another lane ran out of memory
         lane.batch_nbytes = self._shrunk_nbytes if is_shrunk else self._batch_nbytes
         lane.large_batch_nbytes = lane.batch_nbytes * (1 if is_shrunk else self.growth)
-        lane.piece_nbytes = lane.batch_nbytes // PIECES_PER_BATCH
+        earned = max(1 << (lane.moved_nbytes // MOVED_PER_PIECE_BYTE).bit_length() >> 1, FIRST_PIECE_NBYTES)
+        lane.piece_nbytes = min(lane.batch_nbytes // PIECES_PER_BATCH, earned)
 
     def _shrink(self, failed: Lane) -> None:
         smaller = max(failed.batch_nbytes // SHRINK_FACTOR, min(MIN_BATCH_NBYTES, self._batch_nbytes))

@@ -143,6 +143,7 @@ def _even(count: int, most: int) -> int:
 def _launch(lane: Lane, work: Pass, source: Source, batch: ChunkTable, side: int) -> None:
     """Read and upload the batch, and enqueue its kernels."""
     bounds = batch.bounds[side].data
+    lane.moved_nbytes += batch.size
     if source.place is lane.device:
         source.fill_at(bounds[0], data := work.input[: bounds[-1] - bounds[0]])
         if source.place is HOST:

@@ -1,12 +1,15 @@
 """What a plan looks like to whatever runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 from shardpress.engine.context import JobContext
-from shardpress.engine.executor import Executor, Task
+from shardpress.engine.executor import Task
+from shardpress.engine.head_start import HeadStart
+from shardpress.engine.lane import Lane
 from shardpress.errors import CancelledError, ReplacedError, ShardpressError
 from shardpress.jobs.reports import Report
 from shardpress.retry import heard_by
@@ -22,6 +25,8 @@ class Plan(ABC):
     nbytes: int | None
     """The decoded bytes that the tasks will go through."""
     can_finish_twice = True
+    codecs: Sequence[str] = ()
+    """Those that the tasks are known to use. Their kernels are compiled before a GPU takes over from the CPU."""
 
     def prepare(self) -> None:  # noqa: B027
         """Make the folders that the tasks write in."""
@@ -74,7 +79,13 @@ def conclude(plan: Plan, results: list[Any], context: JobContext) -> Report:
         return plan.finish(results, context)
 
 
-def run_here(plan: Plan, executor: Executor, context: JobContext) -> Report:
+def run_here(plan: Plan, start: HeadStart, context: JobContext) -> Report:
     """Run the tasks of a prepared plan in this process, and finish it."""
-    count, tasks = plan.tasks(executor.lanes)
-    return conclude(plan, executor.run(tasks, context, most=max(count, 1)), context)
+
+    def run(task: Task, lane: Lane) -> Any:
+        context.notes.devices.add(lane.device.label)
+        return task(lane)
+
+    count, tasks = plan.tasks(start.executor.lanes)
+    context.notes.devices |= set() if count else {start.executor.device.label}
+    return conclude(plan, start.run((partial(run, task) for task in tasks), most=max(count, 1)), context)

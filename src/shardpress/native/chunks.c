@@ -11,6 +11,11 @@ i64 copy_chunk(const CopyCall* call, i64 row) {
   return 0;
 }
 
+// Returns 1 if they differ.
+i64 compare_chunks(const CopyCall* call, i64 row) {
+  return call->sizes[row] && memcmp(call->targets[row], call->sources[row], call->sizes[row]);
+}
+
 typedef struct {
   Buffers chunks;
   Numbers sizes;

@@ -21,72 +21,77 @@ enum { CHANGED = -1, NO_REPLACE = 1, NANOSECONDS = 1000000000 };
   })
 #define ERROR_OF(call) (PATIENTLY(call) < 0 ? errno : 0)
 
+// Every step's arguments begin with this. Paths are counted from the folder `base`, unless they are absolute.
+typedef struct {
+  i64 base;
+  Paths paths;
+} Files;
+
 // A FIFO that has taken a file's place must not hang the job.
-static int open_file(const char* path, int flags) {
-  return PATIENTLY(open(path, flags | O_CLOEXEC | O_NONBLOCK, 0600));
+static int open_file(const Files* files, i64 row, int flags) {
+  return PATIENTLY(openat(files->base, files->paths[row], flags | O_CLOEXEC | O_NONBLOCK, 0600));
 }
 
 // A network file system may report a failed write only now.
 static i64 closed(int file, i64 error) { return close(file) && !error && errno != EINTR ? errno : error; }
 
 typedef struct {
-  Paths paths;
+  Files files;
   char** listings;  // each holds its names end to end, with their NULs, until `free_listing`
   i64* sizes;
 } ListCall;
 
+static int by_name(const struct dirent** a, const struct dirent** b) { return strcmp((*a)->d_name, (*b)->d_name); }
+
+static int is_child(const struct dirent* found) { return strcmp(found->d_name, ".") && strcmp(found->d_name, ".."); }
+
+// The paths must be absolute. The names are sorted here, in parallel, which leaves little for the sort of them all.
 i64 list_folder(const ListCall* call, i64 row) {
-  const int descriptor = open_file(call->paths[row], O_RDONLY | O_DIRECTORY);
-  if (descriptor < 0) return errno;
-  DIR* folder = fdopendir(descriptor);
-  if (!folder) return closed(descriptor, errno);
-  i64 room = 0, *size = &call->sizes[row];
-  for (const struct dirent* child; errno = 0, (child = readdir(folder)) || errno == EINTR;) {
-    if (!child || !strcmp(child->d_name, ".") || !strcmp(child->d_name, "..")) continue;
-    const i64 nbytes = strlen(child->d_name) + 1;
-    if (*size + nbytes > room) {
-      char* larger = realloc(call->listings[row], room = 2 * (*size + nbytes));
-      if (!larger) break;
-      call->listings[row] = larger;
-    }
-    memcpy(call->listings[row] + *size, child->d_name, nbytes);
-    *size += nbytes;
+  struct dirent** children;
+  const int count = PATIENTLY(scandir(call->files.paths[row], &children, is_child, by_name));
+  if (count < 0) return errno;
+  for (int child = 0; child < count; child++) call->sizes[row] += strlen(children[child]->d_name) + 1;
+  char* next = call->listings[row] = malloc(call->sizes[row] + 1);
+  for (int child = 0; child < count; child++) {
+    if (next) next = stpcpy(next, children[child]->d_name) + 1;
+    free(children[child]);
   }
-  const i64 error = errno;
-  closedir(folder);
-  return error;
+  free(children);
+  return next ? 0 : ENOMEM;
 }
 
-i64 free_listing(const ListCall* call, i64 row) {
-  free(call->listings[row]);
+i64 free_listing(char* const* const* listings, i64 row) {
+  free((*listings)[row]);
   return 0;
 }
 
 // Mirrors STATUS in batches.py.
 typedef struct {
-  i64 mode, size, seconds, nanoseconds, ctime_ns, inode, group, has_acl, is_plainly_readable;
+  i64 mode, size, seconds, nanoseconds, ctime_ns, inode, group, is_plain;
 } Status;
 
 typedef struct {
-  Paths paths;
+  Files files;
   Status* found;
-  i64 account;
+  i64 reader;  // the account that is to read the files, or -1
 } StatCall;
 
 static i64 in_nanoseconds(struct timespec time) { return (uint64_t)time.tv_sec * NANOSECONDS + time.tv_nsec; }
 
-// Whether it can be read, and holds no bytes if its size is 0. The files of /proc do.
-static int is_plainly_readable(const char* path, const struct stat* status, i64 account) {
-  if (status->st_size) return (status->st_uid == account && status->st_mode & S_IRUSR) || !eaccess(path, R_OK);
-  const int file = open_file(path, O_RDONLY);
+// Whether it is a folder or a readable file, with no access control list. An empty file of /proc has bytes.
+static int is_plain(const Files* files, i64 row, const struct stat* status, i64 reader) {
+  const char* path = files->paths[row];
+  if (!S_ISDIR(status->st_mode) && !S_ISREG(status->st_mode)) return 0;
+  if (status->st_mode & S_IRWXG && PATIENTLY(lgetxattr(path, "system.posix_acl_access", NULL, 0)) > 0) return 0;
+  if (S_ISDIR(status->st_mode)) return 1;
+  if (status->st_size) return (status->st_uid == reader && status->st_mode & S_IRUSR) || !eaccess(path, R_OK);
+  const int file = open_file(files, row, O_RDONLY);
   return file >= 0 && !closed(file, read(file, &(char){0}, 1));
 }
 
 i64 stat_file(const StatCall* call, i64 row) {
-  const char* path = call->paths[row];
   struct stat status;
-  if (PATIENTLY(lstat(path, &status))) return errno;
-  const int may_have_acl = status.st_mode & S_IRWXG && !S_ISLNK(status.st_mode);
+  if (PATIENTLY(fstatat(call->files.base, call->files.paths[row], &status, AT_SYMLINK_NOFOLLOW))) return errno;
   call->found[row] = (Status){
       .mode = status.st_mode,
       .size = status.st_size,
@@ -95,15 +100,13 @@ i64 stat_file(const StatCall* call, i64 row) {
       .ctime_ns = in_nanoseconds(status.st_ctim),
       .inode = status.st_ino,
       .group = status.st_gid,
-      .has_acl = may_have_acl && PATIENTLY(lgetxattr(path, "system.posix_acl_access", NULL, 0)) > 0,
-      .is_plainly_readable =
-          call->account >= 0 && S_ISREG(status.st_mode) && is_plainly_readable(path, &status, call->account),
+      .is_plain = call->reader >= 0 && is_plain(&call->files, row, &status, call->reader),
   };
   return 0;
 }
 
 typedef struct {
-  Paths paths;
+  Files files;
   Numbers offsets;
   Buffers buffers;
   Numbers lengths;
@@ -114,10 +117,10 @@ typedef struct {
   Numbers sizes, seconds, nanoseconds, ctimes_ns;
 } ReadCall;
 
-// Reads a part of a file, and then checks that the file is as it was scanned.
+// Reads a part of a file, and then checks that the file is as it was scanned. Its inode may differ from node to node.
 i64 read_part(const ReadCall* call, i64 row) {
   const Parts* parts = &call->parts;
-  const int file = open_file(parts->paths[row], O_RDONLY);
+  const int file = open_file(&parts->files, row, O_RDONLY);
   if (file < 0) return errno;
   for (i64 done = 0, nbytes; done < parts->lengths[row]; done += nbytes) {
     nbytes = PATIENTLY(pread(file, parts->buffers[row] + done, parts->lengths[row] - done, parts->offsets[row] + done));
@@ -131,7 +134,7 @@ i64 read_part(const ReadCall* call, i64 row) {
 }
 
 i64 write_part(const Parts* parts, i64 row) {
-  const int file = open_file(parts->paths[row], O_WRONLY | O_NOFOLLOW);
+  const int file = open_file(&parts->files, row, O_WRONLY | O_NOFOLLOW);
   if (file < 0) return errno;
   for (i64 done = 0, nbytes; done < parts->lengths[row]; done += nbytes) {
     nbytes =
@@ -141,44 +144,52 @@ i64 write_part(const Parts* parts, i64 row) {
   return closed(file, 0);
 }
 
-typedef struct {
-  Paths paths;
-  Numbers modes;
-} ModeCall;
-
-i64 create_file(const ModeCall* call, i64 row) {
-  const int file = open_file(call->paths[row], O_WRONLY | O_CREAT | O_EXCL);
+i64 create_file(const Files* files, i64 row) {
+  const int file = open_file(files, row, O_WRONLY | O_CREAT | O_EXCL);
   return file < 0 ? errno : closed(file, 0);
 }
 
-i64 create_folder(const ModeCall* call, i64 row) { return ERROR_OF(mkdir(call->paths[row], call->modes[row])); }
+i64 delete_file(const Files* files, i64 row) { return ERROR_OF(unlinkat(files->base, files->paths[row], 0)); }
 
-i64 set_mode(const ModeCall* call, i64 row) { return ERROR_OF(chmod(call->paths[row], call->modes[row])); }
+i64 delete_folder(const Files* files, i64 row) {
+  return ERROR_OF(unlinkat(files->base, files->paths[row], AT_REMOVEDIR));
+}
 
 typedef struct {
-  Paths paths;
+  Files files;
+  Numbers modes;
+} ModeCall;
+
+i64 create_folder(const ModeCall* call, i64 row) {
+  return ERROR_OF(mkdirat(call->files.base, call->files.paths[row], call->modes[row]));
+}
+
+i64 set_mode(const ModeCall* call, i64 row) {
+  return ERROR_OF(fchmodat(call->files.base, call->files.paths[row], call->modes[row], 0));
+}
+
+typedef struct {
+  Files files;
   Numbers seconds, nanoseconds;
 } TimeCall;
 
 i64 set_time(const TimeCall* call, i64 row) {
-  const struct timespec times[] = {{0, UTIME_OMIT}, {call->seconds[row], call->nanoseconds[row]}};
-  return ERROR_OF(utimensat(AT_FDCWD, call->paths[row], times, AT_SYMLINK_NOFOLLOW));
+  const struct timespec times[] = {{0, UTIME_NOW}, {call->seconds[row], call->nanoseconds[row]}};
+  return ERROR_OF(utimensat(call->files.base, call->files.paths[row], times, AT_SYMLINK_NOFOLLOW));
 }
 
 typedef struct {
-  Paths paths, others;
-  i64 replaces;
-} PairCall;
-
-i64 create_symlink(const PairCall* call, i64 row) { return ERROR_OF(symlink(call->others[row], call->paths[row])); }
+  Files files;
+  i64 new_base, replaces;
+} MoveCall;
 
 // Where a file system cannot refuse a taken name in the same step, as NFS cannot, the name is looked up first.
-i64 rename_file(const PairCall* call, i64 row) {
-  const char *path = call->paths[row], *other = call->others[row];
+i64 move_file(const MoveCall* call, i64 row) {
+  const char* path = call->files.paths[row];
   if (!call->replaces) {
-    const i64 error = ERROR_OF(syscall(SYS_renameat2, AT_FDCWD, path, AT_FDCWD, other, NO_REPLACE));
-    if (error != EINVAL && error != ENOSYS && error != EOPNOTSUPP && error != EPERM) return error;
-    if (!PATIENTLY(lstat(other, &(struct stat){0}))) return EEXIST;
+    const i64 error = ERROR_OF(syscall(SYS_renameat2, call->files.base, path, call->new_base, path, NO_REPLACE));
+    if (error != EINVAL && error != ENOSYS && error != EOPNOTSUPP && error != EPERM && error != EXDEV) return error;
+    if (!PATIENTLY(fstatat(call->new_base, path, &(struct stat){0}, AT_SYMLINK_NOFOLLOW))) return EEXIST;
   }
-  return ERROR_OF(rename(path, other));
+  return ERROR_OF(renameat(call->files.base, path, call->new_base, path));
 }

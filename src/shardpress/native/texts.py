@@ -1,6 +1,6 @@
 """A column of names or paths, without a Python object for each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -65,6 +65,9 @@ class Texts:
     def at(self, row: int) -> bytes:
         return self.data[self.starts[row] :][: self.sizes[row]].tobytes()
 
+    def name(self, row: int) -> str:
+        return self.at(row).decode("utf-8", "surrogateescape")
+
     def tolist(self) -> list[str]:
         """The inverse of `of`."""
         return str(self.terminated().data, "utf-8", "surrogateescape").split("\0")[:-1]
@@ -84,5 +87,20 @@ class Texts:
         last = slashes[np.searchsorted(slashes, self.starts + self.sizes) - 1]
         return Texts(self.data, self.starts, np.maximum(last - self.starts, 0))
 
-    def among(self, names: set[str] | dict[str, Any]) -> NDArray[np.bool_]:
-        return np.fromiter(map(names.__contains__, self.tolist()), np.bool_, len(self))
+    def repeats(self) -> NDArray[np.bool_]:
+        """Which texts equal the one before them."""
+        addresses, is_as_long = address_of(self.data) + self.starts, self.sizes[1:] == self.sizes[:-1]
+        differ = for_each("compare_chunks", len(is_as_long), addresses[1:], addresses[:-1], self.sizes[1:] * is_as_long)
+        return np.append(False, is_as_long & (differ == 0))[: len(self)]
+
+    def where(self, test: Callable[[str], object]) -> NDArray[np.bool_]:
+        """Which texts pass a test. A run of equal ones is tested once."""
+        is_first = ~self.repeats()
+        return np.fromiter(map(bool, map(test, self[is_first].tolist())), np.bool_).take(np.cumsum(is_first) - 1)
+
+    def among(self, names: Container[str]) -> NDArray[np.bool_]:
+        return self.where(names.__contains__) if names else np.zeros(len(self), np.bool_)
+
+    def order(self) -> Numbers:
+        """The rows in the order in which Python sorts their names."""
+        return np.array(sorted(range(len(self)), key=self.tolist().__getitem__), np.int64)

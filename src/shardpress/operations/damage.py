@@ -1,33 +1,21 @@
 """From faults in a dataset's files to the entries that they cost."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 
 from shardpress.display import some_of
-from shardpress.errors import DamageError
-from shardpress.formats.dataset.entries import Entry
+from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.faults import Fault
-from shardpress.formats.extents import Extent, within
 from shardpress.jobs.reports import Damage, LostRange
 
 
-def extents_of(entries: Iterable[Entry]) -> list[Extent[Entry]]:
-    """Place the entries in the stream. Overlaps are refused, since with them a small dataset could fill any disk."""
-    extents = [Extent(entry.offset, entry.offset + entry.size, entry) for entry in entries if entry.size]
-    extents.sort(key=lambda extent: extent.start)
-    for earlier, later in itertools.pairwise(extents):
-        if later.start < earlier.end:
-            raise DamageError(f"the manifest is not valid: {earlier.file.name!r} and {later.file.name!r} overlap")
-    return extents
-
-
-def assess(faults: Iterable[Fault], extents: Sequence[Extent[Entry]]) -> list[Damage]:
+def assess(faults: Iterable[Fault], placed: EntryTable) -> list[Damage]:
+    """Find what the faults cost, of entries that are in stream order."""
     damage = []
     for fault in sorted(faults, key=lambda fault: fault.file):
         ranges = [
-            LostRange(entry.name, max(lost.start, start) - start, min(lost.stop, end) - start)
+            LostRange(entry.name, max(lost.start - entry.offset, 0), min(lost.stop - entry.offset, entry.size))
             for lost in _joined(fault.lost)
-            for start, end, entry in within(extents, lost.start, lost.stop)
+            for entry in placed[placed.rows_within(lost.start, lost.stop)]
         ]
         names = sorted({lost.entry for lost in ranges})
         damage.append(Damage(fault.file, fault.problem, names, fault.loses_entries, ranges))

@@ -17,7 +17,7 @@ from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
 from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import RepairReport
-from shardpress.operations.damage import assess, extents_of, summarise
+from shardpress.operations.damage import assess, summarise
 from shardpress.untrusted import require
 
 
@@ -49,10 +49,11 @@ class RepairShard:
 class RepairPlan(Plan):
     def __init__(self, storage: Storage, context: JobContext) -> None:
         self._manifest = manifest = Manifest(storage)
-        self._extents = extents_of(manifest.entries(skip_lost=True))
+        entries = manifest.entry_table(skip_lost=True)
+        self._placed = entries[entries.stream_order()]
         self._shards = list(manifest.shards(skip_lost=True))
         manifest.check_copies()
-        self.nbytes = sum(shard.size for shard in self._shards)
+        self.nbytes, self.codecs = sum(shard.size for shard in self._shards), manifest.root.codecs
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
         storage, generation = self._manifest.storage, self._manifest.root.generation
@@ -77,7 +78,7 @@ class RepairPlan(Plan):
             lossy=manifest.root.lossy,
             ok=not faults,
             repaired=sorted(repaired),
-            damage=assess(faults, self._extents),
+            damage=assess(faults, self._placed),
             **context.summary(),
         )
         if faults:

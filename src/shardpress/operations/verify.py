@@ -1,6 +1,6 @@
 """Verifying: every byte of every file of a dataset, and if asked, every byte of its sources."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,28 +16,30 @@ from shardpress.engine.recipe import Recipe
 from shardpress.engine.stages import READ
 from shardpress.errors import DamageError, UsageError
 from shardpress.formats.dataset import layout
-from shardpress.formats.dataset.entries import FOLDER, SYMLINK, Entry, folders_of
+from shardpress.formats.dataset.entries import FOLDER, SYMLINK, Entry
+from shardpress.formats.dataset.entry_table import ROW, EntryTable
 from shardpress.formats.dataset.faults import Fault
 from shardpress.formats.dataset.manifest import Manifest, files_of
 from shardpress.formats.dataset.shard_reader import ShardReader
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
-from shardpress.formats.extents import Extent, split, within
 from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import Damage, Difference, VerifyReport
-from shardpress.operations.damage import assess, extents_of, summarise
+from shardpress.native.steps import Numbers, address_of, for_each
+from shardpress.operations.damage import assess, summarise
 from shardpress.operations.tolerance import erase_allowed_errors
 from shardpress.sources.files import Source, SourceReader
 from shardpress.sources.outside_links import OutsideLinks
 from shardpress.sources.scan import scan
 from shardpress.sources.selection import Selection
+from shardpress.sources.table import SourceTable
 
 
 @dataclass(frozen=True)
 class CheckShard:
     storage: Storage
     shard: Shard
-    sources: Sequence[Extent[Source]]
+    sources: SourceTable | None
 
     def __call__(self, lane: Lane) -> tuple[list[Fault], dict[str, int]]:
         """Check a shard. Return its faults, and for each source that differs, the first offset at which it does."""
@@ -55,27 +57,36 @@ class CheckShard:
     def _compare(
         self, originals: SourceReader, start: int, data: HostBytes, recipe: Recipe
     ) -> Iterator[tuple[str, int]]:
-        found = np.empty_like(data)
-        parts = list(split(self.sources, start, found))
-        originals.read(parts)
-        if parts and (codec := lossy_codec_of(recipe)):
+        assert self.sources
+        found, sources = np.empty_like(data), self.sources.within(range(start, start + data.size))
+        offsets, addresses, lengths = sources.fill(originals, start, found)
+        if sources and (codec := lossy_codec_of(recipe)):
             erase_allowed_errors(codec, found, data)
-        for (source, offset, part), (_, _, expected) in zip(parts, split(self.sources, start, data), strict=True):
-            if np.bitwise_xor(part, expected, out=part).max():
-                yield source.name, offset + int(part.astype(np.bool_).argmax())
+        places = addresses - address_of(found)
+        for row in np.flatnonzero(
+            for_each("compare_chunks", len(sources), addresses, address_of(data) + places, lengths)
+        ).tolist():
+            part = slice(places[row], places[row] + lengths[row])
+            yield sources.entries.names.name(row), int(offsets[row] + (found[part] != data[part]).argmax())
 
 
-def checks_of(storage: Storage, shards: list[Shard], sources: Sequence[Extent[Source]]) -> Iterator[CheckShard]:
-    return (CheckShard(storage, shard, within(sources, shard.offset, shard.end)) for shard in shards)
+def checks_of(storage: Storage, shards: list[Shard], sources: SourceTable | None) -> Iterator[CheckShard]:
+    return (CheckShard(storage, shard, sources.within(shard.stream) if sources else None) for shard in shards)
+
+
+def placed_like(sources: SourceTable, entries: EntryTable, rows: Numbers) -> SourceTable:
+    """Put each source where the entry of its row is, in stream order. One whose row is -1 is left out."""
+    placed = sources[rows >= 0].placed(entries.offsets[rows[rows >= 0]])
+    return placed[placed.entries.stream_order()]
 
 
 class VerifyPlan(Plan):
     def __init__(self, storage: Storage, against: Selection | None, context: JobContext) -> None:
         try:
             self._manifest = manifest = Manifest(storage)
-            self._entries = list(manifest.entries(skip_lost=True))
-            self._extents = extents_of(self._entries)
-            self._folders = folders_of(self._entries)
+            entries = manifest.entry_table(skip_lost=True)
+            self._placed = entries[entries.stream_order()]
+            entries.folders  # noqa: B018
         except DamageError as error:
             damage = [Damage(layout.ROOT, str(error), [], loses_unlisted_entries=True)]
             nothing: dict[str, Any] = {"entries": 0, "size": 0, "strays": [], "compared": 0, "differences": []}
@@ -85,11 +96,13 @@ class VerifyPlan(Plan):
             raise
         self._shards = list(manifest.shards(skip_lost=True))
         manifest.check_copies()
-        self.nbytes = sum(shard.size for shard in self._shards)
+        self.nbytes, self.codecs = sum(shard.size for shard in self._shards), manifest.root.codecs
 
-        self._sources = [] if against is None else self._scan(against, context)
         self._differences: dict[str, str] = {}
-        self._compared = self._match_sources(context)
+        self._source_count, self._compared = 0, None
+        if against:
+            sources = _scan(against, entries, context)
+            self._source_count, self._compared = len(sources), self._match(sources, entries, context)
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
         return len(self._shards), checks_of(self._manifest.storage, self._shards, self._compared)
@@ -107,9 +120,9 @@ class VerifyPlan(Plan):
             entries=manifest.entry_count,
             size=manifest.root.size,
             ok=not (faults or self._differences),
-            damage=assess(faults, self._extents),
+            damage=assess(faults, self._placed),
             strays=[] if has_grown else self._strays(),
-            compared=len(self._sources),
+            compared=self._source_count,
             lossy=manifest.root.lossy,
             differences=[Difference(*item) for item in sorted(self._differences.items())],
             **context.summary(),
@@ -121,42 +134,38 @@ class VerifyPlan(Plan):
             raise DamageError(f"{report.dataset!r} is whole, but does not match these sources: {names}", report)
         return report
 
-    def _scan(self, against: Selection, context: JobContext) -> list[Source]:
-        """Find the sources. By default it follows the links in whose place the dataset has a file or a folder."""
-        followed = {entry.name for entry in self._entries if entry.kind != SYMLINK}
-        if not (sources := scan(against, context, follows=followed.__contains__).sources):
-            raise UsageError("there is nothing to compare: every source is excluded or skipped")
-        if not against.links:
-            OutsideLinks(sources).warn(context)
-        return sources
-
-    def _match_sources(self, context: JobContext) -> list[Extent[Source]]:
+    def _match(self, sources: SourceTable, entries: EntryTable, context: JobContext) -> SourceTable:
         """Note the sources that plainly differ, and return those whose bytes must be compared."""
-        entries = {entry.name: entry for entry in self._entries} if self._sources else {}
-        modes = {name: entry.mode for name, entry in entries.items() if entry.has_mode}
-        other_modes = [source.name for source in self._sources if source.mode != modes.get(source.name, source.mode)]
-        if other_modes:
+        found, rows = sources.entries, entries.rows_named(sources.entries.names)
+        stored = np.append(entries.rows, np.zeros(1, ROW))[rows]  # the blank is for the sources that have no entry
+        if other_modes := found.names[(stored["has_mode"] != 0) & (stored["mode"] != found.rows["mode"])].tolist():
             context.warn(f"some sources have other permissions than were stored: {some_of(other_modes)}")
-        extents = []
-        for source in self._sources:
-            entry = entries.pop(source.name, None)
-            if entry is None and source.kind == FOLDER and source.name in self._folders:
-                continue  # an object store, or a list of files, only implies its folders
-            if problem := _plain_difference(source, entry):
+        if unmatched := entries.names[~np.isin(np.arange(len(entries)), rows)].tolist():
+            context.warn(f"some entries have no source here, so were checked but not compared: {some_of(unmatched)}")
+        are_alike = (rows >= 0) & (stored["kind"] == found.rows["kind"]) & (stored["size"] == found.sizes)
+        for row in np.flatnonzero(~are_alike | found.are(SYMLINK)).tolist():
+            source, entry = sources.source(row), entries.entry(rows[row]) if rows[row] >= 0 else None
+            # An object store, or a list of files, only implies its folders.
+            is_implied = entry is None and source.kind == FOLDER and source.name in entries.folders
+            if not is_implied and (problem := _plain_difference(source, entry)):
                 self._differences[source.name] = problem
-            elif entry and entry.size:
-                extents.append(Extent(entry.offset, entry.offset + entry.size, source))
-        if entries:
-            context.warn(
-                f"some entries have no source here, so were checked but not compared: {some_of(list(entries))}"
-            )
-        return sorted(extents, key=lambda extent: extent.start)
+        return placed_like(sources, entries, np.where(are_alike, rows, -1))
 
     def _strays(self) -> list[str]:
         manifest = self._manifest
         folders = [layout.PAGES] if len(self._shards) < manifest.shard_count else [layout.PAGES, layout.SHARDS]
         present = {name for folder in folders for name in manifest.storage.names_in(folder)}
         return sorted(present - files_of(manifest.root, manifest.root_copy, self._shards))
+
+
+def _scan(against: Selection, entries: EntryTable, context: JobContext) -> SourceTable:
+    """Find the sources. By default it follows the links in whose place the dataset has a file or a folder."""
+    followed = set(entries.names[~entries.are(SYMLINK)].tolist())
+    if not (sources := scan(against, context, follows=followed.__contains__).sources):
+        raise UsageError("there is nothing to compare: every source is excluded or skipped")
+    if not against.links:
+        OutsideLinks(sources).warn(context)
+    return sources
 
 
 def _plain_difference(source: Source, entry: Entry | None) -> str | None:

@@ -3,17 +3,20 @@
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from shardpress.cuda.device import HostBytes
-from shardpress.errors import StorageError, storage_errors
+from shardpress.errors import StorageError
 from shardpress.formats.dataset.entries import Entry
+from shardpress.formats.dataset.entry_table import NANOSECONDS
+from shardpress.native.steps import Numbers, address_of
+from shardpress.native.texts import Texts
 from shardpress.retry import raise_if_stopped
+from shardpress.storage import batches
 from shardpress.storage.files import ReadInto
 from shardpress.storage.filesystem import FileSystem, all_at_once
-from shardpress.storage.paths import open_without_blocking, read_at
 
 SOURCES_AT_ONCE = 8
 
@@ -41,30 +44,21 @@ class Source(NamedTuple):
     group: int | None = None
 
     @property
-    def identity(self) -> tuple[object, ...]:
-        """The facts by which a later run recognises this source. Equal identities mean equal bytes."""
-        local = (self.name, self.path, self.size, self.mtime_ns, self.ctime_ns, self.inode)
-        return (*local, self.remote.version, self.remote.path.partition("?")[2]) if self.remote else local
-
-    @property
     def suffix(self) -> str:
         return os.path.splitext(self.name)[1].lower()
 
-    def to_entry(self, offset: int, attrs: dict[str, Any] | None) -> Entry:
+    def to_entry(self) -> Entry:
         facts = (self.name, self.kind, self.size, self.mode, self.mtime_ns, self.target)
-        return Entry(*facts, attrs, offset, has_mode=self.has_mode, group=self.group)
+        return Entry(*facts, has_mode=self.has_mode, group=self.group)
 
-    def check_unchanged(self) -> None:
-        if self.remote:
-            now = self.remote.filesystem.stat(self.remote.path)
-            self.require_unchanged(now and (now.size, now.version) == (self.size, self.remote.version))
-        else:
-            with storage_errors("read", self.path):
-                self.require_unchanged(_is_as_scanned(self, os.stat(self.path)))
+    def check_remote(self) -> None:
+        assert self.remote
+        now = self.remote.filesystem.stat(self.remote.path)
+        self.require_unchanged(now and (now.size, now.version) == (self.size, self.remote.version))
 
     def require_unchanged(self, is_unchanged: object) -> None:
         if not is_unchanged:
-            raise StorageError(f"{self.path!r} changed while it was being read")
+            raise _changed(self.path)
 
 
 Part = tuple[Source, int, HostBytes]
@@ -98,7 +92,7 @@ class SourceReader(ExitStack):
         if self._open:
             (source, _), self._open = self._open, None
             self.close()
-            source.check_unchanged()
+            source.check_remote()
 
     @classmethod
     def _read_alone(cls, part: Part) -> None:
@@ -117,15 +111,24 @@ class SourceReader(ExitStack):
 
 
 def _read_local(source: Source, offset: int, buffer: HostBytes) -> None:
-    with storage_errors("read", source.path):
-        descriptor = open_without_blocking(source.path)
-        try:
-            is_filled = read_at(descriptor, buffer, offset) == buffer.size
-            source.require_unchanged(is_filled and _is_as_scanned(source, os.fstat(descriptor)))
-        finally:
-            os.close(descriptor)
+    facts = (
+        offset,
+        address_of(buffer),
+        buffer.size,
+        source.size,
+        *divmod(source.mtime_ns, NANOSECONDS),
+        source.ctime_ns,
+    )
+    read_unchanged(Texts.split(os.fsencode(source.path) + b"\0"), *np.array(facts)[:, None])
 
 
-def _is_as_scanned(source: Source, now: os.stat_result) -> bool:
-    """Tell whether a file is unchanged. The inode is left out, since it may differ from node to node."""
-    return (now.st_size, now.st_mtime_ns, now.st_ctime_ns) == (source.size, source.mtime_ns, source.ctime_ns)
+def read_unchanged(paths: Texts, *columns: Numbers) -> None:
+    """Read parts of local files, and raise if one has changed. The columns are those of `ReadCall` in files.c."""
+    errors = batches.run("read_part", paths, *columns, threads=1)
+    for row in np.flatnonzero(errors == batches.CHANGED).tolist():
+        raise _changed(os.fsdecode(paths.at(row)))
+    batches.raise_first(errors, "read", lambda row: os.fsdecode(paths.at(row)))
+
+
+def _changed(path: str) -> StorageError:
+    return StorageError(f"{path!r} changed while it was being read")

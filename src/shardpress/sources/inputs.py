@@ -12,11 +12,11 @@ from shardpress.errors import StorageError, UsageError, storage_errors
 from shardpress.formats.dataset.entries import FILE
 from shardpress.retry import retrying
 from shardpress.sources.files import Source, SourceReader
+from shardpress.sources.local_scan import describe_local
 from shardpress.sources.pipe import Pipe
 from shardpress.sources.places import Place
 from shardpress.sources.producer import Command, open_pipe
 from shardpress.sources.remote_scan import describe_remote
-from shardpress.sources.scan import describe_local
 from shardpress.storage.access import Access, access_through
 from shardpress.storage.files import Input
 from shardpress.storage.paths import open_without_blocking

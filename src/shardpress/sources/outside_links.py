@@ -3,26 +3,28 @@
 import os
 import posixpath
 import stat
-from collections.abc import Sequence
 from contextlib import suppress
+
+import numpy as np
 
 from shardpress.display import some_of
 from shardpress.engine.context import JobContext
 from shardpress.errors import UsageError
 from shardpress.formats.dataset.entries import FILE, SYMLINK
 from shardpress.sources.files import Source
+from shardpress.sources.table import SourceTable
 
 
 class OutsideLinks:
-    def __init__(self, sources: Sequence[Source]) -> None:
-        links = [source for source in sources if source.kind == SYMLINK]
+    def __init__(self, sources: SourceTable) -> None:
+        links = list(sources[sources.entries.are(SYMLINK)])
         targets: dict[str, os.stat_result] = {}
         for link in links:
             with suppress(OSError):
                 targets[link.name] = os.stat(link.path)
         stored = _stored_among(sources, {status.st_ino for status in targets.values()})
         unstored = {name for name, status in targets.items() if (status.st_dev, status.st_ino) not in stored}
-        self._files = sum(source.kind == FILE for source in sources)
+        self._files = int(sources.entries.are(FILE).sum())
         self._to_files = sorted(name for name in unstored if stat.S_ISREG(targets[name].st_mode))
         leaving = {link.name for link in links if _leaves_the_dataset(link)}
         # A few links to nothing are usual. If there is little else, the disk that they lead to may not be mounted.
@@ -44,13 +46,13 @@ class OutsideLinks:
             context.warn(f"{count} outside the dataset, where only --links follow would go: {some_of(names)}")
 
 
-def _stored_among(sources: Sequence[Source], inodes: set[int]) -> set[tuple[int, int]]:
+def _stored_among(sources: SourceTable, inodes: set[int]) -> set[tuple[int, int]]:
     """Return the device and inode of each source that has one of those inodes."""
     stored = set()
-    for source in sources if inodes else []:
-        if source.inode in inodes and source.kind != SYMLINK:
-            with suppress(OSError):
-                stored.add((os.stat(source.path).st_dev, source.inode))
+    have_one = np.isin(sources.stamps["inode"], np.array(list(inodes), np.uint64))
+    for source in sources[have_one & ~sources.entries.are(SYMLINK)]:
+        with suppress(OSError):
+            stored.add((os.stat(source.path).st_dev, source.inode))
     return stored
 
 

@@ -4,11 +4,14 @@ import fnmatch
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+
+import numpy as np
+from numpy.typing import NDArray
 
 from shardpress.errors import UsageError
 from shardpress.formats.dataset.names import to_stored_name
-from shardpress.storage.paths import parents_of
+from shardpress.native.texts import Texts
 
 Globs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
 
@@ -24,18 +27,24 @@ def _texts_of(patterns: Globs) -> list[str]:
 class Patterns:
     def __init__(self, patterns: Globs, literals: Iterable[str] = ()) -> None:
         self.texts = [to_stored_name(text).removeprefix("./").rstrip("/") for text in _texts_of(patterns)]
-        self._literals = {*self.texts, *map(to_stored_name, literals)}
-        self._glob = re.compile("|".join(map(fnmatch.translate, self.texts)) or "(?!)")
+        self._literals = [*self.texts, *map(to_stored_name, literals)]
 
     def __bool__(self) -> bool:
         return bool(self.texts)
 
-    def selects(self, name: str) -> bool:
-        """Tell whether the whole name matches, or that of a folder above it."""
-        return self.matches(name) or any(map(self.matches, parents_of(name)))
+    def matcher(self, *, at_any_depth: bool = False, with_contents: bool = False) -> Callable[[str], object]:
+        """Return a test of whole names, or of their last parts, that may also take all that lies below a match.
 
-    def matches(self, text: str) -> bool:
-        return text in self._literals or self._glob.match(text) is not None
+        It is one expression, since a test for each part of a name would cost the square of its depth.
+        """
+        start = "(?:.*/)?" * at_any_depth
+        globs = [start * (text[:1] != "*") + fnmatch.translate(text)[: -len(r"\Z")] for text in self.texts]
+        choices = "|".join([*globs, *(start + re.escape(text) for text in self._literals)]) or "(?!)"
+        return re.compile(f"(?:{choices})" + "(?:/.*)?" * with_contents, re.DOTALL).fullmatch
+
+    def selected(self, names: Texts) -> NDArray[np.bool_]:
+        """Which names match as a whole, or lie below a folder that does."""
+        return names.where(self.matcher(with_contents=True))
 
 
 class Exclusions:
@@ -43,23 +52,25 @@ class Exclusions:
 
     def __init__(self, patterns: Globs) -> None:
         texts = _texts_of(patterns)
-        self._names = Patterns([text for text in texts if not text.startswith("./")])
+        names = Patterns([text for text in texts if not text.startswith("./")])
         paths = [text for text in texts if "/" in text.rstrip("/") and not text.startswith("*")]
         here = glob.escape(os.getcwd()) if paths else ""  # the current folder's name is no pattern
         globs = [os.path.normpath(os.path.join(here, path)) for path in paths]
-        self._paths = Patterns(globs, literals=map(os.path.abspath, paths))
+        self._has_names, self._has_paths = bool(names), bool(paths)
+        self._covers_name = names.matcher(at_any_depth=True, with_contents=True)
+        self._covers_path = Patterns(globs, literals=map(os.path.abspath, paths)).matcher()
 
     def __bool__(self) -> bool:
-        return bool(self._names or self._paths)
+        return self._has_names or self._has_paths
 
-    def covers(self, name: str, path: str) -> bool:
-        if self._paths and self._paths.matches(to_stored_name(os.path.normpath(path))):
-            return True
-        parts = name.split("/") if self._names else []
-        return any(self._names.matches("/".join(parts[first:])) for first in range(len(parts)))
+    def covered(self, names: Texts, paths: Texts) -> NDArray[np.bool_]:
+        by_path = self._has_paths and paths.where(lambda path: self._covers_path(os.path.normpath(path)))
+        return names.where(self._covers_name) | by_path
 
     def covers_with_folders(self, name: str, path: str) -> bool:
         """Tell whether a name or a folder above it is excluded, for a name that was not reached by a walk."""
-        while self and name and not self.covers(name, path):
-            name, path = name.rpartition("/")[0], os.path.dirname(path)
-        return bool(self and name)
+        for _ in range(name.count("/") + 1 if name and self._has_paths else 0):
+            if self._covers_path(to_stored_name(os.path.normpath(path))):
+                return True
+            path = os.path.dirname(path)
+        return bool(name and self._covers_name(name))

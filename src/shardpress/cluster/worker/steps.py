@@ -15,9 +15,8 @@ Step = Callable[[JobContext], Any]
 
 def make_plan(planner: Payload[Planner], context: JobContext) -> Payload[Plan]:
     plan = context.retry(partial(planner.open(), context))
-    payload = Payload.of(plan)
-    context.retry(plan.prepare)  # last, since a job that is cancelled before the reply cannot undo it
-    return payload
+    context.retry(plan.prepare)
+    return Payload.of(plan)
 
 
 def finish_plan(plan: Payload[Plan], results: list[Payload[list[Any]]], context: JobContext) -> Report:

@@ -9,16 +9,18 @@ from functools import partial
 from typing import Any, TypeVar
 
 from shardpress.errors import DamageError, EntryNotFoundError, ReplacedError, StorageError, UnsupportedError
-from shardpress.formats.dataset import entries, layout, shards
+from shardpress.formats.dataset import entry_pages, layout, shards
 from shardpress.formats.dataset.entries import Entry
+from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.faults import Fault
-from shardpress.formats.dataset.root import MAX_PAGE_NBYTES, MAX_ROOT_NBYTES, Page, Root, digest_of
+from shardpress.formats.dataset.root import MAX_PAGE_NBYTES, MAX_ROOT_NBYTES, PAGES_AT_ONCE, Page, Root, digest_of
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
 from shardpress.retry import warn
+from shardpress.storage.filesystem import all_at_once
 from shardpress.untrusted import parse_object, require
 
-Row = TypeVar("Row")
+T = TypeVar("T")
 
 
 class Manifest:
@@ -33,7 +35,9 @@ class Manifest:
                 raise StorageError(_explain_absence(storage))
             self._found_root = read_root_bytes(storage)  # the first commit may have landed just now
         self._root_bytes, self.root = self._choose_root(self._found_root)
-        self._pages: dict[tuple[str, int], list[Any]] = {}
+        self._entry_pages: dict[int, list[Entry]] = {}
+        self._shard_pages: dict[int, list[Shard]] = {}
+        self._loaded: set[str] = set()
         self._first_shards = list(itertools.accumulate((page.rows for page in self.root.shard_pages), initial=0))
 
     @property
@@ -72,11 +76,24 @@ class Manifest:
             raise EntryNotFoundError(f"{self.storage.location!r} has no entry {name!r}")
         return page[row]
 
-    def entries(self, *, skip_lost: bool = False) -> Iterator[Entry]:
-        return _rows(self._entry_page, range(len(self.root.entry_pages)), skip_lost)
+    def entries(self) -> Iterator[Entry]:
+        return itertools.chain.from_iterable(map(self._entry_page, range(len(self.root.entry_pages))))
+
+    def entry_table(self, *, skip_lost: bool = False) -> EntryTable:
+        """Load all the entries, for a job. They are not kept."""
+
+        def load(number: int) -> list[EntryTable]:
+            with suppress(*[DamageError] * skip_lost):
+                return [self._load_entry_page(number)]
+            return []
+
+        pages = all_at_once(load, range(len(self.root.entry_pages)), PAGES_AT_ONCE)
+        return EntryTable.concatenated(list(itertools.chain.from_iterable(pages)))
 
     def shards(self, *, skip_lost: bool = False) -> Iterator[Shard]:
-        return _rows(self._shard_page, range(len(self.root.shard_pages)), skip_lost)
+        for number in range(len(self.root.shard_pages)):
+            with suppress(*[DamageError] * skip_lost):
+                yield from self._shard_page(number)
 
     def shard_at(self, offset: int) -> Shard:
         number = bisect.bisect_right(self.root.shard_pages, offset, key=lambda page: page.start) - 1
@@ -86,11 +103,14 @@ class Manifest:
     def check_copies(self) -> None:
         """Also look at the copies that reading has no need for."""
         digests = {self.root_copy: hashlib.sha256(self._root_bytes).hexdigest(), **self.root.page_files()}
-        for name, sha256 in digests.items():
+
+        def check(name: str) -> None:
             try:
-                self._read_checked(name, sha256)
+                self._read_checked(name, digests[name])
             except DamageError as error:
                 self.faults.setdefault(name, Fault(name, str(error)))
+
+        all_at_once(check, [name for name in digests if name not in self._loaded], PAGES_AT_ONCE)
 
     def rewrite(self, name: str) -> bool:
         """Write a root or a page again from its other copy. Return False if that is damaged too."""
@@ -134,43 +154,44 @@ class Manifest:
         raise DamageError(f"{self.storage.shown(layout.ROOT)!r} is damaged and has no usable copy: {fault.problem}")
 
     def _entry_page(self, number: int) -> list[Entry]:
+        if number not in self._entry_pages:
+            self._entry_pages[number] = list(self._load_entry_page(number))
+        return self._entry_pages[number]
+
+    def _load_entry_page(self, number: int) -> EntryTable:
         page, *following = self.root.entry_pages[number : number + 2]
 
-        def parse(columns: dict[str, Any]) -> list[Entry]:
-            rows = entries.from_columns(columns, page.rows, self.root.size)
-            in_order = page.start <= rows[0].name and all(rows[-1].name < later.start for later in following)
+        def parse(columns: dict[str, Any]) -> EntryTable:
+            rows = entry_pages.from_columns(columns, page.rows, self.root.size)
+            first, last = rows.names.name(0), rows.names.name(-1)
+            in_order = page.start <= first and all(last < later.start for later in following)
             require(in_order, "its names contradict the root")
             return rows
 
-        return self._load(("entries", number), page, parse, partial(Fault, loses_entries=True))
+        return self._load(page, parse, partial(Fault, loses_entries=True))
 
     def _shard_page(self, number: int) -> list[Shard]:
-        page, *following = self.root.shard_pages[number : number + 2]
-        numbers = range(*self._first_shards[number : number + 2])
-        stream = range(page.start, following[0].start if following else self.root.size)
-        parse = partial(shards.from_columns, numbers=numbers, stream=stream)
-        return self._load(("shards", number), page, parse, partial(Fault, lost=[stream]))
+        if number not in self._shard_pages:
+            page, *following = self.root.shard_pages[number : number + 2]
+            numbers = range(*self._first_shards[number : number + 2])
+            stream = range(page.start, following[0].start if following else self.root.size)
+            parse = partial(shards.from_columns, numbers=numbers, stream=stream)
+            self._shard_pages[number] = self._load(page, parse, partial(Fault, lost=[stream]))
+        return self._shard_pages[number]
 
-    def _load(
-        self,
-        key: tuple[str, int],
-        page: Page,
-        parse: Callable[[dict[str, Any]], list[Row]],
-        as_loss: Callable[[str, str], Fault],
-    ) -> list[Row]:
+    def _load(self, page: Page, parse: Callable[[dict[str, Any]], T], as_loss: Callable[[str, str], Fault]) -> T:
         """Load a page from whichever copy is whole. If neither is, `as_loss` gives each fault its cost."""
-        if key in self._pages:
-            return self._pages[key]
         faults: list[Fault] = []
         for name in layout.page_copies(page.file):
             try:
-                self._pages[key] = parse(parse_object(self._read_checked(name, page.sha256)))
+                rows = parse(parse_object(self._read_checked(name, page.sha256)))
             except DamageError as error:
                 faults.append(Fault(name, str(error)))
                 continue
             for fault in faults:
                 self._note_spare_used(fault, name)
-            return self._pages[key]
+            self._loaded.add(name)
+            return rows
         self.raise_if_replaced()
         self.faults.update({fault.file: as_loss(fault.file, fault.problem) for fault in faults})
         raise DamageError(f"{self.storage.shown(page.file)!r} and its copy are damaged: {faults[0].problem}")
@@ -214,15 +235,6 @@ def committed_generation(storage: Storage) -> int:
 
 def _newest_root_copy(storage: Storage) -> str | None:
     return layout.newest_root_copy(storage.names_in(layout.PAGES))
-
-
-def _rows(load: Callable[[int], list[Row]], pages: range, skip_lost: bool) -> Iterator[Row]:
-    for number in pages:
-        try:
-            yield from load(number)
-        except DamageError:
-            if not skip_lost:
-                raise
 
 
 def _explain_absence(storage: Storage) -> str:

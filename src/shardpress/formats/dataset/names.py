@@ -1,13 +1,10 @@
 """The names of entries."""
 
 import os
-import re
+from collections.abc import Sequence
+from contextlib import suppress
 
 MAX_NAME_LENGTH = 4096
-
-# Surrogates from DC80 to DCFF stand for bytes that are not UTF-8.
-_NO_BYTES = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
-_BAD_PART = re.compile(r"(?:^|/)\.{0,2}(?:/|\Z)")
 
 
 def to_stored_name(path: str) -> str:
@@ -20,12 +17,22 @@ def to_native_path(name: str) -> str:
 
 
 def is_path_text(text: str) -> bool:
-    """Tell whether a text stands for the bytes of a path, and is the only spelling of them."""
-    if not 0 < len(text) <= MAX_NAME_LENGTH or _NO_BYTES.search(text):
-        return False
-    return text.isascii() or text == to_stored_name(to_native_path(text))
+    return 0 < len(text) <= MAX_NAME_LENGTH and _spells_bytes(text)
 
 
 def is_safe_name(name: str) -> bool:
-    """Tell whether a name is relative, and has no empty, `.` or `..` part."""
-    return is_path_text(name) and not _BAD_PART.search(name)
+    return are_safe_names([name])
+
+
+def are_safe_names(names: Sequence[str]) -> bool:
+    """Tell whether all the names are relative paths that have no empty, `.` or `..` part."""
+    joined = "/".join(["", *names, ""])
+    has_bad_part = "//" in joined or "/./" in joined or "/../" in joined
+    return not has_bad_part and max(map(len, names), default=0) <= MAX_NAME_LENGTH and _spells_bytes(joined)
+
+
+def _spells_bytes(text: str) -> bool:
+    """Tell whether a text stands for the bytes of a path, and is their only spelling."""
+    with suppress(UnicodeEncodeError):  # only the surrogates from DC80 to DCFF stand for bytes
+        return "\0" not in text and (text.isascii() or text == to_stored_name(to_native_path(text)))
+    return False

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardpress.errors import UsageError
-from shardpress.formats.dataset import entries, layout, shards
-from shardpress.formats.dataset.entries import Entry
-from shardpress.formats.dataset.root import MAX_PAGE_NBYTES, Page
+from shardpress.formats.dataset import entry_pages, layout, shards
+from shardpress.formats.dataset.entry_table import EntryTable
+from shardpress.formats.dataset.root import MAX_PAGE_NBYTES, PAGES_AT_ONCE, Page
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
 from shardpress.sizes import KIB, format_size
+from shardpress.storage.filesystem import all_at_once
 from shardpress.untrusted import dump_json
 
 MIN_PAGE_ROWS = 4096
@@ -18,12 +19,15 @@ MAX_PAGES = 1024  # of each kind
 MAX_KEYS_NBYTES = 256 * KIB
 
 
-def write_entry_pages(storage: Storage, generation: int, rows: Sequence[Entry]) -> list[Page]:
+def write_entry_pages(storage: Storage, generation: int, rows: EntryTable) -> list[Page]:
+    def write(first: int) -> Page:
+        page = rows[first : first + length]
+        return _write(storage, "entries", generation, entry_pages.to_columns(page), len(page), _key(rows, first))
+
     length = _page_length(len(rows))
     while len(dump_json([_key(rows, first) for first in range(0, len(rows), length)])) > MAX_KEYS_NBYTES:
         length *= 2
-    pages = ((rows[first : first + length], _key(rows, first)) for first in range(0, len(rows), length))
-    return [_write(storage, "entries", generation, entries.to_columns(page), len(page), key) for page, key in pages]
+    return all_at_once(write, range(0, len(rows), length), PAGES_AT_ONCE)
 
 
 def write_shard_pages(storage: Storage, generation: int, rows: Sequence[Shard]) -> list[Page]:
@@ -36,11 +40,11 @@ def _page_length(rows: int) -> int:
     return max(MIN_PAGE_ROWS, -(-rows // MAX_PAGES))
 
 
-def _key(rows: Sequence[Entry], first: int) -> str:
+def _key(rows: EntryTable, first: int) -> str:
     """Return the shortest text that separates a page from the one before."""
     if not first:
         return ""
-    before, name = rows[first - 1].name, rows[first].name
+    before, name = rows.names.name(first - 1), rows.names.name(first)
     return next(name[:length] for length in range(1, len(name) + 1) if name[:length] > before)
 
 

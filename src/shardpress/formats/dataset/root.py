@@ -15,6 +15,7 @@ from shardpress.version import __version__
 FORMAT_NAME = "shardpress"
 MAX_ROOT_NBYTES = MIB - 1
 MAX_PAGE_NBYTES = 256 * MIB
+PAGES_AT_ONCE = 4  # are read or written, so that storage works on some while Python has another
 MAX_GENERATION = 10**17
 
 # Every format version starts its root this way, so that damage is told from a newer version.
@@ -62,6 +63,10 @@ class Root:
     @property
     def lossy(self) -> bool:
         return any(recipe.codec.lossy for recipe in self.recipes)
+
+    @property
+    def codecs(self) -> list[str]:
+        return [recipe.codec.name for recipe in self.recipes]
 
     def page_files(self) -> dict[str, str]:
         """Return the names of both copies of every page, with their SHA-256."""

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from shardpress.codecs.numeric.item_types import BYTES, ITEM_TYPES
 from shardpress.codecs.numeric.structured import StructuredCodec
 from shardpress.display import some_of
@@ -13,10 +15,13 @@ from shardpress.engine.context import JobContext
 from shardpress.engine.method import Method
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
+from shardpress.native.steps import Numbers
+from shardpress.native.texts import Texts
 from shardpress.sizes import KIB, MIB, format_size
 from shardpress.sources.contents import Content, survey
 from shardpress.sources.files import Source
 from shardpress.sources.runs import Run, joined_runs
+from shardpress.sources.table import SourceTable
 
 # A file is large if it has this share of the job, within these limits. Only a large one gets a segment of its own.
 LARGE_SHARE = 1 / 256
@@ -36,16 +41,18 @@ class Segment(NamedTuple):
 
 
 class Arrangement(NamedTuple):
-    sources: list[Source]
+    order: Numbers
+    """The sources' rows."""
     segments: list[Segment]
     lossy: list[Placed]
 
 
-def arrange(sources: list[Source], method: Method, raw: bool, context: JobContext) -> Arrangement:
+def arrange(table: SourceTable, method: Method, raw: bool, context: JobContext) -> Arrangement:
     """Order the sources and cut the stream into segments. Files of one type go together, to share shards."""
     if not method.uses_items:
         method.warn_of_unused_dtype()
-        return Arrangement(sources, [Segment(sum(source.size for source in sources), method.template)], [])
+        return Arrangement(np.arange(len(table)), [Segment(int(table.entries.sizes.sum()), method.template)], [])
+    sources = list(table)
     placed = list(zip(sources, survey(sources, method, raw, context), strict=True))
     for nbytes, most_files in MAX_SMALL_LOSSY_FILES.items():
         placed = _without_small_losses(placed, nbytes, most_files, context)
@@ -64,7 +71,8 @@ def arrange(sources: list[Source], method: Method, raw: bool, context: JobContex
     segments += _lossy_segments(lossy, method)
     order = [source for source in sources if not source.size]
     order += [source for source, _ in itertools.chain(*groups, split, lossy)]
-    return Arrangement(order, segments or [Segment(0, method.exact_for(method.dtype))], lossy)
+    rows = table.entries.rows_named(Texts.of([source.name for source in order]))
+    return Arrangement(rows, segments or [Segment(0, method.exact_for(method.dtype))], lossy)
 
 
 def _without_small_losses(placed: list[Placed], nbytes: int, most_files: int, context: JobContext) -> list[Placed]:

@@ -16,6 +16,7 @@ from shardpress.engine.method import explain_array
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import RefusedDataError
 from shardpress.formats.dataset.entries import ARRAY, DEFAULT_FILE_MODE, TREE, Entry
+from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.storage import Storage
 from shardpress.formats.dataset.tree.nodes import TREE_NAME, children_of
 from shardpress.formats.extents import Extent
@@ -114,7 +115,7 @@ class SavePlan(WritePlan, ArrayPlan):
         if parts:
             self.lazy.append(LazyWork(array, maker, parts))
 
-    def _list_entries(self, arrays: Arrays, options: CompressOptions) -> list[Entry]:
+    def _list_entries(self, arrays: Arrays, options: CompressOptions) -> EntryTable:
         now = time.time_ns()
 
         def entry(name: str, kind: str, size: int, **details: Any) -> Entry:
@@ -126,4 +127,4 @@ class SavePlan(WritePlan, ArrayPlan):
         ]
         if arrays.tree is not None:
             entries.append(entry(TREE_NAME, TREE, 0, tree=arrays.tree))
-        return sorted(entries, key=lambda entry: entry.name)
+        return EntryTable.of(sorted(entries, key=lambda entry: entry.name))

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from shardpress.engine.auto import Auto
 from shardpress.engine.context import JobContext
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError, StorageError, UsageError
 from shardpress.formats.dataset import layout, paging
-from shardpress.formats.dataset.entries import Entry, check_readable, folders_of
+from shardpress.formats.dataset.entry_pages import check_readable
+from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.manifest import Manifest, was_committed_by
 from shardpress.formats.dataset.root import Root, Total
 from shardpress.formats.dataset.shard_writer import Written
@@ -27,6 +30,7 @@ class WritePlan(Plan):
     def __init__(self, destination: Destination, context: JobContext) -> None:
         super().__init__()
         self._destination, self._options, self._job_id = destination, destination.options, context.job_id
+        self.codecs = [] if isinstance(self._options.method.template, Auto) else [self._options.method.name]
         base = self._base()
         self._first_shard, self._first_offset = (len(list(base.shards())), base.root.size) if base else (0, 0)
 
@@ -40,18 +44,19 @@ class WritePlan(Plan):
             self._destination.finalise()
             raise self._destination.lost_race()
 
-    def _check_names(self, entries: list[Entry]) -> None:
-        if unknown := self._options.entry_attrs.keys() - {entry.name for entry in entries}:
+    def _check_names(self, entries: EntryTable) -> None:
+        attrs = self._options.entry_attrs
+        if unknown := attrs.keys() - set(entries.names[entries.names.among(attrs)].tolist()):
             raise UsageError(f"entry_attrs names {min(unknown)!r}, which is not among the sources")
         if base := self._base():
             entries = joined_entries(base, entries)
         try:
-            folders_of(entries)
-            check_readable([entry for entry in entries if entry.array or entry.tree or entry.attrs])
+            entries.folders  # noqa: B018
+            check_readable(entries[np.array(entries.rows_with("array", "tree", "attrs"), int)])
         except DamageError as error:  # no reader would take it
             raise UsageError(f"these sources cannot be stored together: {error}") from None
 
-    def _commit(self, entries: list[Entry], written: list[Written], work: str, context: JobContext) -> CompressReport:
+    def _commit(self, entries: EntryTable, written: list[Written], work: str, context: JobContext) -> CompressReport:
         """Write the pages and commit the root. It may be called again, if the first call was killed."""
         written = sorted(written, key=lambda item: item.shard.offset)
         shards = [item.shard for item in written]
@@ -73,7 +78,7 @@ class WritePlan(Plan):
         grows = self._options.append and self._destination.holds_dataset
         return Manifest(self._destination.storage) if grows else None
 
-    def _write_pages(self, entries: list[Entry], written: Sequence[Written], work: str) -> Root:
+    def _write_pages(self, entries: EntryTable, written: Sequence[Written], work: str) -> Root:
         storage, generation, base = self._destination.storage, self._destination.generation, self._base()
         shards = [*(base.shards() if base else []), *(item.shard for item in written)]
         totals, template = _totals_by_recipe(base.root if base else None, written), self._options.method.template

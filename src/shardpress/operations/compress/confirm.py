@@ -9,29 +9,27 @@ from shardpress.engine.executor import Task
 from shardpress.errors import DamageError, StorageError
 from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.manifest import Manifest, files_of
-from shardpress.formats.extents import Extent
 from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import CompressReport
 from shardpress.operations.compress.assembly import report_on
 from shardpress.operations.compress.destination import Destination
-from shardpress.operations.verify import checks_of
-from shardpress.sources.files import Source
+from shardpress.operations.verify import checks_of, placed_like
+from shardpress.sources.table import SourceTable
 
 
 class ConfirmPlan(Plan):
-    def __init__(self, destination: Destination, sources: list[Source]) -> None:
+    def __init__(self, destination: Destination, sources: SourceTable) -> None:
         self._destination, self._entries = destination, len(sources)
-        nbytes = sum(source.size for source in sources)
+        nbytes = int(sources.entries.sizes.sum())
         manifest = Manifest(destination.storage)
         manifest.check_copies()
-        offsets = {entry.name: entry.offset for entry in manifest.entries(skip_lost=True)}
-        placed = ((offsets[source.name], source) for source in sources if source.size and source.name in offsets)
-        self._sources = sorted(Extent(offset, offset + source.size, source) for offset, source in placed)
+        entries = manifest.entry_table(skip_lost=True)
+        self._sources = placed_like(sources, entries, entries.rows_named(sources.entries.names))
         self._faults = list(manifest.faults.values())
         first_offset = manifest.root.size - nbytes  # that job may have been an append
         self._shards = [shard for shard in manifest.shards(skip_lost=True) if shard.offset >= first_offset]
         self._files = [layout.ROOT, *files_of(manifest.root, manifest.root_copy, self._shards)]
-        self.nbytes, self._lossy = nbytes, manifest.root.lossy
+        self.nbytes, self.codecs, self._lossy = nbytes, manifest.root.codecs, manifest.root.lossy
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
         return len(self._shards), checks_of(self._destination.storage, self._shards, self._sources)

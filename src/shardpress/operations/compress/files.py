@@ -1,12 +1,14 @@
 """Compressing files: sources to shard tasks."""
 
-import bisect
 import hashlib
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from shardpress.codecs.batch import starts_of
 from shardpress.cuda.device import HostBytes
 from shardpress.engine import pipeline
 from shardpress.engine.auto import Auto
@@ -16,10 +18,10 @@ from shardpress.engine.method import strict_codec_of
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import RefusedDataError, UsageError
 from shardpress.formats.dataset import layout
-from shardpress.formats.dataset.entries import FILE, SYMLINK, Entry
+from shardpress.formats.dataset.entries import FILE, SYMLINK
+from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.shard_writer import ShardWriter, Written
 from shardpress.formats.dataset.storage import Storage
-from shardpress.formats.extents import Extent, split
 from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import CompressReport
 from shardpress.operations.compress.arrangement import arrange
@@ -33,22 +35,21 @@ from shardpress.sources.files import Source, SourceReader
 from shardpress.sources.outside_links import OutsideLinks
 from shardpress.sources.scan import scan
 from shardpress.sources.selection import KEEP, Selection
+from shardpress.sources.table import SourceTable
 from shardpress.untrusted import dump_json
-
-SOURCES_PER_DIGEST_STEP = 4096
 
 
 @dataclass(frozen=True)
 class WriteShard:
     writer: ShardWriter
-    sources: Sequence[Extent[Source]]
+    sources: SourceTable
     segment_start: int = 0
 
     def __call__(self, lane: Lane) -> Written:
         writer = self.writer
         while earlier := writer.earlier():
             # Writes through a memory map change no time, so only its bytes show that a local file is the same.
-            local = [extent for extent in self.sources if not extent.file.remote]
+            local = self.sources[~self.sources.are_remote]
             faults, differing = CheckShard(writer.storage, earlier.shard, local)(lane)
             if faults:
                 break
@@ -57,7 +58,8 @@ class WriteShard:
             writer = writer.beside(earlier.shard)
 
         def fill_at(offset: int, buffer: HostBytes) -> None:
-            reader.read(split(self.sources, self.writer.stream.start + offset, buffer))
+            part = self.writer.stream[offset : offset + buffer.size]
+            self.sources.within(part).fill(reader, part.start, buffer)
             if offset + buffer.size == len(self.writer.stream):
                 reader.finish()  # before an index says that the shard is good
 
@@ -65,13 +67,15 @@ class WriteShard:
             with SourceReader() as reader:
                 return writer.write(lane, pipeline.Source(fill_at))
         except RefusedDataError as error:
-            raise next(filter(None, map(self._explain, self.sources)), error) from None
+            raise next(
+                filter(None, map(self._explain, self.sources, self.sources.entries.offsets.tolist())), error
+            ) from None
 
-    def _explain(self, extent: Extent[Source]) -> UsageError | None:
+    def _explain(self, file: Source, start: int) -> UsageError | None:
         """Find what the codec refused in a file. Shards fail in any order, so the search starts before this one."""
-        codec, file = strict_codec_of(self.writer.recipe), extent.file
+        codec = strict_codec_of(self.writer.recipe)
         assert codec
-        part = range(max(self.segment_start - extent.start, 0), min(self.writer.stream.stop, extent.end) - extent.start)
+        part = range(max(self.segment_start - start, 0), min(self.writer.stream.stop - start, file.size))
         with SourceReader() as reader:
             return codec._explain_bytes(part, lambda at, buffer: reader.read([(file, at, buffer)]), repr(file.path))
 
@@ -88,7 +92,7 @@ def plan_compress(selection: Selection, storage: Storage, options: CompressOptio
         outside.refuse_if_most()
         outside.warn(context)
     content_kinds = (FILE, SYMLINK) if selection.links == KEEP else (FILE,)
-    if all(source.kind not in content_kinds for source in sources):
+    if not sources.entries.are(*content_kinds).any():
         destination.refuse_replacing_with_nothing("the sources hold no files, as if a disk were not mounted")
     destination.restrict(access)
     work = _digest_of_job(sources, destination.options)
@@ -102,17 +106,19 @@ def plan_compress(selection: Selection, storage: Storage, options: CompressOptio
 class CompressPlan(WritePlan):
     nbytes: int
 
-    def __init__(self, destination: Destination, sources: list[Source], work: str, context: JobContext) -> None:
+    def __init__(self, destination: Destination, sources: SourceTable, work: str, context: JobContext) -> None:
         super().__init__(destination, context)
         self._work, options = work, destination.options
-        self._sources, self._segments, self._lossy = arrange(sources, options.method, options.raw, context)
-        sizes = (source.size for source in self._sources)
-        self._offsets = list(itertools.accumulate(sizes, initial=self._first_offset))
-        """Where each source starts in the stream, and then where the last one ends."""
+        order, self._segments, self._lossy = arrange(sources, options.method, options.raw, context)
+        sizes, offsets = sources.entries.sizes[order], np.empty_like(order)
+        offsets[order] = self._first_offset + starts_of(sizes)
+        self._sources, self.nbytes = sources.placed(offsets), int(sizes.sum())
+        self._filled = order[sizes > 0]
+        """The rows that have bytes, in the stream's order."""
         self._check_names(self._entries())
-        self.nbytes = self._offsets[-1] - self._offsets[0]
-        unseekable = [source for source in sources if source.remote and not source.remote.is_seekable]
-        self._shard_size = options.shard_size_for(self.nbytes, prefers_few=bool(unseekable))
+        remote = sources[sources.are_remote]
+        unseekable = [source for source in remote if source.remote and not source.remote.is_seekable]
+        self._shard_size = options.shard_size_for_files(self.nbytes, prefers_few=bool(unseekable))
         self._count = sum(-(-segment.nbytes // self._shard_size) for segment in self._segments)
         check_shard_count(self._count)
         for source in unseekable:
@@ -122,48 +128,46 @@ class CompressPlan(WritePlan):
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[WriteShard]]:
         if not (self.nbytes or self._first_shard):  # stock tools refuse empty input, so it gets a shard
-            return 1, iter([self._task(0, range(0), self._segments[0].recipe)])
+            return 1, iter([self._task(0, range(0), self._sources[:0], self._segments[0].recipe)])
         return self._count, self._tasks()
 
     def finish(self, results: list[Any], context: JobContext) -> CompressReport:
-        for source in self._sources:
-            if source.kind == FILE and not source.size:  # no task has looked at it
-                source.check_unchanged()
+        entries = self._sources.entries
+        self._sources[entries.are(FILE) & (entries.sizes == 0)].check_unchanged()  # no task has looked at them
         check_still_floats(self._lossy, self._options.method, self._options.raw, context)
         return self._commit(self._entries(), results, self._work, context)
 
-    def _entries(self) -> list[Entry]:
-        attrs, placed = self._options.entry_attrs, zip(self._sources, self._offsets, strict=False)
-        entries = (source.to_entry(offset, attrs.get(source.name)) for source, offset in placed)
-        return sorted(entries, key=lambda entry: entry.name)
+    def _entries(self) -> EntryTable:
+        entries, attrs = self._sources.entries, self._options.entry_attrs
+        details = entries.details.copy()
+        for row in np.flatnonzero(entries.names.among(attrs)).tolist():
+            details[row] = (details[row] or {}) | {"attrs": attrs[entries.names.name(row)]}
+        return replace(entries, details=details)
 
     def _index_names(self) -> Iterator[str]:
         yield from (task.writer.index_name for task in self.tasks(lanes=1)[1])
 
     def _tasks(self) -> Iterator[WriteShard]:
-        numbers, end = itertools.count(), self._offsets[0]
+        numbers, end, starts = itertools.count(), self._first_offset, self._sources.entries.offsets[self._filled]
         for nbytes, recipe in self._segments:
             end += nbytes
             for start in range(end - nbytes, end, self._shard_size):
-                yield self._task(next(numbers), range(start, min(start + self._shard_size, end)), recipe, end - nbytes)
+                stream = range(start, min(start + self._shard_size, end))
+                after_first, stop = np.searchsorted(starts, [start + 1, stream.stop])
+                sources = self._sources[self._filled[after_first - 1 : stop]]
+                yield self._task(next(numbers), stream, sources, recipe, end - nbytes)
 
-    def _task(self, number: int, stream: range, recipe: Recipe | Auto, segment_start: int = 0) -> WriteShard:
-        offsets, sources = self._offsets, self._sources
-        rows = range(bisect.bisect_right(offsets, stream.start) - 1, bisect.bisect_left(offsets, stream.stop))
-        extents = [Extent(offsets[row], offsets[row + 1], sources[row]) for row in rows if sources[row].size]
+    def _task(
+        self, number: int, stream: range, sources: SourceTable, recipe: Recipe | Auto, segment_start: int = 0
+    ) -> WriteShard:
         # Equal digests mean equal bytes, so that attempts and reruns can share a shard.
-        identities = [(start, *source.identity) for start, _, source in extents]
-        work = [layout.FORMAT_VERSION, identity_of(recipe), stream.start, stream.stop, identities]
+        work = [layout.FORMAT_VERSION, identity_of(recipe), stream.start, stream.stop, sources.digest()]
         digest = hashlib.sha256(dump_json(work)).hexdigest()
         storage, generation = self._destination.storage.strict(), self._destination.generation
         index_name = layout.index_name(self._first_shard + number, generation, digest)
-        return WriteShard(ShardWriter(storage, generation, recipe, index_name, stream), extents, segment_start)
+        return WriteShard(ShardWriter(storage, generation, recipe, index_name, stream), sources, segment_start)
 
 
-def _digest_of_job(sources: list[Source], options: CompressOptions) -> str:
+def _digest_of_job(sources: SourceTable, options: CompressOptions) -> str:
     chosen = [options.recipe_identity, options.shard_size, options.attrs, options.entry_attrs, options.append]
-    digest = hashlib.sha256(dump_json(chosen))
-    for first in range(0, len(sources), SOURCES_PER_DIGEST_STEP):
-        step = sources[first : first + SOURCES_PER_DIGEST_STEP]
-        digest.update(dump_json([(source.identity, source.kind, source.mode, source.target) for source in step]))
-    return digest.hexdigest()
+    return hashlib.sha256(dump_json([*chosen, sources.digest()])).hexdigest()

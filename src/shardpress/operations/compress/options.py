@@ -16,7 +16,8 @@ from shardpress.formats.dataset.root import Root
 from shardpress.sizes import GIB, KIB, MIB, format_exact_size, format_size, parse_size
 from shardpress.untrusted import MAX_NESTING, dump_json, is_too_deep
 
-MIN_DEFAULT_SHARD_SIZE = 64 * MIB
+SMALL_SHARD_SIZE, USUAL_SHARD_SIZE = 4 * MIB, 64 * MIB
+FEWEST_SHARDS = 16
 MAX_DEFAULT_SHARD_SIZE = GIB
 SHARD_NBYTES_PER_SHARD = MIB  # so that the size of the shards and their number grow together
 AUTO_SHARD_NBYTES_PER_SHARD = 8 * MIB  # a choice holds the GIL for longer than writing 64 MiB takes
@@ -89,11 +90,20 @@ class CompressOptions:
                 raise
             return self  # it cannot be the job that wrote the dataset
 
-    def shard_size_for(self, nbytes: int, *, prefers_few: bool = False) -> int:
+    def shard_size_for_files(self, nbytes: int, *, prefers_few: bool) -> int:
+        """A lane writes a whole shard, so a short job gets small ones, to use every core."""
+        size = MAX_DEFAULT_SHARD_SIZE if prefers_few else USUAL_SHARD_SIZE
+        least = USUAL_SHARD_SIZE if self.method.name == AUTO else max(SMALL_SHARD_SIZE, self.method.chunk_size)
+        while not prefers_few and size >= 2 * least and nbytes < FEWEST_SHARDS * size:
+            size //= 2
+        return self.shard_size_for(nbytes, size)
+
+    def shard_size_for(self, nbytes: int, least: int = USUAL_SHARD_SIZE) -> int:
         """Choose the shard size, in whole chunks. It follows only the input, so workers cannot change the shards."""
-        size = self.shard_size or (MAX_DEFAULT_SHARD_SIZE if prefers_few else MIN_DEFAULT_SHARD_SIZE)
+        size = self.shard_size or least
         per_shard = AUTO_SHARD_NBYTES_PER_SHARD if self.method.name == AUTO else SHARD_NBYTES_PER_SHARD
-        while not self.shard_size and size < MAX_DEFAULT_SHARD_SIZE and nbytes // (2 * size) >= 2 * size // per_shard:
+        may_grow = not self.shard_size and size >= USUAL_SHARD_SIZE
+        while may_grow and size < MAX_DEFAULT_SHARD_SIZE and nbytes // (2 * size) >= 2 * size // per_shard:
             size *= 2
         return size - size % self.method.chunk_size
 

@@ -15,6 +15,7 @@ from shardpress.engine.executor import Task
 from shardpress.engine.method import strict_codec_of
 from shardpress.errors import StorageError, UsageError
 from shardpress.formats.dataset.entries import DEFAULT_FILE_MODE, FILE, Entry
+from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.names import is_safe_name
 from shardpress.formats.dataset.storage import Storage
 from shardpress.formats.extents import Extent
@@ -49,7 +50,7 @@ class PipedPlan(WritePlan):
         super().__init__(destination, context)
         self._options.method.warn_of_unused_dtype()
         destination.refuse_unexplained_files()
-        self._check_names([self._entry(Access())])
+        self._check_names(self._entries(Access()))
         self._input = open_pipe(command, context.tracker)
         destination.restrict(self._input.access)
 
@@ -62,7 +63,7 @@ class PipedPlan(WritePlan):
             if self._options.append:  # the name would be taken for good
                 raise StorageError(f"{emptiness}, so nothing was appended")
             context.warn(emptiness)
-        report = self._commit([self._entry(self._input.access)], results, "", context)
+        report = self._commit(self._entries(self._input.access), results, "", context)
         self._input.close()
         return report
 
@@ -70,10 +71,11 @@ class PipedPlan(WritePlan):
         self._input.close()
         super().abandon()
 
-    def _entry(self, access: Access) -> Entry:
+    def _entries(self, access: Access) -> EntryTable:
         attrs, offset = self._options.entry_attrs.get(self._name), self._first_offset
         mode = access.limit(DEFAULT_FILE_MODE)
-        return Entry(self._name, FILE, self._size, mode, time.time_ns(), None, attrs, offset, has_mode=False)
+        entry = Entry(self._name, FILE, self._size, mode, time.time_ns(), None, attrs, offset, has_mode=False)
+        return EntryTable.of([entry])
 
     def _read_tasks(self) -> Iterator[Task]:
         maker = None

@@ -8,7 +8,7 @@ from shardpress.cuda.device import HOST, HostBytes
 from shardpress.engine import pipeline
 from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.context import JobContext
-from shardpress.engine.executor import Executor
+from shardpress.engine.head_start import HeadStart
 from shardpress.engine.lane import Lane
 from shardpress.engine.passes import Row
 from shardpress.engine.pipeline import MAX_BATCH_CHUNKS, Source
@@ -31,18 +31,20 @@ class Decoding:
         self._reader, self._context = reader, context
         self._codec, self._parts = get_codec(reader.codec), _until_failure(reader.parts())
 
-    def run(self, executor: Executor, write: Write) -> None:
+    def run(self, device: str, write: Write) -> None:
         self._write = write
-        tasks = (partial(self._decode, parts) for parts in self._groups(executor.batch_nbytes))
-        executor.run(tasks, self._context, in_order=True)
+        start = HeadStart(device, [self._codec.name], self._context)
+        self._context.tracker.start(None)
+        start.run((partial(self._decode, parts) for parts in self._groups(start)), in_order=True)
         self._reader.finish()
 
-    def _groups(self, batch_nbytes: int) -> Iterator[list[Part]]:
+    def _groups(self, start: HeadStart) -> Iterator[list[Part]]:
         """Yield the parts of each task. Its records all have one container."""
         parts: list[Part] = []
         container, room = None, 0
         for part in self._parts:
             nbytes = max(part.capacity, len(part.data)) if part.container else STREAM_SHARE * len(part.data)
+            batch_nbytes = start.executor.batch_nbytes
             limit = batch_nbytes // (1 if part.container and len(parts) < FEWEST_RECORDS else TASKS_PER_BATCH)
             # A part keeps alive the buffer that it was read into, with whatever was skipped there.
             is_full = parts and (max(room + nbytes, part.at - parts[0].at) > limit or len(parts) == MAX_BATCH_CHUNKS)

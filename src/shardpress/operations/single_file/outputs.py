@@ -9,8 +9,10 @@ from typing import Any
 
 from shardpress.engine.context import JobContext
 from shardpress.errors import UNSUPPORTED_ERRNOS, DamageError, StorageError, storage_errors
+from shardpress.operations.restore.modes import set_mode_and_time
+from shardpress.operations.restore.staging import STAGING_PREFIX
+from shardpress.operations.restore.target import SALVAGE_SUFFIX, already_exists
 from shardpress.operations.single_file.streams import Write, open_stream, refuse_the_source, write_all
-from shardpress.operations.target import SALVAGE_SUFFIX, STAGING_PREFIX, already_exists, set_mode_and_time
 from shardpress.sources.places import Place, is_stream
 from shardpress.storage.access import OWNER_ONLY, access_of
 from shardpress.storage.files import Buffer, Input

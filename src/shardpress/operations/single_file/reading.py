@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 
 from shardpress.engine.context import JobContext
-from shardpress.engine.devices import EXECUTORS
 from shardpress.errors import DamageError, StorageError, UnsupportedError
 from shardpress.formats.single_file.formats import FILE_CONTAINERS, codec_by_suffix
 from shardpress.formats.single_file.readers.cursor import Cursor
 from shardpress.formats.single_file.readers.recognise import reader_for
 from shardpress.jobs.reports import Damage, Difference, FileRestoreReport, FileVerifyReport
+from shardpress.operations.restore.target import SALVAGE_SUFFIX
 from shardpress.operations.single_file.decoding import Decoding
 from shardpress.operations.single_file.outputs import is_local_file, open_output
 from shardpress.operations.single_file.streams import Write
-from shardpress.operations.target import SALVAGE_SUFFIX
 from shardpress.sources.inputs import open_input
 from shardpress.sources.places import STANDARD_STREAM, Place, name_of
 from shardpress.storage.files import Buffer, Input
@@ -62,9 +61,7 @@ def _read(
         decoding, damage = Decoding(reader, context), []
         try:
             with open_sink(source) as write:
-                executor = context.retry(partial(EXECUTORS.get, device))
-                context.tracker.start(None)
-                decoding.run(executor, write)
+                decoding.run(device, write)
         except DamageError as error:
             damage = [Damage(source.name, str(error), [], False)]
         except UnsupportedError as error:

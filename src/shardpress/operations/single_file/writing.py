@@ -8,8 +8,8 @@ from shardpress.cuda.device import FillAt
 from shardpress.engine import pipeline
 from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.context import JobContext
-from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.executor import Task
+from shardpress.engine.head_start import HeadStart
 from shardpress.engine.lane import Lane
 from shardpress.engine.pipeline import Encoded, Source
 from shardpress.engine.recipe import Recipe
@@ -57,19 +57,24 @@ class _Writer:
         self._framing, self._recipe, self._write, self._context = framing, recipe, write, context
 
     def run(self, device: str) -> None:
-        context, executor = self._context, EXECUTORS.for_job(self._context, device)
-        context.tracker.start(self._framing.content.size)
+        start = HeadStart(device, [self._recipe.codec.name], self._context)
+        self._context.tracker.start(self._framing.content.size)
         self._store(self._framing.head())
-        # A task is smaller than a batch: one core writes the file, so pinning more memory gains nothing.
-        chunks = pipeline.chunks_in(executor.batch_nbytes // TASKS_PER_BATCH, self._recipe, executor.device)
-        executor.run(self._tasks(chunks * self._recipe.chunk_size), context, in_order=True)
+        start.run(self._tasks(start), in_order=True)
+        self._context.notes.devices |= set() if self.size else {start.executor.device.label}
         self._store(*self._framing.tail())
 
-    def _tasks(self, most_nbytes: int) -> Iterator[Task]:
-        while (claimed := self._framing.content.claim(most_nbytes))[0]:
+    def _tasks(self, start: HeadStart) -> Iterator[Task]:
+        """A task is smaller than a batch: one core writes the file, so pinning more memory gains nothing."""
+        while True:
+            executor = start.executor
+            chunks = pipeline.chunks_in(executor.batch_nbytes // TASKS_PER_BATCH, self._recipe, executor.device)
+            if not (claimed := self._framing.content.claim(chunks * self._recipe.chunk_size))[0]:
+                return
             yield partial(self._encode, *claimed)
 
     def _encode(self, nbytes: int, fill_at: FillAt, lane: Lane) -> Callable[[], None]:
+        self._context.notes.devices.add(lane.device.label)
         sizes = ChunkTable.covering(nbytes, self._recipe.chunk_size)
         pieces = pipeline.encode(lane, self._recipe, sizes, Source(fill_at), checksums=False)
         return partial(self._deliver, chain([next(pieces)], pieces))

@@ -2,10 +2,10 @@
 
 import json
 import os
+import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from shardpress.arrays.layout import Layout
 from shardpress.arrays.view import View, copy
 from shardpress.cuda.device import HOST
 from shardpress.errors import UsageError
-from shardpress.formats.dataset.entries import ARRAY, FILE, Entry, folders_of, layout_of
+from shardpress.formats.dataset.entries import ARRAY, FILE, TREE, Entry, layout_of
+from shardpress.formats.dataset.entry_table import EntryTable
+from shardpress.native.steps import Numbers
 from shardpress.sources import npy
 
 
@@ -21,14 +23,24 @@ def restored_name(entry: Entry) -> str:
     return entry.name + npy.SUFFIX if entry.kind == ARRAY else entry.name
 
 
-def as_files(entries: Sequence[Entry]) -> list[Entry]:
+def as_files(entries: EntryTable) -> EntryTable:
     """The entries as they will be restored. Those of arrays and trees keep their descriptions."""
-    folders = folders_of(entries)
-    files = [replace(old, name=restored_name(old), kind=FILE) if old.array or old.tree else old for old in entries]
-    uses = Counter([*folders, *(entry.name for entry in files if entry.kind == FILE or entry.name not in folders)])
+    folders, are_described = entries.folders, entries.are(ARRAY, TREE)
+    if not are_described.any():
+        return entries
+    others = entries[~are_described]
+    files = [replace(old, name=restored_name(old), kind=FILE) for old in entries[are_described]]
+    uses = Counter([*folders.union(others.names.tolist()), *(entry.name for entry in files)])
     if name := next((name for name, count in uses.items() if count > 1), None):
         raise UsageError(f"an array and another entry would both be restored as {name!r}; choose one with --only")
-    return files
+    return EntryTable.concatenated([others, EntryTable.of(files)])
+
+
+def rooms_of(files: EntryTable) -> Numbers:
+    """The bytes that are left for a header at the start of each file."""
+    rooms, rows = np.zeros(len(files), np.int64), files.rows_with("array")
+    rooms[rows] = [len(header_of(files.entry(row))) for row in rows]
+    return rooms
 
 
 def header_of(entry: Entry) -> bytes:
@@ -53,12 +65,14 @@ def _join_blocks(path: str, layout: Layout, start: int) -> None:
 
     One process does it all, since the rows of neighbouring blocks share pages, which two nodes must not map at once.
     """
-    joined_path = f"{path}-joined"
-    with open(joined_path, "xb+", opener=partial(os.open, mode=0o600)) as file:
+    descriptor, joined_path = tempfile.mkstemp(dir=os.path.dirname(path))
+    with open(descriptor, "r+b") as file, ExitStack() as on_failure:
+        on_failure.callback(os.unlink, joined_path)
         os.posix_fallocate(file.fileno(), 0, start + layout.nbytes)  # a full disk would otherwise be a SIGBUS
         blocks, joined = np.memmap(path, mode="r", offset=start), np.memmap(file, mode="r+", offset=start)
         whole = View.packed(HOST, joined, layout.shape, layout.dtype)
         for block in layout.filled_blocks():
             copy(whole.part(block.box), View.packed(HOST, blocks[block.offset :], block.shape, layout.dtype))
         joined.flush()
-    os.replace(joined_path, path)
+        os.replace(joined_path, path)
+        on_failure.pop_all()

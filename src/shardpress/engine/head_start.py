@@ -1,0 +1,122 @@
+"""Running a job on the CPU until a GPU is ready for it.
+
+Starting CUDA takes a second, and compiling the kernels takes ten. Many jobs are over by then, and never start it.
+"""
+
+import inspect
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+from shardpress.codecs.registry import DEFAULT_CODEC, get_codec
+from shardpress.cuda.device import HOST
+from shardpress.cuda.discovery import can_try_gpu, gpu_follower, open_gpu
+from shardpress.cuda.headers import PACKAGE_ROOT
+from shardpress.engine.context import JobContext
+from shardpress.engine.devices import EXECUTORS, self_test
+from shardpress.engine.executor import Executor, Task
+from shardpress.errors import DeviceError
+from shardpress.latch import WAKE_SECONDS, Latch
+
+REPAYING_SECONDS = 1.5  # of work on the CPU, from which a GPU's start and end cost less than they save
+LOOK_SECONDS = 0.05
+SHARED_KERNELS = ("primitives/crc32.cu", "containers/end_to_end.cu")
+
+
+class HeadStart:
+    """It runs tasks as an `Executor` does. `codecs` names those that they use, as far as that is known."""
+
+    _spent_seconds: ClassVar[float] = 0.0
+    """Earlier jobs count too, so that a program that runs many short ones gets the GPU."""
+
+    def __init__(self, choice: str, codecs: Sequence[str], context: JobContext) -> None:
+        self._codecs, self._context = {DEFAULT_CODEC, *codecs}, context
+        self._has_head_start = choice == "auto" and can_try_gpu() and not EXECUTORS.has_started_gpu()
+        self.executor = EXECUTORS.of(HOST) if self._has_head_start else context.retry(lambda: EXECUTORS.get(choice))
+        """The one that takes the next task."""
+        self._taking = threading.Lock()
+        self._cpu_is_done = Latch()
+        """Set when the GPU takes over, or else when the job's tasks have ended."""
+
+    def run(self, tasks: Iterable[Task], *, most: float = float("inf"), in_order: bool = False) -> list[Any]:
+        """Run the tasks, and return their results in any order."""
+        if not self._has_head_start:
+            return self.executor.run(tasks, self._context, most=most, in_order=in_order)
+
+        def run_on(executor: Executor) -> list[Any]:
+            return executor.run(self._while_current(executor, waiting), self._context, most=most, in_order=in_order)
+
+        cpu, waiting = self.executor, iter(tasks)
+        with ThreadPoolExecutor(1, "shardpress-job") as pool:
+            early = pool.submit(run_on, cpu)
+            early.add_done_callback(lambda _: self._hand_over(cpu))
+            if self._will_last():  # it is no daemon, since exiting in the middle of CUDA's start can crash
+                threading.Thread(
+                    target=self._start_gpu, args=[gpu_follower()], name="shardpress-start", daemon=False
+                ).start()
+            self._cpu_is_done.wait()
+            if in_order:  # otherwise the GPU begins while the CPU ends its last tasks
+                early.result()
+            return [*(run_on(self.executor) if self.executor is not cpu else []), *early.result()]
+
+    def _while_current(self, executor: Executor, tasks: Iterator[Task]) -> Iterator[Task]:
+        while True:
+            with self._taking:
+                if self.executor is not executor or (task := next(tasks, None)) is None:
+                    return
+            yield task
+
+    def _hand_over(self, executor: Executor) -> None:
+        with self._taking:
+            if not self._cpu_is_done.is_set():
+                self.executor = executor
+                self._cpu_is_done.set()
+
+    def _will_last(self) -> bool:
+        """Watch the job until it ends, or until its speed says that a GPU is worth its start."""
+        tracker, speeds = self._context.tracker, []
+        before = tracker.snapshot()
+        while not self._cpu_is_done.wait(LOOK_SECONDS):
+            now = tracker.snapshot()
+            HeadStart._spent_seconds += now.seconds - before.seconds
+            speeds.append((now.done - before.done) / (now.seconds - before.seconds))
+            speed, before = max(speeds[-2:]), now  # the first look finds lanes that are only starting
+            seconds_left = ((now.total or 0) - now.done) / speed if speed and len(speeds) > 1 else 0.0
+            if HeadStart._spent_seconds + max(seconds_left, 0.0) > REPAYING_SECONDS:
+                return True
+        return False
+
+    def _start_gpu(self, follow_callers_gpu: Callable[[], object]) -> None:
+        follow_callers_gpu()
+        try:
+            if gpu := self._ready_gpu():
+                self._hand_over(gpu)
+        except DeviceError as error:
+            self._context.warn(f"using the CPU, since the GPU is unusable: {str(error).splitlines()[0]}")
+
+    def _ready_gpu(self) -> Executor | None:
+        """Start the GPU with the job's kernels, unless the job ends while they are compiled."""
+        device, root = open_gpu(), PACKAGE_ROOT / "codecs"
+        from shardpress.cuda.compiler import fill_cache_apart
+
+        sources = [
+            *(root / name for name in SHARED_KERNELS),
+            *(path for name in self._codecs for path in _kernels_of(name)),
+        ]
+        with suppress(OSError):  # they are then compiled here
+            compiler = fill_cache_apart(device.architecture, sources)
+            while compiler and compiler.poll() is None:
+                if self._cpu_is_done.wait(WAKE_SECONDS):
+                    threading.Thread(target=compiler.wait, daemon=True).start()
+                    return None
+        gpu = EXECUTORS.get("gpu")
+        for name in self._codecs - {DEFAULT_CODEC}:
+            self_test(gpu, name)
+        return gpu
+
+
+def _kernels_of(codec: str) -> Iterator[Path]:
+    return Path(inspect.getfile(type(get_codec(codec)))).parent.glob("*code.cu")

@@ -1,0 +1,119 @@
+"""The columns of a page of entries, and the rules that they must keep."""
+
+import bisect
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardpress.errors import DamageError, UnsupportedError
+from shardpress.formats.dataset.entries import ARRAY, FILE, FOLDER, KINDS, SYMLINK, TREE, Entry, layout_of
+from shardpress.formats.dataset.entry_table import ANY_GROUP, DETAILS, NANOSECONDS, ROW, EntryTable
+from shardpress.formats.dataset.names import are_safe_names, is_path_text, is_safe_name
+from shardpress.formats.dataset.tree.nodes import TREE_NAME, check_tree
+from shardpress.native.texts import Texts
+from shardpress.storage.access import NO_GROUP
+from shardpress.untrusted import MAX_INT64, count_column, dump_json, field, list_field, parse_object, require
+
+GROUP, MODELESS = "group", "modeless"
+MAX_MODE, MAX_GROUP = 0o7777, (1 << 32) - 1
+
+
+def to_columns(entries: EntryTable) -> dict[str, Any]:
+    rows, names = entries.rows, entries.names.tolist()
+    fits = np.abs(rows["seconds"]).max(initial=0) < MAX_INT64 // NANOSECONDS  # as until the year 2262
+    columns: dict[str, Any] = {
+        "name": names,
+        "kind": np.array(KINDS, object)[rows["kind"]].tolist(),
+        **{key: rows[key].tolist() for key in ("offset", "size", "mode")},
+        "mtime_ns": (rows["seconds"].astype(np.int64 if fits else object) * NANOSECONDS + rows["nanoseconds"]).tolist(),
+        **{key: {names[row]: entries.details[row][key] for row in entries.rows_with(key)} for key in DETAILS},
+    }
+    grouped = rows["group"] != ANY_GROUP
+    columns[GROUP] = dict(zip(entries.names[grouped].tolist(), rows["group"][grouped].tolist(), strict=True))
+    columns[MODELESS] = np.flatnonzero(entries.are(FILE, FOLDER) & (rows["has_mode"] == 0)).tolist()
+    return {key: column for key, column in columns.items() if column or key not in (ARRAY, TREE, GROUP, MODELESS)}
+
+
+def from_columns(columns: dict[str, Any], count: int, stream_size: int) -> EntryTable:
+    names, kinds = list_field(columns, "name", str, count), list_field(columns, "kind", str, count)
+    if unknown := set(kinds).difference(KINDS):
+        raise UnsupportedError(f"entries of kind {min(unknown)!r} are unknown to this release of shardpress")
+    require(all(map(operator.lt, names, names[1:])), "its names are not sorted and distinct")
+    require_safe_names(names)
+    rows = np.zeros(count, ROW)
+    entries = EntryTable(Texts.of(names), rows, _details_of(columns, names, set(kinds)))
+    rows["kind"], rows["group"] = list(map(KINDS.index, kinds)), _groups_of(columns, names)
+    for key, most in (("size", MAX_INT64), ("offset", MAX_INT64), ("mode", MAX_MODE)):
+        rows[key] = count_column(columns, key, count, most)
+    modeless = set(list_field(columns, MODELESS, int) if MODELESS in columns else ()).intersection(range(count))
+    rows["has_mode"] = ~entries.are(ARRAY, TREE)
+    rows["has_mode"][list(modeless)] = False
+
+    times = list_field(columns, "mtime_ns", int, count)
+    farthest = max(max(times, default=0), -min(times, default=0))
+    require(farthest // NANOSECONDS < MAX_INT64, "an entry has an impossible time")
+    nanoseconds: NDArray[Any] = np.array(times, np.int64 if farthest <= MAX_INT64 else object)
+    rows["seconds"], rows["nanoseconds"] = nanoseconds // NANOSECONDS, nanoseconds % NANOSECONDS
+
+    claims_too_much = entries.sizes > np.minimum(stream_size - entries.offsets, entries.are(FILE, ARRAY) * MAX_INT64)
+    for entry in entries[claims_too_much]:
+        raise DamageError(f"the entry {entry.name[:200]!r} claims bytes that the shards do not hold")
+    for entry in entries[~entries.are(FILE, FOLDER) | entries.details.astype(bool)]:
+        if problem := _problem_with_details(entry):
+            raise DamageError(f"the entry {entry.name[:200]!r} {problem}")
+    return entries
+
+
+def require_safe_names(names: list[str]) -> None:
+    if not are_safe_names(names):
+        raise DamageError(
+            f"the entry {next(name for name in names if not is_safe_name(name))[:200]!r} has an unsafe name"
+        )
+
+
+def check_readable(entries: EntryTable) -> None:
+    """Read sorted entries back as a page, and raise what a reader would."""
+    from_columns(parse_object(dump_json(to_columns(entries))), len(entries), MAX_INT64)
+
+
+def _details_of(columns: dict[str, Any], names: list[str], kinds: set[str]) -> NDArray[np.object_]:
+    details = np.full(len(names), None, object)
+    for key in (key for key in DETAILS if key in kinds or key not in KINDS):
+        for name, value in field(columns, key, dict).items():
+            if names[(row := bisect.bisect_left(names, name)) : row + 1] == [name] and value is not None:
+                details[row] = (details[row] or {}) | {key: value}
+    return details
+
+
+def _groups_of(columns: dict[str, Any], names: list[str]) -> list[int] | int:
+    if GROUP not in columns:
+        return ANY_GROUP
+    groups = field(columns, GROUP, dict)
+    are_valid = all(type(group) is int and NO_GROUP <= group < MAX_GROUP for group in groups.values())
+    require(are_valid, "a group is not valid")
+    return [groups.get(name, ANY_GROUP) for name in names]
+
+
+def _problem_with_details(entry: Entry) -> str | None:
+    if entry.kind == SYMLINK and not (isinstance(entry.target, str) and is_path_text(entry.target)):
+        return "has no valid target"
+    if not isinstance(entry.attrs, dict | None):
+        return "has impossible attrs"
+    if (entry.array is not None and entry.kind != ARRAY) or (entry.tree is not None and entry.kind != TREE):
+        return "has the description of another kind"
+    return _problem_with_description(entry) if entry.kind in (ARRAY, TREE) else None
+
+
+def _problem_with_description(entry: Entry) -> str | None:
+    if not isinstance(getattr(entry, entry.kind), dict) or (entry.kind == TREE and entry.name != TREE_NAME):
+        return f"is no valid {entry.kind}"
+    try:
+        if entry.kind == ARRAY:
+            layout_of(entry)
+        else:
+            check_tree(entry.tree)
+    except DamageError as error:
+        return f"is no valid {entry.kind}: {error}"
+    return None

@@ -1,0 +1,131 @@
+"""Many entries as columns, so that a job spends no Python object or call on an ordinary one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import repeat
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardpress.cuda.device import HostBytes
+from shardpress.errors import DamageError
+from shardpress.formats.dataset.entries import FOLDER, KINDS, Entry
+from shardpress.native.steps import Numbers, address_of
+from shardpress.native.texts import Rows, Texts
+from shardpress.storage.batches import Parts
+from shardpress.untrusted import require
+
+NANOSECONDS = 10**9
+ANY_GROUP = -2  # for an entry whose `group` is None
+DETAILS = ("target", "attrs", "array", "tree")
+ROW = np.dtype(
+    [(name, np.int64) for name in ("size", "offset", "seconds", "nanoseconds", "group")]
+    + [("mode", np.int32), ("kind", np.int16), ("has_mode", np.int16)]
+)
+# A name of a thousand parts implies a thousand long names. These bound the memory that they may take.
+IMPLIED_NAMES_FACTOR = 16
+IMPLIED_NAMES_ALLOWANCE = 1 << 24
+
+
+@dataclass(frozen=True, eq=False)
+class EntryTable:
+    names: Texts
+    rows: NDArray[np.void]
+    """Of the type `ROW`. A kind is its place in `KINDS`."""
+    details: NDArray[np.object_]
+    """For each entry, a dict of those of its `DETAILS` that it has, or None if it has none."""
+
+    @classmethod
+    def of(cls, entries: Sequence[Entry]) -> Self:
+        def row_of(entry: Entry) -> tuple[int, ...]:
+            time, group = divmod(entry.mtime_ns, NANOSECONDS), ANY_GROUP if entry.group is None else entry.group
+            return entry.size, entry.offset, *time, group, entry.mode, KINDS.index(entry.kind), entry.has_mode
+
+        def details_of(entry: Entry) -> dict[str, Any] | None:
+            return {key: value for key in DETAILS if (value := getattr(entry, key)) is not None} or None
+
+        names = Texts.of([entry.name for entry in entries])
+        return cls(names, np.array(list(map(row_of, entries)), ROW), np.array(list(map(details_of, entries)), object))
+
+    @classmethod
+    def concatenated(cls, tables: Sequence["EntryTable"]) -> Self:
+        every: list[EntryTable] = [cls.of([]), *tables]
+        names, rows = Texts.concatenated([table.names for table in every]), [table.rows for table in every]
+        return cls(names, np.concatenate(rows), np.concatenate([table.details for table in every]))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: Rows) -> "EntryTable":
+        return EntryTable(self.names[rows], self.rows[rows], self.details[rows])
+
+    def __iter__(self) -> Iterator[Entry]:
+        return map(_entry_of, self.names.tolist(), self.rows.tolist(), self.details)
+
+    def entry(self, row: int) -> Entry:
+        return _entry_of(self.names.name(row), self.rows[row].item(), self.details[row])
+
+    @property
+    def sizes(self) -> Numbers:
+        return self.rows["size"]
+
+    @property
+    def offsets(self) -> Numbers:
+        return self.rows["offset"]
+
+    def are(self, *kinds: str) -> NDArray[np.bool_]:
+        return np.array([kind in kinds for kind in KINDS], np.bool_).take(self.rows["kind"])
+
+    def rows_with(self, *keys: str) -> list[int]:
+        """The rows that have one of those details."""
+        return [row for row in self.details.nonzero()[0].tolist() if not self.details[row].keys().isdisjoint(keys)]
+
+    def rows_named(self, names: Texts) -> Numbers:
+        """The row of each name, or -1."""
+        rows = dict(zip(self.names.tolist(), range(len(self)), strict=True))
+        return np.fromiter(map(rows.get, names.tolist(), repeat(-1)), np.int64)
+
+    @cached_property
+    def folders(self) -> set[str]:
+        """The folders, listed or implied. It refuses an entry below a file or symlink, which could lead anywhere."""
+        listed, parents = set(self.names[self.are(FOLDER)].tolist()), self.names.parents()
+        folders, budget = set(listed), IMPLIED_NAMES_ALLOWANCE + IMPLIED_NAMES_FACTOR * int(self.names.sizes.sum())
+        for parent in set(parents[~parents.repeats()].tolist()) - listed:
+            while parent and parent not in folders:
+                folders.add(parent)
+                budget, parent = budget - len(parent), parent.rpartition("/")[0]
+            require(budget >= 0, "the names are nested too deeply")
+        for entry in self[self.names.among(folders - listed)]:
+            raise DamageError(f"the name {entry.name!r} is both a {entry.kind} and a folder of other entries")
+        return folders
+
+    def stream_order(self) -> Numbers:
+        """The rows that have bytes, by offset. Overlaps are refused: with them a small dataset could fill any disk."""
+        rows = np.flatnonzero(self.sizes)
+        rows = rows[np.argsort(self.offsets[rows], kind="stable")]
+        for at in np.flatnonzero(np.diff(self.offsets[rows]) < self.sizes[rows[:-1]])[:1]:
+            earlier, later = map(self.names.name, rows[at : at + 2])
+            raise DamageError(f"the manifest is not valid: {earlier!r} and {later!r} overlap")
+        return rows
+
+    def rows_within(self, start: int, end: int) -> slice:
+        """Of a table in stream order: the rows that reach into that range of the stream."""
+        first, stop = np.searchsorted(self.offsets, [start, end]).tolist()
+        return slice(first - bool(first and self.offsets[first - 1] + self.sizes[first - 1] > start), stop)
+
+    def parts_in(self, start: int, data: HostBytes) -> Parts:
+        """Where the part of each entry lies in `data`, which is the stream from `start` and reaches into them all."""
+        firsts = np.maximum(self.offsets, start)
+        lengths = np.minimum(self.offsets + self.sizes, start + data.size) - firsts
+        assert data.flags.c_contiguous and lengths.min(initial=0) >= 0
+        return Parts(firsts - self.offsets, firsts + (address_of(data) - start), lengths)
+
+
+def _entry_of(name: str, row: tuple[int, ...], details: dict[str, Any] | None) -> Entry:
+    size, offset, seconds, nanoseconds, group, mode, kind, has_mode = row
+    facts: dict[str, Any] = {"has_mode": bool(has_mode), "group": None if group == ANY_GROUP else group}
+    return Entry(
+        name, KINDS[kind], size, mode, seconds * NANOSECONDS + nanoseconds, offset=offset, **facts, **details or {}
+    )

@@ -1,0 +1,1 @@
+"""Restoring a dataset into a folder."""

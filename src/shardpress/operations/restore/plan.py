@@ -1,0 +1,196 @@
+"""Restoring: shards to files. Damage costs only the entries that it touches."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from shardpress.display import some_of
+from shardpress.engine.context import JobContext
+from shardpress.engine.executor import Task
+from shardpress.engine.lane import Lane
+from shardpress.errors import (
+    DamageError,
+    EntryNotFoundError,
+    StorageError,
+    UsageError,
+    storage_errors,
+    written_but_absent,
+)
+from shardpress.formats.dataset.entries import Entry
+from shardpress.formats.dataset.entry_table import EntryTable
+from shardpress.formats.dataset.faults import Fault
+from shardpress.formats.dataset.layout import is_dataset_part
+from shardpress.formats.dataset.manifest import Manifest
+from shardpress.formats.dataset.names import to_native_path, to_stored_name
+from shardpress.formats.dataset.shard_reader import ShardReader
+from shardpress.formats.dataset.shards import Shard
+from shardpress.formats.dataset.storage import Storage
+from shardpress.jobs.plan import Plan
+from shardpress.jobs.reports import Difference, RestoreReport
+from shardpress.operations.damage import assess, summarise
+from shardpress.operations.restore.array_files import as_files, restored_name, rooms_of
+from shardpress.operations.restore.target import SALVAGE_SUFFIX, Target
+from shardpress.sources.patterns import Patterns
+from shardpress.storage import batches
+from shardpress.storage.paths import is_within
+
+
+@dataclass(frozen=True)
+class RestoreShard:
+    storage: Storage
+    shard: Shard
+    staging: str
+    files: EntryTable
+    """Those that have bytes in the shard, in stream order."""
+
+    def __call__(self, lane: Lane) -> list[Fault]:
+        reader, rooms = ShardReader(self.storage, self.shard), rooms_of(self.files)
+        with _writing(self.staging), batches.opened_folder(self.staging) as base:
+            for start, data in reader.read(lane, self._wanted()):
+                files = self.files[rows := self.files.rows_within(start, start + data.size)]
+                offsets, *memory = files.parts_in(start, data)
+                errors = batches.run("write_part", files.names, offsets + rooms[rows], *memory, base=base, threads=1)
+                for row in np.flatnonzero(errors).tolist():
+                    with _writing(os.path.join(self.staging, to_native_path(files.names.name(row)))):
+                        raise OSError(errors[row], os.strerror(errors[row]))
+        return reader.faults
+
+    def _wanted(self) -> list[range]:
+        """The ranges of the stream that the files cover, with neighbours joined."""
+        starts, ends = self.files.offsets, self.files.offsets + self.files.sizes
+        has_gap = starts[1:] != ends[:-1]
+        bounds = zip(starts[np.append(True, has_gap)].tolist(), ends[np.append(has_gap, True)].tolist(), strict=True)
+        return [range(max(start, self.shard.offset), min(end, self.shard.end)) for start, end in bounds]
+
+
+@contextmanager
+def _writing(path: str) -> Iterator[None]:
+    with storage_errors("write", path):
+        try:
+            yield
+        except FileNotFoundError:
+            raise written_but_absent(path) from None
+
+
+def _spread(shards: list[Shard], lanes: int) -> list[Shard]:
+    """Shards that go at the same time lie far apart, because a file system serialises the writes to one file."""
+    length = -(-len(shards) // lanes)
+    return [shard for first in range(length) for shard in shards[first::length]]
+
+
+def _refuse_self_overwrite(storage: Storage, out: str, entries: EntryTable) -> None:
+    dataset, folder = storage.filesystem.real_root(), os.path.realpath(out)
+    if is_within(dataset, folder) or is_within(folder, dataset):
+        beside = {to_stored_name(dataset[len(folder) :].lstrip("/"))}  # the folder whose children can be its parts
+        names = itertools.chain(entries.names[entries.names.parents().among(beside)].tolist(), sorted(entries.folders))
+        for name in names:
+            if is_dataset_part(dataset, os.path.join(folder, to_native_path(name))):
+                raise UsageError(f"restoring {name!r} into {out!r} would write over the dataset itself")
+
+
+class RestorePlan(Plan):
+    can_finish_twice = False
+
+    def __init__(
+        self,
+        storage: Storage,
+        out: str,
+        only: Patterns,
+        overwrite: bool,
+        salvage: bool,
+        umask: int,
+        context: JobContext,
+    ) -> None:
+        self._manifest = Manifest(storage)
+        self._files, self._salvage = as_files(entries := self._select(only)), salvage
+        self._placed = entries[entries.stream_order()]
+        self._manifest.check_copies()
+        _refuse_self_overwrite(storage, out, self._files)
+        self._target = Target(out, self._files, context.job_id, overwrite=overwrite, umask=umask)
+        for path in self._target.leftovers():
+            context.warn(f"{path!r} is from a restore that was killed, or is still running; if killed, delete it")
+        self._shards = list(self._manifest.shards(skip_lost=True))
+        self.nbytes, self.codecs = int(entries.sizes.sum()), self._manifest.root.codecs
+
+    def prepare(self) -> None:
+        self._target.prepare()
+
+    def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
+        staging, order = self._target.staging, self._files.stream_order()
+        files = self._files[order[staging.accepts(self._files)[order]]]
+        parts = {shard: files[files.rows_within(shard.offset, shard.end)] for shard in self._shards}
+        shards = _spread([shard for shard, part in parts.items() if part], lanes)
+        return len(shards), (
+            RestoreShard(self._manifest.storage, shard, staging.path, parts[shard]) for shard in shards
+        )
+
+    def finish(self, results: list[Any], context: JobContext) -> RestoreReport:
+        faults = [*self._manifest.faults.values(), *(fault for faults in results for fault in faults)]
+        if faults and not self._manifest.grown():
+            self._manifest.raise_if_replaced()
+        damage, staging = assess(faults, self._placed), self._target.staging
+        damaged = self._placed[self._placed.names.among({name for item in damage for name in item.entries})]
+        are_lost = self._files.names.among(set(map(restored_name, damaged)))
+        lost, whole = self._files[are_lost], self._files[~are_lost] if damaged else self._files
+        remains = self._remains_of(lost) if self._salvage else []
+        self._target.publish(EntryTable.concatenated([whole, EntryTable.of(remains)]) if remains else whole, lost)
+        refused, restored = staging.refused, whole.sizes[staging.accepts(whole)]
+        if narrowed := sorted(self._target.modes.narrowed):
+            why = "to stay as private as what they replace, or since their group is not yours"
+            context.warn(f"some entries got fewer permissions than were stored, {why}: {some_of(narrowed)}")
+
+        is_incomplete = lost or any(item.loses_unlisted_entries for item in damage)
+        if damage and not is_incomplete:
+            context.warn(f"all that was asked for could be read, but {damage[0].file} is damaged; run repair")
+        report = RestoreReport(
+            dataset=self._manifest.storage.location,
+            entries=len(restored),
+            size=int(restored.sum()),
+            out=self._target.folder,
+            damage=damage,
+            salvaged=[entry.name for entry in remains if entry.name not in refused],
+            refused=[Difference(*item) for item in sorted(refused.items())],
+            lossy=self._manifest.root.lossy,
+            **context.summary(),
+        )
+        others = f"the other {len(restored)} were restored"
+        if is_incomplete:
+            hint = "; --salvage writes what is left of a damaged file" if lost and not self._salvage else ""
+            raise DamageError(f"{summarise(damage)}; {others}{hint}", report)
+        if refused:
+            names, problem = some_of(sorted(refused)), report.refused[0].problem
+            raise StorageError(f"cannot write {names} in {report.out!r}: {problem}; {others}", report)
+        return report
+
+    def abandon(self) -> None:
+        self._target.staging.remove()
+
+    def _remains_of(self, damaged: EntryTable) -> list[Entry]:
+        """Return the entries of which some bytes could be read, under names that no other entry has."""
+        taken, remains = self._files.folders.union(self._files.names.tolist()), []
+        for entry in damaged:
+            name = entry.name
+            while name in taken:
+                name += SALVAGE_SUFFIX
+            with storage_errors("write in", self._target.folder):
+                if self._target.salvage(entry, name):
+                    taken.add(name)
+                    remains.append(replace(entry, name=name))
+        return remains
+
+    def _select(self, only: Patterns) -> EntryTable:
+        entries = self._manifest.entry_table(skip_lost=True)
+        if not only:
+            return entries
+        chosen = entries[are_chosen := only.selected(entries.names)]
+        if len(entries) == self._manifest.entry_count:  # or else the match may be on a lost page
+            for text in only.texts:
+                if not Patterns(text).selected(chosen.names).any():
+                    raise EntryNotFoundError(f"no entry of {self._manifest.storage.location!r} matches {text!r}")
+        # The folders above come too, or a private one would be restored open to all.
+        return entries[are_chosen | entries.names.among(chosen.folders)]

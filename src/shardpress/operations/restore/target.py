@@ -1,0 +1,234 @@
+"""The folder that entries are restored into.
+
+Entries are built in a staging folder and moved once they are whole, a new tree in one step. No symlink below the target
+is ever followed: folders are checked and made first, and symlinks are moved last.
+"""
+
+import errno
+import glob
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardpress.errors import StorageError, storage_errors, written_but_absent
+from shardpress.formats.dataset.entries import FILE, FOLDER, SYMLINK, Entry
+from shardpress.formats.dataset.entry_table import EntryTable
+from shardpress.formats.dataset.names import to_native_path
+from shardpress.native.texts import Texts
+from shardpress.operations.restore.array_files import finish_staged, header_of, rooms_of
+from shardpress.operations.restore.modes import Modes, set_modes, set_times
+from shardpress.operations.restore.staging import OWNER_ONLY, REFUSED_NAME_ERRNOS, STAGING_PREFIX, Staging
+from shardpress.storage import batches
+from shardpress.storage.paths import sync_file_system
+
+SALVAGE_SUFFIX = ".damaged"
+ABSENT_ERRNOS = (errno.ENOENT, *REFUSED_NAME_ERRNOS)
+EXISTS = "already exists; use --overwrite to replace it"
+
+
+class Target:
+    def __init__(self, folder: str, entries: EntryTable, job_id: str, *, overwrite: bool, umask: int) -> None:
+        """Raise if anything is in the way, without writing yet. `umask` is for what has no mode of its own."""
+        self.folder, self._entries, self._overwrite, self._umask = folder, entries, overwrite, umask
+        self.staging, self.modes = Staging(os.path.join(folder, STAGING_PREFIX + job_id), entries), Modes(umask)
+        self._old_folders = {""}
+        self._mounts: dict[int, str] = {}  # an old folder on each file system
+        if os.path.isdir(folder):
+            self._inspect()
+        elif os.path.lexists(folder):
+            raise StorageError(f"{folder!r} exists and is not a folder")
+
+    def leftovers(self) -> list[str]:
+        found = glob.glob(os.path.join(glob.escape(self.folder), f"{STAGING_PREFIX}*"))
+        return [path for path in found if path != self.staging.path]
+
+    def prepare(self) -> None:
+        with storage_errors("write in", self.folder):
+            os.makedirs(self.folder, 0o777 & ~self._umask, exist_ok=True)
+            self.staging.create(self._umask)
+
+    def salvage(self, entry: Entry, name: str) -> bool:
+        """Rename a damaged file, and give it zeros for what is lost. Return False if nothing of it could be read."""
+        path = self.staging.path_of(entry.name)
+        if entry.name in self.staging.refused or not os.path.getsize(path):
+            return False
+        with self._noting_refusal(name):
+            os.truncate(path, len(header_of(entry)) + entry.size)
+            if os.path.lexists(self.staging.path_of(name)):  # where case is ignored
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
+            os.rename(path, self.staging.path_of(name))
+        return True
+
+    def publish(self, entries: EntryTable, lost: EntryTable) -> None:
+        """Put the entries in their places, or else among the refused, and return once all of that is on disk."""
+        folders = entries[entries.are(FOLDER) & self.staging.accepts(entries)]
+        with self._synced(), self.staging.opened() as staged, batches.opened_folder(self.folder) as out:
+            self._delete(lost.names[self.staging.accepts(lost)], staged)
+            self._finish_files(entries[entries.are(FILE) & self.staging.accepts(entries)], staged, out)
+            self._make_symlinks(entries[entries.are(SYMLINK)], staged)
+            self._open_up(folders, self.staging.path, staged)
+            unmoved = self._move_new_trees(staged, out)
+            self._make_folders(sorted(unmoved - {""}), folders, out)
+            rest = entries[entries.names.parents().among(unmoved)]
+            for kind in (FILE, SYMLINK):
+                self._move(rest[rest.are(kind)], staged, out)
+            self.staging.remove()
+            self._finish_folders(folders[self._overwrite | ~folders.names.among(self._old_folders)], out)
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self.folder, to_native_path(name))
+
+    def _inspect(self) -> None:
+        for name in sorted(self._entries.folders):
+            if name.rpartition("/")[0] in self._old_folders and (status := self._status_of(name)):
+                if stat.S_ISDIR(status.st_mode):
+                    self._old_folders.add(name)
+                    self._mounts.setdefault(status.st_dev, self._path(name))
+                elif not self._overwrite:
+                    raise already_exists(self._path(name))
+                if self._overwrite:
+                    self.modes.note_replaced(name, self._path(name), status)
+        names = self._entries.names[~self._entries.are(FOLDER) & self._entries.names.parents().among(self._old_folders)]
+        with storage_errors("write in", self.folder), batches.opened_folder(self.folder) as out:
+            found, errors = batches.stat(names, base=out)
+        failures = np.where(np.isin(errors, ABSENT_ERRNOS), 0, errors)
+        batches.raise_first(failures, "write", lambda row: self._path(names.name(row)))
+        for row in np.flatnonzero(batches.are_of_type(found, stat.S_IFDIR)).tolist():
+            raise StorageError(f"{self._path(names.name(row))!r} is a folder, which is never replaced by a file")
+        if not (self._overwrite or errors.all()):
+            raise already_exists(self._path(names.name(int(errors.argmin()))))
+
+    def _status_of(self, name: str) -> os.stat_result | None:
+        with storage_errors("write", path := self._path(name)):
+            try:
+                return os.lstat(path)
+            except OSError as error:
+                if error.errno not in ABSENT_ERRNOS:
+                    raise
+        return None
+
+    @contextmanager
+    def _synced(self) -> Iterator[None]:
+        """Sync each file system once the block ends. Syncing each file would take several times the restore."""
+        with storage_errors("write in", self.folder), ExitStack() as stack:
+            descriptors = []
+            for folder in (self._mounts | {os.stat(self.staging.path).st_dev: self.staging.path}).values():
+                descriptors.append(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+                stack.callback(os.close, descriptors[-1])
+            yield
+            for descriptor in descriptors:
+                sync_file_system(descriptor)
+
+    @contextmanager
+    def _noting_refusal(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.staging.refused[name] = error.strerror or str(error)
+
+    def _delete(self, names: Texts, staged: int) -> None:
+        """Delete staged files that are not whole, which would otherwise be moved with their tree."""
+        errors = batches.run("delete_file", names, base=staged)
+        batches.raise_first(
+            errors * (errors != errno.ENOENT), "delete", lambda row: self.staging.path_of(names.name(row))
+        )
+
+    def _finish_files(self, files: EntryTable, staged: int, out: int) -> None:
+        made, errors = batches.stat(files.names, base=staged)
+        for row in np.flatnonzero(
+            (errors != 0) | (made["size"] != (rooms_of(files) + files.sizes) * (files.sizes > 0))
+        ).tolist():
+            raise written_but_absent(files.names.name(row))
+        for entry in map(files.entry, files.rows_with("array", "tree")):
+            with self._noting_refusal(entry.name):
+                finish_staged(self.staging.path_of(entry.name), entry)
+        self._delete(files.names[~self.staging.accepts(files)], staged)
+        if self._overwrite:
+            self._note_replaced(files, made, out)
+        files, made = files[accepted := self.staging.accepts(files)], made[accepted]
+        set_times(files, staged)
+        set_modes(files.names, self.modes.safe(files, made, self.staging.path), staged)
+
+    def _note_replaced(self, files: EntryTable, made: NDArray[np.void], out: int) -> None:
+        """Note the old files whose mode or group is not that of their replacement."""
+        may_be_old = files.names.parents().among(self._old_folders)
+        files, made = files[may_be_old], made[may_be_old]
+        old, errors = batches.stat(files.names, base=out)
+        differ = (old["mode"] & 0o7777 != self.modes.usual(files, made)) | (old["group"] != made["group"])
+        for name in files.names[(errors == 0) & (differ | (files.rows["group"] >= 0))].tolist():
+            if status := self._status_of(name):
+                self.modes.note_replaced(name, self._path(name), status)
+
+    def _make_symlinks(self, links: EntryTable, staged: int) -> None:
+        self.staging.with_folders(links.names)
+        for link in links[self.staging.accepts(links)]:
+            with self._noting_refusal(link.name):
+                os.symlink(to_native_path(link.target or ""), to_native_path(link.name), dir_fd=staged)
+        set_times(links[self.staging.accepts(links)], staged)
+
+    def _open_up(self, folders: EntryTable, root: str, base: int) -> None:
+        """Let others read new folders, in case we are killed. Until the end only their owner may write in them."""
+        made, _ = batches.stat(folders.names, base=base)
+        modes = self.modes.safe(folders, made, root) & ~0o022 | OWNER_ONLY | made["mode"] & stat.S_ISGID
+        batches.run("set_mode", folders.names, modes, base=base)
+
+    def _move_new_trees(self, staged: int, out: int) -> set[str]:
+        """Move each top folder whose name is free. Return the folders whose contents are left, with "" for the top."""
+        folders = self._entries.folders - self.staging.refused.keys()
+        tops = Texts.of([name for name in folders if "/" not in name])
+        stayed = set(tops[batches.run("move_file", tops, out, False, base=staged) != 0].tolist())
+        return {"", *(name for name in folders if name.partition("/")[0] in stayed)}
+
+    def _make_folders(self, names: list[str], stored: EntryTable, out: int) -> None:
+        listed, made = set(stored.names.tolist()), set()
+        for name in names:
+            if problem := self.staging.refused.get(name.rpartition("/")[0]):
+                self.staging.refused[name] = problem
+                continue
+            with self._noting_refusal(name):
+                if self._make_folder(self._path(name), is_listed=name in listed):
+                    made.add(name)
+        self._open_up(stored[stored.names.among(made)], self.folder, out)
+
+    def _make_folder(self, path: str, *, is_listed: bool) -> bool:
+        if os.path.isdir(path) and not os.path.islink(path):
+            if is_listed and self._overwrite and not os.access(path, os.W_OK):
+                with suppress(OSError):
+                    os.chmod(path, os.stat(path).st_mode | OWNER_ONLY)  # it was restored read-only before
+            return False
+        if self._overwrite and os.path.lexists(path):
+            os.unlink(path)
+        os.mkdir(path, OWNER_ONLY if is_listed else 0o777 & ~self._umask)
+        return True
+
+    def _move(self, entries: EntryTable, staged: int, out: int) -> None:
+        names = self.staging.with_folders(entries.names[self.staging.accepts(entries)])
+        errors = batches.run("move_file", names, out, self._overwrite, base=staged, threads=1)  # under one kernel lock
+        self.staging.refuse(names, errors * (errors != errno.EXDEV))
+        self.staging.refused |= dict.fromkeys(names[errors == errno.EEXIST].tolist(), f"it {EXISTS}")  # made meanwhile
+        for name in names[errors == errno.EXDEV].tolist():  # another file system is mounted below the target
+            with self._noting_refusal(name):
+                self._copy_over(self.staging.path_of(name), self._path(name))
+
+    def _copy_over(self, staged: str, path: str) -> None:
+        os.mkdir(beside := os.path.join(os.path.dirname(path), os.path.basename(self.staging.path)), OWNER_ONLY)
+        try:
+            os.replace(shutil.move(staged, os.path.join(beside, "copy")), path)
+        finally:
+            shutil.rmtree(beside)
+
+    def _finish_folders(self, folders: EntryTable, out: int) -> None:
+        """Children come first and in order, since a folder's mode may shut us out of it."""
+        folders = folders[self.staging.accepts(folders)][::-1]
+        modes = self.modes.safe(folders, batches.stat(folders.names, base=out)[0], self.folder)
+        set_times(folders, out)
+        set_modes(folders.names, modes, out, threads=0 if (modes & stat.S_IXUSR).all() else 1)
+
+
+def already_exists(path: str) -> StorageError:
+    return StorageError(f"{path!r} {EXISTS}")

@@ -1,0 +1,195 @@
+"""Walking local folders, a level at a time. Plain files and folders go in batches, and the rest one by one."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardpress.engine.context import JobContext
+from shardpress.errors import StorageError, UsageError, storage_errors
+from shardpress.formats.dataset import entries
+from shardpress.formats.dataset.entries import FILE, FOLDER, SYMLINK
+from shardpress.formats.dataset.entry_table import ANY_GROUP, ROW, EntryTable
+from shardpress.formats.dataset.names import is_safe_name, to_stored_name
+from shardpress.native.texts import Rows, Texts
+from shardpress.sources.files import Source
+from shardpress.sources.patterns import Exclusions
+from shardpress.sources.selection import Start
+from shardpress.sources.table import STAMP, SourceTable
+from shardpress.storage import batches
+from shardpress.storage.access import Access, access_through, privileged_group
+from shardpress.storage.paths import is_within, open_without_blocking
+
+Inspect = Callable[[str, str], None]
+"""Given a path, and the same with its symlinks resolved."""
+
+KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: SYMLINK}
+SPECIAL_KINDS = {stat.S_IFSOCK: "socket", stat.S_IFIFO: "FIFO"}
+
+
+class _Level(NamedTuple):
+    paths: Texts
+    names: Texts
+    link_folders: NDArray[np.object_]
+    """For each, the real folders of the links that were followed to reach it, or None."""
+
+    def part(self, rows: Rows) -> "_Level":
+        return _Level(self.paths[rows], self.names[rows], self.link_folders[rows])
+
+    def path(self, row: int) -> str:
+        return os.fsdecode(self.paths.at(row))
+
+
+class Walker:
+    def __init__(
+        self, exclude: Exclusions, context: JobContext, inspect: Inspect, follows: Callable[[str], bool]
+    ) -> None:
+        self._exclude, self._context, self._inspect, self._follows = exclude, context, inspect, follows
+        self.access = Access()
+        self.unfollowed: list[str] = []
+        self._counted: set[Access] = set()
+        self._counted_folders: set[str] = set()
+        self._real_path = cache(os.path.realpath)
+
+    def walk(self, starts: Iterable[Start]) -> Iterator[SourceTable]:
+        are_named: dict[tuple[str, str], bool] = {}
+        for start in starts:
+            if not self._exclude.covers_with_folders(name := to_stored_name(start.name), start.path):
+                self._enter(start, name)
+                are_named.setdefault((to_stored_name(start.path), name), start.follows_link)
+        paths, names = (Texts.of([start[part] for start in are_named]) for part in range(2))
+        level, named = _Level(paths, names, np.full(len(paths), None)), np.array(list(are_named.values()), np.bool_)
+        while len(level.paths):
+            self._context.raise_if_stopped()
+            status, errors = batches.stat(level.paths, to_read=True)
+            batches.raise_first(errors, "read", level.path)
+            are_plain, are_folders = status["is_plain"] != 0, batches.are_of_type(status, stat.S_IFDIR)
+            plain = self._describe_plain(level.part(are_plain), status[are_plain])
+            yield plain[plain.entries.names.sizes > 0]
+            others = []
+            for row in np.flatnonzero(~are_plain).tolist():
+                with storage_errors("read", level.path(row)):
+                    source = self._describe_other(level, row, named[row])
+                if source:
+                    others.append(source)
+                    are_folders[row] = source.kind == FOLDER
+            yield SourceTable.of([source for source in others if source.name])
+            level = self._children(level.part(are_folders))
+            if len(are_named) > 1:  # a list may name a folder and then its contents
+                pairs = zip(level.paths.tolist(), level.names.tolist(), strict=True)
+                level = level.part(~np.fromiter(map(are_named.__contains__, pairs), np.bool_))
+            named = np.zeros(len(level.paths), np.bool_)
+
+    def count(self, access: Access) -> None:
+        if access not in self._counted:
+            self._counted.add(access)
+            self.access &= access
+
+    def _enter(self, start: Start, name: str) -> None:
+        """Check a start, and count the folders that its name has on the way to it."""
+        self._context.raise_if_stopped()
+        if name:
+            _require_safe(start.path, name)
+        folder, last = os.path.split(start.path)
+        self._inspect(start.path, os.path.normpath(os.path.join(self._real_path(folder), last)))
+        for _ in range(start.name.count("/") + start.is_match):
+            if folder not in self._counted_folders:
+                self._counted_folders.add(folder)
+                with storage_errors("read", folder):
+                    self.count(Access.of(folder, os.stat(folder)))
+            folder = os.path.dirname(folder)
+
+    def _children(self, folders: _Level) -> _Level:
+        children, parents = batches.list_folders(folders.paths)
+        separators = Texts.of(["", "/"])  # the root's path ends in one, and a start may have no name
+        paths = Texts.joined(folders.paths[parents], separators[(folders.paths.sizes > 1)[parents] * 1], children)
+        names = Texts.joined(folders.names[parents], separators[(folders.names.sizes > 0)[parents] * 1], children)
+        level = _Level(paths, names, folders.link_folders[parents])
+        return level.part(~self._exclude.covered(names, paths)) if self._exclude else level
+
+    def _describe_plain(self, level: _Level, status: NDArray[np.void]) -> SourceTable:
+        count, are_files = len(status), batches.are_of_type(status, stat.S_IFREG)
+        rows, stamps = np.zeros(count, ROW), np.zeros(count, STAMP)
+        rows["kind"] = np.where(are_files, entries.KINDS.index(FILE), entries.KINDS.index(FOLDER))
+        rows["size"], rows["mode"], rows["has_mode"] = status["size"] * are_files, status["mode"] & 0o7777, True
+        rows["seconds"], rows["nanoseconds"] = status["seconds"], status["nanoseconds"]
+        stamps["ctime_ns"], stamps["inode"] = status["ctime_ns"], status["inode"]
+
+        # Who may read a plain file follows from its mode and group, so each pair of those is looked at once.
+        _, firsts, pairs = np.unique(status["mode"] << 32 | status["group"], return_index=True, return_inverse=True)
+        groups = []
+        for row in firsts.tolist():
+            like = os.stat_result((int(status["mode"][row]), 0, 0, 0, 0, int(status["group"][row]), 0, 0, 0, 0))
+            self.count(Access.of(level.path(row), like))
+            groups.append(ANY_GROUP if (group := privileged_group(level.path(row), like)) is None else group)
+        rows["group"] = np.array(groups)[pairs]
+        return SourceTable(
+            EntryTable(level.names, rows, np.full(count, None)), level.paths, stamps, np.full(count, None)
+        )
+
+    def _describe_other(self, level: _Level, row: int, is_named: bool) -> Source | None:
+        path, name = level.path(row), level.names.name(row)
+        status = os.lstat(path)
+        if stat.S_ISLNK(status.st_mode) and (is_named or self._follows(name)):
+            status = self._follow(level, row, is_named) or status
+        if (kind := KINDS.get(stat.S_IFMT(status.st_mode))) is None:
+            special = SPECIAL_KINDS.get(stat.S_IFMT(status.st_mode), "device")
+            if is_named:
+                raise StorageError(f"cannot read {path!r}: it is a {special}, not a file or folder")
+            self._context.warn(f"skipped the {special} {path!r}")
+            return None
+        if kind != SYMLINK:
+            self.count(Access.of(path, status))
+        return describe_local(path, name, kind, status)
+
+    def _follow(self, level: _Level, row: int, is_named: bool) -> os.stat_result | None:
+        """Return the status of a link's target, or None if the link is broken or circular."""
+        link = level.path(row)
+        target = os.path.realpath(link)
+        if not is_named:
+            folders = level.link_folders[row] = (
+                *(level.link_folders[row] or ()),
+                self._real_path(os.path.dirname(link)),
+            )
+            if any(is_within(folder, target) for folder in folders) or _leads_nowhere(link):
+                self.unfollowed.append(link)
+                return None
+        status = os.stat(link)
+        self.count(access_through(link))
+        self._inspect(link, target)
+        return status
+
+
+def _leads_nowhere(link: str) -> bool:
+    """Tell whether a link has no target. One that cannot be reached is an error, like any unreadable source."""
+    try:
+        os.stat(link)
+    except OSError as error:
+        return error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+    return False
+
+
+def describe_local(path: str, name: str, kind: str, status: os.stat_result) -> Source:
+    if kind == FILE and not os.access(path, os.R_OK, effective_ids=True):
+        raise StorageError(f"cannot read {path!r}: Permission denied")
+    if kind == FILE and not status.st_size and _has_bytes(path):  # as in /proc
+        raise StorageError(f"{path!r} holds bytes though its size was 0: it is changing, or is no ordinary file")
+    size = status.st_size if kind == FILE else 0
+    target = to_stored_name(os.readlink(path)) if kind == SYMLINK else None
+    facts = (size, stat.S_IMODE(status.st_mode), status.st_mtime_ns, status.st_ctime_ns, status.st_ino, target)
+    return Source(name, path, kind, *facts, group=privileged_group(path, status))
+
+
+def _has_bytes(path: str) -> bool:
+    with open(open_without_blocking(path), "rb", buffering=0) as file:
+        return bool(file.read(1))
+
+
+def _require_safe(path: str, name: str) -> None:
+    if not is_safe_name(name):
+        raise UsageError(f"{path!r} cannot be stored under the name {name!r}")

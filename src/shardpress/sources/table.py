@@ -1,0 +1,110 @@
+"""Many sources as columns, and reading their part of a dataset's stream."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardpress.cuda.device import HostBytes
+from shardpress.formats.dataset.entries import Entry
+from shardpress.formats.dataset.entry_table import EntryTable
+from shardpress.native.steps import Numbers, address_of
+from shardpress.native.texts import Rows, Texts
+from shardpress.sources import files
+from shardpress.sources.files import RemoteFile, Source, SourceReader
+from shardpress.storage.batches import Parts
+from shardpress.untrusted import dump_json
+
+STAMP = np.dtype([("ctime_ns", np.int64), ("inode", np.uint64)])
+
+
+@dataclass(frozen=True, eq=False)
+class SourceTable:
+    entries: EntryTable
+    """As they will be stored. Their offsets are 0 until they are `placed`."""
+    paths: Texts
+    stamps: NDArray[np.void]
+    remotes: NDArray[np.object_]
+    """A `RemoteFile` for each file behind a URL, and otherwise None."""
+
+    @classmethod
+    def of(cls, sources: Sequence[Source]) -> Self:
+        paths = Texts.split(b"".join([os.fsencode(source.path) + b"\0" for source in sources]))
+        stamps = np.array([(source.ctime_ns, source.inode) for source in sources], STAMP)
+        remotes = np.fromiter((source.remote for source in sources), object)
+        return cls(EntryTable.of([source.to_entry() for source in sources]), paths, stamps, remotes)
+
+    @classmethod
+    def concatenated(cls, tables: Sequence["SourceTable"]) -> Self:
+        return cls(
+            EntryTable.concatenated([table.entries for table in tables]),
+            Texts.concatenated([table.paths for table in tables]),
+            np.concatenate([table.stamps for table in tables]),
+            np.concatenate([table.remotes for table in tables]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __getitem__(self, rows: Rows) -> "SourceTable":
+        return SourceTable(self.entries[rows], self.paths[rows], self.stamps[rows], self.remotes[rows])
+
+    def __iter__(self) -> Iterator[Source]:
+        paths = self.paths.terminated().tobytes().split(b"\0")
+        return map(_source_of, self.entries, paths, self.stamps.tolist(), self.remotes)
+
+    def source(self, row: int) -> Source:
+        return _source_of(self.entries.entry(row), self.paths.at(row), self.stamps[row].item(), self.remotes[row])
+
+    @property
+    def are_remote(self) -> NDArray[np.bool_]:
+        return self.remotes.astype(bool)
+
+    def placed(self, offsets: Numbers) -> "SourceTable":
+        rows = self.entries.rows.copy()
+        rows["offset"] = offsets
+        return replace(self, entries=replace(self.entries, rows=rows))
+
+    def within(self, stream: range) -> "SourceTable":
+        """Of a table in stream order: the sources that reach into that range."""
+        return self[self.entries.rows_within(stream.start, stream.stop)]
+
+    def digest(self) -> str:
+        """What a later run recognises these sources by. Equal digests mean equal bytes at equal offsets."""
+        versions = [(remote.version, remote.path.partition("?")[2]) for remote in self.remotes[self.are_remote]]
+        details = self.entries.details
+        digest = hashlib.sha256(dump_json([len(self), versions, details[details.nonzero()].tolist()]))
+        for column in (self.entries.names.terminated(), self.paths.terminated(), self.entries.rows, self.stamps):
+            digest.update(np.ascontiguousarray(column).data)
+        return digest.hexdigest()
+
+    def fill(self, reader: SourceReader, start: int, buffer: HostBytes) -> Parts:
+        """Read the stream from `start`, which must reach into every source, and return where their parts lie."""
+        parts, are_remote = self.entries.parts_in(start, buffer), self.are_remote
+        if not are_remote.any():
+            self._read_local(parts)
+            return parts
+        self[~are_remote]._read_local(Parts(*(column[~are_remote] for column in parts)))
+        offsets, places, lengths = (column[are_remote].tolist() for column in parts)
+        buffers = (buffer[at - address_of(buffer) :][:length] for at, length in zip(places, lengths, strict=True))
+        reader.read(zip(self[are_remote], offsets, buffers, strict=True))
+        return parts
+
+    def check_unchanged(self) -> None:
+        local = self[~self.are_remote]
+        local._read_local(Parts(*np.zeros((3, len(local)), np.int64)))
+        for source in self[self.are_remote]:
+            source.check_remote()
+
+    def _read_local(self, parts: Parts) -> None:
+        facts = (self.entries.rows[key] for key in ("size", "seconds", "nanoseconds"))
+        files.read_unchanged(self.paths, *parts, *facts, self.stamps["ctime_ns"])
+
+
+def _source_of(entry: Entry, path: bytes, stamp: tuple[int, int], remote: RemoteFile | None) -> Source:
+    facts = (entry.kind, entry.size, entry.mode, entry.mtime_ns, *stamp, entry.target, remote)
+    return Source(entry.name, os.fsdecode(path), *facts, entry.has_mode, entry.group)

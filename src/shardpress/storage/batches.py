@@ -1,0 +1,87 @@
+"""Operations on many local files at once, in C. Sixteen Python threads would be slower than one, for the GIL.
+
+Each returns an error number for each file, or 0. Paths are absolute, or are counted from the folder `base`.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardpress.errors import storage_errors
+from shardpress.native.steps import Numbers, address_of, for_each
+from shardpress.native.texts import Texts
+from shardpress.retry import raise_if_stopped
+
+THREADS = 16  # also on fewer cores, since a cold disk or a file server keeps each waiting
+FILES_PER_THREAD = 32
+FILES_PER_CALL = 1 << 15  # a job can be cancelled between two calls
+CHANGED = -1  # in the place of an error number
+FILE_TYPE_BITS = 0o170000
+NO_BASE = -100  # AT_FDCWD
+
+STATUS = np.dtype(
+    [(name, np.int64) for name in ("mode", "size", "seconds", "nanoseconds", "ctime_ns", "inode", "group", "is_plain")]
+)
+
+
+class Parts(NamedTuple):
+    """For each file: an offset in it, and the address and length of the memory for the bytes from there."""
+
+    offsets: Numbers
+    addresses: Numbers
+    lengths: Numbers
+
+
+@contextmanager
+def opened_folder(path: str) -> Iterator[int]:
+    descriptor = os.open(path, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def run(step: str, paths: Texts, *arguments: int | NDArray[Any], base: int = NO_BASE, threads: int = 0) -> Numbers:
+    """Run a step of files.c for each path. With one thread they go in order."""
+    errors, columns = np.empty(len(paths), np.int64), (base, paths.addresses(), *arguments)
+    for first in range(0, len(paths), FILES_PER_CALL):
+        if first:
+            raise_if_stopped()
+        rows = slice(first, first + FILES_PER_CALL)
+        count, own = len(errors[rows]), (value if isinstance(value, int) else value[rows] for value in columns)
+        errors[rows] = for_each(step, count, *own, threads=threads or min(count // FILES_PER_THREAD + 1, THREADS))
+    return errors
+
+
+def raise_first(errors: Numbers, action: str, path_at: Callable[[int], str]) -> None:
+    for row in np.flatnonzero(errors)[:1].tolist():
+        with storage_errors(action, path_at(row)):
+            raise OSError(errors[row], os.strerror(errors[row]))
+
+
+def stat(paths: Texts, *, base: int = NO_BASE, to_read: bool = False) -> tuple[NDArray[np.void], Numbers]:
+    """Describe files without following links. `to_read` takes absolute paths, and finds out which are plain."""
+    found = np.zeros(len(paths), STATUS)
+    return found, run("stat_file", paths, found, os.geteuid() if to_read else -1, base=base)
+
+
+def are_of_type(found: NDArray[np.void], file_type: int) -> NDArray[np.bool_]:
+    return np.asarray(found["mode"] & FILE_TYPE_BITS == file_type)
+
+
+def list_folders(paths: Texts) -> tuple[Texts, Numbers]:
+    """Return the names in all the folders, and for each name the row of its folder."""
+    listings, sizes = np.zeros((2, len(paths)), np.int64)
+    try:
+        errors = run("list_folder", paths, listings, sizes, threads=min(len(paths), THREADS))
+        raise_first(errors, "read", lambda row: os.fsdecode(paths.at(row)))
+        ends, data = np.cumsum(sizes), np.empty(sizes.sum(), np.uint8)
+        for_each("copy_chunk", len(paths), address_of(data) + ends - sizes, listings, sizes)
+    finally:
+        for_each("free_listing", len(paths), listings)
+    names = Texts.split(data)
+    return names, np.searchsorted(ends, names.starts, side="right")
