@@ -20,7 +20,9 @@ def note(step: str) -> None:
 
 
 def watch(owner: Any, name: str, after: Callable[..., object]) -> None:
-    def watched(*arguments: Any, real: Any = getattr(owner, name), **options: Any) -> Any:
+    real = getattr(owner, name)
+
+    def watched(*arguments: Any, **options: Any) -> Any:
         result = real(*arguments, **options)
         after(*arguments)
         return result
