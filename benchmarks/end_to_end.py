@@ -204,7 +204,8 @@ def run(
         facts["worker_host_mib_at_end"] = client.run(worker_memory).popitem()[1]["host_mib"]
 
     command = ["compress", source, "-o", out, "--codec", codec.name, "--level", level]
-    for label, flags in {"cold_command_seconds": [], "cold_command_in_process_seconds": ["--workers", 0]}.items():
+    for label, workers in {"cold_command_seconds": 1, "cold_command_in_process_seconds": 0}.items():
+        flags = ["--workers", workers]
         facts[label] = round(time_command(*command, *flags), 1)
         remove(out)
     return rows, facts

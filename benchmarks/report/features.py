@@ -27,7 +27,9 @@ def footprint() -> str:
         facts = Result.load(name).facts
         memory = [f"{mib / 1024:.1f}" for mib in (facts["worker_host_mib_at_end"], facts["worker"]["device_mib"])]
         rows.append([f"`{codec}`", *memory, facts["cold_command_seconds"], facts["cold_command_in_process_seconds"]])
-    return table(["Codec", "The worker's host GiB", "Device GiB", "Cold command, s", "With `--workers 0`"], rows)
+    return table(
+        ["Codec", "The worker's host GiB", "Device GiB", "Cold command with a cluster, s", "In its own process"], rows
+    )
 
 
 def number_jobs() -> str:

@@ -2,7 +2,7 @@
 
 `device` is "auto", "gpu" or "cpu". A job runs on `client` if one is given, else on the current Dask client, else
 in this process. With `workers` it runs on a cluster of its own instead: that many workers, none for 0, and for
-"auto" one for each GPU if the job is large.
+"auto" one for each GPU, if there are several and the job is long enough to repay their start.
 """
 
 from collections.abc import Mapping

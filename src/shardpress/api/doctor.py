@@ -81,7 +81,7 @@ def _check_nvrtc() -> str:
 
 def _check_dask_cuda() -> str:
     if not is_installed("dask_cuda"):
-        raise DeviceError(f"it is missing, so large jobs cannot start a cluster: {INSTALL_HINT}")
+        raise DeviceError(f"it is missing, so a job cannot use several GPUs: {INSTALL_HINT}")
     return str(import_module("dask_cuda").__version__)
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from shardpress.api.clients import find_client
 from shardpress.cluster.shared_files import SharedFiles
+from shardpress.cuda.discovery import can_try_gpu, count_gpus, is_installed
 from shardpress.engine.devices import check_device_choice
 from shardpress.engine.head_start import HeadStart
 from shardpress.engine.progress import DONE, RETRIES, STORED
@@ -18,14 +19,15 @@ from shardpress.jobs.local_job import LocalJob
 from shardpress.jobs.plan import Plan, Planner, planned, run_here
 from shardpress.jobs.record import JobKind, JobRecord
 from shardpress.jobs.reports import Report
-from shardpress.sizes import GIB, whole_number
+from shardpress.sizes import whole_number
 
 if TYPE_CHECKING:
     from distributed import Client
 
 Workers = int | Literal["auto"] | None
 
-CLUSTER_FROM_NBYTES = 4 * GIB
+CLUSTER_START_SECONDS = 5.0
+GPU_BYTES_PER_SECOND = 15e9  # of a whole job, with the host's reads and writes
 MIRROR_SECONDS = 0.1
 
 
@@ -33,6 +35,14 @@ def _is_importing_a_parents_script() -> bool:
     """Whether this is a new worker that imports the script. It would start the job again, and Dask would hang."""
     multiprocessing = sys.modules.get("multiprocessing")
     return multiprocessing is not None and getattr(multiprocessing.current_process(), "_inheriting", False)
+
+
+def _cluster_is_faster(nbytes: int) -> bool:
+    """Whether all the GPUs would finish sooner than one, although their cluster has to start first."""
+    seconds_on_one = nbytes / GPU_BYTES_PER_SECOND
+    if seconds_on_one <= CLUSTER_START_SECONDS or not (can_try_gpu() and is_installed("dask_cuda")):
+        return False
+    return CLUSTER_START_SECONDS + seconds_on_one / max(count_gpus(), 1) < seconds_on_one
 
 
 @dataclass(frozen=True)
@@ -75,7 +85,9 @@ class Runner:
         return LocalJob(kind, dataset, partial(self._plan_and_run, planner, files))
 
     def wants_own_cluster(self, nbytes: int) -> bool:
-        return nbytes >= CLUSTER_FROM_NBYTES if self.workers == "auto" else bool(self.workers)
+        if self.workers == "auto":
+            return self.device != "cpu" and _cluster_is_faster(nbytes)
+        return bool(self.workers)
 
     def own_cluster(self) -> AbstractContextManager["Client"]:
         from shardpress.service.launch import started

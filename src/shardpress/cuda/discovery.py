@@ -1,5 +1,6 @@
 """Finding devices. Only the calls that return a GPU start CUDA."""
 
+import ctypes
 import os
 import re
 import sys
@@ -7,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from importlib.util import find_spec
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from shardpress.cuda.device import HOST, Array, Device, is_on_gpu
@@ -26,6 +28,26 @@ def gpu_is_present() -> bool:
     """Whether the user would expect a GPU to be used, which does not mean that it works."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
     return not hidden and any(os.path.exists(path) for path in DRIVER_FILES)
+
+
+def count_gpus() -> int:
+    """Count the GPUs that this process may use. As for CUDA, an empty or negative entry ends the visible ones."""
+    count = _count_in_driver() if gpu_is_present() else 0
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return count
+    names = takewhile(lambda name: name and not name.startswith("-"), map(str.strip, visible.split(",")))
+    return min(count, len(set(names)))
+
+
+def _count_in_driver() -> int:
+    """Ask NVML, which starts no CUDA. A container may have the device files of GPUs that it cannot use."""
+    count = ctypes.c_uint(0)
+    with suppress(OSError):
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        if nvml.nvmlInit_v2() == 0:
+            nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
+            nvml.nvmlShutdown()
+    return count.value
 
 
 def is_installed(module: str) -> bool:
