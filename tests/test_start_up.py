@@ -6,6 +6,8 @@ import subprocess
 import pytest
 
 import shardpress as sp
+from shardpress.codecs.registry import CODECS, CONTAINERS
+from shardpress.formats.single_file.formats import CODECS_BY_SUFFIX, FILE_CONTAINERS
 from tests.support import files
 from tests.support.processes import COMMAND
 
@@ -43,12 +45,38 @@ def test_the_version_and_the_help_import_no_other_layer(line):
     assert not modules_of(line) & {*HEAVY, "numpy", "logging", "dataclasses", "shardpress.api", "shardpress.codecs"}
 
 
+def test_a_default_job_imports_no_other_codec_storage_or_operation():
+    unused = ["codecs.deflate", "codecs.lz4", "codecs.snappy", "codecs.cascaded", "codecs.sparse24", "cuda.api"]
+    unused += ["storage.remote.filesystem", "formats.blob", "formats.zarr", "arrays.interchange", "integrations"]
+    unused += ["service", "cluster.client", "operations.single_file", "operations.repair", "sources.producer"]
+    never = {*HEAVY, "cramjam", "socket", "tarfile", "html", "decimal", *(f"shardpress.{name}" for name in unused)}
+    compress, restore, verify = (f"shardpress.operations.{name}" for name in ("compress", "restore", "verify"))
+    assert not modules_of("compress data -o ds") & {*never, restore, verify, "shardpress.api.dataset"}
+    assert not modules_of("decompress ds -o out") & {*never, compress, verify}
+    assert not modules_of("verify ds") & {*never, compress, restore}
+    assert not modules_of("ls ds") & {*never, "shardpress.operations", "shardpress.jobs", "concurrent.futures"}
+
+
+def test_a_thread_may_make_the_first_call_after_the_main_thread_has_ended():
+    code = """import threading, shardpress as sp
+def work():
+    threading.main_thread().join()
+    print(sp.compress("data", "ds", device="cpu").names)
+threading.Thread(target=work).start()"""
+    assert output_of(code) == "['data/file']\n"
+
+
 def test_a_small_job_on_the_cpu_imports_nothing_heavy():
     code = """import sys, shardpress as sp
 assert "numpy" not in sys.modules
 sp.compress("data", "ds", device="cpu").read("data/file")
 print(*sys.modules)"""
     assert not HEAVY & set(output_of(code).split())
+
+
+def test_the_tables_name_their_values_as_those_name_themselves():
+    assert all(value.name == name for table in (CODECS, CONTAINERS) for name, value in table.items())
+    assert all(CODECS_BY_SUFFIX[container.suffix] == codec for codec, container in FILE_CONTAINERS.items())
 
 
 def test_every_public_name_is_there_before_its_first_use():

@@ -2,7 +2,6 @@
 
 import operator
 import re
-from fractions import Fraction
 
 from shardpress.errors import UsageError
 
@@ -21,7 +20,9 @@ def parse_size(value: int | str, what: str) -> int:
         raise UsageError(f"{what} must be a size such as 65536, 64KiB or 1GB, not {value!r}")
     number, prefix, unit = match.groups()
     base = 1000 if unit == "B" else 1024
-    return int(Fraction(number) * base ** (_PREFIXES.index(prefix) + 1 if prefix else 0))
+    whole, _, decimals = number.partition(".")
+    scale: int = base ** (_PREFIXES.index(prefix) + 1 if prefix else 0)
+    return int(int(whole + decimals) * scale // 10 ** len(decimals))
 
 
 def whole_number(value: int, what: str) -> int:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, cast
 
 from shardpress.api import file_job
 from shardpress.api.clients import find_client
-from shardpress.api.dataset import Dataset
 from shardpress.api.file_or_dataset import Given, file_at, first_given, writes_file
 from shardpress.api.job import Job, Prepared, as_it_is, public_calls, started
 from shardpress.api.runner import Runner, Workers
@@ -22,15 +21,8 @@ from shardpress.errors import ClusterError, JobNotFoundError, UsageError, checke
 from shardpress.formats.dataset.storage import Storage, storage_at
 from shardpress.jobs.handle import Handle
 from shardpress.jobs.local_job import LOCAL_JOBS
-from shardpress.jobs.reports import RepairReport, Report, RestoreReport, VerifyReport
-from shardpress.operations.compress.files import plan_compress
-from shardpress.operations.compress.options import CompressOptions
-from shardpress.operations.compress.piped import DEFAULT_NAME, PipedPlan
-from shardpress.operations.repair import RepairPlan
-from shardpress.operations.restore.plan import RestorePlan
-from shardpress.operations.verify import VerifyPlan
+from shardpress.jobs.reports import CompressReport, RepairReport, Report, RestoreReport, VerifyReport
 from shardpress.sources.patterns import Globs, Patterns
-from shardpress.sources.producer import Command
 from shardpress.sources.selection import STANDARD_INPUT, Paths, Selection, holds_arrays, list_sources
 from shardpress.storage.access import current_umask
 from shardpress.storage.paths import PathLike, local_path
@@ -38,6 +30,9 @@ from shardpress.storage.remote.options import StorageOptions
 
 if TYPE_CHECKING:
     from distributed import Client
+
+    from shardpress.api.dataset import Dataset
+    from shardpress.operations.compress.options import CompressOptions
 
 Options = Mapping[str, Any] | None
 
@@ -96,8 +91,11 @@ def prepare_compress(
     """
     has_arrays, runner = holds_arrays(source), Runner.choose(device, client, workers)
     sources, for_urls = [] if has_arrays else list_sources(source), StorageOptions(storage_options, dest)
-    command = None if from_command is None else Command.checked(from_command)
-    if command:
+    command = None
+    if from_command is not None:
+        from shardpress.sources.producer import Command
+
+        command = Command.checked(from_command)
         if has_arrays or sources or files_from is not None or exclude:
             raise UsageError("--from-command takes the place of the sources, so give no others, and no --exclude")
         sources = [STANDARD_INPUT]
@@ -122,6 +120,8 @@ def prepare_compress(
         file_job.refuse(for_datasets | {"--raw": raw})
         return file_job.compress_job(command or sources, dest, for_urls, encoding, overwrite, runner), as_it_is
 
+    from shardpress.operations.compress.options import CompressOptions
+
     options = CompressOptions.checked(
         **encoding,
         raw=raw,
@@ -135,6 +135,8 @@ def prepare_compress(
     if has_arrays:
         job = _save_job(source, storage, options, runner)
     elif sources == [STANDARD_INPUT] and files_from is None:
+        from shardpress.operations.compress.piped import DEFAULT_NAME, PipedPlan
+
         if detach or runner.asks_for_cluster:
             raise UsageError("standard input or a command's output is compressed in this process, not on a cluster")
         if options.method.lossy_codec:
@@ -144,14 +146,22 @@ def prepare_compress(
     elif stdin_name is not None:
         raise UsageError("a name for standard input was given, but the source is not -")
     else:
+        from shardpress.operations.compress.files import plan_compress
+
         selection = Selection.of(sources, files_from, exclude, for_urls, links)
         planner = partial(plan_compress, selection, storage, options)
         files = SharedFiles(selection.local_paths(), storage.location)
         job = runner.job("compress", storage.location, planner, files, detach=checked_flag(detach, "detach"))
-    return job, partial(Dataset, storage, "auto")
+    return job, partial(_dataset_at, storage, "auto")
 
 
-def _save_job(source: object, storage: Storage, options: CompressOptions, runner: Runner) -> Handle:
+def _dataset_at(storage: Storage, device: str, report: CompressReport | None = None) -> "Dataset":
+    from shardpress.api.dataset import Dataset
+
+    return Dataset(storage, device, report)
+
+
+def _save_job(source: object, storage: Storage, options: "CompressOptions", runner: Runner) -> Handle:
     """Make the job that saves arrays.
 
     Those on the host are shipped only to a cluster that was asked for: they travel more slowly than a GPU compresses.
@@ -232,9 +242,9 @@ def repair(
     return cast(RepairReport, _run(repair_job(dest, storage_options, Runner.choose(device, client, workers))))
 
 
-def open(dest: PathLike, *, storage_options: Options = None, device: str = "auto") -> Dataset:
+def open(dest: PathLike, *, storage_options: Options = None, device: str = "auto") -> "Dataset":
     """Open a dataset for reading. Reads decode on the CPU unless `device` is "gpu"."""
-    return Dataset(storage_at(dest, StorageOptions(storage_options)), device)
+    return _dataset_at(storage_at(dest, StorageOptions(storage_options)), device)
 
 
 def get_job(id: str, *, client: "Client | None" = None, storage_options: Options = None) -> Job[Any]:
@@ -256,7 +266,7 @@ def get_job(id: str, *, client: "Client | None" = None, storage_options: Options
         handle = link_to(client).find(id)
     if handle.record.kind != "compress":
         return Job(handle, as_it_is)
-    open_dataset = partial(Dataset, storage_at(handle.record.dataset, StorageOptions(storage_options)), "auto")
+    open_dataset = partial(_dataset_at, storage_at(handle.record.dataset, StorageOptions(storage_options)), "auto")
     return Job(handle, lambda report: report if report.format == "file" else open_dataset(report))
 
 
@@ -279,6 +289,8 @@ def decompress_job(
     if file := file_at(dest, for_urls):
         file_job.refuse({"--only": only is not None})
         return file_job.decompress_job(file, out, for_urls, overwrite, salvage, runner)
+    from shardpress.operations.restore.plan import RestorePlan
+
     patterns = Patterns(only)
     if only is not None and not patterns:
         raise UsageError("only is empty, so nothing would be restored; pass None for everything")
@@ -301,6 +313,8 @@ def verify_job(
     if file := file_at(dest, for_urls):
         file_job.refuse({"--exclude": exclude, "--files-from": files_from})
         return file_job.verify_job(file, against, for_urls, runner)
+    from shardpress.operations.verify import VerifyPlan
+
     has_sources = against is not None or files_from is not None
     if not has_sources and (name := first_given({"exclude": exclude, "links": links})):
         raise UsageError(f"{name} applies to the sources to compare with, but none were given")
@@ -311,6 +325,8 @@ def verify_job(
 
 
 def repair_job(dest: PathLike, storage_options: Options, runner: Runner) -> Handle:
+    from shardpress.operations.repair import RepairPlan
+
     storage = storage_at(dest, StorageOptions(storage_options, dest))
     return runner.job("repair", storage.location, partial(RepairPlan, storage), SharedFiles([storage.location]))
 

@@ -16,21 +16,21 @@ from shardpress.formats.dataset.manifest import Manifest
 from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.formats.dataset.storage import Storage
 from shardpress.formats.dataset.tree.nodes import LONE_NAME
-from shardpress.jobs.reports import CompressReport
 from shardpress.sizes import format_size, whole_number
 
-if TYPE_CHECKING:  # the command line starts sooner without the modules for arrays
+if TYPE_CHECKING:
     from shardpress.api.job import Job
     from shardpress.api.stored_array import StoredArray
+    from shardpress.jobs.reports import CompressReport
 
 
 class Dataset:
     """A dataset that `open` or `compress` gave. It holds no file open, and threads and processes may share it."""
 
-    report: CompressReport | None
+    report: "CompressReport | None"
     """How it was written, if it came from `compress` or a `Job`."""
 
-    def __init__(self, storage: Storage, device: str = "auto", report: CompressReport | None = None) -> None:
+    def __init__(self, storage: Storage, device: str = "auto", report: "CompressReport | None" = None) -> None:
         check_device_choice(device)
         self._reader = DatasetReader(storage, device)
         self.report = report

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shardpress.api.file_or_dataset import Given, first_given
 from shardpress.api.runner import Runner
@@ -23,12 +23,13 @@ from shardpress.sources.places import (
     name_of,
     place_of,
 )
-from shardpress.sources.producer import Command
 from shardpress.sources.selection import Paths, list_sources
 from shardpress.storage.local import LocalFileSystem
 from shardpress.storage.paths import PathLike
-from shardpress.storage.remote.filesystem import Remote
 from shardpress.storage.remote.options import StorageOptions
+
+if TYPE_CHECKING:
+    from shardpress.sources.producer import Command
 
 
 class FileJob(LocalJob):
@@ -46,7 +47,7 @@ class FileJob(LocalJob):
 
 
 def compress_job(
-    sources: list[PathLike] | Command,
+    sources: "list[PathLike] | Command",
     dest: PathLike,
     options: StorageOptions,
     encoding: Mapping[str, Any],
@@ -55,7 +56,7 @@ def compress_job(
 ) -> FileJob:
     from shardpress.operations.single_file.writing import compress_file
 
-    source, place = sources if isinstance(sources, Command) else _only_place(sources, options), place_of(dest, options)
+    source, place = _only_place(sources, options) if isinstance(sources, list) else sources, place_of(dest, options)
     recipe = file_recipe(name_of(place), **encoding)
     run = partial(compress_file, source, place, recipe, checked_flag(overwrite, "overwrite"))
     return FileJob("compress", place, run, runner)
@@ -75,7 +76,7 @@ def decompress_job(
                 f"{place.root!r} is a folder, and no suffix says what to call the file in it; give its path"
             )
         place = place_of(place.below_root(name), options)
-    if salvage and isinstance(place, Remote):
+    if salvage and not isinstance(place, str | LocalFileSystem):
         raise UsageError("--salvage writes to a mounted file system or a pipe, not to a URL")
     run = partial(decompress_file, file, place, checked_flag(overwrite, "overwrite"), salvage)
     return FileJob("decompress", file, run, runner)

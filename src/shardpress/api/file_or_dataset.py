@@ -17,8 +17,9 @@ from shardpress.sources.places import (
     name_of,
     place_of,
 )
+from shardpress.storage.filesystem import FileSystem
+from shardpress.storage.local import LocalFileSystem
 from shardpress.storage.paths import PathLike
-from shardpress.storage.remote.filesystem import Remote
 from shardpress.storage.remote.options import StorageOptions
 
 FORMATS = ("dataset", "file", "auto")
@@ -62,7 +63,7 @@ def writes_file(
 def file_at(location: PathLike, options: StorageOptions) -> Place | None:
     """Return the single file at a location, if there is one. Only a URL with a known suffix is worth a request."""
     place = place_of(location, options)
-    if isinstance(place, Remote):
+    if not isinstance(place, str | LocalFileSystem):
         if is_spelt_as_folder(location) or not codec_by_suffix(place.shown):
             return None
         if not place.has_folders and _has_root(place):  # a web server may answer for a folder with a page
@@ -70,7 +71,7 @@ def file_at(location: PathLike, options: StorageOptions) -> Place | None:
     return place if is_file(place) else None
 
 
-def _has_root(remote: Remote) -> bool:
+def _has_root(remote: FileSystem) -> bool:
     """Tell whether a dataset's root lies below a URL. It is read, since some servers answer for any path."""
     try:
         return remote.read(remote.below_root(layout.ROOT), 0, 1) == b"{"

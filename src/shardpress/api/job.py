@@ -1,6 +1,5 @@
 """A job, wherever it runs."""
 
-import html
 import inspect
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -124,6 +123,8 @@ def describe_end(handle: Handle) -> str:
 
 
 def _as_html(record: JobRecord) -> str:
+    import html
+
     def text(value: str) -> str:
         return html.escape(printable(value))
 

@@ -1,12 +1,10 @@
 """The shared file system check: telling whether a worker has the client's files, under the same paths."""
 
 import os
-import socket
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 from shardpress.storage.paths import up_to_existing
 
@@ -17,7 +15,7 @@ def file_system_view() -> str:
     """Return a text that is equal for two processes only if they have the same mounts, and so need no check."""
     with suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip() + os.readlink("/proc/self/ns/mnt")
-    return f"{socket.gethostname()} {os.getpid()}"
+    return f"{os.uname().nodename} {os.getpid()}"
 
 
 class SharedFiles:
@@ -34,6 +32,8 @@ class SharedFiles:
 
         A folder such as /tmp is on every machine, so only a new file in it can show that it is the same one.
         """
+        from tempfile import NamedTemporaryFile
+
         paths = {path: path for path in self.present}
         with ExitStack() as stack:
             for path in self.made:

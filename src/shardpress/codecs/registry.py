@@ -1,25 +1,22 @@
 """Codecs, filters and containers by name. Stored data can only choose among these: it never names code to import."""
 
 import dataclasses
-import pkgutil
+from collections.abc import Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from shardpress.codecs.codec import Codec, is_level
-from shardpress.codecs.containers.bgzf import Bgzf
 from shardpress.codecs.containers.container import Container
-from shardpress.codecs.containers.lz4_frame import Lz4Frame
-from shardpress.codecs.containers.numeric_chunks import NumericChunks
-from shardpress.codecs.containers.snappy_frames import SnappyFrames
-from shardpress.codecs.containers.zstd_frames import ZstdFrames
 from shardpress.codecs.filters import Filter
 from shardpress.codecs.numeric.item_types import ITEM_TYPES, ItemType
 from shardpress.codecs.numeric.structured import StructuredCodec
 from shardpress.errors import DamageError, UnsupportedError, UsageError
+from shardpress.lazy_table import LazyTable, imported
 from shardpress.untrusted import field, require
 
 CodecOrFilter = TypeVar("CodecOrFilter", Codec, Filter)
 
-# One line for each codec: its folder, and its class there.
+# One line for each codec: its folder, and its class there. In lower case, the class is the codec's name.
 _REGISTERED = (
     "zstd:Zstd",
     "lz4:Lz4",
@@ -32,13 +29,18 @@ _REGISTERED = (
     "cascaded:Cascaded",
     "sparse24:Sparse24",
 )
-CODECS: dict[str, type[Codec]] = {
-    codec.name: codec for codec in (pkgutil.resolve_name(f"shardpress.codecs.{line}") for line in _REGISTERED)
-}
-STRUCTURED_CODECS = [codec for codec in CODECS.values() if issubclass(codec, StructuredCodec)]
-CONTAINERS: dict[str, Container] = {
-    container.name: container for container in (ZstdFrames(), Lz4Frame(), Bgzf(), SnappyFrames(), NumericChunks())
-}
+CODECS: Mapping[str, type[Codec]] = LazyTable(
+    {line.partition(":")[2].lower(): partial(imported, "shardpress.codecs", line) for line in _REGISTERED}
+)
+CONTAINERS: Mapping[str, Container] = LazyTable(
+    {
+        "zstd-frames": lambda: _container("zstd_frames:ZstdFrames"),
+        "lz4-frame": lambda: _container("lz4_frame:Lz4Frame"),
+        "bgzf": lambda: _container("bgzf:Bgzf"),
+        "snappy-frames": lambda: _container("snappy_frames:SnappyFrames"),
+        "numeric-chunks": lambda: _container("numeric_chunks:NumericChunks"),
+    }
+)
 DEFAULT_CODEC = "zstd"
 
 
@@ -58,9 +60,13 @@ def resolve_codec(codec: str | Codec | None, level: int | None = None) -> Codec:
     return chosen if level is None else get_codec(chosen.name, **dataclasses.asdict(chosen) | {"level": level})
 
 
+def structured_codecs() -> list[type[StructuredCodec]]:
+    return [codec for codec in CODECS.values() if issubclass(codec, StructuredCodec)]
+
+
 def structure_in(windows: bytes, item: ItemType) -> str | None:
     """The name of the structured codec that recognises a sample, if one does."""
-    return next((codec.name for codec in STRUCTURED_CODECS if codec._recognises(windows, item)), None)
+    return next((codec.name for codec in structured_codecs() if codec._recognises(windows, item)), None)
 
 
 def stored_container(name: str) -> Container:
@@ -69,7 +75,7 @@ def stored_container(name: str) -> Container:
     return CONTAINERS[name]
 
 
-def stored_step(what: str, kinds: dict[str, type[CodecOrFilter]], record: object) -> CodecOrFilter:
+def stored_step(what: str, kinds: Mapping[str, type[CodecOrFilter]], record: object) -> CodecOrFilter:
     """Read what `to_dict` wrote. Unknown options are dropped: one that a decoder needs comes with a new version."""
     if not isinstance(record, dict):
         raise UnsupportedError(f"the {what} {record!r} is unknown to this release of shardpress")
@@ -89,6 +95,11 @@ def stored_step(what: str, kinds: dict[str, type[CodecOrFilter]], record: object
         return kinds[name](**{key: value for key, value in options.items() if key in known})
     except UsageError as error:
         raise DamageError(f"the options of {name} are invalid: {error}") from None
+
+
+def _container(path: str) -> Container:
+    kind: type[Container] = imported("shardpress.codecs.containers", path)
+    return kind()
 
 
 def _option_names(kind: type[Codec | Filter]) -> set[str]:

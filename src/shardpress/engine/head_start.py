@@ -6,7 +6,6 @@ Starting CUDA takes a second, and compiling the kernels takes ten. Many jobs are
 import inspect
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
@@ -45,6 +44,8 @@ class HeadStart:
         """Run the tasks, and return their results in any order."""
         if not self._has_head_start:
             return self.executor.run(tasks, self._context, most=most, in_order=in_order)
+
+        from concurrent.futures import ThreadPoolExecutor
 
         def run_on(executor: Executor) -> list[Any]:
             return executor.run(self._while_current(executor, waiting), self._context, most=most, in_order=in_order)

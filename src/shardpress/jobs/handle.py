@@ -1,11 +1,11 @@
 """A job as the process that asked for it sees it, wherever it runs."""
 
-import concurrent.futures.thread  # noqa: F401  (its exit hook must be older than ours, to run later)
 import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 
 from shardpress.engine.context import JobContext
 from shardpress.jobs.record import Ending, JobRecord
@@ -123,5 +123,8 @@ def _wait_for_jobs() -> None:
 
 # Python shuts its executors down before it joins threads, and a Dask client cannot work without them.
 # No public hook runs early enough.
-threading._register_atexit(_wait_for_jobs)  # type: ignore[attr-defined]
+with suppress(RuntimeError):  # a thread may import this module after the main thread has ended
+    import concurrent.futures.thread  # noqa: F401  (its exit hook must be older than ours, to run later)
+
+    threading._register_atexit(_wait_for_jobs)  # type: ignore[attr-defined]
 os.register_at_fork(after_in_child=AWAITED_AT_EXIT.clear)

@@ -6,7 +6,6 @@ import stat
 from contextlib import suppress
 from typing import Final, Literal
 
-from shardpress.sources.remote_scan import name_on_the_web
 from shardpress.storage.filesystem import FileSystem, Stat
 from shardpress.storage.local import LocalFileSystem
 from shardpress.storage.paths import PathLike
@@ -32,6 +31,8 @@ def name_of(place: Place) -> str:
 def last_name_of(place: Place) -> str:
     if isinstance(place, str) or place.has_folders:
         return os.path.basename(name_of(place))
+    from shardpress.sources.remote_scan import name_on_the_web
+
     return name_on_the_web(place).replace("/", "_").replace("\0", "_")
 
 

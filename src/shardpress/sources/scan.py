@@ -11,7 +11,6 @@ from shardpress.engine.context import JobContext
 from shardpress.errors import UsageError
 from shardpress.sources.files import Source
 from shardpress.sources.local_scan import Inspect, Walker
-from shardpress.sources.remote_scan import walk_remote
 from shardpress.sources.selection import FOLLOW, Selection
 from shardpress.sources.table import SourceTable
 from shardpress.storage.access import Access
@@ -39,6 +38,8 @@ def scan(
     walker = Walker(selection.exclude, context, inspect, follows)
     tables, found = list(walker.walk(selection.starts())), []
     for remote in selection.remotes:
+        from shardpress.sources.remote_scan import walk_remote
+
         for source in walk_remote(remote, selection.exclude, lambda url: inspect(url, url), walker.count):
             context.raise_if_stopped()
             found.append(source)

@@ -6,17 +6,18 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from shardpress.errors import StorageError, UsageError, storage_errors
 from shardpress.formats.dataset.tree.nodes import MAX_DEPTH
-from shardpress.formats.dataset.tree.saving import is_leaf
 from shardpress.sources.globbing import expand
 from shardpress.sources.patterns import Exclusions, Globs
 from shardpress.storage.paths import PathLike, local_path, protocol_of
 from shardpress.storage.remote import remote_at
-from shardpress.storage.remote.filesystem import Remote
 from shardpress.storage.remote.options import StorageOptions
+
+if TYPE_CHECKING:
+    from shardpress.storage.remote.filesystem import Remote
 
 Paths = PathLike | Iterable[PathLike]
 
@@ -38,7 +39,7 @@ class Selection:
 
     arguments: list[str]
     listed: list[Start]
-    remotes: list[Remote]
+    remotes: list["Remote"]
     exclude: Exclusions
     links: str | None
     """What to do with the symlinks that were not named as sources, if the user has said so."""
@@ -85,7 +86,11 @@ def holds_arrays(source: object, depth: int = 0) -> bool:
     """Tell arrays from paths. A list is one of paths unless it holds an array or a dict, however deep."""
     if isinstance(source, list | tuple):
         return depth > MAX_DEPTH or any(holds_arrays(item, depth + 1) for item in source)
-    return not isinstance(source, str | bytes) and (is_leaf(source) or isinstance(source, Mapping))
+    if isinstance(source, str | bytes | None):
+        return False
+    from shardpress.formats.dataset.tree.saving import is_leaf
+
+    return is_leaf(source) or isinstance(source, Mapping)
 
 
 def list_sources(sources: Paths | None) -> list[PathLike]:

@@ -4,7 +4,6 @@ import contextvars
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -228,6 +227,8 @@ def all_at_once(request: Callable[[T], R], items: Sequence[T], threads: int = RE
     """
     if len(items) <= 1:
         return list(map(request, items))
+    from concurrent.futures import ThreadPoolExecutor
+
     pool = ThreadPoolExecutor(threads, "shardpress-request")
     try:
         answers = [pool.submit(contextvars.copy_context().run, request, item) for item in items]

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from shardpress.codecs.numeric.item_types import ITEM_TYPES, checked_dtype
-from shardpress.codecs.registry import CONTAINERS, STRUCTURED_CODECS
+from shardpress.codecs.registry import CONTAINERS, structured_codecs
 from shardpress.engine.auto import candidates
 from shardpress.engine.auto.race import Winner, race
 from shardpress.engine.auto.sampling import segments
@@ -80,7 +80,7 @@ class Auto:
     def _best(self, trials: Trials, *, in_heats: bool) -> Winner:
         if self.dtype is not None:
             declared = Items(ITEM_TYPES[self.dtype], self.phase)
-            may_have_structure = any(self.dtype in codec._dtypes for codec in STRUCTURED_CODECS)
+            may_have_structure = any(self.dtype in codec._dtypes for codec in structured_codecs())
             if self.is_phase_known and not may_have_structure:  # a GPU's sample can stay there
                 return race(trials, self._field([declared], []), in_heats=in_heats)
             screen = Screen(trials.sample_on_host())

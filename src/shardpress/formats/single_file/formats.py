@@ -1,27 +1,28 @@
 """The formats of single files, and choosing one to write."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from shardpress.codecs.codec import Codec
-from shardpress.codecs.containers.bgzf import Bgzf
 from shardpress.codecs.containers.container import Container
-from shardpress.codecs.containers.lz4_frame import Lz4Frame
-from shardpress.codecs.containers.snappy_frames import SnappyFrames
-from shardpress.codecs.containers.zstd_frames import ZstdFrames
+from shardpress.codecs.registry import CONTAINERS
 from shardpress.engine.auto import Auto
 from shardpress.engine.method import Method
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
+from shardpress.lazy_table import LazyTable, imported
 
 # By the codec that a suffix stands for. With no index beside them, they all carry their own checksums.
-FILE_CONTAINERS: dict[str, Container] = {
-    "zstd": ZstdFrames(has_checksums=True),
-    "gzip": Bgzf(),
-    "lz4": Lz4Frame(has_checksums=True),
-    "snappy": SnappyFrames(),
-}
-CODECS_BY_SUFFIX = {container.suffix: codec for codec, container in FILE_CONTAINERS.items()}
+FILE_CONTAINERS: Mapping[str, Container] = LazyTable(
+    {
+        "zstd": lambda: imported("shardpress.codecs.containers", "zstd_frames:ZstdFrames")(has_checksums=True),
+        "gzip": lambda: CONTAINERS["bgzf"],
+        "lz4": lambda: imported("shardpress.codecs.containers", "lz4_frame:Lz4Frame")(has_checksums=True),
+        "snappy": lambda: CONTAINERS["snappy-frames"],
+    }
+)
+CODECS_BY_SUFFIX = {".zst": "zstd", ".gz": "gzip", ".lz4": "lz4", ".sz": "snappy"}
 CODECS_BY_SUFFIX |= {".zstd": "zstd", ".tzst": "zstd", ".bgz": "gzip", ".tgz": "gzip"}
 TAR_SUFFIXES = (".tzst", ".tgz")
 

@@ -26,10 +26,8 @@ from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import CompressReport
 from shardpress.operations.compress.arrangement import arrange
 from shardpress.operations.compress.assembly import WritePlan, check_shard_count
-from shardpress.operations.compress.confirm import ConfirmPlan
 from shardpress.operations.compress.destination import Destination
 from shardpress.operations.compress.options import CompressOptions, identity_of
-from shardpress.operations.verify import CheckShard
 from shardpress.sources.contents import check_still_floats
 from shardpress.sources.files import Source, SourceReader
 from shardpress.sources.outside_links import OutsideLinks
@@ -50,6 +48,8 @@ class WriteShard:
         while earlier := writer.earlier():
             # Writes through a memory map change no time, so only its bytes show that a local file is the same.
             local = self.sources[~self.sources.are_remote]
+            from shardpress.operations.verify import CheckShard
+
             faults, differing = CheckShard(writer.storage, earlier.shard, local)(lane)
             if faults:
                 break
@@ -97,6 +97,8 @@ def plan_compress(selection: Selection, storage: Storage, options: CompressOptio
     destination.restrict(access)
     work = _digest_of_job(sources, destination.options)
     if work == destination.finished_work:
+        from shardpress.operations.compress.confirm import ConfirmPlan
+
         return ConfirmPlan(destination, sources)
     if destination.finished_work:
         destination.refuse_if_occupied()

@@ -1,29 +1,29 @@
 """Files behind URLs, through fsspec, which is imported only when one is used."""
 
 import re
+from typing import TYPE_CHECKING
 
 from shardpress.errors import UsageError
+from shardpress.lazy_table import imported
 from shardpress.storage.access import current_umask
 from shardpress.storage.filesystem import FileSystem
 from shardpress.storage.local import LocalFileSystem
 from shardpress.storage.paths import PathLike, local_path, protocol_of
-from shardpress.storage.remote.archives import TarRemote, ZipRemote
-from shardpress.storage.remote.filesystem import MemoryRemote, Remote
-from shardpress.storage.remote.http import HttpRemote
 from shardpress.storage.remote.options import StorageOptions
-from shardpress.storage.remote.s3 import S3Remote
-from shardpress.storage.remote.servers import FtpRemote, SftpRemote
 
-_KINDS: dict[str, type[Remote]] = {
-    "ftp": FtpRemote,
-    "http": HttpRemote,
-    "https": HttpRemote,
-    "memory": MemoryRemote,
-    "s3": S3Remote,
-    "sftp": SftpRemote,
-    "ssh": SftpRemote,
-    "tar": TarRemote,
-    "zip": ZipRemote,
+if TYPE_CHECKING:
+    from shardpress.storage.remote.filesystem import Remote
+
+_KINDS = {
+    "ftp": "servers:FtpRemote",
+    "http": "http:HttpRemote",
+    "https": "http:HttpRemote",
+    "memory": "filesystem:MemoryRemote",
+    "s3": "s3:S3Remote",
+    "sftp": "servers:SftpRemote",
+    "ssh": "servers:SftpRemote",
+    "tar": "archives:TarRemote",
+    "zip": "archives:ZipRemote",
 }
 
 
@@ -34,17 +34,17 @@ def filesystem_at(location: PathLike, options: StorageOptions) -> FileSystem:
     return LocalFileSystem(local_path(location), current_umask())
 
 
-def remote_at(url: str, options: StorageOptions) -> Remote:
+def remote_at(url: str, options: StorageOptions) -> "Remote":
     """Open a URL. No refusal quotes it, since its secrets can be found only in one that is understood."""
     from fsspec import available_protocols, registry
 
     protocol, rest = protocol_of(url) or "", url.partition("://")[2]
     protocol = "s3" if protocol == "s3a" else protocol
-    kind = _KINDS.get(protocol, Remote)
+    kind: type[Remote] = imported(__name__, _KINDS.get(protocol, "filesystem:Remote"))
     if protocol not in (*available_protocols(), *registry):
         raise UsageError(f"fsspec knows no {protocol}:// URLs")
-    if kind is not HttpRemote and re.search(r"::[\w+.-]+://", rest):
+    if protocol not in ("http", "https") and re.search(r"::[\w+.-]+://", rest):
         raise UsageError("chained URLs are not supported")
-    if kind is S3Remote and re.match(r"(?!arn:)[^/]*[:@]", rest):
+    if protocol == "s3" and re.match(r"(?!arn:)[^/]*[:@]", rest):
         raise UsageError("an S3 URL cannot hold a key or a port; give those as storage options")
     return kind(f"{protocol}://{rest}", options.for_url(url))
