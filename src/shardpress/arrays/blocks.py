@@ -8,6 +8,7 @@ import numpy as np
 
 from shardpress.arrays.interchange import finished_view_of, is_array
 from shardpress.arrays.view import Shape, View
+from shardpress.cuda.device import is_instance
 from shardpress.errors import UsageError
 
 
@@ -17,8 +18,7 @@ def checked_chunks(array: Any, what: str) -> tuple[Shape, ...]:
         raise UsageError(f"{what} has unknown chunk sizes; call its compute_chunk_sizes() first")
     if array.dtype.hasobject:
         raise UsageError(f"{what} has the dtype {array.dtype}, which holds Python objects and no bytes to compress")
-    masked, dask_utils = sys.modules.get("numpy.ma"), sys.modules["dask.array.utils"]
-    if masked and isinstance(dask_utils.meta_from_array(array), masked.MaskedArray):
+    if is_instance(sys.modules["dask.array.utils"].meta_from_array(array), "numpy.ma", "MaskedArray"):
         raise UsageError(f"{what} is a masked array, and there is no room for a mask; store data and mask apart")
     return tuple(tuple(map(int, lengths)) for lengths in array.chunks)
 

@@ -9,7 +9,7 @@ import numpy as np
 from shardpress.arrays import dlpack
 from shardpress.arrays.libraries import JAX, TORCH, library_of
 from shardpress.arrays.view import Shape, View, packed_strides
-from shardpress.cuda.device import HOST, address_of, is_on_gpu
+from shardpress.cuda.device import HOST, address_of, is_instance, is_on_gpu
 from shardpress.cuda.discovery import device_of, open_gpu
 from shardpress.display import one_line, type_name
 from shardpress.errors import UsageError
@@ -27,8 +27,7 @@ def is_array(value: object) -> bool:
 
 
 def is_dask_array(value: object) -> bool:
-    module = sys.modules.get("dask.array")
-    return module is not None and isinstance(value, module.Array)
+    return is_instance(value, "dask.array", "Array")
 
 
 def view_of(array: Any, what: str = "the array", stream: object = None) -> View:
@@ -79,8 +78,7 @@ def _export(array: Any, stream: object) -> View:
 
 
 def _plain_ndarray(array: Any) -> Any:
-    masked = sys.modules.get("numpy.ma")
-    if masked and isinstance(array, masked.MaskedArray):
+    if is_instance(array, "numpy.ma", "MaskedArray"):
         raise UsageError("it is a masked array, and there is no room for a mask; store its data and its mask apart")
     if array.dtype.hasobject:
         raise UsageError(f"its dtype {array.dtype} holds Python objects, which have no bytes to compress")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardpress.arrays.view import Shape, View
-from shardpress.cuda.device import HOST, Array, Device
+from shardpress.cuda.device import HOST, Array, Device, is_instance
 from shardpress.display import one_line
 from shardpress.errors import DeviceError, UsageError
 from shardpress.sizes import format_size
@@ -27,7 +27,7 @@ class Blank(NamedTuple):
 def library_of(array: object) -> str | None:
     """None for NumPy, CuPy, and those that results are never given in."""
     for library, name in _ARRAY_TYPES.items():
-        if isinstance(array, getattr(sys.modules.get(library), name, ())):
+        if is_instance(array, library, name):
             return library
     return None
 

@@ -187,9 +187,13 @@ class Host(Device):
 HOST = Host()
 
 
+def is_instance(value: object, module: str, name: str) -> bool:
+    """Test for another library's type without importing it. Another thread may be halfway through that import."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
 def is_on_gpu(array: object) -> bool:
-    cupy = sys.modules.get("cupy")
-    return cupy is not None and isinstance(array, cupy.ndarray)
+    return is_instance(array, "cupy", "ndarray")
 
 
 def address_of(array: Array) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,14 @@ Rows = slice | NDArray[Any]
 """Some rows of a column: a slice, a mask, or their numbers."""
 
 SLASH = ord("/")
+ROWS_PER_THREAD = 1 << 16
+
+
+def picked(rows: Rows, *columns: NDArray[Any]) -> list[NDArray[Any]]:
+    """Choose rows of each column. NumPy's own indexing would copy them even if all are chosen, and field by field."""
+    if not isinstance(rows, slice) and rows.dtype == np.bool_:
+        rows = slice(None) if rows.all() else np.flatnonzero(rows)
+    return [column[rows] if isinstance(rows, slice) else column.take(rows) for column in columns]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,27 +46,34 @@ class Texts:
 
     @classmethod
     def concatenated(cls, columns: Sequence["Texts"]) -> Self:
-        return cls.split(b"".join([column.terminated().data for column in columns]))
+        sizes = np.concatenate([column.sizes for column in columns])
+        sources = np.concatenate([address_of(column.data) + column.starts for column in columns])
+        return cls._gathered([(sources, sizes)])
 
     @classmethod
     def joined(cls, *parts: "Texts | bytes") -> Self:
         """Join the parts of each row. Bytes are the same for all rows."""
         count = next(len(part) for part in parts if isinstance(part, Texts))
         columns = [cls.split(part + b"\0")[np.zeros(count, int)] if isinstance(part, bytes) else part for part in parts]
-        sizes = np.sum([column.sizes for column in columns], axis=0)
+        return cls._gathered([(address_of(column.data) + column.starts, column.sizes) for column in columns])
+
+    @classmethod
+    def _gathered(cls, parts: list[tuple[Numbers, Numbers]]) -> Self:
+        """Copy each row's parts, which are given by their addresses and sizes, into one text."""
+        sizes = reduce(np.add, (own for _, own in parts))
         starts = np.cumsum(sizes + 1) - sizes - 1
-        data = np.zeros(int(sizes.sum()) + count, np.uint8)
+        data = np.zeros(int(sizes.sum()) + len(sizes), np.uint8)
         targets = address_of(data) + starts
-        for column in columns:
-            for_each("copy_chunk", count, targets, address_of(column.data) + column.starts, column.sizes)
-            targets += column.sizes
+        for sources, own_sizes in parts:
+            for_each("copy_chunk", len(sizes), targets, sources, own_sizes, threads=len(sizes) // ROWS_PER_THREAD + 1)
+            targets += own_sizes
         return cls(data, starts, sizes)
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def __getitem__(self, rows: Rows) -> "Texts":
-        return Texts(self.data, self.starts[rows], self.sizes[rows])
+        return Texts(self.data, *picked(rows, self.starts, self.sizes))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Texts.split, (self.terminated().tobytes(),)  # without the texts of other rows
@@ -70,7 +86,7 @@ class Texts:
 
     def tolist(self) -> list[str]:
         """The inverse of `of`."""
-        return str(self.terminated().data, "utf-8", "surrogateescape").split("\0")[:-1]
+        return str(self.terminated()[:-1].data, "utf-8", "surrogateescape").split("\0") if len(self) else []
 
     def terminated(self) -> NDArray[np.uint8]:
         """The inverse of `split`."""

@@ -16,7 +16,7 @@ from shardpress.formats.dataset import entries
 from shardpress.formats.dataset.entries import FILE, FOLDER, SYMLINK
 from shardpress.formats.dataset.entry_table import ANY_GROUP, ROW, EntryTable
 from shardpress.formats.dataset.names import is_safe_name, to_stored_name
-from shardpress.native.texts import Rows, Texts
+from shardpress.native.texts import Rows, Texts, picked
 from shardpress.sources.files import Source
 from shardpress.sources.patterns import Exclusions
 from shardpress.sources.selection import Start
@@ -69,7 +69,7 @@ class Walker:
             status, errors = batches.stat(level.paths, to_read=True)
             batches.raise_first(errors, "read", level.path)
             are_plain, are_folders = status["is_plain"] != 0, batches.are_of_type(status, stat.S_IFDIR)
-            plain = self._describe_plain(level.part(are_plain), status[are_plain])
+            plain = self._describe_plain(level.part(are_plain), *picked(are_plain, status))
             yield plain[plain.entries.names.sizes > 0]
             others = []
             for row in np.flatnonzero(~are_plain).tolist():

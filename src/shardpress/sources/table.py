@@ -13,7 +13,7 @@ from shardpress.cuda.device import HostBytes
 from shardpress.formats.dataset.entries import Entry
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.native.steps import Numbers, address_of
-from shardpress.native.texts import Rows, Texts
+from shardpress.native.texts import Rows, Texts, picked
 from shardpress.sources import files
 from shardpress.sources.files import RemoteFile, Source, SourceReader
 from shardpress.storage.batches import Parts
@@ -51,7 +51,7 @@ class SourceTable:
         return len(self.entries)
 
     def __getitem__(self, rows: Rows) -> "SourceTable":
-        return SourceTable(self.entries[rows], self.paths[rows], self.stamps[rows], self.remotes[rows])
+        return SourceTable(self.entries[rows], self.paths[rows], *picked(rows, self.stamps, self.remotes))
 
     def __iter__(self) -> Iterator[Source]:
         paths = self.paths.terminated().tobytes().split(b"\0")

@@ -12,28 +12,51 @@ from shardpress.formats.dataset.entries import ARRAY, FILE, FOLDER, KINDS, SYMLI
 from shardpress.formats.dataset.entry_table import ANY_GROUP, DETAILS, NANOSECONDS, ROW, EntryTable
 from shardpress.formats.dataset.names import are_safe_names, is_path_text, is_safe_name
 from shardpress.formats.dataset.tree.nodes import TREE_NAME, check_tree
+from shardpress.native.steps import Numbers, for_each
 from shardpress.native.texts import Texts
 from shardpress.storage.access import NO_GROUP
 from shardpress.untrusted import MAX_INT64, count_column, dump_json, field, list_field, parse_object, require
 
 GROUP, MODELESS = "group", "modeless"
+NUMBER_NBYTES = len(f"{-MAX_INT64},")
 MAX_MODE, MAX_GROUP = 0o7777, (1 << 32) - 1
 
 
-def to_columns(entries: EntryTable) -> dict[str, Any]:
-    rows, names = entries.rows, entries.names.tolist()
+def to_json(entries: EntryTable) -> bytes:
+    rows = entries.rows
     fits = np.abs(rows["seconds"]).max(initial=0) < MAX_INT64 // NANOSECONDS  # as until the year 2262
-    columns: dict[str, Any] = {
-        "name": names,
-        "kind": np.array(KINDS, object)[rows["kind"]].tolist(),
-        **{key: rows[key].tolist() for key in ("offset", "size", "mode")},
-        "mtime_ns": (rows["seconds"].astype(np.int64 if fits else object) * NANOSECONDS + rows["nanoseconds"]).tolist(),
-        **{key: {names[row]: entries.details[row][key] for row in entries.rows_with(key)} for key in DETAILS},
+    times = rows["seconds"].astype(np.int64 if fits else object) * NANOSECONDS + rows["nanoseconds"]
+    dense = {
+        "name": _dump_texts(entries.names),
+        "kind": _dump_texts(Texts.of(KINDS)[rows["kind"]]),
+        **{key: _dump_numbers(rows[key]) for key in ("offset", "size", "mode")},
+        "mtime_ns": _dump_numbers(times) if fits else dump_json(times.tolist()),
     }
+    details: dict[str, dict[str, Any]] = {key: {} for key in DETAILS}
+    described = entries.details.nonzero()[0]
+    for name, own in zip(entries.names[described].tolist(), entries.details[described], strict=True):
+        for key, value in own.items():
+            details[key][name] = value
     grouped = rows["group"] != ANY_GROUP
-    columns[GROUP] = dict(zip(entries.names[grouped].tolist(), rows["group"][grouped].tolist(), strict=True))
-    columns[MODELESS] = np.flatnonzero(entries.are(FILE, FOLDER) & (rows["has_mode"] == 0)).tolist()
-    return {key: column for key, column in columns.items() if column or key not in (ARRAY, TREE, GROUP, MODELESS)}
+    sparse = {
+        **details,
+        GROUP: dict(zip(entries.names[grouped].tolist(), rows["group"][grouped].tolist(), strict=True)),
+        MODELESS: np.flatnonzero(entries.are(FILE, FOLDER) & (rows["has_mode"] == 0)).tolist(),
+    }
+    rest = dump_json({key: column for key, column in sparse.items() if column or key in ("target", "attrs")})
+    return b"{" + b"".join(b'"%b":%b,' % (key.encode(), text) for key, text in dense.items()) + rest.removeprefix(b"{")
+
+
+def _dump_numbers(numbers: Numbers) -> bytes:
+    out = np.empty(len(numbers) * NUMBER_NBYTES, np.uint8)
+    [nbytes] = for_each("dump_numbers", 1, out, len(numbers), numbers.astype(np.int64))
+    return b"[%b]" % out[:nbytes][:-1].tobytes()
+
+
+def _dump_texts(texts: Texts) -> bytes:
+    out = np.empty(texts.sizes.sum() + len(texts) * len('"",'), np.uint8)
+    [nbytes] = for_each("dump_texts", 1, out, len(texts), texts.data, texts.starts, texts.sizes)
+    return dump_json(texts.tolist()) if nbytes < 0 else b"[%b]" % out[:nbytes][:-1].tobytes()
 
 
 def from_columns(columns: dict[str, Any], count: int, stream_size: int) -> EntryTable:
@@ -44,7 +67,7 @@ def from_columns(columns: dict[str, Any], count: int, stream_size: int) -> Entry
     require_safe_names(names)
     rows = np.zeros(count, ROW)
     entries = EntryTable(Texts.of(names), rows, _details_of(columns, names, set(kinds)))
-    rows["kind"], rows["group"] = list(map(KINDS.index, kinds)), _groups_of(columns, names)
+    rows["kind"], rows["group"] = np.frombuffer(bytes(map(KINDS.index, kinds)), np.uint8), _groups_of(columns, names)
     for key, most in (("size", MAX_INT64), ("offset", MAX_INT64), ("mode", MAX_MODE)):
         rows[key] = count_column(columns, key, count, most)
     modeless = set(list_field(columns, MODELESS, int) if MODELESS in columns else ()).intersection(range(count))
@@ -75,7 +98,7 @@ def require_safe_names(names: list[str]) -> None:
 
 def check_readable(entries: EntryTable) -> None:
     """Read sorted entries back as a page, and raise what a reader would."""
-    from_columns(parse_object(dump_json(to_columns(entries))), len(entries), MAX_INT64)
+    from_columns(parse_object(to_json(entries)), len(entries), MAX_INT64)
 
 
 def _details_of(columns: dict[str, Any], names: list[str], kinds: set[str]) -> NDArray[np.object_]:

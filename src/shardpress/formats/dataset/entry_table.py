@@ -13,7 +13,7 @@ from shardpress.cuda.device import HostBytes
 from shardpress.errors import DamageError
 from shardpress.formats.dataset.entries import FOLDER, KINDS, Entry
 from shardpress.native.steps import Numbers, address_of
-from shardpress.native.texts import Rows, Texts
+from shardpress.native.texts import Rows, Texts, picked
 from shardpress.storage.batches import Parts
 from shardpress.untrusted import require
 
@@ -59,7 +59,7 @@ class EntryTable:
         return len(self.rows)
 
     def __getitem__(self, rows: Rows) -> "EntryTable":
-        return EntryTable(self.names[rows], self.rows[rows], self.details[rows])
+        return EntryTable(self.names[rows], *picked(rows, self.rows, self.details))
 
     def __iter__(self) -> Iterator[Entry]:
         return map(_entry_of, self.names.tolist(), self.rows.tolist(), self.details)

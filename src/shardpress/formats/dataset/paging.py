@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import Any
 
 from shardpress.errors import UsageError
 from shardpress.formats.dataset import entry_pages, layout, shards
@@ -22,7 +21,7 @@ MAX_KEYS_NBYTES = 256 * KIB
 def write_entry_pages(storage: Storage, generation: int, rows: EntryTable) -> list[Page]:
     def write(first: int) -> Page:
         page = rows[first : first + length]
-        return _write(storage, "entries", generation, entry_pages.to_columns(page), len(page), _key(rows, first))
+        return _write(storage, "entries", generation, entry_pages.to_json(page), len(page), _key(rows, first))
 
     length = _page_length(len(rows))
     while len(dump_json([_key(rows, first) for first in range(0, len(rows), length)])) > MAX_KEYS_NBYTES:
@@ -33,7 +32,10 @@ def write_entry_pages(storage: Storage, generation: int, rows: EntryTable) -> li
 def write_shard_pages(storage: Storage, generation: int, rows: Sequence[Shard]) -> list[Page]:
     length = _page_length(len(rows))
     pages = (rows[first : first + length] for first in range(0, len(rows), length))
-    return [_write(storage, "shards", generation, shards.to_columns(page), len(page), page[0].offset) for page in pages]
+    return [
+        _write(storage, "shards", generation, dump_json(shards.to_columns(page)), len(page), page[0].offset)
+        for page in pages
+    ]
 
 
 def _page_length(rows: int) -> int:
@@ -48,8 +50,8 @@ def _key(rows: EntryTable, first: int) -> str:
     return next(name[:length] for length in range(1, len(name) + 1) if name[:length] > before)
 
 
-def _write(storage: Storage, kind: str, generation: int, columns: dict[str, Any], rows: int, start: int | str) -> Page:
-    data = dump_json(columns) + b"\n"
+def _write(storage: Storage, kind: str, generation: int, columns: bytes, rows: int, start: int | str) -> Page:
+    data = columns + b"\n"
     if len(data) > MAX_PAGE_NBYTES:
         raise UsageError(f"the names and attrs of {rows} {kind} exceed a page's {format_size(MAX_PAGE_NBYTES)}")
     sha256 = hashlib.sha256(data).hexdigest()

@@ -1,6 +1,5 @@
 """Ordinary Zarr v3 stores. Importing this package imports none of zarr, xarray and Dask."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -9,6 +8,7 @@ from shardpress.api.job import Prepared, as_it_is, public_calls
 from shardpress.api.runner import Runner
 from shardpress.arrays.interchange import is_dask_array
 from shardpress.codecs.codec import Codec
+from shardpress.cuda.device import is_instance
 from shardpress.cuda.discovery import is_installed
 from shardpress.errors import UsageError, checked_flag
 
@@ -49,8 +49,7 @@ def prepare_zarr(
         checked_flag(overwrite, "overwrite"),
     )
     location, runner = Location.of(store, path, storage_options, writes=True), Runner.choose(device, client, None)
-    xarray = sys.modules.get("xarray")
-    if is_group := xarray is not None and isinstance(array, xarray.Dataset | xarray.DataArray):
+    if is_group := is_instance(array, "xarray", "Dataset") or is_instance(array, "xarray", "DataArray"):
         from shardpress.integrations.zarr.xarray_writing import dataset_contents
 
         contents = dataset_contents(array, options)

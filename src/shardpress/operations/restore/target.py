@@ -19,7 +19,7 @@ from shardpress.errors import StorageError, storage_errors, written_but_absent
 from shardpress.formats.dataset.entries import FILE, FOLDER, SYMLINK, Entry
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.names import to_native_path
-from shardpress.native.texts import Texts
+from shardpress.native.texts import Texts, picked
 from shardpress.operations.restore.array_files import finish_staged, header_of, rooms_of
 from shardpress.operations.restore.modes import Modes, set_modes, set_times
 from shardpress.operations.restore.staging import OWNER_ONLY, REFUSED_NAME_ERRNOS, STAGING_PREFIX, Staging
@@ -150,14 +150,14 @@ class Target:
         self._delete(files.names[~self.staging.accepts(files)], staged)
         if self._overwrite:
             self._note_replaced(files, made, out)
-        files, made = files[accepted := self.staging.accepts(files)], made[accepted]
+        files, [made] = files[accepted := self.staging.accepts(files)], picked(accepted, made)
         set_times(files, staged)
         set_modes(files.names, self.modes.safe(files, made, self.staging.path), staged)
 
     def _note_replaced(self, files: EntryTable, made: NDArray[np.void], out: int) -> None:
         """Note the old files whose mode or group is not that of their replacement."""
         may_be_old = files.names.parents().among(self._old_folders)
-        files, made = files[may_be_old], made[may_be_old]
+        files, [made] = files[may_be_old], picked(may_be_old, made)
         old, errors = batches.stat(files.names, base=out)
         differ = (old["mode"] & 0o7777 != self.modes.usual(files, made)) | (old["group"] != made["group"])
         for name in files.names[(errors == 0) & (differ | (files.rows["group"] >= 0))].tolist():

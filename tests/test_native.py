@@ -1,0 +1,70 @@
+"""The C library, against Python's own."""
+
+import json
+import pickle
+import zlib
+
+import numpy as np
+import pytest
+import zstandard
+
+import shardpress as sp
+from shardpress.formats.dataset import entry_pages
+from shardpress.formats.dataset.entries import Entry
+from shardpress.formats.dataset.entry_table import EntryTable
+from shardpress.native.steps import address_of, for_each
+from shardpress.native.texts import Texts
+
+LETTERS = ["a", "b", "/", "é", "\udcff", "\ue000", "\U0001f600", '"', "\\", "\n", "\x7f"]
+
+
+def texts_from(random, letters, count):
+    return ["".join(random.choice(letters, random.integers(5)).tolist()) for _ in range(count)]
+
+
+def test_checksums_of_every_short_length_and_alignment():
+    data, sizes = np.random.default_rng(0).integers(0, 256, 2000, np.uint8), np.arange(700)
+    found = for_each("checksum_chunk", len(sizes), address_of(data) + sizes, sizes, threads=3)
+    assert found.tolist() == [zlib.crc32(data[size : 2 * size]) for size in sizes]
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 300])
+def test_a_column_of_texts_acts_like_a_list(count):
+    random = np.random.default_rng(count)
+    names = texts_from(random, LETTERS, count)
+    texts = Texts.of(names)
+    assert texts.tolist() == pickle.loads(pickle.dumps(texts)).tolist() == names
+    assert Texts.joined(texts, b"-", texts[::-1]).tolist() == [
+        f"{a}-{b}" for a, b in zip(names, names[::-1], strict=True)
+    ]
+    assert Texts.concatenated([texts[1:], texts[:1]]).tolist() == names[1:] + names[:1]
+    assert texts.parents().tolist() == [name.rpartition("/")[0] for name in names]
+    assert texts.among({"a", ""}).tolist() == [name in ("a", "") for name in names]
+    ordered = texts[texts.order()]
+    assert ordered.tolist() == sorted(names) and ordered[~ordered.repeats()].tolist() == sorted(set(names))
+
+
+@pytest.mark.parametrize("letters", [["a", "b", " ", "~"], *(["a", letter] for letter in LETTERS[3:])])
+@pytest.mark.parametrize("farthest", [10**18, (1 << 63) - 1, 1 << 90])
+def test_a_page_is_the_json_that_python_writes(letters, farthest):
+    names = sorted({f"x{text}" for text in texts_from(np.random.default_rng(0), letters, 40)})
+    times = [-farthest, farthest, -1, 0, *range(len(names) - 4)]
+    entries = [Entry(name, "file", 7**row % 10**9, 0o644, times[row], offset=row) for row, name in enumerate(names)]
+    data = entry_pages.to_json(EntryTable.of(entries))
+    assert json.dumps(columns := json.loads(data), separators=(",", ":")).encode() == data
+    assert (columns["name"], columns["mtime_ns"]) == (names, times)
+    assert list(entry_pages.from_columns(columns, len(names), 1 << 40)) == entries
+
+
+def test_a_zstd_batch_is_coded_as_its_chunks_are_alone():
+    random, codec = np.random.default_rng(0), sp.get_codec("zstd")
+    for _ in range(300):
+        chunks = [random.integers(0, 4, size, np.uint8).tobytes() for size in random.integers(1, 600, 3)]
+        frames = [bytearray(frame) for frame in codec.encode_batch(chunks)]
+        assert frames == list(map(zstandard.compress, chunks))
+        frames[1][int(len(frames[1]) * random.random() ** 3)] ^= 1 << random.integers(8)
+        frames[2] += bytes(random.integers(2))
+        together = codec.decode_batch(frames, list(map(len, chunks)))
+        alone = [codec.decode_batch([frame], [len(chunk)]) for frame, chunk in zip(frames, chunks, strict=True)]
+        assert list(together.statuses) == [own.statuses[0] for own in alone]
+        assert list(map(bytes, together)) == [bytes(own[0]) for own in alone]
