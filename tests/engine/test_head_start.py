@@ -40,7 +40,7 @@ def hold_the_cpu(monkeypatch, ready_gpu):
         assert lane.device is not HOST or is_over.wait(60)
         launch(lane, *arguments)
 
-    monkeypatch.setattr(head_start, "REPAYING_SECONDS", 0.0)
+    monkeypatch.setattr(head_start, "REPAYING_SECONDS", -1.0)
     monkeypatch.setattr(pipeline, "_launch", slow_launch)
     monkeypatch.setattr(HeadStart, "_ready_gpu", lambda self: has_begun.wait(60) and ready_gpu())
     monkeypatch.setattr(HeadStart, "_start_gpu", lambda *arguments: (start(*arguments), is_over.set()))
@@ -86,6 +86,15 @@ def test_the_cpu_finishes_a_job_whose_gpu_fails_to_start(monkeypatch):
     dataset = sp.compress("file", "ds", **SMALL)
     assert dataset.report.devices == ["cpu"] and dataset.read("file") == DATA
     assert dataset.report.warnings == ["using the CPU, since the GPU is unusable: the driver is too old"]
+
+
+@pytest.mark.parametrize(("device", "limit", "starts"), [("auto", 1, 1), ("auto", 1 << 30, 0), ("cpu", 1, 0)])
+def test_a_scan_that_finds_much_starts_cuda_at_once(monkeypatch, device, limit, starts):
+    started = []
+    monkeypatch.setattr(head_start, "LONG_NBYTES_PER_CORE", limit)
+    monkeypatch.setattr(head_start, "_in_background", started.append)
+    sp.compress(["file", __file__], "ds", device=device)
+    assert started.count(head_start.open_gpu) == starts
 
 
 def test_lanes_go_on_while_cupy_is_half_imported(monkeypatch):

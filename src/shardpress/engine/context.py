@@ -32,6 +32,8 @@ class JobContext:
     def __init__(self, job_id: str, *, seconds: float = 0.0, logs: bool = True) -> None:
         self.job_id = job_id
         self.tracker, self.notes = Tracker(), Notes()
+        self.expect: Callable[[int], None] = lambda nbytes: None
+        """Is told how many bytes a scan has found so far."""
         self._started, self._logs = time.monotonic() - seconds, logs
 
     @property

@@ -1,9 +1,10 @@
 """Running a job on the CPU until a GPU is ready for it.
 
-Starting CUDA takes a second, and compiling the kernels takes ten. Many jobs are over by then, and never start it.
+Starting CUDA takes up to a second, and compiling the kernels takes ten. Many jobs are over by then, and never start it.
 """
 
 import inspect
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -17,10 +18,13 @@ from shardpress.cuda.headers import PACKAGE_ROOT
 from shardpress.engine.context import JobContext
 from shardpress.engine.devices import EXECUTORS, self_test
 from shardpress.engine.executor import Executor, Task
+from shardpress.engine.sizing import usable_cores
 from shardpress.errors import DeviceError
 from shardpress.latch import WAKE_SECONDS, Latch
+from shardpress.sizes import MIB
 
 REPAYING_SECONDS = 1.5  # of work on the CPU, from which a GPU's start and end cost less than they save
+LONG_NBYTES_PER_CORE = 128 * MIB
 LOOK_SECONDS = 0.05
 SHARED_KERNELS = ("primitives/crc32.cu", "containers/end_to_end.cu")
 
@@ -40,6 +44,14 @@ class HeadStart:
         self._cpu_is_done = Latch()
         """Set when the GPU takes over, or else when the job's tasks have ended."""
 
+    @classmethod
+    def expect(cls, nbytes: int) -> None:
+        """Start CUDA at once if a job will compress so much that it is sure to want a GPU."""
+        is_due = cls._spent_seconds <= REPAYING_SECONDS and nbytes >= LONG_NBYTES_PER_CORE * usable_cores()
+        if is_due and can_try_gpu():
+            cls._spent_seconds = math.inf
+            _in_background(open_gpu)
+
     def run(self, tasks: Iterable[Task], *, most: float = float("inf"), in_order: bool = False) -> list[Any]:
         """Run the tasks, and return their results in any order."""
         if not self._has_head_start:
@@ -54,10 +66,8 @@ class HeadStart:
         with ThreadPoolExecutor(1, "shardpress-job") as pool:
             early = pool.submit(run_on, cpu)
             early.add_done_callback(lambda _: self._hand_over(cpu))
-            if self._will_last():  # it is no daemon, since exiting in the middle of CUDA's start can crash
-                threading.Thread(
-                    target=self._start_gpu, args=[gpu_follower()], name="shardpress-start", daemon=False
-                ).start()
+            if self._will_last():
+                _in_background(self._start_gpu)
             self._cpu_is_done.wait()
             if in_order:  # otherwise the GPU begins while the CPU ends its last tasks
                 early.result()
@@ -80,18 +90,18 @@ class HeadStart:
         """Watch the job until it ends, or until its speed says that a GPU is worth its start."""
         tracker, speeds = self._context.tracker, []
         before = tracker.snapshot()
-        while not self._cpu_is_done.wait(LOOK_SECONDS):
+        seconds_left = 0.0
+        while HeadStart._spent_seconds + seconds_left <= REPAYING_SECONDS:
+            if self._cpu_is_done.wait(LOOK_SECONDS):
+                return False
             now = tracker.snapshot()
             HeadStart._spent_seconds += now.seconds - before.seconds
             speeds.append((now.done - before.done) / (now.seconds - before.seconds))
             speed, before = max(speeds[-2:]), now  # the first look finds lanes that are only starting
-            seconds_left = ((now.total or 0) - now.done) / speed if speed and len(speeds) > 1 else 0.0
-            if HeadStart._spent_seconds + max(seconds_left, 0.0) > REPAYING_SECONDS:
-                return True
-        return False
+            seconds_left = max((now.total or 0) - now.done, 0) / speed if speed and len(speeds) > 1 else 0.0
+        return True
 
-    def _start_gpu(self, follow_callers_gpu: Callable[[], object]) -> None:
-        follow_callers_gpu()
+    def _start_gpu(self) -> None:
         try:
             if gpu := self._ready_gpu():
                 self._hand_over(gpu)
@@ -117,6 +127,17 @@ class HeadStart:
         for name in self._codecs - {DEFAULT_CODEC}:
             self_test(gpu, name)
         return gpu
+
+
+def _in_background(start: Callable[[], object]) -> None:
+    """Its thread is no daemon, since exiting in the middle of CUDA's start can crash."""
+
+    def run(follow_callers_gpu: Callable[[], object]) -> None:
+        with suppress(DeviceError):  # whoever needs the GPU will say so
+            follow_callers_gpu()
+            start()
+
+    threading.Thread(target=run, args=[gpu_follower()], name="shardpress-start", daemon=False).start()
 
 
 def _kernels_of(codec: str) -> Iterator[Path]:

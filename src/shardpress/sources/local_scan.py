@@ -64,12 +64,15 @@ class Walker:
                 are_named.setdefault((to_stored_name(start.path), name), start.follows_link)
         paths, names = (Texts.of([start[part] for start in are_named]) for part in range(2))
         level, named = _Level(paths, names, np.full(len(paths), None)), np.array(list(are_named.values()), np.bool_)
+        found_nbytes = 0
         while len(level.paths):
             self._context.raise_if_stopped()
             status, errors = batches.stat(level.paths, to_read=True)
             batches.raise_first(errors, "read", level.path)
             are_plain, are_folders = status["is_plain"] != 0, batches.are_of_type(status, stat.S_IFDIR)
             plain = self._describe_plain(level.part(are_plain), *picked(are_plain, status))
+            found_nbytes += int(plain.entries.sizes.sum())
+            self._context.expect(found_nbytes)
             yield plain[plain.entries.names.sizes > 0]
             others = []
             for row in np.flatnonzero(~are_plain).tolist():
