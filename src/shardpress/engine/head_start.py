@@ -123,6 +123,8 @@ class HeadStart:
                 if self._cpu_is_done.wait(WAKE_SECONDS):
                     threading.Thread(target=compiler.wait, daemon=True).start()
                     return None
+        if self._cpu_is_done.is_set():
+            return None
         gpu = EXECUTORS.get("gpu")
         for name in self._codecs - {DEFAULT_CODEC}:
             self_test(gpu, name)
