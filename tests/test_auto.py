@@ -3,8 +3,6 @@
 import json
 import lzma
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -20,7 +18,7 @@ from shardpress.engine.auto.trials import Trials
 from shardpress.engine.pipeline import Source
 from shardpress.engine.recipe import Recipe
 from shardpress.sizes import KIB, MIB
-from tests.support import files, samples
+from tests.support import samples
 from tests.support.lanes import encode, lane_on
 
 NUMBERS = {
@@ -193,18 +191,6 @@ def test_a_chunk_size_only_rules_recipes_out(chunk_size):
     for auto in (Auto("ratio", chunk_size), Auto("speed", chunk_size, "int32")):
         recipe = choose(auto, data)
         assert recipe.chunk_size == chunk_size and size_with(recipe, data) < 0.7 * data.size
-
-
-def test_text_loads_no_numba():
-    program = """
-import sys
-import numpy as np
-from tests.test_auto import PREFERENCES, Auto, choose, flat
-text = flat(open(np.__file__, "rb").read() * 9)
-print([choose(Auto(prefer), text).suffix for prefer in PREFERENCES][-1], "numba" in sys.modules)
-"""
-    run = subprocess.run([sys.executable, "-c", program], cwd=files.REPOSITORY, capture_output=True, text=True)
-    assert run.stdout == ".zst False\n", run.stderr
 
 
 def test_trial_sizes_are_libzstds_own():

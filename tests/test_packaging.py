@@ -3,32 +3,48 @@
 import inspect
 import os
 import pickle
+import tarfile
 import zipfile
 
 import pytest
 
 import shardpress as sp
+from shardpress.native.build import CODECS, STEPS
 from tests.support.files import REPOSITORY, python
 
 JOB = """import shardpress as sp
 print(sp.__file__)
 sp.compress(sp.__path__[0], "ds")
+sp.get_codec("ans").encode_batch([bytes(1000)]).check()
 print(sp.verify("ds", against=sp.__path__[0]).devices)"""
+SOURCES = {
+    str(path.relative_to(REPOSITORY / "src")) for end in ("cu*", "[ch]") for path in REPOSITORY.glob(f"src/**/*.{end}")
+}
 
 
-def test_the_wheel_holds_every_kernel_and_runs_the_main_job(tmp_path):
+def test_the_sdist_holds_all_that_a_build_needs_and_no_library(tmp_path):
+    pytest.importorskip("hatchling")
+    python("-m", "hatchling", "build", "-t", "sdist", "-d", tmp_path, check=True)
+    with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as sdist:
+        names = {name.partition("/")[2].removeprefix("src/") for name in sdist.getnames()}
+    assert SOURCES | {"hatch_build.py"} < names and not any(name.endswith(".so") for name in names)
+
+
+def test_the_wheel_holds_every_kernel_and_library_and_runs_the_main_job(tmp_path):
     pytest.importorskip("hatchling")
     python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
-        kernels = {str(path.relative_to(REPOSITORY / "src")) for path in REPOSITORY.glob("src/**/*.cu*")}
-        assert kernels and kernels < set(wheel.namelist())
+        assert SOURCES and set(wheel.namelist()) > SOURCES
+        libraries = {name.rpartition("/")[2] for name in wheel.namelist() if name.endswith(".so")}
+    assert libraries == {library.path().name for library in (STEPS, *CODECS)}
     environment = os.environ | {
         "PYTHONPATH": str(tmp_path / "site"),
         "PYTHONDONTWRITEBYTECODE": "1",
     }  # it is the source
     run = python("-c", JOB, cwd=tmp_path, env=environment, check=True)
     assert run.stdout.startswith(str(tmp_path / "site")) and not run.stderr
+    assert {path.name for path in tmp_path.glob("site/**/*.so")} == libraries  # none had to be compiled
 
 
 def test_every_public_error_has_one_root_and_survives_a_trip_between_processes():

@@ -11,7 +11,7 @@ from shardpress.formats.single_file.formats import CODECS_BY_SUFFIX, FILE_CONTAI
 from tests.support import files
 from tests.support.processes import COMMAND
 
-HEAVY = {"asyncio", "cupy", "cuda.bindings", "dask", "distributed", "fsspec", "numba", "rich"}
+HEAVY = {"asyncio", "cupy", "cuda.bindings", "dask", "distributed", "fsspec", "rich"}
 LISTING_MODULES = """import atexit, sys
 from shardpress import cli
 def parse(words, real=cli.parse):

@@ -1,12 +1,11 @@
-"""Numba checks no bounds, so the codecs for numbers are run between pages that cannot be touched."""
+"""The C of the codecs for numbers, between pages that cannot be touched and under AddressSanitizer and UBSan."""
 
 import ctypes
+import dataclasses
 import mmap
-import os
 import random
 import signal
 import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
@@ -14,14 +13,22 @@ import numpy as np
 import pytest
 
 import shardpress as sp
+from shardpress.codecs import numeric
 from shardpress.codecs.ans import Ans
 from shardpress.codecs.bitpack import Bitpack
 from shardpress.codecs.cascaded import Cascaded
-from shardpress.codecs.jit import jit
 from shardpress.codecs.numeric.item_types import ITEM_TYPES
-from shardpress.codecs.numeric.on_cpu import floats, machine
+from shardpress.codecs.sparse24 import Sparse24
+from shardpress.cuda.device import HOST
+from shardpress.native import steps
+from shardpress.native.build import CODECS, STEPS
+from tests.emulator import sanitizer_environment
+from tests.support import backends, mutation, number_samples, sparse
+from tests.support.files import python
 from tests.support.numeric_writer import random_chunk
 
+RUNNABLE = CODECS[: CODECS.index(steps.codecs_library()) + 1]
+SANITIZERS = ("-O1", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
 ROOM_NBYTES = 1 << 17
 PROT_NONE = 0
 
@@ -49,6 +56,23 @@ def mutated(chunk, rng):
     return rng.choice([mutant, mutant, mutant[: rng.randrange(len(chunk))], chunk[: rng.randrange(len(chunk))]])
 
 
+def random_codec(rng):
+    item, kind = rng.choice(list(ITEM_TYPES.values())), rng.choice([Ans, Bitpack, Cascaded, Cascaded, Sparse24])
+    if kind is Sparse24:
+        return kind(dtype=rng.choice(kind._dtypes))
+    options = {"level": rng.randint(1, 2)} if kind is Cascaded else {}
+    if kind is Bitpack and item.is_float and item.nbytes > 1:
+        options = rng.choice([{}, {"error_bound": 0.5}, {"relative_error": 0.01}])
+    return kind(dtype=item.name, phase=rng.randrange(item.nbytes), **options)
+
+
+def chunk_and_content(codec, seed):
+    if codec.name != "sparse24":
+        return random_chunk(codec, seed)
+    content = sparse.masked(4 * seed + 4, codec.dtype, seed).tobytes() + bytes(seed % 4)
+    return backends.encode(codec, HOST, [content])[0], content
+
+
 def exercise(seeds):
     inputs, outputs, seen = Fenced(), Fenced(), Counter()
 
@@ -64,12 +88,8 @@ def exercise(seeds):
 
     for seed in range(seeds):
         rng = random.Random(seed)
-        item, kind = rng.choice(list(ITEM_TYPES.values())), rng.choice([Ans, Bitpack, Cascaded, Cascaded])
-        options = {"level": rng.randint(1, 2)} if kind is Cascaded else {}
-        if kind is Bitpack and item.is_float and item.nbytes > 1:
-            options = rng.choice([{}, {"error_bound": 0.5}, {"relative_error": 0.01}])
-        codec = kind(dtype=item.name, phase=rng.randrange(item.nbytes), **options)
-        written, content = random_chunk(codec, seed)
+        codec = random_codec(rng)
+        written, content = chunk_and_content(codec, seed)
         encoded, again = (convert(codec.encode_batch, content, len(content) + 5, rng) for _ in range(2))
         assert encoded == again, seed
         decoded = convert(codec.decode_batch, encoded, len(content), rng)
@@ -79,59 +99,100 @@ def exercise(seeds):
     assert min(seen[True], seen[False]) > seeds
 
 
-@jit
-def load_last_bytes(data, nbytes):
-    return machine.load64(data, data.size - nbytes)
+def mutate_batches(count):
+    for codec in (
+        *map(backends.codec_for_any_data, ("ans", "bitpack", "cascaded", "sparse24")),
+        *mutation.TYPED_CODECS,
+    ):
+        mutation.run(codec, HOST, count)
 
 
 def overrun():
     data = Fenced().holding(bytes(16), at_end=True)
-    print(load_last_bytes(data, 8), flush=True)
-    load_last_bytes(data, 7)
+    print("done", flush=True)
+    steps.for_each("checksum_chunk", 1, np.array([steps.address_of(data)]), np.array([data.size + 1]))
 
 
-def run_apart(call, **environment):
-    """In a process that may crash."""
+def overrun_the_scratch():
+    print("done", flush=True)
+    numeric.CPU_SCRATCH_MARGIN = 0
+    Ans().encode_batch([bytes(2000)])
+
+
+def use_build(path):
+    load = steps._load
+    steps._load = lambda library: load(library) if library is STEPS else ctypes.CDLL(path)
+
+
+def run_apart(path, calls, **options):
+    """With the build of the codecs at that path, in a process that may crash."""
     script = "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
-    script += f"from tests.codecs.test_numeric_on_cpu import *; {call}"
-    command, root = [sys.executable, "-c", script], Path(__file__).parents[2]
-    return subprocess.run(command, cwd=root, env=os.environ | environment, capture_output=True, text=True)
+    script += f"from tests.codecs.test_numeric_on_cpu import *; use_build({str(path)!r}); {calls}"
+    return python("-c", script, **options)
 
 
-def test_nothing_outside_a_chunk_or_its_slot_is_touched():
-    result = run_apart("exercise(300); overrun()")
+def run_sanitized(library, folder, calls):
+    path = dataclasses.replace(library, flags=library.flags + SANITIZERS).build(folder / "sanitized.so")
+    result = run_apart(path, f"{calls}; overrun_the_scratch()", env=sanitizer_environment())
+    # The overrun at the end shows that the sanitizer works.
+    assert result.stdout == "done\n" and "heap-buffer-overflow" in result.stderr, result.stderr[-3000:]
+
+
+def test_nothing_outside_a_chunk_or_its_slot_is_touched_by_the_plainest_build():
+    result = run_apart(steps._load(CODECS[0])._name, "exercise(150); overrun()")
     # The overrun at the end shows that the fences work.
-    assert (result.stdout, result.returncode) == ("0\n", -signal.SIGSEGV), result.stderr
+    assert (result.stdout, result.returncode) == ("done\n", -signal.SIGSEGV), result.stderr
+
+
+def test_sound_and_damaged_chunks_pass_the_sanitizers(tmp_path):
+    run_sanitized(RUNNABLE[-1], tmp_path, "exercise(150)")
 
 
 @pytest.mark.slow
-def test_no_index_leaves_a_scratch_array():
-    result = run_apart("exercise(4000); overrun()", NUMBA_BOUNDSCHECK="1")
-    assert result.stdout == "0\n" and "IndexError" in result.stderr, result.stderr
+@pytest.mark.parametrize("library", RUNNABLE, ids=lambda library: library.name)
+def test_many_more_pass_the_sanitizers_in_every_build(library, tmp_path):
+    run_sanitized(library, tmp_path, "exercise(2000); mutate_batches(20_000)")
 
 
-@jit
-def to_float16(values, bits):
-    for i in range(values.size):
-        bits[i] = floats.bits_of_float16(values[i])
+def test_every_build_writes_and_reads_the_same_bytes(monkeypatch):
+    for seed in range(60):
+        codec, results = random_codec(random.Random(seed)), []
+        written, content = chunk_and_content(codec, seed)
+        chunks = [content] if codec.name == "sparse24" else number_samples.chunks_of(codec, [700, 40_000], seed)
+        for library in RUNNABLE:
+            monkeypatch.setattr(numeric, "codecs_library", lambda library=library: library)
+            encoded = backends.encode(codec, HOST, chunks)
+            results.append(
+                encoded + backends.decode(codec, HOST, [written, *encoded], [len(content), *map(len, chunks)])
+            )
+        assert results.count(results[0]) == len(results), seed
 
 
-@jit
-def from_float16(bits, values):
-    for i in range(bits.size):
-        values[i] = floats.float16_of_bits(bits[i])
+def test_the_chosen_build_is_the_best_that_linux_says_the_cpu_can_run():
+    features = set(Path("/proc/cpuinfo").read_text().replace(" abm", " lzcnt").replace("bmi1", "bmi").split())
+    suited = [library for library in CODECS if {flag[2:] for flag in library.flags if flag[:2] == "-m"} <= features]
+    assert suited == RUNNABLE
 
 
-def test_every_float16_and_every_tie_converts_as_in_numpy():
+FLOAT16_PROBE = """#include "on_cpu/floats.h"
+void to_float16(float* values, i64* bits, int count) { while (count--) *bits++ = bits_of_float16(*values++); }
+void from_float16(i64* bits, float* values, int count) { while (count--) *values++ = float16_of(*bits++); }"""
+
+
+def test_every_float16_and_every_tie_converts_as_in_numpy(tmp_path):
+    command = ["cc", "-shared", "-fPIC", f"-I{numeric.__path__[0]}", "-xc", "-", "-o", tmp_path / "probe.so"]
+    subprocess.run(command, input=FLOAT16_PROBE, text=True, check=True)
+    probe = ctypes.CDLL(str(tmp_path / "probe.so"))
+
     bits = np.concatenate([np.arange(0x7C01), np.arange(0x8000, 0xFC01)])
     values = np.empty(bits.size, np.float32)
-    from_float16(bits, values)
+    probe.from_float16(bits.ctypes, values.ctypes, bits.size)
     assert values.tobytes() == bits.astype(np.uint16).view(np.float16).astype(np.float32).tobytes()
 
     sizes = np.append(values[:0x7C00], np.float32(2**16))
     ties = (sizes[:-1] + sizes[1:]) / 2
     probes = np.concatenate([values, ties, -ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), sizes * 2**20])
     found = np.empty(probes.size, np.int64)
-    to_float16(probes, found)
+    probe.to_float16(probes.ctypes, found.ctypes, probes.size)
     with np.errstate(over="ignore"):
         assert np.array_equal(found, probes.astype(np.float16).view(np.uint16))

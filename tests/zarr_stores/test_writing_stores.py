@@ -195,7 +195,7 @@ def test_what_cannot_be_stored_is_refused_by_name(array, options, cause):
 
 def test_importing_needs_no_zarr_and_calling_says_which_extra_does():
     script = """import sys, shardpress as sp
-assert not {"zarr", "xarray", "dask", "cupy", "numba"} & sys.modules.keys()
+assert not {"zarr", "xarray", "dask", "cupy"} & sys.modules.keys()
 sys.modules["zarr"] = None
 sp.from_zarr("a")"""
     assert "UsageError: Zarr stores need the package zarr" in files.python("-c", script).stderr

@@ -51,7 +51,7 @@ def showing_steps(verb: str, quiet: bool) -> Iterator[Callable[[str], None]]:
         from rich.text import Text
 
         with Console(stderr=True).status(verb) as status:
-            yield lambda step: status.update(Text(f"{verb} {printable(step)} (a codec's first use compiles it)"))
+            yield lambda step: status.update(Text(f"{verb} {printable(step)} (a GPU compiles a codec at first use)"))
         return
     logged = time.monotonic()
 

@@ -13,7 +13,7 @@ _PACKAGE = Path(__file__).parent.parent
 
 
 def _digest_of_sources() -> str:
-    sources = sorted(path for pattern in ("*.py", "*.cu", "*.cuh") for path in _PACKAGE.rglob(pattern))
+    sources = sorted(path for pattern in ("*.py", "*.cu", "*.cuh", "*.[ch]") for path in _PACKAGE.rglob(pattern))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 

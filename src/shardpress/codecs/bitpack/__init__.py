@@ -59,3 +59,6 @@ class Bitpack(NumericCodec):
 
     def _encoder_arguments(self, chunks: Batch, scratch: Array) -> list[int]:
         return list(self._loss.kernel_arguments)
+
+    def _cpu_options(self) -> list[int]:
+        return self._loss.cpu_options

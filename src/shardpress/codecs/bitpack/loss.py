@@ -40,9 +40,18 @@ class Loss:
     @functools.cached_property
     def kernel_arguments(self) -> tuple[int, ...]:
         """Mirrors Loss in loss.cuh."""
-        floats = np.array([self.step, self.bound, self.avoided], np.float64).view(np.uint64).tolist()
         multiplier, slots = _perfect_hash({_fill_key(bits, self.item_nbytes) for bits in self.kept})
-        return (*floats, self.dropped_bits, multiplier, *slots.view(np.uint64).tolist())
+        return (*self._numbers, multiplier, *slots.view(np.uint64).tolist())
+
+    @property
+    def cpu_options(self) -> list[int]:
+        """Mirrors Loss in numeric/on_cpu/loss.h."""
+        return [*self._numbers, len(self.kept), *self.kept]
+
+    @property
+    def _numbers(self) -> list[int]:
+        floats = np.array([self.step, self.bound, self.avoided], np.float64)
+        return [*floats.view(np.uint64).tolist(), self.dropped_bits]
 
 
 def checked_bound(value: object, name: str) -> float | None:

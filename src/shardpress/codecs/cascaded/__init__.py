@@ -37,3 +37,6 @@ class Cascaded(NumericCodec):
 
     def _encoder_arguments(self, chunks: Batch, scratch: Array) -> list[int]:
         return [*scratch_share(chunks, scratch), self._has_entropy_stage]
+
+    def _cpu_options(self) -> list[int]:
+        return ["uint" not in self._item.name, self._has_entropy_stage]

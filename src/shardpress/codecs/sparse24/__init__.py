@@ -35,6 +35,9 @@ class Sparse24(StructuredCodec):
     def _encoder_arguments(self, chunks: Batch, scratch: Array) -> list[int]:
         return [self.strict]
 
+    def _cpu_options(self) -> list[int]:
+        return [self.strict]
+
     @classmethod
     def _recognises(cls, windows: bytes, item: ItemType) -> bool:
         """Most of the windows must be 2:4 and use all four places, as small integers in wide items do not."""

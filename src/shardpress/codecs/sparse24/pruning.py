@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from shardpress.arrays.view import View
 from shardpress.codecs.sparse24.crowding import GROUP_ITEMS, PATTERN_THREADS, PATTERNS_SOURCE
 from shardpress.cuda.device import Kernel, address_of
+from shardpress.native.steps import codecs_library, for_each
 
 ROWS, TILES = PATTERNS = ("rows", "tiles")
 
@@ -20,18 +21,13 @@ def prune_in_place(matrix: View, pattern: str) -> None:
         return
     device, data, item_nbytes = matrix.device, matrix.flat_bytes(), matrix.dtype.itemsize
     magnitudes, masks = _magnitudes(matrix.dtype), _tile_masks()
+    units = data.size // item_nbytes // (GROUP_ITEMS if pattern == ROWS else GROUP_ITEMS**2)
+    layout = [address_of(data), item_nbytes, units, matrix.shape[-1]]
     if not device.runs_kernels:
-        from shardpress.codecs.sparse24 import pruning_on_cpu
-
-        words = data.view(f"u{item_nbytes}").reshape(-1, matrix.shape[-1])
-        if pattern == ROWS:
-            pruning_on_cpu.prune_rows(words, magnitudes)
-        else:
-            pruning_on_cpu.prune_tiles(words, magnitudes, masks)
+        for_each(f"sparse24_prune_{pattern}", 1, *layout, magnitudes, masks, library=codecs_library())
         return
     tables = [device.from_host(table) for table in (magnitudes, masks)]
-    units = data.size // item_nbytes // (GROUP_ITEMS if pattern == ROWS else GROUP_ITEMS**2)
-    arguments = [address_of(data), item_nbytes, units, matrix.shape[-1], *map(address_of, tables), masks.size]
+    arguments = [*layout, *map(address_of, tables), masks.size]
     device.launch(Kernel(PATTERNS_SOURCE, f"prune_{pattern}", PATTERN_THREADS, PATTERN_THREADS), units, arguments)
     device.wait_awake()
 
