@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import shardpress.cli
+from shardpress.cli.process import importing_quickly
 
 LAUNCHED = float(sys.argv.pop(1))
 moments: dict[str, float] = {}
@@ -36,15 +37,15 @@ def commit(*_: object) -> None:
 
 
 if __name__ == "__main__":
-    from shardpress.engine.head_start import HeadStart
-    from shardpress.engine.progress import DONE, Tracker
-    from shardpress.jobs.local_job import LocalJob
+    with importing_quickly():
+        from shardpress.engine.head_start import HeadStart
+        from shardpress.engine.progress import DONE, Tracker
+        from shardpress.jobs.local_job import LocalJob
 
     watch(LocalJob, "_confirm", lambda *_: note("start"))
     watch(HeadStart, "__init__", lambda *_: note("scan"))
     watch(Tracker, "add", lambda _, counts: counts.get(DONE) and note("first byte"))
-    watch(HeadStart, "_will_last", lambda start: start._cpu_is_done.is_set() or note("GPU asked"))
-    watch(HeadStart, "_ready_gpu", lambda *_: note("GPU ready"))
+    watch(HeadStart, "_hand_over", lambda start, _: start.executor.device.runs_kernels and note("GPU ready"))
     watch(HeadStart, "run", lambda *_: note("last byte"))
     watch(Tracker, "end", commit)
     shardpress.cli.main()

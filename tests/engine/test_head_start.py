@@ -93,8 +93,9 @@ def test_a_scan_that_finds_much_starts_cuda_at_once(monkeypatch, device, limit, 
     started = []
     monkeypatch.setattr(head_start, "LONG_NBYTES_PER_CORE", limit)
     monkeypatch.setattr(head_start, "_in_background", started.append)
+    monkeypatch.setattr(head_start, "IMMINENT_SECONDS", 0)
     sp.compress(["file", __file__], "ds", device=device)
-    assert started.count(head_start.open_gpu) == starts
+    assert started.count(head_start.start_gpu) == starts
 
 
 def test_lanes_go_on_while_cupy_is_half_imported(monkeypatch):

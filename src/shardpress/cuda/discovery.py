@@ -4,9 +4,11 @@ import ctypes
 import os
 import re
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
+from importlib import import_module
 from importlib.util import find_spec
 from itertools import takewhile
 from typing import TYPE_CHECKING
@@ -78,16 +80,42 @@ def open_gpu(ordinal: int | None = None) -> "DeviceContext":
     return context_for(ordinal)
 
 
+def start_gpu() -> "DeviceContext":
+    """Open this thread's GPU, while other threads go on.
+
+    The driver makes its context without the GIL, and meanwhile CuPy is imported. CuPy itself would hold the GIL for it.
+    """
+
+    def start_driver() -> None:
+        with suppress(RuntimeError):
+            if not driver.cuInit(0)[0] and not has_context:
+                driver.cuDevicePrimaryCtxRetain(0)
+
+    has_context = _current_context() is not None
+    with suppress(ImportError):  # `open_gpu` will say what is wrong
+        from cuda.bindings import driver
+
+        (thread := threading.Thread(target=start_driver, name="shardpress-start")).start()
+        import_module("shardpress.cuda.context")
+        thread.join()
+    return open_gpu()
+
+
 def gpu_follower() -> Callable[[], object]:
     """Called in a new thread, it gives that the current GPU of this one, and not the first. It starts no CUDA."""
+    if (context := _current_context()) is None:
+        return lambda: None
+    return partial(import_module("cuda.bindings.driver").cuCtxSetCurrent, context)
+
+
+def _current_context() -> object:
     if any(library in sys.modules for library in ("cupy", "torch")) and can_try_gpu():
         with suppress(ImportError, RuntimeError):  # whoever needs the GPU will say what is wrong with it
             from cuda.bindings import driver
 
             status, context = driver.cuCtxGetCurrent()
-            if not status and int(context):
-                return partial(driver.cuCtxSetCurrent, context)
-    return lambda: None
+            return context if not status and int(context) else None
+    return None
 
 
 def parse_place(name: object) -> tuple[bool, int | None]:

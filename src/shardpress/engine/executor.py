@@ -91,6 +91,7 @@ class Executor:
         `when_begun` is called in this thread once no task waits for a lane. No task is running when this returns.
         """
         count = len(tasks) if isinstance(tasks, Sized) else None
+        self.pool.expected_nbytes += context.tracker.snapshot().total or float("inf")
         run = _Run(iter(tasks), context, count, min(most, count or most), in_order)
         try:
             with self._lock:

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 from shardpress.codecs.registry import DEFAULT_CODEC, get_codec
 from shardpress.cuda.device import HOST
-from shardpress.cuda.discovery import can_try_gpu, gpu_follower, open_gpu
+from shardpress.cuda.discovery import can_try_gpu, gpu_follower, start_gpu
 from shardpress.cuda.headers import PACKAGE_ROOT
 from shardpress.engine.context import JobContext
 from shardpress.engine.devices import EXECUTORS, self_test
@@ -23,9 +23,10 @@ from shardpress.errors import DeviceError
 from shardpress.latch import WAKE_SECONDS, Latch
 from shardpress.sizes import MIB
 
-REPAYING_SECONDS = 1.5  # of work on the CPU, from which a GPU's start and end cost less than they save
+REPAYING_SECONDS = 2.5  # of work on the CPU, from which a GPU's start and end cost less than they save
 LONG_NBYTES_PER_CORE = 128 * MIB
 LOOK_SECONDS = 0.05
+IMMINENT_SECONDS = 1.0
 SHARED_KERNELS = ("primitives/crc32.cu", "containers/end_to_end.cu")
 
 
@@ -40,7 +41,7 @@ class HeadStart:
         self._has_head_start = choice == "auto" and can_try_gpu() and not EXECUTORS.has_started_gpu()
         self.executor = EXECUTORS.of(HOST) if self._has_head_start else context.retry(lambda: EXECUTORS.get(choice))
         """The one that takes the next task."""
-        self._taking = threading.Lock()
+        self._taking, self._is_no_longer_imminent = threading.Lock(), Latch()
         self._cpu_is_done = Latch()
         """Set when the GPU takes over, or else when the job's tasks have ended."""
 
@@ -50,7 +51,7 @@ class HeadStart:
         is_due = cls._spent_seconds <= REPAYING_SECONDS and nbytes >= LONG_NBYTES_PER_CORE * usable_cores()
         if is_due and can_try_gpu():
             cls._spent_seconds = math.inf
-            _in_background(open_gpu)
+            _in_background(start_gpu)
 
     def run(self, tasks: Iterable[Task], *, most: float = float("inf"), in_order: bool = False) -> list[Any]:
         """Run the tasks, and return their results in any order."""
@@ -63,10 +64,13 @@ class HeadStart:
             return executor.run(self._while_current(executor, waiting), self._context, most=most, in_order=in_order)
 
         cpu, waiting = self.executor, iter(tasks)
+        if is_under_way := HeadStart._spent_seconds == math.inf:
+            _in_background(self._start_gpu)
+            self._is_no_longer_imminent.wait(IMMINENT_SECONDS)  # busy lanes would slow the start by more than they did
         with ThreadPoolExecutor(1, "shardpress-job") as pool:
             early = pool.submit(run_on, cpu)
             early.add_done_callback(lambda _: self._hand_over(cpu))
-            if self._will_last():
+            if not is_under_way and self._will_last():
                 _in_background(self._start_gpu)
             self._cpu_is_done.wait()
             if in_order:  # otherwise the GPU begins while the CPU ends its last tasks
@@ -107,10 +111,12 @@ class HeadStart:
                 self._hand_over(gpu)
         except DeviceError as error:
             self._context.warn(f"using the CPU, since the GPU is unusable: {str(error).splitlines()[0]}")
+        finally:
+            self._is_no_longer_imminent.set()
 
     def _ready_gpu(self) -> Executor | None:
         """Start the GPU with the job's kernels, unless the job ends while they are compiled."""
-        device, root = open_gpu(), PACKAGE_ROOT / "codecs"
+        device, root = start_gpu(), PACKAGE_ROOT / "codecs"
         from shardpress.cuda.compiler import fill_cache_apart
 
         sources = [
@@ -120,6 +126,7 @@ class HeadStart:
         with suppress(OSError):  # they are then compiled here
             compiler = fill_cache_apart(device.architecture, sources)
             while compiler and compiler.poll() is None:
+                self._is_no_longer_imminent.set()
                 if self._cpu_is_done.wait(WAKE_SECONDS):
                     threading.Thread(target=compiler.wait, daemon=True).start()
                     return None

@@ -30,8 +30,6 @@ class Lane:
         self.device, self.stream, self.clock = device, device.new_stream(), StageClock(device)
         self.claim = Claim({budget, pinned_budget}, self.free)
         self.batch_nbytes = self.large_batch_nbytes = self.piece_nbytes = 0
-        self.moved_nbytes = 0
-        """What it has worked on since its memory was last freed."""
         self.tick: Tick = no_tick
         self.is_on_callers_stream = False
         self.is_downloading = self.has_lent_output = False
@@ -81,7 +79,6 @@ class Lane:
         return cast(P, found)
 
     def free(self) -> None:
-        self.moved_nbytes = 0
         if any(self._buffers.values()):
             self._passes.clear()
             for buffers in self._buffers.values():

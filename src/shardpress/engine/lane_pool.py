@@ -15,7 +15,7 @@ from shardpress.sizes import MIB
 IDLE_SECONDS = 15.0  # pinning takes time, so jobs in a row keep their buffers
 MAX_GROWTH = 4
 PIECES_PER_BATCH = 2
-FIRST_PIECE_NBYTES, MOVED_PER_PIECE_BYTE = 4 * MIB, 16  # so that a short job does not pin what a long one would
+FIRST_PIECE_NBYTES, EXPECTED_PER_PIECE_BYTE = 4 * MIB, 16
 PINNED_PER_PIECE_BYTE = 2.25  # two pieces, and tables
 SHRINK_FACTOR = 4
 SHRUNK_SECONDS = 60.0
@@ -29,6 +29,8 @@ class LanePool:
         self.growth = max(int(min(sizing.budget_nbytes / shares, MAX_GROWTH)), 1)
         """How many times longer an enlarged lane's batches are."""
         self._shrunk_nbytes, self._shrunk_until = self._batch_nbytes, 0.0
+        self.expected_nbytes, self._lanes = 0.0, sizing.lanes
+        """The size of the jobs since the pool was last idle. Pieces grow with it, so a short job pins little."""
         self._idle: list[Lane] = []
         self._lock = threading.Lock()
         self._last_use, self._is_watched = 0.0, False
@@ -85,7 +87,8 @@ class LanePool:
                 lane.free()  # it was busy when another lane ran out of memory
         lane.batch_nbytes = self._shrunk_nbytes if is_shrunk else self._batch_nbytes
         lane.large_batch_nbytes = lane.batch_nbytes * (1 if is_shrunk else self.growth)
-        earned = max(1 << (lane.moved_nbytes // MOVED_PER_PIECE_BYTE).bit_length() >> 1, FIRST_PIECE_NBYTES)
+        earned = int(min(self.expected_nbytes / self._lanes / EXPECTED_PER_PIECE_BYTE, lane.batch_nbytes))
+        earned = max(1 << earned.bit_length() >> 1, FIRST_PIECE_NBYTES)
         lane.piece_nbytes = min(lane.batch_nbytes // PIECES_PER_BATCH, earned)
 
     def _shrink(self, failed: Lane) -> None:
@@ -116,4 +119,5 @@ class LanePool:
                 is_idle = time.monotonic() >= self._last_use + IDLE_SECONDS
                 self._is_watched = not is_idle
             if is_idle:
+                self.expected_nbytes = 0.0
                 return self.give_back()

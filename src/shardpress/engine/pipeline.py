@@ -95,8 +95,8 @@ def decode(
     lane: Lane, recipe: Recipe, chunks: ChunkTable, source: Source, to: Device | None = HOST, *, checksums: bool = True
 ) -> Iterator[Decoded]:
     """Yield the decoded chunks, in order, at the place `to`. None only checks them. Damage never raises."""
-    # For bytes that are not fetched, a GPU's limit is Python's cost for a batch, so those batches are longer.
-    is_long = to is None and lane.device.runs_kernels and not recipe.filters
+    # Bytes that cross no bus come so fast that the limit is Python's cost for a batch, so those batches are longer.
+    is_long = (to is None or lane.device is HOST) and not recipe.filters
     most_nbytes, most_stored = lane.batch_nbytes * (OUTPUT_PER_BATCH_BYTE if is_long else 1), lane.batch_nbytes * SLACK
     parts = max(chunks.size / most_nbytes, chunks.stored_size / most_stored, len(chunks) / MAX_BATCH_CHUNKS, 1)
     for run in chunks.runs(most_nbytes, most_stored, -(-len(chunks) // math.ceil(parts))):
@@ -143,7 +143,6 @@ def _even(count: int, most: int) -> int:
 def _launch(lane: Lane, work: Pass, source: Source, batch: ChunkTable, side: int) -> None:
     """Read and upload the batch, and enqueue its kernels."""
     bounds = batch.bounds[side].data
-    lane.moved_nbytes += batch.size
     if source.place is lane.device:
         source.fill_at(bounds[0], data := work.input[: bounds[-1] - bounds[0]])
         if source.place is HOST:

@@ -15,7 +15,7 @@ from shardpress.errors import DamageError
 from shardpress.native.steps import Numbers, for_each
 from shardpress.sizes import MIB
 
-MOST_NBYTES = 16 * MIB
+MOST_NBYTES = 32 * MIB
 SMALLEST_WINDOW_LOG = 10
 BLOCK_LOG = 17
 

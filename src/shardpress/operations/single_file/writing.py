@@ -65,10 +65,11 @@ class _Writer:
         self._store(*self._framing.tail())
 
     def _tasks(self, start: HeadStart) -> Iterator[Task]:
-        """A task is smaller than a batch: one core writes the file, so pinning more memory gains nothing."""
+        """On a GPU a task is smaller than a batch: one core writes the file, so pinning more memory gains nothing."""
         while True:
             executor = start.executor
-            chunks = pipeline.chunks_in(executor.batch_nbytes // TASKS_PER_BATCH, self._recipe, executor.device)
+            nbytes = executor.batch_nbytes // (TASKS_PER_BATCH if executor.device.runs_kernels else 1)
+            chunks = pipeline.chunks_in(nbytes, self._recipe, executor.device)
             if not (claimed := self._framing.content.claim(chunks * self._recipe.chunk_size))[0]:
                 return
             yield partial(self._encode, *claimed)
