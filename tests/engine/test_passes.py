@@ -107,7 +107,7 @@ def test_a_check_takes_longer_batches_if_their_records_fit_one(noise_nbytes, lon
     damaged[table.bounds[1, 30] - 1] ^= 1
     lane = lane_on(backend, 8 * CHUNK_SIZE)
     assert decode(lane, recipe, damaged, table, to=None)[1] == [29]
-    assert {count for _, _, count, _ in lane._passes} == {longest if backend.runs_kernels else 8}
+    assert {count for _, _, count, _ in lane._passes} == {longest}
     assert buffers_of(lane).get(("staging", True), 0) <= lane.batch_nbytes
 
 
