@@ -29,8 +29,8 @@ def watch_parts(s3, failures_of_second=0):
 
     def interfere(request, proceed):
         for number in parse_qs(request["QUERY_STRING"]).get("partNumber", []):
-            parts.append((int(number), int(request["CONTENT_LENGTH"])))
-            if number == "2" and len(parts) <= 1 + failures_of_second:
+            parts.append(part := (int(number), int(request["CONTENT_LENGTH"])))
+            if number == "2" and parts.count(part) <= failures_of_second:
                 return 503, "SlowDown"
         return None
 
@@ -48,6 +48,7 @@ def test_parts_are_of_one_size_and_only_one_that_fails_is_sent_again(s3, quick_r
     parts, url = watch_parts(s3, failures_of_second=3), f"{s3.url}/out.zst"
     result = sp.compress("noise", url, format=format, storage_options=s3.options)
     assert "trying again" in getattr(result, "report", result).warnings[0]
+    parts.sort()
     assert parts[:-1] == [(number, PART_NBYTES) for number in (1, 2, 2, 2, 2, 3)] and parts[-1][1] < PART_NBYTES
     assert sp.verify(url, against="noise", storage_options=s3.options).ok
 
@@ -55,7 +56,7 @@ def test_parts_are_of_one_size_and_only_one_that_fails_is_sent_again(s3, quick_r
 def test_the_size_of_parts_is_an_option(s3):
     parts = watch_parts(s3)
     sp.compress("noise", f"{s3.url}/a.zst", format="file", storage_options=s3.options | {"default_block_size": "200kB"})
-    assert parts[0] == (1, 200_000) and len(parts) == 2
+    assert min(parts) == (1, 200_000) and len(parts) == 2
 
 
 def test_the_last_parts_grow_so_that_a_huge_file_fits():

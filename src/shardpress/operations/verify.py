@@ -48,6 +48,7 @@ class CheckShard:
         if not self.sources:
             return reader.check(lane), differing
         with SourceReader() as originals:
+            self.sources.announce(originals, self.shard.stream)
             for start, data in reader.read(lane, [self.shard.stream]):
                 lane.clock.enter(READ)
                 differing = dict(self._compare(originals, start, data, reader.recipe)) | differing

@@ -16,7 +16,7 @@ from shardpress.sizes import MIB
 from shardpress.sources import npy, safetensors, signatures
 from shardpress.sources.files import SOURCES_AT_ONCE, Source, SourceReader
 from shardpress.sources.runs import Run, runs_of_tensors
-from shardpress.storage.filesystem import all_at_once
+from shardpress.storage.requests import all_at_once
 
 # Without a bound, a smaller file is opened only if it is named .npy, since a wrong guess costs nothing but ratio.
 ALWAYS_OPENED_NBYTES = 16 * MIB

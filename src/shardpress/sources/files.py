@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,8 @@ from shardpress.native.texts import Texts
 from shardpress.retry import raise_if_stopped
 from shardpress.storage import batches
 from shardpress.storage.files import ReadInto
-from shardpress.storage.filesystem import FileSystem, all_at_once
+from shardpress.storage.filesystem import FileSystem
+from shardpress.storage.requests import Fetch, ReadAhead, Wanted, all_at_once
 
 SOURCES_AT_ONCE = 8
 
@@ -47,6 +48,11 @@ class Source(NamedTuple):
     def suffix(self) -> str:
         return os.path.splitext(self.name)[1].lower()
 
+    def fetcher(self) -> Fetch | None:
+        """Return a way to read it with many requests at once, each of which shows that it is unchanged."""
+        remote = self.remote
+        return remote.filesystem.fetcher(remote.path, remote.version) if remote and remote.version else None
+
     def to_entry(self) -> Entry:
         facts = (self.name, self.kind, self.size, self.mode, self.mtime_ns, self.target)
         return Entry(*facts, has_mode=self.has_mode, group=self.group)
@@ -68,17 +74,33 @@ Part = tuple[Source, int, HostBytes]
 class SourceReader(ExitStack):
     """Reads sources in order, for one task. The bytes are known to be good only after `finish`."""
 
-    _open: tuple[Source, ReadInto] | None = None
+    def __init__(self) -> None:
+        super().__init__()
+        self._ahead: ReadAhead | None = None
+        self._open: tuple[Source, ReadInto] | None = None
+        self._opened = self.enter_context(ExitStack())
+
+    def expect(self, spans: Iterable[tuple[Source, range]]) -> None:
+        """Say what the next reads will ask for, so that it is fetched ahead where the storage gains by that."""
+        self._ahead = self.enter_context(closing(_read_ahead(spans)))
 
     def read(self, parts: Iterable[Part]) -> None:
-        whole_remote_files = []
+        unexpected, whole_remote_files = [], []
         for source, offset, buffer in parts:
             if not source.remote:
                 _read_local(source, offset, buffer)
+            elif self._ahead and self._ahead.is_next(source, offset):
+                _read_fetched(self._ahead, source, offset, buffer)
+            elif source.fetcher():
+                unexpected.append((source, offset, buffer))
             elif buffer.size == source.size:
                 whole_remote_files.append((source, offset, buffer))
             else:
                 self._read_remote(source, offset, buffer)
+        if unexpected:
+            with closing(_read_ahead((source, range(at, at + part.size)) for source, at, part in unexpected)) as ahead:
+                for part in unexpected:
+                    _read_fetched(ahead, *part)
         if whole_remote_files:
             self.finish()  # a server may answer one request at a time
             all_at_once(self._read_alone, whole_remote_files, SOURCES_AT_ONCE)
@@ -91,7 +113,7 @@ class SourceReader(ExitStack):
     def finish(self) -> None:
         if self._open:
             (source, _), self._open = self._open, None
-            self.close()
+            self._opened.close()
             source.check_remote()
 
     @classmethod
@@ -103,11 +125,19 @@ class SourceReader(ExitStack):
     def _read_remote(self, source: Source, offset: int, buffer: HostBytes) -> None:
         assert source.remote
         raise_if_stopped()
-        if not self._open or self._open[0] is not source:
+        if not self._open or self._open[0] != source:
             self.finish()
             filesystem, path, version, _ = source.remote
-            self._open = source, self.enter_context(filesystem.reading(path, version))
+            self._open = source, self._opened.enter_context(filesystem.reading(path, version))
         source.require_unchanged(self._open[1](buffer, offset) == buffer.size)
+
+
+def _read_ahead(spans: Iterable[tuple[Source, range]]) -> ReadAhead:
+    return ReadAhead(Wanted(source, fetch, span) for source, span in spans if (fetch := source.fetcher()))
+
+
+def _read_fetched(ahead: ReadAhead, source: Source, offset: int, buffer: HostBytes) -> None:
+    source.require_unchanged(ahead.read_into(source, buffer, offset) == buffer.size)
 
 
 def _read_local(source: Source, offset: int, buffer: HostBytes) -> None:

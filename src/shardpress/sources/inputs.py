@@ -33,6 +33,7 @@ class FileInput(Input):
     def __init__(self, source: Source, reader: SourceReader, access: Access, status: os.stat_result | None) -> None:
         self.name, self.size, self.access, self.status = source.path, source.size, access, status
         self._source, self._reader, self._offset = source, reader, 0
+        reader.expect([(source, range(source.size))])
 
     def read_into(self, buffer: HostBytes) -> int:
         offset, nbytes = self._advance(buffer.size)
@@ -43,7 +44,7 @@ class FileInput(Input):
         return nbytes
 
     def claim(self, most_nbytes: int) -> tuple[int, FillAt]:
-        if self._source.remote and not self._source.remote.is_seekable:
+        if self._source.fetcher() or (self._source.remote and not self._source.remote.is_seekable):
             return super().claim(most_nbytes)
         offset, nbytes = self._advance(most_nbytes)
         return nbytes, lambda at, buffer: retrying(partial(self._read_apart, offset + at, buffer))

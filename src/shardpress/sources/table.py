@@ -17,6 +17,7 @@ from shardpress.native.texts import Rows, Texts, picked
 from shardpress.sources import files
 from shardpress.sources.files import RemoteFile, Source, SourceReader
 from shardpress.storage.batches import Parts
+from shardpress.storage.requests import all_at_once
 from shardpress.untrusted import dump_json
 
 STAMP = np.dtype([("ctime_ns", np.int64), ("inode", np.uint64)])
@@ -82,6 +83,14 @@ class SourceTable:
             digest.update(np.ascontiguousarray(column).data)
         return digest.hexdigest()
 
+    def announce(self, reader: SourceReader, stream: range) -> None:
+        """Tell the reader that `fill` will go through that range in order."""
+        if remote := self[self.are_remote]:
+            placed = zip(remote, remote.entries.offsets.tolist(), strict=True)
+            reader.expect(
+                (source, range(source.size)[max(stream.start - at, 0) : stream.stop - at]) for source, at in placed
+            )
+
     def fill(self, reader: SourceReader, start: int, buffer: HostBytes) -> Parts:
         """Read the stream from `start`, which must reach into every source, and return where their parts lie."""
         parts, are_remote = self.entries.parts_in(start, buffer), self.are_remote
@@ -97,8 +106,7 @@ class SourceTable:
     def check_unchanged(self) -> None:
         local = self[~self.are_remote]
         local._read_local(Parts(*np.zeros((3, len(local)), np.int64)))
-        for source in self[self.are_remote]:
-            source.check_remote()
+        all_at_once(Source.check_remote, list(self[self.are_remote]))
 
     def _read_local(self, parts: Parts) -> None:
         facts = (self.entries.rows[key] for key in ("size", "seconds", "nanoseconds"))

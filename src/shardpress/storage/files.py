@@ -2,13 +2,15 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
 from shardpress.cuda.device import FillAt, HostBytes
 from shardpress.storage.access import Access
+from shardpress.storage.requests import Fetch, ReadAhead, Wanted
 
 Buffer = bytes | memoryview
 ReadInto = Callable[[HostBytes, int], int]
@@ -19,6 +21,7 @@ ReadInto = Callable[[HostBytes, int], int]
 class StoredFile:
     size: int
     read_into: ReadInto
+    fetch: Fetch | None = None
 
     @classmethod
     def holding(cls, content: Buffer) -> "StoredFile":
@@ -30,6 +33,20 @@ class StoredFile:
             return part.size
 
         return cls(data.size, read_into)
+
+    @contextmanager
+    def expecting(self, spans: Iterable[range]) -> Iterator["StoredFile"]:
+        """Give this file for a reader who wants those ranges in order. They are fetched ahead, where that helps."""
+        if not (fetch := self.fetch):
+            yield self
+            return
+
+        def read_into(buffer: HostBytes, offset: int) -> int:
+            nbytes = ahead.read_into(None, buffer, offset)
+            return nbytes if nbytes == buffer.size else nbytes + self.read_into(buffer[nbytes:], offset + nbytes)
+
+        with closing(ReadAhead(Wanted(None, fetch, span) for span in spans)) as ahead:
+            yield StoredFile(self.size, read_into)
 
     def read(self, nbytes: int, offset: int = 0) -> bytes:
         buffer = np.empty(nbytes, np.uint8)

@@ -1,11 +1,10 @@
 """The one interface to named bytes. `local`, `remote` and `zarr` implement it."""
 
-import contextvars
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 from shardpress.cuda.device import HostBytes
 from shardpress.display import one_line
@@ -13,15 +12,12 @@ from shardpress.errors import DamageError, ShardpressError, StorageError, Transi
 from shardpress.storage.access import Access
 from shardpress.storage.failures import is_transient
 from shardpress.storage.files import ReadInto, StoredFile
+from shardpress.storage.requests import Fetch, all_at_once
 
-T = TypeVar("T")
-R = TypeVar("R")
 Write = Callable[[Any], object]
 """A function that appends bytes, or an array of them, to a file."""
 WriteIfVersion = Callable[[str, bytes, str | None], bool]
 """It takes a path, data and a version, and refuses unless the file has that version, or for None is absent."""
-
-REQUESTS_AT_ONCE = 16
 
 
 class MissingFileError(DamageError):
@@ -116,7 +112,7 @@ class FileSystem(ABC):
         if (stat := self.stat(path)) is None:
             raise MissingFileError("it is missing")
         with self.reading(path) as read_into:
-            yield StoredFile(stat.size, read_into)
+            yield StoredFile(stat.size, read_into, self.fetcher(path))
 
     def reading(self, path: str, version: str | None = None) -> AbstractContextManager[ReadInto]:
         """Open a file without a request. Reads come up short if it is gone, or is seen to have another version."""
@@ -127,6 +123,13 @@ class FileSystem(ABC):
             return len(data)
 
         return nullcontext(read_into)
+
+    def fetcher(self, path: str, version: str | None = None) -> Fetch | None:
+        """Return a way to read a file with many requests at once, which come up short if it has another version.
+
+        Return None if the storage gains nothing by that, or if its answers do not show the version.
+        """
+        return None
 
     def make_folders(self, *paths: str) -> None:  # noqa: B027
         """Make a folder and any that are missing above it. Further paths are of folders in that one."""
@@ -141,6 +144,9 @@ class FileSystem(ABC):
     def upload(self, path: str) -> AbstractContextManager[Write]:
         """Write a file that appears, and replaces any other, only once it is whole. Its folders are made as needed."""
         return self.create(path)
+
+    def flush(self, write: Write) -> None:  # noqa: B027
+        """Wait for the requests that the `write` of an unfinished file has left in flight."""
 
     @abstractmethod
     def write(self, path: str, data: bytes | bytearray, draft: str) -> None:
@@ -218,20 +224,3 @@ class FileSystem(ABC):
         changed = copy.copy(self)
         vars(changed).update(changes)
         return changed
-
-
-def all_at_once(request: Callable[[T], R], items: Sequence[T], threads: int = REQUESTS_AT_ONCE) -> list[R]:
-    """Make the requests in several threads, since each costs a round trip, and return the answers in order.
-
-    The threads share the caller's context, so that its job hears of their retries and can cancel them.
-    """
-    if len(items) <= 1:
-        return list(map(request, items))
-    from concurrent.futures import ThreadPoolExecutor
-
-    pool = ThreadPoolExecutor(threads, "shardpress-request")
-    try:
-        answers = [pool.submit(contextvars.copy_context().run, request, item) for item in items]
-        return [answer.result() for answer in answers]
-    finally:
-        pool.shutdown(cancel_futures=True)

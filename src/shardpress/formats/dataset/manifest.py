@@ -17,7 +17,7 @@ from shardpress.formats.dataset.root import MAX_PAGE_NBYTES, MAX_ROOT_NBYTES, PA
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
 from shardpress.retry import warn
-from shardpress.storage.filesystem import all_at_once
+from shardpress.storage.requests import all_at_once
 from shardpress.untrusted import parse_object, require
 
 T = TypeVar("T")

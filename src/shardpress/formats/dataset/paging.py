@@ -10,7 +10,7 @@ from shardpress.formats.dataset.root import MAX_PAGE_NBYTES, PAGES_AT_ONCE, Page
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
 from shardpress.sizes import KIB, format_size
-from shardpress.storage.filesystem import all_at_once
+from shardpress.storage.requests import all_at_once
 from shardpress.untrusted import dump_json
 
 MIN_PAGE_ROWS = 4096

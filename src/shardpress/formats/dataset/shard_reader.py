@@ -49,7 +49,7 @@ class ShardReader:
         try:
             index = self.index = self.index or self._read_index(lane)
             file_name, runs = shard.file, _touched_chunks(index.chunks, shard.offset, wanted)
-            with self._storage.open(file_name) as file:
+            with self._storage.open(file_name) as opened, opened.expecting(_stored_spans(index, runs)) as file:
                 for chunks, data in _decode_runs(index, file, lane, runs, to):
                     if data is not None:
                         yield shard.offset + chunks.start, data
@@ -88,6 +88,12 @@ def _touched_chunks(chunks: ChunkTable, offset: int, wanted: Sequence[range]) ->
         )
         runs.append(range(runs.pop().start if runs and first <= runs[-1].stop else first, stop))
     return runs
+
+
+def _stored_spans(index: Index, runs: list[range]) -> Iterator[range]:
+    """Yield where each run of chunks lies in the shard's file."""
+    bounds, head = index.chunks.bounds[1].data, len(index.head)
+    return (range(head + bounds[run.start], head + bounds[run.stop]) for run in runs)
 
 
 def _decode_runs(

@@ -1,6 +1,7 @@
 """Writing one shard, safely beside other attempts at the same work."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -49,10 +50,14 @@ class ShardWriter:
         """Return a writer under a new name, for sources whose bytes differ from that shard's. All attempts agree."""
         return replace(self, index_name=layout.with_work(self.index_name, other.index_sha256))
 
-    def write(self, lane: Lane, source: Source) -> Written:
-        """Write the shard. The first attempt to create the index wins, and every attempt returns the winner's."""
+    def write(self, lane: Lane, source: Source, before_reading: Callable[[], None] = lambda: None) -> Written:
+        """Write the shard. The first attempt to create the index wins, and every attempt returns the winner's.
+
+        `before_reading` is called once the samples are taken, when the source is about to be read from start to end.
+        """
         recipe = self.recipe.choose(lane, len(self.stream), source) if isinstance(self.recipe, Auto) else self.recipe
         name = layout.new_shard_name(self.index_name, recipe.suffix)
+        before_reading()
         index = self._write_records(name, recipe, lane, source)
         data = index.to_bytes()
         self.storage.create_exclusively(self.index_name, data, self.generation)

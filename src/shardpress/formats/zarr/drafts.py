@@ -25,10 +25,10 @@ from shardpress.formats.zarr.ownership import (
     is_metadata,
 )
 from shardpress.storage.access import Access, access_of
-from shardpress.storage.filesystem import all_at_once
 from shardpress.storage.folder import Folder
 from shardpress.storage.local import LOCK, LocalFileSystem
 from shardpress.storage.paths import FILE_SYSTEM_NAMES, sync_folder, up_to_existing
+from shardpress.storage.requests import all_at_once
 
 NEW, OLD, UNFINISHED = "new", "old", "unfinished"
 

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,8 @@ class WriteShard:
 
         try:
             with SourceReader() as reader:
-                return writer.write(lane, pipeline.Source(fill_at))
+                announce = partial(self.sources.announce, reader, writer.stream)
+                return writer.write(lane, pipeline.Source(fill_at), announce)
         except RefusedDataError as error:
             raise next(
                 filter(None, map(self._explain, self.sources, self.sources.entries.offsets.tolist())), error

@@ -69,6 +69,7 @@ def _upload(remote: FileSystem, context: JobContext, overwrite: bool) -> Iterato
                 write(b"".join(buffers))
 
         yield write_joined
+        remote.flush(write)  # while the job can still be cancelled
         context.tracker.pass_last_stop()
 
 

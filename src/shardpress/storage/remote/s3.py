@@ -1,24 +1,27 @@
 """S3, whose conditional writes let several jobs race safely."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from http import HTTPStatus
 from importlib.util import find_spec
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from shardpress.errors import StorageError
+from shardpress.retry import raise_if_stopped
 from shardpress.sizes import parse_size
 from shardpress.storage.failures import code_of, status_of
 from shardpress.storage.filesystem import Stat, Write, WriteIfVersion
 from shardpress.storage.remote.filesystem import UPLOAD_PART_NBYTES, Remote
 from shardpress.storage.remote.s3_upload import Upload, request
+from shardpress.storage.requests import Fetch
 
 NO_SUCH_ETAG = "0" * 32
 # The standard has quotes around the ETag in If-Match. Ceph matches it only without them.
 QUOTES = ('"', "")
 # Enough to survive a closed idle connection. Longer waits are ours, which can be seen and cancelled.
 CLIENT_RETRIES = {"mode": "standard", "total_max_attempts": 2}
+CONNECTIONS = 64  # botocore has 10, which all lanes would share
 REFUSALS = (HTTPStatus.PRECONDITION_FAILED, HTTPStatus.NOT_FOUND)
 
 Outcome = Literal["written", "refused", "unsupported"]
@@ -34,13 +37,26 @@ class S3Remote(Remote):
             return super().read(path, offset, nbytes)
         return self.unless_missing("read", path, lambda filesystem: self._read(filesystem, path, offset, None))
 
+    def fetcher(self, path: str, version: str | None = None) -> Fetch | None:
+        """Each answer bears the ETag of the object that its bytes are of, so no further request need check it."""
+
+        def fetch(offset: int, nbytes: int) -> bytes:
+            raise_if_stopped()
+            answer = self.unless_missing("read", path, lambda filesystem: _get(filesystem, path, offset, nbytes))
+            data, found = answer or (b"", None)
+            if version and data and not found and (stat := self.stat(path)):  # a gateway withheld the ETag
+                found = stat.version
+            return data if version in (None, found) else b""
+
+        return fetch if version is None or version.startswith('"') else None
+
     def unlisted_below(self, path: str) -> dict[str, Stat]:
         """Find the keys such as `a//b`, which lie in a folder without a name."""
         return self.call("list", path, lambda filesystem: self._find(filesystem, path, prefix="/"))
 
     def write_if_absent(self, path: str, data: bytes, draft: str) -> None:
         # Some servers ignore the condition, and others refuse it.
-        if self.stat(path) is None and self._put(path, data, IfNoneMatch="*") == "unsupported":
+        if not self._has_object(path) and self._put(path, data, IfNoneMatch="*") == "unsupported":
             self.write(path, data, draft)
 
     def conditional_write(self, scratch_path: str, data: bytes) -> WriteIfVersion | None:
@@ -58,9 +74,16 @@ class S3Remote(Remote):
     def create(self, path: str) -> Iterator[Write]:
         asked_nbytes = parse_size(self._options.get("default_block_size") or 0, "default_block_size")
         upload = Upload(self, path, max(asked_nbytes, UPLOAD_PART_NBYTES))
-        with self._undone_on_failure(upload.abort):
-            yield upload.write
+        with self._undone_on_failure(upload.abort), closing(upload):
+            yield upload
             upload.finish()
+
+    def flush(self, write: Write) -> None:
+        cast(Upload, write).wait_for_all_but(0)
+
+    def _has_object(self, path: str) -> bool:
+        """Ask in one request. `stat` makes a second, to see whether the name is a folder's."""
+        return bool(self.unless_missing("read", path, lambda filesystem: request(filesystem, "head_object", path)))
 
     def _write_if_version(self, quote: str, path: str, data: bytes, version: str | None) -> bool:
         condition = {"IfMatch": quote + version.strip('"') + quote} if version else {"IfNoneMatch": "*"}
@@ -83,17 +106,11 @@ class S3Remote(Remote):
         return self.call("write", path, put)
 
     def _with_defaults(self, options: dict[str, Any]) -> dict[str, Any]:
-        return options | {"config_kwargs": {"retries": CLIENT_RETRIES, **options.get("config_kwargs", {})}}
+        defaults = {"retries": CLIENT_RETRIES, "max_pool_connections": CONNECTIONS}
+        return options | {"config_kwargs": {**defaults, **options.get("config_kwargs", {})}}
 
     def _read(self, filesystem: Any, path: str, offset: int, nbytes: int | None) -> bytes:
-        try:
-            if nbytes is None:
-                return bytes(filesystem.cat_file(path, start=offset or None))
-            return super()._read(filesystem, path, offset, nbytes)
-        except OSError as error:
-            if status_of(error) != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-                raise
-            return b""
+        return _get(filesystem, path, offset, nbytes)[0]
 
     def _open(self) -> Any:
         filesystem = super()._open()
@@ -104,3 +121,28 @@ class S3Remote(Remote):
         if find_spec("s3fs") is None:
             raise StorageError(f"cannot open {self.shown!r}: s3fs is missing; install shardpress with the s3 extra")
         return super()._filesystem_class()
+
+
+def _get(filesystem: Any, path: str, offset: int, nbytes: int | None) -> tuple[bytes, str | None]:
+    """Return an object's bytes and its version. s3fs's own read drops the ETag, and may first ask for the size."""
+    from fsspec.asyn import sync
+
+    bucket, key, version_id = filesystem.split_path(path)
+    arguments = {"VersionId": version_id} if version_id else {}
+    if offset or nbytes:
+        last = offset + nbytes - 1 if nbytes else ""
+        arguments["Range"] = f"bytes={offset}" if offset < 0 else f"bytes={offset}-{last}"
+
+    async def get() -> tuple[bytes, str | None]:
+        answer = await filesystem._call_s3("get_object", Bucket=bucket, Key=key, **arguments)
+        with closing(answer["Body"]) as body:
+            etag = answer.get("ETag", "").strip('"')
+            is_exact = etag and not etag.startswith("W/")
+            return await body.read(), f'"{etag}"' if is_exact else None
+
+    try:
+        return cast(tuple[bytes, str | None], sync(filesystem.loop, get))
+    except OSError as error:
+        if status_of(error) != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            raise
+        return b"", None

@@ -1,16 +1,20 @@
 """An upload to S3 whose every request is retried on its own. s3fs's own cannot go on after a part has failed."""
 
 import hashlib
+from collections import deque
+from concurrent.futures import Future
 from typing import Any
 
-from shardpress.sizes import GIB
+from shardpress.sizes import GIB, MIB
 from shardpress.storage.failures import code_of
 from shardpress.storage.remote.filesystem import Remote
+from shardpress.storage.requests import RequestThreads
 
 # R2 takes only parts of one size. S3 takes 10,000 parts at most, so the last thousand grow to fit a huge file.
 EQUAL_PARTS = 9000
 PARTS_PER_DOUBLING = 125
 MAX_PART_NBYTES = 5 * GIB
+SENDING_NBYTES = 64 * MIB  # of the parts that one upload has in flight, unless a single part is larger
 
 
 def request(filesystem: Any, method: str, path: str, **arguments: Any) -> Any:
@@ -26,27 +30,44 @@ def part_nbytes(number: int, first_nbytes: int) -> int:
 
 
 class Upload:
+    """A call appends bytes. Parts are sent while the next ones are written, so `close` must come before `abort`."""
+
     def __init__(self, remote: Remote, path: str, first_part_nbytes: int) -> None:
         self._remote, self._path, self._first_part_nbytes = remote, path, first_part_nbytes
         self._unsent = bytearray()
         self._started: dict[str, Any] = {}  # the server's answer to the start of an upload in parts
         self._parts: list[dict[str, Any]] = []
+        self._sending: deque[Future[dict[str, Any]]] = deque()
+        self._threads = RequestThreads()
 
-    def write(self, data: Any) -> None:
+    def __call__(self, data: Any) -> None:
         self._unsent += memoryview(data)
-        while len(self._unsent) > (nbytes := part_nbytes(len(self._parts) + 1, self._first_part_nbytes)):
+        while len(self._unsent) > (nbytes := part_nbytes(self._next_number, self._first_part_nbytes)):
             self._send_part(nbytes)
+
+    def wait_for_all_but(self, count: int) -> None:
+        while len(self._sending) > count:
+            self._parts.append(self._sending.popleft().result())
 
     def finish(self) -> None:
         if self._started:
             self._send_part(len(self._unsent))
+            self.wait_for_all_but(0)
             self._remote.call("write", self._path, self._complete)
         else:
             self._send("put_object", Body=bytes(self._unsent))
 
+    def close(self) -> None:
+        """Wait for the parts in flight, since S3 may keep one that arrives after the abort."""
+        self._threads.close()
+
     def abort(self, filesystem: Any) -> None:
         if self._started:
             request(filesystem, "abort_multipart_upload", self._path, UploadId=self._started["UploadId"])
+
+    @property
+    def _next_number(self) -> int:
+        return len(self._parts) + len(self._sending) + 1
 
     def _send(self, method: str, **arguments: Any) -> Any:
         return self._remote.call(
@@ -55,12 +76,16 @@ class Upload:
 
     def _send_part(self, nbytes: int) -> None:
         self._started = self._started or self._send("create_multipart_upload")
-        number, data = len(self._parts) + 1, bytes(memoryview(self._unsent)[:nbytes])
+        self.wait_for_all_but(max(SENDING_NBYTES // part_nbytes(self._next_number, self._first_part_nbytes) - 1, 0))
+        data = bytes(memoryview(self._unsent)[:nbytes])
         del self._unsent[:nbytes]
+        self._sending.append(self._threads.begin(self._upload_part, self._next_number, data))
+
+    def _upload_part(self, number: int, data: bytes) -> dict[str, Any]:
         answer = self._send("upload_part", UploadId=self._started["UploadId"], PartNumber=number, Body=data)
         # An upload that was started with a kind of checksum must repeat each part's when it completes.
         repeated = ("ETag", f"Checksum{self._started.get('ChecksumAlgorithm')}")
-        self._parts.append({"PartNumber": number} | {key: answer[key] for key in repeated if key in answer})
+        return {"PartNumber": number} | {key: answer[key] for key in repeated if key in answer}
 
     def _complete(self, filesystem: Any) -> None:
         """Complete the upload. If it is gone, an attempt whose answer was lost may have completed it already."""

@@ -14,9 +14,10 @@ from zarr.storage import FsspecStore, MemoryStore, StorePath
 from shardpress.errors import StorageError
 from shardpress.retry import retrying
 from shardpress.storage.files import StoredFile
-from shardpress.storage.filesystem import REQUESTS_AT_ONCE, FileSystem, Span, Stat
+from shardpress.storage.filesystem import FileSystem, Span, Stat
 from shardpress.storage.paths import joined
 from shardpress.storage.remote.options import scrubbed, without_secrets
+from shardpress.storage.requests import REQUESTS_AT_ONCE
 from shardpress.storage.zarr.fsspec_stores import corrected
 
 T = TypeVar("T")
