@@ -38,12 +38,15 @@ static i64 encode_ans_body(Item item, Bytes content, Room out, u8* scratch, cons
       continue;
     }
     split_floats(row, item, planes);
-    for (i64 plane = 0, at = index * layout.raw_planes; plane < layout.raw_planes; plane++, at++)
-      memcpy(at < layout.raw_count ? raw[at] : cargo[at - layout.raw_count], planes[byte_of_plane(plane, item)],
-             ROW_LENGTH);
-    for (int stream = 0; stream < layout.streams; stream++)
-      memcpy(symbols[stream * layout.rows + index], planes[byte_of_plane(layout.raw_planes + stream, item)],
-             ROW_LENGTH);
+    for (int plane = 0; plane < layout.raw_planes; plane++) {
+      const i64 at = index * layout.raw_planes + plane;
+      u8* target = at < layout.raw_count ? raw[at] : cargo[at - layout.raw_count];
+      memcpy(target, planes[byte_of_plane(plane, item)], ROW_LENGTH);
+    }
+    for (int stream = 0; stream < layout.streams; stream++) {
+      const u8* coded = planes[byte_of_plane(layout.raw_planes + stream, item)];
+      memcpy(symbols[stream * layout.rows + index], coded, ROW_LENGTH);
+    }
   }
   for (int stream = 0; stream < layout.streams && position != NO_ROOM; stream++)
     position = write_stream(scratch + stream * layout.rows * ROW_LENGTH, layout.rows, strands,
@@ -54,9 +57,11 @@ static i64 encode_ans_body(Item item, Bytes content, Room out, u8* scratch, cons
 // Adds a row's raw planes to its coded ones, and writes its content.
 static void put_row(Item item, AnsLayout layout, const u8* raw, Plane* cargo, Plane* planes, i64 index, Room out) {
   const i64 start = index * layout.row_nbytes, nbytes = smaller(out.size - start, layout.row_nbytes);
-  for (i64 plane = 0, at = index * layout.raw_planes; plane < layout.raw_planes; plane++, at++)
-    memcpy(planes[byte_of_plane(plane, item)],
-           at < layout.raw_count ? raw + at * ROW_LENGTH : cargo[at - layout.raw_count], ROW_LENGTH);
+  for (int plane = 0; plane < layout.raw_planes; plane++) {
+    const i64 at = index * layout.raw_planes + plane;
+    const u8* source = at < layout.raw_count ? raw + at * ROW_LENGTH : cargo[at - layout.raw_count];
+    memcpy(planes[byte_of_plane(plane, item)], source, ROW_LENGTH);
+  }
   u8 row[MAX_PLANES * ROW_LENGTH];
   if (item.kind != INTEGER) join_floats(planes, item, row);
   memcpy(out.data + start, item.kind == INTEGER ? planes[0] : row, nbytes);

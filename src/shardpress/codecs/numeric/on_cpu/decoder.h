@@ -29,16 +29,19 @@ static bool read_values(TileReader* tile, const Mapping* mapping, SymbolReader* 
 
 // Writes the runs from `position` on, and returns where they end, or NO_ROOM.
 static i64 repeat_values(const u64* lengths, const u64* values, int count, Item item, Room out, i64 position) {
-  enum { STRIDE_NBYTES = 32 };
+  const i64 stride_nbytes = sizeof(Quad);
   const u64 spreader = UINT64_MAX / item.mask;
   for (int run = 0; run < count; run++) {
     const i64 end = position + ((i64)(u32)lengths[run] + 1) * item.nbytes;
     if (end > out.size) return NO_ROOM;
     const u64 pattern = (values[run] & item.mask) * spreader;
     // Whole strides spill into the next runs, but spare most runs a loop whose end could not be predicted.
-    for (; position < end && position + STRIDE_NBYTES <= out.size; position += STRIDE_NBYTES)
-      for (int i = 0; i < STRIDE_NBYTES; i += 8) store(out.data + position + i, 8, pattern);
-    for (; position < end; position += item.nbytes) store(out.data + position, item.nbytes, pattern);
+    const Quad stride = {pattern, pattern, pattern, pattern};
+    if (end + stride_nbytes <= out.size) do
+        memcpy(out.data + position, &stride, stride_nbytes);
+      while ((position += stride_nbytes) < end);
+    else
+      for (; position < end; position += item.nbytes) store(out.data + position, item.nbytes, pattern);
     position = end;
   }
   return position;

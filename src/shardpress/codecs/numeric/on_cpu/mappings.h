@@ -93,5 +93,5 @@ static void apply_mapping(const Mapping* mapping, Item item, u64* restrict value
   else if (mapping->kind == DECIMAL)
     for (int i = 0; i < count; i++) values[i] = bits_of_float32((i32)(base + values[i] * factor) / power);
   else if (mapping->kind == DICTIONARY)
-    for (int i = 0; i < count; i++) values[i] = mapping->entries[(u8)values[i]];
+    _Pragma("GCC unroll 8") for (int i = 0; i < count; i++) values[i] = mapping->entries[values[i] % MAX_ENTRIES];
 }

@@ -36,7 +36,7 @@ static void measure_distances(const Tile* tile, Item item, Distances* restrict d
   for (int i = 0; i < length; i++) lengths[i] = bit_length_by_floats(zigzag(tile->latents[i] - median, item.bits, 0));
   store_numbers(distances->of_latents, length, 1, lengths);
   for (const u8* group = distances->of_latents; group < distances->of_latents + length; group += GROUP_LENGTH) {
-    u8 most = 0;
+    u8 most = 0;  // GCC finds it in one vector only if the loop stays a loop
     _Pragma("GCC unroll 1") for (int j = 0; j < GROUP_LENGTH; j++) most = group[j] > most ? group[j] : most;
     distances->groups_at[most]++;
     distances->greatest = larger(distances->greatest, most);

@@ -13,18 +13,12 @@ INLINE u32 code_of(u32 frequency, u32 offset, u32 symbol) {
   return frequency << FREQUENCY_SHIFT | offset << OFFSET_SHIFT | symbol;
 }
 
-// Adds a symbol to a state that has room for it. Floats divide in vectors, and their quotient is off by 1 at most.
-INLINE u32 with_symbol(i32 state, u32 code) {
-  const i32 frequency = code >> FREQUENCY_SHIFT, guess = (float)state / frequency;
-  const i32 rest = (u32)state - (u32)guess * frequency, quotient = guess + (rest >= frequency) - (rest < 0);
-  return state + quotient * (FREQUENCY_TOTAL - frequency) + (code >> OFFSET_SHIFT & OFFSET_MASK);
-}
+enum { LANES = 8 };
+typedef i32 Lanes __attribute__((vector_size(4 * LANES), aligned(4)));
+typedef float FloatLanes __attribute__((vector_size(4 * LANES)));
 
 #ifdef __AVX2__
 #include <immintrin.h>
-
-enum { LANES = 8 };
-typedef i32 Lanes __attribute__((vector_size(4 * LANES), aligned(4)));
 
 // For each mask of lanes: how many chosen lanes come before each lane, and the chosen lanes in order.
 static Lanes ranks_in[1 << LANES], lanes_in[1 << LANES];
@@ -35,19 +29,16 @@ __attribute__((constructor)) static void fill_lane_tables(void) {
       ranks_in[mask][lane] = rank, lanes_in[mask][rank] = lane;
 }
 
-// Single loads beat the instruction that gathers, on many CPUs by far.
-INLINE Lanes look_up(const u32* table, const u32* at, u32 mask) {
-  return (Lanes){table[at[0] & mask], table[at[1] & mask], table[at[2] & mask], table[at[3] & mask],
-                 table[at[4] & mask], table[at[5] & mask], table[at[6] & mask], table[at[7] & mask]};
-}
-
 INLINE __m256i permuted(__m256i values, Lanes order) { return _mm256_permutevar8x32_epi32(values, (__m256i)order); }
 
-// Both load or store eight words, however few they need. The room for the strand's states allows for that.
+// These two do what their plain forms below do. They load or store eight words however few they need, which the room
+// for the strand's states allows. Codes are loaded singly, which on many CPUs beats a gather by far.
 INLINE bool read_step(u32* states, const u32* codes, Bytes* words, u32* found) {
   for (int first = STATES - LANES; first >= 0; first -= LANES) {
     Lanes state = *(Lanes*)(states + first);
-    const Lanes code = *(Lanes*)(found + first) = look_up(codes, states + first, OFFSET_MASK);
+    Lanes code = {};
+    for (int lane = 0; lane < LANES; lane++) code[lane] = codes[states[first + lane] & OFFSET_MASK];
+    *(Lanes*)(found + first) = code;
     state = (code >> FREQUENCY_SHIFT) * (state >> FREQUENCY_BITS) + (code >> OFFSET_SHIFT & OFFSET_MASK);
     const Lanes is_low = state < LOWEST_STATE;
     const int mask = _mm256_movemask_ps((__m256)is_low);
@@ -58,45 +49,69 @@ INLINE bool read_step(u32* states, const u32* codes, Bytes* words, u32* found) {
   return true;
 }
 
-INLINE u8* write_step(u32* states, const u32* codes, const u32* symbols, u8* out) {
+INLINE u8* shed_words(u32* states, const u32* codes, const u8* symbols, u32* found, u8* out) {
   for (int first = 0; first < STATES; first += LANES) {
-    Lanes state = *(Lanes*)(states + first);
-    const Lanes code = look_up(codes, symbols + first, ALPHABET - 1), frequency = code >> FREQUENCY_SHIFT;
-    const Lanes is_full = state >> FULL_SHIFT >= frequency;
+    const Lanes state = *(Lanes*)(states + first);
+    Lanes code = {};
+    for (int lane = 0; lane < LANES; lane++) code[lane] = codes[symbols[STEPS * (first + lane)]];
+    *(Lanes*)(found + first) = code;
+    const Lanes is_full = state >> FULL_SHIFT >= code >> FREQUENCY_SHIFT;
     const int mask = _mm256_movemask_ps((__m256)is_full);
     const __m256i shed = permuted((__m256i)(state & 0xFFFF), lanes_in[mask]);
     _mm_storeu_si128((__m128i*)out, _mm_packus_epi32(_mm256_castsi256_si128(shed), _mm256_extracti128_si256(shed, 1)));
     out += 2 * count_ones(mask);
-    state >>= is_full & 16;
-    for (int lane = 0; lane < LANES; lane++) states[first + lane] = with_symbol(state[lane], code[lane]);
+    *(Lanes*)(states + first) = state >> (is_full & 16);
   }
   return out;
 }
 #else
-// Puts the code of each state's symbol into `found`. Returns false if the words run out.
+// Takes a symbol from each state, and puts its code into `found`. Returns false if the words run out.
+// There are several short loops, since the arithmetic is vectorised only when it is apart from the look-ups.
 INLINE bool read_step(u32* states, const u32* codes, Bytes* words, u32* found) {
-  for (int lane = STATES - 1; lane >= 0; lane--) {
-    const u32 code = found[lane] = codes[states[lane] & OFFSET_MASK];
-    const u32 state =
-        (code >> FREQUENCY_SHIFT) * (states[lane] >> FREQUENCY_BITS) + (code >> OFFSET_SHIFT & OFFSET_MASK);
-    const u32 is_low = state < LOWEST_STATE;
-    if ((words->size -= 2 * is_low) < 0) return false;
-    states[lane] = state << 16 * is_low | (load(words->data + words->size, 2) & -is_low);
+  for (int lane = 0; lane < STATES; lane++) found[lane] = codes[states[lane] & OFFSET_MASK];
+  u32 count = 0;
+  for (int lane = 0; lane < STATES; lane++) {
+    const u32 frequency = found[lane] >> FREQUENCY_SHIFT, offset = found[lane] >> OFFSET_SHIFT & OFFSET_MASK;
+    states[lane] = frequency * (states[lane] >> FREQUENCY_BITS) + offset;
+    count += states[lane] < LOWEST_STATE;
+  }
+  if ((words->size -= 2 * count) < 0) return false;
+  const u8* word = words->data + words->size;
+  u32 next[STATES];
+  for (int lane = 0; lane < STATES; word += 2 * (states[lane++] < LOWEST_STATE)) next[lane] = load(word, 2);
+  for (int lane = 0; lane < STATES; lane++) {
+    const u32 is_low = -(states[lane] < LOWEST_STATE);
+    states[lane] ^= (states[lane] ^ (states[lane] << 16 | next[lane])) & is_low;
   }
   return true;
 }
 
-// Returns where the words end. It needs room for a word from every state.
-INLINE u8* write_step(u32* states, const u32* codes, const u32* symbols, u8* out) {
-  u32 found[STATES];
+// Makes room in each state for its symbol, and puts that symbol's code into `found`. Returns where the words end.
+INLINE u8* shed_words(u32* states, const u32* codes, const u8* symbols, u32* found, u8* out) {
   for (int lane = 0; lane < STATES; lane++) {
-    found[lane] = codes[symbols[lane]];
-    const u32 is_full = states[lane] >> FULL_SHIFT >= found[lane] >> FREQUENCY_SHIFT;
-    store(out, 2, states[lane]);
+    const u32 state = states[lane], code = found[lane] = codes[symbols[STEPS * lane]];
+    const u32 is_full = state >> FULL_SHIFT >= code >> FREQUENCY_SHIFT;
+    states[lane] = state >> 16 * is_full;
+    store(out, 2, state);
     out += 2 * is_full;
-    states[lane] >>= 16 * is_full;
   }
-  for (int lane = 0; lane < STATES; lane++) states[lane] = with_symbol(states[lane], found[lane]);
   return out;
 }
 #endif
+
+// Adds a symbol to each state, and returns where the words end. It needs room for a word from every state.
+// The symbols lie STEPS apart, as in a row.
+INLINE u8* write_step(u32* states, const u32* codes, const u8* symbols, u8* out) {
+  u32 found[STATES];
+  out = shed_words(states, codes, symbols, found, out);
+  for (int first = 0; first < STATES; first += LANES) {
+    const Lanes state = *(Lanes*)(states + first), code = *(Lanes*)(found + first), frequency = code >> FREQUENCY_SHIFT;
+    // Floats can be divided in vectors. That is off by 1 at most, so the guess is up to 2 short, as the rest shows.
+    const FloatLanes ratio =
+        __builtin_convertvector(state, FloatLanes) / __builtin_convertvector(frequency, FloatLanes);
+    const Lanes guess = __builtin_convertvector(ratio, Lanes) - 1, rest = state - guess * frequency;
+    const Lanes quotient = guess - ((frequency - 1 - rest) >> 31) - ((2 * frequency - 1 - rest) >> 31);
+    *(Lanes*)(states + first) = state + quotient * (FREQUENCY_TOTAL - frequency) + (code >> OFFSET_SHIFT & OFFSET_MASK);
+  }
+  return out;
+}

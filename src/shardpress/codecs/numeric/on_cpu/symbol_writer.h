@@ -73,18 +73,12 @@ static i64 write_frequencies(const int* frequencies, Room out, i64 position, u32
 }
 
 // Codes the rows from the last to the first. Returns where the strand ends, or NO_ROOM.
-static i64 write_strand(const u32* codes, u32* restrict states, const u8* rows, i64 count, Room out, i64 end) {
-  while (count--) {
-    const u8* row = rows + count * ROW_LENGTH;
-    u32 symbols[STEPS][STATES];
-    for (int lane = 0; lane < STATES; lane++)
-      for (int step = 0; step < STEPS; step++)
-        symbols[step][lane] = load(row + STEPS * lane + step / 4 * 4, 4) >> step % 4 * 8 & 255;
+static i64 write_strand(const u32* codes, u32* restrict states, const u8* symbols, i64 rows, Room out, i64 end) {
+  for (i64 row = rows - 1; row >= 0; row--)
     for (int step = STEPS - 1; step >= 0; step--) {
       if (end + STATES_NBYTES > out.size) return NO_ROOM;  // that is also room for a word from every state
-      end = write_step(states, codes, symbols[step], out.data + end) - out.data;
+      end = write_step(states, codes, symbols + row * ROW_LENGTH + step, out.data + end) - out.data;
     }
-  }
   if (end + STATES_NBYTES > out.size) return NO_ROOM;
   memcpy(out.data + end, states, STATES_NBYTES);
   return end + STATES_NBYTES;
