@@ -10,6 +10,9 @@ import numpy as np
 import pytest
 
 import shardpress as sp
+from shardpress.cuda.device import HOST
+from shardpress.engine.devices import EXECUTORS
+from shardpress.engine.sizing import DISTANT_LANES
 from shardpress.storage import requests
 from shardpress.storage.requests import ReadAhead, Wanted
 from tests.support import files
@@ -102,6 +105,26 @@ def test_a_shard_is_fetched_once_in_pieces(s3, options):
     sp.decompress(f"{s3.url}/ds", "out", **options)
     assert were_together.is_set() and nbytes_fetched(s3, ".zst") == stored_size
     assert Path("out/noise").read_bytes() == NOISE
+
+
+def test_more_shards_are_under_way_than_there_are_cores(s3, options, monkeypatch):
+    monkeypatch.setattr(EXECUTORS.of(HOST), "lanes", 1)
+    for job in (
+        lambda: sp.compress("noise", f"{s3.url}/ds", chunk_size=1000, shard_size=10_000, **options),
+        lambda: sp.decompress(f"{s3.url}/ds", "out", **options),
+        lambda: sp.verify(f"{s3.url}/ds", **options),
+    ):
+        were_together = hold_until(s3, DISTANT_LANES, "GET", ".idx")
+        job()
+        assert were_together.is_set()
+
+
+def test_only_a_large_body_waits_to_be_asked_for(s3, options, monkeypatch):
+    monkeypatch.setattr("shardpress.storage.remote.s3.SMALL_BODY_NBYTES", len(NOISE) // 2)
+    waiting = []
+    s3.interfere = lambda request, proceed: waiting.append(request["PATH_INFO"]) if "HTTP_EXPECT" in request else None
+    sp.compress("noise", f"{s3.url}/ds", **options)
+    assert [Path(path).suffix for path in waiting] == [".zst"]
 
 
 @pytest.mark.parametrize("change", [NOISE[::-1], NOISE[:5], b"", None], ids=["other", "shorter", "empty", "gone"])

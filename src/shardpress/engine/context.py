@@ -34,6 +34,8 @@ class JobContext:
         self.tracker, self.notes = Tracker(), Notes()
         self.expect: Callable[[int], None] = lambda nbytes: None
         """Is told how many bytes a scan has found so far."""
+        self.is_distant = False
+        """Whether its tasks spend much of their time waiting for round trips."""
         self._started, self._logs = time.monotonic() - seconds, logs
 
     @property

@@ -14,7 +14,7 @@ from shardpress.engine.lane import Lane
 from shardpress.engine.lane_pool import LanePool
 from shardpress.engine.memory import Budget
 from shardpress.engine.progress import DONE, STORED, Tracker
-from shardpress.engine.sizing import SPARE_LANES, Sizing
+from shardpress.engine.sizing import SPARE_LANES, Sizing, distant_lanes
 from shardpress.engine.stages import READ, WRITE
 from shardpress.errors import TransientError
 from shardpress.latch import WAKE_SECONDS, Latch
@@ -58,6 +58,7 @@ class Executor:
 
     def __init__(self, device: Device, sizing: Sizing, pinned_budget: Budget | None = None) -> None:
         self.device, self.lanes, self.batch_nbytes = device, sizing.lanes, sizing.batch_nbytes
+        self._distant_lanes = distant_lanes(sizing) if device is HOST else 0
         self.pool = LanePool(device, sizing, pinned_budget)
         # Nothing blocks under it. A thread that is woken with a lock must still wait for the GIL, and others queue.
         self._lock = threading.Lock()
@@ -121,7 +122,8 @@ class Executor:
             run.ended.set()
 
     def _free_lanes(self, run: _Run) -> int:
-        free = self.lanes - self._running.total()
+        is_any_distant = any(other.context.is_distant for other in self._runs)  # all jobs share the further lanes
+        free = max(self.lanes, self._distant_lanes * is_any_distant) - self._running.total()
         return free if self._running[run.context.job_id] or free > 0 else free + SPARE_LANES
 
     def _start_threads(self, run: _Run) -> None:

@@ -11,6 +11,7 @@ from shardpress.errors import UsageError
 from shardpress.sizes import MIB, format_size, parse_size
 
 MAX_GPU_LANES = 16
+DISTANT_LANES = 8  # the least on the CPU for a job whose lanes wait for round trips
 SPARE_LANES = 1  # for a job that arrives while another holds all the rest
 GPU_BATCH_NBYTES = 64 * MIB
 CPU_BATCH_NBYTES = 4 * MIB  # stays in a core's share of the cache
@@ -52,6 +53,11 @@ def size_for_gpu(cores: int, free_nbytes: int) -> Sizing:
 
 def size_for_cpu(cores: int) -> Sizing:
     return _fitted(cores, CPU_BATCH_NBYTES, host_budget_nbytes())
+
+
+def distant_lanes(sizing: Sizing) -> int:
+    """As many of `DISTANT_LANES` as fit the budget."""
+    return int(min(DISTANT_LANES, sizing.budget_nbytes / (sizing.batch_nbytes * SHARE_PER_BATCH_BYTE) - SPARE_LANES))
 
 
 def host_budget_nbytes() -> int:

@@ -48,6 +48,7 @@ class RepairShard:
 
 class RepairPlan(Plan):
     def __init__(self, storage: Storage, context: JobContext) -> None:
+        context.is_distant = storage.filesystem.is_distant
         self._manifest = manifest = Manifest(storage)
         entries = manifest.entry_table(skip_lost=True)
         self._placed = entries[entries.stream_order()]

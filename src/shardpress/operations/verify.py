@@ -83,6 +83,7 @@ def placed_like(sources: SourceTable, entries: EntryTable, rows: Numbers) -> Sou
 
 class VerifyPlan(Plan):
     def __init__(self, storage: Storage, against: Selection | None, context: JobContext) -> None:
+        context.is_distant = storage.filesystem.is_distant
         try:
             self._manifest = manifest = Manifest(storage)
             entries = manifest.entry_table(skip_lost=True)
@@ -103,6 +104,7 @@ class VerifyPlan(Plan):
         self._source_count, self._compared = 0, None
         if against:
             sources = _scan(against, entries, context)
+            context.is_distant |= sources.are_any_distant
             self._source_count, self._compared = len(sources), self._match(sources, entries, context)
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:

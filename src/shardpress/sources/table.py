@@ -65,6 +65,10 @@ class SourceTable:
     def are_remote(self) -> NDArray[np.bool_]:
         return self.remotes.astype(bool)
 
+    @property
+    def are_any_distant(self) -> bool:
+        return any(remote.filesystem.is_distant for remote in self.remotes[self.are_remote])
+
     def placed(self, offsets: Numbers) -> "SourceTable":
         rows = self.entries.rows.copy()
         rows["offset"] = offsets

@@ -59,6 +59,8 @@ class FileSystem(ABC):
     access = Access()
     """The most that new files, and new folders from the root down, allow to other accounts."""
     has_folders = can_delete = True
+    is_distant = False
+    """Whether each request waits for a round trip, and many may wait at once."""
 
     def join(self, folder: str, name: str) -> str:
         return f"{folder}/{name}".rstrip("/")

@@ -106,6 +106,7 @@ class RestorePlan(Plan):
         umask: int,
         context: JobContext,
     ) -> None:
+        context.is_distant = storage.filesystem.is_distant
         self._manifest = Manifest(storage)
         self._files, self._salvage = as_files(entries := self._select(only)), salvage
         self._placed = entries[entries.stream_order()]

@@ -5,11 +5,12 @@ from contextlib import closing, contextmanager
 from functools import partial
 from http import HTTPStatus
 from importlib.util import find_spec
+from io import BytesIO
 from typing import Any, Literal, cast
 
 from shardpress.errors import StorageError
 from shardpress.retry import raise_if_stopped
-from shardpress.sizes import parse_size
+from shardpress.sizes import MIB, parse_size
 from shardpress.storage.failures import code_of, status_of
 from shardpress.storage.filesystem import Stat, Write, WriteIfVersion
 from shardpress.storage.remote.filesystem import UPLOAD_PART_NBYTES, Remote
@@ -22,12 +23,15 @@ QUOTES = ('"', "")
 # Enough to survive a closed idle connection. Longer waits are ours, which can be seen and cancelled.
 CLIENT_RETRIES = {"mode": "standard", "total_max_attempts": 2}
 CONNECTIONS = 64  # botocore has 10, which all lanes would share
+SMALL_BODY_NBYTES = MIB
 REFUSALS = (HTTPStatus.PRECONDITION_FAILED, HTTPStatus.NOT_FOUND)
 
 Outcome = Literal["written", "refused", "unsupported"]
 
 
 class S3Remote(Remote):
+    is_distant = True
+
     def make_folders(self, *paths: str) -> None:
         """Do nothing, since S3 has no folders, and s3fs would create a misspelt bucket."""
 
@@ -115,12 +119,23 @@ class S3Remote(Remote):
     def _open(self) -> Any:
         filesystem = super()._open()
         filesystem.retries = 1
+        if filesystem.session is None:
+            from aiobotocore.session import AioSession
+
+            filesystem.session = AioSession(**filesystem.kwargs)
+            filesystem.session.get_component("event_emitter").register_last("before-call.s3", _send_small_body_at_once)
         return filesystem
 
     def _filesystem_class(self) -> Any:
         if find_spec("s3fs") is None:
             raise StorageError(f"cannot open {self.shown!r}: s3fs is missing; install shardpress with the s3 extra")
         return super()._filesystem_class()
+
+
+def _send_small_body_at_once(params: dict[str, Any], **_: object) -> None:
+    """Save the round trip in which botocore would ask whether it may send the body."""
+    if isinstance(body := params["body"], BytesIO) and len(body.getvalue()) <= SMALL_BODY_NBYTES:
+        params["headers"].pop("Expect", None)
 
 
 def _get(filesystem: Any, path: str, offset: int, nbytes: int | None) -> tuple[bytes, str | None]:
