@@ -12,7 +12,7 @@ def test_few_files_outside_its_folder_know_sparse24():
     words = re.compile("sparse24|NotSparse|NOT_SPARSE|2:4|pruned", re.IGNORECASE)
     knowing = {str(path.relative_to(PACKAGE)) for path in PACKAGE.rglob("*.py") if words.search(path.read_text())}
     assert {name for name in knowing if not name.startswith("codecs/sparse24/")} == {
-        "codecs/registry.py",
+        "codecs/registered.py",
         # The rest are public: the module for pruning, a status, and sparse products.
         "__init__.py",
         "sparse24.py",

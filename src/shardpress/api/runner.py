@@ -107,8 +107,10 @@ class Runner:
 
     def _plan_and_run(self, planner: Planner, files: SharedFiles, job: LocalJob) -> Report:
         context = job.context
-        if self.device != "cpu" and not self.wants_own_cluster(sys.maxsize):
-            context.expect = HeadStart.expect
+        if not self.wants_own_cluster(sys.maxsize):
+            context.may_use_cpu = partial(HeadStart.would_use_cpu, self.device)
+            if self.device != "cpu":
+                context.expect = HeadStart.expect
         with planned(planner, context) as plan:
             if self.wants_own_cluster(plan.nbytes or 0):
                 return self._run_on_own_cluster(plan, files, job)

@@ -1,7 +1,9 @@
-"""Every command with its flags. The help names codecs, filters and goals itself, since their modules need NumPy."""
+"""Every command with its flags. The help names filters and goals itself, since their modules need NumPy."""
 
 from argparse import SUPPRESS
 from typing import Any, NamedTuple
+
+from shardpress.codecs.registered import REGISTERED
 
 Flag = tuple[list[str], dict[str, Any]]
 """The arguments of `ArgumentParser.add_argument`."""
@@ -61,12 +63,7 @@ COMPRESS = [
     choice(
         "--format", "auto|dataset|file", "auto writes a single file if there is one SRC and DEST is named like one."
     ),
-    value(
-        "--codec",
-        "NAME",
-        "One of: zstd, lz4, gzip, deflate, zlib, snappy, ans, bitpack, cascaded, sparse24, auto. "
-        "[default: DEST's own, or zstd]",
-    ),
+    value("--codec", "NAME", f"One of: {', '.join(REGISTERED)}, auto. [default: DEST's own, or zstd]"),
     value(
         "--level", "N", "From 1, the fastest, to 9, the densest. [default: 3; 1 for lz4, snappy, cascaded]", type=int
     ),

@@ -10,27 +10,15 @@ from shardpress.codecs.containers.container import Container
 from shardpress.codecs.filters import Filter
 from shardpress.codecs.numeric.item_types import ITEM_TYPES, ItemType
 from shardpress.codecs.numeric.structured import StructuredCodec
+from shardpress.codecs.registered import REGISTERED
 from shardpress.errors import DamageError, UnsupportedError, UsageError
 from shardpress.lazy_table import LazyTable, imported
 from shardpress.untrusted import field, require
 
 CodecOrFilter = TypeVar("CodecOrFilter", Codec, Filter)
 
-# One line for each codec: its folder, and its class there. In lower case, the class is the codec's name.
-_REGISTERED = (
-    "zstd:Zstd",
-    "lz4:Lz4",
-    "deflate:Gzip",
-    "deflate:Deflate",
-    "deflate:Zlib",
-    "snappy:Snappy",
-    "ans:Ans",
-    "bitpack:Bitpack",
-    "cascaded:Cascaded",
-    "sparse24:Sparse24",
-)
 CODECS: Mapping[str, type[Codec]] = LazyTable(
-    {line.partition(":")[2].lower(): partial(imported, "shardpress.codecs", line) for line in _REGISTERED}
+    {name: partial(imported, "shardpress.codecs", line) for name, line in REGISTERED.items()}
 )
 CONTAINERS: Mapping[str, Container] = LazyTable(
     {

@@ -36,6 +36,8 @@ class JobContext:
         """Is told how many bytes a scan has found so far."""
         self.is_distant = False
         """Whether its tasks spend much of their time waiting for round trips."""
+        self.may_use_cpu: Callable[[], bool] = lambda: False
+        """Whether a plan may start work on this process's CPU while it is being made."""
         self._started, self._logs = time.monotonic() - seconds, logs
 
     @property

@@ -53,6 +53,12 @@ class HeadStart:
             cls._spent_seconds = math.inf
             _in_background(start_gpu)
 
+    @classmethod
+    def would_use_cpu(cls, choice: str) -> bool:
+        """Whether a job would begin on the CPU. While CUDA starts it would not, since busy lanes slow that down."""
+        is_gpu_near = cls._spent_seconds == math.inf or EXECUTORS.has_started_gpu()
+        return choice == "cpu" or (choice == "auto" and not is_gpu_near)
+
     def run(self, tasks: Iterable[Task], *, most: float = float("inf"), in_order: bool = False) -> list[Any]:
         """Run the tasks, and return their results in any order."""
         if not self._has_head_start:

@@ -11,9 +11,9 @@ i64 copy_chunk(const CopyCall* call, i64 row) {
   return 0;
 }
 
-// Returns 1 if they differ.
+// Returns 0 if they are equal, and less if the target comes first.
 i64 compare_chunks(const CopyCall* call, i64 row) {
-  return call->sizes[row] && memcmp(call->targets[row], call->sources[row], call->sizes[row]);
+  return call->sizes[row] ? memcmp(call->targets[row], call->sources[row], call->sizes[row]) : 0;
 }
 
 typedef struct {

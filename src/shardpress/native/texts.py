@@ -109,6 +109,11 @@ class Texts:
         differ = for_each("compare_chunks", len(is_as_long), addresses[1:], addresses[:-1], self.sizes[1:] * is_as_long)
         return np.append(False, is_as_long & (differ == 0))[: len(self)]
 
+    def before(self, text: bytes) -> NDArray[np.bool_]:
+        """Which texts come before that one, byte by byte."""
+        other, sizes = Texts.split(text + b"\0"), np.minimum(self.sizes, len(text)) + 1
+        return for_each("compare_chunks", len(self), self.addresses(), other.addresses().repeat(len(self)), sizes) < 0
+
     def where(self, test: Callable[[str], object]) -> NDArray[np.bool_]:
         """Which texts pass a test. A run of equal ones is tested once."""
         is_first = ~self.repeats()

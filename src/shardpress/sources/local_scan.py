@@ -1,4 +1,4 @@
-"""Walking local folders, a level at a time. Plain files and folders go in batches, and the rest one by one."""
+"""Walking local folders, first names first. Plain files and folders go in batches, and the rest one by one."""
 
 import errno
 import os
@@ -28,6 +28,7 @@ from shardpress.storage.paths import is_within, open_without_blocking
 Inspect = Callable[[str, str], None]
 """Given a path, and the same with its symlinks resolved."""
 
+BATCH_ROWS = (1 << 11, 1 << 15)  # they start short, so that the first names are soon known
 KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: SYMLINK}
 SPECIAL_KINDS = {stat.S_IFSOCK: "socket", stat.S_IFIFO: "FIFO"}
 
@@ -37,9 +38,11 @@ class _Level(NamedTuple):
     names: Texts
     link_folders: NDArray[np.object_]
     """For each, the real folders of the links that were followed to reach it, or None."""
+    are_named: NDArray[np.bool_]
+    """Which ones the user named, so that they are followed if they are links."""
 
     def part(self, rows: Rows) -> "_Level":
-        return _Level(self.paths[rows], self.names[rows], self.link_folders[rows])
+        return _Level(self.paths[rows], self.names[rows], self.link_folders[rows], self.are_named[rows])
 
     def path(self, row: int) -> str:
         return os.fsdecode(self.paths.at(row))
@@ -55,6 +58,11 @@ class Walker:
         self._counted: set[Access] = set()
         self._counted_folders: set[str] = set()
         self._real_path = cache(os.path.realpath)
+        self._unvisited: list[_Level] = []
+
+    def next_name(self) -> bytes:
+        """The least name that the walk has yet to reach, if its starts are in order. At its end that is empty."""
+        return min((level.names.at(0) for level in self._unvisited), default=b"")
 
     def walk(self, starts: Iterable[Start]) -> Iterator[SourceTable]:
         are_named: dict[tuple[str, str], bool] = {}
@@ -63,30 +71,33 @@ class Walker:
                 self._enter(start, name)
                 are_named.setdefault((to_stored_name(start.path), name), start.follows_link)
         paths, names = (Texts.of([start[part] for start in are_named]) for part in range(2))
-        level, named = _Level(paths, names, np.full(len(paths), None)), np.array(list(are_named.values()), np.bool_)
-        found_nbytes = 0
-        while len(level.paths):
+        named = np.array(list(are_named.values()), np.bool_)
+        self._unvisited = [_Level(paths, names, np.full(len(paths), None), named)] if are_named else []
+        found_nbytes, length = 0, BATCH_ROWS[0]
+        while self._unvisited:
             self._context.raise_if_stopped()
+            level, rest = map(self._unvisited.pop().part, (slice(length), slice(length, None)))
+            length = min(length + len(level.paths) // 2, BATCH_ROWS[1])
             status, errors = batches.stat(level.paths, to_read=True)
             batches.raise_first(errors, "read", level.path)
             are_plain, are_folders = status["is_plain"] != 0, batches.are_of_type(status, stat.S_IFDIR)
             plain = self._describe_plain(level.part(are_plain), *picked(are_plain, status))
             found_nbytes += int(plain.entries.sizes.sum())
             self._context.expect(found_nbytes)
-            yield plain[plain.entries.names.sizes > 0]
             others = []
             for row in np.flatnonzero(~are_plain).tolist():
                 with storage_errors("read", level.path(row)):
-                    source = self._describe_other(level, row, named[row])
+                    source = self._describe_other(level, row)
                 if source:
                     others.append(source)
                     are_folders[row] = source.kind == FOLDER
-            yield SourceTable.of([source for source in others if source.name])
             level = self._children(level.part(are_folders))
             if len(are_named) > 1:  # a list may name a folder and then its contents
                 pairs = zip(level.paths.tolist(), level.names.tolist(), strict=True)
                 level = level.part(~np.fromiter(map(are_named.__contains__, pairs), np.bool_))
-            named = np.zeros(len(level.paths), np.bool_)
+            self._unvisited += [part for part in (rest, level) if len(part.paths)]
+            table = SourceTable.concatenated([plain, SourceTable.of(others)]) if others else plain
+            yield table[table.entries.names.sizes > 0]
 
     def count(self, access: Access) -> None:
         if access not in self._counted:
@@ -108,11 +119,12 @@ class Walker:
             folder = os.path.dirname(folder)
 
     def _children(self, folders: _Level) -> _Level:
+        folders = folders.part(Texts.joined(folders.names, b"/").order())  # "a.b/c" comes before "a/c"
         children, parents = batches.list_folders(folders.paths)
         separators = Texts.of(["", "/"])  # the root's path ends in one, and a start may have no name
         paths = Texts.joined(folders.paths[parents], separators[(folders.paths.sizes > 1)[parents] * 1], children)
         names = Texts.joined(folders.names[parents], separators[(folders.names.sizes > 0)[parents] * 1], children)
-        level = _Level(paths, names, folders.link_folders[parents])
+        level = _Level(paths, names, folders.link_folders[parents], np.zeros(len(paths), np.bool_))
         return level.part(~self._exclude.covered(names, paths)) if self._exclude else level
 
     def _describe_plain(self, level: _Level, status: NDArray[np.void]) -> SourceTable:
@@ -135,8 +147,8 @@ class Walker:
             EntryTable(level.names, rows, np.full(count, None)), level.paths, stamps, np.full(count, None)
         )
 
-    def _describe_other(self, level: _Level, row: int, is_named: bool) -> Source | None:
-        path, name = level.path(row), level.names.name(row)
+    def _describe_other(self, level: _Level, row: int) -> Source | None:
+        path, name, is_named = level.path(row), level.names.name(row), level.are_named[row]
         status = os.lstat(path)
         if stat.S_ISLNK(status.st_mode) and (is_named or self._follows(name)):
             status = self._follow(level, row, is_named) or status

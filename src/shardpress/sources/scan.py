@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from shardpress.sources.local_scan import Inspect, Walker
 from shardpress.sources.selection import FOLLOW, Selection
 from shardpress.sources.table import SourceTable
 from shardpress.storage.access import Access
+
+RUN_ROWS = 1 << 11
 
 
 class Scan(NamedTuple):
@@ -28,15 +31,27 @@ def scan(
     context: JobContext,
     inspect: Inspect = lambda path, real_path: None,
     follows: Callable[[str], bool] = lambda name: False,
+    preview: Callable[[SourceTable], None] = lambda run: None,
 ) -> Scan:
     """Find the selected files. `inspect` sees each start and followed link first, and may raise.
 
-    If the selection does not say whether to follow links, `follows` does so for each by its name.
+    If the selection does not say whether to follow links, `follows` does so for each by its name. `preview` gets runs
+    of sources while the scan goes on. End to end they are usually the start of the result.
     """
     if selection.links:
         follows = lambda name: selection.links == FOLLOW  # noqa: E731
     walker = Walker(selection.exclude, context, inspect, follows)
-    tables, found = list(walker.walk(selection.starts())), []
+    runs, tables, found = [], [], []
+    count, due = 0, RUN_ROWS
+    for table in walker.walk(selection.starts()):
+        tables.append(table)
+        if (count := count + len(table)) >= due:
+            waiting = SourceTable.concatenated(tables)
+            are_settled = waiting.entries.names.before(walker.next_name())
+            runs.append(_sorted(waiting[are_settled]))
+            preview(runs[-1])
+            tables = [waiting[~are_settled]]
+            count, due = 0, len(tables[0]) + RUN_ROWS  # so that no source is copied more than a few times
     for remote in selection.remotes:
         from shardpress.sources.remote_scan import walk_remote
 
@@ -46,14 +61,21 @@ def scan(
     if unfollowed := sorted(walker.unfollowed):
         context.warn(f"some links lead nowhere or in a circle, so they stay links: {some_of(unfollowed)}")
 
-    sources = SourceTable.concatenated([*tables, SourceTable.of(found)])
-    tables.clear()
-    sources = sources[sources.entries.names.order()]
+    runs.append(_sorted(SourceTable.concatenated([*tables, SourceTable.of(found)])))
+    ends = [run.entries.names.name(row) for run in runs if run for row in (0, -1)]
+    sources = SourceTable.concatenated(runs)
+    del runs, tables
+    if any(earlier > later for earlier, later in pairwise(ends)):
+        sources = _sorted(sources)
     repeats = sources.entries.names.repeats()
     for row in np.flatnonzero(repeats).tolist():
         if not _is_same_file(earlier := sources.source(row - 1), source := sources.source(row)):
             raise UsageError(f"{earlier.path!r} and {source.path!r} would both be stored as {source.name!r}")
     return Scan(sources[~repeats] if repeats.any() else sources, walker.access)
+
+
+def _sorted(sources: SourceTable) -> SourceTable:
+    return sources[sources.entries.names.order()]
 
 
 def _is_same_file(a: Source, b: Source) -> bool:

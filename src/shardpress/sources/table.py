@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from shardpress.cuda.device import HostBytes
+from shardpress.cuda.device import FillAt, HostBytes
 from shardpress.formats.dataset.entries import Entry
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.native.steps import Numbers, address_of
@@ -94,6 +94,17 @@ class SourceTable:
             reader.expect(
                 (source, range(source.size)[max(stream.start - at, 0) : stream.stop - at]) for source, at in placed
             )
+
+    def filler(self, reader: SourceReader, stream: range) -> FillAt:
+        """Of a table in stream order: a call that reads that range, by offsets from its start."""
+
+        def fill_at(offset: int, buffer: HostBytes) -> None:
+            part = stream[offset : offset + buffer.size]
+            self.within(part).fill(reader, part.start, buffer)
+            if part.stop == stream.stop:
+                reader.finish()  # before an index says that the shard is good
+
+        return fill_at
 
     def fill(self, reader: SourceReader, start: int, buffer: HostBytes) -> Parts:
         """Read the stream from `start`, which must reach into every source, and return where their parts lie."""

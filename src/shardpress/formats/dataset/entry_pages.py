@@ -114,8 +114,8 @@ def _groups_of(columns: dict[str, Any], names: list[str]) -> list[int] | int:
     if GROUP not in columns:
         return ANY_GROUP
     groups = field(columns, GROUP, dict)
-    are_valid = all(type(group) is int and NO_GROUP <= group < MAX_GROUP for group in groups.values())
-    require(are_valid, "a group is not valid")
+    are_numbers = set(map(type, groups.values())) <= {int}
+    require(are_numbers and all(NO_GROUP <= group < MAX_GROUP for group in {*groups.values()}), "a group is not valid")
     return [groups.get(name, ANY_GROUP) for name in names]
 
 

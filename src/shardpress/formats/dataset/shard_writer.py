@@ -1,15 +1,16 @@
 """Writing one shard, safely beside other attempts at the same work."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 from shardpress.engine import pipeline
 from shardpress.engine.auto import Auto
 from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.lane import Lane
-from shardpress.engine.pipeline import Source
+from shardpress.engine.pipeline import Encoded, Source
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError, StorageError
 from shardpress.formats.dataset import layout
@@ -50,15 +51,22 @@ class ShardWriter:
         """Return a writer under a new name, for sources whose bytes differ from that shard's. All attempts agree."""
         return replace(self, index_name=layout.with_work(self.index_name, other.index_sha256))
 
-    def write(self, lane: Lane, source: Source, before_reading: Callable[[], None] = lambda: None) -> Written:
+    def write(
+        self,
+        lane: Lane,
+        source: Source,
+        before_reading: Callable[[], None] = lambda: None,
+        begun: Sequence[Encoded] = (),
+    ) -> Written:
         """Write the shard. The first attempt to create the index wins, and every attempt returns the winner's.
 
         `before_reading` is called once the samples are taken, when the source is about to be read from start to end.
+        `begun` is the first chunks, if they are encoded already.
         """
         recipe = self.recipe.choose(lane, len(self.stream), source) if isinstance(self.recipe, Auto) else self.recipe
         name = layout.new_shard_name(self.index_name, recipe.suffix)
         before_reading()
-        index = self._write_records(name, recipe, lane, source)
+        index = self._write_records(name, recipe, lane, source, begun)
         data = index.to_bytes()
         self.storage.create_exclusively(self.index_name, data, self.generation)
         winner = self._winner(self._stored_index(), index, data, lane) or self._repair(index, data, lane)
@@ -66,12 +74,16 @@ class ShardWriter:
             self.storage.delete(name)
         return winner
 
-    def _write_records(self, name: str, recipe: Recipe, lane: Lane, source: Source) -> Index:
+    def _write_records(self, name: str, recipe: Recipe, lane: Lane, source: Source, begun: Sequence[Encoded]) -> Index:
         head, tail = recipe.container.head(recipe.chunk_size), recipe.container.tail()
         sizes, tables = ChunkTable.covering(len(self.stream), recipe.chunk_size), []
+        if begun:
+            done = ChunkTable.joined([chunks for chunks, _ in begun])
+            lane.tick(done.size, done.stored_size)
+            sizes = sizes[range(len(done), len(sizes))]
         with self.storage.filesystem.create(self.storage.path_of(name)) as write:
             write(head)
-            for chunks, records in pipeline.encode(lane, recipe, sizes, source):
+            for chunks, records in chain(begun, pipeline.encode(lane, recipe, sizes, source)):
                 write(records)
                 tables.append(chunks)
             write(tail)

@@ -2,7 +2,8 @@
 
 import hashlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from shardpress.codecs.batch import starts_of
-from shardpress.cuda.device import HostBytes
 from shardpress.engine import pipeline
 from shardpress.engine.auto import Auto
 from shardpress.engine.context import JobContext
@@ -28,6 +28,7 @@ from shardpress.jobs.reports import CompressReport
 from shardpress.operations.compress.arrangement import arrange
 from shardpress.operations.compress.assembly import WritePlan, check_shard_count
 from shardpress.operations.compress.destination import Destination
+from shardpress.operations.compress.early import EarlyEncoder, Piece
 from shardpress.operations.compress.options import CompressOptions, identity_of
 from shardpress.sources.contents import check_still_floats
 from shardpress.sources.files import Source, SourceReader
@@ -43,6 +44,8 @@ class WriteShard:
     writer: ShardWriter
     sources: SourceTable
     segment_start: int = 0
+    early: Sequence[Piece] = ()
+    """The start of the shard, as far as it was encoded during the scan."""
 
     def __call__(self, lane: Lane) -> Written:
         writer = self.writer
@@ -58,16 +61,12 @@ class WriteShard:
                 return writer.adopted(earlier)
             writer = writer.beside(earlier.shard)
 
-        def fill_at(offset: int, buffer: HostBytes) -> None:
-            part = self.writer.stream[offset : offset + buffer.size]
-            self.sources.within(part).fill(reader, part.start, buffer)
-            if offset + buffer.size == len(self.writer.stream):
-                reader.finish()  # before an index says that the shard is good
-
+        early = itertools.takewhile(lambda piece: piece.is_made_of(self.sources), self.early)
         try:
             with SourceReader() as reader:
+                source = pipeline.Source(self.sources.filler(reader, writer.stream))
                 announce = partial(self.sources.announce, reader, writer.stream)
-                return writer.write(lane, pipeline.Source(fill_at), announce)
+                return writer.write(lane, source, announce, [part for piece in early for part in piece.encoded])
         except RefusedDataError as error:
             raise next(
                 filter(None, map(self._explain, self.sources, self.sources.entries.offsets.tolist())), error
@@ -86,7 +85,15 @@ def plan_compress(selection: Selection, storage: Storage, options: CompressOptio
     destination = Destination(storage, options)
     if not destination.finished_work:  # or else only the sources can tell whether this job repeats that one
         destination.refuse_if_occupied()
-    sources, access = scan(selection, context, destination.refuse_overlap)
+    method = destination.options.method
+    is_plain = not (method.uses_items or selection.remotes or (destination.holds_dataset and not options.overwrite))
+    recipe = method.template if is_plain and isinstance(method.template, Recipe) else None
+    with closing(EarlyEncoder(recipe, context)) as early:
+        return _plan(selection, destination, early, context)
+
+
+def _plan(selection: Selection, destination: Destination, early: EarlyEncoder, context: JobContext) -> Plan:
+    sources, access = scan(selection, context, destination.refuse_overlap, preview=early.add)
     if not sources:
         raise UsageError("there is nothing to compress: every source is excluded or skipped")
     if not selection.links:
@@ -105,15 +112,17 @@ def plan_compress(selection: Selection, storage: Storage, options: CompressOptio
         return ConfirmPlan(destination, sources)
     if destination.finished_work:
         destination.refuse_if_occupied()
-    return CompressPlan(destination, sources, work, context)
+    return CompressPlan(destination, sources, work, early.pieces, context)
 
 
 class CompressPlan(WritePlan):
     nbytes: int
 
-    def __init__(self, destination: Destination, sources: SourceTable, work: str, context: JobContext) -> None:
+    def __init__(
+        self, destination: Destination, sources: SourceTable, work: str, early: dict[int, Piece], context: JobContext
+    ) -> None:
         super().__init__(destination, context)
-        self._work, options = work, destination.options
+        self._work, self._early, options = work, early, destination.options
         order, self._segments, self._lossy = arrange(sources, options.method, options.raw, context)
         sizes, offsets = sources.entries.sizes[order], np.empty_like(order)
         offsets[order] = self._first_offset + starts_of(sizes)
@@ -170,7 +179,11 @@ class CompressPlan(WritePlan):
         digest = hashlib.sha256(dump_json(work)).hexdigest()
         storage, generation = self._destination.storage.strict(), self._destination.generation
         index_name = layout.index_name(self._first_shard + number, generation, digest)
-        return WriteShard(ShardWriter(storage, generation, recipe, index_name, stream), sources, segment_start)
+        early, offset = [], stream.start
+        while offset in self._early and self._early[offset].stream.stop <= stream.stop:
+            early.append(self._early.pop(offset))
+            offset = early[-1].stream.stop
+        return WriteShard(ShardWriter(storage, generation, recipe, index_name, stream), sources, segment_start, early)
 
 
 def _digest_of_job(sources: SourceTable, options: CompressOptions) -> str:
