@@ -104,7 +104,7 @@ def _plan(selection: Selection, destination: Destination, early: EarlyEncoder, c
     if not sources.entries.are(*content_kinds).any():
         destination.refuse_replacing_with_nothing("the sources hold no files, as if a disk were not mounted")
     destination.restrict(access)
-    context.is_distant = storage.filesystem.is_distant or sources.are_any_distant
+    context.is_distant = destination.storage.filesystem.is_distant or sources.are_any_distant
     work = _digest_of_job(sources, destination.options)
     if work == destination.finished_work:
         from shardpress.operations.compress.confirm import ConfirmPlan
