@@ -76,7 +76,7 @@ class Walker:
         found_nbytes, length = 0, BATCH_ROWS[0]
         while self._unvisited:
             self._context.raise_if_stopped()
-            level, rest = map(self._unvisited.pop().part, (slice(length), slice(length, None)))
+            level = self._take(length)
             length = min(length + len(level.paths) // 2, BATCH_ROWS[1])
             status, errors = batches.stat(level.paths, to_read=True)
             batches.raise_first(errors, "read", level.path)
@@ -95,9 +95,22 @@ class Walker:
             if len(are_named) > 1:  # a list may name a folder and then its contents
                 pairs = zip(level.paths.tolist(), level.names.tolist(), strict=True)
                 level = level.part(~np.fromiter(map(are_named.__contains__, pairs), np.bool_))
-            self._unvisited += [part for part in (rest, level) if len(part.paths)]
+            self._unvisited += [level] if len(level.paths) else []
             table = SourceTable.concatenated([plain, SourceTable.of(others)]) if others else plain
             yield table[table.entries.names.sizes > 0]
+
+    def _take(self, count: int) -> _Level:
+        """Take so many unvisited rows, from the deepest level up."""
+        parts: list[_Level] = []
+        while self._unvisited and count:
+            part, rest = map(self._unvisited.pop().part, (slice(count), slice(count, None)))
+            self._unvisited += [rest] if len(rest.paths) else []
+            parts.append(part)
+            count -= len(part.paths)
+        paths, names, link_folders, are_named = zip(*parts, strict=True)
+        return _Level(
+            Texts.concatenated(paths), Texts.concatenated(names), np.hstack(link_folders), np.hstack(are_named)
+        )
 
     def count(self, access: Access) -> None:
         if access not in self._counted:
