@@ -145,6 +145,16 @@ def small_jobs() -> str:
     return table(["Job", "Seconds"], [[row["job"], rate(row["seconds"])] for row in Result.load("small-jobs").rows])
 
 
+def s3() -> str:
+    result, tools = Result.load("s3"), ("shardpress", "s5cmd")
+    figures = ("{seconds:.1f}", "{cpu_seconds:.1f}", "{requests:,}", "{most_in_flight}")
+    rows = [
+        [job, *(" / ".join(result.cell(figure, job=job, tool=tool) for tool in tools) for figure in figures)]
+        for job in result.values("job")
+    ]
+    return table(["Job: shardpress / s5cmd", "Seconds", "CPU seconds", "Requests", "Most in flight"], rows)
+
+
 TABLES: dict[str, Callable[[], str]] = {
     make.__name__: make
     for make in (
@@ -164,5 +174,6 @@ TABLES: dict[str, Callable[[], str]] = {
         regressions,
         monitoring,
         small_jobs,
+        s3,
     )
 }
