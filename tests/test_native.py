@@ -68,3 +68,10 @@ def test_a_zstd_batch_is_coded_as_its_chunks_are_alone():
         alone = [codec.decode_batch([frame], [len(chunk)]) for frame, chunk in zip(frames, chunks, strict=True)]
         assert list(together.statuses) == [own.statuses[0] for own in alone]
         assert list(map(bytes, together)) == [bytes(own[0]) for own in alone]
+
+
+def test_a_zstandard_without_calls_for_batches_codes_them_too(monkeypatch):
+    monkeypatch.setattr(zstandard, "backend_features", set())
+    monkeypatch.delattr(zstandard, "BufferWithSegments")
+    codec, chunks = sp.get_codec("zstd"), [b"one" * 9, b"two" * 9]
+    assert list(map(bytes, codec.decode_batch(list(codec.encode_batch(chunks)), [27, 27]))) == chunks

@@ -18,6 +18,7 @@ from shardpress.sizes import MIB
 MOST_NBYTES = 32 * MIB
 SMALLEST_WINDOW_LOG = 10
 BLOCK_LOG = 17
+BATCH_FEATURES = {"multi_compress_to_buffer", "multi_decompress_to_buffer"}
 
 
 class _Contexts(threading.local):
@@ -64,6 +65,8 @@ def decode_together(codec: Zstd, chunks: Batch, out: Output) -> bool:
 
 def _is_ordinary(chunks: Batch, out: Output, decoded_sizes: Numbers) -> bool:
     """Whether it has several chunks, none of them empty or out of bounds, and is small enough to be held twice."""
+    if not BATCH_FEATURES.issubset(zstandard.backend_features):  # as in builds on the system's libzstd, or on CFFI
+        return False
     are_inside = chunks._are_inside(chunks.sizes) & out._are_inside(out.capacities)
     return len(chunks) > 1 and bool((are_inside & (decoded_sizes > 0)).all() and decoded_sizes.sum() <= MOST_NBYTES)
 
