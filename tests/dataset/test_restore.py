@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import shardpress as sp
-from shardpress.storage import paths
+from shardpress.storage import batches, paths
 from tests.support import files
 from tests.support.steps import fail_natively, failing_with
 
@@ -132,3 +132,14 @@ def test_a_failed_sync_fails_the_restore(monkeypatch):
     monkeypatch.setattr("shardpress.operations.restore.target.sync_file_system", lambda _: paths.sync_file_system(-1))
     with pytest.raises(sp.StorageError, match="Bad file descriptor"):
         sp.decompress("ds", "out")
+
+
+def test_a_write_that_times_out_is_tried_again(tmp_path, monkeypatch):
+    def time_out_once():
+        monkeypatch.setattr(batches, "run", real)
+        return np.array([errno.ETIMEDOUT])
+
+    real = batches.run
+    fail_natively(monkeypatch, "write_part", time_out_once)
+    sp.decompress("ds", "out")
+    assert files.contents_of(tmp_path / "out") == CONTENTS

@@ -60,7 +60,12 @@ def run(step: str, paths: Texts, *arguments: int | NDArray[Any], base: int = NO_
 def raise_first(errors: Numbers, action: str, path_at: Callable[[int], str]) -> None:
     for row in np.flatnonzero(errors)[:1].tolist():
         with storage_errors(action, path_at(row)):
-            raise OSError(errors[row], os.strerror(errors[row]))
+            raise error_of(errors[row])
+
+
+def error_of(code: np.int64) -> OSError:
+    """Python chooses a subclass, such as `TimeoutError`, only for a plain int."""
+    return OSError(int(code), os.strerror(int(code)))
 
 
 def stat(paths: Texts, *, base: int = NO_BASE, to_read: bool = False) -> tuple[NDArray[np.void], Numbers]:

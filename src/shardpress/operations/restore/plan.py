@@ -57,7 +57,7 @@ class RestoreShard:
                 errors = batches.run("write_part", files.names, offsets + rooms[rows], *memory, base=base, threads=1)
                 for row in np.flatnonzero(errors).tolist():
                     with _writing(os.path.join(self.staging, to_native_path(files.names.name(row)))):
-                        raise OSError(errors[row], os.strerror(errors[row]))
+                        raise batches.error_of(errors[row])
         return reader.faults
 
     def _wanted(self) -> list[range]:
