@@ -143,3 +143,11 @@ def test_a_write_that_times_out_is_tried_again(tmp_path, monkeypatch):
     fail_natively(monkeypatch, "write_part", time_out_once)
     sp.decompress("ds", "out")
     assert files.contents_of(tmp_path / "out") == CONTENTS
+
+
+@pytest.mark.parametrize("seconds", [-(2**63), 2**63 - 1])
+def test_the_farthest_times_of_a_file_system_come_back(seconds):
+    os.utime("d/a.txt", (seconds, seconds))
+    sp.compress("d", "far")
+    sp.decompress("far", "out")
+    assert os.stat("out/d/a.txt").st_mtime_ns == os.stat("d/a.txt").st_mtime_ns

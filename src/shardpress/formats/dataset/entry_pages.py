@@ -24,7 +24,7 @@ MAX_MODE, MAX_GROUP = 0o7777, (1 << 32) - 1
 
 def to_json(entries: EntryTable) -> bytes:
     rows = entries.rows
-    fits = np.abs(rows["seconds"]).max(initial=0) < MAX_INT64 // NANOSECONDS  # as until the year 2262
+    fits = np.abs(rows["seconds"], dtype=float).max(initial=0) < MAX_INT64 // NANOSECONDS  # as until the year 2262
     times = rows["seconds"].astype(np.int64 if fits else object) * NANOSECONDS + rows["nanoseconds"]
     dense = {
         "name": _dump_texts(entries.names),
@@ -75,8 +75,8 @@ def from_columns(columns: dict[str, Any], count: int, stream_size: int) -> Entry
     rows["has_mode"][list(modeless)] = False
 
     times = list_field(columns, "mtime_ns", int, count)
-    farthest = max(max(times, default=0), -min(times, default=0))
-    require(farthest // NANOSECONDS < MAX_INT64, "an entry has an impossible time")
+    farthest = max(max(times, default=0), ~min(times, default=0))  # 64 bits reach one further below zero
+    require(farthest // NANOSECONDS <= MAX_INT64, "an entry has an impossible time")
     nanoseconds: NDArray[Any] = np.array(times, np.int64 if farthest <= MAX_INT64 else object)
     rows["seconds"], rows["nanoseconds"] = nanoseconds // NANOSECONDS, nanoseconds % NANOSECONDS
 
