@@ -151,3 +151,12 @@ def test_the_farthest_times_of_a_file_system_come_back(seconds):
     sp.compress("d", "far")
     sp.decompress("far", "out")
     assert os.stat("out/d/a.txt").st_mtime_ns == os.stat("d/a.txt").st_mtime_ns
+
+
+@pytest.mark.skipif(os.geteuid(), reason="only root can give files to any group")
+def test_an_old_folder_that_keeps_its_mode_gives_no_warning():
+    os.chown("d/sub", -1, 1234)
+    os.chmod("d/sub", 0o775)
+    sp.compress("d", "team")
+    assert sp.decompress("team", ".", overwrite=True).warnings == []
+    assert os.stat("d/sub").st_mode & 0o777 == 0o775

@@ -67,18 +67,19 @@ class Target:
     def publish(self, entries: EntryTable, lost: EntryTable) -> None:
         """Put the entries in their places, or else among the refused, and return once all of that is on disk."""
         folders = entries[entries.are(FOLDER) & self.staging.accepts(entries)]
+        new_folders = folders[~folders.names.among(self._old_folders)]
         with self._synced(), self.staging.opened() as staged, batches.opened_folder(self.folder) as out:
             self._delete(lost.names[self.staging.accepts(lost)], staged)
             self._finish_files(entries[entries.are(FILE) & self.staging.accepts(entries)], staged, out)
             self._make_symlinks(entries[entries.are(SYMLINK)], staged)
-            self._open_up(folders, self.staging.path, staged)
+            self._open_up(new_folders, self.staging.path, staged)
             unmoved = self._move_new_trees(staged, out)
             self._make_folders(sorted(unmoved - {""}), folders, out)
             rest = entries[entries.names.parents().among(unmoved)]
             for kind in (FILE, SYMLINK):
                 self._move(rest[rest.are(kind)], staged, out)
             self.staging.remove()
-            self._finish_folders(folders[self._overwrite | ~folders.names.among(self._old_folders)], out)
+            self._finish_folders(folders if self._overwrite else new_folders, out)
 
     def _path(self, name: str) -> str:
         return os.path.join(self.folder, to_native_path(name))
