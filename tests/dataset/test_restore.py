@@ -160,3 +160,21 @@ def test_an_old_folder_that_keeps_its_mode_gives_no_warning():
     sp.compress("d", "team")
     assert sp.decompress("team", ".", overwrite=True).warnings == []
     assert os.stat("d/sub").st_mode & 0o777 == 0o775
+
+
+@pytest.mark.skipif(os.geteuid(), reason="only root can give files to any group")
+@pytest.mark.parametrize("has_groups", [True, False])
+def test_a_copy_to_another_mount_is_for_the_same_group_or_none(monkeypatch, has_groups):
+    os.chown("d/a.txt", -1, 1234)
+    os.chmod("d/a.txt", 0o640)
+    os.symlink("a.txt", "d/link")
+    os.utime("d/link", (5, 5), follow_symlinks=False)
+    sp.compress("d", "team")
+    fail_natively(monkeypatch, "move_file", errno.EXDEV)
+    monkeypatch.setattr(os, "rename", failing_with(errno.EXDEV))
+    if not has_groups:
+        monkeypatch.setattr(os, "lchown", failing_with(errno.EPERM))
+    sp.decompress("team", "out")
+    made = os.stat("out/d/a.txt")
+    assert (made.st_gid, made.st_mode & 0o777) == ((1234, 0o640) if has_groups else (os.getegid(), 0o600))
+    assert os.lstat("out/d/link").st_mtime == 5

@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
+from shardpress.errors import unless_unsupported
 from shardpress.formats.dataset.entries import FILE, Entry
 from shardpress.formats.dataset.entry_table import ANY_GROUP, NANOSECONDS, EntryTable
 from shardpress.formats.dataset.names import to_native_path
@@ -76,6 +77,17 @@ def set_mode_and_time(path: str, mode: int, mtime_ns: int) -> None:
     paths = Texts.split(os.fsencode(path) + b"\0")
     _warn_of(batches.run("set_time", paths, *np.array(divmod(mtime_ns, NANOSECONDS))[:, None]), "times")
     set_modes(paths, np.array([mode & ~SET_ID_BITS]))
+
+
+def copy_group_and_time(original: os.stat_result, copy: str) -> None:
+    """Complete the copy of a file or symlink. If it cannot have the group, its own group gets no more than others."""
+    with suppress(OSError):
+        os.utime(copy, ns=(original.st_atime_ns, original.st_mtime_ns), follow_symlinks=False)
+    with suppress(OSError):
+        os.lchown(copy, -1, original.st_gid)
+    if os.lstat(copy).st_gid != original.st_gid and (extra := original.st_mode & ~(original.st_mode << 3) & 0o070):
+        with unless_unsupported():
+            os.chmod(copy, stat.S_IMODE(original.st_mode) & ~extra)
 
 
 def _warn_of(errors: Numbers, what: str) -> None:

@@ -21,7 +21,7 @@ from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.names import to_native_path
 from shardpress.native.texts import Texts, picked
 from shardpress.operations.restore.array_files import finish_staged, header_of, rooms_of
-from shardpress.operations.restore.modes import Modes, set_modes, set_times
+from shardpress.operations.restore.modes import Modes, copy_group_and_time, set_modes, set_times
 from shardpress.operations.restore.staging import OWNER_ONLY, REFUSED_NAME_ERRNOS, STAGING_PREFIX, Staging
 from shardpress.storage import batches
 from shardpress.storage.paths import sync_file_system
@@ -219,7 +219,10 @@ class Target:
     def _copy_over(self, staged: str, path: str) -> None:
         os.mkdir(beside := os.path.join(os.path.dirname(path), os.path.basename(self.staging.path)), OWNER_ONLY)
         try:
-            os.replace(shutil.move(staged, os.path.join(beside, "copy")), path)
+            status = os.lstat(staged)
+            copy = shutil.move(staged, os.path.join(beside, "copy"))
+            copy_group_and_time(status, copy)
+            os.replace(copy, path)
         finally:
             shutil.rmtree(beside)
 
