@@ -178,3 +178,16 @@ def test_a_copy_to_another_mount_is_for_the_same_group_or_none(monkeypatch, has_
     made = os.stat("out/d/a.txt")
     assert (made.st_gid, made.st_mode & 0o777) == ((1234, 0o640) if has_groups else (os.getegid(), 0o600))
     assert os.lstat("out/d/link").st_mtime == 5
+
+
+def test_others_may_write_in_a_folder_only_once_its_children_have_their_modes(monkeypatch):
+    def run(step, names, *arguments, real=batches.run, **options):
+        calls.append((step, names.tolist(), options.get("threads")))
+        return real(step, names, *arguments, **options)
+
+    os.chmod("d", 0o777)
+    sp.compress("d", "open")
+    calls = []
+    monkeypatch.setattr(batches, "run", run)
+    sp.decompress("open", "out")
+    assert calls[-1] == ("set_mode", ["d/sub", "d"], 1)

@@ -227,11 +227,12 @@ class Target:
             shutil.rmtree(beside)
 
     def _finish_folders(self, folders: EntryTable, out: int) -> None:
-        """Children come first and in order, since a folder's mode may shut us out of it."""
+        """Children come first and in order, since a folder's mode may shut us out, or let others swap in a symlink."""
         folders = folders[self.staging.accepts(folders)][::-1]
         modes = self.modes.safe(folders, batches.stat(folders.names, base=out)[0], self.folder)
         set_times(folders, out)
-        set_modes(folders.names, modes, out, threads=0 if (modes & stat.S_IXUSR).all() else 1)
+        needs_order = (modes & (stat.S_IXUSR | stat.S_IWGRP | stat.S_IWOTH) != stat.S_IXUSR).any()
+        set_modes(folders.names, modes, out, threads=1 if needs_order else 0)
 
 
 def already_exists(path: str) -> StorageError:
