@@ -3,19 +3,19 @@
 import errno
 import os
 
+import numpy as np
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import shardpress as sp
 from shardpress.engine.progress import Tracker
 from shardpress.errors import DeviceMemoryError, PoisonedDeviceError
-from shardpress.sources import files as sources
-from shardpress.storage import local
+from shardpress.storage import batches, local
 from tests.emulator import Emulator
 from tests.support import files, samples
 from tests.support.lanes import use_executor
 from tests.support.processes import wait_until
-from tests.support.steps import SMALL, failing_with
+from tests.support.steps import SMALL, fail_natively, failing_with
 
 DATA = samples.mixed(3000)
 
@@ -30,7 +30,7 @@ def failing_at(calls, function, code=errno.ESTALE):
     return lambda *given, **more: (failing_with(code) if next(numbers) in calls else function)(*given, **more)
 
 
-@pytest.mark.parametrize(("module", "name"), [(sources, "read_at"), (os, "fsync"), (os, "link"), (os, "replace")])
+@pytest.mark.parametrize(("module", "name"), [(os, "fsync"), (os, "link"), (os, "replace")])
 def test_a_failure_of_any_one_call_is_overcome(monkeypatch, quick_retries, module, name):
     function = getattr(module, name)
     for call in range(100):
@@ -42,24 +42,35 @@ def test_a_failure_of_any_one_call_is_overcome(monkeypatch, quick_retries, modul
     assert 3 <= call < 99
 
 
+def test_a_failed_read_of_a_source_is_overcome(monkeypatch, quick_retries):
+    def fail_once():
+        monkeypatch.setattr(batches, "run", real)
+        return np.array([errno.ESTALE])
+
+    real = batches.run
+    fail_natively(monkeypatch, "read_part", fail_once)
+    assert "trying again" in sp.compress("data", "ds", **SMALL).report.warnings[0]
+    assert sp.open("ds").read("data") == DATA
+
+
 def test_the_waits_grow_and_then_it_gives_up(monkeypatch):
     waits = []
     monkeypatch.setattr(Tracker, "sleep", lambda self, seconds: waits.append(seconds))
-    monkeypatch.setattr(sources, "read_at", failing_with(errno.ETIMEDOUT))
+    fail_natively(monkeypatch, "read_part", errno.ETIMEDOUT)
     with pytest.raises(sp.StorageError, match=r"timed out \(tried 7 times\)"):
         sp.compress("data", "ds")
     assert waits == sorted(waits) and len(waits) == 6 and 10 < sum(waits) < 21
 
 
 def test_a_lasting_error_is_not_retried(monkeypatch):
-    monkeypatch.setattr(sources, "read_at", failing_at({0}, sources.read_at, errno.EACCES))
+    fail_natively(monkeypatch, "read_part", errno.EACCES)
     with pytest.raises(sp.StorageError, match=r"Permission denied$"):
         sp.compress("data", "ds")
 
 
 def test_cancel_ends_a_wait(monkeypatch, caplog):
     monkeypatch.setattr("shardpress.retry.DELAYS_SECONDS", [10**6])
-    monkeypatch.setattr(sources, "read_at", failing_with(errno.ESTALE))
+    fail_natively(monkeypatch, "read_part", errno.ESTALE)
     job = sp.submit("data", "ds")
     wait_until(lambda: "trying again" in caplog.text)
     assert sp.get_job(job.id).cancel()
