@@ -72,14 +72,14 @@ def test_our_clusters_listen_on_loopback_and_need_keys(cluster):
 @pytest.fixture(params=["here", "current client"])
 def held_job(request, tmp_path, monkeypatch):
     """A job whose reads wait for `release`. The user's client has threads as workers, so that they wait too."""
-    reading, release, read_at = threading.Event(), threading.Event(), sources.read_at
+    reading, release, read = threading.Event(), threading.Event(), sources.read_unchanged
 
     def held_read(*arguments):
         reading.set()
         release.wait()
-        return read_at(*arguments)
+        return read(*arguments)
 
-    monkeypatch.setattr(sources, "read_at", held_read)
+    monkeypatch.setattr(sources, "read_unchanged", held_read)
     source = files.write(tmp_path / "data", {"mixed": samples.mixed(1_000_000)})
     options = {"processes": False, "n_workers": 1, "threads_per_worker": 2, "dashboard_address": "127.0.0.1:0"}
     with nullcontext() if request.param == "here" else distributed.Client(host="127.0.0.1", protocol="tcp", **options):

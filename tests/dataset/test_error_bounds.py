@@ -11,7 +11,7 @@ import pytest
 
 import shardpress as sp
 from shardpress.codecs.bitpack import Bitpack
-from shardpress.sources import files as sources
+from shardpress.storage import batches
 from tests.support import files
 from tests.support.arrays import SMALL, as_npy, field, load, sizes_by_dtype, steps
 from tests.support.steps import Steps
@@ -153,7 +153,8 @@ def test_a_bound_that_cannot_apply_is_refused(tmp_path, monkeypatch, source, opt
 
 
 def test_a_file_that_gets_a_header_unnoticed_is_never_committed(monkeypatch):
-    monkeypatch.setattr(sources, "_is_as_scanned", lambda source, now: True)
+    run = batches.run
+    monkeypatch.setattr(batches, "run", lambda *given, **more: run(*given, **more).clip(min=0))  # never CHANGED
     job = Steps("bare", raw=True, dtype="f32", error_bound=BOUND)
     Path("bare").write_bytes(as_npy(FIELD[32:]))
     with pytest.raises(sp.StorageError, match="changed while"):
