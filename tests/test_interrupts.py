@@ -79,6 +79,8 @@ def interrupted_in_its_sleep(then=lambda: None):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_at_every_step_from_the_call_to_the_wait(monkeypatch, name):
+    with producer(monkeypatch), interrupted_in_its_sleep():  # a first call imports, which Python cannot stop cleanly
+        CALLS[name]()
     others, steps, steps_in_wait = job_threads(), itertools.count(), 0
     while steps_in_wait < 12:  # twice round its loop
         with producer(monkeypatch):
