@@ -15,6 +15,7 @@ logger = logging.getLogger("shardpress")
 
 RETRY_TOPIC = "retry"
 MAX_NOTED_RETRIES = 8
+DECODING_SPEEDUP = 2  # of a whole job on the CPU, over compressing
 
 
 @dataclass
@@ -33,7 +34,7 @@ class JobContext:
         self.job_id = job_id
         self.tracker, self.notes = Tracker(), Notes()
         self.expect: Callable[[int], None] = lambda nbytes: None
-        """Is told how many bytes a scan has found so far."""
+        """Is told while planning how much work there is at least, in bytes to compress."""
         self.is_distant = False
         """Whether its tasks spend much of their time waiting for round trips."""
         self.may_use_cpu: Callable[[], bool] = lambda: False

@@ -47,7 +47,7 @@ class HeadStart:
 
     @classmethod
     def expect(cls, nbytes: int) -> None:
-        """Start CUDA at once if a job will compress so much that it is sure to want a GPU."""
+        """Start CUDA at once if a job has so much to do that it is sure to want a GPU."""
         is_due = cls._spent_seconds <= REPAYING_SECONDS and nbytes >= LONG_NBYTES_PER_CORE * usable_cores()
         if is_due and can_try_gpu():
             cls._spent_seconds = math.inf

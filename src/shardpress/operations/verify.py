@@ -8,7 +8,7 @@ import numpy as np
 
 from shardpress.cuda.device import HostBytes
 from shardpress.display import some_of
-from shardpress.engine.context import JobContext
+from shardpress.engine.context import DECODING_SPEEDUP, JobContext
 from shardpress.engine.executor import Task
 from shardpress.engine.lane import Lane
 from shardpress.engine.method import lossy_codec_of
@@ -86,6 +86,7 @@ class VerifyPlan(Plan):
         context.is_distant = storage.filesystem.is_distant
         try:
             self._manifest = manifest = Manifest(storage)
+            context.expect(manifest.root.size // DECODING_SPEEDUP)
             entries = manifest.entry_table(skip_lost=True)
             self._placed = entries[entries.stream_order()]
             entries.folders  # noqa: B018

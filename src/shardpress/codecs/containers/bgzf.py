@@ -2,8 +2,10 @@
 
 from dataclasses import asdict, dataclass
 
+from shardpress.codecs.batch import Batch, Output
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.end_to_end import EndToEnd
+from shardpress.codecs.containers.together import convert_together
 from shardpress.codecs.deflate import BgzfMember
 
 SIZE_FIELD = slice(16, 18)
@@ -26,6 +28,10 @@ class Bgzf(EndToEnd):
 
     def record_ends(self, data: memoryview, next_size: int) -> list[int]:
         return [int.from_bytes(data[SIZE_FIELD], "little") + 1]
+
+    def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output) -> None:
+        if records._device.runs_kernels or not convert_together("decode_gzip_record", records, out):
+            super().decode(codec, records, payloads, out)
 
     def _record_codec(self, codec: Codec) -> Codec:
         return BgzfMember(**asdict(codec))

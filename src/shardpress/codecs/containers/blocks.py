@@ -4,9 +4,10 @@ from abc import abstractmethod
 from functools import partial
 from pathlib import Path
 
-from shardpress.codecs.batch import Batch, Output, Status
+from shardpress.codecs.batch import Batch, Output, Status, starts_of
 from shardpress.codecs.codec import Codec, map_chunks
 from shardpress.codecs.containers.container import Container
+from shardpress.codecs.primitives.copy_chunks import copy_chunks
 from shardpress.cuda.device import Array, HostBytes, Kernel
 
 THREADS = 256
@@ -20,6 +21,10 @@ class Blocks(Container):
             arguments = chunks._arguments() + encoded._arguments() + records._arguments()
             device.launch(self._kernel("place"), 1, arguments)
             device.launch(self._kernel("pack"), len(chunks), arguments)
+            return
+        if self._encode_together(codec, chunks, encoded):
+            records.sizes[:], records.offsets[:] = encoded.sizes, starts_of(encoded.sizes)
+            copy_chunks(encoded, records.data, records.offsets)
             return
         at, slot = 0, encoded.data[: int(encoded.capacities.max(initial=0))]
         for index, chunk in enumerate(chunks):
@@ -35,7 +40,7 @@ class Blocks(Container):
             device.launch(self._kernel("locate", items_per_block=THREADS), len(records), arguments)
             codec._decode(payloads, out)
             device.launch(self._kernel("finish"), len(records), arguments)
-        else:
+        elif not self._decode_together(records, out):
             map_chunks(partial(self._decode_record, codec), records, out, records.data.size)
 
     def _kernel(self, step: str, items_per_block: int = 1) -> Kernel:
@@ -45,6 +50,14 @@ class Blocks(Container):
     @abstractmethod
     def _kernels(self) -> tuple[Path, str]:
         """Their source, and what their names begin with."""
+
+    @abstractmethod
+    def _encode_together(self, codec: Codec, chunks: Batch, encoded: Output) -> bool:
+        """On the CPU: write all records anywhere in `encoded` with one turn at the GIL, or else return False."""
+
+    @abstractmethod
+    def _decode_together(self, records: Batch, out: Output) -> bool:
+        """Likewise. It returns False if any record is damaged."""
 
     @abstractmethod
     def _encode_record(self, codec: Codec, chunk: HostBytes, slot: HostBytes, room: HostBytes) -> int:

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from shardpress.codecs.batch import Status
-from shardpress.codecs.codec import Codec
+from shardpress.codecs.batch import Batch, Output, Status
+from shardpress.codecs.codec import Codec, level_of
 from shardpress.codecs.containers.blocks import Blocks
+from shardpress.codecs.containers.together import convert_together
 from shardpress.codecs.lz import LzCodec
 from shardpress.cuda.device import HostBytes
 
@@ -72,6 +73,13 @@ class Lz4Frame(Blocks):
 
     def _trailer(self, payload: HostBytes) -> bytes:
         return checksum_of(xxh32(payload.data)) if self.has_checksums else b""
+
+    def _encode_together(self, codec: Codec, chunks: Batch, encoded: Output) -> bool:
+        is_fast = level_of(codec) == 1 and not self.has_checksums  # the other levels are slow enough to share the GIL
+        return is_fast and convert_together("encode_lz4_record", chunks, encoded)
+
+    def _decode_together(self, records: Batch, out: Output) -> bool:
+        return not self.has_checksums and convert_together("decode_lz4_record", records, out)
 
     def _encode_record(self, codec: Codec, chunk: HostBytes, slot: HostBytes, room: HostBytes) -> int:
         block = slot[: cast(LzCodec, codec)._encode_chunk(chunk, slot)]

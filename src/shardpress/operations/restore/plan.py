@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from shardpress.display import some_of
-from shardpress.engine.context import JobContext
+from shardpress.engine.context import DECODING_SPEEDUP, JobContext
 from shardpress.engine.executor import Task
 from shardpress.engine.lane import Lane
 from shardpress.errors import (
@@ -108,6 +108,7 @@ class RestorePlan(Plan):
     ) -> None:
         context.is_distant = storage.filesystem.is_distant
         self._manifest = Manifest(storage)
+        context.expect(0 if only else self._manifest.root.size // DECODING_SPEEDUP)
         self._files, self._salvage = as_files(entries := self._select(only)), salvage
         self._placed = entries[entries.stream_order()]
         self._manifest.check_copies()
