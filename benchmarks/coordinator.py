@@ -100,7 +100,7 @@ def _time_job(client: Client, folder: Path) -> dict[str, Any]:
         pass
     dealt, cpu_seconds = time.perf_counter(), time.process_time() - cpu_before
     job.wait()
-    report = job._handle.report()
+    report = job._handle.record.report()
     return {
         "shards": report.shards,
         "plan_seconds": round(planned - start, 2),

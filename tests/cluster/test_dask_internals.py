@@ -7,6 +7,7 @@ import logging
 import threading
 import time
 import urllib.request
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -66,9 +67,9 @@ def test_messages_ride_on_a_workers_stream_and_its_heartbeats(scheduler, worker,
     received = []
     internals.receive_from_workers(scheduler, "note", received.append)
     internals.send_to_scheduler(worker, "note", b"text")
-    assert known_worker.last_heartbeat("ours") == {}
-    internals.add_to_heartbeats(worker, "ours", lambda: {"count": 3})
-    wait_until(lambda: received == [b"text"] and known_worker.last_heartbeat("ours") == {"count": 3})
+    assert known_worker.heartbeat == {}
+    internals.add_to_heartbeats(worker, lambda: {"count": 3})
+    wait_until(lambda: received == [b"text"] and known_worker.heartbeat == {"count": 3})
 
 
 def test_a_client_keeps_an_object(client):
@@ -91,11 +92,12 @@ def test_a_task_holds_its_thread_until_it_secedes(client, known_worker):
 
     assert client.submit(internals.is_task_thread).result() and not internals.is_task_thread()
     secede, end, future = distributed.Event("secede"), distributed.Event("end"), client.submit(hold, key="theirs-1")
-    wait_until(lambda: known_worker.is_full_without("ours"))
-    assert not known_worker.is_full_without("theirs") and not known_worker.has_seceded(future.key)
+    wait_until(lambda: known_worker.is_taken)
+    with mock.patch.object(internals, "NAME", "theirs"):
+        assert not known_worker.is_taken and not known_worker.has_seceded(future.key)
     secede.set()
     wait_until(lambda: known_worker.has_seceded(future.key))
-    assert not known_worker.is_full_without("ours")
+    assert not known_worker.is_taken
     end.set()
     future.result()
 

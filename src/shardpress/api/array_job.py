@@ -12,13 +12,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from shardpress.api.runner import Runner
-from shardpress.display import one_line
 from shardpress.engine.context import JobContext
-from shardpress.errors import CancelledError
 from shardpress.jobs.array_plan import ArrayPlan, run_groups
 from shardpress.jobs.local_job import LocalJob
 from shardpress.jobs.plan import conclude, planned
-from shardpress.jobs.record import JobKind
+from shardpress.jobs.record import JobKind, JobRecord
 from shardpress.jobs.reports import Report
 from shardpress.latch import WAKE_SECONDS
 
@@ -54,8 +52,6 @@ class ArrayJob(LocalJob):
             self._earlier = [job.ended for job, its in _destinations.items() if its == self._destination]
             if self._destination:
                 _destinations[self] = self._destination
-        if not self.context.tracker.awaited:
-            self.at_end(self._log_failure)
         super()._launch()
 
     def _plan_and_run(self, planner: Callable[[JobContext], ArrayPlan]) -> Report:
@@ -96,11 +92,12 @@ class ArrayJob(LocalJob):
             results += on_workers.run_graph(plan.lazy) if on_workers else run_graph_here(plan.lazy, device, context)
         return conclude(plan, results, context)
 
-    def _log_failure(self) -> None:
+    def end(self, record: JobRecord) -> None:
         """Log the error of a job that nobody waits for. A training loop may never ask for the result."""
-        if isinstance(error := self.ending, Exception) and not isinstance(error, CancelledError):
-            verb = "load" if self.record.kind == "load" else "save"
-            logger.error("job %s did not %s %r: %s", self.record.id, verb, self.record.dataset, one_line(error))
+        if record.error and not self.context.tracker.awaited:
+            verb = "load" if record.kind == "load" else "save"
+            logger.error("job %s did not %s %r: %s", record.id, verb, record.dataset, " ".join(record.error.split()))
+        super().end(record)
 
 
 def _clients_holding(arrays: list[Any]) -> Iterator["Client"]:

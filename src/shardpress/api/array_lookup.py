@@ -5,8 +5,7 @@ from functools import partial
 from typing import Any
 
 from shardpress.api.load import Load
-from shardpress.api.stored_array import StoredArray, blanks_for
-from shardpress.arrays.libraries import NUMPY
+from shardpress.api.stored_array import StoredArray, load_of
 from shardpress.errors import DamageError, EntryNotFoundError, UsageError
 from shardpress.formats.dataset.entries import ARRAY, FILE, FOLDER, Entry, layout_of, tree_among
 from shardpress.formats.dataset.entry_file import EntryFile
@@ -25,22 +24,14 @@ def array_named(reader: DatasetReader, name: str) -> StoredArray:
 
 def load_named(reader: DatasetReader, name: str | None, device: object, out: Any, library: str | None) -> Load[Any]:
     node = _node_named(reader, name)
-    arrays: dict[str, tuple[StoredArray, Any]] = {}
-    scalars: dict[str, tuple[StoredArray, Any]] = {}  # they stay on the host
+    wanted, scalars = {}, set()
     for leaf, is_scalar, own_out in loading.leaves_of(node, out):
         if (entry := _entry_or_none(reader, leaf)) is None or (entry.kind != ARRAY and leaf != name):
             raise DamageError(f"the manifest is not valid: its tree names {leaf[:200]!r}, which is no array")
-        (scalars if is_scalar else arrays)[leaf] = _array_of(reader, entry), own_out
-    (blanks, pieces), (scalar_blanks, scalar_pieces) = (
-        blanks_for(arrays, device, library),
-        blanks_for(scalars, None, NUMPY),
-    )
-    blanks |= scalar_blanks
-
-    def result() -> Any:
-        return nodes.rebuild(node, {leaf: blank.finish() for leaf, blank in blanks.items()}.__getitem__)
-
-    return Load(reader, pieces + scalar_pieces, result)
+        wanted[leaf] = _array_of(reader, entry), own_out
+        if is_scalar:
+            scalars.add(leaf)
+    return load_of(reader, wanted, device, library, scalars, lambda values: nodes.rebuild(node, values.__getitem__))
 
 
 def _entry_or_none(reader: DatasetReader, name: str) -> Entry | None:

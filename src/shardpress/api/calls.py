@@ -7,12 +7,12 @@ in this process. With `workers` it runs on a cluster of its own instead: that ma
 
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from shardpress.api import file_job
 from shardpress.api.clients import find_client
 from shardpress.api.file_or_dataset import Given, file_at, first_given, writes_file
-from shardpress.api.job import Job, Prepared, as_it_is, public_calls, started
+from shardpress.api.job import Job, starting_call, waiting_call
 from shardpress.api.runner import Runner, Workers
 from shardpress.cluster.shared_files import SharedFiles
 from shardpress.codecs.codec import Codec
@@ -21,7 +21,7 @@ from shardpress.errors import ClusterError, JobNotFoundError, UsageError, checke
 from shardpress.formats.dataset.storage import Storage, storage_at
 from shardpress.jobs.handle import Handle
 from shardpress.jobs.local_job import LOCAL_JOBS
-from shardpress.jobs.reports import CompressReport, RepairReport, Report, RestoreReport, VerifyReport
+from shardpress.jobs.reports import CompressReport, RepairReport, RestoreReport, VerifyReport
 from shardpress.sources.patterns import Globs, Patterns
 from shardpress.sources.selection import STANDARD_INPUT, Paths, Selection, holds_arrays, list_sources
 from shardpress.storage.access import current_umask
@@ -67,7 +67,7 @@ def prepare_compress(
     client: "Client | None" = None,
     workers: Workers = None,
     detach: bool = False,
-) -> Prepared:
+) -> Job[Any]:
     """Start compressing files, folders, globs, URLs or "-", which is standard input, into the dataset `dest`.
 
     In place of a source, `from_command` is a shell command whose output is stored, unless it fails. `links` is "keep"
@@ -118,7 +118,7 @@ def prepare_compress(
         _refuse_for_arrays(for_files | {"links": links, "raw": raw, "format": is_to_file, "detach": detach})
     elif is_to_file:
         file_job.refuse(for_datasets | {"--raw": raw})
-        return file_job.compress_job(command or sources, dest, for_urls, encoding, overwrite, runner), as_it_is
+        return Job(file_job.compress_job(command or sources, dest, for_urls, encoding, overwrite, runner))
 
     from shardpress.operations.compress.options import CompressOptions
 
@@ -152,7 +152,7 @@ def prepare_compress(
         planner = partial(plan_compress, selection, storage, options)
         files = SharedFiles(selection.local_paths(), storage.location)
         job = runner.job("compress", storage.location, planner, files, detach=checked_flag(detach, "detach"))
-    return job, partial(_dataset_at, storage, "auto")
+    return Job(job, partial(_dataset_at, storage, "auto"))
 
 
 def _dataset_at(storage: Storage, device: str, report: CompressReport | None = None) -> "Dataset":
@@ -182,10 +182,7 @@ def _refuse_for_arrays(given: Given) -> None:
         raise UsageError(f"{name} cannot be used with arrays, since {reason}")
 
 
-submit, compress = public_calls(prepare_compress, "submit", "compress", "the `Dataset`, or the report on a single file")
-
-
-def decompress(
+def prepare_decompress(
     dest: PathLike,
     out: PathLike,
     *,
@@ -196,18 +193,30 @@ def decompress(
     device: str = "auto",
     client: "Client | None" = None,
     workers: Workers = None,
-) -> RestoreReport:
+) -> Job[RestoreReport]:
     """Restore entries below the folder `out`. After damage, it restores all that it can and then raises.
 
     With `salvage`, what is left of a damaged file is written too, with ".damaged" after its name.
 
     `dest` may also be a single compressed file from any tool, and `out` then names the file to write.
     """
-    job = decompress_job(dest, out, only, overwrite, salvage, storage_options, Runner.choose(device, client, workers))
-    return cast(RestoreReport, _run(job))
+    runner = Runner.choose(device, client, workers)
+    for_urls, salvage = StorageOptions(storage_options, dest), checked_flag(salvage, "salvage")
+    if file := file_at(dest, for_urls):
+        file_job.refuse({"--only": only is not None})
+        return Job(file_job.decompress_job(file, out, for_urls, overwrite, salvage, runner))
+    from shardpress.operations.restore.plan import RestorePlan
+
+    patterns = Patterns(only)
+    if only is not None and not patterns:
+        raise UsageError("only is empty, so nothing would be restored; pass None for everything")
+    storage, folder = storage_at(dest, for_urls), local_path(out)
+    overwrite = checked_flag(overwrite, "overwrite")
+    planner = partial(RestorePlan, storage, folder, patterns, overwrite, salvage, current_umask())
+    return Job(runner.job("decompress", storage.location, planner, SharedFiles([storage.location], folder)))
 
 
-def verify(
+def prepare_verify(
     dest: PathLike,
     *,
     against: Paths | None = None,
@@ -218,28 +227,50 @@ def verify(
     device: str = "auto",
     client: "Client | None" = None,
     workers: Workers = None,
-) -> VerifyReport:
+) -> Job[VerifyReport]:
     """Check every stored byte, and compare with the sources, if they are given as they were to `compress`.
 
     Damage and differences raise a `DamageError`, whose `report` lists them.
     """
-    job = verify_job(dest, against, exclude, files_from, links, storage_options, Runner.choose(device, client, workers))
-    return cast(VerifyReport, _run(job))
+    runner = Runner.choose(device, client, workers)
+    for_urls = StorageOptions(storage_options, dest)
+    if file := file_at(dest, for_urls):
+        file_job.refuse({"--exclude": exclude, "--files-from": files_from})
+        return Job(file_job.verify_job(file, against, for_urls, runner))
+    from shardpress.operations.verify import VerifyPlan
+
+    has_sources = against is not None or files_from is not None
+    if not has_sources and (name := first_given({"exclude": exclude, "links": links})):
+        raise UsageError(f"{name} applies to the sources to compare with, but none were given")
+    storage = storage_at(dest, for_urls)
+    selection = Selection.of(against, files_from, exclude, for_urls, links) if has_sources else None
+    reads = [storage.location, *(selection.local_paths() if selection else [])]
+    return Job(runner.job("verify", storage.location, partial(VerifyPlan, storage, selection), SharedFiles(reads)))
 
 
-def repair(
+def prepare_repair(
     dest: PathLike,
     *,
     storage_options: Options = None,
     device: str = "auto",
     client: "Client | None" = None,
     workers: Workers = None,
-) -> RepairReport:
+) -> Job[RepairReport]:
     """Check every stored byte, and write again each damaged or missing file that the others make up for.
 
     Damage that remains raises a `DamageError`, whose `report` lists it.
     """
-    return cast(RepairReport, _run(repair_job(dest, storage_options, Runner.choose(device, client, workers))))
+    from shardpress.operations.repair import RepairPlan
+
+    runner, storage = Runner.choose(device, client, workers), storage_at(dest, StorageOptions(storage_options, dest))
+    return Job(runner.job("repair", storage.location, partial(RepairPlan, storage), SharedFiles([storage.location])))
+
+
+submit = starting_call(prepare_compress, "submit")
+compress = waiting_call(prepare_compress, "compress", "`submit`, then wait for the `Dataset`, or a file's report.")
+decompress = waiting_call(prepare_decompress, "decompress")
+verify = waiting_call(prepare_verify, "verify")
+repair = waiting_call(prepare_repair, "repair")
 
 
 def open(dest: PathLike, *, storage_options: Options = None, device: str = "auto") -> "Dataset":
@@ -265,7 +296,7 @@ def get_job(id: str, *, client: "Client | None" = None, storage_options: Options
             raise JobNotFoundError(f"this process has no job {id!r}, and {error}") from None
         handle = link_to(client).find(id)
     if handle.record.kind != "compress":
-        return Job(handle, as_it_is)
+        return Job(handle)
     open_dataset = partial(_dataset_at, storage_at(handle.record.dataset, StorageOptions(storage_options)), "auto")
     return Job(handle, lambda report: report if report.format == "file" else open_dataset(report))
 
@@ -280,56 +311,3 @@ def connect(address: str | None = None, *, scheduler_file: PathLike | None = Non
     if address is not None and scheduler_file is not None:
         raise UsageError("give an address or a scheduler file, not both")
     return connect(address, None if scheduler_file is None else local_path(scheduler_file), set_as_default=True)
-
-
-def decompress_job(
-    dest: PathLike, out: PathLike, only: Globs, overwrite: bool, salvage: bool, storage_options: Options, runner: Runner
-) -> Handle:
-    for_urls, salvage = StorageOptions(storage_options, dest), checked_flag(salvage, "salvage")
-    if file := file_at(dest, for_urls):
-        file_job.refuse({"--only": only is not None})
-        return file_job.decompress_job(file, out, for_urls, overwrite, salvage, runner)
-    from shardpress.operations.restore.plan import RestorePlan
-
-    patterns = Patterns(only)
-    if only is not None and not patterns:
-        raise UsageError("only is empty, so nothing would be restored; pass None for everything")
-    storage, folder = storage_at(dest, for_urls), local_path(out)
-    overwrite = checked_flag(overwrite, "overwrite")
-    planner = partial(RestorePlan, storage, folder, patterns, overwrite, salvage, current_umask())
-    return runner.job("decompress", storage.location, planner, SharedFiles([storage.location], folder))
-
-
-def verify_job(
-    dest: PathLike,
-    against: Paths | None,
-    exclude: Globs,
-    files_from: PathLike | None,
-    links: str | None,
-    storage_options: Options,
-    runner: Runner,
-) -> Handle:
-    for_urls = StorageOptions(storage_options, dest)
-    if file := file_at(dest, for_urls):
-        file_job.refuse({"--exclude": exclude, "--files-from": files_from})
-        return file_job.verify_job(file, against, for_urls, runner)
-    from shardpress.operations.verify import VerifyPlan
-
-    has_sources = against is not None or files_from is not None
-    if not has_sources and (name := first_given({"exclude": exclude, "links": links})):
-        raise UsageError(f"{name} applies to the sources to compare with, but none were given")
-    storage = storage_at(dest, for_urls)
-    selection = Selection.of(against, files_from, exclude, for_urls, links) if has_sources else None
-    reads = [storage.location, *(selection.local_paths() if selection else [])]
-    return runner.job("verify", storage.location, partial(VerifyPlan, storage, selection), SharedFiles(reads))
-
-
-def repair_job(dest: PathLike, storage_options: Options, runner: Runner) -> Handle:
-    from shardpress.operations.repair import RepairPlan
-
-    storage = storage_at(dest, StorageOptions(storage_options, dest))
-    return runner.job("repair", storage.location, partial(RepairPlan, storage), SharedFiles([storage.location]))
-
-
-def _run(job: Handle) -> Report:
-    return started(Job(job, as_it_is), wait=True).result()

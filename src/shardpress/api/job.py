@@ -2,9 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from concurrent.futures import Future
-from functools import partial
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar, get_args
 
 from shardpress.display import printable
 from shardpress.engine.progress import Progress
@@ -14,18 +12,15 @@ from shardpress.jobs.reports import Report
 
 T = TypeVar("T")
 P = ParamSpec("P")
-Prepared = tuple[Handle, Callable[[Report], Any]]
-"""A job that has not started, and what makes its result from its report."""
 
 
 class Job(Generic[T]):
     """Made by `submit`, `submit_zarr`, `Dataset.submit_load` and `get_job`."""
 
-    def __init__(self, handle: Handle, deliver: Callable[[Any], T]) -> None:
+    def __init__(self, handle: Handle, deliver: Callable[[Any], T] = lambda report: report) -> None:
+        """`deliver` makes the result from the report, once."""
         self.id = handle.record.id
-        self._handle = handle
-        self._outcome: Future[T] = Future()
-        handle.at_end(partial(self._deliver, deliver))  # before another job can replace its dataset
+        self._handle, self._deliver, self._delivered = handle, deliver, list[T]()
 
     @property
     def status(self) -> JobStatus:
@@ -38,7 +33,7 @@ class Job(Generic[T]):
     @property
     def report(self) -> Report | None:
         """What the job says of its work, once it is done."""
-        ending = self._handle.ending if self._handle.ended.is_set() else None
+        ending = self._handle.record.ending
         return ending if isinstance(ending, Report) else None
 
     def wait(self, timeout: float | None = None) -> bool:
@@ -49,7 +44,7 @@ class Job(Generic[T]):
         """Wait, then return the result or raise the job's error. After a `TimeoutError` the job goes on."""
         if not self.wait(timeout):
             raise TimeoutError(f"job {self.id} is still {self.status}")
-        return self._outcome.result()
+        return self._result_of(self._handle.record.report())
 
     def cancel(self) -> bool:
         """Stop the job and wait until it has stopped. False if it ended otherwise first."""
@@ -63,16 +58,19 @@ class Job(Generic[T]):
     def _repr_html_(self) -> str:
         return _as_html(self._handle.fresh_record())
 
-    def _deliver(self, deliver: Callable[[Any], T]) -> None:
-        try:
-            self._outcome.set_result(deliver(self._handle.report()))
-        except BaseException as error:
-            self._outcome.set_exception(error)
+    def _result_of(self, report: Report) -> T:
+        if not self._delivered:
+            self._delivered.append(self._deliver(report))
+        return self._delivered[0]
 
 
-def started(job: Job[T], *, wait: bool) -> Job[T]:
-    """Start the job, and wait for it if asked to. Ctrl-C cancels it, since the caller could not reach it any more."""
+def started(job: Job[T], *, wait: bool, delivers_early: bool = True) -> Job[T]:
+    """Start the job, and wait for it if asked to. Ctrl-C cancels it, since the caller could not reach it any more.
+
+    An early result is made as the job ends, before another job can replace its dataset; any other by `result`.
+    """
     handle = job._handle
+    handle.when_done = job._result_of if delivers_early else None
     try:
         handle.start(is_awaited=wait)
         if wait:
@@ -81,35 +79,38 @@ def started(job: Job[T], *, wait: bool) -> Job[T]:
     except BaseException as error:
         handle.context.tracker.caller_has_left = True  # before any call
         handle.withdraw()
-        if isinstance(handle.ending, Report):
+        if isinstance(handle.record.ending, Report):
             error.add_note(f"It was too late to cancel: {describe_end(handle)}.")
         raise
 
 
-def public_calls(
-    prepare: Callable[P, Prepared], submit_name: str, wait_name: str, result: str
-) -> tuple[Callable[P, Job[Any]], Callable[P, Any]]:
-    """Make two calls with the arguments of `prepare`: one that starts its job, and one that also waits for it."""
+def starting_call(prepare: Callable[P, Job[T]], name: str) -> Callable[P, Job[T]]:
+    """Make a public call with the arguments of `prepare`, which starts the job that `prepare` makes."""
 
-    def submit(*arguments: P.args, **options: P.kwargs) -> Job[Any]:
-        return started(Job(*prepare(*arguments, **options)), wait=False)
+    def call(*arguments: P.args, **options: P.kwargs) -> Job[T]:
+        return started(prepare(*arguments, **options), wait=False)
 
-    def wait(*arguments: P.args, **options: P.kwargs) -> Any:
-        return started(Job(*prepare(*arguments, **options)), wait=True).result()
-
-    submit.__doc__, wait.__doc__ = prepare.__doc__, f"`{submit_name}`, then wait for {result}.\n\n    {prepare.__doc__}"
-    prepare.__qualname__ = submit_name  # which the error for a wrong argument shows
-    for call, name in ((submit, submit_name), (wait, wait_name)):
-        call.__name__, call.__qualname__, call.__module__ = name, name, prepare.__module__  # so that it pickles by name
-        returned = call.__annotations__["return"]
-        call.__annotations__ = prepare.__annotations__ | {"return": returned}
-        signature = inspect.signature(prepare).replace(return_annotation=returned)
-        call.__signature__ = signature  # type: ignore[union-attr]
-    return submit, wait
+    _present_as(call, prepare, name, prepare.__annotations__["return"], "")
+    return call
 
 
-def as_it_is(report: Report) -> Report:
-    return report
+def waiting_call(prepare: Callable[P, Job[T]], name: str, preface: str = "") -> Callable[P, T]:
+    """Like `starting_call`, but the call also waits for the result. `preface` starts its docstring."""
+
+    def call(*arguments: P.args, **options: P.kwargs) -> T:
+        return started(prepare(*arguments, **options), wait=True).result()
+
+    _present_as(call, prepare, name, get_args(prepare.__annotations__["return"])[0], preface)
+    return call
+
+
+def _present_as(call: Any, prepare: Callable[..., Any], name: str, returned: object, preface: str) -> None:
+    call.__name__, call.__qualname__, call.__module__ = name, name, prepare.__module__  # so that it pickles by name
+    call.__doc__ = f"{preface}\n\n    {prepare.__doc__}".lstrip()
+    call.__annotations__ = prepare.__annotations__ | {"return": returned}
+    call.__signature__ = inspect.signature(prepare).replace(return_annotation=returned)
+    if not preface:
+        prepare.__qualname__ = name  # which the error for a wrong argument shows
 
 
 def describe_end(handle: Handle) -> str:

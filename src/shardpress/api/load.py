@@ -1,16 +1,14 @@
 """Running a load: as a job if it is long, and otherwise as a call."""
 
 from collections.abc import Callable, Iterable
-from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from shardpress.api.array_job import ArrayJob
-from shardpress.api.job import Job, as_it_is, started
+from shardpress.api.job import Job, started
 from shardpress.api.runner import Runner
 from shardpress.cluster.in_task import is_in_task, run_in_task
 from shardpress.engine.context import JobContext
 from shardpress.formats.dataset.reader import DatasetReader
-from shardpress.jobs.handle import Handle
 from shardpress.operations.load import LoadPlan, NamedPiece
 from shardpress.sizes import MIB
 
@@ -19,25 +17,15 @@ T = TypeVar("T")
 JOB_FROM_NBYTES = 64 * MIB  # a data loader's many small reads would crowd out the jobs that people look for
 
 
-class _LoadJob(Job[Any]):
-    """A load's job. The thread that calls `result` makes the library's arrays, since JAX's settings are per thread."""
-
-    def __init__(self, handle: Handle, arrays: Callable[[], Any]) -> None:
-        super().__init__(handle, as_it_is)
-        self._arrays = cache(arrays)
-
-    def result(self, timeout: float | None = None) -> Any:
-        super().result(timeout)
-        return self._arrays()
-
-
 class Load(Generic[T]):
     def __init__(self, reader: DatasetReader, pieces: Iterable[NamedPiece], result: Callable[[], T]) -> None:
         self._reader, self._plan, self._result = reader, LoadPlan(reader, pieces), result
 
     def submit(self, *, wait: bool = False) -> Job[T]:
+        """The thread that calls the job's `result` makes the library's arrays, since JAX's settings are per thread."""
         runner, location = Runner.choose(self._reader.device_choice, None, None), self._reader.location
-        return started(_LoadJob(ArrayJob("load", location, lambda _: self._plan, runner), self._result), wait=wait)
+        job = Job(ArrayJob("load", location, lambda _: self._plan, runner), lambda _: self._result())
+        return started(job, wait=wait, delivers_early=False)
 
     def run(self, *, is_own_task: bool = False) -> T:
         """Wait for the result. A block of `to_dask` is its own task: a part of the user's graph, and no job."""

@@ -102,8 +102,8 @@ class Runner:
         from shardpress.cluster.messages import Request
         from shardpress.service.plugin import link_to
 
-        request = Request(replace(job.record, status="queued"), self.device, SharedFiles(writes=job.record.dataset))
-        return run_driven(link_to(self.client), request, job.context, work, needs_workers=needs_workers)
+        record, files = replace(job.record, status="queued"), SharedFiles(writes=job.record.dataset)
+        return run_driven(link_to(self.client), Request(record, self.device, files, needs_workers), job.context, work)
 
     def _plan_and_run(self, planner: Planner, files: SharedFiles, job: LocalJob) -> Report:
         context = job.context
@@ -135,7 +135,7 @@ class Runner:
                 context.tracker.reach(counts | record.stage_seconds)
                 if context.tracker.is_stopped:
                     there.ask_to_stop()
-            return there.report()
+            return there.record.report()
 
     def _cluster_job(
         self, client: "Client", record: JobRecord, files: SharedFiles, detach: bool, **details: Any

@@ -1,7 +1,7 @@
 """An array in a dataset, which is read when it is indexed."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -68,7 +68,7 @@ class StoredArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if copy is False:
             raise UsageError("a stored array cannot be read without a copy")
-        return np.asarray(load_arrays(self._reader, {self.name: (self, None)}, "cpu", NUMPY)[self.name], dtype)
+        return np.asarray(load_of(self._reader, {self.name: (self, None)}, "cpu", NUMPY).run()[self.name], dtype)
 
     def __repr__(self) -> str:
         return f"<StoredArray {self.name!r}: {self.dtype} of shape {self.shape}>"
@@ -84,19 +84,23 @@ class StoredArray:
         return ((self.name, piece) for piece in pieces_of(self._layout, self._start, chosen, target))
 
 
-def blanks_for(wanted: Wanted, device: object, library: str | None) -> tuple[dict[str, Blank], list[NamedPiece]]:
-    """Return the memory that each array is loaded into, and the pieces that fill it."""
+def load_of(
+    reader: DatasetReader,
+    wanted: Wanted,
+    device: object,
+    library: str | None,
+    scalars: Container[str] = (),
+    build: Callable[[dict[str, Any]], Any] = dict,
+) -> Load[Any]:
+    """Plan one pass over a dataset's shards. `scalars` stay on the host, and `build` arranges the arrays by name."""
     choose_library(library, None)
     place = None if device is None else device_named(device)
-    blanks = {name: _blank_for(array, out, place, library) for name, (array, out) in wanted.items()}
-    pieces = (array._pieces(whole(array.shape), blanks[name].view) for name, (array, _) in wanted.items())
-    return blanks, list(chain.from_iterable(pieces))
-
-
-def load_arrays(reader: DatasetReader, wanted: Wanted, device: object, library: str | None) -> dict[str, Any]:
-    """Load arrays of one dataset, in one pass over its shards."""
-    blanks, pieces = blanks_for(wanted, device, library)
-    return Load(reader, pieces, lambda: {name: blank.finish() for name, blank in blanks.items()}).run()
+    blanks = {
+        name: _blank_for(array, out, None, NUMPY) if name in scalars else _blank_for(array, out, place, library)
+        for name, (array, out) in wanted.items()
+    }
+    pieces = chain(*(array._pieces(whole(array.shape), blanks[name].view) for name, (array, _) in wanted.items()))
+    return Load(reader, pieces, lambda: build({name: blank.finish() for name, blank in blanks.items()}))
 
 
 def _blank_for(array: StoredArray, out: Any, place: Device | None, library: str | None) -> Blank:

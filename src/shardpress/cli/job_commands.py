@@ -1,6 +1,9 @@
 """The commands that run a job."""
 
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from shardpress.api import calls
 from shardpress.api.file_job import FileJob
@@ -12,42 +15,20 @@ from shardpress.errors import UsageError
 from shardpress.formats.dataset.manifest import was_committed_by
 from shardpress.formats.dataset.names import to_stored_name
 from shardpress.formats.dataset.storage import storage_at
+from shardpress.jobs.handle import Handle
 from shardpress.storage.remote.options import StorageOptions
 
 ENCODING_FLAGS = ("codec", "level", "dtype", "filters", "prefer", "error_bound", "relative_error", "fill_value")
 
 
 def compress(args: Namespace) -> None:
-    encoding = {name: getattr(args, name) for name in ENCODING_FLAGS}
-    Method.checked(**encoding)  # misuse shows before a cluster is looked for
-    storage_options = parse_storage_options(args.storage_option)
-
     def has_committed(job_id: str) -> bool:
-        return was_committed_by(storage_at(args.output, StorageOptions(storage_options, args.output)), job_id)
+        options = StorageOptions(parse_storage_options(args.storage_option), args.output)
+        return was_committed_by(storage_at(args.output, options), job_id)
 
-    with placed(args, args.detach) as runner:
-        job, _ = calls.prepare_compress(
-            args.sources or None,
-            args.output,
-            format=args.format,
-            **encoding,
-            raw=args.raw,
-            chunk_size=args.chunk_size,
-            shard_size=args.shard_size,
-            exclude=args.exclude,
-            files_from=args.files_from,
-            links=args.links,
-            from_command=args.from_command,
-            stdin_name=None if args.stdin_name is None else to_stored_name(args.stdin_name),
-            attrs=parse_attrs(args.attr),
-            overwrite=args.overwrite,
-            append=args.append,
-            storage_options=storage_options,
-            detach=args.detach,
-            device=runner.device,
-            client=runner.client,
-            workers=runner.workers,
-        )
+    Method.checked(**{name: getattr(args, name) for name in ENCODING_FLAGS})  # before a cluster is looked for
+    parsed = {"attrs": parse_attrs(args.attr), "stdin_name": args.stdin_name and to_stored_name(args.stdin_name)}
+    with _prepared(calls.prepare_compress, args, args.sources or None, args.output, **parsed) as job:
         if args.detach:
             running.leave(job, args.json, has_committed)
         else:
@@ -55,11 +36,9 @@ def compress(args: Namespace) -> None:
 
 
 def decompress(args: Namespace) -> None:
-    options = parse_storage_options(args.storage_option)
-    with placed(args) as runner:
-        job = calls.decompress_job(args.dest, args.output, args.only, args.overwrite, args.salvage, options, runner)
+    with _prepared(calls.prepare_decompress, args, args.dest, args.output) as job:
         if args.output == "-" and not isinstance(job, FileJob):
-            calls.open(args.dest, storage_options=options)  # it may not be there at all
+            calls.open(args.dest, storage_options=parse_storage_options(args.storage_option))  # it may not be there
             raise UsageError("a dataset is restored into a folder; use cat for one entry, or write ./- for that name")
         running.run(job, args.json, args.quiet, args.output)
 
@@ -67,14 +46,19 @@ def decompress(args: Namespace) -> None:
 def verify(args: Namespace) -> None:
     if args.more and not args.against:
         raise UsageError(f"verify takes one dataset; to compare with {args.more[0]!r}, put --against before it")
-    sources = [*args.against, *args.more] if args.against else None
-    options = parse_storage_options(args.storage_option)
-    with placed(args) as runner:
-        job = calls.verify_job(args.dest, sources, args.exclude, args.files_from, args.links, options, runner)
+    with _prepared(calls.prepare_verify, args, args.dest, against=args.against and args.against + args.more) as job:
         running.run(job, args.json, args.quiet)
 
 
 def repair(args: Namespace) -> None:
-    options = parse_storage_options(args.storage_option)
-    with placed(args) as runner:
-        running.run(calls.repair_job(args.dest, options, runner), args.json, args.quiet)
+    with _prepared(calls.prepare_repair, args, args.dest) as job:
+        running.run(job, args.json, args.quiet)
+
+
+@contextmanager
+def _prepared(prepare: Any, args: Namespace, *arguments: object, **parsed: object) -> Iterator[Handle]:
+    """Yield a job that has not started. Each option of `prepare` is the flag of its name, unless it is in `parsed`."""
+    options = {name: value for name, value in vars(args).items() if name in prepare.__kwdefaults__} | parsed
+    options["storage_options"] = parse_storage_options(args.storage_option)
+    with placed(args, bool(options.get("detach"))) as where:
+        yield prepare(*arguments, **options | where)._handle

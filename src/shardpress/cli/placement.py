@@ -4,9 +4,8 @@ import logging
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from shardpress.api.runner import Runner
 from shardpress.errors import UsageError
 
 if TYPE_CHECKING:
@@ -14,17 +13,17 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def placed(args: Namespace, detach: bool = False) -> Iterator[Runner]:
-    """Yield where a job runs. Its client, if it has one, is closed afterwards."""
+def placed(args: Namespace, detach: bool) -> Iterator[dict[str, Any]]:
+    """Yield the options that say where a job runs. Its client, if it has one, is closed afterwards."""
     if sum(flag is not None for flag in (args.scheduler, args.scheduler_file, args.workers)) > 1:
         raise UsageError("give only one of --scheduler, --scheduler-file and --workers")
     if detach and args.workers is not None:
         raise UsageError("--detach needs a cluster that outlives the command, not --workers")
     if args.scheduler is None and args.scheduler_file is None and not detach:
-        yield Runner.choose(args.device, None, "auto" if args.workers is None else args.workers)
+        yield {"workers": "auto" if args.workers is None else args.workers}
         return
     with connected(args.scheduler, args.scheduler_file) as client:
-        yield Runner.choose(args.device, client, None)
+        yield {"client": client}
 
 
 @contextmanager

@@ -76,7 +76,7 @@ def _wait_for(job: Handle, quiet: bool) -> None:
 
 def _show_end(job: Handle, as_json: bool, quiet: bool, file: TextIO | None = None) -> None:
     try:
-        report = job.report()
+        report = job.record.report()
     except PartialError as error:
         if error.report:
             show(error.report.to_dict(), text.describe_report(error.report), as_json, file)
@@ -99,7 +99,7 @@ def _stop(job: Handle, has_committed: HasCommitted | None) -> None:
     if job.record.status == "done":
         _tell(f"warning: interrupted too late to cancel: {describe_end(job)}")
         return
-    if isinstance(job.ending, PartialError) and job.ending.report:
+    if isinstance(ending := job.record.ending, PartialError) and ending.report:
         return
     if job.record.error:
         _tell(f"error: interrupted, and {job.record.error}")

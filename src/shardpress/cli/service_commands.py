@@ -5,23 +5,23 @@ import signal
 from argparse import Namespace
 from contextlib import suppress
 
+import yaml
+
 from shardpress.cli import running, text
 from shardpress.cli.output import EXIT_FAILED, exit_soon, show
 from shardpress.cli.placement import connected
 from shardpress.cli.signals import interrupt_on
+from shardpress.cluster.scheduler.event_log import logger
 from shardpress.errors import ShardpressError, UsageError
 from shardpress.jobs.record import JobRecord
+from shardpress.service.plugin import link_to
+from shardpress.service.serve import serving
+from shardpress.service.settings import load_settings
 
 SHUTDOWN_SECONDS = 30.0
 
 
 def serve(args: Namespace) -> None:
-    import yaml
-
-    from shardpress.cluster.scheduler.event_log import logger
-    from shardpress.service.serve import serving
-    from shardpress.service.settings import load_settings
-
     settings = load_settings(args.config)
     if args.check:
         values = {"shardpress": settings.to_dict()}
@@ -41,8 +41,6 @@ def serve(args: Namespace) -> None:
 
 
 def jobs(args: Namespace) -> None:
-    from shardpress.service.plugin import link_to
-
     if args.wait and args.job is None:
         raise UsageError("--wait needs a JOB")
     with connected(args.scheduler, args.scheduler_file) as client:
@@ -53,13 +51,11 @@ def jobs(args: Namespace) -> None:
         elif args.wait:
             running.follow(link.find(args.job), args.json, args.quiet)
         else:
-            record, _ = link.ask("state", args.job)
+            record = link.ask("state", args.job)
             show(record.to_dict(), text.describe_job(record), args.json)
 
 
 def cancel(args: Namespace) -> None:
-    from shardpress.service.plugin import link_to
-
     with connected(args.scheduler, args.scheduler_file) as client:
         job = link_to(client).find(args.job)
         job.stop()

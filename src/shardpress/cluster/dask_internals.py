@@ -20,6 +20,8 @@ from distributed import Client, Scheduler, Worker, WorkerPlugin, stealing, threa
 from distributed.core import Status
 from tornado.ioloop import IOLoop, PeriodicCallback
 
+from shardpress.cluster import NAME
+
 T = TypeVar("T")
 
 REFILL_MILLISECONDS = 2000
@@ -95,16 +97,18 @@ class DaskWorker:
         use, used, total = map(self._state.metrics.get, ("gpu_utilization", "gpu_memory_used", "gpu-memory-total"))
         return Gpu((use or 0) / 100, used, total) if used is not None and total else None
 
-    def last_heartbeat(self, name: str) -> dict[str, Any]:
-        """Return what `add_to_heartbeats` last sent under that name."""
-        return cast(dict[str, Any], self._state.metrics.get(name, {}))
+    @property
+    def heartbeat(self) -> dict[str, Any]:
+        """What `add_to_heartbeats` last sent."""
+        return cast(dict[str, Any], self._state.metrics.get(NAME, {}))
 
-    def is_full_without(self, prefix: str) -> bool:
-        """Whether tasks whose names do not start with `prefix` hold all of its threads."""
+    @property
+    def is_taken(self) -> bool:
+        """Whether other people's tasks hold all of its threads."""
         state = self._state
         if len(state.processing) - len(state.long_running) < state.nthreads:
             return False
-        others = [task for task in state.processing - state.long_running if not task.prefix.name.startswith(prefix)]
+        others = [task for task in state.processing - state.long_running if not task.prefix.name.startswith(NAME)]
         return len(others) >= state.nthreads
 
     def has_seceded(self, key: Any) -> bool:
@@ -217,8 +221,8 @@ async def add_plugin(worker: Worker, name: str, plugin: WorkerPlugin) -> None:
     await worker.plugin_add(plugin, name, catch_errors=False)
 
 
-def add_to_heartbeats(worker: Worker, name: str, figures: Callable[[], dict[str, Any]]) -> None:
-    worker.metrics[name] = lambda worker: figures()
+def add_to_heartbeats(worker: Worker, figures: Callable[[], dict[str, Any]]) -> None:
+    worker.metrics[NAME] = lambda worker: figures()
 
 
 def close_quietly(dask_worker: Worker) -> None:

@@ -4,33 +4,26 @@ import inspect
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import cramjam
 
+from shardpress.cluster import NAME
 from shardpress.cluster.identity import SOURCE_DIGEST
 from shardpress.cluster.shared_files import SharedFiles
 from shardpress.engine.context import Notes
 from shardpress.engine.progress import Counts
 from shardpress.errors import ShardpressError
 from shardpress.jobs.plan import Plan, Planner
-from shardpress.jobs.record import Ending, JobRecord
+from shardpress.jobs.record import JobRecord
 
 T = TypeVar("T")
 
-NAME = "shardpress"  # of both plugins, the bundles' replies and the heartbeat's entry
 HANDLER = f"{NAME}-{SOURCE_DIGEST[:16]}"  # so that no message reaches a build that could not unpickle it
 BLOCK_TASKS = f"{NAME}-block"
 
 QUIET_WAIT_SECONDS = 5.0
 NO_WORKER = "the Dask cluster has no worker for this job, which waits for one to join"
-
-
-class JobUpdate(NamedTuple):
-    """A job's record, and its report or its error once it has ended."""
-
-    record: JobRecord
-    ending: Ending | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,9 +43,12 @@ class Payload(Generic[T]):
 
 @dataclass(frozen=True)
 class Request:
+    """With neither a planner nor a plan, it is for a job that its client drives."""
+
     record: JobRecord
     device: str
     shared_files: SharedFiles
+    needs_workers: bool = True
     planner: Payload[Planner] | None = None
     plan: Payload[Plan] | None = None
     """A client that has planned already sends this in the planner's place, with its notes and seconds so far."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from shardpress.api import calls
 from shardpress.api.dataset import Dataset
-from shardpress.api.stored_array import StoredArray, load_arrays
+from shardpress.api.stored_array import StoredArray, load_of
 from shardpress.errors import DamageError, EntryNotFoundError, UnsupportedError, UsageError
 from shardpress.formats.dataset.entries import FILE, Entry
 from shardpress.formats.dataset.links import resolve
@@ -40,7 +40,7 @@ def load(
             found.setdefault(tensor.name, []).append((entry, tensor))
     wanted = found if names is None else [names] if isinstance(names, str) else names
     arrays = {name: (_only(dataset, name, found.get(name, [])), None) for name in wanted}
-    return load_arrays(dataset._reader, arrays, device, library)
+    return dict(load_of(dataset._reader, arrays, device, library).run())
 
 
 def _files_in(dataset: Dataset) -> list[Entry]:

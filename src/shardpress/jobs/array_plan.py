@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from shardpress.cuda.device import HOST, Device, HostBytes
 from shardpress.engine.context import JobContext
@@ -22,10 +22,8 @@ class TaskGroup(NamedTuple):
     tasks: Callable[[Executor], Sequence[Task]]
 
 
-class GroupMaker(Protocol):
-    """Makes the tasks for some blocks. It is sent to where Dask computes them."""
-
-    def __call__(self, part: Any, /, *blocks: object) -> TaskGroup: ...
+GroupMaker = Callable[..., TaskGroup]
+"""Makes the tasks for a part of an array, given the part and its blocks. It is sent to where Dask computes them."""
 
 
 class LazyWork(NamedTuple):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from shardpress.engine.context import JobContext
-from shardpress.jobs.record import Ending, JobRecord
+from shardpress.jobs.record import JobRecord
 from shardpress.jobs.reports import Report
 from shardpress.latch import Latch
 
@@ -28,11 +28,10 @@ class Handle(ABC):
 
     def __init__(self, record: JobRecord) -> None:
         self._record, self.context = record, JobContext(record.id)
-        self.ending: Ending | None = None
         self.ended, self._launched = Latch(), Latch()
         self._has_confirmed = self._was_refused = False
-        self._lock = threading.Lock()
-        self._at_end: list[Callable[[], None]] = []
+        self.when_done: Callable[[Report], object] | None = None
+        """Is called if the job succeeds, before anyone else learns of that. Its errors are dropped."""
 
     @property
     def record(self) -> JobRecord:
@@ -41,13 +40,6 @@ class Handle(ABC):
     def fresh_record(self) -> JobRecord:
         """Return the record as it is now, whereas `record` may lag by a fraction of a second."""
         return self.record
-
-    def report(self) -> Report:
-        """Return the report of a job that has ended, or raise its error."""
-        if isinstance(self.ending, BaseException):
-            raise self.ending
-        assert self.ending
-        return self.ending
 
     def start(self, *, is_awaited: bool) -> None:
         """Launch the job. `is_awaited` promises that the caller waits for the end, and withdraws on Ctrl-C."""
@@ -64,7 +56,7 @@ class Handle(ABC):
             raise
         self._launched.wait()
         if self._was_refused:
-            self.report()  # which raises the reason
+            self._record.report()  # which raises the reason
 
     def withdraw(self) -> None:
         """Leave the job. Return once it has ended, or is sure never to start."""
@@ -82,21 +74,12 @@ class Handle(ABC):
             self.ask_to_stop()
         self.ended.wait()
 
-    def at_end(self, call: Callable[[], None]) -> None:
-        """Make the call when the job ends, before anyone else learns of that; or at once, if it has ended."""
-        with self._lock:
-            if not self.ended.is_set():
-                self._at_end.append(call)
-                return
-        call()
-
-    def end(self, record: JobRecord, ending: Ending) -> None:
-        with self._lock:
-            self.ending = ending
-            while self._at_end:
-                self._at_end.pop()()
-            self._record = record
-            self.ended.set()
+    def end(self, record: JobRecord) -> None:
+        if self.when_done and isinstance(record.ending, Report):
+            with suppress(Exception):
+                self.when_done(record.ending)
+        self._record, self.when_done = record, None
+        self.ended.set()
 
     @abstractmethod
     def _launch(self) -> None:
@@ -112,7 +95,7 @@ class Handle(ABC):
             self._launch()
         except BaseException as error:
             self._was_refused = True
-            self.end(self._record.ended(error, self.context), error)
+            self.end(self._record.ended(error, self.context))
         self._launched.set()
 
 

@@ -43,4 +43,4 @@ class LocalJob(Handle):
         except BaseException as error:
             ending = error
         del self._run  # it may hold the caller's arrays
-        self.end(self._record.ended(ending, self.context), ending)
+        self.end(self._record.ended(ending, self.context))

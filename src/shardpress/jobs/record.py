@@ -34,6 +34,8 @@ class JobRecord:
     retries: int = 0
     warnings: tuple[str, ...] = ()
     error: str | None = None
+    ending: Ending | None = None
+    """The report or the error, once the job has ended."""
 
     @classmethod
     def new(cls, kind: JobKind, dataset: str) -> Self:
@@ -60,16 +62,24 @@ class JobRecord:
 
     def ended(self, ending: Ending, context: JobContext) -> "JobRecord":
         context.tracker.end(is_complete=isinstance(ending, Report))
-        if isinstance(ending, Report | CancelledError):
-            return self.updated("done" if isinstance(ending, Report) else "cancelled", context)
-        return self.updated("failed", context).failed(ending)
+        status: JobStatus = "done" if isinstance(ending, Report) else "cancelled"
+        record = dataclasses.replace(self.updated(status, context), ending=ending)
+        return record if isinstance(ending, Report | CancelledError) else record.failed(ending)
 
     def failed(self, error: BaseException) -> "JobRecord":
-        return dataclasses.replace(self, status="failed", error=str(error) or type(error).__name__)
+        return dataclasses.replace(self, status="failed", error=str(error) or type(error).__name__, ending=error)
+
+    def report(self) -> Report:
+        """Return the report of a job that has ended, or raise its error."""
+        if isinstance(self.ending, BaseException):
+            raise self.ending
+        assert self.ending
+        return self.ending
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields of `jobs --json`."""
-        fields, progress = dataclasses.asdict(self), self.progress
+        fields, progress = dataclasses.asdict(dataclasses.replace(self, ending=None)), self.progress
+        del fields["ending"]
         derived = {"fraction": progress.fraction, "rate": progress.rate, "ratio": progress.ratio}
         return fields | {"progress": fields["progress"] | derived | {"seconds_left": self.seconds_left}}
 

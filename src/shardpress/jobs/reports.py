@@ -1,8 +1,6 @@
 """What a job says when it ends. The fields are also those of `--json`."""
 
-import dataclasses
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 
@@ -23,7 +21,7 @@ class Damage:
     problem: str
     entries: list[str]
     loses_unlisted_entries: bool
-    ranges: Sequence[LostRange] = ()
+    ranges: list[LostRange] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class Report:
     """Whether some of the data is stored within an error bound, and not exactly."""
 
     def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self, dict_factory=_with_lists)
+        return asdict(self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,9 +72,9 @@ class RestoreReport(Report):
 
     out: str
     damage: list[Damage]
-    salvaged: Sequence[str] = ()
+    salvaged: list[str] = field(default_factory=list)
     """The files that hold what is left of damaged entries."""
-    refused: Sequence[Difference] = ()
+    refused: list[Difference] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,8 +126,3 @@ class ZarrWriteReport(Report):
     shards: int
     stored_size: int
     ratio: float
-
-
-def _with_lists(fields: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Return the fields with lists in place of tuples, as JSON would give them back."""
-    return {name: list(value) if isinstance(value, tuple) else value for name, value in fields}

@@ -8,9 +8,8 @@ from functools import partial
 
 from distributed import Client, Scheduler
 
-from shardpress.cluster import dask_internals
+from shardpress.cluster import NAME, dask_internals
 from shardpress.cluster.client.link import Link
-from shardpress.cluster.messages import NAME
 from shardpress.cluster.scheduler.plugin import JobsPlugin
 from shardpress.cluster.scheduler.pool_worker import PoolWorker
 from shardpress.display import one_line

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from shardpress.cluster.client.link import WATCH_SECONDS, Link
-from shardpress.cluster.messages import NO_WORKER, QUIET_WAIT_SECONDS, JobUpdate, Request
+from shardpress.cluster.messages import NO_WORKER, QUIET_WAIT_SECONDS, Request
 from shardpress.display import one_line
 from shardpress.engine.context import JobContext
 from shardpress.errors import CancelledError, ClusterError, ShardpressError
@@ -17,32 +17,30 @@ from shardpress.latch import Latch
 PATIENCE_SECONDS = 1.0
 
 
-def run_driven(
-    link: Link, request: Request, context: JobContext, work: Callable[[], Report], *, needs_workers: bool
-) -> Report:
+def run_driven(link: Link, request: Request, context: JobContext, work: Callable[[], Report]) -> Report:
     """Do the work in this thread, as a job of the cluster.
 
     A job that needs workers first waits for some, and after a failure it raises only once none of them writes any more.
     Any other job is merely listed, so a cluster that is slow, lost or of another release does not hinder it.
     """
-    record, is_over = request.record, Latch()
+    record, needs_workers, is_over = request.record, request.needs_workers, Latch()
     status: JobStatus = "queued"
     ending: Ending
 
     def keep_informed() -> None:
         with suppress(ShardpressError):
             if not needs_workers:
-                link.ask("add_client_job", replace(request, record=record.updated("running", context)), False)
+                link.ask("submit", replace(request, record=record.updated("running", context)))
             while not is_over.wait(WATCH_SECONDS):
                 try:
                     link.ask("report_client_job", record.updated(status, context), 0)
                 except ShardpressError as error:
                     if (needs_workers or isinstance(error, CancelledError)) and not is_over.is_set():
                         context.tracker.stop(error)
-            link.ask("end_client_job", JobUpdate(record.ended(ending, context), ending))
+            link.ask("end_client_job", record.ended(ending, context))
 
     if needs_workers:
-        link.ask("add_client_job", link.checked(request, context.raise_if_stopped), True)
+        link.submit(request, context.raise_if_stopped)
     informer = threading.Thread(target=keep_informed, name="shardpress-informer", daemon=True)
     informer.start()
     try:

@@ -14,7 +14,7 @@ from distributed import Client, SchedulerPlugin
 
 from shardpress.cluster import dask_internals
 from shardpress.cluster.identity import find_mismatch
-from shardpress.cluster.messages import HANDLER, JobUpdate, Payload, Request
+from shardpress.cluster.messages import HANDLER, Payload, Request
 from shardpress.display import one_line
 from shardpress.errors import ClusterError, JobNotFoundError, ShardpressError, StorageError, UsageError
 from shardpress.jobs.handle import AWAITED_AT_EXIT, Handle
@@ -40,9 +40,9 @@ class ClusterJob(Handle):
     def fresh_record(self) -> JobRecord:
         if not self.ended.is_set():
             with suppress(ShardpressError):  # the watcher will say so
-                update: JobUpdate = self._link.ask("state", self.record.id, patience=FRESH_SECONDS)
-                if update.ending is None:
-                    return update.record
+                record: JobRecord = self._link.ask("state", self.record.id, patience=FRESH_SECONDS)
+                if not record.has_ended:
+                    return record
                 self.ended.wait(FRESH_SECONDS)  # so that a job that says it is done has its result
         return self.record
 
@@ -50,21 +50,17 @@ class ClusterJob(Handle):
         with suppress(ClusterError):  # the watcher will say so
             self._link.ask("cancel", self.record.id)
 
-    def apply(self, update: JobUpdate) -> None:
-        record, ending = update
+    def apply(self, record: JobRecord) -> None:
         for warning in record.warnings[len(self._record.warnings) :]:
             logger.warning("%s", warning)
-        if ending is None:
-            self._record = record
+        if record.has_ended:
+            self.end(record)
         else:
-            self.end(record, ending)
-
-    def fail(self, error: ShardpressError) -> None:
-        self.end(self._record.failed(error), error)
+            self._record = record
 
     def _launch(self) -> None:
         assert self._request
-        self._link.ask("submit", self._link.checked(self._request, self._confirm))
+        self._link.submit(self._request, self._confirm)
         self._link.follow(self)
         if not self._is_detached:
             AWAITED_AT_EXIT.add(self)
@@ -96,8 +92,8 @@ class Link:
             raise answer
         return answer
 
-    def checked(self, request: Request, confirm: Callable[[], None]) -> Request:
-        """Return the request, with a refusal if some worker does not have the client's files.
+    def submit(self, request: Request, confirm: Callable[[], None]) -> None:
+        """Send the request, with a refusal if some worker does not have the client's files.
 
         `confirm` raises if the job is no longer wanted, as when the scheduler has been slow to answer.
         """
@@ -111,12 +107,12 @@ class Link:
         except StorageError as error:
             request = dataclasses.replace(request, refusal=error)
         confirm()
-        return request
+        self.ask("submit", request)
 
     def find(self, job_id: str) -> ClusterJob:
-        update = self.ask("state", job_id)
-        job = ClusterJob(self, dataclasses.replace(update.record, warnings=()))  # so that they are logged here too
-        job.apply(update)
+        record = self.ask("state", job_id)
+        job = ClusterJob(self, dataclasses.replace(record, warnings=()))  # so that they are logged here too
+        job.apply(record)
         if not job.ended.is_set():
             self.follow(job)
         return job
@@ -137,16 +133,16 @@ class Link:
 
     def _refresh(self, jobs: list[ClusterJob]) -> None:
         try:
-            updates = self.ask("watch", [job.record.id for job in jobs], WATCH_SECONDS)
+            records, lost = self.ask("watch", [job.record.id for job in jobs], WATCH_SECONDS), None
         except Exception as error:
-            for job in jobs:
-                job.fail(ClusterError(f"{error}; if the cluster lives, job {job.record.id} goes on there"))
-            return
+            records, lost = {}, error
         for job in jobs:
-            if job.record.id in updates:
-                job.apply(updates[job.record.id])
+            if (job_id := job.record.id) in records:
+                job.apply(records[job_id])
+            elif lost:
+                job.end(job.record.failed(ClusterError(f"{lost}; if the cluster lives, job {job_id} goes on there")))
             else:
-                job.fail(JobNotFoundError(f"the cluster has forgotten job {job.record.id}"))
+                job.end(job.record.failed(JobNotFoundError(f"the cluster has forgotten job {job_id}")))
 
     async def _send(self, message: bytes) -> Any:
         """Send a message, but first install the plugin if this is the first one, or if the scheduler has restarted."""

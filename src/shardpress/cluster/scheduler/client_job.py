@@ -4,7 +4,6 @@ import asyncio
 import dataclasses
 import time
 
-from shardpress.cluster.messages import JobUpdate
 from shardpress.cluster.scheduler.job_state import JobState
 from shardpress.errors import CancelledError, ClusterError, ShardpressError
 from shardpress.jobs.record import JobRecord
@@ -16,11 +15,11 @@ CHECK_SECONDS = 1.0
 class ClientJob:
     has_backlog = False  # Dask sees all of its tasks
 
-    def __init__(self, job: JobState, *, needs_workers: bool) -> None:
-        self.record, self.needs_workers, self._job = job.request.record, needs_workers, job
+    def __init__(self, job: JobState) -> None:
+        self.record, self.needs_workers, self._job = job.request.record, job.request.needs_workers, job
         self._reason_to_stop: ShardpressError | None = None
         self._last_report = time.monotonic()
-        self._end: asyncio.Future[JobUpdate] = asyncio.get_running_loop().create_future()
+        self.end: asyncio.Future[JobRecord] = asyncio.get_running_loop().create_future()
         self._check = asyncio.ensure_future(self._check_workers())
 
     def cancel(self, *, is_cluster_stopping: bool = False) -> None:
@@ -39,19 +38,12 @@ class ClientJob:
             raise self._reason_to_stop
         return self._check.done()
 
-    async def end(self, update: JobUpdate) -> None:
-        if self.needs_workers and isinstance(update.ending, BaseException):
-            await self._job.pool.stop(self.record.id, self._job.pool.with_plugin())
-        self._end.set_result(update)
-
-    async def wait(self) -> JobUpdate:
-        while not self._end.done() and time.monotonic() < self._last_report + SILENCE_SECONDS:
-            await asyncio.wait([self._end], timeout=CHECK_SECONDS)
+    async def wait(self) -> JobRecord:
+        while not self.end.done() and time.monotonic() < self._last_report + SILENCE_SECONDS:
+            await asyncio.wait([self.end], timeout=CHECK_SECONDS)
         self._check.cancel()
-        if self._end.done():
-            return self._end.result()
-        error = ClusterError("its client, which held the data, has gone")
-        return JobUpdate(self.record.failed(error), error)
+        gone = self.record.failed(ClusterError("its client, which held the data, has gone"))
+        return self.end.result() if self.end.done() else gone
 
     async def _check_workers(self) -> None:
         try:

@@ -7,7 +7,7 @@ import asyncio
 import itertools
 import math
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -55,10 +55,12 @@ class Dispatch:
                 if self.has_backlog and any(task.done() for task in self._in_flight):
                     await asyncio.sleep(len(job.pool.workers) * PAUSE_SECONDS_PER_WORKER)
                 for task in [task for task in self._in_flight if task.done()]:
-                    self._forget(task).result()
+                    del self._in_flight[task]
+                    task.result()
         finally:
-            for task in list(self._in_flight):
-                self._forget(task).cancel()
+            while self._in_flight:
+                task, _ = self._in_flight.popitem()
+                task.cancel()
                 task.add_done_callback(lambda task: task.cancelled() or task.exception())
         return self._results
 
@@ -86,7 +88,6 @@ class Dispatch:
         for worker, bundle in zip(openings, bundles, strict=False):
             number = next(_bundle_numbers)
             self._in_flight[asyncio.ensure_future(self._run_bundle(bundle, worker, number))] = worker, number
-            worker.load += 1
         return bool(bundles)
 
     def _openings(self, workers: list[PoolWorker]) -> Iterator[PoolWorker]:
@@ -115,20 +116,13 @@ class Dispatch:
 
     async def _run_bundle(self, bundle: _Bundle, worker: PoolWorker, number: int) -> None:
         job = self._job
+        should_move = partial(job.pool.has_better_than, worker, job.device)
+        arguments = number, job.request.record.kind, (bundle.tasks, job.id, job.device), worker, should_move
 
-        async def as_dask_task() -> Reply:
-            await job.require_shared_files(worker, is_planned=True)
-            should_move = partial(job.pool.has_better_than, worker, job.device)
-            arguments = bundle.tasks, job.id, job.device
-            running = job.pool.submitter.run(number, job.request.record.kind, arguments, worker, should_move)
-            reply: Reply = await worker.unless_lost(running)
-            return reply
+        def as_dask_task() -> Awaitable[Reply]:
+            return worker.unless_lost(job.pool.submitter.run(*arguments))
 
         try:
             self._results.append(await job.attempt(worker, as_dask_task, bundle.crashes))
         except WorkerLostError:
             self._to_retry.append(bundle)
-
-    def _forget(self, task: asyncio.Task[None]) -> asyncio.Task[None]:
-        self._in_flight.pop(task)[0].load -= 1
-        return task

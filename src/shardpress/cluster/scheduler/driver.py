@@ -6,10 +6,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from shardpress.cluster.messages import JobUpdate, Payload, Reply
+from shardpress.cluster.messages import Payload
 from shardpress.cluster.scheduler.dispatch import Dispatch
 from shardpress.cluster.scheduler.job_state import JobState
-from shardpress.cluster.scheduler.pool_worker import CrashCount, PoolWorker, WorkerLostError
+from shardpress.cluster.scheduler.pool_worker import CrashCount, WorkerLostError
 from shardpress.cluster.scheduler.worker_pool import STOP_SECONDS
 from shardpress.cluster.threads import in_thread
 from shardpress.cluster.worker.steps import Step, abandon_plan, finish_plan, make_plan
@@ -29,7 +29,6 @@ class Driver:
     def __init__(self, job: JobState, turn: asyncio.Semaphore) -> None:
         self._job, self._request, self._dispatch = job, job.request, Dispatch(job)
         self._status: JobStatus = "queued"
-        self._plan = job.request.plan
         self._is_finishing = self._may_have_committed = False
         self._cancellation = CancelledError("the job was cancelled")
         self._work = asyncio.ensure_future(self._run_in_turn(turn))
@@ -54,7 +53,7 @@ class Driver:
         else:
             self._work.cancel()
 
-    async def wait(self) -> JobUpdate:
+    async def wait(self) -> JobRecord:
         await asyncio.wait([self._work])
         ending = self._cancellation if self._work.cancelled() else self._work.result()
         if isinstance(ending, CancelledError) and self._may_have_committed:
@@ -62,7 +61,7 @@ class Driver:
         if not isinstance(ending, Report):
             await self._job.stop_workers()
             ending = await self._abandon(ending)
-        return JobUpdate(self.record.ended(ending, self._job.context), ending)
+        return self.record.ended(ending, self._job.context)
 
     async def _run_in_turn(self, turn: asyncio.Semaphore) -> Ending:
         try:
@@ -81,15 +80,15 @@ class Driver:
         await job.check_workers()
         self._status = "running"
         job.event_log.note_status(self.record)
-        if self._plan is None:
+        if job.plan is None:
             assert self._request.planner
-            self._plan = await self._step(partial(make_plan, self._request.planner))
-        plan: Plan = await in_thread(self._plan.open)
+            job.plan = await self._step(partial(make_plan, self._request.planner))
+        plan: Plan = await in_thread(job.plan.open)
         job.context.tracker.start(plan.nbytes)
         results = await self._dispatch.run(plan)
         job.warn_of_unfit_workers()
         self._is_finishing = True
-        report: Report = await self._step(partial(finish_plan, self._plan, results), plan.can_finish_twice)
+        report: Report = await self._step(partial(finish_plan, job.plan, results), plan.can_finish_twice)
         return report
 
     async def _step(self, step: Step, is_repeatable: bool = True) -> Any:
@@ -100,25 +99,19 @@ class Driver:
             # Python's work would slow the lanes that feed a GPU, so a CPU worker is better.
             worker = min(await job.workers("auto"), key=lambda worker: worker.uses_gpu("auto"))
             try:
-                return await job.attempt(worker, partial(self._ask, worker, step), crashes)
+                return await job.attempt(worker, partial(job.ask_for_step, worker, step), crashes)
             except WorkerLostError as loss:
                 self._may_have_committed |= loss.had_begun and self._is_finishing
                 if loss.had_begun and not is_repeatable:
                     raise ClusterError(f"{loss} while it put files in place; run it again with --overwrite") from None
 
-    async def _ask(self, worker: PoolWorker, step: Step) -> Reply:
-        job = self._job
-        await job.require_shared_files(worker, is_planned=self._plan is not None)
-        reply: Reply = await worker.ask("step", step, job.id, job.context.seconds, job.context.notes)
-        return reply
-
     async def _abandon(self, ending: BaseException) -> BaseException:
         """Have a worker clean up after a failure. Return the job's error, or the plan's if it explains more."""
-        if self._plan is not None and (workers := [w for w in self._job.pool.workers.values() if w.lanes("auto")]):
-            step = partial(abandon_plan, self._plan)
+        job = self._job
+        if job.plan is not None and (workers := [w for w in job.pool.workers.values() if w.lanes("auto")]):
             with suppress(TimeoutError, WorkerLostError):
-                question = workers[0].ask("step", step, self._job.id, 0.0, self._job.context.notes)
-                reply: Reply = await asyncio.wait_for(question, STOP_SECONDS)
+                question = job.ask_for_step(workers[0], partial(abandon_plan, job.plan))
+                reply = await asyncio.wait_for(question, STOP_SECONDS)
                 if reply.error and explains_better(reply.error, ending):
                     return reply.error
         return ending

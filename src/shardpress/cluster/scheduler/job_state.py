@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, cast
 
 from shardpress.cluster.messages import NO_WORKER, QUIET_WAIT_SECONDS, Reply, Request
 from shardpress.cluster.scheduler.event_log import EventLog
 from shardpress.cluster.scheduler.pool_worker import CrashCount, PoolWorker, WorkerLostError
 from shardpress.cluster.scheduler.worker_pool import WorkerPool
+from shardpress.cluster.worker.steps import Step
 from shardpress.engine.context import RETRY_TOPIC, JobContext
 from shardpress.engine.progress import RETRIES, Counts, add_counts
 from shardpress.errors import ClusterError, DeviceError
@@ -16,7 +17,7 @@ from shardpress.errors import ClusterError, DeviceError
 class JobState:
     def __init__(self, request: Request, pool: WorkerPool, event_log: EventLog) -> None:
         self.request, self.pool, self.event_log = request, pool, event_log
-        self.id, self.device = request.record.id, request.device
+        self.id, self.device, self.plan = request.record.id, request.device, request.plan
         self.context = JobContext(self.id, seconds=request.seconds, logs=False)
         self.context.adopt(request.notes)
         self.finished_counts: Counts = {}
@@ -53,10 +54,13 @@ class JobState:
             if worker.problem and not worker.is_restarting:
                 self.context.warn(f"{worker} was left out: it {worker.problem}")
 
-    async def require_shared_files(self, worker: PoolWorker, *, is_planned: bool) -> None:
+    async def ask_for_step(self, worker: PoolWorker, step: Step) -> Reply:
+        return cast(Reply, await worker.ask("step", step, self.id, self.context.seconds, self.context.notes))
+
+    async def _require_shared_files(self, worker: PoolWorker) -> None:
         """Check once that a worker with other mounts than the client's sees the job's files."""
         files = self.request.shared_files
-        paths = (*files.present, *(files.made if is_planned else ()))
+        paths = (*files.present, *(files.made if self.plan else ()))
         if worker.profile and worker.profile.view != files.view and (worker, paths) not in self._checked:
             await self.pool.require_shared_files([worker], {path: path for path in paths})
             self._checked.add((worker, paths))
@@ -64,6 +68,7 @@ class JobState:
     async def attempt(self, worker: PoolWorker, start: Callable[[], Awaitable[Reply]], crashes: CrashCount) -> Any:
         """Run work on a worker, and return its value. After a `WorkerLostError`, the caller is to try again."""
         self._used.add(worker)
+        await self._require_shared_files(worker)
         try:
             reply = await worker.work(start, crashes)
             await self.pool.raise_if_lost(worker, reply, was_cancelled=self.context.tracker.is_stopped)

@@ -1,13 +1,14 @@
 """The scheduler's plugin: it holds the jobs, so that they outlive their clients."""
 
 import asyncio
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
 
-from shardpress.cluster import dask_internals
-from shardpress.cluster.messages import BLOCK_TASKS, HANDLER, NAME, JobUpdate, Request, answer
+from shardpress.cluster import NAME, dask_internals
+from shardpress.cluster.messages import BLOCK_TASKS, HANDLER, Request, answer
 from shardpress.cluster.scheduler.client_job import ClientJob
 from shardpress.cluster.scheduler.driver import Driver
 from shardpress.cluster.scheduler.event_log import EventLog
@@ -32,8 +33,8 @@ class JobsPlugin(SchedulerPlugin):
         self.pool = WorkerPool(scheduler, self.event_log)
         self._turn, self._history_length = asyncio.Semaphore(most_running), history_length
         self._active: dict[str, Driver | ClientJob] = {}
-        self._ends: dict[str, asyncio.Task[JobUpdate]] = {}  # of the jobs that are active or linger
-        self._history: dict[str, JobUpdate] = {}
+        self._ends: dict[str, asyncio.Task[JobRecord]] = {}  # of the jobs that are active or linger
+        self._history: dict[str, JobRecord] = {}
         self._is_closing = False
         self.pool.in_background(self._keep_ticking(scheduler))
         dask_internals.add_handler(scheduler, HANDLER, partial(answer, self))
@@ -63,37 +64,39 @@ class JobsPlugin(SchedulerPlugin):
     # What clients call.
 
     def submit(self, request: Request) -> None:
-        self._add(Driver(self._new_job(request), self._turn))
-
-    def add_client_job(self, request: Request, needs_workers: bool) -> None:
-        self._add(ClientJob(self._new_job(request), needs_workers=needs_workers))
+        if self._is_closing:
+            raise ClusterError("the service is stopping")
+        job, job_id = JobState(request, self.pool, self.event_log), request.record.id
+        self._active[job_id] = Driver(job, self._turn) if request.planner or request.plan else ClientJob(job)
+        self._ends[job_id] = asyncio.ensure_future(self._await_end(job_id))
 
     async def report_client_job(self, record: JobRecord, seconds: float) -> bool:
         """As `ClientJob.report`. A job that the scheduler has given up on may go on unlisted."""
         job = self._active.get(record.id)
         return await job.report(record, seconds) if isinstance(job, ClientJob) else True
 
-    async def end_client_job(self, update: JobUpdate) -> None:
+    async def end_client_job(self, record: JobRecord) -> None:
         """Return once the job is in the history, and no worker writes for it any more."""
-        if isinstance(job := self._active.get(update.record.id), ClientJob):
-            await job.end(update)
-            await asyncio.wait([self._ends[update.record.id]])
-        elif isinstance(update.ending, BaseException):
-            await self.pool.stop(update.record.id, self.pool.with_plugin())
+        job = self._active.get(record.id)
+        if record.status != "done" and (job is None or job.needs_workers):
+            await self.pool.stop(record.id, self.pool.workers.values())
+        if isinstance(job, ClientJob):
+            job.end.set_result(record)
+            await asyncio.wait([self._ends[record.id]])
 
     def records(self) -> list[JobRecord]:
-        """Return the active and the remembered jobs, oldest first."""
-        records = [ended.record for ended in self._history.values()] + [job.record for job in self._active.values()]
+        """Return the active and the remembered jobs, oldest first. Their reports are left out, as they may be long."""
+        records = [replace(self.state(job_id), ending=None) for job_id in (*self._history, *self._active)]
         return sorted(records, key=lambda record: record.submitted)
 
-    def state(self, job_id: str) -> JobUpdate:
+    def state(self, job_id: str) -> JobRecord:
         if job_id in self._active:
-            return JobUpdate(self._active[job_id].record, None)
+            return self._active[job_id].record
         if job_id not in self._history:
             raise JobNotFoundError(f"the cluster has no job {job_id!r}; it remembers the last {self._history_length}")
         return self._history[job_id]
 
-    async def watch(self, job_ids: list[str], seconds: float) -> dict[str, JobUpdate]:
+    async def watch(self, job_ids: list[str], seconds: float) -> dict[str, JobRecord]:
         """Return the jobs' states after `seconds`, or as soon as one has ended. Forgotten jobs are left out."""
         if all(job_id in self._active for job_id in job_ids):
             await asyncio.wait(map(self._ends.__getitem__, job_ids), timeout=seconds, return_when="FIRST_COMPLETED")
@@ -132,23 +135,14 @@ class JobsPlugin(SchedulerPlugin):
         has_backlog = any(job.has_backlog for job in self._active.values())
         return max(len(self.pool.workers) * (2 if has_backlog else 1), 1)
 
-    def _new_job(self, request: Request) -> JobState:
-        if self._is_closing:
-            raise ClusterError("the service is stopping")
-        return JobState(request, self.pool, self.event_log)
-
-    def _add(self, job: Driver | ClientJob) -> None:
-        job_id = job.record.id
-        self._active[job_id], self._ends[job_id] = job, asyncio.ensure_future(self._await_end(job_id))
-
-    async def _await_end(self, job_id: str) -> JobUpdate:
-        self._history[job_id] = update = await self._active[job_id].wait()
+    async def _await_end(self, job_id: str) -> JobRecord:
+        self._history[job_id] = record = await self._active[job_id].wait()
         del self._active[job_id]
         if len(self._history) > self._history_length:
             del self._history[next(iter(self._history))]
-        self.event_log.note_status(update.record)
+        self.event_log.note_status(record)
         asyncio.get_running_loop().call_later(LINGER_SECONDS, self._ends.pop, job_id)
-        return update
+        return record
 
     async def _keep_ticking(self, scheduler: Scheduler) -> None:
         while True:

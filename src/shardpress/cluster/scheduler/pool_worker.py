@@ -9,7 +9,7 @@ from typing import Any
 from distributed import Scheduler
 
 from shardpress.cluster.dask_internals import DaskWorker
-from shardpress.cluster.messages import HANDLER, NAME, Payload, Profile, Reply
+from shardpress.cluster.messages import HANDLER, Payload, Profile, Reply
 from shardpress.display import one_line
 from shardpress.errors import ClusterError
 
@@ -51,9 +51,8 @@ class PoolWorker(DaskWorker):
         self.mismatch: str | None = None
         self.failure: str | None = None
         self.is_restarting = self.was_retired = False
-        self.load = 0
         self.gone: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._turn, self._idle, self._active = asyncio.Lock(), asyncio.Event(), 0
+        self._turn, self._idle, self.load = asyncio.Lock(), asyncio.Event(), 0
         self._idle.set()
 
     def __str__(self) -> str:
@@ -62,15 +61,6 @@ class PoolWorker(DaskWorker):
     @property
     def problem(self) -> str | None:
         return self.mismatch or self.failure
-
-    @property
-    def heartbeat(self) -> dict[str, Any]:
-        return self.last_heartbeat(NAME)
-
-    @property
-    def is_taken(self) -> bool:
-        """Whether other people's tasks hold all of its threads."""
-        return self.is_full_without(NAME)
 
     def lanes(self, device: str) -> int:
         """Return how many lanes it has for that choice of device, or 0 if it cannot take such work now."""
@@ -114,11 +104,11 @@ class PoolWorker(DaskWorker):
                 await self._idle.wait()
                 yield
                 return
-        self._active += 1
+        self.load += 1
         self._idle.clear()
         try:
             yield
         finally:
-            self._active -= 1
-            if not self._active:
+            self.load -= 1
+            if not self.load:
                 self._idle.set()

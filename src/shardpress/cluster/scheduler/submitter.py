@@ -7,8 +7,8 @@ from typing import Any
 
 from distributed import Client, Scheduler
 
-from shardpress.cluster import dask_internals
-from shardpress.cluster.messages import NAME, Payload, Reply
+from shardpress.cluster import NAME, dask_internals
+from shardpress.cluster.messages import Payload, Reply
 from shardpress.cluster.scheduler.pool_worker import PoolWorker, WorkerLostError
 from shardpress.cluster.worker.plugin import run_bundle
 from shardpress.display import one_line

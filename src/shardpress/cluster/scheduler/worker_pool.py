@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Coroutine, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -65,9 +65,6 @@ class WorkerPool:
             await self.changed()
         return list(self.workers.values())
 
-    def with_plugin(self) -> set[PoolWorker]:
-        return {worker for worker in self.workers.values() if worker.profile}
-
     def usable(self, device: str) -> list[PoolWorker]:
         """Return the workers that can take work, least busy first. Raise if there are some, but all are unfit."""
         workers = list(self.workers.values())
@@ -82,15 +79,15 @@ class WorkerPool:
 
     async def require_shared_files(self, workers: list[PoolWorker], paths: dict[str, str]) -> None:
         """Raise unless the workers see every key of `paths`. Its value is the path that the error names."""
-        answers = await _all_answers([worker.ask("first_missing", list(paths)) for worker in workers])
+        answers = await _ask_all(workers, "first_missing", list(paths))
         for worker, path in zip(workers, answers, strict=True):
-            if path:
+            if isinstance(path, str):
                 rule = "workers must have the client's files, under the same paths"
                 raise StorageError(f"{worker} cannot see {paths[path]!r}; {rule}")
 
-    async def stop(self, job_id: str, workers: set[PoolWorker]) -> None:
+    async def stop(self, job_id: str, workers: Iterable[PoolWorker]) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(_all_answers([worker.ask("stop", job_id) for worker in workers]), STOP_SECONDS)
+            await asyncio.wait_for(_ask_all([each for each in workers if each.profile], "stop", job_id), STOP_SECONDS)
 
     async def raise_if_lost(self, worker: PoolWorker, reply: Reply, *, was_cancelled: bool) -> None:
         """Raise `WorkerLostError` if the reply's error is the worker's fault: it is closing, or its GPU is poisoned."""
@@ -140,11 +137,6 @@ def _is_new(worker: PoolWorker) -> bool:
     return not (worker.profile or worker.problem) and time.monotonic() < worker.joined + REGISTER_SECONDS
 
 
-async def _all_answers(questions: list[Awaitable[Any]]) -> list[Any]:
-    """Ask all at once. The answer of a worker that is lost is None."""
-
-    async def answer(question: Awaitable[Any]) -> Any:
-        with suppress(WorkerLostError):
-            return await question
-
-    return await asyncio.gather(*map(answer, questions))
+async def _ask_all(workers: list[PoolWorker], method: str, argument: object) -> list[Any]:
+    """Ask all at once. The answer of a worker that is lost is its `WorkerLostError`."""
+    return await asyncio.gather(*(worker.ask(method, argument) for worker in workers), return_exceptions=True)

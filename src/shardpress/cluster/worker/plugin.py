@@ -12,8 +12,8 @@ from typing import Any, cast
 import distributed
 from distributed import Worker, WorkerPlugin
 
-from shardpress.cluster import dask_internals
-from shardpress.cluster.messages import HANDLER, NAME, Payload, Profile, Reply, answer
+from shardpress.cluster import NAME, dask_internals
+from shardpress.cluster.messages import HANDLER, Payload, Profile, Reply, answer
 from shardpress.cluster.shared_files import file_system_view
 from shardpress.cluster.threads import in_thread
 from shardpress.cluster.worker.steps import Step
@@ -46,7 +46,7 @@ class LanesPlugin(WorkerPlugin):
         self._finished: Counts = {}
         self._stopped_jobs: deque[str] = deque(maxlen=REMEMBERED_STOPS)
         dask_internals.add_handler(worker, HANDLER, partial(answer, self))
-        dask_internals.add_to_heartbeats(worker, NAME, self._heartbeat)
+        dask_internals.add_to_heartbeats(worker, self._heartbeat)
         dask_internals.close_quietly(worker)
 
     def teardown(self, worker: Worker) -> None:

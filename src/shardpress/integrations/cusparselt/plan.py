@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from shardpress.api.stored_array import StoredArray, load_arrays
+from shardpress.api.stored_array import StoredArray, load_of
 from shardpress.arrays.interchange import view_of, view_to_fill
 from shardpress.arrays.libraries import NUMPY, Blank, allocate
 from shardpress.arrays.view import Shape, View, copy
@@ -110,7 +110,7 @@ class Plan:
         if isinstance(source, View):
             copy(swapped(matrix, transposes), source)
         else:
-            load_arrays(source._reader, {source.name: (source, swapped(matrix, transposes))}, None, None)
+            load_of(source._reader, {source.name: (source, swapped(matrix, transposes))}, None, None).run()
         enforce_pattern(matrix, transposes)
         trial = None
         if trial_dense is not None:

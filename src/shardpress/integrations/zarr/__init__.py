@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from shardpress.api.job import Prepared, as_it_is, public_calls
+from shardpress.api.job import Job, starting_call, waiting_call
 from shardpress.api.runner import Runner
 from shardpress.arrays.interchange import is_dask_array
 from shardpress.codecs.codec import Codec
@@ -30,7 +30,7 @@ def prepare_zarr(
     storage_options: Mapping[str, Any] | None = None,
     device: str = "auto",
     client: "Client | None" = None,
-) -> Prepared:
+) -> Job[Any]:
     """Start writing a Dask array, an array in memory or an xarray dataset as a sharded store that stock zarr opens.
 
     `store` is a path, a URL or one of zarr's stores, and `path` a place within it. `codec` is zstd or gzip.
@@ -59,10 +59,11 @@ def prepare_zarr(
     if runner.client and location.is_private and any(are_lazy):
         raise UsageError(f"{location.root.shown()!r} is this process's own, so no worker can write it")
     planner = partial(ZarrPlan, contents, location, options.codec.name, overwrite, is_group)
-    return ArrayJob("to_zarr", location.objects.shown(), planner, runner, not all(are_lazy)), as_it_is
+    return Job(ArrayJob("to_zarr", location.objects.shown(), planner, runner, not all(are_lazy)))
 
 
-submit_zarr, to_zarr = public_calls(prepare_zarr, "submit_zarr", "to_zarr", "its report")
+submit_zarr = starting_call(prepare_zarr, "submit_zarr")
+to_zarr = waiting_call(prepare_zarr, "to_zarr", "`submit_zarr`, then wait for its report.")
 
 
 def from_zarr(
