@@ -1,24 +1,46 @@
-"""The Compression page: tables from `tables`, and plots of the last minutes."""
+"""The Compression page: the tables of `tables.html`, and plots of the last minutes."""
 
 import itertools
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+import jinja2
 from bokeh.document import Document
 from bokeh.layouts import column, row
 from bokeh.models import ColumnDataSource, CustomJSTickFormatter, Div, Range1d
 from bokeh.palettes import Category10
 from bokeh.plotting import figure
 
-from shardpress.service.monitor import tables
+from shardpress.display import format_duration, format_rate, printable
+from shardpress.engine.progress import DONE
+from shardpress.engine.stages import STAGES
 from shardpress.service.monitor.figures import KEPT_SAMPLES, Overview, Sample, WorkerFigures
+from shardpress.sizes import format_size
 
 REFRESH_MILLISECONDS = 1000
 PLOTTED_WORKERS = 20
 PLOT_HEIGHT = 220
 SHORTEST_PLOT_SECONDS = 30
 HEADROOM = 1.1
+JOBS_SHOWN = 100
+ENDED_JOBS_SHOWN = 6
+WORKERS_SHOWN = 512
+EVENTS_SHOWN = 12
+
+_STYLE = Path(__file__).with_name("tables.css").read_text()
+_jinja = jinja2.Environment(
+    autoescape=True,
+    finalize=lambda value: printable(value) if type(value) is str else value,  # markup is a subclass of str
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_jinja.globals.update(format_duration=format_duration, format_rate=format_rate, format_size=format_size)
+_jinja.globals.update(DONE=DONE, STAGES=STAGES, percent=lambda share, digits=0: f"{share:.{digits}%}")
+_jinja.globals.update(moment=lambda seconds: time.strftime("%b %d %H:%M:%S", time.localtime(seconds)))
+tables: Any = _jinja.from_string(Path(__file__).with_name("tables.html").read_text()).module
 
 
 class _Plot:
@@ -51,7 +73,7 @@ class _Plot:
 
 def fill_document(document: Document, overview: Callable[[], Overview]) -> None:
     # Bokeh would read TeX between dollar signs in a name.
-    above, below = (Div(sizing_mode="stretch_width", disable_math=True, stylesheets=[tables.STYLE]) for _ in range(2))
+    above, below = (Div(sizing_mode="stretch_width", disable_math=True, stylesheets=[_STYLE]) for _ in range(2))
     plots = [
         _Plot("Throughput of each worker, decoded GB/s", lambda sample: sample.rate / 1e9),
         _Plot("GPU use, %", lambda sample: 100 * sample.gpu.use if sample.gpu else None, top=100),
@@ -61,8 +83,10 @@ def fill_document(document: Document, overview: Callable[[], Overview]) -> None:
     def update() -> None:
         now = overview()
         colored = list(zip(now.workers, itertools.cycle(Category10[10])))
-        above.text = tables.headlines(now) + tables.jobs(now.jobs)
-        below.text = tables.workers(colored) + tables.events(now.event_log)
+        active = sorted((job for job in now.jobs if not job.has_ended), key=lambda job: job.status != "running")
+        ended, events = [job for job in reversed(now.jobs) if job.has_ended], list(reversed(now.event_log.events))
+        above.text = str(tables.headlines(*now) + tables.jobs(active[:JOBS_SHOWN] + ended[:ENDED_JOBS_SHOWN]))
+        below.text = str(tables.workers(colored[:WORKERS_SHOWN]) + tables.events(events[:EVENTS_SHOWN]))
         for plot in plots:
             plot.update(colored[:PLOTTED_WORKERS])
 
