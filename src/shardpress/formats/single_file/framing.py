@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from shardpress.codecs.containers import lz4_frame
 from shardpress.codecs.containers.lz4_frame import Lz4Frame, checksum_of, xxh32
 from shardpress.codecs.containers.zstd_frames import ZstdFrames
 from shardpress.cuda.device import HostBytes
@@ -10,13 +9,7 @@ from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
 from shardpress.formats.single_file import seek_table
-from shardpress.formats.single_file.lz4_header import (
-    HAS_BLOCK_CHECKSUMS,
-    HAS_CHECKSUM,
-    HAS_SIZE,
-    SIZE_NBYTES,
-    header_checksum,
-)
+from shardpress.formats.single_file.lz4_header import checked_header
 from shardpress.storage.files import Input
 
 
@@ -73,10 +66,7 @@ class _CheckedLz4(Framing):
         super().__init__(recipe, _Hashed(content) if content.size is None else content)
 
     def head(self) -> bytes:
-        flags, size_code, _ = Lz4Frame().head(self._recipe.chunk_size)[len(lz4_frame.MAGIC) :]
-        size = b"" if self.content.size is None else self.content.size.to_bytes(SIZE_NBYTES, "little")
-        descriptor = bytes([flags | HAS_BLOCK_CHECKSUMS | (HAS_SIZE if size else HAS_CHECKSUM), size_code]) + size
-        return lz4_frame.MAGIC + descriptor + header_checksum(descriptor)
+        return checked_header(self._recipe.chunk_size, self.content.size)
 
     def tail(self) -> list[bytes]:
         checksum = checksum_of(self.content.hasher) if isinstance(self.content, _Hashed) else b""

@@ -28,15 +28,13 @@ HELD_NBYTES = 4 * MIB  # of what a library has decoded, before it is written
 class Decoding:
     def __init__(self, reader: Reader, context: JobContext) -> None:
         self.size = self.streamed_size = 0
-        self._reader, self._context = reader, context
-        self._codec, self._parts = get_codec(reader.codec), _until_failure(reader.parts())
+        self._context, self._codec, self._parts = context, get_codec(reader.codec), _until_failure(reader.parts())
 
     def run(self, device: str, write: Write) -> None:
         self._write = write
         start = HeadStart(device, [self._codec.name], self._context)
         self._context.tracker.start(None)
         start.run((partial(self._decode, parts) for parts in self._groups(start)), in_order=True)
-        self._reader.finish()
 
     def _groups(self, start: HeadStart) -> Iterator[list[Part]]:
         """Yield the parts of each task. Its records all have one container."""

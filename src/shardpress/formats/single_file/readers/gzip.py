@@ -7,6 +7,7 @@ part does. That is also how one long member is read.
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from shardpress.codecs.containers.bgzf import Bgzf
 from shardpress.codecs.deflate import Gzip
@@ -42,11 +43,11 @@ class GzipReader(Reader):
 
     def parts(self) -> Iterator[Part]:
         """Yield parts that may be members. It never raises, since what looks like a header may lie inside a member."""
-        cursor = self._cursor
+        cursor, finish_bgzf = self._cursor, partial(self._finish, is_bgzf=True)
         while start := cursor.peek(len(MAGIC)):
             if start == MAGIC and (nbytes := self._declared_size()):
                 is_whole = len(rest := cursor.peek(nbytes)) == nbytes
-                yield self._member(nbytes, self._finish_bgzf) if is_whole else self._take(len(rest), self._finish_cut)
+                yield self._member(nbytes, finish_bgzf) if is_whole else self._take(len(rest), self._finish_cut)
                 continue
             ahead = len(cursor.peek(SEARCHED_NBYTES))
             end = cursor.find(MAGIC, SHORTEST_MEMBER_NBYTES if start == MAGIC else 1, ahead)
@@ -54,14 +55,16 @@ class GzipReader(Reader):
                 yield self._member(end or ahead, self._finish, may_be_streamed=True)
             else:
                 yield self._take(end or ahead, self._finish)
+        yield self._take(0, self._finish_end)
 
-    def finish(self) -> None:
+    def _finish_end(self, part: Part, decoded: memoryview | None) -> Iterable[Buffer]:
         if self._inflater:
             raise self._cursor.cut_short()
         if self._lacks_eof_block:
             raise DamageError(f"{self._cursor.cut_short()}: it is BGZF, but lacks the block that marks the end")
         if self._padding_at is not None:
             warn(f"ignored the {self._cursor.at - self._padding_at} zeros after the last gzip member")
+        return ()
 
     def _declared_size(self) -> int | None:
         header = self._cursor.peek(EXTRA_AT)
@@ -92,18 +95,12 @@ class GzipReader(Reader):
             raise self._cursor.cut_short()
         return self._inflate(part)
 
-    def _finish_bgzf(self, part: Part, decoded: memoryview | None) -> Iterable[Buffer]:
-        if not self._is_between_members:
-            return self._inflate(part)
-        if decoded is None:
+    def _finish(self, part: Part, decoded: memoryview | None, *, is_bgzf: bool = False) -> Iterable[Buffer]:
+        if is_bgzf and decoded is None and self._is_between_members:
             raise damaged(part)
-        self._lacks_eof_block = bool(decoded)
-        return (decoded,)
-
-    def _finish(self, part: Part, decoded: memoryview | None) -> Iterable[Buffer]:
         if decoded is None or not self._is_between_members:
             return self._inflate(part)
-        self._lacks_eof_block = False
+        self._lacks_eof_block = is_bgzf and bool(decoded)
         return (decoded,)
 
     def _inflate(self, part: Part) -> Iterator[bytes]:

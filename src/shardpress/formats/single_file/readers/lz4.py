@@ -14,20 +14,8 @@ from shardpress.codecs.containers.lz4_frame import (
     xxh32,
 )
 from shardpress.codecs.lz4 import Lz4
-from shardpress.errors import DamageError, UnsupportedError
-from shardpress.formats.single_file.lz4_header import (
-    BLOCK_SIZES,
-    DICTIONARY_ID_NBYTES,
-    HAS_BLOCK_CHECKSUMS,
-    HAS_CHECKSUM,
-    HAS_DICTIONARY,
-    HAS_SIZE,
-    IS_INDEPENDENT,
-    SIZE_NBYTES,
-    VERSION,
-    VERSION_MASK,
-    header_checksum,
-)
+from shardpress.errors import DamageError
+from shardpress.formats.single_file.lz4_header import HAS_BLOCK_CHECKSUMS, HAS_CHECKSUM, IS_INDEPENDENT, read_header
 from shardpress.formats.single_file.readers.reader import Part, Reader, content_of, damaged
 from shardpress.sizes import KIB, MIB
 from shardpress.storage.files import Buffer
@@ -46,24 +34,11 @@ class Lz4Reader(Reader):
     def parts(self) -> Iterator[Part]:
         while magic := self._cursor.peek(len(MAGIC)):
             if magic == MAGIC:
-                yield from self._frame_parts(self._read_header())
+                yield from self._frame_parts(_Frame(self._cursor.at, *read_header(self._cursor)))
             elif magic == LEGACY_MAGIC:
                 yield from self._legacy_parts()
             else:
                 self._skip_frame()
-
-    def _read_header(self) -> "_Frame":
-        at = self._cursor.at
-        descriptor = self._cursor.take(len(MAGIC) + 2)[len(MAGIC) :].tobytes()
-        flags, size_code = descriptor
-        size = self._cursor.take(SIZE_NBYTES if flags & HAS_SIZE else 0).tobytes()
-        dictionary_id = self._cursor.take(DICTIONARY_ID_NBYTES if flags & HAS_DICTIONARY else 0).tobytes()
-        is_intact = self._cursor.take(1) == header_checksum(descriptor + size + dictionary_id)
-        if not is_intact or flags & VERSION_MASK != VERSION or size_code not in BLOCK_SIZES:
-            raise DamageError(f"the header of its frame at byte {at} is damaged")
-        if any(dictionary_id):
-            raise UnsupportedError(f"its frame at byte {at} needs a dictionary")
-        return _Frame(at, flags, BLOCK_SIZES[size_code], int.from_bytes(size, "little") if size else None)
 
     def _frame_parts(self, frame: "_Frame") -> Iterator[Part]:
         while word := self._cursor.peek_word():

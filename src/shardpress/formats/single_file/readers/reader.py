@@ -43,9 +43,6 @@ class Reader(ABC):
     def parts(self) -> Iterator[Part]:
         """Cut the file into parts. It may raise, as if the next part had failed."""
 
-    def finish(self) -> None:  # noqa: B027
-        """Raise if something is missing, once all the parts are finished."""
-
     def _take(self, nbytes: int, finish: Finish, container: Container | None = None, capacity: int = 0) -> Part:
         return Part(self._cursor.at, self._cursor.take(nbytes), finish, container, capacity)
 
