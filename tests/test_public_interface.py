@@ -217,9 +217,9 @@ def service(monkeypatch):
     """Its cluster is in this process, which starts much sooner."""
     options = {"processes": False, "host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     monkeypatch.setattr(serve, "launched", lambda *_: distributed.Client(n_workers=1, **options))
-    with serve.serving(Settings(device="cpu", state_directory=str(Path.cwd() / "state"))) as started:
-        yield from fields_in("serve", started.facts)
-    yield from (f"route {urlsplit(started.facts[name]).path}" for name in ("dashboard", "metrics"))
+    with serve.serving(Settings(device="cpu", state_directory=str(Path.cwd() / "state"))) as (facts, _):
+        yield from fields_in("serve", facts)
+    yield from (f"route {urlsplit(facts[name]).path}" for name in ("dashboard", "metrics"))
 
     worker = SimpleNamespace(name="0", worker=SimpleNamespace(problem=None), totals={}, rate=0.0, gpu=Gpu(0.0, 0, 0))
     families = metrics_of(Overview([RUNNING_JOB], [worker], EventLog()))

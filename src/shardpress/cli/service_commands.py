@@ -32,10 +32,10 @@ def serve(args: Namespace) -> None:
     logger.addHandler(handler)
     logger.setLevel(logging.WARNING if args.quiet else logging.INFO)
     interrupt_on(signal.SIGHUP)
-    with serving(settings) as service, suppress(KeyboardInterrupt):
+    with serving(settings) as (facts, wait), suppress(KeyboardInterrupt):
         try:
-            show(service.facts, text.describe_service(service.facts), args.json)
-            service.wait()
+            show(facts, text.describe_service(facts), args.json)
+            wait()
         finally:
             exit_soon(SHUTDOWN_SECONDS, EXIT_FAILED, "error: the cluster did not stop in time")
 

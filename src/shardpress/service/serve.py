@@ -3,9 +3,8 @@
 import logging
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any, cast
 
 from distributed import Client
@@ -21,20 +20,14 @@ from shardpress.service.state_folder import StateFolder
 WAKE_SECONDS = 0.5
 
 
-@dataclass(frozen=True)
-class Service:
-    cluster: Any
-    facts: dict[str, Any]
-    """The fields of `serve --json`."""
+@contextmanager
+def serving(settings: Settings) -> Iterator[tuple[dict[str, Any], Callable[[], None]]]:
+    """Yield the fields of `serve --json`, and a call that waits until a client or Dask's idle timeout ends it."""
 
-    def wait(self) -> None:
-        """Wait until a client, or Dask's idle timeout, closes the scheduler."""
-        while scheduler_is_running(self.cluster):
+    def wait() -> None:
+        while scheduler_is_running(cluster):
             time.sleep(WAKE_SECONDS)
 
-
-@contextmanager
-def serving(settings: Settings) -> Iterator[Service]:
     state = StateFolder(settings.state_directory)
     warnings.filterwarnings("ignore", r"Port \d+ is already in use")  # the facts name the one that it took instead
     with state.claimed():
@@ -48,7 +41,7 @@ def serving(settings: Settings) -> Iterator[Service]:
                     warn(warning)
                 state.announce(cluster.scheduler_address)
                 facts = {"address": cluster.scheduler_address, "devices": [label for label, _ in workers]}
-                yield Service(cluster, facts | _places(client, settings, state))
+                yield facts | _places(client, settings, state), wait
             finally:
                 with suppress(ClusterError):
                     link.ask("drain")

@@ -5,14 +5,16 @@ import fcntl
 import ipaddress
 import json
 import os
-import tempfile
+import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 from distributed import Security
 
 from shardpress.errors import ClusterError, storage_errors
+from shardpress.storage.access import OWNER_ONLY
+from shardpress.storage.local import LocalFileSystem
 
 NAMESPACE = "shardpress"  # in Dask's configuration
 KEY_FILE = "tls.pem"
@@ -61,18 +63,16 @@ class StateFolder:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        with storage_errors("write in", self.path):
-            os.makedirs(self.path, 0o700, exist_ok=True)
-            _require_private(self.path, OTHERS_WRITE, "chmod 700")
-            lock = os.open(os.path.join(self.path, LOCK_FILE), os.O_RDWR | os.O_CREAT, 0o600)
-        try:
+        with ExitStack() as held:
+            with storage_errors("write in", self.path):
+                os.makedirs(self.path, 0o700, exist_ok=True)
+                _require_private(self.path, OTHERS_WRITE, "chmod 700")
+                lock = os.open(os.path.join(self.path, LOCK_FILE), os.O_RDWR | os.O_CREAT, 0o600)
+            held.callback(os.close, lock)
             self._take(lock)
-            try:
-                yield
-            finally:
-                self._withdraw()
-        finally:
-            os.close(lock)
+            self._files.delete(self.scheduler_file)  # after a crash
+            held.callback(self._files.delete, self.scheduler_file)
+            yield
 
     def is_claimed(self) -> bool:
         """Whether a service holds the folder's lock. It is taken to, if that cannot be told."""
@@ -96,19 +96,13 @@ class StateFolder:
             raise ClusterError(f"a service is already running from {self.path!r}; {hint}") from None
         except OSError:  # the file system has no locks
             pass
-        self._withdraw()  # after a crash
 
-    def _withdraw(self) -> None:
-        with suppress(FileNotFoundError):
-            os.unlink(self.scheduler_file)
+    @property
+    def _files(self) -> LocalFileSystem:
+        return LocalFileSystem(self.path).restricted(OWNER_ONLY)
 
     def _write(self, path: str, data: bytes) -> None:
-        with storage_errors("write", path):
-            with tempfile.NamedTemporaryFile(dir=self.path, delete=False) as file:  # which only its owner can read
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(file.name, path)
+        self._files.write(path, data, draft=f"{path}.{secrets.token_hex(8)}")
 
 
 def _require_private(path: str, forbidden_bits: int, cure: str) -> None:
