@@ -86,8 +86,15 @@ def run(race: Race, rounds: int) -> dict[str, Any]:
     row["peak_mib"] = max(mib for _, mib in results[0])
     if race.ours.startswith(("compress", "decompress", "verify")) and not race.evicted:
         row |= timeline_of(race)
+    if race.ours.startswith("compress"):
+        stored = (stored_nbytes_of(race.folder / output) for output in race.outputs)
+        row |= dict(zip(("stored_nbytes", "peer_stored_nbytes"), stored, strict=True))
     print(row, file=sys.stderr)
     return row
+
+
+def stored_nbytes_of(path: Path) -> int:
+    return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
 
 
 def timeline_of(race: Race) -> dict[str, str]:
@@ -110,8 +117,13 @@ def folder_races(what: str, folder: Path, prefix: str = "", *, verifies: bool = 
         yield race(f"verify {what}", ours="verify data.sp -q", peer="zstd -q -t data.tar.zst")
 
 
+def copy_tree(tree: str, folder: Path) -> None:
+    listing = f"find {shlex.quote(os.path.abspath(tree))} -mindepth 1 -maxdepth 1 -print0"
+    shell(f"mkdir data && {listing} | xargs -0 -n 1 -P 16 cp -a -t data", folder)
+
+
 def tree_races(options: argparse.Namespace, folder: Path) -> Iterator[Race]:
-    subprocess.run(["cp", "-a", f"{options.tree}/.", folder / "data"], check=True)
+    copy_tree(options.tree, folder)
     shell(f"{SHARDPRESS} compress data -o data.sp -q && {SHARDPRESS} verify data.sp --against data -q", folder)
     yield from folder_races("a tree", folder, verifies=True)
     shell(f"rm -rf out && {SHARDPRESS} decompress data.sp -o out -q && diff -r --no-dereference data out/data", folder)
@@ -119,7 +131,7 @@ def tree_races(options: argparse.Namespace, folder: Path) -> Iterator[Race]:
 
 
 def two_core_races(options: argparse.Namespace, folder: Path) -> Iterator[Race]:
-    subprocess.run(["cp", "-a", f"{options.tree}/.", folder / "data"], check=True)
+    copy_tree(options.tree, folder)
     two = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
     yield from folder_races("a tree, no GPU, 2 cores", folder, f"CUDA_VISIBLE_DEVICES= taskset -c {two}")
 
@@ -174,7 +186,7 @@ def disk_races(options: argparse.Namespace, _: Path) -> Iterator[Race]:
         folder, nbytes = Path(name), options.gib * GIB
         write_sources(read_sample(options.sample, GIB), folder / "data", nbytes)
         shell(f"{SHARDPRESS} compress data -o data.sp -q", folder)
-        stored_nbytes = sum(path.stat().st_size for path in folder.glob("data.sp/shards/*"))
+        stored_nbytes = stored_nbytes_of(folder / "data.sp")
         what, peer = f"{options.gib} GiB of huge files on a disk", direct_copy("data/*", stored_nbytes)
         yield Race(
             f"compress {what}", folder, "compress data -o data.sp -q", peer, ("data.sp", "out"), evicted=["data"]

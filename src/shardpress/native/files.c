@@ -10,7 +10,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-enum { CHANGED = -1, NO_REPLACE = 1, NANOSECONDS = 1000000000 };
+enum { CHANGED = -1, NO_REPLACE = 1, NANOSECONDS = 1000000000, LONG_PART = 1 << 20 };
 
 // A call that a signal breaks is made again, as Python does.
 #define PATIENTLY(call)                              \
@@ -141,6 +141,9 @@ i64 write_part(const Parts* parts, i64 row) {
         PATIENTLY(pwrite(file, parts->buffers[row] + done, parts->lengths[row] - done, parts->offsets[row] + done));
     if (nbytes < 0) return closed(file, errno);
   }
+  // The disk starts on a long part now, or else it would idle until the final sync, which also reports any error.
+  if (parts->lengths[row] >= LONG_PART)
+    sync_file_range(file, parts->offsets[row], parts->lengths[row], SYNC_FILE_RANGE_WRITE);
   return closed(file, 0);
 }
 
