@@ -1,10 +1,21 @@
-"""The README's tables."""
+"""The README's tables, and the full one behind its first."""
 
+import re
 from collections.abc import Callable
 
 from benchmarks.report.comparisons import comparisons
-from benchmarks.report.results import Result, rate, table, times
+from benchmarks.report.results import Result, Row, rate, table, times
 
+REAL_WORK = ("real-work", "real-work-large", "real-work-disk", "real-work-two-cores")
+STARTS = "^(--|ls)"
+PEERS = {
+    STARTS: "A bare `python`",
+    "disk": "`dd`, direct",
+    "100 MB|cache": "`zstd`",
+    "^compress": "`tar \\| zstd`",
+    "^restore": "`zstd -d \\| tar -x`",
+    "^verify": "`zstd -t`",
+}
 KERNELS = [
     ("lz", "zstd", "mixed.bin", "The Silesia corpus, sampled"),
     *(("lz", codec, "mixed.bin", "The same") for codec in ("lz4", "deflate", "snappy")),
@@ -49,4 +60,41 @@ def job_headlines() -> str:
     return table(["Job", "GB/s", "Which is"], rows)
 
 
-TABLES: dict[str, Callable[[], str]] = {make.__name__: make for make in (kernel_headlines, job_headlines)}
+def _races() -> list[Row]:
+    return [row for name in REAL_WORK for row in Result.load(name).rows]
+
+
+def _race_cells(row: Row) -> list[str]:
+    peer = next(peer for words, peer in PEERS.items() if re.search(words, row["job"]))
+    lead = times(row["speedup"]) if row["speedup"] > 0.7 else f"{row['seconds'] - row['peer_seconds']:.2f} s longer"
+    job = f"`{row['job']}`" if peer == PEERS[STARTS] else row["job"].capitalize()
+    job = re.sub(r"\b(gpu|mb|gib)\b", lambda word: {"gib": "GiB"}.get(word[0], word[0].upper()), job)
+    return [job, f"{row['seconds']:.2f}", f"{row['peer_seconds']:.2f}", peer, lead]
+
+
+def command_headlines() -> str:
+    rows = [_race_cells(row) for row in _races() if not re.search("nested|100,000|--", row["job"])]
+    return table(["Command", "Seconds", "The peer's", "Peer", "Ours is"], rows)
+
+
+def real_work() -> str:
+    def cells(row: Row) -> list[object]:
+        has_size = "stored_nbytes" in row and not re.search("disk|nested", row["job"])
+        size = f"{row['stored_nbytes'] / row['peer_stored_nbytes']:.0%}" if has_size else ""
+        return [*_race_cells(row)[:3], size, row["peak_mib"], row.get("devices", ""), row.get("timeline", "")]
+
+    header = [
+        "Command",
+        "Seconds",
+        "The peer's",
+        "Size, of the peer's",
+        "Peak MiB",
+        "Devices",
+        "Timeline of another run",
+    ]
+    return table(header, map(cells, _races()))
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    make.__name__: make for make in (command_headlines, real_work, kernel_headlines, job_headlines)
+}

@@ -45,6 +45,7 @@ def test_the_worker_that_commits_is_killed(service, client, moment, mode):
 
 
 def test_a_poisoned_worker_is_restarted(service, client):
+    client.wait_for_workers(2)  # the test before has killed one, and the metrics may not show that yet
     before = {worker.pid for worker in service.workers()}
     service.cues.give("poison-large")
     assert "is being restarted" in sp.compress("large", "ds", **SHARDED).report.warnings[0]
