@@ -5,6 +5,7 @@ host's speed drifts. `change` is the median of the rounds' ratios, and is negati
 """
 
 import argparse
+import itertools
 import multiprocessing
 import os
 import re
@@ -34,7 +35,8 @@ Call = Callable[[], object]
 Row = tuple[str, int, Callable[[], Call]]
 """A name, the bytes of a call, and what prepares the call."""
 
-TURN_SECONDS = 0.1  # a shorter call is repeated, and its median counts
+TURN_SECONDS = 0.03  # a shorter call is repeated, and its median counts
+ROW_SECONDS = 2.0  # a shorter row gets more rounds
 
 
 class Rows:
@@ -59,9 +61,9 @@ class Rows:
             yield f"zarr write from {library.__name__}", half, partial(self.write_zarr, library)
         for name in ("zstd", "blosc lz4 shuffle", "blosc zstd bitshuffle"):
             yield f"zarr read {name}", half, partial(self.read_zarr, name)
-        for count in (1, 16):
-            yield f"zarr read {count} MiB", count * MIB, partial(self.read_zarr, "zstd", count)
-            yield f"zarr write {count} MiB", count * MIB, partial(self.write_small_zarr, count)
+        for mib in (1, 16):
+            yield f"zarr read {mib} MiB", mib * MIB, partial(self.read_zarr, "zstd", mib)
+            yield f"zarr write {mib} MiB", mib * MIB, partial(self.write_small_zarr, mib)
         for suffix in ("zst", "gz", "lz4", "sz"):
             for job in ("compress", "verify", "decompress"):
                 yield f"file {job} .{suffix}", whole // 16, partial(self.single_file, job, suffix)
@@ -208,7 +210,8 @@ def compare(sides: dict[Path, ProcessPoolExecutor], name: str, nbytes: int, roun
     for source, side in sides.items():
         assert Path(side.submit(prepare, name).result()).is_relative_to(source)
     seconds: dict[Path, list[float]] = {source: [] for source in sides}
-    for number in range(rounds):
+    end = time.monotonic() + ROW_SECONDS
+    for number in itertools.takewhile(lambda number: number < rounds or time.monotonic() < end, itertools.count()):
         for source in list(sides)[:: -1 if number % 2 else 1]:
             seconds[source].append(sides[source].submit(take_turn).result())
     other, this = seconds.values()
