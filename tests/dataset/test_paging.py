@@ -28,4 +28,4 @@ def test_the_root_stays_small_and_a_lookup_reads_one_page(tmp_path, monkeypatch,
         if path != tmp_path / pages[1].file:
             path.unlink()
     wanted = entries[pages[0].rows]
-    assert Manifest(storage).entry(wanted.name) == wanted
+    assert Manifest(storage).find(wanted.name) == wanted

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 from shardpress.engine.devices import check_device_choice
-from shardpress.errors import EntryNotFoundError, UsageError
+from shardpress.errors import UsageError
 from shardpress.formats.dataset.entries import ARRAY, FILE, Entry, layout_of
 from shardpress.formats.dataset.entry_file import EntryFile
 from shardpress.formats.dataset.layout import FORMAT_VERSION
@@ -133,11 +133,7 @@ class Dataset:
         return info
 
     def __contains__(self, name: str) -> bool:
-        try:
-            self.entry(name)
-        except EntryNotFoundError:
-            return False
-        return True
+        return self._reader.find(name) is not None
 
     def __enter__(self) -> Self:
         return self

@@ -17,7 +17,7 @@ SLASH = ord("/")
 ROWS_PER_THREAD = 1 << 16
 
 
-def picked(rows: Rows, *columns: NDArray[Any]) -> list[NDArray[Any]]:
+def picked(rows: Rows, *columns: "NDArray[Any] | Texts") -> list[Any]:
     """Choose rows of each column. NumPy's own indexing would copy them even if all are chosen, and field by field."""
     if not isinstance(rows, slice) and rows.dtype == np.bool_:
         rows = slice(None) if rows.all() else np.flatnonzero(rows)
@@ -74,6 +74,8 @@ class Texts:
 
     def __getitem__(self, rows: Rows) -> "Texts":
         return Texts(self.data, *picked(rows, self.starts, self.sizes))
+
+    take = __getitem__  # as in NumPy
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Texts.split, (self.terminated().tobytes(),)  # without the texts of other rows

@@ -15,7 +15,7 @@ def assess(faults: Iterable[Fault], placed: EntryTable) -> list[Damage]:
         ranges = [
             LostRange(entry.name, max(lost.start - entry.offset, 0), min(lost.stop - entry.offset, entry.size))
             for lost in _joined(fault.lost)
-            for entry in placed[placed.rows_within(lost.start, lost.stop)]
+            for entry in placed.within(lost)
         ]
         names = sorted({lost.entry for lost in ranges})
         damage.append(Damage(fault.file, fault.problem, names, fault.loses_entries, ranges))

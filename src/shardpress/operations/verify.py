@@ -68,7 +68,7 @@ class CheckShard:
             for_each("compare_chunks", len(sources), addresses, address_of(data) + places, lengths)
         ).tolist():
             part = slice(places[row], places[row] + lengths[row])
-            yield sources.entries.names.name(row), int(offsets[row] + (found[part] != data[part]).argmax())
+            yield sources.names.name(row), int(offsets[row] + (found[part] != data[part]).argmax())
 
 
 def checks_of(storage: Storage, shards: list[Shard], sources: SourceTable | None) -> Iterator[CheckShard]:
@@ -78,7 +78,7 @@ def checks_of(storage: Storage, shards: list[Shard], sources: SourceTable | None
 def placed_like(sources: SourceTable, entries: EntryTable, rows: Numbers) -> SourceTable:
     """Put each source where the entry of its row is, in stream order. One whose row is -1 is left out."""
     placed = sources[rows >= 0].placed(entries.offsets[rows[rows >= 0]])
-    return placed[placed.entries.stream_order()]
+    return placed[placed.stream_order()]
 
 
 class VerifyPlan(Plan):
@@ -140,15 +140,16 @@ class VerifyPlan(Plan):
 
     def _match(self, sources: SourceTable, entries: EntryTable, context: JobContext) -> SourceTable:
         """Note the sources that plainly differ, and return those whose bytes must be compared."""
-        found, rows = sources.entries, entries.rows_named(sources.entries.names)
+        rows = entries.rows_named(sources.names)
         stored = np.append(entries.rows, np.zeros(1, ROW))[rows]  # the blank is for the sources that have no entry
-        if other_modes := found.names[(stored["has_mode"] != 0) & (stored["mode"] != found.rows["mode"])].tolist():
+        if other_modes := sources.names[(stored["has_mode"] != 0) & (stored["mode"] != sources.rows["mode"])].tolist():
             context.warn(f"some sources have other permissions than were stored: {some_of(other_modes)}")
         if unmatched := entries.names[~np.isin(np.arange(len(entries)), rows)].tolist():
             context.warn(f"some entries have no source here, so were checked but not compared: {some_of(unmatched)}")
-        are_alike = (rows >= 0) & (stored["kind"] == found.rows["kind"]) & (stored["size"] == found.sizes)
-        for row in np.flatnonzero(~are_alike | found.are(SYMLINK)).tolist():
-            source, entry = sources.source(row), entries.entry(rows[row]) if rows[row] >= 0 else None
+        are_alike = (rows >= 0) & (stored["kind"] == sources.rows["kind"]) & (stored["size"] == sources.sizes)
+        may_differ = ~are_alike | sources.are(SYMLINK)
+        for source, row in zip(sources[may_differ], rows[may_differ].tolist(), strict=True):
+            entry = entries.entry(row) if row >= 0 else None
             # An object store, or a list of files, only implies its folders.
             is_implied = entry is None and source.kind == FOLDER and source.name in entries.folders
             if not is_implied and (problem := _plain_difference(source, entry)):

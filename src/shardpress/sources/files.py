@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -29,20 +30,15 @@ class RemoteFile(NamedTuple):
     is_seekable: bool
 
 
-class Source(NamedTuple):
-    name: str
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Source(Entry):
+    """An entry as it will be stored, and where it comes from."""
+
     path: str
     """Fit to be shown, even if it is a URL."""
-    kind: str
-    size: int
-    mode: int
-    mtime_ns: int
     ctime_ns: int = 0
     inode: int = 0
-    target: str | None = None
     remote: RemoteFile | None = None
-    has_mode: bool = True
-    group: int | None = None
 
     @property
     def suffix(self) -> str:
@@ -52,10 +48,6 @@ class Source(NamedTuple):
         """Return a way to read it with many requests at once, each of which shows that it is unchanged."""
         remote = self.remote
         return remote.filesystem.fetcher(remote.path, remote.version) if remote and remote.version else None
-
-    def to_entry(self) -> Entry:
-        facts = (self.name, self.kind, self.size, self.mode, self.mtime_ns, self.target)
-        return Entry(*facts, has_mode=self.has_mode, group=self.group)
 
     def check_remote(self) -> None:
         assert self.remote
@@ -141,15 +133,9 @@ def _read_fetched(ahead: ReadAhead, source: Source, offset: int, buffer: HostByt
 
 
 def _read_local(source: Source, offset: int, buffer: HostBytes) -> None:
-    facts = (
-        offset,
-        address_of(buffer),
-        buffer.size,
-        source.size,
-        *divmod(source.mtime_ns, NANOSECONDS),
-        source.ctime_ns,
-    )
-    read_unchanged(Texts.split(os.fsencode(source.path) + b"\0"), *np.array(facts)[:, None])
+    part, mtime = (offset, address_of(buffer), buffer.size), divmod(source.mtime_ns, NANOSECONDS)
+    columns = np.array([*part, source.size, *mtime, source.ctime_ns])[:, None]
+    read_unchanged(Texts.split(os.fsencode(source.path) + b"\0"), *columns)
 
 
 def read_unchanged(paths: Texts, *columns: Numbers) -> None:

@@ -4,8 +4,8 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,9 @@ from shardpress.engine.context import JobContext
 from shardpress.errors import StorageError, UsageError, storage_errors
 from shardpress.formats.dataset import entries
 from shardpress.formats.dataset.entries import FILE, FOLDER, SYMLINK
-from shardpress.formats.dataset.entry_table import ANY_GROUP, ROW, EntryTable
+from shardpress.formats.dataset.entry_table import ANY_GROUP, ROW, Table
 from shardpress.formats.dataset.names import is_safe_name, to_stored_name
-from shardpress.native.texts import Rows, Texts, picked
+from shardpress.native.texts import Texts, picked
 from shardpress.sources.files import Source
 from shardpress.sources.patterns import Exclusions
 from shardpress.sources.selection import Start
@@ -33,16 +33,14 @@ KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: SYMLINK}
 SPECIAL_KINDS = {stat.S_IFSOCK: "socket", stat.S_IFIFO: "FIFO"}
 
 
-class _Level(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Level(Table):
     paths: Texts
     names: Texts
     link_folders: NDArray[np.object_]
     """For each, the real folders of the links that were followed to reach it, or None."""
     are_named: NDArray[np.bool_]
     """Which ones the user named, so that they are followed if they are links."""
-
-    def part(self, rows: Rows) -> "_Level":
-        return _Level(self.paths[rows], self.names[rows], self.link_folders[rows], self.are_named[rows])
 
     def path(self, row: int) -> str:
         return os.fsdecode(self.paths.at(row))
@@ -81,8 +79,8 @@ class Walker:
             status, errors = batches.stat(level.paths, to_read=True)
             batches.raise_first(errors, "read", level.path)
             are_plain, are_folders = status["is_plain"] != 0, batches.are_of_type(status, stat.S_IFDIR)
-            plain = self._describe_plain(level.part(are_plain), *picked(are_plain, status))
-            found_nbytes += int(plain.entries.sizes.sum())
+            plain = self._describe_plain(level[are_plain], *picked(are_plain, status))
+            found_nbytes += int(plain.sizes.sum())
             self._context.expect(found_nbytes)
             others = []
             for row in np.flatnonzero(~are_plain).tolist():
@@ -91,26 +89,23 @@ class Walker:
                 if source:
                     others.append(source)
                     are_folders[row] = source.kind == FOLDER
-            level = self._children(level.part(are_folders))
+            level = self._children(level[are_folders])
             if len(are_named) > 1:  # a list may name a folder and then its contents
                 pairs = zip(level.paths.tolist(), level.names.tolist(), strict=True)
-                level = level.part(~np.fromiter(map(are_named.__contains__, pairs), np.bool_))
+                level = level[~np.fromiter(map(are_named.__contains__, pairs), np.bool_)]
             self._unvisited += [level] if len(level.paths) else []
             table = SourceTable.concatenated([plain, SourceTable.of(others)]) if others else plain
-            yield table[table.entries.names.sizes > 0]
+            yield table[table.names.sizes > 0]
 
     def _take(self, count: int) -> _Level:
         """Take so many unvisited rows, from the deepest level up."""
         parts: list[_Level] = []
         while self._unvisited and count:
-            part, rest = map(self._unvisited.pop().part, (slice(count), slice(count, None)))
+            part, rest = (level := self._unvisited.pop())[:count], level[count:]
             self._unvisited += [rest] if len(rest.paths) else []
             parts.append(part)
             count -= len(part.paths)
-        paths, names, link_folders, are_named = zip(*parts, strict=True)
-        return _Level(
-            Texts.concatenated(paths), Texts.concatenated(names), np.hstack(link_folders), np.hstack(are_named)
-        )
+        return _Level.concatenated(parts)
 
     def count(self, access: Access) -> None:
         if access not in self._counted:
@@ -120,8 +115,8 @@ class Walker:
     def _enter(self, start: Start, name: str) -> None:
         """Check a start, and count the folders that its name has on the way to it."""
         self._context.raise_if_stopped()
-        if name:
-            _require_safe(start.path, name)
+        if name and not is_safe_name(name):
+            raise UsageError(f"{start.path!r} cannot be stored under the name {name!r}")
         folder, last = os.path.split(start.path)
         self._inspect(start.path, os.path.normpath(os.path.join(self._real_path(folder), last)))
         for _ in range(start.name.count("/") + start.is_match):
@@ -132,13 +127,13 @@ class Walker:
             folder = os.path.dirname(folder)
 
     def _children(self, folders: _Level) -> _Level:
-        folders = folders.part(Texts.joined(folders.names, b"/").order())  # "a.b/c" comes before "a/c"
+        folders = folders[Texts.joined(folders.names, b"/").order()]  # "a.b/c" comes before "a/c"
         children, parents = batches.list_folders(folders.paths)
         separators = Texts.of(["", "/"])  # the root's path ends in one, and a start may have no name
         paths = Texts.joined(folders.paths[parents], separators[(folders.paths.sizes > 1)[parents] * 1], children)
         names = Texts.joined(folders.names[parents], separators[(folders.names.sizes > 0)[parents] * 1], children)
         level = _Level(paths, names, folders.link_folders[parents], np.zeros(len(paths), np.bool_))
-        return level.part(~self._exclude.covered(names, paths)) if self._exclude else level
+        return level[~self._exclude.covered(names, paths)] if self._exclude else level
 
     def _describe_plain(self, level: _Level, status: NDArray[np.void]) -> SourceTable:
         count, are_files = len(status), batches.are_of_type(status, stat.S_IFREG)
@@ -156,9 +151,7 @@ class Walker:
             self.count(Access.of(level.path(row), like))
             groups.append(ANY_GROUP if (group := privileged_group(level.path(row), like)) is None else group)
         rows["group"] = np.array(groups)[pairs]
-        return SourceTable(
-            EntryTable(level.names, rows, np.full(count, None)), level.paths, stamps, np.full(count, None)
-        )
+        return SourceTable(level.names, rows, np.full(count, None), level.paths, stamps, np.full(count, None))
 
     def _describe_other(self, level: _Level, row: int) -> Source | None:
         path, name, is_named = level.path(row), level.names.name(row), level.are_named[row]
@@ -209,15 +202,10 @@ def describe_local(path: str, name: str, kind: str, status: os.stat_result) -> S
         raise StorageError(f"{path!r} holds bytes though its size was 0: it is changing, or is no ordinary file")
     size = status.st_size if kind == FILE else 0
     target = to_stored_name(os.readlink(path)) if kind == SYMLINK else None
-    facts = (size, stat.S_IMODE(status.st_mode), status.st_mtime_ns, status.st_ctime_ns, status.st_ino, target)
-    return Source(name, path, kind, *facts, group=privileged_group(path, status))
+    facts, group = (size, stat.S_IMODE(status.st_mode), status.st_mtime_ns, target), privileged_group(path, status)
+    return Source(name, kind, *facts, group=group, path=path, ctime_ns=status.st_ctime_ns, inode=status.st_ino)
 
 
 def _has_bytes(path: str) -> bool:
     with open(open_without_blocking(path), "rb", buffering=0) as file:
         return bool(file.read(1))
-
-
-def _require_safe(path: str, name: str) -> None:
-    if not is_safe_name(name):
-        raise UsageError(f"{path!r} cannot be stored under the name {name!r}")

@@ -17,14 +17,14 @@ from shardpress.sources.table import SourceTable
 
 class OutsideLinks:
     def __init__(self, sources: SourceTable) -> None:
-        links = list(sources[sources.entries.are(SYMLINK)])
+        links = list(sources[sources.are(SYMLINK)])
         targets: dict[str, os.stat_result] = {}
         for link in links:
             with suppress(OSError):
                 targets[link.name] = os.stat(link.path)
         stored = _stored_among(sources, {status.st_ino for status in targets.values()})
         unstored = {name for name, status in targets.items() if (status.st_dev, status.st_ino) not in stored}
-        self._files = int(sources.entries.are(FILE).sum())
+        self._files = int(sources.are(FILE).sum())
         self._to_files = sorted(name for name in unstored if stat.S_ISREG(targets[name].st_mode))
         leaving = {link.name for link in links if _leaves_the_dataset(link)}
         # A few links to nothing are usual. If there is little else, the disk that they lead to may not be mounted.
@@ -50,7 +50,7 @@ def _stored_among(sources: SourceTable, inodes: set[int]) -> set[tuple[int, int]
     """Return the device and inode of each source that has one of those inodes."""
     stored = set()
     have_one = np.isin(sources.stamps["inode"], np.array(list(inodes), np.uint64))
-    for source in sources[have_one & ~sources.entries.are(SYMLINK)]:
+    for source in sources[have_one & ~sources.are(SYMLINK)]:
         with suppress(OSError):
             stored.add((os.stat(source.path).st_dev, source.inode))
     return stored

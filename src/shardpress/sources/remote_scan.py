@@ -108,14 +108,16 @@ def describe_remote(remote: Remote, name: str, path: str, stat: Stat) -> Source:
     if stat.target is not None:
         if not is_path_text(stat.target):
             raise UsageError(f"{shown!r} cannot be stored: it is a link whose target is no path")
-        return Source(name, shown, SYMLINK, 0, SYMLINK_MODE, stat.mtime_ns, target=stat.target)
+        return Source(name, SYMLINK, 0, SYMLINK_MODE, stat.mtime_ns, stat.target, path=shown)
     has_mode = stat.mode is not None
     mode = stat.mode if stat.mode is not None else DEFAULT_FOLDER_MODE if stat.is_folder else DEFAULT_FILE_MODE
     if stat.is_folder:
-        return Source(name, shown, FOLDER, 0, mode, stat.mtime_ns, has_mode=has_mode)
+        return Source(name, FOLDER, 0, mode, stat.mtime_ns, has_mode=has_mode, path=shown)
     # Without a version nothing shows that a later run reads the same bytes, so none may look the same.
-    stand_in = 0 if stat.version else secrets.randbits(63)
+    nonce = 0 if stat.version else secrets.randbits(63)
     if stat.size and not stat.version:
         warn(f"{shown!r} has no ETag or time, so a change while it is read may go unnoticed")
     file = RemoteFile(remote, path, stat.version, stat.is_seekable)
-    return Source(name, shown, FILE, stat.size, mode, stat.mtime_ns, stand_in, remote=file, has_mode=has_mode)
+    return Source(
+        name, FILE, stat.size, mode, stat.mtime_ns, has_mode=has_mode, path=shown, ctime_ns=nonce, remote=file
+    )

@@ -47,7 +47,7 @@ def scan(
         tables.append(table)
         if (count := count + len(table)) >= due:
             waiting = SourceTable.concatenated(tables)
-            are_settled = waiting.entries.names.before(walker.next_name())
+            are_settled = waiting.names.before(walker.next_name())
             runs.append(_sorted(waiting[are_settled]))
             preview(runs[-1])
             tables = [waiting[~are_settled]]
@@ -62,20 +62,20 @@ def scan(
         context.warn(f"some links lead nowhere or in a circle, so they stay links: {some_of(unfollowed)}")
 
     runs.append(_sorted(SourceTable.concatenated([*tables, SourceTable.of(found)])))
-    ends = [run.entries.names.name(row) for run in runs if run for row in (0, -1)]
+    ends = [run.names.name(row) for run in runs if run for row in (0, -1)]
     sources = SourceTable.concatenated(runs)
     del runs, tables
     if any(earlier > later for earlier, later in pairwise(ends)):
         sources = _sorted(sources)
-    repeats = sources.entries.names.repeats()
-    for row in np.flatnonzero(repeats).tolist():
-        if not _is_same_file(earlier := sources.source(row - 1), source := sources.source(row)):
+    repeats = sources.names.repeats()
+    for earlier, source in zip(sources[np.flatnonzero(repeats) - 1], sources[repeats], strict=True):
+        if not _is_same_file(earlier, source):
             raise UsageError(f"{earlier.path!r} and {source.path!r} would both be stored as {source.name!r}")
     return Scan(sources[~repeats] if repeats.any() else sources, walker.access)
 
 
 def _sorted(sources: SourceTable) -> SourceTable:
-    return sources[sources.entries.names.order()]
+    return sources[sources.names.order()]
 
 
 def _is_same_file(a: Source, b: Source) -> bool:

@@ -10,12 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardpress.cuda.device import FillAt, HostBytes
-from shardpress.formats.dataset.entries import Entry
-from shardpress.formats.dataset.entry_table import EntryTable
+from shardpress.formats.dataset.entry_table import EntryTable, entry_of
 from shardpress.native.steps import Numbers, address_of
-from shardpress.native.texts import Rows, Texts, picked
+from shardpress.native.texts import Texts
 from shardpress.sources import files
-from shardpress.sources.files import RemoteFile, Source, SourceReader
+from shardpress.sources.files import Source, SourceReader
 from shardpress.storage.batches import Parts
 from shardpress.storage.requests import all_at_once
 from shardpress.untrusted import dump_json
@@ -24,42 +23,25 @@ STAMP = np.dtype([("ctime_ns", np.int64), ("inode", np.uint64)])
 
 
 @dataclass(frozen=True, eq=False)
-class SourceTable:
-    entries: EntryTable
-    """As they will be stored. Their offsets are 0 until they are `placed`."""
+class SourceTable(EntryTable):
+    """The offsets are 0 until the sources are `placed`."""
+
     paths: Texts
     stamps: NDArray[np.void]
     remotes: NDArray[np.object_]
     """A `RemoteFile` for each file behind a URL, and otherwise None."""
 
     @classmethod
-    def of(cls, sources: Sequence[Source]) -> Self:
+    def of(cls, sources: Sequence[Source]) -> Self:  # type: ignore[override]
         paths = Texts.split(b"".join([os.fsencode(source.path) + b"\0" for source in sources]))
         stamps = np.array([(source.ctime_ns, source.inode) for source in sources], STAMP)
-        remotes = np.fromiter((source.remote for source in sources), object)
-        return cls(EntryTable.of([source.to_entry() for source in sources]), paths, stamps, remotes)
-
-    @classmethod
-    def concatenated(cls, tables: Sequence["SourceTable"]) -> Self:
-        return cls(
-            EntryTable.concatenated([table.entries for table in tables]),
-            Texts.concatenated([table.paths for table in tables]),
-            np.concatenate([table.stamps for table in tables]),
-            np.concatenate([table.remotes for table in tables]),
-        )
-
-    def __len__(self) -> int:
-        return len(self.entries)
-
-    def __getitem__(self, rows: Rows) -> "SourceTable":
-        return SourceTable(self.entries[rows], self.paths[rows], *picked(rows, self.stamps, self.remotes))
+        return super().of(sources, paths, stamps, np.fromiter((source.remote for source in sources), object))
 
     def __iter__(self) -> Iterator[Source]:
-        paths = self.paths.terminated().tobytes().split(b"\0")
-        return map(_source_of, self.entries, paths, self.stamps.tolist(), self.remotes)
-
-    def source(self, row: int) -> Source:
-        return _source_of(self.entries.entry(row), self.paths.at(row), self.stamps[row].item(), self.remotes[row])
+        paths = map(os.fsdecode, self.paths.terminated().tobytes().split(b"\0")[:-1])
+        columns = (self.names.tolist(), self.rows.tolist(), self.details, paths, self.stamps.tolist(), self.remotes)
+        for name, row, details, path, (ctime_ns, inode), remote in zip(*columns, strict=True):
+            yield entry_of(Source, name, row, details, path=path, ctime_ns=ctime_ns, inode=inode, remote=remote)
 
     @property
     def are_remote(self) -> NDArray[np.bool_]:
@@ -70,29 +52,24 @@ class SourceTable:
         return any(remote.filesystem.is_distant for remote in self.remotes[self.are_remote])
 
     def placed(self, offsets: Numbers) -> "SourceTable":
-        rows = self.entries.rows.copy()
+        rows = self.rows.copy()
         rows["offset"] = offsets
-        return replace(self, entries=replace(self.entries, rows=rows))
-
-    def within(self, stream: range) -> "SourceTable":
-        """Of a table in stream order: the sources that reach into that range."""
-        return self[self.entries.rows_within(stream.start, stream.stop)]
+        return replace(self, rows=rows)
 
     def digest(self) -> str:
         """What a later run recognises these sources by. Equal digests mean equal bytes at equal offsets."""
         versions = [(remote.version, remote.path.partition("?")[2]) for remote in self.remotes[self.are_remote]]
-        details = self.entries.details
-        digest = hashlib.sha256(dump_json([len(self), versions, details[details.nonzero()].tolist()]))
-        for column in (self.entries.names.terminated(), self.paths.terminated(), self.entries.rows, self.stamps):
+        digest = hashlib.sha256(dump_json([len(self), versions, self.details[self.details.nonzero()].tolist()]))
+        for column in (self.names.terminated(), self.paths.terminated(), self.rows, self.stamps):
             digest.update(np.ascontiguousarray(column).data)
         return digest.hexdigest()
 
     def announce(self, reader: SourceReader, stream: range) -> None:
         """Tell the reader that `fill` will go through that range in order."""
         if remote := self[self.are_remote]:
-            placed = zip(remote, remote.entries.offsets.tolist(), strict=True)
             reader.expect(
-                (source, range(source.size)[max(stream.start - at, 0) : stream.stop - at]) for source, at in placed
+                (source, range(source.size)[max(stream.start - source.offset, 0) : stream.stop - source.offset])
+                for source in remote
             )
 
     def filler(self, reader: SourceReader, stream: range) -> FillAt:
@@ -108,7 +85,7 @@ class SourceTable:
 
     def fill(self, reader: SourceReader, start: int, buffer: HostBytes) -> Parts:
         """Read the stream from `start`, which must reach into every source, and return where their parts lie."""
-        parts, are_remote = self.entries.parts_in(start, buffer), self.are_remote
+        parts, are_remote = self.parts_in(start, buffer), self.are_remote
         if not are_remote.any():
             self._read_local(parts)
             return parts
@@ -124,10 +101,5 @@ class SourceTable:
         all_at_once(Source.check_remote, list(self[self.are_remote]))
 
     def _read_local(self, parts: Parts) -> None:
-        facts = (self.entries.rows[key] for key in ("size", "seconds", "nanoseconds"))
+        facts = (self.rows[key] for key in ("size", "seconds", "nanoseconds"))
         files.read_unchanged(self.paths, *parts, *facts, self.stamps["ctime_ns"])
-
-
-def _source_of(entry: Entry, path: bytes, stamp: tuple[int, int], remote: RemoteFile | None) -> Source:
-    facts = (entry.kind, entry.size, entry.mode, entry.mtime_ns, *stamp, entry.target, remote)
-    return Source(entry.name, os.fsdecode(path), *facts, entry.has_mode, entry.group)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
-from typing import Any, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ from shardpress.native.steps import Numbers, address_of
 from shardpress.native.texts import Rows, Texts, picked
 from shardpress.storage.batches import Parts
 from shardpress.untrusted import require
+
+E = TypeVar("E", bound=Entry)
 
 NANOSECONDS = 10**9
 ANY_GROUP = -2  # for an entry whose `group` is None
@@ -29,8 +31,22 @@ IMPLIED_NAMES_FACTOR = 16
 IMPLIED_NAMES_ALLOWANCE = 1 << 24
 
 
+class Table:
+    """A dataclass whose fields are columns of one length: NumPy arrays, or `Texts`."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    @classmethod
+    def concatenated(cls, tables: Sequence["Table"]) -> Self:
+        columns = ([getattr(table, key) for table in tables] for key in cls.__dataclass_fields__)
+        return cls(*(Texts.concatenated(own) if isinstance(own[0], Texts) else np.concatenate(own) for own in columns))
+
+    def __getitem__(self, rows: Rows) -> Self:
+        return type(self)(*picked(rows, *[getattr(self, key) for key in self.__dataclass_fields__]))
+
+
 @dataclass(frozen=True, eq=False)
-class EntryTable:
+class EntryTable(Table):
     names: Texts
     rows: NDArray[np.void]
     """Of the type `ROW`. A kind is its place in `KINDS`."""
@@ -38,7 +54,7 @@ class EntryTable:
     """For each entry, a dict of those of its `DETAILS` that it has, or None if it has none."""
 
     @classmethod
-    def of(cls, entries: Sequence[Entry]) -> Self:
+    def of(cls, entries: Sequence[Entry], *further_columns: Any) -> Self:
         def row_of(entry: Entry) -> tuple[int, ...]:
             time, group = divmod(entry.mtime_ns, NANOSECONDS), ANY_GROUP if entry.group is None else entry.group
             return entry.size, entry.offset, *time, group, entry.mode, KINDS.index(entry.kind), entry.has_mode
@@ -46,26 +62,17 @@ class EntryTable:
         def details_of(entry: Entry) -> dict[str, Any] | None:
             return {key: value for key in DETAILS if (value := getattr(entry, key)) is not None} or None
 
-        names = Texts.of([entry.name for entry in entries])
-        return cls(names, np.array(list(map(row_of, entries)), ROW), np.array(list(map(details_of, entries)), object))
-
-    @classmethod
-    def concatenated(cls, tables: Sequence["EntryTable"]) -> Self:
-        every: list[EntryTable] = [cls.of([]), *tables]
-        names, rows = Texts.concatenated([table.names for table in every]), [table.rows for table in every]
-        return cls(names, np.concatenate(rows), np.concatenate([table.details for table in every]))
+        names, rows = Texts.of([entry.name for entry in entries]), np.array(list(map(row_of, entries)), ROW)
+        return cls(names, rows, np.array(list(map(details_of, entries)), object), *further_columns)
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, rows: Rows) -> "EntryTable":
-        return EntryTable(self.names[rows], *picked(rows, self.rows, self.details))
-
     def __iter__(self) -> Iterator[Entry]:
-        return map(_entry_of, self.names.tolist(), self.rows.tolist(), self.details)
+        return map(entry_of, repeat(Entry), self.names.tolist(), self.rows.tolist(), self.details)
 
     def entry(self, row: int) -> Entry:
-        return _entry_of(self.names.name(row), self.rows[row].item(), self.details[row])
+        return entry_of(Entry, self.names.name(row), self.rows[row].item(), self.details[row])
 
     @property
     def sizes(self) -> Numbers:
@@ -115,6 +122,9 @@ class EntryTable:
         first, stop = np.searchsorted(self.offsets, [start, end]).tolist()
         return slice(first - bool(first and self.offsets[first - 1] + self.sizes[first - 1] > start), stop)
 
+    def within(self, stream: range) -> Self:
+        return self[self.rows_within(stream.start, stream.stop)]
+
     def parts_in(self, start: int, data: HostBytes) -> Parts:
         """Where the part of each entry lies in `data`, which is the stream from `start` and reaches into them all."""
         firsts = np.maximum(self.offsets, start)
@@ -123,9 +133,7 @@ class EntryTable:
         return Parts(firsts - self.offsets, firsts + (address_of(data) - start), lengths)
 
 
-def _entry_of(name: str, row: tuple[int, ...], details: dict[str, Any] | None) -> Entry:
+def entry_of(cls: type[E], name: str, row: tuple[int, ...], details: dict[str, Any] | None, **facts: Any) -> E:
     size, offset, seconds, nanoseconds, group, mode, kind, has_mode = row
-    facts: dict[str, Any] = {"has_mode": bool(has_mode), "group": None if group == ANY_GROUP else group}
-    return Entry(
-        name, KINDS[kind], size, mode, seconds * NANOSECONDS + nanoseconds, offset=offset, **facts, **details or {}
-    )
+    facts |= {"offset": offset, "has_mode": bool(has_mode), "group": None if group == ANY_GROUP else group}
+    return cls(name, KINDS[kind], size, mode, seconds * NANOSECONDS + nanoseconds, **facts, **details or {})

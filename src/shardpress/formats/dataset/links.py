@@ -1,8 +1,6 @@
 """Following the symlinks of a dataset, as the file system would once it is restored."""
 
-from contextlib import suppress
-
-from shardpress.errors import EntryNotFoundError, UsageError
+from shardpress.errors import UsageError
 from shardpress.formats.dataset.entries import FOLDER, SYMLINK, Entry
 from shardpress.formats.dataset.names import is_safe_name
 from shardpress.formats.dataset.reader import DatasetReader
@@ -12,12 +10,10 @@ MAX_LINKS = 40  # as on Linux
 
 def resolve(reader: DatasetReader, name: str) -> Entry:
     """Find the entry that a name leads to, through the links in any of its parts. No link may leave the dataset."""
-    try:
-        if (entry := reader.entry(name)).kind != SYMLINK:
-            return entry
-    except EntryNotFoundError:
-        if not is_safe_name(name):
-            raise
+    if (entry := reader.find(name)) and entry.kind != SYMLINK:
+        return entry
+    if not is_safe_name(name):
+        return reader.entry(name)  # which says that there is none
     reached: list[str] = []
     waiting, links = name.split("/")[::-1], list[Entry]()
     while waiting:
@@ -26,7 +22,7 @@ def resolve(reader: DatasetReader, name: str) -> Entry:
                 raise _unreadable(links[0], "outside the dataset")
             reached.pop()
         elif part not in ("", "."):
-            found = _entry_or_none(reader, "/".join([*reached, part]))
+            found = reader.find("/".join([*reached, part]))
             if found and found.kind == SYMLINK and found.target:
                 links.append(found)
                 if found.target.startswith("/") or len(links) > MAX_LINKS:
@@ -36,17 +32,11 @@ def resolve(reader: DatasetReader, name: str) -> Entry:
                 break
             else:
                 reached.append(part)
-    if not waiting and (found := _entry_or_none(reader, "/".join(reached))):
+    if not waiting and (found := reader.find("/".join(reached))):
         return found
     if links and links[0].name == name:
         raise _unreadable(links[0], "to nothing that the dataset holds")
-    return reader.entry(name)  # which says that there is none
-
-
-def _entry_or_none(reader: DatasetReader, name: str) -> Entry | None:
-    with suppress(EntryNotFoundError):
-        return reader.entry(name)
-    return None
+    return reader.entry(name)
 
 
 def _unreadable(link: Entry, where: str) -> UsageError:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from shardpress.errors import DamageError, EntryNotFoundError, ReplacedError, StorageError, UnsupportedError
+from shardpress.errors import DamageError, ReplacedError, StorageError, UnsupportedError
 from shardpress.formats.dataset import entry_pages, layout, shards
 from shardpress.formats.dataset.entries import Entry
 from shardpress.formats.dataset.entry_table import EntryTable
@@ -68,27 +68,27 @@ class Manifest:
     def file_names(self) -> set[str]:
         return files_of(self.root, self.root_copy, self.shards())
 
-    def entry(self, name: str) -> Entry:
+    def find(self, name: str) -> Entry | None:
         number = bisect.bisect_right(self.root.entry_pages, name, key=lambda page: page.start) - 1
         page = self._entry_page(number) if number >= 0 else []
         row = bisect.bisect_left(page, name, key=lambda entry: entry.name)
-        if row == len(page) or page[row].name != name:
-            raise EntryNotFoundError(f"{self.storage.location!r} has no entry {name!r}")
-        return page[row]
+        return page[row] if row < len(page) and page[row].name == name else None
 
-    def entries(self) -> Iterator[Entry]:
-        return itertools.chain.from_iterable(map(self._entry_page, range(len(self.root.entry_pages))))
+    def entries_after(self, name: str) -> list[Entry]:
+        """Return the next entries up to the end of their page, or none after the last."""
+        first = max(bisect.bisect_right(self.root.entry_pages, name, key=lambda page: page.start) - 1, 0)
+        pages = map(self._entry_page, range(first, len(self.root.entry_pages)))
+        return next(filter(None, ([entry for entry in page if entry.name > name] for page in pages)), [])
 
     def entry_table(self, *, skip_lost: bool = False) -> EntryTable:
         """Load all the entries, for a job. They are not kept."""
 
-        def load(number: int) -> list[EntryTable]:
+        def load(number: int) -> EntryTable:
             with suppress(*[DamageError] * skip_lost):
-                return [self._load_entry_page(number)]
-            return []
+                return self._load_entry_page(number)
+            return EntryTable.of([])
 
-        pages = all_at_once(load, range(len(self.root.entry_pages)), PAGES_AT_ONCE)
-        return EntryTable.concatenated(list(itertools.chain.from_iterable(pages)))
+        return EntryTable.concatenated(all_at_once(load, range(len(self.root.entry_pages)), PAGES_AT_ONCE))
 
     def shards(self, *, skip_lost: bool = False) -> Iterator[Shard]:
         for number in range(len(self.root.shard_pages)):

@@ -7,7 +7,7 @@ from typing import TypeVar
 from shardpress.cuda.device import HOST, Array, Device
 from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.lane import Lane
-from shardpress.errors import DamageError, ReplacedError, UsageError
+from shardpress.errors import DamageError, EntryNotFoundError, ReplacedError, UsageError
 from shardpress.formats.dataset.entries import Entry
 from shardpress.formats.dataset.index import Index
 from shardpress.formats.dataset.manifest import Manifest
@@ -38,26 +38,26 @@ class DatasetReader:
             manifest = self.manifest
             try:
                 return retrying(partial(question, manifest))
-            except ReplacedError as error:
-                self._move_on(manifest, error)
+            except ReplacedError:
+                if (grown := manifest.grown()) is None:
+                    raise
+                self.manifest = grown
 
-    def entry(self, name: str) -> Entry:
+    def find(self, name: str) -> Entry | None:
         if not isinstance(name, str):
             raise UsageError(f"an entry's name is a string, not {type(name).__name__}")
-        return self.look_up(lambda manifest: manifest.entry(name))
+        return self.look_up(partial(Manifest.find, name=name))
+
+    def entry(self, name: str) -> Entry:
+        if (entry := self.find(name)) is None:
+            raise EntryNotFoundError(f"{self.location!r} has no entry {name!r}")
+        return entry
 
     def entries(self) -> Iterator[Entry]:
         last = ""
-        while True:
-            manifest = self.manifest
-            try:
-                for entry in manifest.entries():
-                    if entry.name > last:
-                        last = entry.name
-                        yield entry
-                return
-            except ReplacedError as error:
-                self._move_on(manifest, error)
+        while entries := self.look_up(partial(Manifest.entries_after, name=last)):
+            yield from entries
+            last = entries[-1].name
 
     def shard_at(self, offset: int) -> Shard:
         return self.look_up(partial(Manifest.shard_at, offset=offset))
@@ -103,8 +103,3 @@ class DatasetReader:
                         last = (start + max(len(data) - chunk_size, 0) - entry.offset, data[-chunk_size:].tobytes())
                 position = part.stop
         return last
-
-    def _move_on(self, manifest: Manifest, error: ReplacedError) -> None:
-        if (grown := manifest.grown()) is None:
-            raise error
-        self.manifest = grown

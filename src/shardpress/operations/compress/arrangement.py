@@ -51,7 +51,7 @@ def arrange(table: SourceTable, method: Method, raw: bool, context: JobContext) 
     """Order the sources and cut the stream into segments. Files of one type go together, to share shards."""
     if not method.uses_items:
         method.warn_of_unused_dtype()
-        return Arrangement(np.arange(len(table)), [Segment(int(table.entries.sizes.sum()), method.template)], [])
+        return Arrangement(np.arange(len(table)), [Segment(int(table.sizes.sum()), method.template)], [])
     sources = list(table)
     placed = list(zip(sources, survey(sources, method, raw, context), strict=True))
     for nbytes, most_files in MAX_SMALL_LOSSY_FILES.items():
@@ -71,7 +71,7 @@ def arrange(table: SourceTable, method: Method, raw: bool, context: JobContext) 
     segments += _lossy_segments(lossy, method)
     order = [source for source in sources if not source.size]
     order += [source for source, _ in itertools.chain(*groups, split, lossy)]
-    rows = table.entries.rows_named(Texts.of([source.name for source in order]))
+    rows = table.rows_named(Texts.of([source.name for source in order]))
     return Arrangement(rows, segments or [Segment(0, method.exact_for(method.dtype))], lossy)
 
 

@@ -20,11 +20,11 @@ from shardpress.sources.table import SourceTable
 class ConfirmPlan(Plan):
     def __init__(self, destination: Destination, sources: SourceTable) -> None:
         self._destination, self._entries = destination, len(sources)
-        nbytes = int(sources.entries.sizes.sum())
+        nbytes = int(sources.sizes.sum())
         manifest = Manifest(destination.storage)
         manifest.check_copies()
         entries = manifest.entry_table(skip_lost=True)
-        self._sources = placed_like(sources, entries, entries.rows_named(sources.entries.names))
+        self._sources = placed_like(sources, entries, entries.rows_named(sources.names))
         self._faults = list(manifest.faults.values())
         first_offset = manifest.root.size - nbytes  # that job may have been an append
         self._shards = [shard for shard in manifest.shards(skip_lost=True) if shard.offset >= first_offset]

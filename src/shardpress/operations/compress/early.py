@@ -71,7 +71,7 @@ class EarlyEncoder:
     def _tasks(self) -> Iterator[Task]:
         sources, start, end = SourceTable.of([]), 0, 0
         while (run := self._runs.get()) is not None:
-            sizes = (run := run[run.entries.sizes > 0]).entries.sizes
+            sizes = (run := run[run.sizes > 0]).sizes
             sources = SourceTable.concatenated([sources.within(range(start, end)), run.placed(end + starts_of(sizes))])
             end += int(sizes.sum())
             while len(stream := range(start, end)[:PIECE_NBYTES]) == PIECE_NBYTES:

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -68,15 +68,13 @@ class WriteShard:
                 announce = partial(self.sources.announce, reader, writer.stream)
                 return writer.write(lane, source, announce, [part for piece in early for part in piece.encoded])
         except RefusedDataError as error:
-            raise next(
-                filter(None, map(self._explain, self.sources, self.sources.entries.offsets.tolist())), error
-            ) from None
+            raise next(filter(None, map(self._explain, self.sources)), error) from None
 
-    def _explain(self, file: Source, start: int) -> UsageError | None:
+    def _explain(self, file: Source) -> UsageError | None:
         """Find what the codec refused in a file. Shards fail in any order, so the search starts before this one."""
         codec = strict_codec_of(self.writer.recipe)
         assert codec
-        part = range(max(self.segment_start - start, 0), min(self.writer.stream.stop - start, file.size))
+        part = range(max(self.segment_start - file.offset, 0), min(self.writer.stream.stop - file.offset, file.size))
         with SourceReader() as reader:
             return codec._explain_bytes(part, lambda at, buffer: reader.read([(file, at, buffer)]), repr(file.path))
 
@@ -101,7 +99,7 @@ def _plan(selection: Selection, destination: Destination, early: EarlyEncoder, c
         outside.refuse_if_most()
         outside.warn(context)
     content_kinds = (FILE, SYMLINK) if selection.links == KEEP else (FILE,)
-    if not sources.entries.are(*content_kinds).any():
+    if not sources.are(*content_kinds).any():
         destination.refuse_replacing_with_nothing("the sources hold no files, as if a disk were not mounted")
     destination.restrict(access)
     context.is_distant = destination.storage.filesystem.is_distant or sources.are_any_distant
@@ -124,7 +122,7 @@ class CompressPlan(WritePlan):
         super().__init__(destination, context)
         self._work, self._early, options = work, early, destination.options
         order, self._segments, self._lossy = arrange(sources, options.method, options.raw, context)
-        sizes, offsets = sources.entries.sizes[order], np.empty_like(order)
+        sizes, offsets = sources.sizes[order], np.empty_like(order)
         offsets[order] = self._first_offset + starts_of(sizes)
         self._sources, self.nbytes = sources.placed(offsets), int(sizes.sum())
         self._filled = order[sizes > 0]
@@ -146,23 +144,22 @@ class CompressPlan(WritePlan):
         return self._count, self._tasks()
 
     def finish(self, results: list[Any], context: JobContext) -> CompressReport:
-        entries = self._sources.entries
-        self._sources[entries.are(FILE) & (entries.sizes == 0)].check_unchanged()  # no task has looked at them
+        self._sources[self._sources.are(FILE) & (self._sources.sizes == 0)].check_unchanged()  # no task has read them
         check_still_floats(self._lossy, self._options.method, self._options.raw, context)
         return self._commit(self._entries(), results, self._work, context)
 
     def _entries(self) -> EntryTable:
-        entries, attrs = self._sources.entries, self._options.entry_attrs
+        entries, attrs = self._sources, self._options.entry_attrs
         details = entries.details.copy()
         for row in np.flatnonzero(entries.names.among(attrs)).tolist():
             details[row] = (details[row] or {}) | {"attrs": attrs[entries.names.name(row)]}
-        return replace(entries, details=details)
+        return EntryTable(entries.names, entries.rows, details)
 
     def _index_names(self) -> Iterator[str]:
         yield from (task.writer.index_name for task in self.tasks(lanes=1)[1])
 
     def _tasks(self) -> Iterator[WriteShard]:
-        numbers, end, starts = itertools.count(), self._first_offset, self._sources.entries.offsets[self._filled]
+        numbers, end, starts = itertools.count(), self._first_offset, self._sources.offsets[self._filled]
         for nbytes, recipe in self._segments:
             end += nbytes
             for start in range(end - nbytes, end, self._shard_size):

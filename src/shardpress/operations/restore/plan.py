@@ -125,7 +125,7 @@ class RestorePlan(Plan):
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
         staging, order = self._target.staging, self._files.stream_order()
         files = self._files[order[staging.accepts(self._files)[order]]]
-        parts = {shard: files[files.rows_within(shard.offset, shard.end)] for shard in self._shards}
+        parts = {shard: files.within(shard.stream) for shard in self._shards}
         shards = _spread([shard for shard, part in parts.items() if part], lanes)
         return len(shards), (
             RestoreShard(self._manifest.storage, shard, staging.path, parts[shard]) for shard in shards
