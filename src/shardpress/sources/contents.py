@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from shardpress.codecs.numeric.item_types import ITEM_TYPES
+from shardpress.codecs.numeric.item_types import BYTES, ITEM_TYPES
 from shardpress.cuda.device import HostBytes
 from shardpress.display import some_of
 from shardpress.engine.auto import Auto
@@ -23,6 +23,7 @@ ALWAYS_OPENED_NBYTES = 16 * MIB
 
 
 class Content(NamedTuple):
+    source: Source
     dtype: str | None
     offset: int = 0
     """Where the first item starts in the file."""
@@ -33,7 +34,7 @@ class Content(NamedTuple):
 
     @property
     def item_nbytes(self) -> int:
-        return ITEM_TYPES[self.dtype].nbytes if self.dtype else 1
+        return ITEM_TYPES[self.dtype or BYTES.name].nbytes
 
     @property
     def phase(self) -> int:
@@ -43,44 +44,44 @@ class Content(NamedTuple):
 def survey(sources: Sequence[Source], method: Method, raw: bool, context: JobContext) -> list[Content]:
     """Find what each source holds, and refuse a job whose bound or filters would apply to nothing."""
     contents = _contents_of(sources, method, raw, context)
-    filled = [(source, content) for source, content in zip(sources, contents, strict=True) if source.size]
-    if method.lossy_codec and (exact := [source.name for source, content in filled if content.lossy is None]):
+    filled = [content for content in contents if content.source.size]
+    if method.lossy_codec and (exact := [content.source.name for content in filled if content.lossy is None]):
         if len(exact) == len(filled):
             raise UsageError(
                 f"an error bound cannot apply to {some_of(exact)}: it is for whole .npy files of real floats, "
                 "and for files of nothing but floats, which --raw and --dtype declare and which do not start as text"
             )
         context.warn(f"some files are not known to be floats, so they are kept exactly: {some_of(exact)}")
-    if method.filters and (untyped := [source.name for source, content in filled if not content.dtype]):
+    if method.filters and (untyped := [content.source.name for content in filled if not content.dtype]):
         if len(untyped) == len(filled):
             raise UsageError(f"filters need a dtype, and there is none for {some_of(untyped)}; give --dtype")
         context.warn(f"some files have no dtype, so they are not filtered: {some_of(untyped)}")
     return contents
 
 
-def check_still_floats(lossy: Sequence[tuple[Source, Content]], method: Method, raw: bool, context: JobContext) -> None:
+def check_still_floats(lossy: Sequence[Content], method: Method, raw: bool, context: JobContext) -> None:
     """Look at the lossy files again. One may have gained a header without its times showing it."""
-    found = _contents_of([source for source, _ in lossy], method, raw, context)
-    for (source, planned), content in zip(lossy, found, strict=True):
-        source.require_unchanged(content == planned)
+    found = _contents_of([content.source for content in lossy], method, raw, context)
+    for planned, content in zip(lossy, found, strict=True):
+        content.source.require_unchanged(content == planned)
 
 
 def exact_recipe_of_stream(start: HostBytes, method: Method) -> Recipe | Auto:
     if not method.uses_items:
         return method.template
-    content = _exact_content_of(start[: npy.MAX_HEADER_NBYTES].tobytes(), method, "standard input")
-    if method.strict_codec and content.offset:
+    dtype, offset = _items_in(start[: npy.MAX_HEADER_NBYTES].tobytes(), method, "standard input")
+    if method.strict_codec and offset:
         raise UsageError(f"{method.name} cannot set a .npy header apart on standard input; name the file, or use auto")
-    if method.filters and start.size and not content.dtype:
+    if method.filters and start.size and not dtype:
         raise UsageError("filters need a dtype, and there is none for standard input; give --dtype")
-    return method.exact_for(content.dtype, content.phase)
+    return method.exact_for(dtype, offset % ITEM_TYPES[dtype or BYTES.name].nbytes)
 
 
-def _exact_content_of(head: bytes, method: Method, whose: str) -> Content:
-    header = npy.parse_header(head)
-    if header is None:
-        return Content(method.dtype)
-    return Content(method.dtype_of(header.layout.dtype, f"the .npy header of {whose}"), header.offset)
+def _items_in(head: bytes, method: Method, whose: str) -> tuple[str | None, int]:
+    """Return the type of a file's items, and where the first one starts."""
+    if header := npy.parse_header(head):
+        return method.dtype_of(header.layout.dtype, f"the .npy header of {whose}"), header.offset
+    return method.dtype, 0
 
 
 def _contents_of(sources: Sequence[Source], method: Method, raw: bool, context: JobContext) -> list[Content]:
@@ -89,7 +90,7 @@ def _contents_of(sources: Sequence[Source], method: Method, raw: bool, context: 
         with SourceReader() as reader:
             read = partial(reader.read_bytes, source)
             head = read(0, min(source.size, npy.MAX_HEADER_NBYTES))
-            content = _exact_content_of(head, method, repr(source.path))
+            content = Content(source, *_items_in(head, method, repr(source.path)))
             if method.lossy_codec:
                 content = content._replace(lossy=_floats_in(source, head, read, content.dtype, raw))
             elif is_split(source):
@@ -105,13 +106,11 @@ def _contents_of(sources: Sequence[Source], method: Method, raw: bool, context: 
         is_likely = source.name.lower().endswith(npy.SUFFIX) or source.size >= ALWAYS_OPENED_NBYTES
         return bool(source.size and (is_likely or is_split(source) or method.lossy_codec))
 
-    unopened = Content(method.dtype)
-    remote = [source for source in sources if source.remote and is_worth_a_look(source)]
-    answers = iter(all_at_once(look_into, remote, SOURCES_AT_ONCE))
-    return [
-        (next(answers) if source.remote else look_into(source)) if is_worth_a_look(source) else unopened
-        for source in sources
-    ]
+    opened = list(filter(is_worth_a_look, sources))
+    found = all_at_once(look_into, [source for source in opened if source.remote], SOURCES_AT_ONCE)
+    found += [look_into(source) for source in opened if not source.remote]
+    by_name = {content.source.name: content for content in found}
+    return [by_name.get(source.name) or Content(source, method.dtype) for source in sources]
 
 
 def _floats_in(

@@ -104,7 +104,7 @@ def analyze(
 
     given = _Given(method.dtype, None if chunk_size is None else method.chunk_size)
     analyses = []
-    for group in groups_of(list(zip(files, contents, strict=True))):
+    for group in groups_of(contents):
         sample = context.retry(partial(group.read_sample, method.chunk_size))
         with executor.lane() as lane:
             trip = RoundTrip(lane, sample, _copies(executor, sample.size, method.chunk_size))
@@ -113,7 +113,7 @@ def analyze(
 
 
 def _analyze_group(group: Group, trip: RoundTrip, given: _Given, tell: Callable[[str], None]) -> GroupAnalysis:
-    name, sample = group.files[0][0].name if len(group.files) == 1 else group.name, trip.sample
+    name, sample = group.files[0].source.name if len(group.files) == 1 else group.name, trip.sample
     tell(f"{name}: {AUTO}")
     autos = [Auto(prefer, given.chunk_size, group.dtype) for prefer in PREFERENCES]
     choices = {auto.prefer: auto.choose(trip.lane, sample.size, trip.source) for auto in autos}
@@ -154,7 +154,7 @@ def _flags_for(recipe: Recipe, given: _Given, group: Group) -> list[str] | None:
     for step in recipe.filters:
         flags += ["--filter", step.name]
     if recipe.uses_items and items.type.name != (group.dtype or (None if recipe.filters else RAW_BYTES.type.name)):
-        if any(content.offset for _, content in group.files):  # a header would contradict another dtype
+        if any(content.offset for content in group.files):  # a header would contradict another dtype
             return None
         given = given._replace(dtype=items.type.name)
     return None if items.phase else flags + given.flags

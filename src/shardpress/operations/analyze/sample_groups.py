@@ -12,7 +12,7 @@ from shardpress.engine.auto.screening import WIDEST
 from shardpress.formats.extents import Extent, split
 from shardpress.sizes import KIB, MIB
 from shardpress.sources.contents import Content
-from shardpress.sources.files import Source, SourceReader
+from shardpress.sources.files import SourceReader
 
 MAX_GROUPS = 8
 LEAST_SHARE = 0.01  # of all the bytes, for a group of its own
@@ -25,19 +25,19 @@ OTHER_FILES = "other files"
 class Group:
     name: str
     dtype: str | None
-    files: Sequence[tuple[Source, Content]]
+    files: Sequence[Content]
 
     @property
     def nbytes(self) -> int:
-        return sum(source.size for source, _ in self.files)
+        return sum(content.source.size for content in self.files)
 
     def read_sample(self, chunk_size: int) -> HostBytes:
         """Read segments of whole chunks from all over the files. A typed file gives only its items."""
         extents, end = [], 0
         item_nbytes = ITEM_TYPES[self.dtype].nbytes if self.dtype else 1
-        for source, content in self.files:
-            items_nbytes = (source.size - content.offset) // item_nbytes * item_nbytes
-            skipped, nbytes = (content.offset, items_nbytes) if items_nbytes else (0, source.size)
+        for source, _, offset, *_ in self.files:
+            items_nbytes = (source.size - offset) // item_nbytes * item_nbytes
+            skipped, nbytes = (offset, items_nbytes) if items_nbytes else (0, source.size)
             extents.append(Extent(end, end + nbytes, (source, skipped)))
             end += nbytes
 
@@ -54,13 +54,13 @@ class Group:
         return sample
 
 
-def groups_of(files: Sequence[tuple[Source, Content]]) -> list[Group]:
+def groups_of(files: Sequence[Content]) -> list[Group]:
     """Group files by dtype, or else by suffix. The largest group comes first, and the small ones are joined."""
-    alike: dict[tuple[str, str | None], list[tuple[Source, Content]]] = {}
-    for source, content in files:
-        suffix = source.suffix
+    alike: dict[tuple[str, str | None], list[Content]] = {}
+    for content in files:
+        suffix = content.source.suffix
         name = f"{content.dtype} files" if content.dtype else f"*{suffix}" if suffix else "files without a suffix"
-        alike.setdefault((name, content.dtype), []).append((source, content))
+        alike.setdefault((name, content.dtype), []).append(content)
     groups = sorted((Group(*key, members) for key, members in alike.items()), key=lambda group: -group.nbytes)
     least_nbytes = LEAST_SHARE * sum(group.nbytes for group in groups)
     kept = max(sum(group.nbytes >= least_nbytes for group in groups[: MAX_GROUPS - 1]), 1)

@@ -2,7 +2,6 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +18,6 @@ from shardpress.native.steps import Numbers
 from shardpress.native.texts import Texts
 from shardpress.sizes import KIB, MIB, format_size
 from shardpress.sources.contents import Content, survey
-from shardpress.sources.files import Source
 from shardpress.sources.runs import Run, joined_runs
 from shardpress.sources.table import SourceTable
 
@@ -32,8 +30,6 @@ MAX_SMALL_LOSSY_FILES = {16 * KIB: 16, 64 * KIB: 1000}
 # Likewise each run of tensors of one type costs a shard.
 SMALL_RUN_NBYTES, MAX_SMALL_RUNS = 256 * KIB, 64
 
-Placed = tuple[Source, Content]
-
 
 class Segment(NamedTuple):
     nbytes: int
@@ -44,7 +40,7 @@ class Arrangement(NamedTuple):
     order: Numbers
     """The sources' rows."""
     segments: list[Segment]
-    lossy: list[Placed]
+    lossy: list[Content]
 
 
 def arrange(table: SourceTable, method: Method, raw: bool, context: JobContext) -> Arrangement:
@@ -52,52 +48,54 @@ def arrange(table: SourceTable, method: Method, raw: bool, context: JobContext) 
     if not method.uses_items:
         method.warn_of_unused_dtype()
         return Arrangement(np.arange(len(table)), [Segment(int(table.sizes.sum()), method.template)], [])
-    sources = list(table)
-    placed = list(zip(sources, survey(sources, method, raw, context), strict=True))
+    contents = survey(list(table), method, raw, context)
     for nbytes, most_files in MAX_SMALL_LOSSY_FILES.items():
-        placed = _without_small_losses(placed, nbytes, most_files, context)
+        contents = _without_small_losses(contents, nbytes, most_files, context)
     if codec := method.strict_codec:
-        placed = [
-            (source, content._replace(runs=_runs_of_groups(source, content, codec))) for source, content in placed
-        ]
+        contents = [content._replace(runs=_runs_of_groups(content, codec)) for content in contents]
     else:
-        placed = _without_small_runs(placed)
-    split = [item for item in placed if item[1].runs]
-    lossy = [item for item in placed if item[1].lossy]
-    groups = _groups([item for item in placed if item[0].size and not (item[1].lossy or item[1].runs)], method)
-    runs = joined_runs(run for _, content in split for run in content.runs)
+        contents = _without_small_runs(contents)
+    empty = [content for content in contents if not content.source.size]
+    split = [content for content in contents if content.runs or content.lossy]
+    groups = _groups([each for each in contents if each.source.size and not (each.runs or each.lossy)], method)
     segments = [_segment_of(group, method) for group in groups]
-    segments += [Segment(nbytes, method.aligned_for(dtype)) for nbytes, dtype, _ in runs]
-    segments += _lossy_segments(lossy, method)
-    order = [source for source in sources if not source.size]
-    order += [source for source, _ in itertools.chain(*groups, split, lossy)]
-    rows = table.rows_named(Texts.of([source.name for source in order]))
+    for nbytes, dtype, _ in joined_runs(run for content in split for run in content.runs or _lossy_runs(content)):
+        is_lossy = dtype and method.lossy_codec
+        segments.append(Segment(nbytes, method.template.with_items(dtype) if is_lossy else method.aligned_for(dtype)))
+    rows = table.rows_named(Texts.of([content.source.name for content in itertools.chain(empty, *groups, split)]))
+    lossy = [content for content in split if content.lossy]
     return Arrangement(rows, segments or [Segment(0, method.exact_for(method.dtype))], lossy)
 
 
-def _without_small_losses(placed: list[Placed], nbytes: int, most_files: int, context: JobContext) -> list[Placed]:
+def _without_small_losses(contents: list[Content], nbytes: int, most_files: int, context: JobContext) -> list[Content]:
     def is_small(content: Content) -> bool:
         return bool(content.lossy and content.offset and len(content.lossy) < nbytes)
 
-    names = [source.name for source, content in placed if is_small(content)]
+    names = [content.source.name for content in contents if is_small(content)]
     if len(names) <= most_files:
-        return placed
+        return contents
     context.warn(f".npy files under {format_size(nbytes)} are kept exactly, being so many: {some_of(names)}")
-    return [(source, content._replace(lossy=None) if is_small(content) else content) for source, content in placed]
+    return [content._replace(lossy=None) if is_small(content) else content for content in contents]
 
 
-def _runs_of_groups(source: Source, content: Content, codec: StructuredCodec) -> tuple[Run, ...]:
+def _lossy_runs(content: Content) -> list[Run]:
+    """Cut a lossy file into its floats and the exact bytes around them."""
+    floats = content.lossy or range(0)
+    return [Run(floats.start, None), Run(len(floats), content.dtype), Run(content.source.size - floats.stop, None)]
+
+
+def _runs_of_groups(content: Content, codec: StructuredCodec) -> tuple[Run, ...]:
     """Cut a file into runs for a strict codec. A header is a run of its own, and the others must be whole groups."""
-    payload = Run(source.size - content.offset, content.dtype or BYTES.name)
+    payload = Run(content.source.size - content.offset, content.dtype or BYTES.name)
     runs = content.runs or joined_runs([Run(content.offset, None), payload])
     for nbytes, dtype, _ in runs:
         if dtype and nbytes % (codec._group_items * ITEM_TYPES[dtype].nbytes):
             takes = f"{codec.name} takes whole groups of {codec._group_items}"
-            raise UsageError(f"{takes}, and {source.path!r} has {nbytes} bytes of {dtype}")
+            raise UsageError(f"{takes}, and {content.source.path!r} has {nbytes} bytes of {dtype}")
     return runs
 
 
-def _without_small_runs(placed: list[Placed]) -> list[Placed]:
+def _without_small_runs(contents: list[Content]) -> list[Content]:
     def is_small(run: Run) -> bool:
         return bool(run.dtype) and run.nbytes < SMALL_RUN_NBYTES
 
@@ -105,51 +103,37 @@ def _without_small_runs(placed: list[Placed]) -> list[Placed]:
         runs = joined_runs(Run(run.nbytes, None) if is_small(run) else run for run in content.runs)
         return content._replace(runs=runs if len(runs) > 1 else ())
 
-    if sum(is_small(run) for _, content in placed for run in content.runs) <= MAX_SMALL_RUNS:
-        return placed
-    return [(source, coarser(content)) for source, content in placed]
+    if sum(is_small(run) for content in contents for run in content.runs) <= MAX_SMALL_RUNS:
+        return contents
+    return list(map(coarser, contents))
 
 
-def _groups(placed: list[Placed], method: Method) -> list[list[Placed]]:
+def _groups(contents: list[Content], method: Method) -> list[list[Content]]:
     """Group the files that can share a recipe. Those that would shift the phase of others come last in theirs."""
     least, most = LARGE_NBYTES
-    large_nbytes = min(max(sum(source.size for source, _ in placed) * LARGE_SHARE, least), most)
+    large_nbytes = min(max(sum(content.source.size for content in contents) * LARGE_SHARE, least), most)
     is_auto = isinstance(method.exact_for(None), Auto)
     by_suffix: Counter[str] = Counter()
-    for source, content in placed:
-        if is_auto and not content.dtype and source.size < large_nbytes:
+    for source, dtype, *_ in contents:
+        if is_auto and not dtype and source.size < large_nbytes:
             by_suffix[source.suffix] += source.size
 
-    groups: dict[tuple[str, str], list[Placed]] = {}
-    for source, content in placed:
-        is_guessed = is_auto and not content.dtype  # so it may have any type, at any phase
-        if source.size >= large_nbytes and (is_guessed or _shifts_phase((source, content))):
+    groups: dict[tuple[str, str], list[Content]] = {}
+    for content in contents:
+        source, is_guessed = content.source, is_auto and not content.dtype  # so it may have any type, at any phase
+        if source.size >= large_nbytes and (is_guessed or _shifts_phase(content)):
             key = ("file", source.name)
         elif is_guessed and by_suffix[source.suffix] >= large_nbytes:
             key = ("suffix", source.suffix)
         else:
             key = ("dtype", content.dtype or "")
-        groups.setdefault(key, []).append((source, content))
+        groups.setdefault(key, []).append(content)
     return [sorted(group, key=_shifts_phase) for group in groups.values()]
 
 
-def _segment_of(group: list[Placed], method: Method) -> Segment:
-    first = group[0][1]
-    return Segment(sum(source.size for source, _ in group), method.exact_for(first.dtype, first.phase))
+def _segment_of(group: list[Content], method: Method) -> Segment:
+    return Segment(sum(content.source.size for content in group), method.exact_for(group[0].dtype, group[0].phase))
 
 
-def _lossy_segments(lossy: list[Placed], method: Method) -> Iterator[Segment]:
-    """Cut the lossy files into payloads and exact parts. Payloads are whole floats, so neighbours can be joined."""
-    parts, exact = [], method.exact_for(None)
-    for source, content in lossy:
-        assert content.lossy
-        before, after = content.lossy.start, source.size - content.lossy.stop
-        payload = Segment(len(content.lossy), method.template.with_items(content.dtype))
-        parts += [part for part in (Segment(before, exact), payload, Segment(after, exact)) if part.nbytes]
-    for recipe, run in itertools.groupby(parts, key=lambda part: part.recipe):
-        yield Segment(sum(part.nbytes for part in run), recipe)
-
-
-def _shifts_phase(item: Placed) -> bool:
-    source, content = item
-    return bool(source.size % content.item_nbytes or content.phase)
+def _shifts_phase(content: Content) -> bool:
+    return bool(content.source.size % content.item_nbytes or content.phase)
