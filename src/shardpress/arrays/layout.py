@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from shardpress.arrays.dtypes import describe_dtype, parse_dtype
-from shardpress.arrays.view import Box, Shape, View, shape_of
+from shardpress.arrays.view import Box, Shape, View, shape_of, whole
 from shardpress.untrusted import MAX_INT64, field, list_field, require
 
 MAX_DIMENSIONS = 64
@@ -91,8 +91,7 @@ class Layout:
 
     def filled_blocks(self) -> Iterator[Block]:
         """In the order of their bytes."""
-        indices = ([index for index, length in enumerate(lengths) if length] for lengths in self.grid)
-        return map(self.block_at, itertools.product(*indices))
+        return self.blocks_touched(whole(self.shape)) if self.nbytes else iter(())
 
     def blocks_touched(self, chosen: Box) -> Iterator[Block]:
         """Those that hold a chosen item, in the order of their bytes. Each axis has some indices, and they rise."""

@@ -1,7 +1,7 @@
 """Repairing: checking every byte of a dataset, and writing again what the valid files prove."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from shardpress.engine.context import JobContext
@@ -21,29 +21,24 @@ from shardpress.operations.damage import assess, summarise
 from shardpress.untrusted import require
 
 
-@dataclass(frozen=True)
-class RepairShard:
-    storage: Storage
-    generation: int
-    shard: Shard
+def _repair_shard(storage: Storage, generation: int, shard: Shard, lane: Lane) -> tuple[list[str], list[Fault]]:
+    """Return the files that were written again, and the faults that remain."""
+    reader = ShardReader(storage, shard)
+    faults = reader.check(lane)
+    harmless = [fault.file for fault in faults if not fault.lost]
+    for name in harmless:
+        assert reader.index
+        data = _reframed(storage, name, reader.index) if name == shard.file else reader.rebuilt_index
+        storage.like(shard.file).replace(name, data, generation)
+    return harmless, [fault for fault in faults if fault.lost]
 
-    def __call__(self, lane: Lane) -> tuple[list[str], list[Fault]]:
-        """Repair a shard. Return the files that were written again, and the faults that remain."""
-        reader = ShardReader(self.storage, self.shard)
-        faults = reader.check(lane)
-        harmless = [fault.file for fault in faults if not fault.lost]
-        for name in harmless:
-            assert reader.index
-            data = self._reframed(reader.index) if name == self.shard.file else reader.rebuilt_index
-            self.storage.like(self.shard.file).replace(name, data, self.generation)
-        return harmless, [fault for fault in faults if fault.lost]
 
-    def _reframed(self, index: Index) -> bytes:
-        """Return the shard, whose records are whole, with the bytes around them as the index has them."""
-        with self.storage.open(self.shard.file) as file:
-            records = file.read(index.chunks.stored_size, len(index.head))
-        require(len(records) == index.chunks.stored_size, f"{self.shard.file} could not be read again")
-        return b"".join([index.head, records, index.tail])
+def _reframed(storage: Storage, name: str, index: Index) -> bytes:
+    """Return the shard, whose records are whole, with the bytes around them as the index has them."""
+    with storage.open(name) as file:
+        records = file.read(index.chunks.stored_size, len(index.head))
+    require(len(records) == index.chunks.stored_size, f"{name} could not be read again")
+    return b"".join([index.head, records, index.tail])
 
 
 class RepairPlan(Plan):
@@ -58,7 +53,7 @@ class RepairPlan(Plan):
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
         storage, generation = self._manifest.storage, self._manifest.root.generation
-        return len(self._shards), (RepairShard(storage, generation, shard) for shard in self._shards)
+        return len(self._shards), (partial(_repair_shard, storage, generation, shard) for shard in self._shards)
 
     def finish(self, results: list[Any], context: JobContext) -> RepairReport:
         manifest = self._manifest

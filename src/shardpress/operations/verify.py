@@ -1,7 +1,7 @@
 """Verifying: every byte of every file of a dataset, and if asked, every byte of its sources."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,45 +34,39 @@ from shardpress.sources.scan import scan
 from shardpress.sources.selection import Selection
 from shardpress.sources.table import SourceTable
 
-
-@dataclass(frozen=True)
-class CheckShard:
-    storage: Storage
-    shard: Shard
-    sources: SourceTable | None
-
-    def __call__(self, lane: Lane) -> tuple[list[Fault], dict[str, int]]:
-        """Check a shard. Return its faults, and for each source that differs, the first offset at which it does."""
-        differing: dict[str, int] = {}
-        reader = ShardReader(self.storage, self.shard)
-        if not self.sources:
-            return reader.check(lane), differing
-        with SourceReader() as originals:
-            self.sources.announce(originals, self.shard.stream)
-            for start, data in reader.read(lane, [self.shard.stream]):
-                lane.clock.enter(READ)
-                differing = dict(self._compare(originals, start, data, reader.recipe)) | differing
-            originals.finish()
-        return reader.faults, differing
-
-    def _compare(
-        self, originals: SourceReader, start: int, data: HostBytes, recipe: Recipe
-    ) -> Iterator[tuple[str, int]]:
-        assert self.sources
-        found, sources = np.empty_like(data), self.sources.within(range(start, start + data.size))
-        offsets, addresses, lengths = sources.fill(originals, start, found)
-        if sources and (codec := lossy_codec_of(recipe)):
-            erase_allowed_errors(codec, found, data)
-        places = addresses - address_of(found)
-        for row in np.flatnonzero(
-            for_each("compare_chunks", len(sources), addresses, address_of(data) + places, lengths)
-        ).tolist():
-            part = slice(places[row], places[row] + lengths[row])
-            yield sources.names.name(row), int(offsets[row] + (found[part] != data[part]).argmax())
+Findings = tuple[list[Fault], dict[str, int]]
+"""A shard's faults, and for each source that differs, the first offset at which it does."""
 
 
-def checks_of(storage: Storage, shards: list[Shard], sources: SourceTable | None) -> Iterator[CheckShard]:
-    return (CheckShard(storage, shard, sources.within(shard.stream) if sources else None) for shard in shards)
+def check_shard(storage: Storage, shard: Shard, sources: SourceTable | None, lane: Lane) -> Findings:
+    reader, differing = ShardReader(storage, shard), dict[str, int]()
+    if not sources:
+        return reader.check(lane), differing
+    with SourceReader() as originals:
+        sources.announce(originals, shard.stream)
+        for start, data in reader.read(lane, [shard.stream]):
+            lane.clock.enter(READ)
+            differing = dict(_compare(sources, originals, start, data, reader.recipe)) | differing
+        originals.finish()
+    return reader.faults, differing
+
+
+def _compare(
+    sources: SourceTable, originals: SourceReader, start: int, data: HostBytes, recipe: Recipe
+) -> Iterator[tuple[str, int]]:
+    found, sources = np.empty_like(data), sources.within(range(start, start + data.size))
+    offsets, addresses, lengths = sources.fill(originals, start, found)
+    if sources and (codec := lossy_codec_of(recipe)):
+        erase_allowed_errors(codec, found, data)
+    places = addresses - address_of(found)
+    differ = for_each("compare_chunks", len(sources), addresses, address_of(data) + places, lengths)
+    for row in np.flatnonzero(differ).tolist():
+        part = slice(places[row], places[row] + lengths[row])
+        yield sources.names.name(row), int(offsets[row] + (found[part] != data[part]).argmax())
+
+
+def checks_of(storage: Storage, shards: list[Shard], sources: SourceTable | None) -> Iterator[Task]:
+    return (partial(check_shard, storage, shard, sources.within(shard.stream) if sources else None) for shard in shards)
 
 
 def placed_like(sources: SourceTable, entries: EntryTable, rows: Numbers) -> SourceTable:

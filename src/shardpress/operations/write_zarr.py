@@ -1,11 +1,8 @@
 """Writing a Zarr store: tasks for runs of whole shards, and then the metadata."""
 
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from shardpress.arrays.blocks import checked_chunks, view_of_block
 from shardpress.arrays.interchange import is_dask_array
@@ -23,24 +20,6 @@ from shardpress.formats.zarr.shapes import task_shape
 from shardpress.formats.zarr.shard_writer import ShardWriter
 from shardpress.jobs.array_plan import ArrayPlan, LazyWork, TaskGroup
 from shardpress.jobs.reports import ZarrWriteReport
-
-
-@dataclass(frozen=True)
-class _BlockWriter:
-    writer: ShardWriter
-    dtype: np.dtype[Any]
-    what: str
-
-    def __call__(self, part: tuple[Box, list[Block]], *values: object) -> TaskGroup:
-        box, blocks = part
-        parts = [
-            Placed.over(block.box, view_of_block(value, block.shape, self.dtype, self.what))
-            for block, value in zip(blocks, values, strict=True)
-        ]
-        device, *others = {part.view.device for part in parts}
-        if others:
-            raise UsageError(f"the array has blocks both on {device.label} and on {others[0].label}; move them to one")
-        return TaskGroup(device, partial(self.writer.tasks, box, parts))
 
 
 class ZarrPlan(ArrayPlan):
@@ -64,7 +43,7 @@ class ZarrPlan(ArrayPlan):
                 self.lazy.append(_lazy_work(writer, source))
             elif source.layout.nbytes:
                 self.groups.append(
-                    TaskGroup(source.data.device, partial(writer.tasks, box, [Placed.over(box, source.data)]))
+                    TaskGroup(source.data.device, partial(writer.tasks, box, [Placed(box, source.data)]))
                 )
 
     def finish(self, results: list[Any], context: JobContext) -> ZarrWriteReport:
@@ -106,4 +85,16 @@ def _lazy_work(writer: ShardWriter, source: Source) -> LazyWork:
     cell = task_shape(layout.shape, block_of(array), layout.shard_shape, layout.dtype.itemsize)
     parts = [(box, list(grid.blocks_touched(box))) for box in cut(whole(layout.shape), cell, cell)]
     needs = [(part, [block.place for block in part[1]]) for part in parts]
-    return LazyWork(array, _BlockWriter(writer, array.dtype, source.what), needs)
+    return LazyWork(array, partial(_write_blocks, writer, array.dtype, source.what), needs)
+
+
+def _write_blocks(writer: ShardWriter, dtype: Any, what: str, part: tuple[Box, list[Block]], *values: Any) -> TaskGroup:
+    box, blocks = part
+    parts = [
+        Placed(block.box, view_of_block(value, block.shape, dtype, what))
+        for block, value in zip(blocks, values, strict=True)
+    ]
+    device, *others = {part.view.device for part in parts}
+    if others:
+        raise UsageError(f"the array has blocks both on {device.label} and on {others[0].label}; move them to one")
+    return TaskGroup(device, partial(writer.tasks, box, parts))

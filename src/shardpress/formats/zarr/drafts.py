@@ -58,10 +58,33 @@ def _in_folder(folder: str, overwrite: bool) -> Iterator[Draft]:
     with storage_errors("create", folder):
         os.makedirs(folder, exist_ok=True)
     draft = os.path.join(folder, DRAFT + secrets.token_hex(6))
+    unfinished = os.path.join(draft, UNFINISHED)
+    files = Folder(LocalFileSystem(os.path.join(draft, NEW), drafts=unfinished))
+
+    def commit(documents: Mapping[str, bytes], shards: int) -> list[str]:
+        with storage_errors("write", folder):
+            _check_count(folder, len(files.files()), shards)
+            for key, document in documents.items():
+                files.write(key, document)
+            _check_folder(folder, overwrite)  # again, since other programs do not take our lock
+            restricted = sum(map(_access_to(folder).narrow, _contents(files.path)))
+            for path, _, _ in os.walk(files.path):
+                sync_folder(path)
+            os.mkdir(os.path.join(draft, OLD))
+            for name in reversed(_metadata_last(_members(folder))):
+                os.rename(os.path.join(folder, name), os.path.join(draft, OLD, name))
+            for name in _metadata_last(os.listdir(files.path)):
+                if name == METADATA:
+                    sync_folder(folder)
+                os.rename(os.path.join(files.path, name), os.path.join(folder, name))
+            for path in (*made, existing):
+                sync_folder(path)
+            for path in _drafts(folder):  # with those of writers that were killed
+                _remove(path)
+        return [f"{folder!r} was kept as private as the store that it replaced"] if restricted else []
+
     try:
         with LocalFileSystem(folder).locked():
-            unfinished = os.path.join(draft, UNFINISHED)
-            files = Folder(LocalFileSystem(os.path.join(draft, NEW), drafts=unfinished))
             try:
                 with storage_errors("write", folder):
                     _check_folder(folder, overwrite)
@@ -69,7 +92,7 @@ def _in_folder(folder: str, overwrite: bool) -> Iterator[Draft]:
                     _access_to(folder).narrow(draft)
                     os.mkdir(files.path)
                     os.mkdir(unfinished)
-                yield Draft(files, partial(_commit_files, folder, overwrite, draft, files, [*made, existing]))
+                yield Draft(files, commit)
             finally:
                 if not os.path.isdir(os.path.join(draft, OLD)):  # or else it holds the only copy of something
                     _remove(draft)
@@ -78,37 +101,6 @@ def _in_folder(folder: str, overwrite: bool) -> Iterator[Draft]:
             for path in made:
                 os.rmdir(path)
         raise
-
-
-def _commit_files(
-    folder: str,
-    overwrite: bool,
-    draft: str,
-    files: Folder,
-    to_sync: list[str],
-    documents: Mapping[str, bytes],
-    shards: int,
-) -> list[str]:
-    with storage_errors("write", folder):
-        _check_count(folder, len(files.files()), shards)
-        for key, document in documents.items():
-            files.write(key, document)
-        _check_folder(folder, overwrite)  # again, since other programs do not take our lock
-        restricted = sum(map(_access_to(folder).narrow, _contents(files.path)))
-        for path, _, _ in os.walk(files.path):
-            sync_folder(path)
-        os.mkdir(os.path.join(draft, OLD))
-        for name in reversed(_metadata_last(_members(folder))):
-            os.rename(os.path.join(folder, name), os.path.join(draft, OLD, name))
-        for name in _metadata_last(os.listdir(files.path)):
-            if name == METADATA:
-                sync_folder(folder)
-            os.rename(os.path.join(files.path, name), os.path.join(folder, name))
-        for path in to_sync:
-            sync_folder(path)
-        for path in _drafts(folder):  # with those of writers that were killed
-            _remove(path)
-    return [f"{folder!r} was kept as private as the store that it replaced"] if restricted else []
 
 
 def _check_folder(folder: str, overwrite: bool) -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from shardpress.arrays.view import Box, Shape, View, shape_of
 
@@ -12,12 +12,8 @@ from shardpress.arrays.view import Box, Shape, View, shape_of
 class Placed(NamedTuple):
     """A part of an array."""
 
-    origin: Shape
+    box: Box
     view: View
-
-    @classmethod
-    def over(cls, box: Box, view: View) -> Self:
-        return cls(tuple(axis.start for axis in box), view)
 
 
 def count_of(box: Box) -> int:
@@ -65,7 +61,7 @@ def overlaps(chunks: View, box: Box, part: Placed) -> Iterator[tuple[View, View]
     `chunks` has an axis for each of those of `box`, and then a chunk's own. All its whole chunks come in one pair.
     """
     shape, view = chunks.shape[len(box) :], part.view
-    starts = [axis.start * size - origin for axis, size, origin in zip(box, shape, part.origin, strict=True)]
+    starts = [axis.start * size - own.start for axis, size, own in zip(box, shape, part.box, strict=True)]
     axes = zip(starts, box, shape, view.shape, strict=True)
     runs = [_runs(max(-start, 0), min(length - start, len(axis) * size), size) for start, axis, size, length in axes]
     strides = (*(size * stride for size, stride in zip(shape, view.strides, strict=True)), *view.strides)

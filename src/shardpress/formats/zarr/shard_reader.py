@@ -34,10 +34,10 @@ class ShardReader:
     layout: Layout
     whole: WholeArray | None
 
-    def tasks(self, box: Box, target: Placed, executor: Executor) -> list[Task]:
-        """They fill the items of `box` in `target`, which lies on the executor's device."""
+    def tasks(self, target: Placed, executor: Executor) -> list[Task]:
+        """They fill `target`, which lies on the executor's device."""
         layout = self.layout
-        parts = batches(cells_under(box, layout.chunk), layout.shard, layout.chunks_per_task(executor))
+        parts = batches(cells_under(target.box, layout.chunk), layout.shard, layout.chunks_per_task(executor))
         return [partial(self._read, part, target) for part in parts]
 
     def _read(self, chunks: Box, target: Placed, lane: Lane) -> None:

@@ -91,7 +91,7 @@ class OwnReader(Reader):
             executor.device.wait()  # the memory may have been in use on this stream, and the lanes have others
         if count_of(box):
             try:
-                run_in_task(executor, self.shards.tasks(box, Placed.over(box, block.view), executor))
+                run_in_task(executor, self.shards.tasks(Placed(box, block.view), executor))
             except (DamageError, StorageError):
                 self._check_is_unchanged()
                 raise

@@ -52,9 +52,9 @@ class WriteShard:
         while earlier := writer.earlier():
             # Writes through a memory map change no time, so only its bytes show that a local file is the same.
             local = self.sources[~self.sources.are_remote]
-            from shardpress.operations.verify import CheckShard
+            from shardpress.operations.verify import check_shard
 
-            faults, differing = CheckShard(writer.storage, earlier.shard, local)(lane)
+            faults, differing = check_shard(writer.storage, earlier.shard, local, lane)
             if faults:
                 break
             if not differing:
@@ -136,7 +136,7 @@ class CompressPlan(WritePlan):
         for source in unseekable:
             if source.size > self._shard_size:
                 context.warn(f"the server of {source.path!r} ignores ranges, so each shard downloads it from its start")
-        destination.refuse_unexplained_files(self._index_names())
+        destination.refuse_unexplained_files(task.writer.index_name for task in self.tasks(lanes=1)[1])
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[WriteShard]]:
         if not (self.nbytes or self._first_shard):  # stock tools refuse empty input, so it gets a shard
@@ -154,9 +154,6 @@ class CompressPlan(WritePlan):
         for row in np.flatnonzero(entries.names.among(attrs)).tolist():
             details[row] = (details[row] or {}) | {"attrs": attrs[entries.names.name(row)]}
         return EntryTable(entries.names, entries.rows, details)
-
-    def _index_names(self) -> Iterator[str]:
-        yield from (task.writer.index_name for task in self.tasks(lanes=1)[1])
 
     def _tasks(self) -> Iterator[WriteShard]:
         numbers, end, starts = itertools.count(), self._first_offset, self._sources.offsets[self._filled]

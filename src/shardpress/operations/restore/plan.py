@@ -4,7 +4,8 @@ import itertools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,32 +41,26 @@ from shardpress.storage import batches
 from shardpress.storage.paths import is_within
 
 
-@dataclass(frozen=True)
-class RestoreShard:
-    storage: Storage
-    shard: Shard
-    staging: str
-    files: EntryTable
-    """Those that have bytes in the shard, in stream order."""
+def _restore_shard(storage: Storage, shard: Shard, staging: str, files: EntryTable, lane: Lane) -> list[Fault]:
+    """Write the parts of the files that have bytes in the shard. They are in stream order."""
+    reader, rooms = ShardReader(storage, shard), rooms_of(files)
+    with _writing(staging), batches.opened_folder(staging) as base:
+        for start, data in reader.read(lane, _covered(shard, files)):
+            own = files[rows := files.rows_within(start, start + data.size)]
+            offsets, *memory = own.parts_in(start, data)
+            errors = batches.run("write_part", own.names, offsets + rooms[rows], *memory, base=base, threads=1)
+            for row in np.flatnonzero(errors).tolist():
+                with _writing(os.path.join(staging, to_native_path(own.names.name(row)))):
+                    raise batches.error_of(errors[row])
+    return reader.faults
 
-    def __call__(self, lane: Lane) -> list[Fault]:
-        reader, rooms = ShardReader(self.storage, self.shard), rooms_of(self.files)
-        with _writing(self.staging), batches.opened_folder(self.staging) as base:
-            for start, data in reader.read(lane, self._wanted()):
-                files = self.files[rows := self.files.rows_within(start, start + data.size)]
-                offsets, *memory = files.parts_in(start, data)
-                errors = batches.run("write_part", files.names, offsets + rooms[rows], *memory, base=base, threads=1)
-                for row in np.flatnonzero(errors).tolist():
-                    with _writing(os.path.join(self.staging, to_native_path(files.names.name(row)))):
-                        raise batches.error_of(errors[row])
-        return reader.faults
 
-    def _wanted(self) -> list[range]:
-        """The ranges of the stream that the files cover, with neighbours joined."""
-        starts, ends = self.files.offsets, self.files.offsets + self.files.sizes
-        has_gap = starts[1:] != ends[:-1]
-        bounds = zip(starts[np.append(True, has_gap)].tolist(), ends[np.append(has_gap, True)].tolist(), strict=True)
-        return [range(max(start, self.shard.offset), min(end, self.shard.end)) for start, end in bounds]
+def _covered(shard: Shard, files: EntryTable) -> list[range]:
+    """The ranges of the shard that the files cover, with neighbours joined."""
+    starts, ends = files.offsets, files.offsets + files.sizes
+    has_gap = starts[1:] != ends[:-1]
+    bounds = zip(starts[np.append(True, has_gap)].tolist(), ends[np.append(has_gap, True)].tolist(), strict=True)
+    return [range(max(start, shard.offset), min(end, shard.end)) for start, end in bounds]
 
 
 @contextmanager
@@ -127,9 +122,8 @@ class RestorePlan(Plan):
         files = self._files[order[staging.accepts(self._files)[order]]]
         parts = {shard: files.within(shard.stream) for shard in self._shards}
         shards = _spread([shard for shard, part in parts.items() if part], lanes)
-        return len(shards), (
-            RestoreShard(self._manifest.storage, shard, staging.path, parts[shard]) for shard in shards
-        )
+        restore = partial(_restore_shard, self._manifest.storage)
+        return len(shards), (partial(restore, shard, staging.path, parts[shard]) for shard in shards)
 
     def finish(self, results: list[Any], context: JobContext) -> RestoreReport:
         faults = [*self._manifest.faults.values(), *(fault for faults in results for fault in faults)]
