@@ -1,7 +1,7 @@
 """Filling arrays from a dataset. For those on a GPU, only the stored bytes cross the bus."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -60,29 +60,25 @@ class LoadPlan(ArrayPlan):
     def _tasks(
         self, place: Device, extents: list[Extent[NamedPiece]], runs: list[range], executor: Executor
     ) -> list[Task]:
-        nbytes, task_nbytes = (
-            sum(map(len, runs)),
-            MIN_GPU_TASK_NBYTES if executor.device.runs_kernels else MIN_TASK_NBYTES,
-        )
+        nbytes = sum(map(len, runs))
+        task_nbytes = MIN_GPU_TASK_NBYTES if executor.device.runs_kernels else MIN_TASK_NBYTES
         while task_nbytes < MAX_TASK_NBYTES and 2 * task_nbytes * executor.lanes <= nbytes:
             task_nbytes *= 2
         return [partial(_read, self._reader, place, extents, part) for part in _parts(self._reader, runs, task_nbytes)]
 
 
-def _parts(reader: DatasetReader, runs: list[range], task_nbytes: int) -> Iterator[Part]:
+def _parts(reader: DatasetReader, runs: list[range], task_nbytes: int) -> list[Part]:
     """The runs, cut at the ends of shards and at the multiples of `task_nbytes` within them."""
-    part: Part | None = None
-    part_end = 0
+    parts, part_end = list[Part](), 0
     for run in runs:
         while run:
-            if part is None or run.start >= part_end:
-                yield from [part] if part else []
+            if run.start >= part_end:
                 shard = reader.shard_at(run.start)
                 part_end = min(run.start + task_nbytes - (run.start - shard.offset) % task_nbytes, shard.end)
-                part = shard, []
-            part[1].append(run[: part_end - run.start])
+                parts.append((shard, []))
+            parts[-1][1].append(run[: part_end - run.start])
             run = run[part_end - run.start :]
-    yield from [part] if part else []
+    return parts
 
 
 def _read(reader: DatasetReader, place: Device, extents: list[Extent[NamedPiece]], part: Part, lane: Lane) -> None:

@@ -29,7 +29,7 @@ from shardpress.native.steps import Numbers, address_of, for_each
 from shardpress.operations.damage import assess, summarise
 from shardpress.operations.tolerance import erase_allowed_errors
 from shardpress.sources.files import Source, SourceReader
-from shardpress.sources.outside_links import OutsideLinks
+from shardpress.sources.outside_links import check_outside_links
 from shardpress.sources.scan import scan
 from shardpress.sources.selection import Selection
 from shardpress.sources.table import SourceTable
@@ -163,7 +163,7 @@ def _scan(against: Selection, entries: EntryTable, context: JobContext) -> Sourc
     if not (sources := scan(against, context, follows=followed.__contains__).sources):
         raise UsageError("there is nothing to compare: every source is excluded or skipped")
     if not against.links:
-        OutsideLinks(sources).warn(context)
+        check_outside_links(sources, context, refuses_most=False)
     return sources
 
 

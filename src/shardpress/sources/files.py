@@ -95,7 +95,7 @@ class SourceReader(ExitStack):
                     _read_fetched(ahead, *part)
         if whole_remote_files:
             self.finish()  # a server may answer one request at a time
-            all_at_once(self._read_alone, whole_remote_files, SOURCES_AT_ONCE)
+            all_at_once(self.read_alone, whole_remote_files, SOURCES_AT_ONCE)
 
     def read_bytes(self, source: Source, offset: int, nbytes: int) -> bytes:
         buffer = np.empty(nbytes, np.uint8)
@@ -109,9 +109,10 @@ class SourceReader(ExitStack):
             source.check_remote()
 
     @classmethod
-    def _read_alone(cls, part: Part) -> None:
+    def read_alone(cls, part: Part) -> None:
+        """Read one part with a reader of its own, so that any thread may."""
         with cls() as reader:
-            reader._read_remote(*part)
+            (reader._read_remote if part[0].remote else _read_local)(*part)
             reader.finish()
 
     def _read_remote(self, source: Source, offset: int, buffer: HostBytes) -> None:

@@ -47,16 +47,11 @@ class FileInput(Input):
         if self._source.fetcher() or (self._source.remote and not self._source.remote.is_seekable):
             return super().claim(most_nbytes)
         offset, nbytes = self._advance(most_nbytes)
-        return nbytes, lambda at, buffer: retrying(partial(self._read_apart, offset + at, buffer))
+        return nbytes, lambda at, out: retrying(partial(SourceReader.read_alone, (self._source, offset + at, out)))
 
     def _advance(self, most_nbytes: int) -> tuple[int, int]:
         offset, self._offset = self._offset, min(self._offset + most_nbytes, self.size)
         return offset, self._offset - offset
-
-    def _read_apart(self, offset: int, buffer: HostBytes) -> None:
-        with SourceReader() as reader:
-            reader.read([(self._source, offset, buffer)])
-            reader.finish()
 
 
 @contextmanager

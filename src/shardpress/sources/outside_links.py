@@ -15,35 +15,29 @@ from shardpress.sources.files import Source
 from shardpress.sources.table import SourceTable
 
 
-class OutsideLinks:
-    def __init__(self, sources: SourceTable) -> None:
-        links = list(sources[sources.are(SYMLINK)])
-        targets: dict[str, os.stat_result] = {}
-        for link in links:
-            with suppress(OSError):
-                targets[link.name] = os.stat(link.path)
-        stored = _stored_among(sources, {status.st_ino for status in targets.values()})
-        unstored = {name for name, status in targets.items() if (status.st_dev, status.st_ino) not in stored}
-        self._files = int(sources.are(FILE).sum())
-        self._to_files = sorted(name for name in unstored if stat.S_ISREG(targets[name].st_mode))
-        leaving = {link.name for link in links if _leaves_the_dataset(link)}
-        # A few links to nothing are usual. If there is little else, the disk that they lead to may not be mounted.
-        if len(leaving - targets.keys()) <= self._files:
-            leaving &= targets.keys()
-        self._names = sorted(unstored | leaving)
-
-    def refuse_if_most(self) -> None:
-        if len(self._to_files) > self._files:
-            raise UsageError(
-                f"the sources have more links to files outside them ({len(self._to_files)}) than regular files "
-                f"({self._files}), such as {self._to_files[0]!r}; give --links follow to store what the links lead to, "
-                "or --links keep to store only the links"
-            )
-
-    def warn(self, context: JobContext) -> None:
-        if names := self._names:
-            count = "1 link leads" if len(names) == 1 else f"{len(names):,} links lead"
-            context.warn(f"{count} outside the dataset, where only --links follow would go: {some_of(names)}")
+def check_outside_links(sources: SourceTable, context: JobContext, *, refuses_most: bool) -> None:
+    """Warn of such links. With `refuses_most`, raise if they lead to more files than the sources hold."""
+    links, files = list(sources[sources.are(SYMLINK)]), int(sources.are(FILE).sum())
+    targets: dict[str, os.stat_result] = {}
+    for link in links:
+        with suppress(OSError):
+            targets[link.name] = os.stat(link.path)
+    stored = _stored_among(sources, {status.st_ino for status in targets.values()})
+    unstored = {name for name, status in targets.items() if (status.st_dev, status.st_ino) not in stored}
+    to_files = [name for name in unstored if stat.S_ISREG(targets[name].st_mode)]
+    if refuses_most and len(to_files) > files:
+        raise UsageError(
+            f"the sources have more links to files outside them ({len(to_files)}) than regular files "
+            f"({files}), such as {min(to_files)!r}; give --links follow to store what the links lead to, "
+            "or --links keep to store only the links"
+        )
+    leaving = {link.name for link in links if _leaves_the_dataset(link)}
+    # A few links to nothing are usual. If there is little else, the disk that they lead to may not be mounted.
+    if len(leaving - targets.keys()) <= files:
+        leaving &= targets.keys()
+    if names := sorted(unstored | leaving):
+        count = "1 link leads" if len(names) == 1 else f"{len(names):,} links lead"
+        context.warn(f"{count} outside the dataset, where only --links follow would go: {some_of(names)}")
 
 
 def _stored_among(sources: SourceTable, inodes: set[int]) -> set[tuple[int, int]]:

@@ -32,7 +32,7 @@ from shardpress.operations.compress.early import EarlyEncoder, Piece
 from shardpress.operations.compress.options import CompressOptions, identity_of
 from shardpress.sources.contents import check_still_floats
 from shardpress.sources.files import Source, SourceReader
-from shardpress.sources.outside_links import OutsideLinks
+from shardpress.sources.outside_links import check_outside_links
 from shardpress.sources.scan import scan
 from shardpress.sources.selection import KEEP, Selection
 from shardpress.sources.table import SourceTable
@@ -95,9 +95,7 @@ def _plan(selection: Selection, destination: Destination, early: EarlyEncoder, c
     if not sources:
         raise UsageError("there is nothing to compress: every source is excluded or skipped")
     if not selection.links:
-        outside = OutsideLinks(sources)
-        outside.refuse_if_most()
-        outside.warn(context)
+        check_outside_links(sources, context, refuses_most=True)
     content_kinds = (FILE, SYMLINK) if selection.links == KEEP else (FILE,)
     if not sources.are(*content_kinds).any():
         destination.refuse_replacing_with_nothing("the sources hold no files, as if a disk were not mounted")
