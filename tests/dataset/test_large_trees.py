@@ -15,6 +15,7 @@ import shardpress as sp
 from shardpress.native.texts import Texts
 from shardpress.operations.restore.target import Target
 from shardpress.sources.patterns import Exclusions, Patterns
+from shardpress.sources.table import SourceTable
 from shardpress.storage import batches
 from tests.support import files
 from tests.support.steps import fail_natively
@@ -124,3 +125,17 @@ def test_patterns_match_as_fnmatch_does_on_each_part():
         excluded = [any(matches(parts[a:b]) for b in range(len(parts) + 1) for a in range(b)) for parts in split]
         assert Patterns(pattern).selected(Texts.of(names)).tolist() == selected
         assert Exclusions(pattern).covered(Texts.of(names), Texts.of(["/"] * len(names))).tolist() == excluded
+
+
+def test_a_sample_is_gathered_as_its_ranges_are_read_one_by_one(monkeypatch):
+    write_tree(300)
+    stream = b"".join(path.read_bytes() for path in sorted(Path("d").glob("*/*"), key=str))
+    real, checked = SourceTable.gather, []
+
+    def gather(table, origin, parts, buffer):
+        real(table, origin, parts, buffer)
+        checked.append(buffer.tobytes() == b"".join(stream[origin:][part.start : part.stop] for part in parts))
+
+    monkeypatch.setattr(SourceTable, "gather", gather)
+    sp.compress("d", "ds", codec="auto", chunk_size=256, shard_size=10_000, device="cpu")
+    assert len(checked) > 1 and all(checked)

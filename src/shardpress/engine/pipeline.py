@@ -7,7 +7,7 @@ there, never touch the host. What is yielded is valid until the next item is ask
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle
 from typing import NamedTuple
 
@@ -42,6 +42,8 @@ class Source(NamedTuple):
     """It gets rising offsets, as the table's bounds have them, and buffers for whole chunks."""
     place: Device = HOST
     """Where those buffers must be: on the host, or on the lane's device."""
+    gather: Callable[[Sequence[range], Array], None] | None = None
+    """A quicker way than a call for each to lay some ranges end to end, as for a sample."""
 
 
 class Encoded(NamedTuple):

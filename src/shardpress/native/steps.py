@@ -34,6 +34,11 @@ def _step(library: Library, name: str) -> int:
 
 
 @cache
+def _for_each_with_gil() -> Any:
+    return ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(_step(STEPS, "for_each"))
+
+
+@cache
 def codecs_library() -> Library:
     """The fastest build of the codecs that this CPU can run."""
     if sys.byteorder != "little":
@@ -50,11 +55,12 @@ def for_each(
 ) -> Numbers:
     """Return the step's result for each row. An argument is a number, or a column with an item for each row.
 
-    Nothing is checked: the addresses in the columns must be of memory that the caller keeps alive.
+    With no threads it keeps the GIL. Nothing is checked: the addresses in the columns must be of memory that the caller
+    keeps alive.
     """
     results = np.empty(count, np.int64)
     columns = [value if isinstance(value, int) else np.ascontiguousarray(value) for value in arguments]
     fields = [value if isinstance(value, int) else address_of(value) for value in columns]
-    loop = [_step(library, step), count, threads, address_of(results), 0, *fields]  # mirrors Loop in for_each.c
-    _load(STEPS).for_each((ctypes.c_int64 * len(loop))(*loop))
+    loop = [_step(library, step), count, threads or 1, address_of(results), 0, *fields]  # mirrors Loop in for_each.c
+    (_load(STEPS).for_each if threads else _for_each_with_gil())((ctypes.c_int64 * len(loop))(*loop))
     return results

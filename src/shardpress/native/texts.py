@@ -15,13 +15,16 @@ Rows = slice | NDArray[Any]
 
 SLASH = ord("/")
 ROWS_PER_THREAD = 1 << 16
+BRIEF_ROWS = 500  # for so few, getting the GIL back from the other lanes takes longer than the work
 
 
 def picked(rows: Rows, *columns: "NDArray[Any] | Texts") -> list[Any]:
     """Choose rows of each column. NumPy's own indexing would copy them even if all are chosen, and field by field."""
     if not isinstance(rows, slice) and rows.dtype == np.bool_:
         rows = slice(None) if rows.all() else np.flatnonzero(rows)
-    return [column[rows] if isinstance(rows, slice) else column.take(rows) for column in columns]
+    if isinstance(rows, slice) or len(rows) <= BRIEF_ROWS:  # `take` lets go of the GIL even for one row
+        return [column[rows] for column in columns]
+    return [column.take(rows) for column in columns]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +67,9 @@ class Texts:
         starts = np.cumsum(sizes + 1) - sizes - 1
         data = np.zeros(int(sizes.sum()) + len(sizes), np.uint8)
         targets = address_of(data) + starts
+        threads = len(sizes) // ROWS_PER_THREAD + 1 if len(sizes) > BRIEF_ROWS else 0
         for sources, own_sizes in parts:
-            for_each("copy_chunk", len(sizes), targets, sources, own_sizes, threads=len(sizes) // ROWS_PER_THREAD + 1)
+            for_each("copy_chunk", len(sizes), targets, sources, own_sizes, threads=threads)
             targets += own_sizes
         return cls(data, starts, sizes)
 

@@ -66,10 +66,10 @@ class SourceTable(EntryTable):
 
     def announce(self, reader: SourceReader, stream: range) -> None:
         """Tell the reader that `fill` will go through that range in order."""
-        if remote := self[self.are_remote]:
+        if self.are_remote.any():
             reader.expect(
                 (source, range(source.size)[max(stream.start - source.offset, 0) : stream.stop - source.offset])
-                for source in remote
+                for source in self[self.are_remote]
             )
 
     def filler(self, reader: SourceReader, stream: range) -> FillAt:
@@ -94,6 +94,18 @@ class SourceTable(EntryTable):
         buffers = (buffer[at - address_of(buffer) :][:length] for at, length in zip(places, lengths, strict=True))
         reader.read(zip(self[are_remote], offsets, buffers, strict=True))
         return parts
+
+    def gather(self, origin: int, parts: Sequence[range], buffer: HostBytes) -> None:
+        """Of local sources in stream order: lay ranges that count from `origin` end to end, in one call."""
+        wanted, address = [], address_of(buffer)
+        for start, stop in ((origin + part.start, origin + part.stop) for part in parts):
+            wanted += [(row, start, stop, address) for row in range(len(self))[self.rows_within(start, stop)]]
+            address += stop - start
+        assert address - address_of(buffer) == buffer.size
+        rows, starts, stops, addresses = np.array(wanted).T
+        own = self[rows]
+        firsts, ends = np.maximum(own.offsets, starts), np.minimum(own.offsets + own.sizes, stops)
+        own._read_local(Parts(firsts - own.offsets, addresses + firsts - starts, ends - firsts))
 
     def check_unchanged(self) -> None:
         local = self[~self.are_remote]

@@ -33,7 +33,10 @@ class Trials:
         self._regions = lane.on_device(INPUT, REGIONS * self._region_nbytes)
         self._sample = self._regions[: self.nbytes]
         self._staged = self._sample if source.place is lane.device else self._pinned()
-        gather(parts, source.fill_at, self._staged)
+        if source.gather:
+            source.gather(parts, self._staged)
+        else:
+            gather(parts, source.fill_at, self._staged)
         self._device.copy(self._sample, self._staged)
 
     def sample_on_host(self) -> HostBytes:

@@ -1,5 +1,6 @@
 """Many entries as columns, so that a job spends no Python object or call on an ordinary one."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -119,7 +120,7 @@ class EntryTable(Table):
 
     def rows_within(self, start: int, end: int) -> slice:
         """Of a table in stream order: the rows that reach into that range of the stream."""
-        first, stop = np.searchsorted(self.offsets, [start, end]).tolist()
+        first, stop = bisect_left(self.offsets, start), bisect_left(self.offsets, end)  # NumPy's lets go of the GIL
         return slice(first - bool(first and self.offsets[first - 1] + self.sizes[first - 1] > start), stop)
 
     def within(self, stream: range) -> Self:

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -64,7 +65,8 @@ class WriteShard:
         early = itertools.takewhile(lambda piece: piece.is_made_of(self.sources), self.early)
         try:
             with SourceReader() as reader:
-                source = pipeline.Source(self.sources.filler(reader, writer.stream))
+                gather = None if self.sources.are_remote.any() else partial(self.sources.gather, writer.stream.start)
+                source = pipeline.Source(self.sources.filler(reader, writer.stream), gather=gather)
                 announce = partial(self.sources.announce, reader, writer.stream)
                 return writer.write(lane, source, announce, [part for piece in early for part in piece.encoded])
         except RefusedDataError as error:
@@ -159,7 +161,7 @@ class CompressPlan(WritePlan):
             end += nbytes
             for start in range(end - nbytes, end, self._shard_size):
                 stream = range(start, min(start + self._shard_size, end))
-                after_first, stop = np.searchsorted(starts, [start + 1, stream.stop])
+                after_first, stop = bisect_right(starts.data, start), bisect_left(starts.data, stream.stop)
                 sources = self._sources[self._filled[after_first - 1 : stop]]
                 yield self._task(next(numbers), stream, sources, recipe, end - nbytes)
 
