@@ -22,6 +22,7 @@ def main() -> None:
     source = Path(os.path.abspath(sys.argv[1])) if len(sys.argv) > 1 else Path(numpy.__file__).parent
     with tempfile.TemporaryDirectory() as folder:
         dataset, out = Path(folder, "dataset"), Path(folder, "restored")
+        os.environ["PYTHONPYCACHEPREFIX"] = str(Path(folder, "bytecode"))  # or importing NumPy could add to the source
         shardpress("doctor")
         shardpress("compress", source, "-o", dataset)
         shardpress("info", dataset)
