@@ -92,5 +92,5 @@ def copy_group_and_time(original: os.stat_result, copy: str) -> None:
 
 def _warn_of(errors: Numbers, what: str) -> None:
     """The bytes are what counts, so a failure only gives a warning."""
-    for code in np.unique(errors[errors != 0]).tolist():
+    for code in sorted(set(errors[errors != 0].tolist())):
         warn(f"some {what} could not be set: {os.strerror(code)}")
