@@ -6,7 +6,7 @@ from collections.abc import Callable
 from benchmarks.report.comparisons import comparisons
 from benchmarks.report.results import Result, Row, rate, table, times
 
-REAL_WORK = ("real-work", "real-work-large", "real-work-disk", "real-work-two-cores")
+REAL_WORK = ("real-work-large", "real-work-two-cores", "real-work-disk", "real-work")
 STARTS = "^(--|ls)"
 PEERS = {
     STARTS: "A bare `python`",
@@ -66,14 +66,14 @@ def _races() -> list[Row]:
 
 def _race_cells(row: Row) -> list[str]:
     peer = next(peer for words, peer in PEERS.items() if re.search(words, row["job"]))
-    lead = times(row["speedup"]) if row["speedup"] > 0.7 else f"{row['seconds'] - row['peer_seconds']:.2f} s longer"
+    lead = times(row["speedup"]) if row["speedup"] >= 1 else f"{row['seconds'] - row['peer_seconds']:.2f} s longer"
     job = f"`{row['job']}`" if peer == PEERS[STARTS] else row["job"].capitalize()
     job = re.sub(r"\b(gpu|mb|gib)\b", lambda word: {"gib": "GiB"}.get(word[0], word[0].upper()), job)
     return [job, f"{row['seconds']:.2f}", f"{row['peer_seconds']:.2f}", peer, lead]
 
 
 def command_headlines() -> str:
-    rows = [_race_cells(row) for row in _races() if not re.search("nested|100,000|--", row["job"])]
+    rows = [_race_cells(row) for row in _races() if not re.search("nested|100,000", row["job"])]
     return table(["Command", "Seconds", "The peer's", "Peer", "Ours is"], rows)
 
 
