@@ -42,7 +42,9 @@ def modules_of(line):
 
 @pytest.mark.parametrize("line", ["--version", "--help", "compress --help"])
 def test_the_version_and_the_help_import_no_other_layer(line):
-    assert not modules_of(line) & {*HEAVY, "numpy", "logging", "dataclasses", "shardpress.api", "shardpress.engine"}
+    modules = modules_of(line)
+    assert not modules & {*HEAVY, "numpy", "logging", "dataclasses", "shardpress.api", "shardpress.engine"}
+    assert {name for name in modules if name.startswith("shardpress.codecs.")} == {"shardpress.codecs.registered"}
 
 
 def test_a_default_job_imports_no_other_codec_storage_or_operation():

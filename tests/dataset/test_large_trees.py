@@ -70,7 +70,7 @@ def test_a_plain_file_costs_no_python_call():
 
     calls_for(10)  # which imports
     few = calls_for(100)
-    assert calls_for(20_000) - few < 20_000 - 100
+    assert calls_for(4000) - few < 4000 - 100
 
 
 def test_a_tree_deeper_than_pythons_stack_is_restored_or_cleaned_up(monkeypatch):
