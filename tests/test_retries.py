@@ -3,14 +3,13 @@
 import errno
 import os
 
-import numpy as np
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import shardpress as sp
 from shardpress.engine.progress import Tracker
 from shardpress.errors import DeviceMemoryError, PoisonedDeviceError
-from shardpress.storage import batches, local
+from shardpress.storage import local
 from tests.emulator import Emulator
 from tests.support import files, samples
 from tests.support.lanes import use_executor
@@ -43,12 +42,7 @@ def test_a_failure_of_any_one_call_is_overcome(monkeypatch, quick_retries, modul
 
 
 def test_a_failed_read_of_a_source_is_overcome(monkeypatch, quick_retries):
-    def fail_once():
-        monkeypatch.setattr(batches, "run", real)
-        return np.array([errno.ESTALE])
-
-    real = batches.run
-    fail_natively(monkeypatch, "read_part", fail_once)
+    fail_natively(monkeypatch, "read_part", errno.ESTALE, once=True)
     assert "trying again" in sp.compress("data", "ds", **SMALL).report.warnings[0]
     assert sp.open("ds").read("data") == DATA
 

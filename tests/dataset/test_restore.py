@@ -135,12 +135,7 @@ def test_a_failed_sync_fails_the_restore(monkeypatch):
 
 
 def test_a_write_that_times_out_is_tried_again(tmp_path, monkeypatch):
-    def time_out_once():
-        monkeypatch.setattr(batches, "run", real)
-        return np.array([errno.ETIMEDOUT])
-
-    real = batches.run
-    fail_natively(monkeypatch, "write_part", time_out_once)
+    fail_natively(monkeypatch, "write_part", errno.ETIMEDOUT, once=True)
     sp.decompress("ds", "out")
     assert files.contents_of(tmp_path / "out") == CONTENTS
 

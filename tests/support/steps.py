@@ -49,12 +49,14 @@ def failing_with(code):
     return fail
 
 
-def fail_natively(monkeypatch, step, code):
-    """Give that step of the C library an error for every file, or call `code` in its place."""
+def fail_natively(monkeypatch, step, code, *, once=False):
+    """Give that step of the C library an error for every file, in every call or only in the first."""
 
     def run(name, paths, *arguments, real=batches.run, **options):
         if name != step:
             return real(name, paths, *arguments, **options)
-        return code() if callable(code) else np.full(len(paths), code)
+        if once:
+            monkeypatch.setattr(batches, "run", real)
+        return np.full(len(paths), code)
 
     monkeypatch.setattr(batches, "run", run)

@@ -59,7 +59,7 @@ class Executors:
                 # A worker with a poisoned GPU is restarted instead.
                 if choice == "gpu" or (self._worker_threads and isinstance(error, PoisonedDeviceError)):
                     raise
-                warn(f"using the CPU, since the GPU is unusable: {str(error).splitlines()[0]}")
+                warn(fallback_warning(error))
         return self.of(HOST)
 
     def has_started_gpu(self) -> bool:
@@ -114,6 +114,10 @@ def self_test(executor: Executor, codec: str | None = None) -> None:
             [decoded] = pipeline.decode(lane, recipe, chunks, records)
             if decoded.damaged() or not np.array_equal(decoded.data, data):
                 raise DeviceError(f"{executor.device.label} gave wrong bytes in its self-test")
+
+
+def fallback_warning(error: DeviceError) -> str:
+    return f"using the CPU, since the GPU is unusable: {str(error).splitlines()[0]}"
 
 
 def check_device_choice(choice: str) -> None:

@@ -16,7 +16,7 @@ from shardpress.cuda.device import HOST
 from shardpress.cuda.discovery import can_try_gpu, gpu_follower, start_gpu
 from shardpress.cuda.headers import PACKAGE_ROOT
 from shardpress.engine.context import JobContext
-from shardpress.engine.devices import EXECUTORS, self_test
+from shardpress.engine.devices import EXECUTORS, fallback_warning, self_test
 from shardpress.engine.executor import Executor, Task
 from shardpress.engine.sizing import usable_cores
 from shardpress.errors import DeviceError
@@ -116,7 +116,7 @@ class HeadStart:
             if gpu := self._ready_gpu():
                 self._hand_over(gpu)
         except DeviceError as error:
-            self._context.warn(f"using the CPU, since the GPU is unusable: {str(error).splitlines()[0]}")
+            self._context.warn(fallback_warning(error))
         finally:
             self._is_no_longer_imminent.set()
 

@@ -1,5 +1,6 @@
 """A column of names or paths, without a Python object for each."""
 
+import os
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -46,6 +47,11 @@ class Texts:
     def of(cls, names: Sequence[str]) -> Self:
         """Take names as a dataset spells them: in UTF-8, with surrogates for other bytes."""
         return cls.split("\0".join([*names, ""]).encode("utf-8", "surrogateescape"))
+
+    @classmethod
+    def of_paths(cls, paths: Sequence[str]) -> Self:
+        """Take paths as the operating system spells them."""
+        return cls.split(b"".join([os.fsencode(path) + b"\0" for path in paths]))
 
     @classmethod
     def concatenated(cls, columns: Sequence["Texts"]) -> Self:

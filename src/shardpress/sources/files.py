@@ -136,7 +136,7 @@ def _read_fetched(ahead: ReadAhead, source: Source, offset: int, buffer: HostByt
 def _read_local(source: Source, offset: int, buffer: HostBytes) -> None:
     part, mtime = (offset, address_of(buffer), buffer.size), divmod(source.mtime_ns, NANOSECONDS)
     columns = np.array([*part, source.size, *mtime, source.ctime_ns])[:, None]
-    read_unchanged(Texts.split(os.fsencode(source.path) + b"\0"), *columns)
+    read_unchanged(Texts.of_paths([source.path]), *columns)
 
 
 def read_unchanged(paths: Texts, *columns: Numbers) -> None:

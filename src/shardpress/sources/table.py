@@ -33,7 +33,7 @@ class SourceTable(EntryTable):
 
     @classmethod
     def of(cls, sources: Sequence[Source]) -> Self:  # type: ignore[override]
-        paths = Texts.split(b"".join([os.fsencode(source.path) + b"\0" for source in sources]))
+        paths = Texts.of_paths([source.path for source in sources])
         stamps = np.array([(source.ctime_ns, source.inode) for source in sources], STAMP)
         return super().of(sources, paths, stamps, np.fromiter((source.remote for source in sources), object))
 

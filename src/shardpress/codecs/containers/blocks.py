@@ -4,10 +4,10 @@ from abc import abstractmethod
 from functools import partial
 from pathlib import Path
 
-from shardpress.codecs.batch import Batch, Output, Status, starts_of
+from shardpress.codecs.batch import Batch, Output, Status
 from shardpress.codecs.codec import Codec, map_chunks
 from shardpress.codecs.containers.container import Container
-from shardpress.codecs.primitives.copy_chunks import copy_chunks
+from shardpress.codecs.primitives.copy_chunks import pack_on_cpu
 from shardpress.cuda.device import Array, HostBytes, Kernel
 
 THREADS = 256
@@ -23,8 +23,7 @@ class Blocks(Container):
             device.launch(self._kernel("pack"), len(chunks), arguments)
             return
         if self._encode_together(codec, chunks, encoded):
-            records.sizes[:], records.offsets[:] = encoded.sizes, starts_of(encoded.sizes)
-            copy_chunks(encoded, records.data, records.offsets)
+            pack_on_cpu(encoded, records)
             return
         at, slot = 0, encoded.data[: int(encoded.capacities.max(initial=0))]
         for index, chunk in enumerate(chunks):

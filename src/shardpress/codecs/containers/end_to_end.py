@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from shardpress.codecs.batch import Batch, Output, starts_of
+from shardpress.codecs.batch import Batch, Output
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.container import Container
-from shardpress.codecs.primitives.copy_chunks import copy_chunks
+from shardpress.codecs.primitives.copy_chunks import pack_on_cpu
 from shardpress.cuda.device import Array, Kernel
 
 _SOURCE = Path(__file__).with_suffix(".cu")
@@ -25,9 +25,7 @@ class EndToEnd(Container):
             device.launch(_PLACE, 1, arguments)
             device.launch(_PACK, len(encoded), arguments)
         else:
-            records.sizes[:] = encoded.sizes
-            records.offsets[:] = starts_of(records.sizes)
-            copy_chunks(encoded, records.data, records.offsets)
+            pack_on_cpu(encoded, records)
 
     def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output) -> None:
         self._record_codec(codec)._decode(records, out)

@@ -12,7 +12,8 @@ from shardpress.codecs.containers.blocks import Blocks
 from shardpress.cuda.device import Array, HostBytes
 
 STREAM_IDENTIFIER = b"\xff\x06\x00\x00sNaPpY"
-ENCODED, STORED = DATA_TYPES = (0, 1)
+STORED = 1
+DATA_TYPES = (0, STORED)  # the first is encoded
 VARINT_NBYTES = 5
 HEADER_NBYTES = CHECKSUM_NBYTES = 4
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from shardpress.codecs.batch import Batch
+from shardpress.codecs.batch import Batch, starts_of
 from shardpress.cuda.device import Array, Kernel
 from shardpress.native.steps import for_each
 from shardpress.sizes import GIB
@@ -21,3 +21,9 @@ def copy_chunks(chunks: Batch, out: Array, offsets: Array) -> None:
         return
     fit = chunks._are_inside(chunks.sizes) & places._are_inside(chunks.sizes) & (chunks.sizes <= MAX_CHUNK_NBYTES)
     for_each("copy_chunk", len(chunks), places._addresses(), chunks._addresses(), chunks.sizes * fit)
+
+
+def pack_on_cpu(chunks: Batch, packed: Batch) -> None:
+    """Lay the chunks end to end in `packed.data`, and set its tables."""
+    packed.sizes[:], packed.offsets[:] = chunks.sizes, starts_of(chunks.sizes)
+    copy_chunks(chunks, packed.data, packed.offsets)

@@ -74,7 +74,7 @@ def set_modes(names: Texts, modes: Numbers, base: int = batches.NO_BASE, threads
 
 
 def set_mode_and_time(path: str, mode: int, mtime_ns: int) -> None:
-    paths = Texts.split(os.fsencode(path) + b"\0")
+    paths = Texts.of_paths([path])
     _warn_of(batches.run("set_time", paths, *np.array(divmod(mtime_ns, NANOSECONDS))[:, None]), "times")
     set_modes(paths, np.array([mode & ~SET_ID_BITS]))
 
