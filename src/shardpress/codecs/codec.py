@@ -54,7 +54,11 @@ class Codec(ABC):
         """The slot that a chunk of `size` bytes needs."""
 
     def scratch_size(self, count: int, chunk_size: int) -> int:
-        """The GPU scratch for encoding `count` chunks of at most `chunk_size` bytes. Decoding needs none."""
+        """The GPU scratch for encoding `count` chunks of at most `chunk_size` bytes. It also suits decoding them."""
+        return 0
+
+    def _decoding_scratch_size(self, chunk_size: int) -> int:
+        """For each chunk. Decoding needs none, but may be faster with it."""
         return 0
 
     def to_dict(self) -> dict[str, Any]:
@@ -98,7 +102,8 @@ class Codec(ABC):
     ) -> Output:
         """Decode bare chunks where they lie, into `out` or into new slots of `sizes` bytes.
 
-        `sizes` are upper bounds, one for each chunk or one for all. Any bytes are safe as input. `scratch` is unused.
+        `sizes` are upper bounds, one for each chunk or one for all. Any bytes are safe as input. Long `zstd` frames
+        decode much faster with `scratch`. Given `sizes` it is allocated; given `out`, nothing is.
         """
         batch = _as_batch(chunks, stream)
         if (sizes is None) == (out is None):
@@ -109,8 +114,14 @@ class Codec(ABC):
                 if bounds.dtype.kind in "iu" and bounds.max(initial=0) > self.max_chunk_size:
                     raise UsageError(f"{self.name} chunks hold at most {self.max_chunk_size} bytes, not {bounds.max()}")
                 out = Output.allocate(bounds if bounds.ndim else np.full(len(batch), bounds), like=batch)
+                if scratch is None and batch._device.runs_kernels:
+                    nbytes = decoding_scratch_size(self, len(batch), int(bounds.max(initial=0)), out.data.size)
+                    scratch = batch._device.empty(nbytes) if nbytes else None
             _check_pair(batch, out)
-            self._decode(batch, out)
+            has_use = (
+                scratch is not None and batch._device.runs_kernels and self._decoding_scratch_size(self.max_chunk_size)
+            )
+            self._decode_with(batch, out, _checked_scratch(batch, scratch) if has_use else None)
         return out
 
     def _encode_with_own_scratch(self, chunks: Batch, out: Output) -> None:
@@ -131,6 +142,10 @@ class Codec(ABC):
 
     @abstractmethod
     def _decode(self, chunks: Batch, out: Output) -> None: ...
+
+    def _decode_with(self, chunks: Batch, out: Output, scratch: Array) -> None:
+        """For a decoder that can use scratch. That may be None, or of any size."""
+        self._decode(chunks, out)
 
     def _launch(self, step: str, kernel: Kernel, chunks: Batch, out: Output, *more: int) -> None:
         """For few chunks, lz4_block_decode in block_decode.cu takes the place of lz4_decode in decode.cu, and so on."""
@@ -154,6 +169,12 @@ def level_of(codec: Codec) -> int | None:
 def check_level(name: str, level: object) -> None:
     if not is_level(level):
         raise UsageError(f"the level of {name} must be a whole number from {LEVELS[0]} to {LEVELS[-1]}, not {level!r}")
+
+
+def decoding_scratch_size(codec: Codec, count: int, largest: int, nbytes: int) -> int:
+    """For `count` chunks of `nbytes` in all. Shares are equal, so it is of no use if most chunks are far smaller."""
+    is_even = count * largest <= UNEVEN_SCRATCH_FACTOR * nbytes + largest
+    return count * codec._decoding_scratch_size(largest) if is_even else 0
 
 
 def scratch_share(chunks: Batch, scratch: Array) -> tuple[int, int]:

@@ -156,4 +156,4 @@ def _in_background(start: Callable[[], object]) -> None:
 
 
 def _kernels_of(codec: str) -> Iterator[Path]:
-    return Path(inspect.getfile(type(get_codec(codec)))).parent.glob("*code.cu")
+    return Path(inspect.getfile(type(get_codec(codec)))).parent.rglob("*code.cu")

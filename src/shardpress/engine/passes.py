@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardpress.codecs.batch import Batch, Output, Status
+from shardpress.codecs.codec import decoding_scratch_size
 from shardpress.codecs.containers.container import Container, Listing
 from shardpress.codecs.numeric.structured import StructuredCodec
 from shardpress.codecs.primitives.crc32 import crc32
@@ -129,9 +130,10 @@ class EncodePass(Pass):
         nbytes = count * max(recipe.scratch_size_on(memory.device), recipe.max_record_size)
         self.output = memory.on_device(OUTPUT, nbytes)[:nbytes]
         self._records = self._batch(self.output, Row.STORED_OFFSETS, Row.STORED_SIZES)
-        slots = memory.on_device(SLOTS, count * recipe.slot_size)
+        slots = memory.on_device(SLOTS, count * recipe.slot_size)[: count * recipe.slot_size]
         self._encoded = self._output(slots, Row.PAYLOAD_OFFSETS, Row.PAYLOAD_SIZES)
-        self._stages = self._filter_stages(memory.on_device(INPUT, count * recipe.chunk_size), idle=slots)
+        chunks = memory.on_device(INPUT, count * recipe.chunk_size)[: count * recipe.chunk_size]
+        self._stages = self._filter_stages(chunks, idle=slots)
         self.input = self._stages[0].data
         self._all_ok = np.full(count, Status.OK, np.int64).tobytes()
 
@@ -189,7 +191,11 @@ class DecodePass(Pass):
     """Decodes in the buffers as they are. The records' sizes vary, so `reserve` must come first."""
 
     @staticmethod
-    def reserve(memory: Memory, recipe: Recipe, stored_nbytes: int, nbytes: int) -> None:
+    def reserve(memory: Memory, recipe: Recipe, chunks: ChunkTable, nbytes: int) -> None:
+        """Make room for those chunks, and for `nbytes` of output."""
+        stored_nbytes = chunks.stored_size
+        if memory.device.runs_kernels and recipe.codec._decoding_scratch_size(recipe.chunk_size):
+            memory.on_device(SLOTS, decoding_scratch_size(recipe.codec, len(chunks), recipe.chunk_size, chunks.size))
         is_reused = recipe.filters or recipe.container.header_nbytes
         memory.on_device(INPUT, max(stored_nbytes, nbytes) if is_reused else stored_nbytes)
         memory.on_device(OUTPUT, nbytes)
@@ -202,6 +208,8 @@ class DecodePass(Pass):
         self._chunks = self._output(decoded, Row.OFFSETS, Row.SIZES)
         self._stages = self._filter_stages(decoded, idle=self.input)
         self.output = self._stages[0].data
+        nbytes = count * recipe.codec._decoding_scratch_size(recipe.chunk_size) if memory.device.runs_kernels else 0
+        self._scratch = memory.on_device(SLOTS, 0)[:nbytes] if nbytes else None
 
     def _output_nbytes(self, count: int) -> int | None:
         """What the codec is shown of the buffer. It may choose its kernel by that."""
@@ -217,7 +225,7 @@ class DecodePass(Pass):
 
     def _enqueue(self) -> None:
         self._checksum(self._records, Row.STORED_CHECKSUMS)
-        self._container().decode(self._recipe.codec, self._records, self._payloads, self._chunks)
+        self._container().decode(self._recipe.codec, self._records, self._payloads, self._chunks, self._scratch)
         for index, step in reversed(list(enumerate(self._recipe.filters))):
             step._undo(self._stages[index + 1], self._stages[index].data)
         self._checksum(self._stages[0], Row.CHECKSUMS)

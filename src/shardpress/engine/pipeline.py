@@ -98,13 +98,14 @@ def decode(
 ) -> Iterator[Decoded]:
     """Yield the decoded chunks, in order, at the place `to`. None only checks them. Damage never raises."""
     # Bytes that cross no bus come so fast that the limit is Python's cost for a batch, so those batches are longer.
-    is_long = (to is None or lane.device is HOST) and not recipe.filters
+    has_scratch = lane.device.runs_kernels and recipe.codec._decoding_scratch_size(recipe.chunk_size)
+    is_long = (to is None or lane.device is HOST) and not (recipe.filters or has_scratch)
     most_nbytes, most_stored = lane.batch_nbytes * (OUTPUT_PER_BATCH_BYTE if is_long else 1), lane.batch_nbytes * SLACK
     parts = max(chunks.size / most_nbytes, chunks.stored_size / most_stored, len(chunks) / MAX_BATCH_CHUNKS, 1)
     for run in chunks.runs(most_nbytes, most_stored, -(-len(chunks) // math.ceil(parts))):
         batch, found = chunks[run], None
         lane.has_lent_output |= to is lane.device
-        DecodePass.reserve(lane, recipe, batch.stored_size, batch.size)
+        DecodePass.reserve(lane, recipe, batch, batch.size)
         kind = DecodePass if batch.size <= len(batch) * recipe.chunk_size else IrregularPass
         work = lane.pass_for(kind, recipe, len(batch), checksums)
         lane.clock.begin_batch((kind, to))
@@ -125,7 +126,7 @@ def decode_scattered(
     lane.has_lent_output = True
     if not len(chunks):
         return Decoded(chunks, lane.on_device(OUTPUT, nbytes)[:nbytes], np.empty((COLUMNS + 1, 0), np.int64))
-    DecodePass.reserve(lane, recipe, chunks.stored_size, nbytes)
+    DecodePass.reserve(lane, recipe, chunks, nbytes)
     kind = HeaderPass if recipe.container.header_nbytes else IrregularPass
     work = lane.pass_for(kind, recipe, len(chunks), checksums=False)
     lane.clock.begin_batch(kind)

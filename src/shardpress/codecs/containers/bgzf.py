@@ -7,6 +7,7 @@ from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.end_to_end import EndToEnd
 from shardpress.codecs.containers.together import convert_together
 from shardpress.codecs.deflate import BgzfMember
+from shardpress.cuda.device import Array
 
 SIZE_FIELD = slice(16, 18)
 EOF_BLOCK = bytes.fromhex("1f8b0804 00000000 00ff 0600 4243 0200 1b00 0300 00000000 00000000")
@@ -29,9 +30,9 @@ class Bgzf(EndToEnd):
     def record_ends(self, data: memoryview, next_size: int) -> list[int]:
         return [int.from_bytes(data[SIZE_FIELD], "little") + 1]
 
-    def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output) -> None:
+    def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output, scratch: Array = None) -> None:
         if records._device.runs_kernels or not convert_together("decode_gzip_record", records, out):
-            super().decode(codec, records, payloads, out)
+            super().decode(codec, records, payloads, out, scratch)
 
     def _record_codec(self, codec: Codec) -> Codec:
         return BgzfMember(**asdict(codec))

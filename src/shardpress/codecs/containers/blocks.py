@@ -32,7 +32,7 @@ class Blocks(Container):
             at += size
         encoded.statuses[:] = Status.OK
 
-    def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output) -> None:
+    def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output, scratch: Array = None) -> None:
         device = records._device
         if device.runs_kernels:
             arguments = records._arguments() + payloads._arguments() + out._output_arguments()

@@ -20,7 +20,7 @@ from shardpress.codecs.containers.zarr_chunks import ZarrChunks
 from shardpress.codecs.filters.filter import THREADS
 from shardpress.codecs.primitives.copy_chunks import copy_chunks
 from shardpress.codecs.primitives.crc32 import CRC_NBYTES
-from shardpress.cuda.device import Kernel, address_of
+from shardpress.cuda.device import Array, Kernel, address_of
 
 Table = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -74,7 +74,7 @@ class BloscFrames(ZarrChunks):
     def knowing(self, listing: Listing) -> Self:
         return replace(self, listing=listing)
 
-    def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output) -> None:
+    def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output, scratch: Array = None) -> None:
         assert self.listing
         frames = self._stripped(records, payloads)
         headers, are_valid = _read_headers(self.listing, CRC_NBYTES * self.has_checksums)

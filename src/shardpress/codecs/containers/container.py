@@ -65,5 +65,5 @@ class Container(ABC):
         """
 
     @abstractmethod
-    def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output) -> None:
-        """`payloads` shares the records' buffer, and has tables that this call may set."""
+    def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output, scratch: Array = None) -> None:
+        """`payloads` shares the records' buffer, and has tables that this call may set. `scratch` is for the codec."""

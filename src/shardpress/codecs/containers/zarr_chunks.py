@@ -8,14 +8,11 @@ import numpy as np
 from shardpress.codecs.batch import Batch, Output
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.end_to_end import EndToEnd
-from shardpress.codecs.primitives.crc32 import CRC32C_RESIDUE, CRC_NBYTES, crc32c_on_cpu
-from shardpress.cuda.device import Array, Kernel
+from shardpress.codecs.primitives.crc32 import CRC32C_RESIDUE, CRC_NBYTES, crc32c_on_cpu, launch_checksums
+from shardpress.cuda.device import Array
 from shardpress.sizes import KIB
 
-_APPEND, _STRIP = (
-    Kernel(Path(__file__).with_suffix(".cu"), f"zarr_chunks_{name}", threads=64, items_per_block=2)
-    for name in ("append", "strip")
-)
+_SOURCE = Path(__file__).with_suffix(".cu")
 
 
 @dataclass(frozen=True)
@@ -31,22 +28,22 @@ class ZarrChunks(EndToEnd):
     def encode(self, codec: Codec, chunks: Batch, encoded: Output, scratch: Array, records: Batch) -> None:
         codec._encode(chunks, encoded, scratch)
         if self.has_checksums and chunks._device.runs_kernels:
-            chunks._device.launch(_APPEND, len(chunks), encoded._arguments())
+            launch_checksums(_SOURCE, "zarr_chunks_append", encoded)
         elif self.has_checksums:
             encoded.sizes += CRC_NBYTES
             for record in encoded:
                 record[-CRC_NBYTES:] = np.array([crc32c_on_cpu(record[:-CRC_NBYTES])], "<u4").view(np.uint8)
         self._pack(encoded, records)
 
-    def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output) -> None:
-        codec._decode(self._stripped(records, payloads), out)
+    def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output, scratch: Array = None) -> None:
+        codec._decode_with(self._stripped(records, payloads), out, scratch)
 
     def _stripped(self, records: Batch, payloads: Batch) -> Batch:
         """The records without their checksums. One that fails its checksum becomes empty."""
         if not self.has_checksums:
             return records
         if records._device.runs_kernels:
-            records._device.launch(_STRIP, len(records), records._arguments() + payloads._arguments())
+            launch_checksums(_SOURCE, "zarr_chunks_strip", records, *payloads._arguments())
         else:
             are_valid = [crc32c_on_cpu(record) == CRC32C_RESIDUE for record in records]
             payloads.offsets[:], payloads.sizes[:] = records.offsets, np.where(are_valid, records.sizes - CRC_NBYTES, 0)

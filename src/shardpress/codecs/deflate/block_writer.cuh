@@ -72,7 +72,7 @@ class BlockWriter {
     u32 extra_bits = 0;
     lz::StoredSequence next = load(Team::thread());
     for (u32 index = Team::thread(); index < counts_.sequences; index += Team::THREADS) {
-      const Pieces pieces{next.match_nbytes};
+      const Pieces pieces{u32(next.match_nbytes)};
       const CodedNumber distance = CodedNumber::of_distance(next.offset);
       next = load(index + Team::THREADS);  // early, to hide its latency
       atomicAdd(&shared_.counts.distance[distance.symbol], pieces.count());
@@ -117,7 +117,7 @@ class BlockWriter {
     u32 used_literals = 0;
     lz::StoredSequence next = load(Team::thread());
     for (u32 first = 0; first < counts_.sequences; first += Team::THREADS) {
-      PlacedSequence own{u32(next.match_nbytes) << 16 | next.literal_nbytes, next.offset};
+      PlacedSequence own{u32(next.match_nbytes) << 16 | u32(next.literal_nbytes), u32(next.offset)};
       next = load(first + Team::THREADS + Team::thread());
       const Scanned literals = team_scan<Sum, Team>(own.literal_nbytes(), shared_.warp_sums[0]);
       const Scanned items = team_scan<Sum, Team>(own.items(), shared_.warp_sums[1]);

@@ -41,9 +41,8 @@ SP_DEVICE u32 hash_at(const Words<COUNT>& words, u32 byte) {
 
 // A thread hashes GROUP_NBYTES positions in a step. Smaller groups find nearer candidates, with more barriers.
 // The whole team calls each method.
-template <class Team, u32 GROUP_NBYTES, u32 HASHED_NBYTES>
+template <class Team, u32 GROUP_NBYTES, u32 HASHED_NBYTES, u32 SLOTS = SLOTS_FOR<Team>>
 class HashTable {
-  static constexpr u32 SLOTS = SLOTS_FOR<Team>;
   static_assert(FIRST_POSITION % GROUP_NBYTES == 0 && SLOTS % 4 == 0, "");
   static constexpr u32 STEP_NBYTES = Team::THREADS * GROUP_NBYTES;
   static constexpr u32 GROUP_WORDS = (GROUP_NBYTES + HASHED_NBYTES - 1 + WORD_NBYTES - 1) / WORD_NBYTES;
@@ -125,6 +124,32 @@ class HashTable {
     return found;
   }
 
+  alignas(VECTOR_NBYTES) u32 keys_[SLOTS];
+};
+
+// The positions that each warp has looked at last. HashTable misses those, and in lines of a log they are the best.
+template <class Team>
+class NearTable {
+  static constexpr u32 WARP_SLOTS = 128;
+
+ public:
+  static constexpr u32 SLOTS = Team::WARPS * WARP_SLOTS;
+
+  // The whole team calls it.
+  SP_DEVICE void clear() { clear_slots<Team>(keys_); }
+
+  // All lanes call it. Enters the position, and returns the distance to an earlier one like it, or 0.
+  SP_DEVICE u32 exchange(u32 position, u32 word) {
+    const u32 hash = hash_at<WORD_NBYTES>(Words<1>{word}, 0),
+              key = __funnelshift_l(hash * WARP_SLOTS, position, TAG_BITS);
+    u32& slot = keys_[Team::warp() * WARP_SLOTS + __umulhi(hash, WARP_SLOTS)];
+    const u32 difference = key - slot;
+    __syncwarp();
+    atomicMax(&slot, key);
+    return difference % (1u << TAG_BITS) ? 0 : difference >> TAG_BITS;
+  }
+
+ private:
   alignas(VECTOR_NBYTES) u32 keys_[SLOTS];
 };
 

@@ -10,9 +10,9 @@ namespace shardpress {
 namespace lz {
 
 // The whole team calls each method.
-template <class Team, u32 HASHED_NBYTES>
+template <class Team, u32 HASHED_NBYTES, u32 SLOTS = SLOTS_FOR<Team>>
 class ChainTable {
-  static constexpr u32 SLOTS = SLOTS_FOR<Team>, NO_SLOT = SLOTS;
+  static constexpr u32 NO_SLOT = SLOTS;
   static constexpr u32 TURN_ROWS = 8, TURN_NBYTES = TURN_ROWS * WARP_SIZE;
   static constexpr u32 HASHED_WORDS = (HASHED_NBYTES + WORD_NBYTES - 1) / WORD_NBYTES;
   static constexpr u32 REACH_NBYTES = (HASHED_WORDS + 1) * WORD_NBYTES;

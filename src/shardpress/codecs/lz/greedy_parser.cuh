@@ -25,6 +25,7 @@ class GreedyParser {
 
  public:
   using Team = ParsingTeam;
+  using Match = TileMatch;
   static constexpr u32 SHORTEST_NBYTES = MIN_MATCH_NBYTES;
   static constexpr bool MERGES_MATCHES = FIRST_MERGING_LEVEL<Format> == 1;
   using Table = HashTable<Team, GROUP_NBYTES, HASHED_NBYTES>;

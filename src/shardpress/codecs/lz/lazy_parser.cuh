@@ -6,6 +6,7 @@
 #include "../primitives/shared_address.cuh"
 #include "candidates.cuh"
 #include "chain_table.cuh"
+#include "far_matches.cuh"
 #include "tiny_matches.cuh"
 
 namespace shardpress {
@@ -18,14 +19,29 @@ struct Chains {
 };
 
 // What a lazy parser keeps from tile to tile.
-template <class Team, class Prices, class Effort, bool FOLLOWS_CHAINS, bool TAKES_TINY_MATCHES>
-struct TableFor : HashTable<Team, Effort::GROUP_NBYTES, Prices::HASHED_NBYTES> {};
+template <class Team, class Prices, class Effort, bool FOLLOWS_CHAINS, bool TAKES_TINY_MATCHES,
+          bool REACHES_FAR = Effort::REACHES_FAR>
+struct TableFor : HashTable<Team, Effort::GROUP_NBYTES, Prices::HASHED_NBYTES> {
+  using Match = TileMatch;
+};
 
 template <class Team, class Prices, class Effort>
-struct TableFor<Team, Prices, Effort, true, false> : ChainTable<Team, Prices::HASHED_NBYTES> {};
+struct TableFor<Team, Prices, Effort, false, false, true>
+    : HashTable<Team, Effort::GROUP_NBYTES, Prices::HASHED_NBYTES, MOST_SLOTS - NearTable<Team>::SLOTS> {
+  using Match = FarMatch;
+  NearTable<Team> near;
+
+  SP_DEVICE void clear() { TableFor::HashTable::clear(), near.clear(); }
+};
 
 template <class Team, class Prices, class Effort>
-struct TableFor<Team, Prices, Effort, true, true> : ChainTable<Team, TINY_MATCH_NBYTES> {
+struct TableFor<Team, Prices, Effort, true, false, false> : ChainTable<Team, Prices::HASHED_NBYTES> {
+  using Match = TileMatch;
+};
+
+template <class Team, class Prices, class Effort>
+struct TableFor<Team, Prices, Effort, true, true, false> : ChainTable<Team, TINY_MATCH_NBYTES> {
+  using Match = TileMatch;
   static_assert(Prices::MAX_DISTANCE <= TinyMatchJudge<Team>::FURTHEST, "");
   TinyMatchJudge<Team> judge;
 };
@@ -57,6 +73,8 @@ class LazyParser {
   static constexpr u32 MATCHES_PER_THREAD = STRIPE_NBYTES / MIN_MATCH_NBYTES / WARP_SIZE;
   static constexpr bool MERGES_MATCHES = Effort::FIRST_LEVEL >= FIRST_MERGING_LEVEL<Prices>;
   using Table = TableFor<Team, Prices, Effort, Effort::FOLLOWS_CHAINS, TAKES_TINY_MATCHES>;
+  using Match = typename Table::Match;
+  static constexpr u32 WARM_TILES = 1;
 
   // The distances to a group's candidates; 0 for none.
   struct alignas(GROUP_NBYTES * sizeof(u16)) Links {
@@ -67,20 +85,20 @@ class LazyParser {
   union Shared {
     Links groups[TILE_NBYTES<Team> / GROUP_NBYTES];
     u16 links[TILE_NBYTES<Team>];
-    TileMatch matches[Team::WARPS][STRIPE_NBYTES / MIN_MATCH_NBYTES];
+    Match matches[Team::WARPS][STRIPE_NBYTES / MIN_MATCH_NBYTES];
   };
 
-  struct OwnMatches {
-    TileMatch matches[MATCHES_PER_THREAD];
-    u32 end;
+  using OwnMatches = ListedMatches<Match, MATCHES_PER_THREAD>;
 
-    SP_DEVICE TileMatch operator[](u32 i) const { return matches[i]; }
-  };
+  SP_DEVICE explicit LazyParser(Chains chains = {}, FarLinks far = {}) : chains_(chains), far_(far) {}
 
-  SP_DEVICE explicit LazyParser(Chains chains = {}) : chains_(chains) {}
+  SP_DEVICE void warm_up(const Tile& tile, Table& table) const {
+    table.enter_tile(tile, [](u32, const typename Table::Found&) {});
+  }
 
   SP_DEVICE OwnMatches parse(const Tile& tile, Table& table, Shared& shared) {
     if constexpr (TAKES_TINY_MATCHES) table.judge.begin_tile(tile);
+    if constexpr (Effort::REACHES_FAR) far_.prefetch_tile<Team>(tile);
     if constexpr (Effort::FOLLOWS_CHAINS)
       table.enter_tile(tile, [&](u32 position, u32 distance) { store_link(tile, shared, position, distance); });
     else
@@ -90,14 +108,11 @@ class LazyParser {
     const u32 count = parse_stripe(tile, table, shared);
     __syncwarp();
 
-    OwnMatches own{};
+    const OwnMatches own = OwnMatches::from(shared.matches[Team::warp()], count);
+    if constexpr (TAKES_TINY_MATCHES) {
 #pragma unroll
-    for (u32 i = 0; i < MATCHES_PER_THREAD; i++) {
-      const u32 index = lane_id() * MATCHES_PER_THREAD + i;
-      if (index < count) own.matches[i] = shared.matches[Team::warp()][index];
-      own.end = max(own.end, own.matches[i].end);
-      if constexpr (TAKES_TINY_MATCHES)
-        if (index < count) table.judge.count_match(tile, own.matches[i]);
+      for (const Match match : own.matches)
+        if (match.end()) table.judge.count_match(tile, match);
     }
     return own;
   }
@@ -124,7 +139,7 @@ class LazyParser {
     u32 end;  // no match starts from here on
     u32 start;
 
-    SP_DEVICE u32 count() const { return (next_match - first_match) / sizeof(TileMatch); }
+    SP_DEVICE u32 count() const { return (next_match - first_match) / sizeof(Match); }
 
     // A tiny match takes more room in the list than it frees, so it needs some that earlier bytes have left.
     SP_DEVICE bool has_room_for_match_until(u32 match_end) const {
@@ -138,10 +153,11 @@ class LazyParser {
 
   template <class Found>
   SP_DEVICE static void store_links(const Tile& tile, Shared& shared, u32 group, const Found& found) {
+    const u32 origin = Effort::REACHES_FAR ? tile.start % MAX_CHUNK_NBYTES : tile.start;  // a key has no more bits
     Links links;
 #pragma unroll
     for (u32 i = 0; i < GROUP_NBYTES; i++) {
-      const u32 distance = tile.start + group * GROUP_NBYTES + i - Table::rank(found.keys[i] >> TAG_BITS);
+      const u32 distance = origin + group * GROUP_NBYTES + i - Table::rank(found.keys[i] >> TAG_BITS);
       links.of[i] = found.is_alike[i] && distance <= MAX_LINK ? distance : 0;
     }
     if (!found.was_hashed) links = {};
@@ -158,20 +174,25 @@ class LazyParser {
     for (u32 window = stripe.parsed_end; window < stripe.end;) {
       // Lanes past the stripe repeat its last position.
       const u32 position = min(window + lane_id(), stripe.end - 1);
-      const Offer offer = best_offer(tile, position, shared.links[position - tile.start]);
+      const Offer offer = best_offer(tile, table, position, shared.links[position - tile.start]);
       __syncwarp();
       if constexpr (TAKES_TINY_MATCHES)
         window = take_and_count(tile, table.judge, offer, window, stripe);
       else
-        window = take_offers(tile, offer, false, window, stripe, [](TileMatch) {});
+        window = take_offers(tile, offer, false, window, stripe, [](Match) {});
     }
     return stripe.count();
   }
 
   // All lanes call it.
-  SP_DEVICE Offer best_offer(const Tile& tile, u32 position, u32 distance) const {
+  SP_DEVICE Offer best_offer(const Tile& tile, Table& table, u32 position, u32 distance) const {
     const Surroundings here = tile.in.load<Surroundings::LENGTH>(position - EARLIER_NBYTES);
+    const u32 far = Effort::REACHES_FAR ? far_.distance_at(position) : 0;
     const u32 recent = TRIES_RECENT ? recent_candidate(tile, position, u8(here.at[Effort::EARLIER_WORDS])) : 0;
+    if constexpr (Effort::REACHES_FAR) {
+      const u32 near = table.near.exchange(position, here.at[Effort::EARLIER_WORDS]);
+      distance = far ? far : min(distance - 1, near - 1) + 1;  // 0 wraps around, and so loses
+    }
     // The next lane mostly has the same candidate, and reaches back.
     if (!Effort::FOLLOWS_CHAINS) return measure(tile, position, here, recent ? recent : distance);
 
@@ -189,9 +210,10 @@ class LazyParser {
   SP_DEVICE u32 recent_candidate(const Tile& tile, u32 position, u32 own_byte) const {
     static_assert(MIN_MATCH_NBYTES == 4, "");
     u32 candidate = 0;
+    const u32 bytes[RECENT_DISTANCES] = {*tile.address(position - recent_[0]), *tile.address(position - recent_[1])};
 #pragma unroll
     for (u32 i = RECENT_DISTANCES; i--;) {
-      const u32 equal = ballot(*tile.address(position - recent_[i]) == own_byte), pairs = equal & equal >> 1;
+      const u32 equal = ballot(bytes[i] == own_byte), pairs = equal & equal >> 1;
       if ((pairs & pairs >> 2 & ~(equal << 1)) >> lane_id() & 1) candidate = recent_[i];
     }
     return candidate;
@@ -217,12 +239,11 @@ class LazyParser {
   SP_DEVICE u32 take_offers(const Tile& tile, const Offer& offer, bool pays_if_tiny, u32 window, Stripe& stripe,
                             Taken taken) {
     constexpr u32 SCORE_BIAS = 512;  // keeps every score above 0
-    constexpr u32 MAY_BE_LONGER = 1u << 31;
+    constexpr u32 MAY_BE_LONGER = 1u << 26;
     const u32 decided_end = min(window + DECIDED_NBYTES, stripe.end);
     const u32 score_at_0 = END_WORTH * (offer.end - window) + START_WORTH * window - offer.bits + SCORE_BIAS;
-    const u32 key_at_0 = score_at_0 * WARP_SIZE + lane_id(),
-              marked_end = offer.end + offer.may_be_longer * MAY_BE_LONGER;
-    const u32 listed_at_0 = TileMatch::of(tile.start, 0, offer.distance).distance_and_start - tile.start;
+    const u32 key_at_0 = score_at_0 * WARP_SIZE + lane_id();
+    const Match listed = Match::of(tile.start, offer.end + offer.may_be_longer * MAY_BE_LONGER, offer.distance);
     do {
       const bool may_be_tiny = pays_if_tiny && stripe.has_room_for_match_until(offer.end);
       const u32 last_start = may_be_tiny ? offer.end - TINY_MATCH_NBYTES : offer.last_paying_start();
@@ -233,13 +254,28 @@ class LazyParser {
 
       const bool competes = start <= first_start + PATIENCE_NBYTES;
       const u32 saved_bits = start == stripe.parsed_end ? LITERAL_RUN_BITS<Prices> : 0;
-      const u32 winner = warp_max(competes ? key_at_0 + saved_bits * WARP_SIZE - start * START_WORTH * WARP_SIZE : 0);
-      TileMatch match{from_lane(marked_end, winner), from_lane(listed_at_0 + start, winner)};
-      if (match.end >= MAY_BE_LONGER) match.end = tile.warp_match_end(match.end - MAY_BE_LONGER, match.distance());
+      const u32 key = competes ? key_at_0 + saved_bits * WARP_SIZE - start * START_WORTH * WARP_SIZE : 0;
+      const u32 winner = warp_max(key);
+      Match own = listed;
+      own.distance_and_start += start - tile.start;
+      Match match = own.of_lane(winner);
+      if (match.end() >= MAY_BE_LONGER) {
+        // Returns the score with the rest of the match.
+        const auto finish = [&](Match& long_match, u32 its_key) {
+          const u32 measured_end = long_match.end() - MAY_BE_LONGER;
+          long_match.set_end(tile.warp_match_end(measured_end, long_match.distance()));
+          return its_key / WARP_SIZE + END_WORTH * (long_match.end() - measured_end);
+        };
+        const u32 score = finish(match, winner);
+        // In a long chunk many sources match for as far as lanes compare, so the best of the others is measured too.
+        const bool is_rival = offer.may_be_longer && offer.distance != match.distance();
+        if (const u32 rival = Effort::REACHES_FAR ? warp_max(is_rival ? key : 0) : 0)
+          if (Match other = own.of_lane(rival); finish(other, rival) > score) match = other;
+      }
 
-      if (lane_id() == 0) in_shared<TileMatch>(stripe.next_match) = match;
-      stripe.next_match += sizeof(TileMatch);
-      stripe.parsed_end = match.end;
+      if (lane_id() == 0) in_shared<Match>(stripe.next_match) = match;
+      stripe.next_match += sizeof(Match);
+      stripe.parsed_end = match.end();
       remember(match.distance());
       taken(match);
     } while (stripe.parsed_end < decided_end);
@@ -252,8 +288,8 @@ class LazyParser {
     const u32 position = window + lane_id();
     const bool pays_if_tiny = offer.end && judge.pays(tile, offer.end, offer.distance);
     u32 literals_start = 0;  // after the last match that starts up to this lane
-    const u32 next_window = take_offers(tile, offer, pays_if_tiny, window, stripe, [&](TileMatch match) {
-      if (start_of<Team>(tile, match) <= position) literals_start = match.end;
+    const u32 next_window = take_offers(tile, offer, pays_if_tiny, window, stripe, [&](Match match) {
+      if (start_of<Team>(tile, match) <= position) literals_start = match.end();
     });
     if (literals_start <= position && position < min(next_window, stripe.end))
       judge.count_literal(*tile.address(position));
@@ -268,6 +304,7 @@ class LazyParser {
   static constexpr u32 RECENT_DISTANCES = 2;
 
   Chains chains_;
+  FarLinks far_;
   u32 recent_[RECENT_DISTANCES] = {1, 4};  // a stripe starts with those of the warp's last one
 };
 

@@ -16,20 +16,25 @@ constexpr u32 THREADS = KernelTeam::THREADS, BLOCKS_PER_SM = 4;
 struct LightEffort {
   static constexpr u32 FIRST_LEVEL = 2;
   static constexpr u32 GROUP_NBYTES = 4, EARLIER_WORDS = 1, LATER_WORDS = 4, FURTHER_NBYTES = 0;
-  static constexpr bool TRIES_RECENT = false, FOLLOWS_CHAINS = false;
+  static constexpr bool TRIES_RECENT = false, FOLLOWS_CHAINS = false, REACHES_FAR = false;
 };
 
 struct UsualEffort {
   static constexpr u32 FIRST_LEVEL = 3;
   static constexpr u32 GROUP_NBYTES = 2, EARLIER_WORDS = 2, LATER_WORDS = 5, FURTHER_NBYTES = 0;
-  static constexpr bool TRIES_RECENT = true, FOLLOWS_CHAINS = false;
+  static constexpr bool TRIES_RECENT = true, FOLLOWS_CHAINS = false, REACHES_FAR = false;
+};
+
+// For a block of a long chunk.
+struct FarEffort : UsualEffort {
+  static constexpr bool REACHES_FAR = true;
 };
 
 // Its table takes single positions, whatever GROUP_NBYTES says.
 struct DeepEffort {
   static constexpr u32 FIRST_LEVEL = 4;
   static constexpr u32 GROUP_NBYTES = 1, EARLIER_WORDS = 2, LATER_WORDS = 5, FURTHER_NBYTES = 36;
-  static constexpr bool TRIES_RECENT = true, FOLLOWS_CHAINS = true;
+  static constexpr bool TRIES_RECENT = true, FOLLOWS_CHAINS = true, REACHES_FAR = false;
 };
 
 // The scratch of a parser that follows chains.

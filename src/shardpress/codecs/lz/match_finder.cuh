@@ -17,6 +17,7 @@ namespace lz {
 template <class Parser>
 class MatchFinder {
   using Team = typename Parser::Team;
+  using Match = typename Parser::Match;
   static_assert(TILE_NBYTES<Team> <= 1u << MAX_TILE_BITS, "");
 
  public:
@@ -24,17 +25,25 @@ class MatchFinder {
     typename Parser::Table table;
     union {
       typename Parser::Shared parser;
-      TileMatch list[Team::THREADS * Parser::MATCHES_PER_THREAD];
+      Match list[Team::THREADS * Parser::MATCHES_PER_THREAD];
     };
     u32 warp_ends[Team::WARPS];
     u32 warp_counts[Team::WARPS];
   };
 
-  // The chunk has at most MAX_CHUNK_NBYTES. Nothing outside it is read.
+  // All ranges lie within MAX_CHUNK_NBYTES from a multiple of that. Nothing outside the chunk is read.
   SP_DEVICE MatchFinder(Shared& shared, Parser parser, const u8* in, u32 nbytes)
       : shared_(shared), parser_(parser), tile_{UnalignedWords(in), nbytes, 0, 0, 0} {
     if (is_global(in)) tile_.in.aligned = settled(tile_.in.aligned);
     shared_.table.clear();
+    Team::sync();
+  }
+
+  // For a finder that starts in the middle of a chunk: shows it the last tiles before `start`.
+  SP_DEVICE void warm_up(u32 start) {
+    const u32 nbytes = min(Parser::WARM_TILES * TILE_NBYTES<Team>, start % MAX_CHUNK_NBYTES);
+    for (tile_.start = start - nbytes; tile_.start < start; tile_.start += TILE_NBYTES<Team>)
+      parser_.warm_up(tile_, shared_.table);
     Team::sync();
   }
 
@@ -60,18 +69,18 @@ class MatchFinder {
     u32 count = list_matches(parser_.parse(tile_, shared_.table, shared_.parser));
     Team::sync();
     if constexpr (Parser::MERGES_MATCHES) count = merge_where_it_pays(count);
-    if (count) parsed_end_ = shared_.list[count - 1].end;
+    if (count) parsed_end_ = shared_.list[count - 1].end();
     return count;
   }
 
   // A sequence of the current tile. Any thread may ask for any of them.
   SP_DEVICE Sequence sequence(u32 index) const {
-    const TileMatch match = shared_.list[index];
-    const u32 literal_start = index ? shared_.list[index - 1].end : tile_.parsed_end;
+    const Match match = shared_.list[index];
+    const u32 literal_start = index ? shared_.list[index - 1].end() : tile_.parsed_end;
     u32 start = start_of<Team>(tile_, match);
     // Looking back one word wins back most matches whose first positions lost their slots.
     if (start > literal_start) start -= min(start - literal_start, tile_.count_equal_before(start, match.distance()));
-    return {literal_start, start - literal_start, match.end - start, match.distance()};
+    return {literal_start, start - literal_start, match.end() - start, match.distance()};
   }
 
  private:
@@ -84,16 +93,16 @@ class MatchFinder {
     u32 kept = 0;
 #pragma unroll
     for (u32 i = 0; i < Parser::MATCHES_PER_THREAD; i++)
-      if (own[i].end >= covered + Parser::SHORTEST_NBYTES) kept |= 1u << i;
+      if (own[i].end() >= covered + Parser::SHORTEST_NBYTES) kept |= 1u << i;
     if (covered >= tile_end_) kept = 0;
 
     const Scanned places = team_scan<Sum, Team>(__popc(kept), shared_.warp_counts);
-    TileMatch* place = shared_.list + places.before;
+    Match* place = shared_.list + places.before;
 #pragma unroll
     for (u32 i = 0; i < Parser::MATCHES_PER_THREAD; i++) {
       if (!(kept >> i & 1)) continue;
-      const TileMatch match = own[i];
-      *place++ = TileMatch::of(max(start_of<Team>(tile_, match), covered), match.end, match.distance());
+      const Match match = own[i];
+      *place++ = Match::of(max(start_of<Team>(tile_, match), covered), match.end(), match.distance());
     }
     return places.total;
   }
@@ -118,11 +127,11 @@ class MatchFinder {
     for (u32 first = 0; first < count; first += Team::THREADS) {
       const u32 index = first + Team::thread();
       const bool has_previous = index < count && lane_id() > 0;
-      TileMatch match = index < count ? shared_.list[index] : TileMatch{};
-      const TileMatch previous = has_previous ? shared_.list[index - 1] : TileMatch{};
+      Match match = index < count ? shared_.list[index] : Match{};
+      const Match previous = has_previous ? shared_.list[index - 1] : Match{};
       const u32 able = ballot(has_previous && can_take_over(match, previous));
       const u32 takers = able & ~(able >> 1);  // one that may itself be taken over takes nothing
-      if (takers >> lane_id() & 1) match = TileMatch::of(start_of<Team>(tile_, previous), match.end, match.distance());
+      if (takers >> lane_id() & 1) match = Match::of(start_of<Team>(tile_, previous), match.end(), match.distance());
 
       // The scan's barrier also ends this round's reading of the list. Its two arrays take turns.
       const bool stays = index < count && !(takers >> 1 >> lane_id() & 1);
@@ -135,10 +144,10 @@ class MatchFinder {
     return kept;
   }
 
-  SP_DEVICE bool can_take_over(TileMatch match, TileMatch previous) const {
+  SP_DEVICE bool can_take_over(Match match, Match previous) const {
     constexpr u32 MOST_NBYTES = 3 * COMPARE_NBYTES;  // a longer one is seldom taken over, and holds up its warp
     const u32 from = start_of<Team>(tile_, previous), until = start_of<Team>(tile_, match);
-    return previous.end == until && until - from <= MOST_NBYTES && from >= FIRST_POSITION + match.distance() &&
+    return previous.end() == until && until - from <= MOST_NBYTES && from >= FIRST_POSITION + match.distance() &&
            tile_.repeats(from, until, match.distance());
   }
 

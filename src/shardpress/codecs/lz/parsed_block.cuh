@@ -5,12 +5,12 @@
 namespace shardpress {
 namespace lz {
 
-constexpr u32 BLOCK_NBYTES = 64u << 10;  // so that lengths fit 16 bits
+constexpr u32 BLOCK_NBYTES = 64u << 10;  // unless the blocks of a chunk are parsed apart
 
 struct alignas(8) StoredSequence {
-  u16 literal_nbytes;
-  u16 match_nbytes;
-  u32 offset;  // the distance, which the second kernel may replace
+  u64 literal_nbytes : 17;
+  u64 match_nbytes : 17;
+  u64 offset : 30;  // the distance, which the second kernel may replace
 };
 
 // Counts, then literals; the sequences grow down from the end. The literals that end every block leave room for
@@ -37,7 +37,7 @@ class ParsedBlock {
   u8* const end_;
 };
 
-// A chunk's blocks, in aligned scratch. Mirrors TwoStageCodec._scratch_per_chunk in Python.
+// A chunk's blocks, in aligned scratch. Mirrors LzCodec.scratch_size in Python.
 class ParsedChunk {
   static constexpr u32 UNIT_NBYTES = 32;
 

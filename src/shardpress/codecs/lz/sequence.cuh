@@ -1,5 +1,5 @@
 #pragma once
-#include "../primitives/types.cuh"
+#include "../primitives/warp.cuh"
 
 namespace shardpress {
 namespace lz {
@@ -30,6 +30,13 @@ struct alignas(16) Span {
 };
 
 SP_DEVICE bool reaches_output(u32 distance, u32 position) { return distance - 1 < position; }
+
+// All lanes call it. Follows each lane's chain of sources to a lane that is its own source.
+SP_DEVICE u32 first_source(u32 source_lane) {
+#pragma unroll
+  for (u32 reach = 1; reach < WARP_SIZE; reach *= 2) source_lane = from_lane(source_lane, source_lane);
+  return source_lane;
+}
 
 }  // namespace lz
 }  // namespace shardpress

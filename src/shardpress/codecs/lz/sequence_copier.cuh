@@ -126,13 +126,6 @@ class SequenceCopier {
     written_ = end;
   }
 
-  // Follows each lane's chain of sources to the lane that loaded its byte.
-  SP_DEVICE static u32 first_source(u32 source_lane) {
-#pragma unroll
-    for (u32 reach = 1; reach < WARP_SIZE; reach *= 2) source_lane = from_lane(source_lane, source_lane);
-    return source_lane;
-  }
-
   Shared& shared_;
   const u8* const literals_;
   u8* const out_;

@@ -123,24 +123,55 @@ struct Tile {
 };
 
 // A match that starts in the current tile. It may end anywhere after it; an end of 0 stands for no match.
-struct alignas(8) TileMatch {
-  u32 end;
+// Distances of more than MAX_DISTANCE borrow the lowest BORROWED_BITS of the end's word.
+template <u32 BORROWED_BITS>
+struct alignas(8) PackedMatch {
+  u32 end_and_more;
   u32 distance_and_start;
 
-  SP_DEVICE static TileMatch of(u32 start, u32 end, u32 distance) {
-    return {end, distance << MAX_TILE_BITS | start % (1u << MAX_TILE_BITS)};
+  SP_DEVICE static PackedMatch of(u32 start, u32 end, u32 distance) {
+    return {end << BORROWED_BITS | (BORROWED_BITS ? distance >> (32 - MAX_TILE_BITS) : 0),
+            distance << MAX_TILE_BITS | start % (1u << MAX_TILE_BITS)};
   }
-  template <class Team>
-  SP_DEVICE u32 start_in_tile() const {
-    return distance_and_start % TILE_NBYTES<Team>;
+
+  SP_DEVICE u32 end() const { return end_and_more >> BORROWED_BITS; }
+  SP_DEVICE u32 distance() const { return __funnelshift_r(distance_and_start, borrowed(), MAX_TILE_BITS); }
+  SP_DEVICE void set_end(u32 end) { end_and_more = end << BORROWED_BITS | borrowed(); }
+
+  // All lanes call it.
+  SP_DEVICE PackedMatch of_lane(u32 lane) const {
+    return {from_lane(end_and_more, lane), from_lane(distance_and_start, lane)};
   }
-  SP_DEVICE u32 distance() const { return distance_and_start >> MAX_TILE_BITS; }
+
+  SP_DEVICE u32 borrowed() const { return end_and_more % (1u << BORROWED_BITS); }
 };
 
-template <class Team>
-SP_DEVICE u32 start_of(const Tile& tile, TileMatch match) {
-  return tile.start + match.start_in_tile<Team>();
+using TileMatch = PackedMatch<0>;
+using FarMatch = PackedMatch<5>;  // for distances of 24 bits
+
+template <class Team, class Match>
+SP_DEVICE u32 start_of(const Tile& tile, Match match) {
+  return tile.start + match.distance_and_start % TILE_NBYTES<Team>;
 }
+
+// A lane's part of its warp's list of matches.
+template <class Match, u32 COUNT>
+struct ListedMatches {
+  Match matches[COUNT];
+  u32 end;
+
+  SP_DEVICE static ListedMatches from(const Match* list, u32 count) {
+    ListedMatches own{};
+#pragma unroll
+    for (u32 i = 0; i < COUNT; i++) {
+      if (lane_id() * COUNT + i < count) own.matches[i] = list[lane_id() * COUNT + i];
+      own.end = max(own.end, own.matches[i].end());
+    }
+    return own;
+  }
+
+  SP_DEVICE Match operator[](u32 i) const { return matches[i]; }
+};
 
 }  // namespace lz
 }  // namespace shardpress

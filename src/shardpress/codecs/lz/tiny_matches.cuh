@@ -34,7 +34,7 @@ class TinyMatchJudge {
 
   SP_DEVICE void count_match(const Tile& tile, TileMatch match) {
     atomicAdd(&distances_[highest_bit(match.distance())], 1u);
-    if (match.end - start_of<Team>(tile, match) == TINY_MATCH_NBYTES) atomicAdd(&tiny_matches_, 1u);
+    if (match.end() - start_of<Team>(tile, match) == TINY_MATCH_NBYTES) atomicAdd(&tiny_matches_, 1u);
   }
 
   SP_DEVICE bool pays(const Tile& tile, u32 match_end, u32 distance) const {

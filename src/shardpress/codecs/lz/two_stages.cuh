@@ -25,8 +25,7 @@ SP_DEVICE void parse_block(EncoderShared<Parser>& shared, MatchFinder<Parser>& f
       const Sequence sequence = index < count ? finder.sequence(index) : Sequence{};
       const Scanned places = block_scan<Sum>(sequence.literal_nbytes, shared.warp_sizes[first / THREADS % 2]);
       if (index < count)
-        block.sequence(counts.sequences + index) = {u16(sequence.literal_nbytes), u16(sequence.match_nbytes),
-                                                    sequence.distance};
+        block.sequence(counts.sequences + index) = {sequence.literal_nbytes, sequence.match_nbytes, sequence.distance};
       copy_literals(block.literals(), counts.literals + places.before, in, sequence.literal_start,
                     sequence.literal_nbytes);
       counts.literals += places.total;
@@ -56,6 +55,10 @@ SP_DEVICE void parse_chunk(EncoderShared<Parser>& shared, Parser parser, const u
   }
 }
 
+// Whether a format has other kernels for chunks of more than a block. They follow these, and report anew.
+template <class Format>
+constexpr bool LEAVES_LONG_CHUNKS = false;
+
 template <class Format>
 SP_DEVICE ParsedChunk parsed_chunk_of(const EncodeCall& call, u64 index) {
   u8* const scratch = call.scratch_of(index) + call.links_nbytes(u32(call.codec.in.sizes[index]));
@@ -67,7 +70,9 @@ template <class Format>
 SP_DEVICE Status admit_to_stages(const EncodeCall& call, u64 index) {
   const u32 nbytes = u32(call.codec.in.sizes[index]);
   const u32 scratch_nbytes = call.links_nbytes(nbytes) + parsed_chunk_of<Format>(call, index).scratch_nbytes(nbytes);
-  return call.admit(index, Format::MAX_CHUNK_NBYTES, Format::max_encoded_nbytes(nbytes), scratch_nbytes);
+  const Status status = call.admit(index, Format::MAX_CHUNK_NBYTES, Format::max_encoded_nbytes(nbytes), scratch_nbytes);
+  return LEAVES_LONG_CHUNKS<Format> && nbytes > BLOCK_NBYTES && status == Status::ok ? Status::scratch_too_small
+                                                                                     : status;
 }
 
 // The first kernel: one block a chunk.

@@ -3,7 +3,6 @@
 
 using namespace shardpress;
 
-constexpr u32 WARPS = 2, THREADS = WARPS * WARP_SIZE;
 constexpr u64 NO_CHECKSUM = ~0ull;  // equals no CRC-32
 
 struct ChecksumCall {
@@ -11,11 +10,13 @@ struct ChecksumCall {
   u64* checksums;
 };
 
-// One warp a chunk.
-extern "C" __global__ void __launch_bounds__(THREADS) crc32(const ChecksumCall call) {
-  const u64 index = u64(blockIdx.x) * WARPS + warp_id();
+template <class Team>
+SP_DEVICE void checksum_chunk(const ChecksumCall& call, u64 index) {
   if (index >= call.in.count) return;
   u64 checksum = NO_CHECKSUM;
-  if (call.in.in_bounds(index)) checksum = crc::warp_checksum<crc::IEEE>(call.in.chunk(index), call.in.sizes[index]);
-  if (lane_id() == 0) call.checksums[index] = checksum;
+  if (call.in.in_bounds(index))
+    checksum = crc::team_checksum<crc::IEEE, Team>(call.in.chunk(index), call.in.sizes[index]);
+  if (Team::thread() == 0) call.checksums[index] = checksum;
 }
+
+SP_CHECKSUM_KERNELS(crc32, checksum_chunk, ChecksumCall)

@@ -1,10 +1,10 @@
-// Reflected 32-bit CRCs, one warp to a range.
+// Reflected 32-bit CRCs, one warp or one team to a range.
 //
 // A CRC is linear, so each word of a 512-byte row keeps its own remainder and the remainders are folded
 // at the end. The lookup tables are 5 bits wide: they sit in registers, one entry a lane, read by shuffles.
 #pragma once
 #include "bytes.cuh"
-#include "warp.cuh"
+#include "team.cuh"
 
 namespace shardpress {
 namespace crc {
@@ -31,6 +31,7 @@ __host__ __device__ constexpr u32 multiply(u32 a, u32 b, u32 polynomial) {
 // entries[span][digit][value]: what that digit of a remainder becomes after (4 << span) zero bytes.
 struct Tables {
   u32 entries[SPANS][DIGITS][WARP_SIZE];
+  u32 powers[WARP_SIZE];  // what a remainder is multiplied by in 2^i zero bytes
 };
 
 __host__ __device__ constexpr Tables make_tables(u32 polynomial) {
@@ -40,6 +41,8 @@ __host__ __device__ constexpr Tables make_tables(u32 polynomial) {
     for (u32 digit = 0; digit < DIGITS; digit++)
       for (u32 value = 0; value < WARP_SIZE; value++)
         tables.entries[span][digit][value] = multiply(value << DIGIT_BITS * digit, power, polynomial);
+  power = 1u << 23;  // x^8
+  for (u32 i = 0; i < WARP_SIZE; i++, power = multiply(power, power, polynomial)) tables.powers[i] = power;
   return tables;
 }
 
@@ -122,6 +125,38 @@ SP_DEVICE u32 warp_checksum(const u8* bytes, u64 nbytes) {
   if (vectors) remainder = absorb_vectors<POLYNOMIAL>(remainder, reinterpret_cast<const uint4*>(bytes + head), vectors);
   return ~absorb_bytes<POLYNOMIAL>(remainder, bytes + tail, u32(nbytes - tail));
 }
+
+// All lanes call it. Returns what a range's CRC adds to that of the same range with `nbytes` more after it.
+template <u32 POLYNOMIAL>
+SP_DEVICE u32 carried_past(u32 checksum, u32 nbytes) {
+  constexpr u32 ONE = 1u << 31;
+  u32 factor = nbytes >> lane_id() & 1 ? TABLES<POLYNOMIAL>.powers[lane_id()] : ONE;
+#pragma unroll 1
+  for (u32 lanes = 1; lanes < WARP_SIZE; lanes *= 2)
+    factor = multiply(factor, __shfl_xor_sync(ALL_LANES, factor, lanes), POLYNOMIAL);
+  return multiply(factor, checksum, POLYNOMIAL);
+}
+
+// The same for a team, whose warps take a slice each. Only the first warp gets the CRC.
+template <u32 POLYNOMIAL, class Team>
+SP_DEVICE u32 team_checksum(const u8* bytes, u64 nbytes) {
+  if (Team::WARPS == 1 || nbytes >> 31) return warp_checksum<POLYNOMIAL>(bytes, nbytes);
+  __shared__ u32 of_warps[Team::WARPS];
+  const u32 slice_nbytes = round_up(u32(nbytes) / Team::WARPS + 1, ROW_NBYTES);
+  const u32 start = min(Team::agreed_warp() * slice_nbytes, u32(nbytes)), end = min(start + slice_nbytes, u32(nbytes));
+  const u32 own = carried_past<POLYNOMIAL>(warp_checksum<POLYNOMIAL>(bytes + start, end - start), nbytes - end);
+  if (lane_id() == 0) of_warps[Team::warp()] = own;
+  Team::sync();
+  return warp_reduce<Xor>(lane_id() < Team::WARPS ? of_warps[lane_id()] : 0);
+}
+
+// The kernels that checksum chunks come in two forms: NAME with a warp for each chunk, and NAME_long with a block.
+// Both call BODY<Team>(call, index).
+#define SP_CHECKSUM_KERNELS(NAME, BODY, CALL)                         \
+  SP_TEAM_KERNEL(NAME, Block<64>, 2)(const CALL call) {               \
+    BODY<Warp>(call, u64(blockIdx.x) * Block<64>::WARPS + warp_id()); \
+  }                                                                   \
+  SP_TEAM_KERNEL(NAME##_long, Block<1024>, 32)(const CALL call) { BODY<Block<1024>>(call, blockIdx.x); }
 
 }  // namespace crc
 }  // namespace shardpress

@@ -11,14 +11,24 @@ from shardpress.native.steps import for_each
 NO_CHECKSUM = -1  # for a chunk that leaves its buffer
 CRC_NBYTES = 4
 CRC32C_RESIDUE = 0x48674BC7  # the CRC-32C of anything that ends in its own
+FEW_PER_MULTIPROCESSOR = 4
+LONG_NBYTES = 128 << 10
 
-_CRC32 = Kernel(Path(__file__).with_suffix(".cu"), "crc32", threads=64, items_per_block=2)
+_SOURCE = Path(__file__).with_suffix(".cu")
+
+
+def launch_checksums(source: Path, name: str, chunks: Batch, *more: int) -> None:
+    """Launch one of a pair of SP_CHECKSUM_KERNELS. A warp would take milliseconds over a long chunk."""
+    device, count = chunks._device, len(chunks)
+    are_long = count <= FEW_PER_MULTIPROCESSOR * device.multiprocessors and chunks.data.size > count * LONG_NBYTES
+    kernel = Kernel(source, f"{name}_long", 1024) if are_long else Kernel(source, name, 64, items_per_block=2)
+    device.launch(kernel, count, [*chunks._arguments(), *more])
 
 
 def crc32(chunks: Batch, out: Array) -> None:
     """Fill `out`, an `int64` array in the same place as the chunks."""
     if chunks._device.runs_kernels:
-        chunks._device.launch(_CRC32, len(chunks), [*chunks._arguments(), address_of(out)])
+        launch_checksums(_SOURCE, "crc32", chunks, address_of(out))
     else:
         are_inside = chunks._are_inside(chunks.sizes)
         checksums = for_each("checksum_chunk", len(chunks), chunks._addresses(), chunks.sizes * are_inside)

@@ -7,6 +7,14 @@ namespace shardpress {
 
 SP_DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
+// Hides how a number was summed, so that it stays in a register.
+SP_DEVICE u32 opaque(u32 value) {
+#ifdef __CUDA_ARCH__
+  asm volatile("" : "+r"(value));
+#endif
+  return value;
+}
+
 template <class T>
 SP_DEVICE T& in_shared(u32 address) {
   return *static_cast<T*>(__cvta_shared_to_generic(address));

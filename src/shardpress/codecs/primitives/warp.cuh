@@ -50,6 +50,9 @@ struct Max {
 struct Min {
   SP_DEVICE static u32 combine(u32 a, u32 b) { return min(a, b); }
 };
+struct Xor {
+  SP_DEVICE static u32 combine(u32 a, u32 b) { return a ^ b; }
+};
 struct Or {
   SP_DEVICE static u32 combine(u32 a, u32 b) { return a | b; }
 };

@@ -12,6 +12,7 @@ constexpr u32 ACCUMULATORS = 4;
 constexpr u32 ITEM_NBYTES = 8;
 constexpr u32 STRIPE_NBYTES = ACCUMULATORS * ITEM_NBYTES;
 constexpr u32 STRIPES_PER_LOAD = WARP_SIZE / ACCUMULATORS;
+constexpr u32 PREFETCHED_NBYTES = 1024;
 
 SP_DEVICE u64 rotate_left(u64 value, u32 bits) { return value << bits | value >> (64 - bits); }
 SP_DEVICE u64 absorb(u64 accumulator, u64 item) { return rotate_left(accumulator + item * PRIME_2, 31) * PRIME_1; }
@@ -19,12 +20,19 @@ SP_DEVICE u64 absorb(u64 accumulator, u64 item) { return rotate_left(accumulator
 SP_DEVICE u64 hash_stripes(const u8* bytes, u32 stripes) {
   const u32 own = lane_id() % ACCUMULATORS;
   u64 accumulator = own == 0 ? PRIME_1 + PRIME_2 : own == 1 ? PRIME_2 : own == 2 ? 0 : -PRIME_1;
+  const u32 nbytes = stripes * STRIPE_NBYTES;
+  const auto load = [&](u32 at) { return at < nbytes ? load_integer<ITEM_NBYTES>(bytes + at) : 0; };
+  u64 next = load(lane_id() * ITEM_NBYTES);
   for (u32 first = 0; first < stripes; first += STRIPES_PER_LOAD) {
-    const u32 loaded = min(stripes - first, STRIPES_PER_LOAD);
-    const bool mine = lane_id() < loaded * ACCUMULATORS;
-    const u64 item = mine ? load_integer<ITEM_NBYTES>(bytes + first * STRIPE_NBYTES + lane_id() * ITEM_NBYTES) : 0;
-    for (u32 stripe = 0; stripe < loaded; stripe++)
-      accumulator = absorb(accumulator, wide_from_lane(item, stripe * ACCUMULATORS + own));
+    const u32 at = (first + STRIPES_PER_LOAD) * STRIPE_NBYTES + lane_id() * ITEM_NBYTES;
+    const u64 item = next;
+    next = load(at);  // early, to hide its latency
+    if (at + PREFETCHED_NBYTES < nbytes) prefetch(bytes + at + PREFETCHED_NBYTES);
+#pragma unroll
+    for (u32 stripe = 0; stripe < STRIPES_PER_LOAD; stripe++) {
+      const u64 absorbed = absorb(accumulator, wide_from_lane(item, stripe * ACCUMULATORS + own));
+      if (first + stripe < stripes) accumulator = absorbed;
+    }
   }
 
   const u64 rotated = rotate_left(accumulator, own == 0 ? 1 : own == 1 ? 7 : own == 2 ? 12 : 18);

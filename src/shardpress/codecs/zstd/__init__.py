@@ -7,6 +7,7 @@ from typing import ClassVar
 from shardpress.codecs.batch import Batch, Output, Status
 from shardpress.codecs.codec import BlockPerChunk
 from shardpress.codecs.lz import LzCodec
+from shardpress.codecs.zstd import long_frames
 from shardpress.cuda.device import Array, HostBytes, Kernel
 
 _ENCODE_SOURCE = Path(__file__).with_name("encode.cu")
@@ -30,16 +31,38 @@ class Zstd(LzCodec):
     def max_encoded_size(self, size: int) -> int:
         return size + size // 256 + 64
 
+    def scratch_size(self, count: int, chunk_size: int) -> int:
+        is_long = chunk_size > long_frames.SHORT_NBYTES
+        short_nbytes = super().scratch_size(count, min(chunk_size, long_frames.SHORT_NBYTES))
+        return count * long_frames.encoding_scratch_size(self.level, chunk_size) if is_long else short_nbytes
+
+    def _decoding_scratch_size(self, chunk_size: int) -> int:
+        return long_frames.decoding_scratch_size(chunk_size) if chunk_size > long_frames.PLANNED_NBYTES else 0
+
     def _encode(self, chunks: Batch, out: Output, scratch: Array) -> None:
+        if chunks._device.runs_kernels:
+            super()._encode(chunks, out, scratch)
+            long_frames.encode(self.level, self._variant(), chunks, out, scratch)
+            return
         from shardpress.codecs.zstd import on_cpu
 
-        if chunks._device.runs_kernels or not on_cpu.encode_together(self, chunks, out):
+        if not on_cpu.encode_together(self, chunks, out):
             super()._encode(chunks, out, scratch)
 
+    def _decode_with(self, chunks: Batch, out: Output, scratch: Array) -> None:
+        if chunks._device.runs_kernels:
+            has_decoded_most = long_frames.decode(chunks, out, scratch)
+            self._launch("decode", self._decode_kernel, chunks, out, has_decoded_most)
+        else:
+            self._decode(chunks, out)
+
     def _decode(self, chunks: Batch, out: Output) -> None:
+        if chunks._device.runs_kernels:
+            self._decode_with(chunks, out, None)
+            return
         from shardpress.codecs.zstd import on_cpu
 
-        if chunks._device.runs_kernels or not on_cpu.decode_together(self, chunks, out):
+        if not on_cpu.decode_together(self, chunks, out):
             super()._decode(chunks, out)
 
     def _encode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int:

@@ -1,12 +1,26 @@
 // Decodes a run of Zstandard frames with one warp. It needs no scratch: a block's literals wait in the
 // part of the output that the block has yet to fill.
 #pragma once
+#include "../primitives/batch.cuh"
 #include "../primitives/xxh64.cuh"
 #include "literals_decoder.cuh"
 #include "sequences_decoder.cuh"
 
 namespace shardpress {
 namespace zstd {
+
+// The status with which the kernels of long_frames leave a chunk to this decoder.
+constexpr Status UNDECIDED = Status::scratch_too_small;
+
+// Mirrors Zstd._decode_with() in Python.
+struct WarpDecodeCall {
+  CodecCall codec;
+  u64 takes_only_undecided;
+
+  SP_DEVICE bool takes(u64 index) const {
+    return index < codec.in.count && (!takes_only_undecided || codec.out.statuses[index] == u64(UNDECIDED));
+  }
+};
 
 class WarpDecoder {
  public:
@@ -37,11 +51,7 @@ class WarpDecoder {
   }
 
  private:
-  // The next integer. Past the end of the input it is 0, and rest_ has nothing from then on.
-  SP_DEVICE u32 take(u32 width) {
-    rest_.at += width;
-    return in_.integer(rest_.at - width, width);
-  }
+  SP_DEVICE u32 take(u32 width) { return zstd::take(in_, rest_, width); }
 
   SP_DEVICE Status skip_frame(u32 magic) {
     const u32 nbytes = take(WORD_NBYTES);
@@ -50,26 +60,16 @@ class WarpDecoder {
     return Status::ok;
   }
 
-  // The window's size is not needed, since all of the output is at hand.
   template <class Copier, class... Partners>
   SP_DEVICE Status decode_frame(Partners&... partners) {
-    const u32 descriptor = take(1), size_code = descriptor >> 6;
-    const bool is_single_segment = descriptor & SINGLE_SEGMENT_FLAG;
-    rest_.at += !is_single_segment;
-    const u32 dictionary_id = take(1u << (descriptor & 3) >> 1);
-    const u32 size_width = size_code ? 1u << size_code : is_single_segment;
-    const u32 declared_nbytes = take(min(size_width, WORD_NBYTES)) + (size_width == 2 ? TWO_BYTE_SIZE_BIAS : 0);
-    const u32 declared_high_word = size_width > WORD_NBYTES ? take(WORD_NBYTES) : 0;
-    if (descriptor & RESERVED_FLAG || !rest_.has(0)) return Status::corrupt;
-    if (dictionary_id) return Status::needs_dictionary;
-    if (declared_high_word || declared_nbytes > room_) return Status::corrupt;
+    const FrameHeader header = FrameHeader::read(in_, rest_, room_);
+    if (header.status != Status::ok) return header.status;
 
     // With the exact size, the literals at the end of the last block are decoded straight into their place.
     u32 nbytes = 0;
-    if (!decode_blocks<Copier>(size_width ? declared_nbytes : room_, nbytes, partners...)) return Status::corrupt;
-    if (size_width && nbytes != declared_nbytes) return Status::corrupt;
-    if (descriptor & CHECKSUM_FLAG && take(CHECKSUM_NBYTES) != u32(xxh64::warp_hash(out_, nbytes)))
-      return Status::corrupt;
+    if (!decode_blocks<Copier>(header.nbytes, nbytes, partners...)) return Status::corrupt;
+    if (header.has_size && nbytes != header.nbytes) return Status::corrupt;
+    if (header.has_checksum && take(CHECKSUM_NBYTES) != u32(xxh64::warp_hash(out_, nbytes))) return Status::corrupt;
     out_ += nbytes;
     room_ -= nbytes;
     return rest_.has(0) ? Status::ok : Status::corrupt;
@@ -80,13 +80,9 @@ class WarpDecoder {
     LiteralsDecoder literals_decoder(shared_.literals, shared_.tree, in_);
     SequencesDecoder sequences_decoder(shared_.sequences, shared_.distributions, in_);
     for (bool is_last = false; !is_last;) {
-      const u32 header = take(BLOCK_HEADER_NBYTES), nbytes = header >> 3;
-      const BlockType type{header >> 1 & 3};
-      const u32 stored_nbytes = type == BlockType::run ? 1 : nbytes;
-      is_last = header & 1;
-      if (type == BlockType::reserved || nbytes > MAX_BLOCK_NBYTES || !rest_.has(stored_nbytes)) return false;
-      Section block{rest_.at, rest_.at + stored_nbytes};
-      rest_.at = block.end;
+      auto [is_valid, ends_frame, type, nbytes, block] = BlockHeader::read(in_, rest_);
+      if (!is_valid) return false;
+      is_last = ends_frame;
 
       const u32 room = min(capacity - written, MAX_BLOCK_NBYTES);
       if (type == BlockType::compressed) {

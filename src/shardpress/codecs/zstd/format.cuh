@@ -52,6 +52,9 @@ SP_DEVICE u32 mode_shift(u32 field) { return 6 - 2 * field; }
 // Offset values up to this one name a recent distance; the others are a distance plus this.
 constexpr u32 RECENT_DISTANCES = 3;
 
+// No distance from this one on lies within a chunk.
+constexpr u32 TOO_FAR = Limits::MAX_CHUNK_NBYTES;
+
 // The three most recent distances, as they are at the start of a frame.
 struct History {
   u32 distances[RECENT_DISTANCES] = {1, 4, 8};

@@ -1,5 +1,6 @@
 // Decodes a block's literals. Each Huffman stream is serial, and has one lane; the others load and store for it.
 #pragma once
+#include "headers.cuh"
 #include "tree_reader.cuh"
 
 namespace shardpress {
@@ -38,34 +39,19 @@ class LiteralsDecoder {
 
   // Literals that need decoding go to the very end of the `room_nbytes` before `room_end`. The block moves on.
   SP_DEVICE Literals decode(Section& block, u8* room_end, u32 room_nbytes) {
-    const u32 header = in_.integer(block.at, WORD_NBYTES), size_format = header >> 2 & 3;
-    const LiteralsType type{header & 3};
-    const bool is_coded = type == LiteralsType::huffman || type == LiteralsType::earlier_huffman;
-
-    u32 header_nbytes, nbytes, stored_nbytes;
-    if (is_coded) {
-      const u32 size_bits = literals_size_bits(size_format);
-      const u64 sizes = (u64(in_.byte(block.at + WORD_NBYTES)) << 32 | header) >> 4;
-      header_nbytes = literals_header_nbytes(size_bits);
-      nbytes = u32(sizes) & low_bits(size_bits);
-      stored_nbytes = u32(sizes >> size_bits) & low_bits(size_bits);
-    } else {
-      header_nbytes = size_format % 2 ? 2 + size_format / 2 : 1;
-      nbytes = (header & low_bits(8 * header_nbytes)) >> (size_format % 2 ? 4 : 3);
-      stored_nbytes = type == LiteralsType::raw ? nbytes : 1;
-    }
-    if (!block.has(header_nbytes + stored_nbytes) || nbytes > room_nbytes) return {};
-    Section stored{block.at + header_nbytes, block.at + header_nbytes + stored_nbytes};
-    block.at = stored.end;
-
+    auto [is_valid, type, streams, nbytes, stored] = LiteralsHeader::read(in_, block);
+    if (!is_valid || nbytes > room_nbytes) return {};
     if (type == LiteralsType::raw) return {true, in_.bytes + stored.at, nbytes};
     u8* const out = room_end - nbytes;
     if (type == LiteralsType::run) fill_bytes<WARP_SIZE>(out, in_.byte(stored.at), nbytes, lane_id());
-    if (type == LiteralsType::huffman) code_bits_ = TreeReader(shared_.reader, in_, tree_).read(stored);
-    if (is_coded && !(code_bits_ && decode_streams(stored, size_format ? STREAMS : 1, out, nbytes))) return {};
+    if (type == LiteralsType::huffman) read_tree(stored);
+    if (streams && !(code_bits_ && decode_streams(stored, streams, out, nbytes))) return {};
     __syncwarp();
     return {true, out, nbytes};
   }
+
+  // The section moves on. If it holds no valid tree, the literals that need one are refused.
+  SP_DEVICE void read_tree(Section& stored) { code_bits_ = TreeReader(shared_.reader, in_, tree_).read(stored); }
 
  private:
   // A lane fills the few patterns of a long code alone; the warp fills those of a short one together.

@@ -4,7 +4,9 @@
 // they are. Each lane then reads one sequence's bits, and the warp resolves the distances and copies.
 #pragma once
 #include "../lz/sequence_copier.cuh"
+#include "../primitives/shared_address.cuh"
 #include "fse_decoder.cuh"
+#include "headers.cuh"
 #include "history.cuh"
 
 namespace shardpress {
@@ -37,13 +39,28 @@ class SequencesDecoder {
     };
   };
 
-  SP_DEVICE SequencesDecoder(Shared& shared, Distribution (&distributions)[FIELDS], const Input& in)
-      : shared_(shared), distributions_(distributions), in_(in) {}
+  SP_DEVICE SequencesDecoder(Shared& shared, Distribution (&distributions)[FIELDS], const Input& in,
+                             History history = {})
+      : shared_(shared), distributions_(distributions), in_(in), history_(history) {}
+
+  SP_DEVICE const History& history() const { return history_; }
+
+  // For a decoder that starts in the middle of a frame: reads a table from the block whose modes are at `modes_at`.
+  // The caller recalls every table that the next block repeats.
+  SP_DEVICE bool recall_table(u32 field, u32 modes_at) {
+    has_tables_ = true;
+    Section section{modes_at + 1, in_.nbytes};
+#pragma unroll 1
+    for (u32 passed = 0; passed <= field; passed++)
+      if (!read_table(mode_of(in_.byte(modes_at), passed), ALPHABETS[passed], section, distributions_[field]))
+        return false;
+    return true;
+  }
 
   // `section` is the rest of the block, and `copier` has `literal_nbytes` literals, all of which it gets to copy.
   template <class Copier>
   SP_DEVICE bool execute(Section section, u32 literal_nbytes, Copier& copier) {
-    const u32 count = read_count(section);
+    const u32 count = read_sequence_count(in_, section);
     u32 used_literals = 0;
     if (count ? !read_tables(section) : section.at != section.end) return false;
     if (count && !execute_stream(BackwardStream::of(in_, section), count, literal_nbytes, used_literals, copier))
@@ -52,14 +69,6 @@ class SequencesDecoder {
   }
 
  private:
-  SP_DEVICE u32 read_count(Section& section) const {
-    const u32 first = in_.byte(section.at++);
-    if (first < TWO_BYTE_COUNT) return first;
-    const u32 second = in_.byte(section.at++);
-    if (first < THREE_BYTE_COUNT) return (first - TWO_BYTE_COUNT) << 8 | second;
-    return THREE_BYTE_COUNT_BIAS + (in_.byte(section.at++) << 8 | second);
-  }
-
   SP_DEVICE bool read_tables(Section& section) {
     const u32 modes = in_.byte(section.at++);
     if (modes & 3) return false;
@@ -67,7 +76,7 @@ class SequencesDecoder {
     for (u32 field = 0; field < FIELDS; field++) {
       const Alphabet& alphabet = ALPHABETS[field];
       Distribution& distribution = distributions_[field];
-      if (!read_table(TableMode{modes >> mode_shift(field) & 3}, alphabet, section, distribution)) return false;
+      if (!read_table(mode_of(modes, field), alphabet, section, distribution)) return false;
       build_decoding_table(distribution, alphabet.extra_bits, shared_.dealing, shared_.tables + first_state(field));
     }
     return has_tables_ = true;
@@ -128,12 +137,14 @@ class SequencesDecoder {
   }
 
   SP_DEVICE void follow_states(Step& current, u32 count) {
-    const StateEntry* tables[FIELDS];  // less the size that next_state adds
+    u32 tables[FIELDS];  // their addresses, less the size that next_state adds
 #pragma unroll
     for (u32 field = 0; field < FIELDS; field++)
-      tables[field] = shared_.tables + first_state(field) - (1u << distributions_[field].log);
+      tables[field] = opaque(shared_address(shared_.tables + first_state(field)) -
+                             (u32(sizeof(StateEntry)) << distributions_[field].log));
     const auto advance = [&](u32 field, u32& upcoming) {
-      current.entries[field] = tables[field][current.entries[field].next_state(upcoming)];
+      const u32 state = current.entries[field].next_state(upcoming);
+      current.entries[field] = in_shared<StateEntry>(tables[field] + state * u32(sizeof(StateEntry)));
     };
 
 #pragma unroll 4
@@ -155,7 +166,7 @@ class SequencesDecoder {
       const u32 base = field == OFFSET ? 1u << entry.symbol() : ALPHABETS[field].bases[entry.symbol()];
       return base + shared_.batch.window.read(step.position, entry.extra_bits());
     };
-    const u32 offset_value = read(OFFSET);
+    const u32 offset_value = min(read(OFFSET), TOO_FAR + RECENT_DISTANCES);
     const u32 match_nbytes = read(MATCH_LENGTH);
     const u32 literal_nbytes = read(LITERAL_LENGTH);
     return {0, literal_nbytes, match_nbytes, distance_of(offset_value, literal_nbytes != 0, count, history_)};

@@ -56,7 +56,6 @@ template <class Team>
 class SequencesEncoder {
   using Chains = StateChains<Team>;
   static constexpr u32 FITTING_WARPS = Team::WARPS < FIELDS ? Team::WARPS : FIELDS;
-  static_assert(lz::BLOCK_NBYTES / lz::MIN_MATCH_NBYTES < THREE_BYTE_COUNT_BIAS, "the count fits two bytes");
 
  public:
   struct Shared {
@@ -78,10 +77,12 @@ class SequencesEncoder {
   SP_DEVICE SequencesEncoder(Shared& shared, const lz::ParsedBlock& block, u32 count)
       : shared_(shared), block_(block), count_(count) {}
 
-  // Returns the size, which may be past the capacity; only the first 3 bytes are written regardless of it.
-  SP_DEVICE u32 write(u8* out, u32 capacity, History& history) {
-    const u32 count_nbytes = count_ < TWO_BYTE_COUNT ? 1 : 2;
-    const u32 count_field = count_nbytes == 1 ? count_ : (TWO_BYTE_COUNT + count_ / 256) | count_ % 256 << 8;
+  // Returns the size, which may be past the capacity; only the first 4 bytes are written regardless of it.
+  SP_DEVICE u32 write(u8* out, u32 capacity, History history) {
+    const u32 count_nbytes = count_ < TWO_BYTE_COUNT ? 1 : count_ < THREE_BYTE_COUNT_BIAS ? 2 : 3;
+    const u32 count_field = count_nbytes == 1   ? count_
+                            : count_nbytes == 2 ? (TWO_BYTE_COUNT + count_ / 256) | count_ % 256 << 8
+                                                : THREE_BYTE_COUNT | (count_ - THREE_BYTE_COUNT_BIAS) << 8;
     store_integer(out, count_field, count_nbytes, Team::thread());
     if (!count_) return count_nbytes;
 
@@ -95,21 +96,17 @@ class SequencesEncoder {
   }
 
  private:
-  // Threads past the ends get some valid sequence. It stays packed, since taking it apart would wait for the load.
-  SP_DEVICE uint2 load(u32 index) const {
-    return reinterpret_cast<const uint2&>(block_.sequence(min(index, count_ - 1)));
-  }
-
-  SP_DEVICE static lz::StoredSequence unpacked(uint2 words) { return {u16(words.x), u16(words.x >> 16), words.y}; }
+  // Threads past the ends get some valid sequence.
+  SP_DEVICE lz::StoredSequence load(u32 index) const { return block_.sequence(min(index, count_ - 1)); }
 
   SP_DEVICE void count_codes(History& history) {
     for (u32 i = Team::thread(); i < FIELDS * TABLE_SYMBOLS; i += Team::THREADS)
       shared_.fitting.counts[i / TABLE_SYMBOLS][i % TABLE_SYMBOLS] = 0;
     Team::sync();
-    uint2 next = load(Team::thread());
+    lz::StoredSequence next = load(Team::thread());
     for (u32 first = 0; first < count_; first += Team::THREADS) {
       const u32 index = first + Team::thread();
-      lz::StoredSequence sequence = unpacked(next);
+      lz::StoredSequence sequence = next;
       next = load(index + Team::THREADS);  // early, to hide its latency
       sequence.offset = offset_value_of<Team>(sequence.offset, sequence.literal_nbytes != 0, count_ - first, history,
                                               shared_.fitting.distances_of_warps);
@@ -171,16 +168,16 @@ class SequencesEncoder {
 
   // From the last sequence to the first.
   SP_DEVICE void write_stream(BitWriter<Team>& writer) {
-    uint2 next = load(count_ - 1 - Team::thread());
+    lz::StoredSequence next = load(count_ - 1 - Team::thread());
     for (u32 done = 0; done < count_; done += Team::THREADS) {
       const u32 turn = done + Team::thread();
-      const CodedSequence coded(unpacked(next));
+      const CodedSequence coded(next);
       next = load(count_ - 1 - turn - Team::THREADS);  // early, to hide its latency
       Transition steps[FIELDS];
 #pragma unroll
       for (u32 field = 0; field < FIELDS; field++) steps[field] = shared_.transitions[field][coded.fields[field].code];
       const auto own_in = [&](u32 batch) {
-        return batch ? CodedSequence(unpacked(load(count_ - 1 - turn - batch * Team::THREADS))) : coded;
+        return batch ? CodedSequence(load(count_ - 1 - turn - batch * Team::THREADS)) : coded;
       };
       if (done % Chains::STEPS == 0)
         shared_.chains.follow(own_in, min(count_ - done, Chains::STEPS), done == 0, shared_.transitions);
