@@ -9,10 +9,11 @@ import pytest
 import zstandard
 
 import shardpress as sp
+from shardpress.cuda.device import address_of
 from shardpress.formats.dataset import entry_pages
 from shardpress.formats.dataset.entries import Entry
 from shardpress.formats.dataset.entry_table import EntryTable
-from shardpress.native.steps import address_of, for_each
+from shardpress.native.steps import for_each
 from shardpress.native.texts import Texts
 
 LETTERS = ["a", "b", "/", "é", "\udcff", "\ue000", "\U0001f600", '"', "\\", "\n", "\x7f"]
@@ -28,7 +29,7 @@ def test_checksums_of_every_short_length_and_alignment():
     assert found.tolist() == [zlib.crc32(data[size : 2 * size]) for size in sizes]
 
 
-@pytest.mark.parametrize("count", [0, 1, 2, 300])
+@pytest.mark.parametrize("count", [0, 1, 2, 50, 300, 700])
 def test_a_column_of_texts_acts_like_a_list(count):
     random = np.random.default_rng(count)
     names = texts_from(random, LETTERS, count)

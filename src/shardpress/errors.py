@@ -117,14 +117,19 @@ def unless_unsupported() -> Iterator[None]:
             raise
 
 
-@contextmanager
-def storage_errors(action: str, path: str) -> Iterator[None]:
-    """Turn an `OSError` into "cannot ACTION PATH: cause"."""
-    try:
-        yield
-    except OSError as error:
-        kind = TransientStorageError if has_transient_errno(error) else StorageError
-        raise kind(f"cannot {action} {path!r}: {error.strerror or error}") from error
+class storage_errors:
+    """Turns an `OSError` into "cannot ACTION PATH: cause". Each task enters many, and a generator is slower."""
+
+    def __init__(self, action: str, path: str) -> None:
+        self._action, self._path = action, path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, OSError):
+            kind = TransientStorageError if has_transient_errno(error) else StorageError
+            raise kind(f"cannot {self._action} {self._path!r}: {error.strerror or error}") from error
 
 
 def written_but_absent(name: str) -> StorageError:

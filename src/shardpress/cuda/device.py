@@ -197,4 +197,4 @@ def is_on_gpu(array: object) -> bool:
 
 
 def address_of(array: Array) -> int:
-    return int(array.__array_interface__["data"][0] if isinstance(array, np.ndarray) else array.data.ptr)
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)

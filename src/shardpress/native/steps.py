@@ -3,12 +3,14 @@
 import ctypes
 import sys
 import threading
+from array import array
 from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardpress.cuda.device import address_of
 from shardpress.errors import ShardpressError, UnsupportedError
 from shardpress.native.build import CODECS, STEPS, Library
 
@@ -34,8 +36,8 @@ def _step(library: Library, name: str) -> int:
 
 
 @cache
-def _for_each_with_gil() -> Any:
-    return ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(_step(STEPS, "for_each"))
+def _loop(keeps_gil: bool) -> Any:
+    return (ctypes.PYFUNCTYPE if keeps_gil else ctypes.CFUNCTYPE)(None, ctypes.c_void_p)(_step(STEPS, "for_each"))
 
 
 @cache
@@ -46,21 +48,22 @@ def codecs_library() -> Library:
     return CODECS[int(for_each("find_cpu_level", 1)[0])]
 
 
-def address_of(array: NDArray[Any]) -> int:
-    return int(array.ctypes.data)
-
-
 def for_each(
-    step: str, count: int, *arguments: int | NDArray[Any], threads: int = 1, library: Library = STEPS
+    step: str,
+    count: int,
+    *arguments: int | NDArray[Any],
+    threads: int = 1,
+    keeps_gil: bool = False,
+    library: Library = STEPS,
 ) -> Numbers:
     """Return the step's result for each row. An argument is a number, or a column with an item for each row.
 
-    With no threads it keeps the GIL. Nothing is checked: the addresses in the columns must be of memory that the caller
-    keeps alive.
+    Nothing is checked: the addresses in the columns must be of memory that the caller keeps alive.
     """
     results = np.empty(count, np.int64)
-    columns = [value if isinstance(value, int) else np.ascontiguousarray(value) for value in arguments]
-    fields = [value if isinstance(value, int) else address_of(value) for value in columns]
-    loop = [_step(library, step), count, threads or 1, address_of(results), 0, *fields]  # mirrors Loop in for_each.c
-    (_load(STEPS).for_each if threads else _for_each_with_gil())((ctypes.c_int64 * len(loop))(*loop))
+    if count:
+        columns = [value if isinstance(value, int) else np.ascontiguousarray(value) for value in arguments]
+        fields = [value if isinstance(value, int) else address_of(value) for value in columns]
+        loop = array("q", [_step(library, step), count, threads, address_of(results), 0, *fields])  # see for_each.c
+        _loop(keeps_gil)(loop.buffer_info()[0])
     return results

@@ -9,22 +9,24 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from shardpress.native.steps import Numbers, address_of, for_each
+from shardpress.cuda.device import address_of
+from shardpress.native.steps import Numbers, for_each
 
 Rows = slice | NDArray[Any]
 """Some rows of a column: a slice, a mask, or their numbers."""
 
 SLASH = ord("/")
 ROWS_PER_THREAD = 1 << 16
+FEW_ROWS = 64  # for so few, a loop in Python is quicker than setting up columns for C
 BRIEF_ROWS = 500  # for so few, getting the GIL back from the other lanes takes longer than the work
 
 
 def picked(rows: Rows, *columns: "NDArray[Any] | Texts") -> list[Any]:
     """Choose rows of each column. NumPy's own indexing would copy them even if all are chosen, and field by field."""
-    if not isinstance(rows, slice) and rows.dtype == np.bool_:
-        rows = slice(None) if rows.all() else np.flatnonzero(rows)
     if isinstance(rows, slice) or len(rows) <= BRIEF_ROWS:  # `take` lets go of the GIL even for one row
         return [column[rows] for column in columns]
+    if rows.dtype == np.bool_:
+        return picked(slice(None) if rows.all() else rows.nonzero()[0], *columns)
     return [column.take(rows) for column in columns]
 
 
@@ -40,8 +42,10 @@ class Texts:
     def split(cls, terminated: bytes | NDArray[np.uint8]) -> Self:
         """Take texts that each end in a NUL."""
         data = np.frombuffer(terminated, np.uint8)
-        bounds = np.append(-1, np.flatnonzero(data == 0))
-        return cls(data, bounds[:-1] + 1, np.diff(bounds) - 1)
+        ends = (data == 0).nonzero()[0]
+        starts = np.zeros(len(ends), np.int64)
+        starts[1:] = ends[:-1] + 1
+        return cls(data, starts, ends - starts)
 
     @classmethod
     def of(cls, names: Sequence[str]) -> Self:
@@ -70,12 +74,12 @@ class Texts:
     def _gathered(cls, parts: list[tuple[Numbers, Numbers]]) -> Self:
         """Copy each row's parts, which are given by their addresses and sizes, into one text."""
         sizes = reduce(np.add, (own for _, own in parts))
-        starts = np.cumsum(sizes + 1) - sizes - 1
+        starts = (sizes + 1).cumsum() - sizes - 1
         data = np.zeros(int(sizes.sum()) + len(sizes), np.uint8)
         targets = address_of(data) + starts
-        threads = len(sizes) // ROWS_PER_THREAD + 1 if len(sizes) > BRIEF_ROWS else 0
+        threads, is_brief = len(sizes) // ROWS_PER_THREAD + 1, len(sizes) <= BRIEF_ROWS
         for sources, own_sizes in parts:
-            for_each("copy_chunk", len(sizes), targets, sources, own_sizes, threads=threads)
+            for_each("copy_chunk", len(sizes), targets, sources, own_sizes, threads=threads, keeps_gil=is_brief)
             targets += own_sizes
         return cls(data, starts, sizes)
 
@@ -88,7 +92,7 @@ class Texts:
     take = __getitem__  # as in NumPy
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Texts.split, (self.terminated().tobytes(),)  # without the texts of other rows
+        return Texts.split, (bytes(self.terminated()),)  # without the texts of other rows
 
     def at(self, row: int) -> bytes:
         return self.data[self.starts[row] :][: self.sizes[row]].tobytes()
@@ -98,15 +102,18 @@ class Texts:
 
     def tolist(self) -> list[str]:
         """The inverse of `of`."""
-        return str(self.terminated()[:-1].data, "utf-8", "surrogateescape").split("\0") if len(self) else []
+        return str(self.terminated(), "utf-8", "surrogateescape").split("\0")[:-1]
 
-    def terminated(self) -> NDArray[np.uint8]:
+    def terminated(self) -> bytes | memoryview:
         """The inverse of `split`."""
-        return Texts.joined(self).data
+        if len(self) > FEW_ROWS:
+            return Texts.joined(self).data.data
+        data, spans = self.data.data, zip(self.starts.tolist(), self.sizes.tolist(), strict=True)
+        return b"\0".join([*(data[start : start + size] for start, size in spans), b""])
 
     def addresses(self) -> Numbers:
         """Where C finds each text. Those that `parents` has cut lack their NUL, and must be `joined` first."""
-        assert not self.data[self.starts + self.sizes].any()
+        assert not np.count_nonzero(self.data[self.starts + self.sizes])
         return address_of(self.data) + self.starts
 
     def parents(self) -> "Texts":
@@ -127,7 +134,9 @@ class Texts:
         return for_each("compare_chunks", len(self), self.addresses(), other.addresses().repeat(len(self)), sizes) < 0
 
     def where(self, test: Callable[[str], object]) -> NDArray[np.bool_]:
-        """Which texts pass a test. A run of equal ones is tested once."""
+        """Which texts pass a test. In a long column, a run of equal ones is tested once."""
+        if len(self) <= FEW_ROWS:
+            return np.array([bool(test(text)) for text in self.tolist()], np.bool_)
         is_first = ~self.repeats()
         return np.fromiter(map(bool, map(test, self[is_first].tolist())), np.bool_).take(np.cumsum(is_first) - 1)
 

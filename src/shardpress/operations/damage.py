@@ -8,9 +8,11 @@ from shardpress.formats.dataset.faults import Fault
 from shardpress.jobs.reports import Damage, LostRange
 
 
-def assess(faults: Iterable[Fault], placed: EntryTable) -> list[Damage]:
-    """Find what the faults cost, of entries that are in stream order."""
-    damage = []
+def assess(faults: Sequence[Fault], entries: EntryTable) -> list[Damage]:
+    """Find what the faults cost, of those entries."""
+    if not faults:
+        return []
+    damage, placed = [], entries[entries.stream_order()]
     for fault in sorted(faults, key=lambda fault: fault.file):
         ranges = [
             LostRange(entry.name, max(lost.start - entry.offset, 0), min(lost.stop - entry.offset, entry.size))

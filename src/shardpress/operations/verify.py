@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardpress.cuda.device import HostBytes
+from shardpress.cuda.device import HostBytes, address_of
 from shardpress.display import some_of
 from shardpress.engine.context import DECODING_SPEEDUP, JobContext
 from shardpress.engine.executor import Task
@@ -25,7 +25,7 @@ from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
 from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import Damage, Difference, VerifyReport
-from shardpress.native.steps import Numbers, address_of, for_each
+from shardpress.native.steps import Numbers, for_each
 from shardpress.operations.damage import assess, summarise
 from shardpress.operations.tolerance import erase_allowed_errors
 from shardpress.sources.files import Source, SourceReader
@@ -81,8 +81,8 @@ class VerifyPlan(Plan):
         try:
             self._manifest = manifest = Manifest(storage)
             context.expect(manifest.root.size // DECODING_SPEEDUP)
-            entries = manifest.entry_table(skip_lost=True)
-            self._placed = entries[entries.stream_order()]
+            self._entries = entries = manifest.entry_table(skip_lost=True)
+            entries.stream_order()  # which refuses entries that overlap
             entries.folders  # noqa: B018
         except DamageError as error:
             damage = [Damage(layout.ROOT, str(error), [], loses_unlisted_entries=True)]
@@ -118,7 +118,7 @@ class VerifyPlan(Plan):
             entries=manifest.entry_count,
             size=manifest.root.size,
             ok=not (faults or self._differences),
-            damage=assess(faults, self._placed),
+            damage=assess(faults, self._entries),
             strays=[] if has_grown else self._strays(),
             compared=self._source_count,
             lossy=manifest.root.lossy,

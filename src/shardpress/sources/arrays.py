@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from shardpress.arrays.blocks import checked_chunks
+from shardpress.arrays.dtypes import describe_dtype
 from shardpress.arrays.interchange import is_dask_array, view_of
 from shardpress.arrays.layout import Layout
 from shardpress.arrays.view import View
@@ -39,9 +40,9 @@ class Arrays:
         for name, array in lazy.items():
             blocks = checked_chunks(array, repr(name))
             layouts[name] = Layout(array.dtype, tuple(map(sum, blocks)), "C", blocks)
-        for name, layout in layouts.items():
+        for dtype, name in {layout.dtype: name for name, layout in reversed(layouts.items())}.items():
             try:
-                layout.to_dict()
+                describe_dtype(dtype)
             except UsageError as error:
                 raise UsageError(f"cannot store {name!r}: {error}") from None
         for device in {view.device for view in views.values()}:

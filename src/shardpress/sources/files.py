@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardpress.cuda.device import HostBytes
+from shardpress.cuda.device import HostBytes, address_of
 from shardpress.errors import StorageError
 from shardpress.formats.dataset.entries import Entry
 from shardpress.formats.dataset.entry_table import NANOSECONDS
-from shardpress.native.steps import Numbers, address_of
+from shardpress.native.steps import Numbers
 from shardpress.native.texts import Texts
 from shardpress.retry import raise_if_stopped
 from shardpress.storage import batches
@@ -142,7 +142,7 @@ def _read_local(source: Source, offset: int, buffer: HostBytes) -> None:
 def read_unchanged(paths: Texts, *columns: Numbers) -> None:
     """Read parts of local files, and raise if one has changed. The columns are those of `ReadCall` in files.c."""
     errors = batches.run("read_part", paths, *columns, threads=1)
-    for row in np.flatnonzero(errors == batches.CHANGED).tolist():
+    for row in (errors == batches.CHANGED).nonzero()[0].tolist():
         raise _changed(os.fsdecode(paths.at(row)))
     batches.raise_first(errors, "read", lambda row: os.fsdecode(paths.at(row)))
 

@@ -89,11 +89,12 @@ class Walker:
                 if source:
                     others.append(source)
                     are_folders[row] = source.kind == FOLDER
-            level = self._children(level[are_folders])
-            if len(are_named) > 1:  # a list may name a folder and then its contents
-                pairs = zip(level.paths.tolist(), level.names.tolist(), strict=True)
-                level = level[~np.fromiter(map(are_named.__contains__, pairs), np.bool_)]
-            self._unvisited += [level] if len(level.paths) else []
+            if are_folders.any():
+                level = self._children(level[are_folders])
+                if len(are_named) > 1:  # a list may name a folder and then its contents
+                    pairs = zip(level.paths.tolist(), level.names.tolist(), strict=True)
+                    level = level[~np.fromiter(map(are_named.__contains__, pairs), np.bool_)]
+                self._unvisited += [level] if len(level.paths) else []
             table = SourceTable.concatenated([plain, SourceTable.of(others)]) if others else plain
             yield table[table.names.sizes > 0]
 

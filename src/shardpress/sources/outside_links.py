@@ -17,7 +17,9 @@ from shardpress.sources.table import SourceTable
 
 def check_outside_links(sources: SourceTable, context: JobContext, *, refuses_most: bool) -> None:
     """Warn of such links. With `refuses_most`, raise if they lead to more files than the sources hold."""
-    links, files = list(sources[sources.are(SYMLINK)]), int(sources.are(FILE).sum())
+    if not (are_links := sources.are(SYMLINK)).any():
+        return
+    links, files = list(sources[are_links]), int(sources.are(FILE).sum())
     targets: dict[str, os.stat_result] = {}
     for link in links:
         with suppress(OSError):

@@ -61,17 +61,19 @@ def scan(
     if unfollowed := sorted(walker.unfollowed):
         context.warn(f"some links lead nowhere or in a circle, so they stay links: {some_of(unfollowed)}")
 
-    runs.append(_sorted(SourceTable.concatenated([*tables, SourceTable.of(found)])))
+    if found or not tables:
+        tables.append(SourceTable.of(found))
+    runs.append(_sorted(SourceTable.concatenated(tables)))
     ends = [run.names.name(row) for run in runs if run for row in (0, -1)]
     sources = SourceTable.concatenated(runs)
     del runs, tables
     if any(earlier > later for earlier, later in pairwise(ends)):
         sources = _sorted(sources)
-    repeats = sources.names.repeats()
-    for earlier, source in zip(sources[np.flatnonzero(repeats) - 1], sources[repeats], strict=True):
-        if not _is_same_file(earlier, source):
-            raise UsageError(f"{earlier.path!r} and {source.path!r} would both be stored as {source.name!r}")
-    return Scan(sources[~repeats] if repeats.any() else sources, walker.access)
+    if (repeats := sources.names.repeats()).any():
+        for earlier, source in zip(sources[np.flatnonzero(repeats) - 1], sources[repeats], strict=True):
+            if not _is_same_file(earlier, source):
+                raise UsageError(f"{earlier.path!r} and {source.path!r} would both be stored as {source.name!r}")
+    return Scan(sources[~repeats], walker.access)
 
 
 def _sorted(sources: SourceTable) -> SourceTable:

@@ -9,9 +9,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from shardpress.cuda.device import FillAt, HostBytes
+from shardpress.cuda.device import FillAt, HostBytes, address_of
 from shardpress.formats.dataset.entry_table import EntryTable, entry_of
-from shardpress.native.steps import Numbers, address_of
+from shardpress.native.steps import Numbers
 from shardpress.native.texts import Texts
 from shardpress.sources import files
 from shardpress.sources.files import Source, SourceReader
@@ -38,7 +38,7 @@ class SourceTable(EntryTable):
         return super().of(sources, paths, stamps, np.fromiter((source.remote for source in sources), object))
 
     def __iter__(self) -> Iterator[Source]:
-        paths = map(os.fsdecode, self.paths.terminated().tobytes().split(b"\0")[:-1])
+        paths = map(os.fsdecode, bytes(self.paths.terminated()).split(b"\0")[:-1])
         columns = (self.names.tolist(), self.rows.tolist(), self.details, paths, self.stamps.tolist(), self.remotes)
         for name, row, details, path, (ctime_ns, inode), remote in zip(*columns, strict=True):
             yield entry_of(Source, name, row, details, path=path, ctime_ns=ctime_ns, inode=inode, remote=remote)
@@ -46,6 +46,10 @@ class SourceTable(EntryTable):
     @property
     def are_remote(self) -> NDArray[np.bool_]:
         return self.remotes.astype(bool)
+
+    @property
+    def are_all_local(self) -> bool:
+        return not np.count_nonzero(self.remotes)
 
     @property
     def are_any_distant(self) -> bool:
@@ -60,13 +64,13 @@ class SourceTable(EntryTable):
         """What a later run recognises these sources by. Equal digests mean equal bytes at equal offsets."""
         versions = [(remote.version, remote.path.partition("?")[2]) for remote in self.remotes[self.are_remote]]
         digest = hashlib.sha256(dump_json([len(self), versions, self.details[self.details.nonzero()].tolist()]))
-        for column in (self.names.terminated(), self.paths.terminated(), self.rows, self.stamps):
-            digest.update(np.ascontiguousarray(column).data)
+        for column in (self.names.terminated(), self.paths.terminated(), self.rows.tobytes(), self.stamps.tobytes()):
+            digest.update(column)
         return digest.hexdigest()
 
     def announce(self, reader: SourceReader, stream: range) -> None:
         """Tell the reader that `fill` will go through that range in order."""
-        if self.are_remote.any():
+        if not self.are_all_local:
             reader.expect(
                 (source, range(source.size)[max(stream.start - source.offset, 0) : stream.stop - source.offset])
                 for source in self[self.are_remote]
@@ -85,10 +89,11 @@ class SourceTable(EntryTable):
 
     def fill(self, reader: SourceReader, start: int, buffer: HostBytes) -> Parts:
         """Read the stream from `start`, which must reach into every source, and return where their parts lie."""
-        parts, are_remote = self.parts_in(start, buffer), self.are_remote
-        if not are_remote.any():
+        parts = self.parts_in(start, buffer)
+        if self.are_all_local:
             self._read_local(parts)
             return parts
+        are_remote = self.are_remote
         self[~are_remote]._read_local(Parts(*(column[~are_remote] for column in parts)))
         offsets, places, lengths = (column[are_remote].tolist() for column in parts)
         buffers = (buffer[at - address_of(buffer) :][:length] for at, length in zip(places, lengths, strict=True))
@@ -104,8 +109,7 @@ class SourceTable(EntryTable):
         assert address - address_of(buffer) == buffer.size
         rows, starts, stops, addresses = np.array(wanted).T
         own = self[rows]
-        firsts, ends = np.maximum(own.offsets, starts), np.minimum(own.offsets + own.sizes, stops)
-        own._read_local(Parts(firsts - own.offsets, addresses + firsts - starts, ends - firsts))
+        own._read_local(own.clipped(starts, stops, addresses))
 
     def check_unchanged(self) -> None:
         local = self[~self.are_remote]

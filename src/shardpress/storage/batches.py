@@ -4,15 +4,16 @@ Each returns an error number for each file, or 0. Paths are absolute, or are cou
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardpress.cuda.device import address_of
 from shardpress.errors import storage_errors
-from shardpress.native.steps import Numbers, address_of, for_each
+from shardpress.native.steps import Numbers, for_each
 from shardpress.native.texts import Texts
 from shardpress.retry import raise_if_stopped
 
@@ -45,20 +46,26 @@ def opened_folder(path: str) -> Iterator[int]:
         os.close(descriptor)
 
 
-def run(step: str, paths: Texts, *arguments: int | NDArray[Any], base: int = NO_BASE, threads: int = 0) -> Numbers:
-    """Run a step of files.c for each path. With one thread they go in order."""
-    errors, columns = np.empty(len(paths), np.int64), (base, paths.addresses(), *arguments)
-    for first in range(0, len(paths), FILES_PER_CALL):
-        if first:
+def run(
+    step: str, paths: Texts, *arguments: int | NDArray[Any], base: int = NO_BASE, threads: int | None = None
+) -> Numbers:
+    """Run a step of files.c for each path. With one thread they go in order, and by default more files get more."""
+    if len(paths) <= FILES_PER_CALL:
+        threads = threads or min(len(paths) // FILES_PER_THREAD + 1, THREADS)
+        return for_each(step, len(paths), base, paths.addresses(), *arguments, threads=threads)
+    errors: list[Numbers] = []
+    for rows in (slice(first, first + FILES_PER_CALL) for first in range(0, len(paths), FILES_PER_CALL)):
+        if errors:
             raise_if_stopped()
-        rows = slice(first, first + FILES_PER_CALL)
-        count, own = len(errors[rows]), (value if isinstance(value, int) else value[rows] for value in columns)
-        errors[rows] = for_each(step, count, *own, threads=threads or min(count // FILES_PER_THREAD + 1, THREADS))
-    return errors
+        own = (value if isinstance(value, int) else value[rows] for value in arguments)
+        errors.append(run(step, paths[rows], *own, base=base, threads=threads))
+    return np.concatenate(errors)
 
 
-def raise_first(errors: Numbers, action: str, path_at: Callable[[int], str]) -> None:
-    for row in np.flatnonzero(errors)[:1].tolist():
+def raise_first(errors: Numbers, action: str, path_at: Callable[[int], str], harmless: Iterable[int] = ()) -> None:
+    for code in harmless:
+        errors = errors * (errors != code)
+    for row in errors.nonzero()[0][:1].tolist():
         with storage_errors(action, path_at(row)):
             raise error_of(errors[row])
 

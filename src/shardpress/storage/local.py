@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import io
 import os
 import secrets
 import stat
@@ -99,7 +100,7 @@ class LocalFileSystem(FileSystem):
         with storage_errors("write", shown):
             descriptor = self._create(draft)
             try:
-                with open(descriptor, "wb") as file:
+                with open(descriptor, "wb", io.DEFAULT_BUFFER_SIZE) as file:  # a given size spares a system call
                     yield file
                     file.flush()
                     os.fsync(descriptor)

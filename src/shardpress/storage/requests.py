@@ -39,7 +39,7 @@ class RequestThreads:
 
 def all_at_once(request: Callable[[T], R], items: Sequence[T], threads: int = REQUESTS_AT_ONCE) -> list[R]:
     """Make the requests in several threads, and return the answers in order."""
-    if len(items) <= 1:
+    if min(len(items), threads) <= 1:
         return list(map(request, items))
     pool = RequestThreads(threads)
     try:

@@ -63,8 +63,7 @@ def from_columns(columns: dict[str, Any], count: int, stream_size: int) -> Entry
     names, kinds = list_field(columns, "name", str, count), list_field(columns, "kind", str, count)
     if unknown := set(kinds).difference(KINDS):
         raise UnsupportedError(f"entries of kind {min(unknown)!r} are unknown to this release of shardpress")
-    require(all(map(operator.lt, names, names[1:])), "its names are not sorted and distinct")
-    require_safe_names(names)
+    _check_names(names)
     rows = np.zeros(count, ROW)
     entries = EntryTable(Texts.of(names), rows, _details_of(columns, names, set(kinds)))
     rows["kind"], rows["group"] = np.frombuffer(bytes(map(KINDS.index, kinds)), np.uint8), _groups_of(columns, names)
@@ -89,7 +88,8 @@ def from_columns(columns: dict[str, Any], count: int, stream_size: int) -> Entry
     return entries
 
 
-def require_safe_names(names: list[str]) -> None:
+def _check_names(names: list[str]) -> None:
+    require(all(map(operator.lt, names, names[1:])), "its names are not sorted and distinct")
     if not are_safe_names(names):
         raise DamageError(
             f"the entry {next(name for name in names if not is_safe_name(name))[:200]!r} has an unsafe name"
@@ -97,8 +97,12 @@ def require_safe_names(names: list[str]) -> None:
 
 
 def check_readable(entries: EntryTable) -> None:
-    """Read sorted entries back as a page, and raise what a reader would."""
-    from_columns(parse_object(to_json(entries)), len(entries), MAX_INT64)
+    """Read sorted entries back as a page, and raise what a reader would. Of many like arrays, one stands for all."""
+    _check_names(entries.names.tolist())
+    rows = entries.rows.copy()
+    rows["offset"] = 0
+    if distinct := {own: row for row, own in enumerate(zip(rows.tolist(), map(repr, entries.details), strict=True))}:
+        from_columns(parse_object(to_json(entries[np.sort([*distinct.values()])])), len(distinct), MAX_INT64)
 
 
 def _details_of(columns: dict[str, Any], names: list[str], kinds: set[str]) -> NDArray[np.object_]:

@@ -3,17 +3,17 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import repeat
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardpress.cuda.device import HostBytes
+from shardpress.cuda.device import HostBytes, address_of
 from shardpress.errors import DamageError
 from shardpress.formats.dataset.entries import FOLDER, KINDS, Entry
-from shardpress.native.steps import Numbers, address_of
+from shardpress.native.steps import Numbers
 from shardpress.native.texts import Rows, Texts, picked
 from shardpress.storage.batches import Parts
 from shardpress.untrusted import require
@@ -39,10 +39,14 @@ class Table:
 
     @classmethod
     def concatenated(cls, tables: Sequence["Table"]) -> Self:
+        if len(tables) == 1 and type(tables[0]) is cls:
+            return tables[0]
         columns = ([getattr(table, key) for table in tables] for key in cls.__dataclass_fields__)
         return cls(*(Texts.concatenated(own) if isinstance(own[0], Texts) else np.concatenate(own) for own in columns))
 
     def __getitem__(self, rows: Rows) -> Self:
+        if not isinstance(rows, slice) and rows.dtype == np.bool_ and np.count_nonzero(rows) == len(rows):
+            return self
         return type(self)(*picked(rows, *[getattr(self, key) for key in self.__dataclass_fields__]))
 
 
@@ -84,7 +88,7 @@ class EntryTable(Table):
         return self.rows["offset"]
 
     def are(self, *kinds: str) -> NDArray[np.bool_]:
-        return np.array([kind in kinds for kind in KINDS], np.bool_).take(self.rows["kind"])
+        return np.asarray(_is_one_of(kinds)[self.rows["kind"]])
 
     def rows_with(self, *keys: str) -> list[int]:
         """The rows that have one of those details."""
@@ -120,18 +124,31 @@ class EntryTable(Table):
 
     def rows_within(self, start: int, end: int) -> slice:
         """Of a table in stream order: the rows that reach into that range of the stream."""
-        first, stop = bisect_left(self.offsets, start), bisect_left(self.offsets, end)  # NumPy's lets go of the GIL
-        return slice(first - bool(first and self.offsets[first - 1] + self.sizes[first - 1] > start), stop)
+        offsets = self.offsets
+        first, stop = bisect_left(offsets, start), bisect_left(offsets, end)  # NumPy's lets go of the GIL
+        return slice(first - bool(first and offsets[first - 1] + self.sizes[first - 1] > start), stop)
 
     def within(self, stream: range) -> Self:
-        return self[self.rows_within(stream.start, stream.stop)]
+        rows = self.rows_within(stream.start, stream.stop)
+        return self if rows == slice(0, len(self)) else self[rows]
 
     def parts_in(self, start: int, data: HostBytes) -> Parts:
         """Where the part of each entry lies in `data`, which is the stream from `start` and reaches into them all."""
-        firsts = np.maximum(self.offsets, start)
-        lengths = np.minimum(self.offsets + self.sizes, start + data.size) - firsts
-        assert data.flags.c_contiguous and lengths.min(initial=0) >= 0
-        return Parts(firsts - self.offsets, firsts + (address_of(data) - start), lengths)
+        assert data.flags.c_contiguous
+        return self.clipped(start, start + data.size, address_of(data))
+
+    def clipped(self, start: int | Numbers, stop: int | Numbers, address: int | Numbers) -> Parts:
+        """Find each entry's part of a range of the stream, which lies at `address`. Each row may have its own range."""
+        offsets = self.offsets
+        firsts = np.maximum(offsets, start)
+        lengths = np.minimum(offsets + self.sizes, stop) - firsts
+        assert not np.count_nonzero(lengths < 0)
+        return Parts(firsts - offsets, firsts + (address - start), lengths)
+
+
+@cache
+def _is_one_of(kinds: tuple[str, ...]) -> NDArray[np.bool_]:
+    return np.array([kind in kinds for kind in KINDS])
 
 
 def entry_of(cls: type[E], name: str, row: tuple[int, ...], details: dict[str, Any] | None, **facts: Any) -> E:

@@ -17,6 +17,7 @@ from shardpress.formats.dataset.root import MAX_PAGE_NBYTES, MAX_ROOT_NBYTES, PA
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
 from shardpress.retry import warn
+from shardpress.storage.local import LocalFileSystem
 from shardpress.storage.requests import all_at_once
 from shardpress.untrusted import parse_object, require
 
@@ -110,7 +111,9 @@ class Manifest:
             except DamageError as error:
                 self.faults.setdefault(name, Fault(name, str(error)))
 
-        all_at_once(check, [name for name in digests if name not in self._loaded], PAGES_AT_ONCE)
+        names = [name for name in digests if name not in self._loaded]
+        is_brief = len(names) <= PAGES_AT_ONCE and isinstance(self.storage.filesystem, LocalFileSystem)
+        all_at_once(check, names, 1 if is_brief else PAGES_AT_ONCE)
 
     def rewrite(self, name: str) -> bool:
         """Write a root or a page again from its other copy. Return False if that is damaged too."""

@@ -65,7 +65,7 @@ class WriteShard:
         early = itertools.takewhile(lambda piece: piece.is_made_of(self.sources), self.early)
         try:
             with SourceReader() as reader:
-                gather = None if self.sources.are_remote.any() else partial(self.sources.gather, writer.stream.start)
+                gather = partial(self.sources.gather, writer.stream.start) if self.sources.are_all_local else None
                 source = pipeline.Source(self.sources.filler(reader, writer.stream), gather=gather)
                 announce = partial(self.sources.announce, reader, writer.stream)
                 return writer.write(lane, source, announce, [part for piece in early for part in piece.encoded])

@@ -38,8 +38,9 @@ def as_files(entries: EntryTable) -> EntryTable:
 
 def rooms_of(files: EntryTable) -> Numbers:
     """The bytes that are left for a header at the start of each file."""
-    rooms, rows = np.zeros(len(files), np.int64), files.rows_with("array")
-    rooms[rows] = [len(header_of(files.entry(row))) for row in rows]
+    rooms = np.zeros(len(files), np.int64)
+    for row in files.rows_with("array"):
+        rooms[row] = len(header_of(files.entry(row)))
     return rooms
 
 

@@ -69,7 +69,7 @@ def set_times(entries: EntryTable, base: int) -> None:
     _warn_of(batches.run("set_time", entries.names, rows["seconds"], rows["nanoseconds"], base=base), "times")
 
 
-def set_modes(names: Texts, modes: Numbers, base: int = batches.NO_BASE, threads: int = 0) -> None:
+def set_modes(names: Texts, modes: Numbers, base: int = batches.NO_BASE, threads: int | None = None) -> None:
     _warn_of(batches.run("set_mode", names, modes, base=base, threads=threads), "permissions")
 
 

@@ -8,8 +8,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from shardpress.display import some_of
 from shardpress.engine.context import DECODING_SPEEDUP, JobContext
 from shardpress.engine.executor import Task
@@ -43,13 +41,13 @@ from shardpress.storage.paths import is_within
 
 def _restore_shard(storage: Storage, shard: Shard, staging: str, files: EntryTable, lane: Lane) -> list[Fault]:
     """Write the parts of the files that have bytes in the shard. They are in stream order."""
-    reader, rooms = ShardReader(storage, shard), rooms_of(files)
+    reader = ShardReader(storage, shard)
     with _writing(staging), batches.opened_folder(staging) as base:
         for start, data in reader.read(lane, _covered(shard, files)):
-            own = files[rows := files.rows_within(start, start + data.size)]
+            own = files.within(range(start, start + data.size))
             offsets, *memory = own.parts_in(start, data)
-            errors = batches.run("write_part", own.names, offsets + rooms[rows], *memory, base=base, threads=1)
-            for row in np.flatnonzero(errors).tolist():
+            errors = batches.run("write_part", own.names, offsets + rooms_of(own), *memory, base=base, threads=1)
+            for row in errors.nonzero()[0].tolist():
                 with _writing(os.path.join(staging, to_native_path(own.names.name(row)))):
                     raise batches.error_of(errors[row])
     return reader.faults
@@ -59,8 +57,8 @@ def _covered(shard: Shard, files: EntryTable) -> list[range]:
     """The ranges of the shard that the files cover, with neighbours joined."""
     starts, ends = files.offsets, files.offsets + files.sizes
     has_gap = starts[1:] != ends[:-1]
-    bounds = zip(starts[np.append(True, has_gap)].tolist(), ends[np.append(has_gap, True)].tolist(), strict=True)
-    return [range(max(start, shard.offset), min(end, shard.end)) for start, end in bounds]
+    firsts = [max(int(starts[0]), shard.offset), *starts[1:][has_gap].tolist()]
+    return list(map(range, firsts, [*ends[:-1][has_gap].tolist(), min(int(ends[-1]), shard.end)]))
 
 
 @contextmanager
@@ -104,35 +102,36 @@ class RestorePlan(Plan):
         context.is_distant = storage.filesystem.is_distant
         self._manifest = Manifest(storage)
         context.expect(0 if only else self._manifest.root.size // DECODING_SPEEDUP)
-        self._files, self._salvage = as_files(entries := self._select(only)), salvage
-        self._placed = entries[entries.stream_order()]
+        self._entries, self._salvage = self._select(only), salvage
+        self._files = as_files(self._entries)
+        self._stream_order = self._files.stream_order()
         self._manifest.check_copies()
         _refuse_self_overwrite(storage, out, self._files)
         self._target = Target(out, self._files, context.job_id, overwrite=overwrite, umask=umask)
         for path in self._target.leftovers():
             context.warn(f"{path!r} is from a restore that was killed, or is still running; if killed, delete it")
         self._shards = list(self._manifest.shards(skip_lost=True))
-        self.nbytes, self.codecs = int(entries.sizes.sum()), self._manifest.root.codecs
+        self.nbytes, self.codecs = int(self._files.sizes.sum()), self._manifest.root.codecs
 
     def prepare(self) -> None:
         self._target.prepare()
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
-        staging, order = self._target.staging, self._files.stream_order()
+        staging, order = self._target.staging, self._stream_order
         files = self._files[order[staging.accepts(self._files)[order]]]
-        parts = {shard: files.within(shard.stream) for shard in self._shards}
-        shards = _spread([shard for shard, part in parts.items() if part], lanes)
+        rows = {shard: files.rows_within(shard.offset, shard.end) for shard in self._shards}
+        shards = _spread([shard for shard, own in rows.items() if own.start < own.stop], lanes)
         restore = partial(_restore_shard, self._manifest.storage)
-        return len(shards), (partial(restore, shard, staging.path, parts[shard]) for shard in shards)
+        return len(shards), (partial(restore, shard, staging.path, files[rows[shard]]) for shard in shards)
 
     def finish(self, results: list[Any], context: JobContext) -> RestoreReport:
         faults = [*self._manifest.faults.values(), *(fault for faults in results for fault in faults)]
         if faults and not self._manifest.grown():
             self._manifest.raise_if_replaced()
-        damage, staging = assess(faults, self._placed), self._target.staging
-        damaged = self._placed[self._placed.names.among({name for item in damage for name in item.entries})]
+        damage, staging = assess(faults, self._entries), self._target.staging
+        damaged = self._entries[self._entries.names.among({name for item in damage for name in item.entries})]
         are_lost = self._files.names.among(set(map(restored_name, damaged)))
-        lost, whole = self._files[are_lost], self._files[~are_lost] if damaged else self._files
+        lost, whole = self._files[are_lost], self._files[~are_lost]
         remains = self._remains_of(lost) if self._salvage else []
         self._target.publish(EntryTable.concatenated([whole, EntryTable.of(remains)]) if remains else whole, lost)
         refused, restored = staging.refused, whole.sizes[staging.accepts(whole)]

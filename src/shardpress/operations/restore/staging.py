@@ -53,7 +53,9 @@ class Staging:
 
     def with_folders(self, names: Texts) -> Texts:
         """Return the names whose folders were not refused. The others are refused for the same reason."""
-        lack_folders = names.parents().among(self.refused) if self.refused else np.zeros(len(names), np.bool_)
+        if not self.refused:
+            return names
+        lack_folders = names.parents().among(self.refused)
         self.refused |= {name: self.refused[name.rpartition("/")[0]] for name in names[lack_folders].tolist()}
         return names[~lack_folders]
 
@@ -78,6 +80,5 @@ class Staging:
         return [Texts.of(levels[depth]) for depth in sorted(levels)]
 
     def _note(self, names: Texts, errors: Numbers) -> None:
-        failures = np.where(np.isin(errors, REFUSED_NAME_ERRNOS), 0, errors)
-        batches.raise_first(failures, "write", lambda row: self.path_of(names.name(row)))
+        batches.raise_first(errors, "write", lambda row: self.path_of(names.name(row)), REFUSED_NAME_ERRNOS)
         self.refuse(names, errors)

@@ -97,8 +97,7 @@ class Target:
         names = self._entries.names[~self._entries.are(FOLDER) & self._entries.names.parents().among(self._old_folders)]
         with storage_errors("write in", self.folder), batches.opened_folder(self.folder) as out:
             found, errors = batches.stat(names, base=out)
-        failures = np.where(np.isin(errors, ABSENT_ERRNOS), 0, errors)
-        batches.raise_first(failures, "write", lambda row: self._path(names.name(row)))
+        batches.raise_first(errors, "write", lambda row: self._path(names.name(row)), ABSENT_ERRNOS)
         for row in np.flatnonzero(batches.are_of_type(found, stat.S_IFDIR)).tolist():
             raise StorageError(f"{self._path(names.name(row))!r} is a folder, which is never replaced by a file")
         if not (self._overwrite or errors.all()):
@@ -135,9 +134,7 @@ class Target:
     def _delete(self, names: Texts, staged: int) -> None:
         """Delete staged files that are not whole, which would otherwise be moved with their tree."""
         errors = batches.run("delete_file", names, base=staged)
-        batches.raise_first(
-            errors * (errors != errno.ENOENT), "delete", lambda row: self.staging.path_of(names.name(row))
-        )
+        batches.raise_first(errors, "delete", lambda row: self.staging.path_of(names.name(row)), [errno.ENOENT])
 
     def _finish_files(self, files: EntryTable, staged: int, out: int) -> None:
         made, errors = batches.stat(files.names, base=staged)
@@ -232,7 +229,7 @@ class Target:
         modes = self.modes.safe(folders, batches.stat(folders.names, base=out)[0], self.folder)
         set_times(folders, out)
         needs_order = (modes & (stat.S_IXUSR | stat.S_IWGRP | stat.S_IWOTH) != stat.S_IXUSR).any()
-        set_modes(folders.names, modes, out, threads=1 if needs_order else 0)
+        set_modes(folders.names, modes, out, threads=1 if needs_order else None)
 
 
 def already_exists(path: str) -> StorageError:
