@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -60,6 +61,7 @@ class SourceTable(EntryTable):
         rows["offset"] = offsets
         return replace(self, rows=rows)
 
+    @cached_property
     def digest(self) -> str:
         """What a later run recognises these sources by. Equal digests mean equal bytes at equal offsets."""
         versions = [(remote.version, remote.path.partition("?")[2]) for remote in self.remotes[self.are_remote]]

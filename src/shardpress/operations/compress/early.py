@@ -37,7 +37,7 @@ class Piece(NamedTuple):
 
     def is_made_of(self, sources: SourceTable) -> bool:
         """Whether the plan has the same sources there. It may not, if the scan's starts were out of order."""
-        return sources.within(self.stream).digest() == self.digest
+        return sources.within(self.stream).digest == self.digest
 
 
 class EarlyEncoder:
@@ -87,4 +87,4 @@ class EarlyEncoder:
             encoded = [pipeline.Encoded(table, records.copy()) for table, records in parts]
         self._room -= sum(table.stored_size for table, _ in encoded)
         self._context.notes.devices.add(HOST.label)
-        self.pieces[stream.start] = Piece(stream, sources.digest(), encoded)
+        self.pieces[stream.start] = Piece(stream, sources.digest, encoded)

@@ -120,7 +120,7 @@ class CompressPlan(WritePlan):
         self, destination: Destination, sources: SourceTable, work: str, early: dict[int, Piece], context: JobContext
     ) -> None:
         super().__init__(destination, context)
-        self._work, self._early, options = work, early, destination.options
+        self._work, self._early, self._storage, options = work, early, destination.storage.strict(), destination.options
         order, self._segments, self._lossy = arrange(sources, options.method, options.raw, context)
         sizes, offsets = sources.sizes[order], np.empty_like(order)
         offsets[order] = self._first_offset + starts_of(sizes)
@@ -157,21 +157,23 @@ class CompressPlan(WritePlan):
 
     def _tasks(self) -> Iterator[WriteShard]:
         numbers, end, starts = itertools.count(), self._first_offset, self._sources.offsets[self._filled]
+        rows, sources = slice(0), self._sources[:0]
         for nbytes, recipe in self._segments:
             end += nbytes
             for start in range(end - nbytes, end, self._shard_size):
                 stream = range(start, min(start + self._shard_size, end))
-                after_first, stop = bisect_right(starts.data, start), bisect_left(starts.data, stream.stop)
-                sources = self._sources[self._filled[after_first - 1 : stop]]
+                own = slice(bisect_right(starts.data, start) - 1, bisect_left(starts.data, stream.stop))
+                if own != rows:  # the shards of one large file share their table
+                    rows, sources = own, self._sources[self._filled[own]]
                 yield self._task(next(numbers), stream, sources, recipe, end - nbytes)
 
     def _task(
         self, number: int, stream: range, sources: SourceTable, recipe: Recipe | Auto, segment_start: int = 0
     ) -> WriteShard:
         # Equal digests mean equal bytes, so that attempts and reruns can share a shard.
-        work = [layout.FORMAT_VERSION, identity_of(recipe), stream.start, stream.stop, sources.digest()]
+        work = [layout.FORMAT_VERSION, identity_of(recipe), stream.start, stream.stop, sources.digest]
         digest = hashlib.sha256(dump_json(work)).hexdigest()
-        storage, generation = self._destination.storage.strict(), self._destination.generation
+        storage, generation = self._storage, self._destination.generation
         index_name = layout.index_name(self._first_shard + number, generation, digest)
         early, offset = [], stream.start
         while offset in self._early and self._early[offset].stream.stop <= stream.stop:
@@ -182,4 +184,4 @@ class CompressPlan(WritePlan):
 
 def _digest_of_job(sources: SourceTable, options: CompressOptions) -> str:
     chosen = [options.recipe_identity, options.shard_size, options.attrs, options.entry_attrs, options.append]
-    return hashlib.sha256(dump_json([*chosen, sources.digest()])).hexdigest()
+    return hashlib.sha256(dump_json([*chosen, sources.digest])).hexdigest()
