@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 import shardpress as sp
-from shardpress.cuda.device import HOST
+from shardpress.cuda.device import HOST, Host
 from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Executor
 from shardpress.engine.sizing import Sizing
@@ -164,3 +164,18 @@ def test_a_forked_child_runs_jobs_of_its_own_while_the_parents_lanes_are_busy(tm
         os.wait()
     """
     assert python("-c", program, cwd=tmp_path).stdout == "36\n"
+
+
+def test_a_gpus_threads_serve_the_next_job_and_end_when_none_comes(monkeypatch):
+    executor, both = Executor(Host(), Sizing(2, 1000)), threading.Barrier(2)  # any device but `HOST` is a GPU to it
+
+    def task(lane):
+        both.wait()
+        return threading.current_thread()
+
+    threads = set(executor.run([task] * 2, JobContext("a")))
+    wait_until(lambda: len(executor._sleepers) == 2)
+    monkeypatch.setattr("shardpress.engine.executor.IDLE_SECONDS", 0.01)
+    assert set(executor.run([task] * 2, JobContext("b"))) == threads
+    wait_until(lambda: not any(thread.is_alive() for thread in threads))
+    assert len(set(executor.run([task] * 2, JobContext("c"))) - threads) == 2

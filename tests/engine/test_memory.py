@@ -123,9 +123,9 @@ def test_the_cpus_buffers_are_freed_without_the_garbage_collector(monkeypatch):
 
 
 def test_the_cpu_keeps_no_memory_and_no_thread_after_a_call(monkeypatch, tmp_path):
-    executor = use_executor(monkeypatch, HOST, 4, MIB)
+    executor, earlier = use_executor(monkeypatch, HOST, 4, MIB), set(threading.enumerate())
     dataset = sp.compress(np.arange(100_000), tmp_path / "ds", shard_size="64KiB", device="cpu")
-    wait_until(lambda: not [thread for thread in threading.enumerate() if thread.name == "shardpress-lane"])
+    wait_until(lambda: "shardpress-lane" not in {thread.name for thread in set(threading.enumerate()) - earlier})
     assert not executor.pool.budget.shares
     assert dataset.read("data", 8, 1) == b"\1" and sp.decode(sp.encode(b"abc")).tobytes() == b"abc"
     assert not executor.pool.budget.shares

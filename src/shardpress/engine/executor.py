@@ -11,7 +11,7 @@ from typing import Any
 from shardpress.cuda.device import HOST, Device
 from shardpress.engine.context import JobContext
 from shardpress.engine.lane import Lane
-from shardpress.engine.lane_pool import LanePool
+from shardpress.engine.lane_pool import IDLE_SECONDS, LanePool
 from shardpress.engine.memory import Budget
 from shardpress.engine.progress import DONE, STORED, Tracker
 from shardpress.engine.sizing import SPARE_LANES, Sizing, distant_lanes
@@ -37,11 +37,11 @@ class _Run:
     results: dict[int, Any] = field(default_factory=dict)
     taken: int = 0
     active: int = 0
-    delivered: int = 0
     taking: threading.Lock = field(default_factory=threading.Lock)
     is_stalled: bool = False
     """Whether making a task takes long, as with a silent pipe. The other threads then leave it, for other jobs."""
-    turn: threading.Condition = field(default_factory=threading.Condition)
+    last_delivery: Latch | None = None
+    """Of the last task that was taken. The next one waits for it, if they deliver in order."""
     all_begun: Latch = field(default_factory=Latch)
     ended: Latch = field(default_factory=Latch)
 
@@ -51,9 +51,9 @@ class _Run:
 
 
 class Executor:
-    """It has a thread for each lane while there is work. A free lane goes to the job that has fewest.
+    """It has a thread for each lane while there is work, and on a GPU for a while after.
 
-    A job that has none may take a spare lane, and so starts at once.
+    A free lane goes to the job that has fewest. A job that has none may take a spare lane, and so starts at once.
     """
 
     def __init__(self, device: Device, sizing: Sizing, pinned_budget: Budget | None = None) -> None:
@@ -64,6 +64,7 @@ class Executor:
         self._lock = threading.Lock()
         self._runs: list[_Run] = []
         self._running: Counter[str] = Counter()
+        self._sleepers: list[threading.Lock] = []  # each holds up an idle thread
 
     @contextmanager
     def lane(self, *, on_callers_stream: bool = False) -> Iterator[Lane]:
@@ -127,20 +128,40 @@ class Executor:
         return free if self._running[run.context.job_id] or free > 0 else free + SPARE_LANES
 
     def _start_threads(self, run: _Run) -> None:
-        """Threads begin together, since each start waits for its thread, which would queue behind those at work."""
+        """New threads begin together, since each start waits for its thread, which would queue behind those at work."""
         with self._lock:
             count = int(min(run.lanes_wanted, self._free_lanes(run)))
+            for _ in range(woken := min(max(count, 0), len(self._sleepers))):
+                self._sleepers.pop().release()
         with (gate := threading.Lock()):
-            for number in range(count):
+            for number in range(woken, count):
                 try:
-                    threading.Thread(target=self._work, args=[gate], name="shardpress-lane", daemon=True).start()
+                    threading.Thread(target=self._live, args=[gate], name="shardpress-lane", daemon=True).start()
                 except RuntimeError:
                     if not (number or run.active):  # or else those will do the work
                         raise
 
-    def _work(self, gate: "threading.Lock") -> None:
+    def _live(self, gate: "threading.Lock") -> None:
+        """Work until no job needs this thread. The CPU's threads then end at once, so that none hinders a fork."""
         with gate:
-            run = None
+            pass
+        self._work()
+        while self.device is not HOST and self._sleep():
+            self._work()
+
+    def _sleep(self) -> bool:
+        """Wait for the next job, which would otherwise spend milliseconds on new threads. Return whether one came."""
+        (sleeper := threading.Lock()).acquire()
+        with self._lock:
+            self._sleepers.append(sleeper)
+        sleeper.acquire(timeout=IDLE_SECONDS)
+        with self._lock:
+            if is_unwanted := sleeper in self._sleepers:
+                self._sleepers.remove(sleeper)
+        return not is_unwanted
+
+    def _work(self) -> None:
+        run = None
         while run := self._next_run(run):
             context = run.context
             try:
@@ -176,14 +197,14 @@ class Executor:
                 run.is_stalled = run.taking.locked()
             return False
         with ExitStack() as held:
-            task, number = None, run.taken
+            task, number, earlier, own = None, run.taken, run.last_delivery, Latch() if run.in_order else None
             try:
                 run.context.raise_if_stopped()
                 # Lanes are taken in order, or else later tasks could hold all the memory while they wait for this one.
                 if made := None if run.all_begun.is_set() else next(run.tasks, None):
                     lane, task = held.enter_context(self.pool.borrowed(run.context.job_id)), made
             finally:
-                run.taken += 1
+                run.taken, run.last_delivery = number + 1, own
                 with self._lock:
                     if task is None or run.taken == run.count:
                         run.all_begun.set()
@@ -192,27 +213,24 @@ class Executor:
             if was_stalled:
                 self._start_threads(run)
             if task:
-                self._complete(run, number, task, lane)
+                tracker = run.context.tracker
+                result = retrying(partial(self._attempt, task, lane, tracker))
+                if own:
+                    self._deliver(result, earlier, lane, tracker)
+                    own.set()
+                else:
+                    run.results[number] = result
         return task is not None
 
-    def _complete(self, run: _Run, number: int, task: Task, lane: Lane) -> None:
-        tracker = run.context.tracker
-        result = retrying(partial(self._attempt, task, lane, tracker))
-        if not run.in_order:
-            run.results[number] = result
-            return
-        with run.turn:
-            while run.delivered != number and not tracker.is_stopped:
-                run.turn.wait(WAKE_SECONDS)
+    def _deliver(self, delivery: Callable[[], object], earlier: Latch | None, lane: Lane, tracker: Tracker) -> None:
+        while earlier and not earlier.wait(WAKE_SECONDS):
+            tracker.raise_if_stopped()
         tracker.raise_if_stopped()
-        self._attempt(lambda _: result(), lane, tracker, WRITE)
-        with run.turn:
-            run.delivered += 1
-            run.turn.notify_all()
+        self._attempt(lambda _: delivery(), lane, tracker, WRITE)
 
     def _attempt(self, task: Task, lane: Lane, tracker: Tracker, stage: str = READ) -> Any:
         """Run a task once, and count its progress, which is taken back if it fails."""
-        own: Counter[str] = Counter()
+        own = {DONE: 0, STORED: 0}
 
         def tick(nbytes: int, stored_nbytes: int) -> None:
             own[DONE] += nbytes
