@@ -1,20 +1,25 @@
 """Taking the parts of a file through the lanes, and their content out in order."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import groupby
+
+import numpy as np
 
 from shardpress.codecs.registry import get_codec
-from shardpress.cuda.device import HOST, HostBytes
+from shardpress.cuda.device import HOST, HostBytes, address_of
 from shardpress.engine import pipeline
 from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.context import JobContext
 from shardpress.engine.head_start import HeadStart
 from shardpress.engine.lane import Lane
 from shardpress.engine.passes import Row
-from shardpress.engine.pipeline import MAX_BATCH_CHUNKS, Source
+from shardpress.engine.pipeline import MAX_BATCH_CHUNKS, STORED, Source
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError, UnsupportedError
 from shardpress.formats.single_file.readers.reader import Part, Reader
+from shardpress.native.steps import for_each
 from shardpress.operations.single_file.streams import Write
 from shardpress.sizes import MIB
 from shardpress.storage.files import Buffer
@@ -61,7 +66,7 @@ class Decoding:
         if records and (container := records[0].container):
             chunks = ChunkTable.of_sizes([part.capacity for part in records], [len(part.data) for part in records])
             recipe = Recipe(self._codec, container, container.max_chunk_size)
-            source = Source(partial(_gather, (part.data for part in records)))
+            source = Source(partial(_gather, records, chunks))
             left = len(records)
             for piece, data, found in pipeline.decode(lane, recipe, chunks, source, checksums=False):
                 left -= len(piece)
@@ -97,13 +102,16 @@ class Decoding:
         self.streamed_size += streamed_nbytes
 
 
-def _gather(records: Iterator[memoryview], offset: int, buffer: HostBytes) -> None:
-    """Fill the buffer with the next records. NumPy would let go of the GIL for each, and then queue for it."""
-    gathered, filled = buffer.data, 0
-    while filled < len(gathered):
-        record = next(records)
-        gathered[filled : filled + len(record)] = record
-        filled += len(record)
+def _gather(records: list[Part], chunks: ChunkTable, offset: int, buffer: HostBytes) -> None:
+    """Fill the buffer with the records from that offset. It does so without the GIL, which the reader needs."""
+    bounds = chunks.bounds[STORED]
+    rows, sources = slice(bisect_left(bounds.data, offset), bisect_left(bounds.data, offset + buffer.size)), []
+    for _, group in groupby(records[rows], lambda part: id(part.data.obj)):  # by the cursor's buffers
+        parts = list(group)
+        origin = address_of(np.frombuffer(parts[0].data, np.uint8)) - parts[0].at
+        sources += [origin + part.at for part in parts]
+    targets = bounds[rows] + (address_of(buffer) - offset)
+    for_each("copy_chunk", len(sources), targets, np.array(sources, np.int64), chunks.columns[STORED, rows])
 
 
 def _until_failure(parts: Iterator[Part]) -> Iterator[Part]:

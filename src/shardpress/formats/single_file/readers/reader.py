@@ -25,6 +25,7 @@ Finish = Callable[["Part", memoryview | None], Iterable[Buffer]]
 class Part(NamedTuple):
     at: int
     data: memoryview
+    """The file's bytes from `at` on, in a buffer of the cursor's."""
     finish: Finish
     container: Container | None = None
     """The container that it is a record of, if it is independent."""
