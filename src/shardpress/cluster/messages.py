@@ -1,8 +1,9 @@
 """What clients, the scheduler and workers tell each other. Like Dask's own messages, they are trusted pickles."""
 
 import inspect
+import io
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar
 
@@ -12,6 +13,7 @@ from shardpress.cluster import NAME
 from shardpress.cluster.identity import SOURCE_DIGEST
 from shardpress.cluster.shared_files import SharedFiles
 from shardpress.engine.context import Notes
+from shardpress.engine.executor import Task
 from shardpress.engine.progress import Counts
 from shardpress.errors import ShardpressError
 from shardpress.jobs.plan import Plan, Planner
@@ -39,6 +41,29 @@ class Payload(Generic[T]):
     def open(self) -> T:
         value: T = pickle.loads(cramjam.snappy.decompress_raw(self.data))
         return value
+
+
+class PackedTasks:
+    """Tasks that are pickled in a row. What they share is pickled once, and each is unpickled when a lane is free."""
+
+    def __init__(self, tasks: Iterable[Task], most_nbytes: int) -> None:
+        """Take the tasks, or stop early once they come to `most_nbytes`."""
+        self._pickles, self.nbytes = list[bytes](), 0
+        pickler = pickle.Pickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
+        for task in tasks:
+            file.truncate(file.seek(0))
+            pickler.dump(task)
+            self._pickles.append(bytes(cramjam.snappy.compress_raw(file.getvalue())))
+            self.nbytes += len(self._pickles[-1])
+            if self.nbytes >= most_nbytes:
+                break
+
+    def __len__(self) -> int:
+        return len(self._pickles)
+
+    def __iter__(self) -> Iterator[Task]:
+        unpickler = pickle.Unpickler(io.BytesIO(b"".join(map(cramjam.snappy.decompress_raw, self._pickles))))
+        return (unpickler.load() for _ in self._pickles)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from shardpress.cluster.messages import Payload, Reply
+from shardpress.cluster.messages import PackedTasks, Payload, Reply
 from shardpress.cluster.scheduler.job_state import JobState
 from shardpress.cluster.scheduler.pool_worker import CrashCount, PoolWorker, WorkerLostError
 from shardpress.cluster.threads import in_thread
@@ -24,6 +24,7 @@ from shardpress.sizes import MIB
 BUNDLES_PER_WORKER = 3
 MAX_TASKS_PER_LANE = 4  # in a bundle
 PAUSE_SECONDS_PER_WORKER = 0.0002  # a round looks at every worker, so with many it waits for more replies
+FIRST_ROUND_SECONDS = 0.005  # in which the first bundles get to the workers, before more are packed
 MAX_ROUND_NBYTES = 4 * MIB  # of tasks that are packed before any is sent; Dask warns of larger graphs
 
 _bundle_numbers = itertools.count()
@@ -31,7 +32,7 @@ _bundle_numbers = itertools.count()
 
 @dataclass
 class _Bundle:
-    tasks: Payload[list[Payload[Task]]]
+    tasks: Payload[PackedTasks]
     crashes: CrashCount = field(default_factory=CrashCount)
 
 
@@ -50,7 +51,10 @@ class Dispatch:
         self._left, self._tasks = await in_thread(plan.tasks, lanes)
         try:
             while self.has_backlog or self._in_flight:
-                if not await self._deal(job.pool.usable(job.device) if self._in_flight else await job.workers()):
+                if not self._in_flight:
+                    await self._deal(await job.workers(), depth=1)
+                    await asyncio.sleep(FIRST_ROUND_SECONDS if self.has_backlog else 0)
+                elif not await self._deal(job.pool.usable(job.device), BUNDLES_PER_WORKER):
                     await job.pool.changed(*self._in_flight)
                 if self.has_backlog and any(task.done() for task in self._in_flight):
                     await asyncio.sleep(len(job.pool.workers) * PAUSE_SECONDS_PER_WORKER)
@@ -74,15 +78,16 @@ class Dispatch:
             if not task.done():
                 yield worker.heartbeat.get("bundles", {}).get(str(number), {})
 
-    async def _deal(self, workers: list[PoolWorker]) -> bool:
-        """Send bundles to the workers that have room for them, and return whether any was sent."""
-        openings = list(self._openings(workers)) if self.has_backlog else []
+    async def _deal(self, workers: list[PoolWorker], depth: int) -> bool:
+        """Send bundles to the workers that hold fewer than `depth`, and return whether any was sent."""
+        openings = list(self._openings(workers, depth)) if self.has_backlog else []
         bundles = [self._to_retry.popleft() for _ in openings[: len(self._to_retry)]]
         if self._left and (rest := openings[len(bundles) :]):
             device = self._job.device
             per_lane = self._left / sum(worker.lanes(device) or 1 for worker in workers)
             # Long bundles spare the scheduler, but towards the end short ones keep the workers level.
-            per_lane = min(per_lane, max(per_lane // (BUNDLES_PER_WORKER + 1), 1), MAX_TASKS_PER_LANE)
+            rounds = 1 if len(workers) == 1 and self._in_flight else BUNDLES_PER_WORKER + 1
+            per_lane = min(per_lane, max(per_lane // rounds, 1), MAX_TASKS_PER_LANE)
             lengths = [max(math.ceil(per_lane * worker.lanes(device)), 1) for worker in rest]
             bundles += await in_thread(self._pack, lengths)
         for worker, bundle in zip(openings, bundles, strict=False):
@@ -90,7 +95,7 @@ class Dispatch:
             self._in_flight[asyncio.ensure_future(self._run_bundle(bundle, worker, number))] = worker, number
         return bool(bundles)
 
-    def _openings(self, workers: list[PoolWorker]) -> Iterator[PoolWorker]:
+    def _openings(self, workers: list[PoolWorker], depth: int) -> Iterator[PoolWorker]:
         """Yield a worker for each bundle that there is room for, in rounds and GPUs first.
 
         Beside GPUs a CPU worker gets no bundle in advance, or the job would wait for it.
@@ -98,20 +103,17 @@ class Dispatch:
         device, held = self._job.device, Counter(worker for worker, _ in self._in_flight.values())
         on_gpus = [worker for worker in workers if worker.uses_gpu(device)]
         on_cpus = [worker for worker in workers if not worker.uses_gpu(device)]
-        for depth in range(BUNDLES_PER_WORKER):
-            takers = (on_gpus or on_cpus) if depth else on_gpus + on_cpus
-            yield from (worker for worker in takers if held[worker] <= depth)
+        for ahead in range(depth):
+            takers = (on_gpus or on_cpus) if ahead else on_gpus + on_cpus
+            yield from (worker for worker in takers if held[worker] <= ahead)
 
     def _pack(self, lengths: list[int]) -> list[_Bundle]:
         bundles, room = [], MAX_ROUND_NBYTES
         for length in lengths:
-            packed: list[Payload[Task]] = []
-            while self._left and room > 0 and len(packed) < length:
-                packed.append(Payload.of(next(self._tasks)))
-                self._left -= 1
-                room -= len(packed[-1].data)
-            if packed:
+            if self._left and room > 0:
+                packed = PackedTasks(itertools.islice(self._tasks, length), room)
                 bundles.append(_Bundle(Payload.of(packed)))
+                self._left, room = self._left - len(packed), room - packed.nbytes
         return bundles
 
     async def _run_bundle(self, bundle: _Bundle, worker: PoolWorker, number: int) -> None:

@@ -13,7 +13,7 @@ import distributed
 from distributed import Worker, WorkerPlugin
 
 from shardpress.cluster import NAME, dask_internals
-from shardpress.cluster.messages import HANDLER, Payload, Profile, Reply, answer
+from shardpress.cluster.messages import HANDLER, PackedTasks, Payload, Profile, Reply, answer
 from shardpress.cluster.shared_files import file_system_view
 from shardpress.cluster.threads import in_thread
 from shardpress.cluster.worker.steps import Step
@@ -21,7 +21,6 @@ from shardpress.cuda.discovery import gpu_is_present
 from shardpress.display import one_line
 from shardpress.engine.context import JobContext, Notes
 from shardpress.engine.devices import EXECUTORS
-from shardpress.engine.executor import Task
 from shardpress.engine.progress import Counts, add_counts
 from shardpress.engine.sizing import cores_per_gpu, gpu_lanes
 from shardpress.errors import CancelledError, ClusterError, ShardpressError
@@ -126,7 +125,7 @@ async def register(dask_worker: Worker) -> Profile:
     return Profile(file_system_view(), dask_internals.thread_count(dask_worker), lanes)
 
 
-def run_bundle(number: int, tasks: Payload[list[Payload[Task]]], job_id: str, device: str) -> None:
+def run_bundle(number: int, tasks: Payload[PackedTasks], job_id: str, device: str) -> None:
     """The Dask task for a bundle. It sends its reply to the scheduler's plugin, and leaves Dask no result."""
     plugin = _own_plugin()
     distributed.secede()  # the lanes decide what runs next
@@ -134,8 +133,8 @@ def run_bundle(number: int, tasks: Payload[list[Payload[Task]]], job_id: str, de
     dask_internals.send_to_scheduler(distributed.get_worker(), NAME, Payload.of((number, reply)).data)
 
 
-def _run_tasks(tasks: list[Payload[Task]], device: str, context: JobContext) -> Payload[list[Any]]:
-    return Payload.of(EXECUTORS.for_job(context, device).run([task.open() for task in tasks], context))
+def _run_tasks(tasks: PackedTasks, device: str, context: JobContext) -> Payload[list[Any]]:
+    return Payload.of(EXECUTORS.for_job(context, device).run(tasks, context))
 
 
 def run_part(maker: Payload[GroupMaker], job_id: str, device: str, part: object, *blocks: object) -> Payload[Reply]:
