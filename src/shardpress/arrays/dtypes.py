@@ -66,3 +66,7 @@ def _ml_dtype(name: str, stand_in: np.dtype[Any]) -> np.dtype[Any]:
         return stand_in
     require(dtype.itemsize == stand_in.itemsize, "its two dtypes contradict each other")
     return dtype
+
+
+def holds_strings(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "SU"

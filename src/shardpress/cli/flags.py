@@ -74,7 +74,7 @@ COMPRESS = [
     value("--relative-error", "R", "Lossy: let each float move by at most R times itself.", type=float),
     value("--fill-value", "V", "A value that a lossy job keeps exactly.", type=float),
     switch("--raw", "The files hold nothing but --dtype, so a bound may apply to every byte."),
-    value("--chunk-size", "SIZE", "The unit of random access. [default: 64KiB; 65280 for gzip]"),
+    value("--chunk-size", "SIZE", "The unit of random access. [default: 4MiB for zstd in a dataset; else 64KiB]"),
     value("--shard-size", "SIZE", "Input bytes in a shard. [default: 4MiB to 1GiB]"),
     *SELECTION,
     value("--from-command", "CMD", "In place of SRC: store this shell command's output, unless it fails."),
@@ -112,7 +112,7 @@ CAT = [
 ANALYZE = [
     value("sources", "SRC", "Files, folders, quoted globs and URLs.", nargs="+"),
     value("--dtype", "TYPE", "The items, such as float32. [default: a .npy header's, or a guess]"),
-    value("--chunk-size", "SIZE", "As for compress. [default: 64KiB]"),
+    value("--chunk-size", "SIZE", "As for compress."),
     STORAGE_OPTION,
     DEVICE,
     JSON,

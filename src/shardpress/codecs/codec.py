@@ -49,6 +49,11 @@ class Codec(ABC):
     def lossy(self) -> bool:
         return False
 
+    @property
+    def _long_chunk_size(self) -> int:
+        """The default chunk size for a dataset's files, if the codec gains by a long window. Otherwise it is 0."""
+        return 0
+
     @abstractmethod
     def max_encoded_size(self, size: int) -> int:
         """The slot that a chunk of `size` bytes needs."""

@@ -95,7 +95,7 @@ class Method:
 
     def warn_of_unused_dtype(self) -> None:
         if self.dtype and not self.uses_items:
-            warn(f"{self.name} works on bytes, so the dtype has no effect; add --filter, or use --codec auto")
+            warn(f"{self.name} works on bytes, so the dtype has no effect on it; add --filter, or use --codec auto")
 
     def dtype_of(self, own: np.dtype[Any], whose: str) -> str | None:
         """Name the type of an array's items. The user's dtype must agree, but may be one that NumPy lacks."""

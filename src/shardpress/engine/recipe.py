@@ -107,6 +107,11 @@ class Recipe:
             return replace(self, codec=replace(self.codec, dtype=dtype, phase=phase))._with_whole_items()
         return self
 
+    def lengthened(self, most_nbytes: int) -> Self:
+        """The same recipe with the codec's long chunks, unless it is for numbers. They hardly gain by a long window."""
+        nbytes = min(self.codec._long_chunk_size, most_nbytes)
+        return self if self.uses_items or nbytes <= self.chunk_size else replace(self, chunk_size=nbytes)
+
     @cached_property
     def slot_size(self) -> int:
         return slot_size(self.codec, self.chunk_size, self.container.trailer_nbytes)

@@ -35,6 +35,10 @@ def crc32(chunks: Batch, out: Array) -> None:
         out[:] = np.where(are_inside, checksums, NO_CHECKSUM)
 
 
+def crc32_on_cpu(data: HostBytes) -> int:
+    return int(for_each("checksum_chunk", 1, np.array([address_of(data)]), np.array([data.size]))[0])
+
+
 def crc32c_on_cpu(data: HostBytes) -> int:
     import google_crc32c  # it comes with zarr, for which alone this is needed
 

@@ -28,6 +28,11 @@ class Zstd(LzCodec):
     _decode_kernel = Kernel(Path(__file__).with_name("decode.cu"), "zstd_decode", threads=128, items_per_block=4)
     _blocks: ClassVar = {"encode": BlockPerChunk(512, 4), "decode": BlockPerChunk(64, 8)}
 
+    @property
+    def _long_chunk_size(self) -> int:
+        """Twice the window of `zstd -3` to `zstd -8`, or of `zstd -9`, comes within 2% of what those make of a file."""
+        return (8 if self.level == 9 else 4) << 20
+
     def max_encoded_size(self, size: int) -> int:
         return size + size // 256 + 64
 

@@ -9,13 +9,15 @@ import zstandard
 
 from shardpress.codecs.batch import Batch, Output, Status
 from shardpress.codecs.zstd import Zstd
-from shardpress.codecs.zstd.frames import WINDOW_AT, Frame, frames_of
+from shardpress.codecs.zstd.frames import WINDOW_AT, Frame, first_frame, frames_of
 from shardpress.cuda.device import HostBytes, address_of
 from shardpress.errors import DamageError
 from shardpress.native.steps import Numbers, for_each
 from shardpress.sizes import MIB
+from shardpress.untrusted import require
 
 MOST_NBYTES = 32 * MIB
+LONG_CHUNK_NBYTES = MIB // 2  # from here on, a turn at the GIL for each chunk costs less than a copy of it
 SMALLEST_WINDOW_LOG = 10
 BLOCK_LOG = 17
 BATCH_FEATURES = {"multi_compress_to_buffer", "multi_decompress_to_buffer"}
@@ -49,7 +51,7 @@ def encode_together(codec: Zstd, chunks: Batch, out: Output) -> bool:
 
 def decode_together(codec: Zstd, chunks: Batch, out: Output) -> bool:
     """Decode a batch likewise, if each chunk is one valid frame that declares its size."""
-    if not chunks._are_inside(chunks.sizes).all():
+    if len(chunks) < 2 or not chunks._are_inside(chunks.sizes).all():
         return False
     sizes = for_each("measure_zstd_frame", len(chunks), chunks._addresses(), chunks.sizes)
     if not (_is_ordinary(chunks, out, sizes) and (sizes <= np.minimum(out.capacities, codec.max_chunk_size)).all()):
@@ -64,11 +66,12 @@ def decode_together(codec: Zstd, chunks: Batch, out: Output) -> bool:
 
 
 def _is_ordinary(chunks: Batch, out: Output, decoded_sizes: Numbers) -> bool:
-    """Whether it has several chunks, none of them empty or out of bounds, and is small enough to be held twice."""
+    """Whether it has several short chunks, none empty or out of bounds, and is small enough to be held twice."""
     if not BATCH_FEATURES.issubset(zstandard.backend_features):  # as in builds on the system's libzstd, or on CFFI
         return False
-    are_inside = chunks._are_inside(chunks.sizes) & out._are_inside(out.capacities)
-    return len(chunks) > 1 and bool((are_inside & (decoded_sizes > 0)).all() and decoded_sizes.sum() <= MOST_NBYTES)
+    if len(chunks) < 2 or decoded_sizes.sum() > min(MOST_NBYTES, len(chunks) * LONG_CHUNK_NBYTES):
+        return False
+    return bool((chunks._are_inside(chunks.sizes) & out._are_inside(out.capacities) & (decoded_sizes > 0)).all())
 
 
 def _segments_of(chunks: Batch) -> zstandard.BufferWithSegments:
@@ -87,7 +90,7 @@ def _place(results: Any, out: Output) -> None:
 
 def encode(codec: Zstd, chunk: HostBytes, slot: HostBytes) -> int:
     frame = _compressor_for(codec).compress(chunk.data)
-    slot.data[: len(frame)] = frame
+    slot[: len(frame)] = np.frombuffer(frame, np.uint8)  # NumPy lets go of the GIL for it
     return len(frame)
 
 
@@ -97,29 +100,28 @@ def decode(chunk: HostBytes, slot: HostBytes) -> int | Status:
         for frame in frames_of(chunk.data):
             if frame.header.dictionary_id:
                 return Status.NEEDS_DICTIONARY
-            content = _content_of(frame, slot.size - written)
-            if content is None:
+            if (nbytes := _decode_frame(frame, slot[written:])) is None:
                 return Status.CORRUPT
-            slot.data[written : written + len(content)] = content
-            written += len(content)
+            written += nbytes
     except (DamageError, zstandard.ZstdError):
         return Status.CORRUPT
     return written
 
 
-def _content_of(frame: Frame, room: int) -> bytes | None:
-    """None if there is more than `room`, which also bounds what libzstd allocates."""
-    decompressor, content_size = _contexts.decompressor, frame.header.content_size
-    if content_size is None:
-        content = decompressor.decompress(_with_window_for(frame, room), max_output_size=room + 1)
-    elif content_size == 0:
-        # `decompress` would take the header's word for it.
-        return None if decompressor.stream_reader(frame.data).read(1) else b""
-    elif content_size <= room:
-        content = decompressor.decompress(frame.data)
-    else:
+def _decode_frame(frame: Frame, slot: HostBytes) -> int | None:
+    """Return the content's size, or None if that is over the slot's, which also bounds what libzstd allocates."""
+    decompressor, nbytes = _contexts.decompressor, frame.header.content_size
+    if nbytes is None:
+        content = decompressor.decompress(_with_window_for(frame, slot.size), max_output_size=slot.size + 1)
+        if len(content) > slot.size:
+            return None
+        slot.data[: len(content)] = content
+        return len(content)
+    if nbytes > slot.size:
         return None
-    return content if len(content) <= room else None
+    # Given a whole frame and room for its content, libzstd decodes straight into that room.
+    reader = decompressor.stream_reader(frame.data)
+    return nbytes if (not nbytes or reader.readinto(slot[:nbytes]) == nbytes) and not reader.read(1) else None
 
 
 def _with_window_for(frame: Frame, room: int) -> bytearray:
@@ -127,3 +129,21 @@ def _with_window_for(frame: Frame, room: int) -> bytearray:
     data = bytearray(frame.data)
     data[WINDOW_AT] = min(data[WINDOW_AT], (max(room.bit_length(), BLOCK_LOG) - SMALLEST_WINDOW_LOG) << 3)
     return data
+
+
+class FrameReader:
+    """Decodes a record of one frame in steps, each of which takes only the blocks that it needs."""
+
+    def __init__(self, record: HostBytes, nbytes: int) -> None:
+        """The frame must declare `nbytes` of content, which bounds what libzstd allocates."""
+        frame = first_frame(record.data)
+        require(
+            (len(frame.data), frame.header.content_size) == (record.size, nbytes), "it is no single frame"
+        )
+        self._reader = zstandard.ZstdDecompressor().stream_reader(frame.data)
+
+    def fill(self, buffer: HostBytes) -> None:
+        try:
+            require(self._reader.readinto(buffer) == buffer.size, "a zstd frame ends early")
+        except zstandard.ZstdError as error:
+            raise DamageError(str(error)) from None

@@ -6,6 +6,7 @@ from typing import Any, Self
 from shardpress.codecs.numeric.item_types import ITEM_TYPES, checked_dtype
 from shardpress.codecs.registry import CONTAINERS, structured_codecs
 from shardpress.engine.auto import candidates
+from shardpress.engine.auto.long_chunks import best_in_long_chunks
 from shardpress.engine.auto.race import Winner, race
 from shardpress.engine.auto.sampling import segments
 from shardpress.engine.auto.screening import WIDEST, Items, Screen
@@ -19,7 +20,7 @@ from shardpress.sizes import KIB, MIB, parse_size
 AUTO = "auto"
 PREFERENCES = tuple(candidates.PREFERENCES)
 DEFAULT_PREFERENCE = "balanced"
-RULES_VERSION = 2  # raised when the same input may get another recipe
+RULES_VERSION = 3  # raised when the same input may get another recipe
 
 SEGMENTS, LARGE_SHARD_SEGMENTS = 16, 32
 LARGE_SHARD_NBYTES = 256 * MIB
@@ -40,6 +41,8 @@ class Auto:
     """How many bytes of the shard come before its first whole item."""
     is_phase_known: bool = False
     """Whether `phase` is certain. If not, a header that nobody declared may have shifted the items."""
+    longest_chunk: int = 0
+    """Up to this size, data that is not numbers gets its codec's long chunks in place of `chunk_size`."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.prefer, str) or self.prefer not in PREFERENCES:
@@ -58,17 +61,24 @@ class Auto:
     def with_items(self, dtype: object, phase: int = 0) -> Self:
         return replace(self, dtype=dtype, phase=phase)
 
+    def lengthened(self, most_nbytes: int) -> Self:
+        return self if self.dtype else replace(self, longest_chunk=most_nbytes)
+
     def choose(self, lane: Lane, nbytes: int, source: Source) -> Recipe:
         """The lossless recipe for `nbytes` bytes.
 
         The lane must be active. What its buffers hold is overwritten.
         """
-        if nbytes:
-            trials = self._sample(lane, nbytes, source)
-            winner = self._best(trials, in_heats=not lane.device.runs_kernels)
-            if winner.nbytes <= trials.nbytes * (1 - candidates.PREFERENCES[self.prefer].least_saving):
-                return winner.recipe
-        return candidates.for_storing(self.chunk_size)
+        preference, recipe = candidates.PREFERENCES[self.prefer], candidates.for_storing(self.chunk_size)
+        if not nbytes:
+            return recipe
+        trials = self._sample(lane, nbytes, source)
+        winner = self._best(trials, in_heats=not lane.device.runs_kernels)
+        if winner.nbytes <= trials.nbytes * (1 - preference.least_saving):
+            recipe = winner.recipe
+        if not self.longest_chunk:
+            return recipe
+        return best_in_long_chunks(lane, nbytes, source, recipe, preference, self.longest_chunk)
 
     def _sample(self, lane: Lane, nbytes: int, source: Source) -> Trials:
         """Read the shard's sample. Its pieces hold whole items, so that all have the shard's phase."""

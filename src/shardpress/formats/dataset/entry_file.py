@@ -6,18 +6,18 @@ import operator
 from functools import partial
 
 from shardpress.formats.dataset.entries import Entry
-from shardpress.formats.dataset.reader import DatasetReader
+from shardpress.formats.dataset.reader import DatasetReader, Tail
 from shardpress.retry import retrying
 
 
 class EntryFile(io.BufferedIOBase):
-    """A seekable, read-only file. It keeps the last chunk that it decoded, and never reads ahead of that."""
+    """A seekable, read-only file. It keeps the last bytes that it decoded, and never reads ahead of their chunk."""
 
     def __init__(self, reader: DatasetReader, entry: Entry) -> None:
         self.name, self.mode = entry.name, "rb"
         self._reader, self._entry = reader, entry
         self._position = 0
-        self._kept_start, self._kept = 0, b""
+        self._kept = Tail()
 
     def readable(self) -> bool:
         return True
@@ -39,6 +39,10 @@ class EntryFile(io.BufferedIOBase):
             raise ValueError("I/O operation on closed file")
         return self._position
 
+    def close(self) -> None:
+        self._kept = Tail()
+        super().close()
+
     def read(self, size: int | None = -1) -> bytes:
         start = self.tell()
         end = self._entry.size if size is None or size < 0 else min(start + size, self._entry.size)
@@ -55,8 +59,8 @@ class EntryFile(io.BufferedIOBase):
         """Read a line a chunk at a time, since the inherited method goes byte by byte."""
         line = bytearray()
         while not line.endswith(b"\n") and (ready := self._ready(-1 if size is None else size - len(line))):
-            start = self._position - self._kept_start
-            line_end = self._kept.find(b"\n", start, start + ready) + 1
+            start = self._position - self._kept.start
+            line_end = self._kept.data.find(b"\n", start, start + ready) + 1
             line += self.read(line_end - start if line_end else ready)
         return bytes(line)
 
@@ -64,19 +68,19 @@ class EntryFile(io.BufferedIOBase):
         """Append a range to `data`. It grows only by what really decodes, whatever size the manifest claims."""
         gathered = io.BytesIO()
         gathered.write(data)
-        self._kept_start, self._kept = self._reader.read(self._entry, wanted, gathered.write)
+        self._kept = self._reader.read(self._entry, wanted, gathered.write)
         return gathered.getvalue()
 
     def _ready(self, size: int | None) -> int:
-        """Keep the chunk at the position, and return how many of `size` bytes it can give."""
+        """Keep the bytes at the position, and return how many of `size` they can give."""
         position = self.tell()
         if size == 0 or not self.read(1):
             return 0
         self._position = position
-        nbytes = min(self._kept_start + len(self._kept), self._entry.size) - position
+        nbytes = min(self._kept.start + len(self._kept.data), self._entry.size) - position
         return nbytes if size is None or size < 0 else min(size, nbytes)
 
     def _from_kept(self, end: int) -> bytes:
-        if not self._kept_start <= self._position < end:
+        if not self._kept.start <= self._position < end:
             return b""
-        return self._kept[self._position - self._kept_start : end - self._kept_start]
+        return self._kept.data[self._position - self._kept.start : end - self._kept.start]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from shardpress.cuda.device import HOST, Array, Device
 from shardpress.engine.devices import EXECUTORS
@@ -10,15 +10,37 @@ from shardpress.engine.lane import Lane
 from shardpress.errors import DamageError, EntryNotFoundError, ReplacedError, UsageError
 from shardpress.formats.dataset.entries import Entry
 from shardpress.formats.dataset.index import Index
+from shardpress.formats.dataset.long_chunks import KEPT_CHUNKS, MAX_SHORT_CHUNK_NBYTES, LongChunk
 from shardpress.formats.dataset.manifest import Manifest
-from shardpress.formats.dataset.shard_reader import ShardReader
+from shardpress.formats.dataset.shard_reader import ShardReader, touched_chunks
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
 from shardpress.retry import retrying, warn
+from shardpress.sizes import KIB, round_up
 
 T = TypeVar("T")
 
 KEPT_INDEXES = 64
+STEP_NBYTES = 64 * KIB  # a long chunk is decoded up to a multiple of this, so that tiny reads share the work
+
+
+class Part(NamedTuple):
+    """Decoded bytes, which may reach beyond those that were wanted."""
+
+    start: int
+    data: Array
+    chunk_size: int
+    kept: LongChunk | None = None
+    """Their chunk, if it is kept. It stays so while anything refers to it."""
+
+
+class Tail(NamedTuple):
+    """The last bytes that a read decoded."""
+
+    start: int = 0
+    """Their offset in the entry, which may be negative."""
+    data: bytes = b""
+    kept: LongChunk | None = None
 
 
 class DatasetReader:
@@ -27,6 +49,7 @@ class DatasetReader:
         self.manifest = retrying(lambda: Manifest(storage))
         """It moves on to a newer root only when it must, because an append has deleted the old pages."""
         self._indexes: dict[str, Index] = {}
+        self._owner = object()  # of kept chunks, so that a dataset that is opened again is read again
 
     @property
     def device_choice(self) -> str:
@@ -64,14 +87,14 @@ class DatasetReader:
 
     def read_shard(
         self, lane: Lane, shard: Shard, wanted: list[range], to: Device, name_at: Callable[[int], str]
-    ) -> Iterator[tuple[int, Array, int]]:
-        """Yield the chunks under the wanted ranges: their offset in the stream, their bytes, and the chunk size.
+    ) -> Iterator[Part]:
+        """Yield the bytes under the wanted ranges, with their offsets in the stream.
 
         At the first damage it raises. `name_at` tells it what lies at an offset in the stream.
         """
         reader = ShardReader(self.manifest.storage, shard, self._indexes.get(shard.index_file))
-        for start, data in reader.read(lane, wanted, to=to, skips_damage=False):
-            yield start, data, reader.recipe.chunk_size
+        if index := reader.find_index(lane):
+            yield from self._parts(lane, reader, index, shard, wanted, to)
         if reader.rebuilt_index:
             warn(f"in {self.location!r}, {reader.faults[0]}; using its shard; run repair")
         if len(self._indexes) >= KEPT_INDEXES:
@@ -82,24 +105,59 @@ class DatasetReader:
             self.look_up(Manifest.raise_if_replaced)
             raise DamageError(f"cannot read {name_at(max(fault.lost[0].start, wanted[0].start))}: {fault}")
 
-    def read(self, entry: Entry, wanted: range, sink: Callable[[memoryview], object]) -> tuple[int, bytes]:
-        """Give `sink` that range of the entry, in order.
-
-        Returns the last chunk that was decoded, and its offset in the entry, which may be negative.
-        """
+    def read(self, entry: Entry, wanted: range, sink: Callable[[memoryview], object]) -> Tail:
+        """Give `sink` that range of the entry, in order."""
 
         def name_at(offset: int) -> str:
             return f"{entry.name!r} at byte {offset - entry.offset}"
 
         position, end = entry.offset + wanted.start, entry.offset + wanted.stop
-        last = (0, b"")
+        tail = Tail()
         with EXECUTORS.get(self.device_choice).lane() as lane:
             while position < end:
                 shard = self.shard_at(position)
                 part = range(position, min(end, shard.end))
-                for start, data, chunk_size in self.read_shard(lane, shard, [part], HOST, name_at):
+                for start, data, chunk_size, kept in self.read_shard(lane, shard, [part], HOST, name_at):
                     sink(data.data[max(position - start, 0) : end - start])
                     if start + len(data) >= end:
-                        last = (start + max(len(data) - chunk_size, 0) - entry.offset, data[-chunk_size:].tobytes())
+                        last = data[-(STEP_NBYTES if kept else chunk_size) :]
+                        tail = Tail(start + len(data) - len(last) - entry.offset, last.tobytes(), kept)
                 position = part.stop
-        return last
+        return tail
+
+    def _parts(
+        self, lane: Lane, reader: ShardReader, index: Index, shard: Shard, wanted: list[range], to: Device
+    ) -> Iterator[Part]:
+        """Stop at the first damage. Long chunks at the two ends are kept, unless all of their bytes are wanted."""
+        chunk_size, start, stop = index.recipe.chunk_size, wanted[0].start, wanted[-1].stop
+        stretches: list[tuple[range, int | None]] = [(range(start, stop), None)]
+        if to is HOST and chunk_size > MAX_SHORT_CHUNK_NBYTES:
+            stretches = _cut_at_chunks(index, shard, range(start, stop))
+        for stretch, number in stretches:
+            if number is None:
+                own = [range(max(part.start, stretch.start), min(part.stop, stretch.stop)) for part in wanted]
+                for at, data in reader.read(lane, own, to=to, skips_damage=False):
+                    yield Part(at, data, chunk_size)
+            else:
+                kept = KEPT_CHUNKS.get((self._owner, shard.index_sha256), stretch)
+                first = max(start - stretch.start, 0) // STEP_NBYTES * STEP_NBYTES
+                nbytes = min(round_up(stop - stretch.start, STEP_NBYTES), len(stretch))
+                with lane.uncounted():
+                    data = kept.start(nbytes, reader, number, lane)[first:nbytes]
+                lane.tick(data.size, 0)
+                if data.size:
+                    yield Part(stretch.start + first, data, chunk_size, kept)
+            if any(fault.lost for fault in reader.faults):
+                return
+
+
+def _cut_at_chunks(index: Index, shard: Shard, span: range) -> list[tuple[range, int | None]]:
+    """Return each chunk that `span` has only a part of, with its number, and without one the whole chunks between."""
+    [run] = touched_chunks(index.chunks, shard.offset, [span])
+    first, last = (shard.stream[slice(*index.chunks.bounds[0, at : at + 2].tolist())] for at in (run[0], run[-1]))
+    if len(run) == 1:
+        return [(first, None if span == first else run[0])]
+    head = [(first, run[0])] if span.start > first.start else []
+    tail = [(last, run[-1])] if span.stop < last.stop else []
+    between = range(first.stop if head else span.start, last.start if tail else span.stop)
+    return [*head, *([(between, None)] if between else []), *tail]

@@ -4,10 +4,12 @@ import bisect
 import itertools
 from collections.abc import Iterator, Sequence
 
-from shardpress.cuda.device import HOST, Array, Device
+from shardpress.codecs.primitives.crc32 import crc32_on_cpu
+from shardpress.cuda.device import HOST, Array, Device, HostBytes
 from shardpress.engine import pipeline
 from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.lane import Lane
+from shardpress.engine.passes import Row
 from shardpress.engine.pipeline import Source
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError
@@ -17,6 +19,7 @@ from shardpress.formats.dataset.index_rebuilding import rebuild_index
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
 from shardpress.storage.files import StoredFile
+from shardpress.untrusted import require
 
 
 class ShardReader:
@@ -31,9 +34,31 @@ class ShardReader:
 
     @property
     def recipe(self) -> Recipe:
-        """The shard's recipe, which is known once `read` has given some bytes."""
+        """The shard's recipe, which is known once its index is."""
         assert self.index
         return self.index.recipe
+
+    def find_index(self, lane: Lane) -> Index | None:
+        try:
+            self.index = self.index or self._read_index(lane)
+        except DamageError as error:
+            self.faults.append(Fault(self._shard.index_file, str(error), [self._shard.stream]))
+        return self.index
+
+    def record(self, number: int) -> HostBytes:
+        """Read a chunk's record, for a caller that decodes it. Unlike `read`, it raises if that fails its checksum."""
+        assert self.index
+        [span] = _stored_spans(self.index, [range(number, number + 1)])
+        with self._storage.open(self._shard.file) as opened, opened.expecting([span]) as file:
+            file.fill_at(span.start, record := HOST.empty(len(span)))
+        require(
+            crc32_on_cpu(record) == self.index.chunks.columns[Row.STORED_CHECKSUMS, number], "it fails its checksum"
+        )
+        return record
+
+    def checksum(self, number: int) -> int:
+        assert self.index
+        return int(self.index.chunks.columns[Row.CHECKSUMS, number])
 
     def check(self, lane: Lane) -> list[Fault]:
         for _ in self.read(lane, [self._shard.stream], to=None):
@@ -44,12 +69,12 @@ class ShardReader:
         self, lane: Lane, wanted: Sequence[range], *, to: Device | None = HOST, skips_damage: bool = True
     ) -> Iterator[tuple[int, Array]]:
         """Yield the valid chunks that touch the wanted ranges, in order, as stream offsets and bytes at `to`."""
-        shard, file_name = self._shard, self._shard.index_file
-        lost: list[ChunkTable] = []
+        if not (index := self.find_index(lane)):
+            return
+        shard, lost = self._shard, list[ChunkTable]()
+        runs = touched_chunks(index.chunks, shard.offset, wanted)
         try:
-            index = self.index = self.index or self._read_index(lane)
-            file_name, runs = shard.file, _touched_chunks(index.chunks, shard.offset, wanted)
-            with self._storage.open(file_name) as opened, opened.expecting(_stored_spans(index, runs)) as file:
+            with self._storage.open(shard.file) as opened, opened.expecting(_stored_spans(index, runs)) as file:
                 for chunks, data in _decode_runs(index, file, lane, runs, to):
                     if data is not None:
                         yield shard.offset + chunks.start, data
@@ -59,10 +84,10 @@ class ShardReader:
                         break
                 problem = _describe_damage(index, file, lost, is_whole_read=sum(map(len, runs)) == len(index.chunks))
         except DamageError as error:
-            self.faults.append(Fault(file_name, str(error), [shard.stream]))
+            self.faults.append(Fault(shard.file, str(error), [shard.stream]))
             return
         if problem:
-            self.faults.append(Fault(file_name, problem, [shard.stream[chunks.start : chunks.end] for chunks in lost]))
+            self.faults.append(Fault(shard.file, problem, [shard.stream[chunks.start : chunks.end] for chunks in lost]))
 
     def _read_index(self, lane: Lane) -> Index:
         try:
@@ -77,7 +102,7 @@ class ShardReader:
         return index
 
 
-def _touched_chunks(chunks: ChunkTable, offset: int, wanted: Sequence[range]) -> list[range]:
+def touched_chunks(chunks: ChunkTable, offset: int, wanted: Sequence[range]) -> list[range]:
     """Return the runs of chunks under `wanted`, which is in order, without overlaps, and in the shard at `offset`."""
     bounds = chunks.bounds[0].data
     runs: list[range] = []

@@ -12,6 +12,7 @@ from zarr.codecs import BytesCodec, Crc32cCodec, GzipCodec, ZstdCodec
 from zarr.storage import MemoryStore
 
 from shardpress.arrays.blocks import checked_chunks
+from shardpress.arrays.dtypes import holds_strings
 from shardpress.arrays.interchange import finished_view_of, is_dask_array
 from shardpress.arrays.view import Shape
 from shardpress.codecs.codec import Codec, level_of
@@ -20,7 +21,7 @@ from shardpress.display import one_line
 from shardpress.errors import ShardpressError, UsageError
 from shardpress.formats.zarr.dtypes import attributes_for, stored_dtype
 from shardpress.formats.zarr.layout import PLAIN_CODECS, Layout
-from shardpress.formats.zarr.shapes import checked_shape, choose_shapes
+from shardpress.formats.zarr.shapes import CHUNK_NBYTES, checked_shape, choose_shapes
 from shardpress.formats.zarr.whole_arrays import WHOLE, mark_of
 from shardpress.sizes import format_size
 from shardpress.storage.paths import joined
@@ -93,7 +94,8 @@ def storage_settings(data: Any, dtype: np.dtype[Any], codec: Codec, chunks: obje
     """Return an array's chunks, shards and compressors, as both zarr and xarray take them."""
     shape = tuple(data.shape)
     wishes = checked_shape(chunks, len(shape), "chunks"), checked_shape(shards, len(shape), "shards")
-    chunk, shard = choose_shapes(shape, block_of(data), dtype.itemsize, *wishes)
+    chunk_nbytes = (holds_strings(dtype) and codec._long_chunk_size) or CHUNK_NBYTES
+    chunk, shard = choose_shapes(shape, block_of(data), dtype.itemsize, *wishes, chunk_nbytes)
     if (nbytes := math.prod(chunk) * dtype.itemsize) > codec.max_chunk_size:
         most = format_size(codec.max_chunk_size)
         raise UsageError(f"a chunk of {chunk} holds {format_size(nbytes)}, and {codec.name} takes at most {most}")

@@ -36,12 +36,14 @@ def check_dimensions(given: object, dimensions: Collection[object], what: str) -
         raise UsageError(f"{what} must map some of the dimensions {', '.join(map(str, dimensions))} to lengths")
 
 
-def choose_shapes(shape: Shape, block: Shape, item_nbytes: int, chunks: Wish, shards: Wish) -> tuple[Shape, Shape]:
+def choose_shapes(
+    shape: Shape, block: Shape, item_nbytes: int, chunks: Wish, shards: Wish, chunk_nbytes: int = CHUNK_NBYTES
+) -> tuple[Shape, Shape]:
     """Return the shapes of chunks and of shards. Where it can, it makes them divide the source's blocks."""
     shape, block = (tuple(max(length, 1) for length in lengths) for lengths in (shape, block))
     block = grown(block, shape, MIN_PART_NBYTES // item_nbytes)
     extent = tuple(wish or min(size, length) for wish, size, length in zip(shards, block, shape, strict=True))
-    chunk = _fitted(extent, CHUNK_NBYTES // item_nbytes, chunks, [wish is not None for wish in shards])
+    chunk = _fitted(extent, chunk_nbytes // item_nbytes, chunks, [wish is not None for wish in shards])
     if any(wish and wish % size for wish, size in zip(shards, chunk, strict=True)):
         raise UsageError(f"shards of {shards} are not made of whole chunks of {chunk}")
 

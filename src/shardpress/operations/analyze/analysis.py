@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from shardpress.codecs.codec import level_of
 from shardpress.codecs.numeric.item_types import ITEM_TYPES
 from shardpress.codecs.numeric.structured import StructuredCodec
-from shardpress.codecs.registry import CODECS, get_codec
+from shardpress.codecs.registry import CODECS, get_codec, resolve_codec
 from shardpress.cuda.device import HOST, HostBytes
 from shardpress.engine.auto import AUTO, PREFERENCES, Auto
 from shardpress.engine.auto.candidates import RAW_BYTES, for_bytes, for_items
@@ -30,6 +30,7 @@ from shardpress.sources.selection import Paths, Selection
 from shardpress.storage.remote.options import StorageOptions
 
 GPU_NBYTES = 256 * MIB  # enough chunks to fill a large GPU, and far more than its cache holds
+LONG_CHUNKS = 4  # in a sample, so that it still comes from all over the files
 STORED_AS_GZIP = ("deflate", "zlib")
 
 
@@ -105,21 +106,25 @@ def analyze(
     given = _Given(method.dtype, None if chunk_size is None else method.chunk_size)
     analyses = []
     for group in groups_of(contents):
-        sample = context.retry(partial(group.read_sample, method.chunk_size))
+        longest = 0 if given.chunk_size or group.dtype else resolve_codec(None)._long_chunk_size
+        sample = context.retry(partial(group.read_sample, longest or method.chunk_size, LONG_CHUNKS if longest else 1))
         with executor.lane() as lane:
             trip = RoundTrip(lane, sample, _copies(executor, sample.size, method.chunk_size))
-            analyses.append(_analyze_group(group, trip, given, tell))
+            analyses.append(_analyze_group(group, trip, given, longest, tell))
     return Analysis(executor.device.label, analyses, list(context.notes.warnings.values()))
 
 
-def _analyze_group(group: Group, trip: RoundTrip, given: _Given, tell: Callable[[str], None]) -> GroupAnalysis:
+def _analyze_group(
+    group: Group, trip: RoundTrip, given: _Given, longest: int, tell: Callable[[str], None]
+) -> GroupAnalysis:
     name, sample = group.files[0].source.name if len(group.files) == 1 else group.name, trip.sample
     tell(f"{name}: {AUTO}")
-    autos = [Auto(prefer, given.chunk_size, group.dtype) for prefer in PREFERENCES]
+    autos = [Auto(prefer, given.chunk_size, group.dtype, longest_chunk=longest) for prefer in PREFERENCES]
     choices = {auto.prefer: auto.choose(trip.lane, sample.size, trip.source) for auto in autos}
     items = _items_of(group, sample, choices["ratio"])
     results = []
-    for recipe in dict.fromkeys([*_recipes(items, given.chunk_size), *choices.values()]):
+    recipes = (recipe.lengthened(longest) for recipe in _recipes(items, given.chunk_size))
+    for recipe in dict.fromkeys([*recipes, *choices.values()]):
         tell(f"{name}: {recipe.codec.name}")
         result = Result(
             codec=recipe.codec.name,

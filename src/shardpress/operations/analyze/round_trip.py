@@ -1,6 +1,7 @@
 """A sample that stays on its device, to see how well and how fast recipes code it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,9 @@ from shardpress.engine import pipeline
 from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.lane import Lane
 from shardpress.engine.pipeline import Source
-from shardpress.engine.recipe import Recipe
+from shardpress.engine.recipe import DEFAULT_CHUNK_SIZE, Recipe
 from shardpress.errors import DeviceError
+from shardpress.sizes import round_up
 
 MAX_RUNS = 3
 ENOUGH_SECONDS = 0.05
@@ -43,6 +45,8 @@ class RoundTrip:
     def measure(self, recipe: Recipe) -> Measurement:
         """Time both ways. It raises unless every chunk decodes, and the sample comes back."""
         lane, device = self.lane, self.lane.device
+        # Each copy of a short sample would otherwise get the buffers of a long chunk.
+        recipe = replace(recipe, chunk_size=min(recipe.chunk_size, round_up(self.sample.size, DEFAULT_CHUNK_SIZE)))
         stored, records = self.encode(recipe)  # the first run compiles, and maps the buffers' pages
 
         def decode() -> None:

@@ -31,7 +31,7 @@ class Group:
     def nbytes(self) -> int:
         return sum(content.source.size for content in self.files)
 
-    def read_sample(self, chunk_size: int) -> HostBytes:
+    def read_sample(self, chunk_size: int, least_segments: int = 1) -> HostBytes:
         """Read segments of whole chunks from all over the files. A typed file gives only its items."""
         extents, end = [], 0
         item_nbytes = ITEM_TYPES[self.dtype].nbytes if self.dtype else 1
@@ -42,7 +42,7 @@ class Group:
             end += nbytes
 
         segment_nbytes = max(SEGMENT_NBYTES // chunk_size, 1) * chunk_size // WIDEST * WIDEST
-        parts = segments(end, segment_nbytes, max(SAMPLE_NBYTES // segment_nbytes, 1))
+        parts = segments(end, segment_nbytes, max(SAMPLE_NBYTES // segment_nbytes, least_segments))
         sample = np.empty(sum(map(len, parts)), np.uint8)
 
         def fill_at(start: int, buffer: HostBytes) -> None:

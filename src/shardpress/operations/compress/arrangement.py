@@ -16,10 +16,14 @@ from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
 from shardpress.native.steps import Numbers
 from shardpress.native.texts import Texts
+from shardpress.operations.compress.options import CompressOptions
 from shardpress.sizes import KIB, MIB, format_size
 from shardpress.sources.contents import Content, survey
+from shardpress.sources.files import SOURCES_AT_ONCE, SourceReader
 from shardpress.sources.runs import Run, joined_runs
+from shardpress.sources.signatures import is_text
 from shardpress.sources.table import SourceTable
+from shardpress.storage.requests import all_at_once
 
 # A file is large if it has this share of the job, within these limits. Only a large one gets a segment of its own.
 LARGE_SHARE = 1 / 256
@@ -29,6 +33,8 @@ LARGE_NBYTES = (128 * KIB, 16 * MIB)
 MAX_SMALL_LOSSY_FILES = {16 * KIB: 16, 64 * KIB: 1000}
 # Likewise each run of tensors of one type costs a shard.
 SMALL_RUN_NBYTES, MAX_SMALL_RUNS = 256 * KIB, 64
+TEXT_SAMPLE_NBYTES = 4 * KIB
+UNTYPED = ("dtype", "")
 
 
 class Segment(NamedTuple):
@@ -43,12 +49,14 @@ class Arrangement(NamedTuple):
     lossy: list[Content]
 
 
-def arrange(table: SourceTable, method: Method, raw: bool, context: JobContext) -> Arrangement:
+def arrange(table: SourceTable, options: CompressOptions, context: JobContext) -> Arrangement:
     """Order the sources and cut the stream into segments. Files of one type go together, to share shards."""
+    method = options.method
     if not method.uses_items:
         method.warn_of_unused_dtype()
-        return Arrangement(np.arange(len(table)), [Segment(int(table.sizes.sum()), method.template)], [])
-    contents = survey(list(table), method, raw, context)
+        whole = Segment(int(table.sizes.sum()), options.for_bytes(method.template))
+        return Arrangement(np.arange(len(table)), [whole], [])
+    contents = survey(list(table), method, options.raw, context)
     for nbytes, most_files in MAX_SMALL_LOSSY_FILES.items():
         contents = _without_small_losses(contents, nbytes, most_files, context)
     if codec := method.strict_codec:
@@ -58,7 +66,7 @@ def arrange(table: SourceTable, method: Method, raw: bool, context: JobContext) 
     empty = [content for content in contents if not content.source.size]
     split = [content for content in contents if content.runs or content.lossy]
     groups = _groups([each for each in contents if each.source.size and not (each.runs or each.lossy)], method)
-    segments = [_segment_of(group, method) for group in groups]
+    segments = [_segment_of(group, options) for group in groups]
     for nbytes, dtype, _ in joined_runs(run for content in split for run in content.runs or _lossy_runs(content)):
         is_lossy = dtype and method.lossy_codec
         segments.append(Segment(nbytes, method.template.with_items(dtype) if is_lossy else method.aligned_for(dtype)))
@@ -118,21 +126,34 @@ def _groups(contents: list[Content], method: Method) -> list[list[Content]]:
         if is_auto and not dtype and source.size < large_nbytes:
             by_suffix[source.suffix] += source.size
 
-    groups: dict[tuple[str, str], list[Content]] = {}
-    for content in contents:
+    def key_of(content: Content) -> tuple[str, str]:
         source, is_guessed = content.source, is_auto and not content.dtype  # so it may have any type, at any phase
         if source.size >= large_nbytes and (is_guessed or _shifts_phase(content)):
-            key = ("file", source.name)
-        elif is_guessed and by_suffix[source.suffix] >= large_nbytes:
-            key = ("suffix", source.suffix)
-        else:
-            key = ("dtype", content.dtype or "")
-        groups.setdefault(key, []).append(content)
+            return "file", source.name
+        if is_guessed and by_suffix[source.suffix] >= large_nbytes:
+            return "suffix", source.suffix
+        return "dtype", content.dtype or ""
+
+    keys = list(map(key_of, contents))
+    # Files of text repeat each other, so they stay together in the order of their names, unless one fills many chunks.
+    examples = {key: content for key, content in zip(keys, contents, strict=True) if key != UNTYPED}
+    examples = {key: content for key, content in examples.items() if not content.dtype and content.source.size < most}
+    texts = set(itertools.compress(examples, all_at_once(_starts_as_text, list(examples.values()), SOURCES_AT_ONCE)))
+    groups: dict[tuple[str, str], list[Content]] = {}
+    for key, content in zip(keys, contents, strict=True):
+        groups.setdefault(UNTYPED if key in texts else key, []).append(content)
     return [sorted(group, key=_shifts_phase) for group in groups.values()]
 
 
-def _segment_of(group: list[Content], method: Method) -> Segment:
-    return Segment(sum(content.source.size for content in group), method.exact_for(group[0].dtype, group[0].phase))
+def _starts_as_text(content: Content) -> bool:
+    head = np.empty(min(content.source.size, TEXT_SAMPLE_NBYTES), np.uint8)
+    SourceReader.read_alone((content.source, 0, head))
+    return is_text(head.tobytes())
+
+
+def _segment_of(group: list[Content], options: CompressOptions) -> Segment:
+    recipe = options.method.exact_for(group[0].dtype, group[0].phase)
+    return Segment(sum(content.source.size for content in group), options.for_bytes(recipe))
 
 
 def _shifts_phase(content: Content) -> bool:

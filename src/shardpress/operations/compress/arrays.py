@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from shardpress.arrays.dtypes import holds_strings
 from shardpress.arrays.layout import Layout
 from shardpress.arrays.view import View
 from shardpress.cuda.device import HOST, Device
@@ -52,7 +53,10 @@ class SavePlan(WritePlan, ArrayPlan):
         self._offsets: dict[str, int] = {}
 
         self._arrays = arrays = arrays.arranged_for(options.method)
-        self._recipes = recipes = arrays.recipes(options.method)
+        self._recipes = recipes = {
+            name: options.for_bytes(recipe) if holds_strings(arrays.layouts[name].dtype) else recipe
+            for name, recipe in arrays.recipes(options.method).items()
+        }
         structures = arrays.structures() if options.method.name == AUTO else {}  # auto chooses for a shard as a whole
         groups: dict[tuple[Device, Recipe | Auto, str | None], dict[str, View]] = {}
         for name, view in arrays.views.items():

@@ -42,7 +42,8 @@ class Piece(NamedTuple):
 
 class EarlyEncoder:
     def __init__(self, recipe: Recipe | None, context: JobContext) -> None:
-        self._recipe = recipe if recipe and not PIECE_NBYTES % recipe.chunk_size else None
+        self._piece_nbytes = max(PIECE_NBYTES, recipe.chunk_size if recipe else 0)
+        self._recipe = recipe if recipe and not self._piece_nbytes % recipe.chunk_size else None
         self._context, self._runs = context, SimpleQueue[SourceTable | None]()
         self._thread = threading.Thread(target=self._run, name="shardpress-early", daemon=True)
         self._room = MOST_STORED_NBYTES
@@ -74,7 +75,7 @@ class EarlyEncoder:
             sizes = (run := run[run.sizes > 0]).sizes
             sources = SourceTable.concatenated([sources.within(range(start, end)), run.placed(end + starts_of(sizes))])
             end += int(sizes.sum())
-            while len(stream := range(start, end)[:PIECE_NBYTES]) == PIECE_NBYTES:
+            while len(stream := range(start, end)[: self._piece_nbytes]) == self._piece_nbytes:
                 if not (self._is_wanted() and (recipe := self._recipe)):
                     return
                 yield partial(self._encode, recipe, stream, sources.within(stream))

@@ -87,8 +87,8 @@ def plan_compress(selection: Selection, storage: Storage, options: CompressOptio
         destination.refuse_if_occupied()
     method = destination.options.method
     is_plain = not (method.uses_items or selection.remotes or (destination.holds_dataset and not options.overwrite))
-    recipe = method.template if is_plain and isinstance(method.template, Recipe) else None
-    with closing(EarlyEncoder(recipe, context)) as early:
+    recipe = destination.options.for_bytes(method.template)
+    with closing(EarlyEncoder(recipe if is_plain and isinstance(recipe, Recipe) else None, context)) as early:
         return _plan(selection, destination, early, context)
 
 
@@ -121,7 +121,7 @@ class CompressPlan(WritePlan):
     ) -> None:
         super().__init__(destination, context)
         self._work, self._early, self._storage, options = work, early, destination.storage.strict(), destination.options
-        order, self._segments, self._lossy = arrange(sources, options.method, options.raw, context)
+        order, self._segments, self._lossy = arrange(sources, options, context)
         sizes, offsets = sources.sizes[order], np.empty_like(order)
         offsets[order] = self._first_offset + starts_of(sizes)
         self._sources, self.nbytes = sources.placed(offsets), int(sizes.sum())

@@ -76,7 +76,14 @@ class CompressOptions:
     @property
     def recipe_identity(self) -> dict[str, Any]:
         """All that decides how bytes are encoded."""
-        return identity_of(self.method.template) | ({"raw": True} if self.raw and self.method.lossy_codec else {})
+        raw = {"raw": True} if self.raw and self.method.lossy_codec else {}
+        return identity_of(self.for_bytes(self.method.template)) | raw
+
+    def for_bytes(self, recipe: Recipe | Auto) -> Recipe | Auto:
+        """Give data that is not known to be numbers long chunks, if the user named no size. They fit in a shard."""
+        if self.given_chunk_size or self.method.dtype:
+            return recipe
+        return recipe.lengthened(_in_whole_chunks(self.shard_size or USUAL_SHARD_SIZE, recipe))
 
     def following(self, root: Root, location: str) -> Self:
         """A job that names no codec takes that of the dataset which it extends or repeats, but never its bound.
@@ -93,10 +100,14 @@ class CompressOptions:
     def shard_size_for_files(self, nbytes: int, *, prefers_few: bool) -> int:
         """A lane writes a whole shard, so a short job gets small ones, to use every core."""
         size = MAX_DEFAULT_SHARD_SIZE if prefers_few else USUAL_SHARD_SIZE
-        least = USUAL_SHARD_SIZE if self.method.name == AUTO else max(SMALL_SHARD_SIZE, self.method.chunk_size)
+        recipe = self.for_bytes(self.method.template)
+        least = USUAL_SHARD_SIZE if self.method.name == AUTO else max(SMALL_SHARD_SIZE, recipe.chunk_size)
         while not prefers_few and size >= 2 * least and nbytes < FEWEST_SHARDS * size:
             size //= 2
-        return self.shard_size_for(nbytes, size)
+        return _in_whole_chunks(self.shard_size_for(nbytes, size), recipe)
+
+    def shard_size_for_pipe(self) -> int:
+        return _in_whole_chunks(self.shard_size_for(0), self.for_bytes(self.method.template))
 
     def shard_size_for(self, nbytes: int, least: int = USUAL_SHARD_SIZE) -> int:
         """Choose the shard size, in whole chunks. It follows only the input, so workers cannot change the shards."""
@@ -105,7 +116,7 @@ class CompressOptions:
         may_grow = not self.shard_size and size >= USUAL_SHARD_SIZE
         while may_grow and size < MAX_DEFAULT_SHARD_SIZE and nbytes // (2 * size) >= 2 * size // per_shard:
             size *= 2
-        return size - size % self.method.chunk_size
+        return _in_whole_chunks(size, self.method.template)
 
     def _method_after(self, root: Root, location: str) -> Method:
         first, largest = root.recipes[0].codec, root.recipes[0].container.max_chunk_size
@@ -129,6 +140,10 @@ class CompressOptions:
 
 def identity_of(recipe: Recipe | Auto) -> dict[str, Any]:
     return recipe.identity if isinstance(recipe, Recipe) else recipe.to_dict()
+
+
+def _in_whole_chunks(nbytes: int, recipe: Recipe | Auto) -> int:
+    return int(nbytes - nbytes % recipe.chunk_size)
 
 
 def _checked_raw(raw: bool, method: Method, dtype: object) -> bool:

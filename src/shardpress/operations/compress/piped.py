@@ -40,7 +40,7 @@ class PipedPlan(WritePlan):
         self, name: str, command: Command | None, storage: Storage, options: CompressOptions, context: JobContext
     ) -> None:
         self._name = name
-        self._shard_size, self._size = options.shard_size_for(0), 0
+        self._shard_size, self._size = options.shard_size_for_pipe(), 0
         if not (isinstance(name, str) and is_safe_name(name)):
             raise UsageError(f"standard input cannot be stored under the name {name!r}")
         if self._shard_size > HELD_NBYTES:
@@ -83,7 +83,7 @@ class PipedPlan(WritePlan):
             buffer = np.empty(self._shard_size, np.uint8)
             data = buffer[: self._input.read_into(buffer)]
             if maker is None:
-                recipe = exact_recipe_of_stream(data, self._options.method)
+                recipe = self._options.for_bytes(exact_recipe_of_stream(data, self._options.method))
                 maker = ShardMaker.at(self._destination, recipe, self._shard_size)
             if data.size or not number:
                 yield self._next_task(maker, number, data)
