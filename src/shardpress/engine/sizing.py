@@ -15,7 +15,7 @@ DISTANT_LANES = 8  # the least on the CPU for a job whose lanes wait for round t
 SPARE_LANES = 1  # for a job that arrives while another holds all the rest
 GPU_BATCH_NBYTES = 64 * MIB
 CPU_BATCH_NBYTES = 4 * MIB  # stays in a core's share of the cache
-MIN_FAST_BATCH_NBYTES = 4 * MIB  # below it, fewer lanes are better than smaller batches
+MIN_FAST_BATCH_NBYTES = 4 * MIB  # below it, fewer lanes are better: a batch of files is a frame of this size
 MIN_BATCH_NBYTES = MIB // 4
 SHARE_PER_BATCH_BYTE = 5  # of a lane: one for input, one for the codec's slots, two for output or scratch, and tables
 MIN_MEMORY_NBYTES = 16 * MIB
@@ -57,7 +57,7 @@ def size_for_cpu(cores: int) -> Sizing:
 
 def distant_lanes(sizing: Sizing) -> int:
     """As many of `DISTANT_LANES` as fit the budget."""
-    return int(min(DISTANT_LANES, sizing.budget_nbytes / (sizing.batch_nbytes * SHARE_PER_BATCH_BYTE) - SPARE_LANES))
+    return int(min(DISTANT_LANES, sizing.budget_nbytes / (CPU_BATCH_NBYTES * SHARE_PER_BATCH_BYTE) - SPARE_LANES))
 
 
 def host_budget_nbytes() -> int:
@@ -70,12 +70,12 @@ def memory_setting(default: int) -> int:
 
 
 def _fitted(lanes: int, batch_nbytes: int, budget_nbytes: int) -> Sizing:
-    """Shrink the batches, then the number of lanes, and then the batches again, until all fit the budget."""
+    """Take as many lanes as the budget has room for with fast batches, and shrink the batches until all fit."""
     room = budget_nbytes // SHARE_PER_BATCH_BYTE
-    for count, least_nbytes in ((lanes, MIN_FAST_BATCH_NBYTES), (1, MIN_BATCH_NBYTES)):
-        while (count + SPARE_LANES) * batch_nbytes > room and batch_nbytes > least_nbytes:
-            batch_nbytes //= 2
-    return Sizing(max(min(lanes, room // batch_nbytes - SPARE_LANES), 1), batch_nbytes, budget_nbytes)
+    lanes = max(min(lanes, room // min(batch_nbytes, MIN_FAST_BATCH_NBYTES) - SPARE_LANES), 1)
+    while (lanes + SPARE_LANES) * batch_nbytes > room and batch_nbytes > MIN_BATCH_NBYTES:
+        batch_nbytes //= 2
+    return Sizing(lanes, batch_nbytes, budget_nbytes)
 
 
 def _setting(name: str, parse: Callable[[str, str], int], default: int, least: int = 1) -> int:
