@@ -11,3 +11,9 @@ def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with dask.config.set(num_workers=2):
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_short_reads(monkeypatch):
+    """The tests' stores are so small that the CPU would otherwise decode them all."""
+    monkeypatch.setattr("shardpress.integrations.zarr.placement.SHORT_READ_NBYTES", 0)

@@ -13,7 +13,9 @@ import zarr
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, ShardingCodec, TransposeCodec, ZstdCodec
 
 import shardpress as sp
+from shardpress.cuda.device import HOST
 from shardpress.formats.zarr.shard_reader import ShardReader
+from shardpress.integrations.zarr import placement
 from shardpress.storage.local import LocalFileSystem
 from tests.support import arrays, files
 from tests.zarr_stores.stores import GRID, load, on_host, set_index_entry, stock_store
@@ -54,11 +56,39 @@ def test_our_route_reads_stock_stores(device, kind, monkeypatch):
     stock_store("a", GRID, **OURS[kind])
     monkeypatch.delattr(zarr.Array, "__getitem__")
     lazy = sp.from_zarr("a", device=device)
-    assert lazy.report.to_dict()["routes"] == {"": {"decoder": device, "reason": None}} and not lazy.report.warnings
+    assert lazy.report.to_dict()["routes"] == {"": {"decoder": device, "reason": None, "cpu_up_to": 0}}
+    assert not lazy.report.warnings
     loaded = lazy.compute()
     assert type(loaded) is type(lazy._meta) and loaded.dtype == lazy.dtype
     assert loaded.dtype.isnative or (device, kind) == ("cpu", "big-endian")
     assert np.array_equal(on_host(loaded), GRID)
+
+
+@pytest.mark.parametrize("kind", ["sharded", "big-endian"])
+def test_the_cpu_decodes_short_reads_unless_a_decoder_is_named(device, kind, monkeypatch):
+    stock_store("a", GRID, **OURS[kind])
+    two_chunks, used, decode = 2 * 8 * 16 * GRID.itemsize, set(), ShardReader._decode
+    monkeypatch.setattr(placement, "SHORT_READ_NBYTES", two_chunks)
+    monkeypatch.setattr(ShardReader, "_decode", lambda *given: used.add(given[1].device) or decode(*given))
+
+    def read(rows, **options):
+        used.clear()
+        lazy = sp.from_zarr("a", device=device, **options)
+        loaded, route = lazy[:rows, :16].compute(), lazy.report.routes[""]
+        assert type(loaded) is type(lazy._meta) and loaded.dtype == lazy.dtype
+        assert np.array_equal(on_host(loaded), GRID[:rows, :16])
+        return "cpu" if used == {HOST} else "gpu", route.decoder, route.cpu_up_to
+
+    assert read(16) == ("cpu", device, two_chunks * (device == "gpu")) and read(17)[0] == device
+    assert read(16, decoder=device) == (device, device, 0) and read(17, decoder="cpu") == ("cpu", "cpu", 0)
+    monkeypatch.setattr(placement, "SHORT_READ_NBYTES", 2 * GRID.nbytes)
+    assert read(17) == ("cpu", "cpu", 0)
+
+
+@pytest.mark.parametrize(("decoder", "problem"), [("gpu", "give device='gpu' too"), ("zarr", "one of auto, gpu, cpu")])
+def test_a_wrong_decoder(decoder, problem):
+    with pytest.raises(sp.UsageError, match=problem):
+        sp.from_zarr(stock_store("a", GRID), decoder=decoder)
 
 
 @pytest.mark.parametrize("reason", STOCKS)

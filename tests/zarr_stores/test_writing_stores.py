@@ -211,3 +211,11 @@ def test_a_single_block_over_4_gib(device):
     assert (zarr.open_array("a")[4199] == 4199).all()
     loaded = load_as_one_block("a", device)
     assert loaded.min(axis=1).tolist() == loaded.max(axis=1).tolist() == rows.tolist()
+
+
+@pytest.mark.filterwarnings("ignore:The data type")
+@pytest.mark.parametrize(("dtype", "codec", "mib"), [("S8", "zstd", 4), ("S8", "gzip", 1), ("u8", "zstd", 1)])
+def test_only_strings_get_long_frames(dtype, codec, mib):
+    array = np.arange(1 << 20, dtype="u8").view(dtype)
+    sp.to_zarr(array, "a", codec=codec, level=1, device="cpu")
+    assert zarr.open_array("a").chunks == (mib << 17,) and np.array_equal(zarr.open_array("a")[:], array)

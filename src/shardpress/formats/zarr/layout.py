@@ -19,7 +19,7 @@ from shardpress.engine.executor import Executor
 from shardpress.engine.pipeline import chunks_in
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import UnsupportedError
-from shardpress.formats.zarr.grid import cells_under
+from shardpress.formats.zarr.grid import cells_under, count_of
 from shardpress.sizes import format_size
 
 PLAIN_CODECS = ("zstd", "gzip")
@@ -109,6 +109,10 @@ class Layout:
         """How many chunks a task takes: an enlarged lane's batch, or less if a small array would leave lanes idle."""
         share = max(self.nbytes // executor.lanes, executor.batch_nbytes)
         return chunks_in(min(share, executor.batch_nbytes * executor.pool.growth), self.recipe, HOST)
+
+    def decoded_nbytes(self, box: Box) -> int:
+        """The size of the chunks that a box of items touches."""
+        return count_of(cells_under(box, self.chunk)) * self.recipe.chunk_size
 
     def locate(self, box: Box) -> Whereabouts:
         shards = cells_under(box, self.shard)

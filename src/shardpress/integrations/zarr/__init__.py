@@ -71,11 +71,15 @@ def from_zarr(
     *,
     path: str | None = None,
     device: str = "cpu",
+    decoder: str = "auto",
     chunks: Any = None,
     allow_missing: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Any:
     """A lazy Dask array, or an xarray dataset if `path` names a group. With `device="gpu"` its blocks are CuPy's.
+
+    Those are decoded on the GPU, except that the CPU is sooner done with a read of up to 2 MiB, which is then uploaded.
+    A `decoder` of "gpu" or "cpu" takes all the reads there.
 
     `chunks` are Dask's, or for a group a length for each dimension's name. The array's `report`, or the dataset's
     `encoding["report"]`, says what decodes each array, and why if that is stock zarr.
@@ -83,9 +87,11 @@ def from_zarr(
     """
     _require_zarr()
     from shardpress.formats.zarr.locations import Location
+    from shardpress.integrations.zarr.placement import Placement
     from shardpress.integrations.zarr.reading import read
 
-    return read(Location.of(store, path, storage_options, writes=False), device, chunks, allow_missing)
+    placement = Placement.checked(device, decoder)
+    return read(Location.of(store, path, storage_options, writes=False), placement, chunks, allow_missing)
 
 
 def _require_zarr() -> None:

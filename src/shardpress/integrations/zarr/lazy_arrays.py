@@ -10,7 +10,6 @@ from zarr.storage import StorePath
 
 from shardpress.api.dask_arrays import meta_for
 from shardpress.arrays.view import Shape
-from shardpress.cuda.discovery import parse_place
 from shardpress.display import one_line
 from shardpress.errors import UnsupportedError, UsageError
 from shardpress.formats.zarr.dtypes import GPU_KINDS, original_dtype
@@ -19,26 +18,28 @@ from shardpress.formats.zarr.locations import Location
 from shardpress.formats.zarr.shapes import block_shape
 from shardpress.formats.zarr.shard_reader import ShardReader
 from shardpress.formats.zarr.whole_arrays import WholeArray, watched_store
+from shardpress.integrations.zarr.placement import Placement
 from shardpress.integrations.zarr.readers import OwnReader, Reader, StockReader
 from shardpress.integrations.zarr.reports import STOCK, Route
 
 
 def lazy_array(
-    array: Any, location: Location, name: str, place: str, chunks: Any, whole: WholeArray | None
+    array: Any, location: Location, name: str, placement: Placement, chunks: Any, whole: WholeArray | None
 ) -> tuple[Any, Route]:
     """Open the array `name` below `location`. `chunks` are as Dask takes them; an axis of None gets our choice."""
-    is_for_gpu, shape = parse_place(place)[0], tuple(array.shape)
+    place, is_for_gpu, shape = placement.place, placement.is_for_gpu, tuple(array.shape)
     if is_for_gpu and array.dtype.kind not in GPU_KINDS:
         raise UsageError(f"CuPy has no dtype {array.dtype}; read {location.objects.shown(name)!r} with device='cpu'")
     try:
-        layout, route = Layout.of(array), Route("gpu" if is_for_gpu else "cpu")
+        layout = Layout.of(array)
+        route = placement.route_for(layout)
     except UnsupportedError as error:
         layout, route = None, Route(STOCK, str(error))
     dtype = original_dtype(layout.dtype, dict(array.attrs)) if layout else array.dtype
     dtype = dtype.newbyteorder("=") if is_for_gpu else dtype
     reader: Reader
     if layout:
-        reader = OwnReader(shape, dtype, place, ShardReader(location.objects.under(name), layout, whole))
+        reader = OwnReader(shape, dtype, place, ShardReader(location.objects.under(name), layout, whole), route)
     else:
         if whole:
             array = zarr.Array(

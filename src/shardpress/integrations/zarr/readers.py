@@ -15,15 +15,17 @@ from zarr.storage import MemoryStore
 from shardpress.arrays.libraries import allocate
 from shardpress.arrays.view import Box, Shape, shape_of
 from shardpress.cluster.in_task import run_in_task
-from shardpress.cuda.device import Array
+from shardpress.cuda.device import HOST, Array
 from shardpress.cuda.discovery import parse_place
 from shardpress.engine.devices import EXECUTORS
+from shardpress.engine.executor import Executor
 from shardpress.errors import DamageError, ReplacedError, StorageError, UnsupportedError
 from shardpress.formats.zarr.grid import Placed, count_of
 from shardpress.formats.zarr.hierarchy import METADATA
 from shardpress.formats.zarr.layout import Layout
 from shardpress.formats.zarr.locations import Location
 from shardpress.formats.zarr.shard_reader import ShardReader
+from shardpress.integrations.zarr.reports import Route
 
 KEPT_LAYOUTS = 256
 
@@ -57,6 +59,16 @@ class Reader(ABC):
     @abstractmethod
     def _read(self, box: Box) -> Array: ...
 
+    def _placed(self, block: Array) -> Array:
+        """Upload a block from the host, if it is wanted on a GPU."""
+        if not parse_place(self.place)[0]:
+            return block
+        device = EXECUTORS.at(self.place).device
+        with device.activate():
+            uploaded = device.from_host(block)
+            device.wait_awake()
+        return uploaded
+
 
 def _covering(indices: list[int]) -> range:
     return range(min(indices, default=0), max(indices, default=-1) + 1)
@@ -71,21 +83,20 @@ class StockReader(Reader):
     def _read(self, box: Box) -> Array:
         with self.location.stock_errors(self.name):
             block = np.asarray(self.array[(*(slice(axis.start, axis.stop) for axis in box), ...)], self.dtype)
-        if not parse_place(self.place)[0]:
-            return block
-        device = EXECUTORS.at(self.place).device
-        with device.activate():
-            uploaded = device.from_host(block)
-            device.wait()
-        return uploaded
+        return self._placed(block)
 
 
 @dataclass(frozen=True, eq=False)
 class OwnReader(Reader):
     shards: ShardReader
+    route: Route
 
     def _read(self, box: Box) -> Array:
-        executor = EXECUTORS.at(self.place)
+        if self.route.decoder == "gpu" and self.shards.layout.decoded_nbytes(box) > self.route.cpu_up_to:
+            return self._decoded(box, EXECUTORS.at(self.place))
+        return self._placed(self._decoded(box, EXECUTORS.of(HOST)))
+
+    def _decoded(self, box: Box, executor: Executor) -> Array:
         with executor.device.activate():
             block = allocate(executor.device, shape_of(box), self.dtype)
             executor.device.wait()  # the memory may have been in use on this stream, and the lanes have others

@@ -5,19 +5,19 @@ from typing import Any
 
 import zarr
 
-from shardpress.cuda.discovery import parse_place
 from shardpress.display import some_of
 from shardpress.errors import StorageError, checked_flag
 from shardpress.formats.zarr.locations import Location
 from shardpress.formats.zarr.whole_arrays import whole_arrays
 from shardpress.integrations.zarr.lazy_arrays import lazy_array
+from shardpress.integrations.zarr.placement import Placement
 from shardpress.integrations.zarr.reports import Route, ZarrReadReport
 
 logger = logging.getLogger("shardpress")
 
 
-def read(location: Location, device: str, chunks: Any, allow_missing: bool) -> Any:
-    is_for_gpu, _ = parse_place(device)
+def read(location: Location, placement: Placement, chunks: Any, allow_missing: bool) -> Any:
+    is_for_gpu = placement.is_for_gpu
     allow_missing = checked_flag(allow_missing, "allow_missing")
     with location.stock_errors():
         try:
@@ -27,13 +27,13 @@ def read(location: Location, device: str, chunks: Any, allow_missing: bool) -> A
         arrays = {"": node} if isinstance(node, zarr.Array) else dict(node.arrays())
     wholes = {} if allow_missing else whole_arrays(location.objects, arrays)
     if isinstance(node, zarr.Array):
-        array, route = lazy_array(node, location, "", str(device), chunks, wholes.get(""))
+        array, route = lazy_array(node, location, "", placement, chunks, wholes.get(""))
         array.report = _report(location, {location.path: route}, [location.path] if is_for_gpu else [], [])
         return array
 
     from shardpress.integrations.zarr.xarray_reading import lazy_dataset
 
-    dataset, routes = lazy_dataset(node, arrays, location, str(device), chunks, wholes)
+    dataset, routes = lazy_dataset(node, arrays, location, placement, chunks, wholes)
     wanted_on_gpu = [name for name in routes if is_for_gpu and name not in dataset.xindexes]
     with location.stock_errors():
         inner = sorted(node.group_keys())

@@ -13,6 +13,8 @@ class Route:
     """One of gpu and cpu, which are ours, or zarr, which runs on the CPU."""
     reason: str | None = None
     """Why stock zarr reads it."""
+    cpu_up_to: int = 0
+    """Where `decoder` is gpu, the CPU still decodes each read whose chunks hold at most so many bytes."""
 
 
 @dataclass(frozen=True, kw_only=True)

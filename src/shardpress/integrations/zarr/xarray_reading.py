@@ -16,13 +16,19 @@ from shardpress.formats.zarr.locations import Location
 from shardpress.formats.zarr.shapes import check_dimensions
 from shardpress.formats.zarr.whole_arrays import WholeArray, watched_store
 from shardpress.integrations.zarr.lazy_arrays import block_lengths, lazy_array
+from shardpress.integrations.zarr.placement import Placement
 from shardpress.integrations.zarr.reports import STOCK, Route
 
 MARKERS = ("_FillValue", "missing_value")
 
 
 def lazy_dataset(
-    group: Any, arrays: Mapping[str, Any], location: Location, place: str, chunks: Any, wholes: Mapping[str, WholeArray]
+    group: Any,
+    arrays: Mapping[str, Any],
+    location: Location,
+    placement: Placement,
+    chunks: Any,
+    wholes: Mapping[str, WholeArray],
 ) -> tuple[Any, dict[str, Route]]:
     dataset = _open(group, bool(arrays), location, watched_store(location, wholes))
     check_dimensions(chunks, dataset.dims, "chunks")
@@ -39,7 +45,7 @@ def lazy_dataset(
             variable.data = variable.chunk(dict(zip(variable.dims, blocks, strict=False))).data
             routes[name] = Route(STOCK, reason)
         else:
-            stored, routes[name] = lazy_array(array, location, name, place, lengths, wholes.get(name))
+            stored, routes[name] = lazy_array(array, location, name, placement, lengths, wholes.get(name))
             variable.data = _unpacked(stored, variable)
     return dataset, routes
 

@@ -1,0 +1,36 @@
+"""Where the blocks of `from_zarr` go, and which device decodes them."""
+
+from typing import NamedTuple, Self
+
+from shardpress.arrays.view import whole
+from shardpress.cuda.discovery import parse_place
+from shardpress.engine.devices import DEVICE_CHOICES
+from shardpress.errors import UsageError
+from shardpress.formats.zarr.layout import Layout
+from shardpress.integrations.zarr.reports import Route
+from shardpress.sizes import MIB
+
+SHORT_READ_NBYTES = 2 * MIB  # a core decodes this in about the time that a GPU takes for a lone chunk
+
+
+class Placement(NamedTuple):
+    place: str
+    decoder: str
+
+    @classmethod
+    def checked(cls, device: object, decoder: str) -> Self:
+        if decoder not in DEVICE_CHOICES:
+            raise UsageError(f"decoder must be one of {', '.join(DEVICE_CHOICES)}, not {decoder!r}")
+        if not parse_place(device)[0] and decoder == "gpu":
+            raise UsageError("a GPU decodes only blocks that stay on it; give device='gpu' too")
+        return cls(str(device), decoder)
+
+    @property
+    def is_for_gpu(self) -> bool:
+        return parse_place(self.place)[0]
+
+    def route_for(self, layout: Layout) -> Route:
+        if not self.is_for_gpu or self.decoder != "auto":
+            return Route("gpu" if self.decoder == "gpu" else "cpu")
+        is_short = layout.decoded_nbytes(whole(layout.shape)) <= SHORT_READ_NBYTES
+        return Route("cpu") if is_short else Route("gpu", cpu_up_to=SHORT_READ_NBYTES)
