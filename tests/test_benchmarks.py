@@ -13,6 +13,7 @@ from tests.support.files import python
 PAGES = {path.name: (path, text) for path, text in report.pages()}
 SMALL_RUNS = {
     "auto": "{sample} --device cpu --mib 1",
+    "frames": "{sample} --devices cpu --dir {folder}",
     "filters": "{sample} --device cpu --mib 1",
     "numbers_on_cpu": "{sample} --repeats 1",
     "small_jobs": "{sample} --files 10",
