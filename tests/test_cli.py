@@ -53,7 +53,7 @@ def test_the_main_job(tmp_path):
 def test_info_shows_each_codec_and_level():
     shardpress("compress", "-", "-o", "ds", "--codec", "lz4", "--level", "4", input=DATA)
     sp.compress("other", "ds", codec="zstd", append=True)
-    assert b"lz4, level 4, chunks of 64 KiB; zstd, level 3, chunks of 64 KiB" in shardpress("info", "ds").stdout
+    assert b"lz4, level 4, chunks of 64 KiB; zstd, level 3, chunks of 4 MiB" in shardpress("info", "ds").stdout
 
 
 def test_a_lossy_job_says_so_everywhere(tmp_path):
@@ -79,7 +79,7 @@ def test_a_list_on_standard_input():
 
 
 def test_damage_is_named_in_text_and_json():
-    sp.compress("data", "ds")
+    sp.compress("data", "ds", chunk_size="64KiB")
     [shard] = files.shards_of("ds")
     files.flip(shard, 1000)
     run = shardpress("verify", "ds", status=1)

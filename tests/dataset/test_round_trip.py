@@ -34,7 +34,8 @@ def test_a_dataset_without_bytes(tmp_path, device, contents):
 @pytest.mark.parametrize(("codec", "least", "most"), [("lz4", 11 + 4 * 4, 11 + 4 * 4), ("zstd", 9 + 4 * 9, 9 + 4 * 12)])
 def test_incompressible_data_grows_by_its_framing_alone(tmp_path, device, codec, least, most):
     data = samples.noise(np.random.default_rng(0), 3 * 65536 + 1)
-    dataset = sp.compress(files.write(tmp_path / "data", {"noise": data}), tmp_path / "ds", codec=codec, device=device)
+    source = files.write(tmp_path / "data", {"noise": data})
+    dataset = sp.compress(source, tmp_path / "ds", codec=codec, chunk_size=65536, device=device)
     assert least <= dataset.report.stored_size - len(data) <= most
     assert sp.open(tmp_path / "ds", device=device).read("data/noise") == data
 

@@ -85,6 +85,6 @@ def _read(reader: DatasetReader, place: Device, extents: list[Extent[NamedPiece]
     def name_at(offset: int) -> str:
         return repr(within(extents, offset, extents[-1].end)[0].file[0])
 
-    for start, data, *_ in reader.read_shard(lane, *part, place, name_at):
+    for start, data, _ in reader.read_shard(lane, *part, place, name_at):
         for extent in within(extents, start, start + data.size):
             extent.file[1].take(start, data)

@@ -137,9 +137,7 @@ class FrameReader:
     def __init__(self, record: HostBytes, nbytes: int) -> None:
         """The frame must declare `nbytes` of content, which bounds what libzstd allocates."""
         frame = first_frame(record.data)
-        require(
-            (len(frame.data), frame.header.content_size) == (record.size, nbytes), "it is no single frame"
-        )
+        require((len(frame.data), frame.header.content_size) == (record.size, nbytes), "it is no single frame")
         self._reader = zstandard.ZstdDecompressor().stream_reader(frame.data)
 
     def fill(self, buffer: HostBytes) -> None:

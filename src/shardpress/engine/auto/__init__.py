@@ -55,7 +55,8 @@ class Auto:
         object.__setattr__(self, "dtype", checked_dtype(self.dtype, self.phase))
 
     def to_dict(self) -> dict[str, Any]:
-        options = {name: value for name, value in asdict(self).items() if name != "is_phase_known" or value}
+        unless_set = ("is_phase_known", "longest_chunk")
+        options = {name: value for name, value in asdict(self).items() if value or name not in unless_set}
         return {"name": AUTO, "version": RULES_VERSION, "options": options}
 
     def with_items(self, dtype: object, phase: int = 0) -> Self:

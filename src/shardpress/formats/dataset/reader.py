@@ -29,7 +29,6 @@ class Part(NamedTuple):
 
     start: int
     data: Array
-    chunk_size: int
     kept: LongChunk | None = None
     """Their chunk, if it is kept. It stays so while anything refers to it."""
 
@@ -117,10 +116,10 @@ class DatasetReader:
             while position < end:
                 shard = self.shard_at(position)
                 part = range(position, min(end, shard.end))
-                for start, data, chunk_size, kept in self.read_shard(lane, shard, [part], HOST, name_at):
+                for start, data, kept in self.read_shard(lane, shard, [part], HOST, name_at):
                     sink(data.data[max(position - start, 0) : end - start])
                     if start + len(data) >= end:
-                        last = data[-(STEP_NBYTES if kept else chunk_size) :]
+                        last = data[-MAX_SHORT_CHUNK_NBYTES:]
                         tail = Tail(start + len(data) - len(last) - entry.offset, last.tobytes(), kept)
                 position = part.stop
         return tail
@@ -129,15 +128,15 @@ class DatasetReader:
         self, lane: Lane, reader: ShardReader, index: Index, shard: Shard, wanted: list[range], to: Device
     ) -> Iterator[Part]:
         """Stop at the first damage. Long chunks at the two ends are kept, unless all of their bytes are wanted."""
-        chunk_size, start, stop = index.recipe.chunk_size, wanted[0].start, wanted[-1].stop
+        start, stop = wanted[0].start, wanted[-1].stop
         stretches: list[tuple[range, int | None]] = [(range(start, stop), None)]
-        if to is HOST and chunk_size > MAX_SHORT_CHUNK_NBYTES:
+        if to is HOST and index.recipe.chunk_size > MAX_SHORT_CHUNK_NBYTES:
             stretches = _cut_at_chunks(index, shard, range(start, stop))
         for stretch, number in stretches:
             if number is None:
                 own = [range(max(part.start, stretch.start), min(part.stop, stretch.stop)) for part in wanted]
                 for at, data in reader.read(lane, own, to=to, skips_damage=False):
-                    yield Part(at, data, chunk_size)
+                    yield Part(at, data)
             else:
                 kept = KEPT_CHUNKS.get((self._owner, shard.index_sha256), stretch)
                 first = max(start - stretch.start, 0) // STEP_NBYTES * STEP_NBYTES
@@ -146,7 +145,7 @@ class DatasetReader:
                     data = kept.start(nbytes, reader, number, lane)[first:nbytes]
                 lane.tick(data.size, 0)
                 if data.size:
-                    yield Part(stretch.start + first, data, chunk_size, kept)
+                    yield Part(stretch.start + first, data, kept)
             if any(fault.lost for fault in reader.faults):
                 return
 

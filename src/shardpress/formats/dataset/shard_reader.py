@@ -1,4 +1,4 @@
-"""Reading one shard. Only bytes whose chunk passed both checksums come out."""
+"""Reading one shard. Only decoded bytes whose chunk passed both checksums come out."""
 
 import bisect
 import itertools
@@ -51,9 +51,8 @@ class ShardReader:
         [span] = _stored_spans(self.index, [range(number, number + 1)])
         with self._storage.open(self._shard.file) as opened, opened.expecting([span]) as file:
             file.fill_at(span.start, record := HOST.empty(len(span)))
-        require(
-            crc32_on_cpu(record) == self.index.chunks.columns[Row.STORED_CHECKSUMS, number], "it fails its checksum"
-        )
+        listed = self.index.chunks.columns[Row.STORED_CHECKSUMS, number]
+        require(crc32_on_cpu(record) == listed, "it fails its checksum")
         return record
 
     def checksum(self, number: int) -> int:
