@@ -109,6 +109,8 @@ class Contest:
             seconds = min(timed(lazy[:count].persist) for _ in range(ROUNDS))
             stock = min(timed(partial(stored.__getitem__, slice(count))) for _ in range(ROUNDS))
             yield self.row(f"read {count} MiB", seconds, {"threads": stock}, count)
+            seconds = min(timed(partial(lazy.direct.__getitem__, slice(count))) for _ in range(ROUNDS))
+            yield self.row(f"read {count} MiB without Dask", seconds, {"threads": stock}, count)
         for count in (1, SMALL_CHUNKS):
             small = self.shard[:count]
             settings = {"chunks": self.shapes["chunks"], "shards": small.shape, "overwrite": True}

@@ -85,6 +85,16 @@ def test_the_cpu_decodes_short_reads_unless_a_decoder_is_named(device, kind, mon
     assert read(17) == ("cpu", "cpu", 0)
 
 
+@pytest.mark.parametrize("settings", [SHARDED, STOCKS["Zarr v2"]])
+def test_direct_reads_index_as_numpy_does(device, settings):
+    lazy = sp.from_zarr(stock_store("a", GRID, **settings), device=device)
+    for index in np.s_[3, (-1, 2), (slice(9, 2, -3), None), (..., slice(1, 9, 4)), 5:5]:
+        found = lazy.direct[index]
+        assert type(found) is type(lazy._meta) and np.array_equal(on_host(found), GRID[index])
+    with pytest.raises(IndexError):
+        lazy.direct[len(GRID)]
+
+
 @pytest.mark.parametrize(("decoder", "problem"), [("gpu", "give device='gpu' too"), ("zarr", "one of auto, gpu, cpu")])
 def test_a_wrong_decoder(decoder, problem):
     with pytest.raises(sp.UsageError, match=problem):

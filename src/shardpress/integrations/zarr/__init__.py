@@ -83,6 +83,7 @@ def from_zarr(
 
     `chunks` are Dask's, or for a group a length for each dimension's name. The array's `report`, or the dataset's
     `encoding["report"]`, says what decodes each array, and why if that is stock zarr.
+    An array's `direct` is indexed like it, but reads at once in this thread, without Dask.
     A shard that is missing from what `to_zarr` wrote is damage, unless `allow_missing` reads it as the fill value.
     """
     _require_zarr()

@@ -19,7 +19,7 @@ from shardpress.formats.zarr.shapes import block_shape
 from shardpress.formats.zarr.shard_reader import ShardReader
 from shardpress.formats.zarr.whole_arrays import WholeArray, watched_store
 from shardpress.integrations.zarr.placement import Placement
-from shardpress.integrations.zarr.readers import OwnReader, Reader, StockReader
+from shardpress.integrations.zarr.readers import DirectArray, OwnReader, Reader, StockReader
 from shardpress.integrations.zarr.reports import STOCK, Route
 
 
@@ -53,6 +53,7 @@ def lazy_array(
         meta=meta_for(place, len(shape), dtype),
         inline_array=True,
     )
+    lazy.direct = DirectArray(reader)
     return lazy, route
 
 

@@ -12,6 +12,7 @@ import zarr
 from zarr.buffer import default_buffer_prototype
 from zarr.storage import MemoryStore
 
+from shardpress.arrays.indexing import parse_index
 from shardpress.arrays.libraries import allocate
 from shardpress.arrays.view import Box, Shape, shape_of
 from shardpress.cluster.in_task import run_in_task
@@ -68,6 +69,18 @@ class Reader(ABC):
             uploaded = device.from_host(block)
             device.wait_awake()
         return uploaded
+
+
+@dataclass(frozen=True)
+class DirectArray:
+    """Reads when it is indexed. Dask takes about as long to plan a task as a core takes to decode a chunk."""
+
+    _reader: Reader
+
+    def __getitem__(self, index: object) -> Array:
+        chosen, shape = parse_index(index, self._reader.shape)
+        box = tuple(_covering([*indices[:1], *indices[-1:]]) for indices in chosen)
+        return self._reader._read(box)[(*(slice(None, None, indices.step) for indices in chosen), ...)].reshape(shape)
 
 
 def _covering(indices: list[int]) -> range:
