@@ -74,6 +74,12 @@ def test_most_is_read_during_the_scan_and_nothing_twice(monkeypatch, pieces):
     assert len(pieces) * PIECE_NBYTES > nbytes / 2
 
 
+def test_a_piece_is_at_least_one_chunk(pieces):
+    write_tree(0)
+    sp.compress("d", "ds", device="cpu", chunk_size=2 * PIECE_NBYTES, shard_size=4 * PIECE_NBYTES)
+    assert {len(piece.stream) for piece in pieces} == {2 * PIECE_NBYTES} and sp.verify("ds", against="d").ok
+
+
 def test_it_stops_when_its_memory_is_full(monkeypatch, pieces):
     monkeypatch.setattr(early, "MOST_STORED_NBYTES", 1)
     write_tree(0)

@@ -40,7 +40,7 @@ class LongChunk:
         if (decoded := self._decoded).size >= nbytes:
             return decoded
         # The lock is not held here, since a lane may wait for the memory of a thread that wants this chunk too.
-        parts = [data.copy() for _, data in reader.read(lane, [self._stream])]
+        parts: list[HostBytes] = [data.copy() for _, data in reader.read(lane, [self._stream])]
         if not parts:
             return HOST.empty(0)
         with self._lock:
