@@ -99,7 +99,7 @@ def test_a_device_that_is_out_of_memory_gets_smaller_batches_for_a_while(tmp_pat
     executor = use_executor(monkeypatch, device := SmallDevice(), lanes=2, batch_nbytes=4 << 20)
     files.write(tmp_path, {"data": bytes(1 << 20) + DATA})
     device.room = 600_000  # only the scratch of the smallest batch fits
-    assert "out of memory" in sp.compress("data", "ds", device="gpu").report.warnings[0]
+    assert "out of memory" in sp.compress("data", "ds", chunk_size="64KiB", device="gpu").report.warnings[0]
     assert sp.verify("ds", against="data", device="gpu").warnings == []
     device.room = 0
     monkeypatch.setattr(executor.pool, "_shrunk_until", 0)
