@@ -10,7 +10,7 @@ from shardpress.cuda.discovery import gpu_is_present
 pytest.register_assert_rewrite("tests.support")
 
 from tests.emulator import Emulator  # noqa: E402
-from tests.support.backends import device_named  # noqa: E402
+from tests.support.backends import device_named, plan_every_frame  # noqa: E402
 from tests.support.lanes import use_executor  # noqa: E402
 
 BACKENDS = ["cpu", pytest.param("emulator", marks=pytest.mark.emulator), pytest.param("gpu", marks=pytest.mark.gpu)]
@@ -18,6 +18,10 @@ BACKENDS = ["cpu", pytest.param("emulator", marks=pytest.mark.emulator), pytest.
 OTHER_TEAMS = [
     pytest.param("emulator-blocks", marks=[pytest.mark.emulator, pytest.mark.slow]),
     pytest.param("gpu-warps", marks=pytest.mark.gpu),
+]
+PLANNED = [
+    pytest.param("emulator-planned", marks=pytest.mark.emulator),
+    pytest.param("gpu-planned", marks=pytest.mark.gpu),
 ]
 
 
@@ -29,9 +33,21 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=BACKENDS + OTHER_TEAMS)
 def backend(request, monkeypatch):
     """A `Device`, for codecs and primitives."""
-    if request.param == "gpu-warps":  # the process has one context, which gets its count back afterwards
+    return backend_named(request.param, monkeypatch)
+
+
+@pytest.fixture(params=BACKENDS + OTHER_TEAMS + PLANNED)
+def decoder(request, monkeypatch):
+    """The same for `zstd`, which has one more way to decode."""
+    return backend_named(request.param, monkeypatch)
+
+
+def backend_named(name, monkeypatch):
+    if name == "gpu-warps":  # the process has one context, which gets its count back afterwards
         monkeypatch.setattr(device_named("gpu"), "multiprocessors", 0)
-    return device_named(request.param)
+    if name.endswith("planned"):
+        plan_every_frame(monkeypatch.setattr)
+    return device_named(name)
 
 
 @pytest.fixture(params=BACKENDS)

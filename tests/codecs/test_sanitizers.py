@@ -20,10 +20,13 @@ KERNEL_TESTS = [
 NUMBER_TESTS = [
     f"tests/codecs/test_{name}.py" for name in ("numeric_codecs", "numeric_format", "lossy", "filters", "sparse24")
 ]
+LONG_FRAME_TESTS = "tests/codecs/test_zstd_long_frames.py"
 ZSTD_OR_LZ4 = "(zstd or lz4)"
 BULKY = "(largest_chunk or real_data or higher_levels or reads_every_other)"
 SAFETY = "((damaged_chunks or nothing_outside or deflate_decoder or crc32) and not (gzip-3 or zlib-3))"
-IN_EXACT_ALLOCATIONS = "nothing_outside or equals_zlib or no_byte_around or uneven_strands or same_codes"
+IN_EXACT_ALLOCATIONS = (
+    "nothing_outside or equals_zlib or no_byte_around or uneven_strands or same_codes or exact_allocations"
+)
 
 
 def on_gpu(*arguments, tool="memcheck"):
@@ -39,6 +42,8 @@ def on_gpu(*arguments, tool="memcheck"):
     [
         pytest.param(["-k", f"{ZSTD_OR_LZ4} and not {BULKY}", *KERNEL_TESTS], id="zstd and lz4"),
         pytest.param(["-k", f"not {ZSTD_OR_LZ4} and {SAFETY}", *KERNEL_TESTS], id="safety of the others"),
+        pytest.param(["-k", "exact_allocations or damaged", LONG_FRAME_TESTS], id="long frames"),
+        pytest.param(["-k", "planned", "tests/codecs"], id="planned frames", marks=pytest.mark.slow),
         pytest.param(NUMBER_TESTS, id="numbers"),
         pytest.param(
             ["-k", f"{BULKY} or not ({ZSTD_OR_LZ4} or {SAFETY})", *KERNEL_TESTS], id="rest", marks=pytest.mark.slow
@@ -71,8 +76,9 @@ def test_address_sanitizer_catches_a_planted_read():
 
 @pytest.mark.gpu
 @pytest.mark.slow
-def test_100_000_damaged_chunks_under_compute_sanitizer():
-    run = on_gpu(*MUTATION, "gpu", "--count", "100000")
+@pytest.mark.parametrize("backend", ["gpu", "gpu-planned --codecs zstd"])
+def test_100_000_damaged_chunks_under_compute_sanitizer(backend):
+    run = on_gpu(*MUTATION, *backend.split(), "--count", "100000")
     print(run.stdout)
     assert run.returncode == 0 and "ERROR SUMMARY: 0 errors" in run.stdout, run.stderr
 
@@ -95,7 +101,7 @@ def test_sound_and_damaged_blosc_frames_under_compute_sanitizer():
 @pytest.mark.slow
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_sound_chunks_under_compute_sanitizer(tool):
-    files = [*KERNEL_TESTS, *NUMBER_TESTS, "tests/codecs/test_teams.py"]
+    files = [*KERNEL_TESTS, *NUMBER_TESTS, LONG_FRAME_TESTS, "tests/codecs/test_teams.py"]
     run = on_gpu("-m", "pytest", "-q", "-m", "gpu", "-k", IN_EXACT_ALLOCATIONS, *files, tool=tool)
     print(run.stdout[-300:])
     assert run.returncode == 0 and " passed" in run.stdout and " skipped" not in run.stdout, run.stdout[-3000:]

@@ -10,7 +10,7 @@ from tests.support.stock import through
 from tests.support.zstd_blocks import blocks_of
 from tests.support.zstd_writer import BlockType, LiteralsType, Mode
 
-BLOCK_NBYTES = 65536
+SHORT_NBYTES, BLOCK_NBYTES = 65536, 131_072
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_the_zstd_program_reads_every_level(encode, level):
 
 
 def test_sizes_at_the_edges_of_the_header_and_of_blocks(encode):
-    sizes = [65535, 65536, 65537, 65551, 65552, 65791, 65792, 131_073]
+    sizes = [65535, 65536, 65537, 65551, 65552, 65791, 65792, 131_072, 131_073, 131_088]
     frames = encode(*(samples.mixed(size // 8, seed=size).rjust(size, b"x") for size in sizes))
     assert [zstandard.frame_content_size(frame) for frame in frames] == sizes
     assert [len(blocks_of(frame)) for frame in frames] == [-(-size // BLOCK_NBYTES) for size in sizes]
@@ -136,8 +136,8 @@ def test_what_does_not_shrink_is_stored(encode, rng):
 
 
 def test_the_most_sequences_that_a_block_can_have(encode, rng):
-    [first, second] = blocks_of(*encode(samples.shortest_matches(rng, BLOCK_NBYTES + 999), level=2))
-    assert first.sequences > 10_000 and second.sequences > 127
+    [block] = blocks_of(*encode(samples.shortest_matches(rng, SHORT_NBYTES), level=2))
+    assert block.sequences > 10_000
 
 
 def test_the_default_level_takes_two_bytes_of_scratch_for_each_byte():

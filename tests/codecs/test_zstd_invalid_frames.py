@@ -48,16 +48,16 @@ from tests.support.zstd_writer import (
 )
 
 
-def test_the_frames_that_other_tests_damage_are_sound(backend):
+def test_the_frames_that_other_tests_damage_are_sound(decoder):
     frames = {size_format: one_block(letters(100, size_format), SEQUENCES) for size_format in range(4)}
     frames["coded weights"] = one_block(huffman_literals(LETTERS, TREE, TREE.fse_coded(WEIGHTS_TABLE)))
     for field in FIELDS:
         table = even_table(codes_in(SEQUENCES, field), field.max_log)
         frames[field.name] = one_block(letters(), SEQUENCES, tables_with(field, table))
-    assert_frames_decode(backend, frames)
+    assert_frames_decode(decoder, frames)
 
 
-def test_a_slot_one_byte_short(backend):
+def test_a_slot_one_byte_short(decoder):
     ends_in = {
         "raw block": Frame().raw(TEXT[:100]),
         "rle block": Frame().rle(b"x", 100),
@@ -67,18 +67,18 @@ def test_a_slot_one_byte_short(backend):
         "literals after a match": one_block(letters(50), [Sequence(10, 1, 50)]),
         "match": one_block(letters(50), [Sequence(50, 1, 50)]),
     }
-    assert_frames_refused(backend, ends_in, capacity=99)
-    assert_refused(backend, {"second frame": Frame().rle(b"x", 50).finish() * 2}, capacity=99)
+    assert_frames_refused(decoder, ends_in, capacity=99)
+    assert_refused(decoder, {"second frame": Frame().rle(b"x", 50).finish() * 2}, capacity=99)
 
 
-def test_more_content_than_the_largest_chunk(backend):
+def test_more_content_than_the_largest_chunk(decoder):
     frame = Frame().raw(b"x")
     for _ in range(ZSTD.max_chunk_size // MAX_BLOCK_NBYTES):
         frame.rle(b"x", MAX_BLOCK_NBYTES)
-    assert_frames_refused(backend, {"frame": frame}, capacity=ZSTD.max_chunk_size + 100)
+    assert_frames_refused(decoder, {"frame": frame}, capacity=ZSTD.max_chunk_size + 100)
 
 
-def test_a_declared_size_that_lies(backend):
+def test_a_declared_size_that_lies(decoder):
     chunks = {}
     frames = {"raw": Frame().raw(TEXT[:300]), "compressed": one_block(letters(300), SEQUENCES), "1": Frame().raw(b"x")}
     for (name, frame), window in itertools.product(frames.items(), [None, (7, 0)]):
@@ -87,23 +87,23 @@ def test_a_declared_size_that_lies(backend):
             chunks[name, window, size] = frame.finish(window=window, size_nbytes=8, size=size)
     chunks["empty"] = Frame().raw(b"").finish(size=1)
     chunks["two lies that cancel"] = frames["raw"].finish(size=299) + frames["raw"].finish(size=301)
-    assert_refused(backend, chunks)
+    assert_refused(decoder, chunks)
 
 
-def test_reserved_values(backend):
+def test_reserved_values(decoder):
     chunks = {
         "descriptor bit": Frame().raw(b"abc").finish(flags=0x08),
         "descriptor bit of an empty frame": Frame().raw(b"").finish(flags=0x08),
     }
-    assert_refused(backend, chunks)
+    assert_refused(decoder, chunks)
     frames = {bits: one_block(letters(), SEQUENCES, reserved=bits) for bits in (1, 2, 3)}
     frames["block type"] = Frame().block(BlockType.RESERVED, raw_literals(b"abc").section + b"\0", b"abc")
     frames["block type, empty"] = Frame().raw(b"abc").block(BlockType.RESERVED, b"")
     frames["block type, empty frame"] = Frame().block(BlockType.RESERVED, b"")
-    assert_frames_refused(backend, frames)
+    assert_frames_refused(decoder, frames)
 
 
-def test_blocks_above_128_kib(backend):
+def test_blocks_above_128_kib(decoder):
     over = MAX_BLOCK_NBYTES + 1
     frames = {
         "raw": Frame().raw(bytes(over)),
@@ -113,10 +113,10 @@ def test_blocks_above_128_kib(backend):
         "by a match": one_block(raw_literals(b"x"), [Sequence(1, 1, over - 1)]),
         "by the last literals": one_block(raw_literals(b"xy"), [Sequence(1, 1, over - 2)]),
     }
-    assert_frames_refused(backend, frames, capacity=2 * over)
+    assert_frames_refused(decoder, frames, capacity=2 * over)
 
 
-def test_invalid_huffman_trees(backend):
+def test_invalid_huffman_trees(decoder):
     def frame_of(weights, table=None):
         tree = Tree(weights)
         description = tree.fse_coded(table) if table else tree.direct()
@@ -141,13 +141,13 @@ def test_invalid_huffman_trees(backend):
         "direct weights past the section": described_as(b"\xff\x11"),
         "coded weights past the section": described_as(b"\x7f" + WEIGHTS_TABLE.description()),
     }
-    if backend.runs_kernels:  # libzstd takes codes of 12 bits, one more than the format allows
+    if decoder.runs_kernels:  # libzstd takes codes of 12 bits, one more than the format allows
         frames["12 bits"] = frame_of([1, *range(1, 13)])
         frames["12 bits, no weight above 11"] = frame_of([1, *range(1, 12), 11, 11])
-    assert_frames_refused(backend, frames)
+    assert_frames_refused(decoder, frames)
 
 
-def test_invalid_literals_sections(backend):
+def test_invalid_literals_sections(decoder):
     frames = {("four streams", nbytes): one_block(letters(nbytes, 1)) for nbytes in range(6)}
     content, section = letters(100, 1)
     jump_table_at = 3 + len(TREE.direct())
@@ -158,10 +158,10 @@ def test_invalid_literals_sections(backend):
         frames["jump table", stream, nbytes] = one_block(Literals(content, damaged))
     for size_format in (0, 1):
         frames["empty streams", size_format] = one_block(letters(100, size_format, seal=lambda bits: b""))
-    assert_frames_refused(backend, frames)
+    assert_frames_refused(decoder, frames)
 
 
-def test_a_compressed_block_of_the_wrong_length(backend):
+def test_a_compressed_block_of_the_wrong_length(decoder):
     tables = [even_table(codes_in(SEQUENCES, field), 6) for field in FIELDS]
     sections = sequences_section(SEQUENCES, tables, count_nbytes=2)
     frames = {}
@@ -172,10 +172,10 @@ def test_a_compressed_block_of_the_wrong_length(backend):
     frames["no bytes"] = Frame().raw(b"abc").block(BlockType.COMPRESSED, b"")
     for tail in (b"\0\0", b"\x80\0\0", b"\0\0\x01", b"\xff", b"\xff\0"):
         frames[tail] = Frame().block(BlockType.COMPRESSED, raw_literals(b"abc").section + tail, b"abc")
-    assert_frames_refused(backend, frames)
+    assert_frames_refused(decoder, frames)
 
 
-def test_reuse_with_nothing_before_it(backend):
+def test_reuse_with_nothing_before_it(decoder):
     blocks = {"treeless": (huffman_literals(LETTERS[:100], TREE, b""), SEQUENCES)}
     for field in FIELDS:
         blocks[field.name] = (letters(), SEQUENCES, tables_with(field, field.predefined.repeated()))
@@ -185,10 +185,10 @@ def test_reuse_with_nothing_before_it(backend):
         chunks[name] = one_block(*block).finish()
         chunks[name, "after a block with neither"] = one_block(raw_literals(b"abc")).compressed(*block).finish()
         chunks[name, "second frame"] = provider + chunks[name]
-    assert_refused(backend, chunks)
+    assert_refused(decoder, chunks)
 
 
-def test_invalid_offsets(backend):
+def test_invalid_offsets(decoder):
     def after_ten_bytes(*sequences):
         return Frame().raw(TEXT[:10]).compressed(raw_literals(TEXT[:50]), sequences)
 
@@ -205,17 +205,17 @@ def test_invalid_offsets(backend):
     for value in (2**24 + 4, 2**31 + 4, 2**32 - 1):
         tables = tables_with(OFFSET, Table.rle(OFFSET.code_of(value)))
         frames[value] = one_block(letters(), [Sequence(50, value, 4)], tables)
-    assert_frames_refused(backend, frames)
+    assert_frames_refused(decoder, frames)
     earlier = Frame().raw(TEXT[:100]).finish()
-    assert_refused(backend, {name: earlier + frame.finish() for name, frame in frames.items()})
+    assert_refused(decoder, {name: earlier + frame.finish() for name, frame in frames.items()})
 
 
-def test_more_literals_used_than_exist(backend):
+def test_more_literals_used_than_exist(decoder):
     frames = {"none": Frame().raw(b"abc").compressed(NO_LITERALS, [Sequence(1, 1, 3)])}
     for literals in (raw_literals(TEXT[:40]), rle_literals(b"x", 40), letters(40)):
         for sequences in ([Sequence(41, 1, 3)], [Sequence(1, 1, 3)] * 41, [Sequence(5000, 1, 3)]):
             frames[literals.section[0], sequences[0]] = one_block(literals, sequences)
-    assert_frames_refused(backend, frames)
+    assert_frames_refused(decoder, frames)
 
 
 DAMAGED_SEALS = {
@@ -235,7 +235,7 @@ def only_in_stream(number, seal):
     return lambda bits: next(seals)(bits)
 
 
-def test_damaged_streams_of_sequences_and_weights(backend):
+def test_damaged_streams_of_sequences_and_weights(decoder):
     frames = {}
     for (name, seal), copies in itertools.product(DAMAGED_SEALS.items(), [1, 15]):
         frames[name, copies] = one_block(letters(500), SEQUENCES * copies, seal=seal)
@@ -243,21 +243,21 @@ def test_damaged_streams_of_sequences_and_weights(backend):
     for name in ("zero last byte", "only zeros", "only the end mark"):
         description = TREE.fse_coded(WEIGHTS_TABLE, DAMAGED_SEALS[name])
         frames[name, "weights"] = one_block(huffman_literals(LETTERS, TREE, description))
-    assert_frames_refused(backend, frames)
+    assert_frames_refused(decoder, frames)
 
 
-def test_damaged_streams_of_literals(backend):
+def test_damaged_streams_of_literals(decoder):
     frames = {}
     for (name, seal), nbytes in itertools.product(DAMAGED_SEALS.items(), [40, 1000]):
         frames[name, nbytes] = one_block(letters(nbytes, seal=seal))
-        if nbytes > 40 and not backend.runs_kernels:
+        if nbytes > 40 and not decoder.runs_kernels:
             continue  # libzstd's fast loop for four long streams checks neither where they begin nor where they end
         for stream in range(4):
             frames[name, nbytes, stream] = one_block(letters(nbytes, 1, seal=only_in_stream(stream, seal)))
-    assert_frames_refused(backend, frames)
+    assert_frames_refused(decoder, frames)
 
 
-def test_invalid_sequence_tables(backend):
+def test_invalid_sequence_tables(decoder):
     frames = {}
     for field in FIELDS:
         codes, first_invalid = codes_in(SEQUENCES, field), len(field.baselines)
@@ -271,10 +271,10 @@ def test_invalid_sequence_tables(backend):
             payload = bytearray(sound.blocks[0][-1])
             payload[FIELDS.index(field) - 4] = symbol  # three symbols and the end mark finish the block
             frames[field.name, "rle", symbol] = Frame().block(BlockType.COMPRESSED, payload, sound.content)
-    assert_frames_refused(backend, frames)
+    assert_frames_refused(decoder, frames)
 
 
-def test_bytes_that_are_no_whole_frames(backend):
+def test_bytes_that_are_no_whole_frames(decoder):
     frame = one_block(letters(), SEQUENCES).rle(b"x", 5).raw(b"end")
     sound = frame.finish(id_nbytes=2, checksum=checksum_of(frame.content))
     rng = random.Random(8)
@@ -295,10 +295,10 @@ def test_bytes_that_are_no_whole_frames(backend):
     chunks |= {("trailing", tail): sound + tail for tail in (b"\0", bytes(4), bytes(20), MAGIC, sound[:-1], b"junk")}
     for nbytes in (2**31, 2**32 - 8, 2**32 - 1):
         chunks["skippable size", nbytes] = skippable(b"")[:4] + little(nbytes, 4) + sound
-    assert_refused(backend, chunks)
+    assert_refused(decoder, chunks)
 
 
-def test_frames_that_need_a_dictionary(backend):
+def test_frames_that_need_a_dictionary(decoder):
     frame, chunks = one_block(letters(), SEQUENCES), {}
     for id_nbytes, window in itertools.product([1, 2, 4], [None, (7, 0)]):
         for number in (1, 1 << (8 * id_nbytes - 1)):
@@ -306,13 +306,13 @@ def test_frames_that_need_a_dictionary(backend):
     chunks["second frame"] = frame.finish() + frame.finish(id_nbytes=1, dictionary_id=7)
     trained = zstandard.train_dictionary(1000, [TEXT[start : start + 200] for start in range(0, 2800, 20)], k=50, d=8)
     chunks["libzstd"] = zstandard.ZstdCompressor(dict_data=trained).compress(TEXT)
-    assert_refused(backend, chunks, status=sp.Status.NEEDS_DICTIONARY)
+    assert_refused(decoder, chunks, status=sp.Status.NEEDS_DICTIONARY)
 
-    out = ZSTD.decode_batch(batch_of(backend, [chunks["libzstd"]]), out=slots_of(backend, [len(TEXT)]))
+    out = ZSTD.decode_batch(batch_of(decoder, [chunks["libzstd"]]), out=slots_of(decoder, [len(TEXT)]))
     with pytest.raises(sp.UnsupportedError):
         out.check()
 
 
-def test_a_dictionary_that_the_frame_does_not_name(backend):
+def test_a_dictionary_that_the_frame_does_not_name(decoder):
     prefix = zstandard.ZstdCompressionDict(TEXT, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
-    assert_refused(backend, {"frame": zstandard.ZstdCompressor(dict_data=prefix).compress(TEXT)})
+    assert_refused(decoder, {"frame": zstandard.ZstdCompressor(dict_data=prefix).compress(TEXT)})

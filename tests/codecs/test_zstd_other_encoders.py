@@ -15,15 +15,15 @@ from tests.support.zstd_cases import (
 )
 
 
-def test_every_level_of_libzstd(backend):
+def test_every_level_of_libzstd(decoder):
     cases = {}
     for seed, level in enumerate([-1000, *range(-7, 23)]):
         content = samples.mixed(20_000, seed)
         cases[level] = zstandard.ZstdCompressor(level=level, write_checksum=seed % 2).compress(content), content
-    assert_decodes(backend, cases)
+    assert_decodes(decoder, cases)
 
 
-def test_streams_of_libzstd_with_flushes(backend):
+def test_streams_of_libzstd_with_flushes(decoder):
     rng, cases = random.Random(9), {}
     for level in (-3, 1, 7, 19):
         content = samples.text(np.random.default_rng(9), 30_000) + samples.mixed(20_000)
@@ -32,18 +32,18 @@ def test_streams_of_libzstd_with_flushes(backend):
         for start, end in itertools.pairwise(cuts):
             parts += [stream.compress(content[start:end]), stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)]
         cases[level] = b"".join(parts) + stream.flush(), content
-    assert_decodes(backend, cases)
+    assert_decodes(decoder, cases)
 
 
-def test_streams_of_the_zstd_program(backend):
+def test_streams_of_the_zstd_program(decoder):
     cases = {}
     runs = [("-3", 0), ("-3", 140_000), ("-19", 140_000), ("--fast=5", 30_000), ("--no-check", 30_000)]
     for option, nbytes in [*runs, ("--long=31", 140_000)]:
         content = samples.mixed(nbytes)
         cases[option, nbytes] = through(f"zstd {option}", content), content
-    assert_decodes(backend, cases)
+    assert_decodes(decoder, cases)
 
 
-def test_streams_of_other_tools(backend, test_data):
+def test_streams_of_other_tools(decoder, test_data):
     for vector in vectors_of(test_data, "zst"):
-        assert vector.is_content(*decode(ZSTD, backend, [vector.path.read_bytes()], [vector.size])), vector.path
+        assert vector.is_content(*decode(ZSTD, decoder, [vector.path.read_bytes()], [vector.size])), vector.path

@@ -80,12 +80,12 @@ def test_the_random_frames_make_every_choice():
 
 
 @pytest.mark.parametrize("spare_nbytes", [0, 1000])
-def test_random_frames(backend, spare_nbytes):
+def test_random_frames(decoder, spare_nbytes):
     cases, _ = random_cases()
-    assert_decodes(backend, cases, spare_nbytes)
+    assert_decodes(decoder, cases, spare_nbytes)
 
 
-def test_every_form_of_frame_header(backend):
+def test_every_form_of_frame_header(decoder):
     cases = {}
     sizes_by_width = {0: [0, 9], 1: [0, 1, 255], 2: [256, 257, 65791], 4: [0, 9, 65792], 8: [0, 9]}
     for size_nbytes, sizes in sizes_by_width.items():
@@ -98,10 +98,10 @@ def test_every_form_of_frame_header(backend):
     for window, size_nbytes in itertools.product([(0, 0), (0, 7), (17, 1), (21, 0)], [0, 4]):
         cases[window, size_nbytes] = case_of(one_block(letters(), SEQUENCES), window=window, size_nbytes=size_nbytes)
     cases["a block as large as its window"] = case_of(Frame().raw(TEXT[:1152]), window=(0, 1), size_nbytes=0)
-    assert_decodes(backend, cases)
+    assert_decodes(decoder, cases)
 
 
-def test_huffman_trees(backend):
+def test_huffman_trees(decoder):
     rng = random.Random(2)
     trees = {
         "two symbols": [1, 1],
@@ -123,10 +123,10 @@ def test_huffman_trees(backend):
             descriptions |= {log: tree.fse_coded(even_table([0, *weights], log)) for log in (5, 6)}
         for form, description in descriptions.items():
             frames[name, size_format, form] = one_block(huffman_literals(content, tree, description, size_format))
-    assert_frames_decode(backend, frames)
+    assert_frames_decode(decoder, frames)
 
 
-def test_sizes_of_literals(backend):
+def test_sizes_of_literals(decoder):
     frames = {}
     for header_nbytes, sizes in {1: [0, 1, 31], 2: [0, 32, 4095], 3: [0, 4096]}.items():
         for nbytes in sizes:
@@ -141,10 +141,10 @@ def test_sizes_of_literals(backend):
             frame.compressed(huffman_literals(content[::-1], TREE, b"", size_format))
             frames["huffman, then treeless", size_format, nbytes] = frame
     frames["only matches"] = Frame().raw(TEXT[:20]).compressed(NO_LITERALS, [Sequence(0, 3 + 20, 30)])
-    assert_frames_decode(backend, frames)
+    assert_frames_decode(decoder, frames)
 
 
-def test_counts_of_sequences(backend):
+def test_counts_of_sequences(decoder):
     rng, frames = random.Random(3), {}
     tables = [Table.rle(0), OFFSET.predefined, Table.rle(0)]
     for count, count_nbytes in [(0, 1), (0, 2), (1, 2), (127, 1), (128, 2), (256, 2), (0x7EFF, 2), (0x7F00, 3)]:
@@ -154,10 +154,10 @@ def test_counts_of_sequences(backend):
     # The most that fit in a block. They take no bits at all.
     sequences = [Sequence(0, 1, 3)] * (MAX_BLOCK_NBYTES // 3)
     frames["most"] = Frame().raw(b"abcdefgh").compressed(NO_LITERALS, sequences, [Table.rle(0)] * 3)
-    assert_frames_decode(backend, frames)
+    assert_frames_decode(decoder, frames)
 
 
-def test_every_length_code_at_both_ends(backend):
+def test_every_length_code_at_both_ends(decoder):
     frames = {}
     for field in (LITERAL_LENGTH, MATCH_LENGTH):
         for baseline, nbits in zip(field.baselines, field.extra_nbits, strict=True):
@@ -165,10 +165,10 @@ def test_every_length_code_at_both_ends(backend):
                 sequence = Sequence(nbytes, 3 + 2, 3) if field is LITERAL_LENGTH else Sequence(1, 3 + 1, nbytes)
                 literals = rle_literals(b"x", sequence.literal_nbytes)
                 frames[field.name, nbytes] = Frame().raw(b"ab").compressed(literals, [sequence])
-    assert_frames_decode(backend, frames)
+    assert_frames_decode(decoder, frames)
 
 
-def test_lopsided_tables(backend):
+def test_lopsided_tables(decoder):
     rng = random.Random(4)
     tables = {
         "all less than one": Table([LESS_THAN_ONE] * 32, 5),
@@ -183,10 +183,10 @@ def test_lopsided_tables(backend):
         sequences = [Sequence(1, 3 + rng.randint(1, 20), MATCH_LENGTH.baselines[code]) for code in codes]
         literals = raw_literals(rng.randbytes(len(codes)))
         frames[name] = Frame().raw(TEXT[:20]).compressed(literals, sequences, tables_with(MATCH_LENGTH, table))
-    assert_frames_decode(backend, frames)
+    assert_frames_decode(decoder, frames)
 
 
-def test_every_run_of_three_repeat_codes(backend):
+def test_every_run_of_three_repeat_codes(decoder):
     steps = [Sequence(literal_nbytes, value, 4) for literal_nbytes in (0, 1) for value in (1, 2, 3)]
     history, frames = random.Random(5).randbytes(40), {}
     three_offsets = [Sequence(0, 3 + distance, 3) for distance in (11, 23, 37)]
@@ -198,29 +198,29 @@ def test_every_run_of_three_repeat_codes(backend):
         frames["first offsets", step] = Frame().raw(history[:8]).compressed(raw_literals(b"z"), [step])
     countdown = [Sequence(0, 3 + 40, 3)] + [Sequence(0, 3, 3)] * 39
     frames["one less each time, down to 1"] = Frame().raw(history).compressed(NO_LITERALS, countdown)
-    assert_frames_decode(backend, frames)
+    assert_frames_decode(decoder, frames)
 
 
-def test_overlapping_matches(backend):
+def test_overlapping_matches(decoder):
     history, frames = random.Random(6).randbytes(70), {}
     for distance, nbytes in itertools.product([*range(1, 18), 31, 32, 33, 63, 64, 65], [3, 16, 31, 32, 33, 65, 300]):
         sequences = [Sequence(distance, 3 + distance, nbytes), Sequence(0, 3 + 2, 5)]
         frames[distance, nbytes] = one_block(raw_literals(history[:distance]), sequences)
     chain = [Sequence(0, 3 + 3 + number, 4 + number) for number in range(70)]
     frames["each match reads the one before"] = Frame().raw(b"abc").compressed(NO_LITERALS, chain)
-    assert_frames_decode(backend, frames)
+    assert_frames_decode(decoder, frames)
 
 
-def test_tables_and_offsets_outlast_blocks_that_do_not_use_them(backend):
+def test_tables_and_offsets_outlast_blocks_that_do_not_use_them(decoder):
     tables = [even_table(codes_in(SEQUENCES, field), 6) for field in FIELDS]
     frame = one_block(letters(), SEQUENCES, tables)
     frame.raw(b"raw").rle(b"r", 5).raw(b"").compressed(raw_literals(b"no sequences")).compressed(rle_literals(b"l", 3))
     treeless = huffman_literals(LETTERS[100:200], TREE, b"")
     frame.compressed(treeless, [SEQUENCES[1], *SEQUENCES], [table.repeated() for table in tables])
-    assert_frames_decode(backend, {"frame": frame})
+    assert_frames_decode(decoder, {"frame": frame})
 
 
-def test_full_blocks(backend):
+def test_full_blocks(decoder):
     full = MAX_BLOCK_NBYTES
     content = (LETTERS * 132)[:full]
     frames = {
@@ -234,10 +234,10 @@ def test_full_blocks(backend):
         ),
         "one match": Frame().raw(b"x").compressed(NO_LITERALS, [Sequence(0, 3 + 1, full)]),
     }
-    assert_frames_decode(backend, frames)
+    assert_frames_decode(decoder, frames)
 
 
-def test_the_widest_sequences_in_the_largest_chunk(backend):
+def test_the_widest_sequences_in_the_largest_chunk(decoder):
     """Extra bits and state updates come to 80 bits, more than one refill of a bit reader holds."""
     frame = Frame().raw(TEXT)
     while (missing := ZSTD.max_chunk_size - MAX_BLOCK_NBYTES - len(frame.content)) > 0:
@@ -253,11 +253,11 @@ def test_the_widest_sequences_in_the_largest_chunk(backend):
         tables.append(Table(shares, field.max_log))
     frame.compressed(rle_literals(b"x", wide.literal_nbytes), sequences, tables)
     assert len(frame.content) == ZSTD.max_chunk_size
-    assert_frames_decode(backend, {"frame": frame})
+    assert_frames_decode(decoder, {"frame": frame})
 
 
 @pytest.mark.parametrize("spare_nbytes", [0, 50])
-def test_runs_of_frames(backend, spare_nbytes):
+def test_runs_of_frames(decoder, spare_nbytes):
     empty, unsized_empty = Frame().raw(b"").finish(), Frame().raw(b"").finish(size_nbytes=0)
     frame = one_block(letters(), [Sequence(8, 3, 5), *SEQUENCES])
     sized, unsized, content = frame.finish(), frame.finish(size_nbytes=0), bytes(frame.content)
@@ -281,10 +281,10 @@ def test_runs_of_frames(backend, spare_nbytes):
         "a frame inside a skippable": (skippable(sized) + sized, content),
         "long skippable": (skippable(bytes(70_000)) + sized, content),
     }
-    assert_decodes(backend, cases, spare_nbytes)
+    assert_decodes(decoder, cases, spare_nbytes)
 
 
-def test_checksums(backend):
+def test_checksums(decoder):
     rng, right, wrong = random.Random(7), {}, {}
     for nbytes in [*range(72), 95, 96, 97, 255, 256, 1023, 1024, 1025, 4099, 33_333]:
         content = rng.randbytes(nbytes)
@@ -296,15 +296,15 @@ def test_checksums(backend):
     first, (second, content) = Frame().raw(b"abc").finish(), right[70, 4]
     right["second frame"] = first + second, b"abc" + content
     wrong["second frame"], wrong["first frame"] = first + wrong[70, 4], wrong[70, 4] + first
-    assert_decodes(backend, right)
-    assert_refused(backend, wrong, capacity=34_000)
+    assert_decodes(decoder, right)
+    assert_refused(decoder, wrong, capacity=34_000)
 
 
-def test_ratios_above_2000(backend):
+def test_ratios_above_2000(decoder):
     matches = Frame().raw(b"x")
     for _ in range(4):
         matches.compressed(NO_LITERALS, [Sequence(0, 3 + 1, MAX_BLOCK_NBYTES)])
     zeros = bytes(1 << 20)
     cases = {"matches": case_of(matches, size_nbytes=0), "libzstd": (zstandard.compress(zeros), zeros)}
     assert all(len(content) > 2000 * len(chunk) for chunk, content in cases.values())
-    assert_decodes(backend, cases)
+    assert_decodes(decoder, cases)

@@ -160,6 +160,10 @@ inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
   for (unsigned shift = 0; shift < 32; shift += 8) sum += (a >> shift & 0xff) * (b >> shift & 0xff);
   return sum;
 }
+inline int __dp4a(int a, int b, int sum) {
+  for (unsigned shift = 0; shift < 32; shift += 8) sum += int8_t(a >> shift) * int8_t(b >> shift);
+  return sum;
+}
 inline unsigned __brev(unsigned value) {
   value = (value & 0x55555555) << 1 | (value >> 1 & 0x55555555);
   value = (value & 0x33333333) << 2 | (value >> 2 & 0x33333333);

@@ -47,6 +47,20 @@ def freeze_single_files(folder, device):
             sp.compress(source, folder / f"sample{suffix}", format="file", chunk_size=4096, device=device)
 
 
+def long_content():
+    """A book whose passages recur megabytes apart. Hashes choose them, so that no generator's version matters."""
+    passages = [b"passage %d: %s\n" % (n, hashlib.sha256(b"%d" % n).hexdigest()[:8].encode() * 120) for n in range(700)]
+    return b"".join(passages[int.from_bytes(hashlib.sha256(b"%d" % n).digest()) % 700] for n in range(4500))
+
+
+def freeze_long_frames(folder, device):
+    """The GPU has one parser for each of those levels."""
+    with tempfile.TemporaryDirectory() as scratch:
+        source = files.write(Path(scratch), {"book": long_content()}) / "book"
+        for level in (3, 9):
+            sp.compress(source, folder / f"level-{level}", level=level, device=device)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -59,10 +73,12 @@ def main():
     parser.add_argument("--sparse", action="store_true", help="write 2:4 matrices instead")
     parser.add_argument("--strands", action="store_true", help="write large chunks of ans instead")
     parser.add_argument("--values", action="store_true", help="write every kind of dict and key instead")
+    parser.add_argument("--long-frames", action="store_true", help="write zstd frames of megabytes instead")
     options = parser.parse_args()
     options.folder.mkdir()
     others = {"single_files": freeze_single_files, "numbers": freeze_numbers, "arrays": freeze_arrays}
     others |= {"sparse": freeze_sparse, "strands": freeze_strands, "values": freeze_values}
+    others |= {"long_frames": freeze_long_frames}
     for name, freeze in others.items():
         if getattr(options, name):
             freeze(options.folder, options.device)

@@ -114,6 +114,15 @@ def test_arrays_and_their_tree_load(writer, device):
     assert described(sp.open(sample / "lone", device=device).load()) == described(COUNTS)
 
 
+@pytest.mark.parametrize("writer", ["cpu", "gpu"])
+@pytest.mark.parametrize("level", [3, 9])
+def test_long_frames_open(writer, level, tmp_path, device):
+    sample = Path(__file__).parent / f"v1-long-frames-{writer}" / f"level-{level}"
+    sp.decompress(sample, tmp_path, device=device)
+    assert (tmp_path / "book").read_bytes() == freeze.long_content()
+    assert sp.open(sample).read("book", 3_000_000, 99) == freeze.long_content()[3_000_000:][:99]
+
+
 def test_every_kind_of_dict_and_key_loads(device):
     dataset = sp.open(Path(__file__).parent / "v1-values-cpu" / "dataset", device=device)
     assert described(dataset.load()) == described(sample_values())

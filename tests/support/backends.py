@@ -6,6 +6,7 @@ from contextlib import nullcontext
 import numpy as np
 
 import shardpress as sp
+from shardpress.codecs.zstd import Zstd, long_frames
 from shardpress.cuda.device import HOST, address_of
 from shardpress.cuda.discovery import open_gpu
 from tests.emulator import Emulator
@@ -16,12 +17,27 @@ MULTIPROCESSORS_FOR = {"warps": 0, "blocks": 1 << 20}
 
 
 def device_named(name, seed=0):
-    """A suffix gives every chunk a warp, or a block, however many there are."""
+    """A suffix gives every chunk a warp, or a block, however many there are. For "planned", see `plan_every_frame`."""
     kind, _, team = name.partition("-")
     device = {"cpu": lambda: HOST, "emulator": lambda: Emulator(seed), "gpu": open_gpu}[kind]()
-    if team:
+    if team in MULTIPROCESSORS_FOR:
         device.multiprocessors = MULTIPROCESSORS_FOR[team]
     return device
+
+
+def plan_every_frame(patch=setattr):
+    """Decode `zstd` chunks of any size with the kernels for long frames. Their shares have room for tiny blocks."""
+    decode_with = Zstd._decode_with
+
+    def with_scratch(codec, chunks, out, scratch):
+        if scratch is None and chunks._device.runs_kernels:
+            largest = int(chunks._device.to_host(out.capacities).max(initial=0))
+            with _without_pool(chunks._device):
+                scratch = chunks._device.empty(len(out) * long_frames.decoding_scratch_size(largest + 8192))
+        decode_with(codec, chunks, out, scratch)
+
+    patch(long_frames, "PLANNED_NBYTES", -1)
+    patch(Zstd, "_decode_with", with_scratch)
 
 
 def codec_for_any_data(name):

@@ -21,6 +21,7 @@ from tests.support.deflate_writer import random_stream
 from tests.support.numeric_writer import random_chunk
 from tests.support.zstd_random import RandomFrames
 
+BACKENDS = ["cpu", "emulator", "emulator-blocks", "emulator-planned", "gpu", "gpu-warps", "gpu-blocks", "gpu-planned"]
 ROUND = 5000
 SCATTERED_SHARE = 10
 CRAFTED_STREAMS = 200
@@ -131,11 +132,13 @@ def plant(fault, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("backend", choices=["cpu", "emulator", "emulator-blocks", "gpu", "gpu-warps", "gpu-blocks"])
+    parser.add_argument("backend", choices=BACKENDS)
     parser.add_argument("--count", type=int, default=100_000)
     parser.add_argument("--codecs", nargs="+", choices=CODECS, default=CODECS)
     parser.add_argument("--plant", choices=PLANTS)
     options = parser.parse_args()
+    if options.backend.endswith("planned"):
+        backends.plan_every_frame()
     with tempfile.TemporaryDirectory() as folder:
         codecs = [
             codec

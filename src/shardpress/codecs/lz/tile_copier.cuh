@@ -134,12 +134,16 @@ class TileCopier {
   SP_DEVICE void trace_rows(Cells tile, u32 stripe, u32 first, u32 end, u32 own_span_start) const {
     const u32 lane = lane_id(), lanes_so_far = (2u << lane) - 1;
     u32 spans = opaque(shared_address(shared_.spans[Team::warp()]));
-    for (u32 row = first; row < end; row += WARP_SIZE) {
+    const auto source_in = [&](u32 row) {
       const u32 span_starts = warp_or(shift_left_or_zero(1, own_span_start - row)), position = row + lane;
       const Shifts span = in_shared<Shifts>(spans + __popc(span_starts & lanes_so_far) * u32(sizeof(Shifts)));
       spans += __popc(span_starts) * u32(sizeof(Shifts));
-
-      u32 cell = position + (position < span.match_start ? span.of_literals : span.of_match);
+      return position + (position < span.match_start ? span.of_literals : span.of_match);
+    };
+    for (u32 row = first, next = source_in(row); row < end; row += WARP_SIZE) {
+      const u32 position = row + lane;
+      u32 cell = next;
+      next = source_in(row + WARP_SIZE);  // early, to hide its latency
       if (cell >= stripe && cell < row) cell = tile[cell];
       if (any_lane(cell >= row)) cell = from_lane(cell, first_source(cell >= row ? cell - row : lane));
       if (position < end) tile[position] = cell;

@@ -35,9 +35,18 @@ struct StreamWindow {
   SP_DEVICE u32 load(const Input& in, i32 position, u32 rank) {
     const u32 skew = misalignment(in.bytes, WORD_NBYTES), aligned_position = position + 8 * skew;
     const u32 first_at = (aligned_position / 32 - (WORDS - 1)) * WORD_NBYTES - skew;
+    if (first_at < in.nbytes && in.nbytes - first_at >= sizeof(words)) {
+      // Without a check for each, the loads do not wait for each other.
+      const u32* const own = reinterpret_cast<const u32*>(in.bytes + first_at) + rank;
+      u32 loaded[WORDS / THREADS];
 #pragma unroll
-    for (u32 i = 0; i < WORDS / THREADS; i++)
-      words[i * THREADS + rank] = in.aligned_word(first_at + (i * THREADS + rank) * WORD_NBYTES);
+      for (u32 i = 0; i < WORDS / THREADS; i++) loaded[i] = own[i * THREADS];
+#pragma unroll
+      for (u32 i = 0; i < WORDS / THREADS; i++) words[i * THREADS + rank] = loaded[i];
+    } else {
+#pragma unroll 1
+      for (u32 i = rank; i < WORDS; i += THREADS) words[i] = in.aligned_word(first_at + i * WORD_NBYTES);
+    }
     const u32 next_at = first_at - WORDS * WORD_NBYTES;
     if (rank == 0 && next_at < in.nbytes) prefetch(in.bytes + next_at);
     return 32 * (WORDS - 1) + aligned_position % 32;

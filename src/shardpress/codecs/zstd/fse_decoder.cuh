@@ -17,6 +17,10 @@ struct StateEntry {
   SP_DEVICE u32 extra_bits() const { return __byte_perm(bits, 0, 0x4441); }
   SP_DEVICE u32 symbol() const { return bits >> 16 & (TABLE_SYMBOLS - 1); }
 
+  // A position in a backward stream, after so many bits. One instruction picks the counts and subtracts them.
+  SP_DEVICE u32 past_extra_bits(u32 position) const { return __dp4a(i32(bits), 0xff00, i32(position)); }
+  SP_DEVICE u32 past_all_bits(u32 position) const { return __dp4a(i32(bits), 0xffff, i32(position)); }
+
   // The next state plus the table's size, from the highest of the `upcoming` bits, which are shifted out.
   SP_DEVICE u32 next_state(u32& upcoming) const {
     const u32 state = __funnelshift_l(upcoming, bits >> 22, bits);

@@ -151,9 +151,8 @@ class SequencesDecoder {
     for (u32 i = 0; i < count; i++) {
       shared_.batch.steps[i] = current;
       const StateEntry sum{current.entries[0].bits + current.entries[1].bits + current.entries[2].bits};
-      const u32 states_at = current.position - sum.extra_bits();
-      u32 upcoming = shared_.batch.window.peek(states_at);
-      current.position = states_at - sum.state_bits();
+      u32 upcoming = shared_.batch.window.peek(sum.past_extra_bits(current.position));
+      current.position = sum.past_all_bits(current.position);
       advance(LITERAL_LENGTH, upcoming);
       advance(MATCH_LENGTH, upcoming);
       advance(OFFSET, upcoming);

@@ -65,7 +65,11 @@ class Decoding:
         contents: list[memoryview | None] = []
         if records and (container := records[0].container):
             chunks = ChunkTable.of_sizes([part.capacity for part in records], [len(part.data) for part in records])
-            recipe = Recipe(self._codec, container, container.max_chunk_size)
+            # The chunk size picks the kernels and their scratch. Few sizes occur, so that batches share their passes.
+            largest = max(part.capacity for part in records)
+            recipe = Recipe(
+                self._codec, container, min(1 << max(largest - 1, 1).bit_length(), container.max_chunk_size)
+            )
             source = Source(partial(_gather, records, chunks))
             left = len(records)
             for piece, data, found in pipeline.decode(lane, recipe, chunks, source, checksums=False):

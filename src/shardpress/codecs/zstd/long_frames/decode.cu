@@ -96,7 +96,7 @@ SP_TEAM_KERNEL(zstd_place_blocks, Warp, 32)(const DecodeCall call) {
 }
 
 // Several thread blocks a chunk, which draw its tiles in order. Those that start late join the frames that take long.
-SP_TEAM_KERNEL(zstd_copy_tiles, Copier::Team, 32)(const DecodeCall call) {
+SP_TEAM_KERNEL(zstd_copy_tiles, Copier::Team, 40)(const DecodeCall call) {
   constexpr u32 THREADS = Copier::Team::THREADS;
   __shared__ Copier::Shared shared;
   __shared__ u32 drawn_tiles[2];  // used in turn
