@@ -12,13 +12,15 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import shardpress as sp
-from benchmarks.common import MIB, files_in, publish, read_sample
+from benchmarks.common import MIB, cores, files_in, publish, read_sample
 from shardpress.cuda.discovery import gpu_is_present
 from shardpress.formats.dataset.long_chunks import KEPT_CHUNKS
 from shardpress.sizes import format_size
@@ -36,8 +38,8 @@ def stock_size(file: Path, level: int) -> int:
 
 def compressed(file: Path, device: str, **options: Any) -> tuple[sp.Dataset, int]:
     folder = file.parent.with_name("dataset")
-    dataset = sp.compress(file, folder, device=device, overwrite=True, **options)
-    return dataset, sum(path.stat().st_size for path in (folder / "shards").iterdir())
+    sp.compress(file, folder, device=device, overwrite=True, **options)
+    return sp.open(folder), sum(path.stat().st_size for path in (folder / "shards").iterdir())
 
 
 def read_seconds(dataset: sp.Dataset, name: str, offset: int) -> float:
@@ -56,14 +58,20 @@ def range_reads(dataset: sp.Dataset, file: Path, chunk_size: int) -> dict[str, f
 
 
 def rows_of(file: Path, levels: list[int], devices: list[str]) -> Iterator[dict[str, Any]]:
-    stock = {level: stock_size(file, level) for level in {*levels, DEFAULT_LEVEL}}
+    with ThreadPoolExecutor(cores()) as pool:
+        wanted = sorted({*levels, DEFAULT_LEVEL})
+        stock = dict(zip(wanted, pool.map(partial(stock_size, file), wanted), strict=True))
     cases = [(level, None) for level in levels] + [(DEFAULT_LEVEL, chunk_size) for chunk_size in CHUNK_SIZES]
     for device in devices:
         for level, chunk_size in cases:
             dataset, nbytes = compressed(file, device, level=level, chunk_size=chunk_size)
             chunks = format_size(chunk_size) if chunk_size else "default"
             row = {"file": file.name, "device": device, "level": level, "chunks": chunks}
-            yield row | sizes(nbytes, stock[level]) | (range_reads(dataset, file, chunk_size) if chunk_size else {})
+            yield (
+                row
+                | sizes(nbytes, stock[level])
+                | (range_reads(dataset, file, chunk_size) if chunk_size and device == devices[0] else {})
+            )
 
 
 def sizes(ours: int, stock: int) -> dict[str, Any]:

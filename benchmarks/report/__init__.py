@@ -8,11 +8,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.report import choices, features, headlines, peers, service
+from benchmarks.report import choices, features, frames, headlines, peers, service
 from benchmarks.report.results import REPOSITORY, sources
 
 REGION = re.compile(r"(<!-- (table|source): ([\w -]+) -->\n)(.*?)(<!-- end -->)", re.DOTALL)
-TABLES = {**peers.TABLES, **features.TABLES, **choices.TABLES, **service.TABLES, **headlines.TABLES}
+TABLES = {**peers.TABLES, **frames.TABLES, **features.TABLES, **choices.TABLES, **service.TABLES, **headlines.TABLES}
 
 
 def pages() -> Iterator[tuple[Path, str]]:

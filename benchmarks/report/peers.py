@@ -84,13 +84,6 @@ def densest_deflate() -> str:
     return table(["`deflate`, level 9 / algorithm 4", *map(MEASURES.get, measures)], rows)
 
 
-def densest_setting() -> str:
-    result = Result.load("densest-zstd")
-    row = result.one(codec="zstd", by="shardpress")
-    flags = f"--level {row['level']} --chunk-size {result.facts['chunk_kib']}KiB"
-    return f"With `{flags}`, `zstd` reaches {ratio(row['ratio'])} at {rate(row['encode'])} GB/s."
-
-
 def larger_chunks() -> str:
     measures = ["ratio", *BOTH_WAYS]
     rows = [
@@ -125,7 +118,7 @@ def scratch() -> str:
         ["nvCOMP, the larger of both directions", *cells(large, level=None)],
         ["The same at 16 MiB", *cells(small, level=None)],
     ]
-    return table(["Bytes of scratch for each input byte", *(f"`{codec}`" for codec in LZ_CODECS)], rows)
+    return table(["Bytes of scratch for each byte of a 64 KiB chunk", *(f"`{codec}`" for codec in LZ_CODECS)], rows)
 
 
 TABLES: dict[str, Callable[[], str]] = {
@@ -133,8 +126,5 @@ TABLES: dict[str, Callable[[], str]] = {
     "ans": partial(at_both_sizes, "numbers", "ans"),
     "bitpack": partial(at_both_sizes, "numbers", "bitpack", lambda pair: pair.theirs),
     "cascaded": partial(at_both_sizes, "numbers", "cascaded", lambda pair: pair.theirs or "decimals" in pair.file),
-    **{
-        make.__name__: make
-        for make in (losses, levels, densest_setting, densest_deflate, larger_chunks, checksums, scratch)
-    },
+    **{make.__name__: make for make in (losses, levels, densest_deflate, larger_chunks, checksums, scratch)},
 }

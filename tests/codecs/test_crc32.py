@@ -23,8 +23,7 @@ def test_few_long_chunks_get_a_block_each_and_it_equals_zlib(backend, monkeypatc
     monkeypatch.setattr(backend, "multiprocessors", 100)
     rng = np.random.default_rng(1)
     chunks = [rng.bytes(size) for size in (0, 1, 511, 16383, 16384, 16385, 1_000_003)]
-    batch = Scattered(backend, chunks).as_batch() if backend.runs_kernels else batch_of(backend, chunks)
-    assert checksums_of(batch) == list(map(zlib.crc32, chunks))
+    assert checksums_of(batch_of(backend, chunks)) == list(map(zlib.crc32, chunks))
 
 
 def test_the_standard_check_value(backend):

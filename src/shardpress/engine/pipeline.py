@@ -32,7 +32,8 @@ from shardpress.engine.recipe import Recipe
 from shardpress.engine.stages import DOWNLOAD, KERNEL, READ, UPLOAD, WRITE
 
 MAX_BATCH_CHUNKS = 1 << 14
-OUTPUT_PER_BATCH_BYTE = 2  # a recipe whose scratch needs more gets smaller batches
+OUTPUT_PER_BATCH_BYTE = 3  # a recipe whose scratch needs more gets smaller batches
+LONG_BATCH_FACTOR = 2
 SLACK = 1.125  # slots and records are a little larger than their chunks, which must not cost one more batch
 DECODED, STORED = 0, 1  # the rows of a table's bounds
 
@@ -100,7 +101,7 @@ def decode(
     # Bytes that cross no bus come so fast that the limit is Python's cost for a batch, so those batches are longer.
     has_scratch = lane.device.runs_kernels and recipe.codec._decoding_scratch_size(recipe.chunk_size)
     is_long = (to is None or lane.device is HOST) and not (recipe.filters or has_scratch)
-    most_nbytes, most_stored = lane.batch_nbytes * (OUTPUT_PER_BATCH_BYTE if is_long else 1), lane.batch_nbytes * SLACK
+    most_nbytes, most_stored = lane.batch_nbytes * (LONG_BATCH_FACTOR if is_long else 1), lane.batch_nbytes * SLACK
     parts = max(chunks.size / most_nbytes, chunks.stored_size / most_stored, len(chunks) / MAX_BATCH_CHUNKS, 1)
     for run in chunks.runs(most_nbytes, most_stored, -(-len(chunks) // math.ceil(parts))):
         batch, found = chunks[run], None

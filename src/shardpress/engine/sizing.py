@@ -17,7 +17,7 @@ GPU_BATCH_NBYTES = 64 * MIB
 CPU_BATCH_NBYTES = 4 * MIB  # stays in a core's share of the cache
 MIN_FAST_BATCH_NBYTES = 4 * MIB  # below it, fewer lanes are better: a batch of files is a frame of this size
 MIN_BATCH_NBYTES = MIB // 4
-SHARE_PER_BATCH_BYTE = 5  # of a lane: one for input, one for the codec's slots, two for output or scratch, and tables
+SHARE_PER_BATCH_BYTE = 6  # of a lane: one for input, one for the codec's slots, three for output or scratch, and tables
 MIN_MEMORY_NBYTES = 16 * MIB
 
 

@@ -53,13 +53,12 @@ class TileCopier {
   // It returns false, having written nothing, if a match reaches outside the output.
   template <class DistanceOf>
   SP_DEVICE bool copy(const Recording& block, u32 start, u32 end, DistanceOf distance_of) const {
-    // Some other warp than the first does this, since that one has just published the last tile.
-    if (Team::thread() == WARP_SIZE) shared_.written = written_.read();
     const u32 stripe = start + Team::agreed_warp() * STRIPE_NBYTES;
     const Cells tile{opaque(shared_address(shared_.cells) - (OUTPUT + start) * u32(sizeof(u32)))};
     const bool is_sound = stripe >= end || trace_stripe(block, tile, stripe, end, distance_of);
     for (u32 past = max(stripe, end) + lane_id(); past < stripe + STRIPE_NBYTES; past += WARP_SIZE)
       tile[OUTPUT + past] = 0;
+    if (Team::thread() == 0) shared_.written = written_.read();
     if (Team::any(!is_sound)) return false;
 
     u32 cells[ROWS];

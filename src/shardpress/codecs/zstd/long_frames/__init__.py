@@ -19,6 +19,7 @@ PIECES_PER_BLOCK = 16
 OPTIMAL_MEMORY_NBYTES = 160 * KIB  # for each block
 FEW_BLOCKS_PER_MULTIPROCESSOR = 4
 COPIERS_PER_FRAME = 6  # more would only wait for each other
+SPLITS_PER_BLOCK = 4  # libzstd often cuts its blocks shorter, and each should have a warp of its own
 PLAN_NBYTES = 2 * KIB
 
 _ENCODE, _OPTIMAL, _DECODE = (Path(__file__).with_name(f"{name}.cu") for name in ("encode", "optimal", "decode"))
@@ -91,7 +92,7 @@ def decode(chunks: Batch, out: Output, scratch: Array) -> bool:
     device, count, (address, share) = chunks._device, len(chunks), scratch_share(chunks, scratch)
     if out.data.size <= count * PLANNED_NBYTES or share < PLAN_NBYTES:
         return False
-    usual_blocks = min(_blocks_in(min(out.data.size // count, share // 2)), MAX_BLOCKS)
+    usual_blocks = min(_blocks_in(min(out.data.size // count, share // 2)), MAX_BLOCKS) * SPLITS_PER_BLOCK
     arguments = [*chunks._arguments(), *out._output_arguments(), address, share, usual_blocks]
     device.launch(Kernel(_DECODE, "zstd_list_blocks", 32, 32), count, arguments)
     device.launch(Kernel(_DECODE, "zstd_read_blocks", 128, 4), 2 * count * usual_blocks, arguments)

@@ -99,7 +99,7 @@ SP_TEAM_KERNEL(zstd_place_blocks, Warp, 32)(const DecodeCall call) {
 SP_TEAM_KERNEL(zstd_copy_tiles, Copier::Team, 40)(const DecodeCall call) {
   constexpr u32 THREADS = Copier::Team::THREADS;
   __shared__ Copier::Shared shared;
-  __shared__ u32 drawn_tiles[2];  // used in turn
+  __shared__ u32 drawn_tile;
   const u64 index = blockIdx.x % u32(call.codec.in.count);
   FramePlan& frame = call.plan(index);
   const u32 tiles = frame.tiles, blocks = frame.blocks;
@@ -107,11 +107,11 @@ SP_TEAM_KERNEL(zstd_copy_tiles, Copier::Team, 40)(const DecodeCall call) {
   const u8* const in = call.codec.in.chunk(index);
   u8* const out = call.codec.out.chunks.chunk(index);
 
-  constexpr u32 DRAWER = THREADS - 1;
-  if (threadIdx.x == DRAWER) drawn_tiles[0] = atomicAdd(&frame.next_tile, 1u);
-  __syncthreads();
-  for (u32 number = 0, turn = 0;; turn ^= 1) {
-    const u32 tile = drawn_tiles[turn];
+  for (u32 number = 0;;) {
+    // Drawing sooner would hide its latency, but deals a block tiles in a row, which then cannot overlap.
+    if (threadIdx.x == WARP_SIZE) drawn_tile = atomicAdd(&frame.next_tile, 1u);
+    __syncthreads();
+    const u32 tile = drawn_tile;
     if (tile >= tiles) return;
     while (number + 1 < blocks && frame.block(number + 1).first_tile <= tile) number++;
 
@@ -130,7 +130,6 @@ SP_TEAM_KERNEL(zstd_copy_tiles, Copier::Team, 40)(const DecodeCall call) {
     } else {
       copy_bytes<THREADS>(out + start, literals, end - start, threadIdx.x);
     }
-    if (threadIdx.x == DRAWER) drawn_tiles[turn ^ 1] = atomicAdd(&frame.next_tile, 1u);
     __syncthreads();
     if (threadIdx.x == 0) frame.written.publish_after(start, end);
   }
