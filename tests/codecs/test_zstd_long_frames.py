@@ -197,7 +197,6 @@ def test_damaged_frames_fare_as_with_a_warp(device, planned):
 def test_decoding_allocates_scratch_only_if_it_allocates_the_slots(monkeypatch):
     device, launched = backends.device_named("emulator"), []
     monkeypatch.setattr(device, "launch", lambda kernel, *_: launched.append(kernel.name))
-    monkeypatch.setattr("shardpress.codecs.codec.Output.allocate", lambda sizes, like: backends.slots_of(device, sizes))
     chunks = backends.batch_of(device, [b"?"] * 2)
     for call, is_planned in [
         ({"sizes": MIB}, True),
@@ -207,6 +206,23 @@ def test_decoding_allocates_scratch_only_if_it_allocates_the_slots(monkeypatch):
         launched.clear()
         ZSTD.decode_batch(chunks, **call)
         assert ("zstd_copy_tiles" in launched) == is_planned
+
+
+def test_an_uneven_batch_is_decoded_in_parts_with_bounded_scratch(device, monkeypatch):
+    monkeypatch.setattr("shardpress.codecs.codec.MOST_OWN_SCRATCH_NBYTES", 500_000)
+    sizes = [9, 9, 100_000, 9, 99_000, 100_000, 100_000, 9, 9, 9]
+    chunks, planned_counts = [samples.mixed(size, seed) for seed, size in enumerate(sizes)], []
+    decode = long_frames.decode
+    monkeypatch.setattr(long_frames, "decode", lambda *call: decode(*call) and not planned_counts.append(len(call[0])))
+    out = ZSTD.decode_batch(backends.batch_of(device, list(map(zstandard.compress, chunks))), sizes).check()
+    assert [device.to_host(chunk).tobytes() for chunk in out] == chunks and planned_counts == [2, 2, 2]
+
+
+def test_an_empty_batch_with_scratch(device):
+    out = ZSTD.decode_batch(
+        backends.batch_of(device, []), out=backends.slots_of(device, []), scratch=device.empty(4096)
+    )
+    assert backends.results_of(out) == []
 
 
 @pytest.mark.gpu

@@ -18,6 +18,7 @@ from shardpress.errors import UsageError
 # Scratch that the caller left to us suits at most this many times the batch's bytes, or else a small batch.
 UNEVEN_SCRATCH_FACTOR = 2
 SMALL_BATCH_NBYTES = 16 << 20
+MOST_OWN_SCRATCH_NBYTES = 512 << 20  # for decoding
 LEVELS = list(range(1, 10))
 
 
@@ -119,15 +120,30 @@ class Codec(ABC):
                 if bounds.dtype.kind in "iu" and bounds.max(initial=0) > self.max_chunk_size:
                     raise UsageError(f"{self.name} chunks hold at most {self.max_chunk_size} bytes, not {bounds.max()}")
                 out = Output.allocate(bounds if bounds.ndim else np.full(len(batch), bounds), like=batch)
-                if scratch is None and batch._device.runs_kernels:
-                    nbytes = decoding_scratch_size(self, len(batch), int(bounds.max(initial=0)), out.data.size)
-                    scratch = batch._device.empty(nbytes) if nbytes else None
             _check_pair(batch, out)
-            has_use = (
-                scratch is not None and batch._device.runs_kernels and self._decoding_scratch_size(self.max_chunk_size)
-            )
-            self._decode_with(batch, out, _checked_scratch(batch, scratch) if has_use else None)
+            if not (batch._device.runs_kernels and self._decoding_scratch_size(self.max_chunk_size)):
+                self._decode(batch, out)
+            elif scratch is not None:
+                self._decode_with(batch, out, _checked_scratch(batch, scratch))
+            elif sizes is None:
+                self._decode(batch, out)
+            else:
+                self._decode_with_own_scratch(batch, out, np.broadcast_to(bounds, len(batch)))
         return out
+
+    def _decode_with_own_scratch(self, chunks: Batch, out: Output, sizes: Array) -> None:
+        """In parts that each begin with a long chunk, so that the scratch stays small beside a large batch."""
+        if not (share := self._decoding_scratch_size(int(sizes.max(initial=0)))):
+            self._decode(chunks, out)
+            return
+        length, done = max(MOST_OWN_SCRATCH_NBYTES // share, 1), 0
+        scratch = chunks._device.empty(min(length, len(chunks)) * share)
+        for first, size in enumerate(sizes.tolist()):
+            if first >= done and self._decoding_scratch_size(size):
+                short, part = slice(done, first), slice(first, done := first + length)
+                self._decode(chunks._part(short), out._part(short))
+                self._decode_with(chunks._part(part), out._part(part), scratch)
+        self._decode(chunks._part(slice(done, None)), out._part(slice(done, None)))
 
     def _encode_with_own_scratch(self, chunks: Batch, out: Output) -> None:
         """In parts if the sizes are uneven, since each chunk gets as much scratch as the largest one needs."""
@@ -174,12 +190,6 @@ def level_of(codec: Codec) -> int | None:
 def check_level(name: str, level: object) -> None:
     if not is_level(level):
         raise UsageError(f"the level of {name} must be a whole number from {LEVELS[0]} to {LEVELS[-1]}, not {level!r}")
-
-
-def decoding_scratch_size(codec: Codec, count: int, largest: int, nbytes: int) -> int:
-    """For `count` chunks of `nbytes` in all. Shares are equal, so it is of no use if most chunks are far smaller."""
-    is_even = count * largest <= UNEVEN_SCRATCH_FACTOR * nbytes + largest
-    return count * codec._decoding_scratch_size(largest) if is_even else 0
 
 
 def scratch_share(chunks: Batch, scratch: Array) -> tuple[int, int]:

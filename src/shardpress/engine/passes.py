@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardpress.codecs.batch import Batch, Output, Status
-from shardpress.codecs.codec import decoding_scratch_size
 from shardpress.codecs.containers.container import Container, Listing
 from shardpress.codecs.numeric.structured import StructuredCodec
 from shardpress.codecs.primitives.crc32 import crc32
@@ -193,11 +192,12 @@ class DecodePass(Pass):
     @staticmethod
     def reserve(memory: Memory, recipe: Recipe, chunks: ChunkTable, nbytes: int) -> None:
         """Make room for those chunks, and for `nbytes` of output."""
-        stored_nbytes = chunks.stored_size
-        if memory.device.runs_kernels and recipe.codec._decoding_scratch_size(recipe.chunk_size):
-            memory.on_device(SLOTS, decoding_scratch_size(recipe.codec, len(chunks), recipe.chunk_size, chunks.size))
+        # Chunks get equal shares of the scratch. If most are far shorter than the recipe's, the shares shrink.
+        shares = min(len(chunks), chunks.size // recipe.chunk_size * 2 + 2)
+        if share := recipe.decoding_scratch_size_on(memory.device):
+            memory.on_device(SLOTS, shares * share)
         is_reused = recipe.filters or recipe.container.header_nbytes
-        memory.on_device(INPUT, max(stored_nbytes, nbytes) if is_reused else stored_nbytes)
+        memory.on_device(INPUT, max(chunks.stored_size, nbytes) if is_reused else chunks.stored_size)
         memory.on_device(OUTPUT, nbytes)
 
     def __init__(self, memory: Memory, recipe: Recipe, count: int, checksums: bool) -> None:
@@ -208,7 +208,7 @@ class DecodePass(Pass):
         self._chunks = self._output(decoded, Row.OFFSETS, Row.SIZES)
         self._stages = self._filter_stages(decoded, idle=self.input)
         self.output = self._stages[0].data
-        nbytes = count * recipe.codec._decoding_scratch_size(recipe.chunk_size) if memory.device.runs_kernels else 0
+        nbytes = count * recipe.decoding_scratch_size_on(memory.device)
         self._scratch = memory.on_device(SLOTS, 0)[:nbytes] if nbytes else None
 
     def _output_nbytes(self, count: int) -> int | None:

@@ -120,6 +120,11 @@ class Recipe:
         """What the encoder needs for a chunk."""
         return self.codec.scratch_size(1, self.chunk_size) if device.runs_kernels else 0
 
+    def decoding_scratch_size_on(self, device: Device) -> int:
+        """What the decoder can use for a chunk. A container that plans its kernels itself gives the codec none."""
+        has_use = device.runs_kernels and not self.container.header_nbytes
+        return self.codec._decoding_scratch_size(self.chunk_size) if has_use else 0
+
     @cached_property
     def max_record_size(self) -> int:
         return self.container.max_record_size(self.chunk_size)

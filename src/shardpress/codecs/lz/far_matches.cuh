@@ -1,7 +1,7 @@
 // Candidates from anywhere earlier in a long chunk, so that its blocks can be parsed at the same time.
 //
 // Each group of positions is sampled where its bytes hash lowest, so two copies of a passage mostly agree on their
-// samples. A first pass enters all samples in a table, and a second looks each one up. The chunk is cut into regions,
+// samples. Three passes clear a table, enter all samples in it, and look each one up. The chunk is cut into regions,
 // and a row of the table has a slot for each. A slot keeps its earliest sample, whatever order the threads run in.
 #pragma once
 #include "candidates.cuh"
@@ -83,7 +83,7 @@ class FarTable {
         row_count_((nbytes >> group_bits_) / REGIONS),
         region_nbytes_(round_up((nbytes + REGIONS - 1) / REGIONS, PIECE_NBYTES)) {}
 
-  // The first pass, for the piece from `start` on.
+  // Empties as much of the table as the piece from `start` on has groups.
   SP_DEVICE void clear(u32 start) const {
     constexpr u32 VECTOR_SLOTS = VECTOR_NBYTES / sizeof(u32);
     const u32 end = min((start + PIECE_NBYTES) >> group_bits_, row_count_ * REGIONS) / VECTOR_SLOTS;
@@ -91,7 +91,8 @@ class FarTable {
       reinterpret_cast<uint4*>(rows_)[i] = make_uint4(EMPTY, EMPTY, EMPTY, EMPTY);
   }
 
-  // The second. Atomics on one address queue up, so a sample stays out if its team has met an earlier one of its row.
+  // Enters the piece's samples. Atomics on one address queue up, so a sample stays out if its team has met an earlier
+  // one of its row.
   SP_DEVICE void enter(u32 start) const {
     constexpr u32 SEEN_ROWS = 1024, GROUP_BITS = 12;  // of a group's number within the piece
     __shared__ u32 seen[SEEN_ROWS];
@@ -115,7 +116,7 @@ class FarTable {
     }
   }
 
-  // The third.
+  // Links each of the piece's groups to a candidate, or to none.
   SP_DEVICE void look_up(u32 start, const FarLinks& links) const {
     const u32 end = min(start + PIECE_NBYTES, nbytes_);
 #pragma unroll 2

@@ -5,7 +5,8 @@
 namespace shardpress {
 namespace lz {
 
-constexpr u32 BLOCK_NBYTES = 64u << 10;  // unless the blocks of a chunk are parsed apart
+// The size of the blocks that parse_chunk makes. A long zstd frame has its own, of twice this size.
+constexpr u32 BLOCK_NBYTES = 64u << 10;
 
 struct alignas(8) StoredSequence {
   u64 literal_nbytes : 17;

@@ -24,7 +24,7 @@ class TileCopier {
   using Team = Block<256>;
   static constexpr u32 ROWS = 32, STRIPE_NBYTES = ROWS * WARP_SIZE, TILE_NBYTES = Team::WARPS * STRIPE_NBYTES;
 
-  // A block of the format, which the caller vouches for but for its distances. All sequences have a match, except
+  // A block of the format, in which only the distances are untrusted. All sequences have a match, except
   // sequences[count], which has the last literals. One more follows, for its starts.
   struct Recording {
     const RecordedSequence* sequences;

@@ -137,7 +137,7 @@ SP_DEVICE u32 carried_past(u32 checksum, u32 nbytes) {
   return multiply(factor, checksum, POLYNOMIAL);
 }
 
-// The same for a team, whose warps take a slice each. Only the first warp gets the CRC.
+// The whole team calls it with the same range and gets its CRC. Each warp takes a slice.
 template <u32 POLYNOMIAL, class Team>
 SP_DEVICE u32 team_checksum(const u8* bytes, u64 nbytes) {
   if (Team::WARPS == 1 || nbytes >> 31) return warp_checksum<POLYNOMIAL>(bytes, nbytes);

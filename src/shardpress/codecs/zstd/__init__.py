@@ -30,7 +30,7 @@ class Zstd(LzCodec):
 
     @property
     def _long_chunk_size(self) -> int:
-        """Frames of twice the window of `zstd -3`, or of `zstd -9`, come within 1% of its size on whole files."""
+        """Twice the window of `zstd -3`, or of `zstd -9`. Such frames come within 1% of its size on whole files."""
         return (8 if self.level == 9 else 4) << 20
 
     def max_encoded_size(self, size: int) -> int:

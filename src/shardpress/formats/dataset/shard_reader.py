@@ -148,7 +148,8 @@ def _describe_damage(index: Index, file: StoredFile, lost: list[ChunkTable], *, 
     elif is_whole_read and not _has_head_and_tail(index, file):
         problems.append("its frame's header or end mark is altered")
     if lost:
-        problems.append(f"{sum(map(len, lost))} of its {len(index.chunks)} chunks cannot be read")
+        which = f"{sum(map(len, lost))} of its {len(index.chunks)} chunks" if len(index.chunks) > 1 else "its one chunk"
+        problems.append(f"{which} cannot be read")
     return "; ".join(problems)
 
 

@@ -29,7 +29,7 @@ class Search(NamedTuple):
     """How hard a level looks for matches."""
 
     group_bits: int
-    """One position in so many bits' worth is looked up in the whole frame."""
+    """One position in 2**group_bits is looked up in the whole frame."""
     hashed_nbytes: int
     tries: int
     chain_depth: int
@@ -90,7 +90,7 @@ def decode(chunks: Batch, out: Output, scratch: Array) -> bool:
     Return False, having done nothing, if the slots are short or there is no scratch to speak of.
     """
     device, count, (address, share) = chunks._device, len(chunks), scratch_share(chunks, scratch)
-    if out.data.size <= count * PLANNED_NBYTES or share < PLAN_NBYTES:
+    if not count or out.data.size <= count * PLANNED_NBYTES or share < PLAN_NBYTES:
         return False
     usual_blocks = min(_blocks_in(min(out.data.size // count, share // 2)), MAX_BLOCKS) * SPLITS_PER_BLOCK
     arguments = [*chunks._arguments(), *out._output_arguments(), address, share, usual_blocks]

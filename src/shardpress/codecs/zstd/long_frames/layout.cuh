@@ -22,7 +22,7 @@ struct LongEncodeCall {
   u64 chain_depth;  // 0 for the lazy parser
 };
 
-// A part of a chunk. The chunk's scratch has three areas, and mirrors scratch_size() in __init__.py:
+// A part of a chunk. The chunk's scratch has three areas, and mirrors encoding_scratch_size() in __init__.py:
 //
 // 1. the table of far matches, and later the parsed blocks;
 // 2. the links to far matches, and later the written blocks;

@@ -24,7 +24,8 @@ class OptimalParser {
 
   // A further piece of a match is priced as if it were not free, since the first paid too little for its length.
   static constexpr i32 PIECE_PRICE = 9 * Prices::ONE_BIT / 2;
-  // A node is passed over unless the next one costs this much more. That halves the steps, for 0.4% of size.
+  // A node is passed over unless the next one costs this much more, since that one mostly has the same offers. That
+  // halves the steps, for 0.4% of size.
   static constexpr i32 PROMISING_PRICE = Prices::ONE_BIT / 2;
   static constexpr u32 SURE_NBYTES = 128;  // a match of this length is taken without comparing
   static constexpr i32 UNREACHED = 1 << 28;
