@@ -104,6 +104,16 @@ def test_a_frame_depends_on_its_chunk_alone(device, level, monkeypatch):
     assert len(alone) < len(zstandard.compress(chunk, level))
 
 
+def test_matches_that_happen_by_chance_are_left_out(device):
+    """Random bases take two bits each as literals, and random hexadecimal digits four."""
+    rng, nbytes = np.random.default_rng(7), 70_000
+    chunks = [
+        rng.choice(np.frombuffer(letters, np.uint8), nbytes).tobytes() for letters in (b"ACGT", b"0123456789abcdef")
+    ]
+    bases, digits = map(len, encode(device, chunks))
+    assert bases < 1.1 * nbytes / 4 and digits < 1.02 * nbytes / 2
+
+
 def test_a_block_does_not_name_distances_that_it_has_not_set(device):
     """Its first matches are 1, 4 and 8 back, which a frame starts with, but the block before has left others."""
     rng = np.random.default_rng(2)

@@ -7,6 +7,7 @@
 #include "candidates.cuh"
 #include "chain_table.cuh"
 #include "far_matches.cuh"
+#include "tile_entropy.cuh"
 #include "tiny_matches.cuh"
 
 namespace shardpress {
@@ -30,8 +31,9 @@ struct TableFor<Team, Prices, Effort, false, false, true>
     : HashTable<Team, Effort::GROUP_NBYTES, Prices::HASHED_NBYTES, MOST_SLOTS - NearTable<Team>::SLOTS> {
   using Match = FarMatch;
   NearTable<Team> near;
+  TileEntropy<Team> entropy;
 
-  SP_DEVICE void clear() { TableFor::HashTable::clear(), near.clear(); }
+  SP_DEVICE void clear() { TableFor::HashTable::clear(), near.clear(), entropy.clear(); }
 };
 
 template <class Team, class Prices, class Effort>
@@ -65,6 +67,7 @@ class LazyParser {
 
   // What a byte is worth to a match, in bits. Bytes before it stay literals; another match may take those after it.
   static constexpr u32 END_WORTH = 5, START_WORTH = 7;
+  static constexpr u32 LEAST_LITERAL_BITS = 2;
 
  public:
   using Team = ParsingTeam;
@@ -98,13 +101,18 @@ class LazyParser {
 
   SP_DEVICE OwnMatches parse(const Tile& tile, Table& table, Shared& shared) {
     if constexpr (TAKES_TINY_MATCHES) table.judge.begin_tile(tile);
-    if constexpr (Effort::REACHES_FAR) far_.prefetch_tile<Team>(tile);
+    if constexpr (Effort::REACHES_FAR) far_.prefetch_tile<Team>(tile), table.entropy.count_sample(tile);
     if constexpr (Effort::FOLLOWS_CHAINS)
       table.enter_tile(tile, [&](u32 position, u32 distance) { store_link(tile, shared, position, distance); });
     else
       table.enter_tile(tile,
                        [&](u32 group, const typename Table::Found& found) { store_links(tile, shared, group, found); });
+    if constexpr (Effort::REACHES_FAR) table.entropy.sum_counts();
     Team::sync();
+    if constexpr (Effort::REACHES_FAR) {
+      const u32 price = min(max(table.entropy.literal_price(), 16 * LEAST_LITERAL_BITS), 16 * Prices::LITERAL_BITS);
+      literals_per_kilobit_ = (16 * 1024 + price - 1) / price;
+    }
     const u32 count = parse_stripe(tile, table, shared);
     __syncwarp();
 
@@ -128,9 +136,6 @@ class LazyParser {
     u32 may_be_longer;  // 0 or 1
 
     SP_DEVICE i32 worth() const { return END_WORTH * (end - start) - bits; }
-    SP_DEVICE u32 last_paying_start() const {
-      return end ? end - max(bits / Prices::LITERAL_BITS + 1, MIN_MATCH_NBYTES) : 0;
-    }
   };
 
   struct Stripe {
@@ -146,6 +151,12 @@ class LazyParser {
       return start + (count() + 1) * MIN_MATCH_NBYTES <= min(match_end, end);
     }
   };
+
+  SP_DEVICE u32 last_paying_start(const Offer& offer) const {
+    const u32 literals =
+        Effort::REACHES_FAR ? offer.bits * literals_per_kilobit_ / 1024 : offer.bits / Prices::LITERAL_BITS;
+    return offer.end ? offer.end - max(literals + 1, MIN_MATCH_NBYTES) : 0;
+  }
 
   SP_DEVICE void store_link(const Tile& tile, Shared& shared, u32 position, u32 distance) const {
     chains_.links[position] = shared.links[position - tile.start] = distance <= MAX_LINK ? distance : 0;
@@ -246,7 +257,7 @@ class LazyParser {
     const Match listed = Match::of(tile.start, offer.end + offer.may_be_longer * MAY_BE_LONGER, offer.distance);
     do {
       const bool may_be_tiny = pays_if_tiny && stripe.has_room_for_match_until(offer.end);
-      const u32 last_start = may_be_tiny ? offer.end - TINY_MATCH_NBYTES : offer.last_paying_start();
+      const u32 last_start = may_be_tiny ? offer.end - TINY_MATCH_NBYTES : last_paying_start(offer);
       const u32 trimmed_start = max(offer.start, stripe.parsed_end);
       const u32 start = trimmed_start <= last_start ? trimmed_start : window + WARP_SIZE;
       const u32 first_start = warp_min(start);
@@ -305,6 +316,7 @@ class LazyParser {
 
   Chains chains_;
   FarLinks far_;
+  u32 literals_per_kilobit_ = 0;           // in this tile, where the parser reaches far
   u32 recent_[RECENT_DISTANCES] = {1, 4};  // a stripe starts with those of the warp's last one
 };
 

@@ -1,6 +1,7 @@
 // Fits an FSE table to counts, describes it, and encodes with it. Integers only, so every device agrees.
 #pragma once
 #include "../primitives/bit_writer.cuh"
+#include "../primitives/log2.cuh"
 #include "../primitives/shared_address.cuh"
 #include "fse.cuh"
 
@@ -51,12 +52,6 @@ SP_DEVICE void fit_distribution(const OwnCounts& counts, u32 total, u32 max_log,
 #pragma unroll
   for (u32 i = 0; i < SYMBOLS_PER_LANE; i++) out.shares[own_symbol(i)] = shares[i];
   if (lane_id() == 0) out.log = log;
-}
-
-// In 256ths, to within 0.01. `value` is from 1 to 2^23.
-SP_DEVICE u32 approximate_log2(u32 value) {
-  const u32 whole = highest_bit(value), fraction = (value << 8 >> whole) - 256;
-  return 256 * whole + fraction + (89 * fraction * (256 - fraction) >> 16);
 }
 
 // All lanes call it: about how many bits the symbols take. Each symbol that occurs must have a share.

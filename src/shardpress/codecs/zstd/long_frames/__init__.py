@@ -39,7 +39,7 @@ class Search(NamedTuple):
 SEARCHES = {
     1: Search(4, 10, 1, 0),
     2: Search(3, 10, 1, 0),
-    3: Search(2, 10, 1, 0),
+    3: Search(2, 9, 1, 0),
     4: Search(1, 8, 2, 0),
     5: Search(2, 8, 1, 1),
     6: Search(2, 8, 2, 2),

@@ -1,7 +1,8 @@
 // What literals and sequences cost, going by what the block's earlier tiles held.
 #pragma once
 #include "../../lz/tile.cuh"
-#include "../fse_encoder.cuh"
+#include "../../primitives/log2.cuh"
+#include "../format.cuh"
 
 namespace shardpress {
 namespace zstd {
