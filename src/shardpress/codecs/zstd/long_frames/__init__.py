@@ -44,8 +44,8 @@ SEARCHES = {
     5: Search(2, 8, 1, 1),
     6: Search(2, 8, 2, 2),
     7: Search(1, 7, 2, 2),
-    8: Search(1, 6, 4, 3),
-    9: Search(1, 6, 4, 4),
+    8: Search(1, 7, 4, 3),
+    9: Search(1, 7, 4, 4),
 }
 
 
