@@ -123,13 +123,17 @@ def regressions() -> str:
     return table(["Row", "0.8.1", "Now", "Change"], cells)
 
 
-def zarr() -> str:
+def zarr(result: str = "zarr") -> str:
     keys = ("ours_GB/s", "stock_threads_GB/s", "stock_processes_GB/s")
     rows = [
         [row["case"], *(rate(row[key]) if key in row else "" for key in keys), times(row["times"])]
-        for row in Result.load("zarr").rows
+        for row in Result.load(result).rows
     ]
     return table(["Case", "Ours", "Stock, threads", "Stock, processes", "Beside the better"], rows)
+
+
+def zarr_on_cpu() -> str:
+    return zarr("zarr-cpu")
 
 
 def monitoring() -> str:
@@ -171,6 +175,7 @@ TABLES: dict[str, Callable[[], str]] = {
         checkpoints,
         blobs,
         zarr,
+        zarr_on_cpu,
         regressions,
         monitoring,
         small_jobs,

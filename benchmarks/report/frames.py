@@ -52,6 +52,17 @@ def long_levels() -> str:
     return table(header, map(cells, speeds.values("level")))
 
 
+def frame_headlines() -> str:
+    sizes, speeds = Result.load("frames"), Result.load("long-frames")
+
+    def cells(level: int) -> list[object]:
+        totals = (sizes.one(file="total", device=device, level=level, chunks="default") for device in DEVICES)
+        rates = (rate(speeds.one(level=level)[way]) for way in ("encode", "decode"))
+        return [level, *(_change(row["size_vs_stock"]) for row in totals), *rates]
+
+    return table(["Level", "Size", "With no GPU", "Encode, GB/s", "Decode, GB/s"], map(cells, (3, 9)))
+
+
 def stock_frames() -> str:
     result = Result.load("long-frames")
 
@@ -82,5 +93,5 @@ def chunk_sizes() -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
-    make.__name__: make for make in (sizes_by_file, long_levels, stock_frames, chunk_sizes)
+    make.__name__: make for make in (sizes_by_file, long_levels, frame_headlines, stock_frames, chunk_sizes)
 }

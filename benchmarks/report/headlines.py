@@ -80,7 +80,7 @@ def command_headlines() -> str:
 def real_work() -> str:
     def cells(row: Row) -> list[object]:
         has_size = "stored_nbytes" in row and not re.search("disk|nested", row["job"])
-        size = f"{row['stored_nbytes'] / row['peer_stored_nbytes']:.0%}" if has_size else ""
+        size = f"{row['stored_nbytes'] / row['peer_stored_nbytes']:.1%}" if has_size else ""
         return [*_race_cells(row)[:3], size, row["peak_mib"], row.get("devices", ""), row.get("timeline", "")]
 
     header = [
