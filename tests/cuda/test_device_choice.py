@@ -35,9 +35,9 @@ def test_asking_for_a_gpu_never_falls_back(tmp_path, monkeypatch, workers):
     [
         (64, 80 * GIB, (16, 64 * MIB)),
         (1, 80 * GIB, (2, 64 * MIB)),
-        (16, 3 * GIB, (16, 16 * MIB)),
-        (16, 2 * GIB, (16, 8 * MIB)),
-        (16, 0, (2, MIB)),
+        (16, 4 * GIB, (16, 16 * MIB)),
+        (16, 3 * GIB, (16, 8 * MIB)),
+        (16, 0, (1, MIB)),
     ],
 )
 def test_smaller_cards_get_smaller_batches(cores, free, expected):
