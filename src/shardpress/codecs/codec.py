@@ -121,14 +121,13 @@ class Codec(ABC):
                     raise UsageError(f"{self.name} chunks hold at most {self.max_chunk_size} bytes, not {bounds.max()}")
                 out = Output.allocate(bounds if bounds.ndim else np.full(len(batch), bounds), like=batch)
             _check_pair(batch, out)
-            if not (batch._device.runs_kernels and self._decoding_scratch_size(self.max_chunk_size)):
-                self._decode(batch, out)
-            elif scratch is not None:
+            uses_scratch = batch._device.runs_kernels and self._decoding_scratch_size(self.max_chunk_size)
+            if uses_scratch and scratch is not None:
                 self._decode_with(batch, out, _checked_scratch(batch, scratch))
-            elif sizes is None:
-                self._decode(batch, out)
-            else:
+            elif uses_scratch and sizes is not None:
                 self._decode_with_own_scratch(batch, out, np.broadcast_to(bounds, len(batch)))
+            else:
+                self._decode(batch, out)
         return out
 
     def _decode_with_own_scratch(self, chunks: Batch, out: Output, sizes: Array) -> None:

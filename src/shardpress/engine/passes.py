@@ -192,9 +192,9 @@ class DecodePass(Pass):
     @staticmethod
     def reserve(memory: Memory, recipe: Recipe, chunks: ChunkTable, nbytes: int) -> None:
         """Make room for those chunks, and for `nbytes` of output."""
-        # Chunks get equal shares of the scratch. If most are far shorter than the recipe's, the shares shrink.
-        shares = min(len(chunks), chunks.size // recipe.chunk_size * 2 + 2)
         if share := recipe.decoding_scratch_size_on(memory.device):
+            # Chunks get equal shares of the scratch. If most are far shorter than the recipe's, the shares shrink.
+            shares = min(len(chunks), chunks.size // recipe.chunk_size * 2 + 2)
             memory.on_device(SLOTS, shares * share)
         is_reused = recipe.filters or recipe.container.header_nbytes
         memory.on_device(INPUT, max(chunks.stored_size, nbytes) if is_reused else chunks.stored_size)

@@ -37,9 +37,9 @@ class Zstd(LzCodec):
         return size + size // 256 + 64
 
     def scratch_size(self, count: int, chunk_size: int) -> int:
-        is_long = chunk_size > long_frames.SHORT_NBYTES
-        short_nbytes = super().scratch_size(count, min(chunk_size, long_frames.SHORT_NBYTES))
-        return count * long_frames.encoding_scratch_size(self.level, chunk_size) if is_long else short_nbytes
+        if chunk_size > long_frames.SHORT_NBYTES:
+            return count * long_frames.encoding_scratch_size(self.level, chunk_size)
+        return super().scratch_size(count, chunk_size)
 
     def _decoding_scratch_size(self, chunk_size: int) -> int:
         return long_frames.decoding_scratch_size(chunk_size) if chunk_size > long_frames.PLANNED_NBYTES else 0
@@ -54,16 +54,13 @@ class Zstd(LzCodec):
         if not on_cpu.encode_together(self, chunks, out):
             super()._encode(chunks, out, scratch)
 
+    def _decode(self, chunks: Batch, out: Output) -> None:
+        self._decode_with(chunks, out, None)
+
     def _decode_with(self, chunks: Batch, out: Output, scratch: Array) -> None:
         if chunks._device.runs_kernels:
             has_decoded_most = long_frames.decode(chunks, out, scratch)
             self._launch("decode", self._decode_kernel, chunks, out, has_decoded_most)
-        else:
-            self._decode(chunks, out)
-
-    def _decode(self, chunks: Batch, out: Output) -> None:
-        if chunks._device.runs_kernels:
-            self._decode_with(chunks, out, None)
             return
         from shardpress.codecs.zstd import on_cpu
 
