@@ -21,6 +21,7 @@ NUMBER_TESTS = [
     f"tests/codecs/test_{name}.py" for name in ("numeric_codecs", "numeric_format", "lossy", "filters", "sparse24")
 ]
 LONG_FRAME_TESTS = "tests/codecs/test_zstd_long_frames.py"
+PIECE_TESTS = "tests/codecs/test_pieces.py"
 ZSTD_OR_LZ4 = "(zstd or lz4)"
 BULKY = "(largest_chunk or real_data or higher_levels or reads_every_other)"
 SAFETY = "((damaged_chunks or nothing_outside or deflate_decoder or crc32) and not (gzip-3 or zlib-3))"
@@ -45,6 +46,7 @@ def on_gpu(*arguments, tool="memcheck"):
         pytest.param(["-k", "exact_allocations or damaged", LONG_FRAME_TESTS], id="long frames"),
         pytest.param(["-k", "planned", "tests/codecs"], id="planned frames", marks=pytest.mark.slow),
         pytest.param(NUMBER_TESTS, id="numbers"),
+        pytest.param([PIECE_TESTS], id="pieces"),
         pytest.param(
             ["-k", f"{BULKY} or not ({ZSTD_OR_LZ4} or {SAFETY})", *KERNEL_TESTS], id="rest", marks=pytest.mark.slow
         ),
@@ -101,7 +103,7 @@ def test_sound_and_damaged_blosc_frames_under_compute_sanitizer():
 @pytest.mark.slow
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_sound_chunks_under_compute_sanitizer(tool):
-    files = [*KERNEL_TESTS, *NUMBER_TESTS, LONG_FRAME_TESTS, "tests/codecs/test_teams.py"]
+    files = [*KERNEL_TESTS, *NUMBER_TESTS, LONG_FRAME_TESTS, PIECE_TESTS, "tests/codecs/test_teams.py"]
     run = on_gpu("-m", "pytest", "-q", "-m", "gpu", "-k", IN_EXACT_ALLOCATIONS, *files, tool=tool)
     print(run.stdout[-300:])
     assert run.returncode == 0 and " passed" in run.stdout and " skipped" not in run.stdout, run.stdout[-3000:]

@@ -124,6 +124,11 @@ def run_scattered(call, device, chunks, capacities):
     return slots.results(call(inputs.as_batch(), out=slots.as_output()))
 
 
+def in_exact_allocation(device, array):
+    with _without_pool(device):
+        return device.from_host(array)
+
+
 def _without_pool(device):
     if isinstance(device, Emulator):
         return nullcontext()
