@@ -20,7 +20,19 @@ from shardpress.version import __version__
 
 if TYPE_CHECKING:
     from shardpress import cuda, sparse24
-    from shardpress.api.calls import compress, connect, decompress, get_job, open, repair, submit, verify
+    from shardpress.api.calls import (
+        compress,
+        connect,
+        decompress,
+        diff,
+        forget,
+        get_job,
+        open,
+        remove,
+        repair,
+        submit,
+        verify,
+    )
     from shardpress.api.dataset import Dataset
     from shardpress.api.job import Job
     from shardpress.codecs.batch import Batch, Output, Status
@@ -54,13 +66,16 @@ __all__ = [
     "cuda",
     "decode",
     "decompress",
+    "diff",
     "encode",
+    "forget",
     "from_zarr",
     "get_codec",
     "get_job",
     "include_dir",
     "inspect",
     "open",
+    "remove",
     "repair",
     "sparse24",
     "submit",
@@ -70,7 +85,19 @@ __all__ = [
 ]
 
 _NAMES_BY_MODULE = {
-    "api.calls": ("compress", "connect", "decompress", "get_job", "open", "repair", "submit", "verify"),
+    "api.calls": (
+        "compress",
+        "connect",
+        "decompress",
+        "diff",
+        "forget",
+        "get_job",
+        "open",
+        "remove",
+        "repair",
+        "submit",
+        "verify",
+    ),
     "api.dataset": ("Dataset",),
     "api.job": ("Job",),
     "codecs.batch": ("Batch", "Output", "Status"),

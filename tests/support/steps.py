@@ -8,8 +8,10 @@ import numpy as np
 from shardpress.cuda.device import HOST
 from shardpress.engine.context import JobContext
 from shardpress.formats.dataset.storage import storage_at
+from shardpress.jobs.plan import Plan
 from shardpress.operations.compress.files import plan_compress
 from shardpress.operations.compress.options import CompressOptions
+from shardpress.processes import ENDED
 from shardpress.sources.selection import Selection
 from shardpress.storage import batches
 from shardpress.storage.remote.options import StorageOptions
@@ -21,10 +23,13 @@ SMALL = {"chunk_size": 512, "shard_size": 1024, "device": "cpu"}
 class Steps:
     """A job that the test takes through its phases."""
 
-    def __init__(self, source, dest="ds", append=False, storage_options=None, **options):
+    def __init__(self, source, dest="ds", append=False, storage_options=None, is_killed=False, **options):
+        """If it `is_killed`, other jobs see that its process has ended."""
         self.context = JobContext(secrets.token_hex(6))
+        self.context.notes.driver = ENDED if is_killed else ""
         options = CompressOptions.checked(
-            chunk_size=512, shard_size=1024, overwrite=not append, append=append, **options
+            **{"chunk_size": 512, "shard_size": 1024, "overwrite": not (append or "snapshot" in options)} | options,
+            append=append,
         )
         selection = Selection.of(source, None, None, StorageOptions(storage_options))
         self.plan = plan_compress(selection, storage_at(dest, StorageOptions(storage_options)), options, self.context)
@@ -35,7 +40,10 @@ class Steps:
         return run_tasks(self.tasks)
 
     def finish(self, results):
-        return self.plan.finish(results, self.context)
+        outcome = self.plan.finish(results, self.context)
+        while isinstance(outcome, Plan):
+            outcome = outcome.finish(run_tasks(outcome.tasks(lanes=1)[1]), self.context)
+        return outcome
 
 
 def run_tasks(tasks):

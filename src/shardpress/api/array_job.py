@@ -90,7 +90,9 @@ class ArrayJob(LocalJob):
             from shardpress.cluster.client.block_graph import run_graph_here
 
             results += on_workers.run_graph(plan.lazy) if on_workers else run_graph_here(plan.lazy, device, context)
-        return conclude(plan, results, context)
+        report = conclude(plan, results, context)
+        assert isinstance(report, Report), "a job on arrays has one round"
+        return report
 
     def end(self, record: JobRecord) -> None:
         """Log the error of a job that nobody waits for. A training loop may never ask for the result."""

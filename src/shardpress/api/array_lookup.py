@@ -57,8 +57,8 @@ def _node_named(reader: DatasetReader, name: str | None) -> nodes.Node:
 
 def _array_of(reader: DatasetReader, entry: Entry) -> StoredArray:
     if entry.kind == ARRAY:
-        return StoredArray(entry.name, reader, layout_of(entry), entry.offset)
+        return StoredArray(entry.name, reader, layout_of(entry), entry, 0)
     header = npy.parse_header(EntryFile(reader, entry).read(npy.MAX_HEADER_NBYTES)) if entry.kind == FILE else None
     if header is None or header.offset + header.layout.nbytes > entry.size:
         raise UsageError(f"{entry.name!r} is a {entry.kind}, and neither an array nor a whole .npy file without fields")
-    return StoredArray(entry.name, reader, header.layout, entry.offset + header.offset)
+    return StoredArray(entry.name, reader, header.layout, entry, header.offset)

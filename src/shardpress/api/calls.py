@@ -5,7 +5,7 @@ in this process. With `workers` it runs on a cluster of its own instead: that ma
 "auto" one for each GPU, if there are several and the job is long enough to repay their start.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +21,9 @@ from shardpress.errors import ClusterError, JobNotFoundError, UsageError, checke
 from shardpress.formats.dataset.storage import Storage, storage_at
 from shardpress.jobs.handle import Handle
 from shardpress.jobs.local_job import LOCAL_JOBS
-from shardpress.jobs.reports import CompressReport, RepairReport, RestoreReport, VerifyReport
+from shardpress.jobs.plan import Plan
+from shardpress.jobs.reports import CompressReport, DiffReport, PruneReport, RepairReport, RestoreReport, VerifyReport
+from shardpress.sizes import whole_number
 from shardpress.sources.patterns import Globs, Patterns
 from shardpress.sources.selection import STANDARD_INPUT, Paths, Selection, holds_arrays, list_sources
 from shardpress.storage.access import current_umask
@@ -62,6 +64,8 @@ def prepare_compress(
     entry_attrs: Mapping[str, Mapping[str, Any]] | None = None,
     overwrite: bool = False,
     append: bool = False,
+    snapshot: str | None = None,
+    reread: bool = False,
     storage_options: Options = None,
     device: str = "auto",
     client: "Client | None" = None,
@@ -86,6 +90,9 @@ def prepare_compress(
     Only `error_bound` or `relative_error` makes a job lossy, and only for the floats of arrays and `.npy` files, and
     for files that `raw` declares to hold nothing but floats.
 
+    With `snapshot`, the sources become the dataset's latest snapshot, of that name. Only bytes that it lacks are
+    stored, and only files that may have changed are read, unless `reread` is true.
+
     Wrong options raise here; whatever depends on the files raises from `Job.result`. Unless `detach` is true, the
     interpreter waits for the job before it exits.
     """
@@ -106,6 +113,8 @@ def prepare_compress(
         "--exclude": exclude,
         "--attr": attrs or entry_attrs,
         "--append": append,
+        "--snapshot": snapshot is not None,
+        "--reread": reread,
         "--detach": detach,
         "a cluster": runner.asks_for_cluster,
     }
@@ -130,6 +139,8 @@ def prepare_compress(
         entry_attrs=entry_attrs,
         overwrite=overwrite,
         append=append,
+        snapshot=snapshot,
+        reread=reread,
     )
     storage = storage_at(dest, for_urls)
     if has_arrays:
@@ -141,7 +152,12 @@ def prepare_compress(
             raise UsageError("standard input or a command's output is compressed in this process, not on a cluster")
         if options.method.lossy_codec:
             raise UsageError("an error bound cannot apply to standard input, whose format cannot be checked in advance")
-        piped = partial(PipedPlan, DEFAULT_NAME if stdin_name is None else stdin_name, command, storage, options)
+        kind: Callable[..., Plan] = PipedPlan
+        if snapshot and options.method.can_share_pieces:
+            from shardpress.operations.snapshot.piped import PipedSnapshotPlan
+
+            kind = PipedSnapshotPlan
+        piped = partial(kind, DEFAULT_NAME if stdin_name is None else stdin_name, command, storage, options)
         job = runner.local_job("compress", storage.location, piped, SharedFiles())
     elif stdin_name is not None:
         raise UsageError("a name for standard input was given, but the source is not -")
@@ -152,13 +168,23 @@ def prepare_compress(
         planner = partial(plan_compress, selection, storage, options)
         files = SharedFiles(selection.local_paths(), storage.location)
         job = runner.job("compress", storage.location, planner, files, detach=checked_flag(detach, "detach"))
-    return Job(job, partial(_dataset_at, storage, "auto"))
+    return Job(job, partial(_written_dataset, storage))
 
 
-def _dataset_at(storage: Storage, device: str, report: CompressReport | None = None) -> "Dataset":
+def _written_dataset(storage: Storage, report: CompressReport) -> "Dataset":
     from shardpress.api.dataset import Dataset
 
-    return Dataset(storage, device, report)
+    return Dataset(storage, "auto", report.snapshot, report)
+
+
+def _checked_name(name: str) -> str:
+    if not isinstance(name, str):
+        raise UsageError(f"a snapshot's name is a string, not {type(name).__name__}")
+    return name
+
+
+def _checked_at(at: str | None) -> str | None:
+    return None if at is None else _checked_name(at)
 
 
 def _save_job(source: object, storage: Storage, options: "CompressOptions", runner: Runner) -> Handle:
@@ -186,6 +212,7 @@ def prepare_decompress(
     dest: PathLike,
     out: PathLike,
     *,
+    at: str | None = None,
     only: Globs = None,
     overwrite: bool = False,
     salvage: bool = False,
@@ -196,14 +223,15 @@ def prepare_decompress(
 ) -> Job[RestoreReport]:
     """Restore entries below the folder `out`. After damage, it restores all that it can and then raises.
 
-    With `salvage`, what is left of a damaged file is written too, with ".damaged" after its name.
+    `at` names a snapshot, and by default it is the latest. With `salvage`, what is left of a damaged file is written
+    too, with ".damaged" after its name.
 
     `dest` may also be a single compressed file from any tool, and `out` then names the file to write.
     """
     runner = Runner.choose(device, client, workers)
     for_urls, salvage = StorageOptions(storage_options, dest), checked_flag(salvage, "salvage")
     if file := file_at(dest, for_urls):
-        file_job.refuse({"--only": only is not None})
+        file_job.refuse({"--only": only is not None, "--at": at is not None})
         return Job(file_job.decompress_job(file, out, for_urls, overwrite, salvage, runner))
     from shardpress.operations.restore.plan import RestorePlan
 
@@ -212,13 +240,14 @@ def prepare_decompress(
         raise UsageError("only is empty, so nothing would be restored; pass None for everything")
     storage, folder = storage_at(dest, for_urls), local_path(out)
     overwrite = checked_flag(overwrite, "overwrite")
-    planner = partial(RestorePlan, storage, folder, patterns, overwrite, salvage, current_umask())
+    planner = partial(RestorePlan, storage, _checked_at(at), folder, patterns, overwrite, salvage, current_umask())
     return Job(runner.job("decompress", storage.location, planner, SharedFiles([storage.location], folder)))
 
 
 def prepare_verify(
     dest: PathLike,
     *,
+    at: str | None = None,
     against: Paths | None = None,
     exclude: Globs = None,
     files_from: PathLike | None = None,
@@ -230,12 +259,13 @@ def prepare_verify(
 ) -> Job[VerifyReport]:
     """Check every stored byte, and compare with the sources, if they are given as they were to `compress`.
 
+    The sources are compared with the latest snapshot. With `at` that is another one, and only its bytes are checked.
     Damage and differences raise a `DamageError`, whose `report` lists them.
     """
     runner = Runner.choose(device, client, workers)
     for_urls = StorageOptions(storage_options, dest)
     if file := file_at(dest, for_urls):
-        file_job.refuse({"--exclude": exclude, "--files-from": files_from})
+        file_job.refuse({"--exclude": exclude, "--files-from": files_from, "--at": at is not None})
         return Job(file_job.verify_job(file, against, for_urls, runner))
     from shardpress.operations.verify import VerifyPlan
 
@@ -245,7 +275,11 @@ def prepare_verify(
     storage = storage_at(dest, for_urls)
     selection = Selection.of(against, files_from, exclude, for_urls, links) if has_sources else None
     reads = [storage.location, *(selection.local_paths() if selection else [])]
-    return Job(runner.job("verify", storage.location, partial(VerifyPlan, storage, selection), SharedFiles(reads)))
+    return Job(
+        runner.job(
+            "verify", storage.location, partial(VerifyPlan, storage, _checked_at(at), selection), SharedFiles(reads)
+        )
+    )
 
 
 def prepare_repair(
@@ -266,16 +300,89 @@ def prepare_repair(
     return Job(runner.job("repair", storage.location, partial(RepairPlan, storage), SharedFiles([storage.location])))
 
 
+def prepare_forget(
+    dest: PathLike,
+    names: str | Iterable[str] = (),
+    *,
+    keep_last: int | None = None,
+    dry_run: bool = False,
+    storage_options: Options = None,
+    device: str = "auto",
+    client: "Client | None" = None,
+    workers: Workers = None,
+) -> Job[PruneReport]:
+    """Drop the snapshots of those names, or all but the last `keep_last`, and free the room that only they took."""
+    from shardpress.operations.snapshot.pruning import ForgetPlan
+
+    runner, storage = Runner.choose(device, client, workers), storage_at(dest, StorageOptions(storage_options, dest))
+    names = list(map(_checked_name, _listed(names)))
+    if bool(names) == (keep_last is not None):
+        raise UsageError("give the names of the snapshots to forget, or --keep-last, but not both")
+    if keep_last is not None and not (keep_last := whole_number(keep_last, "--keep-last")):
+        raise UsageError("--keep-last 0 would forget every snapshot; to be rid of a dataset, delete its folder")
+    planner = partial(ForgetPlan, storage, names, keep_last, checked_flag(dry_run, "dry_run"))
+    return Job(runner.job("forget", storage.location, planner, SharedFiles([storage.location])))
+
+
+def prepare_remove(
+    dest: PathLike,
+    names: str | Iterable[str],
+    *,
+    dry_run: bool = False,
+    storage_options: Options = None,
+    device: str = "auto",
+    client: "Client | None" = None,
+    workers: Workers = None,
+) -> Job[PruneReport]:
+    """Take the entries of those names, and all below them, out of every snapshot, and erase their bytes.
+
+    Bytes that another entry shares stay, and the report's `shared` names those entries.
+    """
+    from shardpress.operations.snapshot.pruning import RemovePlan
+    from shardpress.operations.snapshot.removal import Removal
+
+    runner, storage = Runner.choose(device, client, workers), storage_at(dest, StorageOptions(storage_options, dest))
+    planner = partial(RemovePlan, storage, Removal(_listed(names)), checked_flag(dry_run, "dry_run"))
+    return Job(runner.job("remove", storage.location, planner, SharedFiles([storage.location])))
+
+
+def prepare_diff(
+    dest: PathLike,
+    old: str,
+    new: str,
+    *,
+    storage_options: Options = None,
+    device: str = "auto",
+    client: "Client | None" = None,
+    workers: Workers = None,
+) -> Job[DiffReport]:
+    """List the entries that were added, removed, changed or only touched, from one snapshot to another."""
+    from shardpress.operations.snapshot.diff import DiffPlan
+
+    runner, storage = Runner.choose(device, client, workers), storage_at(dest, StorageOptions(storage_options, dest))
+    planner = partial(DiffPlan, storage, _checked_name(old), _checked_name(new))
+    return Job(runner.job("diff", storage.location, planner, SharedFiles([storage.location])))
+
+
+def _listed(names: str | Iterable[str]) -> list[str]:
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str | bytes) else [names]
+
+
 submit = starting_call(prepare_compress, "submit")
 compress = waiting_call(prepare_compress, "compress", "`submit`, then wait for the `Dataset`, or a file's report.")
 decompress = waiting_call(prepare_decompress, "decompress")
 verify = waiting_call(prepare_verify, "verify")
 repair = waiting_call(prepare_repair, "repair")
+forget = waiting_call(prepare_forget, "forget")
+remove = waiting_call(prepare_remove, "remove")
+diff = waiting_call(prepare_diff, "diff")
 
 
-def open(dest: PathLike, *, storage_options: Options = None, device: str = "auto") -> "Dataset":
-    """Open a dataset for reading. Reads decode on the CPU unless `device` is "gpu"."""
-    return _dataset_at(storage_at(dest, StorageOptions(storage_options)), device)
+def open(dest: PathLike, *, at: str | None = None, storage_options: Options = None, device: str = "auto") -> "Dataset":
+    """Open a snapshot for reading, by default the latest. Reads decode on the CPU unless `device` is "gpu"."""
+    from shardpress.api.dataset import Dataset
+
+    return Dataset(storage_at(dest, StorageOptions(storage_options)), device, _checked_at(at))
 
 
 def get_job(id: str, *, client: "Client | None" = None, storage_options: Options = None) -> Job[Any]:
@@ -297,7 +404,7 @@ def get_job(id: str, *, client: "Client | None" = None, storage_options: Options
         handle = link_to(client).find(id)
     if handle.record.kind != "compress":
         return Job(handle)
-    open_dataset = partial(_dataset_at, storage_at(handle.record.dataset, StorageOptions(storage_options)), "auto")
+    open_dataset = partial(_written_dataset, storage_at(handle.record.dataset, StorageOptions(storage_options)))
     return Job(handle, lambda report: report if report.format == "file" else open_dataset(report))
 
 

@@ -37,7 +37,9 @@ def as_dask_array(array: StoredArray, device: object, chunks: Any, token: object
         chunks = _dask_chunks(array._layout)
     source = _Blocks(array, str(device))
     meta = meta_for(str(device), array.ndim, array.dtype)
-    name = f"shardpress-read-{tokenize(token, array.name, str(device), chunks)}"
+    name = (
+        f"shardpress-read-{tokenize(token, array.name, array._entry.offset, array._entry.extents, str(device), chunks)}"
+    )
     try:
         return dask.array.from_array(source, chunks, name=name, asarray=False, fancy=False, meta=meta)
     except (TypeError, ValueError) as error:

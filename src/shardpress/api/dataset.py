@@ -10,9 +10,9 @@ from shardpress.engine.devices import check_device_choice
 from shardpress.errors import UsageError
 from shardpress.formats.dataset.entries import ARRAY, FILE, Entry, layout_of
 from shardpress.formats.dataset.entry_file import EntryFile
-from shardpress.formats.dataset.layout import FORMAT_VERSION
 from shardpress.formats.dataset.links import resolve
 from shardpress.formats.dataset.manifest import Manifest
+from shardpress.formats.dataset.pages.page import count_rows
 from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.formats.dataset.storage import Storage
 from shardpress.formats.dataset.tree.nodes import LONE_NAME
@@ -30,9 +30,11 @@ class Dataset:
     report: "CompressReport | None"
     """How it was written, if it came from `compress` or a `Job`."""
 
-    def __init__(self, storage: Storage, device: str = "auto", report: "CompressReport | None" = None) -> None:
+    def __init__(
+        self, storage: Storage, device: str = "auto", at: str | None = None, report: "CompressReport | None" = None
+    ) -> None:
         check_device_choice(device)
-        self._reader = DatasetReader(storage, device)
+        self._reader = DatasetReader(storage, device, at)
         self.report = report
 
     @property
@@ -40,8 +42,21 @@ class Dataset:
         return self._reader.location
 
     @property
+    def snapshot(self) -> str:
+        """The name of the snapshot that it shows."""
+        return self._reader.manifest.snapshot.name
+
+    def snapshots(self) -> list[dict[str, Any]]:
+        """What `shardpress snapshots --json` prints: all of the dataset's, oldest first."""
+        return [
+            {"name": own.name, "time_ns": own.time_ns, "entries": own.entry_count, "size": own.size}
+            | {"added_size": own.added_size, "attrs": copy.deepcopy(own.attrs)}
+            for own in self._reader.look_up(Manifest.snapshots)
+        ]
+
+    @property
     def attrs(self) -> dict[str, Any]:
-        return copy.deepcopy(self._reader.manifest.root.attrs)
+        return copy.deepcopy(self._reader.manifest.snapshot.attrs)
 
     @property
     def lossy(self) -> bool:
@@ -97,7 +112,7 @@ class Dataset:
         """A lazy Dask array of NumPy blocks, or of CuPy blocks on the GPU of whichever worker computes them."""
         from shardpress.api.dask_arrays import as_dask_array
 
-        return as_dask_array(self[name], device, chunks, self._reader.manifest.origin)
+        return as_dask_array(self[name], device, chunks, self._reader.manifest.root.origin)
 
     def __getitem__(self, name: str) -> "StoredArray":
         from shardpress.api.array_lookup import array_named
@@ -112,16 +127,18 @@ class Dataset:
         return self._reader.look_up(partial(self._describe, shards=shards))
 
     def _describe(self, manifest: Manifest, shards: bool) -> dict[str, Any]:
-        root = manifest.root
+        root, snapshot = manifest.root, manifest.snapshot
         info = {
             "dataset": self.location,
-            "version": FORMAT_VERSION,
+            "version": root.version,
             "generation": root.generation,
-            "entries": manifest.entry_count,
+            "snapshot": snapshot.name,
+            "snapshots": count_rows(root.snapshot_pages) + 1,
+            "entries": snapshot.entry_count,
             "shards": manifest.shard_count,
-            "size": root.size,
+            "size": snapshot.size,
             "stored_size": root.stored_size,
-            "ratio": root.size / max(root.stored_size, 1),
+            "ratio": snapshot.size / max(root.stored_size, 1),
             "recipes": [recipe.to_dict() for recipe in root.recipes],
             "recipe_totals": [total._asdict() for total in root.totals] if root.totals else None,
             "prefer": root.prefer or None,
@@ -129,7 +146,7 @@ class Dataset:
             "attrs": self.attrs,
         }
         if shards:
-            info["shard_files"] = [manifest.storage.shown(shard.file) for shard in manifest.shards()]
+            info["shard_files"] = sorted(manifest.storage.shown(shard.file) for shard in manifest.shards())
         return info
 
     def __contains__(self, name: str) -> bool:
@@ -143,6 +160,6 @@ class Dataset:
 
     def __repr__(self) -> str:
         manifest = self._reader.manifest
-        size = format_size(manifest.root.size)
-        entries = "1 entry" if manifest.entry_count == 1 else f"{manifest.entry_count} entries"
+        size = format_size(manifest.snapshot.size)
+        entries = "1 entry" if manifest.snapshot.entry_count == 1 else f"{manifest.snapshot.entry_count} entries"
         return f"<Dataset {self.location!r}: {entries}, {size}{', lossy' * manifest.root.lossy}>"

@@ -118,7 +118,7 @@ def describe_end(handle: Handle) -> str:
     record = handle.record
     return (
         f"{record.dataset!r} was committed"
-        if record.kind in ("compress", "to_zarr")
+        if record.kind in ("compress", "forget", "remove", "to_zarr")
         else f"the {record.kind} job is done"
     )
 

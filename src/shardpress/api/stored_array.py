@@ -18,6 +18,7 @@ from shardpress.arrays.view import Box, Shape, View, shape_of, whole
 from shardpress.cuda.device import HOST, Device
 from shardpress.cuda.discovery import device_named
 from shardpress.errors import UsageError
+from shardpress.formats.dataset.entries import Entry
 from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.operations.load import NamedPiece
 
@@ -32,7 +33,9 @@ class StoredArray:
     name: str
     _reader: DatasetReader
     _layout: Layout
+    _entry: Entry
     _start: int
+    """In the entry."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -81,7 +84,9 @@ class StoredArray:
         return Load(self._reader, self._pieces(chosen, target), blank.finish).run(is_own_task=is_own_task)
 
     def _pieces(self, chosen: Box, target: View) -> Iterator[NamedPiece]:
-        return ((self.name, piece) for piece in pieces_of(self._layout, self._start, chosen, target))
+        return (
+            (self._entry, piece) for piece in pieces_of(self._layout, self._entry.offset + self._start, chosen, target)
+        )
 
 
 def load_of(

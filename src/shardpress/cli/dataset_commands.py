@@ -12,7 +12,7 @@ from typing import Any
 from shardpress.api.dataset import Dataset
 from shardpress.cli.output import show
 from shardpress.cli.pairs import parse_storage_options
-from shardpress.cli.phrases import counted, describe_bound, moment
+from shardpress.cli.phrases import counted, describe_bound, in_columns, moment
 from shardpress.formats.dataset.entries import ARRAY, FOLDER, SYMLINK, Entry, layout_of
 from shardpress.formats.dataset.names import to_stored_name
 from shardpress.formats.dataset.storage import storage_at
@@ -35,6 +35,15 @@ def ls(args: Namespace) -> None:
     show(rows, map(_describe_entry, entries), args.json)
 
 
+def snapshots(args: Namespace) -> None:
+    def describe(own: dict[str, Any]) -> tuple[str, ...]:
+        sizes = map(format_size, (own["size"], own["added_size"]))
+        return own["name"], _moment_of(own["time_ns"]), f"{own['entries']:,}", *sizes
+
+    rows = _open(args).snapshots()
+    show(rows, in_columns([("NAME", "TIME", "ENTRIES", "SIZE", "ADDED"), *map(describe, rows)]), args.json)
+
+
 def cat(args: Namespace) -> None:
     start = parse_size(args.offset, "--offset")
     left = sys.maxsize if args.length is None else parse_size(args.length, "--length")
@@ -46,7 +55,8 @@ def cat(args: Namespace) -> None:
 
 
 def _open(args: Namespace, device: str = "auto") -> Dataset:
-    return Dataset(storage_at(args.dest, StorageOptions(parse_storage_options(args.storage_option))), device)
+    storage = storage_at(args.dest, StorageOptions(parse_storage_options(args.storage_option)))
+    return Dataset(storage, device, getattr(args, "at", None))
 
 
 def _write_all(data: bytes) -> None:
@@ -59,6 +69,7 @@ def _describe_info(info: dict[str, Any]) -> Iterator[str]:
     rows = {
         "Dataset": info["dataset"],
         "Format": f"version {info['version']}, generation {info['generation']}",
+        **({"Snapshot": f"{info['snapshot']}, one of {info['snapshots']}"} if info["snapshots"] > 1 else {}),
         "Entries": info["entries"],
         "Size": f"{format_size(info['size'])} ({info['size']} bytes)",
         "Stored": f"{format_size(info['stored_size'])} in {counted(info['shards'], 'shard', 'shards')}",
@@ -91,13 +102,16 @@ def _describe_recipe(recipe: dict[str, Any]) -> str:
     return ", ".join([names, *details, f"chunks of {format_size(recipe['chunk_size'])}"])
 
 
-def _describe_entry(entry: Entry) -> str:
-    modified = "?"
+def _moment_of(time_ns: int) -> str:
     with suppress(OverflowError, OSError, ValueError):
-        modified = moment(entry.mtime_ns // 10**9)
+        return moment(time_ns // 10**9)
+    return "?"
+
+
+def _describe_entry(entry: Entry) -> str:
     ending = {FOLDER: "/", SYMLINK: f" -> {entry.target}"}.get(entry.kind, "")
     if entry.kind == ARRAY:
         layout = layout_of(entry)
         ending = f"  {layout.dtype} {layout.shape}"
     mode = stat.filemode(TYPE_BITS.get(entry.kind, stat.S_IFREG) | entry.mode)
-    return f"{mode} {entry.size:>14} {modified} {entry.name}{ending}"
+    return f"{mode} {entry.size:>14} {_moment_of(entry.mtime_ns)} {entry.name}{ending}"

@@ -40,6 +40,8 @@ JSON = switch("--json", "Print the result as JSON.")
 QUIET = switch("-q --quiet", "Print no progress and no summary.")
 STORAGE_OPTION = repeatable("--storage-option", "KEY=VALUE", "For the fsspec file system of URLs.")
 DEVICE = choice("--device", "auto|gpu|cpu", "auto uses the GPU if there is one.")
+AT = value("--at", "NAME", "The snapshot. [default: the latest]")
+DRY_RUN = switch("-n --dry-run", "Say what would happen, and change nothing.")
 SELECTION = [
     repeatable("--exclude", "GLOB", "Leave out matching names, at any depth."),
     value("--files-from", "FILE", "More sources, one a line or separated by NULs; - is standard input."),
@@ -82,12 +84,15 @@ COMPRESS = [
     repeatable("--attr", "KEY=VALUE", "Text to keep with it."),
     switch("--overwrite", "Replace the dataset or file. Others are kept."),
     switch("--append", "Add new names to a dataset."),
+    value("--snapshot", "NAME", "Add the sources as a snapshot of that name, and store only what is new."),
+    switch("--reread", "For a snapshot: also read the files that look unchanged, and check the shards that it uses."),
     switch("--detach", "Leave the job to the service, and print its id."),
     *JOB,
 ]
 DECOMPRESS = [
     DEST_OR_FILE,
     value("-o --output", "OUT", "The folder to restore into; for a single file, a file or -.", required=True),
+    AT,
     repeatable("--only", "GLOB", "Restore only these names."),
     switch("--overwrite", "Replace files that are already there."),
     switch("--salvage", "Also write what is left of each damaged file, as NAME.damaged."),
@@ -97,17 +102,33 @@ VERIFY = [
     DEST_OR_FILE,
     value("more", None, SUPPRESS, nargs="*", default=[]),  # the sources after the first of --against
     value("--against", "SRC...", "Also compare with the sources, as given to compress.", action="append"),
+    value("--at", "NAME", "Check only this snapshot. [default: all, and the latest for --against]"),
     *SELECTION,
     *JOB,
 ]
-INFO = [DEST, switch("--shards", "Print the shards' paths instead, in order."), STORAGE_OPTION, JSON]
+INFO = [DEST, switch("--shards", "Print the shards' paths instead, in order."), AT, STORAGE_OPTION, JSON]
 CAT = [
     DEST,
     value("name", "NAME", "The entry's whole name."),
     value("--offset", "N", "Start at this byte. [default: 0]", default="0"),
     value("--length", "N", "Write at most this many bytes."),
+    AT,
     STORAGE_OPTION,
     choice("--device", "auto|gpu|cpu", "auto uses the CPU."),
+]
+DIFF = [DEST, value("old", "OLD", "A snapshot."), value("new", "NEW", "Another."), *JOB]
+FORGET = [
+    DEST,
+    value("names", "NAME", "The snapshots to forget.", nargs="*", default=[]),
+    value("--keep-last", "N", "Forget all but the last N instead.", type=int),
+    DRY_RUN,
+    *JOB,
+]
+REMOVE = [
+    DEST,
+    value("names", "NAME", "Entries, as ls shows them. A folder goes with all in it.", nargs="+"),
+    DRY_RUN,
+    *JOB,
 ]
 ANALYZE = [
     value("sources", "SRC", "Files, folders, quoted globs and URLs.", nargs="+"),
@@ -144,8 +165,12 @@ COMMANDS = {
     "repair": Command(
         "job_commands", "Check every byte of a dataset, and rebuild its damaged or missing files.", [DEST, *JOB]
     ),
+    "snapshots": Command("dataset_commands", "List a dataset's snapshots.", [DEST, STORAGE_OPTION, JSON]),
+    "diff": Command("job_commands", "List what differs between two snapshots.", DIFF),
+    "forget": Command("job_commands", "Drop snapshots, and free the room that only they took.", FORGET),
+    "remove": Command("job_commands", "Erase entries from every snapshot.", REMOVE),
     "info": Command("dataset_commands", "Describe a dataset.", INFO),
-    "ls": Command("dataset_commands", "List a dataset's entries.", [DEST, STORAGE_OPTION, JSON]),
+    "ls": Command("dataset_commands", "List a dataset's entries.", [DEST, AT, STORAGE_OPTION, JSON]),
     "cat": Command("dataset_commands", "Write an entry, or a range of it, to standard output.", CAT),
     "analyze": Command("analyze_command", "Measure each codec's ratio and speed on a sample of your files.", ANALYZE),
     "doctor": Command("doctor_command", "Check the installation and every GPU.", [JSON]),

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from shardpress.api import calls
@@ -22,10 +23,7 @@ ENCODING_FLAGS = ("codec", "level", "dtype", "filters", "prefer", "error_bound",
 
 
 def compress(args: Namespace) -> None:
-    def has_committed(job_id: str) -> bool:
-        options = StorageOptions(parse_storage_options(args.storage_option), args.output)
-        return was_committed_by(storage_at(args.output, options), job_id)
-
+    has_committed = partial(_has_committed, args, args.output)
     Method.checked(**{name: getattr(args, name) for name in ENCODING_FLAGS})  # before a cluster is looked for
     parsed = {"attrs": parse_attrs(args.attr), "stdin_name": args.stdin_name and to_stored_name(args.stdin_name)}
     with _prepared(calls.prepare_compress, args, args.sources or None, args.output, **parsed) as job:
@@ -53,6 +51,25 @@ def verify(args: Namespace) -> None:
 def repair(args: Namespace) -> None:
     with _prepared(calls.prepare_repair, args, args.dest) as job:
         running.run(job, args.json, args.quiet)
+
+
+def diff(args: Namespace) -> None:
+    with _prepared(calls.prepare_diff, args, args.dest, args.old, args.new) as job:
+        running.run(job, args.json, args.quiet)
+
+
+def forget(args: Namespace) -> None:
+    with _prepared(calls.prepare_forget, args, args.dest, args.names) as job:
+        running.run(job, args.json, args.quiet, has_committed=partial(_has_committed, args, args.dest))
+
+
+def remove(args: Namespace) -> None:
+    with _prepared(calls.prepare_remove, args, args.dest, list(map(to_stored_name, args.names))) as job:
+        running.run(job, args.json, args.quiet, has_committed=partial(_has_committed, args, args.dest))
+
+
+def _has_committed(args: Namespace, dest: str, job_id: str) -> bool:
+    return was_committed_by(storage_at(dest, StorageOptions(parse_storage_options(args.storage_option), dest)), job_id)
 
 
 @contextmanager

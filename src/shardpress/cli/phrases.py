@@ -1,6 +1,7 @@
 """Pieces of text that several commands print."""
 
 import time
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 
@@ -17,3 +18,8 @@ def moment(seconds: float) -> str:
 
 def counted(number: int, one: str, many: str) -> str:
     return f"{number:,} {one if number == 1 else many}"
+
+
+def in_columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ("  ".join([*map(str.ljust, row[:-1], widths), row[-1]]) for row in rows)

@@ -15,6 +15,9 @@ VERBS = {
     "decompress": "Restoring",
     "verify": "Verifying",
     "repair": "Repairing",
+    "forget": "Forgetting",
+    "remove": "Removing",
+    "diff": "Comparing",
     "load": "Loading",
     "to_zarr": "Writing",
 }

@@ -4,14 +4,16 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from shardpress.cli.phrases import counted, describe_bound, moment
+from shardpress.cli.phrases import counted, describe_bound, in_columns, moment
 from shardpress.display import format_rate
 from shardpress.engine.auto import AUTO
 from shardpress.jobs.record import JobRecord
 from shardpress.jobs.reports import (
     CompressReport,
     Damage,
+    DiffReport,
     FileReadReport,
+    PruneReport,
     RepairReport,
     Report,
     RestoreReport,
@@ -62,6 +64,9 @@ def _describe_dataset_job(report: Report, timing: str) -> Iterator[str]:
         result = f"{format_size(report.stored_size)} (ratio {report.ratio:.2f})"
         if report.was_done:
             yield f"Already done: an identical job compressed {amount} to {result}; checked in {timing}"
+        elif report.snapshot:
+            unread = f"; {counted(report.unchanged_files, 'file', 'files')} unchanged" if report.unchanged_files else ""
+            yield f"Snapshot {report.snapshot}: {amount}{unread}; stored {format_size(report.stored_size)} in {timing}"
         else:
             yield f"Compressed {amount} to {result} in {timing}"
         kept = f", {report.kept_shards:,} kept from an earlier attempt" if report.kept_shards else ""
@@ -69,6 +74,14 @@ def _describe_dataset_job(report: Report, timing: str) -> Iterator[str]:
         yield from _describe_privacy(report)
         if report.lossy:
             yield f"Lossy: {describe_bound(report.to_dict())}"
+        yield from _some([f"Not stored: {item.name}: {item.problem}" for item in report.skipped])
+    elif isinstance(report, PruneReport):
+        yield from _describe_pruning(report, amount)
+    elif isinstance(report, DiffReport):
+        marks = {"+": report.added, "-": report.removed, "M": report.changed, "U": report.touched}
+        yield from (f"{mark} {name}" for name, mark in sorted((name, mark) for mark in marks for name in marks[mark]))
+        counts = zip(marks.values(), ("added", "removed", "changed", "with other times or attributes"), strict=True)
+        yield f"From {report.old} to {report.new}: " + ", ".join(f"{len(names):,} {what}" for names, what in counts)
     elif isinstance(report, RestoreReport):
         yield from _describe_damage(report.damage)
         yield from _some([f"Salvaged, with zeros for what is lost: {name}" for name in report.salvaged])
@@ -95,6 +108,25 @@ def _describe_dataset_job(report: Report, timing: str) -> Iterator[str]:
         yield f"{done} {counted(report.entries, 'array', 'arrays')}, {format_size(report.size)} in {timing}"
 
 
+def _describe_pruning(report: PruneReport, amount: str) -> Iterator[str]:
+    def said(would: str, did: str) -> str:
+        return would if report.dry_run else did
+
+    snapshots = counted(len(report.snapshots), "snapshot", "snapshots")
+    if report.removed:
+        yield from _some([f"{said('Would remove', 'Removed')}: {name}" for name in report.removed])
+        yield f"{said('Would take', 'Took')} {amount} out of {snapshots}"
+        yield from _some(
+            [f"Some of those bytes stay, since another entry holds them: {name}" for name in report.shared]
+        )
+    else:
+        yield from _some(
+            [f"{said('Would forget', 'Forgot')}: {name}" for name in report.snapshots] or ["Nothing to forget"]
+        )
+    shards = f"{counted(report.deleted_shards, 'shard', 'shards')} deleted, {report.rewritten_shards:,} rewritten"
+    yield f"{said('Would free about', 'Freed')} {format_size(max(report.freed_size, 0))}: {shards}"
+
+
 def _describe_privacy(report: CompressReport) -> Iterator[str]:
     if report.private_to:
         readers = "its owner and group" if report.private_to == "group" else "its owner"
@@ -107,9 +139,10 @@ def _describe_damage(damage: list[Damage]) -> Iterator[str]:
         yield from _some(
             [f"  cannot be read: {lost.entry}, bytes {lost.start} to {lost.end - 1}" for lost in item.ranges]
         )
+        yield from _some([f"  also hurts the snapshot {name}" for name in item.snapshots])
         if item.loses_unlisted_entries:
             yield "  the entries that it lists are lost"
-        elif not item.entries:
+        elif not (item.entries or item.snapshots):
             yield "  no entry is affected"
 
 
@@ -131,9 +164,7 @@ def describe_jobs(records: list[JobRecord]) -> Iterator[str]:
     rows += [
         (job.id, moment(job.submitted), job.status, job.kind, job.describe_progress(), job.dataset) for job in records
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows if records else [("No jobs",)]:
-        yield "  ".join([*map(str.ljust, row[:-1], widths), row[-1]])
+    return in_columns(rows if records else [("No jobs",)])
 
 
 def describe_job(record: JobRecord) -> Iterator[str]:

@@ -25,6 +25,8 @@ class Notes:
     devices: set[str] = field(default_factory=set)
     warnings: dict[str, str] = field(default_factory=dict)  # the first on each topic
     retries: list[str] = field(default_factory=list)  # the causes of the first few
+    driver: str = ""
+    """The process that the job lives and dies with, unless it is this one."""
 
 
 class JobContext:
@@ -69,6 +71,7 @@ class JobContext:
 
     def adopt(self, notes: Notes) -> None:
         self.notes.devices |= notes.devices
+        self.notes.driver = self.notes.driver or notes.driver
         for topic, message in notes.warnings.items():
             self.warn(message, topic)
 

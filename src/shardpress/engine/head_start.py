@@ -27,7 +27,13 @@ REPAYING_SECONDS = 2.5  # of work on the CPU, from which a GPU's start and end c
 LONG_NBYTES_PER_CORE = 128 * MIB
 LOOK_SECONDS = 0.05
 IMMINENT_SECONDS = 1.0
-SHARED_KERNELS = ("primitives/crc32.cu", "containers/end_to_end.cu")
+SHARED_KERNELS = (
+    "primitives/crc32.cu",
+    "containers/end_to_end.cu",
+    "pieces/cut.cu",
+    "pieces/hash.cu",
+    "pieces/copy.cu",
+)
 
 
 class HeadStart:
@@ -69,7 +75,7 @@ class HeadStart:
         def run_on(executor: Executor) -> list[Any]:
             return executor.run(self._while_current(executor, waiting), self._context, most=most, in_order=in_order)
 
-        cpu, waiting = self.executor, iter(tasks)
+        cpu, waiting, self._has_head_start = self.executor, iter(tasks), False
         if is_under_way := HeadStart._spent_seconds == math.inf:
             _in_background(self._start_gpu)
             self._is_no_longer_imminent.wait(IMMINENT_SECONDS)  # busy lanes would slow the start by more than they did

@@ -74,6 +74,11 @@ class Method:
         return [] if isinstance(self.template, Auto) else [step.name for step in self.template.filters]
 
     @property
+    def can_share_pieces(self) -> bool:
+        """Whether bytes may be cut anywhere and stand for equal ones. Rounded ones and strict groups may not."""
+        return not (self.lossy_codec or self.strict_codec)
+
+    @property
     def uses_items(self) -> bool:
         return isinstance(self.template, Auto) or self.template.uses_items
 

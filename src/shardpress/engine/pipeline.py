@@ -34,6 +34,7 @@ from shardpress.engine.stages import DOWNLOAD, KERNEL, READ, UPLOAD, WRITE
 MAX_BATCH_CHUNKS = 1 << 14
 OUTPUT_PER_BATCH_BYTE = 3  # a recipe whose scratch needs more gets smaller batches
 LONG_BATCH_FACTOR = 2
+UPLOAD_STEP_NBYTES = 1 << 18
 SLACK = 1.125  # slots and records are a little larger than their chunks, which must not cost one more batch
 DECODED, STORED = 0, 1  # the rows of a table's bounds
 
@@ -139,6 +140,13 @@ def decode_scattered(
     return Decoded(chunks, work.output[:nbytes], work.results())
 
 
+def upload(lane: Lane, fill_at: FillAt, offset: int, target: Array) -> None:
+    """Fill a buffer on the lane's device from the host, for work of the caller's own. It must wait before the next."""
+    source = Source(lambda at, buffer: fill_at(offset + at, buffer))
+    lane.clock.enter(READ)
+    _upload(lane, target, source, ChunkTable.covering(target.size, UPLOAD_STEP_NBYTES), DECODED, lambda *_: None)
+
+
 def _even(count: int, most: int) -> int:
     """The length of the fewest equal batches, which share a pass."""
     return -(-count // max(-(-count // most), 1))
@@ -146,23 +154,29 @@ def _even(count: int, most: int) -> int:
 
 def _launch(lane: Lane, work: Pass, source: Source, batch: ChunkTable, side: int) -> None:
     """Read and upload the batch, and enqueue its kernels."""
+    _upload(lane, work.input, source, batch, side, work.peek)
+    lane.clock.enqueue(KERNEL, work.enqueue)
+
+
+def _upload(
+    lane: Lane, target: Array, source: Source, batch: ChunkTable, side: int, peek: Callable[[range, HostBytes], None]
+) -> None:
     bounds = batch.bounds[side].data
     if source.place is lane.device:
-        source.fill_at(bounds[0], data := work.input[: bounds[-1] - bounds[0]])
+        source.fill_at(bounds[0], data := target[: bounds[-1] - bounds[0]])
         if source.place is HOST:
-            work.peek(range(len(batch)), data)
-    else:
-        if lane.is_downloading:  # a reader has stopped early
-            lane.wait()
-        for piece, at, staged in _pieces(lane, batch, side):
-            lane.clock.enter(READ)
-            source.fill_at(bounds[piece.start], staged)
-            work.peek(piece, staged)
-            if piece.start:
-                lane.clock.enter(UPLOAD)
-                lane.wait()  # for the piece before, whose buffer is filled next
-            lane.clock.enqueue(UPLOAD, lane.device.copy, work.input[at:] if at else work.input, staged)
-    lane.clock.enqueue(KERNEL, work.enqueue)
+            peek(range(len(batch)), data)
+        return
+    if lane.is_downloading:  # a reader has stopped early
+        lane.wait()
+    for piece, at, staged in _pieces(lane, batch, side):
+        lane.clock.enter(READ)
+        source.fill_at(bounds[piece.start], staged)
+        peek(piece, staged)
+        if piece.start:
+            lane.clock.enter(UPLOAD)
+            lane.wait()  # for the piece before, whose buffer is filled next
+        lane.clock.enqueue(UPLOAD, lane.device.copy, target[at:] if at else target, staged)
 
 
 def _download(lane: Lane, data: Array, batch: ChunkTable, side: int, to: Device) -> Iterator[tuple[range, Array]]:

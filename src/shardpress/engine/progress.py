@@ -59,6 +59,10 @@ class Tracker:
     def start(self, total: int | None) -> None:
         self._total, self._started = total, time.monotonic()
 
+    def extend(self, nbytes: int | None) -> None:
+        """Expect more bytes, for a further round of the job."""
+        self._total = None if self._total is None else self._total + (nbytes or 0)
+
     def end(self, *, is_complete: bool) -> None:
         self._ended = time.monotonic()
         if is_complete:
@@ -83,6 +87,10 @@ class Tracker:
         with self._lock:
             self.raise_if_stopped()
             self._is_stoppable = False
+
+    def allow_stops(self) -> None:
+        """Take stops again, after a commit that did not land."""
+        self._is_stoppable = True
 
     @property
     def is_stopped(self) -> bool:

@@ -24,8 +24,7 @@ from shardpress.engine.method import Filters, Method, explain_array
 from shardpress.engine.pipeline import Source
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError, RefusedDataError, UsageError
-from shardpress.formats.dataset.index import MAX_CHUNKS, Index, measure_index
-from shardpress.formats.dataset.layout import FORMAT_VERSION
+from shardpress.formats.dataset.index import INDEX_VERSION, MAX_CHUNKS, Index, measure_index
 from shardpress.sizes import KIB
 from shardpress.untrusted import require
 
@@ -142,7 +141,7 @@ def inspect(blob: object) -> BlobInfo:
         layout, index, _ = _open(device, stored)
     recipe, array = index.recipe, (layout.dtype, layout.shape, layout.order)
     filters = tuple(step.name for step in recipe.filters)
-    return BlobInfo(FORMAT_VERSION, recipe.codec, recipe.chunk_size, *array, index.size, stored.size, filters)
+    return BlobInfo(INDEX_VERSION, recipe.codec, recipe.chunk_size, *array, index.size, stored.size, filters)
 
 
 def _recipe_for(own: np.dtype[Any] | None, **options: Any) -> tuple[Method, Recipe | Auto]:

@@ -1,6 +1,7 @@
 """Loading tensors straight from the `.safetensors` files in a dataset."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -72,4 +73,4 @@ def _only(dataset: Dataset, name: str, found: list[tuple[Entry, Tensor]]) -> Sto
         raise UsageError(f"{name!r} is in both {entry.name!r} and {others[0][0].name!r}; choose one with file=")
     if tensor.layout is None:
         raise UnsupportedError(f"{name!r} has the type {tensor.type_name[:80]!r}, which cannot be loaded; leave it out")
-    return StoredArray(name, dataset._reader, tensor.layout, entry.offset + tensor.span.start)
+    return StoredArray(name, dataset._reader, tensor.layout, replace(entry, name=name), tensor.span.start)

@@ -39,8 +39,11 @@ class Plan(ABC):
         """
 
     @abstractmethod
-    def finish(self, results: list[Any], context: JobContext) -> Report:
-        """Commit the job, given the tasks' results in any order."""
+    def finish(self, results: list[Any], context: JobContext) -> "Report | Plan":
+        """Commit the job, given the tasks' results in any order. Or return the plan for a further round of tasks.
+
+        That plan needs no `prepare`, and either one can `abandon` the job.
+        """
 
     def abandon(self) -> None:  # noqa: B027
         """Clean up after a failure, once no task runs any more. It may raise a better explanation of the failure."""
@@ -71,7 +74,7 @@ def planned(planner: Callable[[JobContext], P], context: JobContext) -> Iterator
         raise
 
 
-def conclude(plan: Plan, results: list[Any], context: JobContext) -> Report:
+def conclude(plan: Plan, results: list[Any], context: JobContext) -> Report | Plan:
     if plan.can_finish_twice:
         return context.retry(lambda: plan.finish(results, context))
     context.raise_if_stopped()
@@ -86,6 +89,10 @@ def run_here(plan: Plan, start: HeadStart, context: JobContext) -> Report:
         context.notes.devices.add(lane.device.label)
         return task(lane)
 
-    count, tasks = plan.tasks(start.executor.lanes)
-    context.notes.devices |= set() if count else {start.executor.device.label}
-    return conclude(plan, start.run((partial(run, task) for task in tasks), most=max(count, 1)), context)
+    while True:
+        count, tasks = plan.tasks(start.executor.lanes)
+        context.notes.devices |= set() if count else {start.executor.device.label}
+        outcome = conclude(plan, start.run((partial(run, task) for task in tasks), most=max(count, 1)), context)
+        if isinstance(outcome, Report):
+            return outcome
+        context.tracker.extend((plan := outcome).nbytes)

@@ -15,7 +15,7 @@ from shardpress.jobs.reports import Report
 from shardpress.sizes import format_size
 
 JobStatus = Literal["queued", "running", "done", "failed", "cancelled"]
-JobKind = Literal["compress", "decompress", "verify", "repair", "load", "to_zarr"]
+JobKind = Literal["compress", "decompress", "verify", "repair", "forget", "remove", "diff", "load", "to_zarr"]
 Ending = Report | BaseException
 
 ENDED = ("done", "failed", "cancelled")

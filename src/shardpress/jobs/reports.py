@@ -22,11 +22,13 @@ class Damage:
     entries: list[str]
     loses_unlisted_entries: bool
     ranges: list[LostRange] = field(default_factory=list)
+    snapshots: list[str] = field(default_factory=list)
+    """The other snapshots in which entries cannot be read."""
 
 
 @dataclass(frozen=True)
 class Difference:
-    """A source that the dataset does not hold as it is, or an entry that a restore could not write."""
+    """A source that a dataset does not hold as it is, or an entry that a restore could not write."""
 
     name: str
     problem: str
@@ -64,6 +66,42 @@ class CompressReport(Report):
     """Who alone may read the output, "owner" or "group", if it was made more private than the umask asks for."""
     private_like: str | None = None
     """The source, or the file that was replaced, that is as private."""
+    snapshot: str | None = None
+    unchanged_files: int = 0
+    """Those that a snapshot took over from the last one without reading them."""
+    skipped: list[Difference] = field(default_factory=list)
+    """The sources that vanished, or kept changing."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PruneReport(Report):
+    """What `forget` or `remove` did, or would do. `entries` and `size` count what left the snapshots."""
+
+    dry_run: bool
+    snapshots: list[str]
+    """Those that were forgotten, or that lost entries."""
+    removed: list[str]
+    """The names that `remove` took out."""
+    shared: list[str]
+    """The remaining entries that hold some of the bytes of those."""
+    deleted_shards: int
+    rewritten_shards: int
+    freed_size: int
+    """Of shards. In a dry run it is an estimate."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiffReport(Report):
+    """`entries` counts the names in its lists, and `size` the bytes of those that were added or changed."""
+
+    old: str
+    new: str
+    added: list[str]
+    removed: list[str]
+    changed: list[str]
+    """Their kind, bytes or target differ."""
+    touched: list[str]
+    """Only their mode, time, owner or attributes differ."""
 
 
 @dataclass(frozen=True, kw_only=True)

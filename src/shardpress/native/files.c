@@ -118,14 +118,19 @@ typedef struct {
 } ReadCall;
 
 // Reads a part of a file, and then checks that the file is as it was scanned. Its inode may differ from node to node.
+// What cannot be read becomes zeros, or else the buffer's old bytes might be stored.
 i64 read_part(const ReadCall* call, i64 row) {
   const Parts* parts = &call->parts;
   const int file = open_file(&parts->files, row, O_RDONLY);
-  if (file < 0) return errno;
-  for (i64 done = 0, nbytes; done < parts->lengths[row]; done += nbytes) {
-    nbytes = PATIENTLY(pread(file, parts->buffers[row] + done, parts->lengths[row] - done, parts->offsets[row] + done));
-    if (nbytes <= 0) return closed(file, nbytes ? errno : CHANGED);
+  i64 done = 0, error = file < 0 ? errno : 0;
+  while (done < parts->lengths[row] && !error) {
+    const i64 nbytes =
+        PATIENTLY(pread(file, parts->buffers[row] + done, parts->lengths[row] - done, parts->offsets[row] + done));
+    if (nbytes > 0) done += nbytes;
+    if (nbytes <= 0) error = nbytes ? errno : CHANGED;
   }
+  if (done < parts->lengths[row]) memset(parts->buffers[row] + done, 0, parts->lengths[row] - done);
+  if (error) return file < 0 ? error : closed(file, error);
   struct stat now;
   if (PATIENTLY(fstat(file, &now))) return closed(file, errno);
   const int is_same = now.st_size == call->sizes[row] && in_nanoseconds(now.st_ctim) == call->ctimes_ns[row] &&

@@ -1,44 +1,92 @@
 """From faults in a dataset's files to the entries that they cost."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from shardpress.display import some_of
+from shardpress.engine.context import DECODING_SPEEDUP, JobContext
 from shardpress.formats.dataset.entry_table import EntryTable
+from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.faults import Fault
+from shardpress.formats.dataset.manifest import Manifest
+from shardpress.formats.dataset.pages.page import Page
+from shardpress.formats.ranges import Ranges
 from shardpress.jobs.reports import Damage, LostRange
+from shardpress.operations.usage import leaves_of, unheld
+
+
+class Inventory:
+    """What a check of a dataset goes through: all of it, or just what one snapshot needs."""
+
+    def __init__(self, manifest: Manifest, is_of_all: bool, context: JobContext) -> None:
+        context.expect(manifest.snapshot.size // DECODING_SPEEDUP)
+        self.manifest, self.is_of_all = manifest, is_of_all
+        self.entries, self.shards = manifest.entry_table(skip_lost=True), manifest.shards(skip_lost=True)
+        extents = Extents.of(self.entries)
+        others = manifest.snapshots(skip_lost=True)[:-1] if is_of_all else []
+        self._pages = {
+            other.name: [leaf.page for leaf in leaves_of(manifest, [other], skip_lost=True)] for other in others
+        }
+        self._used: dict[Page, Ranges] = {
+            leaf.page: Extents.of(manifest.load_entries(leaf, skip_lost=True)).ranges()
+            for leaf in leaves_of(manifest, others, skip_lost=True)
+        }
+        manifest.check_copies(of_all_snapshots=is_of_all)
+        used = Ranges.union(extents.ranges(), *self._used.values())
+        self.faults = [*manifest.faults.values(), *unheld(manifest, self.shards, used)]
+        if not is_of_all:
+            self.shards = [shard for shard, _ in extents.by_shard(self.shards)]
+
+    def assess(self, faults: Sequence[Fault]) -> list[Damage]:
+        """Find what the faults cost, of the snapshot's entries and of the other snapshots."""
+
+        def snapshots_hurt_by(fault: Fault) -> list[str]:
+            lost, stem = Ranges.of(fault.lost), fault.file.partition(".")[0] if fault.loses_entries else None
+            hurt = {page for page, used in self._used.items() if lost and (lost - used).nbytes < lost.nbytes}
+            hurt |= {page for page in self._used if page.file.partition(".")[0] == stem}
+            return [name for name, pages in self._pages.items() if not hurt.isdisjoint(pages)]
+
+        faults = sorted(faults, key=lambda fault: fault.file)
+        pairs = zip(assess(faults, self.entries), faults, strict=True)
+        return [replace(damage, snapshots=snapshots_hurt_by(fault)) for damage, fault in pairs]
 
 
 def assess(faults: Sequence[Fault], entries: EntryTable) -> list[Damage]:
     """Find what the faults cost, of those entries."""
     if not faults:
         return []
-    damage, placed = [], entries[entries.stream_order()]
+    damage, extents = [], Extents.of(entries)
+    extents = extents[
+        Ranges.of(lost for fault in faults for lost in fault.lost).nbytes_in(extents.offsets, extents.sizes) > 0
+    ]
     for fault in sorted(faults, key=lambda fault: fault.file):
-        ranges = [
-            LostRange(entry.name, max(lost.start - entry.offset, 0), min(lost.stop - entry.offset, entry.size))
-            for lost in _joined(fault.lost)
-            for entry in placed.within(lost)
-        ]
-        names = sorted({lost.entry for lost in ranges})
-        damage.append(Damage(fault.file, fault.problem, names, fault.loses_entries, ranges))
+        parts: dict[str, list[range]] = {}
+        for own in map(extents.within, Ranges.of(fault.lost)):
+            spans = map(range, own.starts.tolist(), (own.starts + own.sizes).tolist())
+            for name, span in zip(entries.names[own.rows].tolist(), spans, strict=True):
+                parts.setdefault(name, []).append(span)
+        ranges = [LostRange(name, span.start, span.stop) for name in sorted(parts) for span in _joined(parts[name])]
+        damage.append(Damage(fault.file, fault.problem, sorted(parts), fault.loses_entries, ranges))
     return damage
 
 
 def _joined(ranges: Iterable[range]) -> list[range]:
     """Join neighbouring ranges, so that the result does not depend on the batches in which they were found."""
     joined: list[range] = []
-    for part in ranges:
+    for part in sorted(ranges, key=lambda part: part.start):
         joined.append(range(joined.pop().start if joined and joined[-1].stop == part.start else part.start, part.stop))
     return joined
 
 
 def summarise(damage: Sequence[Damage]) -> str:
     """Describe the damage in one line, led by the file that costs most."""
-    worst = max(damage, key=lambda item: (item.loses_unlisted_entries, len(item.entries)))
+    worst = max(damage, key=lambda item: (item.loses_unlisted_entries, len(item.entries), len(item.snapshots)))
     others = f" (and {len(damage) - 1} more files)" if len(damage) > 1 else ""
     names = sorted({name for item in damage for name in item.entries})
     costs = ["some entries cannot be listed"] if worst.loses_unlisted_entries else []
     if names:
         costs.append(f"entries affected: {some_of(names)}")
+    if snapshots := list(dict.fromkeys(name for item in damage for name in item.snapshots)):
+        costs.append(f"earlier snapshots affected: {some_of(snapshots)}")
     cost = "; ".join(costs) or "every entry can still be read; run repair"
     return f"{worst.file}{others} is damaged: {worst.problem}; {cost}"

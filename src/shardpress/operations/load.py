@@ -12,6 +12,7 @@ from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.executor import Executor, Task
 from shardpress.engine.lane import Lane
 from shardpress.errors import DamageError
+from shardpress.formats.dataset.entries import Entry
 from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.extents import Extent, within
@@ -21,7 +22,8 @@ from shardpress.sizes import MIB
 
 MIN_TASK_NBYTES, MIN_GPU_TASK_NBYTES, MAX_TASK_NBYTES = 8 * MIB, 32 * MIB, 64 * MIB
 
-NamedPiece = tuple[str, Piece]
+NamedPiece = tuple[Entry, Piece]
+"""The piece counts from the start of the stream, or from that of the entry if it has `extents`."""
 Part = tuple[Shard, list[range]]
 
 
@@ -33,15 +35,20 @@ class LoadPlan(ArrayPlan):
         super().__init__()
         self._reader, self._names, self.nbytes = reader, set[str](), 0
         by_place: dict[Device, list[Extent[NamedPiece]]] = {}
-        for name, piece in pieces:
-            by_place.setdefault(piece.target.device, []).append(Extent(piece.start, piece.end, (name, piece)))
-            self._names.add(name)
         least_gap = min((recipe.chunk_size for recipe in reader.manifest.root.recipes), default=1)
+        for entry, piece in pieces:
+            self._names.add(entry.name)
+            if entry.extents is None:
+                by_place.setdefault(piece.target.device, []).append(Extent(piece.start, piece.end, (entry, piece)))
+            else:
+                self._add_scattered(entry, piece, piece.runs(least_gap))
         for place, extents in by_place.items():
             extents.sort(key=lambda extent: extent.start)
             for earlier, later in itertools.pairwise(extents):
                 if later.start < earlier.end:
-                    raise DamageError(f"the manifest is not valid: {earlier.file[0]!r} and {later.file[0]!r} overlap")
+                    raise DamageError(
+                        f"the manifest is not valid: {earlier.file[0].name!r} and {later.file[0].name!r} overlap"
+                    )
             with place.activate():
                 place.wait()
             runs = [run for extent in extents for run in extent.file[1].runs(least_gap)]
@@ -56,6 +63,15 @@ class LoadPlan(ArrayPlan):
         manifest = self._reader.manifest
         facts: dict[str, Any] = {"entries": len(self._names), "size": self.nbytes, "lossy": manifest.root.lossy}
         return Report(dataset=manifest.storage.location, **facts, **context.summary())
+
+    def _add_scattered(self, entry: Entry, piece: Piece, runs: list[range]) -> None:
+        """Load from a file whose extents lie in any order, and may even be the same."""
+        with (place := piece.target.device).activate():
+            place.wait()
+        parts = [run[start : start + MIN_TASK_NBYTES] for run in runs for start in range(0, len(run), MIN_TASK_NBYTES)]
+        tasks: list[Task] = [partial(_read_scattered, self._reader, entry, piece, part) for part in parts]
+        self.groups.append(TaskGroup(place, lambda _: tasks))
+        self.nbytes += sum(map(len, runs))
 
     def _tasks(
         self, place: Device, extents: list[Extent[NamedPiece]], runs: list[range], executor: Executor
@@ -81,9 +97,15 @@ def _parts(reader: DatasetReader, runs: list[range], task_nbytes: int) -> list[P
     return parts
 
 
+def _read_scattered(reader: DatasetReader, entry: Entry, piece: Piece, wanted: range, lane: Lane) -> None:
+    for start, data, _ in reader.read_entry(lane, entry, wanted, piece.target.device):
+        if start < piece.end and piece.start < start + data.size:
+            piece.take(start, data)
+
+
 def _read(reader: DatasetReader, place: Device, extents: list[Extent[NamedPiece]], part: Part, lane: Lane) -> None:
     def name_at(offset: int) -> str:
-        return repr(within(extents, offset, extents[-1].end)[0].file[0])
+        return repr(within(extents, offset, extents[-1].end)[0].file[0].name)
 
     for start, data, _ in reader.read_shard(lane, *part, place, name_at):
         for extent in within(extents, start, start + data.size):

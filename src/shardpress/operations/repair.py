@@ -11,17 +11,17 @@ from shardpress.errors import DamageError
 from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.faults import Fault
 from shardpress.formats.dataset.index import Index
-from shardpress.formats.dataset.manifest import Manifest
+from shardpress.formats.dataset.manifest import consistently
 from shardpress.formats.dataset.shard_reader import ShardReader
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
 from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import RepairReport
-from shardpress.operations.damage import assess, summarise
+from shardpress.operations.damage import Inventory, summarise
 from shardpress.untrusted import require
 
 
-def _repair_shard(storage: Storage, generation: int, shard: Shard, lane: Lane) -> tuple[list[str], list[Fault]]:
+def _repair_shard(storage: Storage, shard: Shard, lane: Lane) -> tuple[list[str], list[Fault]]:
     """Return the files that were written again, and the faults that remain."""
     reader = ShardReader(storage, shard)
     faults = reader.check(lane)
@@ -29,7 +29,7 @@ def _repair_shard(storage: Storage, generation: int, shard: Shard, lane: Lane) -
     for name in harmless:
         assert reader.index
         data = _reframed(storage, name, reader.index) if name == shard.file else reader.rebuilt_index
-        storage.like(shard.file).replace(name, data, generation)
+        storage.like(shard.file).replace(name, data, layout.batch_of(name) or layout.batch_name(0))
     return harmless, [fault for fault in faults if fault.lost]
 
 
@@ -44,37 +44,33 @@ def _reframed(storage: Storage, name: str, index: Index) -> bytes:
 class RepairPlan(Plan):
     def __init__(self, storage: Storage, context: JobContext) -> None:
         context.is_distant = storage.filesystem.is_distant
-        self._manifest = manifest = Manifest(storage)
-        entries = manifest.entry_table(skip_lost=True)
-        self._placed = entries[entries.stream_order()]
-        self._shards = list(manifest.shards(skip_lost=True))
-        manifest.check_copies()
-        self.nbytes, self.codecs = sum(shard.size for shard in self._shards), manifest.root.codecs
+        self._inventory = inventory = consistently(storage, lambda manifest: Inventory(manifest, True, context))
+        self.nbytes, self.codecs = sum(shard.size for shard in inventory.shards), inventory.manifest.root.codecs
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
-        storage, generation = self._manifest.storage, self._manifest.root.generation
-        return len(self._shards), (partial(_repair_shard, storage, generation, shard) for shard in self._shards)
+        storage, shards = self._inventory.manifest.storage, self._inventory.shards
+        return len(shards), (partial(_repair_shard, storage, shard) for shard in shards)
 
     def finish(self, results: list[Any], context: JobContext) -> RepairReport:
-        manifest = self._manifest
+        manifest = self._inventory.manifest
         repaired, faults = [name for names, _ in results for name in names], [f for _, own in results for f in own]
         if faults or manifest.faults:
             manifest.raise_if_replaced()
-        for fault in manifest.faults.values():
-            if manifest.rewrite(fault.file):
+        for fault in self._inventory.faults:
+            if fault in manifest.faults.values() and manifest.rewrite(fault.file):
                 repaired.append(fault.file)
             else:
                 faults.append(fault)
-        for folder in (layout.SHARDS, layout.PAGES, "") if repaired else ():
+        for folder in (*layout.FOLDERS, "") if repaired else ():
             manifest.storage.sync(folder)
         report = RepairReport(
             dataset=manifest.storage.location,
-            entries=manifest.entry_count,
-            size=manifest.root.size,
+            entries=manifest.snapshot.entry_count,
+            size=manifest.snapshot.size,
             lossy=manifest.root.lossy,
             ok=not faults,
             repaired=sorted(repaired),
-            damage=assess(faults, self._placed),
+            damage=self._inventory.assess(faults),
             **context.summary(),
         )
         if faults:

@@ -14,7 +14,7 @@ from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
 from shardpress.sizes import MIB
 from shardpress.sources import npy, safetensors, signatures
-from shardpress.sources.files import SOURCES_AT_ONCE, Source, SourceReader
+from shardpress.sources.files import SOURCES_AT_ONCE, Source, SourceReader, Watch
 from shardpress.sources.runs import Run, runs_of_tensors
 from shardpress.storage.requests import all_at_once
 
@@ -87,7 +87,7 @@ def _items_in(head: bytes, method: Method, whose: str) -> tuple[str | None, int]
 def _contents_of(sources: Sequence[Source], method: Method, raw: bool, context: JobContext) -> list[Content]:
     def look_into(source: Source) -> Content:
         context.raise_if_stopped()
-        with SourceReader() as reader:
+        with SourceReader(Watch()) as reader:  # whoever reads the whole file will see if it has changed
             read = partial(reader.read_bytes, source)
             head = read(0, min(source.size, npy.MAX_HEADER_NBYTES))
             content = Content(source, *_items_in(head, method, repr(source.path)))

@@ -1,14 +1,16 @@
 """The files to store, and reading them in a way that notices a change."""
 
+import errno
+import hashlib
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from shardpress.cuda.device import HostBytes, address_of
+from shardpress.cuda.device import HOST, HostBytes, address_of
 from shardpress.errors import StorageError
 from shardpress.formats.dataset.entries import Entry
 from shardpress.formats.dataset.entry_table import NANOSECONDS
@@ -21,6 +23,8 @@ from shardpress.storage.filesystem import FileSystem
 from shardpress.storage.requests import Fetch, ReadAhead, Wanted, all_at_once
 
 SOURCES_AT_ONCE = 8
+# What reading says of a file that has changed, that is gone, or whose name is now something else's.
+CHANGES = (batches.CHANGED, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ESPIPE, errno.ENXIO)
 
 
 class RemoteFile(NamedTuple):
@@ -36,8 +40,6 @@ class Source(Entry):
 
     path: str
     """Fit to be shown, even if it is a URL."""
-    ctime_ns: int = 0
-    inode: int = 0
     remote: RemoteFile | None = None
 
     @property
@@ -63,11 +65,29 @@ Part = tuple[Source, int, HostBytes]
 """A source, an offset in it, and a buffer for the bytes from there."""
 
 
+class ReadPart(NamedTuple):
+    name: str
+    offset: int
+    size: int
+    digest: bytes = b""
+    """The SHA-256 of what was read. A hole has none."""
+
+
+@dataclass
+class Watch:
+    """It notes the local files that change, so that reading goes on. A careful one also hashes all that is read."""
+
+    is_careful: bool = False
+    changed: set[str] = field(default_factory=set)
+    parts: list[ReadPart] = field(default_factory=list)
+
+
 class SourceReader(ExitStack):
     """Reads sources in order, for one task. The bytes are known to be good only after `finish`."""
 
-    def __init__(self) -> None:
+    def __init__(self, watch: Watch | None = None) -> None:
         super().__init__()
+        self.watch = watch
         self._ahead: ReadAhead | None = None
         self._open: tuple[Source, ReadInto] | None = None
         self._opened = self.enter_context(ExitStack())
@@ -80,7 +100,7 @@ class SourceReader(ExitStack):
         unexpected, whole_remote_files = [], []
         for source, offset, buffer in parts:
             if not source.remote:
-                _read_local(source, offset, buffer)
+                _read_local(source, offset, buffer, self.watch)
             elif self._ahead and self._ahead.is_next(source, offset):
                 _read_fetched(self._ahead, source, offset, buffer)
             elif source.fetcher():
@@ -133,18 +153,25 @@ def _read_fetched(ahead: ReadAhead, source: Source, offset: int, buffer: HostByt
     source.require_unchanged(ahead.read_into(source, buffer, offset) == buffer.size)
 
 
-def _read_local(source: Source, offset: int, buffer: HostBytes) -> None:
+def _read_local(source: Source, offset: int, buffer: HostBytes, watch: Watch | None = None) -> None:
     part, mtime = (offset, address_of(buffer), buffer.size), divmod(source.mtime_ns, NANOSECONDS)
-    columns = np.array([*part, source.size, *mtime, source.ctime_ns])[:, None]
-    read_unchanged(Texts.of_paths([source.path]), *columns)
+    columns = np.array([*part, source.size, *mtime, source.stamp[0]])[:, None]
+    read_local(Texts.of([source.name]), Texts.of_paths([source.path]), watch, *columns)
 
 
-def read_unchanged(paths: Texts, *columns: Numbers) -> None:
-    """Read parts of local files, and raise if one has changed. The columns are those of `ReadCall` in files.c."""
+def read_local(names: Texts, paths: Texts, watch: Watch | None, *columns: Numbers) -> None:
+    """Read parts of files. Without a watch it raises if one has changed. The columns are files.c's `ReadCall`."""
     errors = batches.run("read_part", paths, *columns, threads=1)
-    for row in (errors == batches.CHANGED).nonzero()[0].tolist():
-        raise _changed(os.fsdecode(paths.at(row)))
-    batches.raise_first(errors, "read", lambda row: os.fsdecode(paths.at(row)))
+    if np.count_nonzero(errors):
+        if watch:
+            watch.changed.update(names[np.isin(errors, CHANGES)].tolist())
+        for row in [] if watch else (errors == batches.CHANGED).nonzero()[0].tolist():
+            raise _changed(os.fsdecode(paths.at(row)))
+        batches.raise_first(errors, "read", lambda row: os.fsdecode(paths.at(row)), CHANGES if watch else ())
+    if watch and watch.is_careful:
+        for name, offset, address, size in zip(names.tolist(), *(own.tolist() for own in columns[:3]), strict=True):
+            digest = hashlib.sha256(HOST.borrow(address, size, None).data).digest()
+            watch.parts.append(ReadPart(name, offset, size, digest))
 
 
 def _changed(path: str) -> StorageError:

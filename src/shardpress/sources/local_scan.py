@@ -16,11 +16,12 @@ from shardpress.formats.dataset import entries
 from shardpress.formats.dataset.entries import FILE, FOLDER, SYMLINK
 from shardpress.formats.dataset.entry_table import ANY_GROUP, ROW, Table
 from shardpress.formats.dataset.names import is_safe_name, to_stored_name
+from shardpress.native.steps import Numbers
 from shardpress.native.texts import Texts, picked
 from shardpress.sources.files import Source
 from shardpress.sources.patterns import Exclusions
 from shardpress.sources.selection import Start
-from shardpress.sources.table import STAMP, SourceTable
+from shardpress.sources.table import SourceTable
 from shardpress.storage import batches
 from shardpress.storage.access import Access, access_through, privileged_group
 from shardpress.storage.paths import is_within, open_without_blocking
@@ -30,6 +31,7 @@ Inspect = Callable[[str, str], None]
 
 BATCH_ROWS = (1 << 11, 1 << 15)  # they start short, so that the first names are soon known
 KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: SYMLINK}
+GONE = (errno.ENOENT, errno.ENOTDIR)
 SPECIAL_KINDS = {stat.S_IFSOCK: "socket", stat.S_IFIFO: "FIFO"}
 
 
@@ -53,6 +55,10 @@ class Walker:
         self._exclude, self._context, self._inspect, self._follows = exclude, context, inspect, follows
         self.access = Access()
         self.unfollowed: list[str] = []
+        self.followed: set[str] = set()
+        self.vanished: set[str] = set()
+        """The names that a folder listed, but that were gone a moment later."""
+        self._required: set[str] = set()
         self._counted: set[Access] = set()
         self._counted_folders: set[str] = set()
         self._real_path = cache(os.path.realpath)
@@ -68,6 +74,7 @@ class Walker:
             if not self._exclude.covers_with_folders(name := to_stored_name(start.name), start.path):
                 self._enter(start, name)
                 are_named.setdefault((to_stored_name(start.path), name), start.follows_link)
+                self._required.update([] if start.may_vanish else [start.path])
         paths, names = (Texts.of([start[part] for start in are_named]) for part in range(2))
         named = np.array(list(are_named.values()), np.bool_)
         self._unvisited = [_Level(paths, names, np.full(len(paths), None), named)] if are_named else []
@@ -77,18 +84,23 @@ class Walker:
             level = self._take(length)
             length = min(length + len(level.paths) // 2, BATCH_ROWS[1])
             status, errors = batches.stat(level.paths, to_read=True)
-            batches.raise_first(errors, "read", level.path)
+            if errors.any():
+                self._note_errors(level, errors)
+                level, status = level[errors == 0], status[errors == 0]
             are_plain, are_folders = status["is_plain"] != 0, batches.are_of_type(status, stat.S_IFDIR)
             plain = self._describe_plain(level[are_plain], *picked(are_plain, status))
             found_nbytes += int(plain.sizes.sum())
             self._context.expect(found_nbytes)
             others = []
             for row in np.flatnonzero(~are_plain).tolist():
+                source = None
                 with storage_errors("read", level.path(row)):
-                    source = self._describe_other(level, row)
-                if source:
-                    others.append(source)
-                    are_folders[row] = source.kind == FOLDER
+                    try:
+                        source = self._describe_other(level, row)
+                    except FileNotFoundError:
+                        self._note_errors(level[row : row + 1], np.array([errno.ENOENT]))
+                others += [source] if source else []
+                are_folders[row] = source is not None and source.kind == FOLDER
             if are_folders.any():
                 level = self._children(level[are_folders])
                 if len(are_named) > 1:  # a list may name a folder and then its contents
@@ -97,6 +109,14 @@ class Walker:
                 self._unvisited += [level] if len(level.paths) else []
             table = SourceTable.concatenated([plain, SourceTable.of(others)]) if others else plain
             yield table[table.names.sizes > 0]
+
+    def _note_errors(self, level: _Level, errors: Numbers) -> None:
+        """Raise, unless those paths have only vanished and were not asked for by name."""
+        for row in np.flatnonzero(errors).tolist():
+            if errors[row] not in GONE or level.path(row) in self._required:
+                with storage_errors("read", level.path(row)):
+                    raise batches.error_of(errors[row])
+            self.vanished.add(level.names.name(row))
 
     def _take(self, count: int) -> _Level:
         """Take so many unvisited rows, from the deepest level up."""
@@ -129,7 +149,8 @@ class Walker:
 
     def _children(self, folders: _Level) -> _Level:
         folders = folders[Texts.joined(folders.names, b"/").order()]  # "a.b/c" comes before "a/c"
-        children, parents = batches.list_folders(folders.paths)
+        children, parents, errors = batches.list_folders(folders.paths)
+        self._note_errors(folders, errors)
         separators = Texts.of(["", "/"])  # the root's path ends in one, and a start may have no name
         paths = Texts.joined(folders.paths[parents], separators[(folders.paths.sizes > 1)[parents] * 1], children)
         names = Texts.joined(folders.names[parents], separators[(folders.names.sizes > 0)[parents] * 1], children)
@@ -138,11 +159,11 @@ class Walker:
 
     def _describe_plain(self, level: _Level, status: NDArray[np.void]) -> SourceTable:
         count, are_files = len(status), batches.are_of_type(status, stat.S_IFREG)
-        rows, stamps = np.zeros(count, ROW), np.zeros(count, STAMP)
+        rows = np.zeros(count, ROW)
         rows["kind"] = np.where(are_files, entries.KINDS.index(FILE), entries.KINDS.index(FOLDER))
         rows["size"], rows["mode"], rows["has_mode"] = status["size"] * are_files, status["mode"] & 0o7777, True
         rows["seconds"], rows["nanoseconds"] = status["seconds"], status["nanoseconds"]
-        stamps["ctime_ns"], stamps["inode"] = status["ctime_ns"], status["inode"]
+        rows["ctime_ns"], rows["inode"] = status["ctime_ns"], status["inode"]
 
         # Who may read a plain file follows from its mode and group, so each pair of those is looked at once.
         _, firsts, pairs = np.unique(status["mode"] << 32 | status["group"], return_index=True, return_inverse=True)
@@ -152,7 +173,7 @@ class Walker:
             self.count(Access.of(level.path(row), like))
             groups.append(ANY_GROUP if (group := privileged_group(level.path(row), like)) is None else group)
         rows["group"] = np.array(groups)[pairs]
-        return SourceTable(level.names, rows, np.full(count, None), level.paths, stamps, np.full(count, None))
+        return SourceTable(level.names, rows, np.full(count, None), level.paths, np.full(count, None))
 
     def _describe_other(self, level: _Level, row: int) -> Source | None:
         path, name, is_named = level.path(row), level.names.name(row), level.are_named[row]
@@ -184,6 +205,7 @@ class Walker:
         status = os.stat(link)
         self.count(access_through(link))
         self._inspect(link, target)
+        self.followed.add(level.names.name(row))
         return status
 
 
@@ -198,13 +220,20 @@ def _leads_nowhere(link: str) -> bool:
 
 def describe_local(path: str, name: str, kind: str, status: os.stat_result) -> Source:
     if kind == FILE and not os.access(path, os.R_OK, effective_ids=True):
+        os.stat(path)  # which raises if it is gone
         raise StorageError(f"cannot read {path!r}: Permission denied")
-    if kind == FILE and not status.st_size and _has_bytes(path):  # as in /proc
-        raise StorageError(f"{path!r} holds bytes though its size was 0: it is changing, or is no ordinary file")
+    if kind == FILE and not status.st_size and _has_bytes(path) and _has_no_size(path, status):
+        raise StorageError(f"{path!r} holds bytes though its size is 0, so it is no ordinary file")
     size = status.st_size if kind == FILE else 0
     target = to_stored_name(os.readlink(path)) if kind == SYMLINK else None
     facts, group = (size, stat.S_IMODE(status.st_mode), status.st_mtime_ns, target), privileged_group(path, status)
-    return Source(name, kind, *facts, group=group, path=path, ctime_ns=status.st_ctime_ns, inode=status.st_ino)
+    return Source(name, kind, *facts, group=group, path=path, stamp=(status.st_ctime_ns, status.st_ino))
+
+
+def _has_no_size(path: str, before: os.stat_result) -> bool:
+    """Tell a file such as those in /proc from one that was empty a moment ago, and is being written."""
+    now = os.stat(path)
+    return not now.st_size and now.st_mtime_ns == before.st_mtime_ns
 
 
 def _has_bytes(path: str) -> bool:

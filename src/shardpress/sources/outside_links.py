@@ -45,10 +45,10 @@ def check_outside_links(sources: SourceTable, context: JobContext, *, refuses_mo
 def _stored_among(sources: SourceTable, inodes: set[int]) -> set[tuple[int, int]]:
     """Return the device and inode of each source that has one of those inodes."""
     stored = set()
-    have_one = np.isin(sources.stamps["inode"], np.array(list(inodes), np.uint64))
+    have_one = np.isin(sources.rows["inode"], np.array(list(inodes), np.uint64))
     for source in sources[have_one & ~sources.are(SYMLINK)]:
         with suppress(OSError):
-            stored.add((os.stat(source.path).st_dev, source.inode))
+            stored.add((os.stat(source.path).st_dev, source.stamp[1]))
     return stored
 
 

@@ -119,5 +119,5 @@ def describe_remote(remote: Remote, name: str, path: str, stat: Stat) -> Source:
         warn(f"{shown!r} has no ETag or time, so a change while it is read may go unnoticed")
     file = RemoteFile(remote, path, stat.version, stat.is_seekable)
     return Source(
-        name, FILE, stat.size, mode, stat.mtime_ns, has_mode=has_mode, path=shown, ctime_ns=nonce, remote=file
+        name, FILE, stat.size, mode, stat.mtime_ns, has_mode=has_mode, path=shown, stamp=(nonce, 0), remote=file
     )

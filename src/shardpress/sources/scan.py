@@ -24,6 +24,9 @@ class Scan(NamedTuple):
     """Sorted by name."""
     access: Access
     """What the sources and the folders on the way to them all allow."""
+    followed: set[str]
+    """The names of the symlinks that stand for their targets."""
+    vanished: list[str]
 
 
 def scan(
@@ -73,7 +76,12 @@ def scan(
         for earlier, source in zip(sources[np.flatnonzero(repeats) - 1], sources[repeats], strict=True):
             if not _is_same_file(earlier, source):
                 raise UsageError(f"{earlier.path!r} and {source.path!r} would both be stored as {source.name!r}")
-    return Scan(sources[~repeats], walker.access)
+    return Scan(
+        sources[~repeats & ~sources.names.among(walker.vanished)],
+        walker.access,
+        walker.followed,
+        sorted(walker.vanished),
+    )
 
 
 def _sorted(sources: SourceTable) -> SourceTable:

@@ -2,6 +2,7 @@
 
 import codecs
 import glob
+import hashlib
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -31,6 +32,7 @@ class Start(NamedTuple):
     follows_link: bool = False
     is_match: bool = False
     """Whether a glob found it, by listing the folder that its name is counted from."""
+    may_vanish: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,12 @@ class Selection:
     def local_paths(self) -> Iterator[str]:
         yield from self.arguments
         yield from (start.path for start in self.listed)
+
+    @property
+    def digest(self) -> str:
+        """It is the same for the same paths and URLs, whatever they hold."""
+        paths = [*self.local_paths(), *(remote.shown for remote in self.remotes)]
+        return hashlib.sha256(b"\0".join(map(os.fsencode, paths))).hexdigest()[:32]
 
     def starts(self) -> Iterator[Start]:
         for path in self.arguments:
@@ -116,7 +124,7 @@ def _expand(pattern: str) -> list[Start]:
     if not matches:
         raise StorageError(f"cannot read {pattern!r}: no file has that name or matches it")
     names = {match: _last_name(match) if ".." in match.split("/") else match for match in matches}
-    return [Start(os.path.join(base, match), name, is_match=True) for match, name in names.items()]
+    return [Start(os.path.join(base, match), name, is_match=True, may_vanish=True) for match, name in names.items()]
 
 
 def _read_list(source: PathLike) -> list[str]:

@@ -12,15 +12,14 @@ from numpy.typing import NDArray
 
 from shardpress.cuda.device import FillAt, HostBytes, address_of
 from shardpress.formats.dataset.entry_table import EntryTable, entry_of
+from shardpress.formats.dataset.extents import Extents
 from shardpress.native.steps import Numbers
 from shardpress.native.texts import Texts
 from shardpress.sources import files
-from shardpress.sources.files import Source, SourceReader
+from shardpress.sources.files import Source, SourceReader, Watch
 from shardpress.storage.batches import Parts
 from shardpress.storage.requests import all_at_once
 from shardpress.untrusted import dump_json
-
-STAMP = np.dtype([("ctime_ns", np.int64), ("inode", np.uint64)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,21 +27,19 @@ class SourceTable(EntryTable):
     """The offsets are 0 until the sources are `placed`."""
 
     paths: Texts
-    stamps: NDArray[np.void]
     remotes: NDArray[np.object_]
     """A `RemoteFile` for each file behind a URL, and otherwise None."""
 
     @classmethod
     def of(cls, sources: Sequence[Source]) -> Self:  # type: ignore[override]
         paths = Texts.of_paths([source.path for source in sources])
-        stamps = np.array([(source.ctime_ns, source.inode) for source in sources], STAMP)
-        return super().of(sources, paths, stamps, np.fromiter((source.remote for source in sources), object))
+        return super().of(sources, paths, np.fromiter((source.remote for source in sources), object))
 
     def __iter__(self) -> Iterator[Source]:
         paths = map(os.fsdecode, bytes(self.paths.terminated()).split(b"\0")[:-1])
-        columns = (self.names.tolist(), self.rows.tolist(), self.details, paths, self.stamps.tolist(), self.remotes)
-        for name, row, details, path, (ctime_ns, inode), remote in zip(*columns, strict=True):
-            yield entry_of(Source, name, row, details, path=path, ctime_ns=ctime_ns, inode=inode, remote=remote)
+        columns = (self.names.tolist(), self.rows.tolist(), self.details, paths, self.remotes)
+        for name, row, details, path, remote in zip(*columns, strict=True):
+            yield entry_of(Source, name, row, details, path=path, remote=remote)
 
     @property
     def are_remote(self) -> NDArray[np.bool_]:
@@ -66,43 +63,44 @@ class SourceTable(EntryTable):
         """What a later run recognises these sources by. Equal digests mean equal bytes at equal offsets."""
         versions = [(remote.version, remote.path.partition("?")[2]) for remote in self.remotes[self.are_remote]]
         digest = hashlib.sha256(dump_json([len(self), versions, self.details[self.details.nonzero()].tolist()]))
-        for column in (self.names.terminated(), self.paths.terminated(), self.rows.tobytes(), self.stamps.tobytes()):
+        for column in (self.names.terminated(), self.paths.terminated(), self.rows.tobytes()):
             digest.update(column)
         return digest.hexdigest()
 
-    def announce(self, reader: SourceReader, stream: range) -> None:
-        """Tell the reader that `fill` will go through that range in order."""
+    def announce(self, reader: SourceReader, extents: Extents) -> None:
+        """Tell the reader that those parts will be read, in order."""
         if not self.are_all_local:
-            reader.expect(
-                (source, range(source.size)[max(stream.start - source.offset, 0) : stream.stop - source.offset])
-                for source in self[self.are_remote]
-            )
+            own = extents[self.are_remote[extents.rows]]
+            spans = map(range, own.starts.tolist(), (own.starts + own.sizes).tolist())
+            reader.expect(zip(self[own.rows], spans, strict=True))
+
+    def as_entries(self) -> EntryTable:
+        return EntryTable(self.names, self.rows, self.details)
 
     def filler(self, reader: SourceReader, stream: range) -> FillAt:
         """Of a table in stream order: a call that reads that range, by offsets from its start."""
 
         def fill_at(offset: int, buffer: HostBytes) -> None:
             part = stream[offset : offset + buffer.size]
-            self.within(part).fill(reader, part.start, buffer)
+            own = self.within(part)
+            own.read(reader, own.parts_in(part.start, buffer), buffer)
             if part.stop == stream.stop:
                 reader.finish()  # before an index says that the shard is good
 
         return fill_at
 
-    def fill(self, reader: SourceReader, start: int, buffer: HostBytes) -> Parts:
-        """Read the stream from `start`, which must reach into every source, and return where their parts lie."""
-        parts = self.parts_in(start, buffer)
+    def read(self, reader: SourceReader, parts: Parts, buffer: HostBytes) -> None:
+        """Read a part of each source. The memory for all of them lies in `buffer`."""
         if self.are_all_local:
-            self._read_local(parts)
-            return parts
+            self._read_local(parts, reader.watch)
+            return
         are_remote = self.are_remote
-        self[~are_remote]._read_local(Parts(*(column[~are_remote] for column in parts)))
+        self[~are_remote]._read_local(Parts(*(column[~are_remote] for column in parts)), reader.watch)
         offsets, places, lengths = (column[are_remote].tolist() for column in parts)
         buffers = (buffer[at - address_of(buffer) :][:length] for at, length in zip(places, lengths, strict=True))
         reader.read(zip(self[are_remote], offsets, buffers, strict=True))
-        return parts
 
-    def gather(self, origin: int, parts: Sequence[range], buffer: HostBytes) -> None:
+    def gather(self, watch: Watch, origin: int, parts: Sequence[range], buffer: HostBytes) -> None:
         """Of local sources in stream order: lay ranges that count from `origin` end to end, in one call."""
         wanted, address = [], address_of(buffer)
         for start, stop in ((origin + part.start, origin + part.stop) for part in parts):
@@ -111,13 +109,13 @@ class SourceTable(EntryTable):
         assert address - address_of(buffer) == buffer.size
         rows, starts, stops, addresses = np.array(wanted).T
         own = self[rows]
-        own._read_local(own.clipped(starts, stops, addresses))
+        own._read_local(own.clipped(starts, stops, addresses), watch)
 
-    def check_unchanged(self) -> None:
+    def check_unchanged(self, watch: Watch) -> None:
         local = self[~self.are_remote]
-        local._read_local(Parts(*np.zeros((3, len(local)), np.int64)))
+        local._read_local(Parts(*np.zeros((3, len(local)), np.int64)), watch)
         all_at_once(Source.check_remote, list(self[self.are_remote]))
 
-    def _read_local(self, parts: Parts) -> None:
-        facts = (self.rows[key] for key in ("size", "seconds", "nanoseconds"))
-        files.read_unchanged(self.paths, *parts, *facts, self.stamps["ctime_ns"])
+    def _read_local(self, parts: Parts, watch: Watch | None) -> None:
+        facts = (self.rows[key] for key in ("size", "seconds", "nanoseconds", "ctime_ns"))
+        files.read_local(self.names, self.paths, watch, *parts, *facts)

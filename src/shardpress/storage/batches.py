@@ -85,15 +85,14 @@ def are_of_type(found: NDArray[np.void], file_type: int) -> NDArray[np.bool_]:
     return np.asarray(found["mode"] & FILE_TYPE_BITS == file_type)
 
 
-def list_folders(paths: Texts) -> tuple[Texts, Numbers]:
-    """Return the names in all the folders, and for each name the row of its folder."""
+def list_folders(paths: Texts) -> tuple[Texts, Numbers, Numbers]:
+    """Return the names in all the folders, for each name the row of its folder, and for each folder any error."""
     listings, sizes = np.zeros((2, len(paths)), np.int64)
     try:
         errors = run("list_folder", paths, listings, sizes, threads=min(len(paths), THREADS))
-        raise_first(errors, "read", lambda row: os.fsdecode(paths.at(row)))
         ends, data = np.cumsum(sizes), np.empty(sizes.sum(), np.uint8)
         for_each("copy_chunk", len(paths), address_of(data) + ends - sizes, listings, sizes)
     finally:
         for_each("free_listing", len(paths), listings)
     names = Texts.split(data)
-    return names, np.searchsorted(ends, names.starts, side="right")
+    return names, np.searchsorted(ends, names.starts, side="right"), errors

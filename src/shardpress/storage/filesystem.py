@@ -83,6 +83,10 @@ class FileSystem(ABC):
     def names_in(self, folder: str) -> list[str]:
         """List the names of a folder's files and folders. A missing folder has none."""
 
+    def names_starting(self, folder: str, prefix: str) -> list[str]:
+        """List those of `names_in` that start so. An object store need not go through the others."""
+        return [name for name in self.names_in(folder) if name.startswith(prefix)]
+
     @abstractmethod
     def files_below(self, folder: str) -> list[str]:
         """List the files at any depth below a folder, by their names relative to it."""

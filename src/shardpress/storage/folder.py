@@ -39,9 +39,10 @@ class Folder:
     def like(self, name: str) -> Self:
         return replace(self, filesystem=self.filesystem.like(self.path_of(name)))
 
-    def names_in(self, folder: str = "") -> list[str]:
-        """List what one of its folders holds. The names begin with that folder's."""
-        return [f"{folder}/{name}" if folder else name for name in self.filesystem.names_in(self.path_of(folder))]
+    def names_in(self, folder: str = "", prefix: str = "") -> list[str]:
+        """List what one of its folders holds, if it starts with `prefix`. The names begin with that folder's."""
+        names = self.filesystem.names_starting(self.path_of(folder), prefix)
+        return [f"{folder}/{name}" if folder else name for name in names]
 
     def files(self) -> list[str]:
         return self.filesystem.files_below(self.path)

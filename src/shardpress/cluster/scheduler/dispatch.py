@@ -49,6 +49,7 @@ class Dispatch:
         job = self._job
         lanes = sum(worker.lanes(job.device) for worker in await job.workers())
         self._left, self._tasks = await in_thread(plan.tasks, lanes)
+        self._results = []
         try:
             while self.has_backlog or self._in_flight:
                 if not self._in_flight:

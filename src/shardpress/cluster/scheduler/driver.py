@@ -85,11 +85,17 @@ class Driver:
             job.plan = await self._step(partial(make_plan, self._request.planner))
         plan: Plan = await in_thread(job.plan.open)
         job.context.tracker.start(plan.nbytes)
-        results = await self._dispatch.run(plan)
-        job.warn_of_unfit_workers()
-        self._is_finishing = True
-        report: Report = await self._step(partial(finish_plan, job.plan, results), plan.can_finish_twice)
-        return report
+        while True:
+            results = await self._dispatch.run(plan)
+            job.warn_of_unfit_workers()
+            self._is_finishing = True
+            outcome = await self._step(partial(finish_plan, job.plan, results), plan.can_finish_twice)
+            if isinstance(outcome, Report):
+                return outcome
+            job.plan, self._is_finishing, self._may_have_committed = outcome, False, False
+            job.context.raise_if_stopped()
+            plan = await in_thread(outcome.open)
+            job.context.tracker.extend(plan.nbytes)
 
     async def _step(self, step: Step, is_repeatable: bool = True) -> Any:
         """Have a worker take the step, and another if that one is lost."""

@@ -12,6 +12,7 @@ from shardpress.cluster.worker.steps import Step
 from shardpress.engine.context import RETRY_TOPIC, JobContext
 from shardpress.engine.progress import RETRIES, Counts, add_counts
 from shardpress.errors import ClusterError, DeviceError
+from shardpress.processes import this_process
 
 
 class JobState:
@@ -19,6 +20,7 @@ class JobState:
         self.request, self.pool, self.event_log = request, pool, event_log
         self.id, self.device, self.plan = request.record.id, request.device, request.plan
         self.context = JobContext(self.id, seconds=request.seconds, logs=False)
+        self.context.notes.driver = this_process()
         self.context.adopt(request.notes)
         self.finished_counts: Counts = {}
         self._used: set[PoolWorker] = set()

@@ -19,8 +19,9 @@ def make_plan(planner: Payload[Planner], context: JobContext) -> Payload[Plan]:
     return Payload.of(plan)
 
 
-def finish_plan(plan: Payload[Plan], results: list[Payload[list[Any]]], context: JobContext) -> Report:
-    return conclude(plan.open(), [result for bundle in results for result in bundle.open()], context)
+def finish_plan(plan: Payload[Plan], results: list[Payload[list[Any]]], context: JobContext) -> Report | Payload[Plan]:
+    outcome = conclude(plan.open(), [result for bundle in results for result in bundle.open()], context)
+    return outcome if isinstance(outcome, Report) else Payload.of(outcome)
 
 
 def abandon_plan(plan: Payload[Plan], context: JobContext) -> None:

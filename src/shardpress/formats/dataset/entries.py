@@ -24,7 +24,7 @@ class Entry:
     """Where a symlink points."""
     attrs: dict[str, Any] | None = None
     offset: int = 0
-    """Where its bytes start in the stream that the shards decode to."""
+    """Where its bytes start in the stream that the shards decode to. It is 0 if it has `extents`."""
     array: dict[str, Any] | None = None
     """Its dtype, shape, order and blocks, as the format has them."""
     tree: dict[str, Any] | None = None
@@ -32,6 +32,18 @@ class Entry:
     """False if its source, such as a pipe or an array, had no mode. It is then restored under the umask."""
     group: int | None = None
     """The only group that its mode is meant for, if that lets a group read and not others."""
+    owner: tuple[int, int] | None = None
+    """The numbers of its user and group."""
+    link: int = 0
+    """Unless it is 0, the files that share it are hard links to each other."""
+    is_sparse: bool = False
+    """Whether it had holes."""
+    xattrs: dict[str, str] | None = None
+    """Its extended attributes, with their values in hexadecimal."""
+    extents: list[int] | None = None
+    """If its bytes are not one range of the stream: the size and the offset of each part, or -1 for that of a hole."""
+    stamp: tuple[int, int] = (0, 0)
+    """The ctime in nanoseconds and the inode of its source. Zeros vouch for nothing."""
 
 
 def layout_of(entry: Entry) -> Layout:

@@ -22,10 +22,11 @@ E = TypeVar("E", bound=Entry)
 
 NANOSECONDS = 10**9
 ANY_GROUP = -2  # for an entry whose `group` is None
-DETAILS = ("target", "attrs", "array", "tree")
+DETAILS = ("target", "attrs", "array", "tree", "xattrs", "extents")
 ROW = np.dtype(
-    [(name, np.int64) for name in ("size", "offset", "seconds", "nanoseconds", "group")]
-    + [("mode", np.int32), ("kind", np.int16), ("has_mode", np.int16)]
+    [(name, np.int64) for name in ("size", "offset", "seconds", "nanoseconds", "group", "link", "ctime_ns")]
+    + [("inode", np.uint64), ("uid", np.uint32), ("gid", np.uint32), ("mode", np.int32)]
+    + [(name, np.int8) for name in ("kind", "has_mode", "has_owner", "is_sparse")]
 )
 # A name of a thousand parts implies a thousand long names. These bound the memory that they may take.
 IMPLIED_NAMES_FACTOR = 16
@@ -62,7 +63,9 @@ class EntryTable(Table):
     def of(cls, entries: Sequence[Entry], *further_columns: Any) -> Self:
         def row_of(entry: Entry) -> tuple[int, ...]:
             time, group = divmod(entry.mtime_ns, NANOSECONDS), ANY_GROUP if entry.group is None else entry.group
-            return entry.size, entry.offset, *time, group, entry.mode, KINDS.index(entry.kind), entry.has_mode
+            numbers = (entry.size, entry.offset, *time, group, entry.link, *entry.stamp, *(entry.owner or (0, 0)))
+            flags = (entry.has_mode, entry.owner is not None, entry.is_sparse)
+            return *numbers, entry.mode, KINDS.index(entry.kind), *flags
 
         def details_of(entry: Entry) -> dict[str, Any] | None:
             return {key: value for key in DETAILS if (value := getattr(entry, key)) is not None} or None
@@ -113,14 +116,19 @@ class EntryTable(Table):
             raise DamageError(f"the name {entry.name!r} is both a {entry.kind} and a folder of other entries")
         return folders
 
-    def stream_order(self) -> Numbers:
-        """The rows that have bytes, by offset. Overlaps are refused: with them a small dataset could fill any disk."""
-        rows = np.flatnonzero(self.sizes)
-        rows = rows[np.argsort(self.offsets[rows], kind="stable")]
-        for at in np.flatnonzero(np.diff(self.offsets[rows]) < self.sizes[rows[:-1]])[:1]:
-            earlier, later = map(self.names.name, rows[at : at + 2])
-            raise DamageError(f"the manifest is not valid: {earlier!r} and {later!r} overlap")
-        return rows
+    def without_stamps(self, rows: Rows = slice(None)) -> "EntryTable":
+        plain = self.rows.copy()
+        plain["ctime_ns"][rows] = plain["inode"][rows] = 0
+        return EntryTable(self.names, plain, self.details)
+
+    def first_links(self) -> Numbers:
+        """For each row, the first one that is the same file: itself, unless it is a hard link."""
+        firsts, linked = np.arange(len(self)), np.flatnonzero(self.rows["link"])
+        if linked.size:
+            keys = np.stack([self.rows[key][linked] for key in ("link", "size", "offset", "seconds", "nanoseconds")], 1)
+            _, places, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+            firsts[linked] = linked[places][groups.ravel()]
+        return firsts
 
     def rows_within(self, start: int, end: int) -> slice:
         """Of a table in stream order: the rows that reach into that range of the stream."""
@@ -152,6 +160,8 @@ def _is_one_of(kinds: tuple[str, ...]) -> NDArray[np.bool_]:
 
 
 def entry_of(cls: type[E], name: str, row: tuple[int, ...], details: dict[str, Any] | None, **facts: Any) -> E:
-    size, offset, seconds, nanoseconds, group, mode, kind, has_mode = row
-    facts |= {"offset": offset, "has_mode": bool(has_mode), "group": None if group == ANY_GROUP else group}
+    size, offset, seconds, nanoseconds, group, link, ctime_ns, inode, uid, gid, mode, kind, *flags = row
+    has_mode, has_owner, is_sparse = map(bool, flags)
+    facts |= {"offset": offset, "has_mode": has_mode, "group": None if group == ANY_GROUP else group, "link": link}
+    facts |= {"owner": (uid, gid) if has_owner else None, "is_sparse": is_sparse, "stamp": (ctime_ns, inode)}
     return cls(name, KINDS[kind], size, mode, seconds * NANOSECONDS + nanoseconds, **facts, **details or {})

@@ -13,10 +13,10 @@ from shardpress import untrusted
 from shardpress.engine.chunk_table import COLUMNS, ChunkTable
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError, UnsupportedError
-from shardpress.formats.dataset.layout import FORMAT_VERSION
 from shardpress.sizes import MIB
 from shardpress.untrusted import require
 
+INDEX_VERSION = 1  # so every release reads the blobs of codecs that it knows
 MAGIC = b"SHRDPIDX"
 PREAMBLE = struct.Struct("<8sII")  # magic, the header's bytes, the number of chunks
 CELL = np.dtype("<u4")
@@ -41,12 +41,13 @@ def measure_index(start: bytes) -> int:
     return index_nbytes(header_nbytes, chunks)
 
 
-def refuse_unknown_format(header: dict[str, Any]) -> None:
+def known_version(header: dict[str, Any], newest: int) -> int:
     version = untrusted.field(header, "version", int)
-    if version != FORMAT_VERSION:
+    if not 1 <= version <= newest:
         raise UnsupportedError(f"format version {version} is unknown to this release of shardpress")
     if needs := untrusted.list_field(header, "requires", str):
         raise UnsupportedError(f"the feature {needs[0]!r} is required, but unknown to this release of shardpress")
+    return version
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +70,7 @@ class Index:
         """Serialise the index. If `recipe` is given, it is written as the spelling of the index's own."""
         header = untrusted.dump_json(
             {
-                "version": FORMAT_VERSION,
+                "version": INDEX_VERSION,
                 "requires": [],
                 "subject": self.subject,
                 "recipe": recipe or self.recipe.description,
@@ -92,7 +93,7 @@ class Index:
         _, header_nbytes, count = PREAMBLE.unpack_from(data)
         table_start = PREAMBLE.size + header_nbytes
         header = untrusted.parse_object(data[PREAMBLE.size : table_start])
-        refuse_unknown_format(header)
+        known_version(header, INDEX_VERSION)
 
         recipe = _parsed_recipe(json.dumps(untrusted.field(header, "recipe", dict)))
         cells = np.frombuffer(data, CELL, COLUMNS * count, table_start)

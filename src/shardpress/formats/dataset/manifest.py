@@ -1,145 +1,199 @@
-"""Reading a dataset's root and pages. Pages are loaded when they are needed, from whichever copy is whole."""
+"""A dataset's root and lists, seen at one of its snapshots. Pages are loaded when they are needed."""
 
 import bisect
+import copy
 import hashlib
-import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Self, TypeVar
 
-from shardpress.errors import DamageError, ReplacedError, StorageError, UnsupportedError
-from shardpress.formats.dataset import entry_pages, layout, shards
+from shardpress.display import some_of
+from shardpress.errors import DamageError, EntryNotFoundError, ReplacedError, StorageError, UnsupportedError
+from shardpress.formats.dataset import layout, shards
 from shardpress.formats.dataset.entries import Entry
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.faults import Fault
-from shardpress.formats.dataset.root import MAX_PAGE_NBYTES, MAX_ROOT_NBYTES, PAGES_AT_ONCE, Page, Root, digest_of
+from shardpress.formats.dataset.pages import entries, snapshots
+from shardpress.formats.dataset.pages.page import PAGES_AT_ONCE, Node, Page, Wanted, count_rows, holding
+from shardpress.formats.dataset.pages.reader import PageReader
+from shardpress.formats.dataset.pages.snapshots import Snapshot
+from shardpress.formats.dataset.root import MAX_ROOT_NBYTES, Root, digest_of, parse_garbage
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
-from shardpress.retry import warn
 from shardpress.storage.local import LocalFileSystem
 from shardpress.storage.requests import all_at_once
-from shardpress.untrusted import parse_object, require
 
 T = TypeVar("T")
 
 
 class Manifest:
-    """A dataset's root and pages. `faults` collects the damage met so far, whether or not a copy made up for it."""
-
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, storage: Storage, at: str | None = None) -> None:
+        """`at` names a snapshot. By default it is the latest."""
         self.storage = storage
-        self.faults: dict[str, Fault] = {}
-        self._found_root = read_root_bytes(storage)
-        if self._found_root is None:
-            if not _newest_root_copy(storage):
+        self.pages = PageReader(storage, self.raise_if_replaced)
+        self.found_root = read_root_bytes(storage)
+        """What `manifest.json` held, even if it is damaged."""
+        if self.found_root is None:
+            if not newest_root_copy(storage):
                 raise StorageError(_explain_absence(storage))
-            self._found_root = read_root_bytes(storage)  # the first commit may have landed just now
-        self._root_bytes, self.root = self._choose_root(self._found_root)
-        self._entry_pages: dict[int, list[Entry]] = {}
-        self._shard_pages: dict[int, list[Shard]] = {}
-        self._loaded: set[str] = set()
-        self._first_shards = list(itertools.accumulate((page.rows for page in self.root.shard_pages), initial=0))
+            self.found_root = read_root_bytes(storage)  # the first commit may have landed just now
+        self._root_bytes, self.root = self._choose_root(self.found_root)
+        self._entries: dict[Node, list[Entry]] = {}
+        self._shards: dict[Node, list[Shard]] = {}
+        self.snapshot = self.root.latest if at in (None, self.root.latest.name) else self.snapshot_named(at or "")
 
     @property
-    def entry_count(self) -> int:
-        return sum(page.rows for page in self.root.entry_pages)
-
-    @property
-    def shard_count(self) -> int:
-        return self._first_shards[-1]
+    def faults(self) -> dict[str, Fault]:
+        return self.pages.faults
 
     @property
     def root_copy(self) -> str:
-        return layout.root_copy_name(self.root.generation, digest_of(self._root_bytes))
+        return layout.root_copy_name(self.root.generation, digest_of(self._root_bytes), self.root.version)
 
-    @property
-    def origin(self) -> str:
-        """A digest that roots share if they differ only by appends."""
-        return self.root.origin or digest_of(self._root_bytes)
+    def with_root(self, root: Root) -> Self:
+        """Look at a root that is not committed yet."""
+        other = copy.copy(self)
+        other.root, other.snapshot = root, root.latest
+        return other
 
-    def grown(self) -> "Manifest | None":
-        """Read the manifest again, and return it if all that has happened since this one are appends."""
-        with suppress(StorageError, DamageError):
-            newer = Manifest(self.storage)
-            if newer.origin == self.origin and newer.root.generation > self.root.generation:
-                return newer
+    def newer(self) -> "Manifest | None":
+        """Read the manifest again, and return it if it has moved on and still has this snapshot."""
+        with suppress(StorageError, DamageError, EntryNotFoundError):
+            new = consistently(self.storage, lambda manifest: manifest, self.snapshot.name)
+            is_same = (new.root.origin, new.snapshot.generation) == (self.root.origin, self.snapshot.generation)
+            return new if is_same and new.root.generation > self.root.generation else None
         return None
 
-    def file_names(self) -> set[str]:
-        return files_of(self.root, self.root_copy, self.shards())
+    def snapshots(self, *, skip_lost: bool = False) -> list[Snapshot]:
+        """List the snapshots, oldest first."""
+        earlier, latest = self._rows(self.root.snapshot_pages, self.load_snapshots, skip_lost), self.root.latest
+        if self.root.version == 1 and (stat := self.storage.filesystem.stat(self.storage.path_of(layout.ROOT))):
+            latest = replace(latest, time_ns=max(stat.mtime_ns, 0))
+        return [*earlier, latest]
+
+    def snapshot_named(self, name: str) -> Snapshot:
+        known = {snapshot.name: snapshot for snapshot in self.snapshots(skip_lost=True)}
+        if name not in known:
+            self.snapshots()  # which raises if it may be on a lost page
+            names = some_of(list(known)[::-1])
+            raise EntryNotFoundError(f"{self.storage.location!r} has no snapshot {name!r}; it has {names}")
+        return known[name]
 
     def find(self, name: str) -> Entry | None:
-        number = bisect.bisect_right(self.root.entry_pages, name, key=lambda page: page.start) - 1
-        page = self._entry_page(number) if number >= 0 else []
-        row = bisect.bisect_left(page, name, key=lambda entry: entry.name)
-        return page[row] if row < len(page) and page[row].name == name else None
+        for leaf in self.pages.leaves(self.snapshot.entry_pages, holding(name)):
+            page = self._entries_in(leaf)
+            row = bisect.bisect_left(page, name, key=lambda entry: entry.name)
+            if row < len(page) and page[row].name == name:
+                return page[row]
+        return None
 
     def entries_after(self, name: str) -> list[Entry]:
         """Return the next entries up to the end of their page, or none after the last."""
-        first = max(bisect.bisect_right(self.root.entry_pages, name, key=lambda page: page.start) - 1, 0)
-        pages = map(self._entry_page, range(first, len(self.root.entry_pages)))
+        nodes = self.pages.walk(self.snapshot.entry_pages, lambda node: node.stop is None or name < node.stop)
+        pages = (self._entries_in(node) for node in nodes if not node.page.depth)
         return next(filter(None, ([entry for entry in page if entry.name > name] for page in pages)), [])
 
-    def entry_table(self, *, skip_lost: bool = False) -> EntryTable:
-        """Load all the entries, for a job. They are not kept."""
+    def entry_table(
+        self, snapshot: Snapshot | None = None, wanted: Wanted = bool, *, skip_lost: bool = False
+    ) -> EntryTable:
+        """Load the entries of the wanted pages, for a job. They are not kept."""
+        leaves = self.pages.leaves((snapshot or self.snapshot).entry_pages, wanted, skip_lost=skip_lost)
+        tables = all_at_once(partial(self.load_entries, skip_lost=skip_lost), leaves, PAGES_AT_ONCE)
+        return EntryTable.concatenated(tables or [EntryTable.of([])])
 
-        def load(number: int) -> EntryTable:
-            with suppress(*[DamageError] * skip_lost):
-                return self._load_entry_page(number)
-            return EntryTable.of([])
+    def shards(self, *, skip_lost: bool = False) -> list[Shard]:
+        return list(self._rows(self.root.shard_pages, self.load_shards, skip_lost))
 
-        return EntryTable.concatenated(all_at_once(load, range(len(self.root.entry_pages)), PAGES_AT_ONCE))
+    @property
+    def shard_count(self) -> int:
+        return count_rows(self.root.shard_pages)
 
-    def shards(self, *, skip_lost: bool = False) -> Iterator[Shard]:
-        for number in range(len(self.root.shard_pages)):
-            with suppress(*[DamageError] * skip_lost):
-                yield from self._shard_page(number)
+    def shard_at(self, offset: int) -> Shard | None:
+        for leaf in self.pages.leaves(self.root.shard_pages, holding(offset)):
+            page = self.load_shards(leaf)
+            shard = page[bisect.bisect_right(page, offset, key=lambda shard: shard.offset) - 1]
+            return shard if offset in shard.stream else None
+        return None
 
-    def shard_at(self, offset: int) -> Shard:
-        number = bisect.bisect_right(self.root.shard_pages, offset, key=lambda page: page.start) - 1
-        page = self._shard_page(number)
-        return page[bisect.bisect_right(page, offset, key=lambda shard: shard.offset) - 1]
+    def garbage(self) -> list[str]:
+        load = partial(self.pages.load_json, parse=parse_garbage)
+        return [*self.root.garbage, *self._rows(self.root.garbage_pages, load, skip_lost=True)]
 
-    def check_copies(self) -> None:
-        """Also look at the copies that reading has no need for."""
-        digests = {self.root_copy: hashlib.sha256(self._root_bytes).hexdigest(), **self.root.page_files()}
+    def load_entries(self, leaf: Node, *, skip_lost: bool = False) -> EntryTable:
+        with suppress(*[DamageError] * skip_lost):
+            return self.pages.load_json(leaf, partial(entries.parse, leaf, self.root.end))
+        return EntryTable.of([])
 
-        def check(name: str) -> None:
-            try:
-                self._read_checked(name, digests[name])
-            except DamageError as error:
-                self.faults.setdefault(name, Fault(name, str(error)))
+    def load_shards(self, leaf: Node) -> list[Shard]:
+        if leaf not in self._shards:
+            self._shards[leaf] = self.pages.load_json(leaf, partial(shards.parse, leaf, self.root.end))
+        return self._shards[leaf]
 
-        names = [name for name in digests if name not in self._loaded]
+    def load_snapshots(self, leaf: Node) -> list[Snapshot]:
+        return self.pages.load_json(leaf, partial(snapshots.parse, leaf))
+
+    def page_files(self, *, skip_lost: bool = False) -> dict[str, str]:
+        """Return the names of both copies of every page, with their SHA-256."""
+        root, trees = self.root, [snapshot.entry_pages for snapshot in self.snapshots(skip_lost=skip_lost)]
+        needed = self.pages.files([*trees, root.shard_pages, root.snapshot_pages], skip_lost=skip_lost)
+        return needed | self.pages.files([root.piece_pages, root.garbage_pages], skip_lost=True)
+
+    def file_names(self, *, skip_lost: bool = False) -> set[str]:
+        own = shards.files_of(self.shards(skip_lost=skip_lost))
+        return {self.root_copy, *self.page_files(skip_lost=skip_lost), *own}
+
+    def check_copies(self, *, of_all_snapshots: bool = True) -> None:
+        """Also look at the pages and copies that reading has had no need for."""
+        digests = {self.root_copy: hashlib.sha256(self._root_bytes).hexdigest()}
+        own = [self.snapshot.entry_pages, self.root.shard_pages]
+        digests |= self.page_files(skip_lost=True) if of_all_snapshots else self.pages.files(own, skip_lost=True)
+        names = [name for name in digests if name not in self.pages.digests]
         is_brief = len(names) <= PAGES_AT_ONCE and isinstance(self.storage.filesystem, LocalFileSystem)
-        all_at_once(check, names, 1 if is_brief else PAGES_AT_ONCE)
+        if not all(
+            all_at_once(lambda name: self.pages.check(name, digests[name]), names, 1 if is_brief else PAGES_AT_ONCE)
+        ):
+            self.raise_if_replaced()
 
     def rewrite(self, name: str) -> bool:
         """Write a root or a page again from its other copy. Return False if that is damaged too."""
-        generation, (first, second) = self.root.generation, (layout.ROOT, self.root_copy)
-        if name not in (first, second):
-            first, second = layout.page_copies(name.replace(".copy.", "."))
+        is_root, batch = name in (layout.ROOT, self.root_copy), layout.batch_name(self.root.generation)
+        first, second = (layout.ROOT, self.root_copy) if is_root else layout.page_copies(name)
         if (spare := second if name == first else first) in self.faults:
             return False
-        storage, is_root = self.storage.like(spare), first == layout.ROOT
-        data = self._root_bytes if is_root else self._read_checked(spare, self.root.page_files()[spare])
+        storage = self.storage.like(spare)
+        data = self._root_bytes if is_root else self.pages.read_checked(spare, self.pages.digests[name])
         if name != layout.ROOT:
-            storage.replace(name, data, generation)
-        elif self._found_root is None:
-            storage.create_exclusively(name, data, generation)
+            storage.replace(name, data, batch)
+        elif self.found_root is None:
+            storage.create_exclusively(name, data, batch)
         else:
-            storage.replace(draft := layout.new_draft_name(generation), data, generation)
+            storage.replace(draft := layout.new_draft_name(batch), data, batch)
             with storage.filesystem.locked():
-                if not storage.promote(draft, name, self._found_root, MAX_ROOT_NBYTES):
+                if not storage.promote(draft, name, self.found_root, MAX_ROOT_NBYTES, batch):
                     storage.delete(draft)
                     self.raise_if_replaced()
         return True
 
+    def is_current(self) -> bool:
+        return read_root_bytes(self.storage) == self.found_root
+
     def raise_if_replaced(self) -> None:
-        """Raise if the root has changed. Call it before blaming damage, since an overwrite deletes the old files."""
-        if read_root_bytes(self.storage) != self._found_root:
-            raise ReplacedError(f"the dataset {self.storage.location!r} was replaced or removed while it was open")
+        """Raise if the root has changed. Call it before blaming damage, since a commit deletes what it replaces."""
+        if not self.is_current():
+            raise self._replaced()
+
+    def raise_if_pruned(self) -> None:
+        """Raise if another job may have deleted shards since the root was read."""
+        if not self.is_current():
+            now = parse_root(read_root_bytes(self.storage))
+            if not now or now.origin != self.root.origin or now.pruned != self.root.pruned:
+                raise self._replaced()
+
+    def _replaced(self) -> ReplacedError:
+        what = "was replaced, or some of it was removed, while it was open"
+        return ReplacedError(f"the dataset {self.storage.location!r} {what}")
 
     def _choose_root(self, found: bytes | None) -> tuple[bytes, Root]:
         try:
@@ -148,69 +202,34 @@ class Manifest:
             return found, Root.from_bytes(found)
         except DamageError as error:
             fault = Fault(layout.ROOT, str(error))
-        if copy := _newest_root_copy(self.storage):
+        if spare := newest_root_copy(self.storage):
             with suppress(DamageError):
-                data = self.storage.read_whole(copy, MAX_ROOT_NBYTES)
+                data = self.storage.read_whole(spare, MAX_ROOT_NBYTES)
                 root = Root.from_bytes(data)
-                self._note_spare_used(fault, copy)
+                self.pages.note_spare_used(fault, spare)
                 return data, root
         raise DamageError(f"{self.storage.shown(layout.ROOT)!r} is damaged and has no usable copy: {fault.problem}")
 
-    def _entry_page(self, number: int) -> list[Entry]:
-        if number not in self._entry_pages:
-            self._entry_pages[number] = list(self._load_entry_page(number))
-        return self._entry_pages[number]
+    def _entries_in(self, leaf: Node) -> list[Entry]:
+        if leaf not in self._entries:
+            self._entries[leaf] = list(self.load_entries(leaf))
+        return self._entries[leaf]
 
-    def _load_entry_page(self, number: int) -> EntryTable:
-        page, *following = self.root.entry_pages[number : number + 2]
-
-        def parse(columns: dict[str, Any]) -> EntryTable:
-            rows = entry_pages.from_columns(columns, page.rows, self.root.size)
-            first, last = rows.names.name(0), rows.names.name(-1)
-            in_order = page.start <= first and all(last < later.start for later in following)
-            require(in_order, "its names contradict the root")
-            return rows
-
-        return self._load(page, parse, partial(Fault, loses_entries=True))
-
-    def _shard_page(self, number: int) -> list[Shard]:
-        if number not in self._shard_pages:
-            page, *following = self.root.shard_pages[number : number + 2]
-            numbers = range(*self._first_shards[number : number + 2])
-            stream = range(page.start, following[0].start if following else self.root.size)
-            parse = partial(shards.from_columns, numbers=numbers, stream=stream)
-            self._shard_pages[number] = self._load(page, parse, partial(Fault, lost=[stream]))
-        return self._shard_pages[number]
-
-    def _load(self, page: Page, parse: Callable[[dict[str, Any]], T], as_loss: Callable[[str, str], Fault]) -> T:
-        """Load a page from whichever copy is whole. If neither is, `as_loss` gives each fault its cost."""
-        faults: list[Fault] = []
-        for name in layout.page_copies(page.file):
-            try:
-                rows = parse(parse_object(self._read_checked(name, page.sha256)))
-            except DamageError as error:
-                faults.append(Fault(name, str(error)))
-                continue
-            for fault in faults:
-                self._note_spare_used(fault, name)
-            self._loaded.add(name)
-            return rows
-        self.raise_if_replaced()
-        self.faults.update({fault.file: as_loss(fault.file, fault.problem) for fault in faults})
-        raise DamageError(f"{self.storage.shown(page.file)!r} and its copy are damaged: {faults[0].problem}")
-
-    def _read_checked(self, name: str, sha256: str) -> bytes:
-        data = self.storage.read_whole(name, MAX_PAGE_NBYTES)
-        require(hashlib.sha256(data).hexdigest() == sha256, "its SHA-256 is wrong")
-        return data
-
-    def _note_spare_used(self, fault: Fault, spare: str) -> None:
-        self.faults[fault.file] = fault
-        warn(f"in {self.storage.location!r}, {fault}; using its copy {spare}; run repair")
+    def _rows(self, pages: Sequence[Page], load: Callable[[Node], Iterable[T]], skip_lost: bool) -> Iterator[T]:
+        for leaf in self.pages.leaves(pages, skip_lost=skip_lost):
+            with suppress(*[DamageError] * skip_lost):
+                yield from load(leaf)
 
 
-def files_of(root: Root, root_copy: str, shards: Iterable[Shard]) -> set[str]:
-    return {root_copy, *root.page_files(), *(name for shard in shards for name in (shard.file, shard.index_file))}
+def consistently(storage: Storage, question: Callable[[Manifest], T], at: str | None = None) -> T:
+    """Ask the manifest, and then a newer one if a commit has deleted its pages meanwhile."""
+    while True:
+        found = read_root_bytes(storage)
+        try:
+            return question(Manifest(storage, at))
+        except ReplacedError:
+            if read_root_bytes(storage) == found:
+                raise
 
 
 def read_root_bytes(storage: Storage) -> bytes | None:
@@ -226,18 +245,12 @@ def parse_root(data: bytes | None) -> Root | None:
 
 def was_committed_by(storage: Storage, job_id: str) -> bool:
     root = parse_root(read_root_bytes(storage))
-    return root is not None and root.job == job_id
+    return root is not None and job_id in root.closed.values()
 
 
-def committed_generation(storage: Storage) -> int:
-    """Return the last committed generation, or 0 if there is none. It holds even if the root is damaged or lost."""
-    if root := parse_root(read_root_bytes(storage)):
-        return root.generation
-    return layout.generation_of(_newest_root_copy(storage) or "") or 0
-
-
-def _newest_root_copy(storage: Storage) -> str | None:
-    return layout.newest_root_copy(storage.names_in(layout.PAGES))
+def newest_root_copy(storage: Storage) -> str | None:
+    copies = (layout.newest_root_copy(storage.names_in(folder)) for folder in (layout.COMMITS, layout.PAGES))
+    return next(filter(None, copies), None)
 
 
 def _explain_absence(storage: Storage) -> str:
@@ -246,9 +259,9 @@ def _explain_absence(storage: Storage) -> str:
         return f"{opening}: it does not exist"
     if not is_folder:
         return f"{opening}: it is not a folder, and only decompress and verify read single files"
-    if shards := set(map(layout.generation_of, storage.names_in(layout.SHARDS))) - {None}:
+    if batches := set(map(layout.batch_of, filter(layout.work_of, storage.names_in(layout.SHARDS)))):
         what = "shards of an unfinished run, or of a dataset that lost its lists"
-        if shards <= layout.unfinished_generations(storage.names_in(layout.PAGES), storage.filesystem.real_root()):
+        if batches <= layout.unfinished_batches(storage.names_in(layout.COMMITS), storage.filesystem.real_root()):
             what = "an unfinished run"
         return f"{opening}: it holds {what}, with no {layout.ROOT}"
     return f"{opening}: it has no {layout.ROOT}"

@@ -1,22 +1,26 @@
-"""Random access to an open dataset, which jobs may append to. A read decodes only the chunks that it touches."""
+"""Random access to an open dataset, which jobs may change meanwhile. A read decodes only the chunks that it touches."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple, TypeVar
+
+import numpy as np
 
 from shardpress.cuda.device import HOST, Array, Device
 from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.lane import Lane
 from shardpress.errors import DamageError, EntryNotFoundError, ReplacedError, UsageError
 from shardpress.formats.dataset.entries import Entry
+from shardpress.formats.dataset.extents import HOLE, Extents
 from shardpress.formats.dataset.index import Index
 from shardpress.formats.dataset.long_chunks import KEPT_CHUNKS, MAX_SHORT_CHUNK_NBYTES, LongChunk
-from shardpress.formats.dataset.manifest import Manifest
+from shardpress.formats.dataset.manifest import Manifest, consistently
 from shardpress.formats.dataset.shard_reader import ShardReader, touched_chunks
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
+from shardpress.formats.ranges import Ranges
 from shardpress.retry import retrying, warn
-from shardpress.sizes import KIB, round_up
+from shardpress.sizes import KIB, MIB, round_up
 
 T = TypeVar("T")
 
@@ -37,16 +41,18 @@ class Tail(NamedTuple):
     """The last bytes that a read decoded."""
 
     start: int = 0
-    """Their offset in the entry, which may be negative."""
+    """Their offset in the entry."""
     data: bytes = b""
     kept: LongChunk | None = None
 
 
 class DatasetReader:
-    def __init__(self, storage: Storage, device: str) -> None:
+    def __init__(self, storage: Storage, device: str, at: str | None = None) -> None:
         self.location, self._device = storage.location, device
-        self.manifest = retrying(lambda: Manifest(storage))
-        """It moves on to a newer root only when it must, because an append has deleted the old pages."""
+        self.manifest = retrying(lambda: consistently(storage, lambda manifest: manifest, at))
+        """It moves on to a newer root only when it must, because a commit has deleted the files of the old one."""
+        self._first_generation = self.manifest.root.generation
+        self._last_extents: tuple[list[int], Extents] | None = None
         self._indexes: dict[str, Index] = {}
         self._owner = object()  # of kept chunks, so that a dataset that is opened again is read again
 
@@ -61,9 +67,9 @@ class DatasetReader:
             try:
                 return retrying(partial(question, manifest))
             except ReplacedError:
-                if (grown := manifest.grown()) is None:
+                if (newer := manifest.newer()) is None:
                     raise
-                self.manifest = grown
+                self.manifest = newer
 
     def find(self, name: str) -> Entry | None:
         if not isinstance(name, str):
@@ -82,7 +88,9 @@ class DatasetReader:
             last = entries[-1].name
 
     def shard_at(self, offset: int) -> Shard:
-        return self.look_up(partial(Manifest.shard_at, offset=offset))
+        if (shard := self.look_up(partial(Manifest.shard_at, offset=offset))) is None:
+            raise self._not_held()
+        return shard
 
     def read_shard(
         self, lane: Lane, shard: Shard, wanted: list[range], to: Device, name_at: Callable[[int], str]
@@ -91,6 +99,8 @@ class DatasetReader:
 
         At the first damage it raises. `name_at` tells it what lies at an offset in the stream.
         """
+        if shard.erased and shard.erased_ranges.nbytes != (shard.erased_ranges - Ranges.of(wanted)).nbytes:
+            raise self._not_held()
         reader = ShardReader(self.manifest.storage, shard, self._indexes.get(shard.index_file))
         if index := reader.find_index(lane):
             yield from self._parts(lane, reader, index, shard, wanted, to)
@@ -102,27 +112,54 @@ class DatasetReader:
             self._indexes[shard.index_file] = reader.index
         if fault := next((fault for fault in reader.faults if fault.lost), None):
             self.look_up(Manifest.raise_if_replaced)
-            raise DamageError(f"cannot read {name_at(max(fault.lost[0].start, wanted[0].start))}: {fault}")
+            if (rewritten := self.shard_at(wanted[0].start)) == shard:
+                raise DamageError(f"cannot read {name_at(max(fault.lost[0].start, wanted[0].start))}: {fault}")
+            yield from self.read_shard(lane, rewritten, wanted, to, name_at)
 
     def read(self, entry: Entry, wanted: range, sink: Callable[[memoryview], object]) -> Tail:
         """Give `sink` that range of the entry, in order."""
-
-        def name_at(offset: int) -> str:
-            return f"{entry.name!r} at byte {offset - entry.offset}"
-
-        position, end = entry.offset + wanted.start, entry.offset + wanted.stop
-        tail = Tail()
+        position, tail = wanted.start, Tail()
         with EXECUTORS.get(self.device_choice).lane() as lane:
-            while position < end:
-                shard = self.shard_at(position)
-                part = range(position, min(end, shard.end))
-                for start, data, kept in self.read_shard(lane, shard, [part], HOST, name_at):
-                    sink(data.data[max(position - start, 0) : end - start])
-                    if start + len(data) >= end:
-                        last = data[-MAX_SHORT_CHUNK_NBYTES:]
-                        tail = Tail(start + len(data) - len(last) - entry.offset, last.tobytes(), kept)
-                position = part.stop
+            for start, data, kept in self.read_entry(lane, entry, wanted, HOST):
+                sink(data.data[max(position - start, 0) : wanted.stop - start])
+                if (position := max(position, start + len(data))) >= wanted.stop:
+                    last = data[-MAX_SHORT_CHUNK_NBYTES:]
+                    tail = Tail(start + len(data) - len(last), last.tobytes(), kept)
         return tail
+
+    def read_entry(self, lane: Lane, entry: Entry, wanted: range, to: Device) -> Iterator[Part]:
+        """Yield bytes of the entry that cover `wanted`, with their offsets in the entry. Some may come twice."""
+        for extent, offset in self._extents_under(entry, wanted):
+            own, shift = range(max(extent.start, wanted.start), min(extent.stop, wanted.stop)), offset - extent.start
+            if offset == HOLE:
+                zeros = to.from_host(np.zeros(min(extent.stop - own.start, round_up(len(own), STEP_NBYTES), MIB), "u1"))
+                yield from (Part(at, zeros[: extent.stop - at]) for at in own[:: zeros.size])
+                continue
+            name_at = partial(_name_at, entry.name, shift)
+            while own:
+                shard = self.shard_at(own.start + shift)
+                part = range(own.start + shift, min(own.stop + shift, shard.end))
+                for start, data, kept in self.read_shard(lane, shard, [part], to, name_at):
+                    first = max(start, offset)
+                    yield Part(first - shift, data[first - start : extent.stop + shift - start], kept)
+                own = own[len(part) :]
+
+    def _extents_under(self, entry: Entry, wanted: range) -> Iterator[tuple[range, int]]:
+        """Yield the range in the entry and the offset in the stream of each extent that `wanted` reaches into."""
+        if entry.extents is None:
+            yield range(entry.size), entry.offset
+            return
+        if (last := self._last_extents) is None or last[0] is not entry.extents:
+            self._last_extents = last = entry.extents, Extents.of_list(entry.extents)
+        starts = last[1].starts
+        own = last[1][starts.searchsorted(wanted.start, "right") - 1 : starts.searchsorted(wanted.stop)]
+        for start, size, offset in zip(own.starts.tolist(), own.sizes.tolist(), own.offsets.tolist(), strict=True):
+            yield range(start, start + size), offset
+
+    def _not_held(self) -> Exception:
+        if self.manifest.root.pruned > self._first_generation:
+            return ReplacedError(f"an entry of {self.location!r} was removed while it was open")
+        return DamageError(f"the manifest of {self.location!r} is not valid: no shard holds the bytes of an entry")
 
     def _parts(
         self, lane: Lane, reader: ShardReader, index: Index, shard: Shard, wanted: list[range], to: Device
@@ -148,6 +185,10 @@ class DatasetReader:
                     yield Part(stretch.start + first, data, kept)
             if any(fault.lost for fault in reader.faults):
                 return
+
+
+def _name_at(name: str, shift: int, offset: int) -> str:
+    return f"{name!r} at byte {offset - shift}"
 
 
 def _cut_at_chunks(index: Index, shard: Shard, span: range) -> list[tuple[range, int | None]]:

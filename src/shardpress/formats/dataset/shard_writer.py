@@ -1,7 +1,7 @@
 """Writing one shard, safely beside other attempts at the same work."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError, StorageError
 from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.index import MAX_INDEX_NBYTES, Index
-from shardpress.formats.dataset.manifest import committed_generation
+from shardpress.formats.dataset.manifest import parse_root, read_root_bytes
 from shardpress.formats.dataset.shard_reader import ShardReader
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
@@ -31,7 +31,7 @@ class Written(NamedTuple):
 @dataclass(frozen=True)
 class ShardWriter:
     storage: Storage
-    generation: int
+    batch: str
     recipe: Recipe | Auto
     index_name: str
     stream: range
@@ -68,26 +68,19 @@ class ShardWriter:
         before_reading()
         index = self._write_records(name, recipe, lane, source, begun)
         data = index.to_bytes()
-        self.storage.create_exclusively(self.index_name, data, self.generation)
+        self.storage.create_exclusively(self.index_name, data, self.batch)
         winner = self._winner(self._stored_index(), index, data, lane) or self._repair(index, data, lane)
         if winner.shard.file != name:
             self.storage.delete(name)
         return winner
 
     def _write_records(self, name: str, recipe: Recipe, lane: Lane, source: Source, begun: Sequence[Encoded]) -> Index:
-        head, tail = recipe.container.head(recipe.chunk_size), recipe.container.tail()
-        sizes, tables = ChunkTable.covering(len(self.stream), recipe.chunk_size), []
+        sizes = ChunkTable.covering(len(self.stream), recipe.chunk_size)
         if begun:
             done = ChunkTable.joined([chunks for chunks, _ in begun])
             lane.tick(done.size, done.stored_size)
             sizes = sizes[range(len(done), len(sizes))]
-        with self.storage.filesystem.create(self.storage.path_of(name)) as write:
-            write(head)
-            for chunks, records in chain(begun, pipeline.encode(lane, recipe, sizes, source)):
-                write(records)
-                tables.append(chunks)
-            write(tail)
-        return Index(recipe, head, tail, ChunkTable.joined(tables), {"shard": name})
+        return _write_records(self.storage, name, recipe, chain(begun, pipeline.encode(lane, recipe, sizes, source)))
 
     def _repair(self, own_index: Index, own_data: bytes, lane: Lane) -> Written:
         """Replace leftovers of an earlier run that are no longer whole, unless another attempt has done so."""
@@ -95,15 +88,19 @@ class ShardWriter:
             found = self._stored_index()
             if winner := self._winner(found, own_index, own_data, lane):
                 return winner
-            if committed_generation(self.storage) < self.generation:  # or else the index may be that dataset's
-                draft = layout.new_draft_name(self.generation)
-                self.storage.replace(draft, own_data, self.generation)
-                self.storage.promote(draft, self.index_name, found, MAX_INDEX_NBYTES)
+            if not self._is_closed():  # or else the index may be the dataset's
+                draft = layout.new_draft_name(self.batch)
+                self.storage.replace(draft, own_data, self.batch)
+                self.storage.promote(draft, self.index_name, found, MAX_INDEX_NBYTES, self.batch)
                 if winner := self._winner(self._stored_index(), own_index, own_data, lane):
                     return winner
-        if committed_generation(self.storage) >= self.generation:
+        if self._is_closed():
             raise StorageError(f"another job wrote {self.storage.location!r} first")
         raise StorageError(f"{self.storage.shown(self.index_name)!r} does not read back as it was written")
+
+    def _is_closed(self) -> bool:
+        root = parse_root(read_root_bytes(self.storage))
+        return root is not None and self.batch in root.closed
 
     def _winner(self, found: bytes | None, own_index: Index, own_data: bytes, lane: Lane) -> Written | None:
         """Return the shard that the index names, if it is ours or is whole."""
@@ -135,8 +132,30 @@ class ShardWriter:
         return (shard, index) if is_this_work and layout.SHARD.fullmatch(shard.file) else None
 
     def _describe(self, index: Index, data: bytes) -> Shard:
-        file, sha256 = str(index.subject.get("shard")), hashlib.sha256(data).hexdigest()
-        return Shard(file, self.index_name, sha256, index.size, index.stored_size, self.stream.start)
+        return _describe(self.index_name, index, data, self.stream.start)
+
+
+def write_alone(storage: Storage, index_name: str, recipe: Recipe, records: Iterable[Encoded]) -> Shard:
+    """Write a shard of any size, under a name that no other attempt uses. It has no offset yet."""
+    index = _write_records(storage, layout.new_shard_name(index_name, recipe.suffix), recipe, records)
+    storage.create(index_name, data := index.to_bytes())
+    return _describe(index_name, index, data, 0)
+
+
+def _write_records(storage: Storage, name: str, recipe: Recipe, records: Iterable[Encoded]) -> Index:
+    head, tail, tables = recipe.container.head(recipe.chunk_size), recipe.container.tail(), []
+    with storage.filesystem.create(storage.path_of(name)) as write:
+        write(head)
+        for chunks, data in records:
+            write(data)
+            tables.append(chunks)
+        write(tail)
+    return Index(recipe, head, tail, ChunkTable.joined(tables), {"shard": name})
+
+
+def _describe(index_name: str, index: Index, data: bytes, offset: int) -> Shard:
+    file, sha256 = str(index.subject.get("shard")), hashlib.sha256(data).hexdigest()
+    return Shard(file, index_name, sha256, index.size, index.stored_size, offset)
 
 
 def _had_other_input(a: Index, b: Index) -> bool:

@@ -1,13 +1,19 @@
 """Shards, and the pages that list them."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.index import MAX_INDEX_NBYTES, Index
+from shardpress.formats.dataset.pages.page import Node
 from shardpress.formats.dataset.storage import Storage
-from shardpress.untrusted import count_column, list_field, require
+from shardpress.formats.ranges import Ranges
+from shardpress.untrusted import count_column, dump_json, list_field, require
+
+COLUMNS = ("file", "index_file", "index_sha256", "size", "stored_size", "offset", "erased")
 
 
 class Shard(NamedTuple):
@@ -18,6 +24,8 @@ class Shard(NamedTuple):
     stored_size: int
     offset: int
     """Where its decoded bytes start in the dataset's stream."""
+    erased: tuple[int, ...] = ()
+    """The bounds, from its start, of the ranges that were rewritten as zeros once no entry used them."""
 
     @property
     def end(self) -> int:
@@ -27,6 +35,10 @@ class Shard(NamedTuple):
     def stream(self) -> range:
         return range(self.offset, self.end)
 
+    @property
+    def erased_ranges(self) -> Ranges:
+        return Ranges(np.array(self.erased, np.int64) + self.offset)
+
     def read_index(self, storage: Storage) -> Index:
         index = Index.from_bytes(storage.read_whole(self.index_file, MAX_INDEX_NBYTES), self.index_sha256)
         described = (index.subject.get("shard"), index.size, index.stored_size)
@@ -34,19 +46,46 @@ class Shard(NamedTuple):
         return index
 
 
-def to_columns(shards: Sequence[Shard]) -> dict[str, Any]:
-    keys = ("file", "index_file", "index_sha256", "size", "stored_size")
-    return {key: [getattr(shard, key) for shard in shards] for key in keys}
+def held_by(shards: Sequence[Shard]) -> Ranges:
+    """Return the ranges of the stream that the shards still hold."""
+    erased = Ranges.union(*(shard.erased_ranges for shard in shards if shard.erased))
+    return Ranges.of(shard.stream for shard in shards) - erased
 
 
-def from_columns(columns: dict[str, Any], numbers: range, stream: range) -> list[Shard]:
-    rows = len(numbers)
+def with_nbytes_in(shards: Sequence[Shard], ranges: Ranges) -> Iterator[tuple[Shard, int]]:
+    offsets, sizes = np.array([(shard.offset, shard.size) for shard in shards], np.int64).reshape(-1, 2).T
+    return zip(shards, ranges.nbytes_in(offsets, sizes).tolist(), strict=True)
+
+
+def files_of(shards: Iterable[Shard]) -> set[str]:
+    return {name for shard in shards for name in (shard.file, shard.index_file)}
+
+
+def dump(shards: Sequence[Shard]) -> tuple[bytes, int]:
+    return dump_json(dict(zip(COLUMNS, zip(*shards, strict=True), strict=True))), shards[0].offset
+
+
+def parse(node: Node, end: int, columns: dict[str, Any]) -> list[Shard]:
+    rows = node.page.rows
     files, indexes = list_field(columns, "file", str, rows), list_field(columns, "index_file", str, rows)
     for pattern, names in ((layout.SHARD, files), (layout.INDEX, indexes)):
-        for number, name in zip(numbers, names, strict=True):
-            match = pattern.fullmatch(name)
-            require(match and int(match["number"]) == number, f"{name[:200]!r} is not a name for shard {number}")
-    sizes = count_column(columns, "size", rows)
-    require(stream.start + sum(sizes) == stream.stop, "its sizes contradict the root")
-    digests, stored_sizes = list_field(columns, "index_sha256", str, rows), count_column(columns, "stored_size", rows)
-    return list(map(Shard, files, indexes, digests, sizes, stored_sizes, itertools.accumulate([stream.start, *sizes])))
+        for name in names:
+            require(pattern.fullmatch(name), f"{name[:200]!r} is not a name for a shard")
+    require(len(set(files)) == rows, "it lists a shard twice")
+    digests = list_field(columns, "index_sha256", str, rows)
+    sizes, stored_sizes = count_column(columns, "size", rows), count_column(columns, "stored_size", rows)
+    if node.page.is_of_version_1:
+        offsets, erased = list(itertools.accumulate([node.page.start, *sizes[:-1]])), [()] * rows
+    else:
+        offsets = count_column(columns, "offset", rows)
+        erased = list(map(_parse_erased, list_field(columns, "erased", list, rows), sizes))  # type: ignore[arg-type]
+    shards = list(map(Shard, files, indexes, digests, sizes, stored_sizes, offsets, erased))
+    ends, starts = [node.page.start, *(shard.end for shard in shards)], [*offsets, min(node.stop or end, end)]
+    require(all(end <= start for end, start in zip(ends, starts, strict=True)), "its shards contradict the root")
+    return shards
+
+
+def _parse_erased(bounds: list[Any], size: int) -> tuple[int, ...]:
+    is_valid = set(map(type, bounds)) <= {int} and all(a < b for a, b in itertools.pairwise([-1, *bounds, size + 1]))
+    require(is_valid and not len(bounds) % 2, "a shard's erased ranges are not valid")
+    return tuple(bounds)

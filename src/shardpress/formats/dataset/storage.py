@@ -46,11 +46,24 @@ class Storage(Folder):
         """Return a copy that never takes a failed read for damage, lest a writer replace a file that others rely on."""
         return Storage(self.filesystem.skipping_bad_sectors(False))
 
-    def replace(self, name: str, data: bytes, generation: int) -> None:
-        self.filesystem.write(self.path_of(name), data, self.path_of(layout.new_draft_name(generation)))
+    def files_of_batch(self, batch: str) -> list[str]:
+        """List a batch's files, but for the shards that it has rewritten, whose names start like their originals'."""
+        return [name for folder in layout.FOLDERS for name in self.names_in(folder, batch)]
 
-    def create_exclusively(self, name: str, data: bytes, generation: int) -> None:
-        self.filesystem.write_if_absent(self.path_of(name), data, self.path_of(layout.new_draft_name(generation)))
+    def all_files(self) -> list[str]:
+        """List the shards before the markers, so that the marker of any unfinished shard that is seen is seen too."""
+        return [name for folder in layout.FOLDERS for name in self.names_in(folder)]
+
+    def replace(self, name: str, data: bytes, batch: str) -> None:
+        self.filesystem.write(self.path_of(name), data, self.path_of(layout.new_draft_name(batch)))
+
+    def create(self, name: str, data: bytes) -> None:
+        """Write a file whose name nobody else uses, and which nobody reads before this returns."""
+        with self.filesystem.create(self.path_of(name)) as write:
+            write(data)
+
+    def create_exclusively(self, name: str, data: bytes, batch: str) -> None:
+        self.filesystem.write_if_absent(self.path_of(name), data, self.path_of(layout.new_draft_name(batch)))
 
     def claim(self, generation: int, draft: str) -> None:
         """Keep every rival that came earlier from promoting its root. Conditional writes need no such step.
@@ -64,11 +77,11 @@ class Storage(Folder):
         for turn in itertools.count():
             if filesystem.create_empty(self.path_of(layout.claim_name(generation, turn))):
                 break
-        copies = filter(layout.ROOT_COPY.fullmatch, self.names_in(layout.PAGES) if turn else [])
+        copies = filter(layout.ROOT_COPY.fullmatch, self.names_in(layout.COMMITS) if turn else [])
         for rival in set(map(layout.root_draft_name, copies)) - {draft}:
             filesystem.rename(self.path_of(rival), self.path_of(layout.revoked_name(rival)))
 
-    def promote(self, draft: str, name: str, expected: bytes | None, max_nbytes: int) -> bool:
+    def promote(self, draft: str, name: str, expected: bytes | None, max_nbytes: int, batch: str) -> bool:
         """Give a draft that name, if `peek` still finds what was expected there. Call it while holding the lock."""
         filesystem, path = self.filesystem, self.path_of(name)
         if isinstance(filesystem, LocalFileSystem):  # the rename fails if a rival has revoked the draft
@@ -81,7 +94,7 @@ class Storage(Folder):
             return False
         if not write_if_version:
             warn(f"{self.location!r} has no conditional writes, so only one job at a time may write it")
-            self.replace(name, data, layout.generation_of(draft) or 0)
+            self.replace(name, data, batch)
         else:
             was_accepted = write_if_version(path, data, stat.version if stat else None)
             # A write that was sent twice is refused the second time.

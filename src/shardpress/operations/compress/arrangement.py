@@ -19,7 +19,7 @@ from shardpress.native.texts import Texts
 from shardpress.operations.compress.options import CompressOptions
 from shardpress.sizes import KIB, MIB, format_size
 from shardpress.sources.contents import Content, survey
-from shardpress.sources.files import SOURCES_AT_ONCE, SourceReader
+from shardpress.sources.files import SOURCES_AT_ONCE, SourceReader, Watch
 from shardpress.sources.runs import Run, joined_runs
 from shardpress.sources.signatures import is_text
 from shardpress.sources.table import SourceTable
@@ -146,9 +146,8 @@ def _groups(contents: list[Content], method: Method) -> list[list[Content]]:
 
 
 def _starts_as_text(content: Content) -> bool:
-    head = np.empty(min(content.source.size, TEXT_SAMPLE_NBYTES), np.uint8)
-    SourceReader.read_alone((content.source, 0, head))
-    return is_text(head.tobytes())
+    with SourceReader(Watch()) as reader:
+        return is_text(reader.read_bytes(content.source, 0, min(content.source.size, TEXT_SAMPLE_NBYTES)))
 
 
 def _segment_of(group: list[Content], options: CompressOptions) -> Segment:

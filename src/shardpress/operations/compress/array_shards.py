@@ -1,6 +1,5 @@
 """The shard task for bytes in memory. Arrays on a GPU reach its kernels without leaving it."""
 
-import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -63,9 +62,7 @@ class ShardMaker:
     """What the shards of a pipe, of one Dask array, or of one segment of other arrays have in common."""
 
     storage: Storage
-    generation: int
-    mark: str
-    """The job's mark, which the names of all its files hold."""
+    batch: str
     recipe: Recipe | Auto
     shard_size: int
     dtype: np.dtype[Any] = BYTE
@@ -73,7 +70,7 @@ class ShardMaker:
 
     @classmethod
     def at(cls, destination: Destination, recipe: Recipe | Auto, shard_size: int) -> Self:
-        return cls(destination.storage.strict(), destination.generation, destination.mark, recipe, shard_size)
+        return cls(destination.storage.strict(), destination.batch, recipe, shard_size)
 
     def streams_in(self, stream: range) -> list[range]:
         """Cut a range of the stream into shards of nearly one size, so that no small one is left over."""
@@ -84,9 +81,7 @@ class ShardMaker:
 
     def task(self, number: int, stream: range, place: Device, views: Sequence[Extent[View]]) -> WriteViews:
         """Make a shard's task. Its files get new names, since a block that Dask computes again may differ."""
-        work = self.mark + secrets.token_hex(layout.NAMED_DIGEST_LENGTH)
-        index_name = layout.index_name(number, self.generation, work)
-        writer = ShardWriter(self.storage, self.generation, self.recipe, index_name, stream)
+        writer = ShardWriter(self.storage, self.batch, self.recipe, layout.index_name(self.batch, number), stream)
         return WriteViews(writer, place, within(views, stream.start, stream.stop))
 
     def __call__(self, placement: Placement, *blocks: object) -> TaskGroup:

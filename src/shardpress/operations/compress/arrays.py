@@ -37,9 +37,9 @@ class SavePlan(WritePlan, ArrayPlan):
         self, arrays: Arrays, storage: Storage, options: CompressOptions, ships: bool, context: JobContext
     ) -> None:
         """With `ships`, arrays on the host are sent to a cluster."""
-        destination = Destination(storage, options)
+        destination = Destination(storage, options, context)
         destination.refuse_if_occupied()
-        super().__init__(destination, context)
+        super().__init__(destination)
         self._ships, options = ships, destination.options
         options.method.warn_of_unused_dtype()
         if arrays.may_name_files:
@@ -49,7 +49,7 @@ class SavePlan(WritePlan, ArrayPlan):
             destination.refuse_replacing_with_nothing("the source holds nothing")
         self.nbytes = sum(layout.nbytes for layout in arrays.layouts.values())
         self._shard_size = options.shard_size_for(self.nbytes)
-        self._next_shard, self._end = self._first_shard, self._first_offset
+        self._next_shard = self._end = 0
         self._offsets: dict[str, int] = {}
 
         self._arrays = arrays = arrays.arranged_for(options.method)
@@ -94,7 +94,7 @@ class SavePlan(WritePlan, ArrayPlan):
         start = self._end
         streams = [(self._place(name, view.nbytes), view) for name, view in views.items()]
         extents = [Extent(stream.start, stream.stop, view) for stream, view in streams if stream]
-        check_shard_count(self._next_shard - self._first_shard + (self._end - start) // self._shard_size)
+        check_shard_count(self._next_shard + (self._end - start) // self._shard_size)
         for stream in maker.streams_in(range(start, self._end)):
             self._add_shard(maker, stream, place, extents)
 
@@ -115,7 +115,7 @@ class SavePlan(WritePlan, ArrayPlan):
             origin = tuple(axis.start for axis in block.box)
             parts.append((Placement(self._next_shard, own, block.shape, origin), [block.place]))
             self._next_shard += len(maker.streams_in(own))
-        check_shard_count(self._next_shard - self._first_shard)
+        check_shard_count(self._next_shard)
         if parts:
             self.lazy.append(LazyWork(array, maker, parts))
 

@@ -8,31 +8,32 @@ from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Task
 from shardpress.errors import DamageError, StorageError
 from shardpress.formats.dataset import layout
-from shardpress.formats.dataset.manifest import Manifest, files_of
+from shardpress.formats.dataset.manifest import Manifest
+from shardpress.formats.dataset.shards import files_of
 from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import CompressReport
+from shardpress.operations.comparing import Comparison
 from shardpress.operations.compress.assembly import report_on
 from shardpress.operations.compress.destination import Destination
-from shardpress.operations.verify import checks_of, placed_like
 from shardpress.sources.table import SourceTable
 
 
 class ConfirmPlan(Plan):
     def __init__(self, destination: Destination, sources: SourceTable) -> None:
-        self._destination, self._entries = destination, len(sources)
-        nbytes = int(sources.sizes.sum())
+        self._destination, self._entries = destination, sources.as_entries()
         manifest = Manifest(destination.storage)
-        manifest.check_copies()
+        manifest.check_copies(of_all_snapshots=False)
         entries = manifest.entry_table(skip_lost=True)
-        self._sources = placed_like(sources, entries, entries.rows_named(sources.names))
-        self._faults = list(manifest.faults.values())
-        first_offset = manifest.root.size - nbytes  # that job may have been an append
-        self._shards = [shard for shard in manifest.shards(skip_lost=True) if shard.offset >= first_offset]
-        self._files = [layout.ROOT, *files_of(manifest.root, manifest.root_copy, self._shards)]
-        self.nbytes, self.codecs, self._lossy = nbytes, manifest.root.codecs, manifest.root.lossy
+        self._comparison = Comparison(sources, entries, entries.rows_named(sources.names))
+        shards, self._faults = manifest.shards(skip_lost=True), list(manifest.faults.values())
+        if destination.options.append:
+            shards = [shard for shard, _ in self._comparison.extents.by_shard(shards)]
+        self._shards, self._files = shards, [layout.ROOT, *manifest.pages.digests, *files_of(shards)]
+        self.nbytes, self.codecs = sum(shard.size for shard in shards), manifest.root.codecs
+        self._lossy = manifest.root.lossy
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
-        return len(self._shards), checks_of(self._destination.storage, self._shards, self._sources)
+        return self._comparison.tasks(self._destination.storage, self._shards)
 
     def finish(self, results: list[Any], context: JobContext) -> CompressReport:
         destination, appends = self._destination, self._destination.options.append
@@ -44,7 +45,7 @@ class ConfirmPlan(Plan):
             change = f"{some_of(differing)} changed since then, though no size or time did"
             hint = "" if appends else "; use --overwrite to replace it"
             raise StorageError(f"{destination.storage.location!r} already holds this job's dataset, but {change}{hint}")
-        destination.finalise()  # that job may have been killed before it had cleaned up
+        destination.clean_up()  # that job may have been killed before it had cleaned up
         for name in self._files:  # the job that wrote them may have left them more open than its sources
             destination.storage.narrow(name)
         facts: dict[str, Any] = {"kept_shards": len(self._shards), "was_done": True}

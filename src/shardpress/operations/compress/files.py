@@ -1,11 +1,13 @@
 """Compressing files: sources to shard tasks."""
 
+import copy
 import hashlib
 import itertools
+import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -22,6 +24,7 @@ from shardpress.errors import RefusedDataError, UsageError
 from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.entries import FILE, SYMLINK
 from shardpress.formats.dataset.entry_table import EntryTable
+from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.shard_writer import ShardWriter, Written
 from shardpress.formats.dataset.storage import Storage
 from shardpress.jobs.plan import Plan
@@ -31,10 +34,11 @@ from shardpress.operations.compress.assembly import WritePlan, check_shard_count
 from shardpress.operations.compress.destination import Destination
 from shardpress.operations.compress.early import EarlyEncoder, Piece
 from shardpress.operations.compress.options import CompressOptions, identity_of
+from shardpress.operations.compress.rounds import Round
 from shardpress.sources.contents import check_still_floats
-from shardpress.sources.files import Source, SourceReader
+from shardpress.sources.files import Source, SourceReader, Watch
 from shardpress.sources.outside_links import check_outside_links
-from shardpress.sources.scan import scan
+from shardpress.sources.scan import Scan, scan
 from shardpress.sources.selection import KEEP, Selection
 from shardpress.sources.table import SourceTable
 from shardpress.untrusted import dump_json
@@ -44,31 +48,36 @@ from shardpress.untrusted import dump_json
 class WriteShard:
     writer: ShardWriter
     sources: SourceTable
+    is_careful: bool = False
     segment_start: int = 0
     early: Sequence[Piece] = ()
     """The start of the shard, as far as it was encoded during the scan."""
 
-    def __call__(self, lane: Lane) -> Written:
-        writer = self.writer
+    def __call__(self, lane: Lane) -> tuple[Written, Watch]:
+        writer, sources = self.writer, self.sources
         while earlier := writer.earlier():
-            # Writes through a memory map change no time, so only its bytes show that a local file is the same.
-            local = self.sources[~self.sources.are_remote]
-            from shardpress.operations.verify import check_shard
+            from shardpress.operations.comparing import check_shard
 
-            faults, differing = check_shard(writer.storage, earlier.shard, local, lane)
+            # Writes through a memory map change no time, so only its bytes show that a local file is the same.
+            local, watch = sources[~sources.are_remote], Watch(self.is_careful)
+            against = (local, Extents.of(local).within(writer.stream)) if local else None
+            faults, differing = check_shard(writer.storage, earlier.shard, against, lane, watch)
             if faults:
                 break
             if not differing:
-                return writer.adopted(earlier)
+                return writer.adopted(earlier), watch
             writer = writer.beside(earlier.shard)
 
-        early = itertools.takewhile(lambda piece: piece.is_made_of(self.sources), self.early)
+        def announce() -> None:
+            if not sources.are_all_local:
+                sources.announce(reader, Extents.of(sources).within(writer.stream))
+
+        early, watch = itertools.takewhile(lambda piece: piece.is_made_of(sources), self.early), Watch(self.is_careful)
         try:
-            with SourceReader() as reader:
-                gather = partial(self.sources.gather, writer.stream.start) if self.sources.are_all_local else None
-                source = pipeline.Source(self.sources.filler(reader, writer.stream), gather=gather)
-                announce = partial(self.sources.announce, reader, writer.stream)
-                return writer.write(lane, source, announce, [part for piece in early for part in piece.encoded])
+            with SourceReader(watch) as reader:
+                gather = partial(sources.gather, watch, writer.stream.start) if sources.are_all_local else None
+                source = pipeline.Source(sources.filler(reader, writer.stream), gather=gather)
+                return writer.write(lane, source, announce, [part for piece in early for part in piece.encoded]), watch
         except RefusedDataError as error:
             raise next(filter(None, map(self._explain, self.sources)), error) from None
 
@@ -82,82 +91,135 @@ class WriteShard:
 
 
 def plan_compress(selection: Selection, storage: Storage, options: CompressOptions, context: JobContext) -> Plan:
-    destination = Destination(storage, options)
+    destination = Destination(storage, options, context)
     if not destination.finished_work:  # or else only the sources can tell whether this job repeats that one
         destination.refuse_if_occupied()
     method = destination.options.method
-    is_plain = not (method.uses_items or selection.remotes or (destination.holds_dataset and not options.overwrite))
+    is_new = options.overwrite or not destination.holds_dataset
+    is_plain = is_new and not (method.uses_items or selection.remotes or options.snapshot)
     recipe = destination.options.for_bytes(method.template)
     with closing(EarlyEncoder(recipe if is_plain and isinstance(recipe, Recipe) else None, context)) as early:
         return _plan(selection, destination, early, context)
 
 
 def _plan(selection: Selection, destination: Destination, early: EarlyEncoder, context: JobContext) -> Plan:
-    sources, access = scan(selection, context, destination.refuse_overlap, preview=early.add)
-    if not sources:
+    options, started_ns, expect = destination.options, time.time_ns(), context.expect
+    if options.snapshot and destination.has_base:
+        destination.parent_in(selection.digest)  # which refuses a name that is taken
+        context.expect = lambda nbytes: None  # most of the files may not be read at all
+    try:
+        found = scan(selection, context, destination.refuse_overlap, preview=early.add)
+    finally:
+        context.expect = expect
+    if not (sources := found.sources):
         raise UsageError("there is nothing to compress: every source is excluded or skipped")
     if not selection.links:
         check_outside_links(sources, context, refuses_most=True)
     content_kinds = (FILE, SYMLINK) if selection.links == KEEP else (FILE,)
     if not sources.are(*content_kinds).any():
         destination.refuse_replacing_with_nothing("the sources hold no files, as if a disk were not mounted")
-    destination.restrict(access)
+    destination.restrict(found.access)
     context.is_distant = destination.storage.filesystem.is_distant or sources.are_any_distant
-    work = _digest_of_job(sources, destination.options)
-    if work == destination.finished_work:
+    if options.snapshot and options.method.can_share_pieces:
+        from shardpress.operations.snapshot.files import SnapshotPlan
+
+        return SnapshotPlan(destination, found, selection.digest, started_ns, context)
+    work = _digest_of_job(sources, options)
+    if work == destination.finished_work and not (options.snapshot or found.vanished):
         from shardpress.operations.compress.confirm import ConfirmPlan
 
         return ConfirmPlan(destination, sources)
     if destination.finished_work:
         destination.refuse_if_occupied()
-    return CompressPlan(destination, sources, work, early.pieces, context)
+    return CompressPlan(destination, found, selection.digest, work, early.pieces, context)
 
 
 class CompressPlan(WritePlan):
+    """Files that change while they are read get new shards in a further round."""
+
     nbytes: int
 
     def __init__(
-        self, destination: Destination, sources: SourceTable, work: str, early: dict[int, Piece], context: JobContext
+        self,
+        destination: Destination,
+        found: Scan,
+        sources_digest: str,
+        work: str,
+        early: dict[int, Piece],
+        context: JobContext,
     ) -> None:
-        super().__init__(destination, context)
-        self._work, self._early, self._storage, options = work, early, destination.storage.strict(), destination.options
-        order, self._segments, self._lossy = arrange(sources, options, context)
-        sizes, offsets = sources.sizes[order], np.empty_like(order)
-        offsets[order] = self._first_offset + starts_of(sizes)
-        self._sources, self.nbytes = sources.placed(offsets), int(sizes.sum())
-        self._filled = order[sizes > 0]
-        """The rows that have bytes, in the stream's order."""
-        self._check_names(self._entries())
-        remote = sources[sources.are_remote]
-        unseekable = [source for source in remote if source.remote and not source.remote.is_seekable]
-        self._shard_size = options.shard_size_for_files(self.nbytes, prefers_few=bool(unseekable))
-        self._count = sum(-(-segment.nbytes // self._shard_size) for segment in self._segments)
-        check_shard_count(self._count)
-        for source in unseekable:
-            if source.size > self._shard_size:
+        super().__init__(destination, sources_digest)
+        options, self._work, self._early = destination.options, work, early
+        identity = dump_json([sources_digest, options.snapshot, options.append])
+        destination.use_tag(hashlib.sha256(identity).hexdigest())
+        self._settled: list[EntryTable] = []
+        self._written: list[Written] = []
+        self._first_shard = self._start = 0
+        self._begin(Round.first(found), context)
+        self._check_names(self._with_attrs(self._sources))
+        remote = self._sources[self._sources.are_remote]
+        for source in remote:
+            if source.remote and not source.remote.is_seekable and source.size > self._shard_size:
                 context.warn(f"the server of {source.path!r} ignores ranges, so each shard downloads it from its start")
-        destination.refuse_unexplained_files(task.writer.index_name for task in self.tasks(lanes=1)[1])
+        destination.refuse_unexplained_files(task.writer.index_name for task in self._tasks())
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[WriteShard]]:
-        if not (self.nbytes or self._first_shard):  # stock tools refuse empty input, so it gets a shard
-            return 1, iter([self._task(0, range(0), self._sources[:0], self._segments[0].recipe)])
         return self._count, self._tasks()
 
-    def finish(self, results: list[Any], context: JobContext) -> CompressReport:
-        self._sources[self._sources.are(FILE) & (self._sources.sizes == 0)].check_unchanged()  # no task has read them
-        check_still_floats(self._lossy, self._options.method, self._options.raw, context)
-        return self._commit(self._entries(), results, self._work, context)
+    def finish(self, results: list[Any], context: JobContext) -> CompressReport | Plan:
+        sources, is_unsettled = self._sources, self._round.unsettled(watch for _, watch in results)
+        again = set(sources.names[is_unsettled].tolist())
+        lossy = [content for content in self._lossy if content.source.name not in again]
+        check_still_floats(lossy, self._options.method, self._options.raw, context)
+        settled = [*self._settled, sources[~is_unsettled].as_entries()]
+        written = [*self._written, *(written for written, _ in results)]
+        if (following := self._round.next(sources[is_unsettled], self._destination, context)).sources:
+            plan = copy.copy(self)
+            plan._settled, plan._written, plan._early = settled, written, {}
+            plan._first_shard, plan._start = self._first_shard + self._count, self._start + self.nbytes
+            plan._begin(following, context)
+            return plan
 
-    def _entries(self) -> EntryTable:
-        entries, attrs = self._sources, self._options.entry_attrs
-        details = entries.details.copy()
-        for row in np.flatnonzero(entries.names.among(attrs)).tolist():
-            details[row] = (details[row] or {}) | {"attrs": attrs[entries.names.name(row)]}
-        return EntryTable(entries.names, entries.rows, details)
+        entries, work = EntryTable.concatenated(settled), "" if following.skipped else self._work
+        if again or len(settled) > 1:
+            entries, used, work = entries[entries.names.order()], Extents.of(entries).ranges(), ""
+            written = [item for item in written if used.gaps_in(item.shard.stream).nbytes < max(item.shard.size, 1)]
+        following.refuse_losses(self._destination, bool(entries), bool(entries.are(FILE).any()))
+        return following.concluded(self._commit(self._with_attrs(entries.without_stamps()), written, work, context))
+
+    def _begin(self, round: Round, context: JobContext) -> None:
+        """Place the round's sources in the stream. Hard links to one file share its place."""
+        sources, firsts = round.sources, round.sources.first_links()
+        distinct = np.flatnonzero(is_first := firsts == np.arange(len(sources)))
+        order, self._segments, self._lossy = arrange(sources[is_first], self._options, context)
+        order = distinct[order]
+        sizes, offsets = sources.sizes[order], np.empty_like(firsts)
+        offsets[order] = self._start + starts_of(sizes)
+        self._sources, self.nbytes = sources.placed(offsets[firsts]), int(sizes.sum())
+        self._round = replace(round, sources=self._sources)
+        self._filled = order[sizes > 0]
+        """The rows that have bytes, in the stream's order."""
+        prefers_few = any(not remote.is_seekable for remote in sources.remotes[sources.are_remote])
+        self._shard_size = self._options.shard_size_for_files(self.nbytes, prefers_few=prefers_few)
+        self._count = sum(-(-segment.nbytes // self._shard_size) for segment in self._segments)
+        self._has_empty_shard = not (self._count or self._first_shard or self._destination.has_base)
+        self._count += self._has_empty_shard
+        check_shard_count(self._count)
 
     def _tasks(self) -> Iterator[WriteShard]:
-        numbers, end, starts = itertools.count(), self._first_offset, self._sources.offsets[self._filled]
+        storage, batch = self._destination.storage.strict(), self._destination.batch
+
+        def task(stream: range, sources: SourceTable, recipe: Recipe | Auto, segment_start: int) -> WriteShard:
+            # Equal digests mean equal bytes, so that attempts and reruns can share a shard.
+            work = [layout.FORMAT_VERSION, identity_of(recipe), stream.start, stream.stop, sources.digest]
+            index_name = layout.index_name(batch, next(numbers), hashlib.sha256(dump_json(work)).hexdigest())
+            writer = ShardWriter(storage, batch, recipe, index_name, stream)
+            return WriteShard(writer, sources, self._round.is_careful, segment_start, self._early_in(stream))
+
+        numbers, end, starts = itertools.count(self._first_shard), self._start, self._sources.offsets[self._filled]
         rows, sources = slice(0), self._sources[:0]
+        if self._has_empty_shard:  # stock tools refuse empty input
+            yield task(range(0), sources, self._segments[0].recipe, 0)
         for nbytes, recipe in self._segments:
             end += nbytes
             for start in range(end - nbytes, end, self._shard_size):
@@ -165,21 +227,14 @@ class CompressPlan(WritePlan):
                 own = slice(bisect_right(starts.data, start) - 1, bisect_left(starts.data, stream.stop))
                 if own != rows:  # the shards of one large file share their table
                     rows, sources = own, self._sources[self._filled[own]]
-                yield self._task(next(numbers), stream, sources, recipe, end - nbytes)
+                yield task(stream, sources, recipe, end - nbytes)
 
-    def _task(
-        self, number: int, stream: range, sources: SourceTable, recipe: Recipe | Auto, segment_start: int = 0
-    ) -> WriteShard:
-        # Equal digests mean equal bytes, so that attempts and reruns can share a shard.
-        work = [layout.FORMAT_VERSION, identity_of(recipe), stream.start, stream.stop, sources.digest]
-        digest = hashlib.sha256(dump_json(work)).hexdigest()
-        storage, generation = self._storage, self._destination.generation
-        index_name = layout.index_name(self._first_shard + number, generation, digest)
+    def _early_in(self, stream: range) -> list[Piece]:
         early, offset = [], stream.start
         while offset in self._early and self._early[offset].stream.stop <= stream.stop:
             early.append(self._early.pop(offset))
             offset = early[-1].stream.stop
-        return WriteShard(ShardWriter(storage, generation, recipe, index_name, stream), sources, segment_start, early)
+        return early
 
 
 def _digest_of_job(sources: SourceTable, options: CompressOptions) -> str:

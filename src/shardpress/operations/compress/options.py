@@ -12,6 +12,7 @@ from shardpress.engine.method import Method
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError, checked_flag
 from shardpress.formats.dataset.index import MAX_CHUNKS
+from shardpress.formats.dataset.pages.snapshots import MAX_NAME_LENGTH, is_name
 from shardpress.formats.dataset.root import Root
 from shardpress.sizes import GIB, KIB, MIB, format_exact_size, format_size, parse_size
 from shardpress.untrusted import MAX_NESTING, dump_json, is_too_deep
@@ -34,6 +35,8 @@ class CompressOptions:
     entry_attrs: dict[str, dict[str, Any]]
     overwrite: bool
     append: bool
+    snapshot: str | None
+    reread: bool
     names_codec: bool
     given_level: int | None
     given_chunk_size: int | None
@@ -50,6 +53,8 @@ class CompressOptions:
         entry_attrs: Mapping[str, Mapping[str, Any]] | None = None,
         overwrite: bool = False,
         append: bool = False,
+        snapshot: str | None = None,
+        reread: bool = False,
         raw: bool = False,
         **for_numbers: Any,
     ) -> Self:
@@ -60,6 +65,13 @@ class CompressOptions:
         overwrite, append = checked_flag(overwrite, "overwrite"), checked_flag(append, "append")
         if overwrite and append:
             raise UsageError("give overwrite or append, not both")
+        if snapshot is not None and append:
+            raise UsageError("give snapshot or append, not both; an append adds to the latest snapshot")
+        if checked_flag(reread, "reread") and snapshot is None:
+            raise UsageError("reread is for snapshots; any other job reads every file")
+        if snapshot is not None and not is_name(snapshot):
+            rule = f"1 to {MAX_NAME_LENGTH} printable characters, with no space at either end"
+            raise UsageError(f"a snapshot's name has {rule}, unlike {snapshot!r}")
         return cls(
             method=method,
             raw=raw,
@@ -68,10 +80,16 @@ class CompressOptions:
             attrs=_checked_attrs({} if attrs is None else attrs),
             overwrite=overwrite,
             append=append,
+            snapshot=snapshot,
+            reread=reread,
             names_codec=codec is not None or method.name == AUTO or bool(method.lossy_codec),
             given_level=level,
             given_chunk_size=None if chunk_size is None else method.chunk_size,
         )
+
+    @property
+    def builds_on_dataset(self) -> bool:
+        return self.append or (bool(self.snapshot) and not self.overwrite)
 
     @property
     def recipe_identity(self) -> dict[str, Any]:
@@ -93,7 +111,7 @@ class CompressOptions:
         try:
             return replace(self, method=self._method_after(root, location))
         except UsageError:
-            if self.append:
+            if self.builds_on_dataset:
                 raise
             return self  # it cannot be the job that wrote the dataset
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from shardpress.cuda.device import address_of
 from shardpress.display import some_of
 from shardpress.engine.context import DECODING_SPEEDUP, JobContext
 from shardpress.engine.executor import Task
@@ -22,9 +23,10 @@ from shardpress.errors import (
 )
 from shardpress.formats.dataset.entries import Entry
 from shardpress.formats.dataset.entry_table import EntryTable
+from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.faults import Fault
 from shardpress.formats.dataset.layout import is_dataset_part
-from shardpress.formats.dataset.manifest import Manifest
+from shardpress.formats.dataset.manifest import Manifest, consistently
 from shardpress.formats.dataset.names import to_native_path, to_stored_name
 from shardpress.formats.dataset.shard_reader import ShardReader
 from shardpress.formats.dataset.shards import Shard
@@ -34,31 +36,28 @@ from shardpress.jobs.reports import Difference, RestoreReport
 from shardpress.operations.damage import assess, summarise
 from shardpress.operations.restore.array_files import as_files, restored_name, rooms_of
 from shardpress.operations.restore.target import SALVAGE_SUFFIX, Target
+from shardpress.operations.usage import unheld
 from shardpress.sources.patterns import Patterns
 from shardpress.storage import batches
 from shardpress.storage.paths import is_within
 
 
-def _restore_shard(storage: Storage, shard: Shard, staging: str, files: EntryTable, lane: Lane) -> list[Fault]:
-    """Write the parts of the files that have bytes in the shard. They are in stream order."""
-    reader = ShardReader(storage, shard)
+def _restore_shard(
+    storage: Storage, shard: Shard, staging: str, files: EntryTable, extents: Extents, lane: Lane
+) -> list[Fault]:
+    """Write those extents of the files. They lie in the shard."""
+    reader, rooms = ShardReader(storage, shard), rooms_of(files)
     with _writing(staging), batches.opened_folder(staging) as base:
-        for start, data in reader.read(lane, _covered(shard, files)):
-            own = files.within(range(start, start + data.size))
-            offsets, *memory = own.parts_in(start, data)
-            errors = batches.run("write_part", own.names, offsets + rooms_of(own), *memory, base=base, threads=1)
+        for start, data in reader.read(lane, list(extents.ranges())):
+            own = extents.within(range(start, start + data.size))
+            names, addresses = files.names[own.rows], own.offsets + (address_of(data) - start)
+            errors = batches.run(
+                "write_part", names, own.starts + rooms[own.rows], addresses, own.sizes, base=base, threads=1
+            )
             for row in errors.nonzero()[0].tolist():
-                with _writing(os.path.join(staging, to_native_path(own.names.name(row)))):
+                with _writing(os.path.join(staging, to_native_path(names.name(row)))):
                     raise batches.error_of(errors[row])
     return reader.faults
-
-
-def _covered(shard: Shard, files: EntryTable) -> list[range]:
-    """The ranges of the shard that the files cover, with neighbours joined."""
-    starts, ends = files.offsets, files.offsets + files.sizes
-    has_gap = starts[1:] != ends[:-1]
-    firsts = [max(int(starts[0]), shard.offset), *starts[1:][has_gap].tolist()]
-    return list(map(range, firsts, [*ends[:-1][has_gap].tolist(), min(int(ends[-1]), shard.end)]))
 
 
 @contextmanager
@@ -92,6 +91,7 @@ class RestorePlan(Plan):
     def __init__(
         self,
         storage: Storage,
+        at: str | None,
         out: str,
         only: Patterns,
         overwrite: bool,
@@ -100,34 +100,30 @@ class RestorePlan(Plan):
         context: JobContext,
     ) -> None:
         context.is_distant = storage.filesystem.is_distant
-        self._manifest = Manifest(storage)
-        context.expect(0 if only else self._manifest.root.size // DECODING_SPEEDUP)
-        self._entries, self._salvage = self._select(only), salvage
-        self._files = as_files(self._entries)
-        self._stream_order = self._files.stream_order()
-        self._manifest.check_copies()
+        consistently(storage, partial(self._read_lists, only, context), at)
+        self._files, self._salvage = as_files(self._entries), salvage
         _refuse_self_overwrite(storage, out, self._files)
         self._target = Target(out, self._files, context.job_id, overwrite=overwrite, umask=umask)
         for path in self._target.leftovers():
             context.warn(f"{path!r} is from a restore that was killed, or is still running; if killed, delete it")
-        self._shards = list(self._manifest.shards(skip_lost=True))
         self.nbytes, self.codecs = int(self._files.sizes.sum()), self._manifest.root.codecs
 
     def prepare(self) -> None:
         self._target.prepare()
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
-        staging, order = self._target.staging, self._stream_order
-        files = self._files[order[staging.accepts(self._files)[order]]]
-        rows = {shard: files.rows_within(shard.offset, shard.end) for shard in self._shards}
-        shards = _spread([shard for shard, own in rows.items() if own.start < own.stop], lanes)
-        restore = partial(_restore_shard, self._manifest.storage)
-        return len(shards), (partial(restore, shard, staging.path, files[rows[shard]]) for shard in shards)
+        def task(shard: Shard) -> Task:
+            rows, extents = parts[shard].alone()
+            return partial(_restore_shard, self._manifest.storage, shard, staging.path, files[rows], extents)
+
+        staging = self._target.staging
+        files = self._files[staging.accepts(self._files)]
+        parts = dict(Extents.of(files).by_shard(self._shards))
+        return len(parts), map(task, _spread(list(parts), lanes))
 
     def finish(self, results: list[Any], context: JobContext) -> RestoreReport:
-        faults = [*self._manifest.faults.values(), *(fault for faults in results for fault in faults)]
-        if faults and not self._manifest.grown():
-            self._manifest.raise_if_replaced()
+        if faults := [*self._faults, *(fault for faults in results for fault in faults)]:
+            self._manifest.raise_if_pruned()
         damage, staging = assess(faults, self._entries), self._target.staging
         damaged = self._entries[self._entries.names.among({name for item in damage for name in item.entries})]
         are_lost = self._files.names.among(set(map(restored_name, damaged)))
@@ -178,12 +174,22 @@ class RestorePlan(Plan):
                     remains.append(replace(entry, name=name))
         return remains
 
+    def _read_lists(self, only: Patterns, context: JobContext, manifest: Manifest) -> None:
+        context.expect(0 if only else manifest.snapshot.size // DECODING_SPEEDUP)
+        self._manifest = manifest
+        # The snapshot was found, so a lost page of snapshots costs it nothing.
+        harmless = {name: fault._replace(loses_entries=False) for name, fault in manifest.faults.items()}
+        self._entries, self._shards = self._select(only), manifest.shards(skip_lost=True)
+        manifest.check_copies(of_all_snapshots=False)
+        used = Extents.of(self._entries).ranges()
+        self._faults = [*(manifest.faults | harmless).values(), *unheld(manifest, self._shards, used)]
+
     def _select(self, only: Patterns) -> EntryTable:
         entries = self._manifest.entry_table(skip_lost=True)
         if not only:
             return entries
         chosen = entries[are_chosen := only.selected(entries.names)]
-        if len(entries) == self._manifest.entry_count:  # or else the match may be on a lost page
+        if len(entries) == self._manifest.snapshot.entry_count:  # or else the match may be on a lost page
             for text in only.texts:
                 if not Patterns(text).selected(chosen.names).any():
                     raise EntryNotFoundError(f"no entry of {self._manifest.storage.location!r} matches {text!r}")

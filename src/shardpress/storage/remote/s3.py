@@ -54,6 +54,12 @@ class S3Remote(Remote):
 
         return fetch if version is None or version.startswith('"') else None
 
+    def names_starting(self, folder: str, prefix: str) -> list[str]:
+        if not prefix:
+            return self.names_in(folder)
+        found = self.call("list", folder, lambda filesystem: self._find(filesystem, folder, prefix=prefix))
+        return [path.removeprefix(f"{folder}/") for path in found]
+
     def unlisted_below(self, path: str) -> dict[str, Stat]:
         """Find the keys such as `a//b`, which lie in a folder without a name."""
         return self.call("list", path, lambda filesystem: self._find(filesystem, path, prefix="/"))

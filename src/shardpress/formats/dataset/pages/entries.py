@@ -2,6 +2,7 @@
 
 import bisect
 import operator
+import re
 from typing import Any
 
 import numpy as np
@@ -10,26 +11,47 @@ from numpy.typing import NDArray
 from shardpress.errors import DamageError, UnsupportedError
 from shardpress.formats.dataset.entries import ARRAY, FILE, FOLDER, KINDS, SYMLINK, TREE, Entry, layout_of
 from shardpress.formats.dataset.entry_table import ANY_GROUP, DETAILS, NANOSECONDS, ROW, EntryTable
+from shardpress.formats.dataset.extents import HOLE
 from shardpress.formats.dataset.names import are_safe_names, is_path_text, is_safe_name
+from shardpress.formats.dataset.pages.page import Node
+from shardpress.formats.dataset.pages.reader import check_keys
 from shardpress.formats.dataset.tree.nodes import TREE_NAME, check_tree
 from shardpress.native.steps import Numbers, for_each
 from shardpress.native.texts import Texts
 from shardpress.storage.access import NO_GROUP
 from shardpress.untrusted import MAX_INT64, count_column, dump_json, field, list_field, parse_object, require
 
-GROUP, MODELESS = "group", "modeless"
+GROUP, MODELESS, OWNERLESS, SPARSE = "group", "modeless", "ownerless", "sparse"
+STAMPS = ("ctime_ns", "inode")  # each is stored as its difference from the row before, modulo 2^64
 NUMBER_NBYTES = len(f"{-MAX_INT64},")
+HEXADECIMAL = re.compile("(?:[0-9a-f]{2})*")
 MAX_MODE, MAX_GROUP = 0o7777, (1 << 32) - 1
 
 
-def to_json(entries: EntryTable) -> bytes:
-    rows = entries.rows
+def dump(entries: EntryTable) -> tuple[bytes, str]:
+    return _to_json(entries), entries.names.name(0)
+
+
+def parse(leaf: Node, end: int, columns: dict[str, Any]) -> EntryTable:
+    entries = _from_columns(columns, leaf.page.rows, end, is_of_version_1=leaf.page.is_of_version_1)
+    check_keys(leaf, entries.names.name(0), entries.names.name(-1))
+    return entries
+
+
+def _to_json(entries: EntryTable) -> bytes:
+    rows, placed = entries.rows, _placed_rows(entries)
+    gaps = np.zeros(len(entries), np.int64)
+    gaps[placed] = entries.offsets[placed] - np.append(0, (entries.offsets + entries.sizes)[placed][:-1])
     fits = np.abs(rows["seconds"], dtype=float).max(initial=0) < MAX_INT64 // NANOSECONDS  # as until the year 2262
     times = rows["seconds"].astype(np.int64 if fits else object) * NANOSECONDS + rows["nanoseconds"]
     dense = {
         "name": _dump_texts(entries.names),
         "kind": _dump_texts(Texts.of(KINDS)[rows["kind"]]),
-        **{key: _dump_numbers(rows[key]) for key in ("offset", "size", "mode")},
+        "gap": _dump_numbers(gaps),
+        **{key: _dump_numbers(rows[key]) for key in ("size", "mode")},
+        **{key: _dump_numbers(rows[key]) for key in ("uid", "gid") if rows["has_owner"].any()},
+        **{key: _dump_numbers(rows[key]) for key in ["link"] if rows[key].any()},
+        **{key: _dump_numbers(np.diff(rows[key].astype(np.int64), prepend=0)) for key in STAMPS if rows[key].any()},
         "mtime_ns": _dump_numbers(times) if fits else dump_json(times.tolist()),
     }
     details: dict[str, dict[str, Any]] = {key: {} for key in DETAILS}
@@ -42,12 +64,21 @@ def to_json(entries: EntryTable) -> bytes:
         **details,
         GROUP: dict(zip(entries.names[grouped].tolist(), rows["group"][grouped].tolist(), strict=True)),
         MODELESS: np.flatnonzero(entries.are(FILE, FOLDER) & (rows["has_mode"] == 0)).tolist(),
+        OWNERLESS: np.flatnonzero((rows["has_owner"] == 0) & rows["has_owner"].any()).tolist(),
+        SPARSE: np.flatnonzero(rows["is_sparse"]).tolist(),
     }
-    rest = dump_json({key: column for key, column in sparse.items() if column or key in ("target", "attrs")})
-    return b"{" + b"".join(b'"%b":%b,' % (key.encode(), text) for key, text in dense.items()) + rest.removeprefix(b"{")
+    texts = dense | {key: dump_json(column) for key, column in sparse.items() if column}
+    return b"{%b}" % b",".join(b'"%b":%b' % (key.encode(), text) for key, text in texts.items())
 
 
-def _dump_numbers(numbers: Numbers) -> bytes:
+def _placed_rows(entries: EntryTable) -> Numbers:
+    """The rows whose bytes are one range of the stream."""
+    is_placed = entries.sizes > 0
+    is_placed[entries.rows_with("extents")] = False
+    return np.flatnonzero(is_placed)
+
+
+def _dump_numbers(numbers: NDArray[Any]) -> bytes:
     out = np.empty(len(numbers) * NUMBER_NBYTES, np.uint8)
     [nbytes] = for_each("dump_numbers", 1, out, len(numbers), numbers.astype(np.int64))
     return b"[%b]" % out[:nbytes][:-1].tobytes()
@@ -59,19 +90,28 @@ def _dump_texts(texts: Texts) -> bytes:
     return dump_json(texts.tolist()) if nbytes < 0 else b"[%b]" % out[:nbytes][:-1].tobytes()
 
 
-def from_columns(columns: dict[str, Any], count: int, stream_size: int) -> EntryTable:
+def _from_columns(columns: dict[str, Any], count: int, end: int, *, is_of_version_1: bool = False) -> EntryTable:
     names, kinds = list_field(columns, "name", str, count), list_field(columns, "kind", str, count)
     if unknown := set(kinds).difference(KINDS):
         raise UnsupportedError(f"entries of kind {min(unknown)!r} are unknown to this release of shardpress")
     _check_names(names)
     rows = np.zeros(count, ROW)
-    entries = EntryTable(Texts.of(names), rows, _details_of(columns, names, set(kinds)))
+    entries = EntryTable(Texts.of(names), rows, _details_of(columns, names))
     rows["kind"], rows["group"] = np.frombuffer(bytes(map(KINDS.index, kinds)), np.uint8), _groups_of(columns, names)
-    for key, most in (("size", MAX_INT64), ("offset", MAX_INT64), ("mode", MAX_MODE)):
-        rows[key] = count_column(columns, key, count, most)
-    modeless = set(list_field(columns, MODELESS, int) if MODELESS in columns else ()).intersection(range(count))
-    rows["has_mode"] = ~entries.are(ARRAY, TREE)
-    rows["has_mode"][list(modeless)] = False
+    optional = {"uid": MAX_GROUP, "gid": MAX_GROUP, "link": MAX_INT64}
+    for key, most in ({"size": MAX_INT64, "mode": MAX_MODE} | optional).items():
+        rows[key] = count_column(columns, key, count, most) if key in columns or key not in optional else 0
+    for key in columns.keys() & STAMPS:
+        rows[key] = _signed_column(columns, key, count).cumsum()
+    rows["has_mode"] = ~entries.are(ARRAY, TREE) & ~_listed(columns, MODELESS, count)
+    rows["has_owner"] = ~_listed(columns, OWNERLESS, count) & ("uid" in columns and "gid" in columns)
+    rows["is_sparse"] = _listed(columns, SPARSE, count)
+    placed = _placed_rows(entries)
+    if is_of_version_1:
+        rows["offset"][placed] = np.array(count_column(columns, "offset", count))[placed]
+    else:
+        sizes = entries.sizes[placed]
+        rows["offset"][placed] = (_signed_column(columns, "gap", count)[placed] + sizes).cumsum() - sizes
 
     times = list_field(columns, "mtime_ns", int, count)
     farthest = max(max(times, default=0), ~min(times, default=0))  # 64 bits reach one further below zero
@@ -79,13 +119,27 @@ def from_columns(columns: dict[str, Any], count: int, stream_size: int) -> Entry
     nanoseconds: NDArray[Any] = np.array(times, np.int64 if farthest <= MAX_INT64 else object)
     rows["seconds"], rows["nanoseconds"] = nanoseconds // NANOSECONDS, nanoseconds % NANOSECONDS
 
-    claims_too_much = entries.sizes > np.minimum(stream_size - entries.offsets, entries.are(FILE, ARRAY) * MAX_INT64)
+    claims_too_much = (entries.sizes > 0) & ~entries.are(FILE, ARRAY)
+    claims_too_much[placed] |= ((entries.offsets < 0) | (entries.sizes > end - entries.offsets))[placed]
     for entry in entries[claims_too_much]:
         raise DamageError(f"the entry {entry.name[:200]!r} claims bytes that the shards do not hold")
     for entry in entries[~entries.are(FILE, FOLDER) | entries.details.astype(bool)]:
-        if problem := _problem_with_details(entry):
+        if problem := _problem_with_details(entry, end):
             raise DamageError(f"the entry {entry.name[:200]!r} {problem}")
     return entries
+
+
+def _signed_column(columns: dict[str, Any], key: str, count: int) -> Numbers:
+    try:
+        return np.array(list_field(columns, key, int, count), np.int64)
+    except OverflowError:
+        raise DamageError(f"{key!r} is out of range") from None
+
+
+def _listed(columns: dict[str, Any], key: str, count: int) -> NDArray[np.bool_]:
+    is_listed = np.zeros(count, np.bool_)
+    is_listed[[row for row in (list_field(columns, key, int) if key in columns else ()) if 0 <= row < count]] = True
+    return is_listed
 
 
 def _check_names(names: list[str]) -> None:
@@ -102,12 +156,12 @@ def check_readable(entries: EntryTable) -> None:
     rows = entries.rows.copy()
     rows["offset"] = 0
     if distinct := {own: row for row, own in enumerate(zip(rows.tolist(), map(repr, entries.details), strict=True))}:
-        from_columns(parse_object(to_json(entries[np.sort([*distinct.values()])])), len(distinct), MAX_INT64)
+        _from_columns(parse_object(_to_json(entries[np.sort([*distinct.values()])])), len(distinct), MAX_INT64)
 
 
-def _details_of(columns: dict[str, Any], names: list[str], kinds: set[str]) -> NDArray[np.object_]:
+def _details_of(columns: dict[str, Any], names: list[str]) -> NDArray[np.object_]:
     details = np.full(len(names), None, object)
-    for key in (key for key in DETAILS if key in kinds or key not in KINDS):
+    for key in filter(columns.__contains__, DETAILS):
         for name, value in field(columns, key, dict).items():
             if names[(row := bisect.bisect_left(names, name)) : row + 1] == [name] and value is not None:
                 details[row] = (details[row] or {}) | {key: value}
@@ -123,14 +177,32 @@ def _groups_of(columns: dict[str, Any], names: list[str]) -> list[int] | int:
     return [groups.get(name, ANY_GROUP) for name in names]
 
 
-def _problem_with_details(entry: Entry) -> str | None:
+def _problem_with_details(entry: Entry, end: int) -> str | None:
     if entry.kind == SYMLINK and not (isinstance(entry.target, str) and is_path_text(entry.target)):
         return "has no valid target"
     if not isinstance(entry.attrs, dict | None):
         return "has impossible attrs"
+    if entry.xattrs is not None and not _are_xattrs(entry.xattrs):
+        return "has impossible extended attributes"
+    if entry.extents is not None and not _are_extents(entry.extents, entry.size, end):
+        return "claims bytes that the shards do not hold"
     if (entry.array is not None and entry.kind != ARRAY) or (entry.tree is not None and entry.kind != TREE):
         return "has the description of another kind"
     return _problem_with_description(entry) if entry.kind in (ARRAY, TREE) else None
+
+
+def _are_xattrs(xattrs: object) -> bool:
+    return isinstance(xattrs, dict) and all(
+        is_path_text(name) and isinstance(value, str) and HEXADECIMAL.fullmatch(value) for name, value in xattrs.items()
+    )
+
+
+def _are_extents(numbers: object, size: int, end: int) -> bool:
+    if not (isinstance(numbers, list) and set(map(type, numbers)) == {int} and not len(numbers) % 2):
+        return False
+    sizes, offsets = numbers[::2], numbers[1::2]
+    are_inside = (offset == HOLE or 0 <= offset <= end - own for own, offset in zip(sizes, offsets, strict=True))
+    return min(sizes) > 0 and sum(sizes) == size and all(are_inside)
 
 
 def _problem_with_description(entry: Entry) -> str | None:

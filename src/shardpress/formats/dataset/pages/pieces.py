@@ -1,0 +1,34 @@
+"""The pages of pieces. A piece is a run of a shard's bytes, which later snapshots find again by its BLAKE3 hash."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardpress.formats.dataset.pages.page import Node
+from shardpress.formats.dataset.pages.reader import check_keys
+from shardpress.untrusted import require
+
+PIECE = np.dtype([("key", "<u8"), ("rest", "V24"), ("offset", "<i8"), ("size", "<u4")])
+"""`key` and `rest` are the hash. A page holds each field as a column, so that the keys can be read alone."""
+HASHED = np.dtype([("digest", "S32"), ("offset", "<i8"), ("size", "<u4")])
+"""The same bytes, with the hash as one field that NumPy can sort."""
+
+Pieces = NDArray[np.void]
+"""Of the type `HASHED`, by rising offset."""
+
+
+def dump(pieces: Pieces) -> tuple[bytes, int]:
+    fields = np.ascontiguousarray(pieces).view(PIECE)
+    return b"".join(fields[name].tobytes() for name in PIECE.names or ()), int(pieces["offset"][0])
+
+
+def parse(node: Node, data: bytes) -> Pieces:
+    rows = node.page.rows
+    require(len(data) == rows * PIECE.itemsize, "it is not of the size that the root declares")
+    fields, position = np.empty(rows, PIECE), 0
+    for name in PIECE.names or ():
+        fields[name] = np.frombuffer(data, PIECE[name], rows, position)
+        position += rows * PIECE[name].itemsize
+    offsets, sizes = fields["offset"], fields["size"]
+    require(offsets.min() >= 0 and (np.diff(offsets) >= sizes[:-1]).all() and sizes.all(), "its pieces overlap")
+    check_keys(node, offsets[0], offsets[-1])
+    return fields.view(HASHED)

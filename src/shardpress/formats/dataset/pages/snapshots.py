@@ -1,0 +1,67 @@
+"""Snapshots, and the pages that list all but the latest."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from shardpress.formats.dataset.pages.page import ENTRIES, Node, Page, count_rows, dump_pages, parse_pages
+from shardpress.formats.dataset.pages.reader import check_keys
+from shardpress.untrusted import count_field, dump_json, field, list_field, require
+
+UNNAMED = "initial"  # the name of a dataset's first snapshot, if the job that wrote it gave none
+MAX_NAME_LENGTH = 255
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    name: str
+    generation: int
+    """Of the commit that made it. It orders the snapshots, and tells one from a later one of its name."""
+    time_ns: int
+    size: int
+    """Of all its entries."""
+    added_size: int
+    """Of the shards and pages that were written for it."""
+    attrs: dict[str, Any]
+    entry_pages: list[Page]
+    sources: str = ""
+    """A digest of the paths that it was made of, by which the next snapshot of those paths finds it."""
+
+    @property
+    def entry_count(self) -> int:
+        return count_rows(self.entry_pages)
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"entry_pages": dump_pages(self.entry_pages)}
+
+    @classmethod
+    def from_dict(cls, record: dict[str, Any]) -> Self:
+        require(is_name(name := field(record, "name", str)), "a snapshot has no valid name")
+        generation, time_ns, size, added_size = (
+            count_field(record, key) for key in ("generation", "time_ns", "size", "added_size")
+        )
+        attrs, pages = field(record, "attrs", dict), parse_pages(record, "entry_pages", ENTRIES)
+        return cls(name, generation, time_ns, size, added_size, attrs, pages, field(record, "sources", str))
+
+
+def is_name(name: object) -> bool:
+    return (
+        isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH and name == name.strip() and not _has_control(name)
+    )
+
+
+def _has_control(name: str) -> bool:
+    """`str.isprintable` would not do, since it depends on Python's version of Unicode."""
+    return any(code < 0x20 or 0x7F <= code < 0xA0 or 0xD800 <= code < 0xE000 for code in map(ord, name))
+
+
+def dump(snapshots: Sequence[Snapshot]) -> tuple[bytes, int]:
+    return dump_json({"snapshots": [snapshot.to_dict() for snapshot in snapshots]}), snapshots[0].generation
+
+
+def parse(node: Node, record: dict[str, Any]) -> list[Snapshot]:
+    snapshots = list(map(Snapshot.from_dict, list_field(record, "snapshots", dict, node.page.rows)))
+    require(all(a.generation < b.generation for a, b in itertools.pairwise(snapshots)), "its rows are out of order")
+    check_keys(node, snapshots[0].generation, snapshots[-1].generation)
+    return snapshots

@@ -1,0 +1,101 @@
+"""Rewriting a shard with zeros in the place of the bytes that no entry uses.
+
+Zeros take next to no room, and every other byte keeps its offset and its chunk. So no entry changes, and the records of
+untouched chunks are copied as they are.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from shardpress.engine import pipeline
+from shardpress.engine.chunk_table import ChunkTable
+from shardpress.engine.lane import Lane
+from shardpress.engine.method import lossy_codec_of
+from shardpress.engine.pipeline import Encoded, Source
+from shardpress.engine.recipe import Recipe
+from shardpress.errors import DamageError
+from shardpress.formats.dataset import layout
+from shardpress.formats.dataset.index import Index
+from shardpress.formats.dataset.shard_reader import ShardReader
+from shardpress.formats.dataset.shard_writer import write_alone
+from shardpress.formats.dataset.shards import Shard
+from shardpress.formats.dataset.storage import Storage
+from shardpress.formats.ranges import Ranges
+from shardpress.storage.files import filling_from
+
+
+def erased_copy(storage: Storage, batch: str, shard: Shard, unused: Ranges, lane: Lane) -> Shard:
+    """Write the copy, and read back what was encoded anew. It raises if bytes that must stay cannot be read."""
+    storage, reader = storage.strict(), ShardReader(storage.strict(), shard)
+    if (index := reader.find_index(lane)) is None:
+        raise DamageError(str(reader.faults[0]))
+    starts, sizes = index.chunks.bounds[0, :-1] + shard.offset, index.chunks.columns[0]
+    are_touched = (unused - shard.erased_ranges).nbytes_in(starts, sizes) > 0
+    name = layout.index_name(batch, 0, like=shard.file)
+    records = _records(storage, reader, index, shard, unused, are_touched.tolist(), lane)
+    copy = write_alone(storage.like(shard.file), name, index.recipe, records)
+    copy = copy._replace(offset=shard.offset, erased=tuple((unused.bounds - shard.offset).tolist()))
+    checker = ShardReader(storage, copy)
+    with lane.uncounted():
+        for _ in checker.read(lane, list(Ranges.covering(starts[are_touched], (starts + sizes)[are_touched])), to=None):
+            pass
+    if checker.faults:
+        raise DamageError(f"{copy.file} does not read back as it was written")
+    return copy
+
+
+def _records(
+    storage: Storage,
+    reader: ShardReader,
+    index: Index,
+    shard: Shard,
+    unused: Ranges,
+    are_touched: list[bool],
+    lane: Lane,
+) -> Iterator[Encoded]:
+    for run in index.chunks.runs(lane.batch_nbytes, math.inf):
+        touched = [number for number in run if are_touched[number]]
+        with lane.uncounted():
+            encoded = _encoded_anew(reader, index, shard, unused, touched, lane) if touched else None
+        done = 0
+        for is_touched, group in itertools.groupby(run, are_touched.__getitem__):
+            numbers = list(group)
+            if encoded and is_touched:
+                chunks = encoded.chunks[range(done, done := done + len(numbers))]
+                data = encoded.records[chunks.stored_start : chunks.stored_end]
+            else:
+                chunks = index.chunks[range(numbers[0], numbers[-1] + 1)]
+                data = np.empty(chunks.stored_size, np.uint8)
+                with storage.open(shard.file) as file:
+                    file.fill_at(len(index.head) + chunks.stored_start, data)
+            lane.tick(chunks.size, chunks.stored_size)
+            yield Encoded(chunks, data)
+
+
+def _encoded_anew(
+    reader: ShardReader, index: Index, shard: Shard, unused: Ranges, numbers: list[int], lane: Lane
+) -> Encoded:
+    starts, sizes = index.chunks.bounds[0, numbers] + shard.offset, index.chunks.columns[0, numbers]
+    touched, data = Ranges.covering(starts, starts + sizes), np.zeros(sizes.sum(), np.uint8)
+    kept = touched - unused
+    for start, decoded in reader.read(lane, list(kept)):
+        span = range(start, start + decoded.size)
+        own = Ranges.of([span]) - kept.gaps_in(span)
+        for part, place in zip(own, touched.nbytes_before(own.bounds[::2]).tolist(), strict=True):
+            data[place : place + len(part)] = decoded[part.start - start : part.stop - start]
+    if fault := next((fault for fault in reader.faults if fault.lost), None):
+        raise DamageError(str(fault))
+    encoded = pipeline.encode(lane, _exact(index.recipe), ChunkTable.of_sizes(sizes), Source(filling_from(data)))
+    tables, records = zip(*((table, own.copy()) for table, own in encoded), strict=True)
+    return Encoded(ChunkTable.joined(tables), np.concatenate(records))
+
+
+def _exact(recipe: Recipe) -> Recipe:
+    """Rounding a second time could break the bound. A lossy recipe decodes exact chunks too."""
+    if codec := lossy_codec_of(recipe):
+        return replace(recipe, codec=replace(codec, error_bound=None, relative_error=None, fill_value=None))
+    return recipe

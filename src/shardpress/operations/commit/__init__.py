@@ -1,0 +1,1 @@
+"""Changing a dataset, beside other jobs that do so too."""

@@ -1,0 +1,1 @@
+"""Snapshots that store only the pieces which a dataset lacks, and taking snapshots and entries out again."""

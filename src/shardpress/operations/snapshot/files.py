@@ -1,0 +1,203 @@
+"""A snapshot of files: which of them must be read, and the tasks that read them."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardpress.codecs.batch import starts_of
+from shardpress.cuda.device import HostBytes, address_of
+from shardpress.engine.context import JobContext
+from shardpress.engine.executor import Task
+from shardpress.engine.lane import Lane
+from shardpress.formats.dataset.entries import FILE
+from shardpress.formats.dataset.entry_table import NANOSECONDS
+from shardpress.formats.dataset.extents import HOLE, Extents, spread
+from shardpress.formats.dataset.manifest import Manifest, consistently
+from shardpress.formats.dataset.shard_writer import Written
+from shardpress.formats.ranges import Ranges
+from shardpress.jobs.plan import Plan
+from shardpress.jobs.reports import CompressReport
+from shardpress.native.texts import Texts
+from shardpress.operations.compress.arrangement import arrange
+from shardpress.operations.compress.assembly import check_shard_count
+from shardpress.operations.compress.destination import Destination
+from shardpress.operations.compress.rounds import Round
+from shardpress.operations.snapshot.cutting import LEAST_WINDOW_NBYTES, Cut, Cutter, input_range, stride_for
+from shardpress.operations.snapshot.ledger import Resolution, pieces_of, untiled_rows
+from shardpress.operations.snapshot.piece_index import PieceIndex
+from shardpress.operations.snapshot.settling import SettlingPlan
+from shardpress.sizes import MIB
+from shardpress.sources.files import ReadPart, SourceReader, Watch
+from shardpress.sources.holes import holes_in
+from shardpress.sources.open_files import inodes_open_for_writing
+from shardpress.sources.scan import Scan
+from shardpress.sources.table import SourceTable
+from shardpress.storage.batches import Parts
+
+# A file that changed so shortly before the scan may change again within one tick of its file system's clock.
+RECENT_NS, RECENT_NS_IF_COARSE = NANOSECONDS, 3 * NANOSECONDS
+LEAST_HOLE_NBYTES = MIB  # shorter ones are read as zeros
+
+
+class SnapshotPlan(SettlingPlan):
+    def __init__(
+        self, destination: Destination, found: Scan, sources_digest: str, started_ns: int, context: JobContext
+    ) -> None:
+        super().__init__(destination, sources_digest)
+        self._all = sources = _with_stamps_of_versions(found.sources)
+        self._check_names(self._with_attrs(sources))
+        self._started_ns, self._open_inodes = started_ns, np.array(list(inodes_open_for_writing()), np.uint64)
+        self._first_shard = self._unchanged = 0
+        is_unchanged = np.zeros(len(sources), np.bool_)
+        if destination.has_base:
+            is_unchanged = consistently(destination.storage, partial(self._take_unchanged, context))
+        self._begin(replace(Round.first(found), sources=sources[~is_unchanged]), context)
+        destination.refuse_unexplained_files()
+
+    def _take_unchanged(self, context: JobContext, base: Manifest) -> NDArray[np.bool_]:
+        """Take the extents of the files that are as the parent snapshot found them."""
+        self._note_missing_shards(base, context)
+        sources, parent = self._all, self._destination.parent_in(self._sources_digest, base)
+        is_same = sources.are(FILE) & self._are_trusted(sources) & (not self._options.reread)
+        if is_same.any() and (old := base.entry_table(parent, skip_lost=True)):
+            rows = old.rows_named(sources.names)
+            is_same &= rows >= 0
+            for key in ("kind", "size", "seconds", "nanoseconds", "ctime_ns", "inode"):
+                is_same &= old.rows[key][rows] == sources.rows[key]
+            self._ledger = self._ledger.with_entries(
+                sources[is_same].as_entries(), Extents.with_holes(old[rows[is_same]])
+            )
+            self._unchanged = int(is_same.sum())
+            return is_same
+        return np.zeros(len(sources), np.bool_)
+
+    def _are_trusted(self, sources: SourceTable) -> NDArray[np.bool_]:
+        """Tell for which sources any change from now on would show in their stamps."""
+        ctimes = sources.rows["ctime_ns"]
+        is_recent = ctimes > self._started_ns - np.where(ctimes % NANOSECONDS, RECENT_NS, RECENT_NS_IF_COARSE)
+        return np.asarray((ctimes != 0) & ~is_recent & ~np.isin(sources.rows["inode"], self._open_inodes))
+
+    def _begin(self, round: Round, context: JobContext) -> None:
+        """Lay the round's sources end to end, without their long holes. Of hard links, only the first is read."""
+        sources, self._firsts = round.sources, round.sources.first_links()
+        distinct = np.flatnonzero(is_first := self._firsts == np.arange(len(sources)))
+        order, segments, _ = arrange(sources[is_first], self._options, context)
+        order = distinct[order][sources.sizes[distinct[order]] > 0]
+        files = Extents(order, np.zeros_like(order), sources.sizes[order], starts_of(sources.sizes[order]))
+        sparse = files[sources.rows["is_sparse"][order] != 0]
+        holes = Ranges.of(
+            range(offset + hole.start, offset + hole.stop)
+            for source, offset in zip(sources[sparse.rows], sparse.offsets.tolist(), strict=True)
+            for hole in holes_in(source.path, range(source.size))
+            if len(hole) >= LEAST_HOLE_NBYTES
+        )
+        ends = np.cumsum([0, *(segment.nbytes for segment in segments)])
+        parts = files.split_at(np.union1d(holes.bounds, ends))
+        is_hole = holes.nbytes_in(parts.offsets, parts.sizes) > 0
+        self._holes = replace(parts[is_hole], offsets=np.full(is_hole.sum(), HOLE))
+        self._spans = replace(parts[~is_hole], offsets=starts_of(parts.sizes[~is_hole]))
+        """The input: which part of which source lies at each position."""
+        bounds = (ends - holes.nbytes_before(ends)).tolist()
+        self._segments = [(range(*bounds[at : at + 2]), segment.recipe) for at, segment in enumerate(segments)]
+
+        self.nbytes = nbytes = bounds[-1]
+        context.expect(nbytes)
+        shard_size = self._options.shard_size_for_files(nbytes, prefers_few=False)
+        self._stride = stride_for(self._options.shard_size or max(shard_size, LEAST_WINDOW_NBYTES))
+        self._count = sum(len(segment[:: self._stride]) for segment, _ in self._segments)
+        check_shard_count(self._count)
+        self._index = PieceIndex(self._destination.storage if self._destination.has_base else None, self._lost)
+        self._round, self._chores = round, None
+
+    def _reading_tasks(self) -> tuple[int, Iterator[Task]]:
+        def tasks() -> Iterator[Task]:
+            for segment, recipe in self._segments:
+                for start in segment[:: self._stride]:
+                    read = input_range(own := range(start, min(start + self._stride, segment.stop)), edges)
+                    first, stop = edges.searchsorted(read.start, "right") - 1, edges.searchsorted(read.stop)
+                    rows, spans = self._spans[first:stop].clipped(read.start, read.stop).alone()
+                    origin = segment.start if self._options.method.uses_items else None
+                    task_edges = np.append(spans.offsets, read.stop)
+                    cutter = Cutter(
+                        storage, self._destination.batch, next(numbers), recipe, self._index, own, task_edges, origin
+                    )
+                    yield partial(_cut_files, cutter, self._round.sources[rows], spans, self._round.is_careful)
+
+        edges, numbers = np.append(self._spans.offsets, self.nbytes or 0), count(self._first_shard)
+        storage = self._destination.storage.strict()
+        return self._count, tasks()
+
+    def _after_reading(self, results: list[Any], context: JobContext) -> CompressReport | Plan:
+        cuts, sources = sorted((cut for cut, _ in results), key=lambda cut: cut.number), self._round.sources
+        pieces, digests = pieces_of(cuts, self._spans)
+        extents, digests = (
+            Extents.concatenated([pieces, self._holes]),
+            np.append(digests, np.zeros(len(self._holes), "S32")),
+        )
+        order = np.lexsort([extents.starts, extents.rows])
+        # Each hard link gets the extents of the first.
+        firsts = extents.rows[order].searchsorted(self._firsts)
+        counts = extents.rows[order].searchsorted(self._firsts, "right") - firsts
+        order = order[spread(firsts, counts)]
+        extents, digests = replace(extents[order], rows=np.repeat(np.arange(len(sources)), counts)), digests[order]
+
+        holes = map(
+            ReadPart, sources.names[self._holes.rows].tolist(), self._holes.starts.tolist(), self._holes.sizes.tolist()
+        )
+        watches = [*(watch for _, watch in results), Watch(parts=list(holes))]
+        is_unsettled = self._round.unsettled(watches) | untiled_rows(extents, sources)
+        entries = sources.without_stamps(~(self._are_trusted(sources) & sources.are(FILE)))
+        self._ledger = self._ledger.with_shards(cuts).with_entries(entries, extents, digests)
+        return self._go_on(sources[is_unsettled], context)
+
+    def _read_again(self, names: Texts, context: JobContext) -> CompressReport | Plan:
+        self._unchanged = max(self._unchanged - len(names), 0)
+        return self._go_on(self._all[self._all.rows_named(names)], context)
+
+    def _go_on(self, again: SourceTable, context: JobContext) -> CompressReport | Plan:
+        if again:
+            self._ledger = self._ledger.without(set(again.names.tolist()))
+            self._round = self._round.next(again, self._destination, context)
+            if self._round.sources:
+                self._first_shard += self._count
+                self._begin(self._round, context)
+                return self
+        return self._settle(context)
+
+    def _conclude(self, resolution: Resolution, written: list[Written], context: JobContext) -> CompressReport:
+        entries = resolution.entries
+        self._round.refuse_losses(self._destination, bool(entries), bool(entries.are(FILE).any()))
+        report = super()._conclude(resolution, written, context)
+        return self._round.concluded(replace(report, unchanged_files=self._unchanged))
+
+
+def _cut_files(cutter: Cutter, sources: SourceTable, spans: Extents, is_careful: bool, lane: Lane) -> tuple[Cut, Watch]:
+    def fill_at(position: int, buffer: HostBytes) -> None:
+        own = spans.within(range(position, position + buffer.size))
+        sources[own.rows].read(
+            reader, Parts(own.starts, own.offsets + (address_of(buffer) - position), own.sizes), buffer
+        )
+
+    with SourceReader(watch := Watch(is_careful)) as reader:
+        sources.announce(reader, spans)
+        cut = cutter(lane, fill_at)
+        reader.finish()
+    return cut, watch
+
+
+def _with_stamps_of_versions(sources: SourceTable) -> SourceTable:
+    """An ETag vouches for an object as a stamp does for a file. Any other version is a time, and may be too coarse."""
+    if sources.are_all_local:
+        return sources
+    rows = sources.rows.copy()
+    for row in np.flatnonzero(sources.are_remote).tolist():
+        version = sources.remotes[row].version or ""
+        digest = int.from_bytes(hashlib.sha256(version.encode()).digest()[:8])
+        rows["ctime_ns"][row], rows["inode"][row] = (1, digest) if version.startswith('"') else (0, 0)
+    return replace(sources, rows=rows)

@@ -1,0 +1,104 @@
+"""What a snapshot has read and stored so far, and from that, where the bytes of its entries lie."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import repeat
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardpress.formats.dataset.entry_table import EntryTable
+from shardpress.formats.dataset.extents import HOLE, Extents
+from shardpress.formats.dataset.pages.pieces import HASHED, Pieces
+from shardpress.formats.dataset.root import MAX_END
+from shardpress.formats.dataset.shard_writer import Written
+from shardpress.formats.ranges import Ranges
+from shardpress.native.texts import Texts
+from shardpress.operations.snapshot.cutting import Cut
+from shardpress.operations.snapshot.piece_index import UNKNOWN, Digests, Table
+
+OWN = MAX_END + 1
+"""The job's own shards count from this offset until they are committed."""
+
+
+class Resolution(NamedTuple):
+    entries: EntryTable
+    """Sorted, and with their extents."""
+    lacking: Texts
+    """The names of those with bytes that are stored nowhere. If there are any, nothing else counts."""
+    own_pieces: Pieces
+    """The pieces of the job's shards that entries use."""
+    used: Ranges
+
+
+@dataclass(frozen=True)
+class Ledger:
+    entries: EntryTable = field(default_factory=lambda: EntryTable.of([]))
+    extents: Extents = field(default_factory=lambda: Extents.of_list([]))
+    """Each entry's, together and in order. One whose offset is `UNKNOWN` is a piece."""
+    digests: Digests = field(default_factory=lambda: np.empty(0, "S32"))
+    """For each extent that is a piece."""
+    stored: Pieces = field(default_factory=lambda: np.empty(0, HASHED))
+    written: tuple[Written, ...] = ()
+    """Their offsets count from 0, as do those of `stored`."""
+
+    def with_entries(self, entries: EntryTable, extents: Extents, digests: Digests | None = None) -> Self:
+        return replace(
+            self,
+            entries=EntryTable.concatenated([self.entries, entries]),
+            extents=Extents.concatenated([self.extents, replace(extents, rows=extents.rows + len(self.entries))]),
+            digests=np.append(self.digests, np.zeros(len(extents), "S32") if digests is None else digests),
+        )
+
+    def without(self, names: set[str]) -> Self:
+        stays = ~self.entries.names.among(names)
+        extents = self.extents[are_kept := stays[self.extents.rows]]
+        extents = replace(extents, rows=(stays.cumsum() - 1)[extents.rows])
+        return replace(self, entries=self.entries[stays], extents=extents, digests=self.digests[are_kept])
+
+    def with_shards(self, cuts: Sequence[Cut]) -> Self:
+        """Take the shards of a round's tasks, which come in order."""
+        written, stored = list(self.written), [self.stored]
+        for cut in cuts:
+            if cut.written:
+                offset = written[-1].shard.end if written else 0
+                written.append(cut.written._replace(shard=cut.written.shard._replace(offset=offset)))
+                stored.append(cut.stored.copy())
+                stored[-1]["offset"] += offset
+        return replace(self, written=tuple(written), stored=np.concatenate(stored))
+
+    def resolved(self, table: Table | None, held: Ranges) -> Resolution:
+        """Find each piece in the dataset, or else its first copy in the job's shards. `held` is the dataset's bytes."""
+        offsets, stored = self.extents.offsets.copy(), self.stored[::-1]
+        if table:
+            rows = np.flatnonzero(offsets == UNKNOWN)
+            offsets[rows] = table.find(self.digests[rows])
+        is_held = held.nbytes_in(offsets, self.extents.sizes) == self.extents.sizes
+        rows = np.flatnonzero((offsets == UNKNOWN) | ((offsets >= 0) & ~is_held))
+        own = dict(zip(stored["digest"].tolist(), (stored["offset"] + OWN).tolist(), strict=True))
+        offsets[rows] = np.fromiter(map(own.get, self.digests[rows].tolist(), repeat(UNKNOWN)), np.int64, len(rows))
+        extents = replace(self.extents, offsets=offsets)
+        lacking = self.entries.names[np.unique(extents.rows[offsets == UNKNOWN])]
+        entries, used = extents.placing(self.entries), extents[offsets > HOLE].ranges()
+        is_used: NDArray[np.bool_] = used.nbytes_in(self.stored["offset"] + OWN, np.ones(len(stored), np.int64)) > 0
+        return Resolution(entries[entries.names.order()], lacking, self.stored[is_used], used)
+
+
+def pieces_of(cuts: Sequence[Cut], spans: Extents) -> tuple[Extents, Digests]:
+    """Turn the pieces that a round's tasks found into extents. `spans` are the parts of entries that made its input."""
+    found = np.concatenate([np.empty(0, HASHED), *(cut.found for cut in cuts)])
+    positions, sizes = found["offset"], found["size"].astype(np.int64)
+    owners = spans.offsets.searchsorted(positions, "right") - 1
+    starts = spans.starts[owners] + positions - spans.offsets[owners]
+    return Extents(spans.rows[owners], starts, sizes, np.full(len(sizes), UNKNOWN)), found["digest"]
+
+
+def untiled_rows(extents: Extents, entries: EntryTable) -> NDArray[np.bool_]:
+    """Tell which entries their sorted extents do not cover exactly, as when two tasks saw other bytes at one cut."""
+    follows = np.append(False, extents.rows[1:] == extents.rows[:-1])[: len(extents)]
+    expected = np.where(follows, np.roll(extents.starts + extents.sizes, 1), 0)
+    totals = np.zeros(len(entries), np.int64)
+    np.add.at(totals, extents.rows, extents.sizes)
+    totals[extents.rows[extents.starts != expected]] = -1
+    return np.asarray(totals != entries.sizes)

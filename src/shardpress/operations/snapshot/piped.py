@@ -1,0 +1,75 @@
+"""A snapshot of standard input or of a command's output.
+
+A pipe cannot be read again if another job frees the pieces that it counted on. So all of its pieces are stored at
+first, and those that the dataset holds too are erased just before the commit.
+"""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from shardpress.cuda.device import HostBytes
+from shardpress.engine.context import JobContext
+from shardpress.engine.executor import Task
+from shardpress.engine.pieces import LOOKBACK_NBYTES, MAX_PIECE_NBYTES
+from shardpress.formats.dataset.extents import Extents
+from shardpress.formats.dataset.manifest import consistently
+from shardpress.formats.dataset.storage import Storage
+from shardpress.jobs.plan import Plan
+from shardpress.jobs.reports import CompressReport
+from shardpress.operations.compress.options import CompressOptions
+from shardpress.operations.compress.piped import HELD_NBYTES, PipedInput
+from shardpress.operations.snapshot.cutting import OVERLAP_NBYTES, Cutter, stride_for
+from shardpress.operations.snapshot.ledger import pieces_of
+from shardpress.operations.snapshot.settling import SettlingPlan
+from shardpress.sources.producer import Command
+
+
+class PipedSnapshotPlan(SettlingPlan):
+    nbytes = None
+
+    def __init__(
+        self, name: str, command: Command | None, storage: Storage, options: CompressOptions, context: JobContext
+    ) -> None:
+        self._piped = PipedInput(name, storage, options, context)
+        super().__init__(self._piped.destination, self._piped.digest)
+        self._check_names(self._piped.entries())
+        self._piped.open(command, context)
+        self._stride = stride_for(self._piped.shard_size)
+
+    def abandon(self) -> None:
+        self._piped.close()
+        super().abandon()
+
+    def _reading_tasks(self) -> tuple[int, Iterator[Task]]:
+        return max(HELD_NBYTES // (self._stride + OVERLAP_NBYTES), 1), self._cutters()
+
+    def _cutters(self) -> Iterator[Task]:
+        data, recipe, start = np.empty(0, np.uint8), None, 0
+        storage, batch = self._destination.storage.strict(), self._destination.batch
+        for number, first in enumerate(itertools.count(0, self._stride)):
+            kept, start = data[max(first - LOOKBACK_NBYTES, 0) - start :], max(first - LOOKBACK_NBYTES, 0)
+            data = self._piped.read(first + self._stride + MAX_PIECE_NBYTES - self._piped.size, kept)
+            if first >= self._piped.size:
+                return
+            recipe = recipe or self._piped.recipe_for(data)
+            own, edges = range(first, min(first + self._stride, self._piped.size)), np.array([start, self._piped.size])
+            origin = 0 if self._options.method.uses_items else None
+            cutter = Cutter(storage, batch, number, recipe, self._index, own, edges, origin)
+            yield partial(cutter, fill_at=partial(_fill_from, data, start))
+
+    def _after_reading(self, results: list[Any], context: JobContext) -> CompressReport | Plan:
+        self._piped.check_not_empty(context)
+        self._piped.close()
+        cuts, entries = sorted(results, key=lambda cut: cut.number), self._piped.entries()
+        self._ledger = self._ledger.with_shards(cuts).with_entries(entries, *pieces_of(cuts, Extents.of(entries)))
+        if self._destination.has_base:
+            consistently(self._destination.storage, lambda base: self._note_missing_shards(base, context))
+        return self._settle(context)
+
+
+def _fill_from(data: HostBytes, start: int, position: int, buffer: HostBytes) -> None:
+    buffer[:] = data[position - start :][: buffer.size]

@@ -1,0 +1,142 @@
+"""The last rounds of a snapshot, which make sure that each of its pieces is stored, and only once."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from shardpress.engine.context import JobContext
+from shardpress.engine.executor import Task
+from shardpress.engine.lane import Lane
+from shardpress.formats.dataset import layout
+from shardpress.formats.dataset.manifest import Manifest, consistently
+from shardpress.formats.dataset.shard_erasing import erased_copy
+from shardpress.formats.dataset.shard_reader import ShardReader
+from shardpress.formats.dataset.shard_writer import Written
+from shardpress.formats.dataset.shards import Shard, held_by, with_nbytes_in
+from shardpress.formats.dataset.storage import Storage
+from shardpress.formats.ranges import Ranges
+from shardpress.jobs.plan import Plan
+from shardpress.jobs.reports import CompressReport
+from shardpress.native.texts import Texts
+from shardpress.operations.commit.change import Change, OutdatedError
+from shardpress.operations.compress.assembly import WritePlan
+from shardpress.operations.compress.destination import Destination
+from shardpress.operations.snapshot.ledger import OWN, Ledger, Resolution
+from shardpress.operations.snapshot.piece_index import PieceIndex
+
+MOST_UNUSED_SHARE = 1 / 32  # of a new shard. Workers do not tell each other of their pieces, so some come twice
+
+
+class SettlingPlan(WritePlan):
+    """A subclass reads the input in rounds of its own, fills the ledger, and then calls `_settle`."""
+
+    _own_offset = OWN
+
+    def __init__(self, destination: Destination, sources_digest: str) -> None:
+        super().__init__(destination, sources_digest)
+        self._ledger, self._lost = Ledger(), Ranges()
+        self._index = PieceIndex(None, self._lost)
+        self._chores: list[Task] | None = None
+        """The tasks of this round, unless it reads input."""
+        self._trimmed: dict[str, Shard] = {}
+        self._checked: set[str] = set()
+
+    def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
+        return self._reading_tasks() if self._chores is None else (len(self._chores), iter(self._chores))
+
+    def finish(self, results: list[Any], context: JobContext) -> CompressReport | Plan:
+        plan = copy.copy(self)
+        if self._chores is None:
+            return plan._after_reading(results, context)
+        plan._trimmed = self._trimmed | {name: own for name, own in results if isinstance(own, Shard)}
+        if lost := [own for _, own in results if isinstance(own, Ranges) and own]:
+            plan._note_lost(Ranges.union(*lost), context)
+        return plan._settle(context)
+
+    def _reading_tasks(self) -> tuple[int, Iterator[Task]]:
+        raise NotImplementedError
+
+    def _after_reading(self, results: list[Any], context: JobContext) -> CompressReport | Plan:
+        raise NotImplementedError
+
+    def _read_again(self, names: Texts, context: JobContext) -> CompressReport | Plan:
+        """Those entries have pieces that were freed meanwhile, or that a lost attempt had claimed."""
+        raise NotImplementedError
+
+    def _conclude(self, resolution: Resolution, written: list[Written], context: JobContext) -> CompressReport:
+        return self._commit(self._with_attrs(resolution.entries), written, "", context)
+
+    def _note_missing_shards(self, base: Manifest, context: JobContext) -> None:
+        shards, present = base.shards(), set(base.storage.names_in(layout.SHARDS))
+        if missing := [shard.stream for shard in shards if shard.file not in present]:
+            base.raise_if_replaced()
+            self._note_lost(Ranges.of(missing), context)
+
+    def _note_lost(self, lost: Ranges, context: JobContext) -> None:
+        context.warn("some shards are damaged or missing, so the new snapshot does without them; run verify")
+        self._lost = Ranges.union(self._lost, lost)
+        self._index = PieceIndex(self._destination.storage, self._lost)
+
+    def _settle(self, context: JobContext) -> CompressReport | Plan:
+        destination, storage = self._destination, self._destination.storage
+        while True:
+            self._pruned, shards = 0, list[Shard]()
+            if self._options.builds_on_dataset and (destination.holds_dataset or destination.has_new_root()):
+                self._resolution, self._pruned, shards = consistently(storage, self._resolved_in)
+            else:
+                self._resolution = self._ledger.resolved(None, Ranges())
+            used = self._resolution.used
+            if not destination.has_landed():
+                destination.raise_if_lost_race()
+                if len(self._resolution.lacking):
+                    return self._read_again(self._resolution.lacking, context)
+            shards = shards if self._options.reread else []  # whoever distrusts the sources distrusts the shards too
+            checked = [
+                shard for shard, nbytes in with_nbytes_in(shards, used) if nbytes and shard.file not in self._checked
+            ]
+            written, trims = self._own_shards(Ranges(used.bounds[used.bounds >= OWN] - OWN))
+            if (checked or trims) and not destination.has_landed():
+                self._checked = self._checked | {shard.file for shard in checked}
+                self._chores = [partial(_check, storage, shard) for shard in checked]
+                self._chores += [partial(_trim, storage, destination.batch, *trim) for trim in trims]
+                self.nbytes = sum(shard.size for shard in [*checked, *(shard for shard, _ in trims)])
+                return self
+            try:
+                return self._conclude(self._resolution, written, context)
+            except OutdatedError:
+                continue
+
+    def _resolved_in(self, base: Manifest) -> tuple[Resolution, int, list[Shard]]:
+        shards = base.shards()
+        return self._ledger.resolved(self._index.table_of(base), held_by(shards) - self._lost), base.root.pruned, shards
+
+    def _own_shards(self, used: Ranges) -> tuple[list[Written], list[tuple[Shard, Ranges]]]:
+        """Return the shards to commit, and those that must first lose their unused ranges."""
+        written, trims = [], []
+        for item in self._ledger.written:
+            unused, trimmed = used.gaps_in(item.shard.stream), self._trimmed.get(item.shard.file)
+            if unused.nbytes == item.shard.size:
+                continue
+            if trimmed and not trimmed.erased_ranges - unused:
+                item = item._replace(shard=trimmed)
+            elif unused.nbytes > MOST_UNUSED_SHARE * item.shard.size:
+                trims.append((item.shard, unused))
+            written.append(item)
+        return written, trims
+
+    def _add_shards(self, change: Change, written: Sequence[Written]) -> int:
+        if change.root.pruned != self._pruned:
+            raise OutdatedError
+        start, pieces = change.add_shards(written), self._resolution.own_pieces.copy()
+        pieces["offset"] += start
+        change.add_pieces(pieces)
+        return start
+
+
+def _check(storage: Storage, shard: Shard, lane: Lane) -> tuple[str, Ranges]:
+    return shard.file, Ranges.of(lost for fault in ShardReader(storage, shard).check(lane) for lost in fault.lost)
+
+
+def _trim(storage: Storage, batch: str, shard: Shard, unused: Ranges, lane: Lane) -> tuple[str, Shard]:
+    return shard.file, erased_copy(storage, batch, shard, unused, lane)
