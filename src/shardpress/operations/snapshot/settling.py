@@ -135,7 +135,8 @@ class SettlingPlan(WritePlan):
 
 
 def _check(storage: Storage, shard: Shard, lane: Lane) -> tuple[str, Ranges]:
-    return shard.file, Ranges.of(lost for fault in ShardReader(storage, shard).check(lane) for lost in fault.lost)
+    """A damaged shard counts as lost whole, so that it goes once the earlier snapshots are forgotten."""
+    return shard.file, Ranges.of(shard.stream for fault in ShardReader(storage, shard).check(lane) if fault.lost)
 
 
 def _trim(storage: Storage, batch: str, shard: Shard, unused: Ranges, lane: Lane) -> tuple[str, Shard]:
