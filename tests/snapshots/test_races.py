@@ -259,3 +259,10 @@ def test_a_late_append_reads_and_writes_no_more_than_an_early_one(monkeypatch):
         Path(name := f"{number:03}").write_bytes(b"x")
         sp.compress(name, "ds", append=True, device="cpu")
     assert max(counts[90:]) <= 1.5 * max(counts[10:20])  # the trees are one page deeper
+
+
+@pytest.mark.parametrize("kills", [25, pytest.param(1000, marks=pytest.mark.slow)])
+def test_random_kills_lose_nothing(kills):
+    """It forks, and so runs in a process that has no other threads."""
+    run = files.python("-m", "tests.support.snapshot_soak", "--kills", kills)
+    assert run.returncode == 0 and f"'kills': {kills}," in run.stdout, run.stderr
