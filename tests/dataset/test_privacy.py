@@ -14,9 +14,10 @@ import pytest
 
 import shardpress as sp
 from shardpress.operations.restore.target import Target
+from shardpress.storage import batches
 from shardpress.storage.access import ACL
 from tests.support import files
-from tests.support.steps import SMALL, Steps, failing_with
+from tests.support.steps import SMALL, Steps, fail_natively, failing_with
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files to any group")
 PRIVATE, GROUP, OPEN = {0o600, 0o700}, {0o640, 0o750}, {0o644, 0o755}
@@ -141,11 +142,76 @@ def test_an_access_control_list_of_a_source(dest, bits, expected):
     assert modes_in("new") <= expected
 
 
-def test_the_mask_of_a_list_is_not_restored_as_the_groups_bits():
-    give_list("more", 4, 0, 0)
+@pytest.mark.parametrize(("bits", "expected"), [((4, 0, 0), 0o600), ((0, 4, 4), 0o600), ((4, 4, 4), 0o644)])
+def test_where_a_list_cannot_be_restored_its_narrowest_rule_counts(monkeypatch, bits, expected):
+    give_list("more", *bits)
     sp.compress("more", "ds")
+    monkeypatch.setattr(os, "setxattr", failing_with(errno.EOPNOTSUPP))
     sp.decompress("ds", "out")
-    assert (mode_of("more"), mode_of("out/more")) == (0o640, 0o600)
+    assert mode_of("out/more") == expected
+
+
+@as_root
+def test_a_list_admits_nobody_if_its_group_cannot_be_restored(monkeypatch):
+    os.chown("more", -1, 4321)
+    give_list("more", 0, 4, 0)
+    sp.compress("more", "ds")
+    fail_natively(monkeypatch, "set_owner", errno.EPERM)
+    sp.decompress("ds", "out")
+    assert mode_of("out/more") == 0o600
+
+
+@pytest.mark.parametrize(("stored", "old"), [((4, 4, 0), 0o640), (0o644, (0, 4, 4)), ((4, 4, 4), (0, 4, 4))])
+def test_a_list_makes_a_restore_no_more_open_than_what_it_replaces(stored, old):
+    files.write(Path("out"), {"more": b"old"})
+    for path, access in (("more", stored), ("out/more", old)):
+        os.chmod(path, access) if isinstance(access, int) else give_list(path, *access)
+    sp.compress("more", "ds")
+    assert len(sp.decompress("ds", "out", overwrite=True).warnings) == 1
+    assert mode_of("out/more") == 0o600
+
+
+@as_root
+def test_a_private_folder_is_at_no_moment_opened_by_a_list_or_a_group(monkeypatch):
+    def run(*arguments, real=batches.run, **options):
+        seen.add((os.stat("out/d/sub").st_gid, mode_of("out/d/sub")))
+        return real(*arguments, **options)
+
+    os.chown("d/sub", -1, 4321)
+    give_list("d/sub", 4, 4, 4)
+    sp.compress("d", "ds")
+    os.makedirs("out/d/sub", 0o750)
+    seen = set()
+    monkeypatch.setattr(batches, "run", run)
+    sp.decompress("ds", "out", overwrite=True)
+    assert seen == {(os.getegid(), 0o750), (os.getegid(), 0o700), (4321, 0o700)} and mode_of("out/d/sub") == 0o600
+
+
+@as_root
+def test_what_replaces_a_private_file_or_folder_goes_to_no_other_user():
+    sp.compress("d", "old")
+    sp.decompress("old", "out")
+    subprocess.run("chown -R 1234 d; chmod go= d/sub d/sub/key out/d/sub out/d/sub/key", shell=True, check=True)
+    sp.compress("d", "ds")
+    [warning] = sp.decompress("ds", "out", overwrite=True).warnings
+    assert warning.endswith("'d/sub', 'd/sub/key'")
+    assert [os.stat(f"out/d/{name}").st_uid for name in ("", "plain", "sub", "sub/key")] == [1234, 1234, 0, 0]
+
+
+def test_hard_links_are_as_private_as_all_that_they_replace():
+    os.link("d/plain", "d/twin")
+    sp.compress("d", "ds")
+    os.chmod(files.write(Path("out"), {"d/twin": b"old"}) / "d/twin", 0o600)
+    sp.decompress("ds", "out", overwrite=True)
+    assert os.path.samefile("out/d/plain", "out/d/twin") and mode_of("out/d/twin") == 0o600
+
+
+def test_an_attribute_that_only_root_can_read_makes_the_dataset_private():
+    try:
+        os.setxattr("more", "trusted.key", b"secret")
+    except OSError:
+        pytest.skip("this account or file system cannot set trusted attributes")
+    assert sp.compress("more", "ds").report.private_to == "owner"
 
 
 @as_root
@@ -160,7 +226,7 @@ def test_restored_group_bits_are_only_for_the_same_group(monkeypatch):
         return len(warnings), [(os.stat(path).st_gid, mode_of(path)) for path in (f"{out}/d/sub", f"{out}/d/sub/key")]
 
     assert restored("member") == (0, [(4321, 0o750), (4321, 0o640)])
-    monkeypatch.setattr(os, "chown", failing_with(errno.EPERM))
+    fail_natively(monkeypatch, "set_owner", errno.EPERM)
     assert restored("stranger") == (1, [(os.getegid(), 0o700), (os.getegid(), 0o600)])
 
 
@@ -236,13 +302,14 @@ def test_what_replaces_private_files_is_private(mode, source):
 def test_an_append_restricts_the_files_that_it_writes():
     sp.compress("d", "ds")
     os.chmod("more", 0o600)
+    old = set(Path("ds").rglob("*.*")) - {Path("ds/manifest.json")}
     sp.compress("more", "ds", append=True)
-    assert modes_in("ds", "shards/*0-1-*") == {0o644}
-    assert modes_in("ds", "shards/*1-2-*") == modes_in("ds", "**/*.json") == {0o600}
+    assert {mode_of(path) for path in old if path.parent.name == "shards"} == {0o644}
+    assert {mode_of(path) for path in set(Path("ds").rglob("*.*")) - old} == {0o600}
 
 
 def test_shards_that_are_kept_from_an_earlier_run_are_restricted():
-    Steps("d").run()
+    Steps("d", is_killed=True).run()
     os.chmod("d/sub", 0o700)
     assert sp.compress("d", "ds", **SMALL).report.kept_shards == 1
     assert modes_in("ds", "**/*.*") == {0o600}

@@ -80,9 +80,9 @@ def test_symlinks_in_the_target_are_not_followed(tmp_path, link, target):
     assert files.contents_of(tmp_path / "out") == CONTENTS
 
 
-def test_set_user_id_is_stored_but_not_restored():
+def test_set_user_id_comes_back_with_its_owner():
     sp.decompress("ds", "out")
-    assert (sp.open("ds").entry("d/a.txt").mode, os.stat("out/d/a.txt").st_mode & 0o7777) == (0o4755, 0o755)
+    assert os.stat("out/d/a.txt").st_mode & 0o7777 == 0o4755
 
 
 @pytest.mark.parametrize("exists", [False, True])
@@ -166,9 +166,8 @@ def test_a_copy_to_another_mount_is_for_the_same_group_or_none(monkeypatch, has_
     os.utime("d/link", (5, 5), follow_symlinks=False)
     sp.compress("d", "team")
     fail_natively(monkeypatch, "move_file", errno.EXDEV)
-    monkeypatch.setattr(os, "rename", failing_with(errno.EXDEV))
     if not has_groups:
-        monkeypatch.setattr(os, "lchown", failing_with(errno.EPERM))
+        fail_natively(monkeypatch, "set_owner", errno.EPERM)
     sp.decompress("team", "out")
     made = os.stat("out/d/a.txt")
     assert (made.st_gid, made.st_mode & 0o777) == ((1234, 0o640) if has_groups else (os.getegid(), 0o600))

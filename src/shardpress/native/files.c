@@ -1,39 +1,12 @@
 // Steps on the files of a mounted file system. storage/batches.py calls them.
-#include "steps.h"
+#include "files.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/xattr.h>
-#include <unistd.h>
 
-enum { CHANGED = -1, NO_REPLACE = 1, NANOSECONDS = 1000000000, LONG_PART = 1 << 20 };
-
-// A call that a signal breaks is made again, as Python does.
-#define PATIENTLY(call)                              \
-  ({                                                 \
-    i64 result;                                      \
-    while ((result = (call)) < 0 && errno == EINTR); \
-    result;                                          \
-  })
-#define ERROR_OF(call) (PATIENTLY(call) < 0 ? errno : 0)
-
-// Every step's arguments begin with this. Paths are counted from the folder `base`, unless they are absolute.
-typedef struct {
-  i64 base;
-  Paths paths;
-} Files;
-
-// A FIFO that has taken a file's place must not hang the job.
-static int open_file(const Files* files, i64 row, int flags) {
-  return PATIENTLY(openat(files->base, files->paths[row], flags | O_CLOEXEC | O_NONBLOCK, 0600));
-}
-
-// A network file system may report a failed write only now.
-static i64 closed(int file, i64 error) { return close(file) && !error && errno != EINTR ? errno : error; }
+enum { CHANGED = -1, NO_REPLACE = 1, LONG_PART = 1 << 20, KEEP = -1 };
 
 typedef struct {
   Files files;
@@ -62,46 +35,6 @@ i64 list_folder(const ListCall* call, i64 row) {
 
 i64 free_listing(char* const* const* listings, i64 row) {
   free((*listings)[row]);
-  return 0;
-}
-
-// Mirrors STATUS in batches.py.
-typedef struct {
-  i64 mode, size, seconds, nanoseconds, ctime_ns, inode, group, is_plain;
-} Status;
-
-typedef struct {
-  Files files;
-  Status* found;
-  i64 reader;  // the account that is to read the files, or -1
-} StatCall;
-
-static i64 in_nanoseconds(struct timespec time) { return (uint64_t)time.tv_sec * NANOSECONDS + time.tv_nsec; }
-
-// Whether it is a folder or a readable file, with no access control list. An empty file of /proc has bytes.
-static int is_plain(const Files* files, i64 row, const struct stat* status, i64 reader) {
-  const char* path = files->paths[row];
-  if (!S_ISDIR(status->st_mode) && !S_ISREG(status->st_mode)) return 0;
-  if (status->st_mode & S_IRWXG && PATIENTLY(lgetxattr(path, "system.posix_acl_access", NULL, 0)) > 0) return 0;
-  if (S_ISDIR(status->st_mode)) return 1;
-  if (status->st_size) return (status->st_uid == reader && status->st_mode & S_IRUSR) || !eaccess(path, R_OK);
-  const int file = open_file(files, row, O_RDONLY);
-  return file >= 0 && !closed(file, read(file, &(char){0}, 1));
-}
-
-i64 stat_file(const StatCall* call, i64 row) {
-  struct stat status;
-  if (PATIENTLY(fstatat(call->files.base, call->files.paths[row], &status, AT_SYMLINK_NOFOLLOW))) return errno;
-  call->found[row] = (Status){
-      .mode = status.st_mode,
-      .size = status.st_size,
-      .seconds = status.st_mtim.tv_sec,
-      .nanoseconds = status.st_mtim.tv_nsec,
-      .ctime_ns = in_nanoseconds(status.st_ctim),
-      .inode = status.st_ino,
-      .group = status.st_gid,
-      .is_plain = call->reader >= 0 && is_plain(&call->files, row, &status, call->reader),
-  };
   return 0;
 }
 
@@ -138,17 +71,40 @@ i64 read_part(const ReadCall* call, i64 row) {
   return closed(file, is_same ? 0 : CHANGED);
 }
 
-i64 write_part(const Parts* parts, i64 row) {
+typedef struct {
+  Parts parts;
+  Numbers sparse_sizes;  // the whole size of a file that is to have holes, and otherwise 0
+} WriteCall;
+
+// Where a run of blocks ends that are all zeros, or of which none is. `data` holds the file's bytes from `offset` on.
+static i64 end_of_run(const u8* data, i64 offset, i64 start, i64 length, int of_zeros) {
+  static const u8 zeros[BLOCK];
+  for (i64 nbytes; start < length; start += nbytes) {
+    nbytes = BLOCK - (offset + start) % BLOCK;
+    if (nbytes > length - start) nbytes = length - start;
+    if ((memcmp(data + start, zeros, nbytes) == 0) != of_zeros) break;
+  }
+  return start;
+}
+
+// The file must be new, so that what is not written reads as zeros. Every writer gives a sparse file the same length.
+i64 write_part(const WriteCall* call, i64 row) {
+  const Parts* parts = &call->parts;
+  const u8* data = parts->buffers[row];
+  const i64 offset = parts->offsets[row], length = parts->lengths[row], sparse_size = call->sparse_sizes[row];
   const int file = open_file(&parts->files, row, O_WRONLY | O_NOFOLLOW);
   if (file < 0) return errno;
-  for (i64 done = 0, nbytes; done < parts->lengths[row]; done += nbytes) {
-    nbytes =
-        PATIENTLY(pwrite(file, parts->buffers[row] + done, parts->lengths[row] - done, parts->offsets[row] + done));
-    if (nbytes < 0) return closed(file, errno);
+  if (sparse_size && PATIENTLY(ftruncate(file, sparse_size))) return closed(file, errno);
+  for (i64 done = 0, end = length; done < length;) {
+    if (sparse_size) {
+      done = end_of_run(data, offset, done, length, 1);
+      end = end_of_run(data, offset, done, length, 0);
+    }
+    for (i64 nbytes; done < end; done += nbytes)
+      if ((nbytes = PATIENTLY(pwrite(file, data + done, end - done, offset + done))) < 0) return closed(file, errno);
   }
   // The disk starts on a long part now, or else it would idle until the final sync, which also reports any error.
-  if (parts->lengths[row] >= LONG_PART)
-    sync_file_range(file, parts->offsets[row], parts->lengths[row], SYNC_FILE_RANGE_WRITE);
+  if (length >= LONG_PART) sync_file_range(file, offset, length, SYNC_FILE_RANGE_WRITE);
   return closed(file, 0);
 }
 
@@ -158,6 +114,18 @@ i64 create_file(const Files* files, i64 row) {
 }
 
 i64 delete_file(const Files* files, i64 row) { return ERROR_OF(unlinkat(files->base, files->paths[row], 0)); }
+
+typedef struct {
+  Files files;
+  Paths originals;
+} LinkCall;
+
+// Puts a hard link in the place of a file.
+i64 link_file(const LinkCall* call, i64 row) {
+  const Files* files = &call->files;
+  const i64 error = delete_file(files, row);
+  return error ? error : ERROR_OF(linkat(files->base, call->originals[row], files->base, files->paths[row], 0));
+}
 
 i64 delete_folder(const Files* files, i64 row) {
   return ERROR_OF(unlinkat(files->base, files->paths[row], AT_REMOVEDIR));
@@ -174,6 +142,35 @@ i64 create_folder(const ModeCall* call, i64 row) {
 
 i64 set_mode(const ModeCall* call, i64 row) {
   return ERROR_OF(fchmodat(call->files.base, call->files.paths[row], call->modes[row], 0));
+}
+
+typedef struct {
+  Files files;
+  Numbers users, groups;
+} OwnerCall;
+
+static i64 hand_over(const Files* files, i64 row, i64 user, i64 group) {
+  if (user == KEEP && group == KEEP) return 0;
+  return ERROR_OF(fchownat(files->base, files->paths[row], user, group, AT_SYMLINK_NOFOLLOW));
+}
+
+// A user namespace may know only one of the two numbers.
+i64 set_owner(const OwnerCall* call, i64 row) {
+  const i64 user = call->users[row], group = call->groups[row], error = hand_over(&call->files, row, user, group);
+  if (error && user != KEEP && group != KEEP && hand_over(&call->files, row, KEEP, group))
+    hand_over(&call->files, row, user, KEEP);
+  return error;
+}
+
+typedef struct {
+  ModeCall modes;
+  Numbers users;
+} UserAndModeCall;
+
+// It is no error if the user cannot be set.
+i64 set_user_and_mode(const UserAndModeCall* call, i64 row) {
+  hand_over(&call->modes.files, row, call->users[row], KEEP);
+  return set_mode(&call->modes, row);
 }
 
 typedef struct {

@@ -82,6 +82,12 @@ class VerifyPlan(Plan):
         stored = np.append(entries.rows, np.zeros(1, ROW))[rows]  # the blank is for the sources that have no entry
         if other_modes := sources.names[(stored["has_mode"] != 0) & (stored["mode"] != sources.rows["mode"])].tolist():
             context.warn(f"some sources have other permissions than were stored: {some_of(other_modes)}")
+        differ = (stored["uid"] != sources.rows["uid"]) | (stored["gid"] != sources.rows["gid"])
+        details = np.append(entries.details, np.full(1, None))[rows]
+        for row in np.union1d(details.nonzero()[0], sources.details.nonzero()[0]).tolist():
+            differ[row] |= (details[row] or {}).get("xattrs") != (sources.details[row] or {}).get("xattrs")
+        if others := sources.names[differ & (stored["has_owner"] & sources.rows["has_owner"] != 0)].tolist():
+            context.warn(f"some sources have other owners or extended attributes than were stored: {some_of(others)}")
         if unmatched := entries.names[~np.isin(np.arange(len(entries)), rows)].tolist():
             context.warn(f"some entries have no source here, so were checked but not compared: {some_of(unmatched)}")
         are_alike = (rows >= 0) & (stored["kind"] == sources.rows["kind"]) & (stored["size"] == sources.sizes)

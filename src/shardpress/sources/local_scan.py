@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -19,12 +19,14 @@ from shardpress.formats.dataset.names import is_safe_name, to_stored_name
 from shardpress.native.steps import Numbers
 from shardpress.native.texts import Texts, picked
 from shardpress.sources.files import Source
+from shardpress.sources.holes import holes_in
 from shardpress.sources.patterns import Exclusions
 from shardpress.sources.selection import Start
 from shardpress.sources.table import SourceTable
 from shardpress.storage import batches
 from shardpress.storage.access import Access, access_through, privileged_group
 from shardpress.storage.paths import is_within, open_without_blocking
+from shardpress.storage.xattrs import ONLY_FOR_ROOT, xattrs_of
 
 Inspect = Callable[[str, str], None]
 """Given a path, and the same with its symlinks resolved."""
@@ -69,6 +71,7 @@ class Walker:
         return min((level.names.at(0) for level in self._unvisited), default=b"")
 
     def walk(self, starts: Iterable[Start]) -> Iterator[SourceTable]:
+        """Yield sources. The `link` of a file that has several names is as yet the number of its device, plus one."""
         are_named: dict[tuple[str, str], bool] = {}
         for start in starts:
             if not self._exclude.covers_with_folders(name := to_stored_name(start.name), start.path):
@@ -164,6 +167,9 @@ class Walker:
         rows["size"], rows["mode"], rows["has_mode"] = status["size"] * are_files, status["mode"] & 0o7777, True
         rows["seconds"], rows["nanoseconds"] = status["seconds"], status["nanoseconds"]
         rows["ctime_ns"], rows["inode"] = status["ctime_ns"], status["inode"]
+        rows["uid"], rows["gid"], rows["has_owner"] = status["user"], status["group"], True
+        rows["link"] = (status["device"] + 1) * (are_files & (status["links"] > 1))
+        rows["is_sparse"] = status["is_sparse"]
 
         # Who may read a plain file follows from its mode and group, so each pair of those is looked at once.
         _, firsts, pairs = np.unique(status["mode"] << 32 | status["group"], return_index=True, return_inverse=True)
@@ -178,7 +184,7 @@ class Walker:
     def _describe_other(self, level: _Level, row: int) -> Source | None:
         path, name, is_named = level.path(row), level.names.name(row), level.are_named[row]
         status = os.lstat(path)
-        if stat.S_ISLNK(status.st_mode) and (is_named or self._follows(name)):
+        if (is_symlink := stat.S_ISLNK(status.st_mode)) and (is_named or self._follows(name)):
             status = self._follow(level, row, is_named) or status
         if (kind := KINDS.get(stat.S_IFMT(status.st_mode))) is None:
             special = SPECIAL_KINDS.get(stat.S_IFMT(status.st_mode), "device")
@@ -188,7 +194,15 @@ class Walker:
             return None
         if kind != SYMLINK:
             self.count(Access.of(path, status))
-        return describe_local(path, name, kind, status)
+        xattrs = xattrs_of(path, follows=is_symlink and kind != SYMLINK)
+        if any(key.startswith(ONLY_FOR_ROOT) for key in xattrs):
+            self.count(Access(anyone=0, members=0, cause=path))
+        source = describe_local(path, name, kind, status, xattrs or None)
+        if kind == FILE and status.st_nlink > 1 and not is_symlink:  # a followed symlink becomes a copy
+            source = replace(source, link=status.st_dev + 1)
+        if status.st_blocks * 512 < source.size and holes_in(path, range(source.size)):
+            source = replace(source, is_sparse=True)
+        return source
 
     def _follow(self, level: _Level, row: int, is_named: bool) -> os.stat_result | None:
         """Return the status of a link's target, or None if the link is broken or circular."""
@@ -218,7 +232,9 @@ def _leads_nowhere(link: str) -> bool:
     return False
 
 
-def describe_local(path: str, name: str, kind: str, status: os.stat_result) -> Source:
+def describe_local(
+    path: str, name: str, kind: str, status: os.stat_result, xattrs: dict[str, str] | None = None
+) -> Source:
     if kind == FILE and not os.access(path, os.R_OK, effective_ids=True):
         os.stat(path)  # which raises if it is gone
         raise StorageError(f"cannot read {path!r}: Permission denied")
@@ -227,7 +243,8 @@ def describe_local(path: str, name: str, kind: str, status: os.stat_result) -> S
     size = status.st_size if kind == FILE else 0
     target = to_stored_name(os.readlink(path)) if kind == SYMLINK else None
     facts, group = (size, stat.S_IMODE(status.st_mode), status.st_mtime_ns, target), privileged_group(path, status)
-    return Source(name, kind, *facts, group=group, path=path, stamp=(status.st_ctime_ns, status.st_ino))
+    owner, stamp = (status.st_uid, status.st_gid), (status.st_ctime_ns, status.st_ino)
+    return Source(name, kind, *facts, group=group, owner=owner, xattrs=xattrs, path=path, stamp=stamp)
 
 
 def _has_no_size(path: str, before: os.stat_result) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,13 +11,17 @@ import numpy as np
 from shardpress.display import some_of
 from shardpress.engine.context import JobContext
 from shardpress.errors import UsageError
+from shardpress.native.steps import Numbers
 from shardpress.sources.files import Source
 from shardpress.sources.local_scan import Inspect, Walker
 from shardpress.sources.selection import FOLLOW, Selection
 from shardpress.sources.table import SourceTable
 from shardpress.storage.access import Access
+from shardpress.untrusted import MAX_INT64
 
 RUN_ROWS = 1 << 11
+UNKNOWN_INODES = (0, (1 << 32) - 1, (1 << 64) - 1)  # what file systems report that have none
+DEVICE_FACTOR = 0x9E3779B97F4A7C15  # it sets the ids of two devices far apart
 
 
 class Scan(NamedTuple):
@@ -52,7 +57,7 @@ def scan(
             waiting = SourceTable.concatenated(tables)
             are_settled = waiting.names.before(walker.next_name())
             runs.append(_sorted(waiting[are_settled]))
-            preview(runs[-1])
+            preview(_with_links(runs[-1], 0))  # as in the result, unless they turn out to share a file
             tables = [waiting[~are_settled]]
             count, due = 0, len(tables[0]) + RUN_ROWS  # so that no source is copied more than a few times
     for remote in selection.remotes:
@@ -76,12 +81,29 @@ def scan(
         for earlier, source in zip(sources[np.flatnonzero(repeats) - 1], sources[repeats], strict=True):
             if not _is_same_file(earlier, source):
                 raise UsageError(f"{earlier.path!r} and {source.path!r} would both be stored as {source.name!r}")
-    return Scan(
-        sources[~repeats & ~sources.names.among(walker.vanished)],
-        walker.access,
-        walker.followed,
-        sorted(walker.vanished),
-    )
+    sources = sources[~repeats & ~sources.names.among(walker.vanished)]
+    return Scan(_with_links(sources, _link_ids(sources)), walker.access, walker.followed, sorted(walker.vanished))
+
+
+def _link_ids(sources: SourceTable) -> Numbers:
+    """Give an id to each file that several sources share. The walk has left their devices in the column `link`."""
+    result, linked = np.zeros(len(sources), np.int64), np.flatnonzero(sources.rows["link"])
+    rows = sources.rows.take(linked)
+    ids = (rows["link"].astype(np.uint64) * np.uint64(DEVICE_FACTOR) + rows["inode"]).astype(np.int64) & MAX_INT64
+    _, firsts, groups, counts = np.unique(ids, return_index=True, return_inverse=True, return_counts=True)
+    # Sources of one id that differ in anything are other files, or one that is changing. None of them is merged.
+    are_doubtful = (rows != rows.take(firsts[groups])) | np.isin(rows["inode"], np.array(UNKNOWN_INODES, np.uint64))
+    counts[groups[are_doubtful]] = 0
+    result[linked] = ids * (counts[groups] > 1)
+    return result
+
+
+def _with_links(sources: SourceTable, links: Numbers | int) -> SourceTable:
+    if not sources.rows["link"].any():
+        return sources
+    rows = sources.rows.copy()
+    rows["link"] = links
+    return replace(sources, rows=rows)
 
 
 def _sorted(sources: SourceTable) -> SourceTable:

@@ -36,7 +36,7 @@ class Access:
         """Find what a file or folder allows. A folder that is only passed through need only be searchable."""
         members, others = (_usable_bits(status.st_mode, shift, is_listed) for shift in (3, 0))
         # With a list, the group's bits are only its mask, and a rule for one account may shut that out.
-        for tag, bits, _ in _rules_of(path) if members else ():
+        for tag, bits, _ in rules_of(path) if members else ():
             if tag in ACL_RULES_UNDER_THE_MASK:
                 members &= _usable_bits(stat.S_IFMT(status.st_mode) | bits, 0, is_listed)
         anyone = members & others  # with mode 604, the group is shut out
@@ -88,7 +88,7 @@ class Access:
 
     def group_of(self, path: str | int) -> int | None:
         """Return the file's group, unless an ACL would pass the group's right to read on to others."""
-        return None if not self.anyone and _rules_of(path) else os.stat(path).st_gid
+        return None if not self.anyone and rules_of(path) else os.stat(path).st_gid
 
     def _bits_of(self, group: int | None) -> int:
         return self.members if group == self.group else self.anyone
@@ -160,7 +160,7 @@ def _usable_bits(mode: int, shift: int, is_listed: bool) -> int:
     return bits & (READ | WRITE) if bits & needed == needed else 0
 
 
-def _rules_of(path: str | int) -> list[tuple[int, int, int]]:
+def rules_of(path: str | int) -> list[tuple[int, int, int]]:
     """Return the rules of the file's access control list, if it has one."""
     try:
         return list(ACL_RULE.iter_unpack(os.getxattr(path, ACL)[ACL_HEADER_NBYTES:]))

@@ -25,7 +25,8 @@ FILE_TYPE_BITS = 0o170000
 NO_BASE = -100  # AT_FDCWD
 
 STATUS = np.dtype(
-    [(name, np.int64) for name in ("mode", "size", "seconds", "nanoseconds", "ctime_ns", "inode", "group", "is_plain")]
+    [(name, np.int64) for name in ("mode", "size", "seconds", "nanoseconds", "ctime_ns", "device", "inode", "links")]
+    + [(name, np.int64) for name in ("user", "group", "is_plain", "is_sparse")]
 )
 
 
@@ -49,7 +50,7 @@ def opened_folder(path: str) -> Iterator[int]:
 def run(
     step: str, paths: Texts, *arguments: int | NDArray[Any], base: int = NO_BASE, threads: int | None = None
 ) -> Numbers:
-    """Run a step of files.c for each path. With one thread they go in order, and by default more files get more."""
+    """Run a step on files for each path. With one thread they go in order, and by default more files get more."""
     if len(paths) <= FILES_PER_CALL:
         threads = threads or min(len(paths) // FILES_PER_THREAD + 1, THREADS)
         return for_each(step, len(paths), base, paths.addresses(), *arguments, threads=threads)
@@ -76,7 +77,7 @@ def error_of(code: np.int64) -> OSError:
 
 
 def stat(paths: Texts, *, base: int = NO_BASE, to_read: bool = False) -> tuple[NDArray[np.void], Numbers]:
-    """Describe files without following links. `to_read` takes absolute paths, and finds out which are plain."""
+    """Describe files without following links. `to_read` takes no `base`, and finds the plain and sparse ones."""
     found = np.zeros(len(paths), STATUS)
     return found, run("stat_file", paths, found, os.geteuid() if to_read else -1, base=base)
 

@@ -35,11 +35,14 @@ from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import Difference, RestoreReport
 from shardpress.operations.damage import assess, summarise
 from shardpress.operations.restore.array_files import as_files, restored_name, rooms_of
+from shardpress.operations.restore.contents import sparse_sizes
+from shardpress.operations.restore.modes import SET_ID_BITS
 from shardpress.operations.restore.target import SALVAGE_SUFFIX, Target
 from shardpress.operations.usage import unheld
 from shardpress.sources.patterns import Patterns
 from shardpress.storage import batches
 from shardpress.storage.paths import is_within
+from shardpress.storage.xattrs import CAPABILITY
 
 
 def _restore_shard(
@@ -47,13 +50,13 @@ def _restore_shard(
 ) -> list[Fault]:
     """Write those extents of the files. They lie in the shard."""
     reader, rooms = ShardReader(storage, shard), rooms_of(files)
+    sizes = sparse_sizes(files, rooms)
     with _writing(staging), batches.opened_folder(staging) as base:
         for start, data in reader.read(lane, list(extents.ranges())):
             own = extents.within(range(start, start + data.size))
             names, addresses = files.names[own.rows], own.offsets + (address_of(data) - start)
-            errors = batches.run(
-                "write_part", names, own.starts + rooms[own.rows], addresses, own.sizes, base=base, threads=1
-            )
+            parts = batches.Parts(own.starts + rooms[own.rows], addresses, own.sizes)
+            errors = batches.run("write_part", names, *parts, sizes[own.rows], base=base, threads=1)
             for row in errors.nonzero()[0].tolist():
                 with _writing(os.path.join(staging, to_native_path(names.name(row)))):
                     raise batches.error_of(errors[row])
@@ -106,7 +109,7 @@ class RestorePlan(Plan):
         self._target = Target(out, self._files, context.job_id, overwrite=overwrite, umask=umask)
         for path in self._target.leftovers():
             context.warn(f"{path!r} is from a restore that was killed, or is still running; if killed, delete it")
-        self.nbytes, self.codecs = int(self._files.sizes.sum()), self._manifest.root.codecs
+        self.codecs = self._manifest.root.codecs
 
     def prepare(self) -> None:
         self._target.prepare()
@@ -117,7 +120,7 @@ class RestorePlan(Plan):
             return partial(_restore_shard, self._manifest.storage, shard, staging.path, files[rows], extents)
 
         staging = self._target.staging
-        files = self._files[staging.accepts(self._files)]
+        files = staging.to_write()
         parts = dict(Extents.of(files).by_shard(self._shards))
         return len(parts), map(task, _spread(list(parts), lanes))
 
@@ -125,6 +128,7 @@ class RestorePlan(Plan):
         if faults := [*self._faults, *(fault for faults in results for fault in faults)]:
             self._manifest.raise_if_pruned()
         damage, staging = assess(faults, self._entries), self._target.staging
+        staging.complete()
         damaged = self._entries[self._entries.names.among({name for item in damage for name in item.entries})]
         are_lost = self._files.names.among(set(map(restored_name, damaged)))
         lost, whole = self._files[are_lost], self._files[~are_lost]
@@ -171,7 +175,9 @@ class RestorePlan(Plan):
             with storage_errors("write in", self._target.folder):
                 if self._target.salvage(entry, name):
                     taken.add(name)
-                    remains.append(replace(entry, name=name))
+                    # A damaged program must not run with the rights of the whole one.
+                    xattrs = {key: value for key, value in (entry.xattrs or {}).items() if key != CAPABILITY}
+                    remains.append(replace(entry, name=name, mode=entry.mode & ~SET_ID_BITS, xattrs=xattrs or None))
         return remains
 
     def _read_lists(self, only: Patterns, context: JobContext, manifest: Manifest) -> None:
@@ -182,6 +188,7 @@ class RestorePlan(Plan):
         self._entries, self._shards = self._select(only), manifest.shards(skip_lost=True)
         manifest.check_copies(of_all_snapshots=False)
         used = Extents.of(self._entries).ranges()
+        self.nbytes = used.nbytes
         self._faults = [*(manifest.faults | harmless).values(), *unheld(manifest, self._shards, used)]
 
     def _select(self, only: Patterns) -> EntryTable:

@@ -11,6 +11,7 @@ import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,9 @@ from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.names import to_native_path
 from shardpress.native.texts import Texts, picked
 from shardpress.operations.restore.array_files import finish_staged, header_of, rooms_of
-from shardpress.operations.restore.modes import Modes, copy_group_and_time, set_modes, set_times
+from shardpress.operations.restore.contents import copy_file
+from shardpress.operations.restore.modes import Modes
+from shardpress.operations.restore.owners import hand_over
 from shardpress.operations.restore.staging import OWNER_ONLY, REFUSED_NAME_ERRNOS, STAGING_PREFIX, Staging
 from shardpress.storage import batches
 from shardpress.storage.paths import sync_file_system
@@ -70,9 +73,9 @@ class Target:
         new_folders = folders[~folders.names.among(self._old_folders)]
         with self._synced(), self.staging.opened() as staged, batches.opened_folder(self.folder) as out:
             self._delete(lost.names[self.staging.accepts(lost)], staged)
-            self._finish_files(entries[entries.are(FILE) & self.staging.accepts(entries)], staged, out)
+            self._finish_files(entries[entries.are(FILE) & self.staging.accepts(entries)], staged)
             self._make_symlinks(entries[entries.are(SYMLINK)], staged)
-            self._open_up(new_folders, self.staging.path, staged)
+            self.modes.open_up(new_folders, self.staging.path, staged)
             unmoved = self._move_new_trees(staged, out)
             self._make_folders(sorted(unmoved - {""}), folders, out)
             rest = entries[entries.names.parents().among(unmoved)]
@@ -136,7 +139,7 @@ class Target:
         errors = batches.run("delete_file", names, base=staged)
         batches.raise_first(errors, "delete", lambda row: self.staging.path_of(names.name(row)), [errno.ENOENT])
 
-    def _finish_files(self, files: EntryTable, staged: int, out: int) -> None:
+    def _finish_files(self, files: EntryTable, staged: int) -> None:
         made, errors = batches.stat(files.names, base=staged)
         for row in np.flatnonzero(
             (errors != 0) | (made["size"] != (rooms_of(files) + files.sizes) * (files.sizes > 0))
@@ -146,19 +149,21 @@ class Target:
             with self._noting_refusal(entry.name):
                 finish_staged(self.staging.path_of(entry.name), entry)
         self._delete(files.names[~self.staging.accepts(files)], staged)
-        if self._overwrite:
-            self._note_replaced(files, made, out)
         files, [made] = files[accepted := self.staging.accepts(files)], picked(accepted, made)
-        set_times(files, staged)
-        set_modes(files.names, self.modes.safe(files, made, self.staging.path), staged)
+        if self._overwrite:
+            hand_over(files, made, staged)
+            self._note_replaced(files, made)
+        self.modes.finish_files(files, made, self.staging.path, staged)
 
-    def _note_replaced(self, files: EntryTable, made: NDArray[np.void], out: int) -> None:
-        """Note the old files whose mode or group is not that of their replacement."""
+    def _note_replaced(self, files: EntryTable, made: NDArray[np.void]) -> None:
+        """Note the old files whose mode, owner or list may not be that of their replacement."""
         may_be_old = files.names.parents().among(self._old_folders)
         files, [made] = files[may_be_old], picked(may_be_old, made)
-        old, errors = batches.stat(files.names, base=out)
+        old, errors = batches.stat(Texts.joined(os.fsencode(self._path("")), files.names), to_read=True)
         differ = (old["mode"] & 0o7777 != self.modes.usual(files, made)) | (old["group"] != made["group"])
-        for name in files.names[(errors == 0) & (differ | (files.rows["group"] >= 0))].tolist():
+        differ |= (old["is_plain"] == 0) | ((files.rows["has_owner"] != 0) & (old["user"] != files.rows["uid"]))
+        differ[files.rows_with("xattrs")] = True
+        for name in files.names[(errors == 0) & differ].tolist():
             if status := self._status_of(name):
                 self.modes.note_replaced(name, self._path(name), status)
 
@@ -167,13 +172,7 @@ class Target:
         for link in links[self.staging.accepts(links)]:
             with self._noting_refusal(link.name):
                 os.symlink(to_native_path(link.target or ""), to_native_path(link.name), dir_fd=staged)
-        set_times(links[self.staging.accepts(links)], staged)
-
-    def _open_up(self, folders: EntryTable, root: str, base: int) -> None:
-        """Let others read new folders, in case we are killed. Until the end only their owner may write in them."""
-        made, _ = batches.stat(folders.names, base=base)
-        modes = self.modes.safe(folders, made, root) & ~0o022 | OWNER_ONLY | made["mode"] & stat.S_ISGID
-        batches.run("set_mode", folders.names, modes, base=base)
+        self.modes.finish_symlinks(links[self.staging.accepts(links)], self.staging.path, staged)
 
     def _move_new_trees(self, staged: int, out: int) -> set[str]:
         """Move each top folder whose name is free. Return the folders whose contents are left, with "" for the top."""
@@ -191,7 +190,7 @@ class Target:
             with self._noting_refusal(name):
                 if self._make_folder(self._path(name), is_listed=name in listed):
                     made.add(name)
-        self._open_up(stored[stored.names.among(made)], self.folder, out)
+        self.modes.open_up(stored[stored.names.among(made)], self.folder, out)
 
     def _make_folder(self, path: str, *, is_listed: bool) -> bool:
         if os.path.isdir(path) and not os.path.islink(path):
@@ -201,7 +200,7 @@ class Target:
             return False
         if self._overwrite and os.path.lexists(path):
             os.unlink(path)
-        os.mkdir(path, OWNER_ONLY if is_listed else 0o777 & ~self._umask)
+        self.staging.make_folder(path, OWNER_ONLY if is_listed else 0o777 & ~self._umask)
         return True
 
     def _move(self, entries: EntryTable, staged: int, out: int) -> None:
@@ -209,27 +208,33 @@ class Target:
         errors = batches.run("move_file", names, out, self._overwrite, base=staged, threads=1)  # under one kernel lock
         self.staging.refuse(names, errors * (errors != errno.EXDEV))
         self.staging.refused |= dict.fromkeys(names[errors == errno.EEXIST].tolist(), f"it {EXISTS}")  # made meanwhile
-        for name in names[errors == errno.EXDEV].tolist():  # another file system is mounted below the target
-            with self._noting_refusal(name):
-                self._copy_over(self.staging.path_of(name), self._path(name))
+        if elsewhere := set(names[errors == errno.EXDEV].tolist()):  # another file system is mounted below the target
+            for entry in entries[entries.names.among(elsewhere)]:
+                with self._noting_refusal(entry.name):
+                    self._copy_over(entry)
 
-    def _copy_over(self, staged: str, path: str) -> None:
-        os.mkdir(beside := os.path.join(os.path.dirname(path), os.path.basename(self.staging.path)), OWNER_ONLY)
+    def _copy_over(self, entry: Entry) -> None:
+        """Put a copy of a staged file or symlink in its place. It gets no more than the staged one has got."""
+        status, path = os.lstat(staged := self.staging.path_of(entry.name)), self._path(entry.name)
+        mode, owner, modes = stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid), Modes(self._umask)
+        copies = EntryTable.of([replace(entry, name="copy", mode=mode, has_mode=True, owner=owner, group=owner[1])])
+        beside = os.path.join(os.path.dirname(path), os.path.basename(self.staging.path))
+        self.staging.make_folder(beside, OWNER_ONLY)
         try:
-            status = os.lstat(staged)
-            copy = shutil.move(staged, os.path.join(beside, "copy"))
-            copy_group_and_time(status, copy)
-            os.replace(copy, path)
+            with batches.opened_folder(beside) as base:
+                if entry.kind == SYMLINK:
+                    os.symlink(os.readlink(staged), "copy", dir_fd=base)
+                    modes.finish_symlinks(copies, beside, base)
+                else:
+                    copy_file(staged, os.path.join(beside, "copy"))
+                    modes.finish_files(copies, batches.stat(copies.names, base=base)[0], beside, base)
+                os.replace("copy", path, src_dir_fd=base)
         finally:
             shutil.rmtree(beside)
+        self.modes.narrowed.update([entry.name] if modes.narrowed else [])
 
     def _finish_folders(self, folders: EntryTable, out: int) -> None:
-        """Children come first and in order, since a folder's mode may shut us out, or let others swap in a symlink."""
-        folders = folders[self.staging.accepts(folders)][::-1]
-        modes = self.modes.safe(folders, batches.stat(folders.names, base=out)[0], self.folder)
-        set_times(folders, out)
-        needs_order = (modes & (stat.S_IXUSR | stat.S_IWGRP | stat.S_IWOTH) != stat.S_IXUSR).any()
-        set_modes(folders.names, modes, out, threads=1 if needs_order else None)
+        self.modes.finish_folders(folders[self.staging.accepts(folders)][::-1], self.folder, out)
 
 
 def already_exists(path: str) -> StorageError:
