@@ -427,3 +427,14 @@ def test_verify_warns_of_other_attributes():
     set_xattr("d/same", "user.key", b"value")
     [warning] = sp.verify("ds", against="d").warnings
     assert warning.endswith("extended attributes than were stored: 'd/same'")
+
+
+def test_a_link_stays_one_when_only_one_of_its_names_is_read_again(monkeypatch):
+    for name in ("RECENT_NS", "RECENT_NS_IF_COARSE"):
+        monkeypatch.setattr(snapshot_files, name, 0)
+    Path("d/a").write_bytes(random.Random(1).randbytes(3_000_000) * 3 + bytes(9_000_000))
+    sp.compress("d", "ds", snapshot="one", shard_size=4 * MIB)
+    os.rename("d/sub", "d/moved")
+    sp.compress("d", "ds", snapshot="two")
+    restore()
+    assert links_in("out/d") == links_in("d")

@@ -70,6 +70,10 @@ class SnapshotPlan(SettlingPlan):
             is_same &= rows >= 0
             for key in ("kind", "size", "seconds", "nanoseconds", "ctime_ns", "inode"):
                 is_same &= old.rows[key][rows] == sources.rows[key]
+            # All the names of a file take the same extents, or else they would be restored as copies.
+            firsts, known = sources.first_links(), np.full(len(sources), -1)
+            known[firsts[is_same]] = rows[is_same]
+            is_same = (rows := known[firsts]) >= 0
             self._ledger = self._ledger.with_entries(
                 sources[is_same].as_entries(), Extents.with_holes(old[rows[is_same]])
             )
