@@ -17,7 +17,7 @@ import shardpress as sp
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.manifest import Manifest
 from shardpress.operations.compress import early
-from shardpress.operations.snapshot import files as snapshot_files
+from shardpress.operations.snapshot import unchanged
 from shardpress.sources import local_scan, scan
 from shardpress.storage import batches
 from shardpress.storage.access import ACL
@@ -135,7 +135,7 @@ def test_the_other_names_of_a_replaced_file_keep_its_bytes():
 
 def test_links_that_are_added_or_broken_between_snapshots(monkeypatch):
     for name in ("RECENT_NS", "RECENT_NS_IF_COARSE"):
-        monkeypatch.setattr(snapshot_files, name, 0)
+        monkeypatch.setattr(unchanged, name, 0)
     write_sparse("d/sparse", 3 * MIB, {2 * MIB: b"x"})
     set_xattr("d/a", "user.key", b"value")
     changes = ["true", "true", "mv d/sub d/moved", "ln d/same d/new", "rm d/b; cp -a d/a d/b", "rm d/moved/c"]
@@ -431,7 +431,7 @@ def test_verify_warns_of_other_attributes():
 
 def test_a_link_stays_one_when_only_one_of_its_names_is_read_again(monkeypatch):
     for name in ("RECENT_NS", "RECENT_NS_IF_COARSE"):
-        monkeypatch.setattr(snapshot_files, name, 0)
+        monkeypatch.setattr(unchanged, name, 0)
     Path("d/a").write_bytes(random.Random(1).randbytes(3_000_000) * 3 + bytes(9_000_000))
     sp.compress("d", "ds", snapshot="one", shard_size=4 * MIB)
     os.rename("d/sub", "d/moved")

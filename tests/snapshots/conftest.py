@@ -1,7 +1,7 @@
 import pytest
 
 from shardpress.operations.compress import rounds
-from shardpress.operations.snapshot import files as snapshot_files
+from shardpress.operations.snapshot import unchanged
 
 
 @pytest.fixture(autouse=True)
@@ -13,5 +13,5 @@ def in_a_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def settled(monkeypatch):
     """Files count as old at once. Each change in these tests also changes a size, an inode or a time."""
-    monkeypatch.setattr(snapshot_files, "RECENT_NS", 0)
-    monkeypatch.setattr(snapshot_files, "RECENT_NS_IF_COARSE", 0)
+    monkeypatch.setattr(unchanged, "RECENT_NS", 0)
+    monkeypatch.setattr(unchanged, "RECENT_NS_IF_COARSE", 0)

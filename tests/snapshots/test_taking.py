@@ -145,7 +145,7 @@ def test_only_files_that_may_have_changed_are_read(settled):
 
 
 def test_a_file_that_had_just_changed_is_read_again(monkeypatch, request):
-    monkeypatch.setattr("shardpress.operations.snapshot.files.RECENT_NS", 10**12)
+    monkeypatch.setattr("shardpress.operations.snapshot.unchanged.RECENT_NS", 10**12)
     take("first", {"a": b"a"})
     request.getfixturevalue("settled")
     assert [take(name).unchanged_files for name in ("second", "third")] == [0, 1]

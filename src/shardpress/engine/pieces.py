@@ -20,6 +20,7 @@ LOOKBACK_NBYTES = MIN_PIECE_NBYTES + 32
 DIGEST_NBYTES = 32
 
 _MAX_PARENT_BLOCKS = 4096
+_LEAST_BUFFER_NBYTES = 256 * KIB  # growing a pinned buffer holds up every lane for milliseconds
 
 
 def find_cuts(lane: Lane, data: Array) -> Numbers:
@@ -102,7 +103,8 @@ def _check_inside(buffer: Array, starts: Numbers, sizes: Numbers) -> None:
 
 def _buffers(lane: Lane, name: str, nbytes: int) -> tuple[Array, HostBytes]:
     """Return a buffer on the device, and a pinned one of exactly `nbytes`, which bounds a copy between them."""
-    return lane.on_device(name, nbytes), lane.pinned(name, nbytes)[:nbytes]
+    room = max(nbytes, _LEAST_BUFFER_NBYTES)
+    return lane.on_device(name, room), lane.pinned(name, room)[:nbytes]
 
 
 def _upload(

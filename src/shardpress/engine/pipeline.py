@@ -95,6 +95,13 @@ def encode(
             yield Encoded(part, records)
 
 
+def reserve_for_encoding(lane: Lane, recipe: Recipe, nbytes: int) -> None:
+    """Size the buffers for that much input at once. Growing them later would hold up every lane of a GPU."""
+    EncodePass(
+        lane, recipe, min(-(-nbytes // recipe.chunk_size), chunks_in(lane.batch_nbytes, recipe, lane.device)), True
+    )
+
+
 def decode(
     lane: Lane, recipe: Recipe, chunks: ChunkTable, source: Source, to: Device | None = HOST, *, checksums: bool = True
 ) -> Iterator[Decoded]:

@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Callable, Container, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
+from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
@@ -145,4 +147,25 @@ class Texts:
 
     def order(self) -> Numbers:
         """The rows in the order in which Python sorts their names."""
+        if self._rise() and self._are_utf8():
+            return np.arange(len(self))
         return np.array(sorted(range(len(self)), key=self.tolist().__getitem__), np.int64)
+
+    def find(self, texts: "Texts") -> Numbers:
+        """The row of each of those texts, or -1."""
+        if self._rise():
+            threads = len(texts) // ROWS_PER_THREAD + 1
+            return for_each("find_text", len(texts), texts.addresses(), len(self), self.addresses(), threads=threads)
+        rows = dict(zip(self.tolist(), range(len(self)), strict=True))
+        return np.fromiter(map(rows.get, texts.tolist(), repeat(-1)), np.int64)
+
+    def _rise(self) -> bool:
+        """Whether each text comes after the one before, byte by byte."""
+        addresses, sizes = self.addresses(), np.minimum(self.sizes[1:], self.sizes[:-1]) + 1
+        return bool((for_each("compare_chunks", len(sizes), addresses[:-1], addresses[1:], sizes) < 0).all())
+
+    def _are_utf8(self) -> bool:
+        """If so, their bytes sort as their code points do."""
+        with suppress(UnicodeDecodeError):
+            return str(self.data.data, "utf-8") is not None
+        return False

@@ -32,9 +32,9 @@ class RequestThreads:
     def begin(self, request: Callable[..., R], *arguments: object) -> "Future[R]":
         return self._pool.submit(contextvars.copy_context().run, request, *arguments)
 
-    def close(self) -> None:
+    def close(self, *, drops_waiting: bool = True) -> None:
         """Drop the requests that wait for a thread, and let the others end."""
-        self._pool.shutdown(cancel_futures=True)
+        self._pool.shutdown(cancel_futures=drops_waiting)
 
 
 def all_at_once(request: Callable[[T], R], items: Sequence[T], threads: int = REQUESTS_AT_ONCE) -> list[R]:

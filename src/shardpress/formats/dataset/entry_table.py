@@ -99,8 +99,7 @@ class EntryTable(Table):
 
     def rows_named(self, names: Texts) -> Numbers:
         """The row of each name, or -1."""
-        rows = dict(zip(self.names.tolist(), range(len(self)), strict=True))
-        return np.fromiter(map(rows.get, names.tolist(), repeat(-1)), np.int64)
+        return self.names.find(names)
 
     @cached_property
     def folders(self) -> set[str]:

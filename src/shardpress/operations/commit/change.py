@@ -125,8 +125,8 @@ class Change:
         leaves = self._pages.share(parent.entry_pages) if parent else []
         parts = [table]
         if leaves and len(leaves) <= 4 * (len(table) // LEAF_ROWS[page.ENTRIES] + 1):  # or else they are too short
-            names = table.names.tolist()
-            bounds = [0, *(bisect_left(names, leaf.page.start) for leaf in leaves[1:]), len(table)]
+            firsts = (bisect_left(range(len(table)), leaf.page.start, key=table.names.name) for leaf in leaves[1:])
+            bounds = [0, *firsts, len(table)]
             parts = [table[first:stop] for first, stop in itertools.pairwise(bounds)]
         most = LEAF_ROWS[page.ENTRIES]
         runs = [run for part in parts for run in in_runs(part, most if len(part) > 2 * most else 2 * most)]

@@ -3,7 +3,6 @@
 import copy
 import hashlib
 import itertools
-import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -103,14 +102,27 @@ def plan_compress(selection: Selection, storage: Storage, options: CompressOptio
 
 
 def _plan(selection: Selection, destination: Destination, early: EarlyEncoder, context: JobContext) -> Plan:
-    options, started_ns, expect = destination.options, time.time_ns(), context.expect
-    if options.snapshot and destination.has_base:
-        destination.parent_in(selection.digest)  # which refuses a name that is taken
-        context.expect = lambda nbytes: None  # most of the files may not be read at all
-    try:
-        found = scan(selection, context, destination.refuse_overlap, preview=early.add)
-    finally:
-        context.expect = expect
+    options = destination.options
+    if options.snapshot and options.method.can_share_pieces:
+        from shardpress.operations.snapshot.files import SnapshotPlan
+        from shardpress.operations.snapshot.unchanged import Precedent
+
+        with closing(Precedent(destination, selection.digest, context)) as precedent:
+            found = _scan(selection, destination, early, context)
+        return SnapshotPlan(destination, found, precedent, context)
+    found = _scan(selection, destination, early, context)
+    work = _digest_of_job(found.sources, options)
+    if work == destination.finished_work and not (options.snapshot or found.vanished):
+        from shardpress.operations.compress.confirm import ConfirmPlan
+
+        return ConfirmPlan(destination, found.sources)
+    if destination.finished_work:
+        destination.refuse_if_occupied()
+    return CompressPlan(destination, found, selection.digest, work, early.pieces, context)
+
+
+def _scan(selection: Selection, destination: Destination, early: EarlyEncoder, context: JobContext) -> Scan:
+    found = scan(selection, context, destination.refuse_overlap, preview=early.add)
     if not (sources := found.sources):
         raise UsageError("there is nothing to compress: every source is excluded or skipped")
     if not selection.links:
@@ -120,18 +132,7 @@ def _plan(selection: Selection, destination: Destination, early: EarlyEncoder, c
         destination.refuse_replacing_with_nothing("the sources hold no files, as if a disk were not mounted")
     destination.restrict(found.access)
     context.is_distant = destination.storage.filesystem.is_distant or sources.are_any_distant
-    if options.snapshot and options.method.can_share_pieces:
-        from shardpress.operations.snapshot.files import SnapshotPlan
-
-        return SnapshotPlan(destination, found, selection.digest, started_ns, context)
-    work = _digest_of_job(sources, options)
-    if work == destination.finished_work and not (options.snapshot or found.vanished):
-        from shardpress.operations.compress.confirm import ConfirmPlan
-
-        return ConfirmPlan(destination, sources)
-    if destination.finished_work:
-        destination.refuse_if_occupied()
-    return CompressPlan(destination, found, selection.digest, work, early.pieces, context)
+    return found
 
 
 class CompressPlan(WritePlan):

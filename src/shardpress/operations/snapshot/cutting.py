@@ -90,7 +90,10 @@ class Cutter:
         return Cut(np.concatenate([np.empty(0, HASHED), *found]), np.concatenate(packer.stored), written, self.number)
 
     def _window_nbytes(self, lane: Lane) -> int:
-        return min(max(lane.batch_nbytes, LEAST_WINDOW_NBYTES), int(self.edges[-1] - self.edges[0]))
+        """It is the same for tasks of about one size, so that they need no new buffers."""
+        return min(
+            max(lane.batch_nbytes, LEAST_WINDOW_NBYTES), 1 << int(self.edges[-1] - self.edges[0] - 1).bit_length()
+        )
 
     def _windows(self, lane: Lane, fill_at: FillAt) -> Iterator[tuple[Array, int, Numbers]]:
         """Yield bytes on the device, their position, and the bounds of the next pieces, which lie in them."""
@@ -144,7 +147,7 @@ class _Packer:
 
     def __init__(self, lane: Lane, recipe: Recipe | Auto, window_nbytes: int) -> None:
         self.recipe, self.stored = recipe, [np.empty(0, HASHED)]
-        self._lane, self._filled, self._flushed = lane, 0, 0
+        self._lane, self._window_nbytes, self._filled, self._flushed = lane, window_nbytes, 0, 0
         chunk_size = max(recipe.chunk_size, LONGEST_CHOSEN_NBYTES if isinstance(recipe, Auto) else 0)
         self._capacity = window_nbytes + window_nbytes // LEAST_ALIGNED_NBYTES * ALIGNMENT + 2 * chunk_size
         self._buffer: Array = None
@@ -177,6 +180,8 @@ class _Packer:
         source = Source(lambda offset, out: lane.device.copy(out, buffer[offset:]), lane.device)
         if isinstance(self.recipe, Auto):
             self.recipe = self.recipe.choose(lane, self._filled, source)
+        if lane.device.runs_kernels and self._filled > self._window_nbytes // 8:
+            pipeline.reserve_for_encoding(lane, self.recipe, self._window_nbytes)
         rest = 0 if is_last else self._filled % self.recipe.chunk_size
         nbytes = self._filled - rest
         yield from pipeline.encode(lane, self.recipe, ChunkTable.covering(nbytes, self.recipe.chunk_size), source)

@@ -1,6 +1,5 @@
 """A snapshot of files: which of them must be read, and the tasks that read them."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -8,7 +7,6 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardpress.codecs.batch import starts_of
 from shardpress.cuda.device import HostBytes, address_of
@@ -16,9 +14,7 @@ from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Task
 from shardpress.engine.lane import Lane
 from shardpress.formats.dataset.entries import FILE
-from shardpress.formats.dataset.entry_table import NANOSECONDS
 from shardpress.formats.dataset.extents import HOLE, Extents, spread
-from shardpress.formats.dataset.manifest import Manifest, consistently
 from shardpress.formats.dataset.shard_writer import Written
 from shardpress.formats.ranges import Ranges
 from shardpress.jobs.plan import Plan
@@ -32,60 +28,28 @@ from shardpress.operations.snapshot.cutting import LEAST_WINDOW_NBYTES, Cut, Cut
 from shardpress.operations.snapshot.ledger import Resolution, pieces_of, untiled_rows
 from shardpress.operations.snapshot.piece_index import PieceIndex
 from shardpress.operations.snapshot.settling import SettlingPlan
+from shardpress.operations.snapshot.unchanged import Precedent, with_stamps_of_versions
 from shardpress.sizes import MIB
 from shardpress.sources.files import ReadPart, SourceReader, Watch
 from shardpress.sources.holes import holes_in
-from shardpress.sources.open_files import inodes_open_for_writing
 from shardpress.sources.scan import Scan
 from shardpress.sources.table import SourceTable
 from shardpress.storage.batches import Parts
 
-# A file that changed so shortly before the scan may change again within one tick of its file system's clock.
-RECENT_NS, RECENT_NS_IF_COARSE = NANOSECONDS, 3 * NANOSECONDS
 LEAST_HOLE_NBYTES = MIB  # shorter ones are read as zeros
 
 
 class SnapshotPlan(SettlingPlan):
-    def __init__(
-        self, destination: Destination, found: Scan, sources_digest: str, started_ns: int, context: JobContext
-    ) -> None:
-        super().__init__(destination, sources_digest)
-        self._all = sources = _with_stamps_of_versions(found.sources)
+    def __init__(self, destination: Destination, found: Scan, precedent: Precedent, context: JobContext) -> None:
+        super().__init__(destination, precedent.sources_digest)
+        self._all = sources = with_stamps_of_versions(found.sources)
         self._check_names(self._with_attrs(sources))
-        self._started_ns, self._open_inodes = started_ns, np.array(list(inodes_open_for_writing()), np.uint64)
-        self._first_shard = self._unchanged = 0
-        is_unchanged = np.zeros(len(sources), np.bool_)
-        if destination.has_base:
-            is_unchanged = consistently(destination.storage, partial(self._take_unchanged, context))
+        self._note_lost(precedent.missing, context)
+        is_unchanged, extents = precedent.unchanged(sources)
+        self._ledger = self._ledger.with_entries(sources[is_unchanged].as_entries(), extents)
+        self._trust, self._unchanged, self._first_shard = precedent.trust, int(is_unchanged.sum()), 0
         self._begin(replace(Round.first(found), sources=sources[~is_unchanged]), context)
         destination.refuse_unexplained_files()
-
-    def _take_unchanged(self, context: JobContext, base: Manifest) -> NDArray[np.bool_]:
-        """Take the extents of the files that are as the parent snapshot found them."""
-        self._note_missing_shards(base, context)
-        sources, parent = self._all, self._destination.parent_in(self._sources_digest, base)
-        is_same = sources.are(FILE) & self._are_trusted(sources) & (not self._options.reread)
-        if is_same.any() and (old := base.entry_table(parent, skip_lost=True)):
-            rows = old.rows_named(sources.names)
-            is_same &= rows >= 0
-            for key in ("kind", "size", "seconds", "nanoseconds", "ctime_ns", "inode"):
-                is_same &= old.rows[key][rows] == sources.rows[key]
-            # All the names of a file take the same extents, or else they would be restored as copies.
-            firsts, known = sources.first_links(), np.full(len(sources), -1)
-            known[firsts[is_same]] = rows[is_same]
-            is_same = (rows := known[firsts]) >= 0
-            self._ledger = self._ledger.with_entries(
-                sources[is_same].as_entries(), Extents.with_holes(old[rows[is_same]])
-            )
-            self._unchanged = int(is_same.sum())
-            return is_same
-        return np.zeros(len(sources), np.bool_)
-
-    def _are_trusted(self, sources: SourceTable) -> NDArray[np.bool_]:
-        """Tell for which sources any change from now on would show in their stamps."""
-        ctimes = sources.rows["ctime_ns"]
-        is_recent = ctimes > self._started_ns - np.where(ctimes % NANOSECONDS, RECENT_NS, RECENT_NS_IF_COARSE)
-        return np.asarray((ctimes != 0) & ~is_recent & ~np.isin(sources.rows["inode"], self._open_inodes))
 
     def _begin(self, round: Round, context: JobContext) -> None:
         """Lay the round's sources end to end, without their long holes. Of hard links, only the first is read."""
@@ -156,7 +120,7 @@ class SnapshotPlan(SettlingPlan):
         )
         watches = [*(watch for _, watch in results), Watch(parts=list(holes))]
         is_unsettled = self._round.unsettled(watches) | untiled_rows(extents, sources)
-        entries = sources.without_stamps(~(self._are_trusted(sources) & sources.are(FILE)))
+        entries = sources.without_stamps(~self._trust.covers(sources))
         self._ledger = self._ledger.with_shards(cuts).with_entries(entries, extents, digests)
         return self._go_on(sources[is_unsettled], context)
 
@@ -193,15 +157,3 @@ def _cut_files(cutter: Cutter, sources: SourceTable, spans: Extents, is_careful:
         cut = cutter(lane, fill_at)
         reader.finish()
     return cut, watch
-
-
-def _with_stamps_of_versions(sources: SourceTable) -> SourceTable:
-    """An ETag vouches for an object as a stamp does for a file. Any other version is a time, and may be too coarse."""
-    if sources.are_all_local:
-        return sources
-    rows = sources.rows.copy()
-    for row in np.flatnonzero(sources.are_remote).tolist():
-        version = sources.remotes[row].version or ""
-        digest = int.from_bytes(hashlib.sha256(version.encode()).digest()[:8])
-        rows["ctime_ns"][row], rows["inode"][row] = (1, digest) if version.startswith('"') else (0, 0)
-    return replace(sources, rows=rows)

@@ -25,6 +25,7 @@ from shardpress.operations.compress.piped import HELD_NBYTES, PipedInput
 from shardpress.operations.snapshot.cutting import OVERLAP_NBYTES, Cutter, stride_for
 from shardpress.operations.snapshot.ledger import pieces_of
 from shardpress.operations.snapshot.settling import SettlingPlan
+from shardpress.operations.snapshot.unchanged import missing_from
 from shardpress.sources.producer import Command
 
 
@@ -67,7 +68,7 @@ class PipedSnapshotPlan(SettlingPlan):
         cuts, entries = sorted(results, key=lambda cut: cut.number), self._piped.entries()
         self._ledger = self._ledger.with_shards(cuts).with_entries(entries, *pieces_of(cuts, Extents.of(entries)))
         if self._destination.has_base:
-            consistently(self._destination.storage, lambda base: self._note_missing_shards(base, context))
+            self._note_lost(consistently(self._destination.storage, missing_from), context)
         return self._settle(context)
 
 

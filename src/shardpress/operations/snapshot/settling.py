@@ -8,7 +8,6 @@ from typing import Any
 from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Task
 from shardpress.engine.lane import Lane
-from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.manifest import Manifest, consistently
 from shardpress.formats.dataset.shard_erasing import erased_copy
 from shardpress.formats.dataset.shard_reader import ShardReader
@@ -50,8 +49,7 @@ class SettlingPlan(WritePlan):
         if self._chores is None:
             return plan._after_reading(results, context)
         plan._trimmed = self._trimmed | {name: own for name, own in results if isinstance(own, Shard)}
-        if lost := [own for _, own in results if isinstance(own, Ranges) and own]:
-            plan._note_lost(Ranges.union(*lost), context)
+        plan._note_lost(Ranges.union(*(own for _, own in results if isinstance(own, Ranges))), context)
         return plan._settle(context)
 
     def _reading_tasks(self) -> tuple[int, Iterator[Task]]:
@@ -67,16 +65,11 @@ class SettlingPlan(WritePlan):
     def _conclude(self, resolution: Resolution, written: list[Written], context: JobContext) -> CompressReport:
         return self._commit(self._with_attrs(resolution.entries), written, "", context)
 
-    def _note_missing_shards(self, base: Manifest, context: JobContext) -> None:
-        shards, present = base.shards(), set(base.storage.names_in(layout.SHARDS))
-        if missing := [shard.stream for shard in shards if shard.file not in present]:
-            base.raise_if_replaced()
-            self._note_lost(Ranges.of(missing), context)
-
     def _note_lost(self, lost: Ranges, context: JobContext) -> None:
-        context.warn("some shards are damaged or missing, so the new snapshot does without them; run verify")
-        self._lost = Ranges.union(self._lost, lost)
-        self._index = PieceIndex(self._destination.storage, self._lost)
+        if lost:
+            context.warn("some shards are damaged or missing, so the new snapshot does without them; run verify")
+            self._lost = Ranges.union(self._lost, lost)
+            self._index = PieceIndex(self._destination.storage, self._lost)
 
     def _settle(self, context: JobContext) -> CompressReport | Plan:
         destination, storage = self._destination, self._destination.storage

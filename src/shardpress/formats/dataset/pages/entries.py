@@ -3,6 +3,8 @@
 import bisect
 import operator
 import re
+from array import array
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,7 @@ from shardpress.formats.dataset.tree.nodes import TREE_NAME, check_tree
 from shardpress.native.steps import Numbers, for_each
 from shardpress.native.texts import Texts
 from shardpress.storage.access import NO_GROUP
-from shardpress.untrusted import MAX_INT64, count_column, dump_json, field, list_field, parse_object, require
+from shardpress.untrusted import MAX_INT64, dump_json, field, list_field, parse_object, require
 
 GROUP, MODELESS, OWNERLESS, SPARSE = "group", "modeless", "ownerless", "sparse"
 STAMPS = ("ctime_ns", "inode")  # each is stored as its difference from the row before, modulo 2^64
@@ -100,7 +102,9 @@ def _from_columns(columns: dict[str, Any], count: int, end: int, *, is_of_versio
     rows["kind"], rows["group"] = np.frombuffer(bytes(map(KINDS.index, kinds)), np.uint8), _groups_of(columns, names)
     optional = {"uid": MAX_GROUP, "gid": MAX_GROUP, "link": MAX_INT64}
     for key, most in ({"size": MAX_INT64, "mode": MAX_MODE} | optional).items():
-        rows[key] = count_column(columns, key, count, most) if key in columns or key not in optional else 0
+        if key in columns or key not in optional:
+            rows[key] = numbers = _signed_column(columns, key, count)
+            require(numbers.min() >= 0 and numbers.max() <= most, f"{key!r} is out of range")
     for key in columns.keys() & STAMPS:
         rows[key] = _signed_column(columns, key, count).cumsum()
     rows["has_mode"] = ~entries.are(ARRAY, TREE) & ~_listed(columns, MODELESS, count)
@@ -108,15 +112,12 @@ def _from_columns(columns: dict[str, Any], count: int, end: int, *, is_of_versio
     rows["is_sparse"] = _listed(columns, SPARSE, count)
     placed = _placed_rows(entries)
     if is_of_version_1:
-        rows["offset"][placed] = np.array(count_column(columns, "offset", count))[placed]
+        rows["offset"][placed] = _signed_column(columns, "offset", count)[placed]
     else:
         sizes = entries.sizes[placed]
         rows["offset"][placed] = (_signed_column(columns, "gap", count)[placed] + sizes).cumsum() - sizes
 
-    times = list_field(columns, "mtime_ns", int, count)
-    farthest = max(max(times, default=0), ~min(times, default=0))  # 64 bits reach one further below zero
-    require(farthest // NANOSECONDS <= MAX_INT64, "an entry has an impossible time")
-    nanoseconds: NDArray[Any] = np.array(times, np.int64 if farthest <= MAX_INT64 else object)
+    nanoseconds = _times_of(columns, count)
     rows["seconds"], rows["nanoseconds"] = nanoseconds // NANOSECONDS, nanoseconds % NANOSECONDS
 
     claims_too_much = (entries.sizes > 0) & ~entries.are(FILE, ARRAY)
@@ -131,9 +132,17 @@ def _from_columns(columns: dict[str, Any], count: int, end: int, *, is_of_versio
 
 def _signed_column(columns: dict[str, Any], key: str, count: int) -> Numbers:
     try:
-        return np.array(list_field(columns, key, int, count), np.int64)
+        return np.frombuffer(array("q", list_field(columns, key, int, count)), np.int64)  # sooner than np.array
     except OverflowError:
         raise DamageError(f"{key!r} is out of range") from None
+
+
+def _times_of(columns: dict[str, Any], count: int) -> NDArray[Any]:
+    with suppress(DamageError):
+        return _signed_column(columns, "mtime_ns", count)
+    times = list_field(columns, "mtime_ns", int, count)
+    require(max(max(times), ~min(times)) // NANOSECONDS <= MAX_INT64, "an entry has an impossible time")
+    return np.array(times, object)
 
 
 def _listed(columns: dict[str, Any], key: str, count: int) -> NDArray[np.bool_]:
