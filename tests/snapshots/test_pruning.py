@@ -67,6 +67,16 @@ def test_removed_bytes_names_and_hashes_are_in_no_file():
     assert sp.verify("ds").strays == [] and sp.open("ds").info()["size"] == sum(map(len, others.values())) + 5
 
 
+def test_what_only_a_forgotten_snapshot_had_can_be_erased():
+    take("first", {"big": noise(MIB), "secret": SECRET})
+    take("second", {"big": noise(MIB)})
+    sp.forget("ds", "first")
+    with pytest.raises(sp.EntryNotFoundError, match="forget --erase"):
+        sp.remove("ds", "work/secret")
+    assert is_anywhere_in("ds", SECRET)
+    assert sp.forget("ds", erase=True).rewritten_shards == 1 and not is_anywhere_in("ds", SECRET)
+
+
 def test_remove_names_the_entries_that_hold_the_bytes_too():
     take("first", {"secret": SECRET, "copy": SECRET})
     take("second", {"secret": SECRET})
@@ -115,7 +125,7 @@ def test_damage_in_bytes_that_must_stay_is_never_made_permanent():
     take("second", {"a": noise(1000)})
     files.flip(files.shards_of("ds")[0], 500)
     before = files.contents_of(Path("ds"))
-    with pytest.raises(sp.DamageError, match="nothing was removed"):
+    with pytest.raises(sp.DamageError, match="nothing was changed"):
         sp.remove("ds", "work/b")
     assert files.contents_of(Path("ds")) == before
     assert "left as it is" in sp.forget("ds", "first").warnings[0]

@@ -124,7 +124,7 @@ def test_a_pipe_needs_nothing_that_is_freed_beside_it(two_nights, monkeypatch):
 
 def forgetting(name):
     """Rewrite the shards, and return a call that commits."""
-    plan = ForgetPlan(storage_at("ds"), [name], None, False, context := JobContext(f"forget-{name}"))
+    plan = ForgetPlan(storage_at("ds"), [name], None, False, False, context := JobContext(f"forget-{name}"))
     plan.prepare()
     results = run_tasks(plan.tasks(1)[1])
 

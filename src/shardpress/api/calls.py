@@ -305,22 +305,26 @@ def prepare_forget(
     names: str | Iterable[str] = (),
     *,
     keep_last: int | None = None,
+    erase: bool = False,
     dry_run: bool = False,
     storage_options: Options = None,
     device: str = "auto",
     client: "Client | None" = None,
     workers: Workers = None,
 ) -> Job[PruneReport]:
-    """Drop the snapshots of those names, or all but the last `keep_last`, and free the room that only they took."""
+    """Drop the snapshots of those names, or all but the last `keep_last`, and free the room that only they took.
+
+    Shards that are mostly in use keep their unused bytes, unless `erase` is true.
+    """
     from shardpress.operations.snapshot.pruning import ForgetPlan
 
     runner, storage = Runner.choose(device, client, workers), storage_at(dest, StorageOptions(storage_options, dest))
     names = list(map(_checked_name, _listed(names)))
-    if bool(names) == (keep_last is not None):
+    if (names and keep_last is not None) or not (checked_flag(erase, "erase") or names or keep_last is not None):
         raise UsageError("give the names of the snapshots to forget, or --keep-last, but not both")
     if keep_last is not None and not (keep_last := whole_number(keep_last, "--keep-last")):
         raise UsageError("--keep-last 0 would forget every snapshot; to be rid of a dataset, delete its folder")
-    planner = partial(ForgetPlan, storage, names, keep_last, checked_flag(dry_run, "dry_run"))
+    planner = partial(ForgetPlan, storage, names, keep_last, erase, checked_flag(dry_run, "dry_run"))
     return Job(runner.job("forget", storage.location, planner, SharedFiles([storage.location])))
 
 

@@ -121,6 +121,7 @@ FORGET = [
     DEST,
     value("names", "NAME", "The snapshots to forget.", nargs="*", default=[]),
     value("--keep-last", "N", "Forget all but the last N instead.", type=int),
+    switch("--erase", "Erase every unused byte, also in shards that are mostly in use."),
     DRY_RUN,
     *JOB,
 ]

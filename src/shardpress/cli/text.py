@@ -123,8 +123,8 @@ def _describe_pruning(report: PruneReport, amount: str) -> Iterator[str]:
         yield from _some(
             [f"{said('Would forget', 'Forgot')}: {name}" for name in report.snapshots] or ["Nothing to forget"]
         )
-    shards = f"{counted(report.deleted_shards, 'shard', 'shards')} deleted, {report.rewritten_shards:,} rewritten"
-    yield f"{said('Would free about', 'Freed')} {format_size(max(report.freed_size, 0))}: {shards}"
+    shards = f"{report.deleted_shards:,} deleted, {report.rewritten_shards:,} rewritten"
+    yield f"{said('Would free about', 'Freed')} {format_size(max(report.freed_size, 0))} of shards: {shards}"
 
 
 def _describe_privacy(report: CompressReport) -> Iterator[str]:

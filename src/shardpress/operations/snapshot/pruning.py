@@ -134,7 +134,7 @@ class PrunePlan(Plan):
         assert change.base
         self._survey(change.base)
         if self._damage and not self.most_unused_share:
-            raise DamageError(f"nothing was removed, since a shard cannot be rewritten: {self._damage[0]}")
+            raise DamageError(f"nothing was changed, since a shard cannot be rewritten: {self._damage[0]}")
         if self._due:
             raise OutdatedError
         change.keep_snapshots(self._relisted(change, self._kept))
@@ -161,12 +161,16 @@ class PrunePlan(Plan):
 
 
 class ForgetPlan(PrunePlan):
-    most_unused_share = 1 / 4
-
     def __init__(
-        self, storage: Storage, names: Sequence[str], keep_last: int | None, dry_run: bool, context: JobContext
+        self,
+        storage: Storage,
+        names: Sequence[str],
+        keep_last: int | None,
+        erase: bool,
+        dry_run: bool,
+        context: JobContext,
     ) -> None:
-        self._names, self._keep_last = names, keep_last
+        self._names, self._keep_last, self.most_unused_share = names, keep_last, 0 if erase else 1 / 4
         super().__init__(storage, dry_run, context)
 
     def _choose(self, base: Manifest) -> None:
@@ -200,7 +204,8 @@ class RemovePlan(PrunePlan):
     def _choose(self, base: Manifest) -> None:
         self._found = self._removal.search(base)
         if absent := self._found.absent:
-            raise EntryNotFoundError(f"no snapshot of {base.storage.location!r} has an entry {absent[0]!r}")
+            hint = "; forget --erase erases what only forgotten ones had" if base.root.pruned else ""
+            raise EntryNotFoundError(f"no snapshot of {base.storage.location!r} has an entry {absent[0]!r}{hint}")
 
     def _rest_of(self, entries: EntryTable) -> EntryTable:
         return entries[~self._removal.covers(entries.names)]
