@@ -10,6 +10,7 @@ import shardpress as sp
 from shardpress.storage import batches
 from tests.support import files
 from tests.support.snapshots import noise, put, restored, stored_nbytes
+from tests.support.steps import Steps
 from tests.support.stock import through
 
 LOG, OTHER = noise(5000, 1), noise(3000, 2)
@@ -101,6 +102,30 @@ def test_an_overwrite_commits_nothing_that_lacks_a_file(compress, disturb):
     with pytest.raises(sp.StorageError, match="so nothing was committed"):
         compress(overwrite=True)
     assert restored() == {"work/log": LOG, "work/other": OTHER}
+
+
+@pytest.mark.parametrize("how", [{"append": True}, {"snapshot": "s"}])
+def test_a_repeated_commit_leaves_out_the_same_file(how):
+    put({"log": LOG, "other": OTHER})
+    job = Steps("work", **how)
+    os.rename("work/log", "away")
+    last = job.plan.finish(job.run(), job.context)
+    for _ in range(2):
+        with pytest.raises(sp.StorageError, match="it vanished"):
+            last.finish([], job.context)
+        Path("work/log").write_bytes(LOG)
+    assert restored() == {"work/other": OTHER}
+
+
+def test_a_file_that_never_settles_does_not_keep_others_from_being_stored_again(disturb):
+    put({"log": LOG, "other": OTHER})
+    sp.compress("work/other", "ds", snapshot="first")
+    files.flip(files.shards_of("ds")[0], 100)
+    sizes = iter(range(6000, 10**6))
+    disturb(lambda: Path("work/log").write_bytes(noise(size := next(sizes), size)))
+    with pytest.raises(sp.StorageError, match="cannot store 'work/log': it kept"):
+        sp.compress("work", "ds", snapshot="second", reread=True)
+    assert restored() == {"work/other": OTHER}
 
 
 def test_a_snapshot_whose_only_file_vanishes_is_refused(disturb):

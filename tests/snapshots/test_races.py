@@ -1,6 +1,7 @@
 """Jobs and readers beside each other."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -11,16 +12,18 @@ import pytest
 
 import shardpress as sp
 from shardpress.engine.context import JobContext
+from shardpress.formats.dataset.manifest import consistently
 from shardpress.formats.dataset.pages import writer
 from shardpress.formats.dataset.storage import Storage, storage_at
 from shardpress.jobs.plan import Plan
 from shardpress.operations.commit import change, leftovers
 from shardpress.operations.commit.transaction import Transaction
 from shardpress.operations.snapshot.piece_index import PieceIndex
-from shardpress.operations.snapshot.pruning import ForgetPlan
+from shardpress.operations.snapshot.pruning import ForgetPlan, RemovePlan
+from shardpress.operations.snapshot.removal import Removal
 from shardpress.processes import is_running, this_process
 from tests.support import files
-from tests.support.snapshots import KIB, all_snapshots, noise, put, restored, stored_nbytes, take
+from tests.support.snapshots import KIB, all_snapshots, is_anywhere_in, noise, put, restored, stored_nbytes, take
 from tests.support.steps import Steps, run_tasks
 
 OLD, KEPT = noise(30 * KIB, 1), noise(3 * KIB, 2)
@@ -123,8 +126,12 @@ def test_a_pipe_needs_nothing_that_is_freed_beside_it(two_nights, monkeypatch):
 
 
 def forgetting(name):
+    context = JobContext(f"forget-{name}")
+    return finishing(ForgetPlan(storage_at("ds"), [name], None, False, False, context), context)
+
+
+def finishing(plan, context):
     """Rewrite the shards, and return a call that commits."""
-    plan = ForgetPlan(storage_at("ds"), [name], None, False, False, context := JobContext(f"forget-{name}"))
     plan.prepare()
     results = run_tasks(plan.tasks(1)[1])
 
@@ -181,6 +188,75 @@ def test_an_open_file_never_reads_the_zeros_that_replace_it():
     sp.remove("ds", "work/old")
     with pytest.raises(sp.StorageError, match="was removed while it was open"):
         file.read()
+
+
+def test_an_open_file_does_not_run_on_from_shared_bytes_into_zeros():
+    data = noise(1500 * KIB)
+    take("first", {"a": data})
+    take("second", {"a": data, "b": data[:-1]})
+    shared = sp.open("ds").entry("work/b").extents[0]
+    file = sp.open("ds").open("work/a")
+    sp.remove("ds", "work/a")
+    file.seek(shared - 5)
+    assert file.read(5) == data[shared - 5 : shared]
+    with pytest.raises(sp.StorageError, match="was removed while it was open"):
+        file.read(100)
+
+
+def test_a_job_that_withdraws_leaves_anothers_rewrite_of_its_shard_alone(monkeypatch):
+    put({"kept": KEPT, "old": OLD})
+    job = Steps("work", snapshot="monday", shard_size="1MiB")
+    job.finish(job.run())
+    take("tuesday", {"kept": KEPT})
+    finish = forgetting("monday")
+    monkeypatch.setattr(job.plan._destination, "has_landed", lambda: False)  # as after many more commits
+    job.plan._destination.withdraw()
+    assert finish().rewritten_shards == 1 and restored() == {"work/kept": KEPT}
+
+
+def test_unchanged_files_never_point_into_another_dataset(settled, monkeypatch):
+    def recreate():
+        shutil.rmtree("ds")
+        put({"x": noise(len(OLD), 9)}, "other")
+        sp.compress("other", "ds", snapshot="other")
+
+    take("first", {"a": OLD})
+    before_next_call(monkeypatch, Transaction, "prepare", recreate)
+    with pytest.raises(sp.StorageError, match="another job wrote"):
+        take("second")
+
+
+def test_overlapping_removes_of_two_copies_erase_the_bytes():
+    take("first", {"a": OLD, "b": OLD, "kept": KEPT})
+    plan = RemovePlan(storage_at("ds"), Removal(["work/a"]), False, context := JobContext("remove-a"))
+    finish = finishing(plan, context)
+    assert sp.remove("ds", "work/b").shared == ["work/a"]
+    assert finish().shared == [] and not is_anywhere_in("ds", OLD[:32])
+
+
+def test_two_machines_append_other_files_from_one_path(monkeypatch):
+    take("first", {"a": b"a"})
+    jobs = []
+    for name in ("x", "y"):
+        monkeypatch.setattr("shardpress.operations.commit.transaction.this_process", lambda name=name: f"{name}.1.1")
+        put({name: KEPT}, "out")
+        jobs.append((job := Steps("out", append=True), job.run()))
+    for job, results in jobs:
+        job.finish(results)
+    assert sp.open("ds").names == ["out/x", "out/y", "work/a"]
+
+
+def test_a_slow_reader_is_not_starved_by_commits():
+    take("first", {"a": b"a"})
+    names = iter(range(3))
+
+    def question(manifest):
+        Path(name := str(next(names))).write_bytes(b"x")
+        sp.compress(name, "ds", append=True)
+        manifest.check_copies()
+        return len(manifest.entry_table()), len(manifest.shards())
+
+    assert consistently(storage_at("ds"), question) == (3, 2)
 
 
 def test_a_restore_beside_forget_says_so_and_writes_no_file(two_nights, monkeypatch):

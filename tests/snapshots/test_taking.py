@@ -205,7 +205,8 @@ def test_a_new_snapshot_does_without_a_damaged_shard(settled, harm):
     take("first")
     harm(files.shards_of("ds")[0])
     assert "damaged or missing" in take("second", reread=harm is not Path.unlink).warnings[0]
-    assert restored() == expected and sp.verify("ds", at="second").ok
+    assert take("third", {"renamed": BIG}).stored_size == 0
+    assert restored("second") == expected and sp.verify("ds", at="second").ok and sp.verify("ds", at="third").ok
     with pytest.raises(sp.DamageError, match="earlier snapshots affected: 'first'") as caught:
         sp.verify("ds")
     assert [(damage.entries, damage.snapshots) for damage in caught.value.report.damage] == [([], ["first"])]

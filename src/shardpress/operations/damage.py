@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from shardpress.display import some_of
 from shardpress.engine.context import DECODING_SPEEDUP, JobContext
 from shardpress.formats.dataset.entry_table import EntryTable
@@ -40,12 +42,25 @@ class Inventory:
     def assess(self, faults: Sequence[Fault]) -> list[Damage]:
         """Find what the faults cost, of the snapshot's entries and of the other snapshots."""
 
-        def snapshots_hurt_by(fault: Fault) -> list[str]:
-            lost, stem = Ranges.of(fault.lost), fault.file.partition(".")[0] if fault.loses_entries else None
-            hurt = {page for page, used in self._used.items() if lost and (lost - used).nbytes < lost.nbytes}
-            hurt |= {page for page in self._used if page.file.partition(".")[0] == stem}
-            return [name for name, pages in self._pages.items() if not hurt.isdisjoint(pages)]
+        def meets(used: Ranges, lost: Ranges) -> bool:
+            return bool(used.nbytes_in(lost.bounds[::2], np.diff(lost.bounds)[::2]).any())
 
+        def snapshots_hurt_by(fault: Fault) -> list[str]:
+            lost, stem = Ranges.of(fault.lost), fault.file.partition(".")[0]
+            unlisted = (
+                name
+                for name, pages in self._pages.items()
+                if fault.loses_entries and any(page.file.startswith(stem) for page in pages)
+            )
+            return [*(name for name, used in hurt.items() if meets(used, lost)), *unlisted]
+
+        all_lost = Ranges.of(lost for fault in faults for lost in fault.lost)
+        gone = {page: used - (used - all_lost) for page, used in self._used.items() if meets(used, all_lost)}
+        hurt = {
+            name: own
+            for name, pages in self._pages.items()
+            if (own := Ranges.union(*filter(None, map(gone.get, pages))))
+        }
         faults = sorted(faults, key=lambda fault: fault.file)
         pairs = zip(assess(faults, self.entries), faults, strict=True)
         return [replace(damage, snapshots=snapshots_hurt_by(fault)) for damage, fault in pairs]

@@ -16,7 +16,7 @@ from shardpress.formats.dataset.entries import Entry
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.faults import Fault
 from shardpress.formats.dataset.pages import entries, snapshots
-from shardpress.formats.dataset.pages.page import PAGES_AT_ONCE, Node, Page, Wanted, count_rows, holding
+from shardpress.formats.dataset.pages.page import PAGES_AT_ONCE, Node, Page, Wanted, count_rows, holding, is_last
 from shardpress.formats.dataset.pages.reader import PageReader
 from shardpress.formats.dataset.pages.snapshots import Snapshot
 from shardpress.formats.dataset.root import MAX_ROOT_NBYTES, Root, digest_of, parse_garbage
@@ -176,6 +176,14 @@ class Manifest:
                     self.raise_if_replaced()
         return True
 
+    def pin_recent_pages(self) -> None:
+        """Keep the pages of the last commits, which the next ones are the most likely to replace."""
+        root = self.root
+        trees = [root.shard_pages, root.snapshot_pages, root.garbage_pages, root.latest.entry_pages]
+        self.pages.pin_file(self.root_copy)
+        self.pages.pin(trees, lambda node: layout.batch_of(node.page.file) in root.closed)
+        self.pages.pin([root.piece_pages], is_last)
+
     def is_current(self) -> bool:
         return read_root_bytes(self.storage) == self.found_root
 
@@ -223,13 +231,18 @@ class Manifest:
 
 def consistently(storage: Storage, question: Callable[[Manifest], T], at: str | None = None) -> T:
     """Ask the manifest, and then a newer one if a commit has deleted its pages meanwhile."""
+    is_busy = False
     while True:
         found = read_root_bytes(storage)
         try:
-            return question(Manifest(storage, at))
+            manifest = Manifest(storage, at)
+            if is_busy:  # or else a slow question might never get its answer
+                manifest.pin_recent_pages()
+            return question(manifest)
         except ReplacedError:
             if read_root_bytes(storage) == found:
                 raise
+            is_busy = True
 
 
 def read_root_bytes(storage: Storage) -> bytes | None:

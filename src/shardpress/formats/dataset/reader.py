@@ -1,5 +1,6 @@
 """Random access to an open dataset, which jobs may change meanwhile. A read decodes only the chunks that it touches."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -103,7 +104,13 @@ class DatasetReader:
             raise self._not_held()
         reader = ShardReader(self.manifest.storage, shard, self._indexes.get(shard.index_file))
         if index := reader.find_index(lane):
-            yield from self._parts(lane, reader, index, shard, wanted, to)
+            first, stop = _unerased_around(shard, wanted)
+            for part in self._parts(lane, reader, index, shard, wanted, to):
+                if shard.erased:  # its zeros must not pass for the bytes beside those that are wanted
+                    part = Part(
+                        start := max(part.start, first), part.data[start - part.start : stop - part.start], part.kept
+                    )
+                yield part
         if reader.rebuilt_index:
             warn(f"in {self.location!r}, {reader.faults[0]}; using its shard; run repair")
         if len(self._indexes) >= KEPT_INDEXES:
@@ -185,6 +192,12 @@ class DatasetReader:
                     yield Part(stretch.start + first, data, kept)
             if any(fault.lost for fault in reader.faults):
                 return
+
+
+def _unerased_around(shard: Shard, wanted: list[range]) -> tuple[int, int]:
+    before = bisect_right(shard.erased, wanted[0].start - shard.offset)
+    after = bisect_left(shard.erased, wanted[-1].stop - shard.offset)
+    return shard.offset + (0, *shard.erased)[before], shard.offset + (*shard.erased, shard.size)[after]
 
 
 def _name_at(name: str, shift: int, offset: int) -> str:

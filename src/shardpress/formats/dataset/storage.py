@@ -47,8 +47,9 @@ class Storage(Folder):
         return Storage(self.filesystem.skipping_bad_sectors(False))
 
     def files_of_batch(self, batch: str) -> list[str]:
-        """List a batch's files, but for the shards that it has rewritten, whose names start like their originals'."""
-        return [name for folder in layout.FOLDERS for name in self.names_in(folder, batch)]
+        """List a batch's files, but for its rewrites of others' shards, whose names start like the originals'."""
+        names = (name for folder in layout.FOLDERS for name in self.names_in(folder, batch))
+        return [name for name in names if layout.batch_of(name) == batch]  # not another job's rewrites of them
 
     def all_files(self) -> list[str]:
         """List the shards before the markers, so that the marker of any unfinished shard that is seen is seen too."""

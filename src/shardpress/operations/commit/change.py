@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from shardpress.formats.dataset import layout, shards
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.manifest import Manifest
 from shardpress.formats.dataset.pages import entries, page, pieces, snapshots
-from shardpress.formats.dataset.pages.page import Node, Page, is_last
+from shardpress.formats.dataset.pages.page import Node, Page, holding, is_last
 from shardpress.formats.dataset.pages.pieces import Pieces
 from shardpress.formats.dataset.pages.reader import PageReader
 from shardpress.formats.dataset.pages.snapshots import UNNAMED, Snapshot
@@ -86,7 +86,7 @@ class Change:
             (recipes[old], sign, own) for old, new in replacements.items() for sign, own in ((-1, old), (1, new)) if own
         )
         self.update(shard_pages=self._pages.edited(self.root.shard_pages, bool, rewrite), pruned=self.generation)
-        self._drop_pieces(shards.held_by([*replacements]) - shards.held_by([*filter(None, replacements.values())]))
+        self.drop_pieces(shards.held_by([*replacements]) - shards.held_by([*filter(None, replacements.values())]))
 
     def add_pieces(self, added: Pieces) -> None:
         self.update(
@@ -112,7 +112,7 @@ class Change:
             pages = self._pages.edited(latest.entry_pages, lambda node: len(added[rows_in(node)]) > 0, rewrite)
         else:
             pages = self._pages.tree(self._leaves(page.ENTRIES, added, entries.dump))
-        self._may_drop_shared_pages = bool(self.root.snapshot_pages)
+        self._pages.replaced = [old for old in self._pages.replaced if not self._is_in_earlier_snapshot(old)]
         size, added_size = latest.size + int(added.sizes.sum()), latest.added_size + self._added_size()
         self.update(
             latest=replace(latest, size=size, added_size=added_size, attrs=latest.attrs | attrs, entry_pages=pages)
@@ -182,6 +182,18 @@ class Change:
         leaves = self._leaves(page.GARBAGE, range(len(names)), partial(_dump_garbage, names))
         return replace(self.root, garbage_pages=self._pages.tree(leaves))
 
+    def _is_in_earlier_snapshot(self, old: Page) -> bool:
+        if old.kind != page.ENTRIES or not self.root.snapshot_pages:
+            return False
+        with suppress(DamageError):  # a lost page may name it
+            paths = (self._reader.walk(own.entry_pages, holding(old.start)) for own in self._earlier_snapshots)
+            return any(node.page == old for path in paths for node in path)
+        return True
+
+    @cached_property
+    def _earlier_snapshots(self) -> list[Snapshot]:
+        return self.base.snapshots()[:-1] if self.base else []
+
     def _added_size(self) -> int:
         return (
             self.root.stored_size - (self.base.root.stored_size if self.base else 0) + sum(self._pages.written.values())
@@ -213,7 +225,7 @@ class Change:
             return self._reader.load(leaf, partial(pieces.parse, leaf))
         return np.empty(0, pieces.HASHED)
 
-    def _drop_pieces(self, gone: Ranges) -> None:
+    def drop_pieces(self, gone: Ranges) -> None:
         def is_touched(node: Node) -> bool:
             start = node.page.start
             return bool(gone.nbytes_in(np.array([start]), np.array([(node.stop or self.root.end) - start]))[0])

@@ -92,6 +92,9 @@ class Transaction:
     def withdraw(self) -> None:
         """After a failure: delete the batch's files. Those that a rerun or a pending commit may use stay."""
         storage = self.storage
+        if self.has_landed():
+            self.clean_up()
+            return
         if not (storage.filesystem.stat(storage.path_of(self._marker)) or self._files_of({self.batch})):
             return
         ended = layout.marker_name(self.batch, self._real_path, ENDED)

@@ -145,4 +145,5 @@ class Destination(Transaction):
 
 
 def _holds_files(manifest: Manifest) -> bool:
-    return bool(manifest.snapshot.size or manifest.entry_table(skip_lost=True).are(FILE, ARRAY).any())
+    has_bytes = any(snapshot.size for snapshot in manifest.snapshots())
+    return has_bytes or bool(manifest.entry_table(skip_lost=True).are(FILE, ARRAY).any())

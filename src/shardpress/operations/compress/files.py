@@ -76,7 +76,11 @@ class WriteShard:
             with SourceReader(watch) as reader:
                 gather = partial(sources.gather, watch, writer.stream.start) if sources.are_all_local else None
                 source = pipeline.Source(sources.filler(reader, writer.stream), gather=gather)
-                return writer.write(lane, source, announce, [part for piece in early for part in piece.encoded]), watch
+                written = writer.write(lane, source, announce, [part for piece in early for part in piece.encoded])
+            if isinstance(writer.recipe, Auto) or writer.recipe.codec.lossy:
+                # The shard may be that of a later attempt, whose bytes could not be compared with this one's.
+                sources[~sources.are_remote].check_unchanged(watch)
+            return written, watch
         except RefusedDataError as error:
             raise next(filter(None, map(self._explain, self.sources)), error) from None
 
@@ -151,8 +155,10 @@ class CompressPlan(WritePlan):
     ) -> None:
         super().__init__(destination, sources_digest)
         options, self._work, self._early = destination.options, work, early
-        identity = dump_json([sources_digest, options.snapshot, options.append])
-        destination.use_tag(hashlib.sha256(identity).hexdigest())
+        tag = hashlib.sha256(dump_json([sources_digest, options.snapshot, options.append]))
+        if options.append:  # two machines may append other files from one path
+            tag.update(found.sources.names.terminated())
+        destination.use_tag(tag.hexdigest())
         self._settled: list[EntryTable] = []
         self._written: list[Written] = []
         self._first_shard = self._start = 0
@@ -168,25 +174,25 @@ class CompressPlan(WritePlan):
         return self._count, self._tasks()
 
     def finish(self, results: list[Any], context: JobContext) -> CompressReport | Plan:
-        sources, is_unsettled = self._sources, self._round.unsettled(watch for _, watch in results)
+        sources, is_unsettled = self._sources, self._round.unsettled((watch for _, watch in results), self._destination)
         again = set(sources.names[is_unsettled].tolist())
         lossy = [content for content in self._lossy if content.source.name not in again]
         check_still_floats(lossy, self._options.method, self._options.raw, context)
         settled = [*self._settled, sources[~is_unsettled].as_entries()]
         written = [*self._written, *(written for written, _ in results)]
-        if (following := self._round.next(sources[is_unsettled], self._destination, context)).sources:
+        if again:
             plan = copy.copy(self)
             plan._settled, plan._written, plan._early = settled, written, {}
             plan._first_shard, plan._start = self._first_shard + self._count, self._start + self.nbytes
-            plan._begin(following, context)
+            plan._begin(self._round.next(sources[is_unsettled], self._destination, context), context)
             return plan
 
-        entries, work = EntryTable.concatenated(settled), "" if following.skipped else self._work
-        if again or len(settled) > 1:
+        entries, work = EntryTable.concatenated(settled), "" if self._round.skipped else self._work
+        if len(settled) > 1:
             entries, used, work = entries[entries.names.order()], Extents.of(entries).ranges(), ""
             written = [item for item in written if used.gaps_in(item.shard.stream).nbytes < max(item.shard.size, 1)]
-        following.refuse_losses(self._destination, bool(entries), bool(entries.are(FILE).any()))
-        return following.concluded(self._commit(self._with_attrs(entries.without_stamps()), written, work, context))
+        self._round.refuse_losses(self._destination, bool(entries), bool(entries.are(FILE).any()))
+        return self._round.concluded(self._commit(self._with_attrs(entries.without_stamps()), written, work, context))
 
     def _begin(self, round: Round, context: JobContext) -> None:
         """Place the round's sources in the stream. Hard links to one file share its place."""

@@ -51,9 +51,11 @@ class Round:
     def is_careful(self) -> bool:
         return self.number > 0
 
-    def unsettled(self, watches: Iterable[Watch]) -> NDArray[np.bool_]:
+    def unsettled(self, watches: Iterable[Watch], destination: Destination) -> NDArray[np.bool_]:
         """Tell which sources were not stored as they were at one moment. One that has only grown was."""
         sources, seen = self.sources, Watch()
+        if destination.has_landed():  # an earlier attempt at this step has found none
+            return np.zeros(len(sources), np.bool_)
         sources[sources.are(FILE) & ((sources.sizes == 0) | (sources.rows["is_sparse"] != 0))].check_unchanged(seen)
         parts = {part.name: [part] for part in self.tails}
         for watch in watches:
@@ -67,8 +69,11 @@ class Round:
         return sources.names.among(seen.changed - grown)[sources.first_links()]
 
     def next(self, again: SourceTable, destination: Destination, context: JobContext) -> Self:
-        """Look at those sources anew. The round that it returns may have none."""
-        if not again or self.number + 1 == ROUNDS:
+        """Look at those sources anew.
+
+        The round that it returns may have none. It must still be run, so that a repeated commit leaves out the same.
+        """
+        if self.number + 1 == ROUNDS:
             return replace(
                 self, sources=again[:0], skipped=self.skipped | dict.fromkeys(again.names.tolist(), UNSETTLED)
             )

@@ -44,7 +44,8 @@ class SnapshotPlan(SettlingPlan):
         super().__init__(destination, precedent.sources_digest)
         self._all = sources = with_stamps_of_versions(found.sources)
         self._check_names(self._with_attrs(sources))
-        self._note_lost(precedent.missing, context)
+        self._seen = precedent.parent.root
+        self._note_lost(precedent.parent.missing, context)
         is_unchanged, extents = precedent.unchanged(sources)
         self._ledger = self._ledger.with_entries(sources[is_unchanged].as_entries(), extents)
         self._trust, self._unchanged, self._first_shard = precedent.trust, int(is_unchanged.sum()), 0
@@ -119,24 +120,23 @@ class SnapshotPlan(SettlingPlan):
             ReadPart, sources.names[self._holes.rows].tolist(), self._holes.starts.tolist(), self._holes.sizes.tolist()
         )
         watches = [*(watch for _, watch in results), Watch(parts=list(holes))]
-        is_unsettled = self._round.unsettled(watches) | untiled_rows(extents, sources)
+        is_unsettled = self._round.unsettled(watches, self._destination) | untiled_rows(extents, sources)
         entries = sources.without_stamps(~self._trust.covers(sources))
         self._ledger = self._ledger.with_shards(cuts).with_entries(entries, extents, digests)
         return self._go_on(sources[is_unsettled], context)
 
     def _read_again(self, names: Texts, context: JobContext) -> CompressReport | Plan:
         self._unchanged = max(self._unchanged - len(names), 0)
+        self._round = replace(self._round, number=0)  # these are not to blame for the rounds so far
         return self._go_on(self._all[self._all.rows_named(names)], context)
 
     def _go_on(self, again: SourceTable, context: JobContext) -> CompressReport | Plan:
-        if again:
-            self._ledger = self._ledger.without(set(again.names.tolist()))
-            self._round = self._round.next(again, self._destination, context)
-            if self._round.sources:
-                self._first_shard += self._count
-                self._begin(self._round, context)
-                return self
-        return self._settle(context)
+        if not again:
+            return self._settle(context)
+        self._ledger = self._ledger.without(set(again.names.tolist()))
+        self._first_shard += self._count
+        self._begin(self._round.next(again, self._destination, context), context)
+        return self
 
     def _conclude(self, resolution: Resolution, written: list[Written], context: JobContext) -> CompressReport:
         entries = resolution.entries

@@ -63,12 +63,12 @@ class Table:
         return offsets
 
     def _read_keys(self, number: int) -> None:
-        """No checksum covers a part of a page. But a wrong key only makes a piece be stored again."""
-        page, storage = self._leaves[number].page, self.manifest.storage
+        """They are not checked, since a wrong key only makes a piece be stored again."""
+        page = self._leaves[number].page
         rows = self._rows[self._firsts[number] :][: page.rows]
         for name in layout.page_copies(page.file):
             with suppress(DamageError):
-                if len(data := storage.filesystem.read(storage.path_of(name), 0, rows.nbytes) or b"") == rows.nbytes:
+                if len(data := self.manifest.pages.read_start(name, rows.nbytes)) == rows.nbytes:
                     rows[:] = np.frombuffer(data, "<u8") & ~PAGE_BITS | np.uint64(number)
                     return
         self.manifest.raise_if_replaced()

@@ -39,7 +39,7 @@ class PrunePlan(Plan):
     def __init__(self, storage: Storage, dry_run: bool, context: JobContext) -> None:
         context.is_distant = storage.filesystem.is_distant
         self._dry_run, self._rewritten = dry_run, dict[Shard, Shard | DamageError]()
-        self._used, self._seen = Ranges(), set[Page]()
+        self._used, self._seen, self._pruned = Ranges(), set[Page](), 0
         consistently(storage, partial(self._plan, context))
 
     def prepare(self) -> None:
@@ -100,16 +100,18 @@ class PrunePlan(Plan):
         if not self._dry_run:  # an earlier run may have been killed just after its commit
             leftovers.clean_up(base, names)
         self._has_leftovers = any(map(layout.MARKER.fullmatch, names))
-        storage = storage.restricted(storage.filesystem.access_of_all([storage.path_of(layout.ROOT)]))
+        storage = storage.like(layout.ROOT if base.found_root else base.root_copy)  # so that the lists keep their owner
         self._transaction = Transaction(storage, base.found_root, base.root.generation + 1, context)
         self._transaction.lists_all_files = True
         self._choose(base)
         self._survey(base)
 
     def _survey(self, base: Manifest) -> None:
-        """Decide what becomes of each shard. What a page has once been seen to use counts as used for good."""
+        """Decide what becomes of each shard. Pages that it has seen still count, until another job prunes."""
         if self._transaction.batch in base.root.closed:  # the commit is repeated, and has landed already
             return
+        if base.root.pruned != self._pruned:
+            self._used, self._seen, self._pruned = Ranges(), set(), base.root.pruned
         self._kept = self._kept_of(base.snapshots())
         if leaves := [leaf for leaf in leaves_of(base, self._kept) if leaf.page not in self._seen]:
             found = (Extents.of(self._rest_of(base.load_entries(leaf))).ranges() for leaf in leaves)
@@ -122,13 +124,17 @@ class PrunePlan(Plan):
                 self._replacements[shard] = None
             elif held - nbytes > self.most_unused_share * held:
                 unused, done = self._used.gaps_in(shard.stream), self._rewritten.get(shard)
-                if isinstance(done, Shard) and not done.erased_ranges - unused:
+                if isinstance(done, Shard) and self._serves(done, unused):
                     self._replacements[shard] = done
                 elif isinstance(done, DamageError):
                     self._damage.append(done)
                 else:
                     self._due[shard] = unused
         self.nbytes = 0 if self._dry_run else sum(shard.size for shard in self._due)
+
+    def _serves(self, rewritten: Shard, unused: Ranges) -> bool:
+        erased = rewritten.erased_ranges
+        return not erased - unused and bool(self.most_unused_share or not unused - erased)
 
     def _build(self, change: Change) -> None:
         assert change.base

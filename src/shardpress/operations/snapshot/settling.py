@@ -9,6 +9,7 @@ from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Task
 from shardpress.engine.lane import Lane
 from shardpress.formats.dataset.manifest import Manifest, consistently
+from shardpress.formats.dataset.root import Root
 from shardpress.formats.dataset.shard_erasing import erased_copy
 from shardpress.formats.dataset.shard_reader import ShardReader
 from shardpress.formats.dataset.shard_writer import Written
@@ -40,6 +41,8 @@ class SettlingPlan(WritePlan):
         """The tasks of this round, unless it reads input."""
         self._trimmed: dict[str, Shard] = {}
         self._checked: set[str] = set()
+        self._seen: Root | None = None
+        """The root in whose stream the ledger's unchanged files lie."""
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
         return self._reading_tasks() if self._chores is None else (len(self._chores), iter(self._chores))
@@ -101,6 +104,8 @@ class SettlingPlan(WritePlan):
                 continue
 
     def _resolved_in(self, base: Manifest) -> tuple[Resolution, int, list[Shard]]:
+        if self._seen and (base.root.origin != self._seen.origin or base.root.generation < self._seen.generation):
+            raise self._destination.lost_race()
         shards = base.shards()
         return self._ledger.resolved(self._index.table_of(base), held_by(shards) - self._lost), base.root.pruned, shards
 
@@ -123,6 +128,8 @@ class SettlingPlan(WritePlan):
             raise OutdatedError
         start, pieces = change.add_shards(written), self._resolution.own_pieces.copy()
         pieces["offset"] += start
+        if self._lost:  # or later snapshots would count on them again
+            change.drop_pieces(self._lost)
         change.add_pieces(pieces)
         return start
 

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from shardpress.formats.dataset.entries import FILE
 from shardpress.formats.dataset.entry_table import NANOSECONDS, EntryTable
 from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.manifest import Manifest, consistently
+from shardpress.formats.dataset.root import Root
 from shardpress.formats.ranges import Ranges
 from shardpress.operations.compress.destination import Destination
 from shardpress.sources.open_files import inodes_open_for_writing
@@ -37,6 +39,12 @@ class Trust:
         return np.asarray(sources.are(FILE) & (ctimes != 0) & ~is_recent & ~is_open)
 
 
+class Parent(NamedTuple):
+    entries: EntryTable
+    missing: Ranges
+    root: Root | None = None
+
+
 class Precedent:
     """What a snapshot goes by. It is looked up while the sources are scanned, and `close` ends that time."""
 
@@ -57,12 +65,12 @@ class Precedent:
         return self._trust.result()
 
     @property
-    def missing(self) -> Ranges:
-        return self._parent.result()[1]
+    def parent(self) -> Parent:
+        return self._parent.result()
 
     def unchanged(self, sources: SourceTable) -> tuple[NDArray[np.bool_], Extents]:
         """Tell which sources are unchanged, and return their extents."""
-        old, known = self._parent.result()[0], np.full(len(sources), -1)
+        old, known = self.parent.entries, np.full(len(sources), -1)
         if old:
             rows = old.rows_named(sources.names)
             is_same = self.trust.covers(sources) & (rows >= 0)
@@ -74,14 +82,14 @@ class Precedent:
             known = known[firsts]
         return known >= 0, Extents.with_holes(old[known[known >= 0]])
 
-    def _read_parent(self) -> tuple[EntryTable, Ranges]:
-        def read(base: Manifest) -> tuple[EntryTable, Ranges]:
+    def _read_parent(self) -> Parent:
+        def read(base: Manifest) -> Parent:
             parent = destination.parent_in(self.sources_digest, base)
             entries = EntryTable.of([]) if destination.options.reread else base.entry_table(parent, skip_lost=True)
-            return entries, missing_from(base)
+            return Parent(entries, missing_from(base), base.root)
 
         destination = self._destination
-        return consistently(destination.storage, read) if destination.has_base else (EntryTable.of([]), Ranges())
+        return consistently(destination.storage, read) if destination.has_base else Parent(EntryTable.of([]), Ranges())
 
 
 def missing_from(base: Manifest) -> Ranges:

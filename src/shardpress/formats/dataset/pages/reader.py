@@ -36,6 +36,7 @@ class PageReader:
         """The damage met so far, whether or not a copy made up for it."""
         self.digests: dict[str, str] = {}
         """The SHA-256 of each file that was read, whole or not."""
+        self._pinned: dict[str, bytes] = {}
         self._children: dict[Node, list[Page]] = {}
 
     def walk(
@@ -55,6 +56,16 @@ class PageReader:
         """Return the names of both copies of every page, with their SHA-256."""
         pages = {node.page for tree in trees for node in self.walk(tree, skip_lost=skip_lost)}
         return {name: page.sha256 for page in pages for name in layout.page_copies(page.file)}
+
+    def pin(self, trees: Iterable[Sequence[Page]], wanted: Wanted) -> None:
+        """Read those pages into memory now, since a commit may delete them before they are needed."""
+        for tree in trees:
+            for node in self.walk(tree, wanted, skip_lost=True):
+                for name in layout.page_copies(node.page.file):
+                    self.pin_file(name)
+
+    def pin_file(self, name: str) -> None:
+        self._pinned[name] = self.storage.peek(name, MAX_PAGE_NBYTES) or b""
 
     def children(self, node: Node) -> list[Page]:
         def parse(record: dict[str, Any]) -> list[Page]:
@@ -91,9 +102,14 @@ class PageReader:
 
     def read_checked(self, name: str, sha256: str) -> bytes:
         self.digests[name] = sha256
-        data = self.storage.read_whole(name, MAX_PAGE_NBYTES)
+        data = self._pinned.get(name) or self.storage.read_whole(name, MAX_PAGE_NBYTES)
         require(hashlib.sha256(data).hexdigest() == sha256, "its SHA-256 is wrong")
         return data
+
+    def read_start(self, name: str, nbytes: int) -> bytes:
+        """No checksum covers a part of a page."""
+        data = self._pinned.get(name) or self.storage.filesystem.read(self.storage.path_of(name), 0, nbytes)
+        return (data or b"")[:nbytes]
 
     def check(self, name: str, sha256: str) -> bool:
         """Tell whether a file is whole, and note the fault if not."""
