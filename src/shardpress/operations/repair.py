@@ -8,7 +8,6 @@ from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Task
 from shardpress.engine.lane import Lane
 from shardpress.errors import DamageError
-from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.faults import Fault
 from shardpress.formats.dataset.index import Index
 from shardpress.formats.dataset.manifest import consistently
@@ -29,7 +28,7 @@ def _repair_shard(storage: Storage, shard: Shard, lane: Lane) -> tuple[list[str]
     for name in harmless:
         assert reader.index
         data = _reframed(storage, name, reader.index) if name == shard.file else reader.rebuilt_index
-        storage.like(shard.file).replace(name, data, layout.batch_of(name) or layout.batch_name(0))
+        storage.like(shard.file).replace(name, data)
     return harmless, [fault for fault in faults if fault.lost]
 
 
@@ -61,7 +60,7 @@ class RepairPlan(Plan):
                 repaired.append(fault.file)
             else:
                 faults.append(fault)
-        for folder in (*layout.FOLDERS, "") if repaired else ():
+        for folder in {name.rpartition("/")[0] for name in repaired}:
             manifest.storage.sync(folder)
         report = RepairReport(
             dataset=manifest.storage.location,

@@ -71,8 +71,10 @@ def page_copies(page: str) -> tuple[str, str]:
     return f"{stem}.{suffix}", f"{stem}.copy.{suffix}"
 
 
-def new_draft_name(batch: str) -> str:
-    return f"{COMMITS}/{batch}-draft-{secrets.token_hex(NAMED_DIGEST_LENGTH // 2)}"
+def new_draft_name(batch: str = "") -> str:
+    """A repair has no batch. Its drafts lie among the pages, since version 1 has no folder of commits."""
+    stem = f"{COMMITS}/{batch}-draft" if batch else f"{PAGES}/draft-0"
+    return f"{stem}-{secrets.token_hex(NAMED_DIGEST_LENGTH // 2)}"
 
 
 def root_copy_name(generation: int, sha256: str, version: int = FORMAT_VERSION) -> str:

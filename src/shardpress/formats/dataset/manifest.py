@@ -158,20 +158,21 @@ class Manifest:
 
     def rewrite(self, name: str) -> bool:
         """Write a root or a page again from its other copy. Return False if that is damaged too."""
-        is_root, batch = name in (layout.ROOT, self.root_copy), layout.batch_name(self.root.generation)
+        is_root = name in (layout.ROOT, self.root_copy)
         first, second = (layout.ROOT, self.root_copy) if is_root else layout.page_copies(name)
         if (spare := second if name == first else first) in self.faults:
             return False
         storage = self.storage.like(spare)
         data = self._root_bytes if is_root else self.pages.read_checked(spare, self.pages.digests[name])
         if name != layout.ROOT:
-            storage.replace(name, data, batch)
+            storage.filesystem.make_folders(storage.path_of(name.partition("/")[0]))
+            storage.replace(name, data)
         elif self.found_root is None:
-            storage.create_exclusively(name, data, batch)
+            storage.create_exclusively(name, data)
         else:
-            storage.replace(draft := layout.new_draft_name(batch), data, batch)
+            storage.replace(draft := layout.new_draft_name(), data)
             with storage.filesystem.locked():
-                if not storage.promote(draft, name, self.found_root, MAX_ROOT_NBYTES, batch):
+                if not storage.promote(draft, name, self.found_root, MAX_ROOT_NBYTES):
                     storage.delete(draft)
                     self.raise_if_replaced()
         return True

@@ -55,7 +55,7 @@ class Storage(Folder):
         """List the shards before the markers, so that the marker of any unfinished shard that is seen is seen too."""
         return [name for folder in layout.FOLDERS for name in self.names_in(folder)]
 
-    def replace(self, name: str, data: bytes, batch: str) -> None:
+    def replace(self, name: str, data: bytes, batch: str = "") -> None:
         self.filesystem.write(self.path_of(name), data, self.path_of(layout.new_draft_name(batch)))
 
     def create(self, name: str, data: bytes) -> None:
@@ -63,7 +63,7 @@ class Storage(Folder):
         with self.filesystem.create(self.path_of(name)) as write:
             write(data)
 
-    def create_exclusively(self, name: str, data: bytes, batch: str) -> None:
+    def create_exclusively(self, name: str, data: bytes, batch: str = "") -> None:
         self.filesystem.write_if_absent(self.path_of(name), data, self.path_of(layout.new_draft_name(batch)))
 
     def claim(self, generation: int, draft: str) -> None:
@@ -82,7 +82,7 @@ class Storage(Folder):
         for rival in set(map(layout.root_draft_name, copies)) - {draft}:
             filesystem.rename(self.path_of(rival), self.path_of(layout.revoked_name(rival)))
 
-    def promote(self, draft: str, name: str, expected: bytes | None, max_nbytes: int, batch: str) -> bool:
+    def promote(self, draft: str, name: str, expected: bytes | None, max_nbytes: int, batch: str = "") -> bool:
         """Give a draft that name, if `peek` still finds what was expected there. Call it while holding the lock."""
         filesystem, path = self.filesystem, self.path_of(name)
         if isinstance(filesystem, LocalFileSystem):  # the rename fails if a rival has revoked the draft
