@@ -198,9 +198,9 @@ class Transaction:
         return [name for name in self.storage.names_in(layout.COMMITS, f"{self.batch}-job-") if name != self._marker]
 
     def _files_of(self, batches: set[str]) -> list[str]:
-        if batches == {self.batch} and not self.lists_all_files:
-            return self.storage.files_of_batch(self.batch)
-        return [name for name in self.storage.all_files() if layout.batch_of(name) in batches and layout.is_ours(name)]
+        is_only_own = batches == {self.batch} and not self.lists_all_files
+        names = self.storage.files_of_batch(self.batch) if is_only_own else self.storage.all_files()
+        return [name for name in names if layout.batch_of(name) in batches and layout.is_ours(name)]
 
 
 def refuse_older_root(storage: Storage) -> None:
