@@ -10,7 +10,7 @@ ENDED = "ended"  # stands for no process
 
 
 def this_process() -> str:
-    return f"{_machine()}.{os.getpid()}.{_start_of(os.getpid())}"
+    return f"{_machine()}.{os.getpid()}.{_start_of(os.getpid()) or 0}"
 
 
 def is_running(process: str) -> bool | None:
