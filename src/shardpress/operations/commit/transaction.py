@@ -171,6 +171,12 @@ class Transaction:
     def _swap(self, storage: Storage, root: Root, found: bytes | None, claimed: int) -> bool:
         if len(data := root.to_bytes()) > MAX_ROOT_NBYTES:
             raise UsageError(f"the root would have {len(data)} bytes, more than the format allows")
+        try:
+            Root.from_bytes(data)
+        except DamageError as error:  # as when the old root's totals contradict its shards
+            raise DamageError(
+                f"{storage.location!r} was left as it is, since its next root is invalid: {error}"
+            ) from None
         copy = layout.root_copy_name(root.generation, digest_of(data))
         draft = layout.root_draft_name(copy)
         storage.replace(draft, data, self.batch)
