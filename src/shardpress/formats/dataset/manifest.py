@@ -132,7 +132,7 @@ class Manifest:
         return self._shards[leaf]
 
     def load_snapshots(self, leaf: Node) -> list[Snapshot]:
-        return self.pages.load_json(leaf, partial(snapshots.parse, leaf))
+        return self.pages.load_json(leaf, partial(snapshots.parse, leaf, self.root.latest))
 
     def page_files(self, *, skip_lost: bool = False) -> dict[str, str]:
         """Return the names of both copies of every page, with their SHA-256."""

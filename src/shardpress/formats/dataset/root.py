@@ -106,9 +106,11 @@ class Root:
         facts.setdefault("origin", digest_of(data))
         shard_pages = parse_pages(record, "shard_pages", page.SHARDS)
         stored_size = count_field(record, "stored_size")
+        generation = count_field(record, "generation", MAX_GENERATION)
+        require(facts["latest"].generation <= generation, "its latest snapshot is newer than itself")
         return cls(
             **facts,
-            generation=count_field(record, "generation", MAX_GENERATION),
+            generation=generation,
             stored_size=stored_size,
             recipes=[Recipe.from_dict(recipe) for recipe in list_field(record, "recipes", dict)],
             totals=_totals(record, Total(count_rows(shard_pages), facts["end"], stored_size)),

@@ -60,8 +60,9 @@ def dump(snapshots: Sequence[Snapshot]) -> tuple[bytes, int]:
     return dump_json({"snapshots": [snapshot.to_dict() for snapshot in snapshots]}), snapshots[0].generation
 
 
-def parse(node: Node, record: dict[str, Any]) -> list[Snapshot]:
+def parse(node: Node, latest: Snapshot, record: dict[str, Any]) -> list[Snapshot]:
     snapshots = list(map(Snapshot.from_dict, list_field(record, "snapshots", dict, node.page.rows)))
-    require(all(a.generation < b.generation for a, b in itertools.pairwise(snapshots)), "its rows are out of order")
+    pairs = itertools.pairwise([*snapshots, latest])
+    require(all(a.generation < b.generation for a, b in pairs), "its rows are out of order")
     check_keys(node, snapshots[0].generation, snapshots[-1].generation)
     return snapshots
