@@ -10,6 +10,7 @@ import multiprocessing
 import resource
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -20,10 +21,12 @@ from distributed import Client, LocalCluster, Security, Worker
 import shardpress as sp
 from benchmarks.common import cores, publish
 from shardpress.formats.dataset import layout
+from shardpress.formats.dataset.shard_writer import Written
 from shardpress.formats.dataset.shards import Shard
-from shardpress.operations.compress.assembly import Written
+from shardpress.operations.commit.change import Change
 from shardpress.operations.compress.destination import Destination
 from shardpress.operations.compress.files import WriteShard
+from shardpress.sources.files import Watch
 
 LANES = 16
 FILES_PER_FOLDER = 1000
@@ -48,20 +51,23 @@ def make_sources(folder: Path, count: int, nbytes: int) -> None:
 def host_workers(address: str, security: Security, count: int, gbps: float) -> None:
     """Several workers in one process, each with the lanes of a GPU."""
 
-    def stand_in(task: WriteShard, lane: Any) -> Written:
+    def stand_in(task: WriteShard, lane: Any) -> tuple[Written, Watch]:
         name, stream = task.writer.index_name, task.writer.stream
         if gbps:
             time.sleep(len(stream) * LANES / gbps / 1e9)
         lane.tick(len(stream), len(stream) // 2)
         shard = Shard(layout.new_shard_name(name, ".zst"), name, "0" * 64, len(stream), len(stream) // 2, stream.start)
-        return Written(shard, task.writer.recipe)
+        return Written(shard, task.writer.recipe), Watch()
+
+    def write_only_pages(destination: Destination, build: Callable[[Change], None], context: Any) -> None:
+        build(Change(destination.storage, destination.batch, None, destination.generation))
 
     async def serve() -> None:
         options = {"nthreads": LANES, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
         workers = [await Worker(address, security=security, silence_logs=40, **options) for _ in range(count)]
         await asyncio.gather(*(worker.finished() for worker in workers))
 
-    WriteShard.__call__, Destination.commit, Destination.finalise = stand_in, lambda *_: None, lambda *_: None
+    WriteShard.__call__, Destination.commit = stand_in, write_only_pages
     dask.config.set({"distributed.worker.profile.enabled": False, "distributed.admin.system-monitor.interval": "10s"})
     asyncio.run(serve())
 
