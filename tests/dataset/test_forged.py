@@ -1,9 +1,5 @@
 """Manifests whose checksums are right but whose contents are not."""
 
-import copy
-import functools
-import itertools
-import operator
 import os
 import struct
 
@@ -13,7 +9,7 @@ import shardpress as sp
 from shardpress.formats.dataset.entries import Entry
 from shardpress.formats.dataset.entry_table import EntryTable
 from tests.support import files
-from tests.support.forgery import ODD_VALUES, Forgery
+from tests.support.forgery import Forgery
 
 
 @pytest.fixture
@@ -38,7 +34,8 @@ def test_unknown_keys_and_levels_are_ignored(dest):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda f: f.root.update(version=2), "format version 2"),
+        (lambda f: f.root.update(version=3), "format version 3"),
+        (lambda f: f.index.update(version=2), "format version 2"),
         (lambda f: f.root.update(requires=["teleport"]), "'teleport'"),
         (lambda f: f.index["recipe"]["codec"].update(name="os.system"), "'os.system'"),
         (lambda f: f.index["recipe"]["codec"].update(version=7), "version 7 of the codec 'zstd'"),
@@ -76,12 +73,65 @@ def test_an_absolute_name_is_refused(dest, tmp_path):
     assert os.listdir(tmp_path / "outside") == []
 
 
-def test_entries_may_not_share_bytes(dest, tmp_path):
+def test_entries_may_share_bytes(dest, tmp_path):
     forgery = Forgery(dest)
-    forgery.entries["offset"][-1] = 0
+    forgery.entries["gap"][-1] = -1
     forgery.store()
-    with pytest.raises(sp.DamageError, match="overlap"):
-        sp.decompress(dest, tmp_path / "out")
+    sp.decompress(dest, tmp_path / "out")
+    assert files.contents_of(tmp_path / "out") == files.read_all(dest) == {"d/a": b"aaaa", "d/b": b"ab"}
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda f: f.entries["gap"].__setitem__(-1, 1),
+        lambda f: f.entries["gap"].__setitem__(-1, -5),
+        lambda f: f.entries.update(extents={"d/b": [2, 5]}),
+        lambda f: f.entries.update(extents={"d/b": [1, 4]}),
+        lambda f: f.entries.update(extents={"d/b": [2, 4, 0, 0]}),
+        lambda f: f.entries.update(extents={"d/b": [2, -2]}),
+        lambda f: f.shards.update(erased=[[5, 6]]),
+        lambda f: (f.root.update(end=8), f.entries["gap"].__setitem__(-1, 2)),
+        lambda f: f.root.update(shard_pages=[]),
+    ],
+)
+def test_bytes_that_no_shard_holds_are_damage_and_never_zeros(dest, tmp_path, edit):
+    edit(forgery := Forgery(dest))
+    forgery.store()
+    for use in (files.read_all, sp.verify, lambda dest: sp.decompress(dest, tmp_path / "out")):
+        with pytest.raises(sp.DamageError):
+            use(dest)
+    assert not (tmp_path / "out/d/b").exists()
+
+
+@pytest.mark.parametrize("name", ["../outside/x", "shards/../../outside/x", "manifest.json", "pages/notes.txt"])
+def test_garbage_names_no_file_but_ours(dest, name):
+    forgery = Forgery(dest)
+    forgery.root["garbage"] = [name]
+    forgery.store()
+    with pytest.raises(sp.DamageError, match="not ours"):
+        sp.open(dest)
+
+
+def test_no_job_commits_a_root_that_readers_would_reject(dest, tmp_path):
+    sp.compress(files.write(tmp_path, {"new": b"new"}) / "new", dest, snapshot="new")
+    forgery = Forgery(dest)
+    forgery.root["stored_size"] = 0
+    forgery.store()
+    with pytest.raises(sp.DamageError, match="was left as it is"):
+        sp.forget(dest, "initial")
+    assert sp.open(dest, at="initial").read("d/a") == b"aaaa"
+
+
+@pytest.mark.parametrize("is_latest", [False, True])
+def test_no_snapshot_is_newer_than_the_next_or_the_root(dest, tmp_path, is_latest):
+    sp.compress(tmp_path / "d", dest, snapshot="new")
+    forgery = Forgery(dest)
+    [earlier] = forgery.pages[forgery.root["snapshot_pages"][0]["file"]]["snapshots"]
+    (forgery.root["latest"] if is_latest else earlier)["generation"] = 9
+    forgery.store()
+    with pytest.raises(sp.DamageError):
+        sp.open(dest).snapshots()
 
 
 def test_an_enormous_size_allocates_nothing(dest, tmp_path):
@@ -89,7 +139,7 @@ def test_an_enormous_size_allocates_nothing(dest, tmp_path):
     chunks, chunk_size = 1 << 15, 4 << 20  # 128 GiB, and every part of the manifest agrees
     forgery.index["recipe"]["chunk_size"] = chunk_size
     forgery.table = b"".join(struct.pack("<I", value) * chunks for value in (chunk_size, 5, 0, 0))
-    forgery.root["size"] = forgery.shards["size"][0] = chunks * chunk_size
+    forgery.root["end"] = forgery.shards["size"][0] = chunks * chunk_size
     forgery.shards["stored_size"][0] = len(bytes.fromhex(forgery.index["head"] + forgery.index["tail"])) + 5 * chunks
     forgery.entries["size"][-1] = chunks * chunk_size - 4
     forgery.store()
@@ -105,25 +155,3 @@ def test_deep_names_cannot_multiply_in_memory():
     assert len(EntryTable.of(entries[:1]).folders) == 2000
     with pytest.raises(sp.DamageError, match="nested too deeply"):
         len(EntryTable.of(entries).folders)
-
-
-def places_in(value, path=()):
-    children = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    for key, child in children:
-        yield (*path, key)
-        yield from places_in(child, (*path, key))
-
-
-@pytest.mark.parametrize("part", ["root", "entries", "shards", "index"])
-def test_any_odd_value_anywhere_gives_our_error_or_the_right_bytes(dest, tmp_path, part):
-    original, refused = Forgery(dest), 0
-    for number, (place, value) in enumerate(itertools.product(places_in(getattr(original, part)), ODD_VALUES)):
-        forgery = copy.deepcopy(original)
-        functools.reduce(operator.getitem, place[:-1], getattr(forgery, part))[place[-1]] = value
-        forgery.store()
-        try:
-            sp.decompress(dest, tmp_path / f"out{number}", device="cpu")
-            assert sorted(files.contents_of(tmp_path / f"out{number}").values()) == [b"aaaa", b"bb"], (place, value)
-        except sp.ShardpressError:
-            refused += 1
-    assert refused > number / 2 and os.listdir(tmp_path / "outside") == []

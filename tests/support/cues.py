@@ -67,12 +67,13 @@ def die():
 
 
 def dask_setup(worker):
-    cues, read, promote = Cues(os.environ[VARIABLE]), sources.read_unchanged, Storage.promote
+    cues, read, promote = Cues(os.environ[VARIABLE]), sources.read_local, Storage.promote
 
-    def read_on_cue(paths, *columns):
+    def read_on_cue(names, paths, watch, *columns):
         for row, path in enumerate(paths.tolist()):
             obey_cues(path, int(columns[0][row]))
-            read(paths[row : row + 1], *(column[row : row + 1] for column in columns))
+            own = slice(row, row + 1)
+            read(names[own], paths[own], watch, *(column[own] for column in columns))
 
     def obey_cues(path, offset):
         name = os.path.basename(path)
@@ -98,7 +99,7 @@ def dask_setup(worker):
             die()
         return has_won
 
-    sources.read_unchanged, Storage.promote = read_on_cue, promote_on_cue
+    sources.read_local, Storage.promote = read_on_cue, promote_on_cue
 
 
 async def begin_heartbeat(worker):

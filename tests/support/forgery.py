@@ -2,46 +2,57 @@
 
 import hashlib
 import json
+import re
 import struct
 
+import zstandard
+
 from shardpress.formats.dataset.root import seal
+from tests.support.specification import Reader
 
 ODD_VALUES = [None, -1, 1 << 62, 1 << 200, 1.5, True, "", "../x", "\ud800", [], [[]], {}, {"a": 1}]
 
 
 class Forgery:
-    """The dataset's JSON, to edit and then to store again with fresh checksums."""
+    """The dataset's JSON, of either version, to edit and then to store again with fresh checksums.
+
+    `pages` has every page by its file, with a leaf of pieces as its bytes. `entries` is the latest snapshot's first
+    leaf, `shards` the first leaf of shards, and `index` the header of the first shard's.
+    """
 
     def __init__(self, dest):
-        self.dest = dest
-        self.root = json.loads((dest / "manifest.json").read_bytes())
+        reader = Reader(dest)
+        self.dest, self.root, snapshots = dest, reader.root, reader.snapshots()
         del self.root["sha256"]
-        self.pages = {kind: dest / self.root[f"{kind}_pages"][0]["file"] for kind in ("entry", "shard")}
-        self.entries, self.shards = (json.loads(path.read_bytes()) for path in self.pages.values())
-        self.index_path = dest / self.shards["index_file"][0]
-        data = self.index_path.read_bytes()
+        trees = [snapshot["entry_pages"] for snapshot in snapshots]
+        trees += [self.root.get(f"{kind}_pages", []) for kind in ("shard", "snapshot", "piece", "garbage")]
+        found = [item for tree in trees for item in reader.walk(tree)]
+        self.pages = {reference["file"]: page for reference, page in found}  # each comes after those that it names
+        self._digests = {reference["file"]: reference["sha256"] for reference, _ in found}
+        self.entries, self.shards = (
+            self.pages[reader.leaves(tree)[0][0]["file"]]
+            for tree in (snapshots[-1]["entry_pages"], self.root["shard_pages"])
+        )
+        self._index_file, self._index_digest = self.shards["index_file"][0], self.shards["index_sha256"][0]
+        data = (dest / self._index_file).read_bytes()
         header_end = 16 + struct.unpack_from("<I", data, 8)[0]
         self.index, self.table = json.loads(data[16:header_end]), data[header_end:-32]
-        self._stale = {self.shards["index_sha256"][0]: "index"}
-        self._stale |= {self.root[f"{kind}_pages"][0]["sha256"]: kind for kind in self.pages}
 
     def store(self):
-        digests = {}
-
         def text_of(value):
-            text = json.dumps(value)
-            for stale, part in self._stale.items():
-                text = text.replace(stale, digests.get(part, stale))
-            return text.encode()
+            return re.sub("[0-9a-f]{64}", lambda match: fresh.get(match[0], match[0]), json.dumps(value)).encode()
 
-        header = text_of(self.index)
+        header = json.dumps(self.index).encode()
         index = b"SHRDPIDX" + struct.pack("<II", len(header), len(self.table) // 16) + header + self.table
-        self.index_path.write_bytes(index + hashlib.sha256(index).digest())
-        digests["index"] = hashlib.sha256(self.index_path.read_bytes()).hexdigest()
-        for (kind, path), page in zip(self.pages.items(), (self.entries, self.shards), strict=True):
-            for name in (path, path.with_suffix(".copy.json")):
-                name.write_bytes(text_of(page))
-            digests[kind] = hashlib.sha256(text_of(page)).hexdigest()
-        for path in self.dest.glob("pages/root-*"):
+        (self.dest / self._index_file).write_bytes(index := index + hashlib.sha256(index).digest())
+        fresh = {self._index_digest: hashlib.sha256(index).hexdigest()}
+        for file, page in self.pages.items():
+            path, data = self.dest / file, page if isinstance(page, bytes) else text_of(page)
+            data = zstandard.compress(data) if path.suffix == ".zst" else data
+            if data != path.read_bytes():
+                path.write_bytes(data)
+                path.with_suffix(f".copy{path.suffix}").write_bytes(data)
+            fresh[self._digests[file]] = hashlib.sha256(data).hexdigest()
+        for path in self.dest.glob("*/root-*"):
             path.unlink()
         (self.dest / "manifest.json").write_bytes(seal(text_of(self.root)[1:]))
