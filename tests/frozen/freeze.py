@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from shardpress.codecs.registry import DEFAULT_CODEC
 from shardpress.cuda.discovery import open_gpu
 from tests.frozen.freeze_arrays import freeze_arrays
 from tests.frozen.freeze_numbers import freeze_numbers
+from tests.frozen.freeze_snapshots import freeze_snapshots
 from tests.frozen.freeze_sparse import freeze_sparse
 from tests.frozen.freeze_strands import freeze_strands
 from tests.frozen.freeze_values import freeze_values
@@ -66,7 +68,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--device", choices=["cpu", "gpu"], required=True)
     parser.add_argument("--codec", default=DEFAULT_CODEC)
-    parser.add_argument("--grown", action="store_true", help="write most files by an append")
+    parser.add_argument("--grown", action="store_true", help="write most files by an append, or grow version 1")
     parser.add_argument("--single-files", action="store_true", help="write one of each format instead")
     parser.add_argument("--numbers", action="store_true", help="write typed, filtered and lossy data instead")
     parser.add_argument("--arrays", action="store_true", help="write arrays and their tree instead")
@@ -74,11 +76,12 @@ def main():
     parser.add_argument("--strands", action="store_true", help="write large chunks of ans instead")
     parser.add_argument("--values", action="store_true", help="write every kind of dict and key instead")
     parser.add_argument("--long-frames", action="store_true", help="write zstd frames of megabytes instead")
+    parser.add_argument("--snapshots", action="store_true", help="write snapshots of a tree instead")
     options = parser.parse_args()
     options.folder.mkdir()
     others = {"single_files": freeze_single_files, "numbers": freeze_numbers, "arrays": freeze_arrays}
     others |= {"sparse": freeze_sparse, "strands": freeze_strands, "values": freeze_values}
-    others |= {"long_frames": freeze_long_frames}
+    others |= {"long_frames": freeze_long_frames, "snapshots": partial(freeze_snapshots, is_grown=options.grown)}
     for name, freeze in others.items():
         if getattr(options, name):
             freeze(options.folder, options.device)

@@ -1,16 +1,14 @@
 """Data written by earlier releases opens, whole."""
 
-import gzip
-import hashlib
 import json
-import struct
-import zlib
+import os
+import shutil
+import tempfile
 from pathlib import Path
 
-import cramjam
 import numpy as np
 import pytest
-import zstandard
+from blake3 import blake3
 
 import shardpress as sp
 from shardpress.codecs.filters import FILTERS
@@ -22,18 +20,19 @@ from shardpress.formats.single_file.formats import FILE_CONTAINERS
 from tests.frozen import freeze
 from tests.frozen.freeze_arrays import COUNTS, sample_tree
 from tests.frozen.freeze_numbers import digest
+from tests.frozen.freeze_snapshots import book, describe_tree, freeze_snapshots
 from tests.frozen.freeze_values import sample_values
 from tests.support import files
 from tests.support.arrays import described
+from tests.support.pages import shrink_pages
+from tests.support.specification import STOCK_DECODERS, Reader, cut
 
-SAMPLES = {path.parent.name: path.parent for path in sorted(Path(__file__).parent.glob("*/expected.json"))}
-
-STOCK_DECODERS = {
-    "bgzf": gzip.decompress,
-    "snappy-frames": cramjam.snappy.decompress,
-    "lz4-frame": cramjam.lz4.decompress,
-    "zstd-frames": lambda shard: zstandard.ZstdDecompressor().stream_reader(shard, read_across_frames=True).read(),
-}
+FROZEN = Path(__file__).parent
+SAMPLES = {path.parent.name: path.parent for path in sorted(FROZEN.glob("*/expected.json"))}
+WITH_SNAPSHOTS = {path.parent.name: path.parent for path in sorted(FROZEN.glob("*/snapshots.json"))}
+DATASETS = sorted(path.parent for path in FROZEN.glob("*/*/manifest.json"))
+STRUCTURES = {"snapshot_pages", "piece_pages", "garbage_pages", "erased range", "inner page", "hole"}
+STRUCTURES |= {f"column {key}" for key in ("gap", "extents", "uid", "gid", "link", "sparse", "xattrs", "inode")}
 
 
 def kinds_in_dataset(dest):
@@ -68,15 +67,15 @@ def kinds_that_open_on_the_cpu(folder):
 
 
 @pytest.mark.parametrize("writer", ["cpu", "gpu"])
-def test_todays_format_has_a_sample_of_every_codec_filter_and_kind_of_entry(writer):
-    """`python -m tests.frozen.freeze --help` says how to write what is missing."""
+def test_there_is_a_sample_of_every_codec_filter_and_kind_of_entry(writer):
+    """Their bytes are the same in every version. `python -m tests.frozen.freeze --help` says how to write one."""
     wanted = {f"codec {name} {codec.format_version}" for name, codec in CODECS.items()}
     wanted |= {f"filter {name} {step.format_version}" for name, step in FILTERS.items()}
     wanted |= {f"single file of {codec}" for codec in FILE_CONTAINERS}
     wanted |= {*KINDS, "empty folder", "lossy shard", "blob", "lossy blob"}
     wanted |= {"array in C order", "array in F order", "array in blocks"}
     wanted |= {"array of ml_dtypes", "array with fields", "lone array"}
-    folders = Path(__file__).parent.glob(f"v{FORMAT_VERSION}-*-{writer}")
+    folders = FROZEN.glob(f"v*-{writer}")
     assert wanted - {kind for folder in folders for kind in kinds_that_open_on_the_cpu(folder)} == set()
 
 
@@ -93,13 +92,13 @@ def test_it_opens(sample, tmp_path, device):
 @pytest.mark.parametrize("writer", ["cpu", "gpu"])
 @pytest.mark.parametrize("suffix", [container.suffix for container in FILE_CONTAINERS.values()])
 def test_a_single_file_opens(writer, suffix, tmp_path, device):
-    sp.decompress(Path(__file__).parent / f"v1-files-{writer}" / f"sample{suffix}", tmp_path, device=device)
+    sp.decompress(FROZEN / f"v1-files-{writer}" / f"sample{suffix}", tmp_path, device=device)
     assert (tmp_path / "sample").read_bytes() == freeze.sample_content()
 
 
 @pytest.mark.parametrize("writer", ["cpu", "gpu"])
 def test_numbers_decode_to_the_same_bits(writer, tmp_path, device):
-    sample = Path(__file__).parent / f"v1-numbers-{writer}"
+    sample = FROZEN / f"v1-numbers-{writer}"
     sp.decompress(sample / "dataset", tmp_path, device=device)
     found = {path.name: digest(path.read_bytes()) for path in tmp_path.iterdir()}
     found |= {path.name: digest(sp.decode(path.read_bytes()).tobytes()) for path in sample.glob("*.blob")}
@@ -109,7 +108,7 @@ def test_numbers_decode_to_the_same_bits(writer, tmp_path, device):
 
 @pytest.mark.parametrize("writer", ["cpu", "gpu"])
 def test_arrays_and_their_tree_load(writer, device):
-    sample = Path(__file__).parent / f"v1-arrays-{writer}"
+    sample = FROZEN / f"v1-arrays-{writer}"
     assert described(sp.open(sample / "dataset", device=device).load()) == described(sample_tree())
     assert described(sp.open(sample / "lone", device=device).load()) == described(COUNTS)
 
@@ -117,14 +116,14 @@ def test_arrays_and_their_tree_load(writer, device):
 @pytest.mark.parametrize("writer", ["cpu", "gpu"])
 @pytest.mark.parametrize("level", [3, 9])
 def test_long_frames_open(writer, level, tmp_path, device):
-    sample = Path(__file__).parent / f"v1-long-frames-{writer}" / f"level-{level}"
+    sample = FROZEN / f"v1-long-frames-{writer}" / f"level-{level}"
     sp.decompress(sample, tmp_path, device=device)
     assert (tmp_path / "book").read_bytes() == freeze.long_content()
     assert sp.open(sample).read("book", 3_000_000, 99) == freeze.long_content()[3_000_000:][:99]
 
 
 def test_every_kind_of_dict_and_key_loads(device):
-    dataset = sp.open(Path(__file__).parent / "v1-values-cpu" / "dataset", device=device)
+    dataset = sp.open(FROZEN / "v1-values-cpu" / "dataset", device=device)
     assert described(dataset.load()) == described(sample_values())
     assert described(dataset.load("keys/(1, ('a', None))")) == described(np.arange(3))
 
@@ -132,45 +131,126 @@ def test_every_kind_of_dict_and_key_loads(device):
 @pytest.mark.parametrize("writer", ["cpu", "gpu"])
 @pytest.mark.parametrize("kind", ["sparse24", "strands"])
 def test_sparse_matrices_and_strands_decode_to_the_same_bits(kind, writer, device):
-    sample = Path(__file__).parent / f"v1-{kind}-{writer}"
+    sample = FROZEN / f"v1-{kind}-{writer}"
     found = {name: digest(array.tobytes()) for name, array in sp.open(sample / "dataset", device=device).load().items()}
     assert found == json.loads((sample / "digests.json").read_text())
 
 
-def read_by_the_specification(dest):
-    """Follows docs/format.md, and uses no code of ours."""
+def structures_in(dest):
+    """Yields what the dataset has of all that version 2 has added."""
+    reader = Reader(dest)
+    root, snapshots = reader.root, reader.snapshots()
+    yield from (key for key in ("snapshot_pages", "piece_pages", "garbage_pages") if root[key])
+    yield from ["erased range"] * any(shard["erased"] for shard in reader.shards())
+    for reference, page in (item for snapshot in snapshots for item in reader.walk(snapshot["entry_pages"])):
+        yield "inner page" if reference.get("depth") else "leaf of version 1" if "offset" in page else "leaf"
+        yield from (f"column {key}" for key in page)
+        yield from ("hole" for extents in page.get("extents", {}).values() if -1 in extents)
 
-    def checked(name, sha256):
-        data = (dest / name).read_bytes()
-        assert hashlib.sha256(data).hexdigest() == sha256
-        return data
 
-    text = (dest / "manifest.json").read_bytes()
-    root, stream, contents = json.loads(text), b"", {}
-    assert hashlib.sha256(text[77:]).hexdigest() == root["sha256"]
-    for page in (json.loads(checked(page["file"], page["sha256"])) for page in root["shard_pages"]):
-        for file, index in zip(page["file"], map(checked, page["index_file"], page["index_sha256"]), strict=True):
-            magic, header_nbytes, count = struct.unpack_from("<8sII", index)
-            assert (magic, index[-32:]) == (b"SHRDPIDX", hashlib.sha256(index[:-32]).digest())
-            header, shard = json.loads(index[16 : 16 + header_nbytes]), (dest / file).read_bytes()
-            table = np.frombuffer(index[16 + header_nbytes : -32], "<u4").reshape(4, count)
-            decoded = bytes(STOCK_DECODERS[header["recipe"]["container"]](shard))
-            at = len(bytes.fromhex(header["head"]))
-            stream += decoded
-            for size, stored_size, checksum, stored_checksum in table.T.tolist():
-                assert (zlib.crc32(decoded[:size]), zlib.crc32(shard[at:][:stored_size])) == (checksum, stored_checksum)
-                decoded, at = decoded[size:], at + stored_size
-            assert (decoded, shard[at:]) == (b"", bytes.fromhex(header["tail"]))
-    for page in (json.loads(checked(page["file"], page["sha256"])) for page in root["entry_pages"]):
-        rows = zip(page["name"], page["kind"], page["offset"], page["size"], strict=True)
-        contents |= {name: stream[offset : offset + size] for name, kind, offset, size in rows if kind == "file"}
-    return contents
+def check_snapshots(sample, out, device):
+    dest, expected = sample / "dataset", json.loads((sample / "snapshots.json").read_text())
+    assert sp.verify(dest, device=device).strays == []
+    assert [snapshot["name"] for snapshot in sp.open(dest).snapshots()] == list(expected)
+    by_the_specification = Reader(dest).contents()
+    for name, tree in expected.items():
+        sp.decompress(dest, out / name, at=name, device=device)
+        assert describe_tree(out / name) == tree
+        dataset = sp.open(dest, at=name)
+        assert {own: dataset.read(own) for own in dataset.names} == by_the_specification[name]
+        assert {own: digest(data) for own, data in by_the_specification[name].items()} == {
+            own: facts["content"] for own, facts in tree.items() if facts["mode"].startswith("-")
+        }
+        assert dataset.attrs == (freeze.ATTRS if name == "initial" else {"night": name})
+    assert sp.diff(dest, "monday", "tuesday", device=device).changed == ["work/book"]
+
+
+@pytest.fixture
+def xattrs(tmp_path):
+    try:
+        os.setxattr(tmp_path, "user.probe", b"")
+    except OSError:
+        pytest.skip("the temporary folder takes no extended attributes")
+
+
+@pytest.mark.parametrize("writer", ["cpu", "gpu"])
+def test_todays_format_has_a_sample_of_each_of_its_structures(writer):
+    """`python -m tests.frozen.freeze FOLDER --snapshots` writes one."""
+    roots = list(FROZEN.glob(f"v{FORMAT_VERSION}-*-{writer}*/*/manifest.json"))
+    assert (STRUCTURES | {"leaf of version 1"}) - {
+        kind for root in roots for kind in structures_in(root.parent)
+    } == set()
+
+
+@pytest.mark.parametrize("sample", WITH_SNAPSHOTS.values(), ids=WITH_SNAPSHOTS)
+def test_every_snapshot_opens(sample, tmp_path, device, xattrs):
+    check_snapshots(sample, tmp_path, device)
+
+
+@pytest.mark.parametrize("is_grown", [False, True])
+def test_a_sample_of_snapshots_can_be_frozen(tmp_path, monkeypatch, is_grown, xattrs):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    (sample := tmp_path / "sample").mkdir()
+    freeze_snapshots(sample, "cpu", is_grown)
+    assert set(structures_in(sample / "dataset")) >= STRUCTURES | set(["leaf of version 1"] * is_grown)
+    assert sum(map(len, files.contents_of(sample).values())) < 400_000
+    check_snapshots(sample, tmp_path, "cpu")
+
+
+@pytest.mark.parametrize("frozen", DATASETS, ids=lambda path: "/".join(path.parts[-2:]))
+def test_it_takes_an_append_and_a_snapshot_and_can_then_be_pruned(frozen, tmp_path, monkeypatch):
+    def contents(at=None):
+        dataset = sp.open("ds", at=at)
+        return {name: dataset.read(name) for name in dataset.names}
+
+    monkeypatch.chdir(files.write(tmp_path, {"more": b"more" * 99, "last": b"last" * 99}))
+    shutil.copytree(frozen, "ds")
+    first, old, options = sp.open("ds").snapshot, contents(), {"device": "cpu"}
+    shards = {path: path.stat().st_ctime_ns for path in Path("ds/shards").iterdir()}
+    sp.compress("more", "ds", append=True, codec="zstd", **options)
+    sp.compress("last", "ds", snapshot="new", codec="zstd", **options)
+    assert {path: path.stat().st_ctime_ns for path in shards} == shards and sp.verify("ds", **options).strays == []
+    assert (contents(first), contents()) == (old | {"more": b"more" * 99}, {"last": b"last" * 99})
+
+    gone = min((name for name in old if old[name]), key=lambda name: len(old[name]))
+    assert sp.remove("ds", [gone, "more"], **options).removed == sorted([gone, "more"])
+    del old[gone]
+    assert contents(first) == old and sp.verify("ds", **options).strays == []
+    sp.forget("ds", keep_last=1, **options)
+    assert contents() == {"last": b"last" * 99} and sp.verify("ds", **options).strays == []
+    assert len(files.shards_of("ds")) == 1
+
+
+@pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)
+def test_the_specification_is_enough_to_read_an_old_dataset(sample):
+    if {recipe["container"] for recipe in Reader(sample / "dataset").root["recipes"]} <= STOCK_DECODERS.keys():
+        assert Reader(sample / "dataset").contents() == {"initial": files.read_all(sample / "dataset")}
 
 
 @pytest.mark.parametrize("codec", [name for name, kind in CODECS.items() if not issubclass(kind, NumericCodec)])
-def test_the_specification_is_enough_to_read_a_new_dataset(tmp_path, device, codec):
-    source = files.awkward_tree(tmp_path / "data")
-    dataset = sp.compress(source, tmp_path / "ds", codec=codec, shard_size="128KiB", device=device)
-    assert read_by_the_specification(tmp_path / "ds") == {
-        name: (tmp_path / name).read_bytes() for name in dataset.names
-    }
+def test_the_specification_is_enough_to_read_a_new_dataset(tmp_path, monkeypatch, device, codec):
+    def sources():
+        return {name: (tmp_path / name).read_bytes() for name in sp.open(dest).names if name != "data/deep.txt"}
+
+    shrink_pages(monkeypatch, leaf_rows=8, in_root=2, in_page=4)
+    source, dest = files.awkward_tree(tmp_path / "data"), tmp_path / "ds"
+    sp.compress(source, dest, codec=codec, shard_size="128KiB", device=device)
+    expected = {"initial": sources()}
+    assert Reader(dest).contents() == {"initial": sources() | {"data/deep.txt": b"beside a folder"}}
+    for name, start in (("plain", b""), ("shifted", b"an insertion")):
+        files.write(source, {"deep/er/mixed": start + book()[:600_000]})
+        sp.compress(source, dest, snapshot=name, device="cpu")
+        expected[name] = sources()
+    sp.remove(dest, "data/deep.txt", device="cpu")
+    assert Reader(dest).contents() == expected
+    assert {"column extents", "erased range", "inner page"} <= set(structures_in(dest))
+
+
+def test_the_specification_is_enough_to_cut_the_same_pieces(tmp_path, device):
+    contents = {"book": book(), "flat": b"f" * (5 << 19), "short": b"short"}
+    sp.compress(files.write(tmp_path / "data", contents), tmp_path / "ds", snapshot="a", codec="lz4", device=device)
+    reader = Reader(tmp_path / "ds")
+    read, pieces = reader.stream(), [piece for data in contents.values() for piece in cut(data)]
+    assert [(own, read(size, offset)) for own, size, offset in reader.pieces()] == [
+        (blake3(piece).digest(), piece) for piece in pieces
+    ]
