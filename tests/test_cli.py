@@ -37,7 +37,9 @@ def test_the_main_job(tmp_path):
     assert run.stdout.startswith(b"Compressed 3 entries, 195.3 KiB to ") and not run.stderr
     info = json.loads(shardpress("info", "ds", "--json").stdout)
     assert (info["attrs"], info["size"], info["shards"]) == ({"k": "v=w"}, len(DATA) + 5, 4)
-    assert shardpress("info", "ds", "--shards").stdout.decode().split() == sorted(map(str, tmp_path.glob("ds/*/*.zst")))
+    assert shardpress("info", "ds", "--shards").stdout.decode().split() == sorted(
+        map(str, tmp_path.glob("ds/shards/*.zst"))
+    )
     assert [row["name"] for row in json.loads(shardpress("ls", "ds", "--json").stdout)] == [
         "data",
         "data/mixed",

@@ -209,7 +209,7 @@ import shardpress as sp
 from shardpress.cli import main, running
 
 def replace(source, dest, real=os.replace):
-    if is_commit := dest.endswith(("manifest.json", ".zst")):
+    if is_commit := dest.endswith(("manifest.json", "file.zst")):
         os.kill(os.getpid(), signal.SIGINT)
         time.sleep({before})
     real(source, dest)

@@ -10,9 +10,10 @@ import zstandard
 
 import shardpress as sp
 from shardpress.cuda.device import address_of
-from shardpress.formats.dataset import entry_pages
 from shardpress.formats.dataset.entries import Entry
 from shardpress.formats.dataset.entry_table import EntryTable
+from shardpress.formats.dataset.pages import entries as entry_pages
+from shardpress.formats.dataset.pages.page import Node, Page
 from shardpress.native.steps import for_each
 from shardpress.native.texts import Texts
 
@@ -51,10 +52,11 @@ def test_a_page_is_the_json_that_python_writes(letters, farthest):
     names = sorted({f"x{text}" for text in texts_from(np.random.default_rng(0), letters, 40)})
     times = [-farthest, farthest, -1, 0, *range(len(names) - 4)]
     entries = [Entry(name, "file", 7**row % 10**9, 0o644, times[row], offset=row) for row, name in enumerate(names)]
-    data = entry_pages.to_json(EntryTable.of(entries))
+    data, start = entry_pages.dump(EntryTable.of(entries))
     assert json.dumps(columns := json.loads(data), separators=(",", ":")).encode() == data
     assert (columns["name"], columns["mtime_ns"]) == (names, times)
-    assert list(entry_pages.from_columns(columns, len(names), 1 << 40)) == entries
+    leaf = Node(Page("page.zst", "", len(names), start), None, None)
+    assert list(entry_pages.parse(leaf, 1 << 40, columns)) == entries
 
 
 def test_a_zstd_batch_is_coded_as_its_chunks_are_alone():

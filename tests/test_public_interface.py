@@ -33,6 +33,7 @@ from shardpress.integrations.zarr.reports import Route, ZarrReadReport
 from shardpress.jobs.record import JobRecord
 from shardpress.jobs.reports import ZarrWriteReport
 from shardpress.operations.analyze import analysis
+from shardpress.operations.compress.rounds import Round
 from shardpress.service import serve
 from shardpress.service.monitor.figures import Overview
 from shardpress.service.monitor.metrics import metrics_of
@@ -53,10 +54,16 @@ CALLED_BY_USERS = ("Batch", "Output", "Plan")
 PROTOCOLS = ("__array__", "__bytes__", "__call__", "__contains__", "__enter__", "__getitem__", "__iter__", "__len__")
 # These have no underscore because other modules of ours use them. No page describes them.
 INTERNAL = {
+    "entry.extents",
     "entry.group",
     "entry.has_mode",
+    "entry.is_sparse",
+    "entry.link",
     "entry.offset",
+    "entry.owner",
+    "entry.stamp",
     "entry.tree",
+    "entry.xattrs",
     "Image.is_relocatable",
     "Image.name",
     "kernel.library",
@@ -196,6 +203,18 @@ def json_fields(capsys, monkeypatch):
     failure = run("verify ds --against other --device cpu")
     yield from fields_in("verify.damage", failure["damage"])
     yield from fields_in("verify.differences", failure["differences"])
+
+    for name in ("data", "other"):
+        run(f"compress {name} -o kept --snapshot {name} --device cpu")
+    yield from fields_in("snapshots", run("snapshots kept"))
+    yield from fields_in("diff", run("diff kept data other --device cpu"))
+    yield from fields_in("remove", run("remove kept data --device cpu"))
+    yield from fields_in("forget", run("forget kept data --device cpu"))
+    files.write(Path(), {"busy/log": b"log", "busy/rest": b"rest"})
+    with monkeypatch.context() as patch:
+        patch.setattr(Round, "unsettled", lambda round, watches: round.sources.names.among({"busy/log"}))
+        patch.setattr("shardpress.operations.compress.rounds.ROUNDS", 1)
+        yield from fields_in("compress.skipped", run("compress busy -o busy.sp --device cpu")["skipped"])
 
     sp.compress({"k" * 300: np.arange(3)}, "long", device="cpu")
     yield from fields_in("decompress.refused", run("decompress long -o long.out --device cpu")["refused"])

@@ -180,10 +180,10 @@ def test_a_failed_commit_is_logged_and_leaves_no_shards(monkeypatch, caplog):
         raise sp.StorageError("the disk is full")
 
     sp.compress(GRID, "ds", **SMALL)
-    monkeypatch.setattr("shardpress.formats.dataset.paging.write_shard_pages", fail)
+    monkeypatch.setattr("shardpress.operations.commit.change.Change.add_entries", fail)
     assert sp.submit(steps(), "ds", overwrite=True, **SMALL).wait()
     wait_until(lambda: "did not save" in caplog.text and "the disk is full" in caplog.text)
-    assert all(name.startswith("pages/") for name in sp.verify("ds").strays)
+    assert sp.verify("ds").strays == []
     assert bits_of(sp.open("ds").load()) == bits_of(GRID)
 
 

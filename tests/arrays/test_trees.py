@@ -109,7 +109,7 @@ def test_forged_descriptions_raise_our_errors():
     layout, tree = forgery.entries["array"]["a"], forgery.entries["tree"]["shardpress-tree.json"]
     places = [(layout, key) for key in ("dtype", "shape", "order", "blocks", "library", "ml_dtype")]
     places += [(forgery.entries["array"], "a"), (tree, "dict"), (tree["dict"], 0), (tree["dict"][0], 1)]
-    places += [(tree["dict"][0][1], "array"), (forgery.entries["offset"], 1), (forgery.entries["kind"], 0)]
+    places += [(tree["dict"][0][1], "array"), (forgery.entries["gap"], 1), (forgery.entries["kind"], 0)]
     lies = [*ODD_VALUES, "O", "file", "tree", 8, [3, 3], [[1, 1], [4, -1]], [[2], []], {"array": "b"}, {"float": 1}]
     for holder, key in places:
         before = holder.copy()

@@ -73,8 +73,8 @@ def test_the_whole_cluster_is_killed_and_only_shards_in_flight_are_redone(tmp_pa
     with Service(tmp_path / "service") as service:
         service.cues.hold("large", 25 * 16384)
         command = service.spawn(*arguments, *service.where)
-        wait_until(lambda: len(list(Path("ds/shards").glob("*-2-*.idx"))) == 25)
-        finished = set(Path("ds/shards").glob("*-2-*.idx"))
+        wait_until(lambda: len(list(Path("ds/shards").glob("g000000002-*.idx"))) == 25)
+        finished = set(Path("ds/shards").glob("g000000002-*.idx"))
         service.kill()
         errors = without_progress(command.communicate()[1])
         assert re.fullmatch("error: lost the Dask cluster.*\n", errors) and command.returncode == 1, errors
@@ -84,7 +84,7 @@ def test_the_whole_cluster_is_killed_and_only_shards_in_flight_are_redone(tmp_pa
         service.start()
         assert json.loads(service.run(*arguments, *service.where).stdout)["kept_shards"] == 25
         assert sorted(offset // 16384 for _, offset in service.cues.logged("reads", "large")) == [*range(40)]
-        assert finished < set(Path("ds/shards").glob("*-2-*.idx"))
+        assert finished < set(Path("ds/shards").glob("g000000002-*.idx"))
     assert_holds("large", *["small"] * (mode == "append"))
 
 
@@ -157,7 +157,7 @@ def test_two_workers_run_the_same_shard_tasks_at_once(service, client):
     wait_until(lambda: len({pid for pid, _ in service.cues.logged("held", "small")}) == 2)
     service.cues.release("small")
     first, second = client.gather(attempts)
-    assert [written.shard for written in first] == [written.shard for written in second]
+    assert [written.shard for written, _ in first] == [written.shard for written, _ in second]
     assert len(os.listdir("ds/shards")) == 2 * len(first)
     job.finish(first)
     assert_holds("small")

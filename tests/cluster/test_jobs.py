@@ -1,6 +1,7 @@
 """Jobs, in this process and on real Dask clusters."""
 
 import os
+import shutil
 import threading
 from contextlib import nullcontext
 
@@ -72,14 +73,14 @@ def test_our_clusters_listen_on_loopback_and_need_keys(cluster):
 @pytest.fixture(params=["here", "current client"])
 def held_job(request, tmp_path, monkeypatch):
     """A job whose reads wait for `release`. The user's client has threads as workers, so that they wait too."""
-    reading, release, read = threading.Event(), threading.Event(), sources.read_unchanged
+    reading, release, read = threading.Event(), threading.Event(), sources.read_local
 
     def held_read(*arguments):
         reading.set()
         release.wait()
         return read(*arguments)
 
-    monkeypatch.setattr(sources, "read_unchanged", held_read)
+    monkeypatch.setattr(sources, "read_local", held_read)
     source = files.write(tmp_path / "data", {"mixed": samples.mixed(1_000_000)})
     options = {"processes": False, "n_workers": 1, "threads_per_worker": 2, "dashboard_address": "127.0.0.1:0"}
     with nullcontext() if request.param == "here" else distributed.Client(host="127.0.0.1", protocol="tcp", **options):
@@ -109,18 +110,25 @@ def test_a_cancelled_job_leaves_no_dataset_and_can_be_run_again(held_job, tmp_pa
     assert job.cancel() and job.status == "cancelled"
     with pytest.raises(sp.CancelledError):
         job.result()
-    assert sorted(os.listdir(tmp_path / "ds")) == ["pages", "shards"]
+    assert sorted(os.listdir(tmp_path / "ds")) == ["commits", "pages", "shards"]
     sp.compress(tmp_path / "data", tmp_path / "ds")
     assert sp.verify(tmp_path / "ds", against=tmp_path / "data").strays == []
 
 
 def test_a_tasks_error_reaches_the_caller(held_job, tmp_path):
     job, release = held_job
-    os.truncate(tmp_path / "data/mixed", 5)
+    shutil.rmtree(tmp_path / "ds/commits")  # where each index is drafted
     release.set()
-    with pytest.raises(sp.StorageError, match="changed while"):
+    with pytest.raises(sp.StorageError, match=r"cannot write .*\.idx"):
         job.result()
     assert job.status == "failed"
+
+
+def test_a_file_that_changes_under_a_task_is_read_again(held_job, tmp_path):
+    job, release = held_job
+    os.truncate(tmp_path / "data/mixed", 5)
+    release.set()
+    assert job.result().read("data/mixed") == (tmp_path / "data/mixed").read_bytes()
 
 
 @pytest.mark.parametrize("client", ["None", "Client(n_workers=1, host='127.0.0.1', dashboard_address='127.0.0.1:0')"])

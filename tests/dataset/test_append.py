@@ -56,14 +56,16 @@ def test_only_the_same_append_counts_as_done():
         append("z", overwrite=True)
 
 
-def test_of_two_racing_appends_the_loser_can_run_again():
+def test_racing_appends_land_unless_their_names_clash(tmp_path):
     append("m")
-    loser = Steps("a", append=True)
-    results = loser.run()
+    slow, loser = Steps("a", append=True), Steps(files.write(tmp_path / "other", {"z": b"z"}) / "z", append=True)
+    slow_results, losers_results = slow.run(), loser.run()
     append("z")
-    with pytest.raises(sp.StorageError, match="another job wrote"):
-        loser.finish(results)
-    assert append("a").names == ["a", "m", "z"] and sp.verify("ds", against=["a", "m", "z"]).strays == []
+    with pytest.raises(sp.StorageError, match="already has an entry 'z'"):
+        loser.finish(losers_results)
+    loser.plan.abandon()
+    slow.finish(slow_results)
+    assert sp.open("ds").names == ["a", "m", "z"] and sp.verify("ds", against=["a", "m", "z"]).strays == []
 
 
 def test_an_open_dataset_survives_appends_but_not_an_overwrite():
@@ -80,7 +82,7 @@ def test_an_open_dataset_survives_appends_but_not_an_overwrite():
 
 def test_a_dataset_that_lost_a_page_is_not_appended_to(tmp_path):
     append("m")
-    for page in tmp_path.glob("ds/pages/entries*"):
+    for page in tmp_path.glob("ds/pages/*-entries-*"):
         files.flip(page, 5)
     before = files.snapshot(tmp_path / "ds")
     with pytest.raises(sp.DamageError, match="and its copy are damaged"):

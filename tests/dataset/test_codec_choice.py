@@ -99,7 +99,7 @@ def test_running_again_a_job_of_a_release_without_levels(monkeypatch, append, is
         earlier.setattr(Lz4, "to_dict", lambda self: {"name": "lz4", "version": 1, "options": {}})
         if append:
             sp.compress("b", "ds", codec="lz4", **SMALL)
-        job = Steps("a", append=append, codec="lz4")
+        job = Steps("a", append=append, is_killed=True, codec="lz4")
         results = job.run()
         if is_finished:
             job.finish(results)

@@ -6,9 +6,11 @@ import zlib
 
 import numpy as np
 import pytest
+import zstandard
 
 import shardpress as sp
 from tests.support import files, samples
+from tests.support.pages import shrink_pages
 
 # Two shards of two chunks: a and b share the first chunk, and c lies in both shards.
 CONTENTS = {"d/a": b"a" * 100, "d/b": samples.mixed(300), "d/c": samples.mixed(200, 1), "d/e": b"e" * 400}
@@ -83,7 +85,7 @@ def test_a_cut_is_found_though_the_buffer_still_holds_the_same_bytes(tmp_path, d
 
 @pytest.mark.parametrize("in_its_place", [lambda path: None, os.mkdir, os.mkfifo])
 def test_a_lost_shard_costs_only_its_entries(dest, tmp_path, in_its_place):
-    [path] = dest.glob("shards/000000001-*.zst")
+    [path] = dest.glob("shards/*-000000001-*.zst")
     path.unlink()
     in_its_place(path)
     with pytest.raises(sp.DamageError, match=r"entries affected: 'd/c', 'd/e'") as caught:
@@ -113,19 +115,19 @@ def test_a_damaged_root_is_made_up_for_by_its_copy(dest, tmp_path, caplog):
     assert files.contents_of(tmp_path / "out") == CONTENTS
     assert "manifest.json is damaged" in caplog.text
 
-    files.flip(next(dest.glob("pages/root-*")), 200)
+    files.flip(next(dest.glob("commits/root-*")), 200)
     assert [(damage.file, damage.loses_unlisted_entries) for damage in damage_in(dest)] == [("manifest.json", True)]
 
 
 @pytest.mark.parametrize(
     ("kind", "text", "restored"),
-    [("entries", '"d/e"', ["d/a", "d/b", "d/c"]), ("shards", "000000001-", ["d/a", "d/b"])],
+    [("entries", '"d/e"', ["d/a", "d/b", "d/c"]), ("shards", "-000000001-", ["d/a", "d/b"])],
 )
 def test_losing_both_copies_of_a_page_costs_only_that_page(tmp_path, monkeypatch, kind, text, restored):
-    monkeypatch.setattr("shardpress.formats.dataset.paging.MIN_PAGE_ROWS", 1)
+    shrink_pages(monkeypatch, leaf_rows=1, in_root=16, in_page=64)
     sp.compress(files.write(tmp_path, CONTENTS) / "d", tmp_path / "ds", chunk_size=256, shard_size=512)
-    for path in tmp_path.glob(f"ds/pages/{kind}-*"):
-        if text in path.read_text():
+    for path in tmp_path.glob(f"ds/pages/*-{kind}-*"):
+        if text in zstandard.decompress(path.read_bytes()).decode():
             path.unlink()
     assert len(damage_in(tmp_path / "ds")) == 2
     with pytest.raises(sp.DamageError):

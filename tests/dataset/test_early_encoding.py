@@ -66,8 +66,8 @@ def test_the_shards_are_those_of_a_job_that_waits_for_its_scan(monkeypatch, piec
 
 
 def test_most_is_read_during_the_scan_and_nothing_twice(monkeypatch, pieces):
-    nbytes, read, fill = sum(map(len, write_tree(0).values())), [], SourceTable.fill
-    monkeypatch.setattr(SourceTable, "fill", lambda *arguments: read.append(arguments[-1].size) or fill(*arguments))
+    nbytes, read, real = sum(map(len, write_tree(0).values())), [], SourceTable.read
+    monkeypatch.setattr(SourceTable, "read", lambda *arguments: read.append(arguments[-1].size) or real(*arguments))
     job = sp.submit("d", "ds", **OPTIONS)
     job.result()
     assert sum(read) == nbytes == job.progress.done
@@ -87,12 +87,11 @@ def test_it_stops_when_its_memory_is_full(monkeypatch, pieces):
     assert 0 < len(pieces) <= os.cpu_count()
 
 
-def test_a_file_that_changed_after_it_was_seen_fails_the_job(monkeypatch):
+def test_a_file_that_changed_after_it_was_seen_is_read_again(monkeypatch):
     first, add = min(name for name, data in write_tree(0).items() if data), early.EarlyEncoder.add
     monkeypatch.setattr(early.EarlyEncoder, "add", lambda *given: (Path(first).write_bytes(b"new" * 999), add(*given)))
     monkeypatch.setattr(scan, "RUN_ROWS", 200)
-    with pytest.raises(sp.StorageError, match="changed"):
-        sp.compress("d", "ds", **OPTIONS)
+    assert sp.compress("d", "ds", **OPTIONS).read(first) == b"new" * 999 and sp.verify("ds", against="d").ok
 
 
 def test_a_job_that_the_scan_refuses_has_written_nothing(pieces):

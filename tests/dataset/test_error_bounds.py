@@ -171,7 +171,7 @@ def test_an_append_never_inherits_a_bound(tmp_path):
 
 def test_a_job_never_reuses_the_shards_of_another_bound():
     options = {"chunk_size": 512, "shard_size": 1024, "device": "cpu"}
-    Steps("a.npy", error_bound=1.0).run()
+    Steps("a.npy", is_killed=True, error_bound=1.0).run()
     dataset = sp.compress("a.npy", "ds", error_bound=BOUND, **options)
     assert dataset.report.kept_shards == 1  # the header's
     assert error_of(load(dataset, "a.npy"), FIELD).max() <= BOUND

@@ -132,8 +132,8 @@ def test_a_sample_is_gathered_as_its_ranges_are_read_one_by_one(monkeypatch):
     stream = b"".join(path.read_bytes() for path in sorted(Path("d").glob("*/*"), key=str))
     real, checked = SourceTable.gather, []
 
-    def gather(table, origin, parts, buffer):
-        real(table, origin, parts, buffer)
+    def gather(table, watch, origin, parts, buffer):
+        real(table, watch, origin, parts, buffer)
         checked.append(buffer.tobytes() == b"".join(stream[origin:][part.start : part.stop] for part in parts))
 
     monkeypatch.setattr(SourceTable, "gather", gather)

@@ -144,7 +144,7 @@ def test_attempts_at_which_auto_chose_differently_agree_on_the_winner(monkeypatc
 def test_a_job_resumes_only_with_the_same_dtype(codec):
     options = {"codec": codec, "chunk_size": 512, "shard_size": 1024, "device": "cpu"}
     for dest, dtype, kept in (("same", "int32", 3), ("other", "int16", 0)):
-        job = Steps("data/notes", dest, codec=codec, dtype="int32")
+        job = Steps("data/notes", dest, is_killed=True, codec=codec, dtype="int32")
         job.run()
         assert sp.compress("data/notes", dest, dtype=dtype, **options).report.kept_shards == kept
 

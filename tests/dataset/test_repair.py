@@ -24,7 +24,7 @@ def dest(tmp_path, monkeypatch):
 
 
 def lists_of(dest):
-    return sorted(path for pattern in ("*.json", "*.idx") for path in dest.rglob(pattern))
+    return sorted(path for pattern in ("*.json", "commits/*", "pages/*", "shards/*.idx") for path in dest.glob(pattern))
 
 
 @pytest.mark.parametrize("harm", HARMS)
@@ -51,10 +51,17 @@ def test_a_read_warns_of_a_lost_index_once(dest, caplog):
 @pytest.mark.parametrize("frozen", FROZEN, ids=lambda path: "/".join(path.parts[-2:]))
 def test_what_earlier_releases_wrote_is_rebuilt_bit_for_bit(tmp_path, frozen):
     dest = shutil.copytree(frozen, tmp_path / "ds")
-    for path in [dest / "manifest.json", *dest.glob("shards/*.idx"), *dest.glob("pages/*.copy.json")]:
+    for path in [dest / "manifest.json", *dest.glob("shards/*.idx"), *dest.glob("pages/*.copy.*")]:
         path.unlink()
     assert sp.repair(dest, device="cpu").ok
     assert files.contents_of(dest) == files.contents_of(frozen)
+    assert (dest / "commits").exists() == (frozen / "commits").exists()
+
+
+def test_a_lost_folder_of_commits(dest):
+    before = files.contents_of(dest)
+    shutil.rmtree(dest / "commits")
+    assert sp.repair(dest).ok and files.contents_of(dest) == before
 
 
 @pytest.mark.parametrize("codec", ["ans", "bitpack", "cascaded"])
@@ -92,7 +99,7 @@ def test_what_cannot_be_rebuilt_is_left_as_it_is_and_the_rest_is_rebuilt(dest):
 
 
 def test_both_copies_of_a_page_are_beyond_repair(dest):
-    for path in dest.glob("pages/entries*"):
+    for path in dest.glob("pages/*-entries-*"):
         path.unlink()
     with pytest.raises(sp.DamageError, match="some entries cannot be listed"):
         sp.repair(dest)

@@ -26,7 +26,7 @@ def rewrite_keeping_size_and_mtime(path):
 
 
 def test_only_the_shards_of_a_changed_source_are_redone(tmp_path):
-    Steps("data").run()
+    Steps("data", is_killed=True).run()
     rewrite_keeping_size_and_mtime(tmp_path / "data/b")
     assert sp.compress("data", "ds", **SMALL).report.kept_shards == 3
     assert sp.verify("ds", against="data").strays == []
@@ -37,7 +37,7 @@ def test_only_the_shards_of_a_changed_source_are_redone(tmp_path):
     [({"chunk_size": 256}, 0), ({"level": 1}, 0), ({"shard_size": 2048}, 0), ({"attrs": {"a": 1}}, 6)],
 )
 def test_an_option_redoes_the_shards_that_it_changes(change, kept):
-    Steps("data").run()
+    Steps("data", is_killed=True).run()
     assert sp.compress("data", "ds", **SMALL | change).report.kept_shards == kept
     assert sp.verify("ds", against="data").strays == []
 
@@ -72,7 +72,9 @@ def test_a_job_that_differs_is_not_taken_for_done(tmp_path, change):
         sp.compress("data", "ds", **SMALL | (change(tmp_path / "data") or {}))
 
 
-@pytest.mark.parametrize("pattern", ["shards/*3-1-*.zst", "shards/*3-1-*.idx", "pages/entries*.copy.json"])
+@pytest.mark.parametrize(
+    "pattern", ["shards/*-000000003-*.zst", "shards/*-000000003-*.idx", "pages/*-entries-*.copy.zst"]
+)
 def test_a_damaged_dataset_is_not_taken_for_done(tmp_path, pattern):
     sp.compress("data", "ds", **SMALL)
     files.flip(next(tmp_path.glob(f"ds/{pattern}")), 40)
@@ -87,7 +89,7 @@ def test_a_link_to_a_twin_of_the_source_is_another_source(tmp_path):
     for path in twins * 2:  # within one tick of the clock, where the file system's is coarse
         os.utime(path, ns=(0, 0))
     os.symlink(twins[0], "latest")
-    Steps("latest").run()
+    Steps("latest", is_killed=True).run()
     os.unlink("latest")
     os.symlink(twins[1], "latest")
     assert sp.compress("latest", "ds", **SMALL).read("latest") == DATA["data/b"]
@@ -119,7 +121,7 @@ def test_a_change_through_a_memory_map_is_not_taken_for_done(mapped):
 
 def test_a_shard_is_not_kept_after_a_change_through_a_memory_map(mapped):
     for value in (2, 3):
-        Steps("mapped").run()
+        Steps("mapped", is_killed=True).run()
         mapped[1500] = value
     assert sp.compress("mapped", "ds", **SMALL).read("mapped") == mapped.tobytes()
     assert sp.verify("ds", against="mapped").strays == []

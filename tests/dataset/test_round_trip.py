@@ -7,6 +7,7 @@ import pytest
 
 import shardpress as sp
 from tests.support import files, samples
+from tests.support.pages import shrink_pages
 
 
 @pytest.mark.parametrize("options", [{}, {"chunk_size": 1000, "shard_size": "100KB"}])
@@ -72,10 +73,10 @@ def test_attrs(tmp_path):
 
 
 def test_many_pages(tmp_path, monkeypatch):
-    monkeypatch.setattr("shardpress.formats.dataset.paging.MIN_PAGE_ROWS", 3)
+    shrink_pages(monkeypatch, in_root=2, in_page=4, leaf_rows=3)
     source = files.awkward_tree(tmp_path / "data")
     dataset = sp.compress(source, tmp_path / "ds", chunk_size=4096, shard_size=32768)
-    assert len(list((tmp_path / "ds/pages").glob("shards-*"))) == 10
+    assert len(list((tmp_path / "ds/pages").glob("*-shards-*"))) == 2 * (5 + 2)
     assert files.read_all(tmp_path / "ds")["data/deep/er/mixed"] == (source / "deep/er/mixed").read_bytes()
     assert all(dataset.entry(entry.name) == entry and entry.name + "!" not in dataset for entry in dataset.entries())
     assert sp.verify(tmp_path / "ds", against=source).strays == []

@@ -2,6 +2,7 @@
 
 import io
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -86,7 +87,7 @@ def test_files_from(tmp_path, listing):
         ("absent", "ds", {}, sp.StorageError, "absent': No such file"),
         ("*.absent", "ds", {}, sp.StorageError, "no file has that name or matches it"),
         ("/dev/null", "ds", {}, sp.StorageError, "it is a device"),
-        ("/proc/self/status", "ds", {}, sp.StorageError, "though its size was 0"),
+        ("/proc/self/status", "ds", {}, sp.StorageError, "though its size is 0"),
         (["a/data", "b/data"], "ds", {}, sp.UsageError, "both be stored as 'data'"),
         (["a/data/x.log", "a/data/sub/*"], "ds", {}, sp.UsageError, "both be stored as 'x.log'"),
         ("a", "a/data/new/ds", {}, sp.UsageError, "is inside the source"),
@@ -134,17 +135,16 @@ def _rewrite_keeping_size_and_mtime(path):
 @pytest.mark.parametrize(
     "change", [lambda path: os.truncate(path, 2), lambda path: os.truncate(path, 99), _rewrite_keeping_size_and_mtime]
 )
-def test_a_source_that_changes_while_it_is_read(monkeypatch, change):
+def test_a_source_that_changes_while_it_is_read_is_read_again(monkeypatch, change):
     def change_and_read(*arguments):
+        monkeypatch.setattr(sources, "read_local", real_read)
         change("b/data/z")
         real_read(*arguments)
 
-    real_read = sources.read_unchanged
-    with monkeypatch.context() as patch, pytest.raises(sp.StorageError, match="b/data/z' changed while"):
-        patch.setattr(sources, "read_unchanged", change_and_read)
-        sp.compress("b/data", "ds")
-    assert os.listdir("ds/shards") == []
-    assert sp.compress("b/data", "ds").names == ["data/z"]
+    real_read = sources.read_local
+    monkeypatch.setattr(sources, "read_local", change_and_read)
+    assert sp.compress("b/data", "ds").read("data/z") == Path("b/data/z").read_bytes() != b"b/data/z"
+    assert sp.verify("ds", against="b/data").strays == [] and len(files.shards_of("ds")) == 1
 
 
 def test_the_current_folders_name_is_no_part_of_a_pattern(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ import pytest
 
 import shardpress as sp
 from shardpress.formats.dataset.storage import Storage
-from shardpress.operations.compress.destination import Destination
+from shardpress.operations.commit.transaction import Transaction
 from tests.support import files, samples
 from tests.support.steps import SMALL, Steps, failing_with
 
@@ -75,11 +75,11 @@ def test_a_dataset_that_lost_its_root_is_not_an_unfinished_run():
     assert_holds(NEW)
 
 
-def test_an_empty_source_that_grows_fails_the_job(tmp_path):
+def test_an_empty_source_that_grows_is_read_again(tmp_path):
     job = Steps(files.write(tmp_path, {"log": b""}) / "log")
     files.write(tmp_path, {"log": b"late"})
-    with pytest.raises(sp.StorageError, match="changed while"):
-        job.finish(job.run())
+    job.finish(job.run())
+    assert_holds({"log": b"late"})
 
 
 def test_a_damaged_dataset_can_be_overwritten(tmp_path):
@@ -104,7 +104,7 @@ def test_a_crash_at_any_step(tmp_path, monkeypatch, mode):
 
         return call
 
-    job = Steps("new", append=mode == "append")
+    job = Steps("new", append=mode == "append", is_killed=True)
     with monkeypatch.context() as patch:
         for name in ("fsync", "link", "replace", "unlink"):
             patch.setattr(os, name, copying_first(getattr(os, name)))
@@ -131,7 +131,7 @@ def test_attempts_at_one_task_agree_on_one_shard():
     job = Steps("old")
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda _: job.run(), range(4)))
-    assert len({tuple(written.shard for written in result) for result in results}) == 1
+    assert len({tuple(written.shard for written, _ in result) for result in results}) == 1
     assert len(os.listdir("ds/shards")) == 2 * 3
     job.finish(results[-1])
     assert_holds(OLD)
@@ -140,10 +140,10 @@ def test_attempts_at_one_task_agree_on_one_shard():
 @pytest.mark.parametrize("suffix", ["zst", "idx"])
 @pytest.mark.parametrize("harm", [os.unlink, lambda path: files.flip(path, 100)])
 def test_damaged_leftovers_of_an_unfinished_run_are_not_adopted(tmp_path, suffix, harm):
-    Steps("old").run()
+    Steps("old", is_killed=True).run()
     with pytest.raises(sp.StorageError, match="unfinished run"):
         sp.open("ds")
-    harm(next(tmp_path.glob(f"ds/shards/000000000-*.{suffix}")))
+    harm(next(tmp_path.glob(f"ds/shards/*-000000000-*.{suffix}")))
     sp.compress("old", "ds", **SMALL)
     assert_holds(OLD)
 
@@ -228,7 +228,7 @@ def test_an_append_does_not_build_on_an_older_root(tmp_path):
     shutil.copytree("ds", "copy")
     sp.compress("new", "ds", append=True, **SMALL)
     shutil.copytree("ds", "copy", dirs_exist_ok=True, ignore=shutil.ignore_patterns("manifest.json"))
-    with pytest.raises(sp.StorageError, match=r"pages/root-2-\w+.json is a newer root"):
+    with pytest.raises(sp.StorageError, match=r"commits/root-2-\w+.json is a newer root"):
         sp.compress("other", "copy", append=True)
     assert shards_in("copy") == shards_in("ds")
 
@@ -246,7 +246,7 @@ def test_shards_from_elsewhere_outlive_appends():
 def test_the_shards_of_an_unfinished_job_are_deleted_by_the_next(append):
     if append:
         sp.compress("other", "ds")
-    Steps("old", append=append).run()
+    Steps("old", append=append, is_killed=True).run()
     sp.compress("new", "ds", append=append)
     assert_holds(NEW | {"other": b"other"} if append else NEW)
 
@@ -279,22 +279,20 @@ def test_where_flock_is_local_to_a_node_a_slow_commit_destroys_nothing(monkeypat
         if step == "claim" or arguments[1].endswith("manifest.json"):
             monkeypatch.setattr(owner, step, real)
             with monkeypatch.context() as patch:  # it dies before it has cleaned up
-                patch.setattr(Destination, "finalise", lambda destination: None)
+                patch.setattr(Transaction, "clean_up", lambda transaction: [])
                 quick.finish(quick_results)
+            shutil.copytree("ds", "rootless", ignore=shutil.ignore_patterns("manifest.json"))
         real(*arguments)
 
     monkeypatch.setattr(owner, step, overtaken)
-    with pytest.raises(sp.StorageError, match="another job wrote"):
-        slow.finish(slow_results)
-    os.unlink("ds/manifest.json")  # and the loser's copy of its root does not pass for the dataset
-    assert files.read_all("ds") == OLD | {"other": b"other"}
-    sp.compress("new", "ds", append=True)
+    slow.finish(slow_results)
+    assert files.read_all("rootless") == OLD | {"other": b"other"}  # the copy of the root that lost is not taken
     assert_holds(OLD | NEW | {"other": b"other"})
 
 
 def test_a_job_that_died_after_its_claim_never_lands_later(monkeypatch):
     sp.compress("old", "ds", **SMALL)
-    dead = Steps("new")
+    dead = Steps("new", is_killed=True)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(Storage, "promote", lambda *arguments: sys.exit())
         dead.finish(dead.run())
@@ -333,9 +331,33 @@ def test_a_marker_that_a_copy_has_kept_does_not_condemn_its_shards(tmp_path):
     assert shards_in("mirror") == shards_in("ds")
 
 
-def test_beside_a_whole_dataset_unmarked_shards_are_no_reason_to_overwrite(tmp_path):
+def test_beside_a_whole_dataset_unmarked_shards_are_left_alone(tmp_path):
     sp.compress("old", "ds")
-    Steps("new", append=True).run()
-    next(tmp_path.glob("ds/pages/unfinished-*")).unlink()
-    with pytest.raises(sp.StorageError, match=r"so move shards/\*-2-\* away first$"):
-        sp.compress("other", "ds", append=True)
+    Steps("new", append=True, is_killed=True).run()
+    next(tmp_path.glob("ds/commits/*-job-*")).unlink()
+    before, strays = shards_in("ds"), sp.verify("ds").strays
+    assert sp.compress("other", "ds", append=True).names == ["old", "other"]
+    assert shards_in("ds").items() > before.items() and sp.verify("ds").strays == strays != []
+
+
+def test_a_foreign_file_that_is_named_after_a_shard_does_not_spoil_the_commit():
+    """As a program that syncs folders may leave it."""
+    job = Steps("old")
+    results = job.run()
+    stray = shutil.copy(shard := f"ds/{results[0][0].shard.file}", f"{shard}.partial")
+    job.finish(results)
+    assert files.read_all("ds") == OLD and sp.verify("ds").strays == [stray.removeprefix("ds/")]
+
+
+def test_a_job_needs_no_proc(monkeypatch):
+    monkeypatch.setattr("shardpress.processes._start_of", lambda pid: None)
+    sp.compress("old", "ds")
+    assert_holds(OLD)
+
+
+def test_an_overwrite_deletes_what_a_crashed_job_of_version_1_has_left():
+    shutil.copytree(files.REPOSITORY / "tests/frozen/v1-zstd-cpu/dataset", "ds")
+    names = [f"unfinished-2-{'0' * 8}-{'0' * 16}", "claim-2-0", f"draft-2-{'0' * 32}", f"revoked-2-{'1' * 32}"]
+    files.write(Path("ds/pages"), dict.fromkeys([*names, f"root-2-{'0' * 32}.json", f"root-2-{'1' * 32}.json"], b""))
+    sp.compress("new", "ds", overwrite=True)
+    assert_holds(NEW)

@@ -62,7 +62,7 @@ def test_a_filtered_shard_has_no_stock_suffix(codec):
     plain, filtered = Recipe.from_options(codec, None), Recipe.from_options(codec, None, "shuffle")
     assert plain.suffix == plain.container.suffix
     assert filtered.suffix not in {container.suffix for container in CONTAINERS.values()}
-    assert layout.SHARD.fullmatch(layout.new_shard_name(layout.index_name(0, 1, "0" * 64), filtered.suffix))
+    assert layout.SHARD.fullmatch(layout.new_shard_name(layout.index_name(layout.batch_name(1), 0), filtered.suffix))
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,7 @@ def test_a_file_that_changes_is_noticed(server, tmp_path):
 
 def test_a_file_without_a_version_is_never_taken_for_the_same(server):
     server.habits["omits"] = ["Last-Modified"]
-    Steps(f"{server.url}/data/big").run()
+    Steps(f"{server.url}/data/big", is_killed=True).run()
     assert sp.compress(f"{server.url}/data/big", "ds", **SMALL).report.kept_shards == 0
 
 
@@ -172,7 +172,7 @@ def test_a_redirect_that_leads_nowhere_is_named(server, location, problem):
 
 
 def test_a_query_tells_files_apart(server):
-    Steps(f"{server.url}/data/big?id=1").run()
+    Steps(f"{server.url}/data/big?id=1", is_killed=True).run()
     assert sp.compress(f"{server.url}/data/big?id=2", "ds", **SMALL).report.kept_shards == 0
 
 

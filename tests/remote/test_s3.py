@@ -4,10 +4,10 @@ import gzip
 import os
 import pickle
 import random
+import re
 import sys
 import traceback
 import urllib.request
-from contextlib import nullcontext
 
 import dask.array as da
 import pytest
@@ -26,6 +26,10 @@ def on_s3(s3):
 
 def upload(s3, data):
     s3.files.pipe({f"{s3.url}/{name}": content for name, content in data.items()})
+
+
+def is_shard(path):
+    return "/shards/" in path and path.endswith(".zst")
 
 
 def read_all(s3, name="ds"):
@@ -59,7 +63,7 @@ def test_a_range_read_fetches_only_its_chunk(s3, on_s3, data):
     dataset = pickle.loads(pickle.dumps(sp.compress("data/big", f"{s3.url}/ds", chunk_size=512, **on_s3)))
     s3.reset()
     assert dataset.read("big", 5000, 10) == data["data/big"][5000:5010]
-    [wanted] = [wanted for method, path, wanted in s3.requests if method == "GET" and path.endswith(".zst")]
+    [wanted] = [wanted for method, path, wanted in s3.requests if method == "GET" and is_shard(path)]
     first, last = map(int, wanted.removeprefix("bytes=").split("-"))
     assert first > 512 and last - first < 520
 
@@ -67,7 +71,7 @@ def test_a_range_read_fetches_only_its_chunk(s3, on_s3, data):
 def test_a_shard_of_several_upload_parts(s3, on_s3, tmp_path):
     files.write(tmp_path, {"noise": random.Random(0).randbytes(40 << 20)})
     sp.compress("noise", f"{s3.url}/ds", device="cpu", **on_s3)
-    assert sum(method == "PUT" and path.endswith(".zst") for method, path, _ in s3.requests) > 1
+    assert sum(method == "PUT" and is_shard(path) for method, path, _ in s3.requests) > 1
     assert sp.verify(f"{s3.url}/ds", against="noise", **on_s3).ok
 
 
@@ -104,7 +108,7 @@ def test_an_object_that_changes_is_noticed(s3, on_s3, data):
 
 
 def test_a_rerun_keeps_whole_shards_and_mends_the_rest(s3, on_s3, data):
-    Steps("data/big", f"{s3.url}/ds", **on_s3).run()
+    Steps("data/big", f"{s3.url}/ds", is_killed=True, **on_s3).run()
     shards = s3.files.glob(f"{s3.url}/ds/shards/*.zst")
     s3.files.rm_file(shards[0])
     s3.files.pipe_file(shards[1], b"")
@@ -134,7 +138,7 @@ def test_a_server_that_fails_now_and_then_even_after_it_has_acted(s3, on_s3, dat
     seen = set()
 
     def fail_once(request, proceed):
-        if (key := (request["REQUEST_METHOD"], request["PATH_INFO"].partition("-1-")[0])) not in seen:
+        if (key := (request["REQUEST_METHOD"], re.sub("[0-9a-f]{32}.*", "", request["PATH_INFO"]))) not in seen:
             seen.add(key)
             proceed()
             return 503
@@ -174,9 +178,8 @@ def test_a_server_that_matches_only_unquoted_etags_is_safe(s3, on_s3, is_overtak
 
     sp.compress("data/sub/empty", f"{s3.url}/ds", **on_s3)
     s3.interfere = overtake if is_overtaken else like_ceph
-    with pytest.raises(sp.StorageError, match="another job wrote") if is_overtaken else nullcontext():
-        assert sp.compress("data/big", f"{s3.url}/ds", append=True, **on_s3).report.warnings == []
-    assert set(read_all(s3)) == {"empty", "x.tmp" if is_overtaken else "big"}
+    assert sp.compress("data/big", f"{s3.url}/ds", append=True, **on_s3).report.warnings == []
+    assert set(read_all(s3)) == {"empty", "big", *["x.tmp"] * is_overtaken}
 
 
 def test_folders_made_in_a_console(s3, on_s3, tmp_path):
@@ -246,7 +249,7 @@ def test_options_reach_no_manifest_log_error_or_dashboard(s3, on_s3, tmp_path):
         shown = [service.run("jobs", done, "--wait", "--json").stdout]
         with sp.connect(scheduler_file=service.facts["scheduler_file"]) as client:
             assert sp.get_job(done, **on_s3).result().read("data/x.tmp") == b"x"
-            s3.interfere = lambda request, proceed: 403 if request["PATH_INFO"].endswith(".zst") else None
+            s3.interfere = lambda request, proceed: 403 if is_shard(request["PATH_INFO"]) else None
             with pytest.raises(sp.StorageError, match=r"refused for \*\*\*") as failure:
                 sp.compress("data", f"{s3.url}/other", **on_s3)
             shown += [

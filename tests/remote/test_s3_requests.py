@@ -100,10 +100,11 @@ def test_samples_do_not_disturb_the_pieces(s3, options):
 
 
 def test_a_shard_is_fetched_once_in_pieces(s3, options):
-    stored_size = sp.compress("noise", f"{s3.url}/ds", **options).report.stored_size
-    were_together = hold_until(s3, 12, "GET", ".zst")
+    dataset = sp.compress("noise", f"{s3.url}/ds", **options)
+    [shard] = [Path(name).name for name in dataset.info(shards=True)["shard_files"]]
+    were_together = hold_until(s3, 12, "GET", shard)
     sp.decompress(f"{s3.url}/ds", "out", **options)
-    assert were_together.is_set() and nbytes_fetched(s3, ".zst") == stored_size
+    assert were_together.is_set() and nbytes_fetched(s3, shard) == dataset.report.stored_size
     assert Path("out/noise").read_bytes() == NOISE
 
 

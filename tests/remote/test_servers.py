@@ -124,7 +124,7 @@ def test_the_shards_of_an_earlier_run_are_made_private(server):
     os.chmod("data/big", 0o600)
     sp.compress("data/big", dest := f"{server.url}/ds", **server.on)
     os.unlink("ds/manifest.json")
-    for path in Path("ds", layout.PAGES).iterdir():
+    for path in [*Path("ds", layout.PAGES).iterdir(), *Path("ds", layout.COMMITS).iterdir()]:
         path.unlink()
     shards = set(Path("ds", layout.SHARDS).iterdir())
     for path in shards:
