@@ -1,7 +1,6 @@
 """Any odd value anywhere in a dataset's lists, under right checksums, gives our error or the right bytes."""
 
 import functools
-import itertools
 import operator
 import os
 import random
@@ -161,7 +160,7 @@ def check_job(job, expected, was_readable):
 @pytest.mark.parametrize("is_exhaustive", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("part", PARTS)
 def test_in_a_root_page_or_index(part, is_exhaustive):
-    """Each value is read at each place. A quick run tries jobs on a sample, and of a column's rows just the last."""
+    """A quick run takes a column's last row, tries jobs on a sample, and in the rarer parts samples the values too."""
     write_version_2() if part.startswith("2") else shutil.copytree(FROZEN, "ds")
     shutil.copytree("ds", "original")
     forgery, right, chance = Forgery(Path("ds")), contents_by_the_specification(), random.Random(0)
@@ -170,7 +169,8 @@ def test_in_a_root_page_or_index(part, is_exhaustive):
     if not is_exhaustive:
         places = {tuple(key if isinstance(key, str) else 0 for key in place): place for place in places}.values()
     refused = 0
-    for place, value in itertools.product(places, ODD_VALUES):
+    count = len(ODD_VALUES) if is_exhaustive or part in ("2 root", "2 entries", "2 shards", "2 index") else 3
+    for place, value in [(place, value) for place in places for value in chance.sample(ODD_VALUES, count)]:
         print(place, ascii(value))
         holder = functools.reduce(operator.getitem, place[:-1], record)
         before, holder[place[-1]] = holder[place[-1]], value
@@ -188,7 +188,7 @@ def test_in_a_root_page_or_index(part, is_exhaustive):
                 check_job(job, expected, was_readable)
                 forgery.store()
         holder[place[-1]] = before
-    assert refused > len(places) * len(ODD_VALUES) / 2 or part in ("2 garbage", "2 above pieces")
+    assert refused > len(places) * count / 2 or part in ("2 garbage", "2 above pieces")
 
 
 @pytest.mark.parametrize("job", [take_snapshot, forget, remove])

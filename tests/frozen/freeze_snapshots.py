@@ -13,9 +13,9 @@ import pytest
 import shardpress as sp
 from tests.support import files
 from tests.support.pages import shrink_pages
-from tests.support.specification import cut
 
 HOLE_NBYTES = 2 << 20
+CUT = b"f833c9e698561cc13fb5991d37cc5f77"  # the hash after it makes a cut
 FIRST_VERSION = Path(__file__).parent / "v1-lz4-cpu-grown/dataset"
 
 
@@ -37,10 +37,8 @@ def describe_tree(folder):
 
 
 def book():
-    """It has several pieces, and shrinks well. Hashes choose its words, so that no generator matters."""
-    text = b"".join(hashlib.sha256(b"%d" % number).hexdigest()[:8].encode() * 30 for number in range(6000))
-    assert len(cut(text)) >= 4
-    return text
+    """Each of its chapters is a piece."""
+    return b"".join(b"a line of chapter %d\n" % number * 2000 + CUT for number in range(5))
 
 
 def write_first_night(work):
@@ -61,7 +59,8 @@ def freeze_snapshots(folder, device, is_grown=False):
     dest, expected, options = folder.absolute() / "dataset", {}, {"device": device, "level": 3, "codec": "zstd"}
     with tempfile.TemporaryDirectory() as scratch, pytest.MonkeyPatch.context() as patch:
         shrink_pages(patch, leaf_rows=4, in_root=2, in_page=4)
-        patch.setattr("shardpress.operations.snapshot.unchanged.RECENT_NS", 0)  # so that stamps are stored
+        for name in ("RECENT_NS", "RECENT_NS_IF_COARSE"):  # so that the ctimes and inodes of new files are stored
+            patch.setattr(f"shardpress.operations.snapshot.unchanged.{name}", 0)
         top = Path(scratch, "top")
         work = top / "work"
 
@@ -77,7 +76,7 @@ def freeze_snapshots(folder, device, is_grown=False):
         take("sunday")
         (work / "passing").unlink()
         take("monday")
-        (work / "book").write_bytes(book()[:500_000] + b"an insertion" + book()[500_000:])
+        (work / "book").write_bytes(book()[:100_000] + b"an insertion" + book()[100_000:])
         take("tuesday")
         (work / "notes/5").unlink()
         take("wednesday")

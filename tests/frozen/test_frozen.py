@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import tempfile
 from pathlib import Path
@@ -31,7 +32,7 @@ FROZEN = Path(__file__).parent
 SAMPLES = {path.parent.name: path.parent for path in sorted(FROZEN.glob("*/expected.json"))}
 WITH_SNAPSHOTS = {path.parent.name: path.parent for path in sorted(FROZEN.glob("*/snapshots.json"))}
 DATASETS = sorted(path.parent for path in FROZEN.glob("*/*/manifest.json"))
-STRUCTURES = {"snapshot_pages", "piece_pages", "garbage_pages", "erased range", "inner page", "hole"}
+STRUCTURES = {"snapshot_pages", "piece_pages", "garbage_pages", "erased range", "inner page", "hole", "shifted pieces"}
 STRUCTURES |= {f"column {key}" for key in ("gap", "extents", "uid", "gid", "link", "sparse", "xattrs", "inode")}
 
 
@@ -137,7 +138,7 @@ def test_sparse_matrices_and_strands_decode_to_the_same_bits(kind, writer, devic
 
 
 def structures_in(dest):
-    """Yields what the dataset has of all that version 2 has added."""
+    """Yields what the dataset has of all that version 2 has added. Shifted pieces give it extents but no hole."""
     reader = Reader(dest)
     root, snapshots = reader.root, reader.snapshots()
     yield from (key for key in ("snapshot_pages", "piece_pages", "garbage_pages") if root[key])
@@ -145,7 +146,7 @@ def structures_in(dest):
     for reference, page in (item for snapshot in snapshots for item in reader.walk(snapshot["entry_pages"])):
         yield "inner page" if reference.get("depth") else "leaf of version 1" if "offset" in page else "leaf"
         yield from (f"column {key}" for key in page)
-        yield from ("hole" for extents in page.get("extents", {}).values() if -1 in extents)
+        yield from ("hole" if -1 in extents else "shifted pieces" for extents in page.get("extents", {}).values())
 
 
 def check_snapshots(sample, out, device):
@@ -201,7 +202,8 @@ def test_a_sample_of_snapshots_can_be_frozen(tmp_path, monkeypatch, is_grown, xa
 def test_it_takes_an_append_and_a_snapshot_and_can_then_be_pruned(frozen, tmp_path, monkeypatch):
     def contents(at=None):
         dataset = sp.open("ds", at=at)
-        return {name: dataset.read(name) for name in dataset.names}
+        arrays = {name: dataset.load(name).tobytes() for name in dataset.names if dataset.entry(name).array}
+        return {name: arrays[name] if name in arrays else dataset.read(name) for name in dataset.names}
 
     monkeypatch.chdir(files.write(tmp_path, {"more": b"more" * 99, "last": b"last" * 99}))
     shutil.copytree(frozen, "ds")
@@ -238,7 +240,7 @@ def test_the_specification_is_enough_to_read_a_new_dataset(tmp_path, monkeypatch
     expected = {"initial": sources()}
     assert Reader(dest).contents() == {"initial": sources() | {"data/deep.txt": b"beside a folder"}}
     for name, start in (("plain", b""), ("shifted", b"an insertion")):
-        files.write(source, {"deep/er/mixed": start + book()[:600_000]})
+        files.write(source, {"deep/er/mixed": start + book()})
         sp.compress(source, dest, snapshot=name, device="cpu")
         expected[name] = sources()
     sp.remove(dest, "data/deep.txt", device="cpu")
@@ -247,7 +249,12 @@ def test_the_specification_is_enough_to_read_a_new_dataset(tmp_path, monkeypatch
 
 
 def test_the_specification_is_enough_to_cut_the_same_pieces(tmp_path, device):
-    contents = {"book": book(), "flat": b"f" * (5 << 19), "short": b"short"}
+    contents = {
+        "book": book(),
+        "flat": b"f" * (5 << 19),
+        "noise": random.Random(0).randbytes(1 << 20),
+        "short": b"short",
+    }
     sp.compress(files.write(tmp_path / "data", contents), tmp_path / "ds", snapshot="a", codec="lz4", device=device)
     reader = Reader(tmp_path / "ds")
     read, pieces = reader.stream(), [piece for data in contents.values() for piece in cut(data)]
