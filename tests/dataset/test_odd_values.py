@@ -147,12 +147,12 @@ JOBS = [append, take_snapshot, forget, remove, look]
 
 def check_job(job, expected, was_readable):
     """A job may refuse a forged dataset, but must not leave it less readable than it was."""
-    with suppress(sp.ShardpressError):
-        try:
-            expected = job(expected)
-        except sp.StorageError as error:
-            assert not error.report, "it has committed only a part"
-    assert is_readable(expected) or not was_readable
+    is_partial = False
+    try:
+        expected = job(expected)
+    except sp.ShardpressError as error:
+        is_partial = isinstance(error, sp.StorageError) and bool(error.report)
+    assert (not is_partial and is_readable(expected)) or not was_readable
     shutil.rmtree("ds")
     shutil.copytree("original", "ds")
 
