@@ -212,7 +212,7 @@ def json_fields(capsys, monkeypatch):
     yield from fields_in("forget", run("forget kept data --device cpu"))
     files.write(Path(), {"busy/log": b"log", "busy/rest": b"rest"})
     with monkeypatch.context() as patch:
-        patch.setattr(Round, "unsettled", lambda round, watches: round.sources.names.among({"busy/log"}))
+        patch.setattr(Round, "unsettled", lambda round, *_: round.sources.names.among({"busy/log"}))
         patch.setattr("shardpress.operations.compress.rounds.ROUNDS", 1)
         yield from fields_in("compress.skipped", run("compress busy -o busy.sp --device cpu")["skipped"])
 
