@@ -17,6 +17,7 @@ SMALL_RUNS = {
     "filters": "{sample} --device cpu --mib 1",
     "numbers_on_cpu": "{sample} --repeats 1",
     "pieces": "{sample} --device cpu --mib 4",
+    "snapshots": "--groups commits index --commits 70 --pieces 100000 --dir {folder}",
     "small_jobs": "{sample} --files 10",
     "end_to_end": "{sample} --gib 0.01 --rounds 1 --dir {folder}",
     "number_jobs": "{sample} --gib 0.01 --rounds 1 --dir {folder}",

@@ -64,6 +64,15 @@ def test_the_commands_of_the_readme_run(tmp_path, monkeypatch):
     assert (tmp_path / "restored/data/log.txt").read_bytes() == (tmp_path / "theirs").read_bytes() == LOG
 
 
+def test_the_commands_for_snapshots_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(write(tmp_path, {"work/log.txt": LOG, "work/secret": b"secret"}))
+    for line in re.findall(r"(?m)^\$ shardpress (.*)", code_in("snapshots.md", "console")):
+        cli.run(line.split())
+    for arguments in commands_in("snapshots.md"):
+        cli.run(arguments)
+    assert (tmp_path / "out/work/log.txt").read_bytes() == LOG and sp.open("work.sp").info()["snapshots"] == 1
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_the_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose_of(PAGES[page])):

@@ -9,7 +9,8 @@ import pytest
 
 import shardpress as sp
 from shardpress.operations.compress import early
-from shardpress.sources import local_scan, scan
+from shardpress.sources import scan
+from shardpress.sources.local import walk
 from shardpress.sources.table import SourceTable
 from tests.support import files
 
@@ -21,7 +22,7 @@ OPTIONS = {"device": "cpu", "chunk_size": 1024, "shard_size": 3 * PIECE_NBYTES}
 def pieces(tmp_path, monkeypatch):
     """Make a small tree take many batches. The plan waits for every piece, and they are listed here."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(local_scan, "BATCH_ROWS", (3, 10))
+    monkeypatch.setattr(walk, "BATCH_ROWS", (3, 10))
     monkeypatch.setattr(scan, "RUN_ROWS", 5)
     monkeypatch.setattr(early, "PIECE_NBYTES", PIECE_NBYTES)
     made, close = [], early.EarlyEncoder.close

@@ -18,7 +18,8 @@ from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.manifest import Manifest
 from shardpress.operations.compress import early
 from shardpress.operations.snapshot import unchanged
-from shardpress.sources import local_scan, scan
+from shardpress.sources import scan
+from shardpress.sources.local import walk
 from shardpress.storage import batches
 from shardpress.storage.access import ACL
 from shardpress.storage.xattrs import CAPABILITY, DEFAULT_ACL, is_kept
@@ -229,7 +230,7 @@ def test_ordinary_files_stay_in_batches_and_in_early_pieces(monkeypatch):
     subprocess.run(["cp", "-al", "many", "twins"], check=True)
     write_sparse("many/sparse", MIB, {})
     matches = []
-    monkeypatch.setattr(local_scan.Walker, "_describe_other", None)
+    monkeypatch.setattr(walk.Walker, "_describe_other", None)
     monkeypatch.setattr(scan, "RUN_ROWS", 8)
     monkeypatch.setattr(early, "PIECE_NBYTES", BLOCK)
     monkeypatch.setattr(early.EarlyEncoder, "add", add)

@@ -357,7 +357,7 @@ def test_a_job_needs_no_proc(monkeypatch):
 
 def test_an_overwrite_deletes_what_a_crashed_job_of_version_1_has_left():
     shutil.copytree(files.REPOSITORY / "tests/frozen/v1-zstd-cpu/dataset", "ds")
-    names = [f"unfinished-2-{'0' * 8}-{'0' * 16}", "claim-2-0", f"draft-2-{'0' * 32}", f"revoked-2-{'1' * 32}"]
+    names = [f"draft-2-{'0' * 32}", f"entries-2-{'1' * 32}.json"]
     files.write(Path("ds/pages"), dict.fromkeys([*names, f"root-2-{'0' * 32}.json", f"root-2-{'1' * 32}.json"], b""))
     sp.compress("new", "ds", overwrite=True)
     assert_holds(NEW)

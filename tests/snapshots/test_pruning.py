@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 from pathlib import Path
 
 import blake3
@@ -153,6 +154,15 @@ def test_any_one_file_that_is_no_shard_can_be_lost(monkeypatch):
         os.unlink(f"ds/{name}")
         assert all_snapshots() == expected
         assert sp.repair("ds").repaired == [name] and files.contents_of(Path("ds")) == whole
+
+
+def test_nothing_is_freed_under_a_root_of_version_1_that_was_put_back():
+    old = files.REPOSITORY / "tests/frozen/v1-zstd-cpu/dataset"
+    name = sp.open(shutil.copytree(old, "ds")).names[0]
+    take("newer", {"a": b"a"})
+    shutil.copytree(old, "ds", dirs_exist_ok=True)
+    with pytest.raises(sp.StorageError, match="is a newer root"):
+        sp.remove("ds", name)
 
 
 def test_lost_pages_of_pieces_cost_only_room():

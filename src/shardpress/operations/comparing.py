@@ -22,7 +22,7 @@ from shardpress.formats.dataset.storage import Storage
 from shardpress.native.steps import Numbers, for_each
 from shardpress.operations.tolerance import erase_allowed_errors
 from shardpress.sources.files import Source, SourceReader, Watch
-from shardpress.sources.holes import READ_NBYTES, first_nonzero
+from shardpress.sources.local.holes import READ_NBYTES, first_nonzero
 from shardpress.sources.table import SourceTable
 from shardpress.storage.batches import Parts
 

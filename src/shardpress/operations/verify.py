@@ -20,7 +20,7 @@ from shardpress.native.steps import Numbers
 from shardpress.operations.comparing import Comparison
 from shardpress.operations.damage import Inventory, summarise
 from shardpress.sources.files import Source
-from shardpress.sources.outside_links import check_outside_links
+from shardpress.sources.local.outside_links import check_outside_links
 from shardpress.sources.scan import scan
 from shardpress.sources.selection import Selection
 from shardpress.sources.table import SourceTable

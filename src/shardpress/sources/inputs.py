@@ -12,7 +12,7 @@ from shardpress.errors import StorageError, UsageError, storage_errors
 from shardpress.formats.dataset.entries import FILE
 from shardpress.retry import retrying
 from shardpress.sources.files import Source, SourceReader
-from shardpress.sources.local_scan import describe_local
+from shardpress.sources.local.walk import describe_local
 from shardpress.sources.pipe import Pipe
 from shardpress.sources.places import Place
 from shardpress.sources.producer import Command, open_pipe

@@ -13,7 +13,7 @@ from shardpress.engine.context import JobContext
 from shardpress.errors import UsageError
 from shardpress.native.steps import Numbers
 from shardpress.sources.files import Source
-from shardpress.sources.local_scan import Inspect, Walker
+from shardpress.sources.local.walk import Inspect, Walker
 from shardpress.sources.selection import FOLLOW, Selection
 from shardpress.sources.table import SourceTable
 from shardpress.storage.access import Access

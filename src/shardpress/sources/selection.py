@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 from shardpress.errors import StorageError, UsageError, storage_errors
 from shardpress.formats.dataset.tree.nodes import MAX_DEPTH
-from shardpress.sources.globbing import expand
+from shardpress.sources.local.globbing import expand
 from shardpress.sources.patterns import Exclusions, Globs
 from shardpress.storage.paths import PathLike, local_path, protocol_of
 from shardpress.storage.remote import remote_at

@@ -29,8 +29,7 @@ ROOT_COPY = re.compile(rf"(?:{COMMITS}|{PAGES})/root-{_GENERATION}-{_DIGEST}\.js
 ROOT_DRAFT = re.compile(rf"{COMMITS}/(?:draft|revoked)-{_GENERATION}-{_DIGEST}")
 CLAIM = re.compile(rf"{COMMITS}/claim-{_GENERATION}-[0-9]{{1,9}}")
 MARKER = re.compile(rf"{COMMITS}/{_BATCH}-job-(?P<place>[0-9a-f]{{8}})-[0-9a-f]{{8}}-(?P<driver>[0-9a-z.]{{1,64}})")
-_LEFTOVER_OF_VERSION_1 = re.compile(rf"{PAGES}/(?:unfinished|claim|revoked)-[0-9]{{1,18}}-[0-9a-f-]{{1,32}}")
-_OURS = (SHARD, INDEX, PAGE, DRAFT, ROOT_COPY, ROOT_DRAFT, CLAIM, MARKER, _LEFTOVER_OF_VERSION_1)
+_OURS = (SHARD, INDEX, PAGE, DRAFT, ROOT_COPY, ROOT_DRAFT, CLAIM, MARKER)
 
 
 def batch_name(generation: int, tag: str = "") -> str:

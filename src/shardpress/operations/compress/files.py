@@ -36,7 +36,7 @@ from shardpress.operations.compress.options import CompressOptions, identity_of
 from shardpress.operations.compress.rounds import Round
 from shardpress.sources.contents import check_still_floats
 from shardpress.sources.files import Source, SourceReader, Watch
-from shardpress.sources.outside_links import check_outside_links
+from shardpress.sources.local.outside_links import check_outside_links
 from shardpress.sources.scan import Scan, scan
 from shardpress.sources.selection import KEEP, Selection
 from shardpress.sources.table import SourceTable

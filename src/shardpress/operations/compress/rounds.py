@@ -18,7 +18,7 @@ from shardpress.jobs.reports import CompressReport, Difference
 from shardpress.operations.compress.destination import Destination
 from shardpress.sizes import KIB
 from shardpress.sources.files import ReadPart, Source, SourceReader, Watch
-from shardpress.sources.holes import first_nonzero
+from shardpress.sources.local.holes import first_nonzero
 from shardpress.sources.patterns import Exclusions
 from shardpress.sources.scan import Scan, scan
 from shardpress.sources.selection import Selection, Start

@@ -10,7 +10,7 @@ from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.extents import HOLE
 from shardpress.native.steps import Numbers
 from shardpress.retry import raise_if_stopped
-from shardpress.sources.holes import READ_NBYTES, holes_in
+from shardpress.sources.local.holes import READ_NBYTES, holes_in
 
 SHARED_COLUMNS = ["link", "size", "offset", "seconds", "nanoseconds", "mode", "has_mode", "group", "uid", "gid"]
 

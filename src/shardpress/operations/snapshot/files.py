@@ -31,7 +31,7 @@ from shardpress.operations.snapshot.settling import SettlingPlan
 from shardpress.operations.snapshot.unchanged import Precedent, with_stamps_of_versions
 from shardpress.sizes import MIB
 from shardpress.sources.files import ReadPart, SourceReader, Watch
-from shardpress.sources.holes import holes_in
+from shardpress.sources.local.holes import holes_in
 from shardpress.sources.scan import Scan
 from shardpress.sources.table import SourceTable
 from shardpress.storage.batches import Parts

@@ -30,6 +30,8 @@ class Resolution(NamedTuple):
     own_pieces: Pieces
     """The pieces of the job's shards that entries use."""
     used: Ranges
+    unheld: Ranges
+    """What entries or the dataset's list of pieces have pointed to in vain."""
 
 
 @dataclass(frozen=True)
@@ -75,14 +77,18 @@ class Ledger:
             rows = np.flatnonzero(offsets == UNKNOWN)
             offsets[rows] = table.find(self.digests[rows])
         is_held = held.nbytes_in(offsets, self.extents.sizes) == self.extents.sizes
-        rows = np.flatnonzero((offsets == UNKNOWN) | ((offsets >= 0) & ~is_held))
+        is_unheld = (offsets >= 0) & ~is_held
+        rows, unheld = (
+            np.flatnonzero((offsets == UNKNOWN) | is_unheld),
+            replace(self.extents, offsets=offsets)[is_unheld].ranges(),
+        )
         own = dict(zip(stored["digest"].tolist(), (stored["offset"] + OWN).tolist(), strict=True))
         offsets[rows] = np.fromiter(map(own.get, self.digests[rows].tolist(), repeat(UNKNOWN)), np.int64, len(rows))
         extents = replace(self.extents, offsets=offsets)
         lacking = self.entries.names[np.unique(extents.rows[offsets == UNKNOWN])]
         entries, used = extents.placing(self.entries), extents[offsets > HOLE].ranges()
         is_used: NDArray[np.bool_] = used.nbytes_in(self.stored["offset"] + OWN, np.ones(len(stored), np.int64)) > 0
-        return Resolution(entries[entries.names.order()], lacking, self.stored[is_used], used)
+        return Resolution(entries[entries.names.order()], lacking, self.stored[is_used], used, unheld)
 
 
 def pieces_of(cuts: Sequence[Cut], spans: Extents) -> tuple[Extents, Digests]:

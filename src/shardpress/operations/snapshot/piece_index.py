@@ -14,13 +14,12 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from shardpress.codecs.batch import starts_of
 from shardpress.errors import DamageError, ReplacedError
 from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.extents import spread
 from shardpress.formats.dataset.manifest import Manifest, consistently
 from shardpress.formats.dataset.pages import pieces
-from shardpress.formats.dataset.pages.page import Node
+from shardpress.formats.dataset.pages.page import Node, count_rows
 from shardpress.formats.dataset.storage import Storage
 from shardpress.formats.ranges import Ranges
 from shardpress.native.steps import Numbers
@@ -30,7 +29,7 @@ Digests = NDArray[np.bytes_]
 
 UNKNOWN = -2  # in the place of an offset
 PAGE_BITS = np.uint64((1 << 24) - 1)  # of a row of the table. The other 40 are the hash's
-KEPT_PAGES = 64
+PAGES_AT_ONCE = KEPT_PAGES = 64
 KEPT_SECONDS = 30.0  # a worker keeps the table so long for the job's next tasks
 
 
@@ -40,9 +39,11 @@ class Table:
     def __init__(self, lost: Ranges, manifest: Manifest) -> None:
         self.manifest = manifest
         self._leaves = manifest.pages.leaves(manifest.root.piece_pages, skip_lost=True)
-        counts = np.array([leaf.page.rows for leaf in self._leaves], np.int64)
-        self._rows, self._firsts = np.zeros(counts.sum(), np.uint64), starts_of(counts)
-        all_at_once(self._read_keys, range(len(counts)))
+        rows, filled = np.empty(count_rows([leaf.page for leaf in self._leaves]), np.uint64), 0
+        for first in range(0, len(self._leaves), PAGES_AT_ONCE):
+            for keys in all_at_once(self._keys_of, range(len(self._leaves))[first : first + PAGES_AT_ONCE]):
+                rows[filled : (filled := filled + len(keys))] = keys
+        self._rows = rows[:filled]  # a page that is missing takes no memory, whatever size it claims
         self._rows.sort()
         self._sorted_page = lru_cache(KEPT_PAGES)(partial(_sorted_page, manifest, lost))
 
@@ -62,16 +63,15 @@ class Table:
                 offsets[own[is_found]] = their_offsets[places[is_found]]
         return offsets
 
-    def _read_keys(self, number: int) -> None:
+    def _keys_of(self, number: int) -> NDArray[np.uint64]:
         """They are not checked, since a wrong key only makes a piece be stored again."""
         page = self._leaves[number].page
-        rows = self._rows[self._firsts[number] :][: page.rows]
         for name in layout.page_copies(page.file):
             with suppress(DamageError):
-                if len(data := self.manifest.pages.read_start(name, rows.nbytes)) == rows.nbytes:
-                    rows[:] = np.frombuffer(data, "<u8") & ~PAGE_BITS | np.uint64(number)
-                    return
+                if len(data := self.manifest.pages.read_start(name, 8 * page.rows)) == 8 * page.rows:
+                    return np.asarray(np.frombuffer(data, "<u8") & ~PAGE_BITS | np.uint64(number))
         self.manifest.raise_if_replaced()
+        return np.empty(0, np.uint64)
 
 
 def _sorted_page(manifest: Manifest, lost: Ranges, leaf: Node) -> tuple[Digests, Numbers]:

@@ -94,8 +94,7 @@ class PrunePlan(Plan):
 
     def _plan(self, context: JobContext, base: Manifest) -> None:
         storage, self.codecs, self._lossy = base.storage, base.root.codecs, base.root.lossy
-        if base.root.version > 1:
-            refuse_older_root(storage)
+        refuse_older_root(storage)
         names = storage.names_in(layout.COMMITS)
         if not self._dry_run:  # an earlier run may have been killed just after its commit
             leftovers.clean_up(base, names)

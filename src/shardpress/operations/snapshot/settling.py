@@ -86,6 +86,7 @@ class SettlingPlan(WritePlan):
             if not destination.has_landed():
                 destination.raise_if_lost_race()
                 if len(self._resolution.lacking):
+                    self._lost = Ranges.union(self._lost, self._resolution.unheld)
                     return self._read_again(self._resolution.lacking, context)
             shards = shards if self._options.reread else []  # whoever distrusts the sources distrusts the shards too
             checked = [

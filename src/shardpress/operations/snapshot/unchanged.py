@@ -17,7 +17,7 @@ from shardpress.formats.dataset.manifest import Manifest, consistently
 from shardpress.formats.dataset.root import Root
 from shardpress.formats.ranges import Ranges
 from shardpress.operations.compress.destination import Destination
-from shardpress.sources.open_files import inodes_open_for_writing
+from shardpress.sources.local.open_files import inodes_open_for_writing
 from shardpress.sources.table import SourceTable
 from shardpress.storage.requests import RequestThreads
 

@@ -19,7 +19,7 @@ from shardpress.formats.dataset.names import is_safe_name, to_stored_name
 from shardpress.native.steps import Numbers
 from shardpress.native.texts import Texts, picked
 from shardpress.sources.files import Source
-from shardpress.sources.holes import holes_in
+from shardpress.sources.local.holes import holes_in
 from shardpress.sources.patterns import Exclusions
 from shardpress.sources.selection import Start
 from shardpress.sources.table import SourceTable
