@@ -19,8 +19,10 @@ from shardpress.storage.access import OWNER_ONLY, Access, access_of, privacy_of
 from shardpress.storage.files import StoredFile
 from shardpress.storage.filesystem import FileSystem, MissingFileError, Span, Stat, Write
 from shardpress.storage.paths import open_without_blocking, parents_of, read_at, sync_folder, up_to_existing
+from shardpress.storage.requests import REQUESTS_AT_ONCE, all_at_once
 
 LOCK = ".shardpress-lock"
+FILES_PER_THREAD = 16
 LOCK_POLL_SECONDS = 0.005
 MISSING = (FileNotFoundError, NotADirectoryError)
 
@@ -172,6 +174,10 @@ class LocalFileSystem(FileSystem):
     def delete(self, path: str) -> None:
         with storage_errors("delete", path), suppress(FileNotFoundError):
             os.unlink(path)
+
+    def delete_all(self, paths: Sequence[str]) -> None:
+        """For a few files, threads would take longer to start."""
+        all_at_once(self.delete, paths, min(len(paths) // FILES_PER_THREAD + 1, REQUESTS_AT_ONCE))
 
     def sync(self, folder: str) -> None:
         with storage_errors("sync", folder):

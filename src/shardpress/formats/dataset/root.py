@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from dataclasses import field as default
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 from shardpress.engine.recipe import Recipe
@@ -96,6 +97,7 @@ class Root:
         return seal(dump_json(record).removeprefix(b"{") + b"\n")
 
     @classmethod
+    @lru_cache(4)  # a commit looks at its root many times
     def from_bytes(cls, data: bytes) -> Self:
         require(data == seal(data[_SEAL_NBYTES:]), "its SHA-256 is wrong")
         record = parse_object(data)

@@ -31,7 +31,7 @@ from shardpress.untrusted import dump_json
 
 LEAF_ROWS = {page.ENTRIES: 4096, page.SHARDS: 4096, page.PIECES: 1 << 14, page.SNAPSHOTS: 64, page.GARBAGE: 1 << 16}
 # A leaf with fewer rows takes the next ones in. Small commits thus rewrite small leaves, and still share them.
-SHORT_LEAF_ROWS = {page.ENTRIES: 256, page.SHARDS: 64, page.PIECES: 4096, page.SNAPSHOTS: 32}
+SHORT_LEAF_ROWS = {page.ENTRIES: 128, page.SHARDS: 32, page.PIECES: 4096, page.SNAPSHOTS: 32}
 MOST_GARBAGE_IN_ROOT = 64
 
 

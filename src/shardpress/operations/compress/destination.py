@@ -1,5 +1,6 @@
 """Where a dataset is written: what may be there before, and whether the job replaces it or builds on it."""
 
+import itertools
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -8,6 +9,7 @@ from shardpress.errors import DamageError, StorageError, UnsupportedError, Usage
 from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.entries import ARRAY, FILE
 from shardpress.formats.dataset.manifest import Manifest, consistently, newest_root_copy, parse_root, read_root_bytes
+from shardpress.formats.dataset.pages.page import Page
 from shardpress.formats.dataset.pages.snapshots import Snapshot
 from shardpress.formats.dataset.root import FORMAT_NAME
 from shardpress.formats.dataset.storage import Storage
@@ -22,6 +24,7 @@ from shardpress.storage.paths import FILE_SYSTEM_NAMES, is_within
 class Destination(Transaction):
     def __init__(self, storage: Storage, options: CompressOptions, context: JobContext) -> None:
         self.options, overwrite = options, options.overwrite
+        self._history: dict[Page, list[Snapshot]] = {}
         if storage.is_folder() is False:
             raise StorageError(f"{storage.location!r} exists and is not a folder")
         root = parse_root(found := read_root_bytes(storage))
@@ -96,7 +99,7 @@ class Destination(Transaction):
 
     def parent_in(self, sources_digest: str, base: Manifest | None = None) -> Snapshot:
         """Return the last snapshot of the same sources, or else the latest. It refuses a name that is taken."""
-        snapshots = base.snapshots() if base else consistently(self.storage, Manifest.snapshots)
+        snapshots = self._snapshots_of(base) if base else consistently(self.storage, self._snapshots_of)
         if any(snapshot.name == self.options.snapshot for snapshot in snapshots):
             raise StorageError(f"{self.storage.location!r} already has a snapshot {self.options.snapshot!r}")
         return next((own for own in reversed(snapshots) if own.sources == sources_digest), snapshots[-1])
@@ -113,6 +116,12 @@ class Destination(Transaction):
             has_lost = self.has_new_root()
         if has_lost and not self.has_landed():
             raise self.lost_race()
+
+    def _snapshots_of(self, base: Manifest) -> list[Snapshot]:
+        """A job asks several times, and reads each page once."""
+        leaves = base.pages.leaves(base.root.snapshot_pages)
+        self._history = {leaf.page: self._history.get(leaf.page) or base.load_snapshots(leaf) for leaf in leaves}
+        return [*itertools.chain(*self._history.values()), base.root.latest]
 
     def _was_begun_meanwhile(self) -> bool:
         """Tell whether another job has just made the dataset. That raises, unless this one can build on it."""

@@ -1,6 +1,7 @@
 """Snapshots, and the pages that list all but the latest."""
 
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -53,7 +54,7 @@ def is_name(name: object) -> bool:
 
 def _has_control(name: str) -> bool:
     """`str.isprintable` would not do, since it depends on Python's version of Unicode."""
-    return any(code < 0x20 or 0x7F <= code < 0xA0 or 0xD800 <= code < 0xE000 for code in map(ord, name))
+    return bool(re.search("[\\x00-\\x1f\\x7f-\\x9f\\ud800-\\udfff]", name))
 
 
 def dump(snapshots: Sequence[Snapshot]) -> tuple[bytes, int]:
