@@ -74,7 +74,7 @@ def _is_ordinary(chunks: Batch, out: Output, decoded_sizes: Numbers) -> bool:
     return bool((chunks._are_inside(chunks.sizes) & out._are_inside(out.capacities) & (decoded_sizes > 0)).all())
 
 
-def _segments_of(chunks: Batch) -> zstandard.BufferWithSegments:
+def _segments_of(chunks: Batch) -> "zstandard.BufferWithSegments":  # quoted, as some builds lack the class
     table = np.stack([chunks.offsets.view(np.int64), chunks.sizes.view(np.int64)], axis=1)
     return zstandard.BufferWithSegments(chunks.data.data, table.tobytes())
 
