@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import random
 import zlib
 
 import numpy as np
@@ -13,9 +14,11 @@ from shardpress.cuda.device import address_of
 from shardpress.formats.dataset.entries import Entry
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.pages import entries as entry_pages
+from shardpress.formats.dataset.pages.columns import parse_columns
 from shardpress.formats.dataset.pages.page import Node, Page
 from shardpress.native.steps import for_each
 from shardpress.native.texts import Texts
+from shardpress.untrusted import dump_json, parse_object
 
 LETTERS = ["a", "b", "/", "é", "\udcff", "\ue000", "\U0001f600", '"', "\\", "\n", "\x7f"]
 
@@ -56,7 +59,7 @@ def test_a_page_is_the_json_that_python_writes(letters, farthest):
     assert json.dumps(columns := json.loads(data), separators=(",", ":")).encode() == data
     assert (columns["name"], columns["mtime_ns"]) == (names, times)
     leaf = Node(Page("page.zst", "", len(names), start), None, None)
-    assert list(entry_pages.parse(leaf, 1 << 40, columns)) == entries
+    assert list(entry_pages.parse(leaf, 1 << 40, data)) == entries
 
 
 def test_a_zstd_batch_is_coded_as_its_chunks_are_alone():
@@ -78,3 +81,38 @@ def test_a_zstandard_without_calls_for_batches_codes_them_too(monkeypatch):
     monkeypatch.delattr(zstandard, "BufferWithSegments")
     codec, chunks = sp.get_codec("zstd"), [b"one" * 9, b"two" * 9]
     assert list(map(bytes, codec.decode_batch(list(codec.encode_batch(chunks)), [27, 27]))) == chunks
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_columns_of_numbers_are_parsed_as_json_parses_them(seed):
+    rng = random.Random(seed)
+    lists = [
+        [0],
+        [-1, 2**63 - 1],
+        [-(2**63)],
+        [2**63],
+        [10**19 + 5],
+        [1, 1.5],
+        [True],
+        [],
+        [[1]],
+        {"a": [7]},
+        '"a":[1]',
+        "\\",
+    ]
+    for _ in range(1500):
+        text = bytearray(dump_json({key: rng.choice(lists) for key in rng.sample(["a", "b", 'x"a', "c"], 3)}))
+        for _ in range(rng.randrange(3)):
+            text[(at := rng.randrange(len(text))) : at + rng.randrange(2)] = rng.choice(
+                [b"", *(bytes([byte]) for byte in b'0-,[]{}"\\ :\0')]
+            )
+        try:
+            expected = parse_object(bytes(text))
+        except sp.DamageError:
+            with pytest.raises(sp.DamageError):
+                parse_columns(("a", "b"), bytes(text))
+            continue
+        found = parse_columns(("a", "b"), bytes(text))
+        assert repr({key: own.tolist() if isinstance(own, np.ndarray) else own for key, own in found.items()}) == repr(
+            expected
+        )

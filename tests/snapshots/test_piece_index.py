@@ -9,6 +9,7 @@ from benchmarks.snapshots import add_made_up_pieces
 from shardpress.formats.dataset.pages.pieces import HASHED
 from shardpress.formats.dataset.storage import storage_at
 from shardpress.formats.ranges import Ranges
+from shardpress.operations.snapshot.ledger import _first_rows
 from shardpress.operations.snapshot.piece_index import UNKNOWN, PieceIndex
 
 
@@ -43,6 +44,16 @@ def test_hashes_that_start_alike_or_end_in_zeros_are_told_apart():
     pieces["digest"][::2000] = alike[:20]
     found = index_of(pieces, lost=[range(2000, 2001)]).find(np.array(alike, "S32"))
     assert found.tolist() == [0, UNKNOWN, *range(4000, 40_000, 2000), *[UNKNOWN] * 4]
+
+
+def test_a_jobs_own_hashes_that_start_alike_are_told_apart():
+    known = np.array([b"12345678a", b"x", b"12345678b", b"12345678b", b"x"], "S32")
+    assert _first_rows(known, np.array([b"12345678b", b"x", b"12345678c", b"12345678a"], "S32")).tolist() == [
+        2,
+        1,
+        -1,
+        0,
+    ]
 
 
 def test_the_tasks_that_reach_one_process_share_their_index():

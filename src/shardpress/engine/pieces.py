@@ -20,7 +20,7 @@ LOOKBACK_NBYTES = MIN_PIECE_NBYTES + 32
 DIGEST_NBYTES = 32
 
 _MAX_PARENT_BLOCKS = 4096
-_LEAST_BUFFER_NBYTES = 256 * KIB  # growing a pinned buffer holds up every lane for milliseconds
+_TABLES, _SHORT_NBYTES = ("piece results", "pieces to hash", "pieces to copy"), 320 * KIB
 
 
 def find_cuts(lane: Lane, data: Array) -> Numbers:
@@ -102,9 +102,15 @@ def _check_inside(buffer: Array, starts: Numbers, sizes: Numbers) -> None:
 
 
 def _buffers(lane: Lane, name: str, nbytes: int) -> tuple[Array, HostBytes]:
-    """Return a buffer on the device, and a pinned one of exactly `nbytes`, which bounds a copy between them."""
-    room = max(nbytes, _LEAST_BUFFER_NBYTES)
-    return lane.on_device(name, room), lane.pinned(name, room)[:nbytes]
+    """Return a buffer on the device, and a pinned one of exactly `nbytes`, which bounds a copy between them.
+
+    Short ones are parts of one, since each allocation holds up every lane for milliseconds.
+    """
+    if nbytes > _SHORT_NBYTES:
+        return lane.on_device(name, nbytes), lane.pinned(name, nbytes)[:nbytes]
+    start, whole = _TABLES.index(name) * _SHORT_NBYTES, len(_TABLES) * _SHORT_NBYTES
+    on_device, on_host = lane.on_device("piece tables", whole), lane.pinned("piece tables", whole)
+    return on_device[start : start + nbytes], on_host[start : start + nbytes]
 
 
 def _upload(

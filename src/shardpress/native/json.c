@@ -1,4 +1,4 @@
-// Steps that write a whole column as the items of a JSON list, each with a comma after it. They return the length.
+// Steps on whole columns of JSON. Those that write one put a comma after each item, and return the length.
 #include "steps.h"
 
 typedef struct {
@@ -39,4 +39,50 @@ i64 dump_texts(const TextsCall* call, __attribute__((unused)) i64 only_row) {
     next = mempcpy(next, "\",", 2);
   }
   return needs_escape ? -1 : next - call->out;
+}
+
+// Mirrors LIST in pages/columns.py: where a list and the key before it lie in the text, and its items in `numbers`.
+typedef struct {
+  i64 key_start, key_stop, start, stop, first, count;
+} List;
+
+typedef struct {
+  const u8* text;  // it ends in a NUL
+  i64* numbers;    // room for one in every two bytes of the text
+  List* lists;
+  i64 most_lists;
+} ParseCall;
+
+// Reads what `dump_numbers` writes, between brackets. Returns the byte after them, or NULL for anything else.
+static const u8* parse_list(const u8* next, i64* numbers, i64* count) {
+  do {
+    const int is_negative = *++next == '-';
+    const u8* first = next += is_negative;
+    uint64_t number = 0;
+    while (*next >= '0' && *next <= '9') number = 10 * number + (*next++ - '0');
+    if (next == first || next - first > 19 || (*first == '0' && next - first > 1) || number > INT64_MAX) return NULL;
+    numbers[(*count)++] = is_negative ? -(i64)number : (i64)number;
+  } while (*next == ',');
+  return *next == ']' ? next + 1 : NULL;
+}
+
+// Finds the members of an object that are lists of integers, and returns how many. The rest is not checked.
+i64 parse_number_lists(const ParseCall* call, __attribute__((unused)) i64 only_row) {
+  i64 found = 0, parsed = 0, depth = 0;
+  for (const u8* next = call->text; *next && found < call->most_lists; next++) {
+    depth += (*next == '{' || *next == '[') - (*next == '}' || *next == ']');
+    if (*next != '"') continue;
+    const u8* key = next++;
+    while (*next && *next != '"') next += 1 + (*next == '\\' && next[1]);
+    if (!*next) break;
+    if (depth != 1 || next[1] != ':' || next[2] != '[') continue;
+    i64 count = 0;
+    const u8* end = parse_list(next + 2, call->numbers + parsed, &count);
+    if (!end) continue;
+    const i64 key_stop = next + 1 - call->text;
+    call->lists[found++] = (List){key - call->text, key_stop, key_stop + 1, end - call->text, parsed, count};
+    parsed += count;
+    next = end - 1;
+  }
+  return found;
 }

@@ -123,7 +123,7 @@ class Manifest:
 
     def load_entries(self, leaf: Node, *, skip_lost: bool = False) -> EntryTable:
         with suppress(*[DamageError] * skip_lost):
-            return self.pages.load_json(leaf, partial(entries.parse, leaf, self.root.end))
+            return self.pages.load_text(leaf, partial(entries.parse, leaf, self.root.end))
         return EntryTable.of([])
 
     def load_shards(self, leaf: Node) -> list[Shard]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import repeat
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,9 +13,10 @@ from shardpress.formats.dataset.pages.pieces import HASHED, Pieces
 from shardpress.formats.dataset.root import MAX_END
 from shardpress.formats.dataset.shard_writer import Written
 from shardpress.formats.ranges import Ranges
+from shardpress.native.steps import Numbers
 from shardpress.native.texts import Texts
 from shardpress.operations.snapshot.cutting import Cut
-from shardpress.operations.snapshot.piece_index import UNKNOWN, Digests, Table
+from shardpress.operations.snapshot.piece_index import UNKNOWN, Digests, Table, keys_of
 
 OWN = MAX_END + 1
 """The job's own shards count from this offset until they are committed."""
@@ -72,7 +72,7 @@ class Ledger:
 
     def resolved(self, table: Table | None, held: Ranges) -> Resolution:
         """Find each piece in the dataset, or else its first copy in the job's shards. `held` is the dataset's bytes."""
-        offsets, stored = self.extents.offsets.copy(), self.stored[::-1]
+        offsets = self.extents.offsets.copy()
         if table:
             rows = np.flatnonzero(offsets == UNKNOWN)
             offsets[rows] = table.find(self.digests[rows])
@@ -82,13 +82,27 @@ class Ledger:
             np.flatnonzero((offsets == UNKNOWN) | is_unheld),
             replace(self.extents, offsets=offsets)[is_unheld].ranges(),
         )
-        own = dict(zip(stored["digest"].tolist(), (stored["offset"] + OWN).tolist(), strict=True))
-        offsets[rows] = np.fromiter(map(own.get, self.digests[rows].tolist(), repeat(UNKNOWN)), np.int64, len(rows))
+        firsts = _first_rows(self.stored["digest"], self.digests[rows])
+        offsets[rows] = np.append(self.stored["offset"] + OWN, UNKNOWN)[firsts]
         extents = replace(self.extents, offsets=offsets)
         lacking = self.entries.names[np.unique(extents.rows[offsets == UNKNOWN])]
         entries, used = extents.placing(self.entries), extents[offsets > HOLE].ranges()
-        is_used: NDArray[np.bool_] = used.nbytes_in(self.stored["offset"] + OWN, np.ones(len(stored), np.int64)) > 0
+        is_used: NDArray[np.bool_] = (
+            used.nbytes_in(self.stored["offset"] + OWN, np.ones(len(self.stored), np.int64)) > 0
+        )
         return Resolution(entries[entries.names.order()], lacking, self.stored[is_used], used, unheld)
+
+
+def _first_rows(known: Digests, wanted: Digests) -> Numbers:
+    """Return the first row that has each wanted hash, or -1. Their starts nearly always decide, and sort far faster."""
+    if not len(known):
+        return np.full(len(wanted), -1)
+    keys, firsts = np.unique(keys_of(known), return_index=True)
+    rows = firsts[np.minimum(keys.searchsorted(keys_of(wanted)), len(keys) - 1)]
+    if (doubtful := np.flatnonzero(known[rows] != wanted)).size:
+        exact = dict(zip(known[::-1].tolist(), range(len(known))[::-1], strict=True))
+        rows[doubtful] = [exact.get(digest, -1) for digest in wanted[doubtful].tolist()]
+    return rows
 
 
 def pieces_of(cuts: Sequence[Cut], spans: Extents) -> tuple[Extents, Digests]:

@@ -33,6 +33,10 @@ PAGES_AT_ONCE = KEPT_PAGES = 64
 KEPT_SECONDS = 30.0  # a worker keeps the table so long for the job's next tasks
 
 
+def keys_of(digests: Digests) -> NDArray[np.uint64]:
+    return np.ascontiguousarray(digests).view("<u8")[::4]
+
+
 class Table:
     """The pieces of one root, but for those in the `lost` ranges."""
 
@@ -48,7 +52,7 @@ class Table:
         self._sorted_page = lru_cache(KEPT_PAGES)(partial(_sorted_page, manifest, lost))
 
     def find(self, digests: Digests) -> Numbers:
-        offsets, keys = np.full(len(digests), UNKNOWN), np.ascontiguousarray(digests).view("<u8")[::4] & ~PAGE_BITS
+        offsets, keys = np.full(len(digests), UNKNOWN), keys_of(digests) & ~PAGE_BITS
         firsts = self._rows.searchsorted(keys)
         counts = self._rows.searchsorted(keys | PAGE_BITS, "right") - firsts
         asked = np.repeat(np.arange(len(keys)), counts)

@@ -3,7 +3,6 @@
 import bisect
 import operator
 import re
-from array import array
 from contextlib import suppress
 from typing import Any
 
@@ -15,17 +14,18 @@ from shardpress.formats.dataset.entries import ARRAY, FILE, FOLDER, KINDS, SYMLI
 from shardpress.formats.dataset.entry_table import ANY_GROUP, DETAILS, NANOSECONDS, ROW, EntryTable
 from shardpress.formats.dataset.extents import HOLE
 from shardpress.formats.dataset.names import are_safe_names, is_path_text, is_safe_name
+from shardpress.formats.dataset.pages.columns import dump_numbers, dump_texts, number_column, parse_columns
 from shardpress.formats.dataset.pages.page import Node
 from shardpress.formats.dataset.pages.reader import check_keys
 from shardpress.formats.dataset.tree.nodes import TREE_NAME, check_tree
-from shardpress.native.steps import Numbers, for_each
+from shardpress.native.steps import Numbers
 from shardpress.native.texts import Texts
 from shardpress.storage.access import NO_GROUP
 from shardpress.untrusted import MAX_INT64, dump_json, field, list_field, parse_object, require
 
 GROUP, MODELESS, OWNERLESS, SPARSE = "group", "modeless", "ownerless", "sparse"
 STAMPS = ("ctime_ns", "inode")  # each is stored as its difference from the row before, modulo 2^64
-NUMBER_NBYTES = len(f"{-MAX_INT64},")
+NUMBER_COLUMNS = ("size", "gap", "offset", "mode", "mtime_ns", "uid", "gid", "link", *STAMPS)
 HEXADECIMAL = re.compile("(?:[0-9a-f]{2})*")
 MAX_MODE, MAX_GROUP = 0o7777, (1 << 32) - 1
 
@@ -34,7 +34,8 @@ def dump(entries: EntryTable) -> tuple[bytes, str]:
     return _to_json(entries), entries.names.name(0)
 
 
-def parse(leaf: Node, end: int, columns: dict[str, Any]) -> EntryTable:
+def parse(leaf: Node, end: int, text: bytes) -> EntryTable:
+    columns = parse_columns(NUMBER_COLUMNS, text)
     entries = _from_columns(columns, leaf.page.rows, end, is_of_version_1=leaf.page.is_of_version_1)
     check_keys(leaf, entries.names.name(0), entries.names.name(-1))
     return entries
@@ -47,14 +48,14 @@ def _to_json(entries: EntryTable) -> bytes:
     fits = np.abs(rows["seconds"], dtype=float).max(initial=0) < MAX_INT64 // NANOSECONDS  # as until the year 2262
     times = rows["seconds"].astype(np.int64 if fits else object) * NANOSECONDS + rows["nanoseconds"]
     dense = {
-        "name": _dump_texts(entries.names),
-        "kind": _dump_texts(Texts.of(KINDS)[rows["kind"]]),
-        "gap": _dump_numbers(gaps),
-        **{key: _dump_numbers(rows[key]) for key in ("size", "mode")},
-        **{key: _dump_numbers(rows[key]) for key in ("uid", "gid") if rows["has_owner"].any()},
-        **{key: _dump_numbers(rows[key]) for key in ["link"] if rows[key].any()},
-        **{key: _dump_numbers(np.diff(rows[key].astype(np.int64), prepend=0)) for key in STAMPS if rows[key].any()},
-        "mtime_ns": _dump_numbers(times) if fits else dump_json(times.tolist()),
+        "name": dump_texts(entries.names),
+        "kind": dump_texts(Texts.of(KINDS)[rows["kind"]]),
+        "gap": dump_numbers(gaps),
+        **{key: dump_numbers(rows[key]) for key in ("size", "mode")},
+        **{key: dump_numbers(rows[key]) for key in ("uid", "gid") if rows["has_owner"].any()},
+        **{key: dump_numbers(rows[key]) for key in ["link"] if rows[key].any()},
+        **{key: dump_numbers(np.diff(rows[key].astype(np.int64), prepend=0)) for key in STAMPS if rows[key].any()},
+        "mtime_ns": dump_numbers(times) if fits else dump_json(times.tolist()),
     }
     details: dict[str, dict[str, Any]] = {key: {} for key in DETAILS}
     described = entries.details.nonzero()[0]
@@ -80,18 +81,6 @@ def _placed_rows(entries: EntryTable) -> Numbers:
     return np.flatnonzero(is_placed)
 
 
-def _dump_numbers(numbers: NDArray[Any]) -> bytes:
-    out = np.empty(len(numbers) * NUMBER_NBYTES, np.uint8)
-    [nbytes] = for_each("dump_numbers", 1, out, len(numbers), numbers.astype(np.int64))
-    return b"[%b]" % out[:nbytes][:-1].tobytes()
-
-
-def _dump_texts(texts: Texts) -> bytes:
-    out = np.empty(texts.sizes.sum() + len(texts) * len('"",'), np.uint8)
-    [nbytes] = for_each("dump_texts", 1, out, len(texts), texts.data, texts.starts, texts.sizes)
-    return dump_json(texts.tolist()) if nbytes < 0 else b"[%b]" % out[:nbytes][:-1].tobytes()
-
-
 def _from_columns(columns: dict[str, Any], count: int, end: int, *, is_of_version_1: bool = False) -> EntryTable:
     names, kinds = list_field(columns, "name", str, count), list_field(columns, "kind", str, count)
     if unknown := set(kinds).difference(KINDS):
@@ -103,19 +92,19 @@ def _from_columns(columns: dict[str, Any], count: int, end: int, *, is_of_versio
     optional = {"uid": MAX_GROUP, "gid": MAX_GROUP, "link": MAX_INT64}
     for key, most in ({"size": MAX_INT64, "mode": MAX_MODE} | optional).items():
         if key in columns or key not in optional:
-            rows[key] = numbers = _signed_column(columns, key, count)
+            rows[key] = numbers = number_column(columns, key, count)
             require(numbers.min() >= 0 and numbers.max() <= most, f"{key!r} is out of range")
     for key in columns.keys() & STAMPS:
-        rows[key] = _signed_column(columns, key, count).cumsum()
+        rows[key] = number_column(columns, key, count).cumsum()
     rows["has_mode"] = ~entries.are(ARRAY, TREE) & ~_listed(columns, MODELESS, count)
     rows["has_owner"] = ~_listed(columns, OWNERLESS, count) & ("uid" in columns and "gid" in columns)
     rows["is_sparse"] = _listed(columns, SPARSE, count)
     placed = _placed_rows(entries)
     if is_of_version_1:
-        rows["offset"][placed] = _signed_column(columns, "offset", count)[placed]
+        rows["offset"][placed] = number_column(columns, "offset", count)[placed]
     else:
         sizes = entries.sizes[placed]
-        rows["offset"][placed] = (_signed_column(columns, "gap", count)[placed] + sizes).cumsum() - sizes
+        rows["offset"][placed] = (number_column(columns, "gap", count)[placed] + sizes).cumsum() - sizes
 
     nanoseconds = _times_of(columns, count)
     rows["seconds"], rows["nanoseconds"] = nanoseconds // NANOSECONDS, nanoseconds % NANOSECONDS
@@ -130,16 +119,9 @@ def _from_columns(columns: dict[str, Any], count: int, end: int, *, is_of_versio
     return entries
 
 
-def _signed_column(columns: dict[str, Any], key: str, count: int) -> Numbers:
-    try:
-        return np.frombuffer(array("q", list_field(columns, key, int, count)), np.int64)  # sooner than np.array
-    except OverflowError:
-        raise DamageError(f"{key!r} is out of range") from None
-
-
 def _times_of(columns: dict[str, Any], count: int) -> NDArray[Any]:
     with suppress(DamageError):
-        return _signed_column(columns, "mtime_ns", count)
+        return number_column(columns, "mtime_ns", count)
     times = list_field(columns, "mtime_ns", int, count)
     require(max(max(times), ~min(times)) // NANOSECONDS <= MAX_INT64, "an entry has an impossible time")
     return np.array(times, object)

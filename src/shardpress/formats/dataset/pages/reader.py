@@ -80,7 +80,10 @@ class PageReader:
         return self._children[node]
 
     def load_json(self, node: Node, parse: Callable[[dict[str, Any]], T]) -> T:
-        return self.load(node, lambda data: parse(parse_object(data if node.page.is_of_version_1 else _decoded(data))))
+        return self.load_text(node, lambda text: parse(parse_object(text)))
+
+    def load_text(self, node: Node, parse: Callable[[bytes], T]) -> T:
+        return self.load(node, lambda data: parse(data if node.page.is_of_version_1 else _decoded(data)))
 
     def load(self, node: Node, parse: Callable[[bytes], T]) -> T:
         page, faults = node.page, list[Fault]()
