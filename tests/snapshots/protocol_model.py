@@ -47,8 +47,8 @@ def pieces_in(pairs):
 class Protocol:
     """Each method is one step, and yields the disk and the job after it. `without` leaves a guard out."""
 
-    def __init__(self, without=None, *, misjudges=True, dead=()):
-        self.without, self.misjudges, self.dead = without, misjudges, dead
+    def __init__(self, without=None, *, misjudges=True, dead=(), refuses_deletes=False):
+        self.without, self.misjudges, self.dead, self.refuses_deletes = without, misjudges, dead, refuses_deletes
 
     def has(self, guard):
         return guard != self.without
@@ -88,7 +88,9 @@ class Protocol:
             yield disk, job._replace(step="sweep", markers=disk.markers)
 
     def sweep(self, disk, job):
-        """Finish the clean-up of the job before."""
+        """Finish the clean-up of the job before. If the storage refuses that, the job goes on."""
+        if self.refuses_deletes:
+            yield disk, job._replace(step="build")
         garbage = job.base.garbage if job.base.marker in job.markers else frozenset()
         markers = disk.markers - {marker for marker in job.markers if marker[0] in job.base.closed - {job.batch}}
         yield Disk(disk.root, disk.files - garbage, markers), job._replace(step="build")

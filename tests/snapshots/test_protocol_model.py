@@ -40,12 +40,12 @@ def case(race, *more):
 
 @pytest.mark.parametrize("race", list(map(case, RACES)))
 def test_nothing_is_lost_even_if_running_jobs_are_taken_for_dead(race):
-    assert all(is_whole(disk) for disk, _ in Protocol().states(*RACES[race]))
+    assert all(is_whole(disk) for disk, _ in Protocol(refuses_deletes=True).states(*RACES[race]))
 
 
 @pytest.mark.parametrize(("race", "guard"), [case(race, guard) for guard, race in GUARDS.items()])
 def test_each_guard_is_needed(race, guard):
-    assert not all(is_whole(disk) for disk, _ in Protocol(without=guard).states(*RACES[race]))
+    assert not all(is_whole(disk) for disk, _ in Protocol(guard, refuses_deletes=True).states(*RACES[race]))
 
 
 def ends_of(states):
