@@ -8,11 +8,15 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.report import choices, features, frames, headlines, peers, service
+from benchmarks.report import choices, features, frames, headlines, peers, service, snapshots
 from benchmarks.report.results import REPOSITORY, sources
 
 REGION = re.compile(r"(<!-- (table|source): ([\w -]+) -->\n)(.*?)(<!-- end -->)", re.DOTALL)
-TABLES = {**peers.TABLES, **frames.TABLES, **features.TABLES, **choices.TABLES, **service.TABLES, **headlines.TABLES}
+TABLES = {
+    name: make
+    for module in (peers, frames, snapshots, features, choices, service, headlines)
+    for name, make in module.TABLES.items()
+}
 
 
 def pages() -> Iterator[tuple[Path, str]]:

@@ -1,0 +1,71 @@
+"""The tables of snapshots: whole commands beside restic, cutting and hashing, small commits and the index."""
+
+from collections.abc import Callable
+
+from benchmarks.report.results import Result, Row, rate, table, times
+
+
+def _seconds(row: Row, by: str) -> str:
+    return f"{row[f'{by}_seconds']:.2f} ({times(row['restic_seconds'] / row[f'{by}_seconds'])})"
+
+
+def _megabytes(row: Row, by: str) -> str:
+    return "" if "restore" in row["job"] else f"{row[f'{by}_added_nbytes'] / 1e6:,.1f}"
+
+
+def _beside_restic(name: str, ours: dict[str, str], jobs: tuple[str, ...] = ("",)) -> str:
+    """`ours` has the heading of each of our runs. `jobs` are the ends of the names of the rows to show."""
+    header = ["Job", *(f"Seconds{own}" for own in ours.values()), "restic's"]
+    header += [*(f"MB added{own}" for own in ours.values()), "restic's"]
+    rows = (
+        [
+            row["job"].capitalize(),
+            *(_seconds(row, by) for by in ours),
+            f"{row['restic_seconds']:.2f}",
+            *(_megabytes(row, by) for by in (*ours, "restic")),
+        ]
+        for row in Result.load(name).rows
+        if row["job"].endswith(jobs)
+    )
+    return table(header, rows)
+
+
+def first_snapshots() -> str:
+    def cells(row: Row, by: str, where: str) -> list[str]:
+        first, plain = row[f"{by}_seconds"], row[f"{by}_plain_seconds"]
+        return [f"{row['job'].partition(':')[0].capitalize()}, {where}", f"{plain:.2f}", f"{plain / first:.0%}"]
+
+    runs = [
+        ("snapshots-two-cores", "no_gpu", "2 cores"),
+    ]
+    rows = (
+        cells(row, by, where) for name, by, where in runs for row in Result.load(name).rows if "plain_nbytes" in row
+    )
+    return table(["Data", "Seconds of a plain job", "A first snapshot's speed, of that"], rows)
+
+
+def pieces() -> str:
+    def cells(row: Row) -> list[str]:
+        rates = (rate(row[step]) if step in row else "" for step in ("cut", "hash", "both", "copy"))
+        return [f"{row['mib']:,} MiB", row["pieces"], *rates]
+
+    return table(["Batch", "Pieces", "Cut", "Hash", "Both", "Pack"], map(cells, Result.load("pieces").rows))
+
+
+def growth() -> str:
+    *commits, index = Result.load("snapshots-growth").rows
+    rows = [
+        [row["job"], f"{row['first_milliseconds']} ms at first, {row['last_milliseconds']} ms at last"]
+        for row in commits
+    ]
+    loading = f"Loads in {index['load_seconds']} s and {index['peak_mib']} MiB"
+    rows.append([index["job"].capitalize(), f"{loading}; finds {index['found_per_second']:,} a second"])
+    return table(["In one process", "Cost"], rows)
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    "snapshots_two_cores": lambda: _beside_restic("snapshots-two-cores", {"no_gpu": ", 2 cores"}),
+    "first_snapshots": first_snapshots,
+    "pieces": pieces,
+    "snapshot_growth": growth,
+}
