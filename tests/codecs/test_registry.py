@@ -9,7 +9,7 @@ PACKAGE = Path(sp.__file__).parent
 
 
 def test_few_files_outside_its_folder_know_sparse24():
-    words = re.compile("sparse24|NotSparse|NOT_SPARSE|2:4|pruned", re.IGNORECASE)
+    words = re.compile("sparse24|NotSparse|NOT_SPARSE|2:4|prune_in_place", re.IGNORECASE)
     knowing = {str(path.relative_to(PACKAGE)) for path in PACKAGE.rglob("*.py") if words.search(path.read_text())}
     assert {name for name in knowing if not name.startswith("codecs/sparse24/")} == {
         "codecs/registered.py",
