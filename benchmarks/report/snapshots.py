@@ -36,6 +36,8 @@ def first_snapshots() -> str:
         return [f"{row['job'].partition(':')[0].capitalize()}, {where}", f"{plain:.2f}", f"{plain / first:.0%}"]
 
     runs = [
+        ("snapshots", "ours", "GPU"),
+        ("snapshots", "no_gpu", "no GPU"),
         ("snapshots-two-cores", "no_gpu", "2 cores"),
     ]
     rows = (
@@ -64,6 +66,8 @@ def growth() -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
+    "snapshot_headlines": lambda: _beside_restic("snapshots", {"ours": ""}, ("first snapshot", "night 2")),
+    "snapshots": lambda: _beside_restic("snapshots", {"ours": "", "no_gpu": ", no GPU"}),
     "snapshots_two_cores": lambda: _beside_restic("snapshots-two-cores", {"no_gpu": ", 2 cores"}),
     "first_snapshots": first_snapshots,
     "pieces": pieces,
