@@ -268,7 +268,8 @@ def test_diff_tells_bytes_from_times():
 
 def test_the_commands():
     put({"a": b"monday's", "secret": b"s"})
-    assert command("compress", "work", "-o", "ds", "--snapshot", "monday").startswith("Snapshot monday: 3 entries")
+    said = command("compress", "work", "-o", "ds", "--snapshot", "monday")
+    assert said.startswith("Snapshot monday: 3 entries") and " new zstd shard" in said
     take("tuesday", {"a": b"tuesday's", "secret": b"s", "esc\x1b[31m": b""})
     rows = json.loads(command("snapshots", "ds", "--json"))
     assert [(row["name"], row["size"], row["added_size"] > 0) for row in rows] == [

@@ -60,6 +60,7 @@ def _describe_dataset_job(report: Report, timing: str) -> Iterator[str]:
     amount = f"{counted(report.entries, 'entry', 'entries')}, {format_size(report.size)}"
     if isinstance(report, CompressReport):
         shard = "shard" if report.lossy or report.codec == AUTO else f"{report.codec} shard"  # those mix codecs
+        shard = f"new {shard}" if report.snapshot else shard
         shards = counted(report.shards, shard, f"{shard}s")
         result = f"{format_size(report.stored_size)} (ratio {report.ratio:.2f})"
         if report.was_done:
