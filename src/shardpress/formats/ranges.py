@@ -44,6 +44,9 @@ class Ranges:
         is_inside = self.bounds.searchsorted(points, "right") & 1 > other.bounds.searchsorted(points, "right") & 1
         return Ranges(points[np.diff(is_inside, prepend=False)])
 
+    def __and__(self, other: "Ranges") -> "Ranges":
+        return self - (self - other)
+
     @property
     def nbytes(self) -> int:
         return int(self._totals[-1])

@@ -46,8 +46,8 @@ class Comparison:
         def tasks() -> Iterator[Task]:
             yield from map(task, shards)
             if len(self._holes):
-                spans = map(range, self._holes.starts.tolist(), (self._holes.starts + self._holes.sizes).tolist())
-                yield partial(_check_holes, list(zip(self._sources[self._holes.rows], spans, strict=True)))
+                holes = zip(self._sources[self._holes.rows], self._holes.spans(), strict=True)
+                yield partial(_check_holes, list(holes))
 
         parts = dict(self.extents.by_shard(shards))
         return len(shards) + bool(len(self._holes)), tasks()

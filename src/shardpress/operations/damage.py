@@ -55,7 +55,7 @@ class Inventory:
             return [*(name for name, used in hurt.items() if meets(used, lost)), *unlisted]
 
         all_lost = Ranges.of(lost for fault in faults for lost in fault.lost)
-        gone = {page: used - (used - all_lost) for page, used in self._used.items() if meets(used, all_lost)}
+        gone = {page: used & all_lost for page, used in self._used.items() if meets(used, all_lost)}
         hurt = {
             name: own
             for name, pages in self._pages.items()
@@ -77,8 +77,7 @@ def assess(faults: Sequence[Fault], entries: EntryTable) -> list[Damage]:
     for fault in sorted(faults, key=lambda fault: fault.file):
         parts: dict[str, list[range]] = {}
         for own in map(extents.within, Ranges.of(fault.lost)):
-            spans = map(range, own.starts.tolist(), (own.starts + own.sizes).tolist())
-            for name, span in zip(entries.names[own.rows].tolist(), spans, strict=True):
+            for name, span in zip(entries.names[own.rows].tolist(), own.spans(), strict=True):
                 parts.setdefault(name, []).append(span)
         ranges = [LostRange(name, span.start, span.stop) for name in sorted(parts) for span in _joined(parts[name])]
         damage.append(Damage(fault.file, fault.problem, sorted(parts), fault.loses_entries, ranges))

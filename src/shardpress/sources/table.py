@@ -71,8 +71,7 @@ class SourceTable(EntryTable):
         """Tell the reader that those parts will be read, in order."""
         if not self.are_all_local:
             own = extents[self.are_remote[extents.rows]]
-            spans = map(range, own.starts.tolist(), (own.starts + own.sizes).tolist())
-            reader.expect(zip(self[own.rows], spans, strict=True))
+            reader.expect(zip(self[own.rows], own.spans(), strict=True))
 
     def as_entries(self) -> EntryTable:
         return EntryTable(self.names, self.rows, self.details)

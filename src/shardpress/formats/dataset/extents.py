@@ -59,6 +59,10 @@ class Extents(Table):
     def ranges(self) -> Ranges:
         return Ranges.covering(self.offsets, self.ends)
 
+    def spans(self) -> Iterator[range]:
+        """Yield the range of each in its entry."""
+        return map(range, self.starts.tolist(), (self.starts + self.sizes).tolist())
+
     def rows_meeting(self, ranges: Ranges) -> Numbers:
         return np.unique(self.rows[ranges.nbytes_in(self.offsets, self.sizes) > 0])
 

@@ -89,9 +89,8 @@ class Change:
         self.drop_pieces(shards.held_by([*replacements]) - shards.held_by([*filter(None, replacements.values())]))
 
     def add_pieces(self, added: Pieces) -> None:
-        self.update(
-            piece_pages=self._extended(self.root.piece_pages, page.PIECES, added, self._load_pieces, pieces.dump)
-        )
+        load = partial(pieces.load, self._reader)
+        self.update(piece_pages=self._extended(self.root.piece_pages, page.PIECES, added, load, pieces.dump))
 
     def add_entries(self, added: EntryTable, attrs: dict[str, Any]) -> None:
         """Put sorted entries into the latest snapshot, in the place of any that have their names."""
@@ -219,20 +218,13 @@ class Change:
             self._pages.edited(pages, is_last, rewrite) if pages else self._pages.tree(self._leaves(kind, rows, dump))
         )
 
-    def _load_pieces(self, leaf: Node) -> Pieces:
-        """A lost page lists none, which only means that those bytes may be stored again."""
-        with suppress(DamageError):
-            return self._reader.load(leaf, partial(pieces.parse, leaf))
-        return np.empty(0, pieces.HASHED)
-
     def drop_pieces(self, gone: Ranges) -> None:
         def is_touched(node: Node) -> bool:
             start = node.page.start
             return bool(gone.nbytes_in(np.array([start]), np.array([(node.stop or self.root.end) - start]))[0])
 
         def rewrite(leaf: Node) -> list[Page]:
-            old = self._load_pieces(leaf)
-            new = old[gone.nbytes_in(old["offset"], old["size"].astype(np.int64)) == 0]
+            new = pieces.outside(pieces.load(self._reader, leaf), gone)
             return [leaf.page] if len(new) == leaf.page.rows else self._leaves(page.PIECES, new, pieces.dump)
 
         self.update(piece_pages=self._pages.edited(self.root.piece_pages, is_touched, rewrite))

@@ -191,7 +191,7 @@ class CompressPlan(WritePlan):
         if len(settled) > 1:
             entries, used, work = entries[entries.names.order()], Extents.of(entries).ranges(), ""
             written = [item for item in written if used.gaps_in(item.shard.stream).nbytes < max(item.shard.size, 1)]
-        self._round.refuse_losses(self._destination, bool(entries), bool(entries.are(FILE).any()))
+        self._round.refuse_losses(self._destination, entries)
         return self._round.concluded(self._commit(self._with_attrs(entries.without_stamps()), written, work, context))
 
     def _begin(self, round: Round, context: JobContext) -> None:

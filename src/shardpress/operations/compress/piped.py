@@ -84,7 +84,9 @@ class PipedInput:
         self._pipe.close()
 
 
-class PipedPlan(WritePlan):
+class PipeReadingPlan(WritePlan):
+    """It starts the command only once the name is known to be free, and stops it after a failure."""
+
     nbytes = None
 
     def __init__(
@@ -95,6 +97,12 @@ class PipedPlan(WritePlan):
         self._check_names(self._piped.entries())
         self._piped.open(command, context)
 
+    def abandon(self) -> None:
+        self._piped.close()
+        super().abandon()
+
+
+class PipedPlan(PipeReadingPlan):
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
         return HELD_NBYTES // self._piped.shard_size, self._read_tasks()
 
@@ -103,10 +111,6 @@ class PipedPlan(WritePlan):
         report = self._commit(self._piped.entries(), results, "", context)
         self._piped.close()
         return report
-
-    def abandon(self) -> None:
-        self._piped.close()
-        super().abandon()
 
     def _read_tasks(self) -> Iterator[Task]:
         maker, shard_size = None, self._piped.shard_size

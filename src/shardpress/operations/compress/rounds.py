@@ -13,6 +13,7 @@ from shardpress.display import some_of
 from shardpress.engine.context import JobContext
 from shardpress.errors import StorageError
 from shardpress.formats.dataset.entries import FILE, FOLDER
+from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.names import to_native_path
 from shardpress.jobs.reports import CompressReport, Difference
 from shardpress.operations.compress.destination import Destination
@@ -93,11 +94,11 @@ class Round:
         sources = SourceTable.concatenated([now, remote])
         return type(self)(sources[sources.names.order()], self.followed, self.skipped | gone, self.number + 1, tails)
 
-    def refuse_losses(self, destination: Destination, has_entries: bool, has_files: bool) -> None:
+    def refuse_losses(self, destination: Destination, entries: EntryTable) -> None:
         """Refuse to replace a dataset with one that lacks files, or to store nothing."""
-        if self.skipped and (destination.options.overwrite or not has_entries):
+        if self.skipped and (destination.options.overwrite or not entries):
             raise StorageError(f"{self._describe_losses()}, so nothing was committed")
-        if self.skipped and not has_files:
+        if self.skipped and not entries.are(FILE).any():
             destination.refuse_replacing_with_nothing(self._describe_losses())
 
     def concluded(self, report: CompressReport) -> CompressReport:

@@ -13,7 +13,6 @@ from shardpress.cuda.device import HostBytes, address_of
 from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Task
 from shardpress.engine.lane import Lane
-from shardpress.formats.dataset.entries import FILE
 from shardpress.formats.dataset.extents import HOLE, Extents, spread
 from shardpress.formats.dataset.shard_writer import Written
 from shardpress.formats.ranges import Ranges
@@ -139,8 +138,7 @@ class SnapshotPlan(SettlingPlan):
         return self
 
     def _conclude(self, resolution: Resolution, written: list[Written], context: JobContext) -> CompressReport:
-        entries = resolution.entries
-        self._round.refuse_losses(self._destination, bool(entries), bool(entries.are(FILE).any()))
+        self._round.refuse_losses(self._destination, resolution.entries)
         report = super()._conclude(resolution, written, context)
         return self._round.concluded(replace(report, unchanged_files=self._unchanged))
 

@@ -79,10 +79,7 @@ class Table:
 
 
 def _sorted_page(manifest: Manifest, lost: Ranges, leaf: Node) -> tuple[Digests, Numbers]:
-    rows = np.empty(0, pieces.HASHED)
-    with suppress(DamageError):
-        rows = manifest.pages.load(leaf, partial(pieces.parse, leaf))
-    rows = rows[lost.nbytes_in(rows["offset"], rows["size"].astype(np.int64)) == 0]
+    rows = pieces.outside(pieces.load(manifest.pages, leaf), lost)
     order = np.argsort(rows["digest"])
     return rows["digest"][order], rows["offset"][order]
 

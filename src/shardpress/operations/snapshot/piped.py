@@ -17,33 +17,19 @@ from shardpress.engine.executor import Task
 from shardpress.engine.pieces import LOOKBACK_NBYTES, MAX_PIECE_NBYTES
 from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.manifest import consistently
-from shardpress.formats.dataset.storage import Storage
 from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import CompressReport
-from shardpress.operations.compress.options import CompressOptions
-from shardpress.operations.compress.piped import HELD_NBYTES, PipedInput
+from shardpress.operations.compress.piped import HELD_NBYTES, PipeReadingPlan
 from shardpress.operations.snapshot.cutting import OVERLAP_NBYTES, Cutter, stride_for
 from shardpress.operations.snapshot.ledger import pieces_of
 from shardpress.operations.snapshot.settling import SettlingPlan
 from shardpress.operations.snapshot.unchanged import missing_from
-from shardpress.sources.producer import Command
 
 
-class PipedSnapshotPlan(SettlingPlan):
-    nbytes = None
-
-    def __init__(
-        self, name: str, command: Command | None, storage: Storage, options: CompressOptions, context: JobContext
-    ) -> None:
-        self._piped = PipedInput(name, storage, options, context)
-        super().__init__(self._piped.destination, self._piped.digest)
-        self._check_names(self._piped.entries())
-        self._piped.open(command, context)
-        self._stride = stride_for(self._piped.shard_size)
-
-    def abandon(self) -> None:
-        self._piped.close()
-        super().abandon()
+class PipedSnapshotPlan(PipeReadingPlan, SettlingPlan):
+    @property
+    def _stride(self) -> int:
+        return stride_for(self._piped.shard_size)
 
     def _reading_tasks(self) -> tuple[int, Iterator[Task]]:
         return max(HELD_NBYTES // (self._stride + OVERLAP_NBYTES), 1), self._cutters()

@@ -233,7 +233,7 @@ class RemovePlan(PrunePlan):
 
     def _facts(self, context: JobContext) -> dict[str, Any]:
         found, storage = self._found, self._transaction.storage
-        shared = found.ranges - (found.ranges - self._used)
+        shared = found.ranges & self._used
         holders = consistently(storage, partial(self._holders_of, shared)) if shared else []
         if not self._dry_run and (strays := consistently(storage, _strays)):
             why = "they are of a job that may still run, or that no list explains"
