@@ -10,6 +10,8 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +53,19 @@ def time_command(*arguments: object) -> float:
     start = time.perf_counter()
     subprocess.run([sys.executable, "-m", "shardpress", *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - start
+
+
+@contextmanager
+def serving(state_directory: str, **settings: object) -> Iterator[dict[str, Any]]:
+    """Run `shardpress serve`, and yield what it prints."""
+    settings |= {"STATE_DIRECTORY": state_directory, "DASHBOARD_ADDRESS": "127.0.0.1:0"}
+    env = os.environ | {f"DASK_SHARDPRESS__{name}": str(value) for name, value in settings.items()}
+    command = [sys.executable, "-m", "shardpress", "serve", "--json", "--quiet"]
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as service:
+        try:
+            yield json.loads(service.stdout.readline())
+        finally:
+            service.terminate()
 
 
 def _command() -> str:

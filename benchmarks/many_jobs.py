@@ -2,11 +2,7 @@
 
 import argparse
 import gc
-import json
-import os
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -17,7 +13,7 @@ import psutil
 from distributed import Client
 
 import shardpress as sp
-from benchmarks.common import MIB, publish, read_sample
+from benchmarks.common import MIB, publish, read_sample, serving
 
 JOBS_PER_ROUND = 4
 
@@ -58,15 +54,8 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         (source := Path(folder, "source")).write_bytes(read_sample(options.sample, MIB))
-        settings = {"DASK_SHARDPRESS__STATE_DIRECTORY": folder, "DASK_SHARDPRESS__DASHBOARD_ADDRESS": "127.0.0.1:0"}
-        command = [sys.executable, "-m", "shardpress", "serve", "--json", "--quiet"]
-        with subprocess.Popen(command, env=os.environ | settings, stdout=subprocess.PIPE) as service:
-            try:
-                facts = json.loads(service.stdout.readline())
-                with sp.connect(scheduler_file=facts["scheduler_file"]) as client:
-                    rows = watch(client, source, options.jobs, options.step)
-            finally:
-                service.terminate()
+        with serving(folder) as facts, sp.connect(scheduler_file=facts["scheduler_file"]) as client:
+            rows = watch(client, source, options.jobs, options.step)
     publish(f"Small jobs on {facts['devices']}", rows, options.json, devices=facts["devices"])
 
 

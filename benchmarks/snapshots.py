@@ -144,7 +144,7 @@ def add_made_up_pieces(dest: str | Path, pieces: Pieces) -> None:
     base, context = Manifest(storage_at(dest)), JobContext(os.urandom(6).hex())
     transaction = Transaction(base.storage, base.found_root, base.root.generation + 1, context)
     transaction.prepare()
-    transaction.commit(lambda change: change.add_pieces(pieces), context)
+    transaction.commit(lambda change: change.add_pieces(pieces), Exception, context)
 
 
 def index_rows(folder: Path, options: Any) -> Iterator[Row]:

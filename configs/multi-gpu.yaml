@@ -5,7 +5,7 @@ shardpress:
   port: 8786
   dashboard-address: 127.0.0.1:8787
   jobs:
-    history: 1000
+    history: 100000
 distributed:  # Dask's own keys may be here too
   scheduler:
     worker-ttl: 2 minutes  # how long a silent worker keeps its tasks

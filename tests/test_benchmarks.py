@@ -23,6 +23,7 @@ SMALL_RUNS = {
     "number_jobs": "{sample} --gib 0.01 --rounds 1 --dir {folder}",
     "single_file": "{sample} --gib 0.01 --rounds 1 --dir {folder}",
     "monitoring": "{sample} --gib 0.01 --rounds 2 --dir {folder}",
+    "history": "{sample} --jobs 300",
     "many_jobs": "{sample} --jobs 4 --step 2",
     "coordinator": "--case '10 TB' --workers 2 --dir {folder}",
     "zarr_stores": "{sample} --gib 0.06 --device cpu --dir {folder}",

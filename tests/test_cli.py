@@ -150,13 +150,6 @@ def test_it_starts_a_cluster_or_joins_one():
         assert cluster.scheduler.n_tasks == 1
 
 
-def test_a_script_that_starts_workers_without_the_main_guard_is_told_so(tmp_path):
-    (script := tmp_path / "script.py").write_text("import shardpress; shardpress.compress('data', 'ds', workers=1)")
-    run = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=100)
-    assert run.returncode == 1 and "UsageError: a script that passes workers must" in run.stderr
-    assert not os.path.exists("ds")
-
-
 def test_a_log_gets_lines_of_progress():
     with open("huge", "wb") as file:
         file.truncate(1 << 40)

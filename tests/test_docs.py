@@ -59,7 +59,7 @@ def test_the_commands_of_the_readme_run(tmp_path, monkeypatch):
     contents = {"data/log.txt": LOG, "arrays/log.txt": LOG, "big.csv": LOG, "theirs.zst": zstandard.compress(LOG)}
     monkeypatch.chdir(write(tmp_path, contents))
     for arguments in commands_in("README.md"):
-        if not {"serve", "jobs", "--detach"} & set(arguments):  # tests/cluster has those
+        if not {"serve", "jobs", "dashboard", "--detach"} & set(arguments):  # tests/service has those
             cli.run(arguments)
     assert (tmp_path / "restored/data/log.txt").read_bytes() == (tmp_path / "theirs").read_bytes() == LOG
 

@@ -35,7 +35,7 @@ from shardpress.jobs.reports import ZarrWriteReport
 from shardpress.operations.analyze import analysis
 from shardpress.operations.compress.rounds import Round
 from shardpress.service import serve
-from shardpress.service.monitor.figures import Overview
+from shardpress.service.monitor.figures import JobFigures, Overview
 from shardpress.service.monitor.metrics import metrics_of
 from shardpress.service.settings import Settings
 from tests.support import files
@@ -234,14 +234,18 @@ def json_fields(capsys, monkeypatch):
 
 def service(monkeypatch):
     """Its cluster is in this process, which starts much sooner."""
-    options = {"processes": False, "host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
-    monkeypatch.setattr(serve, "launched", lambda *_: distributed.Client(n_workers=1, **options))
+
+    def launched(settings, security, log_level, plugin):
+        options = {"processes": False, "host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+        return distributed.Client(n_workers=1, scheduler_kwargs={"plugins": [plugin]}, **options)
+
+    monkeypatch.setattr(serve, "launched", launched)
     with serve.serving(Settings(device="cpu", state_directory=str(Path.cwd() / "state"))) as (facts, _):
         yield from fields_in("serve", facts)
     yield from (f"route {urlsplit(facts[name]).path}" for name in ("dashboard", "metrics"))
 
-    worker = SimpleNamespace(name="0", worker=SimpleNamespace(problem=None), totals={}, rate=0.0, gpu=Gpu(0.0, 0, 0))
-    families = metrics_of(Overview([RUNNING_JOB], [worker], EventLog()))
+    worker = SimpleNamespace(name="0", is_usable=True, totals={}, rate=0.0, gpu=Gpu(0.0, 0, 0))
+    families = metrics_of(Overview([RUNNING_JOB], [], {"id": JobFigures()}, [worker], EventLog()))
     for family in sorted(families, key=lambda family: family.name):
         name, labels, *_ = family.samples[0]
         yield f"{family.type} {name}{{{', '.join(sorted(labels))}}}"

@@ -136,15 +136,6 @@ def zarr_on_cpu() -> str:
     return zarr("zarr-cpu")
 
 
-def monitoring() -> str:
-    def cells(row: Row) -> list[str]:
-        cost = f"{row['cost_percent']}% ± {row['two_standard_errors']}"
-        return [row["job"].title(), f"{row['gbps_with']:.1f}", f"{row['gbps_without']:.1f}", cost]
-
-    header = ["Job", "With", "Without", "Cost, ± two standard errors"]
-    return table(header, map(cells, Result.load("monitoring").rows))
-
-
 def small_jobs() -> str:
     return table(["Job", "Seconds"], [[row["job"], rate(row["seconds"])] for row in Result.load("small-jobs").rows])
 
@@ -177,7 +168,6 @@ TABLES: dict[str, Callable[[], str]] = {
         zarr,
         zarr_on_cpu,
         regressions,
-        monitoring,
         small_jobs,
         s3,
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from benchmarks.report.results import Result, table
+from benchmarks.report.results import Result, Row, table
 
 
 def coordinator() -> str:
@@ -23,4 +23,24 @@ def many_jobs() -> str:
     return table(["After job", *(f"{step['jobs']:,}" for step in steps)], rows)
 
 
-TABLES: dict[str, Callable[[], str]] = {make.__name__: make for make in (coordinator, many_jobs)}
+def monitoring() -> str:
+    def cells(row: Row) -> list[str]:
+        rates = (f"{row[key]:.3g}" for key in ("gbps_with", "gbps_without"))
+        return [
+            row["job"][0].upper() + row["job"][1:],
+            *rates,
+            f"{row['cost_percent']}% ± {row['two_standard_errors']}",
+        ]
+
+    return table(["Job", "With", "Without", "Cost, ± two standard errors"], map(cells, Result.load("monitoring").rows))
+
+
+def history() -> str:
+    sides = Result.load("history").rows
+    names = {"start_seconds": "`serve` is ready, s", "job_ms": "A job of 1 MiB, ms", "list_ms": "Listing 200 jobs, ms"}
+    names |= {"page_ms": "The page, ms", "metrics_ms": "`/metrics`, ms", "search_ms": "A search that finds nothing, ms"}
+    rows = [[name, *(side[key] for side in sides)] for key, name in (names | {"file_mib": "The file, MiB"}).items()]
+    return table(["Ended jobs", *(f"{side['history']:,}" for side in sides)], rows)
+
+
+TABLES: dict[str, Callable[[], str]] = {make.__name__: make for make in (coordinator, many_jobs, monitoring, history)}

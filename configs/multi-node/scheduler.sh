@@ -11,6 +11,7 @@ if [[ ! -e $key ]]; then
   openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 3650 -subj /CN=shardpress \
     -keyout "$key" -out "$key"
 fi
-# Dask's routes, but for its proxy: the web server asks for no key.
-export DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES="[$(printf "'distributed.http.%s'," scheduler.{prometheus,info,json} health statics)]"
-exec dask scheduler "${dask_flags[@]}" --dashboard-address 127.0.0.1:8787 "$@"
+rm -f "$state/scheduler.json" # after a crash
+# The preload keeps the jobs on disk and asks for the dashboard's token. Until it does, every request is refused.
+export DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES="['shardpress.service.web.closed']"
+exec dask scheduler "${dask_flags[@]}" --preload shardpress.service.resident --dashboard-address 127.0.0.1:8787 "$@"

@@ -4,8 +4,8 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 until [[ -s $state/scheduler.json ]]; do sleep 1; done
-export DASK_DISTRIBUTED__WORKER__HTTP__ROUTES='[]' # a worker's web server asks for no key
 flags=("${dask_flags[@]}" --no-dashboard --dashboard-address 127.0.0.1:0 --death-timeout 120)
+flags+=(--preload shardpress.service.web.off) # a worker's web server would ask for no token
 if [[ -n ${CUDA_VISIBLE_DEVICES-0} ]] && nvidia-smi -L &>/dev/null; then
   exec dask cuda worker "${flags[@]}" "$@"
 fi

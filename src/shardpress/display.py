@@ -1,14 +1,31 @@
 """Text for people, in terminals, pages and metrics alike."""
 
+import re
 from collections.abc import Sequence
 from datetime import timedelta
 
 NAMES_IN_A_MESSAGE = 3
 
+# Controls, line breaks, bytes that are not UTF-8, and the marks that hide in a text or reorder it.
+_MISLEADING = re.compile(
+    "[\0-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2060-\u206f\ud800-\udfff\ufeff\ufff9-\ufffb\ufffe\uffff]"
+)
+_QUOTED = re.compile(r"\\(?:\\|x([0-9a-f]{2})|u([0-9a-f]{4})|U(00(?:0[0-9a-f]|10)[0-9a-f]{4}))")
+
 
 def printable(text: str) -> str:
-    """Control characters, and bytes that are not UTF-8, become escapes."""
-    return text if text.isprintable() else "".join(char if char.isprintable() else _escape(char) for char in text)
+    """Characters that could mislead become escapes. The spaces and joiners of any script stay."""
+    return text if text.isprintable() else _MISLEADING.sub(lambda match: _escape(match[0]), text)
+
+
+def readable(message: str) -> str:
+    """Undo the escapes that `repr` has given the ordinary characters of the names in a message."""
+
+    def restored(match: re.Match[str]) -> str:
+        char = chr(int(match[match.lastindex], 16)) if match.lastindex else "\\"
+        return match[0] if char.isprintable() else printable(char)
+
+    return printable(_QUOTED.sub(restored, message))
 
 
 def _escape(char: str) -> str:

@@ -14,7 +14,7 @@ import pytest
 
 import shardpress as sp
 from shardpress.cluster.messages import BLOCK_TASKS
-from shardpress.service.plugin import link_to
+from shardpress.service.connect import link_to
 from tests.support.arrays import GRID, SMALL, bits_of
 from tests.support.processes import wait_until
 
@@ -73,7 +73,7 @@ def test_host_arrays_travel_only_to_a_client_that_is_given(client, service):
 def test_anyone_can_cancel_it_and_nothing_is_left(client, caplog):
     job = sp.submit(blocks_of(held_from(20), 40), "ds", **SMALL)
     wait_until(lambda: list(Path().glob("ds/shards/*")) and list(Path().glob("held-*")))
-    link_to(client).ask("cancel", job.id)
+    link_to(client).connection.ask_any_release("cancel", job.id)
     with pytest.raises(sp.CancelledError):
         job.result()
     Path("go").touch()

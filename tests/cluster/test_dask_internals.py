@@ -4,9 +4,10 @@
 """
 
 import logging
-import threading
+import sys
 import time
 import urllib.request
+from types import SimpleNamespace
 from unittest import mock
 
 import dask
@@ -14,10 +15,12 @@ import dask.array as da
 import distributed
 import numpy as np
 import pytest
-from bokeh.models import Div
+from tornado.web import RequestHandler
 
 import shardpress as sp
 from shardpress.cluster import dask_internals as internals
+from shardpress.service import launch
+from shardpress.service.web.gate import guard
 from tests.support.processes import wait_until
 
 PRIVATE = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
@@ -143,21 +146,75 @@ def test_the_idle_timeout_is_postponed(scheduler):
 
 
 def test_the_dashboard_gets_a_page(client, scheduler):
-    filled, site = threading.Event(), client.dashboard_link.removesuffix("/status")
+    class Ours(RequestHandler):
+        def get(self):
+            self.write("ours")
 
-    async def add():
-        return internals.add_dashboard_page(scheduler, "ours", lambda page: (page.add_root(Div()), filled.set()))
+    assert internals.add_dashboard_page(scheduler, "ours", lambda path: [(path, Ours)]) == "/ours"
+    site = internals.web_address(scheduler)
+    with urllib.request.urlopen(f"{site}/ours") as ours, urllib.request.urlopen(f"{site}/workers") as theirs:
+        assert ours.read() == b"ours" and b'href="ours"' in theirs.read()
 
-    stop = on_loop(client, add())
-    with urllib.request.urlopen(f"{site}/ours") as page:
-        assert b'href="ours"' in page.read() and filled.is_set()
-    client.loop.add_callback(stop)
+
+def test_a_gate_replaces_the_routes_and_the_web_servers_can_be_closed():
+    def status(path):
+        try:
+            return urllib.request.urlopen(site + path).status
+        except urllib.error.HTTPError as error:
+            return error.code
+
+    with (
+        dask.config.set({"distributed.scheduler.http.routes": [launch.NO_ROUTES_YET]}),
+        distributed.LocalCluster(protocol="tcp", preload=[launch.NO_WEB_SERVER], **IN_PROCESS) as cluster,
+    ):
+        scheduler, site = cluster.scheduler, internals.web_address(cluster.scheduler)
+        assert [worker.services for worker in scheduler.workers.values()] == [{}]
+        assert [status(path) for path in ("/status", "/health")] == [403, 403]
+        guard(scheduler, "t")
+        paths = ("/status", "/sitemap.json", "/health", "/metrics", "/status?token=t", "/info?token=t")
+        assert list(map(status, paths)) == [403, 403, 200, 200, 200, 403]  # a redirect loses the token
+        on_loop(cluster, internals.close_web_server(scheduler))
+        assert not internals.has_web_server(scheduler)
+        with pytest.raises(OSError, match="refused"):
+            status("/health")
+
+
+def test_a_workers_death_names_its_tasks_and_makes_them_suspects():
+    with distributed.Client(protocol="tcp", **IN_PROCESS | {"n_workers": 2}) as client:
+        scheduler, end = client.cluster.scheduler, distributed.Event("end")
+        future = client.submit(end.wait, 1, key="present")
+        [dead] = wait_until(lambda: [address for address, keys in client.processing().items() if keys])
+        on_loop(client, scheduler.remove_worker(dead, stimulus_id="test"))
+        assert (False, {future.key}) in [internals.departure_in(event) for _, event in client.get_events(dead)]
+        [other] = internals.worker_addresses(scheduler)
+        assert internals.DaskWorker(scheduler, other).suspect_tasks() == [future.key]
+        assert internals.keys_and_address(client) == (client.security, scheduler.address)
+
+
+def test_a_task_that_failed_through_another_is_retried(client, tmp_path):
+    async def retried():
+        await internals.retry_task(future)
+        return await future
+
+    future = client.compute(dask.delayed(len)(dask.delayed((tmp_path / "late").read_text)()), optimize_graph=False)
+    assert isinstance(future.exception(), FileNotFoundError)
+    (tmp_path / "late").write_text("abc")
+    assert on_loop(client, retried()) == 3
+
+
+def test_a_worker_that_dies_before_it_starts_is_recognised():
+    with (
+        pytest.raises(RuntimeError) as raised,
+        mock.patch.dict(sys.modules, __main__=SimpleNamespace(__spec__=None, __file__="/absent")),
+    ):
+        distributed.LocalCluster(n_workers=1, **PRIVATE)
+    assert internals.died_before_starting(raised.value) and not internals.died_before_starting(RuntimeError())
 
 
 def test_an_adaptive_cluster_takes_our_target_and_retires_its_worker_quietly():
     class Listener(distributed.SchedulerPlugin):
         def log_event(self, topic, msg):
-            retired.extend([topic] * internals.is_retirement(msg))
+            retired.extend([topic] * (internals.departure_in(msg) == (True, set())))
 
     wanted, retired = [1], []
     options = IN_PROCESS | {"n_workers": 0, "protocol": "tcp", "scheduler_kwargs": {"dashboard": False}}
@@ -185,19 +242,19 @@ def test_an_adaptive_cluster_takes_our_target_and_retires_its_worker_quietly():
     assert internals.client_status(client) == "closed"
 
 
-def test_a_worker_that_dask_gave_up_on_comes_back_with_our_configuration(monkeypatch):
+def test_a_worker_that_dask_gave_up_on_comes_back(monkeypatch):
     monkeypatch.setattr(internals, "REFILL_MILLISECONDS", 50)
     with (
         dask.config.set({"distributed.deploy.lost-worker-timeout": "10ms"}),
         distributed.LocalCluster(n_workers=1, scheduler_kwargs={"dashboard": False}, **PRIVATE) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):
-        internals.keep_workers_up(cluster, {"ours": 7})
+        internals.keep_workers_up(cluster)
         [first] = client.nthreads()
         assert internals.DaskWorker(cluster.scheduler, first).has_nanny
         client.retire_workers([first])
         wait_until(lambda: set(client.nthreads()) - {first})
-        assert list(client.run(dask.config.get, "ours").values()) == [7]
+        assert client.submit(abs, -7).result() == 7
 
 
 def test_dasks_own_configuration_files_are_found(tmp_path, monkeypatch):

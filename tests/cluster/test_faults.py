@@ -2,12 +2,10 @@
 
 import json
 import os
-import re
 import signal
 import subprocess
 from pathlib import Path
 
-import dask
 import psutil
 import pytest
 
@@ -52,7 +50,6 @@ def test_a_poisoned_worker_is_restarted(service, client):
     wait_until(lambda: len({worker.pid for worker in service.workers()} - before) == 1)
     assert_holds("large")
     client.wait_for_workers(2)
-    assert set(client.run(lambda: len(dask.config.get("distributed.worker.http.routes"))).values()) == {0}
 
 
 def test_work_that_kills_workers_fails_alone(service, client):
@@ -64,28 +61,6 @@ def test_work_that_kills_workers_fails_alone(service, client):
     service.cues.clear()
     innocent.result()
     assert_holds("large")
-
-
-@pytest.mark.parametrize("mode", ["overwrite", "append"])
-def test_the_whole_cluster_is_killed_and_only_shards_in_flight_are_redone(tmp_path, mode):
-    sp.compress("small", "ds")
-    arguments = ["compress", "large", "-o", "ds", "--chunk-size=4K", "--shard-size=16K", f"--{mode}", "--json"]
-    with Service(tmp_path / "service") as service:
-        service.cues.hold("large", 25 * 16384)
-        command = service.spawn(*arguments, *service.where)
-        wait_until(lambda: len(list(Path("ds/shards").glob("g000000002-*.idx"))) == 25)
-        finished = set(Path("ds/shards").glob("g000000002-*.idx"))
-        service.kill()
-        errors = without_progress(command.communicate()[1])
-        assert re.fullmatch("error: lost the Dask cluster.*\n", errors) and command.returncode == 1, errors
-        assert sp.verify("ds", against="small").ok
-
-        service.cues.clear()
-        service.start()
-        assert json.loads(service.run(*arguments, *service.where).stdout)["kept_shards"] == 25
-        assert sorted(offset // 16384 for _, offset in service.cues.logged("reads", "large")) == [*range(40)]
-        assert finished < set(Path("ds/shards").glob("g000000002-*.idx"))
-    assert_holds("large", *["small"] * (mode == "append"))
 
 
 @pytest.mark.parametrize(
@@ -169,4 +144,4 @@ def test_a_worker_that_is_slow_to_come_back_is_replaced(tmp_path):
         service.workers()[0].kill()
         with sp.connect(scheduler_file=service.facts["scheduler_file"]) as client:
             assert sp.submit("small", "ds").result(timeout=90).names == ["small"]
-            assert list(client.run(dask.config.get, "distributed.worker.http.routes").values()) == [[]]
+            assert list(client.run(lambda dask_worker: dask_worker.services).values()) == [{}]

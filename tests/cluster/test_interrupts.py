@@ -9,9 +9,8 @@ import pytest
 import shardpress as sp
 from shardpress.cluster.client.link import Link
 from shardpress.jobs.handle import Handle
-from shardpress.service.plugin import link_to
 from tests.support.interrupts import command_here, hearing_ctrl_c
-from tests.support.processes import PATIENCE_SECONDS, wait_until
+from tests.support.processes import PATIENCE_SECONDS, listed_jobs, wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +24,7 @@ def job_ids(client):
     """Of the jobs that the scheduler has been sent since."""
 
     def known():
-        return {record.id for record in link_to(client).ask("records")}
+        return {record.id for record in listed_jobs(client)}
 
     before = known()
     yield lambda: known() - before

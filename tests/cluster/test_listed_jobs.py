@@ -12,8 +12,7 @@ import shardpress as sp
 from shardpress.cli import text
 from shardpress.engine import pipeline
 from shardpress.errors import TransientStorageError
-from shardpress.service.plugin import link_to
-from tests.support.processes import wait_until
+from tests.support.processes import listed_jobs, wait_until
 
 ARRAY = np.arange(60_000).reshape(60, 1000)
 CLUSTER = {"n_workers": 1, "threads_per_worker": 2, "processes": False, "protocol": "tcp://"}
@@ -46,7 +45,7 @@ def before_each_call(monkeypatch, action):
 
 
 def listed(client, job):
-    return next((record for record in link_to(client).ask("records") if record.id == job.id), None)
+    return next((record for record in listed_jobs(client) if record.id == job.id), None)
 
 
 @pytest.mark.parametrize("kind", STARTS)
@@ -88,7 +87,7 @@ def test_it_can_be_cancelled_and_leaves_nothing(kind, from_cluster, client, data
 
 def test_only_a_long_load_is_listed(client, dataset, monkeypatch):
     def loads():
-        return sum(record.kind == "load" for record in link_to(client).ask("records"))
+        return sum(record.kind == "load" for record in listed_jobs(client))
 
     before = loads()
     monkeypatch.setattr("shardpress.api.load.JOB_FROM_NBYTES", ARRAY.nbytes)

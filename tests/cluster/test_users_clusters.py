@@ -13,9 +13,9 @@ import pytest
 
 import shardpress as sp
 from shardpress.service import launch
-from shardpress.service.plugin import link_to
+from shardpress.service.connect import link_to
 from tests.support import cues, files
-from tests.support.processes import environment, kill_group, spawn, wait_until
+from tests.support.processes import environment, kill_group, listed_jobs, spawn, wait_until
 
 SHARDED = {"chunk_size": 4096, "shard_size": 16384}
 PRIVATE = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
@@ -112,7 +112,7 @@ def test_a_worker_without_our_shardpress_fails_new_jobs_only(client, add_worker,
 
 def test_a_scheduler_with_another_shardpress(client, monkeypatch):
     monkeypatch.setattr(sp, "__version__", "9.9")
-    for call in (lambda: sp.submit("small", "ds"), lambda: sp.get_job("f00"), lambda: link_to(client).ask("records")):
+    for call in (lambda: sp.submit("small", "ds"), lambda: sp.get_job("f00"), lambda: listed_jobs(client)):
         with pytest.raises(sp.ClusterError, match=r"the scheduler has shardpress 9\.9, not .*; restart the service"):
             call()
     assert sp.compress("small", "small.zst", format="file").size == 3000  # which it would only have listed
@@ -144,9 +144,7 @@ def test_history_and_running_jobs_are_bounded(add_worker, client, cued):
     assert {job.status for job in jobs} == {"queued"} and jobs.pop().cancel()
     cued.release("large")
     assert [job.result().names for job in (first, *jobs)] == [["large"]] + 5 * [["small"]]
-    assert [record.id for record in link_to(client).ask("records")] == [job.id for job in jobs[-2:]]
-    with pytest.raises(sp.JobNotFoundError, match="remembers the last 2"):
-        sp.get_job(first.id)
+    assert [record.id for record in listed_jobs(client)] == [job.id for job in jobs[-2:]]
     [span] = client.cluster.scheduler.extensions["spans"].spans.values()
     wait_until(lambda: not client.cluster.scheduler.tasks and len(span.groups) == 1)
 
@@ -156,10 +154,10 @@ def test_a_job_that_left_the_history_lingers_only_for_its_client(add_worker, cli
     monkeypatch.setattr("shardpress.cluster.scheduler.plugin.LINGER_SECONDS", 2)
     with dask.config.set({"shardpress.jobs.history": 0}):
         job = sp.submit("small", "ds")
-    assert job.result().names == ["small"] and link_to(client).ask("records") == []
+    assert job.result().names == ["small"] and listed_jobs(client) == []
+    wait_until(lambda: link_to(client).watch([job.id], 0) == [])
     with pytest.raises(sp.JobNotFoundError, match="remembers the last 0"):
         sp.get_job(job.id)
-    wait_until(lambda: link_to(client).ask("watch", [job.id], 0) == {})
 
 
 def test_each_worker_of_a_cuda_cluster_has_its_own_device_and_a_fair_share(cued, monkeypatch):

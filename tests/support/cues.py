@@ -9,6 +9,7 @@ from pathlib import Path
 
 from shardpress import errors
 from shardpress.formats.dataset.storage import Storage
+from shardpress.operations.restore.target import Target
 from shardpress.sources import files as sources
 
 VARIABLE = "SHARDPRESS_TEST_CUES"
@@ -85,6 +86,8 @@ def dask_setup(worker):
             time.sleep(slow["seconds"])
         if cues.get(f"crash-{name}") is not None:
             die()
+        if cues.get(f"kill-service-{name}") is not None:
+            os.killpg(0, signal.SIGKILL)
         if cues.take(f"poison-{name}"):
             raise errors.PoisonedDeviceError("CUDA failed: an illegal memory access")
         if cues.take(f"hiccup-{name}"):
@@ -97,9 +100,16 @@ def dask_setup(worker):
         has_won = promote(*arguments)
         if cues.take("die-after-commit"):
             die()
+        while cues.get("hold-after-commit") is not None:
+            time.sleep(0.02)
         return has_won
 
-    sources.read_local, Storage.promote = read_on_cue, promote_on_cue
+    def move_on_cue(*arguments, move=Target._move):
+        move(*arguments)
+        if cues.take("die-after-moving"):
+            die()
+
+    sources.read_local, Storage.promote, Target._move = read_on_cue, promote_on_cue, move_on_cue
 
 
 async def begin_heartbeat(worker):

@@ -74,6 +74,15 @@ def metrics_at(url):
     return {(sample.name, *(text for _, text in sorted(sample.labels.items()))): sample.value for sample in samples}
 
 
+def listed_jobs(client):
+    """Oldest first."""
+    from shardpress.jobs.query import Query
+    from shardpress.service.connect import link_to
+
+    found = link_to(client).ask("search", Query(), 9999)
+    return sorted([*found.active, *found.ended.values()], key=lambda record: record.submitted)
+
+
 class Service:
     """`shardpress serve`, with two CPU workers unless it is given a file."""
 
@@ -85,14 +94,20 @@ class Service:
         self._flags = ["--config", config] if config else []
         self.start()
 
-    def start(self):
+    def start(self, *, another_build=False, may_die=False):
+        program = [sys.executable, "-m", "tests.support.another_build"] if another_build else COMMAND
         with self.log.open("a") as log:
-            command = [*COMMAND, "serve", "--json", *self._flags]
-            self.process = spawn(command, env=self.env, stdout=subprocess.PIPE, stderr=log)
+            self.process = spawn(
+                [*program, "serve", "--json", *self._flags], env=self.env, stdout=subprocess.PIPE, stderr=log
+            )
         line = self.process.stdout.readline()
-        assert line, self.log.read_text()
-        self.facts = json.loads(line)
+        assert line or may_die, self.log.read_text()
+        self.facts = json.loads(line) if line else self.facts
         self.where = ["--scheduler-file", self.facts["scheduler_file"]]
+        self.token = (self.facts["dashboard"] or "").partition("token=")[2]
+
+    def jobs(self, *flags):
+        return json.loads(self.run("jobs", "--json", *flags).stdout)
 
     def run(self, *arguments, status=0):
         command = [*COMMAND, *map(str, arguments)]
@@ -111,8 +126,8 @@ class Service:
                 found += [child] * any("spawn_main" in word for word in child.cmdline())
         return found
 
-    def metrics(self):
-        return metrics_at(self.facts["metrics"])
+    def metrics(self, *, with_token=False):
+        return metrics_at(self.facts["metrics"] + f"?token={self.token}" * with_token)
 
     def kill(self):
         kill_group(self.process)

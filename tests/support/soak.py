@@ -15,7 +15,7 @@ from pathlib import Path
 
 import shardpress as sp
 from tests.support import files, samples
-from tests.support.processes import Service, kill_group, wait_until, without_progress
+from tests.support.processes import Service, kill_group, wait_until
 
 VICTIMS = ("worker", "client", "cluster", "command")
 MODES = {"new": [], "overwrite": ["--overwrite"], "append": ["--append"]}
@@ -38,7 +38,7 @@ def names_in(dest):
 
 
 def has_active_job(service):
-    return any(job["status"] in ("queued", "running") for job in json.loads(service.run("jobs", "--json").stdout))
+    return bool(service.jobs("--status", "queued,running"))
 
 
 def strike(victim, service, command, rng):
@@ -71,15 +71,14 @@ def one_round(service, folder, victim, mode, rng):
     phase = "over" if command.poll() is not None else "commit" if made >= 2 * SHARDS else "shards"
     strike(victim, service, command, rng)
 
-    if victim == "worker":
-        assert not without_progress(command.communicate()[1]).startswith("error") and command.returncode == 0
+    if victim == "cluster":
+        service.start()
+    if victim in ("worker", "cluster"):
+        errors = command.communicate()[1]
+        assert command.returncode == 0, errors
     elif victim == "client":
         wait_until(lambda: not has_active_job(service))
     else:
-        if victim == "cluster":
-            errors = command.communicate()[1]
-            assert command.returncode == 0 or errors.splitlines()[-1].startswith("error: lost the Dask"), errors
-            service.start()
         state = contents(dest)
         assert state in (before, after)
         finished = {name for name in names_in(dest) - earlier if name.endswith(".idx")}

@@ -12,7 +12,7 @@ from shardpress.jobs.plan import Plan
 from shardpress.operations.compress.files import plan_compress
 from shardpress.operations.compress.options import CompressOptions
 from shardpress.processes import ENDED
-from shardpress.sources.selection import Selection
+from shardpress.sources.selection import Selection, describe
 from shardpress.storage import batches
 from shardpress.storage.remote.options import StorageOptions
 from tests.support.lanes import lane_on
@@ -31,7 +31,7 @@ class Steps:
             **{"chunk_size": 512, "shard_size": 1024, "overwrite": not (append or "snapshot" in options)} | options,
             append=append,
         )
-        selection = Selection.of(source, None, None, StorageOptions(storage_options))
+        selection = Selection.from_description(describe(source), StorageOptions(storage_options))
         self.plan = plan_compress(selection, storage_at(dest, StorageOptions(storage_options)), options, self.context)
         self.plan.prepare()
         self.tasks = list(self.plan.tasks(lanes=1)[1])

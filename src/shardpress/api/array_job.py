@@ -44,7 +44,7 @@ class ArrayJob(LocalJob):
 
         Jobs that have the same `destination` run in the order of their calls.
         """
-        super().__init__(kind, location, lambda _: self._plan_and_run(planner))
+        super().__init__(JobRecord.new(kind, location), lambda _: self._plan_and_run(planner))
         self._runner, self._reads_callers_memory, self._destination = runner, reads_arrays, destination
 
     def _launch(self) -> None:

@@ -22,11 +22,12 @@ from shardpress.formats.dataset.storage import Storage, storage_at
 from shardpress.jobs.handle import Handle
 from shardpress.jobs.local_job import LOCAL_JOBS
 from shardpress.jobs.plan import Plan
+from shardpress.jobs.record import JobRecord
 from shardpress.jobs.reports import CompressReport, DiffReport, PruneReport, RepairReport, RestoreReport, VerifyReport
+from shardpress.operations.specs import JobSpec
 from shardpress.sizes import whole_number
-from shardpress.sources.patterns import Globs, Patterns
-from shardpress.sources.selection import STANDARD_INPUT, Paths, Selection, holds_arrays, list_sources
-from shardpress.storage.access import current_umask
+from shardpress.sources.patterns import Globs, texts_of
+from shardpress.sources.selection import STANDARD_INPUT, Paths, describe, holds_arrays, list_sources
 from shardpress.storage.paths import PathLike, local_path
 from shardpress.storage.remote.options import StorageOptions
 
@@ -143,8 +144,10 @@ def prepare_compress(
         reread=reread,
     )
     storage = storage_at(dest, for_urls)
+    settings = _as_plain(encoding | {"shard_size": shard_size}, options)
     if has_arrays:
         job = _save_job(source, storage, options, runner)
+        job.describe(["arrays of its client"], settings)
     elif sources == [STANDARD_INPUT] and files_from is None:
         from shardpress.operations.compress.piped import DEFAULT_NAME, PipedPlan
 
@@ -158,17 +161,25 @@ def prepare_compress(
 
             kind = PipedSnapshotPlan
         piped = partial(kind, DEFAULT_NAME if stdin_name is None else stdin_name, command, storage, options)
-        job = runner.local_job("compress", storage.location, piped, SharedFiles())
+        job = runner.local_job(JobRecord.new("compress", storage.location), piped, SharedFiles())
+        job.describe([file_job.FROM_COMMAND if command else "standard input"], settings)
     elif stdin_name is not None:
         raise UsageError("a name for standard input was given, but the source is not -")
     else:
-        from shardpress.operations.compress.files import plan_compress
-
-        selection = Selection.of(sources, files_from, exclude, for_urls, links)
-        planner = partial(plan_compress, selection, storage, options)
-        files = SharedFiles(selection.local_paths(), storage.location)
-        job = runner.job("compress", storage.location, planner, files, detach=checked_flag(detach, "detach"))
+        spec = JobSpec.of("compress", dest, storage_options, describe(sources, files_from, exclude, links), **settings)
+        job = runner.job(spec, detach=checked_flag(detach, "detach"))
     return Job(job, partial(_written_dataset, storage))
+
+
+def _as_plain(given: dict[str, Any], options: "CompressOptions") -> dict[str, Any]:
+    """Return the checked options of a compression, with JSON values in the place of objects."""
+    codec, names = given["codec"], ("raw", "attrs", "entry_attrs", "overwrite", "append", "snapshot", "reread")
+    return given | {
+        "codec": codec.to_dict() if isinstance(codec, Codec) else codec,
+        "dtype": None if given["dtype"] is None else options.method.dtype,
+        "filters": options.method.filters or None,
+        **{name: getattr(options, name) for name in names},
+    }
 
 
 def _written_dataset(storage: Storage, report: CompressReport) -> "Dataset":
@@ -233,15 +244,11 @@ def prepare_decompress(
     if file := file_at(dest, for_urls):
         file_job.refuse({"--only": only is not None, "--at": at is not None})
         return Job(file_job.decompress_job(file, out, for_urls, overwrite, salvage, runner))
-    from shardpress.operations.restore.plan import RestorePlan
-
-    patterns = Patterns(only)
-    if only is not None and not patterns:
+    if not (patterns := texts_of(only)) and only is not None:
         raise UsageError("only is empty, so nothing would be restored; pass None for everything")
-    storage, folder = storage_at(dest, for_urls), local_path(out)
-    overwrite = checked_flag(overwrite, "overwrite")
-    planner = partial(RestorePlan, storage, _checked_at(at), folder, patterns, overwrite, salvage, current_umask())
-    return Job(runner.job("decompress", storage.location, planner, SharedFiles([storage.location], folder)))
+    settings = {"at": _checked_at(at), "only": patterns, "overwrite": checked_flag(overwrite, "overwrite")}
+    spec = JobSpec.of("decompress", dest, storage_options, out=local_path(out), salvage=salvage, **settings)
+    return Job(runner.job(spec))
 
 
 def prepare_verify(
@@ -267,19 +274,11 @@ def prepare_verify(
     if file := file_at(dest, for_urls):
         file_job.refuse({"--exclude": exclude, "--files-from": files_from, "--at": at is not None})
         return Job(file_job.verify_job(file, against, for_urls, runner))
-    from shardpress.operations.verify import VerifyPlan
-
     has_sources = against is not None or files_from is not None
     if not has_sources and (name := first_given({"exclude": exclude, "links": links})):
         raise UsageError(f"{name} applies to the sources to compare with, but none were given")
-    storage = storage_at(dest, for_urls)
-    selection = Selection.of(against, files_from, exclude, for_urls, links) if has_sources else None
-    reads = [storage.location, *(selection.local_paths() if selection else [])]
-    return Job(
-        runner.job(
-            "verify", storage.location, partial(VerifyPlan, storage, _checked_at(at), selection), SharedFiles(reads)
-        )
-    )
+    sources = describe(against, files_from, exclude, links) if has_sources else None
+    return Job(runner.job(JobSpec.of("verify", dest, storage_options, sources, at=_checked_at(at))))
 
 
 def prepare_repair(
@@ -294,10 +293,7 @@ def prepare_repair(
 
     Damage that remains raises a `DamageError`, whose `report` lists it.
     """
-    from shardpress.operations.repair import RepairPlan
-
-    runner, storage = Runner.choose(device, client, workers), storage_at(dest, StorageOptions(storage_options, dest))
-    return Job(runner.job("repair", storage.location, partial(RepairPlan, storage), SharedFiles([storage.location])))
+    return Job(Runner.choose(device, client, workers).job(JobSpec.of("repair", dest, storage_options)))
 
 
 def prepare_forget(
@@ -316,16 +312,14 @@ def prepare_forget(
 
     Shards that are mostly in use keep their unused bytes, unless `erase` is true.
     """
-    from shardpress.operations.snapshot.pruning import ForgetPlan
-
-    runner, storage = Runner.choose(device, client, workers), storage_at(dest, StorageOptions(storage_options, dest))
+    runner = Runner.choose(device, client, workers)
     names = list(map(_checked_name, _listed(names)))
     if (names and keep_last is not None) or not (checked_flag(erase, "erase") or names or keep_last is not None):
         raise UsageError("give the names of the snapshots to forget, or --keep-last, but not both")
     if keep_last is not None and not (keep_last := whole_number(keep_last, "--keep-last")):
         raise UsageError("--keep-last 0 would forget every snapshot; to be rid of a dataset, delete its folder")
-    planner = partial(ForgetPlan, storage, names, keep_last, erase, checked_flag(dry_run, "dry_run"))
-    return Job(runner.job("forget", storage.location, planner, SharedFiles([storage.location])))
+    settings = {"keep_last": keep_last, "erase": bool(erase), "dry_run": checked_flag(dry_run, "dry_run")}
+    return Job(runner.job(JobSpec.of("forget", dest, storage_options, names=names, **settings)))
 
 
 def prepare_remove(
@@ -342,12 +336,8 @@ def prepare_remove(
 
     Bytes that another entry shares stay, and the report's `shared` names those entries.
     """
-    from shardpress.operations.snapshot.pruning import RemovePlan
-    from shardpress.operations.snapshot.removal import Removal
-
-    runner, storage = Runner.choose(device, client, workers), storage_at(dest, StorageOptions(storage_options, dest))
-    planner = partial(RemovePlan, storage, Removal(_listed(names)), checked_flag(dry_run, "dry_run"))
-    return Job(runner.job("remove", storage.location, planner, SharedFiles([storage.location])))
+    spec = JobSpec.of("remove", dest, storage_options, names=_listed(names), dry_run=checked_flag(dry_run, "dry_run"))
+    return Job(Runner.choose(device, client, workers).job(spec))
 
 
 def prepare_diff(
@@ -361,11 +351,8 @@ def prepare_diff(
     workers: Workers = None,
 ) -> Job[DiffReport]:
     """List the entries that were added, removed, changed or only touched, from one snapshot to another."""
-    from shardpress.operations.snapshot.diff import DiffPlan
-
-    runner, storage = Runner.choose(device, client, workers), storage_at(dest, StorageOptions(storage_options, dest))
-    planner = partial(DiffPlan, storage, _checked_name(old), _checked_name(new))
-    return Job(runner.job("diff", storage.location, planner, SharedFiles([storage.location])))
+    spec = JobSpec.of("diff", dest, storage_options, old=_checked_name(old), new=_checked_name(new))
+    return Job(Runner.choose(device, client, workers).job(spec))
 
 
 def _listed(names: str | Iterable[str]) -> list[str]:
@@ -398,8 +385,7 @@ def get_job(id: str, *, client: "Client | None" = None, storage_options: Options
         raise UsageError(f"a job's id is a string, not {type(id).__name__}")
     handle: Handle | None = LOCAL_JOBS.get(id) if client is None else None
     if handle is None:
-        from shardpress.service.connect import service_client
-        from shardpress.service.plugin import link_to
+        from shardpress.service.connect import link_to, service_client
 
         try:
             client = find_client(client) or service_client()

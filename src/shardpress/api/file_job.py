@@ -11,7 +11,7 @@ from shardpress.engine.recipe import FILTERED_SUFFIX
 from shardpress.errors import UsageError, checked_flag
 from shardpress.formats.single_file.formats import file_recipe, name_of_content
 from shardpress.jobs.local_job import LocalJob
-from shardpress.jobs.record import JobKind
+from shardpress.jobs.record import JobKind, JobRecord
 from shardpress.jobs.reports import Report
 from shardpress.retry import heard_by
 from shardpress.sources.places import (
@@ -24,12 +24,15 @@ from shardpress.sources.places import (
     place_of,
 )
 from shardpress.sources.selection import Paths, list_sources
+from shardpress.storage.filesystem import FileSystem
 from shardpress.storage.local import LocalFileSystem
 from shardpress.storage.paths import PathLike
 from shardpress.storage.remote.options import StorageOptions
 
 if TYPE_CHECKING:
     from shardpress.sources.producer import Command
+
+FROM_COMMAND = "the output of a command"  # in the place of its text, which may hold a password
 
 
 class FileJob(LocalJob):
@@ -43,7 +46,7 @@ class FileJob(LocalJob):
             with heard_by(job.context):
                 return runner.run_listed(job, partial(work, runner.device, job.context))
 
-        super().__init__(kind, name_of(file), run)
+        super().__init__(JobRecord.new(kind, name_of(file)), run)
 
 
 def compress_job(
@@ -59,7 +62,12 @@ def compress_job(
     source, place = _only_place(sources, options) if isinstance(sources, list) else sources, place_of(dest, options)
     recipe = file_recipe(name_of(place), **encoding)
     run = partial(compress_file, source, place, recipe, checked_flag(overwrite, "overwrite"))
-    return FileJob("compress", place, run, runner)
+    job = FileJob("compress", place, run, runner)
+    job.describe(
+        [name_of(source) if isinstance(source, str | FileSystem) else FROM_COMMAND],
+        {**encoding, "overwrite": overwrite},
+    )
+    return job
 
 
 def decompress_job(
@@ -79,7 +87,9 @@ def decompress_job(
     if salvage and not isinstance(place, str | LocalFileSystem):
         raise UsageError("--salvage writes to a mounted file system or a pipe, not to a URL")
     run = partial(decompress_file, file, place, checked_flag(overwrite, "overwrite"), salvage)
-    return FileJob("decompress", file, run, runner)
+    job = FileJob("decompress", file, run, runner)
+    job.describe([], {"out": name_of(place), "overwrite": overwrite, "salvage": salvage})
+    return job
 
 
 def verify_job(file: Place, against: Paths | None, options: StorageOptions, runner: Runner) -> FileJob:

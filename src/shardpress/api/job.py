@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar, get_args
 
-from shardpress.display import printable
+from shardpress.display import printable, readable
 from shardpress.engine.progress import Progress
 from shardpress.jobs.handle import Handle
 from shardpress.jobs.record import JobRecord, JobStatus
@@ -130,7 +130,7 @@ def _as_html(record: JobRecord) -> str:
         return html.escape(printable(value))
 
     progress = record.progress
-    notes = "".join(f"<div>{text(note)}</div>" for note in (*record.warnings, *filter(None, [record.error])))
+    notes = "".join(f"<div>{text(readable(note))}</div>" for note in (*record.warnings, *filter(None, [record.error])))
     return (
         '<div class="tex2jax_ignore mathjax_ignore">'  # dollar signs in a name are no TeX
         f"<div><b>{record.kind}</b> <code>{text(record.dataset)}</code>: job {record.id}, <b>{record.status}</b></div>"

@@ -17,8 +17,9 @@ from shardpress.errors import UsageError
 from shardpress.jobs.handle import Handle
 from shardpress.jobs.local_job import LocalJob
 from shardpress.jobs.plan import Plan, Planner, planned, run_here
-from shardpress.jobs.record import JobKind, JobRecord
+from shardpress.jobs.record import JobRecord
 from shardpress.jobs.reports import Report
+from shardpress.operations.specs import JobSpec
 from shardpress.sizes import whole_number
 
 if TYPE_CHECKING:
@@ -63,13 +64,15 @@ class Runner:
         if client is not None and workers is not None:
             raise UsageError("give a client or a number of workers, not both")
         if workers and _is_importing_a_parents_script():
-            raise UsageError('a script that passes workers must do so under `if __name__ == "__main__":`')
+            sys.exit('error: a script that passes workers must do so under `if __name__ == "__main__":`')
         asks_for_cluster = client is not None or workers not in (None, "auto", 0)
         return cls(device, find_client(client) if workers is None else None, workers, asks_for_cluster)
 
-    def job(self, kind: JobKind, dataset: str, planner: Planner, files: SharedFiles, *, detach: bool = False) -> Handle:
+    def job(self, spec: JobSpec, *, detach: bool = False, retry_of: str | None = None) -> Handle:
         """Make a job that any process can run. A detached one that has no client goes to this account's service."""
-        client = self.client
+        planner, storage, reads, writes = spec.planning()
+        client, files = self.client, SharedFiles(reads, writes)
+        record = replace(spec.new_record(storage.location), retry_of=retry_of)
         if detach and client is None:
             if self.workers is not None:
                 raise UsageError("a detached job needs a cluster that outlives it, not workers of its own")
@@ -77,12 +80,15 @@ class Runner:
 
             client = service_client()
         if client is None:
-            return self.local_job(kind, dataset, planner, files)
-        return self._cluster_job(client, JobRecord.new(kind, dataset), files, detach, planner=planner)
+            return self.local_job(record, planner, files)
+        stored = spec.storable()
+        return self._cluster_job(
+            client, record, files, detach, planner=planner, spec=stored.to_json(), lacks=stored.lacks
+        )
 
-    def local_job(self, kind: JobKind, dataset: str, planner: Planner, files: SharedFiles) -> Handle:
+    def local_job(self, record: JobRecord, planner: Planner, files: SharedFiles) -> Handle:
         """Make a job that is planned in this process. Its tasks run here too, unless it starts a cluster for them."""
-        return LocalJob(kind, dataset, partial(self._plan_and_run, planner, files))
+        return LocalJob(record, partial(self._plan_and_run, planner, files))
 
     def wants_own_cluster(self, nbytes: int) -> bool:
         if self.workers == "auto":
@@ -100,10 +106,13 @@ class Runner:
             return work()
         from shardpress.cluster.client.driven_job import run_driven
         from shardpress.cluster.messages import Request
-        from shardpress.service.plugin import link_to
+        from shardpress.service.connect import link_to
 
-        record, files = replace(job.record, status="queued"), SharedFiles(writes=job.record.dataset)
+        record, files = replace(self._with_device(job.record), status="queued"), SharedFiles(writes=job.record.dataset)
         return run_driven(link_to(self.client), Request(record, self.device, files, needs_workers), job.context, work)
+
+    def _with_device(self, record: JobRecord) -> JobRecord:
+        return record.about([], {"device": self.device})
 
     def _plan_and_run(self, planner: Planner, files: SharedFiles, job: LocalJob) -> Report:
         context = job.context
@@ -113,19 +122,19 @@ class Runner:
                 context.expect = HeadStart.expect
         with planned(planner, context) as plan:
             if self.wants_own_cluster(plan.nbytes or 0):
-                return self._run_on_own_cluster(plan, files, job)
+                return self._run_on_own_cluster(planner, plan, files, job)
             start = HeadStart(self.device, plan.codecs, context)
             context.retry(plan.prepare)
             context.tracker.start(plan.nbytes)
             return self.run_listed(job, partial(run_here, plan, start, context))
 
-    def _run_on_own_cluster(self, plan: Plan, files: SharedFiles, job: LocalJob) -> Report:
+    def _run_on_own_cluster(self, planner: Planner, plan: Plan, files: SharedFiles, job: LocalJob) -> Report:
         """Hand the plan to a new cluster, and mirror the progress that it makes there."""
         context = job.context
         with self.own_cluster() as client:
             context.retry(plan.prepare)
             context.tracker.start(plan.nbytes)
-            so_far = {"plan": plan, "notes": context.notes, "seconds": context.seconds}
+            so_far = {"planner": planner, "plan": plan, "notes": context.notes, "seconds": context.seconds}
             there = self._cluster_job(client, job.record, files, detach=False, **so_far)
             there.start(is_awaited=False)
             has_ended = False
@@ -142,7 +151,8 @@ class Runner:
     ) -> Handle:
         from shardpress.cluster.client.link import ClusterJob
         from shardpress.cluster.messages import Payload, Request
-        from shardpress.service.plugin import link_to
+        from shardpress.service.connect import link_to
 
         details |= {key: Payload.of(details[key]) for key in ("planner", "plan") if key in details}
+        record = self._with_device(record)
         return ClusterJob(link_to(client), record, Request(record, self.device, files, **details), detach)

@@ -12,7 +12,7 @@ from shardpress.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_MISUSED
 from shardpress.cli.parser import parse
 from shardpress.cli.process import exiting_quickly, importing_quickly, print_warnings
 from shardpress.cli.signals import ignore_interrupts_at_exit, interrupt_on
-from shardpress.display import printable
+from shardpress.display import readable
 from shardpress.errors import CompileError, EntryNotFoundError, ShardpressError, UsageError
 
 
@@ -41,14 +41,14 @@ def main() -> NoReturn:
         except CompileError as error:
             _fail(str(error))
         except EntryNotFoundError as error:
-            _fail(f"{printable(str(error))}; `shardpress ls` lists the whole names")
+            _fail(f"{readable(str(error))}; `shardpress ls` lists the whole names")
         except ShardpressError as error:
-            _fail(printable(str(error)), EXIT_MISUSED if isinstance(error, UsageError) else EXIT_FAILED)
+            _fail(readable(str(error)), EXIT_MISUSED if isinstance(error, UsageError) else EXIT_FAILED)
         except OSError as error:  # standard output is full or unread, or the current folder is gone
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit would try to flush again
             if isinstance(error, BrokenPipeError):  # as after `| head`, which needs no message
                 sys.exit(EXIT_FAILED)
-            _fail(printable(str(error)))
+            _fail(readable(str(error)))
         finally:
             ignore_interrupts_at_exit()
 

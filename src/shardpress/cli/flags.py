@@ -149,11 +149,25 @@ SERVE = [
 JOBS = [
     value("job", "JOB", "Only this job.", nargs="?"),
     switch("--wait", "Follow JOB to its end, and exit as it did."),
+    repeatable("--status", "STATUS", "Only jobs that are queued, running, done, failed or cancelled."),
+    value("--search", "TEXT", "Only jobs with this text in their id, paths, settings, warnings or error."),
+    value("--since", "TIME", "Only jobs that had not ended by then, as 2026-12-31, '2026-12-31 18:00', 12h or 7d."),
+    value("--until", "TIME", "Only jobs that were submitted by then."),
+    value("--limit", "N", "Of the ended jobs, list the last N. [default: 200]", type=int),
     *SCHEDULER,
     JSON,
     QUIET,
 ]
 CANCEL = [value("job", "JOB", "The job's id."), *SCHEDULER, JSON, QUIET]
+RETRY = [
+    value("job", "JOB", "The id of a job that has failed or was cancelled."),
+    switch("--wait", "Follow the new job to its end, in place of printing its id."),
+    STORAGE_OPTION,
+    *SCHEDULER,
+    JSON,
+    QUIET,
+]
+DASHBOARD = [value("job", "JOB", "Link to this job's own page.", nargs="?"), *SCHEDULER, JSON]
 
 COMMANDS = {
     "compress": Command(
@@ -180,4 +194,6 @@ COMMANDS = {
     "cancel": Command(
         "service_commands", "Stop a job on a cluster. Its finished shards stay for the next run.", CANCEL
     ),
+    "retry": Command("service_commands", "Run a cluster's job again, as a new job.", RETRY),
+    "dashboard": Command("service_commands", "Print the link to the dashboard, with its token.", DASHBOARD),
 }

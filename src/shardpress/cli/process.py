@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from shardpress.display import printable
+from shardpress.display import readable
 
 BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
@@ -61,7 +61,7 @@ def print_warnings() -> None:
 
     class Printer(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            print(f"warning: {printable(record.getMessage())}", file=sys.stderr)
+            print(f"warning: {readable(record.getMessage())}", file=sys.stderr)
 
     logger = logging.getLogger("shardpress")
     logger.addHandler(Printer(logging.WARNING))

@@ -17,7 +17,7 @@ from shardpress.cli.output import (
 )
 from shardpress.cli.progress import show_progress
 from shardpress.cli.signals import outlast_interrupts
-from shardpress.display import printable
+from shardpress.display import readable
 from shardpress.errors import PartialError, StorageError
 from shardpress.jobs.handle import Handle
 
@@ -53,7 +53,7 @@ def run(job: Handle, as_json: bool, quiet: bool, output: str = "", has_committed
         raise
 
 
-def leave(job: Handle, as_json: bool, has_committed: HasCommitted) -> None:
+def leave(job: Handle, as_json: bool, has_committed: HasCommitted | None = None) -> None:
     """Start the job and print its id, but first give it a moment to fail on a missing source or the like."""
     try:
         job.start(is_awaited=False)
@@ -110,4 +110,4 @@ def _stop(job: Handle, has_committed: HasCommitted | None) -> None:
 
 
 def _tell(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+    print(readable(message), file=sys.stderr)

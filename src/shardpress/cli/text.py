@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardpress.cli.phrases import counted, describe_bound, in_columns, moment
-from shardpress.display import format_rate
+from shardpress.display import format_rate, readable
 from shardpress.engine.auto import AUTO
 from shardpress.jobs.record import JobRecord
 from shardpress.jobs.reports import (
@@ -161,24 +161,43 @@ def describe_service(facts: dict[str, Any]) -> Iterator[str]:
 
 
 def describe_jobs(records: list[JobRecord]) -> Iterator[str]:
+    """Yield a table, with a job's error or else its first warning below its row."""
+    header, *rows = _job_table(records)
+    yield header
+    for record, row in zip(records, rows, strict=True):
+        yield row
+        more = f" (and {len(record.warnings) - 1:,} more)" if len(record.warnings) > 1 else ""
+        if record.error or record.warnings:
+            yield readable(f"  error: {record.error}" if record.error else f"  warning: {record.warnings[0]}{more}")
+
+
+def _job_table(records: list[JobRecord]) -> Iterator[str]:
     rows = [("JOB", "SUBMITTED", "STATUS", "KIND", "PROGRESS", "DATASET")]
     rows += [
         (job.id, moment(job.submitted), job.status, job.kind, job.describe_progress(), job.dataset) for job in records
     ]
-    return in_columns(rows if records else [("No jobs",)])
+    return in_columns(rows)
 
 
 def describe_job(record: JobRecord) -> Iterator[str]:
-    yield from describe_jobs([record])
+    yield from _job_table([record])
+    yield from (f"Source: {name}" for name in record.sources)
+    if more := record.source_count - len(record.sources):
+        yield f"  and {more:,} more"
+    yield "Settings: " + "; ".join(f"{name.replace('_', '-')} {value}" for name, value in record.settings.items())
+    if record.retry_of:
+        yield f"Retry of: {record.retry_of}"
+    if record.restarts:
+        yield f"Restarts of the service: {record.restarts:,}"
     if total := sum(record.stage_seconds.values()):
         yield "Time per stage: " + ", ".join(
             f"{name} {part / total:.0%}" for name, part in record.stage_seconds.items()
         )
     if record.retries:
         yield f"Retries: {record.retries:,}"
-    yield from _some([f"Warning: {warning}" for warning in record.warnings])
+    yield from _some([f"Warning: {readable(warning)}" for warning in record.warnings])
     if record.error:
-        yield f"Error: {record.error}"
+        yield f"Error: {readable(record.error)}"
 
 
 def _some(lines: list[str]) -> list[str]:

@@ -9,16 +9,18 @@ import copy
 import logging
 import secrets
 import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 import dask
 from dask.base import annotate
-from distributed import Client, Scheduler, Worker, WorkerPlugin, stealing, threadpoolexecutor
+from distributed import Client, Scheduler, Security, Worker, WorkerPlugin, stealing, threadpoolexecutor
 from distributed.core import Status
-from tornado.ioloop import IOLoop, PeriodicCallback
+from tornado.ioloop import PeriodicCallback
+from tornado.routing import Router
+from tornado.web import Application, RequestHandler
 
 from shardpress.cluster import NAME
 
@@ -35,9 +37,9 @@ def add_handler(server: Scheduler | Worker, name: str, handler: Callable[..., An
     server.handlers[name] = lambda message: handler(message)  # Dask fails on a callable that has no name
 
 
-async def call_scheduler(client: Client, name: str, message: bytes) -> bytes | None:
+async def call_scheduler(caller: Client | Worker, name: str, message: bytes) -> bytes | None:
     """Return the answer of the scheduler's handler, or None if it has none of that name."""
-    return cast(bytes | None, await getattr(client.scheduler, name)(message=message))
+    return cast(bytes | None, await getattr(caller.scheduler, name)(message=message))
 
 
 def send_to_scheduler(worker: Worker, name: str, message: bytes) -> None:
@@ -60,6 +62,18 @@ def run_on_loop(owner: Client | Worker, coroutine: Coroutine[Any, Any, T]) -> co
 def client_status(client: Client) -> str:
     """Return a word such as "running" or "closed"."""
     return str(client.status)
+
+
+def keys_and_address(client: Client) -> tuple[Security, str | None]:
+    """Return what another client needs to reach the same scheduler."""
+    return client.security, client.scheduler.address if client.scheduler else None
+
+
+async def retry_task(future: Any) -> None:
+    """Run a failed task again. `Future.retry` raises a KeyError if it has failed through a task that has no future."""
+    if future.status == "error":  # or else another's retry has revived it
+        future._state.retry()
+        await future.client.scheduler.retry(keys=[future.key])
 
 
 def kept_with(client: Client, name: str, make: Callable[[], T]) -> T:
@@ -111,6 +125,10 @@ class DaskWorker:
         others = [task for task in state.processing - state.long_running if not task.prefix.name.startswith(NAME)]
         return len(others) >= state.nthreads
 
+    def suspect_tasks(self) -> list[Any]:
+        """Return the keys of its tasks that have been on a worker when that died."""
+        return [task.key for task in self._state.processing if task.suspicious]
+
     def has_seceded(self, key: Any) -> bool:
         return self._scheduler.tasks.get(key) in self._state.long_running
 
@@ -123,9 +141,17 @@ def worker_addresses(scheduler: Scheduler) -> Any:
     return scheduler.workers.keys()
 
 
-def is_retirement(event: object) -> bool:
-    """Whether an event in a worker's log says that it left on purpose. Dask tells that from a death nowhere else."""
-    return isinstance(event, dict) and event.get("action") == "remove-worker" and bool(event.get("expected"))
+class Departure(NamedTuple):
+    was_retired: bool
+    tasks: Collection[Any]
+    """The keys of those that the worker ran, or was about to."""
+
+
+def departure_in(event: object) -> Departure | None:
+    """Read the event in a worker's log that says how it left. Dask tells a death from a retirement nowhere else."""
+    if isinstance(event, dict) and event.get("action") == "remove-worker":
+        return Departure(bool(event.get("expected")), event.get("processing-tasks", ()))
+    return None
 
 
 def never_steal(prefix: str) -> None:
@@ -175,29 +201,57 @@ class SharedSpan:
             groups -= set(sorted((group for group in groups if group.done), key=lambda group: group.stop)[:-1])
 
 
+# The web servers.
+
+
+def has_web_server(scheduler: Scheduler) -> bool:
+    return "dashboard" in scheduler.services
+
+
 def dashboard_of(scheduler: Scheduler) -> Any:
     """Return the Bokeh application that serves the dashboard, or None if there is none."""
     return next((app for app in scheduler.http_application.applications if hasattr(app, "app_paths")), None)
 
 
-def add_dashboard_page(scheduler: Scheduler, name: str, fill: Callable[[Any], None]) -> Callable[[], None]:
-    """Serve a page whose Bokeh documents `fill` makes, and link to it. Return the call that stops it."""
-    from distributed.dashboard.components.scheduler import env
-    from distributed.dashboard.core import BokehApplication
+def add_dashboard_page(scheduler: Scheduler, name: str, make_routes: Callable[[str], list[Any]]) -> str:
+    """Serve the routes that are made for the page's path, and link to it from Dask's pages. Return that path."""
     from distributed.dashboard.scheduler import template_variables
 
-    def make_document(scheduler: Scheduler, variables: dict[str, Any], document: Any) -> None:
-        fill(document)
-        document.template = env.get_template("simple.html")
-        document.template_variables.update(variables)
+    path = f"{dashboard_of(scheduler).prefix.rstrip('/')}/{name}"
+    scheduler.http_application.add_handlers(".*", make_routes(path))
+    template_variables(scheduler)["pages"].insert(1, name)  # memoised, and it feeds every page's navigation bar
+    return path
 
-    variables = template_variables(scheduler)  # memoised, and its list feeds every page's navigation bar
-    application = BokehApplication({f"/{name}": make_document}, scheduler, dashboard_of(scheduler).prefix, variables)
-    scheduler.http_application.add_application(application)
-    application.initialize(IOLoop.current())
-    application.start()
-    variables["pages"].insert(1, name)
-    return lambda: application.stop(wait=False)
+
+def web_address(scheduler: Scheduler) -> str:
+    """Return the start of the dashboard's URLs, as a browser on the scheduler's machine needs it."""
+    server: Any = scheduler.http_server
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(server.address, server.address)
+    return f"{'https' if server.ssl_options else 'http'}://{f'[{host}]' if ':' in host else host}:{server.port}"
+
+
+def route_through(scheduler: Scheduler, make_router: Callable[[Application], Router], modules: list[str]) -> None:
+    """Put a router before all routes, also those to come. Those of `modules` replace the configured ones."""
+    from distributed.http.utils import get_handlers
+
+    application = scheduler.http_application
+    scheduler.http_server.request_callback = make_router(application)
+    application.wildcard_router.rules.clear()
+    application.wildcard_router.add_rules(get_handlers(scheduler, modules))
+
+
+def metrics_handler() -> type[RequestHandler]:
+    """Return the handler that adds Dask's metrics to Prometheus's registry. It takes the scheduler as `dask_server`."""
+    from distributed.http.scheduler.prometheus.core import PrometheusHandler
+
+    return PrometheusHandler
+
+
+async def close_web_server(server: Scheduler | Worker) -> None:
+    """Close the port that Dask opens on every scheduler and worker, and remove the links to it."""
+    server.http_server.stop()
+    del server.services["dashboard"]
+    await server.http_server.close_all_connections()
 
 
 # On a worker.
@@ -242,11 +296,15 @@ def scheduler_is_running(cluster: Any) -> bool:
     return bool(cluster.scheduler.status == Status.running)
 
 
-def keep_workers_up(cluster: Any, config: dict[str, Any]) -> None:
-    """Replace the workers that Dask gives up on after 15 s, and add `config` to that of each one that restarts."""
-    for name, spec in cluster.worker_spec.items():
-        spec["options"]["config"] = spec["options"].get("config", {}) | config
-        cluster.workers[name].process.config |= config
+def died_before_starting(error: BaseException) -> bool:
+    """Whether a cluster failed to start because a worker's process ended before it could report any error."""
+    return str(error) == "Nanny failed to start worker process" or bool(
+        error.__cause__ and died_before_starting(error.__cause__)
+    )
+
+
+def keep_workers_up(cluster: Any) -> None:
+    """Replace the workers that Dask gives up on after 15 s."""
     refill = PeriodicCallback(lambda: cluster.scale(len(cluster.worker_spec)), REFILL_MILLISECONDS)
     cluster.periodic_callbacks["shardpress"] = refill  # so that closing stops it
     cluster.loop.add_callback(refill.start)

@@ -5,7 +5,7 @@ import io
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, get_args
 
 import cramjam
 
@@ -17,15 +17,25 @@ from shardpress.engine.executor import Task
 from shardpress.engine.progress import Counts
 from shardpress.errors import ShardpressError
 from shardpress.jobs.plan import Plan, Planner
-from shardpress.jobs.record import JobRecord
+from shardpress.jobs.record import JobKind, JobRecord
 
 T = TypeVar("T")
 
 HANDLER = f"{NAME}-{SOURCE_DIGEST[:16]}"  # so that no message reaches a build that could not unpickle it
+LASTING_HANDLER = f"{NAME}-jobs"  # for messages in JSON, which every release understands
 BLOCK_TASKS = f"{NAME}-block"
 
+MOST_SHARED_LOSSES = 12  # of workers that die under one piece of work, and each time had other tasks too
 QUIET_WAIT_SECONDS = 5.0
 NO_WORKER = "the Dask cluster has no worker for this job, which waits for one to join"
+
+
+def bundle_key(kind: str, number: int) -> tuple[str, int]:
+    return f"{NAME}-{kind}", number
+
+
+def is_bundle(key: object) -> bool:
+    return isinstance(key, tuple) and any(key == bundle_key(kind, key[-1]) for kind in get_args(JobKind))
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,7 +78,7 @@ class PackedTasks:
 
 @dataclass(frozen=True)
 class Request:
-    """With neither a planner nor a plan, it is for a job that its client drives."""
+    """Without a planner, it is for a job that its client drives."""
 
     record: JobRecord
     device: str
@@ -76,11 +86,14 @@ class Request:
     needs_workers: bool = True
     planner: Payload[Planner] | None = None
     plan: Payload[Plan] | None = None
-    """A client that has planned already sends this in the planner's place, with its notes and seconds so far."""
+    """A client that has planned already sends this too, with its notes and seconds so far."""
     notes: Notes = field(default_factory=Notes)
     seconds: float = 0.0
     refusal: ShardpressError | None = None
     """The error that the job is to fail with at once, so that the cluster lists the failure too."""
+    spec: str | None = None
+    """The job as JSON, to be stored. It has no credentials, and `lacks` says where the job had some."""
+    lacks: str = ""
 
 
 @dataclass(frozen=True)

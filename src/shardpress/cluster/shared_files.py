@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
+from typing import Self
 
 from shardpress.storage.paths import up_to_existing
 
@@ -24,7 +25,14 @@ class SharedFiles:
     def __init__(self, reads: Iterable[str] = (), writes: str | None = None) -> None:
         self.view = file_system_view()
         self.present = tuple(p for p in islice(reads, CHECKED_PATHS) if os.path.isabs(p) and os.path.lexists(p))
-        self.made = (writes,) if writes and os.path.isabs(writes) else ()
+        self.made: tuple[str, ...] = (writes,) if writes and os.path.isabs(writes) else ()
+
+    @classmethod
+    def of_paths(cls, present: Iterable[str], made: Iterable[str]) -> Self:
+        """Return the check for a job whose client is gone. Every worker must pass it."""
+        files = cls()
+        files.view, files.present, files.made = "", tuple(present), tuple(made)
+        return files
 
     @contextmanager
     def probes(self) -> Iterator[dict[str, str]]:

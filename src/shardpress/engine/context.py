@@ -27,6 +27,8 @@ class Notes:
     retries: list[str] = field(default_factory=list)  # the causes of the first few
     driver: str = ""
     """The process that the job lives and dies with, unless it is this one."""
+    checkpoint: dict[str, Any] = field(default_factory=dict)
+    """JSON values that a further attempt at the job needs. A service stores them."""
 
 
 class JobContext:
@@ -41,6 +43,8 @@ class JobContext:
         """Whether its tasks spend much of their time waiting for round trips."""
         self.may_use_cpu: Callable[[], bool] = lambda: False
         """Whether a plan may start work on this process's CPU while it is being made."""
+        self.save_checkpoint: Callable[[], None] | None = None
+        """Returns once the checkpoint is on disk. Only a job that outlasts its service has it."""
         self._started, self._logs = time.monotonic() - seconds, logs
 
     @property
@@ -72,6 +76,7 @@ class JobContext:
     def adopt(self, notes: Notes) -> None:
         self.notes.devices |= notes.devices
         self.notes.driver = self.notes.driver or notes.driver
+        self.notes.checkpoint |= notes.checkpoint
         for topic, message in notes.warnings.items():
             self.warn(message, topic)
 

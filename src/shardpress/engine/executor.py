@@ -244,7 +244,7 @@ class Executor:
             with self.pool.activated(lane):
                 return task(lane)
         except BaseException:
-            tracker.add({name: -count for name, count in own.items()})
+            tracker.take_back(own)
             raise
         finally:
             tracker.add(lane.clock.take())

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from shardpress.errors import CancelledError
@@ -46,6 +47,7 @@ class Tracker:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._counts: Counts = {}
+        self._taken_back: Counts = {}
         self._total: int | None = None
         self._started = time.monotonic()
         self._ended: float | None = None
@@ -110,6 +112,18 @@ class Tracker:
         with self._lock:
             add_counts(self._counts, counts)
 
+    def take_back(self, counts: Mapping[str, float]) -> None:
+        """Take the work of a failed attempt off the progress."""
+        with self._lock:
+            add_counts(self._counts, {name: -count for name, count in counts.items()})
+            add_counts(self._taken_back, counts)
+
+    def gross_counts(self) -> Counts:
+        """Return the counts with the failed attempts too, so that they never fall."""
+        with self._lock:
+            add_counts(counts := dict(self._counts), self._taken_back)
+            return counts
+
     def reach(self, counts: Counts) -> None:
         """Raise the counts to totals that were counted elsewhere, and may arrive out of order."""
         with self._lock:
@@ -126,6 +140,6 @@ class Tracker:
         return Progress(done, self._total, stored, (self._ended or time.monotonic()) - self._started)
 
 
-def add_counts(total: Counts, more: Counts) -> None:
+def add_counts(total: Counts, more: Mapping[str, float]) -> None:
     for name, count in more.items():
         total[name] = total.get(name, 0) + count

@@ -4,8 +4,9 @@ import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from typing import Any
 
 from shardpress.engine.context import JobContext
 from shardpress.jobs.record import JobRecord
@@ -36,6 +37,10 @@ class Handle(ABC):
     @property
     def record(self) -> JobRecord:
         return self._record
+
+    def describe(self, sources: Iterable[str], settings: Mapping[str, Any]) -> None:
+        """Add to what a cluster will show of the job."""
+        self._record = self._record.about(sources, settings)
 
     def fresh_record(self) -> JobRecord:
         """Return the record as it is now, whereas `record` may lag by a fraction of a second."""

@@ -5,8 +5,9 @@ from collections import deque
 from collections.abc import Callable
 
 from shardpress.cuda.discovery import gpu_follower
+from shardpress.jobs.endings import Ending
 from shardpress.jobs.handle import AWAITED_AT_EXIT, Handle
-from shardpress.jobs.record import Ending, JobKind, JobRecord
+from shardpress.jobs.record import JobRecord
 from shardpress.jobs.reports import Report
 
 LOCAL_JOBS: weakref.WeakValueDictionary[str, "LocalJob"] = weakref.WeakValueDictionary()
@@ -18,8 +19,8 @@ class LocalJob(Handle):
     _reads_callers_memory = False
     """If so, `start` returns only once the job has set `_launched`, or has ended."""
 
-    def __init__(self, kind: JobKind, dataset: str, run: Callable[["LocalJob"], Report]) -> None:
-        super().__init__(JobRecord.new(kind, dataset))
+    def __init__(self, record: JobRecord, run: Callable[["LocalJob"], Report]) -> None:
+        super().__init__(record)
         self._run, self._follow_callers_gpu = run, gpu_follower()
 
     @property

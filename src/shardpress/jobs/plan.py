@@ -14,6 +14,9 @@ from shardpress.errors import CancelledError, ReplacedError, ShardpressError
 from shardpress.jobs.reports import Report
 from shardpress.retry import heard_by
 
+WAS_FINISHING = "was_finishing"
+"""Is true in a job's checkpoint once a plan that cannot finish twice has begun to. The job is then planned anew."""
+
 
 class Plan(ABC):
     """A job's tasks, and the commit that follows them.

@@ -3,6 +3,7 @@
 import dataclasses
 import secrets
 import time
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -11,14 +12,16 @@ from shardpress.engine.context import JobContext
 from shardpress.engine.progress import RETRIES, Progress
 from shardpress.engine.stages import STAGES
 from shardpress.errors import CancelledError
+from shardpress.jobs.endings import Ending, dump_ending, known_fields, load_ending
 from shardpress.jobs.reports import Report
 from shardpress.sizes import format_size
 
 JobStatus = Literal["queued", "running", "done", "failed", "cancelled"]
 JobKind = Literal["compress", "decompress", "verify", "repair", "forget", "remove", "diff", "load", "to_zarr"]
-Ending = Report | BaseException
 
 ENDED = ("done", "failed", "cancelled")
+SHOWN_SOURCES = 20
+SHOWN_SETTING_LENGTH = 300
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,42 @@ class JobRecord:
     error: str | None = None
     ending: Ending | None = None
     """The report or the error, once the job has ended."""
+    end_time: float | None = None
+    sources: tuple[str, ...] = ()
+    """The first few, as they were given."""
+    source_count: int = 0
+    settings: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The options that were given, as text for people."""
+    restarts: int = 0
+    """How often its service has started again before the job's end."""
+    retry_of: str | None = None
 
     @classmethod
     def new(cls, kind: JobKind, dataset: str) -> Self:
         return cls(secrets.token_hex(6), kind, dataset, time.time())
+
+    @classmethod
+    def load(cls, values: dict[str, Any]) -> Self:
+        """Read what `dump` has returned, in this release or another."""
+        tuples = {name: tuple(values[name]) for name in ("warnings", "sources")}
+        progress, ending = Progress(**known_fields(Progress, values["progress"])), values.get("ending")
+        return cls(
+            **known_fields(cls, values | tuples | {"progress": progress, "ending": ending and load_ending(ending)})
+        )
+
+    def dump(self) -> dict[str, Any]:
+        return self.to_dict() | ({"ending": dump_ending(self.ending)} if self.ending else {})
+
+    def about(self, sources: Iterable[str], settings: Mapping[str, Any]) -> "JobRecord":
+        """Add sources and settings. Those that are None, false or empty are left out."""
+        names = list(sources)
+        given = {name: _as_text(value) for name, value in settings.items() if _is_given(value)}
+        return dataclasses.replace(
+            self,
+            sources=(*self.sources, *names[:SHOWN_SOURCES]),
+            source_count=self.source_count + len(names),
+            settings=self.settings | given,
+        )
 
     @property
     def has_ended(self) -> bool:
@@ -63,11 +98,12 @@ class JobRecord:
     def ended(self, ending: Ending, context: JobContext) -> "JobRecord":
         context.tracker.end(is_complete=isinstance(ending, Report))
         status: JobStatus = "done" if isinstance(ending, Report) else "cancelled"
-        record = dataclasses.replace(self.updated(status, context), ending=ending)
+        record = dataclasses.replace(self.updated(status, context), ending=ending, end_time=time.time())
         return record if isinstance(ending, Report | CancelledError) else record.failed(ending)
 
     def failed(self, error: BaseException) -> "JobRecord":
-        return dataclasses.replace(self, status="failed", error=str(error) or type(error).__name__, ending=error)
+        reason = str(error) or type(error).__name__
+        return dataclasses.replace(self, status="failed", error=reason, ending=error, end_time=time.time())
 
     def report(self) -> Report:
         """Return the report of a job that has ended, or raise its error."""
@@ -78,10 +114,10 @@ class JobRecord:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields of `jobs --json`."""
-        fields, progress = dataclasses.asdict(dataclasses.replace(self, ending=None)), self.progress
+        fields, progress = vars(self) | {"warnings": list(self.warnings), "sources": list(self.sources)}, self.progress
         del fields["ending"]
         derived = {"fraction": progress.fraction, "rate": progress.rate, "ratio": progress.ratio}
-        return fields | {"progress": fields["progress"] | derived | {"seconds_left": self.seconds_left}}
+        return fields | {"progress": vars(progress) | derived | {"seconds_left": self.seconds_left}}
 
     def describe_progress(self) -> str:
         progress = self.progress
@@ -95,3 +131,12 @@ class JobRecord:
         if self.seconds_left is not None:
             parts.append(f"{format_duration(self.seconds_left)} left")
         return ", ".join(parts)
+
+
+def _is_given(value: object) -> bool:
+    return value is not None and value is not False and not (isinstance(value, list | dict) and not value)
+
+
+def _as_text(value: object) -> str:
+    text = ", ".join(map(str, value)) if isinstance(value, list) else "yes" if value is True else str(value)
+    return text if len(text) <= SHOWN_SETTING_LENGTH else f"{text[:SHOWN_SETTING_LENGTH]}…"

@@ -1,22 +1,57 @@
-"""Finding a running Dask cluster, and its keys."""
+"""Finding a running Dask cluster and its keys, and linking a client to that cluster's jobs."""
 
 import json
 import os
+import threading
 from contextlib import suppress
+from functools import partial
 
 import dask
 from distributed import Client, Security
 from distributed.comm.addressing import get_address_host
 
-from shardpress.cluster.client.link import explained
-from shardpress.cluster.dask_internals import client_status
+from shardpress.cluster import NAME
+from shardpress.cluster.client.connection import Connection, explained
+from shardpress.cluster.client.link import ClusterJob, Link
+from shardpress.cluster.dask_internals import client_status, kept_with, keys_and_address
+from shardpress.cluster.scheduler.job_store import find_in_file
 from shardpress.errors import ClusterError
+from shardpress.service.plugin import ServicePlugin
 from shardpress.service.settings import settings_of
 from shardpress.service.state_folder import StateFolder, is_loopback
 
 CONNECT_TIMEOUT_SECONDS = 10
+RECONNECT_TIMEOUT_SECONDS = 2
 
 _service_client: Client | None = None
+_links_lock = threading.Lock()
+
+
+def link_to(client: Client) -> Link:
+    """Return the client's link to its scheduler's jobs. The first call through it installs the plugin there."""
+
+    def make() -> Link:
+        return Link(Connection(client, ServicePlugin), partial(_reconnect, *keys_and_address(client)))
+
+    with _links_lock:
+        return kept_with(client, NAME, make)
+
+
+def find_while_down(job_id: str, scheduler_file: str | None) -> ClusterJob | None:
+    """Follow a job whose service is not running, if the state directory has it."""
+    state = StateFolder(os.path.dirname(os.path.abspath(scheduler_file))) if scheduler_file else _own_service()
+    if not (record := find_in_file(state.jobs_file, job_id)):
+        return None
+    return Link(None, partial(_reconnect, state.security(), None), state.scheduler_file).attach(record)
+
+
+def _reconnect(security: Security | None, address: str | None, scheduler_file: str) -> Connection:
+    """A service may come back on another port. A client that cannot see its folder can only try the old one."""
+    with explained("cannot reach the service"):
+        if address is None or os.path.exists(os.path.dirname(scheduler_file)):
+            address = _address_in(scheduler_file)
+        client = Client(address, security=security, timeout=RECONNECT_TIMEOUT_SECONDS, set_as_default=False)
+    return Connection(client, ServicePlugin)
 
 
 def service_client() -> Client:

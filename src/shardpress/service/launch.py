@@ -1,26 +1,26 @@
 """Starting a cluster on this machine. A Dask port runs code for whoever reaches it, hence loopback and TLS."""
 
 import logging
+import os
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
 from typing import Any
 
 import dask
-from distributed import Client, LocalCluster, Security
+from distributed import Client, LocalCluster, SchedulerPlugin, Security
 
-from shardpress.cluster.client.link import explained
-from shardpress.cluster.dask_internals import close_quietly, keep_workers_up, visible_gpus
+from shardpress.cluster.client.connection import explained
+from shardpress.cluster.dask_internals import close_quietly, died_before_starting, keep_workers_up, visible_gpus
 from shardpress.cuda.discovery import can_try_gpu, require_gpu_stack
 from shardpress.engine.sizing import usable_cores
-from shardpress.errors import UsageError
+from shardpress.errors import ClusterError, UsageError
 from shardpress.service.settings import LOOPBACK, Settings, settings_of
 
 CPU_THREADS_PER_WORKER = 2  # more would mostly wait for the GIL
-# Web servers ask for no key. These routes only show things; Dask's proxy and the workers' own routes are left out.
-DASHBOARD_ROUTES = ["scheduler.prometheus", "scheduler.info", "scheduler.json", "health", "statics"]
-WORKER_ROUTES = "distributed.worker.http.routes"
+NO_WEB_SERVER, NO_ROUTES_YET = "shardpress.service.web.off", "shardpress.service.web.closed"
 
 
 @contextmanager
@@ -32,7 +32,10 @@ def started(workers: int | None, device: str) -> Iterator[Client]:
 
 
 @contextmanager
-def launched(settings: Settings, security: Security | bool | None, log_level: int) -> Iterator[Client]:
+def launched(
+    settings: Settings, security: Security | bool | None, log_level: int, plugin: SchedulerPlugin | None = None
+) -> Iterator[Client]:
+    """Start a cluster. Its dashboard, if it has one, refuses all requests until `plugin` lets some in."""
     if settings.device == "gpu" or settings.gpus:
         require_gpu_stack()
     has_dashboard = settings.dashboard_address is not None
@@ -43,23 +46,49 @@ def launched(settings: Settings, security: Security | bool | None, log_level: in
         "security": security,
         "dashboard_address": settings.dashboard_address or f"{LOOPBACK}:0",
         "worker_dashboard_address": f"{LOOPBACK}:0",
-        "scheduler_kwargs": {"dashboard": has_dashboard},
+        "scheduler_kwargs": {"dashboard": has_dashboard, "plugins": [plugin] if plugin else []}
+        | ({} if has_dashboard else _without_web_server("scheduler")),
+        **_without_web_server("worker"),
         "memory_limit": settings.memory_limit,
         "silence_logs": log_level,
     }
-    routes = {
-        "distributed.scheduler.http.routes": [f"distributed.http.{name}" for name in DASHBOARD_ROUTES * has_dashboard],
-        WORKER_ROUTES: [],
-    }
+    routes = {"distributed.scheduler.http.routes": [NO_ROUTES_YET]}
     with ExitStack() as stack:
-        with explained("cannot start a Dask cluster"), dask.config.set(routes), _deaf_to_ctrl_c():
+        with (
+            explained("cannot start a Dask cluster"),
+            _blaming_the_script(),
+            dask.config.set(routes),
+            _deaf_to_ctrl_c(),
+        ):
             start = _gpu_cluster if settings.device != "cpu" and can_try_gpu() else _cpu_cluster
             cluster = stack.enter_context(start(settings, options))
-            keep_workers_up(cluster, {WORKER_ROUTES: []})
+            keep_workers_up(cluster)
             client = Client(cluster, set_as_default=False)
             stack.callback(client.close)
             client.run(close_quietly, on_error="ignore")  # they may close before a job gives them the plugin
         yield client
+
+
+def _without_web_server(role: str) -> dict[str, Any]:
+    """Return the options that put our preload before the user's own, whose arguments may be a list for each."""
+    preloads, arguments = (dask.config.get(f"distributed.{role}.{key}") for key in ("preload", "preload-argv"))
+    are_nested = bool(arguments) and not isinstance(arguments[0], str)
+    options = {"preload": [NO_WEB_SERVER, *([preloads] if isinstance(preloads, str) else preloads)]}
+    return options | ({"preload_argv": [[], *arguments]} if are_nested else {})
+
+
+@contextmanager
+def _blaming_the_script() -> Iterator[None]:
+    """Name the usual cause of a worker that dies at once. Python has each new process import the main script first."""
+    try:
+        yield
+    except RuntimeError as error:
+        script = getattr(sys.modules["__main__"], "__file__", None)
+        if not (script and died_before_starting(error)) or "shardpress.cli" in sys.modules:
+            raise
+        cure = 'put its work under `if __name__ == "__main__":`'
+        cure = cure if os.path.isfile(script) else f"save the script as a file, and {cure}"
+        raise ClusterError(f"a worker died as it started, which begins with importing {script!r}; {cure}") from None
 
 
 @contextmanager

@@ -1,54 +1,49 @@
 """The plugin that clients put on a scheduler: its jobs, with their limits, the dashboard's page and the metrics."""
 
 import logging
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-from distributed import Client, Scheduler
+from distributed import Scheduler
 
-from shardpress.cluster import NAME, dask_internals
-from shardpress.cluster.client.link import Link
+from shardpress.cluster import dask_internals
+from shardpress.cluster.scheduler.job_store import JobStore
 from shardpress.cluster.scheduler.plugin import JobsPlugin
-from shardpress.cluster.scheduler.pool_worker import PoolWorker
 from shardpress.display import one_line
-from shardpress.service.monitor.figures import Overview, WorkerFigures
+from shardpress.service.monitor.figures import Monitor
 from shardpress.service.settings import settings_of
 
 logger = logging.getLogger("shardpress")
 
 PAGE = "compression"
 
-_links_lock = threading.Lock()
-
-
-def link_to(client: Client) -> Link:
-    """Return the client's link to its scheduler's jobs. The first call through it installs the plugin there."""
-    with _links_lock:
-        return dask_internals.kept_with(client, NAME, lambda: Link(client, ServicePlugin))
-
 
 class ServicePlugin(JobsPlugin):
-    """The whole plugin. Only the scheduler imports Prometheus and Bokeh, which would slow every client."""
+    """The whole plugin. Only the scheduler imports Prometheus and Jinja, which would slow every client."""
+
+    token: str | None = None
 
     def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
         """This is no coroutine, so that of two clients that register the plugin at once only one starts it."""
         limits = settings_of("jobs").jobs
-        self._figures: dict[PoolWorker, WorkerFigures] = {}
-        self._shown = ExitStack()
-        self.take_jobs(scheduler, limits.running, limits.history)
+        self.set_up(scheduler, limits.running, JobStore(None, limits.history))
+        self.open()
+
+    def set_up(self, scheduler: Scheduler, most_running: int, store: JobStore) -> None:
+        self._monitor, self._shown, self._page = Monitor(self), ExitStack(), ""
+        self.take_jobs(scheduler, most_running, store)
         with _if_possible("metrics"):
             from shardpress.service.monitor.metrics import OVERVIEWS
 
-            OVERVIEWS.append(self._overview)
-            self._shown.callback(OVERVIEWS.remove, self._overview)
+            OVERVIEWS.append(self._monitor.overview)
+            self._shown.callback(OVERVIEWS.remove, self._monitor.overview)
         with _if_possible("dashboard page"):
             if dask_internals.dashboard_of(scheduler):
-                from shardpress.service.monitor.page import fill_document
+                from shardpress.service.monitor.page import routes
 
-                fill = partial(fill_document, overview=self._overview)
-                self._shown.callback(dask_internals.add_dashboard_page(scheduler, PAGE, fill))
+                path = dask_internals.add_dashboard_page(scheduler, PAGE, partial(routes, self._monitor))
+                self._page = dask_internals.web_address(scheduler) + path
 
     async def before_close(self) -> None:
         await super().before_close()
@@ -56,15 +51,12 @@ class ServicePlugin(JobsPlugin):
 
     def tick(self, scheduler: Scheduler) -> None:
         super().tick(scheduler)
-        for figures in self._worker_figures():
-            figures.sample()
+        self._monitor.sample()
 
-    def _worker_figures(self) -> list[WorkerFigures]:
-        self._figures = {each: self._figures.get(each) or WorkerFigures(each) for each in self.pool.workers.values()}
-        return sorted(self._figures.values(), key=lambda figures: (len(figures.name), figures.name))
-
-    def _overview(self) -> Overview:
-        return Overview(self.records(), self._worker_figures(), self.event_log)
+    def link_to_page(self, job_id: str | None = None) -> str | None:
+        """Return the link to the dashboard, or to a job on it, with the token."""
+        job, token = f"/jobs/{job_id}" if job_id else "", f"?token={self.token}" if self.token else ""
+        return self._page + job + token if self._page else None
 
 
 @contextmanager

@@ -22,7 +22,8 @@ T = TypeVar("T")
 LOOPBACK = "127.0.0.1"
 MAX_PORT = 65535
 MAX_WORKERS = 1024
-MAX_JOBS = 100_000
+MAX_RUNNING_JOBS = 100_000
+MAX_HISTORY = 10_000_000
 MIN_MEMORY_LIMIT = 256 * MIB
 
 _HOST = r"\[[0-9a-fA-F:]+\]|[\w.-]+"
@@ -101,8 +102,8 @@ _DASHBOARD = _Takes("HOST:PORT, a port, or false for no dashboard", _dashboard)
 
 @dataclass(frozen=True)
 class JobLimits:
-    history: Annotated[int, _between(0, MAX_JOBS)] = 200
-    running: Annotated[int, _between(1, MAX_JOBS)] = 64
+    history: Annotated[int, _between(0, MAX_HISTORY)] = 10_000
+    running: Annotated[int, _between(1, MAX_RUNNING_JOBS)] = 64
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,9 @@ class Settings:
         risks = {
             "tls is false, so whoever reaches the port can run code as you": not self.tls,
             f"host {self.host} is not loopback": not is_loopback(self.host),
-            "dashboard-address is not loopback, and has no password": not is_loopback(dashboard_host),
+            "dashboard-address is not loopback, and its token would travel unencrypted": not is_loopback(
+                dashboard_host
+            ),
         }
         for risk, is_taken in risks.items():
             if is_taken and not self.insecure:

@@ -1,10 +1,11 @@
-"""A service's own folder: its TLS key, and the file that tells clients where it listens."""
+"""A service's own folder: its TLS key, its token, its jobs, and the file that tells clients where it listens."""
 
 import datetime
 import fcntl
 import ipaddress
 import json
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,6 +21,10 @@ NAMESPACE = "shardpress"  # in Dask's configuration
 KEY_FILE = "tls.pem"
 SCHEDULER_FILE = "scheduler.json"
 LOCK_FILE = "lock"
+JOBS_FILE = "jobs.sqlite"
+TOKEN_FILE = "token"
+PORT_FILE = "dashboard-port"
+LEAST_TOKEN_LENGTH = 16
 KEY_LIFETIME = datetime.timedelta(days=3650)
 CLOCK_SKEW = datetime.timedelta(days=1)
 OTHERS_ACCESS, OTHERS_WRITE = 0o077, 0o022
@@ -52,6 +57,32 @@ class StateFolder:
     @property
     def scheduler_file(self) -> str:
         return os.path.join(self.path, SCHEDULER_FILE)
+
+    @property
+    def jobs_file(self) -> str:
+        return os.path.join(self.path, JOBS_FILE)
+
+    def token(self) -> str:
+        """Return the dashboard's token. It is made once, so that links and open pages outlast a restart."""
+        if not os.path.exists(path := os.path.join(self.path, TOKEN_FILE)):
+            self._write(path, secrets.token_hex(24).encode())
+        _require_private(path, OTHERS_ACCESS, "chmod 600", "read the dashboard")
+        with storage_errors("read", path), open(path, encoding="utf-8-sig", errors="replace") as file:
+            token = file.read().strip()
+        if not re.fullmatch(f"[A-Za-z0-9_-]{{{LEAST_TOKEN_LENGTH},}}", token):
+            raise ClusterError(
+                f"{path!r} must hold {LEAST_TOKEN_LENGTH} or more letters and digits; delete it for a new one"
+            )
+        return token
+
+    def last_dashboard_port(self) -> int:
+        """Return 0 if it is not known."""
+        with suppress(OSError, ValueError), open(os.path.join(self.path, PORT_FILE), "rb") as file:
+            return int(file.read(5))
+        return 0
+
+    def note_dashboard_port(self, port: int) -> None:
+        self._write(os.path.join(self.path, PORT_FILE), b"%d" % port)
 
     def security(self) -> Security | None:
         """Return the TLS settings, if there is a key. It serves every role, so only whoever has the file is trusted."""
@@ -105,13 +136,13 @@ class StateFolder:
         self._files.write(path, data, draft=f"{path}.{secrets.token_hex(8)}")
 
 
-def _require_private(path: str, forbidden_bits: int, cure: str) -> None:
+def _require_private(path: str, forbidden_bits: int, cure: str, risk: str = "run code as the service") -> None:
     with storage_errors("read", path):
         status = os.stat(path)
     if status.st_uid != os.geteuid():
         raise ClusterError(f"{path!r} belongs to another account; clients need a copy of their own")
     if status.st_mode & forbidden_bits:
-        raise ClusterError(f"{path!r} is open to other accounts, who could run code as the service; run {cure} on it")
+        raise ClusterError(f"{path!r} is open to other accounts, who could {risk}; run {cure} on it")
 
 
 def _new_key_and_certificate() -> bytes:

@@ -16,7 +16,7 @@ from shardpress.native.texts import Texts
 Globs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
 
 
-def _texts_of(patterns: Globs) -> list[str]:
+def texts_of(patterns: Globs) -> list[str]:
     items = list(patterns) if isinstance(patterns, Iterable) and not isinstance(patterns, str) else [patterns]
     try:
         return [] if patterns is None else list(map(os.fsdecode, items))  # type: ignore[arg-type]
@@ -24,9 +24,13 @@ def _texts_of(patterns: Globs) -> list[str]:
         raise UsageError(f"a pattern must be a string or a path, unlike {patterns!r}") from None
 
 
+def is_path_pattern(text: str) -> bool:
+    return "/" in text.rstrip("/") and not text.startswith("*")
+
+
 class Patterns:
     def __init__(self, patterns: Globs, literals: Iterable[str] = ()) -> None:
-        self.texts = [to_stored_name(text).removeprefix("./").rstrip("/") for text in _texts_of(patterns)]
+        self.texts = [to_stored_name(text).removeprefix("./").rstrip("/") for text in texts_of(patterns)]
         self._literals = [*self.texts, *map(to_stored_name, literals)]
 
     def __bool__(self) -> bool:
@@ -50,15 +54,16 @@ class Patterns:
 class Exclusions:
     """Patterns that match a name's last parts, so that `.git` works at every depth, or a source's path as typed."""
 
-    def __init__(self, patterns: Globs) -> None:
-        texts = _texts_of(patterns)
+    def __init__(self, patterns: Globs, folder: str = "/") -> None:
+        """Relative paths start at `folder`."""
+        texts = texts_of(patterns)
         names = Patterns([text for text in texts if not text.startswith("./")])
-        paths = [text for text in texts if "/" in text.rstrip("/") and not text.startswith("*")]
-        here = glob.escape(os.getcwd()) if paths else ""  # the current folder's name is no pattern
-        globs = [os.path.normpath(os.path.join(here, path)) for path in paths]
+        paths = list(filter(is_path_pattern, texts))
+        globs = [os.path.normpath(os.path.join(glob.escape(folder), path)) for path in paths]
+        literals = [os.path.normpath(os.path.join(folder, path)) for path in paths]
         self._has_names, self._has_paths = bool(names), bool(paths)
         self._covers_name = names.matcher(at_any_depth=True, with_contents=True)
-        self._covers_path = Patterns(globs, literals=map(os.path.abspath, paths)).matcher()
+        self._covers_path = Patterns(globs, literals).matcher()
 
     def __bool__(self) -> bool:
         return self._has_names or self._has_paths

@@ -7,12 +7,12 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from shardpress.errors import StorageError, UsageError, storage_errors
 from shardpress.formats.dataset.tree.nodes import MAX_DEPTH
 from shardpress.sources.local.globbing import expand
-from shardpress.sources.patterns import Exclusions, Globs
+from shardpress.sources.patterns import Exclusions, Globs, is_path_pattern, texts_of
 from shardpress.storage.paths import PathLike, local_path, protocol_of
 from shardpress.storage.remote import remote_at
 from shardpress.storage.remote.options import StorageOptions
@@ -37,7 +37,7 @@ class Start(NamedTuple):
 
 @dataclass(frozen=True)
 class Selection:
-    """The sources of a job. It is made at the call, so that a later change of folder does not matter."""
+    """The sources of a job."""
 
     arguments: list[str]
     listed: list[Start]
@@ -47,28 +47,13 @@ class Selection:
     """What to do with the symlinks that were not named as sources, if the user has said so."""
 
     @classmethod
-    def of(
-        cls,
-        sources: Paths | None,
-        files_from: PathLike | None,
-        exclude: Globs,
-        options: StorageOptions,
-        links: str | None = None,
-    ) -> Self:
-        if links not in (None, *LINK_CHOICES):
-            raise UsageError(f"links must be {' or '.join(LINK_CHOICES)}, not {links!r}")
-        paths = list_sources(sources)
-        if STANDARD_INPUT in paths:
-            raise UsageError("standard input can only be compressed, and only alone; write ./- for a file of that name")
-        lines = [] if files_from is None else _read_list(files_from)
-        if not (paths or lines):
-            raise UsageError("no sources were given" if files_from is None else "the list of files is empty")
+    def from_description(cls, description: Mapping[str, Any], options: StorageOptions) -> Self:
         return cls(
-            [local_path(path) for path in paths if not protocol_of(path)],
-            _name_listed([line for line in lines if not protocol_of(line)]),
-            [remote_at(str(url), options) for url in (*paths, *lines) if protocol_of(url)],
-            Exclusions(exclude),
-            links,
+            description["paths"],
+            [Start(*start) for start in description["listed"]],
+            [remote_at(url, options) for url in description["urls"]],
+            Exclusions(description["exclude"], description["folder"]),
+            description["links"],
         )
 
     def local_paths(self) -> Iterator[str]:
@@ -88,6 +73,28 @@ class Selection:
             else:
                 yield from _expand(path)
         yield from self.listed
+
+
+def describe(
+    sources: Paths | None, files_from: PathLike | None = None, exclude: Globs = None, links: str | None = None
+) -> dict[str, Any]:
+    """Return a selection as JSON values, which depend on no current folder and on no list in a file."""
+    if links not in (None, *LINK_CHOICES):
+        raise UsageError(f"links must be {' or '.join(LINK_CHOICES)}, not {links!r}")
+    paths, exclude = list_sources(sources), texts_of(exclude)
+    if STANDARD_INPUT in paths:
+        raise UsageError("standard input can only be compressed, and only alone; write ./- for a file of that name")
+    lines = [] if files_from is None else _read_list(files_from)
+    if not (paths or lines):
+        raise UsageError("no sources were given" if files_from is None else "the list of files is empty")
+    return {
+        "paths": [local_path(path) for path in paths if not protocol_of(path)],
+        "listed": [start[:2] for start in _name_listed([line for line in lines if not protocol_of(line)])],
+        "urls": [str(url) for url in (*paths, *lines) if protocol_of(url)],
+        "exclude": exclude,
+        "folder": os.getcwd() if any(map(is_path_pattern, exclude)) else "/",
+        "links": links,
+    }
 
 
 def holds_arrays(source: object, depth: int = 0) -> bool:

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from shardpress.cluster.client.link import WATCH_SECONDS, Link
+from shardpress.cluster.client.connection import WATCH_SECONDS
+from shardpress.cluster.client.link import Link
 from shardpress.cluster.messages import NO_WORKER, QUIET_WAIT_SECONDS, Request
 from shardpress.display import one_line
 from shardpress.engine.context import JobContext
 from shardpress.errors import CancelledError, ClusterError, ShardpressError
-from shardpress.jobs.record import Ending, JobStatus
+from shardpress.jobs.endings import Ending
+from shardpress.jobs.record import JobStatus
 from shardpress.jobs.reports import Report
 from shardpress.latch import Latch
 

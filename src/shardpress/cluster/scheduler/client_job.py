@@ -6,7 +6,7 @@ import time
 
 from shardpress.cluster.scheduler.job_state import JobState
 from shardpress.errors import CancelledError, ClusterError, ShardpressError
-from shardpress.jobs.record import JobRecord
+from shardpress.jobs.record import JobRecord, JobStatus
 
 SILENCE_SECONDS = 120.0
 CHECK_SECONDS = 1.0
@@ -16,16 +16,18 @@ class ClientJob:
     has_backlog = False  # Dask sees all of its tasks
 
     def __init__(self, job: JobState) -> None:
-        self.record, self.needs_workers, self._job = job.request.record, job.request.needs_workers, job
+        self.record, self.needs_workers, self.job = job.request.record, job.request.needs_workers, job
         self._reason_to_stop: ShardpressError | None = None
         self._last_report = time.monotonic()
         self.end: asyncio.Future[JobRecord] = asyncio.get_running_loop().create_future()
         self._check = asyncio.ensure_future(self._check_workers())
 
-    def cancel(self, *, is_cluster_stopping: bool = False) -> None:
-        if self.needs_workers or not is_cluster_stopping:
-            cause = "the cluster was stopped" if is_cluster_stopping else "the job was cancelled"
-            self._reason_to_stop = CancelledError(cause)
+    @property
+    def status(self) -> JobStatus:
+        return self.record.status
+
+    def cancel(self, reason: ShardpressError | None = None) -> None:
+        self._reason_to_stop = reason or CancelledError("the job was cancelled")
 
     async def report(self, record: JobRecord, seconds: float) -> bool:
         """Take the client's progress, and return whether the job may run. Raise the reason if it must stop.
@@ -48,7 +50,7 @@ class ClientJob:
     async def _check_workers(self) -> None:
         try:
             if self.needs_workers:
-                await self._job.check_workers()
-            self._job.event_log.note_status(dataclasses.replace(self.record, status="running"))
+                await self.job.check_workers()
+            self.job.event_log.note_status(dataclasses.replace(self.record, status="running"))
         except ShardpressError as error:
             self._reason_to_stop = error

@@ -5,7 +5,7 @@ import time
 from collections import Counter, deque
 from typing import Literal, NamedTuple
 
-from shardpress.display import printable
+from shardpress.display import printable, readable
 from shardpress.jobs.record import JobRecord
 
 logger = logging.getLogger("shardpress.service")
@@ -25,6 +25,7 @@ class EventLog:
         self.events: deque[Event] = deque(maxlen=KEPT_EVENTS)
         self.endings: Counter[str] = Counter()
         self.retries = self.errors = 0
+        self.start_time, self.last_failure_time = time.time(), 0.0
 
     def note_retries(self, job_id: str, count: int, causes: list[str]) -> None:
         self.retries += count
@@ -40,8 +41,12 @@ class EventLog:
         if record.has_ended:
             self.endings[record.status] += 1
         if record.error:
+            self.last_failure_time = time.time()
             self.note_error(f"job {record.id}", record.error)
+
+    def note_suspension(self, record: JobRecord) -> None:
+        logger.info("job %s suspended: %s %s", record.id, record.kind, printable(record.dataset))
 
     def _add(self, event: Event) -> None:
         self.events.append(event)
-        logger.info("%s", printable(f"{event.subject}, {event.kind}: {event.text}"))
+        logger.info("%s", readable(f"{event.subject}, {event.kind}: {event.text}"))

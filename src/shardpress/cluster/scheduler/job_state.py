@@ -4,27 +4,56 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
-from shardpress.cluster.messages import NO_WORKER, QUIET_WAIT_SECONDS, Reply, Request
+from shardpress.cluster.messages import NO_WORKER, QUIET_WAIT_SECONDS, Payload, Reply, Request
 from shardpress.cluster.scheduler.event_log import EventLog
+from shardpress.cluster.scheduler.job_store import JobStore
 from shardpress.cluster.scheduler.pool_worker import CrashCount, PoolWorker, WorkerLostError
+from shardpress.cluster.scheduler.restarts import RestartState
 from shardpress.cluster.scheduler.worker_pool import WorkerPool
 from shardpress.cluster.worker.steps import Step
 from shardpress.engine.context import RETRY_TOPIC, JobContext
-from shardpress.engine.progress import RETRIES, Counts, add_counts
+from shardpress.engine.progress import RETRIES, STORED, Counts, add_counts
 from shardpress.errors import ClusterError, DeviceError
+from shardpress.jobs.record import JobRecord
+from shardpress.jobs.reports import Report
 from shardpress.processes import this_process
 
 
 class JobState:
-    def __init__(self, request: Request, pool: WorkerPool, event_log: EventLog) -> None:
-        self.request, self.pool, self.event_log = request, pool, event_log
+    def __init__(
+        self, request: Request, state: RestartState, pool: WorkerPool, event_log: EventLog, store: JobStore
+    ) -> None:
+        self.request, self.state, self.pool, self.event_log, self._store = request, state, pool, event_log, store
+        self._is_durable = bool(store.path) and not state.obstacle
         self.id, self.device, self.plan = request.record.id, request.device, request.plan
         self.context = JobContext(self.id, seconds=request.seconds, logs=False)
         self.context.notes.driver = this_process()
         self.context.adopt(request.notes)
-        self.finished_counts: Counts = {}
+        self.finished_counts: Counts = {RETRIES: request.record.retries, **request.record.stage_seconds}
+        self._saved_checkpoint = dict(request.notes.checkpoint)
         self._used: set[PoolWorker] = set()
         self._checked: set[tuple[PoolWorker, tuple[str, ...]]] = set()
+
+    async def spec(self) -> Payload[str]:
+        return Payload.of(await self._store.spec_of(self.id) or "")
+
+    async def save(self, record: JobRecord, *, sync: bool) -> None:
+        if self._is_durable:
+            await self._store.update([(record, dict(vars(self.state)))], sync=sync)
+
+    async def save_checkpoint(self, more: dict[str, Any] | None = None) -> None:
+        self.context.notes.checkpoint = checkpoint = self.context.notes.checkpoint | (more or {})
+        if self._is_durable and checkpoint != self._saved_checkpoint:
+            await self._store.save_checkpoint(self.id, dict(checkpoint))
+            self._saved_checkpoint = dict(checkpoint)
+
+    def with_report(self, report: Report) -> Report:
+        """Take the figures of an attempt from before a restart for the job's own."""
+        self.context.tracker.start(report.size)
+        self.finished_counts[STORED] = getattr(report, "stored_size", 0)
+        for warning in report.warnings:
+            self.context.warn(warning)
+        return report
 
     async def check_workers(self) -> None:
         """Wait for a worker, and raise unless the cluster is fit to start the job.
@@ -33,6 +62,7 @@ class JobState:
         """
         if self.request.refusal:
             raise self.request.refusal
+        await self.pool.is_open.wait()
         await self.workers("auto")
         workers = await self.pool.registered()
         for worker in workers:
@@ -57,7 +87,8 @@ class JobState:
                 self.context.warn(f"{worker} was left out: it {worker.problem}")
 
     async def ask_for_step(self, worker: PoolWorker, step: Step) -> Reply:
-        return cast(Reply, await worker.ask("step", step, self.id, self.context.seconds, self.context.notes))
+        arguments = step, self.id, self.context.seconds, self.context.notes, self._is_durable
+        return cast(Reply, await worker.ask("step", *arguments))
 
     async def _require_shared_files(self, worker: PoolWorker) -> None:
         """Check once that a worker with other mounts than the client's sees the job's files."""

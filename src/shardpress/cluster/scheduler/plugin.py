@@ -1,45 +1,83 @@
 """The scheduler's plugin: it holds the jobs, so that they outlive their clients."""
 
 import asyncio
+import json
+import secrets
+from collections import deque
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from distributed import Scheduler, SchedulerPlugin
 
 from shardpress.cluster import NAME, dask_internals
-from shardpress.cluster.messages import BLOCK_TASKS, HANDLER, Request, answer
+from shardpress.cluster.messages import BLOCK_TASKS, HANDLER, LASTING_HANDLER, Request, answer
 from shardpress.cluster.scheduler.client_job import ClientJob
 from shardpress.cluster.scheduler.driver import Driver
 from shardpress.cluster.scheduler.event_log import EventLog
 from shardpress.cluster.scheduler.job_state import JobState
+from shardpress.cluster.scheduler.job_store import NO_LIMIT, JobStore
+from shardpress.cluster.scheduler.restarts import RestartState, after_restart
+from shardpress.cluster.scheduler.turns import Turns
 from shardpress.cluster.scheduler.worker_pool import WorkerPool
-from shardpress.errors import ClusterError, JobNotFoundError
+from shardpress.cluster.threads import in_thread
+from shardpress.errors import CancelledError, ClusterError, ShardpressError, StorageError
+from shardpress.jobs.endings import dump_ending
+from shardpress.jobs.query import Query
 from shardpress.jobs.record import JobRecord
 
 TICK_SECONDS = 1.0
 DRAIN_SECONDS = 10.0
 LINGER_SECONDS = 30.0  # an ended job is kept so long for the client that watches it, however short the history is
+RECENT_JOBS = 20
+
+
+class Found(NamedTuple):
+    active: list[JobRecord]
+    """The running ones first."""
+    ended: dict[int, JobRecord]
+    """As `JobStore.search` returns them."""
 
 
 class JobsPlugin(SchedulerPlugin):
-    """It runs and lists jobs. A subclass finds the limits, and calls `take_jobs` from Dask's `start`."""
+    """It runs and lists jobs. A subclass finds the limits and the store, and calls `take_jobs` from Dask's `start`."""
 
     name = NAME
     idempotent = True
+    scheduler_file: str | None = None
+    """Where a service says at which address it is back."""
 
-    def take_jobs(self, scheduler: Scheduler, most_running: int, history_length: int) -> None:
-        self.event_log = EventLog()
+    def take_jobs(self, scheduler: Scheduler, most_running: int, store: JobStore) -> None:
+        """No job runs before `open` is called."""
+        self.event_log, self.store, self.turns = EventLog(), store, Turns(most_running)
         self.pool = WorkerPool(scheduler, self.event_log)
-        self._turn, self._history_length = asyncio.Semaphore(most_running), history_length
+        self.recent: deque[JobRecord] = deque(maxlen=RECENT_JOBS)
+        """The jobs that have ended last, without their reports."""
         self._active: dict[str, Driver | ClientJob] = {}
-        self._ends: dict[str, asyncio.Task[JobRecord]] = {}  # of the jobs that are active or linger
-        self._history: dict[str, JobRecord] = {}
-        self._is_closing = False
+        self._lives: dict[str, asyncio.Task[None]] = {}  # of the active jobs, until they end or are suspended
+        self._ends: dict[str, asyncio.Future[JobRecord]] = {}  # of the jobs that are active or linger
+        self._is_closing, self._start_id = False, secrets.token_hex(8)
         self.pool.in_background(self._keep_ticking(scheduler))
         dask_internals.add_handler(scheduler, HANDLER, partial(answer, self))
+        dask_internals.add_handler(scheduler, LASTING_HANDLER, self._answer_any_release)
         dask_internals.ask_for_workers(scheduler, self._workers_wanted)
         dask_internals.never_steal(BLOCK_TASKS)  # moving a block takes longer than compressing it where it is
+
+    async def resume_jobs(self) -> None:
+        """Queue the jobs that the service had when it stopped or died, and end those that cannot go on."""
+        jobs = list(map(after_restart, await self.store.unfinished()))
+        lost = [job.record.failed(job.refusal) for job, state in jobs if state.obstacle and job.refusal]
+        jobs = [(request, state) for request, state in jobs if not state.obstacle]
+        await self.store.update([(request.record, vars(state)) for request, state in jobs], sync=True)
+        await self.store.end(*lost)
+        self.recent.extend(reversed((await self.store.search(Query(), RECENT_JOBS)).values()))
+        for record in (await self.store.search(Query(("failed",)), 1)).values():
+            self.event_log.last_failure_time = record.end_time or 0.0
+        for record in lost:
+            self.event_log.note_status(record)
+        for request, state in jobs:
+            self._begin(request, state, is_stored=True)
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         self.pool.add(worker)
@@ -48,27 +86,52 @@ class JobsPlugin(SchedulerPlugin):
         self.pool.remove(worker)
 
     def log_event(self, topic: str, msg: Any) -> None:
-        if topic in self.pool.workers and dask_internals.is_retirement(msg):
-            self.pool.workers[topic].was_retired = True
+        if topic in self.pool.workers and (departure := dask_internals.departure_in(msg)):
+            self.pool.workers[topic].note_departure(departure)
 
     async def before_close(self) -> None:
         await self.drain()
         await self.pool.close()
+
+    async def close(self) -> None:
+        for life in list(self._lives.values()):
+            life.cancel()
+        await in_thread(self.store.close)
 
     def tick(self, scheduler: Scheduler) -> None:
         """Do the housekeeping of one second."""
         self.pool.submitter.span.trim()
         if self._active:  # a job that plans or commits has no Dask task
             dask_internals.postpone_idle_timeout(scheduler)
+        if self.store.path and (gainers := [job for job in self._drivers() if job.note_progress()]):
+            self.pool.in_background(self._try_to_save(gainers, sync=False))
 
-    # What clients call.
+    def active_records(self, *, only_running: bool = False) -> list[JobRecord]:
+        return [job.record for job in self._active.values() if job.status == "running" or not only_running]
 
-    def submit(self, request: Request) -> None:
+    async def find(self, job_ids: list[str]) -> list[JobRecord]:
+        """Return those of the jobs that are active or remembered."""
+        ends = {job_id: self._ends[job_id] for job_id in job_ids if job_id in self._ends}
+        found = [end.result() if end.done() else self._active[job_id].record for job_id, end in ends.items()]
+        return found + (await self.store.find(rest) if (rest := list(set(job_ids) - ends.keys())) else [])
+
+    # What clients and workers of this build call.
+
+    def open(self) -> None:
+        self.pool.is_open.set()
+
+    async def submit(self, request: Request) -> None:
+        """Return once the job is on disk."""
         if self._is_closing:
             raise ClusterError("the service is stopping")
-        job, job_id = JobState(request, self.pool, self.event_log), request.record.id
-        self._active[job_id] = Driver(job, self._turn) if request.planner or request.plan else ClientJob(job)
-        self._ends[job_id] = asyncio.ensure_future(self._await_end(job_id))
+        state = RestartState.of(request)
+        await self.store.add(request.record, dict(vars(state)), request.spec, sync=request.spec is not None)
+        self._begin(replace(request, spec=None), state, is_stored=False)
+
+    async def save_checkpoint(self, job_id: str, checkpoint: dict[str, Any]) -> None:
+        if job_id not in self._lives:
+            raise CancelledError("the job was cancelled")
+        await self._active[job_id].job.save_checkpoint(checkpoint)
 
     async def report_client_job(self, record: JobRecord, seconds: float) -> bool:
         """As `ClientJob.report`. A job that the scheduler has given up on may go on unlisted."""
@@ -80,40 +143,31 @@ class JobsPlugin(SchedulerPlugin):
         job = self._active.get(record.id)
         if record.status != "done" and (job is None or job.needs_workers):
             await self.pool.stop(record.id, self.pool.workers.values())
-        if isinstance(job, ClientJob):
+        if isinstance(job, ClientJob) and record.id in self._active:
             job.end.set_result(record)
             await asyncio.wait([self._ends[record.id]])
 
-    def records(self) -> list[JobRecord]:
-        """Return the active and the remembered jobs, oldest first. Their reports are left out, as they may be long."""
-        records = [replace(self.state(job_id), ending=None) for job_id in (*self._history, *self._active)]
-        return sorted(records, key=lambda record: record.submitted)
+    async def search(self, query: Query, limit: int, before: int = NO_LIMIT) -> Found:
+        """Return the matching jobs, with at most `limit` of those that have ended."""
+        active = sorted(filter(query.matches, self.active_records()), key=lambda record: record.status != "running")
+        ended = await self.store.search(query, limit, before)
+        meanwhile = {record.id for record in ended.values()}
+        return Found([record for record in active if record.id not in meanwhile], ended)
 
-    def state(self, job_id: str) -> JobRecord:
-        if job_id in self._active:
-            return self._active[job_id].record
-        if job_id not in self._history:
-            raise JobNotFoundError(f"the cluster has no job {job_id!r}; it remembers the last {self._history_length}")
-        return self._history[job_id]
-
-    async def watch(self, job_ids: list[str], seconds: float) -> dict[str, JobRecord]:
-        """Return the jobs' states after `seconds`, or as soon as one has ended. Forgotten jobs are left out."""
-        if all(job_id in self._active for job_id in job_ids):
-            await asyncio.wait(map(self._ends.__getitem__, job_ids), timeout=seconds, return_when="FIRST_COMPLETED")
-        known = {job_id: self.state(job_id) for job_id in job_ids if job_id in self._active or job_id in self._history}
-        return known | {job_id: end.result() for job_id in job_ids if (end := self._ends.get(job_id)) and end.done()}
-
-    def cancel(self, job_id: str) -> None:
-        if job_id in self._active:
-            self._active[job_id].cancel()
+    async def spec_of(self, job_id: str) -> str | None:
+        return await self.store.spec_of(job_id)
 
     async def drain(self) -> None:
-        """Cancel every job, and take no more."""
+        """Take no more jobs. Suspend those that a restart will bring back, and end the others."""
+        if self._is_closing:
+            return
         self._is_closing = True
         for job in self._active.values():
-            job.cancel(is_cluster_stopping=True)
-        if ends := [self._ends[job_id] for job_id, job in self._active.items() if job.needs_workers]:
-            await asyncio.wait(ends, timeout=DRAIN_SECONDS)
+            self._interrupt(job)
+        if self.store.path:
+            await self._try_to_save(self._drivers(), sync=True)
+        if lives := [life for job_id, life in self._lives.items() if self._active[job_id].needs_workers]:
+            await asyncio.wait(lives, timeout=DRAIN_SECONDS)
 
     async def has_other_view(self, view: str) -> bool:
         """Whether some worker may have other mounts than the client."""
@@ -128,6 +182,61 @@ class JobsPlugin(SchedulerPlugin):
         replies = await asyncio.gather(*(worker.ask("warm_up", device) for worker in await self.pool.registered()))
         return [(reply.result(), list(reply.notes.warnings.values())) for reply in replies]
 
+    # What clients of any release call, so that they can follow a job across an upgrade. These may only gain fields.
+
+    async def _answer_any_release(self, message: bytes) -> bytes:
+        method, *arguments = json.loads(message)
+        methods: dict[str, Any] = {"about": self._about, "watch": self._watch, "cancel": self._cancel}
+        try:
+            return json.dumps({"value": await methods[method](*arguments)}).encode()
+        except ShardpressError as error:
+            return json.dumps({"ending": dump_ending(error)}).encode()
+
+    async def _about(self) -> dict[str, Any]:
+        if self._is_closing:  # so that no client takes it for its successor
+            raise ClusterError("the service is stopping")
+        return {"start_id": self._start_id, "scheduler_file": self.scheduler_file, "history": self.store.history}
+
+    async def _watch(self, job_ids: list[str], seconds: float) -> list[dict[str, Any]]:
+        """Return the jobs' states after `seconds`, or as soon as one has ended. Forgotten jobs are left out."""
+        if seconds and all(job_id in self._active for job_id in job_ids):
+            await asyncio.wait(map(self._ends.__getitem__, job_ids), timeout=seconds, return_when="FIRST_COMPLETED")
+        return [record.dump() for record in await self.find(job_ids)]
+
+    async def _cancel(self, job_id: str) -> None:
+        if job := self._active.get(job_id):
+            job.job.state.is_cancelled = True
+            job.cancel()
+            if isinstance(job, Driver):
+                await self._try_to_save([job], sync=True)
+
+    def _begin(self, request: Request, state: RestartState, *, is_stored: bool) -> None:
+        job, job_id = JobState(request, state, self.pool, self.event_log, self.store), request.record.id
+        self._active[job_id] = Driver(job, self.turns) if request.planner or is_stored else ClientJob(job)
+        self._ends[job_id] = asyncio.get_running_loop().create_future()
+        self._lives[job_id] = asyncio.ensure_future(self._await_end(job_id))
+        self._lives[job_id].add_done_callback(lambda _: self._lives.pop(job_id))
+        if self._is_closing:  # since it was submitted
+            self._interrupt(self._active[job_id])
+
+    def _interrupt(self, job: Driver | ClientJob) -> None:
+        if job.job.state.is_cancelled or not job.needs_workers:
+            return
+        if not self.store.path:
+            job.cancel(CancelledError("the cluster was stopped; run the job again to resume it"))
+        elif isinstance(job, Driver) and not job.job.state.obstacle:
+            job.suspend()
+        else:
+            job.cancel(job.job.state.verdict(job.record.id))
+
+    def _drivers(self) -> list[Driver]:
+        return [job for job in self._active.values() if isinstance(job, Driver)]
+
+    async def _try_to_save(self, jobs: list[Driver], *, sync: bool) -> None:
+        """A store that cannot be written must not keep a job from running or stopping. Its end will say so."""
+        with suppress(StorageError):
+            await self.store.update([(job.record, dict(vars(job.job.state))) for job in jobs], sync=sync)
+
     def _workers_wanted(self) -> int:
         """Return how many workers the jobs need. An adaptive cluster sees only the bundles in flight, not the rest."""
         if not any(job.needs_workers for job in self._active.values()):
@@ -135,14 +244,25 @@ class JobsPlugin(SchedulerPlugin):
         has_backlog = any(job.has_backlog for job in self._active.values())
         return max(len(self.pool.workers) * (2 if has_backlog else 1), 1)
 
-    async def _await_end(self, job_id: str) -> JobRecord:
-        self._history[job_id] = record = await self._active[job_id].wait()
+    async def _await_end(self, job_id: str) -> None:
+        job = self._active[job_id]
+        if (record := await job.wait()) is None:
+            self.event_log.note_suspension(job.record)
+            return
+        while True:  # nobody hears of an end that a restart could undo
+            try:
+                await self.store.end(record)
+                break
+            except StorageError as error:
+                if (warning := f"the job has ended, but {error}") not in job.job.context.notes.warnings:
+                    job.job.context.warn(warning)
+                    self.event_log.note_error(f"job {job_id}", warning)
+                await asyncio.sleep(TICK_SECONDS)
         del self._active[job_id]
-        if len(self._history) > self._history_length:
-            del self._history[next(iter(self._history))]
+        self._ends[job_id].set_result(record)
+        self.recent.append(replace(record, ending=None))
         self.event_log.note_status(record)
         asyncio.get_running_loop().call_later(LINGER_SECONDS, self._ends.pop, job_id)
-        return record
 
     async def _keep_ticking(self, scheduler: Scheduler) -> None:
         while True:

@@ -8,7 +8,7 @@ from typing import Any
 from distributed import Client, Scheduler
 
 from shardpress.cluster import NAME, dask_internals
-from shardpress.cluster.messages import Payload, Reply
+from shardpress.cluster.messages import Payload, Reply, bundle_key
 from shardpress.cluster.scheduler.pool_worker import PoolWorker, WorkerLostError
 from shardpress.cluster.worker.plugin import run_bundle
 from shardpress.display import one_line
@@ -40,7 +40,7 @@ class Submitter:
         self, number: int, kind: str, arguments: tuple[Any, ...], worker: PoolWorker, should_move: Callable[[], bool]
     ) -> Reply:
         """Run a bundle on the worker. While its task waits for a thread, it is taken back if `should_move` says so."""
-        client, key = await self.client(), (f"{NAME}-{kind}", number)
+        client, key = await self.client(), bundle_key(kind, number)
         placement = {"key": key, "workers": [worker.address], "priority": 1}  # it gives its thread back at once
         with self.span.annotation():
             future: Any = client.submit(run_bundle, number, *arguments, **placement)

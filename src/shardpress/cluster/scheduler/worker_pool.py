@@ -29,6 +29,8 @@ class WorkerPool:
         self._scheduler, self._event_log = scheduler, event_log
         self._background: set[asyncio.Task[Any]] = set()
         self._change: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.is_open = asyncio.Event()
+        """Jobs wait for it, so that a service that fails to start fails none of them."""
         self.submitter = Submitter(scheduler)
         for address in dask_internals.worker_addresses(scheduler):
             self.add(address)
@@ -70,7 +72,7 @@ class WorkerPool:
         workers = list(self.workers.values())
         if workers and all(worker.problem and not worker.is_restarting for worker in workers):
             raise (ClusterError if workers[0].mismatch else DeviceError)(f"{workers[0]} {workers[0].problem}")
-        able = sorted((worker for worker in workers if worker.lanes(device)), key=lambda worker: worker.load)
+        able = sorted((worker for worker in workers if worker.lanes(device)), key=lambda worker: worker.turns.taken)
         return [worker for worker in able if not worker.is_taken] or able
 
     def has_better_than(self, worker: PoolWorker, device: str) -> bool:

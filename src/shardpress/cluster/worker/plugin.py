@@ -39,6 +39,7 @@ class LanesPlugin(WorkerPlugin):
 
     def setup(self, worker: Worker) -> None:
         EXECUTORS.set_worker_threads(str(id(self)), dask_internals.thread_count(worker))
+        self._worker = worker
         self._devices: set[str] = set()  # those that have been used
         self._lock = threading.Lock()
         self._running: dict[JobContext, str] = {}  # with the names of bundles
@@ -75,12 +76,14 @@ class LanesPlugin(WorkerPlugin):
             with self._lock:
                 del self._running[context]
                 self._devices |= context.notes.devices - known
-                add_counts(self._finished, context.tracker.counts())
+                add_counts(self._finished, context.tracker.gross_counts())
         return Reply(value, failure, context.notes, context.tracker.counts())
 
-    async def step(self, work: Step, job_id: str, seconds: float, notes: Notes) -> Reply:
+    async def step(self, work: Step, job_id: str, seconds: float, notes: Notes, is_durable: bool = False) -> Reply:
         context = JobContext(job_id, seconds=seconds, logs=False)
         context.adopt(notes)
+        if is_durable:
+            context.save_checkpoint = partial(self._save_checkpoint, job_id, context.notes)
         return await in_thread(self.run, work, context)
 
     async def warm_up(self, device: str) -> Reply:
@@ -98,6 +101,16 @@ class LanesPlugin(WorkerPlugin):
     async def first_missing(self, paths: list[str]) -> str | None:
         return await in_thread(lambda: next((path for path in paths if not os.path.lexists(path)), None))
 
+    def _save_checkpoint(self, job_id: str, notes: Notes) -> None:
+        message = Payload.of(("save_checkpoint", job_id, notes.checkpoint)).data
+        call = dask_internals.call_scheduler(self._worker, HANDLER, message)
+        try:
+            error = Payload[Any](dask_internals.run_on_loop(self._worker, call).result() or b"").open()
+        except OSError:
+            raise CancelledError("the scheduler is gone") from None
+        if error:
+            raise error
+
     def _contexts(self) -> list[JobContext]:
         with self._lock:
             return list(self._running)
@@ -107,11 +120,11 @@ class LanesPlugin(WorkerPlugin):
             devices = sorted(
                 self._devices.union(*(context.notes.devices.copy() for context, name in self._running.items() if name))
             )
-            running = [(bundle, context.tracker.counts()) for context, bundle in self._running.items()]
+            running = {bundle: context.tracker.counts() for context, bundle in self._running.items()}
             totals = dict(self._finished)
-        for _, counts in running:
-            add_counts(totals, counts)
-        return {"clock": time.monotonic(), "totals": totals, "bundles": dict(running), "devices": devices}
+            for context in self._running:
+                add_counts(totals, context.tracker.gross_counts())
+        return {"clock": time.monotonic(), "totals": totals, "bundles": running, "devices": devices}
 
 
 async def register(dask_worker: Worker) -> Profile:

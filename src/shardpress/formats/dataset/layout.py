@@ -78,6 +78,10 @@ def new_draft_name(batch: str = "") -> str:
     return f"{stem}-{secrets.token_hex(NAMED_DIGEST_LENGTH // 2)}"
 
 
+def receipt_name(batch: str, number: int) -> str:
+    return f"{COMMITS}/{batch}-draft-{number:0{NAMED_DIGEST_LENGTH}x}"
+
+
 def root_copy_name(generation: int, sha256: str, version: int = FORMAT_VERSION) -> str:
     return f"{PAGES if version == 1 else COMMITS}/root-{generation}-{sha256[:NAMED_DIGEST_LENGTH]}.json"
 
@@ -96,9 +100,9 @@ def claim_name(generation: int, turn: int) -> str:
     return f"{COMMITS}/claim-{generation}-{turn}"
 
 
-def marker_name(batch: str, location: str, driver: str) -> str:
+def marker_name(batch: str, location: str, job_id: str, driver: str) -> str:
     """Name the file which says that a batch is an unfinished job's, and which process drives that job."""
-    return f"{COMMITS}/{batch}-job-{place_of(location)}-{secrets.token_hex(4)}-{driver}"
+    return f"{COMMITS}/{batch}-job-{place_of(location)}-{zlib.crc32(job_id.encode()):08x}-{driver}"
 
 
 def place_of(location: str) -> str:

@@ -105,6 +105,6 @@ class Storage(Folder):
         return True
 
 
-def storage_at(location: PathLike, options: StorageOptions | None = None) -> Storage:
+def storage_at(location: PathLike, options: StorageOptions | None = None, umask: int | None = None) -> Storage:
     """Open a dataset's folder. A bad sector there is damage like any other, which the checksums find."""
-    return Storage(filesystem_at(location, options or StorageOptions()).skipping_bad_sectors())
+    return Storage(filesystem_at(location, options or StorageOptions(), umask).skipping_bad_sectors())

@@ -26,7 +26,7 @@ from shardpress.operations.analyze.sample_groups import Group, groups_of
 from shardpress.sizes import MIB
 from shardpress.sources.contents import survey
 from shardpress.sources.scan import scan
-from shardpress.sources.selection import Paths, Selection
+from shardpress.sources.selection import Paths, Selection, describe
 from shardpress.storage.remote.options import StorageOptions
 
 GPU_NBYTES = 256 * MIB  # enough chunks to fill a large GPU, and far more than its cache holds
@@ -96,7 +96,7 @@ def analyze(
     """Try the codecs on samples of the sources, in this process. `tell` hears of each step."""
     method, context = Method.checked(codec=AUTO, dtype=dtype, chunk_size=chunk_size), JobContext("analyze")
     check_device_choice(device)
-    selection = Selection.of(sources, None, None, StorageOptions(storage_options))
+    selection = Selection.from_description(describe(sources), StorageOptions(storage_options))
     files = [source for source in context.retry(lambda: scan(selection, context)).sources if source.size]
     if not files:
         raise UsageError("there is nothing to analyze: the sources hold no bytes")

@@ -11,6 +11,7 @@ from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.manifest import Manifest, consistently, newest_root_copy, parse_root, read_root_bytes
 from shardpress.formats.dataset.root import MAX_ROOT_NBYTES, Root, digest_of
 from shardpress.formats.dataset.storage import Storage
+from shardpress.jobs.endings import Ending, dump_ending
 from shardpress.operations.commit import leftovers
 from shardpress.operations.commit.change import Change
 from shardpress.processes import ENDED, this_process
@@ -31,17 +32,21 @@ class Transaction:
         self.storage, self._found_root, self.generation = storage, found_root, generation
         self._job_id, self._driver = context.job_id, context.notes.driver or this_process()
         self._real_path = storage.filesystem.real_root()
+        self._earlier_batch: str | None = context.notes.checkpoint.get("batch")
+        """The job's own from before a restart, which is marked already."""
         self.use_tag("")
 
     def use_tag(self, tag: str) -> None:
         """With a tag, a rerun of the job has the same batch, and can use its shards."""
-        self.batch, self._is_shared = layout.batch_name(self.generation, tag), bool(tag)
-        self._marker = layout.marker_name(self.batch, self._real_path, self._driver)
+        self.batch, self._is_shared = self._earlier_batch or layout.batch_name(self.generation, tag), bool(tag)
+        self._marker = layout.marker_name(self.batch, self._real_path, self._job_id, self._driver)
 
     def prepare(self) -> None:
         """Make the folders, and mark the batch as unfinished before any file of it exists."""
         storage = self.storage
         storage.filesystem.make_folders(*map(storage.path_of, ("", *layout.FOLDERS)))
+        if self._earlier_batch:
+            return
         storage.delete(self._marker)  # of an earlier attempt
         storage.create(self._marker, b"")
         storage.sync(layout.COMMITS)
@@ -60,16 +65,16 @@ class Transaction:
     def lost_race(self) -> StorageError:
         return ReplacedError(f"another job wrote {self.storage.location!r} first; its dataset was left as it is")
 
-    def commit(self, build: Callable[[Change], None], context: JobContext) -> list[str]:
+    def commit(self, build: Callable[[Change], None], foresee: Callable[[], Ending], context: JobContext) -> list[str]:
         """Have `build` change the newest root, until that lands. Return the garbage that could not be deleted.
 
-        It may be called again, if the first call was killed.
+        It may be called again, if the first call was killed. `foresee` tells how the job ends if the change lands.
         """
         for attempt in itertools.count():
             with self.storage.filesystem.locked():
                 found = read_root_bytes(self.storage)
                 try:
-                    if self.has_landed() or self._attempt(found, build, context):
+                    if self.has_landed() or self._attempt(found, build, foresee, context):
                         return self.clean_up()
                 except StorageError as error:
                     if self.has_landed():
@@ -97,7 +102,8 @@ class Transaction:
             return
         if not (storage.filesystem.stat(storage.path_of(self._marker)) or self._files_of({self.batch})):
             return
-        ended = layout.marker_name(self.batch, self._real_path, ENDED)
+        ended = layout.marker_name(self.batch, self._real_path, self._job_id, ENDED)
+        storage.delete(ended)  # of an earlier attempt
         storage.create(ended, b"")
         storage.delete(self._marker)  # a commit that is still under way has now written its draft, or will fail
         drafts = filter(layout.ROOT_DRAFT.fullmatch, storage.names_in(layout.COMMITS))
@@ -132,7 +138,9 @@ class Transaction:
         storage = self.storage.restricted(self.storage.filesystem.access_of_all([self.storage.path_of(layout.ROOT)]))
         return Change(storage, self.batch, base, base.root.generation + 1 if base else self.generation)
 
-    def _attempt(self, found: bytes | None, build: Callable[[Change], None], context: JobContext) -> bool:
+    def _attempt(
+        self, found: bytes | None, build: Callable[[Change], None], foresee: Callable[[], Ending], context: JobContext
+    ) -> bool:
         change = self._begin(found)
         base, names = change.base, self.storage.names_in(layout.COMMITS)
         if base and (self.batch in base.root.closed or base.root.replaced >= self.generation):
@@ -153,6 +161,10 @@ class Transaction:
         closed |= dict.fromkeys(abandoned, "") | {self.batch: self._job_id}
         useless = [name for name in [*present, *self._doomed(), *undeleted] if not layout.MARKER.fullmatch(name)]
         root = change.finish(closed, useless, may_be_named=bool(abandoned))
+        if context.save_checkpoint:  # the service may die before it hears of the commit
+            ending = dump_ending(foresee())
+            context.notes.checkpoint["commit"] = {"batch": self.batch, "generation": root.generation, "ending": ending}
+            context.save_checkpoint()
         context.tracker.pass_last_stop()
         return self._swap(change.storage, root, found, self._claimed_generation(change))
 

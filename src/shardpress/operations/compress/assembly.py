@@ -8,13 +8,13 @@ import numpy as np
 from shardpress.engine.auto import Auto
 from shardpress.engine.context import JobContext
 from shardpress.errors import DamageError, UsageError
-from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.extents import shifted
 from shardpress.formats.dataset.manifest import consistently
 from shardpress.formats.dataset.pages.entries import check_readable
 from shardpress.formats.dataset.shard_writer import Written
 from shardpress.formats.dataset.shards import Shard
+from shardpress.jobs.endings import Ending
 from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import CompressReport
 from shardpress.operations.commit.appending import additions
@@ -63,9 +63,7 @@ class WritePlan(Plan):
             details[row] = (details[row] or {}) | {"attrs": attrs[entries.names.name(row)]}
         return EntryTable(entries.names, entries.rows, details)
 
-    def _commit(
-        self, entries: EntryTable, written: list[Written], work: str, context: JobContext, **facts: Any
-    ) -> CompressReport:
+    def _commit(self, entries: EntryTable, written: list[Written], work: str, context: JobContext) -> CompressReport:
         """It may be called again, if the first call was killed."""
         written, options = sorted(written, key=lambda item: item.shard.offset), self._options
 
@@ -80,10 +78,22 @@ class WritePlan(Plan):
                 change.add_entries(additions(base, placed) if base else placed, options.attrs)
             change.update(work=work, prefer=base.root.prefer if base else getattr(template, "prefer", ""))
 
-        self._destination.commit(build, context)
-        facts |= {"kept_shards": sum(item.was_kept for item in written)}
+        def foresee() -> Ending:
+            return self._ending_for(report_on(self._destination, entries, shards, context, **facts))
+
+        shards = [item.shard for item in written]
+        facts: dict[str, Any] = {"kept_shards": sum(item.was_kept for item in written)}
         facts |= {"lossy": any(item.recipe.codec.lossy for item in written)}
-        return report_on(self._destination, entries, [item.shard for item in written], context, **facts)
+        self._destination.commit(build, foresee, context)
+        facts |= self._destination.privacy()
+        if isinstance(ending := foresee(), BaseException):
+            raise ending
+        assert isinstance(ending, CompressReport)
+        return ending
+
+    def _ending_for(self, report: CompressReport) -> Ending:
+        """Complete the report of the commit, or put it into an error."""
+        return report
 
     def _add_shards(self, change: Change, written: Sequence[Written]) -> int:
         return change.add_shards(written)
@@ -119,6 +129,5 @@ def report_on(
         relative_error=bounded.relative_error if bounded else None,
         snapshot=destination.options.snapshot,
         **facts,
-        **storage.filesystem.privacy_of(storage.path_of(layout.ROOT)),
         **context.summary(),
     )

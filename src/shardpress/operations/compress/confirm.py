@@ -48,5 +48,5 @@ class ConfirmPlan(Plan):
         destination.clean_up()  # that job may have been killed before it had cleaned up
         for name in self._files:  # the job that wrote them may have left them more open than its sources
             destination.storage.narrow(name)
-        facts: dict[str, Any] = {"kept_shards": len(self._shards), "was_done": True}
+        facts: dict[str, Any] = {"kept_shards": len(self._shards), "was_done": True} | destination.privacy()
         return report_on(destination, self._entries, self._shards, context, lossy=self._lossy, **facts)

@@ -1,8 +1,10 @@
 """Where a dataset is written: what may be there before, and whether the job replaces it or builds on it."""
 
+import hashlib
 import itertools
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 from shardpress.engine.context import JobContext
 from shardpress.errors import DamageError, StorageError, UnsupportedError, UsageError
@@ -35,6 +37,8 @@ class Destination(Transaction):
         self._old_generation = root.generation if root else layout.generation_of(copy)
         super().__init__(storage, found, max(self._old_generation, layout.generation_of(copy)) + 1, context)
         self.holds_dataset = bool(self._old_generation) or found is not None
+        if overwrite:
+            self._refuse_if_written_since_first_attempt(found, context)
         unfinished = layout.unfinished_batches(names, self._real_path)
         others = [name for name in names if layout.batch_of(name) not in unfinished or self.holds_dataset]
         self._unexplained = [] if self.holds_dataset else sorted(filter(layout.work_of, others))
@@ -104,6 +108,10 @@ class Destination(Transaction):
             raise StorageError(f"{self.storage.location!r} already has a snapshot {self.options.snapshot!r}")
         return next((own for own in reversed(snapshots) if own.sources == sources_digest), snapshots[-1])
 
+    def privacy(self) -> dict[str, Any]:
+        """Return the fields of a report that say how private the committed dataset is."""
+        return self.storage.filesystem.privacy_of(self.storage.path_of(layout.ROOT))
+
     def restrict(self, access: Access) -> None:
         self.storage = self.storage.restricted(access)
 
@@ -115,6 +123,12 @@ class Destination(Transaction):
         else:
             has_lost = self.has_new_root()
         if has_lost and not self.has_landed():
+            raise self.lost_race()
+
+    def _refuse_if_written_since_first_attempt(self, found: bytes | None, context: JobContext) -> None:
+        """An overwrite that a restart has interrupted replaces only the dataset that it set out to replace."""
+        digest = hashlib.sha256(found or b"").hexdigest()
+        if context.notes.checkpoint.setdefault("replaces", digest) != digest and found is not None:
             raise self.lost_race()
 
     def _snapshots_of(self, base: Manifest) -> list[Snapshot]:

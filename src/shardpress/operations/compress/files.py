@@ -26,6 +26,7 @@ from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.shard_writer import ShardWriter, Written
 from shardpress.formats.dataset.storage import Storage
+from shardpress.jobs.endings import Ending
 from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import CompressReport
 from shardpress.operations.compress.arrangement import arrange
@@ -192,7 +193,10 @@ class CompressPlan(WritePlan):
             entries, used, work = entries[entries.names.order()], Extents.of(entries).ranges(), ""
             written = [item for item in written if used.gaps_in(item.shard.stream).nbytes < max(item.shard.size, 1)]
         self._round.refuse_losses(self._destination, entries)
-        return self._round.concluded(self._commit(self._with_attrs(entries.without_stamps()), written, work, context))
+        return self._commit(self._with_attrs(entries.without_stamps()), written, work, context)
+
+    def _ending_for(self, report: CompressReport) -> Ending:
+        return self._round.ending_for(report)
 
     def _begin(self, round: Round, context: JobContext) -> None:
         """Place the round's sources in the stream. Hard links to one file share its place."""

@@ -15,6 +15,7 @@ from shardpress.errors import StorageError
 from shardpress.formats.dataset.entries import FILE, FOLDER
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.names import to_native_path
+from shardpress.jobs.endings import Ending
 from shardpress.jobs.reports import CompressReport, Difference
 from shardpress.operations.compress.destination import Destination
 from shardpress.sizes import KIB
@@ -101,11 +102,11 @@ class Round:
         if self.skipped and not entries.are(FILE).any():
             destination.refuse_replacing_with_nothing(self._describe_losses())
 
-    def concluded(self, report: CompressReport) -> CompressReport:
+    def ending_for(self, report: CompressReport) -> Ending:
         if not self.skipped:
             return report
         report = replace(report, skipped=[Difference(*item) for item in sorted(self.skipped.items())])
-        raise StorageError(f"{self._describe_losses()}; the rest was committed", report)
+        return StorageError(f"{self._describe_losses()}; the rest was committed", report)
 
     def _describe_losses(self) -> str:
         return f"cannot store {some_of(sorted(self.skipped))}: {' or '.join(sorted(set(self.skipped.values())))}"

@@ -31,7 +31,7 @@ from shardpress.formats.dataset.names import to_native_path, to_stored_name
 from shardpress.formats.dataset.shard_reader import ShardReader
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
-from shardpress.jobs.plan import Plan
+from shardpress.jobs.plan import WAS_FINISHING, Plan
 from shardpress.jobs.reports import Difference, RestoreReport
 from shardpress.operations.damage import assess, summarise
 from shardpress.operations.restore.array_files import as_files, restored_name, rooms_of
@@ -106,7 +106,10 @@ class RestorePlan(Plan):
         consistently(storage, partial(self._read_lists, only, context), at)
         self._files, self._salvage = as_files(self._entries), salvage
         _refuse_self_overwrite(storage, out, self._files)
-        self._target = Target(out, self._files, context.job_id, overwrite=overwrite, umask=umask)
+        checkpoint = context.notes.checkpoint
+        earlier = checkpoint.get("old_folders") if checkpoint.get(WAS_FINISHING) else None
+        self._target = Target(out, self._files, context.job_id, earlier, overwrite=overwrite, umask=umask)
+        checkpoint["old_folders"] = sorted(self._target.old_folders)
         for path in self._target.leftovers():
             context.warn(f"{path!r} is from a restore that was killed, or is still running; if killed, delete it")
         self.codecs = self._manifest.root.codecs

@@ -31,15 +31,23 @@ from shardpress.storage.paths import sync_file_system
 
 SALVAGE_SUFFIX = ".damaged"
 ABSENT_ERRNOS = (errno.ENOENT, *REFUSED_NAME_ERRNOS)
+COARSEST_TIME_SECONDS = 2  # of FAT
 EXISTS = "already exists; use --overwrite to replace it"
 
 
 class Target:
-    def __init__(self, folder: str, entries: EntryTable, job_id: str, *, overwrite: bool, umask: int) -> None:
-        """Raise if anything is in the way, without writing yet. `umask` is for what has no mode of its own."""
+    def __init__(
+        self, folder: str, entries: EntryTable, job_id: str, earlier: list[str] | None, *, overwrite: bool, umask: int
+    ) -> None:
+        """Raise if anything is in the way, without writing yet. `umask` is for what has no mode of its own.
+
+        If an attempt at the job was stopped while it moved its entries here, `earlier` is the `old_folders` that it
+        found. What it has moved is replaced, unless that has changed since.
+        """
         self.folder, self._entries, self._overwrite, self._umask = folder, entries, overwrite, umask
+        self._earlier, self._replaces = None if earlier is None else set(earlier), overwrite or earlier is not None
         self.staging, self.modes = Staging(os.path.join(folder, STAGING_PREFIX + job_id), entries), Modes(umask)
-        self._old_folders = {""}
+        self.old_folders = {""}
         self._mounts: dict[int, str] = {}  # an old folder on each file system
         if os.path.isdir(folder):
             self._inspect()
@@ -70,7 +78,7 @@ class Target:
     def publish(self, entries: EntryTable, lost: EntryTable) -> None:
         """Put the entries in their places, or else among the refused, and return once all of that is on disk."""
         folders = entries[entries.are(FOLDER) & self.staging.accepts(entries)]
-        new_folders = folders[~folders.names.among(self._old_folders)]
+        new_folders = folders[~folders.names.among(self.old_folders)]
         with self._synced(), self.staging.opened() as staged, batches.opened_folder(self.folder) as out:
             self._delete(lost.names[self.staging.accepts(lost)], staged)
             self._finish_files(entries[entries.are(FILE) & self.staging.accepts(entries)], staged)
@@ -88,23 +96,29 @@ class Target:
         return os.path.join(self.folder, to_native_path(name))
 
     def _inspect(self) -> None:
+        present = {""}
         for name in sorted(self._entries.folders):
-            if name.rpartition("/")[0] in self._old_folders and (status := self._status_of(name)):
+            if name.rpartition("/")[0] in present and (status := self._status_of(name)):
                 if stat.S_ISDIR(status.st_mode):
-                    self._old_folders.add(name)
+                    present.add(name)
                     self._mounts.setdefault(status.st_dev, self._path(name))
+                    if self._earlier is not None and name not in self._earlier:
+                        continue
+                    self.old_folders.add(name)
                 elif not self._overwrite:
                     raise already_exists(self._path(name))
                 if self._overwrite:
                     self.modes.note_replaced(name, self._path(name), status)
-        names = self._entries.names[~self._entries.are(FOLDER) & self._entries.names.parents().among(self._old_folders)]
+        entries = self._entries[~self._entries.are(FOLDER) & self._entries.names.parents().among(present)]
+        names = entries.names
         with storage_errors("write in", self.folder), batches.opened_folder(self.folder) as out:
             found, errors = batches.stat(names, base=out)
         batches.raise_first(errors, "write", lambda row: self._path(names.name(row)), ABSENT_ERRNOS)
         for row in np.flatnonzero(batches.are_of_type(found, stat.S_IFDIR)).tolist():
             raise StorageError(f"{self._path(names.name(row))!r} is a folder, which is never replaced by a file")
-        if not (self._overwrite or errors.all()):
-            raise already_exists(self._path(names.name(int(errors.argmin()))))
+        are_free = errors != 0 if self._earlier is None else (errors != 0) | _look_restored(entries, found)
+        if not (self._overwrite or are_free.all()):
+            raise already_exists(self._path(names.name(int(are_free.argmin()))))
 
     def _status_of(self, name: str) -> os.stat_result | None:
         with storage_errors("write", path := self._path(name)):
@@ -157,7 +171,7 @@ class Target:
 
     def _note_replaced(self, files: EntryTable, made: NDArray[np.void]) -> None:
         """Note the old files whose mode, owner or list may not be that of their replacement."""
-        may_be_old = files.names.parents().among(self._old_folders)
+        may_be_old = files.names.parents().among(self.old_folders)
         files, [made] = files[may_be_old], picked(may_be_old, made)
         old, errors = batches.stat(Texts.joined(os.fsencode(self._path("")), files.names), to_read=True)
         differ = (old["mode"] & 0o7777 != self.modes.usual(files, made)) | (old["group"] != made["group"])
@@ -194,7 +208,7 @@ class Target:
 
     def _make_folder(self, path: str, *, is_listed: bool) -> bool:
         if os.path.isdir(path) and not os.path.islink(path):
-            if is_listed and self._overwrite and not os.access(path, os.W_OK):
+            if is_listed and self._replaces and not os.access(path, os.W_OK):
                 with suppress(OSError):
                     os.chmod(path, os.stat(path).st_mode | OWNER_ONLY)  # it was restored read-only before
             return False
@@ -205,7 +219,7 @@ class Target:
 
     def _move(self, entries: EntryTable, staged: int, out: int) -> None:
         names = self.staging.with_folders(entries.names[self.staging.accepts(entries)])
-        errors = batches.run("move_file", names, out, self._overwrite, base=staged, threads=1)  # under one kernel lock
+        errors = batches.run("move_file", names, out, self._replaces, base=staged, threads=1)  # under one kernel lock
         self.staging.refuse(names, errors * (errors != errno.EXDEV))
         self.staging.refused |= dict.fromkeys(names[errors == errno.EEXIST].tolist(), f"it {EXISTS}")  # made meanwhile
         if elsewhere := set(names[errors == errno.EXDEV].tolist()):  # another file system is mounted below the target
@@ -235,6 +249,14 @@ class Target:
 
     def _finish_folders(self, folders: EntryTable, out: int) -> None:
         self.modes.finish_folders(folders[self.staging.accepts(folders)][::-1], self.folder, out)
+
+
+def _look_restored(entries: EntryTable, found: NDArray[np.void]) -> NDArray[np.bool_]:
+    """Tell which files have their entry's kind, time and size. A power cut may have left one empty."""
+    has_kind = np.where(entries.are(FILE), *(batches.are_of_type(found, kind) for kind in (stat.S_IFREG, stat.S_IFLNK)))
+    has_size = (found["size"] == rooms_of(entries) + entries.sizes) | (found["size"] == 0) | (entries.sizes == 0)
+    has_time = abs(found["seconds"] - entries.rows["seconds"]) <= COARSEST_TIME_SECONDS
+    return np.asarray(has_kind & has_size & has_time)
 
 
 def already_exists(path: str) -> StorageError:

@@ -27,6 +27,7 @@ from shardpress.formats.dataset.shard_writer import Written, write_alone
 from shardpress.formats.dataset.storage import Storage
 from shardpress.native.steps import Numbers
 from shardpress.operations.snapshot.piece_index import UNKNOWN, PieceIndex
+from shardpress.operations.snapshot.receipts import Stored, read_receipt, write_receipt
 from shardpress.sizes import KIB, MIB
 
 LEAST_WINDOW_NBYTES = 8 * MIB
@@ -41,12 +42,19 @@ def stride_for(shard_size: int) -> int:
     return min(shard_size - OVERLAP_NBYTES if shard_size >= 16 * MAX_PIECE_NBYTES else shard_size, MOST_STRIDE_NBYTES)
 
 
+class Receipts(NamedTuple):
+    are_written: bool = False
+    are_read: bool = False
+
+
+NO_RECEIPTS = Receipts()
+
+
 class Cut(NamedTuple):
     found: Pieces
     """The task's pieces, by their positions in the job's input."""
-    stored: Pieces
-    """The new ones, by their offsets in the shard."""
-    written: Written | None
+    stored: list[Stored]
+    """The new ones. They are in one shard at most, unless the job has been restarted."""
     number: int
 
 
@@ -64,9 +72,11 @@ class Cutter:
     """Where its input starts, where each file or stretch between holes starts in it, and where it ends."""
     origin: int | None
     """For numbers, the position from which the recipe's phase counts."""
+    receipts: Receipts = NO_RECEIPTS
 
     def __call__(self, lane: Lane, fill_at: FillAt) -> Cut:
         packer, found = _Packer(lane, self.recipe, self._window_nbytes(lane)), list[Pieces]()
+        stored = read_receipt(self.storage, self.batch, self.number, lane) if self.receipts.are_read else []
 
         def records() -> Iterator[Encoded]:
             for data, start, bounds in self._windows(lane, fill_at):
@@ -76,18 +86,21 @@ class Cutter:
                 found.append(pieces)
                 rows = np.flatnonzero(self.index.find(digests) == UNKNOWN)
                 rows = rows[self.index.claim(digests[rows], positions[rows])]
+                for _, kept in stored:
+                    rows = rows[~np.isin(digests[rows], kept["digest"])]
                 lane.tick(int(sizes.sum() - sizes[rows].sum()), 0)
                 yield from packer.add(data, start, pieces[rows], self.origin)
             yield from packer.flush(is_last=True)
 
-        written, encoded = None, records()
+        encoded = records()
         if first := next(encoded, None):
             assert isinstance(packer.recipe, Recipe)
             name = layout.index_name(self.batch, self.number)
-            written = Written(
-                write_alone(self.storage, name, packer.recipe, itertools.chain([first], encoded)), packer.recipe
-            )
-        return Cut(np.concatenate([np.empty(0, HASHED), *found]), np.concatenate(packer.stored), written, self.number)
+            shard = write_alone(self.storage, name, packer.recipe, itertools.chain([first], encoded))
+            stored.append(Stored(Written(shard, packer.recipe), np.concatenate(packer.stored)))
+            if self.receipts.are_written:
+                write_receipt(self.storage, self.batch, self.number, stored)
+        return Cut(np.concatenate([np.empty(0, HASHED), *found]), stored, self.number)
 
     def _window_nbytes(self, lane: Lane) -> int:
         """It is the same for tasks of about one size, so that they need no new buffers."""

@@ -16,6 +16,7 @@ from shardpress.engine.lane import Lane
 from shardpress.formats.dataset.extents import HOLE, Extents, spread
 from shardpress.formats.dataset.shard_writer import Written
 from shardpress.formats.ranges import Ranges
+from shardpress.jobs.endings import Ending
 from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import CompressReport
 from shardpress.native.texts import Texts
@@ -23,7 +24,7 @@ from shardpress.operations.compress.arrangement import arrange
 from shardpress.operations.compress.assembly import check_shard_count
 from shardpress.operations.compress.destination import Destination
 from shardpress.operations.compress.rounds import Round
-from shardpress.operations.snapshot.cutting import LEAST_WINDOW_NBYTES, Cut, Cutter, input_range, stride_for
+from shardpress.operations.snapshot.cutting import LEAST_WINDOW_NBYTES, Cut, Cutter, Receipts, input_range, stride_for
 from shardpress.operations.snapshot.ledger import Resolution, pieces_of, untiled_rows
 from shardpress.operations.snapshot.piece_index import PieceIndex
 from shardpress.operations.snapshot.settling import SettlingPlan
@@ -43,6 +44,7 @@ class SnapshotPlan(SettlingPlan):
         super().__init__(destination, precedent.sources_digest)
         self._all = sources = with_stamps_of_versions(found.sources)
         self._check_names(self._with_attrs(sources))
+        self._receipts = Receipts(context.save_checkpoint is not None, bool(context.notes.checkpoint.get("batch")))
         self._seen = precedent.parent.root
         self._note_lost(precedent.parent.missing, context)
         is_unchanged, extents = precedent.unchanged(sources)
@@ -93,7 +95,15 @@ class SnapshotPlan(SettlingPlan):
                     origin = segment.start if self._options.method.uses_items else None
                     task_edges = np.append(spans.offsets, read.stop)
                     cutter = Cutter(
-                        storage, self._destination.batch, next(numbers), recipe, self._index, own, task_edges, origin
+                        storage,
+                        self._destination.batch,
+                        next(numbers),
+                        recipe,
+                        self._index,
+                        own,
+                        task_edges,
+                        origin,
+                        self._receipts,
                     )
                     yield partial(_cut_files, cutter, self._round.sources[rows], spans, self._round.is_careful)
 
@@ -139,8 +149,10 @@ class SnapshotPlan(SettlingPlan):
 
     def _conclude(self, resolution: Resolution, written: list[Written], context: JobContext) -> CompressReport:
         self._round.refuse_losses(self._destination, resolution.entries)
-        report = super()._conclude(resolution, written, context)
-        return self._round.concluded(replace(report, unchanged_files=self._unchanged))
+        return super()._conclude(resolution, written, context)
+
+    def _ending_for(self, report: CompressReport) -> Ending:
+        return self._round.ending_for(replace(report, unchanged_files=self._unchanged))
 
 
 def _cut_files(cutter: Cutter, sources: SourceTable, spans: Extents, is_careful: bool, lane: Lane) -> tuple[Cut, Watch]:

@@ -62,12 +62,11 @@ class Ledger:
     def with_shards(self, cuts: Sequence[Cut]) -> Self:
         """Take the shards of a round's tasks, which come in order."""
         written, stored = list(self.written), [self.stored]
-        for cut in cuts:
-            if cut.written:
-                offset = written[-1].shard.end if written else 0
-                written.append(cut.written._replace(shard=cut.written.shard._replace(offset=offset)))
-                stored.append(cut.stored.copy())
-                stored[-1]["offset"] += offset
+        for own, pieces in (item for cut in cuts for item in cut.stored):
+            offset = written[-1].shard.end if written else 0
+            written.append(own._replace(shard=own.shard._replace(offset=offset)))
+            stored.append(pieces.copy())
+            stored[-1]["offset"] += offset
         return replace(self, written=tuple(written), stored=np.concatenate(stored))
 
     def resolved(self, table: Table | None, held: Ranges) -> Resolution:

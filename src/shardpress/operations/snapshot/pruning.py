@@ -64,14 +64,18 @@ class PrunePlan(Plan):
             consistently(transaction.storage, plan._survey)
             if not (plan._has_work() or transaction.has_landed()):
                 transaction.withdraw()
-            elif undeleted := transaction.commit(plan._build, context):
+            elif undeleted := transaction.commit(plan._build, partial(plan._report, context), context):
                 problem = f"{some_of(undeleted)} could not be deleted; run it again once that is possible"
                 raise StorageError(
                     f"{transaction.storage.location!r} was changed, but {problem}", plan._report(context)
                 )
         except OutdatedError:
             return plan
+        plan._warn_of_leftovers(context)
         return plan._report(context)
+
+    def _warn_of_leftovers(self, context: JobContext) -> None:
+        pass
 
     def _choose(self, base: Manifest) -> None:
         """Check the request against the dataset as the job finds it."""
@@ -235,11 +239,13 @@ class RemovePlan(PrunePlan):
         found, storage = self._found, self._transaction.storage
         shared = found.ranges & self._used
         holders = consistently(storage, partial(self._holders_of, shared)) if shared else []
-        if not self._dry_run and (strays := consistently(storage, _strays)):
-            why = "they are of a job that may still run, or that no list explains"
-            context.warn(f"{some_of(strays)} may hold removed bytes, and were left since {why}")
         totals = {"entries": len(found.sizes), "size": sum(found.sizes.values())}
         return totals | {"snapshots": list(found.nbytes), "removed": sorted(found.sizes), "shared": holders}
+
+    def _warn_of_leftovers(self, context: JobContext) -> None:
+        if strays := consistently(self._transaction.storage, _strays):
+            why = "they are of a job that may still run, or that no list explains"
+            context.warn(f"{some_of(strays)} may hold removed bytes, and were left since {why}")
 
     def _holders_of(self, shared: Ranges, base: Manifest) -> list[str]:
         tables = (self._rest_of(base.load_entries(leaf)) for leaf in leaves_of(base, base.snapshots()))

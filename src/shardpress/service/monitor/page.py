@@ -1,97 +1,106 @@
-"""The Compression page: the tables of `tables.html`, and plots of the last minutes."""
+"""The dashboard's pages. They are rendered here, and `static/live.js` fetches the open one again every second."""
 
-import itertools
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import jinja2
-from bokeh.document import Document
-from bokeh.layouts import column, row
-from bokeh.models import ColumnDataSource, CustomJSTickFormatter, Div, Range1d
-from bokeh.palettes import Category10
-from bokeh.plotting import figure
+from tornado.web import RequestHandler, StaticFileHandler
 
-from shardpress.display import format_duration, format_rate, printable
+from shardpress.cluster.scheduler.job_store import NO_LIMIT
+from shardpress.display import format_duration, format_rate, printable, readable
 from shardpress.engine.progress import DONE
 from shardpress.engine.stages import STAGES
-from shardpress.service.monitor.figures import KEPT_SAMPLES, Overview, Sample, WorkerFigures
+from shardpress.errors import ShardpressError, UsageError
+from shardpress.jobs.query import STATUSES, Query
+from shardpress.jobs.reports import Report
+from shardpress.service.monitor.figures import Monitor
+from shardpress.service.monitor.plots import plots_of
 from shardpress.sizes import format_size
 
-REFRESH_MILLISECONDS = 1000
-PLOTTED_WORKERS = 20
-PLOT_HEIGHT = 220
-SHORTEST_PLOT_SECONDS = 30
-HEADROOM = 1.1
-JOBS_SHOWN = 100
-ENDED_JOBS_SHOWN = 6
-WORKERS_SHOWN = 512
-EVENTS_SHOWN = 12
+ACTIVE_JOBS_SHOWN = 100
+RECENT_JOBS_SHOWN = 12
+JOBS_PER_PAGE = 50
+FILTERS = ("text", "status", "since", "until")
+# Nothing but our own script may run, whatever gets into a page.
+POLICY = "default-src 'self'; img-src data:; frame-ancestors 'self'; base-uri 'none'"
 
-_STYLE = Path(__file__).with_name("tables.css").read_text()
-_jinja = jinja2.Environment(
+_FOLDER = Path(__file__).parent
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_FOLDER / "templates"),
     autoescape=True,
+    auto_reload=False,  # an upgrade replaces the files under a service that runs
     finalize=lambda value: printable(value) if type(value) is str else value,  # markup is a subclass of str
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_jinja.globals.update(format_duration=format_duration, format_rate=format_rate, format_size=format_size)
-_jinja.globals.update(DONE=DONE, STAGES=STAGES, percent=lambda share, digits=0: f"{share:.{digits}%}")
-_jinja.globals.update(moment=lambda seconds: time.strftime("%b %d %H:%M:%S", time.localtime(seconds)))
-tables: Any = _jinja.from_string(Path(__file__).with_name("tables.html").read_text()).module
+_templates.filters.update(duration=format_duration, rate=format_rate, size=format_size, readable=readable)
+_templates.filters.update(percent="{:.0%}".format, grouped="{:,}".format)
+_templates.filters.update(moment=lambda seconds: time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds)))
+_templates.globals.update(DONE=DONE, STAGES=STAGES, STATUSES=STATUSES)
 
 
-class _Plot:
-    """A line for each worker, in the colour that it has in the table."""
-
-    def __init__(self, title: str, value: Callable[[Sample], float | None], *, top: float | None = None) -> None:
-        self._value, self._top = value, top
-        self._lines = ColumnDataSource({"xs": [], "ys": [], "color": []})
-        self._x, self._y = Range1d(-SHORTEST_PLOT_SECONDS, 0), Range1d(0, top or 1)
-        options: dict[str, Any] = {"title": title, "x_range": self._x, "y_range": self._y, "height": PLOT_HEIGHT}
-        self.figure = figure(**options, sizing_mode="stretch_width", tools="", toolbar_location=None)
-        self.figure.multi_line("xs", "ys", color="color", line_width=2, source=self._lines)
-        self.figure.xaxis.formatter = CustomJSTickFormatter(code="return tick ? `${-tick} s ago` : 'now'")
-        self.figure.axis.minor_tick_line_color = None
-        self.figure.min_border_right = 20
-
-    def update(self, colored: list[tuple[WorkerFigures, str]]) -> None:
-        now, xs, ys, colors = time.time(), [], [], []
-        for worker, color in colored:
-            points = [(sample.time - now, y) for sample in worker.samples if (y := self._value(sample)) is not None]
-            if points:
-                xs.append([round(x, 1) for x, _ in points])
-                ys.append([round(y, 4) for _, y in points])
-                colors.append(color)
-        self._lines.data = {"xs": xs, "ys": ys, "color": colors}
-        self._x.start = max(min([-SHORTEST_PLOT_SECONDS, *(line[0] for line in xs)]), -KEPT_SAMPLES)
-        self._y.end = self._top or HEADROOM * max(map(max, ys), default=0) or 1
-        self.figure.visible = bool(xs) or self._top is None
+def routes(monitor: Monitor, path: str) -> list[Any]:
+    for name in _templates.list_templates():
+        _templates.get_template(name)
+    pages = {"/?": _OverviewPage, "/jobs/?": _ListPage, "/jobs/([^/]+)": _JobPage}
+    own = [(path + pattern, page, {"monitor": monitor, "home": path}) for pattern, page in pages.items()]
+    return [*own, (f"{path}/static/(.*)", StaticFileHandler, {"path": _FOLDER / "static"})]
 
 
-def fill_document(document: Document, overview: Callable[[], Overview]) -> None:
-    # Bokeh would read TeX between dollar signs in a name.
-    above, below = (Div(sizing_mode="stretch_width", disable_math=True, stylesheets=[_STYLE]) for _ in range(2))
-    plots = [
-        _Plot("Throughput of each worker, decoded GB/s", lambda sample: sample.rate / 1e9),
-        _Plot("GPU use, %", lambda sample: 100 * sample.gpu.use if sample.gpu else None, top=100),
-        _Plot("GPU memory, %", lambda s: 100 * s.gpu.used_nbytes / s.gpu.total_nbytes if s.gpu else None, top=100),
-    ]
+class _Page(RequestHandler):
+    def initialize(self, monitor: Monitor, home: str) -> None:
+        self._monitor, self._jobs, self._home = monitor, monitor.jobs, home
 
-    def update() -> None:
-        now = overview()
-        colored = list(zip(now.workers, itertools.cycle(Category10[10])))
-        active = sorted((job for job in now.jobs if not job.has_ended), key=lambda job: job.status != "running")
-        ended, events = [job for job in reversed(now.jobs) if job.has_ended], list(reversed(now.event_log.events))
-        above.text = str(tables.headlines(*now) + tables.jobs(active[:JOBS_SHOWN] + ended[:ENDED_JOBS_SHOWN]))
-        below.text = str(tables.workers(colored[:WORKERS_SHOWN]) + tables.events(events[:EVENTS_SHOWN]))
-        for plot in plots:
-            plot.update(colored[:PLOTTED_WORKERS])
+    async def get(self, *parts: str) -> None:
+        try:
+            template, values = await self._contents(*parts)
+        except ShardpressError as error:
+            template, values = "problem.html", {"problem": str(error)}
+        # Links are relative, so that they also work behind a proxy that adds a prefix.
+        above = "../" * self.request.path.removeprefix(self._home).count("/")
+        values |= {"dask": above or "./", "home": above + self._home.rpartition("/")[2], "clock": time.time()}
+        values |= {"now": self._monitor.overview(), "cluster": self._jobs}
+        self.set_header("Content-Security-Policy", POLICY)
+        self.set_header("Cache-Control", "no-store")
+        self.write(_templates.get_template(template).render(values))
 
-    update()
-    charts = row(*(plot.figure for plot in plots), sizing_mode="stretch_width", margin=(16, 0, 0, 0))
-    document.add_root(column(above, charts, below, sizing_mode="stretch_width", margin=(0, 16, 16, 16)))
-    document.add_periodic_callback(update, REFRESH_MILLISECONDS)
-    document.title = "Dask: Compression"
+    async def _contents(self, *parts: str) -> tuple[str, dict[str, Any]]:
+        raise NotImplementedError
+
+
+class _OverviewPage(_Page):
+    async def _contents(self, *parts: str) -> tuple[str, dict[str, Any]]:
+        counts, jobs = await self._jobs.store.counts(), await self._jobs.search(Query(), RECENT_JOBS_SHOWN)
+        values = {"jobs": [*jobs.active[:ACTIVE_JOBS_SHOWN], *jobs.ended.values()], "counts": counts}
+        return "overview.html", values | {"plots": list(plots_of(self._monitor.overview().workers))}
+
+
+class _ListPage(_Page):
+    async def _contents(self, *parts: str) -> tuple[str, dict[str, Any]]:
+        given = {name: self.get_query_argument(name, "") for name in FILTERS}
+        values = {"given": given, "counts": await self._jobs.store.counts(), "jobs": [], "older": "", "problem": ""}
+        try:
+            query = Query.parse([given["status"]], given["text"], given["since"], given["until"])
+            before = self.get_query_argument("before", "")
+            found = await self._jobs.search(query, JOBS_PER_PAGE + 1, int(before) if before.isdecimal() else NO_LIMIT)
+        except UsageError as error:
+            return "list.html", values | {"problem": str(error)}
+        numbers = list(found.ended)
+        if len(numbers) > JOBS_PER_PAGE:
+            values["older"] = urlencode(given | {"before": numbers[JOBS_PER_PAGE - 1]})
+        active = [] if before else found.active[:ACTIVE_JOBS_SHOWN]
+        return "list.html", values | {"jobs": [*active, *map(found.ended.get, numbers[:JOBS_PER_PAGE])]}
+
+
+class _JobPage(_Page):
+    async def _contents(self, *parts: str) -> tuple[str, dict[str, Any]]:
+        for job in await self._jobs.find(list(parts)):
+            report = job.ending if isinstance(job.ending, Report) else getattr(job.ending, "report", None)
+            can_retry = await self._jobs.store.has_spec(job.id)
+            return "job.html", {"job": job, "report": vars(report) if report else {}, "can_retry": can_retry}
+        self.set_status(404)
+        history = self._jobs.store.history
+        return "problem.html", {"problem": f"there is no job {parts[0]!r}; the last {history:,} are remembered"}

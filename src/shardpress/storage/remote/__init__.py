@@ -27,11 +27,11 @@ _KINDS = {
 }
 
 
-def filesystem_at(location: PathLike, options: StorageOptions) -> FileSystem:
+def filesystem_at(location: PathLike, options: StorageOptions, umask: int | None = None) -> FileSystem:
     """Open the file system that a path or URL lies on, with that as its root."""
     if protocol_of(location):
         return remote_at(str(location), options)
-    return LocalFileSystem(local_path(location), current_umask())
+    return LocalFileSystem(local_path(location), current_umask() if umask is None else umask)
 
 
 def remote_at(url: str, options: StorageOptions) -> "Remote":

@@ -10,6 +10,8 @@ from shardpress.storage.paths import protocol_of
 HIDDEN = "***"
 SHORTEST_SECRET = 4
 
+# The options that say where storage is and how to log in, but hold no secret. Any other may.
+_HARMLESS = ("anon", "endpoint_url", "profile", "region_name", "requester_pays")
 _SAME_PROTOCOLS = {"https": "http", "s3a": "s3", "gs": "gcs"}
 _WEB_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 _PASSWORD = re.compile(r"(://[^/:@]*):(?!\d+/)(.*)@")
@@ -47,6 +49,18 @@ def without_secrets(url: str) -> str:
     if _family(protocol_of(url)) == "http":
         return _WEB_LOGIN.sub("", re.split("[?#]", url)[0], count=1)
     return _PASSWORD.sub(r"\1@", url, count=1)
+
+
+def without_credentials(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options that are known to hold no secret, at any depth."""
+    kept: dict[str, Any] = {}
+    for key, value in options.items():
+        if isinstance(value, Mapping):
+            if (inner := without_credentials(value)) or not value:
+                kept[key] = inner
+        elif key in _HARMLESS and isinstance(value, str | bool | None) and without_secrets(str(value)) == str(value):
+            kept[key] = value
+    return kept
 
 
 def scrubbed(message: str, url: str, options: Mapping[str, Any]) -> str:

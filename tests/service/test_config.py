@@ -5,7 +5,9 @@ import json
 import os
 import shutil
 import sys
+import urllib.request
 from pathlib import Path
+from urllib.parse import urljoin
 
 import dask
 import pytest
@@ -194,7 +196,7 @@ def test_nothing_means_the_defaults(text):
         ("shardpress: {insecure: maybe}", "true or false"),
         ("shardpress: {tls: false}", "can run code as you; set shardpress.insecure"),
         ("shardpress: {host: 0.0.0.0}", "not loopback; set shardpress.insecure"),
-        ("shardpress: {dashboard-address: '0.0.0.0:80'}", "no password; set shardpress.insecure"),
+        ("shardpress: {dashboard-address: '0.0.0.0:80'}", "travel unencrypted; set shardpress.insecure"),
     ],
 )
 def test_mistakes_are_named(text, message):
@@ -249,6 +251,12 @@ def test_the_scripts_for_several_nodes(script_env, device):
         run = files.python("-m", "shardpress", "jobs", job_id.strip(), "--wait", "--json", env=env, timeout=90)
         assert json.loads(run.stdout)["devices"][0].startswith(device)
         assert json.loads(Path("state/scheduler.json").read_text())["address"].startswith("tls://")
+        link = files.python("-m", "shardpress", "dashboard", env=env).stdout.strip()
+        with urllib.request.urlopen(link) as page, urllib.request.urlopen(urljoin(link, "/metrics")) as metrics:
+            assert job_id.strip().encode() in page.read() and b"127.0.0.1" not in metrics.read()
+        with pytest.raises(OSError, match="403"):
+            urllib.request.urlopen(urljoin(link, "/status"))
+        assert os.path.exists("state/jobs.sqlite")
     finally:
         for node in nodes:
             kill_group(node)

@@ -1,0 +1,87 @@
+"""What a long history costs a service: the same requests with few ended jobs, and with many."""
+
+import argparse
+import asyncio
+import statistics
+import tempfile
+import time
+import urllib.request
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import shardpress as sp
+from benchmarks.common import MIB, publish, read_sample, serving
+from shardpress.cluster.scheduler.job_store import JobStore
+from shardpress.jobs.query import Query
+from shardpress.service.connect import link_to
+from shardpress.service.state_folder import StateFolder
+
+LEAST_HISTORY = 200  # so that both sides list as many
+REPEATS, BATCH = 40, 1000
+
+
+async def fill(store: JobStore, count: int) -> None:
+    """Copy the one job that it has, under other ids and names."""
+    [listed] = (await store.search(Query(), 1)).values()
+    [job], spec = await store.find([listed.id]), await store.spec_of(listed.id)
+    for first in range(0, count, BATCH):
+        numbers = range(count)[first : first + BATCH]
+        copies = [
+            replace(job, id=f"{n * 0x9E3779B97F4B % (1 << 48):012x}", dataset=f"{job.dataset}-{n}") for n in numbers
+        ]
+        await asyncio.gather(*(store.add(copy, {}, spec, sync=False) for copy in copies))
+        await store.end(*copies)
+
+
+def milliseconds(call: Callable[[], object]) -> float:
+    def once() -> float:
+        start = time.perf_counter()
+        call()
+        return time.perf_counter() - start
+
+    return round(1000 * statistics.median(once() for _ in range(REPEATS)), 1)
+
+
+def measure(sample: bytes, history: int) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        (source := Path(folder, "source")).write_bytes(sample)
+        compress, file = (
+            partial(sp.compress, source, Path(folder, "out"), overwrite=True),
+            StateFolder(folder).jobs_file,
+        )
+        with serving(folder) as facts, sp.connect(scheduler_file=facts["scheduler_file"]):
+            compress()
+        with closing(JobStore(file, history)) as store:
+            asyncio.run(fill(store, history))
+        row, start = {"history": history, "file_mib": round(Path(file).stat().st_size / MIB, 1)}, time.perf_counter()
+        with (
+            serving(folder, JOBS__HISTORY=history) as facts,
+            sp.connect(scheduler_file=facts["scheduler_file"]) as client,
+        ):
+            row["start_seconds"], search = round(time.perf_counter() - start, 1), partial(link_to(client).ask, "search")
+            calls = {
+                "job_ms": compress,
+                "list_ms": partial(search, Query(), LEAST_HISTORY),
+                "page_ms": lambda: urllib.request.urlopen(facts["dashboard"]).read(),
+                "metrics_ms": lambda: urllib.request.urlopen(facts["metrics"]).read(),
+                "search_ms": partial(search, Query(text="in no job"), LEAST_HISTORY),
+            }
+            return row | {name: milliseconds(call) for name, call in calls.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sample", type=Path, help="a file of your data, of which each job takes 1 MiB")
+    parser.add_argument("--jobs", type=int, default=100_000)
+    parser.add_argument("--json", type=Path)
+    options = parser.parse_args()
+    rows = [measure(read_sample(options.sample, MIB), history) for history in (LEAST_HISTORY, options.jobs)]
+    publish("A service's history", rows, options.json)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+from tests.cluster.conftest import client, folder, service, shared_service  # noqa: F401
