@@ -16,8 +16,10 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import shardpress as sp
+from shardpress.api import calls
+from shardpress.api.job import started
 from tests.support import files, samples
-from tests.support.processes import Service, is_gone, wait_until
+from tests.support.processes import Service, is_gone, kill_group, wait_until
 
 KINDS = ("new", "overwrite", "append", "snapshot", "restore", "verify")
 SHARDED = {"chunk_size": 4096, "shard_size": 1 << 16}
@@ -44,9 +46,6 @@ class Stream(threading.Thread):
             self.error = error
 
     def submit(self, number):
-        from shardpress.api import calls
-        from shardpress.api.job import started
-
         if not self.client or self.client.status != "running":
             self.client = None
             wait_until(lambda: self.is_over.is_set() or Path(self.scheduler_file).exists())
@@ -107,6 +106,10 @@ def soak(folder, kills, seed):
                 service.process.kill()
                 wait_until(lambda workers=workers: all(map(is_gone, workers)))
             service.kill()
+            if rng.random() < 0.2:  # while it starts, and reads its jobs
+                starting = service.spawn("serve")
+                time.sleep(rng.uniform(0, LONGEST_LIFE_SECONDS))
+                kill_group(starting)
             service.start()
         stream.is_over.set()
         stream.join()

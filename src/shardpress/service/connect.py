@@ -39,7 +39,7 @@ def link_to(client: Client) -> Link:
 
 def find_while_down(job_id: str, scheduler_file: str | None) -> ClusterJob | None:
     """Follow a job whose service is not running, if the state directory has it."""
-    state = StateFolder(os.path.dirname(os.path.abspath(scheduler_file))) if scheduler_file else _own_service()
+    state = _folder_of(scheduler_file) if scheduler_file else _own_service()
     if not (record := find_in_file(state.jobs_file, job_id)):
         return None
     return Link(None, partial(_reconnect, state.security(), None), state.scheduler_file).attach(record)
@@ -66,11 +66,17 @@ def connect(address: str | None, scheduler_file: str | None, *, set_as_default: 
     """Connect to a scheduler. By default it is the one in Dask's configuration, or else this account's service."""
     if address is None and scheduler_file is None:
         address, scheduler_file = _default_scheduler()
+    elif address is None and scheduler_file and _has_died(folder := _folder_of(scheduler_file), scheduler_file):
+        raise ClusterError(f"the service of {folder.path!r} has died; start it again with `shardpress serve`")
     with explained(f"cannot reach the scheduler {address or scheduler_file!r}"):
         address = address or _address_in(scheduler_file or "")
         security = _find_keys(address, scheduler_file)
         address = f"tls://{address}" if security and "://" not in address else address
         return Client(address, security=security, timeout=CONNECT_TIMEOUT_SECONDS, set_as_default=set_as_default)
+
+
+def _folder_of(scheduler_file: str) -> StateFolder:
+    return StateFolder(os.path.dirname(os.path.abspath(scheduler_file)))
 
 
 def _own_service() -> StateFolder:
@@ -81,16 +87,17 @@ def _default_scheduler() -> tuple[str | None, str | None]:
     if address := dask.config.get("scheduler-address", None):
         return address, None
     service = _own_service()
-    if not os.path.exists(service.scheduler_file) or _has_died(service):
+    if not os.path.exists(service.scheduler_file) or _has_died(service, service.scheduler_file):
         hint = "start one with `shardpress serve`, or name a scheduler"
         raise ClusterError(f"no service is running from {service.path!r}; {hint}")
     return None, service.scheduler_file
 
 
-def _has_died(service: StateFolder) -> bool:
+def _has_died(service: StateFolder, scheduler_file: str) -> bool:
     """Whether a service on this machine has left its file behind. The lock of one on another node may not show."""
     with suppress(OSError, ValueError):
-        return is_loopback(get_address_host(_address_in(service.scheduler_file))) and not service.is_claimed()
+        is_its_file = os.path.abspath(scheduler_file) == service.scheduler_file
+        return is_its_file and is_loopback(get_address_host(_address_in(scheduler_file))) and not service.is_claimed()
     return False
 
 
@@ -102,7 +109,7 @@ def _find_keys(address: str, scheduler_file: str | None) -> Security | None:
             return own.security()
     if not address.startswith("tls://"):
         return None
-    if scheduler_file and (beside := StateFolder(os.path.dirname(os.path.abspath(scheduler_file))).security()):
+    if scheduler_file and (beside := _folder_of(scheduler_file).security()):
         return beside
     if dask.config.get("distributed.comm.tls.ca-file", None):
         return None

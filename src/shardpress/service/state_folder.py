@@ -7,6 +7,7 @@ import json
 import os
 import re
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ JOBS_FILE = "jobs.sqlite"
 TOKEN_FILE = "token"
 PORT_FILE = "dashboard-port"
 LEAST_TOKEN_LENGTH = 16
+LOCK_ATTEMPTS, LOCK_PAUSE_SECONDS = 10, 0.05
 KEY_LIFETIME = datetime.timedelta(days=3650)
 CLOCK_SKEW = datetime.timedelta(days=1)
 OTHERS_ACCESS, OTHERS_WRITE = 0o077, 0o022
@@ -120,13 +122,18 @@ class StateFolder:
         self._write(self.scheduler_file, json.dumps({"type": "Scheduler", "address": address}).encode())
 
     def _take(self, lock: int) -> None:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            hint = "stop it, or give this one another shardpress.state-directory"
-            raise ClusterError(f"a service is already running from {self.path!r}; {hint}") from None
-        except OSError:  # the file system has no locks
-            pass
+        """A client holds the lock for a moment to see whether a service does, so one refusal proves nothing."""
+        for _ in range(LOCK_ATTEMPTS):
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(LOCK_PAUSE_SECONDS)
+                continue
+            except OSError:  # the file system has no locks
+                pass
+            return
+        hint = "stop it, or give this one another shardpress.state-directory"
+        raise ClusterError(f"a service is already running from {self.path!r}; {hint}")
 
     @property
     def _files(self) -> LocalFileSystem:
