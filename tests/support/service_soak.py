@@ -23,8 +23,8 @@ from tests.support.processes import Service, is_gone, kill_group, wait_until
 
 KINDS = ("new", "overwrite", "append", "snapshot", "restore", "verify")
 SHARDED = {"chunk_size": 4096, "shard_size": 1 << 16}
-SOURCES, IN_FLIGHT = 8, 5
-LONGEST_LIFE_SECONDS = 2.5
+SOURCES, IN_FLIGHT = 8, 8
+LONGEST_LIFE_SECONDS = 3.5
 
 
 class Stream(threading.Thread):

@@ -111,7 +111,10 @@ class Driver:
         job = self.job
         await job.check_workers()
         self.status, job.state.has_started = "running", True
-        await job.save(self.record, sync=bool(self._request.record.restarts))  # it may be what crashes the machine
+        if self._request.record.restarts:  # it may be what crashes the machine, so its attempts must be counted
+            await job.save(self.record, sync=True)
+        else:
+            job.without_waiting(job.save(self.record, sync=False))
         job.event_log.note_status(self.record)
         crashes = CrashCount()
         while (report := await self._plan_and_run(crashes)) is None:
@@ -126,7 +129,7 @@ class Driver:
             job.plan = await self._step(
                 partial(make_plan, planner) if planner else partial(plan_again, await job.spec())
             )
-            await job.save_checkpoint()
+            job.without_waiting(job.save_checkpoint())
         plan: Plan = await in_thread(job.plan.open)
         job.context.tracker.start(plan.nbytes)
         while True:

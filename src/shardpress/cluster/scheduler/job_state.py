@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, cast
 
 from shardpress.cluster.messages import NO_WORKER, QUIET_WAIT_SECONDS, Payload, Reply, Request
@@ -13,7 +14,7 @@ from shardpress.cluster.scheduler.worker_pool import WorkerPool
 from shardpress.cluster.worker.steps import Step
 from shardpress.engine.context import RETRY_TOPIC, JobContext
 from shardpress.engine.progress import RETRIES, STORED, Counts, add_counts
-from shardpress.errors import ClusterError, DeviceError
+from shardpress.errors import ClusterError, DeviceError, StorageError
 from shardpress.jobs.record import JobRecord
 from shardpress.jobs.reports import Report
 from shardpress.processes import this_process
@@ -46,6 +47,15 @@ class JobState:
         if self._is_durable and checkpoint != self._saved_checkpoint:
             await self._store.save_checkpoint(self.id, dict(checkpoint))
             self._saved_checkpoint = dict(checkpoint)
+
+    def without_waiting(self, saving: Awaitable[None]) -> None:
+        """Save beside the work. If the store fails, so will the next save that the job waits for."""
+
+        async def save() -> None:
+            with suppress(StorageError):
+                await saving
+
+        self.pool.in_background(save())
 
     def with_report(self, report: Report) -> Report:
         """Take the figures of an attempt from before a restart for the job's own."""
