@@ -27,13 +27,13 @@ REPEATS, BATCH = 40, 1000
 async def fill(store: JobStore, count: int) -> None:
     """Copy the one job that it has, under other ids and names."""
     [listed] = (await store.search(Query(), 1)).values()
-    [job], spec = await store.find([listed.id]), await store.spec_of(listed.id)
+    [job] = await store.find([listed.id])
     for first in range(0, count, BATCH):
         numbers = range(count)[first : first + BATCH]
         copies = [
             replace(job, id=f"{n * 0x9E3779B97F4B % (1 << 48):012x}", dataset=f"{job.dataset}-{n}") for n in numbers
         ]
-        await asyncio.gather(*(store.add(copy, {}, spec, sync=False) for copy in copies))
+        await asyncio.gather(*(store.add(copy, {}, None, sync=False) for copy in copies))
         await store.end(*copies)
 
 

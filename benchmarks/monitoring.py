@@ -1,7 +1,7 @@
 """What durability and monitoring cost: whole jobs with them and without, in turns, on one warm service.
 
 With them, jobs are stored on disk, and the page and /metrics are fetched every second. Without them, nothing is
-stored, nobody looks, and the stage clocks, NVTX ranges, heartbeat figures and sampling are all cut out.
+stored, nobody looks, and the stage clocks, heartbeat figures and sampling are all cut out.
 """
 
 import logging

@@ -71,6 +71,17 @@ def test_a_block_that_crashes_its_worker_fails_its_job(client):
         sp.compress(da.ones(8, chunks=8).map_blocks(lambda _: os._exit(1), meta=np.ones(0)), "ds")
 
 
+@pytest.mark.slow
+def test_of_two_jobs_on_blocks_only_the_one_that_crashes_fails(client):
+    def blocks(work):
+        return da.ones(8, chunks=8).map_blocks(lambda block: work() or block, meta=np.ones(0))
+
+    innocent, culprit = sp.submit(blocks(lambda: time.sleep(3)), "innocent"), sp.submit(blocks(crash), "culprit")
+    with pytest.raises(sp.ClusterError, match="workers keep dying on a block"):
+        culprit.result()
+    assert innocent.result().load().sum() == 8
+
+
 def test_an_array_is_sent_again_if_its_worker_dies(client, monkeypatch):
     def submit_and_kill(*arguments, submit=client.submit, **options):
         monkeypatch.setattr(client, "submit", submit)

@@ -191,9 +191,12 @@ def test_a_workers_death_names_its_tasks_and_makes_them_suspects():
         assert internals.keys_and_address(client) == (client.security, scheduler.address)
 
 
-def test_a_task_that_failed_through_another_is_retried(client, tmp_path):
+def test_a_task_that_failed_through_another_is_retried(client, scheduler, tmp_path):
     async def retried():
-        await internals.retry_task(future)
+        assert not internals.is_pending(scheduler, future.key)
+        internals.await_again(future)
+        internals.retry_task(scheduler, future.key)
+        assert internals.is_pending(scheduler, future.key)
         return await future
 
     future = client.compute(dask.delayed(len)(dask.delayed((tmp_path / "late").read_text)()), optimize_graph=False)
@@ -208,7 +211,7 @@ def test_a_worker_that_dies_before_it_starts_is_recognised():
         mock.patch.dict(sys.modules, __main__=SimpleNamespace(__spec__=None, __file__="/absent")),
     ):
         distributed.LocalCluster(n_workers=1, **PRIVATE)
-    assert internals.died_before_starting(raised.value) and not internals.died_before_starting(RuntimeError())
+    assert internals.died_before_starting(raised.value.__cause__) and not internals.died_before_starting(raised.value)
 
 
 def test_an_adaptive_cluster_takes_our_target_and_retires_its_worker_quietly():

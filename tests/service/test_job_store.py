@@ -127,7 +127,7 @@ def test_a_stored_job_does_what_its_call_did(monkeypatch):
     files.write(Path(), {"in/a": np.arange(999.0).tobytes(), "in/b": b"b" * 8, "list": b"in/a\nin/b\n"})
     choices = [
         {"codec": "lz4", "filters": iter(["delta", "shuffle"]), "dtype": np.float64, "chunk_size": np.int64(512)},
-        {"error_bound": np.float32(0.5), "fill_value": np.float64(-1), "raw": True, "dtype": np.dtype("f8")},
+        {"error_bound": np.longdouble(0.5), "fill_value": np.float64(-1), "raw": True, "dtype": np.dtype("f8")},
         {"codec": sp.get_codec("bitpack", dtype="int64"), "entry_attrs": {"in/a": {"k": [1]}}, "snapshot": "s"},
     ]
     for number, options in enumerate(choices):

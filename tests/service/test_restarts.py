@@ -3,17 +3,20 @@
 import json
 import os
 import signal
+import socket
 import stat
 from pathlib import Path
 
 import dask.array as da
+import psutil
 import pytest
 
 import shardpress as sp
 from shardpress.api import calls
 from shardpress.api.job import started
+from shardpress.cluster.scheduler.job_store import find_in_file
 from tests.support import files, samples
-from tests.support.processes import Service, wait_until, without_progress
+from tests.support.processes import Service, environment, wait_until, without_progress
 from tests.support.service_soak import soak
 
 SHARDED = {"chunk_size": 4096, "shard_size": 16384}
@@ -67,7 +70,7 @@ def test_after_a_kill_each_job_goes_on_or_says_why_not(tmp_path):
         assert "data lived in its client" in listed[in_client.id]["error"] and len(listed) == 7
         assert [listed[job.id]["restarts"] for job in (running, queued, cancelled)] == [1, 1, 0]
         assert "give its --storage-option flags again" in service.run("retry", in_options.id, status=2).stderr
-        assert "run it again from there" in service.run("retry", in_client.id, status=1).stderr
+        assert "submit it again" in service.run("retry", in_client.id, status=1).stderr
     assert sp.verify("running", against="large").strays == [] and not os.path.exists("cancelled")
     assert sp.open("committed").info()["generation"] == 1
 
@@ -117,6 +120,49 @@ def test_a_job_that_keeps_killing_the_service_fails_alone(tmp_path):
             assert innocent.result(90).names == ["large"]
         service.cues.clear()
         assert json.loads(service.run("retry", killer.id, "--wait", "--json").stdout)["size"] == 3000
+
+
+def test_a_job_that_had_committed_ends_without_waiting_for_its_turn(tmp_path):
+    with Service(tmp_path / "service", **ONE_WORKER) as service:
+        service.cues.hold("large")
+        service.cues.give("hold-after-commit")
+        ids = [
+            service.run("compress", name, "-o", f"{name}.sp", "--detach").stdout.strip() for name in ("large", "small")
+        ]
+        wait_until(lambda: os.path.exists("small.sp/manifest.json"))
+        service.kill()
+        service.cues.withdraw("hold-after-commit")
+        service.env["DASK_SHARDPRESS__JOBS__RUNNING"] = "1"
+        service.start()
+        assert json.loads(service.run("jobs", ids[1], "--wait", "--json").stdout)["size"] == 3000
+
+
+def test_a_full_state_directory_hangs_nobody(service, client):
+    def limit_files(nbytes):
+        psutil.Process(service.process.pid).rlimit(psutil.RLIMIT_FSIZE, (nbytes, psutil.RLIM_INFINITY))
+
+    service.cues.hold("small")
+    job = sp.submit("small", "ds")
+    wait_until(lambda: service.cues.logged("held", "small"))
+    limit_files(1)
+    try:
+        service.cues.release("small")
+        for call in (job.result, lambda: sp.submit("small", "other")):
+            with pytest.raises(sp.StorageError, match="cannot use the list of jobs"):
+                call()
+    finally:
+        limit_files(psutil.RLIM_INFINITY)
+    wait_until(lambda: find_in_file(Path(service.facts["key_file"]).with_name("jobs.sqlite"), job.id).has_ended)
+    assert not os.path.exists("ds/manifest.json")
+
+
+def test_a_taken_port_is_named(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        env = environment(tmp_path, DASK_SHARDPRESS__PORT=str(port := taken.getsockname()[1]))
+        run = files.python("-m", "shardpress", "serve", env=env, timeout=90)
+    assert (
+        run.stderr.splitlines()[-1].startswith(f"error: port {port} is in use") and "AttributeError" not in run.stderr
+    )
 
 
 def test_a_restore_that_loses_its_worker_while_it_moves_files_goes_on(service, client):

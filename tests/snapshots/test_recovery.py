@@ -3,7 +3,9 @@
 import json
 import os
 import shutil
+import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -12,7 +14,9 @@ from shardpress.cluster.messages import Payload
 from shardpress.cluster.worker.steps import plan_again, recover_job
 from shardpress.engine.context import JobContext
 from shardpress.formats.dataset.storage import Storage
-from shardpress.jobs.plan import WAS_FINISHING, Plan
+from shardpress.jobs.plan import FINISHING_SINCE, Plan
+from shardpress.operations import recovery
+from shardpress.operations.compress import files as files_module
 from shardpress.operations.restore.target import Target
 from shardpress.operations.specs import JobSpec
 from shardpress.processes import this_process
@@ -44,7 +48,8 @@ class StoredJob:
     def run(self, context, most_tasks=None):
         outcome = plan_again(self.spec, context).open()
         while isinstance(outcome, Plan):
-            context.notes.checkpoint[WAS_FINISHING] = most_tasks is None
+            if not outcome.can_finish_twice:
+                context.notes.checkpoint[FINISHING_SINCE] = time.time() - 1
             context.save_checkpoint()
             results = run_tasks(list(outcome.tasks(1)[1])[:most_tasks])
             if most_tasks is not None:
@@ -55,7 +60,7 @@ class StoredJob:
     def die(self, moment, owner=Storage, name="promote"):
         """The moment is a number of tasks, or just "before" or "after" the named call."""
 
-        def call(*arguments, real=getattr(owner, name)):  # noqa: B008
+        def call(*arguments, real=getattr(owner, name), **_):  # noqa: B008
             if moment == "after":
                 real(*arguments)
             raise Death
@@ -122,13 +127,29 @@ def test_a_snapshot_keeps_nothing_that_is_damaged_or_outdated(victim):
     assert_whole(generation=2)
 
 
-@pytest.mark.parametrize("moment", [3, "after"])
+@pytest.mark.parametrize("moment", ["scan", 3, "after"])
 def test_an_overwrite_spares_what_was_written_while_the_service_was_down(moment):
-    job = compression("overwrite").die(moment)
+    job = compression("overwrite").die(*[moment, files_module, "scan"] if moment == "scan" else [moment])
     sp.compress("other", "ds", overwrite=True)
-    with pytest.raises(sp.StorageError, match="another job wrote" if moment == 3 else "whether it landed"):
+    with pytest.raises(sp.StorageError, match="whether it landed" if moment == "after" else "another job wrote"):
         job.resume()
     assert sp.open("ds").names == ["other"]
+
+
+def test_a_commit_by_a_worker_that_outlived_the_service_is_not_missed(monkeypatch):
+    def commit_first(*arguments, take_over=recovery._take_over):
+        plan.finish(results, context)
+        return take_over(*arguments)
+
+    job = compression("append")
+    plan = plan_again(job.spec, context := job.context(BEFORE_A_REBOOT)).open()
+    results = run_tasks(plan.tasks(1)[1])
+    with monkeypatch.context() as patch, pytest.raises(Death):
+        patch.setattr(context.tracker, "pass_last_stop", mock.Mock(side_effect=Death))
+        plan.finish(results, context)
+    monkeypatch.setattr(recovery, "_take_over", commit_first)
+    assert not job.resume().was_done
+    assert_whole(generation=2)
 
 
 def test_a_commit_that_lacked_a_file_still_says_so():
@@ -182,11 +203,19 @@ def test_a_restore_that_was_moving_its_files_ends_as_any_other(step, had_folder,
     assert state("out") == state("plain")
 
 
-def test_a_restore_spares_a_file_that_was_edited_while_the_service_was_down():
-    os.utime("data/a", (0, 0))
+def test_a_restore_does_not_mix_two_snapshots():
     job = restore().die("after", Target, "_move")
+    sp.compress("other", "ds", snapshot="later")
+    with pytest.raises(sp.StorageError, match="files of the earlier snapshot"):
+        job.resume()
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_restore_spares_a_file_that_was_edited_while_the_service_was_down(overwrite):
+    os.utime("data/a", (0, 0))
+    job = restore(overwrite).die("after", Target, "_move")
     shutil.copyfile("data/b", "out/data/a")
-    with pytest.raises(sp.StorageError, match="already exists"):
+    with pytest.raises(sp.StorageError, match="has changed since the restore was interrupted"):
         job.resume()
     recover_job(job.spec, False, job.context(this_process()))
     assert Path("out/data/a").read_bytes() == DATA["data/b"] and os.listdir("out") == ["data"]

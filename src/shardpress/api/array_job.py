@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("shardpress")
 
+OWN_ARRAYS = "arrays of its client"  # as a job's source
+
 _destinations: weakref.WeakKeyDictionary["ArrayJob", str] = weakref.WeakKeyDictionary()
 _launching = threading.Lock()
 os.register_at_fork(after_in_child=_destinations.clear)

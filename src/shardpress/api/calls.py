@@ -146,8 +146,7 @@ def prepare_compress(
     storage = storage_at(dest, for_urls)
     settings = _as_plain(encoding | {"shard_size": shard_size}, options)
     if has_arrays:
-        job = _save_job(source, storage, options, runner)
-        job.describe(["arrays of its client"], settings)
+        job = _save_job(source, storage, options, settings, runner)
     elif sources == [STANDARD_INPUT] and files_from is None:
         from shardpress.operations.compress.piped import DEFAULT_NAME, PipedPlan
 
@@ -198,19 +197,23 @@ def _checked_at(at: str | None) -> str | None:
     return None if at is None else _checked_name(at)
 
 
-def _save_job(source: object, storage: Storage, options: "CompressOptions", runner: Runner) -> Handle:
+def _save_job(
+    source: object, storage: Storage, options: "CompressOptions", settings: dict[str, Any], runner: Runner
+) -> Handle:
     """Make the job that saves arrays.
 
     Those on the host are shipped only to a cluster that was asked for: they travel more slowly than a GPU compresses.
     """
-    from shardpress.api.array_job import ArrayJob
+    from shardpress.api.array_job import OWN_ARRAYS, ArrayJob
     from shardpress.operations.compress.arrays import SavePlan
     from shardpress.sources.arrays import Arrays
 
     arrays = Arrays.capture(source)
     arrays.arranged_for(options.method).recipes(options.method)  # so that wrong options raise at the call
     planner = partial(SavePlan, arrays, storage, options, runner.asks_for_cluster)
-    return ArrayJob("compress", storage.location, planner, runner, bool(arrays.views), storage.filesystem.real_root())
+    job = ArrayJob("compress", storage.location, planner, runner, bool(arrays.views), storage.filesystem.real_root())
+    job.describe([OWN_ARRAYS], settings)
+    return job
 
 
 def _refuse_for_arrays(given: Given) -> None:

@@ -14,7 +14,7 @@ from shardpress.cli.output import EXIT_FAILED, exit_soon, show
 from shardpress.cli.pairs import parse_storage_options
 from shardpress.cli.placement import connected
 from shardpress.cli.signals import interrupt_on
-from shardpress.cluster.scheduler.event_log import logger
+from shardpress.cluster.scheduler.event_log import log_to_stderr
 from shardpress.cluster.scheduler.plugin import Found
 from shardpress.errors import ClusterError, ShardpressError, UsageError
 from shardpress.jobs.handle import Handle
@@ -36,10 +36,7 @@ def serve(args: Namespace) -> None:
         values = {"shardpress": settings.to_dict()}
         show(values, yaml.safe_dump(values, sort_keys=False).splitlines(), args.json)
         return
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    logger.addHandler(handler)
-    logger.setLevel(logging.WARNING if args.quiet else logging.INFO)
+    log_to_stderr(logging.WARNING if args.quiet else logging.INFO)
     interrupt_on(signal.SIGHUP)
     with serving(settings) as (facts, wait), suppress(KeyboardInterrupt):
         try:
@@ -97,7 +94,7 @@ def retry(args: Namespace) -> None:
         if old.status not in ("failed", "cancelled"):
             raise ShardpressError(f"job {old.id} is {old.status}; only a failed or cancelled job can be retried")
         if not (stored := link.ask("spec_of", old.id)):
-            raise ShardpressError(f"job {old.id} ran on data that its client held; run it again from there")
+            raise ShardpressError(f"job {old.id} had its data in its client, or credentials in a URL; submit it again")
         spec = JobSpec.from_json(stored).with_credentials(parse_storage_options(args.storage_option))
         job = Runner.choose(old.settings.get("device", "auto"), client, None).job(spec, detach=True, retry_of=old.id)
         if args.wait:
@@ -120,5 +117,7 @@ def cancel(args: Namespace) -> None:
         job.stop()
     record = job.record
     if record.status != "cancelled":
-        raise ShardpressError(f"job {record.id} was not cancelled: {record.error or 'it is done'}")
+        raise ShardpressError(
+            f"job {record.id} was not cancelled: {f'it has failed: {record.error}' if record.error else 'it is done'}"
+        )
     show(record.to_dict(), [] if args.quiet else [f"Cancelled job {record.id}"], args.json)

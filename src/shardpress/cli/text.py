@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardpress.cli.phrases import counted, describe_bound, in_columns, moment
-from shardpress.display import format_rate, readable
+from shardpress.display import format_duration, format_rate, readable
 from shardpress.engine.auto import AUTO
 from shardpress.jobs.record import JobRecord
 from shardpress.jobs.reports import (
@@ -185,6 +185,9 @@ def describe_job(record: JobRecord) -> Iterator[str]:
     if more := record.source_count - len(record.sources):
         yield f"  and {more:,} more"
     yield "Settings: " + "; ".join(f"{name.replace('_', '-')} {value}" for name, value in record.settings.items())
+    if record.end_time:
+        duration = format_duration(record.end_time - record.submitted)
+        yield f"Ended: {moment(record.end_time)}, {duration} after it was submitted"
     if record.retry_of:
         yield f"Retry of: {record.retry_of}"
     if record.restarts:

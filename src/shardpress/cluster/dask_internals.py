@@ -69,11 +69,9 @@ def keys_and_address(client: Client) -> tuple[Security, str | None]:
     return client.security, client.scheduler.address if client.scheduler else None
 
 
-async def retry_task(future: Any) -> None:
-    """Run a failed task again. `Future.retry` raises a KeyError if it has failed through a task that has no future."""
-    if future.status == "error":  # or else another's retry has revived it
-        future._state.retry()
-        await future.client.scheduler.retry(keys=[future.key])
+def await_again(future: Any) -> None:
+    """Forget a future's error, since `retry_task` is about to run its task again."""
+    future._state.retry()
 
 
 def kept_with(client: Client, name: str, make: Callable[[], T]) -> T:
@@ -152,6 +150,16 @@ def departure_in(event: object) -> Departure | None:
     if isinstance(event, dict) and event.get("action") == "remove-worker":
         return Departure(bool(event.get("expected")), event.get("processing-tasks", ()))
     return None
+
+
+def retry_task(scheduler: Scheduler, key: Any) -> None:
+    """Run a failed task again. `Future.retry` raises a KeyError if it has failed through a task that has no future."""
+    if key in scheduler.tasks and scheduler.tasks[key].state == "erred":
+        scheduler.stimulus_retry([key])
+
+
+def is_pending(scheduler: Scheduler, key: Any) -> bool:
+    return key in scheduler.tasks and scheduler.tasks[key].state in ("waiting", "queued", "no-worker", "processing")
 
 
 def never_steal(prefix: str) -> None:
@@ -296,11 +304,9 @@ def scheduler_is_running(cluster: Any) -> bool:
     return bool(cluster.scheduler.status == Status.running)
 
 
-def died_before_starting(error: BaseException) -> bool:
-    """Whether a cluster failed to start because a worker's process ended before it could report any error."""
-    return str(error) == "Nanny failed to start worker process" or bool(
-        error.__cause__ and died_before_starting(error.__cause__)
-    )
+def died_before_starting(cause: BaseException) -> bool:
+    """Whether the first cause of a cluster's failure is a worker's process that ended before it could report one."""
+    return str(cause) == "Nanny failed to start worker process"
 
 
 def keep_workers_up(cluster: Any) -> None:

@@ -1,6 +1,7 @@
 """One context for each GPU that the process uses."""
 
 import mmap
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +23,8 @@ from shardpress.errors import DeviceError, DeviceMemoryError, UsageError
 
 OLDEST_ARCHITECTURE = 75
 HUGE_PAGE_NBYTES = 2 << 20
+
+HAS_PROFILER = "NVTX_INJECTION64_PATH" in os.environ  # that is how NVTX finds one; without it, ranges only cost time
 
 _contexts: dict[int, "DeviceContext"] = {}
 _contexts_lock = threading.Lock()
@@ -199,10 +202,12 @@ class DeviceContext(Device):
         return float(cupy.cuda.get_elapsed_time(start, end)) / 1000
 
     def push_range(self, name: str) -> None:
-        nvtx.RangePush(f"shardpress {name}")
+        if HAS_PROFILER:
+            nvtx.RangePush(f"shardpress {name}")
 
     def pop_range(self) -> None:
-        nvtx.RangePop()
+        if HAS_PROFILER:
+            nvtx.RangePop()
 
 
 def context_for(ordinal: int | None) -> DeviceContext:

@@ -14,8 +14,8 @@ from shardpress.errors import CancelledError, ReplacedError, ShardpressError
 from shardpress.jobs.reports import Report
 from shardpress.retry import heard_by
 
-WAS_FINISHING = "was_finishing"
-"""Is true in a job's checkpoint once a plan that cannot finish twice has begun to. The job is then planned anew."""
+FINISHING_SINCE = "finishing_since"
+"""In a job's checkpoint: when a plan that cannot finish twice began to. After a loss, that job is planned anew."""
 
 
 class Plan(ABC):

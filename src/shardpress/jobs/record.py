@@ -125,7 +125,8 @@ class JobRecord:
             return {"queued": "queued", "running": "preparing"}.get(self.status, "")
         total = progress.total
         parts = [format_size(progress.done) if total is None else f"{progress.fraction:.0%} of {format_size(total)}"]
-        parts.append(format_rate(progress.rate))
+        if total != 0 and not (self.restarts and self.has_ended):  # its last attempt may only have checked shards
+            parts.append(format_rate(progress.rate))
         if progress.ratio:
             parts.append(f"ratio {progress.ratio:.2f}")
         if self.seconds_left is not None:

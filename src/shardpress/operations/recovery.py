@@ -37,7 +37,9 @@ def recover(spec: JobSpec, goes_on: bool, context: JobContext) -> Report | None:
 
 def _recover_commit(storage: Storage, goes_on: bool, context: JobContext) -> Report | None:
     checkpoint = context.notes.checkpoint
-    markers = _own_markers(storage, context.job_id)  # before the root, since a commit closes a batch before they go
+    # The root is read last. A worker that has outlived the service can commit only until its marker is taken.
+    markers = _own_markers(storage, context.job_id)
+    batch = _take_over(storage, context.job_id, context.notes.driver if goes_on else ENDED) if markers else None
     root = parse_root(read_root_bytes(storage))
     if commit := checkpoint.get("commit"):
         if root and context.job_id in root.closed.values():
@@ -45,9 +47,7 @@ def _recover_commit(storage: Storage, goes_on: bool, context: JobContext) -> Rep
         if root and _may_have_landed(commit["batch"], commit["generation"], root, bool(markers)):
             changes = f"{storage.location!r} has changed too much since then to tell whether it landed"
             raise StorageError(f"the service stopped during this job's commit, and {changes}; look, and retry if not")
-    checkpoint.update(commit=None, batch=None)
-    if markers:
-        checkpoint["batch"] = _take_over(storage, context.job_id, context.notes.driver if goes_on else ENDED)
+    checkpoint.update(commit=None, batch=batch)
     return None
 
 

@@ -48,10 +48,7 @@ class JobSpec:
         return cls(**json.loads(text))
 
     def to_json(self) -> str:
-        """The numbers among the settings may be NumPy's."""
-        return json.dumps(
-            vars(self), default=lambda number: number.item() if hasattr(number, "item") else float(number)
-        )
+        return json.dumps(vars(self), default=_plain_number)
 
     def storable(self) -> Self:
         """Return a copy without credentials."""
@@ -68,8 +65,6 @@ class JobSpec:
 
     def with_credentials(self, storage_options: Mapping[str, Any] | None) -> Self:
         """Return a stored job as it can run again. Any options that are given replace its own."""
-        if self.lacks == IN_URL:
-            raise UsageError("the job's URLs held credentials, which are never stored; submit it again")
         if self.lacks and not storage_options:
             raise UsageError("the job's credentials were not stored; give its --storage-option flags again")
         return replace(self, storage_options=storage_options or self.storage_options, lacks="")
@@ -102,6 +97,12 @@ class JobSpec:
 
     def _shown_settings(self) -> dict[str, Any]:
         return self.settings | {name: (self.sources or {}).get(name) for name in ("exclude", "links")}
+
+
+def _plain_number(number: Any) -> float:
+    """The numbers among the settings may be NumPy's."""
+    value = number.item() if hasattr(number, "item") else number
+    return value if isinstance(value, int) else float(value)
 
 
 def _shown(location: str) -> str:

@@ -1,5 +1,6 @@
 """Starting a cluster on this machine. A Dask port runs code for whoever reaches it, hence loopback and TLS."""
 
+import errno
 import logging
 import os
 import signal
@@ -15,6 +16,7 @@ from distributed import Client, LocalCluster, SchedulerPlugin, Security
 from shardpress.cluster.client.connection import explained
 from shardpress.cluster.dask_internals import close_quietly, died_before_starting, keep_workers_up, visible_gpus
 from shardpress.cuda.discovery import can_try_gpu, require_gpu_stack
+from shardpress.display import one_line
 from shardpress.engine.sizing import usable_cores
 from shardpress.errors import ClusterError, UsageError
 from shardpress.service.settings import LOOPBACK, Settings, settings_of
@@ -39,12 +41,13 @@ def launched(
     if settings.device == "gpu" or settings.gpus:
         require_gpu_stack()
     has_dashboard = settings.dashboard_address is not None
+    web_host, _, web_port = (settings.dashboard_address or f"{LOOPBACK}:0").rpartition(":")
     options = {
         "host": settings.host,
         "scheduler_port": settings.port,
         "protocol": "tls" if security else "tcp",
         "security": security,
-        "dashboard_address": settings.dashboard_address or f"{LOOPBACK}:0",
+        "dashboard_address": [(web_host.strip("[]"), int(web_port))],  # Dask cannot split an IPv6 address
         "worker_dashboard_address": f"{LOOPBACK}:0",
         "scheduler_kwargs": {"dashboard": has_dashboard, "plugins": [plugin] if plugin else []}
         | ({} if has_dashboard else _without_web_server("scheduler")),
@@ -56,7 +59,7 @@ def launched(
     with ExitStack() as stack:
         with (
             explained("cannot start a Dask cluster"),
-            _blaming_the_script(),
+            _naming_the_cause(settings),
             dask.config.set(routes),
             _deaf_to_ctrl_c(),
         ):
@@ -78,17 +81,22 @@ def _without_web_server(role: str) -> dict[str, Any]:
 
 
 @contextmanager
-def _blaming_the_script() -> Iterator[None]:
-    """Name the usual cause of a worker that dies at once. Python has each new process import the main script first."""
+def _naming_the_cause(settings: Settings) -> Iterator[None]:
+    """Dask says only which part has failed to start, and chains the reason."""
     try:
         yield
     except RuntimeError as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
         script = getattr(sys.modules["__main__"], "__file__", None)
-        if not (script and died_before_starting(error)) or "shardpress.cli" in sys.modules:
-            raise
-        cure = 'put its work under `if __name__ == "__main__":`'
-        cure = cure if os.path.isfile(script) else f"save the script as a file, and {cure}"
-        raise ClusterError(f"a worker died as it started, which begins with importing {script!r}; {cure}") from None
+        if script and died_before_starting(cause) and "shardpress.cli" not in sys.modules:
+            cure = 'put its work under `if __name__ == "__main__":`'
+            cure = cure if os.path.isfile(script) else f"save the script as a file, and {cure}"
+            raise ClusterError(f"a worker died as it started, which begins with importing {script!r}; {cure}") from None
+        if getattr(cause, "errno", None) == errno.EADDRINUSE:
+            raise ClusterError(f"port {settings.port} is in use; give shardpress.port another, or 0") from None
+        raise ClusterError(f"cannot start a Dask cluster: {one_line(cause)}") from error
 
 
 @contextmanager

@@ -47,7 +47,8 @@ class ServicePlugin(JobsPlugin):
 
     async def before_close(self) -> None:
         await super().before_close()
-        self._shown.close()
+        if self.has_started:
+            self._shown.close()
 
     def tick(self, scheduler: Scheduler) -> None:
         super().tick(scheduler)

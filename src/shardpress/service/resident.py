@@ -3,9 +3,12 @@
 `serve` passes it to Dask. For `dask scheduler`, this module is a preload.
 """
 
+import logging
+
 from distributed import Scheduler
 
 from shardpress.cluster import dask_internals
+from shardpress.cluster.scheduler.event_log import log_to_stderr
 from shardpress.cluster.scheduler.job_store import JobStore
 from shardpress.cluster.threads import in_thread
 from shardpress.service.plugin import ServicePlugin
@@ -33,5 +36,6 @@ class ResidentPlugin(ServicePlugin):
 
 
 def dask_setup(scheduler: Scheduler) -> None:
+    log_to_stderr(logging.INFO)
     state = StateFolder(settings_of("state-directory").state_directory)
     scheduler.add_plugin(ResidentPlugin(state, settings_of("jobs").jobs, opens_itself=True))

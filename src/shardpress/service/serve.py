@@ -11,7 +11,7 @@ from typing import Any, cast
 from urllib.parse import urljoin, urlsplit
 
 from shardpress.cluster.dask_internals import scheduler_is_running
-from shardpress.cluster.scheduler.job_store import JobStore
+from shardpress.cluster.scheduler.job_store import check_file
 from shardpress.errors import ClusterError
 from shardpress.retry import warn
 from shardpress.service.connect import link_to
@@ -32,14 +32,14 @@ def serving(settings: Settings) -> Iterator[tuple[dict[str, Any], Callable[[], N
             time.sleep(WAKE_SECONDS)
 
     state = StateFolder(settings.state_directory)
-    warnings.filterwarnings("ignore", r"Port \d+ is already in use")  # the facts name the one that it took instead
+    warnings.filterwarnings("ignore", r"Port \d+ is already in use")  # `_places` says it in one line
     with state.claimed():
         if settings.tls:
             state.make_key()
-        JobStore(state.jobs_file, settings.jobs.history).close()  # Dask would log a problem with these as a crash
+        check_file(state.jobs_file, settings.jobs.history)  # Dask would log a problem with these two as a crash
         state.token()
-        settings, plugin = _on_last_port(settings, state), ResidentPlugin(state, settings.jobs)
-        with launched(settings, state.security() if settings.tls else None, logging.WARNING, plugin) as client:
+        plugin, security = ResidentPlugin(state, settings.jobs), state.security() if settings.tls else None
+        with launched(_on_last_port(settings, state), security, logging.WARNING, plugin) as client:
             link, cluster = link_to(client), cast(Any, client.cluster)
             try:
                 workers = link.ask("warm_up", settings.device)
@@ -69,7 +69,9 @@ def _on_last_port(settings: Settings, state: StateFolder) -> Settings:
 
 def _places(page: str | None, settings: Settings, state: StateFolder) -> dict[str, Any]:
     if page:
-        state.note_dashboard_port(urlsplit(page).port or 0)
+        state.note_dashboard_port(port := urlsplit(page).port or 0)
+        if (wanted := int((settings.dashboard_address or "").rpartition(":")[2])) not in (0, port):
+            warn(f"port {wanted} is in use, so the dashboard and the metrics are on port {port}")
     return {
         "scheduler_file": state.scheduler_file,
         "key_file": state.key_file if settings.tls else None,

@@ -158,6 +158,10 @@ class FileSystem(ABC):
     def write(self, path: str, data: bytes | bytearray, draft: str) -> None:
         """Make a file appear whole. Storage that shows unfinished files gets it at the unused path `draft` first."""
 
+    def write_hint(self, path: str, data: bytes, draft: str) -> None:
+        """Write a file that may be lost or torn, as cheaply as the storage can."""
+        self.write(path, data, draft)
+
     def write_if_absent(self, path: str, data: bytes, draft: str) -> None:
         """Write the file as `write` does, unless its name is taken. That is exclusive where the storage allows."""
         if self.stat(path) is None:

@@ -148,6 +148,18 @@ class LocalFileSystem(FileSystem):
         with self.drafting(draft, path, partial(os.replace, draft, path)) as file:
             file.write(data)
 
+    def write_hint(self, path: str, data: bytes, draft: str) -> None:
+        with storage_errors("write", path):
+            try:
+                descriptor = self._create(path)
+            except FileExistsError:
+                self.write(path, data, draft)
+                return
+            try:
+                os.write(descriptor, data)
+            finally:
+                os.close(descriptor)
+
     def write_if_absent(self, path: str, data: bytes, draft: str) -> None:
         def publish() -> None:
             with suppress(FileExistsError):

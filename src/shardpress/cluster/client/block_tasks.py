@@ -12,8 +12,8 @@ from distributed import Client, KilledWorker
 
 from shardpress.cluster.client.block_graph import RunPart, block_graph
 from shardpress.cluster.client.connection import LOST, WATCH_SECONDS, explained
-from shardpress.cluster.dask_internals import departure_in, retry_task, run_on_loop
-from shardpress.cluster.messages import BLOCK_TASKS, MOST_SHARED_LOSSES, Payload, Reply
+from shardpress.cluster.dask_internals import await_again, call_scheduler, departure_in, run_on_loop
+from shardpress.cluster.messages import BLOCK_TASKS, HANDLER, MOST_SHARED_LOSSES, Payload, Reply
 from shardpress.cluster.worker.plugin import run_part
 from shardpress.display import one_line
 from shardpress.engine.context import JobContext
@@ -31,6 +31,7 @@ class BlockTasks:
     def __init__(self, client: Client, device: str, context: JobContext) -> None:
         self._client: Any = client
         self._device, self._context = device, context
+        self._retrying = asyncio.Lock()
 
     def run_graph(self, works: list[LazyWork]) -> list[Any]:
         graph, keys = block_graph(works, self._runner_for)
@@ -101,6 +102,10 @@ class BlockTasks:
                 departures = filter(None, (departure_in(event) for _, event in events))
                 if all(is_own(key) for departure in departures for key in departure.tasks):
                     raise
-            self._context.back_off("a worker died that ran other tasks too", 0)
-            await retry_task(future)
+                message = Payload.of(("retry_alone", future.key, error.task)).data
+            async with self._retrying:
+                if future.status == "error":  # or else another block's retry has revived it
+                    self._context.back_off("a worker died that ran other tasks too", 0)
+                    await_again(future)
+                    await call_scheduler(self._client, HANDLER, message)
         return await future

@@ -51,10 +51,13 @@ def run_driven(link: Link, request: Request, context: JobContext, work: Callable
             context.raise_if_stopped()
             if context.seconds > patience:
                 context.warn(NO_WORKER)
+        context.notes.warnings.pop(NO_WORKER, None)
         status = "running"
         ending = report = work()
     except BaseException as error:
-        ending = error if isinstance(error, ShardpressError) else ClusterError(one_line(error))
+        ending = (
+            error if isinstance(error, ShardpressError) else ClusterError(f"{type(error).__name__}: {one_line(error)}")
+        )
         raise
     finally:
         is_over.set()

@@ -86,6 +86,8 @@ class Link:
 
     @property
     def connection(self) -> Connection:
+        if self._given and self._current and self._current.is_closed and not self._given.is_closed:
+            self._current = self._given  # Dask has reconnected it, and a further restart has cost us our own
         if not (connection := self._current):
             raise ClusterError("the service is down")
         return connection
@@ -94,7 +96,8 @@ class Link:
         return self.connection.ask(method, *arguments)
 
     def watch(self, job_ids: list[str], seconds: float, patience: float = math.inf) -> list[JobRecord]:
-        return list(map(JobRecord.load, self.connection.ask_any_release("watch", job_ids, seconds, patience=patience)))
+        answers = self.connection.ask_any_release("watch", job_ids, seconds, [], patience=patience)
+        return list(map(JobRecord.load, answers))
 
     def submit(self, request: Request, confirm: Callable[[], None]) -> None:
         """Send the request, with a refusal if some worker does not have the client's files.
@@ -152,11 +155,15 @@ class Link:
                 jobs = jobs.copy()
 
     def _refresh(self, jobs: list[ClusterJob]) -> None:
+        known = {job.record.id: job.record for job in jobs}
+        queued = [job_id for job_id, record in known.items() if record.status == "queued"]
         try:
-            records = {record.id: record for record in self.watch([job.record.id for job in jobs], WATCH_SECONDS)}
+            answers = self.connection.ask_any_release("watch", list(known), WATCH_SECONDS, queued)
+            found = [known[answer] if isinstance(answer, str) else JobRecord.load(answer) for answer in answers]
         except Exception as error:
             self._outlast(error, jobs)
             return
+        records = {record.id: record for record in found}
         for job in jobs:
             if (job_id := job.record.id) in records:
                 job.apply(records[job_id])

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -19,7 +20,7 @@ from shardpress.display import one_line
 from shardpress.engine.progress import DONE, STORED, add_counts
 from shardpress.errors import CancelledError, ClusterError, PartialError, ShardpressError
 from shardpress.jobs.endings import Ending
-from shardpress.jobs.plan import WAS_FINISHING, Plan, explains_better
+from shardpress.jobs.plan import FINISHING_SINCE, Plan, explains_better
 from shardpress.jobs.record import JobRecord, JobStatus
 from shardpress.jobs.reports import Report
 
@@ -37,7 +38,8 @@ class Driver:
         self._cancellation: ShardpressError = CancelledError("the job was cancelled")
         self._let_others_in: Callable[[], None] = lambda: None
         # It does not wait for the job's turn, since other jobs would take the job's shards for abandoned.
-        self._recovery = asyncio.ensure_future(self._recover()) if job.state.has_started else None
+        has_started = job.state.has_started or (job.request.record.restarts and job.context.notes.checkpoint)
+        self._recovery = asyncio.ensure_future(self._recover()) if has_started else None
         self._work = asyncio.ensure_future(self._run_in_turn(turns))
 
     @property
@@ -72,10 +74,7 @@ class Driver:
 
     async def wait(self) -> JobRecord | None:
         """Return the record once the job has ended, or None once it is suspended."""
-        await asyncio.wait([self._work])
-        ending = self._cancellation if self._work.cancelled() else self._work.result()
-        if self._recovery:
-            self._recovery.cancel()
+        ending = await self._ending()
         if not isinstance(ending, Report):
             await self.job.stop_workers()
             if self._is_suspended and not (isinstance(ending, PartialError) and ending.report):
@@ -84,6 +83,18 @@ class Driver:
         if isinstance(ending, CancelledError) and self._may_have_committed:
             ending = ClusterError("the job was stopped after a process was lost in its commit; run it again to finish")
         return self.record.ended(ending, self.job.context)
+
+    async def _ending(self) -> Ending:
+        """What the recovery finds counts at once, even for a job that is queued or has been cancelled."""
+        if recovery := self._recovery:
+            await asyncio.wait([self._work, recovery], return_when=asyncio.FIRST_COMPLETED)
+            if not recovery.done():
+                recovery.cancel()
+            elif not (recovery.cancelled() or recovery.exception()) and (ending := recovery.result()):
+                self._work.cancel()
+                return ending
+        await asyncio.wait([self._work])
+        return self._cancellation if self._work.cancelled() else self._work.result()
 
     async def _run_in_turn(self, turns: Turns) -> Ending:
         try:
@@ -136,7 +147,9 @@ class Driver:
             results = await self._dispatch.run(plan)
             job.warn_of_unfit_workers()
             if not plan.can_finish_twice:
-                await job.save_checkpoint({WAS_FINISHING: True})
+                await job.save_checkpoint(
+                    {FINISHING_SINCE: job.context.notes.checkpoint.get(FINISHING_SINCE) or time.time()}
+                )
             self._is_finishing = True
             finish = partial(finish_plan, job.plan, results)
             outcome = await self._step(finish, None if plan.can_finish_twice else crashes)

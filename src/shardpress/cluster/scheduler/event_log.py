@@ -13,6 +13,14 @@ logger = logging.getLogger("shardpress.service")
 KEPT_EVENTS = 100
 
 
+def log_to_stderr(level: int) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logger.addHandler(handler)
+    logger.setLevel(level)
+    logger.propagate = False
+
+
 class Event(NamedTuple):
     time: float
     kind: Literal["retry", "error"]
@@ -43,6 +51,10 @@ class EventLog:
         if record.error:
             self.last_failure_time = time.time()
             self.note_error(f"job {record.id}", record.error)
+
+    def note_resumption(self, record: JobRecord, deaths: int) -> None:
+        history = f", having been running at {deaths} of the service's deaths" if deaths else ""
+        logger.info("job %s is queued again%s", record.id, history)
 
     def note_suspension(self, record: JobRecord) -> None:
         logger.info("job %s suspended: %s %s", record.id, record.kind, printable(record.dataset))

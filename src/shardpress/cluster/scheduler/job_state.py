@@ -10,7 +10,7 @@ from shardpress.cluster.scheduler.event_log import EventLog
 from shardpress.cluster.scheduler.job_store import JobStore
 from shardpress.cluster.scheduler.pool_worker import CrashCount, PoolWorker, WorkerLostError
 from shardpress.cluster.scheduler.restarts import RestartState
-from shardpress.cluster.scheduler.worker_pool import WorkerPool
+from shardpress.cluster.scheduler.worker_pool import SAME_FILES, WorkerPool
 from shardpress.cluster.worker.steps import Step
 from shardpress.engine.context import RETRY_TOPIC, JobContext
 from shardpress.engine.progress import RETRIES, STORED, Counts, add_counts
@@ -39,7 +39,7 @@ class JobState:
         return Payload.of(await self._store.spec_of(self.id) or "")
 
     async def save(self, record: JobRecord, *, sync: bool) -> None:
-        if self._is_durable:
+        if self._store.path:
             await self._store.update([(record, dict(vars(self.state)))], sync=sync)
 
     async def save_checkpoint(self, more: dict[str, Any] | None = None) -> None:
@@ -89,6 +89,7 @@ class JobState:
             if time.monotonic() > patience:
                 self.context.warn(NO_WORKER)
             await self.pool.changed()
+        self.context.notes.warnings.pop(NO_WORKER, None)
         return workers
 
     def warn_of_unfit_workers(self) -> None:
@@ -105,7 +106,8 @@ class JobState:
         files = self.request.shared_files
         paths = (*files.present, *(files.made if self.plan else ()))
         if worker.profile and worker.profile.view != files.view and (worker, paths) not in self._checked:
-            await self.pool.require_shared_files([worker], {path: path for path in paths})
+            why = "it was there before the service restarted" if self.request.record.restarts else SAME_FILES
+            await self.pool.require_shared_files([worker], {path: path for path in paths}, why)
             self._checked.add((worker, paths))
 
     async def attempt(self, worker: PoolWorker, start: Callable[[], Awaitable[Reply]], crashes: CrashCount) -> Any:

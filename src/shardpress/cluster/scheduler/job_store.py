@@ -37,6 +37,7 @@ CREATE TABLE counts (status TEXT PRIMARY KEY, count INTEGER NOT NULL);
 CREATE TRIGGER remembered AFTER INSERT ON ended BEGIN
     INSERT INTO counts VALUES (new.status, 1) ON CONFLICT (status) DO UPDATE SET count = count + 1;
     DELETE FROM checkpoints WHERE id = new.id;
+    DELETE FROM specs WHERE id = new.id AND new.status = 'done';
 END;
 CREATE TRIGGER forgotten AFTER DELETE ON ended BEGIN
     UPDATE counts SET count = count - 1 WHERE status = old.status;
@@ -52,6 +53,7 @@ WHERE number < ? AND status IN (?, ?, ?) AND end_time >= ? AND submitted <= ? AN
 ORDER BY number DESC LIMIT ?
 """
 NO_LIMIT = (1 << 63) - 1
+CHECKED_JOBS = 100
 
 
 Statement = tuple[str, Sequence[object]]
@@ -178,6 +180,13 @@ class _Connection:
     def close(self) -> None:
         self._thread.shutdown()
         self.database.close()
+
+
+def check_file(path: str, history: int) -> None:
+    """Raise if a service could not start with the file."""
+    with closing(JobStore(path, history)) as store:
+        asyncio.run(store.unfinished())
+        asyncio.run(store.search(Query(), CHECKED_JOBS))
 
 
 def find_in_file(path: str, job_id: str) -> JobRecord | None:

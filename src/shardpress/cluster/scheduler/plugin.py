@@ -15,7 +15,7 @@ from shardpress.cluster import NAME, dask_internals
 from shardpress.cluster.messages import BLOCK_TASKS, HANDLER, LASTING_HANDLER, Request, answer
 from shardpress.cluster.scheduler.client_job import ClientJob
 from shardpress.cluster.scheduler.driver import Driver
-from shardpress.cluster.scheduler.event_log import EventLog
+from shardpress.cluster.scheduler.event_log import EventLog, logger
 from shardpress.cluster.scheduler.job_state import JobState
 from shardpress.cluster.scheduler.job_store import NO_LIMIT, JobStore
 from shardpress.cluster.scheduler.restarts import RestartState, after_restart
@@ -26,6 +26,7 @@ from shardpress.errors import CancelledError, ClusterError, ShardpressError, Sto
 from shardpress.jobs.endings import dump_ending
 from shardpress.jobs.query import Query
 from shardpress.jobs.record import JobRecord
+from shardpress.operations.specs import IN_URL
 
 TICK_SECONDS = 1.0
 DRAIN_SECONDS = 10.0
@@ -47,6 +48,8 @@ class JobsPlugin(SchedulerPlugin):
     idempotent = True
     scheduler_file: str | None = None
     """Where a service says at which address it is back."""
+    has_started = False
+    """Dask also closes the plugins of a scheduler that has failed before it started them."""
 
     def take_jobs(self, scheduler: Scheduler, most_running: int, store: JobStore) -> None:
         """No job runs before `open` is called."""
@@ -57,7 +60,8 @@ class JobsPlugin(SchedulerPlugin):
         self._active: dict[str, Driver | ClientJob] = {}
         self._lives: dict[str, asyncio.Task[None]] = {}  # of the active jobs, until they end or are suspended
         self._ends: dict[str, asyncio.Future[JobRecord]] = {}  # of the jobs that are active or linger
-        self._is_closing, self._start_id = False, secrets.token_hex(8)
+        self._unsaved: dict[str, JobRecord] = {}  # ended jobs that the store could not take yet
+        self.has_started, self._is_closing, self._start_id = True, False, secrets.token_hex(8)
         self.pool.in_background(self._keep_ticking(scheduler))
         dask_internals.add_handler(scheduler, HANDLER, partial(answer, self))
         dask_internals.add_handler(scheduler, LASTING_HANDLER, self._answer_any_release)
@@ -77,6 +81,7 @@ class JobsPlugin(SchedulerPlugin):
         for record in lost:
             self.event_log.note_status(record)
         for request, state in jobs:
+            self.event_log.note_resumption(request.record, state.deaths)
             self._begin(request, state, is_stored=True)
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
@@ -90,13 +95,15 @@ class JobsPlugin(SchedulerPlugin):
             self.pool.workers[topic].note_departure(departure)
 
     async def before_close(self) -> None:
-        await self.drain()
-        await self.pool.close()
+        if self.has_started:
+            await self.drain()
+            await self.pool.close()
 
     async def close(self) -> None:
-        for life in list(self._lives.values()):
-            life.cancel()
-        await in_thread(self.store.close)
+        if self.has_started:
+            for life in list(self._lives.values()):
+                life.cancel()
+            await in_thread(self.store.close)
 
     def tick(self, scheduler: Scheduler) -> None:
         """Do the housekeeping of one second."""
@@ -118,6 +125,7 @@ class JobsPlugin(SchedulerPlugin):
     # What clients and workers of this build call.
 
     def open(self) -> None:
+        logger.info("the service is ready")
         self.pool.is_open.set()
 
     async def submit(self, request: Request) -> None:
@@ -125,7 +133,8 @@ class JobsPlugin(SchedulerPlugin):
         if self._is_closing:
             raise ClusterError("the service is stopping")
         state = RestartState.of(request)
-        await self.store.add(request.record, dict(vars(state)), request.spec, sync=request.spec is not None)
+        spec = None if request.lacks == IN_URL else request.spec  # nothing could run it again
+        await self.store.add(request.record, dict(vars(state)), spec, sync=request.spec is not None)
         self._begin(replace(request, spec=None), state, is_stored=False)
 
     async def save_checkpoint(self, job_id: str, checkpoint: dict[str, Any]) -> None:
@@ -149,10 +158,16 @@ class JobsPlugin(SchedulerPlugin):
 
     async def search(self, query: Query, limit: int, before: int = NO_LIMIT) -> Found:
         """Return the matching jobs, with at most `limit` of those that have ended."""
-        active = sorted(filter(query.matches, self.active_records()), key=lambda record: record.status != "running")
+        active = sorted(
+            filter(query.matches, [*self.active_records(), *self._unsaved.values()]),
+            key=lambda record: record.status != "running",
+        )
         ended = await self.store.search(query, limit, before)
         meanwhile = {record.id for record in ended.values()}
         return Found([record for record in active if record.id not in meanwhile], ended)
+
+    async def retry_alone(self, key: Any, suspect: Any) -> None:
+        await self.pool.retry_alone(key, suspect)
 
     async def spec_of(self, job_id: str) -> str | None:
         return await self.store.spec_of(job_id)
@@ -162,6 +177,7 @@ class JobsPlugin(SchedulerPlugin):
         if self._is_closing:
             return
         self._is_closing = True
+        logger.info("the service is stopping")
         for job in self._active.values():
             self._interrupt(job)
         if self.store.path:
@@ -197,11 +213,16 @@ class JobsPlugin(SchedulerPlugin):
             raise ClusterError("the service is stopping")
         return {"start_id": self._start_id, "scheduler_file": self.scheduler_file, "history": self.store.history}
 
-    async def _watch(self, job_ids: list[str], seconds: float) -> list[dict[str, Any]]:
-        """Return the jobs' states after `seconds`, or as soon as one has ended. Forgotten jobs are left out."""
+    async def _watch(self, job_ids: list[str], seconds: float, queued: list[str]) -> list[dict[str, Any] | str]:
+        """Return the jobs' states after `seconds`, or as soon as one has ended. Forgotten jobs are left out.
+
+        The caller knows that the `queued` ones are, and gets only their ids as long as that is all there is to say.
+        """
         if seconds and all(job_id in self._active for job_id in job_ids):
             await asyncio.wait(map(self._ends.__getitem__, job_ids), timeout=seconds, return_when="FIRST_COMPLETED")
-        return [record.dump() for record in await self.find(job_ids)]
+        waiting = (job for job in map(self._active.get, queued) if job and job.status == "queued")
+        unchanged = {job.job.id for job in waiting if not job.job.context.notes.warnings}
+        return [*unchanged, *(record.dump() for record in await self.find(list(set(job_ids) - unchanged)))]
 
     async def _cancel(self, job_id: str) -> None:
         if job := self._active.get(job_id):
@@ -249,20 +270,26 @@ class JobsPlugin(SchedulerPlugin):
         if (record := await job.wait()) is None:
             self.event_log.note_suspension(job.record)
             return
-        while True:  # nobody hears of an end that a restart could undo
-            try:
-                await self.store.end(record)
-                break
-            except StorageError as error:
-                if (warning := f"the job has ended, but {error}") not in job.job.context.notes.warnings:
-                    job.job.context.warn(warning)
-                    self.event_log.note_error(f"job {job_id}", warning)
-                await asyncio.sleep(TICK_SECONDS)
+        try:
+            await self.store.end(record)  # first, so that nobody hears of an end that a restart could undo
+        except StorageError as error:
+            self.event_log.note_error(f"job {job_id}", warning := f"a restart may run this job again, since {error}")
+            self._unsaved[job_id] = replace(record, ending=None)
+            self.pool.in_background(self._keep_trying_to_end(record))
+            record = replace(record, warnings=(*record.warnings, warning))
+        else:
+            asyncio.get_running_loop().call_later(LINGER_SECONDS, self._ends.pop, job_id)
         del self._active[job_id]
         self._ends[job_id].set_result(record)
         self.recent.append(replace(record, ending=None))
         self.event_log.note_status(record)
-        asyncio.get_running_loop().call_later(LINGER_SECONDS, self._ends.pop, job_id)
+
+    async def _keep_trying_to_end(self, record: JobRecord) -> None:
+        while record.id in self._unsaved:
+            await asyncio.sleep(TICK_SECONDS)
+            with suppress(StorageError):
+                await self.store.end(record)
+                del self._unsaved[record.id], self._ends[record.id]
 
     async def _keep_ticking(self, scheduler: Scheduler) -> None:
         while True:

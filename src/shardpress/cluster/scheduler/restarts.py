@@ -50,7 +50,8 @@ class RestartState:
     def verdict(self, job_id: str) -> ShardpressError | None:
         """Return the error that the job is to end with, if it must not go on."""
         if self.obstacle:
-            return ClusterError(f"the service was stopped, and {self.obstacle}")
+            doubt = "; it had started, so it may have taken effect" if self.has_started else ""
+            return ClusterError(f"the service was stopped, and {self.obstacle}{doubt}")
         if self.is_cancelled:
             return CancelledError("the job was cancelled")
         if self.deaths >= DEATHS_BEFORE_FAILURE:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +12,7 @@ from shardpress.cluster import dask_internals
 from shardpress.cluster.identity import find_mismatch
 from shardpress.cluster.messages import Reply
 from shardpress.cluster.scheduler.event_log import EventLog
-from shardpress.cluster.scheduler.pool_worker import REMOVAL_SECONDS, PoolWorker, WorkerLostError
+from shardpress.cluster.scheduler.pool_worker import REMOVAL_SECONDS, SUSPECT_SECONDS, PoolWorker, WorkerLostError
 from shardpress.cluster.scheduler.submitter import Submitter
 from shardpress.cluster.worker.plugin import register
 from shardpress.display import one_line
@@ -21,6 +21,7 @@ from shardpress.errors import CancelledError, ClusterError, DeviceError, Poisone
 REGISTER_SECONDS = 10.0
 RECHECK_SECONDS = 1.0  # Dask does not tell plugins when a paused worker resumes
 STOP_SECONDS = 5.0
+SAME_FILES = "workers must have the client's files, under the same paths"
 
 
 class WorkerPool:
@@ -29,6 +30,7 @@ class WorkerPool:
         self._scheduler, self._event_log = scheduler, event_log
         self._background: set[asyncio.Task[Any]] = set()
         self._change: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._retrying = asyncio.Lock()
         self.is_open = asyncio.Event()
         """Jobs wait for it, so that a service that fails to start fails none of them."""
         self.submitter = Submitter(scheduler)
@@ -79,17 +81,31 @@ class WorkerPool:
         is_held_up = worker.is_taken or not worker.lanes(device)
         return is_held_up and any(other.lanes(device) and not other.is_taken for other in self.workers.values())
 
-    async def require_shared_files(self, workers: list[PoolWorker], paths: dict[str, str]) -> None:
+    async def require_shared_files(
+        self, workers: list[PoolWorker], paths: dict[str, str], why: str = SAME_FILES
+    ) -> None:
         """Raise unless the workers see every key of `paths`. Its value is the path that the error names."""
         answers = await _ask_all(workers, "first_missing", list(paths))
         for worker, path in zip(workers, answers, strict=True):
             if isinstance(path, str):
-                rule = "workers must have the client's files, under the same paths"
-                raise StorageError(f"{worker} cannot see {paths[path]!r}; {rule}")
+                raise StorageError(f"{worker} cannot see {paths[path]!r}; {why}")
 
     async def stop(self, job_id: str, workers: Iterable[PoolWorker]) -> None:
         with suppress(TimeoutError):
             await asyncio.wait_for(_ask_all([each for each in workers if each.profile], "stop", job_id), STOP_SECONDS)
+
+    async def retry_alone(self, key: Any, suspect: Any) -> None:
+        """Run a Dask task again that has failed through the suspect, at a time when no other suspect runs."""
+
+        async def wait_while(condition: Callable[[], bool]) -> None:
+            patience = time.monotonic() + SUSPECT_SECONDS
+            while condition() and time.monotonic() < patience:
+                await self.changed()
+
+        async with self._retrying:
+            await wait_while(lambda: not self.workers or any(each.has_suspects() for each in self.workers.values()))
+            dask_internals.retry_task(self._scheduler, key)
+            await wait_while(lambda: dask_internals.is_pending(self._scheduler, suspect))
 
     async def raise_if_lost(self, worker: PoolWorker, reply: Reply, *, was_cancelled: bool) -> None:
         """Raise `WorkerLostError` if the reply's error is the worker's fault: it is closing, or its GPU is poisoned."""

@@ -39,7 +39,7 @@ def prepare_zarr(
     the arrays in this process may be changed again, and the job's result is its report.
     """
     _require_zarr()
-    from shardpress.api.array_job import ArrayJob
+    from shardpress.api.array_job import OWN_ARRAYS, ArrayJob
     from shardpress.formats.zarr.contents import Options, array_contents, checked_codec
     from shardpress.formats.zarr.locations import Location
     from shardpress.operations.write_zarr import ZarrPlan
@@ -59,7 +59,10 @@ def prepare_zarr(
     if runner.client and location.is_private and any(are_lazy):
         raise UsageError(f"{location.root.shown()!r} is this process's own, so no worker can write it")
     planner = partial(ZarrPlan, contents, location, options.codec.name, overwrite, is_group)
-    return Job(ArrayJob("to_zarr", location.objects.shown(), planner, runner, not all(are_lazy)))
+    job = ArrayJob("to_zarr", location.objects.shown(), planner, runner, not all(are_lazy))
+    settings = {"codec": options.codec.name, "level": level, "chunks": chunks, "shards": shards, "overwrite": overwrite}
+    job.describe([OWN_ARRAYS], settings)
+    return Job(job)
 
 
 submit_zarr = starting_call(prepare_zarr, "submit_zarr")

@@ -130,6 +130,8 @@ class Destination(Transaction):
         digest = hashlib.sha256(found or b"").hexdigest()
         if context.notes.checkpoint.setdefault("replaces", digest) != digest and found is not None:
             raise self.lost_race()
+        if context.save_checkpoint:  # before the scan, which may take long
+            context.save_checkpoint()
 
     def _snapshots_of(self, base: Manifest) -> list[Snapshot]:
         """A job asks several times, and reads each page once."""

@@ -31,13 +31,13 @@ from shardpress.formats.dataset.names import to_native_path, to_stored_name
 from shardpress.formats.dataset.shard_reader import ShardReader
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
-from shardpress.jobs.plan import WAS_FINISHING, Plan
+from shardpress.jobs.plan import FINISHING_SINCE, Plan
 from shardpress.jobs.reports import Difference, RestoreReport
 from shardpress.operations.damage import assess, summarise
 from shardpress.operations.restore.array_files import as_files, restored_name, rooms_of
 from shardpress.operations.restore.contents import sparse_sizes
 from shardpress.operations.restore.modes import SET_ID_BITS
-from shardpress.operations.restore.target import SALVAGE_SUFFIX, Target
+from shardpress.operations.restore.target import SALVAGE_SUFFIX, EarlierAttempt, Target
 from shardpress.operations.usage import unheld
 from shardpress.sources.patterns import Patterns
 from shardpress.storage import batches
@@ -106,10 +106,18 @@ class RestorePlan(Plan):
         consistently(storage, partial(self._read_lists, only, context), at)
         self._files, self._salvage = as_files(self._entries), salvage
         _refuse_self_overwrite(storage, out, self._files)
-        checkpoint = context.notes.checkpoint
-        earlier = checkpoint.get("old_folders") if checkpoint.get(WAS_FINISHING) else None
+        checkpoint, snapshot = (
+            context.notes.checkpoint,
+            [self._manifest.root.origin, self._manifest.snapshot.generation],
+        )
+        earlier = None
+        if since := checkpoint.get(FINISHING_SINCE):
+            if checkpoint["snapshot"] != snapshot:
+                change = f"{storage.location!r} has changed since; it may have left files of the earlier snapshot"
+                raise StorageError(f"the restore was interrupted while it put files into {out!r}, and {change}")
+            earlier = EarlierAttempt(since, set(checkpoint["old_folders"]))
         self._target = Target(out, self._files, context.job_id, earlier, overwrite=overwrite, umask=umask)
-        checkpoint["old_folders"] = sorted(self._target.old_folders)
+        checkpoint.update(snapshot=snapshot, old_folders=sorted(self._target.old_folders))
         for path in self._target.leftovers():
             context.warn(f"{path!r} is from a restore that was killed, or is still running; if killed, delete it")
         self.codecs = self._manifest.root.codecs

@@ -12,6 +12,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,17 +36,27 @@ COARSEST_TIME_SECONDS = 2  # of FAT
 EXISTS = "already exists; use --overwrite to replace it"
 
 
+class EarlierAttempt(NamedTuple):
+    """One that was stopped while it moved its entries into the folder. Those are replaced, unless they have changed."""
+
+    since: float
+    old_folders: set[str]
+
+
 class Target:
     def __init__(
-        self, folder: str, entries: EntryTable, job_id: str, earlier: list[str] | None, *, overwrite: bool, umask: int
+        self,
+        folder: str,
+        entries: EntryTable,
+        job_id: str,
+        earlier: EarlierAttempt | None,
+        *,
+        overwrite: bool,
+        umask: int,
     ) -> None:
-        """Raise if anything is in the way, without writing yet. `umask` is for what has no mode of its own.
-
-        If an attempt at the job was stopped while it moved its entries here, `earlier` is the `old_folders` that it
-        found. What it has moved is replaced, unless that has changed since.
-        """
+        """Raise if anything is in the way, without writing yet. `umask` is for what has no mode of its own."""
         self.folder, self._entries, self._overwrite, self._umask = folder, entries, overwrite, umask
-        self._earlier, self._replaces = None if earlier is None else set(earlier), overwrite or earlier is not None
+        self._earlier, self._replaces = earlier, overwrite or earlier is not None
         self.staging, self.modes = Staging(os.path.join(folder, STAGING_PREFIX + job_id), entries), Modes(umask)
         self.old_folders = {""}
         self._mounts: dict[int, str] = {}  # an old folder on each file system
@@ -102,7 +113,7 @@ class Target:
                 if stat.S_ISDIR(status.st_mode):
                     present.add(name)
                     self._mounts.setdefault(status.st_dev, self._path(name))
-                    if self._earlier is not None and name not in self._earlier:
+                    if self._earlier is not None and name not in self._earlier.old_folders:
                         continue
                     self.old_folders.add(name)
                 elif not self._overwrite:
@@ -116,9 +127,14 @@ class Target:
         batches.raise_first(errors, "write", lambda row: self._path(names.name(row)), ABSENT_ERRNOS)
         for row in np.flatnonzero(batches.are_of_type(found, stat.S_IFDIR)).tolist():
             raise StorageError(f"{self._path(names.name(row))!r} is a folder, which is never replaced by a file")
-        are_free = errors != 0 if self._earlier is None else (errors != 0) | _look_restored(entries, found)
-        if not (self._overwrite or are_free.all()):
-            raise already_exists(self._path(names.name(int(are_free.argmin()))))
+        are_in_the_way = errors == 0
+        if self._earlier:
+            are_in_the_way &= ~_look_restored(entries, found)
+            are_newer = found["seconds"] + found["nanoseconds"] / 1e9 > self._earlier.since
+            for row in np.flatnonzero(are_in_the_way & are_newer).tolist():
+                raise StorageError(f"{self._path(names.name(row))!r} has changed since the restore was interrupted")
+        if are_in_the_way.any() and not self._overwrite:
+            raise already_exists(self._path(names.name(int(are_in_the_way.argmax()))))
 
     def _status_of(self, name: str) -> os.stat_result | None:
         with storage_errors("write", path := self._path(name)):

@@ -3,12 +3,12 @@
 A receipt is a draft of the job's batch, so the commit deletes it. One that cannot be read only costs its shards.
 """
 
-import hashlib
 import json
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
 from shardpress.engine.lane import Lane
 from shardpress.errors import DamageError
@@ -21,7 +21,7 @@ from shardpress.formats.dataset.storage import Storage
 from shardpress.sizes import GIB
 
 SIGNATURE = b"shardpress receipt 1"
-DIGEST_NBYTES = 32
+DIGEST_NBYTES = 16
 
 
 class Stored(NamedTuple):
@@ -33,7 +33,8 @@ class Stored(NamedTuple):
 def write_receipt(storage: Storage, batch: str, number: int, stored: list[Stored]) -> None:
     shards = json.dumps([[written.shard, len(pieces)] for written, pieces in stored])
     body = b"".join([shards.encode(), b"\n", *(pieces.tobytes() for _, pieces in stored)])
-    storage.replace(layout.receipt_name(batch, number), _digest_of(body) + body, batch)
+    path, draft = map(storage.path_of, (layout.receipt_name(batch, number), layout.new_draft_name(batch)))
+    storage.filesystem.write_hint(path, _digest_of(body) + body, draft)
 
 
 def read_receipt(storage: Storage, batch: str, number: int, lane: Lane) -> list[Stored]:
@@ -54,4 +55,4 @@ def read_receipt(storage: Storage, batch: str, number: int, lane: Lane) -> list[
 
 
 def _digest_of(body: bytes) -> bytes:
-    return hashlib.sha256(SIGNATURE + body).digest()
+    return xxhash.xxh3_128_digest(SIGNATURE + body)

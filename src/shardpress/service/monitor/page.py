@@ -45,9 +45,9 @@ _templates.globals.update(DONE=DONE, STAGES=STAGES, STATUSES=STATUSES)
 def routes(monitor: Monitor, path: str) -> list[Any]:
     for name in _templates.list_templates():
         _templates.get_template(name)
-    pages = {"/?": _OverviewPage, "/jobs/?": _ListPage, "/jobs/([^/]+)": _JobPage}
+    pages = {"/?": _OverviewPage, "/jobs/?": _ListPage, "/jobs/([^/]+)/?": _JobPage}
     own = [(path + pattern, page, {"monitor": monitor, "home": path}) for pattern, page in pages.items()]
-    return [*own, (f"{path}/static/(.*)", StaticFileHandler, {"path": _FOLDER / "static"})]
+    return [*own, (f"{path}/static/(.*)", StaticFileHandler, {"path": str(_FOLDER / "static")})]
 
 
 class _Page(RequestHandler):
@@ -100,7 +100,10 @@ class _JobPage(_Page):
         for job in await self._jobs.find(list(parts)):
             report = job.ending if isinstance(job.ending, Report) else getattr(job.ending, "report", None)
             can_retry = await self._jobs.store.has_spec(job.id)
-            return "job.html", {"job": job, "report": vars(report) if report else {}, "can_retry": can_retry}
+            later = await self._jobs.search(Query(text=job.id), JOBS_PER_PAGE) if can_retry and job.has_ended else None
+            retries = [each for each in (*later.active, *later.ended.values()) if each.retry_of] if later else []
+            values = {"report": vars(report) if report else {}, "can_retry": can_retry}
+            return "job.html", values | {"job": job, "retried_as": [each for each in retries if each.id != job.id]}
         self.set_status(404)
         history = self._jobs.store.history
         return "problem.html", {"problem": f"there is no job {parts[0]!r}; the last {history:,} are remembered"}

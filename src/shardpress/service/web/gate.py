@@ -34,11 +34,11 @@ class _Gate(Router):
         self._cookie = f"shardpress-{hashlib.sha256(token.encode()).hexdigest()[:8]}"
 
     def find_handler(self, request: HTTPServerRequest, **details: Any) -> HTTPMessageDelegate | None:
-        if any(map(self._is_token, _take_tokens(request))):
+        if any(map(self._is_token, in_url := _take_tokens(request))):
             if request.method == "GET" and "text/html" in request.headers.get("Accept", ""):
                 return self._own.get_handler_delegate(request, _Login, {"name": self._cookie, "token": self._token})
         elif not (self._has_token(request) or request.path == HEALTH):
-            if request.path == METRICS:
+            if request.path == METRICS and not (in_url or "Authorization" in request.headers):  # a wrong one must show
                 return self._own.get_handler_delegate(request, _PublicMetrics, {"dask_server": self._scheduler})
             return self._own.get_handler_delegate(request, Refusal)
         return self._application.find_handler(request, **details)

@@ -11,7 +11,8 @@ HIDDEN = "***"
 SHORTEST_SECRET = 4
 
 # The options that say where storage is and how to log in, but hold no secret. Any other may.
-_HARMLESS = ("anon", "endpoint_url", "profile", "region_name", "requester_pays")
+_HARMLESS = {"anon", "endpoint_url", "profile", "region_name", "requester_pays", "use_ssl", "verify"}
+_HARMLESS |= {"addressing_style", "max_pool_connections", "signature_version"}
 _SAME_PROTOCOLS = {"https": "http", "s3a": "s3", "gs": "gcs"}
 _WEB_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 _PASSWORD = re.compile(r"(://[^/:@]*):(?!\d+/)(.*)@")
@@ -58,7 +59,7 @@ def without_credentials(options: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(value, Mapping):
             if (inner := without_credentials(value)) or not value:
                 kept[key] = inner
-        elif key in _HARMLESS and isinstance(value, str | bool | None) and without_secrets(str(value)) == str(value):
+        elif key in _HARMLESS and isinstance(value, str | int | None) and without_secrets(str(value)) == str(value):
             kept[key] = value
     return kept
 

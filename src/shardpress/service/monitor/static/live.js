@@ -69,7 +69,7 @@ async function refresh() {
   } catch {
     // The banner says so.
   }
-  const text = problem && `Disconnected since ${lastHeard.toLocaleTimeString()}: ${problem}`;
+  const text = problem && `Disconnected since ${lastHeard.toLocaleString([], { timeZoneName: "short" })}: ${problem}`;
   if (banner.textContent !== text) banner.textContent = text;
   banner.hidden = !problem;
   document.body.classList.toggle("disconnected", Boolean(problem));
