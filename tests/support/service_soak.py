@@ -18,6 +18,7 @@ from pathlib import Path
 import shardpress as sp
 from shardpress.api import calls
 from shardpress.api.job import started
+from shardpress.cluster.client.connection import close_client
 from tests.support import files, samples
 from tests.support.processes import Service, is_gone, kill_group, wait_until
 
@@ -25,6 +26,8 @@ KINDS = ("new", "overwrite", "append", "snapshot", "restore", "verify")
 SHARDED = {"chunk_size": 4096, "shard_size": 1 << 16}
 SOURCES, IN_FLIGHT = 8, 8
 LONGEST_LIFE_SECONDS = 3.5
+# A job is failed, as it should be, at its fifth death in a row. So the kills pause for one that has had three.
+NEARLY_BLAMED = "SELECT id FROM jobs WHERE json_extract(state, '$.deaths') >= 3"
 
 
 class Stream(threading.Thread):
@@ -66,10 +69,16 @@ class Stream(threading.Thread):
         self.accepted.append((kind, source, dest, started(job, wait=False, delivers_early=False)))
 
 
+def stored(folder, query):
+    with closing(sqlite3.connect(folder / "service/state/jobs.sqlite")) as store:
+        return store.execute(query).fetchall()
+
+
 def check(folder, accepted, ended):
     """`ended` has a row for each time that the service has recorded an end, also of jobs whose ids never arrived."""
     assert max(Counter(job_id for job_id, *_ in ended).values()) == 1
-    assert [row for row in ended if row[1] != "done"] == []
+    failures = [record for _, status, record in ended if status != "done"]
+    assert not failures, failures
     assert {job.id for *_, job in accepted} <= {job_id for job_id, *_ in ended}
     for kind, source, dest, job in accepted:
         assert job.wait(90) and job.report, job.result()
@@ -100,6 +109,7 @@ def soak(folder, kills, seed):
         stream.start()
         wait_until(lambda: stream.accepted)
         for _ in range(kills):
+            wait_until(lambda: not stored(folder, NEARLY_BLAMED))
             time.sleep(rng.uniform(0, LONGEST_LIFE_SECONDS))
             workers = service.workers()
             if rng.random() < 0.5:  # or else they die with it
@@ -115,11 +125,10 @@ def soak(folder, kills, seed):
         stream.join()
         assert not stream.error, stream.error
         wait_until(lambda: not service.jobs("--status", "queued,running"))
-        with closing(sqlite3.connect(folder / "service/state/jobs.sqlite")) as store:
-            ended = store.execute("SELECT id, status, record FROM ended JOIN jobs USING (id)").fetchall()
+        ended = stored(folder, "SELECT id, status, record FROM ended JOIN jobs USING (id)")
         check(folder, stream.accepted, ended)
         if stream.client:
-            stream.client.close()
+            close_client(stream.client)
     tally = Counter(kind for kind, *_ in stream.accepted)
     tally["restarted"] = sum(json.loads(record)["restarts"] > 0 for *_, record in ended)
     tally["kept shards"] = sum(getattr(job.report, "kept_shards", 0) for *_, job in stream.accepted)

@@ -34,6 +34,7 @@ def connected(scheduler: str | None, scheduler_file: str | None) -> Iterator["Cl
     if "" in (scheduler, scheduler_file):
         raise UsageError("the scheduler's address or file is empty")
 
+    from shardpress.cluster.client.connection import close_client
     from shardpress.service.connect import connect
 
     # It tells of a lost scheduler in tracebacks; we say it once.
@@ -42,4 +43,4 @@ def connected(scheduler: str | None, scheduler_file: str | None) -> Iterator["Cl
     try:
         yield client
     finally:
-        client.close()
+        close_client(client)

@@ -14,15 +14,16 @@ from typing import Any, BinaryIO, Self
 
 from shardpress.cuda.device import HostBytes
 from shardpress.errors import DamageError, StorageError, TransientStorageError, storage_errors, unless_unsupported
-from shardpress.retry import raise_if_stopped, retrying, warn
+from shardpress.native.texts import Texts
+from shardpress.retry import OUTSIDE_JOBS, heard_by, raise_if_stopped, retrying, warn
+from shardpress.storage import batches
 from shardpress.storage.access import OWNER_ONLY, Access, access_of, privacy_of
 from shardpress.storage.files import StoredFile
 from shardpress.storage.filesystem import FileSystem, MissingFileError, Span, Stat, Write
 from shardpress.storage.paths import open_without_blocking, parents_of, read_at, sync_folder, up_to_existing
-from shardpress.storage.requests import REQUESTS_AT_ONCE, all_at_once
 
 LOCK = ".shardpress-lock"
-FILES_PER_THREAD = 16
+FEW_FILES = 16
 LOCK_POLL_SECONDS = 0.005
 MISSING = (FileNotFoundError, NotADirectoryError)
 
@@ -188,8 +189,13 @@ class LocalFileSystem(FileSystem):
             os.unlink(path)
 
     def delete_all(self, paths: Sequence[str]) -> None:
-        """For a few files, threads would take longer to start."""
-        all_at_once(self.delete, paths, min(len(paths) // FILES_PER_THREAD + 1, REQUESTS_AT_ONCE))
+        """Many files go in one call to C. Any that are left after it are deleted one by one, for their errors."""
+        if len(paths) > FEW_FILES:
+            with heard_by(OUTSIDE_JOBS):  # also after the job was cancelled
+                errors = batches.run("delete_file", Texts.of_paths(paths))
+            paths = [path for path, error in zip(paths, errors.tolist(), strict=True) if error]
+        for path in paths:
+            self.delete(path)
 
     def sync(self, folder: str) -> None:
         with storage_errors("sync", folder):

@@ -5,7 +5,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from distributed import Client, SchedulerPlugin
@@ -32,6 +32,9 @@ class Connection:
     @property
     def is_closed(self) -> bool:
         return dask_internals.client_status(self.client) in ("closing", "closed")
+
+    def close(self) -> None:
+        close_client(self.client)
 
     def ask(self, method: str, *arguments: object, patience: float = math.inf) -> Any:
         """Call a method of the plugin. Give up after `patience` seconds, or if the client is closed."""
@@ -85,6 +88,12 @@ class Connection:
     def _require_running(self) -> None:
         if (status := dask_internals.client_status(self.client)) != "running":
             raise ClusterError(f"{LOST}: the client is {status}")
+
+
+def close_client(client: Client) -> None:
+    """Closing raises whatever the client's own attempt to reconnect has failed with."""
+    with suppress(Exception):
+        client.close()
 
 
 def _value_in(answer: bytes) -> Any:

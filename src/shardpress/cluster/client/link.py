@@ -181,11 +181,11 @@ class Link:
                     and lost.about["start_id"] == found.about["start_id"]
                     and lost.is_closed
                 ):
-                    found.client.close()  # the service has been there all along, so the caller has closed its client
+                    found.close()  # the service has been there all along, so the caller has closed its client
                     break
                 self._current = found
                 if lost and lost is not self._given:
-                    lost.client.close()
+                    lost.close()
                 for job in jobs:
                     if job.wants_to_stop:
                         job.ask_to_stop()
@@ -211,6 +211,6 @@ class Link:
             found.ask_any_release("about")
         except ShardpressError:
             if found:
-                found.client.close()
+                found.close()
             return None
         return found
