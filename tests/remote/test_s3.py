@@ -258,9 +258,10 @@ def test_options_reach_no_manifest_log_error_or_dashboard(s3, on_s3, tmp_path):
                 str(client.get_events()),
             ]
         site = service.facts["metrics"].removesuffix("/metrics")
-        shown += [
-            urllib.request.urlopen(f"{site}/{page}").read().decode() for page in ("metrics", "info/main/logs.html")
-        ]
+        pages = ("metrics", "info/main/logs.html", "compression", f"compression/jobs/{done}")
+        shown += [urllib.request.urlopen(f"{site}/{page}?token={service.token}").read().decode() for page in pages]
+        stored = b"".join(path.read_bytes() for path in (tmp_path / "service/state").iterdir())
+        assert done.encode() in stored and not any(s3.options[name].encode() in stored for name in ("key", "secret"))
         shown += [service.run("jobs", "--json").stdout, service.log.read_text()]
     s3.reset()
     shown += [
