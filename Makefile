@@ -20,9 +20,10 @@ KERNEL_SOURCES = $(shell find src tests examples -name '*.cu' -o -name '*.cuh' -
 demo: $(VENV)/has-run-$(GPU)
 	$(BIN)/python examples/demo.py $(SRC)
 
+# A third process uses the cores while the tests of services wait.
 # Reordered by their number of tests, the few long ones would come last and run alone.
 test: $(VENV)/has-test-$(TEST_GPU)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 # dask-cuda pins Dask, but an install without it gets the newest. That goes into a folder of its own, anew each time.
 test-newest-dask: $(VENV)/has-test-$(TEST_GPU)

@@ -7,7 +7,7 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ import shardpress as sp
 from benchmarks.common import MIB, publish, read_sample, serving
 from shardpress.cluster.scheduler.job_store import JobStore
 from shardpress.jobs.query import Query
-from shardpress.service.connect import link_to
+from shardpress.service.connect import connect, link_to
 from shardpress.service.state_folder import StateFolder
 
 LEAST_HISTORY = 200  # so that both sides list as many
@@ -37,40 +37,33 @@ async def fill(store: JobStore, count: int) -> None:
         await store.end(*copies)
 
 
-def milliseconds(call: Callable[[], object]) -> float:
-    def once() -> float:
-        start = time.perf_counter()
-        call()
-        return time.perf_counter() - start
-
-    return round(1000 * statistics.median(once() for _ in range(REPEATS)), 1)
+def seconds(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
 
 
-def measure(sample: bytes, history: int) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        (source := Path(folder, "source")).write_bytes(sample)
-        compress, file = (
-            partial(sp.compress, source, Path(folder, "out"), overwrite=True),
-            StateFolder(folder).jobs_file,
-        )
-        with serving(folder) as facts, sp.connect(scheduler_file=facts["scheduler_file"]):
-            compress()
-        with closing(JobStore(file, history)) as store:
-            asyncio.run(fill(store, history))
-        row, start = {"history": history, "file_mib": round(Path(file).stat().st_size / MIB, 1)}, time.perf_counter()
-        with (
-            serving(folder, JOBS__HISTORY=history) as facts,
-            sp.connect(scheduler_file=facts["scheduler_file"]) as client,
-        ):
-            row["start_seconds"], search = round(time.perf_counter() - start, 1), partial(link_to(client).ask, "search")
-            calls = {
-                "job_ms": compress,
-                "list_ms": partial(search, Query(), LEAST_HISTORY),
-                "page_ms": lambda: urllib.request.urlopen(facts["dashboard"]).read(),
-                "metrics_ms": lambda: urllib.request.urlopen(facts["metrics"]).read(),
-                "search_ms": partial(search, Query(text="in no job"), LEAST_HISTORY),
-            }
-            return row | {name: milliseconds(call) for name, call in calls.items()}
+def start_with(history: int, sample: bytes, stack: ExitStack) -> tuple[dict[str, Any], dict[str, Callable[[], object]]]:
+    """Start a service with that many ended jobs. Return its first figures, and the requests to time."""
+    folder = stack.enter_context(tempfile.TemporaryDirectory())
+    (source := Path(folder, "source")).write_bytes(sample)
+    compress, file = partial(sp.compress, source, Path(folder, "out"), overwrite=True), StateFolder(folder).jobs_file
+    with serving(folder) as facts, connect(None, facts["scheduler_file"]) as client:
+        compress(client=client)
+    with closing(JobStore(file, history)) as store:
+        asyncio.run(fill(store, history))
+    start = time.perf_counter()
+    facts = stack.enter_context(serving(folder, JOBS__HISTORY=history))
+    row = {"history": history, "start_seconds": round(time.perf_counter() - start, 1)}
+    client = stack.enter_context(connect(None, facts["scheduler_file"]))
+    search = partial(link_to(client).ask, "search")
+    return row | {"file_mib": round(Path(file).stat().st_size / MIB, 1)}, {
+        "job_ms": partial(compress, client=client),
+        "list_ms": partial(search, Query(), LEAST_HISTORY),
+        "page_ms": lambda: urllib.request.urlopen(facts["dashboard"]).read(),
+        "metrics_ms": lambda: urllib.request.urlopen(facts["metrics"]).read(),
+        "search_ms": partial(search, Query(text="in no job"), LEAST_HISTORY),
+    }
 
 
 def main() -> None:
@@ -79,8 +72,14 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=100_000)
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
-    rows = [measure(read_sample(options.sample, MIB), history) for history in (LEAST_HISTORY, options.jobs)]
-    publish("A service's history", rows, options.json)
+    sample = read_sample(options.sample, MIB)
+    with ExitStack() as stack:
+        rows, calls = zip(*(start_with(count, sample, stack) for count in (LEAST_HISTORY, options.jobs)), strict=True)
+        for name in calls[0]:
+            turns = [[seconds(side[name]) for side in calls] for _ in range(REPEATS)]
+            for row, times in zip(rows, zip(*turns, strict=True), strict=True):
+                row[name] = round(1000 * statistics.median(times), 1)
+    publish("A service's history", list(rows), options.json)
 
 
 if __name__ == "__main__":

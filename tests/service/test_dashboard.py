@@ -135,7 +135,7 @@ def test_the_rates_are_those_of_the_moment(service, client, page):
     doomed = sp.submit("doomed", "doomed.sp", shard_size="64MiB")
     wait_until(lambda: doomed.progress.done >= 40 << 20)
     service.cues.give("slow-steady", seconds=0.3)
-    steady = sp.submit("steady", "steady.sp", chunk_size=4096, shard_size=1 << 17)
+    steady = sp.submit("steady", "steady.sp", chunk_size=4096, shard_size=1 << 16)
     wait_until(lambda: steady.progress.done)
     assert doomed.cancel()
 

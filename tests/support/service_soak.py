@@ -19,6 +19,7 @@ import shardpress as sp
 from shardpress.api import calls
 from shardpress.api.job import started
 from shardpress.cluster.client.connection import close_client
+from shardpress.service.connect import connect
 from tests.support import files, samples
 from tests.support.processes import Service, is_gone, kill_group, wait_until
 
@@ -52,7 +53,7 @@ class Stream(threading.Thread):
         if not self.client or self.client.status != "running":
             self.client = None
             wait_until(lambda: self.is_over.is_set() or Path(self.scheduler_file).exists())
-            self.client = sp.connect(scheduler_file=self.scheduler_file)
+            self.client = connect(None, self.scheduler_file)
         kind, folder, on = self.rng.choice(KINDS), self.folder, {"client": self.client}
         source = folder / "sources" / str(number)
         source.symlink_to(folder / "data" / str(number % SOURCES))
