@@ -1,3 +1,4 @@
+import dask
 import pytest
 
 import shardpress as sp
@@ -10,6 +11,13 @@ def folder(tmp_path, monkeypatch):
     """`large` has forty shards of 16 KiB."""
     contents = {"large": samples.mixed(40 * 16384, 1), "small": samples.mixed(3000, 2)}
     monkeypatch.chdir(files.write(tmp_path, contents))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_default_client_afterwards():
+    """Dask keeps asking for a default client unless its clients close in order, which lost ones and workers' do not."""
+    yield
+    dask.config.config.pop("scheduler", None)
 
 
 @pytest.fixture(scope="module")

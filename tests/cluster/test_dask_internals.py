@@ -4,9 +4,11 @@
 """
 
 import logging
+import os
 import sys
 import time
 import urllib.request
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -179,16 +181,20 @@ def test_a_gate_replaces_the_routes_and_the_web_servers_can_be_closed():
             status("/health")
 
 
+def wait_for_release():
+    wait_until(lambda: os.path.exists("released"))
+
+
 def test_a_workers_death_names_its_tasks_and_makes_them_suspects():
-    with distributed.Client(protocol="tcp", **IN_PROCESS | {"n_workers": 2}) as client:
-        scheduler, end = client.cluster.scheduler, distributed.Event("end")
-        future = client.submit(end.wait, 1, key="present")
+    with distributed.Client(protocol="tcp", **IN_PROCESS | {"n_workers": 2}, set_as_default=False) as client:
+        scheduler, future = client.cluster.scheduler, client.submit(wait_for_release, key="present")
         [dead] = wait_until(lambda: [address for address, keys in client.processing().items() if keys])
         on_loop(client, scheduler.remove_worker(dead, stimulus_id="test"))
         assert (False, {future.key}) in [internals.departure_in(event) for _, event in client.get_events(dead)]
         [other] = internals.worker_addresses(scheduler)
         assert internals.DaskWorker(scheduler, other).suspect_tasks() == [future.key]
         assert internals.keys_and_address(client) == (client.security, scheduler.address)
+        Path("released").touch()
 
 
 def test_a_task_that_failed_through_another_is_retried(client, scheduler, tmp_path):

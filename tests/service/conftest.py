@@ -1,1 +1,1 @@
-from tests.cluster.conftest import client, folder, service, shared_service  # noqa: F401
+from tests.cluster.conftest import client, folder, no_default_client_afterwards, service, shared_service  # noqa: F401

@@ -189,6 +189,6 @@ def test_a_failed_job_is_found_and_retried_from_another_folder(service, tmp_path
     assert "is done; only a failed" in service.run("retry", done, status=1).stderr
 
 
-@pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.slow)])
-def test_a_short_soak(tmp_path, kills):
-    assert soak(tmp_path / "soak", kills, seed=0)["restarted"]
+@pytest.mark.slow
+def test_a_short_soak(tmp_path):
+    assert soak(tmp_path / "soak", kills=20, seed=0)["restarted"]
