@@ -4,6 +4,7 @@ import os
 import time
 from pathlib import Path
 
+import dask
 import dask.array as da
 import distributed
 import numpy as np
@@ -25,7 +26,11 @@ def cued(tmp_path, monkeypatch):
 
 @pytest.fixture
 def client(cued):
-    with distributed.Client(n_workers=1, threads_per_worker=3, preload=[cues.__name__], **PRIVATE) as client:
+    """By default a `LocalCluster` closes a worker for good if that is down 15 s after any of its deaths."""
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
+        distributed.Client(n_workers=1, threads_per_worker=3, preload=[cues.__name__], **PRIVATE) as client,
+    ):
         yield client
 
 
