@@ -4,7 +4,6 @@ import os
 import shutil
 from functools import partial
 
-from shardpress.display import some_of
 from shardpress.engine.context import JobContext
 from shardpress.errors import StorageError
 from shardpress.formats.dataset import layout
@@ -61,8 +60,7 @@ def _may_have_landed(batch: str, generation: int, root: Root, is_marked: bool) -
 def _conclude(storage: Storage, ending: Report | BaseException) -> Report:
     undeleted = consistently(storage, lambda base: leftovers.clean_up(base, storage.names_in(layout.COMMITS)))
     if undeleted and isinstance(ending, PruneReport):
-        problem = f"{some_of(undeleted)} could not be deleted; run it again once that is possible"
-        raise StorageError(f"{storage.location!r} was changed, but {problem}", ending)
+        raise leftovers.not_erased(undeleted, ending)
     if isinstance(ending, BaseException):
         raise ending
     return ending

@@ -151,8 +151,8 @@ class Link:
         while jobs:
             self._refresh(jobs)
             with self._lock:
-                jobs = self._followed = [job for job in self._followed if not job.ended.is_set()]
-                jobs = jobs.copy()
+                self._followed = [job for job in self._followed if not job.ended.is_set()]
+                jobs = self._followed.copy()
 
     def _refresh(self, jobs: list[ClusterJob]) -> None:
         known = {job.record.id: job.record for job in jobs}

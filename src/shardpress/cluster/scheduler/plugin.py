@@ -82,7 +82,7 @@ class JobsPlugin(SchedulerPlugin):
             self.event_log.note_status(record)
         for request, state in jobs:
             self.event_log.note_resumption(request.record, state.deaths)
-            self._begin(request, state, is_stored=True)
+            self._begin(request, state)
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         self.pool.add(worker)
@@ -135,7 +135,7 @@ class JobsPlugin(SchedulerPlugin):
         state = RestartState.of(request)
         spec = None if request.lacks == IN_URL else request.spec  # nothing could run it again
         await self.store.add(request.record, dict(vars(state)), spec, sync=request.spec is not None)
-        self._begin(replace(request, spec=None), state, is_stored=False)
+        self._begin(replace(request, spec=None), state)
 
     async def save_checkpoint(self, job_id: str, checkpoint: dict[str, Any]) -> None:
         if job_id not in self._lives:
@@ -182,7 +182,7 @@ class JobsPlugin(SchedulerPlugin):
             self._interrupt(job)
         if self.store.path:
             await self._try_to_save(self._drivers(), sync=True)
-        if lives := [life for job_id, life in self._lives.items() if self._active[job_id].needs_workers]:
+        if lives := [self._lives[key] for key, job in self._active.items() if job.needs_workers and key in self._lives]:
             await asyncio.wait(lives, timeout=DRAIN_SECONDS)
 
     async def has_other_view(self, view: str) -> bool:
@@ -231,9 +231,9 @@ class JobsPlugin(SchedulerPlugin):
             if isinstance(job, Driver):
                 await self._try_to_save([job], sync=True)
 
-    def _begin(self, request: Request, state: RestartState, *, is_stored: bool) -> None:
+    def _begin(self, request: Request, state: RestartState) -> None:
         job, job_id = JobState(request, state, self.pool, self.event_log, self.store), request.record.id
-        self._active[job_id] = Driver(job, self.turns) if request.planner or is_stored else ClientJob(job)
+        self._active[job_id] = Driver(job, self.turns) if request.planner or request.record.restarts else ClientJob(job)
         self._ends[job_id] = asyncio.get_running_loop().create_future()
         self._lives[job_id] = asyncio.ensure_future(self._await_end(job_id))
         self._lives[job_id].add_done_callback(lambda _: self._lives.pop(job_id))

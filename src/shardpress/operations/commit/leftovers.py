@@ -2,10 +2,12 @@
 
 import time
 
+from shardpress.display import some_of
 from shardpress.errors import StorageError
 from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.manifest import Manifest
 from shardpress.formats.dataset.storage import Storage
+from shardpress.jobs.reports import PruneReport
 from shardpress.processes import is_running
 from shardpress.retry import warn
 
@@ -37,6 +39,12 @@ def is_abandoned(storage: Storage, markers: list[str]) -> bool:
         return all(stat and 0 < stat.mtime_ns / 1e9 < time.time() - SILENT_SECONDS for stat in stats)
 
     return are_old(markers) and are_old(sorted(storage.files_of_batch(layout.batch_of(markers[0])), reverse=True))
+
+
+def not_erased(undeleted: list[str], report: PruneReport) -> StorageError:
+    """Return the error of a `forget` or `remove` that has committed, but has left some of its garbage."""
+    problem = f"{some_of(undeleted)} could not be deleted; run it again once that is possible"
+    return StorageError(f"{report.dataset!r} was changed, but {problem}", report)
 
 
 def clean_up(manifest: Manifest, names: list[str]) -> list[str]:

@@ -10,7 +10,7 @@ from shardpress.display import some_of
 from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Task
 from shardpress.engine.lane import Lane
-from shardpress.errors import DamageError, EntryNotFoundError, StorageError, UsageError
+from shardpress.errors import DamageError, EntryNotFoundError, UsageError
 from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.extents import Extents
@@ -65,10 +65,7 @@ class PrunePlan(Plan):
             if not (plan._has_work() or transaction.has_landed()):
                 transaction.withdraw()
             elif undeleted := transaction.commit(plan._build, partial(plan._report, context), context):
-                problem = f"{some_of(undeleted)} could not be deleted; run it again once that is possible"
-                raise StorageError(
-                    f"{transaction.storage.location!r} was changed, but {problem}", plan._report(context)
-                )
+                raise leftovers.not_erased(undeleted, plan._report(context))
         except OutdatedError:
             return plan
         plan._warn_of_leftovers(context)
