@@ -13,6 +13,7 @@ from shardpress.errors import (
     JobNotFoundError,
     ShardpressError,
     StorageError,
+    TrailingBytesError,
     UnsupportedError,
     UsageError,
 )
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
         verify,
     )
     from shardpress.api.dataset import Dataset
+    from shardpress.api.file_reader import open_file
     from shardpress.api.job import Job
     from shardpress.codecs.batch import Batch, Output, Status
     from shardpress.codecs.codec import Codec
@@ -58,6 +60,7 @@ __all__ = [
     "ShardpressError",
     "Status",
     "StorageError",
+    "TrailingBytesError",
     "UnsupportedError",
     "UsageError",
     "__version__",
@@ -75,6 +78,7 @@ __all__ = [
     "include_dir",
     "inspect",
     "open",
+    "open_file",
     "remove",
     "repair",
     "sparse24",
@@ -99,6 +103,7 @@ _NAMES_BY_MODULE = {
         "verify",
     ),
     "api.dataset": ("Dataset",),
+    "api.file_reader": ("open_file",),
     "api.job": ("Job",),
     "codecs.batch": ("Batch", "Output", "Status"),
     "codecs.codec": ("Codec",),

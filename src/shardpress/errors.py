@@ -41,6 +41,10 @@ class DamageError(PartialError):
     """Stored data is cut, altered or malformed."""
 
 
+class TrailingBytesError(DamageError):
+    """All of a single file's data is sound, but other bytes follow it, or its end mark does not."""
+
+
 class UnsupportedError(ShardpressError):
     """Stored data needs a format version, codec or feature that this release lacks."""
 

@@ -143,6 +143,10 @@ T atomicOr(T* address, T value) {
   return atomicExch(address, T(*address | value));
 }
 template <class T>
+T atomicXor(T* address, T value) {
+  return atomicExch(address, T(*address ^ value));
+}
+template <class T>
 T atomicMin(T* address, T value) {
   return atomicExch(address, min(*address, value));
 }

@@ -45,6 +45,7 @@ def prepare_compress(
     dest: PathLike,
     *,
     format: str | None = None,
+    seekable: bool = False,
     codec: str | Codec | None = None,
     level: int | None = None,
     dtype: object = None,
@@ -82,7 +83,8 @@ def prepare_compress(
     call then returns only once the arrays in this process may be changed again.
 
     With `format="file"`, one source goes into one ordinary `.zst`, `.gz`, `.lz4` or `.sz` file instead, and the job's
-    result is its report. "auto" chooses between the two as the command line does.
+    result is its report. "auto" chooses between the two as the command line does. The file is one frame or member,
+    unless `seekable` asks for many, with a seek table or as BGZF.
 
     `level`, from 1 (fastest) to 9 (densest), replaces the codec's own. Without `codec`, a new dataset gets zstd, and
     an append goes on with the codec and level that the dataset was made with. `codec="auto"` chooses for each
@@ -123,12 +125,14 @@ def prepare_compress(
     encoding |= {"dtype": dtype, "filters": filters}
     encoding |= {"error_bound": error_bound, "relative_error": relative_error, "fill_value": fill_value}
     is_to_file = writes_file(format, sources, dest, for_urls, for_datasets)
+    if checked_flag(seekable, "seekable") and not is_to_file:
+        raise UsageError("--seekable is for a single file; a dataset always has an index")
     if has_arrays:
         for_files = {"files_from": files_from is not None, "stdin_name": stdin_name is not None, "exclude": exclude}
         _refuse_for_arrays(for_files | {"links": links, "raw": raw, "format": is_to_file, "detach": detach})
     elif is_to_file:
         file_job.refuse(for_datasets | {"--raw": raw})
-        return Job(file_job.compress_job(command or sources, dest, for_urls, encoding, overwrite, runner))
+        return Job(file_job.compress_job(command or sources, dest, for_urls, encoding, seekable, overwrite, runner))
 
     from shardpress.operations.compress.options import CompressOptions
 
@@ -230,6 +234,7 @@ def prepare_decompress(
     only: Globs = None,
     overwrite: bool = False,
     salvage: bool = False,
+    allow_trailing: bool = False,
     storage_options: Options = None,
     device: str = "auto",
     client: "Client | None" = None,
@@ -240,13 +245,15 @@ def prepare_decompress(
     `at` names a snapshot, and by default it is the latest. With `salvage`, what is left of a damaged file is written
     too, with ".damaged" after its name.
 
-    `dest` may also be a single compressed file from any tool, and `out` then names the file to write.
+    `dest` may also be a single compressed file from any tool, and `out` then names the file to write. If other bytes
+    follow its data, the file is written and `TrailingBytesError` is raised, unless `allow_trailing` is true.
     """
     runner = Runner.choose(device, client, workers)
     for_urls, salvage = StorageOptions(storage_options, dest), checked_flag(salvage, "salvage")
+    allow_trailing = checked_flag(allow_trailing, "allow_trailing")
     if file := file_at(dest, for_urls):
         file_job.refuse({"--only": only is not None, "--at": at is not None})
-        return Job(file_job.decompress_job(file, out, for_urls, overwrite, salvage, runner))
+        return Job(file_job.decompress_job(file, out, for_urls, overwrite, salvage, allow_trailing, runner))
     if not (patterns := texts_of(only)) and only is not None:
         raise UsageError("only is empty, so nothing would be restored; pass None for everything")
     settings = {"at": _checked_at(at), "only": patterns, "overwrite": checked_flag(overwrite, "overwrite")}
@@ -262,6 +269,7 @@ def prepare_verify(
     exclude: Globs = None,
     files_from: PathLike | None = None,
     links: str | None = None,
+    allow_trailing: bool = False,
     storage_options: Options = None,
     device: str = "auto",
     client: "Client | None" = None,
@@ -274,9 +282,10 @@ def prepare_verify(
     """
     runner = Runner.choose(device, client, workers)
     for_urls = StorageOptions(storage_options, dest)
+    allow_trailing = checked_flag(allow_trailing, "allow_trailing")
     if file := file_at(dest, for_urls):
         file_job.refuse({"--exclude": exclude, "--files-from": files_from, "--at": at is not None})
-        return Job(file_job.verify_job(file, against, for_urls, runner))
+        return Job(file_job.verify_job(file, against, for_urls, allow_trailing, runner))
     has_sources = against is not None or files_from is not None
     if not has_sources and (name := first_given({"exclude": exclude, "links": links})):
         raise UsageError(f"{name} applies to the sources to compare with, but none were given")

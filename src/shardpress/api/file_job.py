@@ -54,24 +54,31 @@ def compress_job(
     dest: PathLike,
     options: StorageOptions,
     encoding: Mapping[str, Any],
+    seekable: bool,
     overwrite: bool,
     runner: Runner,
 ) -> FileJob:
     from shardpress.operations.single_file.writing import compress_file
 
     source, place = _only_place(sources, options) if isinstance(sources, list) else sources, place_of(dest, options)
-    recipe = file_recipe(name_of(place), **encoding)
+    recipe = file_recipe(name_of(place), seekable, **encoding)
     run = partial(compress_file, source, place, recipe, checked_flag(overwrite, "overwrite"))
     job = FileJob("compress", place, run, runner)
     job.describe(
         [name_of(source) if isinstance(source, str | FileSystem) else FROM_COMMAND],
-        {**encoding, "overwrite": overwrite},
+        {**encoding, "seekable": seekable, "overwrite": overwrite},
     )
     return job
 
 
 def decompress_job(
-    file: Place, out: PathLike, options: StorageOptions, overwrite: bool, salvage: bool, runner: Runner
+    file: Place,
+    out: PathLike,
+    options: StorageOptions,
+    overwrite: bool,
+    salvage: bool,
+    allow_trailing: bool,
+    runner: Runner,
 ) -> FileJob:
     from shardpress.operations.single_file.reading import decompress_file
 
@@ -86,19 +93,21 @@ def decompress_job(
         place = place_of(place.below_root(name), options)
     if salvage and not isinstance(place, str | LocalFileSystem):
         raise UsageError("--salvage writes to a mounted file system or a pipe, not to a URL")
-    run = partial(decompress_file, file, place, checked_flag(overwrite, "overwrite"), salvage)
+    run = partial(decompress_file, file, place, checked_flag(overwrite, "overwrite"), salvage, allow_trailing)
     job = FileJob("decompress", file, run, runner)
     job.describe([], {"out": name_of(place), "overwrite": overwrite, "salvage": salvage})
     return job
 
 
-def verify_job(file: Place, against: Paths | None, options: StorageOptions, runner: Runner) -> FileJob:
+def verify_job(
+    file: Place, against: Paths | None, options: StorageOptions, allow_trailing: bool, runner: Runner
+) -> FileJob:
     from shardpress.operations.single_file.reading import verify_file
 
     source = None if against is None else _only_place(list_sources(against), options)
     if file == source == STANDARD_STREAM:
         raise UsageError("standard input cannot be both the file and its source")
-    return FileJob("verify", file, partial(verify_file, file, source), runner)
+    return FileJob("verify", file, partial(verify_file, file, source, allow_trailing), runner)
 
 
 def refuse(given: Given) -> None:

@@ -8,12 +8,12 @@ from importlib import import_module
 from typing import NoReturn
 
 from shardpress.cli.flags import COMMANDS
-from shardpress.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_MISUSED
+from shardpress.cli.output import EXIT_DOUBTED, EXIT_FAILED, EXIT_INTERRUPTED, EXIT_MISUSED
 from shardpress.cli.parser import parse
 from shardpress.cli.process import exiting_quickly, importing_quickly, print_warnings
 from shardpress.cli.signals import ignore_interrupts_at_exit, interrupt_on
 from shardpress.display import readable
-from shardpress.errors import CompileError, EntryNotFoundError, ShardpressError, UsageError
+from shardpress.errors import CompileError, EntryNotFoundError, ShardpressError, TrailingBytesError, UsageError
 
 
 def run(words: Sequence[str]) -> None:
@@ -38,6 +38,9 @@ def main() -> NoReturn:
             sys.exit(0)
         except KeyboardInterrupt:
             sys.exit(EXIT_INTERRUPTED)
+        except TrailingBytesError as error:
+            print(f"warning: {readable(str(error))}", file=sys.stderr)
+            sys.exit(EXIT_DOUBTED)
         except CompileError as error:
             _fail(str(error))
         except EntryNotFoundError as error:

@@ -42,6 +42,7 @@ STORAGE_OPTION = repeatable("--storage-option", "KEY=VALUE", "For the fsspec fil
 DEVICE = choice("--device", "auto|gpu|cpu", "auto uses the GPU if there is one.")
 AT = value("--at", "NAME", "The snapshot. [default: the latest]")
 DRY_RUN = switch("-n --dry-run", "Say what would happen, and change nothing.")
+ALLOW_TRAILING = switch("--allow-trailing", "Only warn if other bytes follow the data of a compressed file.")
 SELECTION = [
     repeatable("--exclude", "GLOB", "Leave out matching names, at any depth."),
     value("--files-from", "FILE", "More sources, one a line or separated by NULs; - is standard input."),
@@ -65,9 +66,13 @@ COMPRESS = [
     choice(
         "--format", "auto|dataset|file", "auto writes a single file if there is one SRC and DEST is named like one."
     ),
+    switch("--seekable", "Write a .zst file with a seek table, or a .gz file as BGZF."),
     value("--codec", "NAME", f"One of: {', '.join(REGISTERED)}, auto. [default: DEST's own, or zstd]"),
     value(
-        "--level", "N", "From 1, the fastest, to 9, the densest. [default: 3; 1 for lz4, snappy, cascaded]", type=int
+        "--level",
+        "N",
+        "From 1, the fastest, to 9, the densest. [default: 3; 6 for a .gz file; 1 for lz4, snappy, cascaded]",
+        type=int,
     ),
     value("--dtype", "TYPE", "What the files hold, such as float32 or bf16. [default: a .npy's own]"),
     repeatable("--filter", "NAME", "Before a codec for bytes: shuffle, bitshuffle, delta.", dest="filters"),
@@ -76,7 +81,9 @@ COMPRESS = [
     value("--relative-error", "R", "Lossy: let each float move by at most R times itself.", type=float),
     value("--fill-value", "V", "A value that a lossy job keeps exactly.", type=float),
     switch("--raw", "The files hold nothing but --dtype, so a bound may apply to every byte."),
-    value("--chunk-size", "SIZE", "The unit of random access. [default: 4MiB for zstd in a dataset; else 64KiB]"),
+    value(
+        "--chunk-size", "SIZE", "The unit of random access. [default: 4MiB for zstd; 1MiB for a .gz file; else 64KiB]"
+    ),
     value("--shard-size", "SIZE", "Input bytes in a shard. [default: 4MiB to 1GiB]"),
     *SELECTION,
     value("--from-command", "CMD", "In place of SRC: store this shell command's output, unless it fails."),
@@ -96,6 +103,7 @@ DECOMPRESS = [
     repeatable("--only", "GLOB", "Restore only these names."),
     switch("--overwrite", "Replace files that are already there."),
     switch("--salvage", "Also write what is left of each damaged file, as NAME.damaged."),
+    ALLOW_TRAILING,
     *JOB,
 ]
 VERIFY = [
@@ -104,6 +112,7 @@ VERIFY = [
     value("--against", "SRC...", "Also compare with the sources, as given to compress.", action="append"),
     value("--at", "NAME", "Check only this snapshot. [default: all, and the latest for --against]"),
     *SELECTION,
+    ALLOW_TRAILING,
     *JOB,
 ]
 INFO = [DEST, switch("--shards", "Print the shards' paths instead, in order."), AT, STORAGE_OPTION, JSON]

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 from shardpress.display import printable
 from shardpress.errors import ShardpressError
 
-EXIT_FAILED, EXIT_MISUSED, EXIT_INTERRUPTED = 1, 2, 130
+EXIT_FAILED, EXIT_MISUSED, EXIT_DOUBTED, EXIT_INTERRUPTED = 1, 2, 3, 130
 
 
 def show(value: object, lines: Iterable[str], as_json: bool, file: TextIO | None = None) -> None:

@@ -53,7 +53,7 @@ def _describe_file_job(report: Report, timing: str) -> Iterator[str]:
                 yield "The source matches, byte for byte"
         if report.streamed_size:
             share = "All of it" if report.streamed_size == report.size else format_size(report.streamed_size)
-            yield f"{share} is a dependent stream, which the CPU library decoded on one core"
+            yield f"{share} is one long stream, which a library decoded on the CPU"
 
 
 def _describe_dataset_job(report: Report, timing: str) -> Iterator[str]:

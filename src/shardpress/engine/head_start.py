@@ -45,6 +45,7 @@ class HeadStart:
     def __init__(self, choice: str, codecs: Sequence[str], context: JobContext) -> None:
         self._codecs, self._context = {DEFAULT_CODEC, *codecs}, context
         self._has_head_start = choice == "auto" and can_try_gpu() and not EXECUTORS.has_started_gpu()
+        self._may_start_gpu = self._has_head_start
         self.executor = EXECUTORS.of(HOST) if self._has_head_start else context.retry(lambda: EXECUTORS.get(choice))
         """The one that takes the next task."""
         self._taking, self._is_no_longer_imminent = threading.Lock(), Latch()
@@ -64,6 +65,19 @@ class HeadStart:
         """Whether a job would begin on the CPU. While CUDA starts it would not, since busy lanes slow that down."""
         is_gpu_near = cls._spent_seconds == math.inf or EXECUTORS.has_started_gpu()
         return choice == "cpu" or (choice == "auto" and not is_gpu_near)
+
+    def wants_gpu_for(self, lasts_over: Callable[[float], bool]) -> bool:
+        """Decide on work that cannot move to a GPU halfway. `lasts_over` says if it takes the CPU so many seconds."""
+        if self.executor.device.runs_kernels or not self._may_start_gpu:
+            return self.executor.device.runs_kernels
+        return EXECUTORS.has_started_gpu() or lasts_over(REPAYING_SECONDS - HeadStart._spent_seconds)
+
+    def wait_for_gpu(self) -> Executor:
+        """Start the GPU between two runs. If it is unusable, the job stays on the CPU."""
+        if self._may_start_gpu:
+            self.executor = self._context.retry(lambda: EXECUTORS.get("auto"))
+            self._may_start_gpu = self._has_head_start = False
+        return self.executor
 
     def run(self, tasks: Iterable[Task], *, most: float = float("inf"), in_order: bool = False) -> list[Any]:
         """Run the tasks, and return their results in any order."""

@@ -38,6 +38,11 @@ class Lane:
         self._buffers: dict[Budget, dict[tuple[str, bool], Array]] = {budget: {}, pinned_budget: {}}
         self._passes: dict[tuple[type[Pass], Recipe, int, bool], tuple[Pass, int]] = {}
 
+    @property
+    def budget_nbytes(self) -> float:
+        """What all the lanes of its device may hold."""
+        return self._budget.limit
+
     def enlarge(self) -> None:
         """Take longer batches for the rest of this task, if the budget has room for every lane to do so.
 

@@ -140,7 +140,9 @@ class FileReadReport(Report):
     codec: str
     stored_size: int
     streamed_size: int
-    """How much of `size` the format's library decoded, in order and on one core."""
+    """How much of `size` a library decoded as one stream, on the CPU."""
+    trailing: str | None = None
+    """Why the file may be cut or damaged, although all of its data is sound."""
     damage: list[Damage]
 
 

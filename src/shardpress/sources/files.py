@@ -17,12 +17,14 @@ from shardpress.formats.dataset.entry_table import NANOSECONDS
 from shardpress.native.steps import Numbers
 from shardpress.native.texts import Texts
 from shardpress.retry import raise_if_stopped
+from shardpress.sizes import MIB
 from shardpress.storage import batches
 from shardpress.storage.files import ReadInto
 from shardpress.storage.filesystem import FileSystem
 from shardpress.storage.requests import Fetch, ReadAhead, Wanted, all_at_once
 
 SOURCES_AT_ONCE = 8
+NBYTES_PER_THREAD = 4 * MIB + 1
 # What reading says of a file that has changed, that is gone, or whose name is now something else's.
 CHANGES = (batches.CHANGED, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ESPIPE, errno.ENXIO)
 
@@ -117,6 +119,13 @@ class SourceReader(ExitStack):
             self.finish()  # a server may answer one request at a time
             all_at_once(self.read_alone, whole_remote_files, SOURCES_AT_ONCE)
 
+    def read_quickly(self, source: Source, offset: int, buffer: HostBytes) -> None:
+        """Read one part, and a long local one in several threads, for a job whose one lane does all the reading."""
+        if source.remote:
+            self.read([(source, offset, buffer)])
+        else:
+            _read_local(source, offset, buffer, self.watch, min(buffer.size // NBYTES_PER_THREAD + 1, batches.THREADS))
+
     def read_bytes(self, source: Source, offset: int, nbytes: int) -> bytes:
         buffer = np.empty(nbytes, np.uint8)
         self.read([(source, offset, buffer)])
@@ -153,15 +162,20 @@ def _read_fetched(ahead: ReadAhead, source: Source, offset: int, buffer: HostByt
     source.require_unchanged(ahead.read_into(source, buffer, offset) == buffer.size)
 
 
-def _read_local(source: Source, offset: int, buffer: HostBytes, watch: Watch | None = None) -> None:
+def _read_local(source: Source, offset: int, buffer: HostBytes, watch: Watch | None = None, threads: int = 1) -> None:
     part, mtime = (offset, address_of(buffer), buffer.size), divmod(source.mtime_ns, NANOSECONDS)
-    columns = np.array([*part, source.size, *mtime, source.stamp[0]])[:, None]
-    read_local(Texts.of([source.name]), Texts.of_paths([source.path]), watch, *columns)
+    columns = np.array([*part, source.size, *mtime, source.stamp[0]])[:, None].repeat(threads, 1)
+    if threads > 1:
+        bounds = np.arange(threads + 1) * buffer.size // threads
+        columns[:2] += bounds[:-1]
+        columns[2] = np.diff(bounds)
+    names, paths = Texts.of([source.name] * threads), Texts.of_paths([source.path] * threads)
+    read_local(names, paths, watch, *columns, threads=threads)
 
 
-def read_local(names: Texts, paths: Texts, watch: Watch | None, *columns: Numbers) -> None:
+def read_local(names: Texts, paths: Texts, watch: Watch | None, *columns: Numbers, threads: int = 1) -> None:
     """Read parts of files. Without a watch it raises if one has changed. The columns are files.c's `ReadCall`."""
-    errors = batches.run("read_part", paths, *columns, threads=1)
+    errors = batches.run("read_part", paths, *columns, threads=threads)
     if np.count_nonzero(errors):
         if watch:
             watch.changed.update(names[np.isin(errors, CHANGES)].tolist())

@@ -33,15 +33,19 @@ class FileInput(Input):
     def __init__(self, source: Source, reader: SourceReader, access: Access, status: os.stat_result | None) -> None:
         self.name, self.size, self.access, self.status = source.path, source.size, access, status
         self._source, self._reader, self._offset = source, reader, 0
+        self.path = None if source.remote else source.path
         reader.expect([(source, range(source.size))])
 
     def read_into(self, buffer: HostBytes) -> int:
         offset, nbytes = self._advance(buffer.size)
         if nbytes:
-            retrying(lambda: self._reader.read([(self._source, offset, buffer[:nbytes])]))
+            retrying(partial(self._reader.read_quickly, self._source, offset, buffer[:nbytes]))
         if self._offset == self.size:
             self._reader.finish()
         return nbytes
+
+    def skip_to(self, offset: int) -> None:
+        self._offset = offset
 
     def claim(self, most_nbytes: int) -> tuple[int, FillAt]:
         if self._source.fetcher() or (self._source.remote and not self._source.remote.is_seekable):

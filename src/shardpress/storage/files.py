@@ -63,6 +63,8 @@ class Input(ABC):
     size: int | None = None
     status: os.stat_result | None = None
     """Of a local file that was given by its name, or as standard input."""
+    path: str | None = None
+    """Of a local file that a library may read by itself. Only such an input can `skip_to`."""
     is_pipe = False
     """Then a producer that fails looks like the end."""
     access = Access()
@@ -74,6 +76,9 @@ class Input(ABC):
     @abstractmethod
     def read_into(self, buffer: HostBytes) -> int:
         """Fill the buffer, unless the input ends first, and return the bytes read."""
+
+    def skip_to(self, offset: int) -> None:
+        raise TypeError(f"{self.name} is read only in order")
 
     def claim(self, most_nbytes: int) -> tuple[int, FillAt]:
         """Reserve the next bytes. Return their number, and a call that fetches them, which any thread may make."""

@@ -25,6 +25,7 @@ DESCRIPTORS = {
 END_MARK = bytes(4)
 HEADER_NBYTES = CHECKSUM_NBYTES = 4
 STORED_FLAG = 1 << 31
+WINDOW_NBYTES = 64 << 10  # of linked blocks
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 

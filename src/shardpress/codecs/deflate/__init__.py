@@ -66,3 +66,14 @@ class BgzfMember(Gzip):
     """For the BGZF container alone, which keeps chunks small enough."""
 
     _wrapper = Wrapper.BGZF
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeflatePiece(Deflate):
+    """For a file of one member: blocks that others can follow. Its levels search about as far as gzip's."""
+
+    _wrapper = Wrapper.PIECE
+    _chain_depths = (1, 1, 1, 8, 32, 128, 192, 256, 512)
+
+    def _encode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int:
+        return on_cpu.encode_piece(chunk, slot, self.level)

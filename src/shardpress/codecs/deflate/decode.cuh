@@ -1,35 +1,20 @@
 // Decodes a Deflate stream, a zlib stream or a run of gzip members, with one warp and no scratch.
 #pragma once
-#include "header_reader.cuh"
-#include "tokens_decoder.cuh"
+#include "../lz/sequence_copier.cuh"
+#include "block_reader.cuh"
 #include "wrappers.cuh"
 
 namespace shardpress {
 namespace deflate {
 
 class WarpDecoder {
-  static_assert(TokensDecoder::Window::REACH_BITS >= HeaderReader::MAX_BITS, "");
-
  public:
-  struct Shared {
-    TokenReader reader;
-    union {
-      TokensDecoder::Window window;
-      lz::SequenceCopier::Shared copier;
-    };
-    union {
-      TokensDecoder::Room room;
-      struct {
-        HeaderReader::Shared reader;
-        CodeLengths lengths;
-      } header;
-    };
-  };
+  using Shared = BlockReader<lz::SequenceCopier>::Shared;
 
   // All lanes make one with the same arguments. Whatever the bytes are, it ends and stays inside both buffers.
   // `nbytes` is at most max_encoded_nbytes(MAX_CHUNK_NBYTES).
   SP_DEVICE WarpDecoder(Shared& shared, const u8* in, u32 nbytes, u8* out, u32 capacity)
-      : shared_(shared), in_{in, nbytes}, out_(out), room_(capacity) {}
+      : shared_(shared), in_{in, nbytes}, blocks_(shared, in_), out_(out), room_(capacity) {}
 
   SP_DEVICE Result decode(Wrapper wrapper) {
     const u32 capacity = room_;
@@ -69,44 +54,27 @@ class WarpDecoder {
   }
 
   SP_DEVICE bool copy_stored(u32& position, u32& written) const {
-    const u32 sizes_at = (position + 7) / 8, sizes = in_.integer(sizes_at, STORED_SIZES_BITS / 8);
-    const u32 start = sizes_at + STORED_SIZES_BITS / 8, nbytes = u16(sizes);
-    if (nbytes != ~sizes >> 16 || start + nbytes > in_.nbytes || nbytes > room_ - written) return false;
-    copy_bytes<WARP_SIZE>(out_ + written, in_.bytes + start, nbytes, lane_id());
+    Section stored;
+    if (!blocks_.find_stored(position, stored) || stored.end - stored.at > room_ - written) return false;
+    copy_bytes<WARP_SIZE>(out_ + written, in_.bytes + stored.at, stored.end - stored.at, lane_id());
     __syncwarp();
-    written += nbytes;
-    position = 8 * (start + nbytes);
+    written += stored.end - stored.at;
     return true;
   }
 
   SP_DEVICE bool decode_coded(BlockType type, u32& position, u32& written) {
-    if (!prepare_codes(type, position)) return false;
+    if (!blocks_.prepare_codes(type, position)) return false;
     lz::SequenceCopier copier(shared_.copier, shared_.room.literals, out_, room_, written);
-    if (!TokensDecoder(shared_.reader, shared_.window, shared_.room, in_).execute(position, copier)) return false;
+    if (blocks_.tokens().execute(position, copier) != Stop::end) return false;
     written = copier.written();
     return true;
   }
 
-  SP_DEVICE bool prepare_codes(BlockType type, u32& position) {
-    const bool had_fixed_codes = has_fixed_codes_;
-    has_fixed_codes_ = type == BlockType::fixed;
-    if (had_fixed_codes && has_fixed_codes_) return true;
-    if (has_fixed_codes_) {
-      set_fixed(shared_.header.lengths);
-    } else {
-      const u32 start = shared_.window.load(in_, position);
-      u32 end = start;
-      if (!HeaderReader::read(shared_.header.reader, shared_.window, end, shared_.header.lengths)) return false;
-      position += end - start;
-    }
-    return shared_.reader.build(shared_.header.lengths, shared_.header.reader.counters);
-  }
-
   Shared& shared_;
   const Input in_;
+  BlockReader<lz::SequenceCopier> blocks_;
   u8* out_;  // where the current stream begins
   u32 room_;
-  bool has_fixed_codes_ = false;
 };
 
 }  // namespace deflate

@@ -37,11 +37,20 @@ class StreamWriter {
   SP_DEVICE u32 write(const lz::ParsedChunk& parsed) {
     const u32 header_nbytes = count_header_bytes(wrapper_);
     BitWriter<Team> writer(shared_.writer, out_ + header_nbytes, Limits::max_encoded_nbytes(nbytes_) - header_nbytes);
-    if (!nbytes_) writer.append({u32(BlockType::fixed) << 1 | 1, BLOCK_HEADER_BITS + fixed_main_bits(END_OF_BLOCK)});
+    const bool ends_stream = wrapper_ != Wrapper::piece;
+    if (!nbytes_)
+      writer.append({u32(BlockType::fixed) << 1 | ends_stream, BLOCK_HEADER_BITS + fixed_main_bits(END_OF_BLOCK)});
     for (u32 start = 0; start < nbytes_; start += lz::BLOCK_NBYTES) {
       const u32 nbytes = min(nbytes_ - start, lz::BLOCK_NBYTES);
-      BlockWriter<Team> block(shared_.block, writer, parsed.block(start, nbytes), start + nbytes == nbytes_);
+      BlockWriter<Team> block(shared_.block, writer, parsed.block(start, nbytes),
+                              ends_stream && start + nbytes == nbytes_);
       block.write(in_ + start, nbytes);
+    }
+    if (!ends_stream) {  // an empty stored block
+      writer.append({u32(BlockType::stored) << 1, BLOCK_HEADER_BITS});
+      writer.pad_to_byte();
+      writer.append({0xffff0000, STORED_SIZES_BITS});
+      return writer.finish();
     }
     const u32 stream_end = header_nbytes + writer.finish();
     return from_first_warp<Team>(shared_.mailbox, [&] { return wrap(wrapper_, in_, nbytes_, out_, stream_end); });

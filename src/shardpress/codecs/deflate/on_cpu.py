@@ -7,7 +7,8 @@ import zlib
 import deflate
 
 from shardpress.codecs.batch import Status
-from shardpress.cuda.device import HostBytes
+from shardpress.cuda.device import HostBytes, address_of
+from shardpress.native.steps import for_each
 
 
 class Wrapper(enum.IntEnum):
@@ -17,6 +18,7 @@ class Wrapper(enum.IntEnum):
     ZLIB = 1
     GZIP = 2
     BGZF = 3
+    PIECE = 4
 
 
 # The level of libdeflate whose ratio is about the kernels'.
@@ -24,6 +26,7 @@ LIBDEFLATE_LEVELS = {1: 1, 2: 1, 3: 2, 4: 3, 5: 4, 6: 5, 7: 5, 8: 5, 9: 6}
 ENCODERS = {Wrapper.NONE: deflate.deflate_compress, Wrapper.ZLIB: deflate.zlib_compress}
 WINDOW_BITS = {Wrapper.NONE: -15, Wrapper.ZLIB: 15, Wrapper.GZIP: 31, Wrapper.BGZF: 31}
 
+GZIP_MAGIC = b"\x1f\x8b\x08"
 GZIP_HEADER_NBYTES = 10
 GZIP_FLAGS_AT, HAS_HEADER_CRC = 3, 2
 GZIP_TRAILER = struct.Struct("<II")  # the content's CRC-32 and size
@@ -38,6 +41,12 @@ def encode(chunk: HostBytes, slot: HostBytes, wrapper: Wrapper, level: int) -> i
         encoded[:GZIP_HEADER_NBYTES] = BGZF_HEADER + (size - 1).to_bytes(2, "little")
     slot.data[: len(encoded)] = encoded
     return len(encoded)
+
+
+def encode_piece(chunk: HostBytes, slot: HostBytes, level: int) -> int:
+    encoded = deflate.deflate_compress(chunk, level)
+    slot.data[: len(encoded)] = encoded
+    return int(for_each("reopen_deflate_stream", 1, address_of(slot))[0])
 
 
 def decode(chunk: HostBytes, slot: HostBytes, wrapper: Wrapper) -> int | Status:

@@ -6,7 +6,7 @@
 // 2. A scan gives each lane room for its literals and sequences, and it reads its segment into that.
 // 3. The warp copies the sequences, 32 at a time.
 #pragma once
-#include "../lz/sequence_copier.cuh"
+#include "../lz/sequence.cuh"
 #include "bit_window.cuh"
 #include "tokens.cuh"
 
@@ -18,6 +18,7 @@ class TokensDecoder {
   static constexpr u32 SEGMENT_BITS = 7 * 32;  // an odd number of words, so that lanes use different banks
   static constexpr u32 ROOM_WORDS = 576;
   static constexpr u32 ENOUGH_LANES = 28;  // settling the rest is not worth a pass
+  static constexpr u32 NO_LIMIT = ~0u;
 
   // In one word. A segment's last literals are a sequence of their own, with no distance.
   struct PackedSequence {
@@ -34,8 +35,9 @@ class TokensDecoder {
   static_assert(ROOM_WORDS >= SEGMENT_BITS, "one segment always fits");
 
  public:
+  static constexpr u32 ROUND_BITS = WARP_SIZE * SEGMENT_BITS;
   using Window = BitWindow<SEGMENT_BITS + 4>;
-  static_assert(Window::REACH_BITS >= WARP_SIZE * SEGMENT_BITS + TokenReader::MAX_TOKEN_BITS, "");
+  static_assert(Window::REACH_BITS >= ROUND_BITS + TokenReader::MAX_TOKEN_BITS, "");
 
   // Literals grow up from the start, and sequences down from the end.
   union Room {
@@ -46,26 +48,37 @@ class TokensDecoder {
   SP_DEVICE TokensDecoder(const TokenReader& reader, Window& window, Room& room, const Input& in)
       : reader_(reader), window_(window), room_(room), in_(in) {}
 
-  // Up to and including the end of the block. `copier` takes its literals from the room, and may share the window's
-  // memory. The position is in bits.
-  SP_DEVICE bool execute(u32& position, lz::SequenceCopier& copier) {
-    for (;;) {
-      const u32 first = window_.load(in_, position), limit = first + (lane_id() + 1) * SEGMENT_BITS;
-      Survey own{limit - SEGMENT_BITS};
-      const u32 settled_lanes = settle(own, limit);
-
-      const u32 through_own = warp_scan<Sum>(own.counts), before_own = through_own - own.counts;
+  // Up to and including the end of the block, or else up to the first token at or after `limit`, which gives
+  // Stop::none. `copier` takes its literals from the room, and may share the window's memory. Positions are in bits.
+  template <class Copier>
+  SP_DEVICE Stop execute(u32& position, Copier& copier, u32 limit = NO_LIMIT) {
+    do {
+      u32 passes = 0;
+      const Round round = survey_round(position, limit, passes);
+      const u32 through_own = warp_scan<Sum>(round.own.counts), before_own = through_own - round.own.counts;
       const bool fits = literals_in(through_own) + sequences_in(through_own) * WORD_NBYTES <= sizeof(Room);
-      const u32 lanes = min(settled_lanes, trailing_zeros(ballot(!fits)));
-      if (lane_id() < lanes) unpack(own, before_own);
+      const u32 lanes = min(round.lanes, trailing_zeros(ballot(!fits)));
+      if (lane_id() < lanes) unpack(round.own, before_own);
       __syncwarp();
 
-      const Stop stop{from_lane(u32(own.why), lanes - 1)};
-      position += from_lane(own.end, lanes - 1) - first;
-      if (stop == Stop::invalid || position > 8 * in_.nbytes) return false;
-      if (!copy_out(sequences_in(from_lane(through_own, lanes - 1)), copier)) return false;
-      if (stop == Stop::end) return true;
-    }
+      const Stop stop = advance(position, round, lanes);
+      if (stop == Stop::invalid || !copy_out(sequences_in(from_lane(through_own, lanes - 1)), copier))
+        return Stop::invalid;
+      if (stop == Stop::end) return stop;
+    } while (position < limit);
+    return Stop::none;
+  }
+
+  // Goes as far, but only adds up the bytes that the tokens stand for, and the passes that it took. Distances are not
+  // checked.
+  SP_DEVICE Stop measure(u32& position, u32 limit, u32& nbytes, u32& passes) {
+    Stop stop;
+    do {
+      const Round round = survey_round(position, limit, passes);
+      nbytes += warp_sum(lane_id() < round.lanes ? literals_in(round.own.counts) + round.own.match_nbytes : 0);
+      stop = advance(position, round, round.lanes);
+    } while (stop == Stop::none && position < limit);
+    return stop;
   }
 
  private:
@@ -81,12 +94,22 @@ class TokensDecoder {
     u32 limit;
     u32 counts;
     u32 counts_at_match;
+    u32 match_nbytes;
     Stop why;
 
     SP_DEVICE void take_literal(u32) { counts += ONE_LITERAL; }
-    SP_DEVICE void take_match(u32, u32) { counts_at_match = counts += ONE_SEQUENCE; }
+    SP_DEVICE void take_match(u32 length, u32) {
+      counts_at_match = counts += ONE_SEQUENCE;
+      match_nbytes += length + SHORTEST_MATCH_NBYTES;
+    }
     SP_DEVICE void stop(Stop reason) { why = reason, limit = 0; }
     SP_DEVICE bool stops() const { return why != Stop::none; }
+  };
+
+  struct Round {
+    Survey own;
+    u32 first;  // where it starts in the window
+    u32 lanes;  // that have surveyed true tokens of this block, from the first on
   };
 
   struct Unpacker {
@@ -104,34 +127,45 @@ class TokensDecoder {
 
   SP_DEVICE Survey survey(u32 start, u32 limit) const {
     Survey found{start, start, limit};
-    do reader_.read(window_, found.end, found);
-    while (found.end < found.limit);
+    while (found.end < found.limit) reader_.read(window_, found.end, found);
     if (found.counts != found.counts_at_match) found.counts += ONE_SEQUENCE;
     return found;
   }
 
-  // Returns how many lanes, from the first on, have surveyed true tokens of this block.
-  SP_DEVICE u32 settle(Survey& own, u32 limit) const {
-    for (u32 start = own.start, is_stale = true;;) {
-      if (is_stale) own = survey(start, limit);
+  SP_DEVICE Round survey_round(u32 position, u32 limit, u32& passes) const {
+    const u32 first = window_.load(in_, position),
+              nbits = limit == NO_LIMIT ? ROUND_BITS : min(limit - position, ROUND_BITS);
+    const u32 useful_lanes = (nbits + SEGMENT_BITS - 1) / SEGMENT_BITS;
+    const u32 own_limit = first + min((lane_id() + 1) * SEGMENT_BITS, nbits);
+    Survey own{};
+    for (u32 start = first + lane_id() * SEGMENT_BITS, is_stale = true;;) {
+      if (is_stale) own = survey(start, own_limit);
+      passes++;
       // After a stop, which may be a wrong guess's, the next lane keeps its own guess.
       start = from_lane(own.stops() ? 0 : own.end, lane_id() - 1);
       is_stale = lane_id() && start && start != own.start;
-      const u32 agreeing = trailing_zeros(ballot(is_stale)), until_stop = trailing_zeros(ballot(own.stops())) + 1;
-      if (agreeing >= min(until_stop, ENOUGH_LANES)) return min(agreeing, until_stop);
+      const u32 agreeing = trailing_zeros(ballot(is_stale));
+      const u32 wanted = min(trailing_zeros(ballot(own.stops())) + 1, useful_lanes);
+      if (agreeing >= min(wanted, ENOUGH_LANES)) return {own, first, min(agreeing, wanted)};
     }
+  }
+
+  // Moves past the tokens of the first `lanes`.
+  SP_DEVICE Stop advance(u32& position, const Round& round, u32 lanes) const {
+    const Stop stop{from_lane(u32(round.own.why), lanes - 1)};
+    position += from_lane(round.own.end, lanes - 1) - round.first;
+    return position > 8 * in_.nbytes ? Stop::invalid : stop;
   }
 
   SP_DEVICE void unpack(const Survey& own, u32 earlier_counts) const {
     u8* const literals = room_.literals + literals_in(earlier_counts);
     Unpacker unpacker{literals, room_.sequences + (ROOM_WORDS - sequences_in(earlier_counts)), literals};
-    u32 position = own.start;
-    do reader_.read(window_, position, unpacker);
-    while (position < own.end);
+    for (u32 position = own.start; position < own.end;) reader_.read(window_, position, unpacker);
     if (unpacker.literal != unpacker.first_literal) unpacker.take_match(0, 0);
   }
 
-  SP_DEVICE bool copy_out(u32 count, lz::SequenceCopier& copier) const {
+  template <class Copier>
+  SP_DEVICE bool copy_out(u32 count, Copier& copier) const {
     for (u32 first = 0, used_literals = 0; first < count; first += WARP_SIZE) {
       const u32 index = first + lane_id();
       const PackedSequence own = index < count ? room_.sequences[ROOM_WORDS - 1 - index] : PackedSequence{};

@@ -7,8 +7,9 @@
 namespace shardpress {
 namespace deflate {
 
-// Mirrors Wrapper in Python.
-enum class Wrapper : u64 { none, zlib, gzip, bgzf };
+// Mirrors Wrapper in Python. A piece is only ever written: it has no last block and ends on a byte, so that pieces can
+// be joined into one stream.
+enum class Wrapper : u64 { none, zlib, gzip, bgzf, piece };
 
 constexpr u32 DEFLATE_METHOD = 8;
 
@@ -24,7 +25,7 @@ constexpr u64 BGZF_EXTRA = 0x0002'4342'0006;
 constexpr u32 BGZF_EXTRA_NBYTES = 8;
 
 SP_DEVICE u32 count_header_bytes(Wrapper wrapper) {
-  if (wrapper == Wrapper::none || wrapper == Wrapper::zlib) return wrapper == Wrapper::zlib ? ZLIB_HEADER_NBYTES : 0;
+  if (wrapper != Wrapper::gzip && wrapper != Wrapper::bgzf) return wrapper == Wrapper::zlib ? ZLIB_HEADER_NBYTES : 0;
   return GZIP_HEADER_NBYTES + (wrapper == Wrapper::bgzf ? BGZF_EXTRA_NBYTES : 0);
 }
 

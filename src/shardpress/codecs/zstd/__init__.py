@@ -51,7 +51,7 @@ class Zstd(LzCodec):
             return
         from shardpress.codecs.zstd import on_cpu
 
-        if not on_cpu.encode_together(self, chunks, out):
+        if isinstance(self, ZstdPiece) or not on_cpu.encode_together(self, chunks, out):
             super()._encode(chunks, out, scratch)
 
     def _decode(self, chunks: Batch, out: Output) -> None:
@@ -84,3 +84,16 @@ class ChecksummedZstd(Zstd):
 
     def _variant(self) -> int:
         return 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class ZstdPiece(Zstd):
+    """For a file of one frame: blocks that can follow any others, since they inherit nothing."""
+
+    def _variant(self) -> int:
+        return 2
+
+    def _encode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int:
+        from shardpress.codecs.zstd import on_cpu
+
+        return on_cpu.encode_piece(self, chunk, slot)

@@ -64,21 +64,29 @@ class BlockWriter {
   u8* const out_;
 };
 
+// Mirrors Zstd._variant() in Python. A piece is only blocks, which can follow any others in one long frame.
+enum class Framing : u64 { plain, checksummed, piece };
+
 // A single segment with its size. `out` has room for max_encoded_nbytes(nbytes).
 struct Frame {
   const u8* in;
   u32 nbytes;
-  bool has_checksum;
+  Framing framing;
   u8* out;
+
+  SP_DEVICE bool is_whole() const { return framing != Framing::piece; }
+  SP_DEVICE History history_at(u32 start) const { return is_whole() && !start ? History{} : unknown_history(); }
 
   SP_DEVICE u32 size_code() const {
     return nbytes < TWO_BYTE_SIZE_BIAS ? 0 : nbytes < TWO_BYTE_SIZE_BIAS + (1 << 16) ? 1 : 2;
   }
-  SP_DEVICE u32 header_nbytes() const { return MAGIC_NBYTES + 1 + (1u << size_code()); }
+  SP_DEVICE u32 header_nbytes() const { return is_whole() ? MAGIC_NBYTES + 1 + (1u << size_code()) : 0; }
 
   // The whole team calls it. Writes what comes before and after the blocks, and returns the frame's size.
   template <class Team>
   SP_DEVICE u32 write_around(u32 blocks_end) const {
+    if (!is_whole()) return blocks_end;
+    const bool has_checksum = framing == Framing::checksummed;
     const u64 descriptor = size_code() << 6 | SINGLE_SEGMENT_FLAG | (has_checksum ? CHECKSUM_FLAG : 0);
     const u32 size_field = nbytes - (size_code() == 1 ? TWO_BYTE_SIZE_BIAS : 0);
     store_integer(out, descriptor << 8 * MAGIC_NBYTES | MAGIC, MAGIC_NBYTES + 1, Team::thread());
@@ -95,15 +103,16 @@ class FrameWriter {
  public:
   using Team = WritingTeam;
   using Format = zstd::Format;
-  using Variant = u64;  // whether the frame ends in a checksum
+  using Variant = Framing;
   using Shared = typename BlockWriter<Team>::Shared;
 
-  SP_DEVICE FrameWriter(Shared& shared, bool has_checksum, const u8* in, u32 nbytes, u8* out)
-      : shared_(shared), frame_{in, nbytes, has_checksum, out} {}
+  SP_DEVICE FrameWriter(Shared& shared, Framing framing, const u8* in, u32 nbytes, u8* out)
+      : shared_(shared), frame_{in, nbytes, framing, out} {}
 
   SP_DEVICE u32 write(const lz::ParsedChunk& parsed) {
     BlockWriter<Team> block(shared_, frame_.in, frame_.nbytes, frame_.out + frame_.header_nbytes());
-    return frame_.write_around<Team>(frame_.header_nbytes() + block.write(parsed.block(0, frame_.nbytes), {}, true));
+    const u32 nbytes = block.write(parsed.block(0, frame_.nbytes), frame_.history_at(0), frame_.is_whole());
+    return frame_.write_around<Team>(frame_.header_nbytes() + nbytes);
   }
 
  private:

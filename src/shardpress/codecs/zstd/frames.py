@@ -1,9 +1,12 @@
 """Finding the frames in Zstandard data from their headers alone (RFC 8878, section 3.1)."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from shardpress.errors import DamageError
+
+if TYPE_CHECKING:
+    import xxhash
 
 MAGIC = 0xFD2FB528
 SKIPPABLE_MAGICS = range(0x184D2A50, 0x184D2A60)
@@ -14,6 +17,8 @@ BLOCK_HEADER_NBYTES = 3
 MAX_BLOCK_NBYTES = 128 << 10
 CHECKSUM_NBYTES = 4
 RLE_BLOCK = 1
+SMALLEST_WINDOW_LOG = 10
+RESERVED_FLAG, CHECKSUM_FLAG = 8, 4
 
 
 class Header(NamedTuple):
@@ -22,6 +27,7 @@ class Header(NamedTuple):
     dictionary_id: int
     checksum_nbytes: int
     """Of what follows the last block."""
+    window_nbytes: int
 
 
 class Frame(NamedTuple):
@@ -52,7 +58,21 @@ def read_header(data: memoryview) -> Header:
     id_at, id_nbytes = WINDOW_AT + (not is_single_segment), (0, 1, 2, 4)[descriptor & 3]
     size_at, size_nbytes = id_at + id_nbytes, (is_single_segment, 2, 4, 8)[descriptor >> 6]
     content_size = _integer(data, size_at, size_nbytes) + (256 if size_nbytes == 2 else 0) if size_nbytes else None
-    return Header(size_at + size_nbytes, content_size, _integer(data, id_at, id_nbytes), has_checksum * CHECKSUM_NBYTES)
+    exponent, eighths = divmod(_integer(data, WINDOW_AT, 1), 8)
+    window_nbytes = (content_size or 0) if is_single_segment else (8 + eighths) << SMALLEST_WINDOW_LOG - 3 + exponent
+    dictionary_id = _integer(data, id_at, id_nbytes)
+    return Header(size_at + size_nbytes, content_size, dictionary_id, has_checksum * CHECKSUM_NBYTES, window_nbytes)
+
+
+def long_header(window_nbytes: int, content_size: int | None) -> bytes:
+    """Make the header of a frame that ends in a checksum. Its window is rounded up to a power of two."""
+    exponent = max((window_nbytes - 1).bit_length() - SMALLEST_WINDOW_LOG, 0)
+    size = b"" if content_size is None else content_size.to_bytes(8, "little")
+    return MAGIC.to_bytes(MAGIC_NBYTES, "little") + bytes([bool(size) * 0xC0 | CHECKSUM_FLAG, exponent << 3]) + size
+
+
+def checksum_of(hasher: "xxhash.xxh64") -> bytes:
+    return hasher.intdigest().to_bytes(8, "little")[:CHECKSUM_NBYTES]
 
 
 def read_block(data: memoryview, at: int) -> tuple[int, bool]:

@@ -9,7 +9,7 @@ import zstandard
 
 from shardpress.codecs.batch import Batch, Output, Status
 from shardpress.codecs.zstd import Zstd
-from shardpress.codecs.zstd.frames import WINDOW_AT, Frame, first_frame, frames_of
+from shardpress.codecs.zstd.frames import SMALLEST_WINDOW_LOG, WINDOW_AT, Frame, first_frame, frames_of, read_header
 from shardpress.cuda.device import HostBytes, address_of
 from shardpress.errors import DamageError
 from shardpress.native.steps import Numbers, for_each
@@ -18,7 +18,6 @@ from shardpress.untrusted import require
 
 MOST_NBYTES = 32 * MIB
 LONG_CHUNK_NBYTES = MIB // 2  # from here on, a turn at the GIL for each chunk costs less than a copy of it
-SMALLEST_WINDOW_LOG = 10
 BLOCK_LOG = 17
 BATCH_FEATURES = {"multi_compress_to_buffer", "multi_decompress_to_buffer"}
 
@@ -92,6 +91,24 @@ def encode(codec: Zstd, chunk: HostBytes, slot: HostBytes) -> int:
     frame = _compressor_for(codec).compress(chunk.data)
     slot[: len(frame)] = np.frombuffer(frame, np.uint8)  # NumPy lets go of the GIL for it
     return len(frame)
+
+
+def encode_piece(codec: Zstd, chunk: HostBytes, slot: HostBytes) -> int:
+    """Write blocks that inherit no distances and no tables, and of which none ends the frame.
+
+    libzstd does that for each job of its threads but the first, so the first is made one byte long.
+    """
+    if codec not in _contexts.compressors:
+        options = {"job_size": codec.max_chunk_size, "threads": 1}
+        parameters = zstandard.ZstdCompressionParameters.from_level(codec.level, **options)
+        _contexts.compressors[codec] = zstandard.ZstdCompressor(compression_params=parameters)
+    stream, written = _contexts.compressors[codec].compressobj(), 0
+    for job in (chunk[:1], chunk[1:]):
+        for blocks in (stream.compress(job.data), stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)):
+            skipped = read_header(memoryview(blocks)).nbytes if blocks and not written else 0
+            slot[written:][: len(blocks) - skipped] = np.frombuffer(blocks, np.uint8)[skipped:]
+            written += len(blocks) - skipped
+    return written
 
 
 def decode(chunk: HostBytes, slot: HostBytes) -> int | Status:

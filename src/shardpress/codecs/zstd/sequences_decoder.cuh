@@ -39,9 +39,10 @@ class SequencesDecoder {
     };
   };
 
+  // Any distance from `too_far` on comes out as that.
   SP_DEVICE SequencesDecoder(Shared& shared, Distribution (&distributions)[FIELDS], const Input& in,
-                             History history = {})
-      : shared_(shared), distributions_(distributions), in_(in), history_(history) {}
+                             History history = {}, u32 too_far = TOO_FAR)
+      : shared_(shared), distributions_(distributions), in_(in), history_(history), too_far_(too_far) {}
 
   SP_DEVICE const History& history() const { return history_; }
 
@@ -165,7 +166,7 @@ class SequencesDecoder {
       const u32 base = field == OFFSET ? 1u << entry.symbol() : ALPHABETS[field].bases[entry.symbol()];
       return base + shared_.batch.window.read(step.position, entry.extra_bits());
     };
-    const u32 offset_value = min(read(OFFSET), TOO_FAR + RECENT_DISTANCES);
+    const u32 offset_value = min(read(OFFSET), too_far_ + RECENT_DISTANCES);
     const u32 match_nbytes = read(MATCH_LENGTH);
     const u32 literal_nbytes = read(LITERAL_LENGTH);
     return {0, literal_nbytes, match_nbytes, distance_of(offset_value, literal_nbytes != 0, count, history_)};
@@ -175,6 +176,7 @@ class SequencesDecoder {
   Distribution (&distributions_)[FIELDS];
   const Input in_;
   History history_;
+  const u32 too_far_;
   bool has_tables_ = false;
 };
 

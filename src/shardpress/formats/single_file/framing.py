@@ -1,9 +1,14 @@
 """What a single file has around its records. With no index beside it, that must show if any of them is lost."""
 
+import struct
+from collections.abc import Callable
+
 import numpy as np
 
 from shardpress.codecs.containers.lz4_frame import Lz4Frame, checksum_of, xxh32
+from shardpress.codecs.containers.one_stream import OneFrame, OneMember
 from shardpress.codecs.containers.zstd_frames import ZstdFrames
+from shardpress.codecs.zstd import frames
 from shardpress.cuda.device import HostBytes
 from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.recipe import Recipe
@@ -16,6 +21,11 @@ from shardpress.storage.files import Input
 class Framing:
     """A shard's head and tail, which are all that BGZF and Snappy have. The records must be made from `content`."""
 
+    wants_checksums = False
+    """Whether `add` needs the CRC-32 of each chunk."""
+    watch: Callable[[memoryview], object] | None = None
+    """If there is one, it must be shown all the content, in order."""
+
     def __init__(self, recipe: Recipe, content: Input) -> None:
         self.content, self._recipe = content, recipe
 
@@ -27,6 +37,41 @@ class Framing:
 
     def tail(self) -> list[bytes]:
         return [self._recipe.container.tail()]
+
+
+class _OneMember(Framing):
+    """Ends in the CRC-32 of all the content, which follows from those of the chunks."""
+
+    wants_checksums = True
+    _checksum = _size = 0
+
+    def add(self, chunks: ChunkTable) -> None:
+        from zlib_ng.zlib_ng import crc32_combine
+
+        sizes, _, checksums, _ = chunks.columns.tolist()
+        for size, checksum in zip(sizes, checksums, strict=True):
+            self._checksum, self._size = crc32_combine(self._checksum, checksum, size), self._size + size
+
+    def tail(self) -> list[bytes]:
+        return [*super().tail(), struct.pack("<II", self._checksum, self._size % (1 << 32))]
+
+
+class _OneFrame(Framing):
+    """Declares its size if that is known. It ends in the XXH64 of all the content, a serial chain, from the CPU."""
+
+    def __init__(self, recipe: Recipe, content: Input) -> None:
+        import xxhash
+
+        super().__init__(recipe, content)
+        self._hasher = xxhash.xxh64()
+        self.watch = self._hasher.update
+
+    def head(self) -> bytes:
+        chunk_size, size = self._recipe.chunk_size, self.content.size
+        return frames.long_header(min(chunk_size, size or chunk_size), size)
+
+    def tail(self) -> list[bytes]:
+        return [*super().tail(), frames.checksum_of(self._hasher)]
 
 
 class _SeekableZstd(Framing):
@@ -84,5 +129,6 @@ class _Hashed(Input):
 
 
 def framing_for(recipe: Recipe, content: Input) -> Framing:
-    kinds = {ZstdFrames.name: _SeekableZstd, Lz4Frame.name: _CheckedLz4}
+    kinds: dict[str, type[Framing]] = {ZstdFrames.name: _SeekableZstd, Lz4Frame.name: _CheckedLz4}
+    kinds |= {OneMember.name: _OneMember, OneFrame.name: _OneFrame}
     return kinds.get(recipe.container.name, Framing)(recipe, content)

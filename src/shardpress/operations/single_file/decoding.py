@@ -1,14 +1,15 @@
 """Taking the parts of a file through the lanes, and their content out in order."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 
 import numpy as np
 
 from shardpress.codecs.registry import get_codec
-from shardpress.cuda.device import HOST, HostBytes, address_of
+from shardpress.cuda.device import HOST, Device, HostBytes, address_of
 from shardpress.engine import pipeline
 from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.context import JobContext
@@ -17,10 +18,13 @@ from shardpress.engine.lane import Lane
 from shardpress.engine.passes import Row
 from shardpress.engine.pipeline import MAX_BATCH_CHUNKS, STORED, Source
 from shardpress.engine.recipe import Recipe
+from shardpress.engine.steps import Content
 from shardpress.errors import DamageError, UnsupportedError
 from shardpress.formats.single_file.readers.reader import Part, Reader
+from shardpress.formats.single_file.streams.stream import Stream
 from shardpress.native.steps import for_each
 from shardpress.operations.single_file.streams import Write
+from shardpress.retry import heard_by
 from shardpress.sizes import MIB
 from shardpress.storage.files import Buffer
 
@@ -31,24 +35,72 @@ HELD_NBYTES = 4 * MIB  # of what a library has decoded, before it is written
 
 
 class Decoding:
-    def __init__(self, reader: Reader, context: JobContext) -> None:
+    """One pass over a file. `devices` gets the labels of those that decode some of it."""
+
+    def __init__(self, reader: Reader, devices: set[str]) -> None:
         self.size = self.streamed_size = 0
-        self._context, self._codec, self._parts = context, get_codec(reader.codec), _until_failure(reader.parts())
+        self._devices, self._codec, self._parts = devices, get_codec(reader.codec), _until_failure(reader.parts())
+        self._lasts_over = reader.lasts_over
+        self._stream: Stream | None = None
 
-    def run(self, device: str, write: Write) -> None:
-        self._write = write
-        start = HeadStart(device, [self._codec.name], self._context)
-        self._context.tracker.start(None)
-        start.run((partial(self._decode, parts) for parts in self._groups(start)), in_order=True)
+    def run(self, device: str, write: Write | None, context: JobContext) -> None:
+        """Decode it with all lanes. Without `write`, the content is only checked."""
 
-    def _groups(self, start: HeadStart) -> Iterator[list[Part]]:
-        """Yield the parts of each task. Its records all have one container."""
+        def decode(parts: list[Part], lane: Lane) -> Callable[[], None]:
+            return partial(deliver, self._finish(parts, self._decode(parts, lane), lane))
+
+        def decode_stream(lane: Lane) -> Callable[[], None]:
+            lane.enlarge()
+            return partial(deliver, ([piece] for piece in self._decode_stream(lane, HOST if write else lane.device)))
+
+        def deliver(content: Generator[list[Buffer], None, None]) -> None:
+            with closing(content):
+                for pieces in content:
+                    if write:
+                        write(pieces)
+
+        start = HeadStart(device, [self._codec.name], context)
+        context.tracker.start(None)
+        while True:
+            groups = self._groups(lambda: start.executor.batch_nbytes, partial(start.wants_gpu_for, self._lasts_over))
+            with heard_by(context):
+                first = next(groups, None)
+            if first:
+                start.run((partial(decode, parts) for parts in chain([first], groups)), in_order=True)
+            if not self._stream:
+                return
+            start.wait_for_gpu().run([decode_stream], context, in_order=True)
+
+    def in_lane(self, lane: Lane, to: Device, *, least_stream_seconds: float = 0) -> Content:
+        """Decode it with one lane, as the content is asked for. Only that of streams comes at the place `to`."""
+
+        def takes_stream() -> bool:
+            return lane.device.runs_kernels and (not least_stream_seconds or self._lasts_over(least_stream_seconds))
+
+        while True:
+            for parts in self._groups(lambda: lane.batch_nbytes, takes_stream):
+                for pieces in self._finish(parts, self._decode(parts, lane), lane):
+                    yield from (memoryview(piece) for piece in pieces if piece)
+            if not self._stream:
+                return
+            yield from self._decode_stream(lane, to)
+
+    def close(self) -> None:
+        """Stop the threads of a library that has not come to the end."""
+        self._parts.close()
+
+    def _groups(self, batch_nbytes: Callable[[], int], takes_stream: Callable[[], bool]) -> Iterator[list[Part]]:
+        """Yield the parts of each task, up to a stream that is taken. A task's records all have one container."""
         parts: list[Part] = []
         container, room = None, 0
         for part in self._parts:
-            nbytes = max(part.capacity, len(part.data)) if part.container else STREAM_SHARE * len(part.data)
-            batch_nbytes = start.executor.batch_nbytes
-            limit = batch_nbytes // (1 if part.container and len(parts) < FEWEST_RECORDS else TASKS_PER_BATCH)
+            if isinstance(part, Stream):
+                if not takes_stream():
+                    continue
+                self._stream = part
+                break
+            nbytes = max(part.capacity, len(part.data) * (1 if part.container else STREAM_SHARE))
+            limit = batch_nbytes() // (1 if part.container and len(parts) < FEWEST_RECORDS else TASKS_PER_BATCH)
             # A part keeps alive the buffer that it was read into, with whatever was skipped there.
             is_full = parts and (max(room + nbytes, part.at - parts[0].at) > limit or len(parts) == MAX_BATCH_CHUNKS)
             if is_full or (container and part.container not in (None, container)):
@@ -59,8 +111,17 @@ class Decoding:
         if parts:
             yield parts
 
-    def _decode(self, parts: list[Part], lane: Lane) -> Callable[[], None]:
-        """Decode the independent parts, and return the call that finishes all of them in their turn."""
+    def _decode_stream(self, lane: Lane, to: Device) -> Content:
+        stream, self._stream = self._stream, None
+        if not (stream and lane.device.runs_kernels):
+            return
+        for piece in stream.decode(lane, to):
+            self.size += len(piece)
+            self._devices.add(lane.device.label)
+            yield piece
+
+    def _decode(self, parts: list[Part], lane: Lane) -> Iterator[memoryview | None]:
+        """Decode the independent parts. Those that are damaged have no content."""
         records = [part for part in parts if part.container]
         contents: list[memoryview | None] = []
         if records and (container := records[0].container):
@@ -78,32 +139,34 @@ class Decoding:
                 outcomes = (piece.bounds[0, :-1] - piece.start, found[Row.SIZES], found[Row.STATUSES])
                 rows = zip(*(column.tolist() for column in outcomes), strict=True)
                 contents += [None if status else content[at : at + size] for at, size, status in rows]
-        return partial(self._finish, parts, iter(contents), lane)
+        return iter(contents)
 
-    def _finish(self, parts: list[Part], contents: Iterator[memoryview | None], lane: Lane) -> None:
-        """Write the parts' content. What came before a damaged part is written first, as a pipe's reader expects."""
+    def _finish(
+        self, parts: list[Part], contents: Iterator[memoryview | None], lane: Lane
+    ) -> Generator[list[Buffer], None, None]:
+        """Yield the parts' content. What came before a damaged part comes first, as a pipe's reader expects."""
         pieces: list[Buffer] = []
-        held_nbytes, devices = 0, self._context.notes.devices
+        held_nbytes = 0
         try:
             for part in parts:
                 decoded = next(contents) if part.container else None
                 for piece in part.finish(part, decoded):
                     pieces.append(piece)
-                    devices.add(lane.device.label if piece is decoded else HOST.label)
+                    self._devices.add(lane.device.label if piece is decoded else HOST.label)
                     if piece is not decoded and (held_nbytes := held_nbytes + len(piece)) >= HELD_NBYTES:
-                        self._deliver(pieces, held_nbytes, lane)
+                        yield self._counted(pieces, held_nbytes, lane)
                         held_nbytes, pieces = 0, []
         except (DamageError, UnsupportedError):
-            self._deliver(pieces, held_nbytes, lane)
+            yield self._counted(pieces, held_nbytes, lane)
             raise
-        self._deliver(pieces, held_nbytes, lane)
+        yield self._counted(pieces, held_nbytes, lane)
         lane.tick(0, sum(len(part.data) for part in parts if not part.container))
 
-    def _deliver(self, pieces: list[Buffer], streamed_nbytes: int, lane: Lane) -> None:
+    def _counted(self, pieces: list[Buffer], streamed_nbytes: int, lane: Lane) -> list[Buffer]:
         lane.tick(streamed_nbytes, 0)
-        self._write(pieces)
         self.size += sum(map(len, pieces))
         self.streamed_size += streamed_nbytes
+        return pieces
 
 
 def _gather(records: list[Part], chunks: ChunkTable, offset: int, buffer: HostBytes) -> None:
@@ -118,7 +181,7 @@ def _gather(records: list[Part], chunks: ChunkTable, offset: int, buffer: HostBy
     for_each("copy_chunk", len(sources), targets, np.array(sources, np.int64), chunks.columns[STORED, rows])
 
 
-def _until_failure(parts: Iterator[Part]) -> Iterator[Part]:
+def _until_failure(parts: Iterator[Part | Stream]) -> Generator[Part | Stream, None, None]:
     """Turn a failure into a last part. It waits for its turn, since it may only follow from earlier damage."""
     try:
         yield from parts

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 
+from shardpress.codecs.containers.one_stream import OneMember
 from shardpress.cuda.device import FillAt
 from shardpress.engine import pipeline
 from shardpress.engine.chunk_table import ChunkTable
@@ -16,6 +17,7 @@ from shardpress.engine.recipe import Recipe
 from shardpress.errors import StorageError
 from shardpress.formats.single_file.framing import Framing, framing_for
 from shardpress.jobs.reports import CompressReport
+from shardpress.latch import WAKE_SECONDS, Latch
 from shardpress.operations.single_file.decoding import TASKS_PER_BATCH
 from shardpress.operations.single_file.outputs import open_output, privacy_check
 from shardpress.operations.single_file.streams import Write
@@ -65,19 +67,35 @@ class _Writer:
         self._store(*self._framing.tail())
 
     def _tasks(self, start: HeadStart) -> Iterator[Task]:
-        """On a GPU a task is smaller than a batch: one core writes the file, so pinning more memory gains nothing."""
-        while True:
-            executor = start.executor
-            nbytes = executor.batch_nbytes // (TASKS_PER_BATCH if executor.device.runs_kernels else 1)
-            chunks = pipeline.chunks_in(nbytes, self._recipe, executor.device)
-            if not (claimed := self._framing.content.claim(chunks * self._recipe.chunk_size))[0]:
-                return
-            yield partial(self._encode, *claimed)
+        """On a GPU a task is smaller than a batch: one core writes the file, so pinning more memory gains nothing.
 
-    def _encode(self, nbytes: int, fill_at: FillAt, lane: Lane) -> Callable[[], None]:
+        But the long chunks of a gzip member get only a thread block each, and it takes hundreds to fill a GPU.
+        """
+        earlier = None
+        while True:
+            executor, recipe = start.executor, self._recipe
+            is_small = executor.device.runs_kernels and not isinstance(recipe.container, OneMember)
+            nbytes = executor.batch_nbytes // (TASKS_PER_BATCH if is_small else 1)
+            chunks = pipeline.chunks_in(nbytes, recipe, executor.device)
+            if not (claimed := self._framing.content.claim(chunks * recipe.chunk_size))[0]:
+                return
+            yield partial(self._encode, *claimed, earlier, earlier := Latch())
+
+    def _encode(
+        self, nbytes: int, fill_at: FillAt, earlier: Latch | None, own: Latch, lane: Lane
+    ) -> Callable[[], None]:
         self._context.notes.devices.add(lane.device.label)
-        sizes = ChunkTable.covering(nbytes, self._recipe.chunk_size)
-        pieces = pipeline.encode(lane, self._recipe, sizes, Source(fill_at), checksums=False)
+        sizes, source = ChunkTable.covering(nbytes, self._recipe.chunk_size), Source(fill_at)
+        if watch := self._framing.watch:
+            fill_at(0, content := lane.pinned("content", nbytes)[:nbytes])
+            source = Source(lambda at, buffer: lane.device.copy(buffer, content[at:]), lane.device)
+            # The tasks take turns at this apart from those at the file, so that one hashes while another writes.
+            while earlier and not earlier.wait(WAKE_SECONDS):
+                self._context.raise_if_stopped()
+            if not own.is_set():  # by an earlier attempt
+                watch(content.data)
+                own.set()
+        pieces = pipeline.encode(lane, self._recipe, sizes, source, checksums=self._framing.wants_checksums)
         return partial(self._deliver, chain([next(pieces)], pieces))
 
     def _deliver(self, pieces: Iterator[Encoded]) -> None:

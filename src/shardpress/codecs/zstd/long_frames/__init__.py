@@ -63,7 +63,7 @@ def decoding_scratch_size(nbytes: int) -> int:
     return round_up(2 * nbytes + nbytes // 32, SLOT_ALIGNMENT) + PLAN_NBYTES
 
 
-def encode(level: int, has_checksum: int, chunks: Batch, out: Output, scratch: Array) -> None:
+def encode(level: int, framing: int, chunks: Batch, out: Output, scratch: Array) -> None:
     """Encode the long chunks of a batch. Their sizes are on the device, so the scratch says how long they may be."""
     device, search, (address, share) = chunks._device, SEARCHES[level], scratch_share(chunks, scratch)
     if chunks.data.size <= SHORT_NBYTES or share < encoding_scratch_size(level, SHORT_NBYTES + 1):
@@ -75,7 +75,7 @@ def encode(level: int, has_checksum: int, chunks: Batch, out: Output, scratch: A
     is_few = blocks <= FEW_BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors
     parser = (_OPTIMAL, "zstd_parse_optimally") if search.chain_depth else (_ENCODE, "zstd_parse_lazily")
     writer = ("zstd_write_with_blocks", 512) if is_few else ("zstd_write_with_warps", 128, 4)
-    arguments = [*chunks._arguments(), *out._output_arguments(), address, share, most_blocks, has_checksum, *search]
+    arguments = [*chunks._arguments(), *out._output_arguments(), address, share, most_blocks, framing, *search]
     device.launch(Kernel(_ENCODE, "zstd_clear_far_table", 256), blocks, arguments)
     device.launch(Kernel(_ENCODE, "zstd_fill_far_table", 256), blocks * PIECES_PER_BLOCK, arguments)
     device.launch(Kernel(_ENCODE, "zstd_link_far_matches", 256), blocks * PIECES_PER_BLOCK, arguments)

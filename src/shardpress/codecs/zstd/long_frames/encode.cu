@@ -32,7 +32,8 @@ SP_DEVICE void write_long_block(const LongEncodeCall& call, typename BlockWriter
   const LongPart part(call, number, MAX_BLOCK_NBYTES);
   if (!part.exists) return;
   BlockWriter<Team>(shared, part.chunk() + part.start, part.end - part.start, part.written_block(part.block()))
-      .write(part.parsed_block(), part.start ? unknown_history() : History{}, part.end == part.nbytes);
+      .write(part.parsed_block(), part.frame().history_at(part.start),
+             part.frame().is_whole() && part.end == part.nbytes);
 }
 
 SP_TEAM_KERNEL(zstd_write_with_warps, lz::WritingWarps, lz::WRITE_WARPS_PER_SM)(const LongEncodeCall call) {
@@ -56,7 +57,7 @@ SP_TEAM_KERNEL(zstd_join_blocks, lz::KernelTeam, 32)(const LongEncodeCall call) 
   const auto size_of = [&](u32 block) {
     return BLOCK_HEADER_NBYTES + u32(load_integer<BLOCK_HEADER_NBYTES>(part.written_block(block)) >> 3);
   };
-  const Frame frame{part.chunk(), part.nbytes, call.has_checksum != 0, call.codec.out.chunks.chunk(part.index)};
+  const Frame frame = part.frame();
   const u32 own_nbytes = threadIdx.x < part.block() ? size_of(threadIdx.x) : 0, nbytes = size_of(part.block());
   const u32 at = frame.header_nbytes() + block_scan<Sum>(own_nbytes, warp_sizes).total;
   copy_bytes<Team::THREADS>(frame.out + at, part.written_block(part.block()), nbytes, threadIdx.x);

@@ -17,7 +17,7 @@ struct LongEncodeCall {
   u8* scratch;
   u64 scratch_stride;  // each chunk's share, a multiple of VECTOR_NBYTES
   u64 most_blocks;     // of a chunk: the grids have room for that many
-  u64 has_checksum;
+  Framing framing;
   lz::FarSearch far;
   u64 chain_depth;  // 0 for the lazy parser
 };
@@ -51,6 +51,7 @@ class LongPart {
   u32 start, end;
 
   SP_DEVICE const u8* chunk() const { return call_.codec.in.chunk(index); }
+  SP_DEVICE Frame frame() const { return {chunk(), nbytes, call_.framing, call_.codec.out.chunks.chunk(index)}; }
   SP_DEVICE u32 block() const { return start / MAX_BLOCK_NBYTES; }
 
   SP_DEVICE FarTable far_table() const { return {chunk(), nbytes, scratch(0), call_.far}; }

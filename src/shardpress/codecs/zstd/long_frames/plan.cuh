@@ -3,27 +3,12 @@
 #pragma once
 #include "../../lz/tile_copier.cuh"
 #include "../headers.cuh"
+#include "../symbols.cuh"
 
 namespace shardpress {
 namespace zstd {
 
-// A block is read before the distances that it inherits are known, so symbols stand for those. A symbol can be
-// decremented like a distance, more often than a block has sequences.
-struct Symbols {
-  static constexpr u32 FLAG = 1 << 27, PLACE_SHIFT = 20, UNDECREMENTED = (1 << PLACE_SHIFT) - 1;
-  static_assert(FLAG > TOO_FAR && UNDECREMENTED > MAX_BLOCK_NBYTES, "");
-
-  SP_DEVICE static History history() {
-    History symbols;
-    for (u32 i = 0; i < RECENT_DISTANCES; i++) symbols.distances[i] = FLAG | i << PLACE_SHIFT | UNDECREMENTED;
-    return symbols;
-  }
-
-  SP_DEVICE static u32 resolve(u32 distance, const History& inherited) {
-    if (distance < FLAG) return distance;
-    return inherited.distances[(distance - FLAG) >> PLACE_SHIFT] - (~distance & UNDECREMENTED);
-  }
-};
+using Symbols = SymbolsFrom<1 << 27>;  // a RecordedSequence has 28 bits for a distance
 
 struct BlockPlan {
   static constexpr u32 STRIPES = MAX_BLOCK_NBYTES / lz::TileCopier::STRIPE_NBYTES;

@@ -1,24 +1,41 @@
 """Looking ahead in an input that is read once."""
 
 import weakref
+from collections.abc import Sequence
 
 import numpy as np
 
+from shardpress.cuda.device import HostBytes
 from shardpress.errors import DamageError
-from shardpress.sizes import MIB
+from shardpress.sizes import KIB, MIB
 from shardpress.storage.files import Input
 
 READ_NBYTES = 4 * MIB
+KEPT_END_NBYTES = 64 * KIB
+
+
+class Buffers:
+    """Makes buffers, and uses one again once nothing refers to it. New memory costs more than filling it."""
+
+    def __init__(self) -> None:
+        self._spare: list[HostBytes] = []
+
+    def take(self, nbytes: int) -> HostBytes:
+        memory = self._spare.pop() if self._spare else None
+        memory = memory if memory is not None and memory.size >= nbytes else np.empty(nbytes, np.uint8)
+        array = np.frombuffer(memory.data, np.uint8)[:nbytes]
+        weakref.finalize(array.base, self._spare.append, memory)
+        return array
 
 
 class Cursor:
-    """A position in an input. What it returns stays valid, since a buffer is reused only once nothing refers to it."""
+    """A position in an input. What it returns stays valid."""
 
     def __init__(self, source: Input) -> None:
-        self.at = 0
-        self._source, self._has_ended = source, False
-        self._buffer, self._filled, self._ahead = bytearray(), 0, memoryview(b"")
-        self._spare_buffers: list[bytearray] = []  # new memory costs more than reading into it
+        self.at, self.source = 0, source
+        self.last_bytes = b""
+        """The end of all that it has read from the input."""
+        self._ahead, self._has_ended, self._buffers = memoryview(b""), False, Buffers()
 
     def peek(self, nbytes: int) -> memoryview:
         """Return the next `nbytes` without passing them, or fewer at the end."""
@@ -30,11 +47,13 @@ class Cursor:
         """Return the next 32 bits, or what is left, as a little-endian number."""
         return int.from_bytes(self.peek(4), "little")
 
-    def find(self, pattern: bytes, start: int, end: int) -> int | None:
-        """Search what has been peeked at. The bounds and the result count from the cursor."""
-        origin = self._filled - len(self._ahead)
-        found = self._buffer.find(pattern, origin + start, origin + end)
-        return None if found < 0 else found - origin
+    def has_over(self, nbytes: int) -> bool:
+        """Tell whether more than `nbytes` are left. Of a pipe, it reads that far ahead."""
+        if self.source.size is not None:
+            return self.source.size - self.at > nbytes
+        while len(self._ahead) <= nbytes and not self._has_ended:
+            self._read(len(self._ahead) + 1)
+        return len(self._ahead) > nbytes
 
     def take(self, nbytes: int) -> memoryview:
         if len(data := self.peek(nbytes)) < nbytes:
@@ -47,17 +66,37 @@ class Cursor:
         for skipped in range(0, nbytes, READ_NBYTES):
             self.take(min(nbytes - skipped, READ_NBYTES))
 
+    def skip_to_end(self) -> None:
+        """Pass the rest of an input that has a `path`."""
+        self.source.skip_to(at := max((self.source.size or 0) - KEPT_END_NBYTES, 0))
+        self.at, self._ahead, self._has_ended, self.last_bytes = at, memoryview(b""), False, b""
+        self.take(len(self.peek(KEPT_END_NBYTES)))
+
+    def read_into(self, buffer: HostBytes) -> int:
+        """Pass as many bytes as the buffer takes. What has not been peeked at goes straight into it."""
+        kept = min(len(self._ahead), buffer.size)
+        buffer[:kept], self._ahead = self._ahead[:kept], self._ahead[kept:]
+        nbytes = kept + (self._fill(buffer[kept:]) if kept < buffer.size and not self._has_ended else 0)
+        self.at += nbytes
+        return nbytes
+
+    def go_back(self, pieces: Sequence[HostBytes]) -> None:
+        """Take back the last bytes that were passed."""
+        self.at -= sum(piece.size for piece in pieces)
+        self._ahead = np.concatenate([*pieces, np.frombuffer(self._ahead, np.uint8)]).data
+
     def cut_short(self) -> DamageError:
         return DamageError(f"it is cut short after {self.at + len(self._ahead)} bytes")
 
     def _read(self, least_nbytes: int) -> None:
         kept = len(self._ahead)
         # Reading as much again as is kept bounds the copying, however far a reader looks ahead.
-        nbytes = max(least_nbytes, READ_NBYTES, 2 * kept)
-        spare = self._spare_buffers.pop() if self._spare_buffers else bytearray()
-        self._buffer = spare if len(spare) >= nbytes else bytearray(nbytes)
-        array = np.frombuffer(self._buffer, np.uint8)
-        weakref.finalize(array, self._spare_buffers.append, self._buffer)
-        array[:kept] = self._ahead
-        self._filled = kept + self._source.read_into(array[kept:])
-        self._has_ended, self._ahead = self._filled < array.size, array.data[: self._filled]
+        buffer = self._buffers.take(max(least_nbytes, READ_NBYTES, 2 * kept))
+        buffer[:kept] = self._ahead
+        self._ahead = buffer.data[: kept + self._fill(buffer[kept:])]
+
+    def _fill(self, buffer: HostBytes) -> int:
+        nbytes = self.source.read_into(buffer)
+        self._has_ended = nbytes < buffer.size
+        self.last_bytes = (self.last_bytes + buffer[:nbytes][-KEPT_END_NBYTES:].tobytes())[-KEPT_END_NBYTES:]
+        return nbytes

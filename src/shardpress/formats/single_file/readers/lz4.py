@@ -9,6 +9,7 @@ from shardpress.codecs.containers.lz4_frame import (
     HEADER_NBYTES,
     MAGIC,
     STORED_FLAG,
+    WINDOW_NBYTES,
     Lz4Frame,
     checksum_of,
     xxh32,
@@ -16,11 +17,11 @@ from shardpress.codecs.containers.lz4_frame import (
 from shardpress.codecs.lz4 import Lz4
 from shardpress.errors import DamageError
 from shardpress.formats.single_file.lz4_header import HAS_BLOCK_CHECKSUMS, HAS_CHECKSUM, IS_INDEPENDENT, read_header
-from shardpress.formats.single_file.readers.reader import Part, Reader, content_of, damaged
-from shardpress.sizes import KIB, MIB
+from shardpress.formats.single_file.readers.reader import OFFERED_NBYTES, Part, Reader, content_of, damaged
+from shardpress.formats.single_file.streams.stream import Stream
+from shardpress.sizes import MIB
 from shardpress.storage.files import Buffer
 
-WINDOW_NBYTES = 64 * KIB
 MOST_EXPANSION = 255
 
 LEGACY_MAGIC = bytes.fromhex("02214c18")
@@ -31,16 +32,21 @@ class Lz4Reader(Reader):
     codec = "lz4"
     magics = (MAGIC, LEGACY_MAGIC)
 
-    def parts(self) -> Iterator[Part]:
+    def parts(self) -> Iterator[Part | Stream]:
         while magic := self._cursor.peek(len(MAGIC)):
             if magic == MAGIC:
                 yield from self._frame_parts(_Frame(self._cursor.at, *read_header(self._cursor)))
             elif magic == LEGACY_MAGIC:
                 yield from self._legacy_parts()
-            else:
-                self._skip_frame()
+            elif not self._skip_frame():
+                return self._note_trailing(self._cursor.at)
 
-    def _frame_parts(self, frame: "_Frame") -> Iterator[Part]:
+    def _frame_parts(self, frame: "_Frame") -> Iterator[Part | Stream]:
+        if not frame.flags & IS_INDEPENDENT and self._is_worth_offering(frame):
+            from shardpress.formats.single_file.streams.lz4 import Lz4Stream
+
+            yield (stream := Lz4Stream(self._cursor, frame.container, frame.block_size, frame.hasher))
+            frame.size += stream.size
         while word := self._cursor.peek_word():
             nbytes = word % STORED_FLAG
             if nbytes > frame.block_size:
@@ -52,6 +58,12 @@ class Lz4Reader(Reader):
             else:
                 yield self._take(record_nbytes, frame.finish_linked)
         yield self._take(HEADER_NBYTES + (CHECKSUM_NBYTES if frame.flags & HAS_CHECKSUM else 0), frame.finish_end)
+
+    def _is_worth_offering(self, frame: "_Frame") -> bool:
+        end = 0
+        while end < OFFERED_NBYTES and (word := int.from_bytes(self._cursor.peek(end + HEADER_NBYTES)[end:], "little")):
+            end += frame.container.max_record_size(word % STORED_FLAG)
+        return end >= OFFERED_NBYTES
 
     def _legacy_parts(self) -> Iterator[Part]:
         """Yield the blocks of a legacy frame. It has no end mark, but any magic is larger than a block."""
@@ -68,7 +80,7 @@ class _Frame:
         self.flags, self.block_size = flags, block_size
         self.container = Lz4Frame(has_checksums=bool(flags & HAS_BLOCK_CHECKSUMS))
         self._at, self._declared_size = at, declared_size
-        self._size, self._hasher, self._window = 0, xxh32() if flags & HAS_CHECKSUM else None, b""
+        self.size, self.hasher, self._window = 0, xxh32() if flags & HAS_CHECKSUM else None, b""
 
     def finish_independent(self, part: Part, decoded: memoryview | None) -> Iterable[Buffer]:
         return map(self._counted, content_of(part, decoded))
@@ -83,16 +95,16 @@ class _Frame:
 
     def finish_end(self, part: Part, decoded: memoryview | None) -> Iterable[Buffer]:
         self._window = b""  # a step may hold thousands of frames
-        if self._declared_size not in (None, self._size):
-            raise DamageError(f"its frame at byte {self._at} holds {self._size} bytes, not {self._declared_size}")
-        if self._hasher and part.data[HEADER_NBYTES:] != checksum_of(self._hasher):
+        if self._declared_size not in (None, self.size):
+            raise DamageError(f"its frame at byte {self._at} holds {self.size} bytes, not {self._declared_size}")
+        if self.hasher and part.data[HEADER_NBYTES:] != checksum_of(self.hasher):
             raise DamageError(f"its frame at byte {self._at} fails its checksum")
         return ()
 
     def _counted(self, content: Buffer) -> Buffer:
-        self._size += len(content)
-        if self._hasher:
-            self._hasher.update(content)
+        self.size += len(content)
+        if self.hasher:
+            self.hasher.update(content)
         return content
 
 

@@ -1,8 +1,9 @@
 """What a format's reader does.
 
 It runs ahead and cuts the file into parts. Those that depend on no others are decoded in batches, by the lanes.
-Then every part is finished, in the order of the file: that is where a library decodes the rest, and where
-checksums that span parts are kept.
+Then every part is finished, in the order of the file: that is where checksums that span parts are kept.
+
+A long stream has no such parts. The reader offers it to a GPU, and has a library decode it if none takes it.
 """
 
 from abc import ABC, abstractmethod
@@ -13,10 +14,12 @@ from shardpress.codecs.containers.container import Container
 from shardpress.codecs.zstd.frames import MAGIC_NBYTES, SKIPPABLE_MAGICS
 from shardpress.errors import DamageError
 from shardpress.formats.single_file.readers.cursor import Cursor
-from shardpress.sizes import MIB
+from shardpress.formats.single_file.streams.stream import Stream
+from shardpress.sizes import KIB, MIB
 from shardpress.storage.files import Buffer
 
-LONE_NBYTES = MIB  # one warp is far slower than one core, so a larger file of one piece is left to the library
+LONG_PIPE_NBYTES = 64 * MIB
+OFFERED_NBYTES = 256 * KIB  # of a frame; a library decodes a shorter one before the kernels have started
 
 Finish = Callable[["Part", memoryview | None], Iterable[Buffer]]
 """Given the part, and its content if a lane decoded it, it gives the content in pieces of bounded size, or raises."""
@@ -30,32 +33,58 @@ class Part(NamedTuple):
     container: Container | None = None
     """The container that it is a record of, if it is independent."""
     capacity: int = 0
-    """The most bytes that such a record decodes to."""
+    """The most bytes that such a record decodes to, or those that a library has made of the part."""
+
+    @classmethod
+    def decoded(cls, at: int, data: memoryview, content: Buffer) -> "Part":
+        """Make a part whose content the reader has got from a library, while earlier parts are being written."""
+        return cls(at, data, lambda *_: (content,), None, len(content))
 
 
 class Reader(ABC):
     codec: ClassVar[str]
     magics: ClassVar[tuple[bytes, ...]]
 
-    def __init__(self, cursor: Cursor) -> None:
-        self._cursor = cursor
+    def __init__(self, cursor: Cursor, threads: int) -> None:
+        """A library may use that many threads."""
+        self._cursor, self._threads = cursor, threads
+        self.doubt: str | None = None
+        """Once all parts are sound: why the file may be cut or damaged all the same."""
 
     @abstractmethod
-    def parts(self) -> Iterator[Part]:
-        """Cut the file into parts. It may raise, as if the next part had failed."""
+    def parts(self) -> Iterator[Part | Stream]:
+        """Cut the file into parts. It may raise, as if the next part had failed.
+
+        A stream is decoded, or passed over, before the next part is asked for.
+        """
+
+    def lasts_over(self, seconds: float) -> bool:
+        """Guess whether a library would take that long over the rest of the file. A pipe does if it fills a buffer."""
+        nbytes = int(max(seconds, 0) * self._speed())
+        return self._cursor.has_over(min(nbytes, LONG_PIPE_NBYTES) if self._cursor.source.size is None else nbytes)
+
+    def _speed(self) -> float:
+        """About how many stored bytes the library decodes in a second."""
+        return 400e6
 
     def _take(self, nbytes: int, finish: Finish, container: Container | None = None, capacity: int = 0) -> Part:
         return Part(self._cursor.at, self._cursor.take(nbytes), finish, container, capacity)
 
-    def _is_lone(self, nbytes: int, capacity: int) -> bool:
-        return capacity > LONE_NBYTES and not self._cursor.at and len(self._cursor.peek(nbytes + 1)) <= nbytes
-
-    def _skip_frame(self) -> None:
-        """Pass a skippable frame, as Zstandard and LZ4 both have them."""
+    def _skip_frame(self) -> bool:
+        """Pass a skippable frame, as Zstandard and LZ4 both have them. Return False if there is none."""
         if self._cursor.peek_word() not in SKIPPABLE_MAGICS:
-            raise foreign_bytes(self._cursor.at, self.codec)
+            return False
         self._cursor.skip(MAGIC_NBYTES)
         self._cursor.skip(int.from_bytes(self._cursor.take(4), "little"))
+        return True
+
+    def _note_trailing(self, at: int) -> None:
+        """Stop at bytes that start nothing of the format. The start of a magic is a cut, though."""
+        cursor = self._cursor
+        if at == cursor.at and any(magic.startswith(cursor.peek(len(magic))) for magic in self.magics):
+            raise cursor.cut_short()
+        size = "" if cursor.source.size is None else f" of {cursor.source.size}"
+        self.doubt = f"from byte {at}{size} on it is not {self.codec}"
 
 
 def content_of(part: Part, decoded: memoryview | None) -> Iterable[Buffer]:
@@ -67,7 +96,3 @@ def content_of(part: Part, decoded: memoryview | None) -> Iterable[Buffer]:
 
 def damaged(part: Part) -> DamageError:
     return DamageError(f"its {len(part.data)} bytes from byte {part.at} on do not decode, or fail their checksum")
-
-
-def foreign_bytes(at: int, codec: str) -> DamageError:
-    return DamageError(f"from byte {at} on it is not {codec}: those are trailing bytes, or a damaged or cut header")

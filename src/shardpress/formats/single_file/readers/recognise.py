@@ -12,14 +12,14 @@ from shardpress.formats.single_file.seek_table import SKIPPABLE_HEADER
 READERS: list[type[Reader]] = [ZstdReader, GzipReader, Lz4Reader, SnappyReader]
 
 
-def reader_for(cursor: Cursor) -> Reader | None:
+def reader_for(cursor: Cursor, threads: int) -> Reader | None:
     """Choose by the magic. Zstandard and LZ4 share their skippable frames, so what follows those decides."""
     start = rest = cursor.peek(READ_NBYTES)
     while len(rest) >= SKIPPABLE_HEADER.size and (header := SKIPPABLE_HEADER.unpack_from(rest))[0] in SKIPPABLE_MAGICS:
         rest = rest[SKIPPABLE_HEADER.size + header[1] :]
     if len(rest) < len(start):
-        return Lz4Reader(cursor) if _starts_like(Lz4Reader, rest) else ZstdReader(cursor)
-    return next((kind(cursor) for kind in READERS if _starts_like(kind, start)), None)
+        return Lz4Reader(cursor, threads) if _starts_like(Lz4Reader, rest) else ZstdReader(cursor, threads)
+    return next((kind(cursor, threads) for kind in READERS if _starts_like(kind, start)), None)
 
 
 def _starts_like(kind: type[Reader], data: memoryview) -> bool:

@@ -9,7 +9,7 @@ from shardpress.codecs.containers.snappy_frames import DATA_TYPES, HEADER_NBYTES
 from shardpress.codecs.snappy import Snappy
 from shardpress.cuda.device import HOST
 from shardpress.errors import DamageError
-from shardpress.formats.single_file.readers.reader import Part, Reader, content_of, foreign_bytes
+from shardpress.formats.single_file.readers.reader import Part, Reader, content_of
 
 FRAMES = SnappyFrames()
 SKIPPABLE_TYPES = range(0x80, 0xFF)
@@ -32,8 +32,10 @@ class SnappyReader(Reader):
                 raise DamageError(f"its chunk at byte {cursor.at} holds data, but its type says to skip it")
             elif kind in SKIPPABLE_TYPES or cursor.peek(len(STREAM_IDENTIFIER)) == STREAM_IDENTIFIER:
                 cursor.skip(HEADER_NBYTES + nbytes)
+            elif kind in DATA_TYPES:
+                raise DamageError(f"its chunk at byte {cursor.at} is larger than the format allows")
             else:
-                raise foreign_bytes(cursor.at, self.codec)
+                return self._note_trailing(cursor.at)
 
     def _hides_data(self, nbytes: int) -> bool:
         """Notice a data chunk that one flipped bit has made skippable. No checksum covers a chunk's type."""

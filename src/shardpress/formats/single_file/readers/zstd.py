@@ -1,7 +1,7 @@
-"""Zstandard frames. Each is independent, but one that is longer than a chunk goes to libzstd, a block at a time."""
+"""Zstandard frames. Each is independent, but one that is longer than a chunk is a stream."""
 
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import zstandard
 
@@ -10,13 +10,14 @@ from shardpress.codecs.zstd import frames
 from shardpress.codecs.zstd.frames import BLOCK_HEADER_NBYTES, MAX_BLOCK_NBYTES, MAX_HEADER_NBYTES, Header
 from shardpress.errors import DamageError, UnsupportedError
 from shardpress.formats.single_file.readers.cursor import READ_NBYTES, Cursor
-from shardpress.formats.single_file.readers.reader import Part, Reader, content_of
+from shardpress.formats.single_file.readers.reader import OFFERED_NBYTES, Part, Reader, content_of
 from shardpress.formats.single_file.seek_table import ANNOUNCEMENT, ENTRY, MAX_FRAMES, TABLE_MAGIC, table_ends
-from shardpress.sizes import GIB, format_size
-from shardpress.storage.files import Buffer
+from shardpress.formats.single_file.streams.stream import Stream
+from shardpress.sizes import GIB, MIB, format_size
 
 FRAMES = ZstdFrames()
 LONGEST_RECORD_NBYTES = FRAMES.max_record_size(FRAMES.max_chunk_size)
+LONE_NBYTES = MIB  # a larger file of one frame is a stream too, since a batch of one chunk leaves a GPU idle
 MAX_WINDOW_NBYTES = 2 * GIB  # what `zstd --long=31` writes; libzstd touches only as much as it has decoded
 
 
@@ -24,13 +25,13 @@ class ZstdReader(Reader):
     codec = "zstd"
     magics = (frames.MAGIC.to_bytes(frames.MAGIC_NBYTES, "little"),)
 
-    def __init__(self, cursor: Cursor) -> None:
-        super().__init__(cursor)
+    def __init__(self, cursor: Cursor, threads: int) -> None:
+        super().__init__(cursor, threads)
         self._listed = 0
         """How many frames the announced seek table must list; 0 while none is announced."""
         self._entries_checksum = 0
 
-    def parts(self) -> Iterator[Part]:
+    def parts(self) -> Iterator[Part | Stream]:
         cursor = self._cursor
         while cursor.peek(1):
             at, magic, content_size = cursor.at, cursor.peek_word(), 0
@@ -45,8 +46,9 @@ class ZstdReader(Reader):
                 cursor.skip(len(ANNOUNCEMENT))
                 self._list(len(ANNOUNCEMENT), 0)
                 continue
-            else:
-                self._skip_frame()
+            elif not self._skip_frame():
+                self._require_no_table_is_owed()
+                return self._note_trailing(at)
             if self._listed:
                 self._list(cursor.at - at, content_size)
         self._require_no_table_is_owed()
@@ -66,7 +68,7 @@ class ZstdReader(Reader):
             raise self._cursor.cut_short()
         return frames.read_block(data, at)
 
-    def _frame_parts(self, header: Header) -> Iterator[Part]:
+    def _frame_parts(self, header: Header) -> Iterator[Part | Stream]:
         end, is_last, capacity = header.nbytes, False, header.content_size or 0
         while not is_last:
             end, is_last = self._read_block(end)
@@ -74,17 +76,37 @@ class ZstdReader(Reader):
                 capacity += MAX_BLOCK_NBYTES
             if capacity > FRAMES.max_chunk_size or end + header.checksum_nbytes > LONGEST_RECORD_NBYTES:
                 return self._streamed_parts(header)
-        if self._is_lone(end + header.checksum_nbytes, capacity):
+        if capacity > LONE_NBYTES and not self._cursor.at and not self._cursor.has_over(end + header.checksum_nbytes):
             return self._streamed_parts(header)
         return iter([self._take(end + header.checksum_nbytes, content_of, FRAMES, capacity)])
 
-    def _streamed_parts(self, header: Header) -> Iterator[Part]:
-        stream = _Stream()
-        end, is_last = self._read_block(header.nbytes)
-        while not is_last:
-            yield self._take(end, stream.finish)
-            end, is_last = self._read_block(0)
-        yield self._take(end + header.checksum_nbytes, stream.finish)
+    def _streamed_parts(self, header: Header) -> Iterator[Part | Stream]:
+        if header.window_nbytes > MAX_WINDOW_NBYTES:
+            limit = format_size(MAX_WINDOW_NBYTES)
+            raise UnsupportedError(f"its frame at byte {self._cursor.at} declares a window of more than {limit}")
+        if self._is_worth_offering(header):
+            from shardpress.formats.single_file.streams.zstd import ZstdStream
+
+            yield (stream := ZstdStream(self._cursor, header))
+            if stream.was_taken:
+                return
+        decompressor = zstandard.ZstdDecompressor(max_window_size=MAX_WINDOW_NBYTES).decompressobj()
+        start, is_last = header.nbytes, False
+        while not is_last:  # a block at a time, which bounds the content
+            at, (end, is_last) = self._cursor.at, self._read_block(start)
+            data, start = self._cursor.take(end + is_last * header.checksum_nbytes), 0
+            try:
+                content = decompressor.decompress(data)
+            except zstandard.ZstdError as error:
+                problem = str(error).rpartition(": ")[2]
+                raise DamageError(f"libzstd refuses its bytes from byte {at} on: {problem}") from None
+            yield Part.decoded(at, data, content)
+
+    def _is_worth_offering(self, header: Header) -> bool:
+        end, is_last = header.nbytes, False
+        while end < OFFERED_NBYTES and not is_last and self._cursor.has_over(end + BLOCK_HEADER_NBYTES):
+            end, is_last = self._read_block(end)
+        return end >= OFFERED_NBYTES
 
     def _list(self, stored_size: int, size: int) -> None:
         if max(stored_size, size) >> 32 or self._listed >= MAX_FRAMES:
@@ -104,28 +126,5 @@ class ZstdReader(Reader):
 
     def _require_no_table_is_owed(self) -> None:
         if self._listed:
-            raise DamageError(
-                f"it is cut short after {self._cursor.at} bytes: the seek table that it announces is missing"
-            )
-
-
-class _Stream:
-    """Decodes one frame with libzstd. It is given a block at a time, which bounds its output."""
-
-    def __init__(self) -> None:
-        self._decompressor: zstandard.ZstdDecompressionObj | None = None
-
-    def finish(self, part: Part, decoded: memoryview | None) -> Iterable[Buffer]:
-        decompressor = (
-            self._decompressor or zstandard.ZstdDecompressor(max_window_size=MAX_WINDOW_NBYTES).decompressobj()
-        )
-        try:
-            content = decompressor.decompress(part.data)
-        except zstandard.ZstdError as error:
-            problem = str(error).rpartition(": ")[2]
-            if "too much memory" in problem:
-                limit = format_size(MAX_WINDOW_NBYTES)
-                raise UnsupportedError(f"its frame at byte {part.at} declares a window of more than {limit}") from None
-            raise DamageError(f"libzstd refuses its bytes from byte {part.at} on: {problem}") from None
-        self._decompressor = None if decompressor.eof else decompressor  # a step may hold thousands of frames
-        return (content,)
+            problem = "damaged" if self._cursor.peek(1) else "cut short"
+            raise DamageError(f"it is {problem} after {self._cursor.at} bytes: its announced seek table is missing")
