@@ -55,6 +55,8 @@ def prepare_compress(
     relative_error: float | None = None,
     fill_value: float | None = None,
     raw: bool = False,
+    unpack: bool = False,
+    allow_trailing: bool = False,
     chunk_size: int | str | None = None,
     shard_size: int | str | None = None,
     exclude: Globs = None,
@@ -93,6 +95,9 @@ def prepare_compress(
     Only `error_bound` or `relative_error` makes a job lossy, and only for the floats of arrays and `.npy` files, and
     for files that `raw` declares to hold nothing but floats.
 
+    With `unpack`, `.gz`, `.zst`, `.lz4` and `.sz` sources are stored as their content, without the suffix. One whose
+    data is followed by other bytes fails the job, unless `allow_trailing` is true.
+
     With `snapshot`, the sources become the dataset's latest snapshot, of that name. Only bytes that it lacks are
     stored, and only files that may have changed are read, unless `reread` is true.
 
@@ -118,6 +123,7 @@ def prepare_compress(
         "--append": append,
         "--snapshot": snapshot is not None,
         "--reread": reread,
+        "--unpack": unpack or allow_trailing,
         "--detach": detach,
         "a cluster": runner.asks_for_cluster,
     }
@@ -129,7 +135,9 @@ def prepare_compress(
         raise UsageError("--seekable is for a single file; a dataset always has an index")
     if has_arrays:
         for_files = {"files_from": files_from is not None, "stdin_name": stdin_name is not None, "exclude": exclude}
-        _refuse_for_arrays(for_files | {"links": links, "raw": raw, "format": is_to_file, "detach": detach})
+        _refuse_for_arrays(
+            for_files | {"links": links, "raw": raw, "unpack": unpack, "format": is_to_file, "detach": detach}
+        )
     elif is_to_file:
         file_job.refuse(for_datasets | {"--raw": raw})
         return Job(file_job.compress_job(command or sources, dest, for_urls, encoding, seekable, overwrite, runner))
@@ -139,6 +147,8 @@ def prepare_compress(
     options = CompressOptions.checked(
         **encoding,
         raw=raw,
+        unpack=unpack,
+        allow_trailing=allow_trailing,
         shard_size=shard_size,
         attrs=attrs,
         entry_attrs=entry_attrs,
@@ -156,6 +166,8 @@ def prepare_compress(
 
         if detach or runner.asks_for_cluster:
             raise UsageError("standard input or a command's output is compressed in this process, not on a cluster")
+        if unpack:
+            raise UsageError("--unpack goes by the names of files; pipe `shardpress decompress - -o -` in instead")
         if options.method.lossy_codec:
             raise UsageError("an error bound cannot apply to standard input, whose format cannot be checked in advance")
         kind: Callable[..., Plan] = PipedPlan
@@ -176,7 +188,10 @@ def prepare_compress(
 
 def _as_plain(given: dict[str, Any], options: "CompressOptions") -> dict[str, Any]:
     """Return the checked options of a compression, with JSON values in the place of objects."""
-    codec, names = given["codec"], ("raw", "attrs", "entry_attrs", "overwrite", "append", "snapshot", "reread")
+    codec, names = (
+        given["codec"],
+        ("raw", "attrs", "entry_attrs", "overwrite", "append", "snapshot", "reread", "unpack", "allow_trailing"),
+    )
     return given | {
         "codec": codec.to_dict() if isinstance(codec, Codec) else codec,
         "dtype": None if given["dtype"] is None else options.method.dtype,
@@ -290,7 +305,8 @@ def prepare_verify(
     if not has_sources and (name := first_given({"exclude": exclude, "links": links})):
         raise UsageError(f"{name} applies to the sources to compare with, but none were given")
     sources = describe(against, files_from, exclude, links) if has_sources else None
-    return Job(runner.job(JobSpec.of("verify", dest, storage_options, sources, at=_checked_at(at))))
+    settings = {"at": _checked_at(at), "allow_trailing": allow_trailing}
+    return Job(runner.job(JobSpec.of("verify", dest, storage_options, sources, **settings)))
 
 
 def prepare_repair(

@@ -86,6 +86,8 @@ COMPRESS = [
     ),
     value("--shard-size", "SIZE", "Input bytes in a shard. [default: 4MiB to 1GiB]"),
     *SELECTION,
+    switch("--unpack", "Store the content of .gz, .zst, .lz4 and .sz sources, without the suffix."),
+    ALLOW_TRAILING,
     value("--from-command", "CMD", "In place of SRC: store this shell command's output, unless it fails."),
     value("--stdin-name", "NAME", "The entry for - or CMD. [default: stdin]"),
     repeatable("--attr", "KEY=VALUE", "Text to keep with it."),

@@ -30,6 +30,8 @@ class Plan(ABC):
     can_finish_twice = True
     codecs: Sequence[str] = ()
     """Those that the tasks are known to use. Their kernels are compiled before a GPU takes over from the CPU."""
+    longest_task_seconds = 0.0
+    """On the CPU, if one task may be long. A task never moves, so the job may then wait for a GPU."""
 
     def prepare(self) -> None:  # noqa: B027
         """Make the folders that the tasks write in."""
@@ -92,6 +94,8 @@ def run_here(plan: Plan, start: HeadStart, context: JobContext) -> Report:
         context.notes.devices.add(lane.device.label)
         return task(lane)
 
+    if (longest := plan.longest_task_seconds) and start.wants_gpu_for(lambda seconds: longest > seconds):
+        start.wait_for_gpu()
     while True:
         count, tasks = plan.tasks(start.executor.lanes)
         context.notes.devices |= set() if count else {start.executor.device.label}

@@ -126,10 +126,12 @@ def _decompress(
     return partial(RestorePlan, storage, at, out, Patterns(only), overwrite, salvage, umask)
 
 
-def _verify(storage: Storage, selection: Selection | None, _: int, at: str | None) -> Planner:
+def _verify(
+    storage: Storage, selection: Selection | None, _: int, at: str | None, allow_trailing: bool = False
+) -> Planner:
     from shardpress.operations.verify import VerifyPlan
 
-    return partial(VerifyPlan, storage, at, selection)
+    return partial(VerifyPlan, storage, at, selection, allow_trailing)
 
 
 def _repair(storage: Storage, *_: object) -> Planner:

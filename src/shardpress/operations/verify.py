@@ -1,19 +1,22 @@
 """Verifying: every byte of every file of a dataset, and if asked, every byte of its sources."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardpress.display import some_of
 from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Task
 from shardpress.errors import DamageError, UsageError
 from shardpress.formats.dataset import layout
-from shardpress.formats.dataset.entries import FOLDER, SYMLINK, Entry
+from shardpress.formats.dataset.entries import FILE, FOLDER, SYMLINK, Entry
 from shardpress.formats.dataset.entry_table import ROW, EntryTable
 from shardpress.formats.dataset.manifest import consistently
 from shardpress.formats.dataset.storage import Storage
+from shardpress.formats.single_file.formats import name_of_content
 from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import Damage, Difference, VerifyReport
 from shardpress.native.steps import Numbers
@@ -27,7 +30,9 @@ from shardpress.sources.table import SourceTable
 
 
 class VerifyPlan(Plan):
-    def __init__(self, storage: Storage, at: str | None, against: Selection | None, context: JobContext) -> None:
+    def __init__(
+        self, storage: Storage, at: str | None, against: Selection | None, allow_trailing: bool, context: JobContext
+    ) -> None:
         context.is_distant = storage.filesystem.is_distant
         try:
             self._inventory = inventory = consistently(storage, lambda found: Inventory(found, at is None, context), at)
@@ -44,19 +49,32 @@ class VerifyPlan(Plan):
         self._differences: dict[str, str] = {}
         sources = _scan(against, inventory.entries, context) if against else SourceTable.of([])
         context.is_distant |= sources.are_any_distant
-        rows = self._match(sources, inventory.entries, context) if against else np.zeros(0, np.int64)
-        self._source_count, self._comparison = len(sources), Comparison(sources, inventory.entries, rows)
+        sources, is_packed = _as_stored(sources, inventory.entries)
+        rows = self._match(sources, is_packed, inventory.entries, context) if against else np.zeros(0, np.int64)
+        self._source_count, self._comparison = (
+            len(sources),
+            Comparison(sources, inventory.entries, np.where(is_packed, -1, rows)),
+        )
+        self._packed, self._allow_trailing = (sources[is_packed], inventory.entries[rows[is_packed]]), allow_trailing
+        self.nbytes += int(sources.sizes[is_packed].sum())
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
-        return self._comparison.tasks(self._inventory.manifest.storage, self._inventory.shards)
+        stored = self._inventory.manifest.storage, self._inventory.shards
+        count, tasks = self._comparison.tasks(*stored)
+        if not self._packed[0]:
+            return count, tasks
+        from shardpress.operations.unpack.comparing import comparing_tasks
+
+        more, unpacking = comparing_tasks(*self._packed, *stored, self._allow_trailing)
+        return count + more, chain(unpacking, tasks)
 
     def finish(self, results: list[Any], context: JobContext) -> VerifyReport:
         manifest = self._inventory.manifest
         faults = [*self._inventory.faults, *(fault for faults, _ in results for fault in faults)]
         if not (is_current := manifest.is_current()) and (faults or not manifest.newer()):
             manifest.raise_if_pruned()  # or else what was checked is still part of the dataset
-        for name, offset in sorted((item for _, differing in results for item in differing.items()), reverse=True):
-            self._differences[name] = f"it differs at byte {offset}"
+        for name, found in sorted((item for _, differing in results for item in differing.items()), reverse=True):
+            self._differences[name] = found if isinstance(found, str) else f"it differs at byte {found}"
         report = VerifyReport(
             dataset=manifest.storage.location,
             entries=manifest.snapshot.entry_count,
@@ -76,7 +94,9 @@ class VerifyPlan(Plan):
             raise DamageError(f"{report.dataset!r} is whole, but does not match these sources: {names}", report)
         return report
 
-    def _match(self, sources: SourceTable, entries: EntryTable, context: JobContext) -> Numbers:
+    def _match(
+        self, sources: SourceTable, is_packed: NDArray[np.bool_], entries: EntryTable, context: JobContext
+    ) -> Numbers:
         """Note the sources that plainly differ. For each of the others, return the row of its entry."""
         rows = entries.rows_named(sources.names)
         stored = np.append(entries.rows, np.zeros(1, ROW))[rows]  # the blank is for the sources that have no entry
@@ -90,7 +110,9 @@ class VerifyPlan(Plan):
             context.warn(f"some sources have other owners or extended attributes than were stored: {some_of(others)}")
         if unmatched := entries.names[~np.isin(np.arange(len(entries)), rows)].tolist():
             context.warn(f"some entries have no source here, so were checked but not compared: {some_of(unmatched)}")
-        are_alike = (rows >= 0) & (stored["kind"] == sources.rows["kind"]) & (stored["size"] == sources.sizes)
+        are_alike = (
+            (rows >= 0) & (stored["kind"] == sources.rows["kind"]) & ((stored["size"] == sources.sizes) | is_packed)
+        )
         may_differ = ~are_alike | sources.are(SYMLINK)
         for source, row in zip(sources[may_differ], rows[may_differ].tolist(), strict=True):
             entry = entries.entry(row) if row >= 0 else None
@@ -109,12 +131,31 @@ class VerifyPlan(Plan):
 
 def _scan(against: Selection, entries: EntryTable, context: JobContext) -> SourceTable:
     """Find the sources. By default it follows the links in whose place the dataset has a file or a folder."""
-    followed = set(entries.names[~entries.are(SYMLINK)].tolist())
-    if not (sources := scan(against, context, follows=followed.__contains__).sources):
+    followed, links = (set(entries.names[are].tolist()) for are in (~entries.are(SYMLINK), entries.are(SYMLINK)))
+
+    def follows(name: str) -> bool:
+        return name in followed or (name not in links and name_of_content(name) in followed)
+
+    if not (sources := scan(against, context, follows=follows).sources):
         raise UsageError("there is nothing to compare: every source is excluded or skipped")
     if not against.links:
         check_outside_links(sources, context, refuses_most=False)
     return sources
+
+
+def _as_stored(sources: SourceTable, entries: EntryTable) -> tuple[SourceTable, NDArray[np.bool_]]:
+    """Find the sources that were unpacked: the dataset lacks them, but has a file that no other source stands for."""
+    is_packed, absent = np.zeros(len(sources), np.bool_), np.flatnonzero(entries.rows_named(sources.names) < 0)
+    if absent.size:
+        free = set(entries.names[entries.are(FILE) & (sources.rows_named(entries.names) < 0)].tolist())
+        for row in absent[sources.are(FILE)[absent]].tolist():
+            is_packed[row] = (inside := name_of_content(sources.names.name(row))) in free
+            free.discard(inside or "")
+    if not is_packed.any():
+        return sources, is_packed
+    from shardpress.operations.unpack.sources import renamed
+
+    return renamed(sources, is_packed)
 
 
 def _plain_difference(source: Source, entry: Entry | None) -> str | None:

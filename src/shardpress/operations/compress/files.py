@@ -16,6 +16,7 @@ from shardpress.codecs.batch import starts_of
 from shardpress.engine import pipeline
 from shardpress.engine.auto import Auto
 from shardpress.engine.context import JobContext
+from shardpress.engine.executor import Task
 from shardpress.engine.lane import Lane
 from shardpress.engine.method import strict_codec_of
 from shardpress.engine.recipe import Recipe
@@ -100,7 +101,7 @@ def plan_compress(selection: Selection, storage: Storage, options: CompressOptio
         destination.refuse_if_occupied()
     method = destination.options.method
     is_new = options.overwrite or not destination.holds_dataset
-    is_plain = is_new and not (method.uses_items or selection.remotes or options.snapshot)
+    is_plain = is_new and not (method.uses_items or selection.remotes or options.snapshot or options.unpack)
     recipe = destination.options.for_bytes(method.template)
     with closing(EarlyEncoder(recipe if is_plain and isinstance(recipe, Recipe) else None, context)) as early:
         return _plan(selection, destination, early, context)
@@ -116,6 +117,11 @@ def _plan(selection: Selection, destination: Destination, early: EarlyEncoder, c
             found = _scan(selection, destination, early, context)
         return SnapshotPlan(destination, found, precedent, context)
     found = _scan(selection, destination, early, context)
+    if options.unpack:
+        from shardpress.operations.unpack.storing import UnpackPlan
+
+        destination.refuse_if_occupied()
+        return UnpackPlan(destination, found, selection.digest, context)
     work = _digest_of_job(found.sources, options)
     if work == destination.finished_work and not (options.snapshot or found.vanished):
         from shardpress.operations.compress.confirm import ConfirmPlan
@@ -171,7 +177,7 @@ class CompressPlan(WritePlan):
                 context.warn(f"the server of {source.path!r} ignores ranges, so each shard downloads it from its start")
         destination.refuse_unexplained_files(task.writer.index_name for task in self._tasks())
 
-    def tasks(self, lanes: int) -> tuple[int, Iterator[WriteShard]]:
+    def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
         return self._count, self._tasks()
 
     def finish(self, results: list[Any], context: JobContext) -> CompressReport | Plan:
@@ -192,8 +198,13 @@ class CompressPlan(WritePlan):
         if len(settled) > 1:
             entries, used, work = entries[entries.names.order()], Extents.of(entries).ranges(), ""
             written = [item for item in written if used.gaps_in(item.shard.stream).nbytes < max(item.shard.size, 1)]
+        entries, written = self._with_further(entries, written)
         self._round.refuse_losses(self._destination, entries)
         return self._commit(self._with_attrs(entries.without_stamps()), written, work, context)
+
+    def _with_further(self, entries: EntryTable, written: list[Written]) -> tuple[EntryTable, list[Written]]:
+        """Add what the job has stored in another way."""
+        return entries, written
 
     def _ending_for(self, report: CompressReport) -> Ending:
         return self._round.ending_for(report)

@@ -37,6 +37,8 @@ class CompressOptions:
     append: bool
     snapshot: str | None
     reread: bool
+    unpack: bool
+    allow_trailing: bool
     names_codec: bool
     given_level: int | None
     given_chunk_size: int | None
@@ -56,6 +58,8 @@ class CompressOptions:
         snapshot: str | None = None,
         reread: bool = False,
         raw: bool = False,
+        unpack: bool = False,
+        allow_trailing: bool = False,
         **for_numbers: Any,
     ) -> Self:
         method = Method.checked(codec=codec, level=level, chunk_size=chunk_size, **for_numbers)
@@ -72,6 +76,11 @@ class CompressOptions:
         if snapshot is not None and not is_name(snapshot):
             rule = f"1 to {MAX_NAME_LENGTH} printable characters, with no space at either end"
             raise UsageError(f"a snapshot's name has {rule}, unlike {snapshot!r}")
+        if checked_flag(allow_trailing, "allow_trailing") and not checked_flag(unpack, "unpack"):
+            raise UsageError("--allow-trailing is for --unpack; any other job stores every byte of a file")
+        if checked_flag(unpack, "unpack") and (snapshot is not None or not method.can_share_pieces):
+            what = "--snapshot" if snapshot is not None else "an error bound" if method.lossy_codec else method.name
+            raise UsageError(f"--unpack cannot be used with {what}, which reads its sources more than once")
         return cls(
             method=method,
             raw=raw,
@@ -82,6 +91,8 @@ class CompressOptions:
             append=append,
             snapshot=snapshot,
             reread=reread,
+            unpack=bool(unpack),
+            allow_trailing=bool(allow_trailing),
             names_codec=codec is not None or method.name == AUTO or bool(method.lossy_codec),
             given_level=level,
             given_chunk_size=None if chunk_size is None else method.chunk_size,

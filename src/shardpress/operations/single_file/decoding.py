@@ -35,12 +35,15 @@ HELD_NBYTES = 4 * MIB  # of what a library has decoded, before it is written
 
 
 class Decoding:
-    """One pass over a file. `devices` gets the labels of those that decode some of it."""
+    """One pass over a file. `devices` gets the labels of those that decode some of it.
 
-    def __init__(self, reader: Reader, devices: set[str]) -> None:
+    With `shares_lane`, the caller may use the lane's pipeline between two pieces of the content.
+    """
+
+    def __init__(self, reader: Reader, devices: set[str], *, shares_lane: bool = False) -> None:
         self.size = self.streamed_size = 0
         self._devices, self._codec, self._parts = devices, get_codec(reader.codec), _until_failure(reader.parts())
-        self._lasts_over = reader.lasts_over
+        self._lasts_over, self._shares_lane = reader.lasts_over, shares_lane
         self._stream: Stream | None = None
 
     def run(self, device: str, write: Write | None, context: JobContext) -> None:
@@ -135,7 +138,9 @@ class Decoding:
             left = len(records)
             for piece, data, found in pipeline.decode(lane, recipe, chunks, source, checksums=False):
                 left -= len(piece)
-                content = (data.copy() if left else data).data  # only the last piece stays in the lane
+                content = (
+                    data.copy() if left or self._shares_lane else data
+                ).data  # only the last piece stays in the lane
                 outcomes = (piece.bounds[0, :-1] - piece.start, found[Row.SIZES], found[Row.STATUSES])
                 rows = zip(*(column.tolist() for column in outcomes), strict=True)
                 contents += [None if status else content[at : at + size] for at, size, status in rows]
