@@ -1,5 +1,6 @@
 """Jobs, in this process and on real Dask clusters."""
 
+import gzip
 import os
 import shutil
 import threading
@@ -138,3 +139,11 @@ def test_a_script_that_ends_first_waits_for_its_job(tmp_path, client):
 sp.submit("data", "ds", client={client}, device="cpu", **{SMALL})"""
     assert "Traceback" not in files.python("-c", code, cwd=tmp_path, check=True, timeout=120).stderr
     assert sp.verify(tmp_path / "ds", against=tmp_path / "data").ok
+
+
+def test_unpacking_and_comparing_with_what_was_unpacked(client, tmp_path):
+    contents = {f"reads/{number}": samples.mixed(700_000, number) for number in range(5)}
+    files.write(tmp_path, {f"{name}.gz": gzip.compress(content, 0) for name, content in contents.items()})
+    assert sp.compress("reads", "unpacked", unpack=True, client=client).report.shards > 1
+    assert files.read_all("unpacked") == contents
+    assert sp.verify("unpacked", against="reads", client=client).compared == 6

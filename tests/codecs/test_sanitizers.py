@@ -21,6 +21,7 @@ NUMBER_TESTS = [
     f"tests/codecs/test_{name}.py" for name in ("numeric_codecs", "numeric_format", "lossy", "filters", "sparse24")
 ]
 LONG_FRAME_TESTS = "tests/codecs/test_zstd_long_frames.py"
+STREAM_TESTS = "tests/single_file/test_long_streams.py"
 PIECE_TESTS = "tests/codecs/test_pieces.py"
 ZSTD_OR_LZ4 = "(zstd or lz4)"
 BULKY = "(largest_chunk or real_data or higher_levels or reads_every_other)"
@@ -47,6 +48,8 @@ def on_gpu(*arguments, tool="memcheck"):
         pytest.param(["-k", "planned", "tests/codecs"], id="planned frames", marks=pytest.mark.slow),
         pytest.param(NUMBER_TESTS, id="numbers"),
         pytest.param([PIECE_TESTS], id="pieces"),
+        pytest.param(["-k", "damaged or anywhere or across_steps", STREAM_TESTS], id="damaged streams"),
+        pytest.param([STREAM_TESTS], id="streams", marks=pytest.mark.slow),
         pytest.param(
             ["-k", f"{BULKY} or not ({ZSTD_OR_LZ4} or {SAFETY})", *KERNEL_TESTS], id="rest", marks=pytest.mark.slow
         ),
@@ -83,6 +86,16 @@ def test_100_000_damaged_chunks_under_compute_sanitizer(backend):
     run = on_gpu(*MUTATION, *backend.split(), "--count", "100000")
     print(run.stdout)
     assert run.returncode == 0 and "ERROR SUMMARY: 0 errors" in run.stdout, run.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_long_streams_under_compute_sanitizer(tool):
+    sound = on_gpu("-m", "pytest", "-q", "-m", "gpu and not slow", STREAM_TESTS, tool=tool)
+    assert sound.returncode == 0 and " passed" in sound.stdout, sound.stdout[-3000:]
+    damaged = on_gpu("-m", "tests.single_file.streams", "gpu", "--count", "1000", tool=tool)
+    assert damaged.returncode == 0, damaged.stdout[-3000:] + damaged.stderr[-3000:]
 
 
 @pytest.mark.gpu

@@ -17,11 +17,12 @@ def read(tmp_path, device):
 
 @pytest.fixture
 def write(tmp_path):
-    """From content to a file's bytes."""
+    """From content to a file's bytes. A suffix may say that it is seekable."""
 
     def write(content, suffix, device="cpu", **options):
         (tmp_path / "source").write_bytes(content)
         dest = tmp_path / f"written{suffix}"
+        options.setdefault("seekable", "seekable" in suffix)
         report = sp.compress(tmp_path / "source", dest, format="file", overwrite=True, device=device, **options)
         assert (report.size, report.stored_size) == (len(content), dest.stat().st_size)
         return dest.read_bytes()

@@ -15,7 +15,7 @@ from tests.support import samples
 from tests.support.stock import through
 
 DATA = samples.text(np.random.default_rng(0), 600) + np.random.default_rng(1).bytes(50)
-SUFFIXES = [".zst", ".gz", ".lz4", ".sz"]
+SUFFIXES = [".zst", ".seekable.zst", ".gz", ".bgz", ".lz4", ".sz"]
 # Each with the checksums that its format offers.
 OTHER_TOOLS = {
     "gzip": lambda: gzip.compress(DATA, mtime=0),
@@ -27,12 +27,15 @@ OTHER_TOOLS = {
 
 @pytest.fixture
 def outcome(tmp_path):
-    """The content, or None if the file is refused."""
+    """The content, or None if the file is refused or doubted."""
 
     def outcome(stored):
         (tmp_path / "stored.gz").write_bytes(stored)  # the suffix must not matter
         try:
             sp.decompress(tmp_path / "stored.gz", tmp_path / "out" / "content", device="cpu")
+        except sp.TrailingBytesError:
+            (tmp_path / "out/content").unlink()
+            return None
         except (sp.DamageError, sp.UnsupportedError):
             assert not (tmp_path / "out").exists() or not os.listdir(tmp_path / "out")
             return None
@@ -69,10 +72,40 @@ def test_cuts_and_flips_in_other_tools_files(outcome, tool):
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
-@pytest.mark.parametrize("trailing", [b"\n", b"some trailing bytes", b"\0\0\0\0x", b"\x1f"])
-def test_trailing_bytes(write, outcome, suffix, trailing):
-    assert outcome(write(DATA, suffix) * 2) == DATA * 2
-    assert outcome(write(DATA, suffix) + trailing) is None
+@pytest.mark.parametrize(
+    "trailing", [b"\r\n", b'{"board": "x86"}' + bytes(8), b"<html>" * 99], ids=["line end", "signature", "page"]
+)
+def test_trailing_bytes_are_doubted_and_cost_no_data(tmp_path, write, read, suffix, trailing):
+    stored = write(DATA, suffix) * 2
+    with pytest.raises(
+        sp.TrailingBytesError, match=f"from byte {len(stored)} of {len(stored + trailing)} on"
+    ) as caught:
+        read(stored + trailing)
+    assert ((tmp_path / "content").read_bytes(), caught.value.report.size) == (DATA * 2, 2 * len(DATA))
+    with pytest.raises(sp.TrailingBytesError) as caught:
+        sp.verify(tmp_path / "stored")
+    assert not caught.value.report.ok
+    report = sp.verify(tmp_path / "stored", allow_trailing=True)
+    assert report.ok and report.trailing in report.warnings[0]
+
+
+@pytest.mark.parametrize("suffix", [".zst", ".gz", ".bgz", ".lz4", ".sz"])
+@pytest.mark.parametrize("nbytes", [1, 2, 3, 7])
+@pytest.mark.parametrize("device", ["cpu"])
+def test_the_start_of_another_member_is_a_cut(tmp_path, write, read, suffix, nbytes):
+    with pytest.raises(sp.DamageError, match="cut short") as caught:
+        read((stored := write(DATA, suffix)) + stored[:nbytes])
+    assert not isinstance(caught.value, sp.TrailingBytesError) and not (tmp_path / "content").exists()
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [(b"", b""), (gzip.compress(b""), b""), (b"", bytes(99))], ids=["alone", "appended", "padded"]
+)
+def test_bgzf_without_its_end_is_doubted(tmp_path, read, device, before, after):
+    with pytest.raises(sp.TrailingBytesError, match="lacks the block that marks the end"):
+        read(before + through("bgzip", DATA)[:-28] + after)
+    assert (tmp_path / "content").read_bytes() == DATA
+    assert read(before + through("bgzip", DATA) + after)[0] == DATA
 
 
 def test_a_member_after_zeros_is_not_passed_over(outcome):
@@ -80,7 +113,7 @@ def test_a_member_after_zeros_is_not_passed_over(outcome):
 
 
 def test_the_seek_table_shows_a_lost_frame_and_a_cut_before_another_file(write, outcome):
-    stored = write(DATA, ".zst", chunk_size=256)
+    stored = write(DATA, ".seekable.zst", chunk_size=256)
     start, first, second, _ = (size for size, _ in struct.iter_unpack("<II", stored[-41:-9]))
     assert zstandard.decompress(stored[start : start + first]) == DATA[:256]
     assert outcome(stored[:start] + stored[start + first :]) is None
@@ -97,7 +130,7 @@ def test_the_device_finds_it_and_the_old_file_stays(tmp_path, write, read, devic
     content = samples.mixed(300_000)
     stored = write(content, suffix)
     read(stored)
-    with pytest.raises(sp.DamageError, match="do not decode, or fail their checksum") as caught:
+    with pytest.raises(sp.DamageError, match=r"byte \d+") as caught:
         read(flipped(stored, 30_000))
     assert (caught.value.report.entries, (tmp_path / "content").read_bytes()) == (0, content)
     assert not list(tmp_path.glob(".shardpress*"))
@@ -113,7 +146,9 @@ def test_every_bit_of_the_headers(tmp_path, write, outcome, monkeypatch, suffix,
     stored = write(DATA, suffix, chunk_size=256)
     if source == "pipe":
         monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(DATA)))
-        sp.compress("-", tmp_path / f"piped{suffix}", format="file", chunk_size=256, device="cpu")
+        sp.compress(
+            "-", tmp_path / f"piped{suffix}", format="file", seekable="seekable" in suffix, chunk_size=256, device="cpu"
+        )
         stored = (tmp_path / f"piped{suffix}").read_bytes()
     assert outcome(stored) == DATA
     assert {outcome(flipped(stored, at, bit)) for at in range(36) for bit in range(8)} <= {None, DATA}

@@ -42,6 +42,16 @@ def test_the_suffix_picks_the_format_unless_told_otherwise(shell, tmp_path):
     assert "writes no files of that format" in shell("shardpress compress data -o data.xz")[1]
 
 
+def test_trailing_bytes_exit_with_3(shell, tmp_path):
+    files.write(tmp_path, {"a.gz": gzip.compress(b"data") + b"\r\n"})
+    out, errors = shell("cat a.gz | shardpress decompress - -o -", 3)
+    assert out == b"data" and "warning: " in errors and "error" not in errors
+    assert not json.loads(shell("shardpress verify a.gz --json", 3)[0])["ok"]
+    shell("shardpress compress a.gz -o a.sp --unpack", 1)
+    shell("shardpress compress a.gz -o a.sp --unpack --allow-trailing && shardpress verify a.gz --allow-trailing")
+    assert files.read_all(tmp_path / "a.sp") == {"a": b"data"}
+
+
 def test_both_directions_in_one_pipe(shell):
     line = "cat data | shardpress compress - -o - --codec snappy --json | shardpress decompress - -o /dev/stdout -q"
     out, errors = shell(line)
@@ -50,7 +60,7 @@ def test_both_directions_in_one_pipe(shell):
 
 def test_the_report_says_what_the_library_decoded(shell):
     out, errors = shell("gzip -1 < data | shardpress decompress - -o -")
-    assert out == DATA and "All of it is a dependent stream" in errors
+    assert out == DATA and "All of it is one long stream" in errors
 
 
 def test_a_pipe_gets_what_came_before_the_damage(shell):
@@ -64,7 +74,7 @@ def test_a_pipe_gets_what_came_before_the_damage(shell):
 @pytest.mark.parametrize(
     ("line", "status", "message"),
     [
-        ("compress data -o a.gz --chunk-size 64KiB", 2, "to 65280 B"),
+        ("compress data -o a.bgz --chunk-size 64KiB", 2, "to 65280 B"),
         ("compress - -o folder/file --format file --overwrite", 1, "standard input was empty"),
         ("compress data -o - >> data", 2, "both the input and the output"),
         ("decompress data -o out", 1, "starts like none of zstd, gzip, lz4, snappy"),

@@ -14,6 +14,8 @@ import zstandard
 
 import shardpress as sp
 from shardpress.engine.devices import EXECUTORS
+from shardpress.formats.single_file.readers import inflating
+from tests.single_file.streams import deflated
 from tests.support import files, samples
 from tests.support.stock import through, vectors_of
 
@@ -29,7 +31,7 @@ def test_streams_from_other_tools(read, test_data):
 
 @pytest.mark.parametrize(
     "command",
-    ["bgzip", "gzip -9", "zstd -19", "zstd --no-check", "lz4", "lz4 -q -12 -B4 -BX", "lz4 -q -B1000 --no-frame-crc"],
+    ["bgzip", "zstd -19", "zstd --no-check", "lz4", "lz4 -q -12 -B4 -BX", "lz4 -q -B1000 --no-frame-crc"],
 )
 def test_independent_parts_go_to_the_device(read, device, command):
     content, report = read(through(command, DATA) + through(command, b"") + through(command, DATA[:33]))
@@ -41,16 +43,50 @@ def test_independent_parts_go_to_the_device(read, device, command):
 @pytest.mark.parametrize(
     "command", ["gzip", "zstd", "zstd --long=31", "lz4 -q -B4 -BD", "lz4 -q -B4 -BD -BX", "lz4 -l"]
 )
-def test_a_dependent_stream_goes_to_the_library(read, command):
+@pytest.mark.parametrize("device", ["cpu"])
+def test_on_the_cpu_a_stream_goes_to_the_library(read, command):
     content, report = read(through(command, LONG))
     assert (content, report.streamed_size, report.devices) == (LONG, len(LONG), ["cpu"])
 
 
+@pytest.mark.parametrize("command", ["gzip", "zstd --long=21", "lz4 -q -B4 -BD"])
+@pytest.mark.parametrize(
+    "device", [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("emulator", "gpu")], indirect=True
+)
+def test_on_a_gpu_a_stream_goes_to_the_kernels(read, command):
+    original = np.random.default_rng(0).bytes(300_000) + LONG[:800_000]
+    content, report = read(through(command, original))
+    assert (content, report.streamed_size, report.devices) == (original, 0, [EXECUTORS.get("gpu").device.label])
+
+
+@pytest.mark.parametrize("device", ["cpu"])
+def test_rapidgzip_is_believed_only_if_the_end_proves_it(read, tmp_path, monkeypatch):
+    """By itself it takes a cut at a flush, and a few trailing bytes, for a clean end."""
+    monkeypatch.setattr("shardpress.operations.single_file.reading.usable_cores", lambda: 4)
+    monkeypatch.setattr(inflating, "NBYTES_PER_THREAD", 32 << 10)
+    serial, members = [], inflating.members
+    monkeypatch.setattr(inflating, "members", lambda *arguments: serial.append(1) or members(*arguments))
+    stored = deflated(LONG * 4, 1, flush=zlib.Z_SYNC_FLUSH, every=100_000)
+    assert read(stored)[0] == LONG * 4
+    assert (read(stored + gzip.compress(LONG))[0], serial) == (LONG * 5, [])
+    assert read(stored + bytes(9))[0] == LONG * 4
+    for tail in (b"\r\n", b"<html>" * 99):
+        with pytest.raises(sp.TrailingBytesError):
+            read(stored + tail)
+        assert (tmp_path / "content").read_bytes() == LONG * 4
+    for end in (stored.rindex(b"\0\0\xff\xff", 0, -99) + 4, -9999, -8, -1):
+        with pytest.raises(sp.DamageError, match="cut short"):
+            read(stored[:end])
+    with pytest.raises(sp.DamageError, match="before byte"):
+        read(stored[:-8] + b"????" + stored[-4:])
+
+
 @pytest.mark.parametrize("encode", [gzip.compress, zstandard.compress])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def test_short_parts_around_a_long_one(read, encode):
     long = bytes(17 << 20)
-    content, report = read(encode(b"first") + encode(long) + encode(b"") + encode(b"last"))
-    assert (content, report.streamed_size) == (b"first" + long + b"last", len(long))
+    content, _ = read(encode(b"first") + encode(long) + encode(b"") + encode(b"last"))
+    assert content == b"first" + long + b"last"
 
 
 def test_linked_blocks_reach_across_short_and_stored_ones(read):
@@ -85,7 +121,6 @@ def test_members_inside_a_member_are_only_its_content(read):
 
 def test_parts_that_straddle_every_read(read, monkeypatch):
     monkeypatch.setattr("shardpress.formats.single_file.readers.cursor.READ_NBYTES", 7)
-    monkeypatch.setattr("shardpress.formats.single_file.readers.gzip.SEARCHED_NBYTES", 41)
     pieces = [DATA[:size] for size in range(1, 40)]
     for encode in (gzip.compress, zstandard.compress, lz4.frame.compress, cramjam.snappy.compress):
         assert read(b"".join(bytes(encode(piece)) for piece in pieces))[0] == b"".join(pieces)

@@ -1,10 +1,13 @@
 """The files that we write, as stock tools see them."""
 
+import io
+import lzma
 import os
 import stat
 import struct
 import subprocess
 import threading
+import zlib
 
 import cramjam
 import lz4.frame
@@ -13,6 +16,7 @@ import pytest
 import zstandard
 
 import shardpress as sp
+from benchmarks import texts
 from shardpress.cuda.device import HOST
 from shardpress.engine.devices import EXECUTORS
 from tests.support import files, samples
@@ -20,8 +24,9 @@ from tests.support.lanes import use_executor
 from tests.support.stock import stock_program, through
 
 STOCK_READERS = {
-    ".zst": [lambda data: through("zstd -d", data)],
-    ".gz": [lambda data: through("gzip -d", data), lambda data: through("bgzip -d", data)],
+    ".zst": [lambda data: through("zstd -d", data), zstandard.decompress],
+    ".gz": [lambda data: through("gzip -d", data), lambda data: zlib.decompress(data, 31)],
+    ".bgz": [lambda data: through("gzip -d", data), lambda data: through("bgzip -d", data)],
     ".lz4": [lambda data: through("lz4 -d", data), lz4.frame.decompress],
     ".sz": [lambda data: bytes(cramjam.snappy.decompress(data))],
 }
@@ -43,11 +48,40 @@ def inside(tmp_path, monkeypatch):
 @pytest.mark.parametrize("suffix", STOCK_READERS)
 def test_stock_tools_and_we_read_it(write, read, device, suffix):
     for content in CONTENTS:
-        stored = write(content, suffix, device)
+        stored = write(content, suffix, device, **({"chunk_size": 70_000} if suffix in (".zst", ".gz") else {}))
         assert len(stored) < len(content) * 1.001 + 100
         assert [stock(stored) for stock in STOCK_READERS[suffix]] == [content] * len(STOCK_READERS[suffix])
         back, report = read(stored)
-        assert (back, report.streamed_size, report.stored_size) == (content, 0, len(stored))
+        assert (back, report.stored_size) == (content, len(stored))
+
+
+@pytest.mark.parametrize("suffix", [".zst", ".gz"])
+@pytest.mark.parametrize("level", [1, 9])
+def test_a_piece_inherits_nothing_from_the_one_before(write, device, suffix, level):
+    """Each starts with repeats at the distances that a new frame remembers, and ends with others."""
+    rng = np.random.default_rng(0)
+    pieces = [(rng.bytes(period) * 99)[:99] + samples.text(rng, 901) for period in (1, 4, 8, 3) * 3]
+    stored = write(b"".join(pieces), suffix, device, chunk_size=1000, level=level)
+    assert [stock(stored) for stock in STOCK_READERS[suffix]] == [b"".join(pieces)] * 2
+
+
+@pytest.mark.parametrize(("suffix", "command", "most"), [(".gz", "gzip -6", 1.01), (".zst", "zstd -3", 1.03)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_the_size_is_about_that_of_the_stock_tool(write, test_data, device, suffix, command, most):
+    for content in (
+        lzma.decompress((test_data / "corpus/mixed.bin.xz").read_bytes()),
+        texts.fastq(3 << 20),
+        texts.logs(9 << 20),
+    ):
+        assert len(write(content, suffix, device)) <= most * len(through(command, content))
+
+
+@pytest.mark.parametrize("suffix", [".zst", ".gz"])
+def test_a_pipe_becomes_one_stream_too(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(CONTENTS[4])))
+    sp.compress("-", f"a{suffix}", format="file", chunk_size=9999)
+    decoder = zlib.decompressobj(31) if suffix == ".gz" else zstandard.ZstdDecompressor().decompressobj()
+    assert (decoder.decompress((tmp_path / f"a{suffix}").read_bytes()), decoder.eof) == (CONTENTS[4], True)
 
 
 @pytest.mark.parametrize("codec", ["gzip", "deflate", "zlib"])
@@ -62,7 +96,7 @@ def test_each_deflate_shard_is_whole_bgzf(tmp_path, device, codec):
 
 
 def test_bgzip_indexes_it_and_seeks(write, device):
-    write(CONTENTS[4], ".gz", device)
+    write(CONTENTS[4], ".gz", device, seekable=True)
     subprocess.run([stock_program("bgzip"), "--reindex", "written.gz"], check=True)
     assert (
         subprocess.check_output(["bgzip", "-b", "130000", "-s", "2000", "written.gz"]) == CONTENTS[4][130_000:132_000]
@@ -70,7 +104,7 @@ def test_bgzip_indexes_it_and_seeks(write, device):
 
 
 def test_the_seek_table_finds_every_frame_and_each_has_a_checksum(write, device):
-    stored = write(CONTENTS[4], ".zst", device, chunk_size=50_000)
+    stored = write(CONTENTS[4], ".zst", device, chunk_size=50_000, seekable=True)
     count, flags, magic = struct.unpack("<IBI", stored[-9:])
     table_at = len(stored) - 9 - 8 * count - 8
     assert (count, flags, magic) == (6, 0, 0x8F92EAB1)
@@ -112,7 +146,10 @@ def test_permissions_and_time_go_there_and_back():
 @pytest.mark.parametrize(
     ("source", "dest", "options", "error", "message"),
     [
-        ("data", "a.gz", {"chunk_size": "64KiB"}, sp.UsageError, "gzip must be from 256 B to 65280 B, not 64KiB"),
+        ("data", "a.gz", {"chunk_size": "5MiB"}, sp.UsageError, "gzip must be from 256 B to 4 MiB"),
+        ("data", "a.lz4", {"seekable": True}, sp.UsageError, "--seekable is for zstd and gzip"),
+        ("data", "a", {"seekable": True, "format": "dataset"}, sp.UsageError, "is for a single file"),
+        ("data", "a.bgz", {"chunk_size": "64KiB"}, sp.UsageError, "gzip must be from 256 B to 65280 B, not 64KiB"),
         ("data", "a.sz", {"chunk_size": 65537}, sp.UsageError, "snappy must be from 256 B to 64 KiB"),
         ("data", "a.lz4", {"chunk_size": "5MiB"}, sp.UsageError, "lz4 must be from 256 B to 4 MiB"),
         ("data", "a.gz", {"codec": "zstd"}, sp.UsageError, r"named for gzip, but zstd writes \.zst"),
@@ -156,7 +193,7 @@ def test_a_file_that_appears_meanwhile_is_kept(tmp_path, monkeypatch):
 def test_too_many_chunks_for_a_seek_table_are_refused_at_once():
     os.truncate("data", 256 << 27)
     with pytest.raises(sp.UsageError, match="use a larger chunk size"):
-        sp.compress("data", "a.zst", format="file", chunk_size=256)
+        sp.compress("data", "a.zst", format="file", chunk_size=256, seekable=True)
     assert os.listdir() == ["data"]
 
 

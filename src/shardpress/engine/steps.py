@@ -63,9 +63,9 @@ class Steps:
         self.size = self.stored_size = 0
         """Of the steps that were committed."""
         self._to, self._read_into, self._watch, self._least_input = to, read_into, watch, least_input_nbytes
-        self._window = lane.on_device("window", window_nbytes)[:window_nbytes]
-        self._cells = lane.on_device("cells", CELL_NBYTES * self.capacity)
-        self.content = lane.on_device("content", self.capacity)
+        self._window = lane.on_device("step window", window_nbytes)[:window_nbytes]
+        self._cells = lane.on_device("step cells", CELL_NBYTES * self.capacity)
+        self.content = lane.on_device("step content", self.capacity)
         """It is free for the format's own use until the cells are resolved."""
         self._wanted, self._has_ended = self._fitted(FIRST_INPUT_SHARE * self.capacity), False
         self._ahead: HostBytes = np.empty(0, np.uint8)

@@ -28,6 +28,8 @@ class Framing:
 
     def __init__(self, recipe: Recipe, content: Input) -> None:
         self.content, self._recipe = content, recipe
+        self.size = content.size
+        """Of the content, if it is known before the head is written."""
 
     def head(self) -> bytes:
         return self._recipe.container.head(self._recipe.chunk_size)
@@ -67,7 +69,7 @@ class _OneFrame(Framing):
         self.watch = self._hasher.update
 
     def head(self) -> bytes:
-        chunk_size, size = self._recipe.chunk_size, self.content.size
+        chunk_size, size = self._recipe.chunk_size, self.size
         return frames.long_header(min(chunk_size, size or chunk_size), size)
 
     def tail(self) -> list[bytes]:

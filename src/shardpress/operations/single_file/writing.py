@@ -61,7 +61,6 @@ class _Writer:
     def run(self, device: str) -> None:
         start = HeadStart(device, [self._recipe.codec.name], self._context)
         self._context.tracker.start(self._framing.content.size)
-        self._store(self._framing.head())
         start.run(self._tasks(start), in_order=True)
         self._context.notes.devices |= set() if self.size else {start.executor.device.label}
         self._store(*self._framing.tail())
@@ -77,7 +76,12 @@ class _Writer:
             is_small = executor.device.runs_kernels and not isinstance(recipe.container, OneMember)
             nbytes = executor.batch_nbytes // (TASKS_PER_BATCH if is_small else 1)
             chunks = pipeline.chunks_in(nbytes, recipe, executor.device)
-            if not (claimed := self._framing.content.claim(chunks * recipe.chunk_size))[0]:
+            claimed = self._framing.content.claim(chunks * recipe.chunk_size)
+            if not earlier:
+                if claimed[0] < chunks * recipe.chunk_size:  # so a short pipe has a size too
+                    self._framing.size = claimed[0]
+                self._store(self._framing.head())
+            if not claimed[0]:
                 return
             yield partial(self._encode, *claimed, earlier, earlier := Latch())
 

@@ -105,7 +105,10 @@ def _by_rapidgzip(path: str, threads: int) -> Generator[Part, None, tuple[bool, 
         return bool(zlib_ng.crc32_combine(before, checksum, sizes[-1] - start) == checksums[-1])
 
     try:
-        with open(path, "rb", 0) as stored, rapidgzip.RapidgzipFile(stored, threads, NBYTES_PER_THREAD) as file:
+        with (
+            open(path, "rb", 0) as stored,
+            rapidgzip.RapidgzipFile(stored, threads, chunk_size=NBYTES_PER_THREAD) as file,
+        ):
             while nbytes := file.readinto(buffer := buffers.take(4 * PIECE_NBYTES)):
                 sizes.append(sizes[-1] + nbytes)
                 checksums.append(zlib_ng.crc32(buffer[:nbytes].data, checksums[-1]))

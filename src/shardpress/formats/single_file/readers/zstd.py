@@ -71,14 +71,18 @@ class ZstdReader(Reader):
     def _frame_parts(self, header: Header) -> Iterator[Part | Stream]:
         end, is_last, capacity = header.nbytes, False, header.content_size or 0
         while not is_last:
+            if not self._cursor.has_over(end + BLOCK_HEADER_NBYTES - 1):  # its blocks up to the cut still decode
+                return self._streamed_parts(header)
             end, is_last = self._read_block(end)
             if header.content_size is None:
                 capacity += MAX_BLOCK_NBYTES
             if capacity > FRAMES.max_chunk_size or end + header.checksum_nbytes > LONGEST_RECORD_NBYTES:
                 return self._streamed_parts(header)
-        if capacity > LONE_NBYTES and not self._cursor.at and not self._cursor.has_over(end + header.checksum_nbytes):
+        end += header.checksum_nbytes
+        is_lone = capacity > LONE_NBYTES and not self._cursor.at and not self._cursor.has_over(end)
+        if is_lone or not self._cursor.has_over(end - 1):
             return self._streamed_parts(header)
-        return iter([self._take(end + header.checksum_nbytes, content_of, FRAMES, capacity)])
+        return iter([self._take(end, content_of, FRAMES, capacity)])
 
     def _streamed_parts(self, header: Header) -> Iterator[Part | Stream]:
         if header.window_nbytes > MAX_WINDOW_NBYTES:
