@@ -20,7 +20,7 @@ import shardpress as sp
 from benchmarks.common import GIB, MIB, cores, publish, read_sample, time_command
 from benchmarks.end_to_end import COPY_ONLY, Contenders, Plain, option_parser, race
 
-SUFFIXES = ("gz", "zst", "lz4", "sz")
+SUFFIXES = ("gz", "bgz", "zst", "lz4", "sz")
 MEMBER_NBYTES = MIB
 LIBDEFLATE_LEVEL = 6
 OTHER_TOOLS = {"bgzip": ["bgzip", f"-@{cores()}"], "lz4": ["lz4"], "zstd": ["zstd", "-T0"]}

@@ -22,6 +22,7 @@ SMALL_RUNS = {
     "end_to_end": "{sample} --gib 0.01 --rounds 1 --dir {folder}",
     "number_jobs": "{sample} --gib 0.01 --rounds 1 --dir {folder}",
     "single_file": "{sample} --gib 0.01 --rounds 1 --dir {folder}",
+    "streams": "--gib 0.005 --files fastq.gzip tar.zstd --dir {folder}",
     "monitoring": "{sample} --gib 0.01 --rounds 2 --dir {folder}",
     "history": "{sample} --jobs 300",
     "many_jobs": "{sample} --jobs 4 --step 2",

@@ -11,6 +11,9 @@ import pytest
 import zstandard
 
 import shardpress as sp
+from shardpress.codecs.containers.bgzf import EOF_BLOCK
+from shardpress.codecs.deflate import BgzfMember
+from shardpress.cuda.device import HOST
 from shardpress.engine.devices import EXECUTORS
 from shardpress.formats.single_file.streams import gzip as gzip_stream
 from tests.single_file import streams
@@ -112,6 +115,16 @@ def test_the_kernels_take_over_again_after_a_member(kernels, monkeypatch):
     monkeypatch.setattr("shardpress.formats.single_file.readers.gzip.RESPITE_NBYTES", 1)
     named = b"\x1f\x8b\x08\x08" + bytes(6) + b"n" * 200_000 + b"\0" + deflated(b"named")[10:]
     assert decode(kernels, deflated(b"a") + named + deflated(TEXT[:999])) == (b"anamed" + TEXT[:999], None, 5)
+
+
+@pytest.mark.parametrize("nbytes", [500, 1 << 17])
+def test_bgzf_is_held_to_its_sizes_and_its_end(kernels, monkeypatch, nbytes):
+    streams.take_small_steps(monkeypatch.setattr, nbytes)
+    first, second, end = *(backends.encode(BgzfMember(), HOST, [TEXT[:3000], TEXT[:2000]])), EOF_BLOCK
+    assert decode(kernels, first + second + end) == (TEXT[:3000] + TEXT[:2000], None, 0)
+    for padding in (b"", bytes(9)):
+        assert "lacks the block" in decode(kernels, first + second + padding).problem
+    assert "declares another size" in decode(kernels, first + second[:16] + b"??" + second[18:] + end).problem
 
 
 def test_a_match_cannot_reach_into_the_member_before(kernels):

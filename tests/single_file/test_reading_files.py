@@ -77,8 +77,11 @@ def test_rapidgzip_is_believed_only_if_the_end_proves_it(read, tmp_path, monkeyp
     for end in (stored.rindex(b"\0\0\xff\xff", 0, -99) + 4, -9999, -8, -1):
         with pytest.raises(sp.DamageError, match="cut short"):
             read(stored[:end])
+    for following in (b"", stored):
+        with pytest.raises(sp.DamageError, match="before byte"):
+            read(stored[:-8] + b"????" + stored[-4:] + following)
     with pytest.raises(sp.DamageError, match="before byte"):
-        read(stored[:-8] + b"????" + stored[-4:])
+        read(stored + stored[:-8] + b"????" + stored[-4:] + stored)
 
 
 @pytest.mark.parametrize("encode", [gzip.compress, zstandard.compress])

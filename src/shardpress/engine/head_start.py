@@ -24,6 +24,7 @@ from shardpress.latch import WAKE_SECONDS, Latch
 from shardpress.sizes import MIB
 
 REPAYING_SECONDS = 2.5  # of work on the CPU, from which a GPU's start and end cost less than they save
+START_SECONDS = 1.0
 LONG_NBYTES_PER_CORE = 128 * MIB
 LOOK_SECONDS = 0.05
 IMMINENT_SECONDS = 1.0
@@ -70,7 +71,7 @@ class HeadStart:
         """Decide on work that cannot move to a GPU halfway. `lasts_over` says if it takes the CPU so many seconds."""
         if self.executor.device.runs_kernels or not self._may_start_gpu:
             return self.executor.device.runs_kernels
-        return EXECUTORS.has_started_gpu() or lasts_over(REPAYING_SECONDS - HeadStart._spent_seconds)
+        return EXECUTORS.has_started_gpu() or lasts_over(START_SECONDS - HeadStart._spent_seconds)
 
     def wait_for_gpu(self) -> Executor:
         """Start the GPU between two runs. If it is unusable, the job stays on the CPU."""

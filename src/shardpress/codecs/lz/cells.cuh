@@ -55,9 +55,17 @@ class CellWriter {
     const u32 end = written_ + warp_scan<Sum>(nbytes), start = end - nbytes;
     const u32 reach = min(start + sequence.literal_nbytes - origin_, u32(step_.window_nbytes));
     if (any_lane(mine && (end > end_ || !reaches_output(sequence.distance, reach)))) return false;
-    if (mine) shared_.spans[lane_id()] = Span::of(sequence, start);
-    __syncwarp();
-    write_rows(mine ? start : ~0u, from_lane(end, WARP_SIZE - 1));
+    const u32 last_end = from_lane(end, WARP_SIZE - 1);
+    if (last_end - written_ >= count * LONG_SEQUENCE_NBYTES) {
+      for (u32 lane = 0; lane < count; lane++) {
+        copy_literals(from_lane(sequence.literal_start, lane), from_lane(sequence.literal_nbytes, lane));
+        write_match(from_lane(sequence.distance, lane), from_lane(sequence.match_nbytes, lane));
+      }
+    } else {
+      if (mine) shared_.spans[lane_id()] = Span::of(sequence, start);
+      __syncwarp();
+      write_rows(mine ? start : ~0u, last_end);
+    }
     __syncwarp();
     return true;
   }
@@ -78,6 +86,8 @@ class CellWriter {
   }
 
  private:
+  static constexpr u32 LONG_SEQUENCE_NBYTES = 128;  // on average, from which they go one at a time
+
   // A row is 32 cells, one from each lane, whatever sequences they belong to.
   SP_DEVICE void write_rows(u32 own_span_start, u32 end) {
     const u32 lane = lane_id(), lanes_so_far = (2u << lane) - 1;
@@ -91,14 +101,35 @@ class CellWriter {
     written_ = end;
   }
 
-  // A match that overlaps itself points to the bytes before it, which keeps the chains of runs short.
   SP_DEVICE u32 cell_at(u32 position, const Span& span) const {
     if (position < span.match_start) return literals_[position + span.literal_shift];
     u32 offset = position - span.match_start;
     if (offset >= span.distance) offset %= span.distance;
-    const u32 back = span.distance - offset;
-    if (back <= span.match_start) return FIRST_POINTER + span.match_start - back;
-    const u32 before_step = back - span.match_start, window_end = u32(step_.window_end);
+    return cell_from(span.match_start, span.distance - offset);
+  }
+
+  SP_DEVICE void write_match(u32 distance, u32 nbytes) {
+    u32 offset = lane_id(), stride = WARP_SIZE;
+    if (distance <= WARP_SIZE) offset %= distance, stride %= distance;
+    u32* const to = step_.cells + written_;
+    if (stride == 0) {
+      const u32 cell = cell_from(written_, distance - offset);
+#pragma unroll 4
+      for (u32 i = lane_id(); i < nbytes; i += WARP_SIZE) to[i] = cell;
+    } else {
+#pragma unroll 4
+      for (u32 i = lane_id(); i < nbytes; i += WARP_SIZE) {
+        to[i] = cell_from(written_, distance - offset);
+        offset += stride - (offset + stride >= distance ? distance : 0);
+      }
+    }
+    written_ += nbytes;
+  }
+
+  // For the byte that lies `back` before a match. One that overlaps itself points there too, so runs make short chains.
+  SP_DEVICE u32 cell_from(u32 match_start, u32 back) const {
+    if (back <= match_start) return FIRST_POINTER + match_start - back;
+    const u32 before_step = back - match_start, window_end = u32(step_.window_end);
     return step_.window[window_end - before_step + (before_step > window_end ? u32(step_.window_nbytes) : 0)];
   }
 

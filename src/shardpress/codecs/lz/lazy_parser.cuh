@@ -13,6 +13,8 @@
 namespace shardpress {
 namespace lz {
 
+constexpr u32 LONG_CHAIN_DEPTH = 32, MEASURED_DEPTH = 4;
+
 // How far to follow each position's candidate to that one's own, and so on.
 struct Chains {
   u16* links;  // scratch: for each position of the chunk, the distance to its candidate
@@ -207,14 +209,24 @@ class LazyParser {
     // The next lane mostly has the same candidate, and reaches back.
     if (!Effort::FOLLOWS_CHAINS) return measure(tile, position, here, recent ? recent : distance);
 
+    // Far down a long chain, a candidate wins only by being longer, which one word mostly rules out.
+    const u32 measured_depth = chains_.depth > LONG_CHAIN_DEPTH ? MEASURED_DEPTH : chains_.depth;
     Offer best = measure(tile, position, here, recent);
     for (u32 depth = 1; distance; depth++) {
       const u32 link = depth < chains_.depth ? chains_.links[position - distance] : 0;
-      const Offer offer = measure(tile, position, here, distance);
-      if (offer.end && (!best.end || offer.worth() > best.worth())) best = offer;
+      if (depth <= measured_depth || !best.end || may_end_later(tile, position, distance, best.end)) {
+        const Offer offer = measure(tile, position, here, distance);
+        if (offer.end && (!best.end || offer.worth() > best.worth())) best = offer;
+      }
+      if (depth > measured_depth && best.may_be_longer) break;
       distance = link && distance + link <= Prices::MAX_DISTANCE ? distance + link : 0;
     }
     return best;
+  }
+
+  SP_DEVICE static bool may_end_later(const Tile& tile, u32 position, u32 distance, u32 end) {
+    const u32 at = end - (WORD_NBYTES - 1);
+    return distance + FIRST_SOURCE <= position && tile.in.load<1>(at).at[0] == tile.in.load<1>(at - distance).at[0];
   }
 
   // All lanes call it. Where a match at a recent distance begins, the lane gets that distance; the others get 0.

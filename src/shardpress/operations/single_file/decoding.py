@@ -53,7 +53,8 @@ class Decoding:
             return partial(deliver, self._finish(parts, self._decode(parts, lane), lane))
 
         def decode_stream(lane: Lane) -> Callable[[], None]:
-            lane.enlarge()
+            if not write:  # writing is far slower than short steps are, and those pin less memory
+                lane.enlarge()
             return partial(deliver, ([piece] for piece in self._decode_stream(lane, HOST if write else lane.device)))
 
         def deliver(content: Generator[list[Buffer], None, None]) -> None:

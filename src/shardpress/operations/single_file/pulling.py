@@ -90,7 +90,8 @@ class Pull:
         start = HeadStart("gpu" if to is not HOST else self._device, [self._reader.codec], self._context)
         self._executor = start.wait_for_gpu() if start.wants_gpu_for(self._reader.lasts_over) else start.executor
         self._lane = self._opened.enter_context(self._executor.pool.borrowed(self._context.job_id))
-        self._lane.enlarge()
+        if to is not HOST:
+            self._lane.enlarge()
         decoding = self._opened.enter_context(closing(Decoding(self._reader, set())))
         self._opened.callback(self._stop, content := decoding.in_lane(self._lane, to))
         return content

@@ -20,14 +20,39 @@ class WordSearch {
     for (u32 i = 0; i < 4; i++) words_[i] = in.aligned_word(at + i * WORD_NBYTES);
   }
 
-  // The last bit at which a header with complete codes starts, or 0.
-  SP_DEVICE u32 last_dynamic_block() const {
+  // A mask of the bits at which a header may start, going by its type, its counts and its own code. About one random
+  // bit in a thousand passes.
+  SP_DEVICE u32 likely_headers() const {
     u32 passed = 0;
     for (u32 left = typed_and_counted(); left; left &= left - 1)
       if (is_complete(own_lengths(lowest_bit(left)))) passed |= left & -left;
-    for (; passed; passed ^= 1u << highest_bit(passed))
-      if (lists_complete_codes(highest_bit(passed))) return first_ + highest_bit(passed);
-    return 0;
+    return passed;
+  }
+
+  // Of one of those. Random lengths overfill the main code after a few symbols, so nearly every call is short.
+  SP_DEVICE bool lists_complete_codes(u32 shift) const {
+    const OwnCode code(own_lengths(shift));
+    const u32 header = u32(low_words() >> shift);
+    const u32 main_count = FIRST_LENGTH + (header >> MAIN_COUNT_AT & low_bits(MAIN_COUNT_BITS));
+    const u32 count = main_count + 1 + (header >> DISTANCE_COUNT_AT & low_bits(DISTANCE_COUNT_BITS));
+    u32 position = first_ + shift + LENGTHS_AT + HEADER_LENGTH_BITS * count_own_lengths(shift);
+    u32 at = 0, length = 0, main_patterns = 0, distance_patterns = 0;
+    while (at < count) {
+      u32 nbits = 0;
+      const u32 bits = in_.bits(position, 2 * MAX_HEADER_CODE_BITS), symbol = code.read(bits, nbits);
+      const u32 run = shortest_run(symbol) + (bits >> nbits & low_bits(run_extra_bits(symbol)));
+      position += nbits + run_extra_bits(symbol);
+      if (symbol != REPEAT) length = symbol < REPEAT ? symbol : 0;
+      const u32 patterns = length ? ALL_PATTERNS >> length : 0,
+                of_main = min(at + run, main_count) - min(at, main_count);
+      main_patterns += of_main * patterns;
+      distance_patterns += (run - of_main) * patterns;
+      if (main_patterns > ALL_PATTERNS || (END_OF_BLOCK - at < run && !length)) return false;
+      at += run;
+    }
+    const bool has_one_distance = distance_patterns == ALL_PATTERNS / 2;
+    return at == count && main_patterns == ALL_PATTERNS &&
+           (distance_patterns == ALL_PATTERNS || has_one_distance || !distance_patterns);
   }
 
   // The last member or stored block that starts at one of the next four bytes. The byte before the sizes of a stored
@@ -106,32 +131,6 @@ class WordSearch {
       }
     }
   };
-
-  // Random lengths overfill the main code after a few symbols, so nearly every call is short.
-  SP_DEVICE bool lists_complete_codes(u32 shift) const {
-    const OwnCode code(own_lengths(shift));
-    const u32 header = u32(low_words() >> shift);
-    const u32 main_count = FIRST_LENGTH + (header >> MAIN_COUNT_AT & low_bits(MAIN_COUNT_BITS));
-    const u32 count = main_count + 1 + (header >> DISTANCE_COUNT_AT & low_bits(DISTANCE_COUNT_BITS));
-    u32 position = first_ + shift + LENGTHS_AT + HEADER_LENGTH_BITS * count_own_lengths(shift);
-    u32 at = 0, length = 0, main_patterns = 0, distance_patterns = 0;
-    while (at < count) {
-      u32 nbits = 0;
-      const u32 bits = in_.bits(position, 2 * MAX_HEADER_CODE_BITS), symbol = code.read(bits, nbits);
-      const u32 run = shortest_run(symbol) + (bits >> nbits & low_bits(run_extra_bits(symbol)));
-      position += nbits + run_extra_bits(symbol);
-      if (symbol != REPEAT) length = symbol < REPEAT ? symbol : 0;
-      const u32 patterns = length ? ALL_PATTERNS >> length : 0,
-                of_main = min(at + run, main_count) - min(at, main_count);
-      main_patterns += of_main * patterns;
-      distance_patterns += (run - of_main) * patterns;
-      if (main_patterns > ALL_PATTERNS || (END_OF_BLOCK - at < run && !length)) return false;
-      at += run;
-    }
-    const bool has_one_distance = distance_patterns == ALL_PATTERNS / 2;
-    return at == count && main_patterns == ALL_PATTERNS &&
-           (distance_patterns == ALL_PATTERNS || has_one_distance || !distance_patterns);
-  }
 
   const Input in_;
   const u32 first_;

@@ -43,23 +43,33 @@ struct SurveyCall {
 
 SP_DEVICE u32 own_number() { return blockIdx.x * Warps::WARPS + agreed_warp_id(); }
 
-// One warp a segment, from its end to its last dynamic block. A start at a byte is the better guess, since the bytes of
-// a stored block may be another gzip file.
+// One warp a segment. Likely headers are gathered first, so that all lanes have one to read. Dropping any that find no
+// room costs only time. A start at a byte is the better guess, since a stored block may hold another gzip file.
 SP_TEAM_KERNEL(gzip_search, Warps, 48)(const SurveyCall call) {
-  constexpr u32 ROW_NBYTES = WARP_SIZE * WORD_NBYTES;
-  const u32 segment = own_number(), known = call.start.position;
+  constexpr u32 ROW_NBYTES = WARP_SIZE * WORD_NBYTES, MOST_LIKELY = 256;
+  __shared__ u32 all_likely[Warps::WARPS][MOST_LIKELY], counts[Warps::WARPS];
+  const u32 warp = agreed_warp_id(), segment = own_number(), known = call.start.position;
   if (segment >= call.segments) return;
-  u32 header = 0;
+  if (lane_id() == 0) counts[warp] = 0;
+  __syncwarp();
   State aligned{};
-  for (u32 end = call.start_of(segment + 1) / 8; end > call.start_of(segment) / 8 && !header; end -= ROW_NBYTES) {
-    const WordSearch search(call.input(), end - ROW_NBYTES + lane_id() * WORD_NBYTES);
-    const State own = search.last_aligned_start();
-    if (const u32 finders = shardpress::ballot(own.position > known); finders && !aligned.within)
-      aligned = {from_lane(own.position, highest_bit(finders)), from_lane(own.within, highest_bit(finders))};
-    const u32 own_header = search.last_dynamic_block();
-    header = warp_max(own_header >= known ? own_header : 0);
+  for (u32 at = call.start_of(segment) / 8 + lane_id() * WORD_NBYTES; at < call.start_of(segment + 1) / 8;
+       at += ROW_NBYTES) {
+    const WordSearch search(call.input(), at);
+    if (const State found = search.last_aligned_start(); found.position > known) aligned = found;
+    for (u32 left = search.likely_headers(); left; left &= left - 1)
+      if (const u32 place = atomicAdd(&counts[warp], 1u); place < MOST_LIKELY)
+        all_likely[warp][place] = 8 * at + lowest_bit(left);
   }
-  if (lane_id() > 0) return;
+  __syncwarp();
+  u32 header = 0;
+  for (u32 place = lane_id(); place < min(counts[warp], MOST_LIKELY); place += WARP_SIZE) {
+    const u32 position = all_likely[warp][place];
+    if (position >= known && WordSearch(call.input(), position / 32 * WORD_NBYTES).lists_complete_codes(position % 32))
+      header = max(header, position);
+  }
+  header = warp_max(header);
+  if (lane_id() != lowest_bit(shardpress::ballot(aligned.position == warp_max(aligned.position)))) return;
   call.links[segment].last_header = header;
   call.links[segment].start = aligned.within ? aligned : header ? State{header, State::MEMBER} : State{};
 }
@@ -137,9 +147,10 @@ struct Place {
 };
 
 struct Member {
-  u32 end;  // in the step's content
+  u32 end, stored_end;  // in the step's content, and in its input
   u32 checksum, size;
   u32 found_checksum;  // of what the step has of it
+  u32 due;             // the stored end that a BGZF header declares, or 0
 };
 
 struct WriteCall {
@@ -168,9 +179,8 @@ struct Writer {
     return cells.copy_literals(stored.at, stored.end - stored.at);
   }
   SP_DEVICE void end_member(u32 trailer_at) {
-    if (lane_id() == 0)
-      *member = {cells.written(), in.integer(trailer_at, WORD_NBYTES),
-                 in.integer(trailer_at + WORD_NBYTES, WORD_NBYTES), 0};
+    const u32 checksum = in.integer(trailer_at, WORD_NBYTES), size = in.integer(trailer_at + WORD_NBYTES, WORD_NBYTES);
+    if (lane_id() == 0) *member = {cells.written(), trailer_at + TRAILER_NBYTES, checksum, size, 0};
     member++;
     cells.begin_stream();
   }
@@ -223,4 +233,24 @@ SP_TEAM_KERNEL(gzip_checksum, Warps, 32)(const ChecksumCall call) {
     if (lane_id() == 0) atomicXor(&member.found_checksum, share);
     at = end;
   }
+}
+
+struct DuesCall {
+  const u8* bytes;
+  u64 nbytes;
+  u64 first_at;  // the host knows whether a member starts there
+  Member* members;
+  u64 ended_members;
+};
+
+// One thread a member. It looks only for the header that every writer of BGZF uses.
+SP_TEAM_KERNEL(gzip_find_dues, Warps, 32)(const DuesCall call) {
+  const u32 number = blockIdx.x * Warps::THREADS + threadIdx.x;
+  if (number > call.ended_members) return;
+  const Input in{call.bytes, u32(call.nbytes)};
+  const u32 start = number ? call.members[number - 1].stored_end : u32(call.first_at),
+            extra = start + GZIP_HEADER_NBYTES;
+  const u64 fields = u64(in.integer(extra + WORD_NBYTES, WORD_NBYTES)) << 32 | in.integer(extra, WORD_NBYTES);
+  const bool is_bgzf = in.byte(start + GZIP_MAGIC_NBYTES) & HAS_EXTRA && fields << 16 == BGZF_EXTRA << 16;
+  call.members[number].due = is_bgzf ? start + u32(fields >> 48) + 1 : 0;
 }

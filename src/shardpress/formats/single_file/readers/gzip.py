@@ -1,15 +1,18 @@
-"""gzip members. Only BGZF says where one ends, so from any other member on the file is a stream."""
+"""gzip members. Only BGZF says where one ends, so from any other member on the file is a stream.
+
+A GPU takes BGZF as a stream too, which is faster than listing its members here.
+"""
 
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from shardpress.codecs.containers.bgzf import Bgzf
 from shardpress.codecs.deflate import Gzip
 from shardpress.codecs.deflate.on_cpu import GZIP_FLAGS_AT, GZIP_HEADER_NBYTES, GZIP_MAGIC, GZIP_TRAILER
 from shardpress.formats.single_file.readers import inflating
 from shardpress.formats.single_file.readers.cursor import READ_NBYTES
-from shardpress.formats.single_file.readers.reader import Part, Reader, content_of, damaged
+from shardpress.formats.single_file.readers.reader import OFFERED_NBYTES, Part, Reader, content_of, damaged
 from shardpress.formats.single_file.streams.gzip import GzipStream
 from shardpress.formats.single_file.streams.stream import Stream
 from shardpress.retry import raise_if_stopped, warn
@@ -22,7 +25,7 @@ LONGEST_EXTRA_END = EXTRA_AT + 0xFFFF
 FIELD_HEADER = struct.Struct("<2sH")  # of extra data: a name and a size
 BGZF_FIELD = (b"BC", 2)
 MOST_EXPANSION = 1032  # two bits for 258 bytes
-SERIAL_SPEED, SPEED_PER_THREAD = 100e6, 35e6
+SERIAL_SPEED, SPEED_PER_THREAD = 60e6, 15e6
 RESPITE_NBYTES = 16 * MIB  # that the library decodes at least, once the kernels have given up
 
 
@@ -33,17 +36,21 @@ class GzipReader(Reader):
     def parts(self) -> Iterator[Part | Stream]:
         cursor, lacks_end = self._cursor, False
         while cursor.peek(len(GZIP_MAGIC)) == GZIP_MAGIC:
-            if nbytes := _declared_size(cursor.peek(LONGEST_EXTRA_END)):
-                yield (part := self._bgzf_member(nbytes))
-                lacks_end = part.capacity > 0
-            else:
-                yield from self._streamed_parts()
-                lacks_end = not cursor.peek(1) and _ends_in_bgzf_data(cursor.last_bytes)
+            at, nbytes = cursor.at, _declared_size(cursor.peek(LONGEST_EXTRA_END))
+            if not nbytes or (not at and cursor.has_over(OFFERED_NBYTES)):
+                yield (stream := GzipStream(cursor))
+                if cursor.at > at or not nbytes:
+                    lacks_end = yield from self._rest_of(stream)
+                    continue
+            yield (part := self._bgzf_member(nbytes))
+            lacks_end = part.capacity > 0
         self._pass_padding()
         if lacks_end and not self.doubt:
             self.doubt = "it is BGZF, but lacks the block that marks the end"
 
     def _speed(self) -> float:
+        if _declared_size(self._cursor.peek(LONGEST_EXTRA_END)):
+            return SERIAL_SPEED * self._threads
         return max(SERIAL_SPEED, SPEED_PER_THREAD * inflating.useful_threads(self._cursor, self._threads))
 
     def _bgzf_member(self, nbytes: int) -> Part:
@@ -54,17 +61,21 @@ class GzipReader(Reader):
             raise damaged(part)
         return part
 
-    def _streamed_parts(self) -> Iterator[Part | Stream]:
-        """Whatever the kernels leave goes to the library, which also says what is wrong with it."""
-        cursor = self._cursor
-        threads = inflating.useful_threads(cursor, self._threads)
-        yield (stream := GzipStream(cursor))
+    def _rest_of(self, stream: GzipStream) -> Generator[Part, None, bool]:
+        """Whatever the kernels leave goes to the library, which also says what is wrong with it.
+
+        Return whether the last member is BGZF with data.
+        """
+        cursor, at = self._cursor, self._cursor.at
         if stream.open_member:
             yield from inflating.rest_of(stream.open_member, cursor)
-        if threads > 1 and not stream.was_taken:
+        if not stream.was_taken and (threads := inflating.useful_threads(cursor, self._threads)) > 1:
             yield from inflating.in_threads(cursor, threads)
         else:
             yield from inflating.members(cursor, cursor.at + RESPITE_NBYTES if stream.was_taken else math.inf)
+        if cursor.at == at:
+            return stream.ends_in_bgzf_data
+        return not cursor.peek(1) and _ends_in_bgzf_data(cursor.last_bytes)
 
     def _pass_padding(self) -> None:
         """As for gzip, zeros may follow the last member: tapes and tar add them."""

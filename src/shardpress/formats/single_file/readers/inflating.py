@@ -2,9 +2,8 @@
 
 import math
 import os
-from bisect import bisect_right
 from collections.abc import Generator, Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 from zlib_ng import zlib_ng
 
@@ -20,6 +19,7 @@ from shardpress.sizes import KIB, MIB
 FIRST_STEP_NBYTES, STEP_NBYTES = KIB, 128 * KIB  # into zlib, which copies what follows a member
 PIECE_NBYTES = MIB
 SIZE_MODULUS = 1 << 32
+FLUSH_MARK = 0xFFFF0000  # the sizes of an empty stored block
 
 FEWEST_THREADS = 4  # with fewer, rapidgzip is no faster than zlib-ng
 NBYTES_PER_THREAD = MIB  # of the file, that a thread takes at a time
@@ -92,32 +92,40 @@ def in_threads(cursor: Cursor, threads: int) -> Iterator[Part]:
 
 
 def _by_rapidgzip(path: str, threads: int) -> Generator[Part, None, tuple[bool, int]]:
-    """Return whether the file ends in the trailer of the content's last bytes, and how much content there was."""
+    """Return whether the file ends in the trailer of a member, and how much content there was."""
     import rapidgzip
 
-    buffers, sizes, checksums = Buffers(), [0], [0]  # of the content up to each piece
-
-    def has_checksum_from(start: int, checksum: int) -> bool:
-        piece = bisect_right(sizes, start) - 1
-        if nbytes := start - sizes[piece]:
-            file.seek(sizes[piece])
-        before = zlib_ng.crc32(file.read(nbytes), checksums[piece])
-        return bool(zlib_ng.crc32_combine(before, checksum, sizes[-1] - start) == checksums[-1])
-
+    buffers, size = Buffers(), 0
     try:
         with (
             open(path, "rb", 0) as stored,
             rapidgzip.RapidgzipFile(stored, threads, chunk_size=NBYTES_PER_THREAD) as file,
         ):
             while nbytes := file.readinto(buffer := buffers.take(4 * PIECE_NBYTES)):
-                sizes.append(sizes[-1] + nbytes)
-                checksums.append(zlib_ng.crc32(buffer[:nbytes].data, checksums[-1]))
+                size += nbytes
                 yield Part.decoded(0, NO_DATA, buffer[:nbytes].data)
-            trailer = os.pread(
-                stored.fileno(), GZIP_TRAILER.size, os.fstat(stored.fileno()).st_size - GZIP_TRAILER.size
-            )
-            checksum, size = GZIP_TRAILER.unpack(trailer)
-            starts = range((sizes[-1] - size) % SIZE_MODULUS, min(sizes[-1] - size + 1, sizes[-1]), SIZE_MODULUS)
-            return any(has_checksum_from(start, checksum) for start in starts), sizes[-1]
+            end = os.fstat(stored.fileno()).st_size
+            trailer = GZIP_TRAILER.unpack(os.pread(stored.fileno(), GZIP_TRAILER.size, end - GZIP_TRAILER.size))
+            return file.tell_compressed() == 8 * end and _is_of_last_member(*trailer, file, size), size
     except (ValueError, RuntimeError, OSError, MemoryError, IndexError, OverflowError):  # as C++'s errors arrive
-        return False, sizes[-1]
+        return False, size
+
+
+def _is_of_last_member(checksum: int, declared: int, content: BinaryIO, size: int) -> bool:
+    """rapidgzip checks every member that it sees end, so the size of all the content is proof enough.
+
+    A later member is decoded again for its checksum. So is one whose size could be the zeros or the flush at a cut.
+    """
+    if declared == size % SIZE_MODULUS and declared not in (0, FLUSH_MARK):
+        return True
+    found, end = 0, size
+    for start in range(size - (declared or SIZE_MODULUS), -1, -SIZE_MODULUS):
+        content.seek(start)
+        earlier = 0
+        for at in range(start, end, PIECE_NBYTES):
+            earlier = zlib_ng.crc32(content.read(min(end - at, PIECE_NBYTES)), earlier)
+            raise_if_stopped()
+        found, end = zlib_ng.crc32_combine(earlier, found, size - end), start
+        if found == checksum:
+            return True
+    return False

@@ -65,7 +65,7 @@ class Reader(ABC):
 
     def _speed(self) -> float:
         """About how many stored bytes the library decodes in a second."""
-        return 400e6
+        return 200e6
 
     def _take(self, nbytes: int, finish: Finish, container: Container | None = None, capacity: int = 0) -> Part:
         return Part(self._cursor.at, self._cursor.take(nbytes), finish, container, capacity)

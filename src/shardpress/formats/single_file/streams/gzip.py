@@ -11,6 +11,7 @@ from shardpress.cuda.device import Device, HostBytes, Kernel, address_of
 from shardpress.cuda.headers import PACKAGE_ROOT
 from shardpress.engine.lane import Lane
 from shardpress.engine.steps import Content, Steps
+from shardpress.errors import DamageError
 from shardpress.formats.single_file.readers.cursor import Cursor
 from shardpress.formats.single_file.streams.stream import Stream, chain_from_first, row_of, starts_of_fitting
 from shardpress.sizes import KIB, MIB
@@ -18,7 +19,7 @@ from shardpress.sizes import KIB, MIB
 WINDOW_NBYTES = 32 * KIB
 LEAST_INPUT_NBYTES = 128 * KIB  # a stored block with the headers before it
 CARRIED_NBYTES = 384  # a byte, and then the header of the dynamic block that the step starts in
-SEGMENTS_PER_CAPACITY, SEGMENT_SIZES = 8192, (128, 8 * KIB)
+SEGMENTS_PER_CAPACITY, SEGMENT_SIZES = 8192, (128, 4 * KIB)
 MOST_EXPANSION = 1032
 TILE_NBYTES = 16 * KIB
 
@@ -36,12 +37,13 @@ EMPTY_ODD_BLOCK = "001" + "0" * 10 + "1111" + "000000100" + "000" * 14 + "100000
 
 LINK = row_of("start start_within end within header_nbits next nbytes members ended_nbytes passes last_header padding")
 PLACE = row_of("segment start reach first_member")
-MEMBER_END = row_of("end checksum size found_checksum")
+MEMBER_END = row_of("end stored_end checksum size found_checksum due")
 
 _SOURCE = PACKAGE_ROOT / "codecs/deflate/stream/stream.cu"
 _SEARCH, _GUESS, _LINK, _WRITE, _CHECKSUM = (
     Kernel(_SOURCE, f"gzip_{name}", 128, 4) for name in ("search", "guess", "link", "write", "checksum")
 )
+_FIND_DUES = Kernel(_SOURCE, "gzip_find_dues", 128, 128)
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,9 @@ class GzipStream(Stream):
 
     def __init__(self, cursor: Cursor) -> None:
         super().__init__(cursor)
-        self._member = OpenMember()
+        self._at, self._member = cursor.at, OpenMember()
+        self._due = 0  # where the open member ends, if it is BGZF and so says that
+        self.ends_in_bgzf_data = False
 
     @property
     def open_member(self) -> OpenMember | None:
@@ -101,6 +105,7 @@ class GzipStream(Stream):
 
             if steps.failed_at is not None or not (totals := self._checked(members)):
                 break
+            self._check_bgzf(members, self._at + steps.stored_size - CARRIED_NBYTES)
             self._member = replace(reached, checksum=totals[0], size=totals[1])
             arrears = max(arrears + passes * NBYTES_PER_PASS - int(starts[-1]), 0)
             yield from steps.commit()
@@ -133,6 +138,7 @@ class GzipStream(Stream):
         launch(_WRITE, len(chain), [*source, address_of(steps.send("places", places)), len(chain), *members, *cells])
         steps.resolve(cells)
         launch(_CHECKSUM, -(-nbytes // TILE_NBYTES), [address_of(steps.content), TILE_NBYTES, *members, *cells])
+        launch(_FIND_DUES, members[1] + 1, [*source[:2], CARRIED_NBYTES, *members])
         return steps.fetch("members", table, MEMBER_END)
 
     def _reached(self, data: HostBytes, links: NDArray[Any]) -> OpenMember:
@@ -151,6 +157,18 @@ class GzipStream(Stream):
         sizes[0] += self._member.size
         are_right = (found == members["checksum"]) & (sizes.astype(np.uint32) == members["size"])
         return (int(found[-1]), int(sizes[-1])) if are_right[:-1].all() else None
+
+    def _check_bgzf(self, members: NDArray[Any], origin: int) -> None:
+        """A BGZF member declares where it ends, which other readers rely on. `origin` is that of the step's input."""
+        ends, dues = origin + members["stored_end"][:-1].astype(np.int64), members["due"].astype(np.int64)
+        dues += origin * (dues > 0)
+        if self.open_member:
+            dues[0] = self._due
+        for end in ends[(dues[:-1] > 0) & (dues[:-1] != ends)][:1].tolist():
+            raise DamageError(f"its BGZF member that ends before byte {end} declares another size")
+        self._due = int(dues[-1])
+        if len(ends):
+            self.ends_in_bgzf_data = bool(dues[-2] and members["size"][-2])
 
 
 def _packed(bits: str) -> HostBytes:
