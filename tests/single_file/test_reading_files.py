@@ -14,7 +14,7 @@ import zstandard
 
 import shardpress as sp
 from shardpress.engine.devices import EXECUTORS
-from shardpress.formats.single_file.readers import inflating
+from shardpress.formats.single_file.readers import inflating_in_threads
 from tests.single_file.streams import deflated
 from tests.support import files, samples
 from tests.support.stock import through, vectors_of
@@ -60,15 +60,20 @@ def test_on_a_gpu_a_stream_goes_to_the_kernels(read, command):
 
 
 @pytest.mark.parametrize("device", ["cpu"])
-def test_rapidgzip_is_believed_only_if_the_end_proves_it(read, tmp_path, monkeypatch):
-    """By itself it takes a cut at a flush, and a few trailing bytes, for a clean end."""
+def test_rapidgzip_is_believed_only_if_the_trailers_prove_it(read, tmp_path, monkeypatch):
+    """By itself it takes a cut at a flush, and a few trailing bytes, for a clean end, and misses CRCs after one."""
     monkeypatch.setattr("shardpress.operations.single_file.reading.usable_cores", lambda: 4)
-    monkeypatch.setattr(inflating, "NBYTES_PER_THREAD", 32 << 10)
-    serial, members = [], inflating.members
-    monkeypatch.setattr(inflating, "members", lambda *arguments: serial.append(1) or members(*arguments))
+    monkeypatch.setattr(inflating_in_threads, "NBYTES_PER_THREAD", 32 << 10)
+    serial, members = [], inflating_in_threads.members
+    monkeypatch.setattr(inflating_in_threads, "members", lambda *arguments: serial.append(1) or members(*arguments))
     stored = deflated(LONG * 4, 1, flush=zlib.Z_SYNC_FLUSH, every=100_000)
     assert read(stored)[0] == LONG * 4
-    assert (read(stored + gzip.compress(LONG))[0], serial) == (LONG * 5, [])
+    nested = gzip.compress(b"inner") * 3
+    assert (
+        read(stored + gzip.compress(b"") + gzip.compress(nested, 0) + gzip.compress(LONG))[0]
+        == LONG * 4 + nested + LONG
+    )
+    assert not serial
     assert read(stored + bytes(9))[0] == LONG * 4
     for tail in (b"\r\n", b"<html>" * 99):
         with pytest.raises(sp.TrailingBytesError):

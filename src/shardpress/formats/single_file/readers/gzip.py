@@ -12,6 +12,7 @@ from shardpress.codecs.deflate import Gzip
 from shardpress.codecs.deflate.on_cpu import GZIP_FLAGS_AT, GZIP_HEADER_NBYTES, GZIP_MAGIC, GZIP_TRAILER
 from shardpress.formats.single_file.readers import inflating
 from shardpress.formats.single_file.readers.cursor import READ_NBYTES
+from shardpress.formats.single_file.readers.inflating_in_threads import members_in_threads, useful_threads
 from shardpress.formats.single_file.readers.reader import OFFERED_NBYTES, Part, Reader, content_of, damaged
 from shardpress.formats.single_file.streams.gzip import GzipStream
 from shardpress.formats.single_file.streams.stream import Stream
@@ -51,7 +52,7 @@ class GzipReader(Reader):
     def _speed(self) -> float:
         if _declared_size(self._cursor.peek(LONGEST_EXTRA_END)):
             return SERIAL_SPEED * self._threads
-        return max(SERIAL_SPEED, SPEED_PER_THREAD * inflating.useful_threads(self._cursor, self._threads))
+        return max(SERIAL_SPEED, SPEED_PER_THREAD * useful_threads(self._cursor, self._threads))
 
     def _bgzf_member(self, nbytes: int) -> Part:
         """The size in its trailer is its capacity, if that can be right."""
@@ -69,8 +70,8 @@ class GzipReader(Reader):
         cursor, at = self._cursor, self._cursor.at
         if stream.open_member:
             yield from inflating.rest_of(stream.open_member, cursor)
-        if not stream.was_taken and (threads := inflating.useful_threads(cursor, self._threads)) > 1:
-            yield from inflating.in_threads(cursor, threads)
+        if not stream.was_taken and (threads := useful_threads(cursor, self._threads)) > 1:
+            yield from members_in_threads(cursor, threads)
         else:
             yield from inflating.members(cursor, cursor.at + RESPITE_NBYTES if stream.was_taken else math.inf)
         if cursor.at == at:

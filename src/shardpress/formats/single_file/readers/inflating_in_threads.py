@@ -1,0 +1,117 @@
+"""Decoding a gzip file on many cores, with rapidgzip.
+
+Its bytes are taken, but not its word. It ends in silence at some cuts and trailing bytes, loses the last bytes before
+others, and stops checking CRCs where two of its chunks do not meet exactly, as after a flush.
+"""
+
+import os
+from bisect import bisect_right
+from collections.abc import Generator, Iterator
+from itertools import chain
+from typing import BinaryIO
+
+from zlib_ng import zlib_ng
+
+from shardpress.codecs.deflate.on_cpu import GZIP_MAGIC, GZIP_TRAILER
+from shardpress.engine.sizing import host_budget_nbytes
+from shardpress.errors import DamageError
+from shardpress.formats.single_file.readers.cursor import READ_NBYTES, Buffers, Cursor
+from shardpress.formats.single_file.readers.inflating import NO_DATA, SIZE_MODULUS, members
+from shardpress.formats.single_file.readers.reader import Part
+from shardpress.retry import raise_if_stopped
+from shardpress.sizes import MIB
+
+FEWEST_THREADS = 4  # with fewer, it is no faster than zlib-ng
+NBYTES_PER_THREAD = MIB  # of the file, that a thread takes at a time
+HELD_NBYTES_PER_THREAD = 128 * MIB  # at ratios near 1000
+PIECE_NBYTES = 4 * MIB
+
+
+def useful_threads(cursor: Cursor, most: int) -> int:
+    """It takes only a whole local file, which can be read again."""
+    source = cursor.source
+    threads = min(most, (source.size or 0) // NBYTES_PER_THREAD, host_budget_nbytes() // HELD_NBYTES_PER_THREAD)
+    return threads if threads >= FEWEST_THREADS and source.path and not cursor.at else 1
+
+
+def members_in_threads(cursor: Cursor, threads: int) -> Iterator[Part]:
+    """Unless the file's trailers prove all the content, zlib goes through it again, for the rest and the verdict."""
+    content = _Checksums()
+    if (yield from _decode(cursor.source.path or "", threads, content)):
+        return cursor.skip_to_end()
+    delivered = content.size
+    for part in members(cursor):
+        [piece] = part.finish(part, None)
+        if len(piece) > delivered:
+            yield Part.decoded(part.at, part.data, piece[delivered:])
+        delivered = max(delivered - len(piece), 0)
+        raise_if_stopped()
+    if delivered:
+        raise DamageError(f"from byte {cursor.at} on it is compressed, but is not gzip")
+
+
+class _Checksums:
+    """The CRC-32 of the content up to the end of each piece."""
+
+    def __init__(self) -> None:
+        self._known = [(0, 0)]
+
+    @property
+    def size(self) -> int:
+        return self._known[-1][0]
+
+    def add(self, piece: memoryview) -> None:
+        self._known.append((self.size + len(piece), zlib_ng.crc32(piece, self._known[-1][1])))
+
+    def are_proven_by(self, trailers: Iterator[bytes], content: BinaryIO) -> bool:
+        """Tell whether some of those trailers, and the last, cover all the content in turn. Each is tried once."""
+        proven, is_right = (0, 0), False
+        for checksum, size in map(GZIP_TRAILER.unpack, trailers):
+            is_right = False
+            for end in range(proven[0] + size, self.size + 1, SIZE_MODULUS):
+                start, found = max(proven, self._known[bisect_right(self._known, (end, SIZE_MODULUS)) - 1])
+                if start < end:
+                    content.seek(start)
+                    found = zlib_ng.crc32(content.read(end - start), found)
+                # An empty member proves nothing, and may be only zeros.
+                if is_right := end > proven[0] and found == zlib_ng.crc32_combine(proven[1], checksum, end - proven[0]):
+                    proven = end, found
+                    break
+            raise_if_stopped()
+        return is_right and proven[0] == self.size
+
+    def are_of(self, trailer: bytes) -> bool:
+        return self.size > 0 and GZIP_TRAILER.unpack(trailer) == (self._known[-1][1], self.size % SIZE_MODULUS)
+
+
+def _decode(path: str, threads: int, content: _Checksums) -> Generator[Part, None, bool]:
+    """Return whether the content is proven."""
+    import rapidgzip
+
+    buffers = Buffers()
+    try:
+        with (
+            open(path, "rb", 0) as stored,
+            rapidgzip.RapidgzipFile(stored, threads, chunk_size=NBYTES_PER_THREAD) as file,
+        ):
+            while nbytes := file.readinto(buffer := buffers.take(PIECE_NBYTES)):
+                content.add(piece := buffer[:nbytes].data)
+                yield Part.decoded(0, NO_DATA, piece)
+            size = os.fstat(descriptor := stored.fileno()).st_size
+            last = os.pread(descriptor, GZIP_TRAILER.size, size - GZIP_TRAILER.size)
+            return content.are_of(last) or content.are_proven_by(
+                chain(_likely_trailers(descriptor, size), [last]), file
+            )
+    except (ValueError, RuntimeError, OSError, MemoryError, IndexError, OverflowError):  # as C++'s errors arrive
+        return False
+
+
+def _likely_trailers(descriptor: int, size: int) -> Iterator[bytes]:
+    """Yield what comes before each magic of a member."""
+    for start in range(0, size, READ_NBYTES):
+        data, at = (
+            os.pread(descriptor, READ_NBYTES + GZIP_TRAILER.size + len(GZIP_MAGIC) - 1, start),
+            GZIP_TRAILER.size - 1,
+        )
+        while (at := data.find(GZIP_MAGIC, at + 1)) >= 0:
+            yield data[at - GZIP_TRAILER.size : at]
