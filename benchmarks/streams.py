@@ -153,7 +153,7 @@ def writing(files: dict[str, Path], nbytes: int, device: str) -> Iterator[Row]:
 
 
 def main() -> None:
-    names = ["fastq.pigz", "logs.gzip", "tar.gzip", "tar.pigz", "fastq.zstd", "logs.zstd", "tar.zstd"]
+    names = ["fastq.pigz", "logs.gzip", "tar.pigz", "fastq.zstd", "logs.zstd", "tar.zstd"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gib", type=float, default=2, help="of each kind of data")
     parser.add_argument("--files", nargs="+", default=names, metavar="DATA.PROGRAM")

@@ -90,10 +90,11 @@ def test_it_opens(sample, tmp_path, device):
     assert np.array_equal(sp.decode((sample / "array.blob").read_bytes()), freeze.sample_array())
 
 
-@pytest.mark.parametrize("writer", ["cpu", "gpu"])
-@pytest.mark.parametrize("suffix", [container.suffix for container in FILE_CONTAINERS.values()])
-def test_a_single_file_opens(writer, suffix, tmp_path, device):
-    sp.decompress(FROZEN / f"v1-files-{writer}" / f"sample{suffix}", tmp_path, device=device)
+@pytest.mark.parametrize(
+    "file", sorted(FROZEN.glob("v*-files-*/sample.*")), ids=lambda file: file.parent.name + file.suffix
+)
+def test_a_single_file_opens(file, tmp_path, device):
+    sp.decompress(file, tmp_path, device=device)
     assert (tmp_path / "sample").read_bytes() == freeze.sample_content()
 
 

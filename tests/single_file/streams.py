@@ -31,7 +31,7 @@ from tests.support.zstd_random import RandomFrames
 
 def stream_everything(patch):
     """Offer frames of any size to the kernels. `patch` takes a dotted name and a value."""
-    for name in ("zstd.OFFERED_NBYTES", "zstd.LONGEST_RECORD_NBYTES", "lz4.OFFERED_NBYTES", "gzip.OFFERED_NBYTES"):
+    for name in ("reader.OFFERED_NBYTES", "zstd.LONGEST_RECORD_NBYTES"):
         patch(f"shardpress.formats.single_file.readers.{name}", 0)
 
 

@@ -99,7 +99,9 @@ def test_the_start_of_another_member_is_a_cut(tmp_path, write, read, suffix, nby
 
 
 @pytest.mark.parametrize(
-    ("before", "after"), [(b"", b""), (gzip.compress(b""), b""), (b"", bytes(99))], ids=["alone", "appended", "padded"]
+    ("before", "after"),
+    [(b"", b""), (gzip.compress(b""), b""), (gzip.compress(b""), bytes(99)), (b"", bytes(99))],
+    ids=["alone", "appended", "both", "padded"],
 )
 def test_bgzf_without_its_end_is_doubted(tmp_path, read, device, before, after):
     with pytest.raises(sp.TrailingBytesError, match="lacks the block that marks the end"):

@@ -13,6 +13,7 @@ import zstandard
 import shardpress as sp
 from shardpress.codecs.containers.bgzf import EOF_BLOCK
 from shardpress.codecs.deflate import BgzfMember
+from shardpress.codecs.zstd import frames
 from shardpress.cuda.device import HOST
 from shardpress.engine.devices import EXECUTORS
 from shardpress.formats.single_file.streams import gzip as gzip_stream
@@ -124,7 +125,8 @@ def test_bgzf_is_held_to_its_sizes_and_its_end(kernels, monkeypatch, nbytes):
     assert decode(kernels, first + second + end) == (TEXT[:3000] + TEXT[:2000], None, 0)
     for padding in (b"", bytes(9)):
         assert "lacks the block" in decode(kernels, first + second + padding).problem
-    assert "declares another size" in decode(kernels, first + second[:16] + b"??" + second[18:] + end).problem
+    content, problem, _ = decode(kernels, first + second[:16] + b"??" + second[18:] + end)
+    assert "declares another size" in problem and content.startswith(TEXT[:3000])
 
 
 def test_a_match_cannot_reach_into_the_member_before(kernels):
@@ -149,11 +151,15 @@ def test_a_ratio_of_1000_stays_within_the_budget(kernels, monkeypatch, tmp_path,
 def test_blocks_inherit_across_steps(kernels, monkeypatch):
     for blocks in (1, 3):
         streams.take_small_steps(monkeypatch.setattr, blocks=blocks)
-        frames, contents = zip(
-            *(RandomFrames(seed).case() for seed in range(blocks * 20, blocks * 20 + 25)), strict=True
-        )
-        stored = b"".join(frames) + in_blocks(TEXT[:20_000], 900, level=9, write_checksum=True)
+        made, contents = zip(*(RandomFrames(seed).case() for seed in range(blocks * 20, blocks * 20 + 25)), strict=True)
+        stored = b"".join(made) + in_blocks(TEXT[:20_000], 900, level=9, write_checksum=True)
         assert decode(kernels, stored) == (b"".join(contents) + TEXT[:20_000], None, 0)
+
+
+def test_a_frame_gives_no_more_than_it_declares(kernels):
+    runs = ((1000 << 3 | 2).to_bytes(3, "little") + b"x") * 9
+    content, problem, _ = decode(kernels, frames.long_header(4096, 2500) + runs + b"\1\0\0????")
+    assert (content, problem) == (b"x" * 2000, "its block at byte 22 does not decode")
 
 
 def test_matches_reach_through_a_window_that_wraps(kernels):

@@ -11,6 +11,7 @@ import pytest
 import shardpress as sp
 from shardpress.engine.devices import EXECUTORS
 from tests.support import files, samples
+from tests.support.lanes import use_executor
 from tests.support.stock import through
 
 DATA = samples.mixed(300_000)
@@ -77,7 +78,42 @@ def test_trailing_bytes_can_be_allowed(opened, caplog):
     assert "may be cut or damaged" in caplog.text
 
 
-def test_idle_files_hold_up_no_job_and_no_other_file(opened, tmp_path, device):
+def test_a_reader_that_stops_near_the_end_is_told_of_damage(opened):
+    with pytest.raises(sp.DamageError, match="checksum"), opened(through("lz4", DATA)[:-1] + b"?") as file:
+        file.read(len(DATA) - 9000)
+
+
+def test_a_file_that_was_replaced_is_not_read_again(opened, tmp_path):
+    with opened(gzip.compress(DATA * 9, 1)) as file:
+        file.seek(0, io.SEEK_END)
+        (files.write(tmp_path, {"other": gzip.compress(b"other")}) / "other").replace(tmp_path / "stored0.gz")
+        with pytest.raises(sp.StorageError, match="changed"):
+            file.seek(0)
+
+
+def test_forks_and_exits_while_threads_decode(tmp_path):
+    files.write(tmp_path, {"a.gz": gzip.compress(np.random.default_rng(0).bytes(9 << 20), 0)})
+    script = f"""if True:
+        import os, sys, threading, shardpress as sp
+        from shardpress.operations.single_file import pulling
+        pulling.usable_cores = lambda: 4
+        file = sp.open_file({str(tmp_path / "a.gz")!r}, device="cpu")
+        file.read(9)
+        if not os.fork():
+            try:
+                file.read()
+            except sp.UsageError:
+                sys.exit(7)
+        threading.Thread(target=file.read, daemon=True).start()
+        print(os.waitstatus_to_exitcode(os.wait()[1]), "rapidgzip" in sys.modules)
+    """
+    run = files.python("-c", script)
+    assert (run.returncode, run.stdout) == (0, "7 True\n"), run.stderr
+
+
+def test_idle_files_hold_up_no_job_and_no_other_file(opened, tmp_path, device, monkeypatch):
+    monkeypatch.setattr("shardpress.engine.memory.PATIENCE_SECONDS", 1e9)
+    use_executor(monkeypatch, EXECUTORS.get(device).device, lanes=2, batch_nbytes=256 << 10, budget_nbytes=5 << 20)
     many = [opened(gzip.compress(DATA[number:2000]), device) for number in range(6)]
     assert [file.read(5) for file in many] == [DATA[number:][:5] for number in range(6)]
     assert sp.verify(tmp_path / "stored0.gz", device=device).size == 2000

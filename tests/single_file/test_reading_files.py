@@ -64,6 +64,7 @@ def test_rapidgzip_is_believed_only_if_the_trailers_prove_it(read, tmp_path, mon
     """By itself it takes a cut at a flush, and a few trailing bytes, for a clean end, and misses CRCs after one."""
     monkeypatch.setattr("shardpress.operations.single_file.reading.usable_cores", lambda: 4)
     monkeypatch.setattr(inflating_in_threads, "NBYTES_PER_THREAD", 32 << 10)
+    monkeypatch.setattr(inflating_in_threads, "MOST_RATIO", 1000)
     serial, members = [], inflating_in_threads.members
     monkeypatch.setattr(inflating_in_threads, "members", lambda *arguments: serial.append(1) or members(*arguments))
     stored = deflated(LONG * 4, 1, flush=zlib.Z_SYNC_FLUSH, every=100_000)
@@ -82,6 +83,8 @@ def test_rapidgzip_is_believed_only_if_the_trailers_prove_it(read, tmp_path, mon
     for end in (stored.rindex(b"\0\0\xff\xff", 0, -99) + 4, -9999, -8, -1):
         with pytest.raises(sp.DamageError, match="cut short"):
             read(stored[:end])
+    with pytest.raises(sp.DamageError, match="unknown header flags"):
+        read(stored[:3] + b"\x20" + stored[4:])
     for following in (b"", stored):
         with pytest.raises(sp.DamageError, match="before byte"):
             read(stored[:-8] + b"????" + stored[-4:] + following)

@@ -63,13 +63,24 @@ def test_appends_auto_and_attrs(folder, tmp_path):
 def test_links_follow_the_new_names(folder, tmp_path):
     (folder / "b/soft.gz").symlink_to("../a.fastq.gz")
     (folder / "latest").symlink_to("b/soft.gz")
+    (folder / "up").symlink_to("b/..")
+    (folder / "b/via").symlink_to("../up/a.fastq.gz")
     os.link(folder / "a.fastq.gz", folder / "hard.gz")
     for links in ("keep", "follow"):
         sp.compress(folder, tmp_path / f"{links}.sp", unpack=True, links=links)
         sp.decompress(tmp_path / f"{links}.sp", tmp_path / links)
         assert {(tmp_path / links / "in" / name).read_bytes() for name in ("b/soft", "hard")} == {DATA}
         assert sp.verify(tmp_path / f"{links}.sp", against=folder).ok
-    assert (tmp_path / "keep/in/latest").read_bytes() == DATA
+    assert {(tmp_path / "keep/in" / name).read_bytes() for name in ("latest", "b/via")} == {DATA}
+
+
+def test_only_one_layer_is_taken_off(tmp_path):
+    folder = files.write(
+        tmp_path / "in", {"x.gz": gzip.compress(b"x"), "x.gz.gz": gzip.compress(inner := gzip.compress(b"y"))}
+    )
+    sp.compress(folder, tmp_path / "out", unpack=True)
+    assert stored_in(tmp_path / "out") == {"x": b"x", "x.gz": inner}
+    assert sp.verify(tmp_path / "out", against=folder).compared == 3
 
 
 @pytest.mark.parametrize("other", ["a.fastq", "a.fastq.zst", "a.fastq/inside"])
@@ -99,7 +110,8 @@ def test_trailing_bytes_can_be_allowed(folder, tmp_path):
     files.write(folder, {"z.gz": gzip.compress(DATA) + b"\r\n"})
     [warning] = sp.compress(folder, tmp_path / "out", unpack=True, allow_trailing=True).report.warnings
     assert "z.gz" in warning and stored_in(tmp_path / "out")["z"] == DATA
-    assert "may be cut" in differences(tmp_path / "out", folder)["in/z"]
+    with pytest.raises(sp.TrailingBytesError, match=r"z\.gz' may be cut"):
+        sp.verify(tmp_path / "out", against=folder)
     assert sp.verify(tmp_path / "out", against=folder, allow_trailing=True).ok
 
 

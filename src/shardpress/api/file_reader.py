@@ -2,13 +2,14 @@
 
 import io
 import sys
+import threading
 import weakref
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from shardpress.cuda.device import Array
 from shardpress.engine.devices import check_device_choice
-from shardpress.errors import DamageError, UsageError, checked_flag
+from shardpress.errors import DamageError, StorageError, UsageError, checked_flag
 from shardpress.operations.single_file.pulling import Pull
 from shardpress.sizes import KIB, MIB
 from shardpress.sources.places import Place, place_of
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 BUFFER_NBYTES = 128 * KIB
+NEAR_END_NBYTES = MIB
 MOST_READ_NBYTES = 16 * MIB  # at a time, since a read takes its memory before it knows how much there is
 
 
@@ -31,12 +33,12 @@ def open_file(
 ) -> "FileReader":
     """Open a zstd, gzip, lz4 or snappy file from any tool, at a path or URL, to read its content.
 
-    Damage raises a `DamageError` once all the bytes before it have been read. So do other bytes after the data, as a
+    Damage raises a `DamageError` when the reading comes to it. So do other bytes after the data, as a
     `TrailingBytesError`, unless `allow_trailing` is true.
     """
     check_device_choice(device)
     place = place_of(path, StorageOptions(storage_options, path))
-    return FileReader(_Content(place, device, checked_flag(allow_trailing, "allow_trailing")), BUFFER_NBYTES)
+    return FileReader(_Content(place, device, checked_flag(allow_trailing, "allow_trailing")))
 
 
 class _Content(io.RawIOBase):
@@ -56,6 +58,23 @@ class _Content(io.RawIOBase):
         )  # also at exit, before a library's threads are cut off
         self.name, self._piece, self._piece_at = self.pull.name, memoryview(b""), 0
 
+    def _start_again(self) -> None:
+        self.check_near_end()
+        if not self._close_pull.alive:
+            raise UsageError("the file is closed")
+        self._close_pull()
+        identity = self.pull.identity
+        self._open()
+        if self.pull.identity != identity:
+            self._close_pull()
+            raise StorageError(f"{self.name!r} changed while it was being read")
+
+    def check_near_end(self) -> None:
+        """Go on to the end if that is near. A reader of an archive stops at its end mark, before the checksum."""
+        near = self._position + NEAR_END_NBYTES
+        while self.pull.is_under_way and self.seekable() and self._piece_at + len(self._piece) < near:
+            self._next_piece()
+
     def readable(self) -> bool:
         return True
 
@@ -70,8 +89,7 @@ class _Content(io.RawIOBase):
             self.seek(sys.maxsize)
         target = max(offset + (0 if whence == io.SEEK_SET else self._position), 0)
         if target < self._piece_at:
-            self._close_pull()
-            self._open()
+            self._start_again()
         while target > self._piece_at + len(self._piece) and self._next_piece():
             pass
         self._position = min(target, self._piece_at + len(self._piece))
@@ -123,18 +141,23 @@ class _Content(io.RawIOBase):
 
 
 class FileReader(io.BufferedReader):
-    """A read that meets damage returns the bytes before it, and the next read raises. If none follows, `close` does."""
+    """A read of a given size that meets damage returns the bytes before it. The next read raises, or else `close`."""
 
     raw: _Content
+
+    def __init__(self, raw: _Content) -> None:
+        super().__init__(raw, BUFFER_NBYTES)
+        self._whole_reads = threading.RLock()
 
     def read(self, size: int | None = -1) -> bytes:
         if size is None or size < 0:
             return super().read()
         pieces: list[bytes] = []
         try:
-            while size and (piece := self.read1(min(size, MOST_READ_NBYTES))):
-                pieces.append(piece)
-                size -= len(piece)
+            with self._whole_reads:
+                while size and (piece := self.read1(min(size, MOST_READ_NBYTES))):
+                    pieces.append(piece)
+                    size -= len(piece)
         except DamageError as error:
             self.raw.pull.put_off(error, bool(pieces))
         return b"".join(pieces)
@@ -142,8 +165,9 @@ class FileReader(io.BufferedReader):
     def readinto(self, buffer: "WriteableBuffer") -> int:
         target, filled = memoryview(buffer).cast("B"), 0
         try:
-            while filled < len(target) and (nbytes := self.readinto1(target[filled:])):
-                filled += nbytes
+            with self._whole_reads:
+                while filled < len(target) and (nbytes := self.readinto1(target[filled:])):
+                    filled += nbytes
         except DamageError as error:
             self.raw.pull.put_off(error, bool(filled))
         return filled
@@ -158,7 +182,11 @@ class FileReader(io.BufferedReader):
             yield array
 
     def close(self) -> None:
-        unseen = None if self.closed else self.raw.pull.unseen
-        super().close()
-        if unseen:
-            raise unseen
+        if self.closed:
+            return
+        try:
+            if unseen := self.raw.pull.unseen:
+                raise unseen
+            self.raw.check_near_end()
+        finally:
+            super().close()

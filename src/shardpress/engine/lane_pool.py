@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from shardpress.cuda.device import HOST, Device
 from shardpress.engine.lane import Lane, no_tick
 from shardpress.engine.memory import Budget, Claim
-from shardpress.engine.sizing import MIN_BATCH_NBYTES, SHARE_PER_BATCH_BYTE, SPARE_LANES, Sizing
+from shardpress.engine.sizing import CPU_BATCH_NBYTES, MIN_BATCH_NBYTES, SHARE_PER_BATCH_BYTE, SPARE_LANES, Sizing
 from shardpress.errors import DeviceError, DeviceMemoryError
 from shardpress.sizes import MIB
 
@@ -32,6 +32,7 @@ class LanePool:
         self.expected_nbytes, self._lanes = 0.0, sizing.lanes
         """The size of the jobs since the pool was last idle. Pieces grow with it, so a short job pins little."""
         self._idle: list[Lane] = []
+        self._keepable = threading.Semaphore(sizing.lanes // 2)
         self._lock = threading.Lock()
         self._last_use, self._is_watched = 0.0, False
 
@@ -50,6 +51,27 @@ class LanePool:
             lane.tick = no_tick
             lane.claim.end()
             self._take_back(lane, keeps_memory=job_id is not None or self.device is not HOST)
+
+    @contextmanager
+    def kept(self, job_id: str) -> Iterator[Lane]:
+        """A lane for a caller who may sit idle on it, and so must hold up neither jobs nor others like it.
+
+        Half of the pool's lanes can be kept. Any further one is small, and lies outside the budgets.
+        """
+        if self._keepable.acquire(blocking=False):
+            try:
+                with self.borrowed(job_id) as lane:
+                    yield lane
+            finally:
+                self._keepable.release()
+            return
+        lane = Lane(self.device, budget := Budget(self.budget.limit), budget)
+        lane.batch_nbytes = lane.large_batch_nbytes = lane.piece_nbytes = min(self._batch_nbytes, CPU_BATCH_NBYTES)
+        lane.claim.begin(job_id, {budget: 0})
+        try:
+            yield lane
+        finally:
+            lane.claim.give_back()
 
     @contextmanager
     def activated(self, lane: Lane, *, on_callers_stream: bool = False) -> Iterator[None]:

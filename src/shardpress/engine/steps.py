@@ -26,9 +26,10 @@ from shardpress.sizes import KIB, MIB
 
 LEAST_CAPACITY, MOST_CAPACITY = 256 * KIB, 256 * MIB
 CELL_NBYTES = 4
-FIRST_INPUT_SHARE, MOST_INPUT_SHARE = 1 / 8, 1 / 2  # of the capacity
+FIRST_INPUT_NBYTES = 4 * MIB  # what is read past the end of a short stream must be given back
+MOST_INPUT_SHARE = 1 / 2  # of the capacity
 AIMED_FILL = 0.9  # of the capacity, so that a step seldom measures input that it has no room for
-MOST_GROWTH = 4  # of the input, from one step to the next
+MOST_GROWTH = 8  # of the input, from one step to the next
 RESOLVERS_PER_MULTIPROCESSOR = 5
 NOT_FAILED = 0xFFFFFFFF
 
@@ -67,7 +68,7 @@ class Steps:
         self._cells = lane.on_device("step cells", CELL_NBYTES * self.capacity)
         self.content = lane.on_device("step content", self.capacity)
         """It is free for the format's own use until the cells are resolved."""
-        self._wanted, self._has_ended = self._fitted(FIRST_INPUT_SHARE * self.capacity), False
+        self._wanted, self._has_ended = self._fitted(FIRST_INPUT_NBYTES), False
         self._ahead: HostBytes = np.empty(0, np.uint8)
         self._uploaded: Array = None
         self._nbytes = self._consumed = self._turn = 0

@@ -30,6 +30,10 @@ Findings = tuple[list[Fault], dict[str, int]]
 """A shard's faults, and for each source that differs, the first offset at which it does."""
 
 
+class Doubt(str):
+    """The problem of a compressed source whose content matches, but which may be cut."""
+
+
 class Comparison:
     """Sources, each with the extents of the entry that should equal it."""
 

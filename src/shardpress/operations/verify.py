@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from shardpress.display import some_of
 from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Task
-from shardpress.errors import DamageError, UsageError
+from shardpress.errors import DamageError, TrailingBytesError, UsageError
 from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.entries import FILE, FOLDER, SYMLINK, Entry
 from shardpress.formats.dataset.entry_table import ROW, EntryTable
@@ -20,7 +20,7 @@ from shardpress.formats.single_file.formats import name_of_content
 from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import Damage, Difference, VerifyReport
 from shardpress.native.steps import Numbers
-from shardpress.operations.comparing import Comparison
+from shardpress.operations.comparing import Comparison, Doubt
 from shardpress.operations.damage import Inventory, summarise
 from shardpress.sources.files import Source
 from shardpress.sources.local.outside_links import check_outside_links
@@ -84,11 +84,13 @@ class VerifyPlan(Plan):
             strays=self._strays() if is_current and self._inventory.is_of_all else [],
             compared=self._source_count,
             lossy=manifest.root.lossy,
-            differences=[Difference(*item) for item in sorted(self._differences.items())],
+            differences=[Difference(name, str(problem)) for name, problem in sorted(self._differences.items())],
             **context.summary(),
         )
         if report.damage:
             raise DamageError(f"in {report.dataset!r}, {summarise(report.damage)}", report)
+        if report.differences and all(isinstance(problem, Doubt) for problem in self._differences.values()):
+            raise TrailingBytesError(report.differences[0].problem, report)
         if report.differences:
             names = some_of([difference.name for difference in report.differences])
             raise DamageError(f"{report.dataset!r} is whole, but does not match these sources: {names}", report)
@@ -145,17 +147,22 @@ def _scan(against: Selection, entries: EntryTable, context: JobContext) -> Sourc
 
 def _as_stored(sources: SourceTable, entries: EntryTable) -> tuple[SourceTable, NDArray[np.bool_]]:
     """Find the sources that were unpacked: the dataset lacks them, but has a file that no other source stands for."""
-    is_packed, absent = np.zeros(len(sources), np.bool_), np.flatnonzero(entries.rows_named(sources.names) < 0)
-    if absent.size:
-        free = set(entries.names[entries.are(FILE) & (sources.rows_named(entries.names) < 0)].tolist())
-        for row in absent[sources.are(FILE)[absent]].tolist():
-            is_packed[row] = (inside := name_of_content(sources.names.name(row))) in free
-            free.discard(inside or "")
-    if not is_packed.any():
+    is_packed = np.zeros(len(sources), np.bool_)
+    if not (absent := sources.names[sources.are(FILE) & (entries.rows_named(sources.names) < 0)].tolist()):
         return sources, is_packed
-    from shardpress.operations.unpack.sources import renamed
+    from shardpress.operations.unpack.sources import name_inside, renamed
 
-    return renamed(sources, is_packed)
+    stored, given = set(entries.names[entries.are(FILE)].tolist()), set(sources.names.tolist())
+    packed, taken = list[str](), set[str]()
+    for name in absent:
+        names = [name]  # x.gz.gz has taken the name of x.gz, which must then have been unpacked too
+        while (inside := name_inside(names[-1])) and inside in stored and inside in given and inside not in taken:
+            names.append(inside)
+        if inside and inside in stored and inside not in taken:
+            packed += names
+            taken.update([*names[1:], inside])
+    is_packed = sources.names.among(set(packed)) & sources.are(FILE)
+    return renamed(sources, is_packed) if packed else (sources, is_packed)
 
 
 def _plain_difference(source: Source, entry: Entry | None) -> str | None:

@@ -1,6 +1,10 @@
 """Decoding a single file in the caller's thread, as its content is asked for."""
 
+import ctypes
+import os
+import threading
 import uuid
+import weakref
 from contextlib import ExitStack, closing
 
 import numpy as np
@@ -18,17 +22,24 @@ from shardpress.operations.single_file.reading import describe_doubt, naming, op
 from shardpress.sources.inputs import open_input
 from shardpress.sources.places import Place
 
+THREADED_FILES = 2  # of those that are open; each holds what its threads have decoded ahead
+
+_open: "weakref.WeakSet[Pull]" = weakref.WeakSet()
+
 
 class Pull:
-    """It borrows one lane, which is no job's. So any number of files can be open and idle while jobs run."""
+    """It keeps one lane from its first piece to its last, and is no job."""
 
     def __init__(self, place: Place, device: str, allow_trailing: bool) -> None:
         self._device, self._allow_trailing, self._context = device, allow_trailing, JobContext(uuid.uuid4().hex)
         with ExitStack() as opened:
             source = opened.enter_context(open_input(place, self._context.tracker))
-            _, self._reader = open_reader(source, usable_cores())
+            _, self._reader = open_reader(source, usable_cores() if len(_open) < THREADED_FILES else 1)
             self._opened = opened.pop_all()
-        self.name, self.can_be_repeated = source.name, source.size is not None
+        _open.add(self)
+        self.name, self.can_be_repeated, self._lock = source.name, source.size is not None, threading.RLock()
+        self.identity = source.size, source.status and (source.status.st_ino, source.status.st_mtime_ns)
+        self._has_ended = False
         self._content: Content | None = None
         self._failure: BaseException | None = None
         self.unseen: DamageError | None = None
@@ -59,9 +70,29 @@ class Pull:
             raise error
         self.unseen = error
 
+    @property
+    def is_under_way(self) -> bool:
+        return bool(self._content) and not (self._has_ended or self._failure)
+
     def close(self) -> None:
-        self._failure = self._failure or UsageError("the file is closed")
+        """Another thread may be reading, as at exit."""
+        self._context.tracker.stop()
+        with self._lock:
+            self._failure = self._failure or UsageError("the file is closed")
+            self._release()
+
+    def _release(self) -> None:
+        _open.discard(self)
         self._opened.close()
+
+    def _disown(self) -> None:
+        """In a forked child, which lacks a library's threads and the GPU. Even freeing their objects could hang."""
+        if self._content:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._opened.pop_all()))
+            self._lock, self._failure = (
+                threading.RLock(),
+                UsageError(f"{self.name!r} was being read before a fork; open it again"),
+            )
 
     def _gpu(self) -> Executor:
         if self._device == "cpu":
@@ -70,26 +101,34 @@ class Pull:
 
     def _next(self, to: Device) -> Array | None:
         """After a failure every call fails, since bytes are missing."""
-        if self._failure:
-            self.unseen = None
-            raise self._failure
-        try:
-            self._content = self._content or self._start(to)
-            with self._executor.pool.activated(self._lane), naming(self.name):
-                piece = next(self._content, None)
-            if piece is None and (doubt := self._reader.doubt):
-                if not self._allow_trailing:
-                    raise TrailingBytesError(describe_doubt(self.name, doubt))
-                self._context.warn(describe_doubt(self.name, doubt))
-        except BaseException as error:
-            self._failure = error if isinstance(error, Exception) else CancelledError("an earlier read was interrupted")
-            raise
-        return piece
+        with self._lock:
+            if self._failure:
+                self.unseen = None
+                raise self._failure
+            try:
+                return None if self._has_ended else self._decode(to)
+            except BaseException as error:
+                self._failure = error if isinstance(error, Exception) else CancelledError("a read was interrupted")
+                self._release()
+                raise
+
+    def _decode(self, to: Device) -> Array | None:
+        self._content = self._content or self._start(to)
+        with self._executor.pool.activated(self._lane), naming(self.name):
+            if (piece := next(self._content, None)) is not None:
+                return piece
+        self._has_ended = True
+        self._release()
+        if (doubt := self._reader.doubt) and not self._allow_trailing:
+            raise TrailingBytesError(describe_doubt(self.name, doubt))
+        if doubt:
+            self._context.warn(describe_doubt(self.name, doubt))
+        return None
 
     def _start(self, to: Device) -> Content:
         start = HeadStart("gpu" if to is not HOST else self._device, [self._reader.codec], self._context)
         self._executor = start.wait_for_gpu() if start.wants_gpu_for(self._reader.lasts_over) else start.executor
-        self._lane = self._opened.enter_context(self._executor.pool.borrowed(self._context.job_id))
+        self._lane = self._opened.enter_context(self._executor.pool.kept(self._context.job_id))
         if to is not HOST:
             self._lane.enlarge()
         decoding = self._opened.enter_context(closing(Decoding(self._reader, set())))
@@ -99,3 +138,11 @@ class Pull:
     def _stop(self, content: Content) -> None:
         with self._executor.pool.activated(self._lane):
             content.close()
+
+
+def _disown_all() -> None:
+    for pull in _open:
+        pull._disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)

@@ -8,7 +8,7 @@ import numpy as np
 from shardpress.cuda.device import HOST, HostBytes, address_of
 from shardpress.engine.executor import Task
 from shardpress.engine.lane import Lane
-from shardpress.errors import DamageError, UnsupportedError
+from shardpress.errors import DamageError, TrailingBytesError, UnsupportedError
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.extents import HOLE, Extents
 from shardpress.formats.dataset.faults import Fault
@@ -16,6 +16,7 @@ from shardpress.formats.dataset.shard_reader import ShardReader
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
 from shardpress.native.steps import Numbers, for_each
+from shardpress.operations.comparing import Doubt
 from shardpress.operations.unpack.sources import content_of, groups_of
 from shardpress.sizes import MIB
 from shardpress.sources.table import SourceTable
@@ -48,6 +49,7 @@ class _Compare:
     def __call__(self, lane: Lane) -> tuple[list[Fault], dict[str, str]]:
         """Return what is wrong with each source that differs. The shards' faults are for their own tasks to find."""
         problems, held, filled = dict[int, str](), np.empty(HELD_NBYTES, np.uint8), 0
+        doubts: dict[int, str] = {}
         starts, ends = np.zeros((2, len(self.sources)), np.int64)  # of what is held of each source
 
         def compare() -> None:
@@ -64,12 +66,14 @@ class _Compare:
                         if filled == held.size:
                             compare()
                             filled = 0
+            except TrailingBytesError as error:
+                doubts[row] = Doubt(error)
             except (DamageError, UnsupportedError) as error:
                 problems[row] = str(error)
             if ends[row] != self.sizes[row]:
                 problems.setdefault(row, f"it unpacks to {ends[row]} bytes, but has {self.sizes[row]} in the dataset")
         compare()
-        return [], {self.sources.names.name(row): problem for row, problem in problems.items()}
+        return [], {self.sources.names.name(row): problem for row, problem in (doubts | problems).items()}
 
     def _differences(self, lane: Lane, held: HostBytes, starts: Numbers, ends: Numbers) -> Iterator[tuple[int, int]]:
         """Yield the sources whose held bytes are not the stored ones, each with its first offset that differs."""

@@ -26,6 +26,7 @@ from shardpress.sources.inputs import FileInput
 from shardpress.sources.table import SourceTable
 from shardpress.storage.access import Access
 
+MOST_PARTS = 4096  # of a link's way, which may be a circle
 FEWEST_GROUPS = 16
 GROUP_SIZES = (MIB, 16 * MIB)  # the larger makes about one shard
 NBYTES_PER_FILE = 4096  # what opening one costs, in a group's size
@@ -46,10 +47,10 @@ def are_packed(sources: SourceTable) -> NDArray[np.bool_]:
 def renamed(sources: SourceTable, chosen: NDArray[np.bool_]) -> tuple[SourceTable, NDArray[np.bool_]]:
     """Take the suffix off the chosen files, and off the symlinks that lead to them. Both results are sorted anew."""
     names, details, rows = sources.names.tolist(), sources.details.copy(), sources.rows.copy()
+    targets = {names[row]: details[row]["target"] for row in np.flatnonzero(sources.are(SYMLINK)).tolist()}
     leading_to: dict[str, list[int]] = {}
     for row in np.flatnonzero(sources.are(SYMLINK)).tolist():
-        target = posixpath.normpath(posixpath.join(posixpath.dirname(names[row]), details[row]["target"]))
-        leading_to.setdefault(target, []).append(row)
+        leading_to.setdefault(_first_stop(names[row], targets), []).append(row)
     waiting = np.flatnonzero(chosen).tolist()
     while waiting:
         if not (inside := name_inside(name := names[row := waiting.pop()])):
@@ -65,6 +66,22 @@ def renamed(sources: SourceTable, chosen: NDArray[np.bool_]) -> tuple[SourceTabl
         paths = sorted(os.fsdecode(sources.paths.at(own)) for own in (row - 1, row))
         raise UsageError(f"{paths[0]!r} and {paths[1]!r} would both be stored as {sources.names.name(row)!r}")
     return sources, chosen[order]
+
+
+def _first_stop(link: str, targets: dict[str, str]) -> str:
+    """Return the name that a link leads to directly. Links to folders on the way there are followed."""
+    reached, waiting = posixpath.dirname(link), [targets[link]]
+    for _ in range(MOST_PARTS):
+        if not waiting or waiting[-1].startswith("/"):
+            break
+        part, _slash, rest = waiting.pop().partition("/")
+        waiting += filter(None, [rest.lstrip("/")])
+        name = posixpath.normpath(posixpath.join(reached, part))
+        if waiting and name in targets:
+            waiting.append(targets[name])
+        else:
+            reached = name
+    return "" if waiting else reached
 
 
 def groups_of(sources: SourceTable) -> list[slice]:

@@ -7,11 +7,10 @@ import numpy as np
 
 from shardpress.cuda.device import HostBytes
 from shardpress.errors import DamageError
-from shardpress.sizes import KIB, MIB
+from shardpress.sizes import MIB
 from shardpress.storage.files import Input
 
 READ_NBYTES = 4 * MIB
-KEPT_END_NBYTES = 64 * KIB
 
 
 class Buffers:
@@ -33,9 +32,8 @@ class Cursor:
 
     def __init__(self, source: Input) -> None:
         self.at, self.source = 0, source
-        self.last_bytes = b""
-        """The end of all that it has read from the input."""
         self._ahead, self._has_ended, self._buffers = memoryview(b""), False, Buffers()
+        self._buffer = self._ahead  # it ends in what is ahead, and may start with what was passed last
 
     def peek(self, nbytes: int) -> memoryview:
         """Return the next `nbytes` without passing them, or fewer at the end."""
@@ -66,24 +64,29 @@ class Cursor:
         for skipped in range(0, nbytes, READ_NBYTES):
             self.take(min(nbytes - skipped, READ_NBYTES))
 
-    def skip_to_end(self) -> None:
-        """Pass the rest of an input that has a `path`."""
-        self.source.skip_to(at := max((self.source.size or 0) - KEPT_END_NBYTES, 0))
-        self.at, self._ahead, self._has_ended, self.last_bytes = at, memoryview(b""), False, b""
-        self.take(len(self.peek(KEPT_END_NBYTES)))
+    def take_end(self, nbytes: int) -> memoryview:
+        """Pass the rest of an input that has a `path`, and return its last bytes."""
+        self.source.skip_to(at := max((self.source.size or 0) - nbytes, 0))
+        self.at, self._ahead, self._has_ended = at, memoryview(b""), False
+        return self.take(len(self.peek(nbytes)))
 
     def read_into(self, buffer: HostBytes) -> int:
         """Pass as many bytes as the buffer takes. What has not been peeked at goes straight into it."""
         kept = min(len(self._ahead), buffer.size)
         buffer[:kept], self._ahead = self._ahead[:kept], self._ahead[kept:]
-        nbytes = kept + (self._fill(buffer[kept:]) if kept < buffer.size and not self._has_ended else 0)
+        nbytes = kept
+        if kept < buffer.size and not self._has_ended:
+            nbytes, self._buffer = kept + self._fill(buffer[kept:]), self._ahead
         self.at += nbytes
         return nbytes
 
     def go_back(self, pieces: Sequence[HostBytes]) -> None:
         """Take back the last bytes that were passed."""
-        self.at -= sum(piece.size for piece in pieces)
-        self._ahead = np.concatenate([*pieces, np.frombuffer(self._ahead, np.uint8)]).data
+        self.at -= (nbytes := sum(piece.size for piece in pieces))
+        if (passed := len(self._buffer) - len(self._ahead)) >= nbytes:
+            self._ahead = self._buffer[passed - nbytes :]
+        else:
+            self._ahead = self._buffer = np.concatenate([*pieces, np.frombuffer(self._ahead, np.uint8)]).data
 
     def cut_short(self) -> DamageError:
         return DamageError(f"it is cut short after {self.at + len(self._ahead)} bytes")
@@ -93,10 +96,9 @@ class Cursor:
         # Reading as much again as is kept bounds the copying, however far a reader looks ahead.
         buffer = self._buffers.take(max(least_nbytes, READ_NBYTES, 2 * kept))
         buffer[:kept] = self._ahead
-        self._ahead = buffer.data[: kept + self._fill(buffer[kept:])]
+        self._ahead = self._buffer = buffer.data[: kept + self._fill(buffer[kept:])]
 
     def _fill(self, buffer: HostBytes) -> int:
         nbytes = self.source.read_into(buffer)
         self._has_ended = nbytes < buffer.size
-        self.last_bytes = (self.last_bytes + buffer[:nbytes][-KEPT_END_NBYTES:].tobytes())[-KEPT_END_NBYTES:]
         return nbytes

@@ -5,7 +5,7 @@ A GPU takes BGZF as a stream too, which is faster than listing its members here.
 
 import math
 import struct
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 
 from shardpress.codecs.containers.bgzf import Bgzf
 from shardpress.codecs.deflate import Gzip
@@ -13,7 +13,7 @@ from shardpress.codecs.deflate.on_cpu import GZIP_FLAGS_AT, GZIP_HEADER_NBYTES, 
 from shardpress.formats.single_file.readers import inflating
 from shardpress.formats.single_file.readers.cursor import READ_NBYTES
 from shardpress.formats.single_file.readers.inflating_in_threads import members_in_threads, useful_threads
-from shardpress.formats.single_file.readers.reader import OFFERED_NBYTES, Part, Reader, content_of, damaged
+from shardpress.formats.single_file.readers.reader import Part, Reader, content_of, damaged
 from shardpress.formats.single_file.streams.gzip import GzipStream
 from shardpress.formats.single_file.streams.stream import Stream
 from shardpress.retry import raise_if_stopped, warn
@@ -23,30 +23,33 @@ MEMBERS = Bgzf()
 HAS_EXTRA = 4
 EXTRA_AT = GZIP_HEADER_NBYTES + 2
 LONGEST_EXTRA_END = EXTRA_AT + 0xFFFF
+LONGEST_BGZF_NBYTES = 1 << 16
 FIELD_HEADER = struct.Struct("<2sH")  # of extra data: a name and a size
 BGZF_FIELD = (b"BC", 2)
 MOST_EXPANSION = 1032  # two bits for 258 bytes
 SERIAL_SPEED, SPEED_PER_THREAD = 60e6, 15e6
-RESPITE_NBYTES = 16 * MIB  # that the library decodes at least, once the kernels have given up
+RESPITE_NBYTES = 16 * MIB  # that the library decodes once the kernels give up, after as many again as have gone before
 
 
 class GzipReader(Reader):
     codec = "gzip"
     magics = (GZIP_MAGIC,)
+    _lacks_end = False
+    """Whether the last member so far is BGZF with data."""
 
     def parts(self) -> Iterator[Part | Stream]:
-        cursor, lacks_end = self._cursor, False
+        cursor = self._cursor
         while cursor.peek(len(GZIP_MAGIC)) == GZIP_MAGIC:
             at, nbytes = cursor.at, _declared_size(cursor.peek(LONGEST_EXTRA_END))
-            if not nbytes or (not at and cursor.has_over(OFFERED_NBYTES)):
+            if not nbytes or (not at and cursor.has_over(self._offered_nbytes(at))):
                 yield (stream := GzipStream(cursor))
                 if cursor.at > at or not nbytes:
-                    lacks_end = yield from self._rest_of(stream)
+                    yield from self._rest_of(stream)
                     continue
             yield (part := self._bgzf_member(nbytes))
-            lacks_end = part.capacity > 0
+            self._lacks_end = part.capacity > 0
         self._pass_padding()
-        if lacks_end and not self.doubt:
+        if self._lacks_end and not self.doubt:
             self.doubt = "it is BGZF, but lacks the block that marks the end"
 
     def _speed(self) -> float:
@@ -62,21 +65,20 @@ class GzipReader(Reader):
             raise damaged(part)
         return part
 
-    def _rest_of(self, stream: GzipStream) -> Generator[Part, None, bool]:
-        """Whatever the kernels leave goes to the library, which also says what is wrong with it.
-
-        Return whether the last member is BGZF with data.
-        """
-        cursor, at = self._cursor, self._cursor.at
+    def _rest_of(self, stream: GzipStream) -> Iterator[Part]:
+        """Whatever the kernels leave goes to the library, which also says what is wrong with it."""
+        cursor, self._lacks_end = self._cursor, stream.ends_in_bgzf_data
         if stream.open_member:
             yield from inflating.rest_of(stream.open_member, cursor)
-        if not stream.was_taken and (threads := useful_threads(cursor, self._threads)) > 1:
-            yield from members_in_threads(cursor, threads)
-        else:
-            yield from inflating.members(cursor, cursor.at + RESPITE_NBYTES if stream.was_taken else math.inf)
-        if cursor.at == at:
-            return stream.ends_in_bgzf_data
-        return not cursor.peek(1) and _ends_in_bgzf_data(cursor.last_bytes)
+        if stream.was_taken or (threads := useful_threads(cursor, self._threads)) == 1:
+            enough_at = 2 * cursor.at + RESPITE_NBYTES if stream.was_taken else math.inf
+            yield from inflating.members(cursor, self._note_kind, enough_at)
+        elif (yield from members_in_threads(cursor, self._note_kind, threads)):
+            self._lacks_end = _ends_in_bgzf_data(cursor.take_end(LONGEST_BGZF_NBYTES).tobytes())
+
+    def _note_kind(self) -> None:
+        nbytes = _declared_size(self._cursor.peek(LONGEST_EXTRA_END))
+        self._lacks_end = bool(nbytes and any(self._cursor.peek(nbytes)[-4:]))
 
     def _pass_padding(self) -> None:
         """As for gzip, zeros may follow the last member: tapes and tar add them."""
@@ -104,7 +106,7 @@ def _declared_size(member: memoryview) -> int | None:
 
 
 def _ends_in_bgzf_data(end: bytes) -> bool:
-    """A stream runs through members of any kind, as when BGZF was appended to another file."""
+    """rapidgzip runs through members of any kind, as when BGZF was appended to another file."""
     at = len(end)
     while (at := end.rfind(GZIP_MAGIC, 0, at)) >= 0:
         if _declared_size(memoryview(end)[at:]) == len(end) - at:

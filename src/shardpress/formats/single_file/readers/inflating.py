@@ -1,7 +1,7 @@
 """Decoding gzip members of any length on one core, with zlib-ng."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from zlib_ng import zlib_ng
@@ -20,9 +20,10 @@ SIZE_MODULUS = 1 << 32
 NO_DATA = memoryview(b"")
 
 
-def members(cursor: Cursor, enough_at: float = math.inf) -> Iterator[Part]:
+def members(cursor: Cursor, at_header: Callable[[], None], enough_at: float = math.inf) -> Iterator[Part]:
     """Decode members until other bytes follow, or until one ends past that offset."""
     while cursor.at < enough_at and cursor.peek(len(GZIP_MAGIC)) == GZIP_MAGIC:
+        at_header()
         for at, data, content in _inflate(zlib_ng.decompressobj(WINDOW_BITS[Wrapper.GZIP]), cursor):
             yield Part.decoded(at, data, content)
 

@@ -6,13 +6,13 @@ others, and stops checking CRCs where two of its chunks do not meet exactly, as 
 
 import os
 from bisect import bisect_right
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from itertools import chain
 from typing import BinaryIO
 
 from zlib_ng import zlib_ng
 
-from shardpress.codecs.deflate.on_cpu import GZIP_MAGIC, GZIP_TRAILER
+from shardpress.codecs.deflate.on_cpu import GZIP_MAGIC, GZIP_TRAILER, WINDOW_BITS, Wrapper
 from shardpress.engine.sizing import host_budget_nbytes
 from shardpress.errors import DamageError
 from shardpress.formats.single_file.readers.cursor import READ_NBYTES, Buffers, Cursor
@@ -20,10 +20,12 @@ from shardpress.formats.single_file.readers.inflating import NO_DATA, SIZE_MODUL
 from shardpress.formats.single_file.readers.reader import Part
 from shardpress.retry import raise_if_stopped
 from shardpress.sizes import MIB
+from shardpress.storage.files import Input
 
 FEWEST_THREADS = 4  # with fewer, it is no faster than zlib-ng
 NBYTES_PER_THREAD = MIB  # of the file, that a thread takes at a time
-HELD_NBYTES_PER_THREAD = 128 * MIB  # at ratios near 1000
+HELD_NBYTES_PER_THREAD = 256 * MIB  # where the ratio is about 100
+PROBED_NBYTES, MOST_RATIO = MIB // 8, 25  # past that, one core is faster
 PIECE_NBYTES = 4 * MIB
 
 
@@ -31,16 +33,28 @@ def useful_threads(cursor: Cursor, most: int) -> int:
     """It takes only a whole local file, which can be read again."""
     source = cursor.source
     threads = min(most, (source.size or 0) // NBYTES_PER_THREAD, host_budget_nbytes() // HELD_NBYTES_PER_THREAD)
-    return threads if threads >= FEWEST_THREADS and source.path and not cursor.at else 1
+    return threads if threads >= FEWEST_THREADS and source.path and not cursor.at and _starts_well(cursor) else 1
 
 
-def members_in_threads(cursor: Cursor, threads: int) -> Iterator[Part]:
-    """Unless the file's trailers prove all the content, zlib goes through it again, for the rest and the verdict."""
+def _starts_well(cursor: Cursor) -> bool:
+    """Tell whether zlib takes the first header, of which rapidgzip checks less, and finds a usual ratio."""
+    inflater, most_nbytes = zlib_ng.decompressobj(WINDOW_BITS[Wrapper.GZIP]), MOST_RATIO * PROBED_NBYTES
+    try:
+        return len(inflater.decompress(cursor.peek(PROBED_NBYTES), most_nbytes)) < most_nbytes
+    except zlib_ng.error:
+        return False
+
+
+def members_in_threads(cursor: Cursor, at_header: Callable[[], None], threads: int) -> Generator[Part, None, bool]:
+    """Return True, with the cursor where it was, if the file's trailers prove all the content.
+
+    Otherwise zlib goes through the file again, for the rest and for the verdict.
+    """
     content = _Checksums()
-    if (yield from _decode(cursor.source.path or "", threads, content)):
-        return cursor.skip_to_end()
+    if (yield from _decode(cursor.source, threads, content)):
+        return True
     delivered = content.size
-    for part in members(cursor):
+    for part in members(cursor, at_header):
         [piece] = part.finish(part, None)
         if len(piece) > delivered:
             yield Part.decoded(part.at, part.data, piece[delivered:])
@@ -48,6 +62,7 @@ def members_in_threads(cursor: Cursor, threads: int) -> Iterator[Part]:
         raise_if_stopped()
     if delivered:
         raise DamageError(f"from byte {cursor.at} on it is compressed, but is not gzip")
+    return False
 
 
 class _Checksums:
@@ -84,16 +99,18 @@ class _Checksums:
         return self.size > 0 and GZIP_TRAILER.unpack(trailer) == (self._known[-1][1], self.size % SIZE_MODULUS)
 
 
-def _decode(path: str, threads: int, content: _Checksums) -> Generator[Part, None, bool]:
+def _decode(source: Input, threads: int, content: _Checksums) -> Generator[Part, None, bool]:
     """Return whether the content is proven."""
     import rapidgzip
 
     buffers = Buffers()
     try:
         with (
-            open(path, "rb", 0) as stored,
+            open(source.path or "", "rb", 0) as stored,
             rapidgzip.RapidgzipFile(stored, threads, chunk_size=NBYTES_PER_THREAD) as file,
         ):
+            if not (source.status and os.path.samestat(source.status, os.fstat(stored.fileno()))):
+                return False
             while nbytes := file.readinto(buffer := buffers.take(PIECE_NBYTES)):
                 content.add(piece := buffer[:nbytes].data)
                 yield Part.decoded(0, NO_DATA, piece)

@@ -17,7 +17,7 @@ from shardpress.codecs.containers.lz4_frame import (
 from shardpress.codecs.lz4 import Lz4
 from shardpress.errors import DamageError
 from shardpress.formats.single_file.lz4_header import HAS_BLOCK_CHECKSUMS, HAS_CHECKSUM, IS_INDEPENDENT, read_header
-from shardpress.formats.single_file.readers.reader import OFFERED_NBYTES, Part, Reader, content_of, damaged
+from shardpress.formats.single_file.readers.reader import Part, Reader, content_of, damaged
 from shardpress.formats.single_file.streams.stream import Stream
 from shardpress.sizes import MIB
 from shardpress.storage.files import Buffer
@@ -60,10 +60,10 @@ class Lz4Reader(Reader):
         yield self._take(HEADER_NBYTES + (CHECKSUM_NBYTES if frame.flags & HAS_CHECKSUM else 0), frame.finish_end)
 
     def _is_worth_offering(self, frame: "_Frame") -> bool:
-        end = 0
-        while end < OFFERED_NBYTES and (word := int.from_bytes(self._cursor.peek(end + HEADER_NBYTES)[end:], "little")):
+        end, least = 0, self._offered_nbytes(frame.at)
+        while end < least and (word := int.from_bytes(self._cursor.peek(end + HEADER_NBYTES)[end:], "little")):
             end += frame.container.max_record_size(word % STORED_FLAG)
-        return end >= OFFERED_NBYTES
+        return end >= least
 
     def _legacy_parts(self) -> Iterator[Part]:
         """Yield the blocks of a legacy frame. It has no end mark, but any magic is larger than a block."""
@@ -79,7 +79,7 @@ class _Frame:
     def __init__(self, at: int, flags: int, block_size: int, declared_size: int | None) -> None:
         self.flags, self.block_size = flags, block_size
         self.container = Lz4Frame(has_checksums=bool(flags & HAS_BLOCK_CHECKSUMS))
-        self._at, self._declared_size = at, declared_size
+        self.at, self._declared_size = at, declared_size
         self.size, self.hasher, self._window = 0, xxh32() if flags & HAS_CHECKSUM else None, b""
 
     def finish_independent(self, part: Part, decoded: memoryview | None) -> Iterable[Buffer]:
@@ -96,9 +96,9 @@ class _Frame:
     def finish_end(self, part: Part, decoded: memoryview | None) -> Iterable[Buffer]:
         self._window = b""  # a step may hold thousands of frames
         if self._declared_size not in (None, self.size):
-            raise DamageError(f"its frame at byte {self._at} holds {self.size} bytes, not {self._declared_size}")
+            raise DamageError(f"its frame at byte {self.at} holds {self.size} bytes, not {self._declared_size}")
         if self.hasher and part.data[HEADER_NBYTES:] != checksum_of(self.hasher):
-            raise DamageError(f"its frame at byte {self._at} fails its checksum")
+            raise DamageError(f"its frame at byte {self.at} fails its checksum")
         return ()
 
     def _counted(self, content: Buffer) -> Buffer:

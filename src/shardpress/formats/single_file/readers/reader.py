@@ -19,7 +19,8 @@ from shardpress.sizes import KIB, MIB
 from shardpress.storage.files import Buffer
 
 LONG_PIPE_NBYTES = 64 * MIB
-OFFERED_NBYTES = 256 * KIB  # of a frame; a library decodes a shorter one before the kernels have started
+OFFERED_NBYTES = 256 * KIB  # of a file's first frame; a library decodes a shorter one before the kernels have started
+LATER_FRAME_FACTOR = 16  # there may be thousands, so each must surely gain
 
 Finish = Callable[["Part", memoryview | None], Iterable[Buffer]]
 """Given the part, and its content if a lane decoded it, it gives the content in pieces of bounded size, or raises."""
@@ -62,6 +63,9 @@ class Reader(ABC):
         """Guess whether a library would take that long over the rest of the file. A pipe does if it fills a buffer."""
         nbytes = int(max(seconds, 0) * self._speed())
         return self._cursor.has_over(min(nbytes, LONG_PIPE_NBYTES) if self._cursor.source.size is None else nbytes)
+
+    def _offered_nbytes(self, frame_at: int) -> int:
+        return OFFERED_NBYTES * (LATER_FRAME_FACTOR if frame_at else 1)
 
     def _speed(self) -> float:
         """About how many stored bytes the library decodes in a second."""

@@ -10,7 +10,7 @@ from shardpress.codecs.zstd import frames
 from shardpress.codecs.zstd.frames import BLOCK_HEADER_NBYTES, MAX_BLOCK_NBYTES, MAX_HEADER_NBYTES, Header
 from shardpress.errors import DamageError, UnsupportedError
 from shardpress.formats.single_file.readers.cursor import READ_NBYTES, Cursor
-from shardpress.formats.single_file.readers.reader import OFFERED_NBYTES, Part, Reader, content_of
+from shardpress.formats.single_file.readers.reader import Part, Reader, content_of
 from shardpress.formats.single_file.seek_table import ANNOUNCEMENT, ENTRY, MAX_FRAMES, TABLE_MAGIC, table_ends
 from shardpress.formats.single_file.streams.stream import Stream
 from shardpress.sizes import GIB, MIB, format_size
@@ -107,10 +107,10 @@ class ZstdReader(Reader):
             yield Part.decoded(at, data, content)
 
     def _is_worth_offering(self, header: Header) -> bool:
-        end, is_last = header.nbytes, False
-        while end < OFFERED_NBYTES and not is_last and self._cursor.has_over(end + BLOCK_HEADER_NBYTES):
+        end, is_last, least = header.nbytes, False, self._offered_nbytes(self._cursor.at)
+        while end < least and not is_last and self._cursor.has_over(end + BLOCK_HEADER_NBYTES):
             end, is_last = self._read_block(end)
-        return end >= OFFERED_NBYTES
+        return end >= least
 
     def _list(self, stored_size: int, size: int) -> None:
         if max(stored_size, size) >> 32 or self._listed >= MAX_FRAMES:

@@ -105,11 +105,14 @@ class GzipStream(Stream):
 
             if steps.failed_at is not None or not (totals := self._checked(members)):
                 break
-            self._check_bgzf(members, self._at + steps.stored_size - CARRIED_NBYTES)
+            misdeclared = self._check_bgzf(members, self._at + steps.stored_size - CARRIED_NBYTES)
             self._member = replace(reached, checksum=totals[0], size=totals[1])
             arrears = max(arrears + passes * NBYTES_PER_PASS - int(starts[-1]), 0)
             yield from steps.commit()
+            if misdeclared:
+                raise DamageError(f"its BGZF member that ends before byte {misdeclared[0]} declares another size")
         if self.open_member:
+            self.ends_in_bgzf_data = bool(self._due and self._member.size)
             self._member = replace(self._member, window=steps.last_content(self._member.size))
 
     def _survey(self, steps: Steps, source: list[int]) -> tuple[int, NDArray[Any]]:
@@ -158,17 +161,16 @@ class GzipStream(Stream):
         are_right = (found == members["checksum"]) & (sizes.astype(np.uint32) == members["size"])
         return (int(found[-1]), int(sizes[-1])) if are_right[:-1].all() else None
 
-    def _check_bgzf(self, members: NDArray[Any], origin: int) -> None:
-        """A BGZF member declares where it ends, which other readers rely on. `origin` is that of the step's input."""
+    def _check_bgzf(self, members: NDArray[Any], origin: int) -> list[int]:
+        """Return the ends of members that declare others, which BGZF's readers rely on. The input is at `origin`."""
         ends, dues = origin + members["stored_end"][:-1].astype(np.int64), members["due"].astype(np.int64)
         dues += origin * (dues > 0)
         if self.open_member:
             dues[0] = self._due
-        for end in ends[(dues[:-1] > 0) & (dues[:-1] != ends)][:1].tolist():
-            raise DamageError(f"its BGZF member that ends before byte {end} declares another size")
         self._due = int(dues[-1])
         if len(ends):
             self.ends_in_bgzf_data = bool(dues[-2] and members["size"][-2])
+        return list(ends[(dues[:-1] > 0) & (dues[:-1] != ends)].tolist())
 
 
 def _packed(bits: str) -> HostBytes:

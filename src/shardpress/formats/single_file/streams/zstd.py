@@ -74,7 +74,10 @@ class ZstdStream(Stream):
 
             # A block that has failed does not fit, so it comes first in the next step.
             sizes = np.where(measures["has_literals"], measures["nbytes"], np.uint32(steps.capacity + 1))
-            starts = starts_of_fitting(sizes, steps.capacity)
+            declared = self._header.content_size
+            starts = starts_of_fitting(
+                sizes, steps.capacity if declared is None else min(declared - steps.size, steps.capacity)
+            )
             if not (count := len(starts) - 1):
                 raise _damaged(origin, blocks[0])
             cells, left = steps.cells(int(starts[-1])), steps.table("history", 4 * len(history))
