@@ -57,6 +57,7 @@ def test_the_synopsis_has_every_command_and_only_their_own_flags():
 
 def test_the_commands_of_the_readme_run(tmp_path, monkeypatch):
     contents = {"data/log.txt": LOG, "arrays/log.txt": LOG, "big.csv": LOG, "theirs.zst": zstandard.compress(LOG)}
+    contents["downloads/log.txt.zst"] = contents["theirs.zst"]
     monkeypatch.chdir(write(tmp_path, contents))
     for arguments in commands_in("README.md"):
         if not {"serve", "jobs", "dashboard", "--detach"} & set(arguments):  # tests/service has those
