@@ -24,7 +24,8 @@ from shardpress.storage.files import Input
 
 FEWEST_THREADS = 4  # with fewer, it is no faster than zlib-ng
 NBYTES_PER_THREAD = MIB  # of the file, that a thread takes at a time
-HELD_NBYTES_PER_THREAD = 256 * MIB  # where the ratio is about 100
+HELD_NBYTES_PER_THREAD = 256 * MIB  # with that, where the ratio is about 100
+MOST_SCALE = 4  # of both, where the budget and the file allow it: longer turns are faster
 PROBED_NBYTES, MOST_RATIO = MIB // 8, 25  # past that, one core is faster
 PIECE_NBYTES = 4 * MIB
 
@@ -103,11 +104,13 @@ def _decode(source: Input, threads: int, content: _Checksums) -> Generator[Part,
     """Return whether the content is proven."""
     import rapidgzip
 
+    rounds = (source.size or 0) // (threads * NBYTES_PER_THREAD)
+    scale = max(min(MOST_SCALE, rounds // MOST_SCALE, host_budget_nbytes() // (threads * HELD_NBYTES_PER_THREAD)), 1)
     buffers = Buffers()
     try:
         with (
             open(source.path or "", "rb", 0) as stored,
-            rapidgzip.RapidgzipFile(stored, threads, chunk_size=NBYTES_PER_THREAD) as file,
+            rapidgzip.RapidgzipFile(stored, threads, chunk_size=scale * NBYTES_PER_THREAD) as file,
         ):
             if not (source.status and os.path.samestat(source.status, os.fstat(stored.fileno()))):
                 return False
