@@ -1,6 +1,7 @@
 """One long member or frame through the kernels, with no index."""
 
 import gzip
+import os
 import random
 import re
 import subprocess
@@ -201,9 +202,11 @@ def test_damaged_streams(kernels, monkeypatch, codec):
 @pytest.mark.slow
 @pytest.mark.parametrize("command", ["gzip -1", "zstd --long=31"])
 def test_past_4_gib_and_far_matches(tmp_path, command):
-    noise, zeros = RNG.bytes(1 << 20), bytes(1 << 20)
+    noise = RNG.bytes(1 << 20)
     with (tmp_path / "content").open("wb") as file:
-        file.writelines(noise if number % 1900 == 0 else zeros for number in range(4200))
+        file.truncate(4200 << 20)
+        for mib in range(0, 4200, 1900):
+            os.pwrite(file.fileno(), noise, mib << 20)
     subprocess.run([*command.split(), "-k", tmp_path / "content"], check=True)
     report = sp.verify(next(tmp_path.glob("content.*")), against=tmp_path / "content", device="gpu")
     assert (report.size, report.streamed_size, report.devices) == (4200 << 20, 0, [EXECUTORS.get("gpu").device.label])
