@@ -19,6 +19,7 @@ import numpy as np
 import shardpress as sp
 from benchmarks.common import GIB, MIB, cores, publish, read_sample, time_command
 from benchmarks.end_to_end import COPY_ONLY, Contenders, Plain, option_parser, race
+from shardpress.cuda.discovery import gpu_is_present
 
 SUFFIXES = ("gz", "bgz", "zst", "lz4", "sz")
 MEMBER_NBYTES = MIB
@@ -50,7 +51,8 @@ def write_other_tools_files(source: Path) -> dict[str, Path]:
 def run(source: Path, rounds: int) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     nbytes, out, plain = source.stat().st_size, source.with_name("out"), Plain()
     files = {f".{suffix}": source.with_suffix(f".{suffix}") for suffix in SUFFIXES}
-    reports = {name: sp.compress(source, path, format="file") for name, path in files.items()}
+    device = "gpu" if gpu_is_present() else "cpu"  # with `auto`, the CPU would write the first files
+    reports = {name: sp.compress(source, path, format="file", device=device) for name, path in files.items()}
     ratio, gzip_file = reports[".gz"].ratio, files[".gz"]
 
     def compress_plainly() -> None:
