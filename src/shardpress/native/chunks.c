@@ -1,11 +1,6 @@
 // Steps on runs of bytes in memory.
 #include "steps.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
-enum { POPULATE_WRITE = 23 };  // Linux has it since 5.14, and older headers lack its name
-
 typedef struct {
   Buffers targets, sources;
   Numbers sizes;
@@ -14,13 +9,6 @@ typedef struct {
 i64 copy_chunk(const CopyCall* call, i64 row) {
   if (call->sizes[row]) memmove(call->targets[row], call->sources[row], call->sizes[row]);
   return 0;
-}
-
-// Copies into a file's mapping. It asks for the pages first, so that a full file system is an error and not a signal.
-i64 fill_mapping(const CopyCall* call, i64 row) {
-  const i64 skipped = (uintptr_t)call->targets[row] % getpagesize();
-  if (madvise(call->targets[row] - skipped, skipped + call->sizes[row], POPULATE_WRITE)) return errno;
-  return copy_chunk(call, row);
 }
 
 // Returns 0 if they are equal, and less if the target comes first.

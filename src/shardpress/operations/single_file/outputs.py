@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 from shardpress.engine.context import JobContext
-from shardpress.engine.sizing import usable_cores
 from shardpress.errors import UNSUPPORTED_ERRNOS, DamageError, StorageError, storage_errors
 from shardpress.operations.restore.modes import set_mode_and_time
 from shardpress.operations.restore.staging import STAGING_PREFIX
@@ -20,9 +19,6 @@ from shardpress.storage.files import Buffer, Input
 from shardpress.storage.filesystem import FileSystem
 from shardpress.storage.local import LocalFileSystem
 from shardpress.storage.paths import sync_folder, up_to_existing
-from shardpress.storage.tmpfs import append_in_threads, is_on_tmpfs
-
-WRITING_THREADS = 8  # on tmpfs; only with that many cores, since a mapping costs more work than `write`
 
 
 def open_output(
@@ -97,15 +93,8 @@ def _new_file(
     with storage_errors("write", path):
         os.makedirs(folder, exist_ok=True)
     with local.restricted(OWNER_ONLY if like else access).drafting(draft, path, publish) as file:
-        descriptor = file.fileno()
-        has_threads = usable_cores() >= WRITING_THREADS and is_on_tmpfs(descriptor)
-
-        def write(buffers: Sequence[Buffer]) -> None:
-            if not (has_threads and append_in_threads(descriptor, buffers, WRITING_THREADS)):
-                write_all(descriptor, path, context.tracker, buffers)
-
         try:
-            yield write
+            yield partial(write_all, descriptor := file.fileno(), path, context.tracker)
         except DamageError as error:
             if len(paths) == 1 or not os.fstat(descriptor).st_size:
                 raise
