@@ -1,7 +1,8 @@
 """Time reading other tools' long gzip and zstd streams, beside the fastest tools that read them.
 
 The data is made-up FASTQ, made-up logs, and a tarball of a folder. Rates are decoded GB/s. Calls in this process count
-their best of three, and commands run once each. A tool that is not installed is left out.
+their best of three, and commands run once each. A tool that is not installed, or that does not write all the
+content, is left out.
 """
 
 import argparse
@@ -96,7 +97,11 @@ def by_commands(file: Path, nbytes: int, only: str = "") -> Row:
     row, out = {}, file.with_name("out")
     for name, line in COMMANDS[file.suffix[1:]].items():
         if is_installed(line) and only in line:
-            row[name] = nbytes / seconds_of(partial(shell, line.format(file=file, out=out))) / 1e9
+            seconds = seconds_of(partial(shell, line.format(file=file, out=out)))
+            if "{out}" not in line or out.stat().st_size == nbytes:
+                row[name] = nbytes / seconds / 1e9
+            else:
+                print(f"{name} wrote {out.stat().st_size} of the {nbytes} bytes in {file.name}", file=sys.stderr)
             out.unlink(missing_ok=True)
     return row
 

@@ -35,18 +35,13 @@ def kernel_headlines() -> str:
 
 
 def job_headlines() -> str:
-    shards, file, model = map(Result.load, ("end-to-end-zstd", "single-file", "checkpoints"))
+    shards, model = map(Result.load, ("end-to-end-zstd", "checkpoints"))
     saved, zarr = model.one(job="save", by="ans"), Result.load("zarr").one(case="write zstd from gpu")
     jobs = [
         (
             "Files to checksummed `zstd` shards, through Dask",
             *(shards.one(job="compress", by=by)["gbps"] for by in ("shardpress, cluster", "libzstd, level 1")),
             "libzstd at level 1",
-        ),
-        (
-            "One file to one `.gz` file",
-            *(file.one(job="compress", by=by)["gbps"] for by in (".gz", "libdeflate, level 6")),
-            "libdeflate at level 6, which is denser",
         ),
         (
             f"A bfloat16 checkpoint from the GPU, to {saved['percent']:.0f}% of its size with `ans`",
@@ -56,6 +51,21 @@ def job_headlines() -> str:
         ),
         ("A GPU array to an ordinary Zarr store", zarr["ours_GB/s"], zarr["stock_processes_GB/s"], "stock zarr"),
     ]
+    return _jobs_table(jobs)
+
+
+def stream_headlines() -> str:
+    reads, frame, folder = (Result.load("streams").one(file=file) for file in ("fastq.pigz", "fastq.zstd", "folder"))
+    jobs = [
+        ("`.gz` into device memory, in a warm process", reads["into device"], reads["rapidgzip"], "rapidgzip"),
+        ("`.zst` into device memory, in a warm process", frame["into device"], frame["zstd -t"], "`zstd -t`"),
+        ("`compress --unpack` of 16 `.gz` files", folder["unpack command"], folder["pipe"], "`rapidgzip \\| zstd -T0`"),
+        ("`decompress` of a `.gz` to a file", reads["decompress command"], reads["rapidgzip to a file"], "rapidgzip"),
+    ]
+    return _jobs_table(jobs)
+
+
+def _jobs_table(jobs: list[tuple[str, float, float, str]]) -> str:
     rows = [[job, rate(ours), f"{times(ours / theirs)} {peer}"] for job, ours, theirs, peer in jobs]
     return table(["Job", "GB/s", "Which is"], rows)
 
@@ -96,5 +106,5 @@ def real_work() -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
-    make.__name__: make for make in (command_headlines, real_work, kernel_headlines, job_headlines)
+    make.__name__: make for make in (command_headlines, real_work, kernel_headlines, job_headlines, stream_headlines)
 }
