@@ -63,6 +63,8 @@ class Decoding:
                     if write:
                         write(pieces)
 
+        # Once glibc has freed a block this large, it stops giving back the pages of each piece that a library makes.
+        np.empty(HELD_NBYTES, np.uint8)
         start = HeadStart(device, [self._codec.name], context)
         context.tracker.start(None)
         while True:
