@@ -89,13 +89,13 @@ def test_the_default_chunk_size_of_files(options, chunk_size):
     assert chunk_sizes(dataset) == [chunk_size] and dataset.read("data") == DATA
 
 
-def test_pipes_and_strings_get_long_chunks_but_numbers_blobs_and_single_files_do_not():
+def test_pipes_and_strings_get_long_chunks_but_numbers_blobs_and_seekable_files_do_not():
     assert chunk_sizes(sp.compress([], "piped", from_command="cat data", **CPU)) == [LONG]
     arrays = {"numbers": np.arange(1000), "strings": np.frombuffer(DATA, "S8")}
     assert chunk_sizes(saved := sp.compress(arrays, "arrays", **CPU)) == [SHORT, LONG]
     assert np.array_equal(saved["strings"][70_000:70_009], arrays["strings"][70_000:70_009])
     assert sp.inspect(sp.encode(DATA)).chunk_size == SHORT
-    sp.compress("data", "one.zst", format="file", **CPU)
+    sp.compress("data", "one.zst", format="file", seekable=True, **CPU)
     assert next(frames_of(memoryview(Path("one.zst").read_bytes()))).header.content_size == SHORT
 
 

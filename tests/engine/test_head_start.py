@@ -69,12 +69,15 @@ def test_the_gpu_takes_over_a_dataset_and_its_restore(gpu, monkeypatch):
 
 
 @pytest.mark.emulator
-def test_the_gpu_takes_over_a_single_file_in_order(gpu, monkeypatch):
+@pytest.mark.parametrize("seekable", [False, True])
+def test_the_gpu_takes_over_a_single_file_in_order(gpu, monkeypatch, seekable):
+    """One frame is read by one device, which for so short a file is the CPU."""
     again = hold_the_cpu(monkeypatch, lambda: gpu)
-    assert sp.compress("file", "file.zst", format="file", chunk_size=1024).devices == ["cpu", "emulator"]
+    report = sp.compress("file", "file.zst", format="file", chunk_size=1024, seekable=seekable)
+    assert report.devices == ["cpu", "emulator"]
     assert through("zstd -d", Path("file.zst").read_bytes()) == DATA
     again()
-    assert sp.decompress("file.zst", "out").devices == ["cpu", "emulator"]
+    assert sp.decompress("file.zst", "out").devices == (["cpu", "emulator"] if seekable else ["cpu"])
     assert Path("out").read_bytes() == DATA
 
 

@@ -70,11 +70,11 @@ def die():
 def dask_setup(worker):
     cues, read, promote = Cues(os.environ[VARIABLE]), sources.read_local, Storage.promote
 
-    def read_on_cue(names, paths, watch, *columns):
+    def read_on_cue(names, paths, watch, *columns, **options):
         for row, path in enumerate(paths.tolist()):
             obey_cues(path, int(columns[0][row]))
             own = slice(row, row + 1)
-            read(names[own], paths[own], watch, *(column[own] for column in columns))
+            read(names[own], paths[own], watch, *(column[own] for column in columns), **options)
 
     def obey_cues(path, offset):
         name = os.path.basename(path)
