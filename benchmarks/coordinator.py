@@ -59,7 +59,7 @@ def host_workers(address: str, security: Security, count: int, gbps: float) -> N
         shard = Shard(layout.new_shard_name(name, ".zst"), name, "0" * 64, len(stream), len(stream) // 2, stream.start)
         return Written(shard, task.writer.recipe), Watch()
 
-    def write_only_pages(destination: Destination, build: Callable[[Change], None], context: Any) -> None:
+    def write_only_pages(destination: Destination, build: Callable[[Change], None], *_: Any) -> None:
         build(Change(destination.storage, destination.batch, None, destination.generation))
 
     async def serve() -> None:
