@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from benchmarks.report.results import Result, Row, rate, ratio, table, times
+from benchmarks.report.results import Result, Row, rate, rate_with_lead, ratio, table, times
 
 END_TO_END = {"zstd": "end-to-end-zstd", "lz4": "end-to-end-lz4"}
 
@@ -47,7 +47,7 @@ def single_files() -> str:
 
 
 def _beside(row: Row, ours: str, peer: str) -> str:
-    return f"{rate(row[ours])} ({times(row[ours] / row[peer])})"
+    return rate_with_lead(row[ours], row[ours] / row[peer])
 
 
 def gzip_streams() -> str:
@@ -61,7 +61,7 @@ def gzip_streams() -> str:
 
 def gzip_commands() -> str:
     def cells(row: Row) -> list[str]:
-        peers = rate(row["rapidgzip to a file"]), rate(row["nvlzcat to a file"]) if "nvlzcat" in row else ""
+        peers = [rate(row[peer]) if peer in row else "" for peer in ("rapidgzip to a file", "nvlzcat to a file")]
         return [row["file"], *peers, _beside(row, "decompress command", "rapidgzip to a file")]
 
     rows = [cells(row) for row in Result.load("streams").rows if "rapidgzip to a file" in row]
@@ -108,7 +108,7 @@ def numbers_on_cpu() -> str:
 def fused_sum() -> str:
     def cells(row: Row) -> list[str]:
         rates = [rate(row[way]) for way in ("decode", "cupy_sum", "both")]
-        return [row["file"], f"`{row['codec']}`", *rates, f"{rate(row['fused'])} ({times(row['fused_x'])})"]
+        return [row["file"], f"`{row['codec']}`", *rates, rate_with_lead(row["fused"], row["fused_x"])]
 
     return table(["File", "Codec", "Decode", "`cupy.sum`", "Both", "Fused"], map(cells, Result.load("fused-sum").rows))
 

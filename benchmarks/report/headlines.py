@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from benchmarks.report.comparisons import comparisons
-from benchmarks.report.results import Result, Row, rate, table, times
+from benchmarks.report.results import Result, Row, rate, rate_with_lead, table, times
 
 REAL_WORK = ("real-work-large", "real-work-two-cores", "real-work-disk", "real-work")
 STARTS = "^(--|ls)"
@@ -29,7 +29,7 @@ def kernel_headlines() -> str:
     rows = []
     for family, codec, file, data in KERNELS:
         [pair] = comparisons(f"{family}-1gib", codec=codec, file=file, options="")
-        rates = [f"{rate(pair.ours[way])} ({times(pair.lead(way))})" for way in ("encode", "decode")]
+        rates = [rate_with_lead(pair.ours[way], pair.lead(way)) for way in ("encode", "decode")]
         rows.append([f"`{codec}`", data, f"{pair.ours['ratio']:.2f}", f"{pair.theirs['ratio']:.2f}", *rates])
     return table(["Codec", "Data", "Ratio", "nvCOMP's", "Encode, GB/s", "Decode, GB/s"], rows)
 

@@ -63,5 +63,9 @@ def ratio(value: float) -> str:
     return f"{value:.{1 if value >= 20 else 3}f}"
 
 
+def rate_with_lead(value: float, lead: float) -> str:
+    return f"{rate(value)} ({times(lead)})"
+
+
 def times(value: float) -> str:
     return f"{value:.{0 if value >= 20 else 1 if value >= 1.095 else 2}f}x"
