@@ -224,7 +224,7 @@ def _save_job(
     Those on the host are shipped only to a cluster that was asked for: they travel more slowly than a GPU compresses.
     """
     from shardpress.api.array_job import OWN_ARRAYS, ArrayJob
-    from shardpress.operations.compress.arrays import SavePlan
+    from shardpress.operations.save.plan import SavePlan
     from shardpress.sources.arrays import Arrays
 
     arrays = Arrays.capture(source)

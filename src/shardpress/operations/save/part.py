@@ -1,11 +1,11 @@
-"""Compressing arrays: from a tree of them to entries and shard tasks."""
+"""One process's arrays: from a tree of them to entries and shard tasks."""
 
 import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardpress.arrays.dtypes import holds_strings
 from shardpress.arrays.layout import Layout
@@ -18,35 +18,53 @@ from shardpress.engine.recipe import Recipe
 from shardpress.errors import RefusedDataError
 from shardpress.formats.dataset.entries import ARRAY, DEFAULT_FILE_MODE, TREE, Entry
 from shardpress.formats.dataset.entry_table import EntryTable
+from shardpress.formats.dataset.shard_writer import Written
 from shardpress.formats.dataset.storage import Storage
-from shardpress.formats.dataset.tree.nodes import TREE_NAME, children_of
+from shardpress.formats.dataset.tree.nodes import TREE_NAME
 from shardpress.formats.extents import Extent
 from shardpress.jobs.array_plan import ArrayPlan, LazyWork, Shipment, TaskGroup
-from shardpress.jobs.reports import CompressReport
+from shardpress.jobs.plan import Plan
+from shardpress.jobs.reports import Report
 from shardpress.operations.compress.array_shards import Placement, ShardMaker
-from shardpress.operations.compress.assembly import WritePlan, check_shard_count
-from shardpress.operations.compress.destination import Destination
+from shardpress.operations.compress.assembly import check_shard_count
 from shardpress.operations.compress.options import CompressOptions
+from shardpress.operations.snapshot.ledger import OWN
 from shardpress.sources.arrays import Arrays
 
 
-class SavePlan(WritePlan, ArrayPlan):
-    """Arrays in memory share shards with those of their place and recipe. Each Dask block has shards of its own."""
+class Target(NamedTuple):
+    """Where the parts of a save write. It can be pickled."""
 
-    def __init__(
-        self, arrays: Arrays, storage: Storage, options: CompressOptions, ships: bool, context: JobContext
-    ) -> None:
+    storage: Storage
+    batch: str
+    options: CompressOptions
+    has_base: bool
+
+
+class SavedPart(NamedTuple):
+    """What a commit needs to know of a part. It can be pickled."""
+
+    entries: EntryTable
+    """Their offsets in the part's own shards count from `OWN`. Lower ones are in the dataset already."""
+    written: list[Written]
+    """Their offsets count from 0."""
+    origin: str = ""
+    """That of the dataset, if the part relies on bytes in it."""
+
+
+class PartPlan(ArrayPlan):
+    """Arrays in memory share shards with those of their place and recipe. Each Dask block has shards of its own.
+
+    It commits nothing: when it has finished, `saved` is for an `ArrayCommit`.
+    """
+
+    saved: SavedPart
+
+    def __init__(self, arrays: Arrays, target: Target, context: JobContext, *, ships: bool = False) -> None:
         """With `ships`, arrays on the host are sent to a cluster."""
-        destination = Destination(storage, options, context)
-        destination.refuse_if_occupied()
-        super().__init__(destination)
-        self._ships, options = ships, destination.options
-        options.method.warn_of_unused_dtype()
-        if arrays.may_name_files:
-            context.warn("the source's strings are stored as strings; files are compressed from a plain list of paths")
-        destination.refuse_unexplained_files()
-        if not (arrays.layouts or children_of(arrays.tree)):
-            destination.refuse_replacing_with_nothing("the source holds nothing")
+        super().__init__()
+        self._target, self._ships, options = target, ships, target.options
+        self.codecs = [] if options.method.name == AUTO else [options.method.name]
         self.nbytes = sum(layout.nbytes for layout in arrays.layouts.values())
         self._shard_size = options.shard_size_for(self.nbytes)
         self._next_shard = self._end = 0
@@ -63,14 +81,12 @@ class SavePlan(WritePlan, ArrayPlan):
             group = groups.setdefault((view.device, recipes[name], structures.get(name)), {})
             group[name] = view.walked_in(arrays.layouts[name].order)
         for (place, recipe, _), views in groups.items():
-            self._add_views(place, ShardMaker.at(destination, recipe, self._shard_size), views)
+            self._add_views(place, self._maker(recipe), views)
         for name, array in arrays.lazy.items():
             self._add_lazy(name, array, arrays.layouts[name], recipes[name])
         if not self._next_shard:  # stock tools refuse empty input, so it gets a shard
-            maker = ShardMaker.at(destination, options.method.exact_for(None), self._shard_size)
-            self._add_shard(maker, range(0), HOST, [])
-        self._entries = self._list_entries(arrays, options)
-        self._check_names(self._entries)
+            self._add_shard(self._maker(options.method.exact_for(None)), range(0), HOST, [])
+        self.entries = self._list_entries(arrays, options)
 
     @contextmanager
     def explaining_errors(self) -> Iterator[None]:
@@ -83,8 +99,13 @@ class SavePlan(WritePlan, ArrayPlan):
                     raise error from None
             raise
 
-    def finish(self, results: list[Any], context: JobContext) -> CompressReport:
-        return self._commit(self._entries, results, "", context)
+    def finish(self, results: list[Any], context: JobContext) -> "Report | Plan":
+        self.saved, lossy = SavedPart(self.entries, results), any(item.recipe.codec.lossy for item in results)
+        facts: dict[str, Any] = {"entries": len(self.entries), "size": self.nbytes, "lossy": lossy}
+        return Report(dataset=self._target.storage.location, **facts, **context.summary())
+
+    def _maker(self, recipe: Recipe | Auto) -> ShardMaker:
+        return ShardMaker(self._target.storage, self._target.batch, recipe, self._shard_size)
 
     def _place(self, name: str, nbytes: int) -> range:
         self._offsets[name], self._end = self._end, self._end + nbytes
@@ -108,7 +129,7 @@ class SavePlan(WritePlan, ArrayPlan):
 
     def _add_lazy(self, name: str, array: Any, layout: Layout, recipe: Recipe | Auto) -> None:
         check_shard_count(max(array.npartitions, layout.nbytes // self._shard_size))
-        maker = replace(ShardMaker.at(self._destination, recipe, self._shard_size), dtype=layout.dtype, what=repr(name))
+        maker = replace(self._maker(recipe), dtype=layout.dtype, what=repr(name))
         stream, parts = self._place(name, layout.nbytes), []
         for block in layout.filled_blocks():
             own = stream[block.offset : block.offset + math.prod(block.shape) * layout.dtype.itemsize]
@@ -126,7 +147,7 @@ class SavePlan(WritePlan, ArrayPlan):
             return Entry(name, kind, size, DEFAULT_FILE_MODE, now, attrs=options.entry_attrs.get(name), **details)
 
         entries = [
-            entry(name, ARRAY, layout.nbytes, offset=self._offsets[name], array=layout.to_dict())
+            entry(name, ARRAY, layout.nbytes, offset=OWN + self._offsets[name], array=layout.to_dict())
             for name, layout in arrays.layouts.items()
         ]
         if arrays.tree is not None:

@@ -1,0 +1,1 @@
+"""Saving arrays: each process's part, its deltas against earlier snapshots, and the one commit."""

@@ -1,0 +1,76 @@
+"""The commit of one or more parts, and the save of a single process, which has one."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from shardpress.engine.context import JobContext
+from shardpress.engine.executor import Task
+from shardpress.formats.dataset.entry_table import EntryTable
+from shardpress.formats.dataset.extents import shifted
+from shardpress.formats.dataset.shard_writer import Written
+from shardpress.formats.dataset.storage import Storage
+from shardpress.formats.dataset.tree.nodes import children_of
+from shardpress.jobs.plan import Plan
+from shardpress.jobs.reports import CompressReport, Report
+from shardpress.operations.compress.assembly import WritePlan
+from shardpress.operations.compress.destination import Destination
+from shardpress.operations.compress.options import CompressOptions
+from shardpress.operations.save.part import PartPlan, SavedPart, Target
+from shardpress.operations.snapshot.ledger import OWN
+from shardpress.sources.arrays import Arrays
+
+
+class ArrayCommit(WritePlan):
+    """After `prepare`, any processes write parts to its `target`. `finish` then makes them all visible at once."""
+
+    _own_offset = OWN
+
+    def __init__(self, storage: Storage, options: CompressOptions, context: JobContext) -> None:
+        destination = Destination(storage, options, context)
+        destination.refuse_if_occupied()
+        destination.refuse_unexplained_files()
+        super().__init__(destination)
+        self.target = Target(destination.storage.strict(), destination.batch, destination.options, destination.has_base)
+
+    def check(self, entries: EntryTable, *, holds_nothing: bool = False) -> None:
+        """Refuse, before anything is written, sorted entries that could not be committed."""
+        if holds_nothing:
+            self._destination.refuse_replacing_with_nothing("the source holds nothing")
+        self._check_names(entries)
+
+    def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
+        return 0, iter(())
+
+    def finish(self, results: list[SavedPart], context: JobContext) -> CompressReport:
+        """Commit the parts, whose names must differ. It raises `OutdatedError` if bytes that they rely on are gone."""
+        tables, written, end = [], list[Written](), 0
+        for part in results:
+            tables.append(shifted(part.entries, OWN, OWN + end))
+            own = (item for item in part.written if item.shard.size or not written)
+            written += [item._replace(shard=item.shard._replace(offset=item.shard.offset + end)) for item in own]
+            end += sum(item.shard.size for item in part.written)
+        written = [item for item in written if item.shard.size] or written
+        entries = EntryTable.concatenated(tables)
+        return self._commit(entries[entries.names.order()], written, "", context)
+
+
+class SavePlan(PartPlan):
+    def __init__(
+        self, arrays: Arrays, storage: Storage, options: CompressOptions, ships: bool, context: JobContext
+    ) -> None:
+        self._commit = commit = ArrayCommit(storage, options, context)
+        commit.target.options.method.warn_of_unused_dtype()
+        if arrays.may_name_files:
+            context.warn("the source's strings are stored as strings; files are compressed from a plain list of paths")
+        super().__init__(arrays, commit.target, context, ships=ships)
+        commit.check(self.entries, holds_nothing=not (arrays.layouts or children_of(arrays.tree)))
+
+    def prepare(self) -> None:
+        self._commit.prepare()
+
+    def abandon(self) -> None:
+        self._commit.abandon()
+
+    def finish(self, results: list[Any], context: JobContext) -> Report | Plan:
+        super().finish(results, context)
+        return self._commit.finish([self.saved], context)
