@@ -18,7 +18,7 @@ from shardpress.arrays.view import Box, Shape, View, shape_of, whole
 from shardpress.cuda.device import HOST, Device
 from shardpress.cuda.discovery import device_named
 from shardpress.errors import UsageError
-from shardpress.formats.dataset.entries import Entry
+from shardpress.formats.dataset.entries import ARRAY, Entry
 from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.operations.load import NamedPiece
 
@@ -83,6 +83,14 @@ class StoredArray:
         target = View.packed(device, blank.view.memory, shape_of(chosen), self.dtype)
         return Load(self._reader, self._pieces(chosen, target), blank.finish).run(is_own_task=is_own_task)
 
+    @property
+    def _tie(self) -> object:
+        """Equal for arrays that were one in memory. Like hard links, they must also agree in their bytes' places."""
+        entry = self._entry
+        if entry.kind != ARRAY or not entry.link:
+            return self
+        return entry.link, entry.offset, tuple(entry.extents or ()), self._layout
+
     def _pieces(self, chosen: Box, target: View) -> Iterator[NamedPiece]:
         return (
             (self._entry, piece) for piece in pieces_of(self._layout, self._entry.offset + self._start, chosen, target)
@@ -100,12 +108,21 @@ def load_of(
     """Plan one pass over a dataset's shards. `scalars` stay on the host, and `build` arranges the arrays by name."""
     choose_library(library, None)
     place = None if device is None else device_named(device)
-    blanks = {
-        name: _blank_for(array, out, None, NUMPY) if name in scalars else _blank_for(array, out, place, library)
-        for name, (array, out) in wanted.items()
-    }
-    pieces = chain(*(array._pieces(whole(array.shape), blanks[name].view) for name, (array, _) in wanted.items()))
-    return Load(reader, pieces, lambda: build({name: blank.finish() for name, blank in blanks.items()}))
+    # Tied arrays share one blank, unless each has its own `out`.
+    keys = {name: array._tie if out is None and name not in scalars else name for name, (array, out) in wanted.items()}
+    blanks: dict[object, Blank] = {}
+    fills: dict[object, tuple[StoredArray, View]] = {}
+    for name, (array, out) in wanted.items():
+        if (key := keys[name]) not in blanks:
+            blanks[key] = blank = _blank_for(array, out, *((None, NUMPY) if name in scalars else (place, library)))
+            # Memory that is the `out` of several names is filled once, from the last, as by PyTorch's load_state_dict.
+            fills[key if out is None else blank.view.identity] = array, blank.view
+
+    def result() -> Any:
+        arrays = {key: blank.finish() for key, blank in blanks.items()}
+        return build({name: arrays[key] for name, key in keys.items()})
+
+    return Load(reader, chain(*(array._pieces(whole(array.shape), view) for array, view in fills.values())), result)
 
 
 def _blank_for(array: StoredArray, out: Any, place: Device | None, library: str | None) -> Blank:

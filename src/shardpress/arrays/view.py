@@ -60,6 +60,12 @@ class View:
         return address_of(self.memory) + self.offset
 
     @property
+    def identity(self) -> tuple[object, ...]:
+        """Equal for views that have the same items at the same addresses. Empty views have none in common."""
+        strides = tuple(stride for stride, length in zip(self.strides, self.shape, strict=True) if length > 1)
+        return self.device, self.address if self.nbytes else id(self), self.shape, strides, self.dtype
+
+    @property
     def order(self) -> str:
         """The one in which it is read fastest."""
         return "F" if not self.is_packed("C") and self.is_packed("F") else "C"

@@ -1,9 +1,15 @@
-"""Filling arrays from a dataset. For those on a GPU, only the stored bytes cross the bus."""
+"""Filling arrays from a dataset. For those on a GPU, only the stored bytes cross the bus.
 
-import itertools
-from collections.abc import Iterable
+Entries may share bytes of the stream, and have theirs in any order. Each place's bytes are still read in one pass.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 from shardpress.arrays.pieces import Piece
 from shardpress.cuda.device import HOST, Device
@@ -11,11 +17,10 @@ from shardpress.engine.context import JobContext
 from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.executor import Executor, Task
 from shardpress.engine.lane import Lane
-from shardpress.errors import DamageError
 from shardpress.formats.dataset.entries import Entry
+from shardpress.formats.dataset.extents import HOLE
 from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.formats.dataset.shards import Shard
-from shardpress.formats.extents import Extent, within
 from shardpress.jobs.array_plan import ArrayPlan, TaskGroup
 from shardpress.jobs.reports import Report
 from shardpress.sizes import MIB
@@ -24,7 +29,56 @@ MIN_TASK_NBYTES, MIN_GPU_TASK_NBYTES, MAX_TASK_NBYTES = 8 * MIB, 32 * MIB, 64 * 
 
 NamedPiece = tuple[Entry, Piece]
 """The piece counts from the start of the stream, or from that of the entry if it has `extents`."""
-Part = tuple[Shard, list[range]]
+
+
+class Use(NamedTuple):
+    """A range of the stream that a piece takes its bytes from."""
+
+    start: int
+    stop: int
+    shift: int
+    """What to add to an offset in the stream, to count as the piece does."""
+    entry: Entry
+    piece: Piece
+
+
+class Part(NamedTuple):
+    """What one task reads, and where that goes."""
+
+    shard: Shard
+    runs: list[range]
+    uses: list[Use]
+
+
+@dataclass
+class Needs:
+    """What the pieces at one place need."""
+
+    runs: list[range] = field(default_factory=list)
+    """The ranges of the stream to decode. A slice needs less than its uses span."""
+    uses: list[Use] = field(default_factory=list)
+    holes: list[tuple[Entry, Piece, range]] = field(default_factory=list)
+
+    def add(self, entry: Entry, piece: Piece, runs: list[range]) -> None:
+        self.runs += runs
+        self.uses.append(Use(piece.start, piece.end, 0, entry, piece))
+
+    def add_scattered(self, entry: Entry, piece: Piece, runs: list[range], bounds: list[int]) -> None:
+        """Add a piece of an entry that has extents. `bounds` has their starts in the entry, and then its size."""
+        assert entry.extents
+        last = -1
+        for run in runs:
+            for number in range(bisect_right(bounds, run.start) - 1, bisect_left(bounds, run.stop)):
+                start, stop, offset = bounds[number], bounds[number + 1], entry.extents[2 * number + 1]
+                own, shift = range(max(start, run.start), min(stop, run.stop)), start - offset
+                if offset == HOLE:
+                    self.holes.append((entry, piece, own))
+                    continue
+                self.runs.append(range(own.start - shift, own.stop - shift))
+                if number != last:
+                    first, end = max(start, piece.start), min(stop, piece.end)
+                    self.uses.append(Use(first - shift, end - shift, shift, entry, piece))
+                    last = number
 
 
 class LoadPlan(ArrayPlan):
@@ -33,27 +87,26 @@ class LoadPlan(ArrayPlan):
     def __init__(self, reader: DatasetReader, pieces: Iterable[NamedPiece]) -> None:
         """List what to read. It waits for each GPU's current stream, so the caller's thread must make it."""
         super().__init__()
-        self._reader, self._names, self.nbytes = reader, set[str](), 0
-        by_place: dict[Device, list[Extent[NamedPiece]]] = {}
+        self._reader, self._names, self._size, self.nbytes = reader, set[str](), 0, 0
+        by_place = defaultdict[Device, Needs](Needs)
+        bounds: dict[int, list[int]] = {}  # by the identity of the extents, which the tensors of one file share
         least_gap = min((recipe.chunk_size for recipe in reader.manifest.root.recipes), default=1)
         for entry, piece in pieces:
+            needs, runs = by_place[piece.target.device], piece.runs(least_gap)
             self._names.add(entry.name)
+            self._size += sum(map(len, runs))
             if entry.extents is None:
-                by_place.setdefault(piece.target.device, []).append(Extent(piece.start, piece.end, (entry, piece)))
-            else:
-                self._add_scattered(entry, piece, piece.runs(least_gap))
-        for place, extents in by_place.items():
-            extents.sort(key=lambda extent: extent.start)
-            for earlier, later in itertools.pairwise(extents):
-                if later.start < earlier.end:
-                    raise DamageError(
-                        f"the manifest is not valid: {earlier.file[0].name!r} and {later.file[0].name!r} overlap"
-                    )
+                needs.add(entry, piece, runs)
+                continue
+            if id(entry.extents) not in bounds:
+                bounds[id(entry.extents)] = list(accumulate(entry.extents[::2], initial=0))
+            needs.add_scattered(entry, piece, runs, bounds[id(entry.extents)])
+        for place, needs in by_place.items():
             with place.activate():
                 place.wait()
-            runs = [run for extent in extents for run in extent.file[1].runs(least_gap)]
-            self.groups.append(TaskGroup(place, partial(self._tasks, place, extents, runs)))
-            self.nbytes += sum(map(len, runs))
+            needs.runs = _joined(needs.runs)
+            self.groups.append(TaskGroup(place, partial(self._tasks, place, needs)))
+            self.nbytes += sum(map(len, needs.runs))
 
     def executor_for(self, place: Device, choice: str, context: JobContext) -> Executor:
         """Decode for a GPU on that GPU, and for the host where `choice` says, whatever else is loaded."""
@@ -61,52 +114,68 @@ class LoadPlan(ArrayPlan):
 
     def finish(self, results: list[Any], context: JobContext) -> Report:
         manifest = self._reader.manifest
-        facts: dict[str, Any] = {"entries": len(self._names), "size": self.nbytes, "lossy": manifest.root.lossy}
+        facts: dict[str, Any] = {"entries": len(self._names), "size": self._size, "lossy": manifest.root.lossy}
         return Report(dataset=manifest.storage.location, **facts, **context.summary())
 
-    def _add_scattered(self, entry: Entry, piece: Piece, runs: list[range]) -> None:
-        """Load from a file whose extents lie in any order, and may even be the same."""
-        with (place := piece.target.device).activate():
-            place.wait()
-        parts = [run[start : start + MIN_TASK_NBYTES] for run in runs for start in range(0, len(run), MIN_TASK_NBYTES)]
-        tasks: list[Task] = [partial(_read_scattered, self._reader, entry, piece, part) for part in parts]
-        self.groups.append(TaskGroup(place, lambda _: tasks))
-        self.nbytes += sum(map(len, runs))
-
-    def _tasks(
-        self, place: Device, extents: list[Extent[NamedPiece]], runs: list[range], executor: Executor
-    ) -> list[Task]:
-        nbytes = sum(map(len, runs))
+    def _tasks(self, place: Device, needs: Needs, executor: Executor) -> list[Task]:
+        nbytes = sum(map(len, needs.runs))
         task_nbytes = MIN_GPU_TASK_NBYTES if executor.device.runs_kernels else MIN_TASK_NBYTES
         while task_nbytes < MAX_TASK_NBYTES and 2 * task_nbytes * executor.lanes <= nbytes:
             task_nbytes *= 2
-        return [partial(_read, self._reader, place, extents, part) for part in _parts(self._reader, runs, task_nbytes)]
+        parts = _parts(self._reader, needs, task_nbytes)
+        tasks: list[Task] = [partial(_read, self._reader, place, part) for part in parts]
+        for entry, piece, hole in needs.holes:
+            tasks += [partial(_fill_hole, self._reader, entry, piece, part) for part in _cut(hole, task_nbytes)]
+        return tasks
 
 
-def _parts(reader: DatasetReader, runs: list[range], task_nbytes: int) -> list[Part]:
-    """The runs, cut at the ends of shards and at the multiples of `task_nbytes` within them."""
+def _joined(runs: list[range]) -> list[range]:
+    """Return the same bytes as runs that rise and do not touch."""
+    joined: list[range] = []
+    for run in sorted(runs, key=lambda run: run.start):
+        if joined and run.start <= joined[-1].stop:
+            joined[-1] = range(joined[-1].start, max(joined[-1].stop, run.stop))
+        else:
+            joined.append(run)
+    return joined
+
+
+def _cut(span: range, nbytes: int) -> Iterator[range]:
+    return (span[start : start + nbytes] for start in range(0, len(span), nbytes))
+
+
+def _parts(reader: DatasetReader, needs: Needs, task_nbytes: int) -> list[Part]:
+    """Cut the runs at the ends of shards and at the multiples of `task_nbytes` within them."""
     parts, part_end = list[Part](), 0
-    for run in runs:
+    for run in needs.runs:
         while run:
             if run.start >= part_end:
                 shard = reader.shard_at(run.start)
                 part_end = min(run.start + task_nbytes - (run.start - shard.offset) % task_nbytes, shard.end)
-                parts.append((shard, []))
-            parts[-1][1].append(run[: part_end - run.start])
+                parts.append(Part(shard, [], []))
+            parts[-1].runs.append(run[: part_end - run.start])
             run = run[part_end - run.start :]
+    starts, stops = [part.runs[0].start for part in parts], [part.runs[-1].stop for part in parts]
+    for use in sorted(needs.uses, key=lambda use: use.start):
+        for part in parts[bisect_right(stops, use.start) : bisect_left(starts, use.stop)]:
+            part.uses.append(use)
     return parts
 
 
-def _read_scattered(reader: DatasetReader, entry: Entry, piece: Piece, wanted: range, lane: Lane) -> None:
-    for start, data, _ in reader.read_entry(lane, entry, wanted, piece.target.device):
-        if start < piece.end and piece.start < start + data.size:
-            piece.take(start, data)
+def _fill_hole(reader: DatasetReader, entry: Entry, piece: Piece, hole: range, lane: Lane) -> None:
+    for start, zeros, _ in reader.read_entry(lane, entry, hole, piece.target.device):
+        piece.take(start, zeros)
 
 
-def _read(reader: DatasetReader, place: Device, extents: list[Extent[NamedPiece]], part: Part, lane: Lane) -> None:
+def _read(reader: DatasetReader, place: Device, part: Part, lane: Lane) -> None:
     def name_at(offset: int) -> str:
-        return repr(within(extents, offset, extents[-1].end)[0].file[0].name)
+        return repr(uses[min(bisect_right(reaches, offset), len(uses) - 1)].entry.name)
 
-    for start, data, _ in reader.read_shard(lane, *part, place, name_at):
-        for extent in within(extents, start, start + data.size):
-            extent.file[1].take(start, data)
+    uses = part.uses
+    starts, reaches = [use.start for use in uses], list(accumulate((use.stop for use in uses), max))
+    for start, data, _ in reader.read_shard(lane, part.shard, part.runs, place, name_at):
+        stop = start + data.size
+        for use in uses[bisect_right(reaches, start) : bisect_left(starts, stop)]:
+            if use.stop > start:
+                first = max(use.start, start)
+                use.piece.take(first + use.shift, data[first - start : use.stop - start])

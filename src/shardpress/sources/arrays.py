@@ -1,6 +1,7 @@
 """The arrays that a job was given."""
 
-from dataclasses import dataclass, replace
+import hashlib
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from shardpress.arrays.blocks import checked_chunks
@@ -19,6 +20,8 @@ from shardpress.errors import UsageError
 from shardpress.formats.dataset.tree.nodes import Node, children_of, is_dict
 from shardpress.formats.dataset.tree.saving import flatten
 
+LINK_NBYTES = 6  # so that any JSON parser keeps the number exact
+
 
 @dataclass(frozen=True)
 class Arrays:
@@ -27,8 +30,11 @@ class Arrays:
     tree: Node
     layouts: dict[str, Layout]
     views: dict[str, View]
+    """The arrays in memory. Of tied ones, only the first is here."""
     lazy: dict[str, Any]
     """The Dask arrays."""
+    ties: dict[str, str] = field(default_factory=dict)
+    """From each further name of a view to its first one, which has the same layout."""
 
     @classmethod
     def capture(cls, source: object) -> Self:
@@ -48,7 +54,19 @@ class Arrays:
         for device in {view.device for view in views.values()}:
             with device.activate():
                 device.wait()
-        return cls(tree, layouts, views, lazy)
+        ties = _ties_among(views)
+        layouts |= {name: layouts[first] for name, first in ties.items()}
+        return cls(tree, layouts, {name: view for name, view in views.items() if name not in ties}, lazy, ties)
+
+    @property
+    def nbytes(self) -> int:
+        """How much there is to encode. Tied arrays count once."""
+        return sum(layout.nbytes for name, layout in self.layouts.items() if name not in self.ties)
+
+    def links(self) -> dict[str, int]:
+        """Give the names of each tie their `link`. It is a hash, since appends and other processes number theirs too."""
+        firsts = {first: first for first in self.ties.values()}
+        return {name: _link_for(first) for name, first in (self.ties | firsts).items()}
 
     @property
     def may_name_files(self) -> bool:
@@ -81,3 +99,14 @@ class Arrays:
                     if item := item_type_of(own[name].dtype):
                         found[name] = structure_in(row.tobytes(), item)
         return found
+
+
+def _ties_among(views: dict[str, View]) -> dict[str, str]:
+    """Find the views that were given under several names. Those that merely overlap are not tied."""
+    firsts: dict[object, str] = {}
+    found = {name: firsts.setdefault((view.identity, view.library), name) for name, view in views.items()}
+    return {name: first for name, first in found.items() if first != name}
+
+
+def _link_for(name: str) -> int:
+    return 1 + int.from_bytes(hashlib.sha256(name.encode(errors="surrogatepass")).digest()[:LINK_NBYTES])

@@ -35,7 +35,7 @@ class Entry:
     owner: tuple[int, int] | None = None
     """The numbers of its user and group."""
     link: int = 0
-    """Unless it is 0, the files that share it are hard links to each other."""
+    """Unless it is 0, the files that share it are hard links to each other, and the arrays are tied."""
     is_sparse: bool = False
     """Whether it had holes."""
     xattrs: dict[str, str] | None = None

@@ -65,7 +65,7 @@ class PartPlan(ArrayPlan):
         super().__init__()
         self._target, self._ships, options = target, ships, target.options
         self.codecs = [] if options.method.name == AUTO else [options.method.name]
-        self.nbytes = sum(layout.nbytes for layout in arrays.layouts.values())
+        self.nbytes = arrays.nbytes
         self._shard_size = options.shard_size_for(self.nbytes)
         self._next_shard = self._end = 0
         self._offsets: dict[str, int] = {}
@@ -101,7 +101,7 @@ class PartPlan(ArrayPlan):
 
     def finish(self, results: list[Any], context: JobContext) -> "Report | Plan":
         self.saved, lossy = SavedPart(self.entries, results), any(item.recipe.codec.lossy for item in results)
-        facts: dict[str, Any] = {"entries": len(self.entries), "size": self.nbytes, "lossy": lossy}
+        facts: dict[str, Any] = {"entries": len(self.entries), "size": int(self.entries.sizes.sum()), "lossy": lossy}
         return Report(dataset=self._target.storage.location, **facts, **context.summary())
 
     def _maker(self, recipe: Recipe | Auto) -> ShardMaker:
@@ -141,13 +141,14 @@ class PartPlan(ArrayPlan):
             self.lazy.append(LazyWork(array, maker, parts))
 
     def _list_entries(self, arrays: Arrays, options: CompressOptions) -> EntryTable:
-        now = time.time_ns()
+        now, links = time.time_ns(), arrays.links()
+        offsets = {name: OWN + self._offsets[arrays.ties.get(name, name)] for name in arrays.layouts}
 
         def entry(name: str, kind: str, size: int, **details: Any) -> Entry:
             return Entry(name, kind, size, DEFAULT_FILE_MODE, now, attrs=options.entry_attrs.get(name), **details)
 
         entries = [
-            entry(name, ARRAY, layout.nbytes, offset=OWN + self._offsets[name], array=layout.to_dict())
+            entry(name, ARRAY, layout.nbytes, offset=offsets[name], array=layout.to_dict(), link=links.get(name, 0))
             for name, layout in arrays.layouts.items()
         ]
         if arrays.tree is not None:
