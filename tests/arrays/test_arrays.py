@@ -76,7 +76,7 @@ def test_only_records_pass_through_the_host(place, monkeypatch, codec):
 
 
 def test_a_lone_array_is_named_data_and_stock_zstd_reads_it():
-    dataset = sp.compress(GRID, "ds", entry_attrs={"data": {"unit": "K"}}, **SMALL)
+    dataset = sp.compress(GRID, "ds", codec="zstd", entry_attrs={"data": {"unit": "K"}}, **SMALL)
     assert dataset.names == list(dataset) == ["data"] and dataset.entry("data").attrs == {"unit": "K"}
     assert bits_of(dataset.load()) == bits_of(dataset.load("data")) == bits_of(dataset["data"]) == bits_of(GRID)
     stored = b"".join(Path(path).read_bytes() for path in dataset.info(shards=True)["shard_files"])

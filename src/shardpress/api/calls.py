@@ -88,9 +88,10 @@ def prepare_compress(
     result is its report. "auto" chooses between the two as the command line does. The file is one frame or member,
     unless `seekable` asks for many, with a seek table or as BGZF.
 
-    `level`, from 1 (fastest) to 9 (densest), replaces the codec's own. Without `codec`, a new dataset gets zstd, and
-    an append goes on with the codec and level that the dataset was made with. `codec="auto"` chooses for each
-    shard, as `prefer` says. The type of numbers comes from `dtype` or a `.npy` header.
+    `level`, from 1 (fastest) to 9 (densest), replaces the codec's own. `codec="auto"` chooses for each shard, as
+    `prefer` says. Without `codec`, arrays and safetensors files get auto, and other files zstd; `level` or `filters`
+    alone mean zstd for all. An append goes on with any codec and level that were named for the dataset. The type of
+    numbers comes from `dtype` or a `.npy` header.
 
     Only `error_bound` or `relative_error` makes a job lossy, and only for the floats of arrays and `.npy` files, and
     for files that `raw` declares to hold nothing but floats.
@@ -227,8 +228,8 @@ def _save_job(
     from shardpress.operations.save.plan import SavePlan
     from shardpress.sources.arrays import Arrays
 
-    arrays = Arrays.capture(source)
-    arrays.arranged_for(options.method).recipes(options.method)  # so that wrong options raise at the call
+    arrays, method = Arrays.capture(source), options.for_arrays().method
+    arrays.arranged_for(method).recipes(method)  # so that wrong options raise at the call
     planner = partial(SavePlan, arrays, storage, options, runner.asks_for_cluster)
     job = ArrayJob("compress", storage.location, planner, runner, bool(arrays.views), storage.filesystem.real_root())
     job.describe([OWN_ARRAYS], settings)

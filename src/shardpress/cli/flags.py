@@ -67,7 +67,9 @@ COMPRESS = [
         "--format", "auto|dataset|file", "auto writes a single file if there is one SRC and DEST is named like one."
     ),
     switch("--seekable", "Write a .zst file with a seek table, or a .gz file as BGZF."),
-    value("--codec", "NAME", f"One of: {', '.join(REGISTERED)}, auto. [default: DEST's own, or zstd]"),
+    value(
+        "--codec", "NAME", f"One of: {', '.join(REGISTERED)}, auto. [default: DEST's own, or zstd; auto for tensors]"
+    ),
     value(
         "--level",
         "N",

@@ -12,7 +12,8 @@ from shardpress.errors import DamageError, EntryNotFoundError, UnsupportedError,
 from shardpress.formats.dataset.entries import FILE, Entry
 from shardpress.formats.dataset.links import resolve
 from shardpress.retry import warn
-from shardpress.sources.safetensors import SUFFIX, Tensor, read_tensors
+from shardpress.sources.safetensors import Tensor, read_tensors
+from shardpress.sources.tensor_files import SUFFIX
 from shardpress.storage.paths import PathLike
 
 __all__ = ["load"]

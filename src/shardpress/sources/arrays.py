@@ -64,7 +64,7 @@ class Arrays:
         return sum(layout.nbytes for name, layout in self.layouts.items() if name not in self.ties)
 
     def links(self) -> dict[str, int]:
-        """Give the names of each tie their `link`. It is a hash, since appends and other processes number theirs too."""
+        """Give the names of each tie their `link`. It is a hash, since appends and other ranks number theirs too."""
         firsts = {first: first for first in self.ties.values()}
         return {name: _link_for(first) for name, first in (self.ties | firsts).items()}
 

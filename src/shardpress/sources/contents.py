@@ -1,6 +1,6 @@
 """What the sources hold, as far as a codec for numbers cares. Only here is it decided which bytes may be lossy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,9 +13,10 @@ from shardpress.engine.method import Method, takes_bound
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
 from shardpress.sizes import MIB
-from shardpress.sources import npy, safetensors, signatures
+from shardpress.sources import npy, signatures
 from shardpress.sources.files import SOURCES_AT_ONCE, Source, SourceReader, Watch
 from shardpress.sources.runs import Run, runs_of_tensors
+from shardpress.sources.tensor_files import is_tensor_name
 from shardpress.storage.requests import all_at_once
 
 # Without a bound, a smaller file is opened only if it is named .npy, since a wrong guess costs nothing but ratio.
@@ -41,9 +42,14 @@ class Content(NamedTuple):
         return self.offset % self.item_nbytes
 
 
-def survey(sources: Sequence[Source], method: Method, raw: bool, context: JobContext) -> list[Content]:
-    """Find what each source holds, and refuse a job whose bound or filters would apply to nothing."""
-    contents = _contents_of(sources, method, raw, context)
+def survey(
+    sources: Sequence[Source], method: Method, raw: bool, context: JobContext, tensor_files: Container[str] = ()
+) -> list[Content]:
+    """Find what each source holds, and refuse a job whose bound or filters would apply to nothing.
+
+    `tensor_files` names the safetensors files, of which some may lack the suffix.
+    """
+    contents = _contents_of(sources, method, raw, context, tensor_files)
     filled = [content for content in contents if content.source.size]
     if method.lossy_codec and (exact := [content.source.name for content in filled if content.lossy is None]):
         if len(exact) == len(filled):
@@ -84,7 +90,9 @@ def _items_in(head: bytes, method: Method, whose: str) -> tuple[str | None, int]
     return method.dtype, 0
 
 
-def _contents_of(sources: Sequence[Source], method: Method, raw: bool, context: JobContext) -> list[Content]:
+def _contents_of(
+    sources: Sequence[Source], method: Method, raw: bool, context: JobContext, tensor_files: Container[str] = ()
+) -> list[Content]:
     def look_into(source: Source) -> Content:
         context.raise_if_stopped()
         with SourceReader(Watch()) as reader:  # whoever reads the whole file will see if it has changed
@@ -100,7 +108,7 @@ def _contents_of(sources: Sequence[Source], method: Method, raw: bool, context: 
         return content
 
     def is_split(source: Source) -> bool:
-        return source.suffix == safetensors.SUFFIX and not (method.dtype or method.filters)
+        return (source.name in tensor_files or is_tensor_name(source.name)) and not (method.dtype or method.filters)
 
     def is_worth_a_look(source: Source) -> bool:
         is_likely = source.name.lower().endswith(npy.SUFFIX) or source.size >= ALWAYS_OPENED_NBYTES

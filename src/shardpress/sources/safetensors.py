@@ -9,7 +9,6 @@ from shardpress.arrays.layout import Layout
 from shardpress.arrays.libraries import JAX, TORCH
 from shardpress.untrusted import count_column, field, parse_object, require
 
-SUFFIX = ".safetensors"
 LENGTH_NBYTES = 8
 MAX_HEADER_NBYTES = 100_000_000  # the format's own limit
 METADATA = "__metadata__"

@@ -70,6 +70,8 @@ class Root:
     """A digest of the sources and options of the job that wrote it."""
     prefer: str = ""
     """If the job that began the stream used `auto`."""
+    by_default: bool = False
+    """Whether that job left the codec to the data."""
     version: int = layout.FORMAT_VERSION
 
     @property
@@ -78,7 +80,7 @@ class Root:
 
     @property
     def codecs(self) -> list[str]:
-        return [recipe.codec.name for recipe in self.recipes]
+        return [recipe.codec.name for recipe in self.recipes if not recipe.codec._needs_base]
 
     def to_bytes(self) -> bytes:
         record = {
@@ -87,6 +89,7 @@ class Root:
             "requires": [],
             "writer": f"shardpress {__version__}",
             **{key: getattr(self, key) for key in ("generation", *_NUMBER_KEYS, *_TEXT_KEYS, "end", "stored_size")},
+            **({"by_default": True} if self.by_default else {}),
             "recipes": [recipe.to_dict() for recipe in self.recipes],
             **({"recipe_totals": [total._asdict() for total in self.totals]} if self.totals else {}),
             "latest": self.latest.to_dict(),
@@ -113,6 +116,7 @@ class Root:
         return cls(
             **facts,
             generation=generation,
+            by_default=record.get("by_default") is True,
             stored_size=stored_size,
             recipes=[Recipe.from_dict(recipe) for recipe in list_field(record, "recipes", dict)],
             totals=_totals(record, Total(count_rows(shard_pages), facts["end"], stored_size)),

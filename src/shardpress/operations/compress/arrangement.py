@@ -33,6 +33,8 @@ LARGE_NBYTES = (128 * KIB, 16 * MIB)
 MAX_SMALL_LOSSY_FILES = {16 * KIB: 16, 64 * KIB: 1000}
 # Likewise each run of tensors of one type costs a shard.
 SMALL_RUN_NBYTES, MAX_SMALL_RUNS = 256 * KIB, 64
+# Many small safetensors files stay whole and share shards, if one type has this share of each.
+SMALL_SPLIT_NBYTES, MAX_SMALL_SPLITS, MAIN_TYPE_SHARE = 16 * MIB, 64, 0.9
 TEXT_SAMPLE_NBYTES = 4 * KIB
 UNTYPED = ("dtype", "")
 
@@ -52,24 +54,46 @@ class Arrangement(NamedTuple):
 def arrange(table: SourceTable, options: CompressOptions, context: JobContext) -> Arrangement:
     """Order the sources and cut the stream into segments. Files of one type go together, to share shards."""
     method = options.method
-    if not method.uses_items:
-        method.warn_of_unused_dtype()
-        whole = Segment(int(table.sizes.sum()), options.for_bytes(method.template))
-        return Arrangement(np.arange(len(table)), [whole], [])
-    contents = survey(list(table), method, options.raw, context)
+    if method.uses_items:
+        contents = survey(list(table), method, options.raw, context, options.tensor_files)
+        return _by_contents(table, _coarsened(contents, method, context), options)
+    method.warn_of_unused_dtype()
+    is_plain, tensors = np.ones(len(table), np.bool_), Arrangement(np.arange(0), [], [])
+    if options.splits_off_tensors:
+        tensors = _tensor_files_in(table, options.for_tensor_files(), context)
+        is_plain[tensors.order] = False
+    plain = Segment(int(table.sizes[is_plain].sum()), options.for_bytes(method.template))
+    segments = [segment for segment in (plain, *tensors.segments) if segment.nbytes] or [plain]
+    return Arrangement(np.append(np.flatnonzero(is_plain), tensors.order), segments, [])
+
+
+def _tensor_files_in(table: SourceTable, options: CompressOptions, context: JobContext) -> Arrangement:
+    """Arrange the safetensors files alone. Those whose types are of no use are left out, to go with the other files."""
+    rows = table.rows_named(Texts.of(list(options.tensor_files)))
+    contents = survey(list(table[rows[rows >= 0]]), options.method, False, context, options.tensor_files)
+    typed = [content for content in _coarsened(contents, options.method, context) if content.runs or content.dtype]
+    return _by_contents(table, typed, options)
+
+
+def _coarsened(contents: list[Content], method: Method, context: JobContext) -> list[Content]:
+    """Settle where files are cut, so that small parts do not make too many shards."""
     for nbytes, most_files in MAX_SMALL_LOSSY_FILES.items():
         contents = _without_small_losses(contents, nbytes, most_files, context)
     if codec := method.strict_codec:
-        contents = [content._replace(runs=_runs_of_groups(content, codec)) for content in contents]
-    else:
-        contents = _without_small_runs(contents)
+        return [content._replace(runs=_runs_of_groups(content, codec)) for content in contents]
+    return _without_small_runs(_without_small_splits(contents))
+
+
+def _by_contents(table: SourceTable, contents: list[Content], options: CompressOptions) -> Arrangement:
+    method = options.method
     empty = [content for content in contents if not content.source.size]
     split = [content for content in contents if content.runs or content.lossy]
     groups = _groups([each for each in contents if each.source.size and not (each.runs or each.lossy)], method)
     segments = [_segment_of(group, options) for group in groups]
     for nbytes, dtype, _ in joined_runs(run for content in split for run in content.runs or _lossy_runs(content)):
         is_lossy = dtype and method.lossy_codec
-        segments.append(Segment(nbytes, method.template.with_items(dtype) if is_lossy else method.aligned_for(dtype)))
+        recipe = method.template.with_items(dtype) if is_lossy else options.for_bytes(method.aligned_for(dtype))
+        segments.append(Segment(nbytes, recipe))
     rows = table.rows_named(Texts.of([content.source.name for content in itertools.chain(empty, *groups, split)]))
     lossy = [content for content in split if content.lossy]
     return Arrangement(rows, segments or [Segment(0, method.exact_for(method.dtype))], lossy)
@@ -101,6 +125,22 @@ def _runs_of_groups(content: Content, codec: StructuredCodec) -> tuple[Run, ...]
             takes = f"{codec.name} takes whole groups of {codec._group_items}"
             raise UsageError(f"{takes}, and {content.source.path!r} has {nbytes} bytes of {dtype}")
     return runs
+
+
+def _without_small_splits(contents: list[Content]) -> list[Content]:
+    def is_small(content: Content) -> bool:
+        return bool(content.runs) and content.source.size < SMALL_SPLIT_NBYTES
+
+    def whole(content: Content) -> Content:
+        main = max(content.runs, key=lambda run: run.nbytes)
+        if not main.dtype or main.nbytes < MAIN_TYPE_SHARE * content.source.size:
+            return content
+        offset = sum(run.nbytes for run in content.runs[: content.runs.index(main)])
+        return Content(content.source, main.dtype, offset)
+
+    if sum(map(is_small, contents)) <= MAX_SMALL_SPLITS:
+        return contents
+    return [whole(content) if is_small(content) else content for content in contents]
 
 
 def _without_small_runs(contents: list[Content]) -> list[Content]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shardpress.engine.auto import Auto
+from shardpress.engine.auto import AUTO
 from shardpress.engine.context import JobContext
 from shardpress.errors import DamageError, UsageError
 from shardpress.formats.dataset.entry_table import EntryTable
@@ -33,7 +33,7 @@ class WritePlan(Plan):
     def __init__(self, destination: Destination, sources_digest: str = "") -> None:
         super().__init__()
         self._destination, self._options, self._sources_digest = destination, destination.options, sources_digest
-        self.codecs = [] if isinstance(self._options.method.template, Auto) else [self._options.method.name]
+        self.codecs = [] if self._options.leading_method.name == AUTO else [self._options.method.name]
 
     def prepare(self) -> None:
         self._destination.prepare()
@@ -68,7 +68,7 @@ class WritePlan(Plan):
         written, options = sorted(written, key=lambda item: item.shard.offset), self._options
 
         def build(change: Change) -> None:
-            base, template = change.base, options.method.template
+            base, template = change.base, options.leading_method.template
             parent = self._destination.parent_in(self._sources_digest, base) if base and options.snapshot else None
             start = self._add_shards(change, [item for item in written if item.shard.size or not base])
             placed = shifted(entries, self._own_offset, start)
@@ -76,7 +76,9 @@ class WritePlan(Plan):
                 change.add_snapshot(options.snapshot, placed, options.attrs, self._sources_digest, parent)
             else:
                 change.add_entries(additions(base, placed) if base else placed, options.attrs)
-            change.update(work=work, prefer=base.root.prefer if base else getattr(template, "prefer", ""))
+            change.update(work=work)
+            if not base:
+                change.update(prefer=getattr(template, "prefer", ""), by_default=options.is_default)
 
         def foresee() -> Ending:
             return self._ending_for(report_on(self._destination, entries, shards, context, **facts))
@@ -113,7 +115,7 @@ def report_on(
     lossy: bool,
     **facts: Any,
 ) -> CompressReport:
-    storage, method = destination.storage, destination.options.method
+    storage, method = destination.storage, destination.options.leading_method
     size, stored_size = int(entries.sizes.sum()), sum(shard.stored_size for shard in shards)
     bounded = method.lossy_codec if lossy else None
     return CompressReport(

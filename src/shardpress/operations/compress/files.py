@@ -42,6 +42,7 @@ from shardpress.sources.local.outside_links import check_outside_links
 from shardpress.sources.scan import Scan, scan
 from shardpress.sources.selection import KEEP, Selection
 from shardpress.sources.table import SourceTable
+from shardpress.sources.tensor_files import are_tensor_names, tensor_files_among
 from shardpress.untrusted import dump_json
 
 
@@ -122,7 +123,7 @@ def _plan(selection: Selection, destination: Destination, early: EarlyEncoder, c
 
         destination.refuse_if_occupied()
         return UnpackPlan(destination, found, selection.digest, context)
-    work = _digest_of_job(found.sources, options)
+    work = _digest_of_job(found.sources, destination.options)
     if work == destination.finished_work and not (options.snapshot or found.vanished):
         from shardpress.operations.compress.confirm import ConfirmPlan
 
@@ -133,7 +134,12 @@ def _plan(selection: Selection, destination: Destination, early: EarlyEncoder, c
 
 
 def _scan(selection: Selection, destination: Destination, early: EarlyEncoder, context: JobContext) -> Scan:
-    found = scan(selection, context, destination.refuse_overlap, preview=early.add)
+    """Scan the sources, and tell the destination's options which of them are safetensors files."""
+
+    def preview(run: SourceTable) -> None:
+        early.add(run[~are_tensor_names(run.names)] if destination.options.is_default else run)
+
+    found = scan(selection, context, destination.refuse_overlap, preview=preview)
     if not (sources := found.sources):
         raise UsageError("there is nothing to compress: every source is excluded or skipped")
     if not selection.links:
@@ -142,6 +148,7 @@ def _scan(selection: Selection, destination: Destination, early: EarlyEncoder, c
     if not sources.are(*content_kinds).any():
         destination.refuse_replacing_with_nothing("the sources hold no files, as if a disk were not mounted")
     destination.restrict(found.access)
+    destination.options = replace(destination.options, tensor_files=tensor_files_among(sources))
     context.is_distant = destination.storage.filesystem.is_distant or sources.are_any_distant
     return found
 
@@ -236,7 +243,8 @@ class CompressPlan(WritePlan):
             work = [layout.FORMAT_VERSION, identity_of(recipe), stream.start, stream.stop, sources.digest]
             index_name = layout.index_name(batch, next(numbers), hashlib.sha256(dump_json(work)).hexdigest())
             writer = ShardWriter(storage, batch, recipe, index_name, stream)
-            return WriteShard(writer, sources, self._round.is_careful, segment_start, self._early_in(stream))
+            early = self._early_in(stream) if isinstance(recipe, Recipe) else []
+            return WriteShard(writer, sources, self._round.is_careful, segment_start, early)
 
         numbers, end, starts = itertools.count(self._first_shard), self._start, self._sources.offsets[self._filled]
         rows, sources = slice(0), self._sources[:0]

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from shardpress.codecs.codec import Codec, level_of
@@ -42,6 +42,10 @@ class CompressOptions:
     names_codec: bool
     given_level: int | None
     given_chunk_size: int | None
+    is_default: bool
+    """Whether the data decides the codec: `auto` for arrays and safetensors files, and `zstd` for other files."""
+    tensor_files: dict[str, int] = field(default_factory=dict)
+    """The sizes of the safetensors files by name, once the sources are scanned."""
 
     @classmethod
     def checked(
@@ -81,6 +85,7 @@ class CompressOptions:
         if checked_flag(unpack, "unpack") and (snapshot is not None or not method.can_share_pieces):
             what = "--snapshot" if snapshot is not None else "an error bound" if method.lossy_codec else method.name
             raise UsageError(f"--unpack cannot be used with {what}, which reads its sources more than once")
+        names_codec = codec is not None or method.name == AUTO or bool(method.lossy_codec)
         return cls(
             method=method,
             raw=raw,
@@ -93,9 +98,10 @@ class CompressOptions:
             reread=reread,
             unpack=bool(unpack),
             allow_trailing=bool(allow_trailing),
-            names_codec=codec is not None or method.name == AUTO or bool(method.lossy_codec),
+            names_codec=names_codec,
             given_level=level,
             given_chunk_size=None if chunk_size is None else method.chunk_size,
+            is_default=not (names_codec or method.filters) and level is None,
         )
 
     @property
@@ -103,24 +109,49 @@ class CompressOptions:
         return self.append or (bool(self.snapshot) and not self.overwrite)
 
     @property
+    def splits_off_tensors(self) -> bool:
+        """Whether some files get `auto`, while the others keep the method."""
+        return self.is_default and bool(self.tensor_files)
+
+    @property
+    def leading_method(self) -> Method:
+        """The one that stands for the job in its report and in the root. It is `auto` if any file gets that."""
+        return self.for_tensor_files().method if self.splits_off_tensors else self.method
+
+    @property
     def recipe_identity(self) -> dict[str, Any]:
         """All that decides how bytes are encoded."""
         raw = {"raw": True} if self.raw and self.method.lossy_codec else {}
-        return identity_of(self.for_bytes(self.method.template)) | raw
+        tensors = {"tensors": identity_of(self.leading_method.template)} if self.splits_off_tensors else {}
+        return identity_of(self.for_bytes(self.method.template)) | raw | tensors
+
+    def for_arrays(self) -> Self:
+        """Return the options for a job whose whole source is arrays."""
+        return self._with_auto(self.method.dtype) if self.is_default else self
+
+    def for_tensor_files(self) -> Self:
+        """Return the options for safetensors files. By default their headers give the types, and no flag."""
+        return self._with_auto(None) if self.is_default else self
 
     def for_bytes(self, recipe: Recipe | Auto) -> Recipe | Auto:
-        """Give data that is not known to be numbers long chunks, if the user named no size. They fit in a shard."""
-        if self.given_chunk_size or self.method.dtype:
+        """Give data that is not known to be numbers long chunks, if the user named no size. They fit in a shard.
+
+        `auto` may always use them, since it must keep up with what the default makes of the same bytes.
+        """
+        if self.given_chunk_size or (self.method.dtype and isinstance(recipe, Recipe)):
             return recipe
         return recipe.lengthened(_in_whole_chunks(self.shard_size or USUAL_SHARD_SIZE, recipe))
 
     def following(self, root: Root, location: str) -> Self:
         """A job that names no codec takes that of the dataset which it extends or repeats, but never its bound.
 
-        So one stock tool still reads all the shards, and a rerun does not depend on which codec is the default.
+        So one stock tool still reads all the shards, and a rerun does not depend on which codec is the default. A
+        dataset that was made by default goes on by default.
         """
+        if root.by_default:
+            return self
         try:
-            return replace(self, method=self._method_after(root, location))
+            return replace(self, method=self._method_after(root, location), is_default=False)
         except UsageError:
             if self.builds_on_dataset:
                 raise
@@ -128,6 +159,9 @@ class CompressOptions:
 
     def shard_size_for_files(self, nbytes: int, *, prefers_few: bool) -> int:
         """A lane writes a whole shard, so a short job gets small ones, to use every core."""
+        if self.splits_off_tensors and self.method.name != AUTO and 2 * sum(self.tensor_files.values()) >= nbytes:
+            size = self.for_tensor_files().shard_size_for_files(nbytes, prefers_few=prefers_few)
+            return _in_whole_chunks(size, self.for_bytes(self.method.template))
         size = MAX_DEFAULT_SHARD_SIZE if prefers_few else USUAL_SHARD_SIZE
         recipe = self.for_bytes(self.method.template)
         least = USUAL_SHARD_SIZE if self.method.name == AUTO else max(SMALL_SHARD_SIZE, recipe.chunk_size)
@@ -146,6 +180,9 @@ class CompressOptions:
         while may_grow and size < MAX_DEFAULT_SHARD_SIZE and nbytes // (2 * size) >= 2 * size // per_shard:
             size *= 2
         return _in_whole_chunks(size, self.method.template)
+
+    def _with_auto(self, dtype: str | None) -> Self:
+        return replace(self, method=Method.checked(codec=AUTO, chunk_size=self.given_chunk_size, dtype=dtype))
 
     def _method_after(self, root: Root, location: str) -> Method:
         first, largest = root.recipes[0].codec, root.recipes[0].container.max_chunk_size

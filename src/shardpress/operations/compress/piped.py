@@ -30,6 +30,7 @@ from shardpress.operations.compress.options import CompressOptions
 from shardpress.sizes import MIB, format_size
 from shardpress.sources.contents import exact_recipe_of_stream
 from shardpress.sources.producer import Command, open_pipe
+from shardpress.sources.tensor_files import is_tensor_name
 from shardpress.storage.access import Access
 from shardpress.untrusted import dump_json
 
@@ -47,6 +48,7 @@ class PipedInput:
         if self.shard_size > HELD_NBYTES:
             raise UsageError(f"shards of standard input are held in memory, so at most {format_size(HELD_NBYTES)} each")
         self.digest = hashlib.sha256(dump_json([name])).hexdigest()[:32]
+        options = options.for_tensor_files() if is_tensor_name(name) else options
         self.destination = destination = Destination(storage, options, context)
         destination.refuse_if_occupied()
         destination.options.method.warn_of_unused_dtype()

@@ -26,7 +26,7 @@ class ArrayCommit(WritePlan):
     _own_offset = OWN
 
     def __init__(self, storage: Storage, options: CompressOptions, context: JobContext) -> None:
-        destination = Destination(storage, options, context)
+        destination = Destination(storage, options.for_arrays(), context)
         destination.refuse_if_occupied()
         destination.refuse_unexplained_files()
         super().__init__(destination)

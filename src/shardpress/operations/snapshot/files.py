@@ -10,6 +10,7 @@ import numpy as np
 
 from shardpress.codecs.batch import starts_of
 from shardpress.cuda.device import HostBytes, address_of
+from shardpress.engine.auto import Auto
 from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Task
 from shardpress.engine.lane import Lane
@@ -92,7 +93,7 @@ class SnapshotPlan(SettlingPlan):
                     read = input_range(own := range(start, min(start + self._stride, segment.stop)), edges)
                     first, stop = edges.searchsorted(read.start, "right") - 1, edges.searchsorted(read.stop)
                     rows, spans = self._spans[first:stop].clipped(read.start, read.stop).alone()
-                    origin = segment.start if self._options.method.uses_items else None
+                    origin = segment.start if self._options.method.uses_items or isinstance(recipe, Auto) else None
                     task_edges = np.append(spans.offsets, read.stop)
                     cutter = Cutter(
                         storage,
