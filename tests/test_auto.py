@@ -4,6 +4,7 @@ import json
 import lzma
 import pickle
 
+import ml_dtypes
 import numpy as np
 import pytest
 import zstandard
@@ -224,3 +225,20 @@ def test_a_lane_keeps_its_passes_and_the_choice_does_not_depend_on_it(backend):
     passes = list(lane._passes)
     assert choose(auto, data, lane) == recipe and list(lane._passes) == passes != []
     assert chunks_with(recipe, data, lane).columns.tolist() == encodings[0]
+
+
+@pytest.mark.parametrize("period", [3000, None])
+def test_far_repeats_are_seen_on_any_device(backend, period):
+    data = flat(np.resize(numbers("residuals", period or 12_000).astype("f4"), 12_000))
+    auto = Auto(chunk_size=2048, dtype="float32", is_phase_known=True, longest_chunk=32 * KIB)
+    recipe = choose(auto, data, lane_on(backend, MIB))
+    assert (recipe.codec.name == "zstd", recipe.chunk_size) == ((True, 32 * KIB) if period else (False, 2048))
+
+
+def test_weights_cost_three_trials_and_no_read_beyond_the_sample(monkeypatch):
+    tried, run = [], Trials._encode
+    monkeypatch.setattr(Trials, "_encode", lambda self, *given: tried.append(given[0]) or run(self, *given))
+    data, reads = flat(numbers("residuals", 4 * MIB).astype(ml_dtypes.bfloat16).tobytes()), []
+    recipe = choose(Auto(dtype="bfloat16", is_phase_known=True), data, lane_on(HOST), reads)
+    assert (recipe.codec.name, list(map(len, tried)), sum(map(len, reads))) == ("ans", [3], MIB)
+    assert size_with(recipe, data) < 0.68 * data.size

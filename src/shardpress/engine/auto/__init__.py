@@ -6,7 +6,7 @@ from typing import Any, Self
 from shardpress.codecs.numeric.item_types import ITEM_TYPES, checked_dtype
 from shardpress.codecs.registry import CONTAINERS, structured_codecs
 from shardpress.engine.auto import candidates
-from shardpress.engine.auto.long_chunks import best_in_long_chunks
+from shardpress.engine.auto.baseline import Shard, Sizes, keeps_up
 from shardpress.engine.auto.race import Winner, race
 from shardpress.engine.auto.sampling import segments
 from shardpress.engine.auto.screening import WIDEST, Items, Screen
@@ -20,7 +20,7 @@ from shardpress.sizes import KIB, MIB, parse_size
 AUTO = "auto"
 PREFERENCES = tuple(candidates.PREFERENCES)
 DEFAULT_PREFERENCE = "balanced"
-RULES_VERSION = 3  # raised when the same input may get another recipe
+RULES_VERSION = 4  # raised when the same input may get another recipe
 
 SEGMENTS, LARGE_SHARD_SEGMENTS = 16, 32
 LARGE_SHARD_NBYTES = 256 * MIB
@@ -28,6 +28,9 @@ MAX_PIECE_NBYTES = 128 * KIB  # a GPU's trial lasts as long as one piece takes
 MAX_PIECES_PER_SEGMENT = 4
 TABLES_NBYTES = 200  # about what an entropy coder adds to a chunk
 PROSPECT_MARGIN = 1.01
+PROBE_LEAD = 0.97
+
+Field = tuple[candidates.Candidate, ...]
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Auto:
     is_phase_known: bool = False
     """Whether `phase` is certain. If not, a header that nobody declared may have shifted the items."""
     longest_chunk: int = 0
-    """Up to this size, data that is not numbers gets its codec's long chunks in place of `chunk_size`."""
+    """Up to this size, a codec for bytes gets its long chunks in place of `chunk_size`."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.prefer, str) or self.prefer not in PREFERENCES:
@@ -63,7 +66,7 @@ class Auto:
         return replace(self, dtype=dtype, phase=phase)
 
     def lengthened(self, most_nbytes: int) -> Self:
-        return self if self.dtype else replace(self, longest_chunk=most_nbytes)
+        return replace(self, longest_chunk=most_nbytes)
 
     def choose(self, lane: Lane, nbytes: int, source: Source) -> Recipe:
         """The lossless recipe for `nbytes` bytes.
@@ -73,13 +76,28 @@ class Auto:
         preference, recipe = candidates.PREFERENCES[self.prefer], candidates.for_storing(self.chunk_size)
         if not nbytes:
             return recipe
-        trials = self._sample(lane, nbytes, source)
-        winner = self._best(trials, in_heats=not lane.device.runs_kernels)
+        trials, in_heats = self._sample(lane, nbytes, source), not lane.device.runs_kernels
+        winner, field = self._best(trials, in_heats=in_heats)
         if winner.nbytes <= trials.nbytes * (1 - preference.least_saving):
             recipe = winner.recipe
-        if not self.longest_chunk:
-            return recipe
-        return best_in_long_chunks(lane, nbytes, source, recipe, preference, self.longest_chunk)
+        if not (default := candidates.default_for(self.prefer, self.chunk_size)):
+            return self._lengthened(recipe)
+
+        def sizes_of(recipe: Recipe) -> Sizes:
+            return Sizes(trials.raw_sizes(), *trials.whole_sizes([recipe, default]))
+
+        if recipe != default and not sizes_of(recipe).are_tolerated:  # speed does not excuse that
+            trials.whole_sizes([rival.recipe for rival in field])
+            recipe = race(
+                trials, [rival for rival in field if sizes_of(rival.recipe).are_tolerated], in_heats=False
+            ).recipe
+        own, long_default = self._lengthened(recipe), self._lengthened(default)
+        if recipe == default or keeps_up(Shard(lane, nbytes, source), own, long_default, sizes_of(recipe)):
+            return own
+        return long_default
+
+    def _lengthened(self, recipe: Recipe) -> Recipe:
+        return recipe.lengthened(self.longest_chunk) if self.longest_chunk else recipe
 
     def _sample(self, lane: Lane, nbytes: int, source: Source) -> Trials:
         """Read the shard's sample. Its pieces hold whole items, so that all have the shard's phase."""
@@ -88,26 +106,41 @@ class Auto:
         count = SEGMENTS if nbytes < LARGE_SHARD_NBYTES else LARGE_SHARD_SEGMENTS
         return Trials(lane, segments(nbytes, piece_nbytes * pieces_per_segment, count), piece_nbytes, source)
 
-    def _best(self, trials: Trials, *, in_heats: bool) -> Winner:
+    def _best(self, trials: Trials, *, in_heats: bool) -> tuple[Winner, Field]:
+        """Return the winner, and those that it has beaten."""
         if self.dtype is not None:
-            declared = Items(ITEM_TYPES[self.dtype], self.phase)
-            may_have_structure = any(self.dtype in codec._dtypes for codec in structured_codecs())
-            if self.is_phase_known and not may_have_structure:  # a GPU's sample can stay there
-                return race(trials, self._field([declared], []), in_heats=in_heats)
-            screen = Screen(trials.sample_on_host())
-            shifted = [] if self.is_phase_known else screen.better_phase(declared)
-            return race(trials, self._field([declared, *shifted], screen.structures(declared)), in_heats=in_heats)
+            field = self._field_for(Items(ITEM_TYPES[self.dtype], self.phase), trials)
+            return race(trials, field, in_heats=in_heats), field
         screen = Screen(trials.sample_on_host())
-        winner = race(trials, self._field(screen.likely_items(), screen.structures(None)), in_heats=in_heats)
+        field = self._field(screen.likely_items(), screen.structures(None))
+        winner = race(trials, field, in_heats=in_heats)
 
         # Single bytes come last, and only with a prospect, so that text loads no codec for numbers.
         prospect = screen.share_left_by_byte_models() * trials.nbytes + TABLES_NBYTES * trials.pieces
         if prospect * PROSPECT_MARGIN >= winner.least_nbytes:
-            return winner
-        field = candidates.for_items(self.prefer, self.chunk_size, candidates.RAW_BYTES, with_filters=True)
-        return min(winner, race(trials, field, in_heats=in_heats), key=lambda rival: rival.score) if field else winner
+            return winner, field
+        if further := candidates.for_items(self.prefer, self.chunk_size, candidates.RAW_BYTES, with_filters=True):
+            winner = min(winner, race(trials, further, in_heats=in_heats), key=lambda rival: rival.score)
+        return winner, field + further
 
-    def _field(self, readings: list[Items], structures: list[tuple[str, Items]]) -> tuple[candidates.Candidate, ...]:
+    def _field_for(self, declared: Items, trials: Trials) -> Field:
+        may_have_structure = any(self.dtype in codec._dtypes for codec in structured_codecs())
+        if may_have_structure or not self.is_phase_known:  # or else a GPU's sample can stay there
+            screen = Screen(trials.sample_on_host())
+            shifted, structures = (
+                [] if self.is_phase_known else screen.better_phase(declared),
+                screen.structures(declared),
+            )
+            if shifted or structures:
+                return self._field([declared, *shifted], structures)
+        # Each trial holds the GIL, which bounds a save from a GPU. So weights get three in place of nine.
+        if probes := candidates.for_probing(self.prefer, self.chunk_size, declared):
+            by_ans, *by_rivals = trials.whole_sizes([probe.recipe for probe in probes])
+            if all(own <= PROBE_LEAD * size for sizes in by_rivals for own, size in zip(by_ans, sizes, strict=True)):
+                return probes
+        return self._field([declared], [])
+
+    def _field(self, readings: list[Items], structures: list[tuple[str, Items]]) -> Field:
         field = candidates.for_bytes(self.prefer, self.chunk_size)
         for items in readings:  # filters hardly care which reading they get
             field += candidates.for_items(self.prefer, self.chunk_size, items, with_filters=items == readings[-1])

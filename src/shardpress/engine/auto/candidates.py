@@ -46,6 +46,8 @@ class Preference:
     chains: tuple[tuple[str, ...], ...]
     tries_pairs: bool = False
     """Whether to filter two items as one, which parts the channels of stereo sound or of complex numbers."""
+    probes: bool = False
+    """Whether floats that look like independent draws, as weights do, go to `ans` without further trials."""
     structured_handicap: float = 0.6
     """The handicap of a structured codec, which is several times as fast as the rest."""
 
@@ -53,7 +55,7 @@ class Preference:
 _NUMERIC = (BITPACK, ANS, CASCADED, DENSE_CASCADED)
 PREFERENCES = {
     "speed": Preference(0.5, 0.05, (LZ4, FAST_ZSTD), _NUMERIC[:-1], (LZ4,), SHUFFLES),
-    "balanced": Preference(0.015, 0.02, (LZ4, FAST_ZSTD, ZSTD), _NUMERIC, (FAST_ZSTD,), SHUFFLES),
+    "balanced": Preference(0.015, 0.02, (LZ4, FAST_ZSTD, ZSTD), _NUMERIC, (FAST_ZSTD,), SHUFFLES, probes=True),
     "ratio": Preference(
         0.005,
         0.005,
@@ -81,6 +83,21 @@ def for_bytes(prefer: str, chunk_size: int) -> tuple[Candidate, ...]:
 
 def for_storing(chunk_size: int) -> Recipe:
     return for_bytes("speed", chunk_size)[0].recipe
+
+
+def default_for(prefer: str, chunk_size: int) -> Recipe | None:
+    """The recipe of files that name no codec, if this preference must keep up with it."""
+    field = for_bytes(prefer, chunk_size)
+    return field[-1].recipe if PREFERENCES[prefer].for_bytes[-1] == ZSTD else None
+
+
+@functools.lru_cache(256)
+def for_probing(prefer: str, chunk_size: int, items: Items) -> tuple[Candidate, ...]:
+    """`ans`, and two rivals that show whether floats have an order or repeats. It is empty if all must be tried."""
+    if not (PREFERENCES[prefer].probes and items.type.is_float and items.type.nbytes > 1):
+        return ()
+    found = tuple(_candidates(prefer, chunk_size, (ANS, BITPACK, ZSTD), items))
+    return found if len(found) > 1 else ()
 
 
 @functools.lru_cache(256)

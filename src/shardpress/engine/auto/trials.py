@@ -29,6 +29,7 @@ class Trials:
         self._lane, self._device, self._piece_nbytes = lane, lane.device, piece_nbytes
         self.nbytes = sum(map(len, parts))
         self.pieces = -(-self.nbytes // piece_nbytes)
+        self._known: dict[Recipe, dict[int, int]] = {}
         self._region_nbytes = round_up(self.nbytes, SLOT_ALIGNMENT)
         self._regions = lane.on_device(INPUT, REGIONS * self._region_nbytes)
         self._sample = self._regions[: self.nbytes]
@@ -48,7 +49,22 @@ class Trials:
         return staged
 
     def sizes(self, recipes: Sequence[Recipe], pieces: Sequence[int]) -> NDArray[np.int64]:
-        """Return the encoded sizes by recipe and piece. Recipes of one codec share a launch."""
+        """Return the encoded sizes by recipe and piece. A recipe that has had those pieces is not run again."""
+        known = [self._known.setdefault(recipe, {}) for recipe in recipes]
+        if due := {recipe: own for recipe, own in zip(recipes, known, strict=True) if not own.keys() >= {*pieces}}:
+            fresh = [piece for piece in pieces if any(piece not in own for own in due.values())]
+            for own, sizes in zip(due.values(), self._encode(list(due), fresh), strict=True):
+                own.update(zip(fresh, sizes, strict=True))
+        return np.array([[own[piece] for piece in pieces] for own in known], np.int64)
+
+    def whole_sizes(self, recipes: Sequence[Recipe]) -> list[list[int]]:
+        return list(self.sizes(recipes, range(self.pieces)).tolist())
+
+    def raw_sizes(self) -> list[int]:
+        return [min(self._piece_nbytes, self.nbytes - start) for start in range(0, self.nbytes, self._piece_nbytes)]
+
+    def _encode(self, recipes: Sequence[Recipe], pieces: Sequence[int]) -> list[list[int]]:
+        """Recipes of one codec share a launch."""
         by_codec: dict[Codec, list[Recipe]] = {}
         for recipe in recipes:
             by_codec.setdefault(recipe.codec, []).append(recipe)
@@ -81,7 +97,7 @@ class Trials:
             if failure:
                 raise DeviceError(f"{recipe.codec.name} failed on {self._device.label}: {Status(failure).name.lower()}")
         found = dict(zip(in_order, sizes, strict=True))
-        return np.array([found[recipe] for recipe in recipes], np.int64)
+        return [found[recipe] for recipe in recipes]
 
     def _pinned(self) -> HostBytes:
         return self._lane.pinned("staging", self.nbytes)[: self.nbytes]

@@ -16,6 +16,7 @@ from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
 from shardpress.native.steps import Numbers
 from shardpress.native.texts import Texts
+from shardpress.operations.compress.likeness import FARTHEST_NBYTES, alike_neighbours
 from shardpress.operations.compress.options import CompressOptions
 from shardpress.sizes import KIB, MIB, format_size
 from shardpress.sources.contents import Content, survey
@@ -179,9 +180,16 @@ def _groups(contents: list[Content], method: Method) -> list[list[Content]]:
     examples = {key: content for key, content in zip(keys, contents, strict=True) if key != UNTYPED}
     examples = {key: content for key, content in examples.items() if not content.dtype and content.source.size < most}
     texts = set(itertools.compress(examples, all_at_once(_starts_as_text, list(examples.values()), SOURCES_AT_ONCE)))
+    keys = [UNTYPED if key in texts else key for key in keys]
+    # Other files may repeat each other too. Those of a suffix then stay together, or with all others if two do.
+    guessed = [(key, each.source) for key, each in zip(keys, contents, strict=True) if is_auto and not each.dtype]
+    alike = alike_neighbours([source for key, source in guessed if key[0] == "file"])
+    joined = {first.suffix: ("suffix", first.suffix) for first, _ in alike}
+    joined |= {own.suffix: UNTYPED for pair in alike if pair[0].suffix != pair[1].suffix for own in pair}
     groups: dict[tuple[str, str], list[Content]] = {}
     for key, content in zip(keys, contents, strict=True):
-        groups.setdefault(UNTYPED if key in texts else key, []).append(content)
+        is_joined = joined and key[0] == "file" and not content.dtype and content.source.size < FARTHEST_NBYTES
+        groups.setdefault(joined.get(content.source.suffix, key) if is_joined else key, []).append(content)
     return [sorted(group, key=_shifts_phase) for group in groups.values()]
 
 
