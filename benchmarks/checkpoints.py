@@ -1,6 +1,7 @@
 """Time saving a PyTorch checkpoint from the GPU and loading it there, beside safetensors and its uncompressed file.
 
-The sample holds bare bfloat16 weights, which are repeated to fill the tensors of a transformer.
+The sample holds bare bfloat16 weights, which are repeated to fill the tensors of a transformer. Their signs are drawn
+anew, or else long chunks and snapshots would find the repeats.
 """
 
 import math
@@ -28,24 +29,31 @@ LAYER = {
 }
 
 
-def make_checkpoint(sample: bytes, nbytes: float) -> dict[str, Any]:
-    weights, tensors = torch.frombuffer(bytearray(sample), dtype=torch.bfloat16).cuda(), {}
+def make_checkpoint(sample: bytes, nbytes: float, device: str = "cuda") -> dict[str, Any]:
+    weights, tensors = torch.frombuffer(bytearray(sample), dtype=torch.bfloat16).to(device), {}
     layer_nbytes, used = weights.itemsize * sum(map(math.prod, LAYER.values())), 0
+    random = torch.Generator(device).manual_seed(0)
     for layer in range(math.ceil(nbytes / layer_nbytes)):
         for name, shape in LAYER.items():
             count = math.prod(shape)
-            places = torch.arange(used, used + count, device="cuda") % len(weights)
-            tensors[f"layers.{layer}.{name}"], used = weights[places].reshape(shape), used + count
+            places = torch.arange(used, used + count, device=device) % len(weights)
+            values = torch.where(torch.rand(count, generator=random, device=device) < 0.5, 1, -1) * weights[places]
+            tensors[f"layers.{layer}.{name}"], used = values.reshape(shape), used + count
     return tensors
+
+
+def wait_for_gpu() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
 
 
 def seconds_of(run: Callable[[], Any], rounds: int, after: Callable[[Any], None]) -> list[float]:
     times = []
     for _ in range(rounds + 1):
-        torch.cuda.synchronize()
+        wait_for_gpu()
         start = time.perf_counter()
         result = run()
-        torch.cuda.synchronize()
+        wait_for_gpu()
         times.append(time.perf_counter() - start)
         after(result)
         del result
@@ -70,18 +78,20 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory(dir=options.dir) as folder:
         file, dest = Path(folder, "model.safetensors"), Path(folder, "dataset")
-        for codec in ("auto", "ans", "zstd"):
-            add("save", codec, lambda codec=codec: sp.compress(state, dest, codec=codec), lambda _: remove(dest))
+        for by, codec in {"auto": None, "ans": "ans", "zstd": "zstd"}.items():  # auto is what the default flags give
+            add("save", by, lambda codec=codec: sp.compress(state, dest, codec=codec), lambda _: remove(dest))
             dataset = sp.compress(state, dest, codec=codec)
             rows[-1]["percent"] = round(100 / dataset.report.ratio, 1)
-            add("load", codec, lambda: sp.open(dest).load(device="gpu"))
+            add("load", by, lambda: sp.open(dest).load(device="gpu"))
             remove(dest)
         add("save", "safetensors", lambda: save_file(state, file), lambda _: file.unlink())
         save_file(state, file, {"format": "pt"})
         add("load", "safetensors", lambda: load_file(file, device="cuda:0"))
-        percent = round(100 / sp.compress(file, dest, codec="auto").report.ratio, 1)
-        add("load", "its file, after auto", lambda: safetensors.load(dest, device="gpu"))
-        rows[-1]["percent"] = percent
+        for by, snapshot in {"its file, after auto": None, "its file, in a snapshot": "first"}.items():
+            percent = round(100 / sp.compress(file, dest, snapshot=snapshot).report.ratio, 1)
+            add("load", by, lambda: safetensors.load(dest, device="gpu"))
+            rows[-1]["percent"] = percent
+            remove(dest)
     gpu = torch.cuda.get_device_name()
     title = f"{len(state)} tensors, {nbytes / GIB:.1f} GiB in {options.dir} on {gpu}"
     publish(title, rows, options.json, gpu=gpu, nbytes=nbytes)

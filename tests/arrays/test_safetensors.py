@@ -78,6 +78,7 @@ DAMAGED = {
     "no record": file_of({"a": 5}, b""),
     "overlap": file_of({"a": tensor(0, 8), "b": tensor(4, 12)}, bytes(12)),
     "backwards": file_of({"a": tensor(8, 0)}, bytes(8)),
+    "FP4 without a shape": file_of({"a": tensor(0, 8, "F4", "wide")}, bytes(8)),
     "wrong shape": file_of({"a": tensor(0, 8, shape=[1 << 70])}, bytes(8)),
 }
 
@@ -90,10 +91,17 @@ def test_a_damaged_header_makes_an_ordinary_file(content):
 
 
 def test_gaps_odd_offsets_and_unknown_types_are_kept():
-    header = {"a": tensor(3, 403), "packed": tensor(410, 420, "F4", [20])}
+    header = {"a": tensor(3, 403), "packed": tensor(410, 419, "F6_E2M3", [12])}
     assert not compressed(file_of(header, b"gap" + field(100).tobytes() + bytes(range(30)))).report.warnings
     assert bits_of(safetensors.load("ds", "a")["a"]) == bits_of(field(100))
-    with pytest.raises(sp.UnsupportedError, match="'packed' has the type 'F4'"):
+    with pytest.raises(sp.UnsupportedError, match="'packed' has the type 'F6_E2M3'"):
+        safetensors.load("ds")
+
+
+def test_fp4_needs_rows_of_whole_bytes():
+    compressed(file_of({"odd": tensor(0, 3, "F4", [2, 3]), "even": tensor(3, 6, "F4", [3, 2])}, bytes(range(6))))
+    assert safetensors.load("ds", "even")["even"].view("u1").tolist() == [[3], [4], [5]]
+    with pytest.raises(sp.UnsupportedError, match="'F4' in rows of odd length"):
         safetensors.load("ds")
 
 
@@ -110,17 +118,18 @@ def test_a_real_model():
         path = hub.hf_hub_download(MODEL, "model.safetensors")
     except (OSError, hub.errors.HfHubHTTPError) as error:
         pytest.skip(f"{MODEL} cannot be downloaded: {error}")
-    report = sp.compress(path, "ds", codec="auto", device="cpu").report
+    report = sp.compress(path, "ds", device="cpu").report
     assert report.stored_size <= 0.68 * report.size and sp.verify("ds", against=path, device="cpu").ok
     torch.testing.assert_close(safetensors.load("ds"), load_file(path), rtol=0, atol=0)
 
 
 @pytest.mark.gpu
-def test_tensors_load_onto_the_gpu():
+@pytest.mark.parametrize("snapshot", [None, "first"])
+def test_tensors_load_onto_the_gpu(snapshot):
     torch = pytest.importorskip("torch")
     from safetensors.torch import load_file
 
     stock.save_file(TENSORS, "m.safetensors", {"format": "pt"})
-    sp.compress("m.safetensors", "ds", codec="auto")
+    sp.compress("m.safetensors", "ds", snapshot=snapshot)
     expected = load_file("m.safetensors", device="cuda:0")
     torch.testing.assert_close(safetensors.load("ds", device="cuda:0"), expected, rtol=0, atol=0)

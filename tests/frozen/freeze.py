@@ -17,11 +17,13 @@ import shardpress as sp
 from shardpress.codecs.registry import DEFAULT_CODEC
 from shardpress.cuda.discovery import open_gpu
 from tests.frozen.freeze_arrays import freeze_arrays
+from tests.frozen.freeze_deltas import freeze_deltas
 from tests.frozen.freeze_numbers import freeze_numbers
 from tests.frozen.freeze_snapshots import freeze_snapshots
 from tests.frozen.freeze_sparse import freeze_sparse
 from tests.frozen.freeze_strands import freeze_strands
 from tests.frozen.freeze_values import freeze_values
+from tests.frozen.freeze_weights import freeze_weights
 from tests.support import files, samples
 
 ATTRS = {"purpose": "a frozen sample", "numbers": [1, 2.5]}
@@ -75,13 +77,16 @@ def main():
     parser.add_argument("--sparse", action="store_true", help="write 2:4 matrices instead")
     parser.add_argument("--strands", action="store_true", help="write large chunks of ans instead")
     parser.add_argument("--values", action="store_true", help="write every kind of dict and key instead")
+    parser.add_argument("--weights", action="store_true", help="write tied arrays and FP4 instead")
     parser.add_argument("--long-frames", action="store_true", help="write zstd frames of megabytes instead")
     parser.add_argument("--snapshots", action="store_true", help="write snapshots of a tree instead")
+    parser.add_argument("--deltas", action="store_true", help="write a series and blobs with bases instead")
     options = parser.parse_args()
     options.folder.mkdir()
     others = {"single_files": freeze_single_files, "numbers": freeze_numbers, "arrays": freeze_arrays}
-    others |= {"sparse": freeze_sparse, "strands": freeze_strands, "values": freeze_values}
+    others |= {"sparse": freeze_sparse, "strands": freeze_strands, "values": freeze_values, "weights": freeze_weights}
     others |= {"long_frames": freeze_long_frames, "snapshots": partial(freeze_snapshots, is_grown=options.grown)}
+    others |= {"deltas": freeze_deltas}
     for name, freeze in others.items():
         if getattr(options, name):
             freeze(options.folder, options.device)

@@ -23,6 +23,7 @@ from tests.frozen.freeze_arrays import COUNTS, sample_tree
 from tests.frozen.freeze_numbers import digest
 from tests.frozen.freeze_snapshots import book, describe_tree, freeze_snapshots
 from tests.frozen.freeze_values import sample_values
+from tests.frozen.freeze_weights import sample_weights
 from tests.support import files
 from tests.support.arrays import described
 from tests.support.pages import shrink_pages
@@ -122,6 +123,12 @@ def test_long_frames_open(writer, level, tmp_path, device):
     sp.decompress(sample, tmp_path, device=device)
     assert (tmp_path / "book").read_bytes() == freeze.long_content()
     assert sp.open(sample).read("book", 3_000_000, 99) == freeze.long_content()[3_000_000:][:99]
+
+
+def test_ties_and_packed_fp4_load(device):
+    loaded = sp.open(FROZEN / "v2-weights-cpu" / "dataset", device=device).load()
+    assert described(loaded) == described(sample_weights())
+    assert loaded["embedding"] is loaded["head"] is not loaded["twin"]
 
 
 def test_every_kind_of_dict_and_key_loads(device):

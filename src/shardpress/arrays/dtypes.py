@@ -15,10 +15,25 @@ from shardpress.untrusted import dump_json, field, is_too_deep, require
 
 ML_DTYPES = "ml_dtypes"
 MAX_DESCRIPTION_NBYTES = 512 * KIB  # half of an index's header
+# PyTorch packs two 4-bit floats into a byte. NumPy has no such type, so a record of one byte carries the name.
+PACKED_FP4_NAME = "float4_e2m1fn_x2"
+PACKED_FP4 = np.dtype([(PACKED_FP4_NAME, np.uint8)])
+
+
+def name_of_dtype(dtype: np.dtype[Any]) -> str:
+    """The inverse of `dtype_named`."""
+    return PACKED_FP4_NAME if dtype == PACKED_FP4 else dtype.name
+
+
+def is_small_float(dtype: np.dtype[Any]) -> bool:
+    """Whether its items are floats of 8 bits or fewer, one byte each."""
+    return dtype.itemsize == 1 and name_of_dtype(dtype).startswith("float")
 
 
 def dtype_named(name: str) -> np.dtype[Any] | None:
     """One of NumPy's numbers or of the small floats, such as bfloat16."""
+    if name == PACKED_FP4_NAME:
+        return PACKED_FP4
     for module in ("numpy", ML_DTYPES):
         with suppress(ImportError, TypeError):
             kind = vars(importlib.import_module(module)).get(name)

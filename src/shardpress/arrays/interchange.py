@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardpress.arrays import dlpack
+from shardpress.arrays.dtypes import dtype_named
 from shardpress.arrays.libraries import JAX, TORCH, library_of
 from shardpress.arrays.view import Shape, View, packed_strides
 from shardpress.cuda.device import HOST, address_of, is_instance, is_on_gpu
@@ -68,7 +69,7 @@ def _export(array: Any, stream: object) -> View:
         return View.borrowed(device_of(array), array, address_of(array), array.shape, array.strides, array.dtype, True)
     if (library := library_of(array)) == TORCH:
         plain = _plain_tensor(array)
-        return replace(_through_dlpack(plain, stream), is_writable=plain.data_ptr() == array.data_ptr(), library=TORCH)
+        return replace(_view_of_tensor(plain, stream), is_writable=plain.data_ptr() == array.data_ptr(), library=TORCH)
     if hasattr(array, "__dlpack__"):
         view = _through_dlpack(array, stream)
         return replace(view, is_writable=False, library=JAX) if library == JAX else view
@@ -93,6 +94,15 @@ def _plain_tensor(tensor: Any) -> Any:
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise UsageError(f"a {type(tensor).__name__} only wraps its data; store its local tensors")
     return tensor.detach().resolve_conj().resolve_neg()
+
+
+def _view_of_tensor(tensor: Any, stream: object) -> View:
+    """Floats of 8 and 4 bits go as bytes, since which of them PyTorch can export depends on its release."""
+    if tensor.element_size() > 1 or not tensor.is_floating_point():
+        return _through_dlpack(tensor, stream)
+    if (dtype := dtype_named(str(tensor.dtype).removeprefix("torch."))) is None:
+        raise UsageError(f"NumPy has no dtype for {tensor.dtype}; view it as integers first")
+    return replace(_through_dlpack(tensor.view(sys.modules[TORCH].uint8), stream), dtype=dtype)
 
 
 def _through_dlpack(array: Any, stream: object) -> View:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardpress.arrays.dtypes import name_of_dtype
 from shardpress.arrays.view import Shape, View
 from shardpress.cuda.device import HOST, Array, Device, is_instance
 from shardpress.display import one_line
@@ -75,7 +76,7 @@ def _native_array(view: View) -> Array:
 def _torch_tensor(device: Device, shape: Shape, dtype: np.dtype[Any], order: str) -> Blank:
     """From PyTorch's own allocator, which can use the memory again."""
     torch = sys.modules[TORCH]
-    torch_dtype = getattr(torch, dtype.name, None)
+    torch_dtype = getattr(torch, name_of_dtype(dtype), None)
     if not (isinstance(torch_dtype, torch.dtype) and dtype.isnative):
         raise UsageError(f"PyTorch has no dtype {dtype}; give library='numpy'")
     view = View.packed(device, None, shape, dtype, order)

@@ -6,11 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from shardpress.arrays.dtypes import is_small_float
 from shardpress.arrays.layout import Layout
 from shardpress.arrays.view import Shape, View
 from shardpress.codecs.bitpack import Bitpack
 from shardpress.codecs.codec import Codec, level_of
-from shardpress.codecs.numeric.item_types import ITEM_TYPES, ItemType, item_type_of, parse_item_type
+from shardpress.codecs.numeric.item_types import BYTES, ITEM_TYPES, ItemType, item_type_of, parse_item_type
 from shardpress.codecs.numeric.structured import StructuredCodec
 from shardpress.codecs.registry import CODECS, resolve_codec
 from shardpress.engine.auto import AUTO, DEFAULT_PREFERENCE, Auto
@@ -150,8 +151,12 @@ class Method:
 
 
 def items_of(dtype: np.dtype[Any]) -> ItemType | None:
-    """The item type of a NumPy dtype, if it has one. A complex number counts as two floats."""
-    return item_type_of(np.dtype(f"{dtype.byteorder}f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype)
+    """The item type of a NumPy dtype, if it has one. A complex number counts as two floats.
+
+    Small floats that no codec knows, such as packed FP4 and its scales, count as bytes.
+    """
+    item = item_type_of(np.dtype(f"{dtype.byteorder}f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype)
+    return item or (BYTES if is_small_float(dtype) else None)
 
 
 def lossy_codec_of(recipe: Recipe) -> Bitpack | None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from shardpress.api import calls
@@ -11,9 +10,9 @@ from shardpress.api.stored_array import StoredArray, load_of
 from shardpress.errors import DamageError, EntryNotFoundError, UnsupportedError, UsageError
 from shardpress.formats.dataset.entries import FILE, Entry
 from shardpress.formats.dataset.links import resolve
+from shardpress.integrations.model_folders import is_index, parts_of_model, prevailing, read_index
 from shardpress.retry import warn
-from shardpress.sources.safetensors import Tensor, read_tensors
-from shardpress.sources.tensor_files import SUFFIX
+from shardpress.sources.safetensors import FP4, Tensor, read_tensors
 from shardpress.storage.paths import PathLike
 
 __all__ = ["load"]
@@ -28,50 +27,81 @@ def load(
     library: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """The tensors of those `names`, or all, from the entry `file` or from every entry that ends in `.safetensors`.
+    """The tensors of those `names`, or all, from the dataset's model.
+
+    An index, such as `model.safetensors.index.json`, decides for its folder which file each tensor comes from. Without
+    one, all entries that end in `.safetensors` count. `file` names one such file, an index, or the folder to look in.
 
     `device` and `library` are as in `Dataset.load`; a file's metadata says which library saved it.
     """
     dataset = dest if isinstance(dest, Dataset) else calls.open(dest, storage_options=storage_options)
-    files = _files_in(dataset) if file is None else [resolve(dataset._reader, file)]
-    if not files:
-        raise EntryNotFoundError(f"{dataset.location!r} has no entry that ends in {SUFFIX}")
-    found: dict[str, list[tuple[Entry, Tensor]]] = {}
-    for entry in files:
-        for tensor in _tensors_in(dataset, entry):
-            found.setdefault(tensor.name, []).append((entry, tensor))
-    wanted = found if names is None else [names] if isinstance(names, str) else names
-    arrays = {name: (_only(dataset, name, found.get(name, [])), None) for name in wanted}
+    model = _Model(dataset)
+    for part in parts_of_model(dataset, file):
+        model.add(part, is_required=part == file)
+    wanted = model.holders if names is None else [names] if isinstance(names, str) else names
+    arrays = {name: (model.array(name), None) for name in wanted}
     return dict(load_of(dataset._reader, arrays, device, library).run())
 
 
-def _files_in(dataset: Dataset) -> list[Entry]:
-    """Each once, however many links lead to it, as they do in a model hub's cache."""
-    found: dict[str, Entry] = {}
-    for entry in dataset.entries():
-        if entry.name.lower().endswith(SUFFIX):
-            try:
-                target = resolve(dataset._reader, entry.name)
-            except UsageError as error:
-                warn(f"{error}, so its tensors are left out")
-                continue
-            found[target.name] = target
-    return [entry for entry in found.values() if entry.kind == FILE]
+class _Model:
+    """The header of a file that an index names is read only once one of its tensors is wanted."""
 
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+        self._files: dict[str, tuple[Entry, dict[str, Tensor]]] = {}
+        self.holders: dict[str, dict[str, str]] = {}
+        """For each tensor: the indexes and files that have it, each with the file that it means."""
 
-def _tensors_in(dataset: Dataset, entry: Entry) -> list[Tensor]:
-    try:
-        return read_tensors(partial(dataset.read, entry.name), entry.size)
-    except DamageError as error:
-        raise DamageError(f"{entry.name!r} is no valid safetensors file: {error}") from None
+    def add(self, part: str, *, is_required: bool) -> None:
+        if is_index(part):
+            files = read_index(self._dataset, part)
+        elif is_required or self._leads_to_file(part):
+            files = dict.fromkeys(self._file(part)[1], part)
+        else:
+            return
+        for name, file in files.items():
+            self.holders.setdefault(name, {})[part] = file
 
+    def array(self, name: str) -> StoredArray:
+        if not (holders := self.holders.get(name)):
+            raise EntryNotFoundError(f"{self._dataset.location!r} has no tensor {name!r}")
+        first, *others = [main] if len(holders) > 1 and (main := prevailing(list(holders))) else holders
+        entry, tensor = self._find(name, first, holders[first])
+        for other in others:  # several links may lead to one file, as they do in a hub cache
+            if self._find(name, other, holders[other])[0].name != entry.name:
+                raise UsageError(f"{name!r} is in both {first!r} and {other!r}; choose one, or its folder, with file=")
+        if tensor.layout is None:
+            kind = f"the type {tensor.type_name[:80]!r}{' in rows of odd length' * (tensor.type_name == FP4)}"
+            raise UnsupportedError(f"{name!r} has {kind}, which cannot be loaded; leave it out")
+        return StoredArray(name, self._dataset._reader, tensor.layout, replace(entry, name=name), tensor.span.start)
 
-def _only(dataset: Dataset, name: str, found: list[tuple[Entry, Tensor]]) -> StoredArray:
-    if not found:
-        raise EntryNotFoundError(f"{dataset.location!r} has no tensor {name!r}")
-    (entry, tensor), *others = found
-    if others:
-        raise UsageError(f"{name!r} is in both {entry.name!r} and {others[0][0].name!r}; choose one with file=")
-    if tensor.layout is None:
-        raise UnsupportedError(f"{name!r} has the type {tensor.type_name[:80]!r}, which cannot be loaded; leave it out")
-    return StoredArray(name, dataset._reader, tensor.layout, replace(entry, name=name), tensor.span.start)
+    def _find(self, name: str, part: str, file: str) -> tuple[Entry, Tensor]:
+        try:
+            entry, tensors = self._file(file)
+        except (EntryNotFoundError, UsageError) as error:
+            raise EntryNotFoundError(f"{part!r} puts {name!r} into {file!r}, but {error}") from None
+        if name not in tensors:
+            raise DamageError(f"{part!r} puts {name!r} into {file!r}, which has no such tensor")
+        return entry, tensors[name]
+
+    def _leads_to_file(self, name: str) -> bool:
+        try:
+            return resolve(self._dataset._reader, name).kind == FILE
+        except UsageError as error:
+            warn(f"{error}, so its tensors are left out")
+            return False
+
+    def _file(self, name: str) -> tuple[Entry, dict[str, Tensor]]:
+        if name not in self._files:
+            with self._dataset.open(name) as file:
+
+                def read(offset: int, nbytes: int) -> bytes:
+                    file.seek(offset)
+                    return file.read(nbytes)
+
+                entry = resolve(self._dataset._reader, name)
+                try:
+                    self._files[name] = entry, {tensor.name: tensor for tensor in read_tensors(read, entry.size)}
+                except DamageError as error:
+                    raise DamageError(f"{name!r} is no valid safetensors file: {error}") from None
+        return self._files[name]

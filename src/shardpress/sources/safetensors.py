@@ -4,15 +4,16 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from shardpress.arrays.dtypes import describe_dtype, dtype_named
+from shardpress.arrays.dtypes import PACKED_FP4_NAME, describe_dtype, dtype_named
 from shardpress.arrays.layout import Layout
 from shardpress.arrays.libraries import JAX, TORCH
-from shardpress.untrusted import count_column, field, parse_object, require
+from shardpress.untrusted import count_column, field, list_field, parse_object, require
 
 LENGTH_NBYTES = 8
 MAX_HEADER_NBYTES = 100_000_000  # the format's own limit
 METADATA = "__metadata__"
 LIBRARIES = {"pt": TORCH, "flax": JAX}
+FP4 = "F4"
 DTYPES = {
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
@@ -25,6 +26,7 @@ DTYPES = {
     "F8_E5M2": "float8_e5m2",
     "F8_E5M2FNUZ": "float8_e5m2fnuz",
     "F8_E8M0": "float8_e8m0fnu",
+    FP4: PACKED_FP4_NAME,
 }
 
 
@@ -34,7 +36,7 @@ class Tensor(NamedTuple):
     """Where its bytes lie in the file."""
     type_name: str
     layout: Layout | None
-    """It is None for a type that NumPy cannot hold, such as one of 4 bits."""
+    """It is None for a type that NumPy cannot hold, such as one of 6 bits."""
 
 
 def read_tensors(read: Callable[[int, int], bytes], size: int) -> list[Tensor]:
@@ -56,7 +58,13 @@ def _tensor(name: str, record: dict[str, Any], payload: range, library: str | No
     start, stop = count_column(record, "data_offsets", 2)
     require(start <= stop <= len(payload), f"the tensor {name[:80]!r} leaves the file")
     type_name, layout = field(record, "dtype", str), None
-    if (dtype := dtype_named(DTYPES.get(type_name, ""))) is not None:
-        described = describe_dtype(dtype) | {"shape": record.get("shape"), "order": "C"}
+    shape = _in_pairs(list_field(record, "shape", int)) if type_name == FP4 else record.get("shape")
+    if (dtype := dtype_named(DTYPES.get(type_name, ""))) is not None and (shape or type_name != FP4):
+        described = describe_dtype(dtype) | {"shape": shape, "order": "C"}
         layout = Layout.from_dict(described | ({"library": library} if library else {}), stop - start)
     return Tensor(name, payload[start:stop], type_name, layout)
+
+
+def _in_pairs(shape: list[int]) -> list[int] | None:
+    """The header counts values of 4 bits, and PyTorch their pairs along the last axis. Rows must be whole bytes."""
+    return [*shape[:-1], shape[-1] // 2] if shape and not shape[-1] % 2 else None
