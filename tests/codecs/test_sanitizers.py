@@ -22,6 +22,7 @@ NUMBER_TESTS = [
 ]
 LONG_FRAME_TESTS = "tests/codecs/test_zstd_long_frames.py"
 STREAM_TESTS = "tests/single_file/test_long_streams.py"
+DELTA_TESTS = "tests/deltas/test_codec.py"
 PIECE_TESTS = "tests/codecs/test_pieces.py"
 ZSTD_OR_LZ4 = "(zstd or lz4)"
 BULKY = "(largest_chunk or real_data or higher_levels or reads_every_other)"
@@ -48,6 +49,7 @@ def on_gpu(*arguments, tool="memcheck"):
         pytest.param(["-k", "planned", "tests/codecs"], id="planned frames", marks=pytest.mark.slow),
         pytest.param(NUMBER_TESTS, id="numbers"),
         pytest.param([PIECE_TESTS], id="pieces"),
+        pytest.param([DELTA_TESTS], id="deltas"),
         pytest.param(["-k", "damaged or anywhere or across_steps", STREAM_TESTS], id="damaged streams"),
         pytest.param([STREAM_TESTS], id="streams", marks=pytest.mark.slow),
         pytest.param(
@@ -119,6 +121,14 @@ def test_sound_chunks_under_compute_sanitizer(tool):
     files = [*KERNEL_TESTS, *NUMBER_TESTS, LONG_FRAME_TESTS, PIECE_TESTS, "tests/codecs/test_teams.py"]
     run = on_gpu("-m", "pytest", "-q", "-m", "gpu", "-k", IN_EXACT_ALLOCATIONS, *files, tool=tool)
     print(run.stdout[-300:])
+    assert run.returncode == 0 and " passed" in run.stdout and " skipped" not in run.stdout, run.stdout[-3000:]
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_sound_and_damaged_deltas_under_compute_sanitizer(tool):
+    run = on_gpu("-m", "pytest", "-q", "-m", "gpu", DELTA_TESTS, tool=tool)
     assert run.returncode == 0 and " passed" in run.stdout and " skipped" not in run.stdout, run.stdout[-3000:]
 
 

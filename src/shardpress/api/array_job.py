@@ -87,14 +87,17 @@ class ArrayJob(LocalJob):
             results = run_groups(plan, device, context)
             if on_workers:
                 results += on_workers.ship(plan.shipments)
-        self._launched.set()
+        if not plan.may_read_again:
+            self._launched.set()
         if plan.lazy:
             from shardpress.cluster.client.block_graph import run_graph_here
 
             results += on_workers.run_graph(plan.lazy) if on_workers else run_graph_here(plan.lazy, device, context)
-        report = conclude(plan, results, context)
-        assert isinstance(report, Report), "a job on arrays has one round"
-        return report
+        if isinstance(outcome := conclude(plan, results, context), Report):
+            return outcome
+        assert isinstance(outcome, ArrayPlan)
+        context.tracker.extend(outcome.nbytes)
+        return self._run_tasks(outcome, client)
 
     def end(self, record: JobRecord) -> None:
         """Log the error of a job that nobody waits for. A training loop may never ask for the result."""

@@ -45,6 +45,8 @@ class Codec(ABC):
     _container: ClassVar[str]
     _blocks: ClassVar[dict[str, BlockPerChunk]] = {}
     """For "encode" and "decode", if it has such kernels."""
+    _needs_base: ClassVar[bool] = False
+    """Whether a chunk is coded against other bytes, which `_against` gives it."""
 
     @property
     def lossy(self) -> bool:
@@ -66,6 +68,9 @@ class Codec(ABC):
     def _decoding_scratch_size(self, chunk_size: int) -> int:
         """For each chunk. Decoding needs none, but may be faster with it."""
         return 0
+
+    def _against(self, base: Array) -> Codec:
+        raise NotImplementedError
 
     def to_dict(self) -> dict[str, Any]:
         options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

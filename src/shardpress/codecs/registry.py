@@ -20,6 +20,13 @@ CodecOrFilter = TypeVar("CodecOrFilter", Codec, Filter)
 CODECS: Mapping[str, type[Codec]] = LazyTable(
     {name: partial(imported, "shardpress.codecs", line) for name, line in REGISTERED.items()}
 )
+STORED_CODECS: Mapping[str, type[Codec]] = LazyTable(
+    {
+        name: partial(imported, "shardpress.codecs", line)
+        for name, line in (REGISTERED | {"delta": "delta:Delta"}).items()
+    }
+)
+"""Those, and the one that no option can name, since it needs a base."""
 CONTAINERS: Mapping[str, Container] = LazyTable(
     {
         "zstd-frames": lambda: _container("zstd_frames:ZstdFrames"),

@@ -6,6 +6,7 @@ it can, above all of those that let go of the GIL and must queue for it again: N
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from enum import IntEnum
 from typing import Protocol
 
@@ -21,7 +22,7 @@ from shardpress.engine.chunk_table import COLUMNS, ChunkTable
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DeviceError
 
-INPUT, SLOTS, OUTPUT = "input", "slots", "output"  # a lane's buffers on the device
+INPUT, SLOTS, OUTPUT, BASE = "input", "slots", "output", "base"  # a lane's buffers on the device
 
 
 class Memory(Protocol):
@@ -63,6 +64,8 @@ class Pass(ABC):
     """Where its result is found."""
 
     def __init__(self, memory: Memory, recipe: Recipe, count: int, checksums: bool) -> None:
+        if recipe.codec._needs_base:
+            recipe = replace(recipe, codec=recipe.codec._against(memory.on_device(BASE, 0)))
         self._device, self._recipe, self._has_checksums = memory.device, recipe, checksums
         self._table = allocate_table(memory.on_device, "table", len(Row), count)
         self._request: NDArray[np.int64] = allocate_table(memory.pinned, "request", len(Row), count)

@@ -19,6 +19,7 @@ from shardpress.cuda.device import HOST, Array, Device, FillAt, HostBytes
 from shardpress.engine.chunk_table import COLUMNS, ChunkTable
 from shardpress.engine.lane import Lane
 from shardpress.engine.passes import (
+    BASE,
     OUTPUT,
     DecodePass,
     EncodePass,
@@ -46,6 +47,8 @@ class Source(NamedTuple):
     """Where those buffers must be: on the host, or on the lane's device."""
     gather: Callable[[Sequence[range], Array], None] | None = None
     """A quicker way than a call for each to lay some ranges end to end, as for a sample."""
+    fill_base: FillAt | None = None
+    """For a codec that needs a base. It gets decoded offsets and buffers on the lane's device, and may use the lane."""
 
 
 class Encoded(NamedTuple):
@@ -82,7 +85,8 @@ def encode(
     """Yield the records of the chunks, in order, at the place `to`. Only the sizes of `chunks` count."""
     kind = LossyEncodePass if recipe.codec.lossy else EncodePass
     for run in chunks.runs(math.inf, math.inf, _even(len(chunks), chunks_in(lane.batch_nbytes, recipe, lane.device))):
-        batch, work = chunks[run], lane.pass_for(kind, recipe, len(run), checksums)
+        _fill_base(lane, recipe, source, batch := chunks[run])
+        work = lane.pass_for(kind, recipe, len(run), checksums)
         lane.clock.begin_batch(kind)
         work.ask(batch)
         _launch(lane, work, source, batch, DECODED)
@@ -108,11 +112,12 @@ def decode(
     """Yield the decoded chunks, in order, at the place `to`. None only checks them. Damage never raises."""
     # Bytes that cross no bus come so fast that the limit is Python's cost for a batch, so those batches are longer.
     has_scratch = recipe.decoding_scratch_size_on(lane.device)
-    is_long = (to is None or lane.device is HOST) and not (recipe.filters or has_scratch)
+    is_long = (to is None or lane.device is HOST) and not (recipe.filters or has_scratch or source.fill_base)
     most_nbytes, most_stored = lane.batch_nbytes * (LONG_BATCH_FACTOR if is_long else 1), lane.batch_nbytes * SLACK
     parts = max(chunks.size / most_nbytes, chunks.stored_size / most_stored, len(chunks) / MAX_BATCH_CHUNKS, 1)
     for run in chunks.runs(most_nbytes, most_stored, -(-len(chunks) // math.ceil(parts))):
         batch, found = chunks[run], None
+        _fill_base(lane, recipe, source, batch)
         lane.has_lent_output |= to is lane.device
         DecodePass.reserve(lane, recipe, batch, batch.size)
         kind = DecodePass if batch.size <= len(batch) * recipe.chunk_size else IrregularPass
@@ -147,6 +152,16 @@ def decode_scattered(
     return Decoded(chunks, work.output[:nbytes], work.results())
 
 
+def stored_size(lane: Lane, recipe: Recipe, nbytes: int, source: Source, enough: float = math.inf) -> int:
+    """Find the size of the records of so many bytes, outside the job's progress. It stops once that is `enough`."""
+    chunks, total = ChunkTable.covering(nbytes, recipe.chunk_size), 0
+    with lane.uncounted():
+        for table, _ in encode(lane, recipe, chunks, source, lane.device, checksums=False):
+            if (total := total + table.stored_size) >= enough:
+                break
+    return total
+
+
 def upload(lane: Lane, fill_at: FillAt, offset: int, target: Array) -> None:
     """Fill a buffer on the lane's device from the host, for work of the caller's own. It must wait before the next."""
     source = Source(lambda at, buffer: fill_at(offset + at, buffer))
@@ -157,6 +172,12 @@ def upload(lane: Lane, fill_at: FillAt, offset: int, target: Array) -> None:
 def _even(count: int, most: int) -> int:
     """The length of the fewest equal batches, which share a pass."""
     return -(-count // max(-(-count // most), 1))
+
+
+def _fill_base(lane: Lane, recipe: Recipe, source: Source, batch: ChunkTable) -> None:
+    if recipe.codec._needs_base:
+        assert source.fill_base
+        source.fill_base(batch.start, lane.on_device(BASE, batch.size)[: batch.size])
 
 
 def _launch(lane: Lane, work: Pass, source: Source, batch: ChunkTable, side: int) -> None:

@@ -12,7 +12,7 @@ from shardpress.codecs.containers.container import Container
 from shardpress.codecs.filters import FILTERS, Filter, get_filter
 from shardpress.codecs.numeric import NumericCodec
 from shardpress.codecs.numeric.item_types import BYTES, ITEM_TYPES
-from shardpress.codecs.registry import CODECS, CONTAINERS, resolve_codec, stored_container, stored_step
+from shardpress.codecs.registry import CONTAINERS, STORED_CODECS, resolve_codec, stored_container, stored_step
 from shardpress.cuda.device import Device
 from shardpress.errors import UsageError
 from shardpress.sizes import KIB, format_exact_size, format_size, parse_size, round_up
@@ -58,7 +58,7 @@ class Recipe:
     @classmethod
     def from_dict(cls, record: dict[str, Any]) -> Self:
         filters = tuple(stored_step("filter", FILTERS, step) for step in field(record, "filters", list))
-        codec = stored_step("codec", CODECS, field(record, "codec", dict))
+        codec = stored_step("codec", STORED_CODECS, field(record, "codec", dict))
         container = stored_container(field(record, "container", str))
         require(container.name == codec._container, f"{codec.name} is never in the container {container.name}")
         require(not filters or _takes_bytes(codec), f"{codec.name} for numbers never follows a filter")

@@ -1,5 +1,6 @@
 """A blob is one array or buffer in memory: an index, then the records that it describes."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,23 +13,26 @@ from shardpress.arrays.interchange import is_array, view_of, view_to_fill
 from shardpress.arrays.layout import Layout
 from shardpress.arrays.libraries import Blank, allocate, choose_library
 from shardpress.arrays.view import View
-from shardpress.codecs.batch import as_bytes
+from shardpress.codecs.batch import Batch, as_bytes
 from shardpress.codecs.codec import Codec
-from shardpress.cuda.device import Array, Device, Stream
+from shardpress.codecs.primitives.crc32 import crc32
+from shardpress.cuda.device import Array, Device, FillAt, Stream
 from shardpress.engine import pipeline
-from shardpress.engine.auto import Auto
+from shardpress.engine.auto import AUTO, Auto
 from shardpress.engine.chunk_table import ChunkTable
+from shardpress.engine.deltas import delta_recipe
 from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.lane import Lane
-from shardpress.engine.method import Filters, Method, explain_array
+from shardpress.engine.method import Filters, Method, explain_array, items_of
 from shardpress.engine.pipeline import Source
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError, RefusedDataError, UsageError
 from shardpress.formats.dataset.index import INDEX_VERSION, MAX_CHUNKS, Index, measure_index
 from shardpress.sizes import KIB
-from shardpress.untrusted import require
+from shardpress.untrusted import field, require
 
 FETCHED_NBYTES = 8 * KIB  # at first, so that the index of a small blob takes one wait for the GPU
+BASE_PART_NBYTES = 128 * KIB
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,11 @@ class BlobInfo:
         return self.codec.lossy
 
     @property
+    def needs_base(self) -> bool:
+        """Whether it is a delta, which decodes only with the base that it was made with."""
+        return self.codec._needs_base
+
+    @property
     def ratio(self) -> float:
         return self.size / self.stored_size
 
@@ -59,6 +68,7 @@ def encode(
     array: object,
     codec: str | Codec | None = None,
     *,
+    base: object = None,
     level: int | None = None,
     chunk_size: int | str | None = None,
     dtype: object = None,
@@ -72,8 +82,17 @@ def encode(
     """Compress an array of any library, or a bytes-like object, where it lies, into a flat `uint8` array there.
 
     The options are those of `compress`. It is lossy only with a bound, which needs an array of floats.
+
+    With a `base` of the same dtype, shape and place, it stores the difference from that, unless doing without is
+    smaller. `decode` then needs the same base.
     """
     has_dtype = is_array(array)
+    if (
+        has_dtype
+        and not filters
+        and all(option is None for option in (codec, level, error_bound, relative_error, fill_value))
+    ):
+        codec = AUTO
     source = view_of(array if has_dtype else as_bytes(array), stream=stream)
     method, wanted = _recipe_for(
         source.dtype if has_dtype else None,
@@ -90,40 +109,50 @@ def encode(
     method.warn_of_unused_dtype()
     layout, device = Layout.of(source), source.device
     layout = method.arranged(layout, "the array") if has_dtype else layout
-    subject = layout.to_dict()
     if source.nbytes > MAX_CHUNKS * method.chunk_size:
         raise UsageError(f"a blob holds at most {MAX_CHUNKS} chunks; use a larger chunk size")
 
-    items = Source(source.walked_in(layout.order).pack, device)
+    if base is not None and method.lossy_codec:
+        raise UsageError("a delta is always exact, so give either a base or an error bound")
+
+    subject, items = layout.to_dict(), Source(source.walked_in(layout.order).pack, device)
+    old = None if base is None else _bytes_of_base(base, layout, device, stream)
     with device.activate(stream), _lane(device) as lane:
-        recipe = wanted.choose(lane, source.nbytes, items) if isinstance(wanted, Auto) else wanted
+        recipe, delta = wanted.choose(lane, source.nbytes, items) if isinstance(wanted, Auto) else wanted, None
         try:
-            parts, chunks = _encode_records(lane, recipe, source.nbytes, items)
+            if old is not None and old.size:
+                item = items_of(source.dtype)
+                own = delta_recipe(
+                    method.dtype or (item.name if item else None), method.chunk_size if chunk_size else None
+                )
+                described = subject | {"base": _checksum_of_base(device, old)}
+                delta = _blob(lane, own, old.size, items._replace(fill_base=_copying_from(device, old)), described)
+                if pipeline.stored_size(lane, recipe, old.size, items, delta.size) >= delta.size:
+                    return delta
+            blob = _blob(lane, recipe, source.nbytes, items, subject)
         except RefusedDataError as error:
             raise explain_array(recipe, source, "the array") or error from None
-        index = np.frombuffer(Index(recipe, b"", b"", chunks, subject).to_bytes(), np.uint8)
-        blob, position = device.empty(index.size + chunks.stored_size), 0
-        for part in (index, *parts):
-            device.copy(blob[position:], part)
-            position += part.size
-    return blob
+    return blob if delta is None or blob.size <= delta.size else delta
 
 
-def decode(blob: object, out: Array = None, stream: Stream = None, *, library: str | None = None) -> Array:
+def decode(
+    blob: object, out: Array = None, stream: Stream = None, *, base: object = None, library: str | None = None
+) -> Array:
     """The array that was encoded, where the blob lies. `out` must be there too, with the same dtype and shape.
 
     Without `out` it allocates the size that the blob declares, which `inspect` tells beforehand. `library` is as in
-    `Dataset.load`.
+    `Dataset.load`. A delta needs its `base`, which is checked before anything is written, and may also be `out`.
     """
     device, stored = _bytes_of(blob, stream)
     with device.activate(stream):
         layout, index, records = _open(device, stored)
+        fill_base = _checked_base(base, layout, index, device, stream) if index.recipe.codec._needs_base else None
         if out is None:
             blank = allocate(device, layout.shape, layout.dtype, layout.order, choose_library(library, layout.library))
         else:
             blank = Blank(_checked_out(out, layout, device), lambda: out)
         target = blank.view.walked_in(layout.order)
-        source = Source(lambda offset, buffer: device.copy(buffer, records[len(index.head) + offset :]), device)
+        source = Source(_copying_from(device, records[len(index.head) :]), device, fill_base=fill_base)
         with _lane(device) as lane:
             first = 0
             for decoded in pipeline.decode(lane, index.recipe, index.chunks, source, device):
@@ -168,16 +197,52 @@ def _lane(device: Device) -> Iterator[Lane]:
         yield lane
 
 
-def _encode_records(lane: Lane, recipe: Recipe, nbytes: int, source: Source) -> tuple[list[Array], ChunkTable]:
-    """Return the records in parts, and their table. The last part stays in the lane."""
-    parts, tables = [], []
+def _blob(lane: Lane, recipe: Recipe, nbytes: int, source: Source, subject: dict[str, Any]) -> Array:
+    """The last batch's records go straight from the lane into the blob."""
+    device, parts, tables = lane.device, [], []
     for chunks, records in pipeline.encode(
-        lane, recipe, ChunkTable.covering(nbytes, recipe.chunk_size), source, lane.device
+        lane, recipe, ChunkTable.covering(nbytes, recipe.chunk_size), source, device
     ):
         nbytes -= chunks.size
         parts.append(records.copy() if nbytes else records)
         tables.append(chunks)
-    return parts, tables[0] if len(tables) == 1 else ChunkTable.joined(tables)
+    chunks = tables[0] if len(tables) == 1 else ChunkTable.joined(tables)
+    index = np.frombuffer(Index(recipe, b"", b"", chunks, subject).to_bytes(), np.uint8)
+    blob, position = device.empty(index.size + chunks.stored_size), 0
+    for part in (index, *parts):
+        device.copy(blob[position:], part)
+        position += part.size
+    return blob
+
+
+def _copying_from(device: Device, data: Array) -> FillAt:
+    return lambda offset, buffer: device.copy(buffer, data[offset:])
+
+
+def _bytes_of_base(base: object, layout: Layout, device: Device, stream: Stream) -> Array:
+    view = view_of(base if is_array(base) else as_bytes(base), "the base", stream)
+    if (view.dtype, view.shape) != (layout.dtype, layout.shape):
+        wanted = f"{layout.dtype} of shape {layout.shape}"
+        raise UsageError(f"the base must be {wanted}, not {view.dtype} of shape {view.shape}")
+    if view.device is not device:
+        raise UsageError(f"the base must be on {device.label} too, not on {view.device.label}")
+    with device.activate(stream):
+        return view.walked_in(layout.order).flat_bytes()
+
+
+def _checksum_of_base(device: Device, data: Array) -> str:
+    parts = Batch.split(data, BASE_PART_NBYTES)
+    crc32(parts, checksums := parts._device.empty(8 * len(parts)).view(np.int64))
+    return hashlib.sha256(device.to_host(checksums).astype("<u4").tobytes()).hexdigest()[:32]
+
+
+def _checked_base(base: object, layout: Layout, index: Index, device: Device, stream: Stream) -> FillAt:
+    if base is None:
+        raise UsageError("the blob is a delta; give the array that it was encoded against as base")
+    data = _bytes_of_base(base, layout, device, stream)
+    if _checksum_of_base(device, data) != index.subject["base"]:
+        raise UsageError("the base is not the one that the blob was encoded against: its checksum differs")
+    return _copying_from(device, data)
 
 
 def _bytes_of(blob: object, stream: Stream) -> tuple[Device, Array]:
@@ -195,6 +260,8 @@ def _open(device: Device, blob: Array) -> tuple[Layout, Index, Array]:
         require(blob.size == index_nbytes + index.stored_size, "it is not of the size that it declares")
         layout = Layout.from_dict(index.subject, index.size)
         require(layout.is_plain, "it is cut into blocks")
+        if index.recipe.codec._needs_base:
+            field(index.subject, "base", str)
     except DamageError as error:
         raise DamageError(f"the blob is damaged, or is no blob: {error}") from None
     return layout, index, blob[index_nbytes:]

@@ -42,6 +42,9 @@ class Shipment(NamedTuple):
 
 
 class ArrayPlan(Plan):
+    may_read_again = False
+    """Whether `finish` may return a further plan, which needs the arrays as they were."""
+
     def __init__(self) -> None:
         self.groups: list[TaskGroup] = []
         self.shipments: list[Shipment] = []

@@ -13,8 +13,9 @@ from shardpress.engine.lane import Lane
 from shardpress.engine.method import lossy_codec_of
 from shardpress.engine.recipe import Recipe
 from shardpress.engine.stages import READ
+from shardpress.formats.dataset.entries import HOLE
 from shardpress.formats.dataset.entry_table import EntryTable
-from shardpress.formats.dataset.extents import HOLE, Extents
+from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.faults import Fault
 from shardpress.formats.dataset.shard_reader import ShardReader
 from shardpress.formats.dataset.shards import Shard

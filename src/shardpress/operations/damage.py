@@ -7,6 +7,7 @@ import numpy as np
 
 from shardpress.display import some_of
 from shardpress.engine.context import DECODING_SPEEDUP, JobContext
+from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.faults import Fault
@@ -61,7 +62,7 @@ class Inventory:
             for name, pages in self._pages.items()
             if (own := Ranges.union(*filter(None, map(gone.get, pages))))
         }
-        faults = sorted(faults, key=lambda fault: fault.file)
+        faults = _by_file(faults)
         pairs = zip(assess(faults, self.entries), faults, strict=True)
         return [replace(damage, snapshots=snapshots_hurt_by(fault)) for damage, fault in pairs]
 
@@ -74,7 +75,7 @@ def assess(faults: Sequence[Fault], entries: EntryTable) -> list[Damage]:
     extents = extents[
         Ranges.of(lost for fault in faults for lost in fault.lost).nbytes_in(extents.offsets, extents.sizes) > 0
     ]
-    for fault in sorted(faults, key=lambda fault: fault.file):
+    for fault in _by_file(faults):
         parts: dict[str, list[range]] = {}
         for own in map(extents.within, Ranges.of(fault.lost)):
             for name, span in zip(entries.names[own.rows].tolist(), own.spans(), strict=True):
@@ -82,6 +83,16 @@ def assess(faults: Sequence[Fault], entries: EntryTable) -> list[Damage]:
         ranges = [LostRange(name, span.start, span.stop) for name in sorted(parts) for span in _joined(parts[name])]
         damage.append(Damage(fault.file, fault.problem, sorted(parts), fault.loses_entries, ranges))
     return damage
+
+
+def _by_file(faults: Sequence[Fault]) -> list[Fault]:
+    """Sort the faults, and join those of one shard. A base's are found again with each of its deltas."""
+    joined: list[Fault] = []
+    for fault in sorted(faults, key=lambda fault: (fault.file, fault.lost[0].start if fault.lost else 0)):
+        if joined and joined[-1].file == fault.file and fault.file.startswith(layout.SHARDS):
+            fault = joined[-1]._replace(lost=[*joined.pop().lost, *fault.lost])
+        joined.append(fault)
+    return joined
 
 
 def _joined(ranges: Iterable[range]) -> list[range]:

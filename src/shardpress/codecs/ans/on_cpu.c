@@ -67,7 +67,7 @@ static void put_row(Item item, AnsLayout layout, const u8* raw, Plane* cargo, Pl
   memcpy(out.data + start, item.kind == INTEGER ? planes[0] : row, nbytes);
 }
 
-static bool decode_ans_body(Item item, int strands, Bytes body, Room out) {
+static bool decode_ans_body(Item item, int strands, Bytes body, Room out, const void* options) {
   if (strands != 1 && strands != MAX_STRANDS) return false;
   const AnsLayout layout = lay_out_ans(item, out.size, strands);
   if (!take(&body, RAW_PLANES_OFFSET - HEADER_NBYTES - item.phase)) return false;

@@ -44,7 +44,7 @@ static i64 encode_bitpack_body(Item item, Bytes content, Room out, u8* scratch, 
   return exact_size;
 }
 
-static bool decode_bitpack_body(Item item, int mode, Bytes body, Room out) {
+static bool decode_bitpack_body(Item item, int mode, Bytes body, Room out, const void* options) {
   return (mode == IDENTITY || mode == MAGNITUDES || mode == QUANTISED) && decode_tiles(item, mode, body, out);
 }
 

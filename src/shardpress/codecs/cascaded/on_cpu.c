@@ -63,7 +63,7 @@ static i64 encode_cascaded_body(Item item, Bytes content, Room out, u8* scratch,
   return write_body(&encoder, item, content, out, scratch);
 }
 
-static bool decode_cascaded_body(Item item, int mode, Bytes body, Room out) {
+static bool decode_cascaded_body(Item item, int mode, Bytes body, Room out, const void* options) {
   const int kind = mode & ~(RUNS | ENTROPY);
   return kind >= IDENTITY && kind <= DICTIONARY && kind != QUANTISED && decode_tiles(item, mode, body, out);
 }

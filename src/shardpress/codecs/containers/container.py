@@ -36,6 +36,8 @@ class Container(ABC):
     """The room that it needs in each of the codec's slots."""
     header_nbytes: ClassVar[int] = 0
     """If it is not 0, `decode` plans its kernels on the host from so much of each record, and so needs `knowing`."""
+    omits_erased_chunks: ClassVar[bool] = False
+    """Whether a chunk that is erased whole has no record. Otherwise its record holds zeros, for stock tools."""
 
     def head(self, chunk_size: int) -> bytes:
         return b""

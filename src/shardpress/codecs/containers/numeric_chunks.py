@@ -13,6 +13,7 @@ class NumericChunks(EndToEnd):
     name = "numeric-chunks"
     suffix = ".num"
     max_chunk_size = MAX_CHUNK_NBYTES
+    omits_erased_chunks = True  # `ans` would keep the low bytes of every zero
 
     def max_record_size(self, chunk_size: int) -> int:
         return HEADER_NBYTES + chunk_size

@@ -91,7 +91,7 @@ INLINE bool decode_groups(const u8* chunk, int nbytes, bool has_signs, SparseLay
   return true;
 }
 
-static bool decode_sparse_body(Item item, int mode, Bytes body, Room out) {
+static bool decode_sparse_body(Item item, int mode, Bytes body, Room out, const void* options) {
   const SparseLayout layout = lay_out_sparse(out.size, item.nbytes);
   const bool has_signs = mode == WITH_SIGNS && item.kind != INTEGER;
   if (!has_signs && mode != WITHOUT_SIGNS) return false;

@@ -9,6 +9,7 @@ from shardpress.formats.dataset.tree.nodes import LONE_NAME, LONE_TREE, TREE_NAM
 
 FILE, FOLDER, SYMLINK, ARRAY, TREE = KINDS = ("file", "folder", "symlink", "array", "tree")
 DEFAULT_FILE_MODE, DEFAULT_FOLDER_MODE = 0o644, 0o755  # for sources that have none
+HOLE = -1  # in the place of an extent's offset
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +45,8 @@ class Entry:
     """If its bytes are not one range of the stream: the size and the offset of each part, or -1 for that of a hole."""
     stamp: tuple[int, int] = (0, 0)
     """The ctime in nanoseconds and the inode of its source. Zeros vouch for nothing."""
+    digest: str | None = None
+    """A hash of an array's bytes, by which a later snapshot knows that it has not changed."""
 
 
 def layout_of(entry: Entry) -> Layout:

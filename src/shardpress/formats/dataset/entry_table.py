@@ -22,7 +22,7 @@ E = TypeVar("E", bound=Entry)
 
 NANOSECONDS = 10**9
 ANY_GROUP = -2  # for an entry whose `group` is None
-DETAILS = ("target", "attrs", "array", "tree", "xattrs", "extents")
+DETAILS = ("target", "attrs", "array", "tree", "xattrs", "extents", "digest")
 ROW = np.dtype(
     [(name, np.int64) for name in ("size", "offset", "seconds", "nanoseconds", "group", "link", "ctime_ns")]
     + [("inode", np.uint64), ("uid", np.uint32), ("gid", np.uint32), ("mode", np.int32)]

@@ -8,13 +8,12 @@ from typing import Self
 import numpy as np
 
 from shardpress.codecs.batch import starts_of
+from shardpress.formats.dataset.entries import HOLE
 from shardpress.formats.dataset.entry_table import EntryTable, Table
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.ranges import Ranges
 from shardpress.native.steps import Numbers
 from shardpress.untrusted import MAX_INT64
-
-HOLE = -1  # in the place of an offset
 
 
 @dataclass(frozen=True, eq=False)

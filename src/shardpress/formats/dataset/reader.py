@@ -11,8 +11,8 @@ from shardpress.cuda.device import HOST, Array, Device
 from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.lane import Lane
 from shardpress.errors import DamageError, EntryNotFoundError, ReplacedError, UsageError
-from shardpress.formats.dataset.entries import Entry
-from shardpress.formats.dataset.extents import HOLE, Extents
+from shardpress.formats.dataset.entries import HOLE, Entry
+from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.index import Index
 from shardpress.formats.dataset.long_chunks import KEPT_CHUNKS, MAX_SHORT_CHUNK_NBYTES, LongChunk
 from shardpress.formats.dataset.manifest import Manifest, consistently
@@ -102,7 +102,7 @@ class DatasetReader:
         """
         if shard.erased and shard.erased_ranges.nbytes != (shard.erased_ranges - Ranges.of(wanted)).nbytes:
             raise self._not_held()
-        reader = ShardReader(self.manifest.storage, shard, self._indexes.get(shard.index_file))
+        reader = ShardReader(self.manifest.storage, shard, self._indexes.get(shard.index_file), self.manifest)
         if index := reader.find_index(lane):
             first, stop = _unerased_around(shard, wanted)
             for part in self._parts(lane, reader, index, shard, wanted, to):

@@ -1,7 +1,7 @@
 """Rewriting a shard with zeros in the place of the bytes that no entry uses.
 
-Zeros take next to no room, and every other byte keeps its offset and its chunk. So no entry changes, and the records of
-untouched chunks are copied as they are.
+Every other byte keeps its offset and its chunk. So no entry changes, and the records of untouched chunks are copied as
+they are.
 """
 
 import itertools
@@ -18,14 +18,16 @@ from shardpress.engine.method import lossy_codec_of
 from shardpress.engine.pipeline import Encoded, Source
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError
-from shardpress.formats.dataset import layout
+from shardpress.formats.dataset import bases, layout
 from shardpress.formats.dataset.index import Index
-from shardpress.formats.dataset.shard_reader import ShardReader
+from shardpress.formats.dataset.shard_reader import BaseReader, ShardReader
 from shardpress.formats.dataset.shard_writer import write_alone
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
 from shardpress.formats.ranges import Ranges
 from shardpress.storage.files import filling_from
+
+COPIED, ENCODED, OMITTED = range(3)  # what becomes of a chunk's record
 
 
 def erased_copy(storage: Storage, batch: str, shard: Shard, unused: Ranges, lane: Lane) -> Shard:
@@ -36,9 +38,14 @@ def erased_copy(storage: Storage, batch: str, shard: Shard, unused: Ranges, lane
     starts, sizes = index.chunks.bounds[0, :-1] + shard.offset, index.chunks.columns[0]
     are_touched = (unused - shard.erased_ranges).nbytes_in(starts, sizes) > 0
     name = layout.index_name(batch, 0, like=shard.file)
-    records = _records(storage, reader, index, shard, unused, are_touched.tolist(), lane)
-    copy = write_alone(storage.like(shard.file), name, index.recipe, records)
-    copy = copy._replace(offset=shard.offset, erased=tuple((unused.bounds - shard.offset).tolist()))
+    shard = shard._replace(
+        erased=tuple((unused.bounds - shard.offset).tolist()), base=base_after_erasing(shard, unused)
+    )
+    fates = np.where(shard.omitted_chunks(index.recipe), OMITTED, np.where(are_touched, ENCODED, COPIED)).tolist()
+    copy = write_alone(
+        storage.like(shard.file), name, index.recipe, _records(storage, reader, index, shard, unused, fates, lane)
+    )
+    copy = copy._replace(offset=shard.offset, erased=shard.erased, base=shard.base, history=shard.history)
     checker = ShardReader(storage, copy)
     with lane.uncounted():
         for _ in checker.read(lane, list(Ranges.covering(starts[are_touched], (starts + sizes)[are_touched])), to=None):
@@ -48,23 +55,31 @@ def erased_copy(storage: Storage, batch: str, shard: Shard, unused: Ranges, lane
     return copy
 
 
+def base_after_erasing(shard: Shard, unused: Ranges) -> tuple[int, ...]:
+    """A delta's erased ranges lose their base, so that this can be freed too."""
+    kept = bases.without(bases.base_from(shard.base), Ranges(unused.bounds - shard.offset))
+    return bases.numbers_of(kept, shard.size) if shard.base else ()
+
+
 def _records(
     storage: Storage,
     reader: ShardReader,
     index: Index,
     shard: Shard,
     unused: Ranges,
-    are_touched: list[bool],
+    fates: list[int],
     lane: Lane,
 ) -> Iterator[Encoded]:
     for run in index.chunks.runs(lane.batch_nbytes, math.inf):
-        touched = [number for number in run if are_touched[number]]
+        touched = [number for number in run if fates[number] == ENCODED]
         with lane.uncounted():
-            encoded = _encoded_anew(reader, index, shard, unused, touched, lane) if touched else None
+            encoded = _encoded_anew(storage, reader, index, shard, unused, touched, lane) if touched else None
         done = 0
-        for is_touched, group in itertools.groupby(run, are_touched.__getitem__):
+        for fate, group in itertools.groupby(run, fates.__getitem__):
             numbers = list(group)
-            if encoded and is_touched:
+            if fate == OMITTED:
+                chunks, data = ChunkTable.of_sizes(index.chunks.columns[0, numbers]), np.empty(0, np.uint8)
+            elif encoded and fate == ENCODED:
                 chunks = encoded.chunks[range(done, done := done + len(numbers))]
                 data = encoded.records[chunks.stored_start : chunks.stored_end]
             else:
@@ -77,7 +92,7 @@ def _records(
 
 
 def _encoded_anew(
-    reader: ShardReader, index: Index, shard: Shard, unused: Ranges, numbers: list[int], lane: Lane
+    storage: Storage, reader: ShardReader, index: Index, shard: Shard, unused: Ranges, numbers: list[int], lane: Lane
 ) -> Encoded:
     starts, sizes = index.chunks.bounds[0, numbers] + shard.offset, index.chunks.columns[0, numbers]
     touched, data = Ranges.covering(starts, starts + sizes), np.zeros(sizes.sum(), np.uint8)
@@ -89,7 +104,9 @@ def _encoded_anew(
             data[place : place + len(part)] = decoded[part.start - start : part.stop - start]
     if fault := next((fault for fault in reader.faults if fault.lost), None):
         raise DamageError(str(fault))
-    encoded = pipeline.encode(lane, _exact(index.recipe), ChunkTable.of_sizes(sizes), Source(filling_from(data)))
+    base = bases.gathered(bases.base_from(shard.base), Ranges(touched.bounds - shard.offset))
+    source = Source(filling_from(data), fill_base=BaseReader(storage, base, lane).fill_at)
+    encoded = pipeline.encode(lane, _exact(index.recipe), ChunkTable.of_sizes(sizes), source)
     tables, records = zip(*((table, own.copy()) for table, own in encoded), strict=True)
     return Encoded(ChunkTable.joined(tables), np.concatenate(records))
 

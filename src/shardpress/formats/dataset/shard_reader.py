@@ -3,21 +3,26 @@
 import bisect
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from shardpress.codecs.primitives.crc32 import crc32_on_cpu
-from shardpress.cuda.device import HOST, Array, Device, HostBytes
+from shardpress.cuda.device import HOST, Array, Device, FillAt, HostBytes
 from shardpress.engine import pipeline
 from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.lane import Lane
 from shardpress.engine.passes import Row
 from shardpress.engine.pipeline import Source
 from shardpress.engine.recipe import Recipe
-from shardpress.errors import DamageError
+from shardpress.errors import DamageError, ReplacedError
+from shardpress.formats.dataset import layout
+from shardpress.formats.dataset.bases import Base, base_from, moved, ranges_under
 from shardpress.formats.dataset.faults import Fault
 from shardpress.formats.dataset.index import Index
 from shardpress.formats.dataset.index_rebuilding import rebuild_index
+from shardpress.formats.dataset.manifest import Manifest, consistently
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
+from shardpress.formats.ranges import Ranges
 from shardpress.storage.files import StoredFile
 from shardpress.untrusted import require
 
@@ -25,12 +30,15 @@ from shardpress.untrusted import require
 class ShardReader:
     """Reads a shard. Damage never raises: it is left out of the bytes, and described in `faults` at the end."""
 
-    def __init__(self, storage: Storage, shard: Shard, index: Index | None = None) -> None:
+    def __init__(
+        self, storage: Storage, shard: Shard, index: Index | None = None, manifest: Manifest | None = None
+    ) -> None:
+        """A delta's base is looked up in `manifest`, or else in the newest one."""
         self.faults: list[Fault] = []
         self.index = index
         self.rebuilt_index = b""
         """What the index file should hold, if it was damaged and the shard has made up for it."""
-        self._storage, self._shard = storage, shard
+        self._storage, self._shard, self._manifest = storage, shard, manifest
 
     @property
     def recipe(self) -> Recipe:
@@ -71,16 +79,19 @@ class ShardReader:
         if not (index := self.find_index(lane)):
             return
         shard, lost = self._shard, list[ChunkTable]()
-        runs = touched_chunks(index.chunks, shard.offset, wanted)
+        runs, base = touched_chunks(index.chunks, shard.offset, wanted), self._base_reader(lane)
         try:
             with self._storage.open(shard.file) as opened, opened.expecting(_stored_spans(index, runs)) as file:
-                for chunks, data in _decode_runs(index, file, lane, runs, to):
+                for chunks, data in _decode_runs(
+                    index, file, lane, self._with_records(runs, lane), to, base.fill_at if shard.base else None
+                ):
                     if data is not None:
                         yield shard.offset + chunks.start, data
                         continue
                     lost.append(chunks)
                     if not skips_damage:
                         break
+                lost = self._after_blaming(base, lost) if base.faults else lost
                 problem = _describe_damage(index, file, lost, is_whole_read=sum(map(len, runs)) == len(index.chunks))
         except DamageError as error:
             self.faults.append(Fault(shard.file, str(error), [shard.stream]))
@@ -88,17 +99,105 @@ class ShardReader:
         if problem:
             self.faults.append(Fault(shard.file, problem, [shard.stream[chunks.start : chunks.end] for chunks in lost]))
 
+    def _with_records(self, runs: list[range], lane: Lane) -> list[range]:
+        """Leave out the erased chunks that have no record, and count them as done."""
+        assert self.index
+        sizes, stored_sizes = self.index.chunks.columns[:2]
+        if not self._shard.erased or stored_sizes.all():
+            return runs
+        starts = self.index.chunks.bounds[0, :-1] + self._shard.offset
+        [omitted] = ((stored_sizes == 0) & (self._shard.erased_ranges.nbytes_in(starts, sizes) == sizes)).nonzero()
+        lane.tick(int(sizes[omitted[Ranges.of(runs).nbytes_in(omitted, omitted * 0 + 1) > 0]].sum()), 0)
+        return list(Ranges.of(runs) - Ranges.covering(omitted, omitted + 1))
+
+    def _base_reader(self, lane: Lane) -> "BaseReader":
+        return BaseReader(self._storage, base_from(self._shard.base), lane, self._manifest)
+
+    def _after_blaming(self, base: "BaseReader", lost: list[ChunkTable]) -> list[ChunkTable]:
+        """Put the chunks whose base could not be read down to that, and return the others."""
+        chunks = [run[range(number, number + 1)] for run in lost for number in range(len(run))]
+        for fault in base.faults:
+            gone = Ranges.of(fault.lost)
+            hurt = [own for own in chunks if gone.gaps_in(range(own.start, own.end)).nbytes < own.size]
+            spans = [self._shard.stream[own.start : own.end] for own in hurt]
+            self.faults += [fault._replace(lost=spans)] * bool(spans)
+            chunks = [own for own in chunks if own not in hurt]
+        return chunks
+
     def _read_index(self, lane: Lane) -> Index:
         try:
             return self._shard.read_index(self._storage)
         except DamageError as error:
             problem = str(error)
         try:
-            index, self.rebuilt_index = rebuild_index(self._storage, self._shard, lane)
+            index, self.rebuilt_index = rebuild_index(self._storage, self._shard, lane, self._base_reader(lane).fill_at)
         except DamageError:
             raise DamageError(f"{problem}, and its shard cannot make up for it") from None
         self.faults.append(Fault(self._shard.index_file, problem))
         return index
+
+
+class BaseReader:
+    """Decodes a base on a lane's device. What cannot be read becomes zeros, and is described in `faults`."""
+
+    def __init__(self, storage: Storage, base: Base, lane: Lane, manifest: Manifest | None = None) -> None:
+        self.faults: list[Fault] = []
+        """Their ranges are of the bytes that are coded against the base."""
+        self._storage, self._base, self._lane, self._manifest = storage, base, lane, manifest
+
+    def fill_at(self, position: int, buffer: Array) -> None:
+        parts = moved(self._base, range(position, position + buffer.size))
+        if sum(end - start for start, end, _ in parts) < buffer.size:
+            buffer.fill(0)
+        wanted = ranges_under(parts)
+        while wanted:
+            done, faults = self._copy_from_first_shard(wanted, parts, buffer)
+            for fault in faults:
+                lost = [own for span in fault.lost for own, _ in _parts_in(parts, span)]
+                for own in lost:
+                    buffer[own.start : own.stop].fill(0)
+                self.faults.append(
+                    fault._replace(lost=[range(position + own.start, position + own.stop) for own in lost])
+                )
+            wanted -= Ranges.of([done])
+
+    def _copy_from_first_shard(self, wanted: Ranges, parts: Base, buffer: Array) -> tuple[range, list[Fault]]:
+        """Return the range of the stream that it has dealt with. `forget` may rewrite a shard at any moment."""
+        first, lane = next(iter(wanted)), self._lane
+        shard = self._shard_at(first.start)
+        while True:
+            done, faults = first, [Fault(layout.ROOT, "no shard holds the base of a delta", [first])]
+            if shard and not shard.base:
+                reader = ShardReader(self._storage, shard)
+                with lane.uncounted():
+                    for start, data in reader.read(lane, list(wanted & Ranges.of([shard.stream])), to=lane.device):
+                        for own, offset in _parts_in(parts, range(start, start + data.size)):
+                            lane.device.copy(buffer[own.start : own.stop], data[offset - start :])
+                done, faults = shard.stream, [fault for fault in reader.faults if fault.lost]
+            if not faults:
+                return done, faults
+            self._manifest, tried = None, shard
+            if (shard := self._shard_at(first.start)) == tried:
+                return done, faults
+
+    def _shard_at(self, offset: int) -> Shard | None:
+        def look_up(manifest: Manifest) -> Shard | None:
+            self._manifest = manifest
+            return manifest.shard_at(offset)
+
+        with suppress(DamageError):
+            with suppress(ReplacedError):
+                if self._manifest:
+                    return look_up(self._manifest)
+            return consistently(self._storage, look_up)
+        return None
+
+
+def _parts_in(parts: Base, stream: range) -> Iterator[tuple[range, int]]:
+    """Yield the ranges whose base lies in a range of the stream, each with its offset there."""
+    for start, end, offset in parts:
+        if (first := max(offset, stream.start)) < (stop := min(offset + end - start, stream.stop)):
+            yield range(start + first - offset, start + stop - offset), first
 
 
 def touched_chunks(chunks: ChunkTable, offset: int, wanted: Sequence[range]) -> list[range]:
@@ -121,10 +220,10 @@ def _stored_spans(index: Index, runs: list[range]) -> Iterator[range]:
 
 
 def _decode_runs(
-    index: Index, file: StoredFile, lane: Lane, runs: list[range], to: Device | None
+    index: Index, file: StoredFile, lane: Lane, runs: list[range], to: Device | None, fill_base: FillAt | None
 ) -> Iterator[tuple[ChunkTable, Array | None]]:
     """Yield runs of chunks with their bytes, or with None if they are damaged."""
-    source = Source(lambda offset, buffer: file.fill_at(len(index.head) + offset, buffer))
+    source = Source(lambda offset, buffer: file.fill_at(len(index.head) + offset, buffer), fill_base=fill_base)
     present = bisect.bisect_right(index.chunks.bounds[1].data, file.size - len(index.head)) - 1
     for run in runs:
         cut = min(max(present, run.start), run.stop)

@@ -5,15 +5,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from shardpress.codecs.batch import split_sizes, starts_of
+from shardpress.engine.recipe import Recipe
 from shardpress.formats.dataset import layout
+from shardpress.formats.dataset.bases import are_extents, base_from
 from shardpress.formats.dataset.index import MAX_INDEX_NBYTES, Index
 from shardpress.formats.dataset.pages.page import Node
 from shardpress.formats.dataset.storage import Storage
 from shardpress.formats.ranges import Ranges
-from shardpress.untrusted import count_column, dump_json, list_field, require
+from shardpress.untrusted import MAX_INT64, count_column, dump_json, list_field, require
 
 COLUMNS = ("file", "index_file", "index_sha256", "size", "stored_size", "offset", "erased")
+DELTA_COLUMNS = ("base", "history")
 
 
 class Shard(NamedTuple):
@@ -26,6 +31,10 @@ class Shard(NamedTuple):
     """Where its decoded bytes start in the dataset's stream."""
     erased: tuple[int, ...] = ()
     """The bounds, from its start, of the ranges that were rewritten as zeros once no entry used them."""
+    base: tuple[int, ...] = ()
+    """If it is a delta: the size and the offset of each part of what it is coded against, or -1 for zeros."""
+    history: tuple[int, ...] = ()
+    """How many deltas against that base there have been, and their total size in millionths of one's decoded size."""
 
     @property
     def end(self) -> int:
@@ -39,10 +48,17 @@ class Shard(NamedTuple):
     def erased_ranges(self) -> Ranges:
         return Ranges(np.array(self.erased, np.int64) + self.offset)
 
+    def omitted_chunks(self, recipe: Recipe) -> NDArray[np.bool_]:
+        """Tell which of its chunks need no record, being erased whole."""
+        sizes = split_sizes(self.size, recipe.chunk_size)
+        are_erased = self.erased_ranges.nbytes_in(self.offset + starts_of(sizes), sizes) == sizes
+        return np.asarray(are_erased & recipe.container.omits_erased_chunks)
+
     def read_index(self, storage: Storage) -> Index:
         index = Index.from_bytes(storage.read_whole(self.index_file, MAX_INDEX_NBYTES), self.index_sha256)
         described = (index.subject.get("shard"), index.size, index.stored_size)
-        require(described == (self.file, self.size, self.stored_size), "it contradicts the manifest")
+        is_of_its_kind = index.recipe.codec._needs_base == bool(self.base)
+        require(described == (self.file, self.size, self.stored_size) and is_of_its_kind, "it contradicts the manifest")
         return index
 
 
@@ -50,6 +66,16 @@ def held_by(shards: Sequence[Shard]) -> Ranges:
     """Return the ranges of the stream that the shards still hold."""
     erased = Ranges.union(*(shard.erased_ranges for shard in shards if shard.erased))
     return Ranges.of(shard.stream for shard in shards) - erased
+
+
+def dependent_on(ranges: Ranges, shards: Iterable[Shard]) -> Ranges:
+    """Return the ranges of the stream that are coded against those."""
+    found: list[range] = []
+    for shard in shards if ranges else ():
+        for start, end, offset in base_from(shard.base):
+            own, shift = range(offset, offset + end - start), shard.offset + start - offset
+            found += (range(part.start + shift, part.stop + shift) for part in Ranges.of([own]) - ranges.gaps_in(own))
+    return Ranges.of(found)
 
 
 def with_nbytes_in(shards: Sequence[Shard], ranges: Ranges) -> Iterator[tuple[Shard, int]]:
@@ -62,7 +88,8 @@ def files_of(shards: Iterable[Shard]) -> set[str]:
 
 
 def dump(shards: Sequence[Shard]) -> tuple[bytes, int]:
-    return dump_json(dict(zip(COLUMNS, zip(*shards, strict=True), strict=True))), shards[0].offset
+    keys = COLUMNS + DELTA_COLUMNS * any(shard.base for shard in shards)
+    return dump_json(dict(zip(keys, zip(*shards, strict=True), strict=False))), shards[0].offset
 
 
 def parse(node: Node, end: int, columns: dict[str, Any]) -> list[Shard]:
@@ -80,9 +107,19 @@ def parse(node: Node, end: int, columns: dict[str, Any]) -> list[Shard]:
         offsets = count_column(columns, "offset", rows)
         erased = list(map(_parse_erased, list_field(columns, "erased", list, rows), sizes))  # type: ignore[arg-type]
     shards = list(map(Shard, files, indexes, digests, sizes, stored_sizes, offsets, erased))
+    if "base" in columns:
+        shards = list(map(_with_base, shards, *(list_field(columns, key, list, rows) for key in DELTA_COLUMNS)))
     ends, starts = [node.page.start, *(shard.end for shard in shards)], [*offsets, min(node.stop or end, end)]
     require(all(end <= start for end, start in zip(ends, starts, strict=True)), "its shards contradict the root")
     return shards
+
+
+def _with_base(shard: Shard, base: list[Any], history: list[Any]) -> Shard:
+    if not base:
+        return shard
+    is_history = len(history) == 2 and all(type(number) is int and 0 <= number <= MAX_INT64 for number in history)
+    require(are_extents(base, shard.size, shard.offset) and is_history, "a shard's base is not valid")
+    return shard._replace(base=tuple(base), history=tuple(history))
 
 
 def _parse_erased(bounds: list[Any], size: int) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """The shard task for bytes in memory. Arrays on a GPU reach its kernels without leaving it."""
 
+import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,11 +18,13 @@ from shardpress.engine.pipeline import Source
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import RefusedDataError, UsageError
 from shardpress.formats.dataset import layout
-from shardpress.formats.dataset.shard_writer import ShardWriter, Written
+from shardpress.formats.dataset.shard_writer import ShardWriter, Written, write_alone
 from shardpress.formats.dataset.storage import Storage
 from shardpress.formats.extents import Extent, split, within
 from shardpress.jobs.array_plan import TaskGroup
 from shardpress.operations.compress.destination import Destination
+from shardpress.operations.series.encoder import DeltaEncoder
+from shardpress.operations.series.lineage import Reference
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,29 @@ class WriteViews:
     views: Sequence[Extent[View]]
     explain: Callable[[], UsageError | None] = lambda: None
     """Says where the fault is, once the codec has refused a chunk."""
+    reference: Reference | None = None
 
     def __call__(self, lane: Lane) -> Written:
+        source = Source(self.fill_at, self.place)
         try:
-            return self.writer.write(lane, Source(self.fill_at, self.place))
+            return (
+                self._write_against(self.reference, lane, source) if self.reference else self.writer.write(lane, source)
+            )
         except RefusedDataError as error:
             raise self.explain() or error from None
+
+    def _write_against(self, reference: Reference, lane: Lane, source: Source) -> Written:
+        writer, nbytes = self.writer, len(self.writer.stream)
+        assert isinstance(writer.recipe, Auto)
+        plain, encoder = writer.recipe.choose(lane, nbytes, source), DeltaEncoder(lane, reference, writer.recipe.dtype)
+        if not encoder.pays(nbytes, source, reference.base, plain):
+            return replace(writer, recipe=plain).write(lane, source)
+        name, records = (
+            layout.with_work(writer.index_name, secrets.token_hex(16)),
+            encoder.encode(nbytes, source, reference.base),
+        )
+        shard = encoder.described(write_alone(writer.storage, name, encoder.recipe, records))
+        return Written(shard._replace(offset=writer.stream.start), encoder.recipe)
 
     def fill_at(self, offset: int, buffer: Array) -> None:
         for view, start, part in split(self.views, self.writer.stream.start + offset, buffer):

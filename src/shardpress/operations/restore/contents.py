@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardpress.formats.dataset.entries import FILE
+from shardpress.formats.dataset.entries import FILE, HOLE
 from shardpress.formats.dataset.entry_table import EntryTable
-from shardpress.formats.dataset.extents import HOLE
 from shardpress.native.steps import Numbers
 from shardpress.retry import raise_if_stopped
 from shardpress.sources.local.holes import READ_NBYTES, holes_in

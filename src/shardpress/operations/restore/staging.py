@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardpress.errors import storage_errors
-from shardpress.formats.dataset.entries import FILE, FOLDER
+from shardpress.formats.dataset.entries import FILE, FOLDER, HOLE
 from shardpress.formats.dataset.entry_table import EntryTable
-from shardpress.formats.dataset.extents import HOLE
 from shardpress.formats.dataset.names import to_native_path
 from shardpress.native.steps import Numbers
 from shardpress.native.texts import Texts

@@ -1,10 +1,13 @@
 """One process's arrays: from a tree of them to entries and shard tasks."""
 
 import math
+import re
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from shardpress.arrays.dtypes import holds_strings
@@ -18,6 +21,7 @@ from shardpress.engine.recipe import Recipe
 from shardpress.errors import RefusedDataError
 from shardpress.formats.dataset.entries import ARRAY, DEFAULT_FILE_MODE, TREE, Entry
 from shardpress.formats.dataset.entry_table import EntryTable
+from shardpress.formats.dataset.manifest import consistently
 from shardpress.formats.dataset.shard_writer import Written
 from shardpress.formats.dataset.storage import Storage
 from shardpress.formats.dataset.tree.nodes import TREE_NAME
@@ -28,8 +32,13 @@ from shardpress.jobs.reports import Report
 from shardpress.operations.compress.array_shards import Placement, ShardMaker
 from shardpress.operations.compress.assembly import check_shard_count
 from shardpress.operations.compress.options import CompressOptions
+from shardpress.operations.series.arrays import digests_of, find_predecessors
+from shardpress.operations.series.lineage import Lineage
 from shardpress.operations.snapshot.ledger import OWN
+from shardpress.sizes import MIB
 from shardpress.sources.arrays import Arrays
+
+LEAST_ROLE_NBYTES = 4 * MIB
 
 
 class Target(NamedTuple):
@@ -65,26 +74,40 @@ class PartPlan(ArrayPlan):
         super().__init__()
         self._target, self._ships, options = target, ships, target.options
         self.codecs = [] if options.method.name == AUTO else [options.method.name]
-        self.nbytes = arrays.nbytes
-        self._shard_size = options.shard_size_for(self.nbytes)
         self._next_shard = self._end = 0
-        self._offsets: dict[str, int] = {}
+        self._lineage: Lineage | None = None
+        self.may_read_again = False
 
         self._arrays = arrays = arrays.arranged_for(options.method)
         self._recipes = recipes = {
             name: options.for_bytes(recipe) if holds_strings(arrays.layouts[name].dtype) else recipe
             for name, recipe in arrays.recipes(options.method).items()
         }
+        views = {name: view.walked_in(arrays.layouts[name].order) for name, view in arrays.views.items()}
+        is_series = bool(options.snapshot) and options.method.can_share_pieces
+        self._digests = digests_of(views, context) if is_series else {}
+        self._older = (
+            self._find_older(views)
+            if is_series and target.has_base and not (options.reread or ships or arrays.lazy)
+            else {}
+        )
+        self._offsets = {name: old.offset for name, old in self._older.items() if old.digest == self._digests[name]}
+        self.nbytes = arrays.nbytes - sum(views.pop(name).nbytes for name in self._offsets)
+        self._shard_size = options.shard_size_for(self.nbytes)
+
         structures = arrays.structures() if options.method.name == AUTO else {}  # auto chooses for a shard as a whole
-        groups: dict[tuple[Device, Recipe | Auto, str | None], dict[str, View]] = {}
-        for name, view in arrays.views.items():
-            group = groups.setdefault((view.device, recipes[name], structures.get(name)), {})
-            group[name] = view.walked_in(arrays.layouts[name].order)
-        for (place, recipe, _), views in groups.items():
-            self._add_views(place, self._maker(recipe), views)
+        roles = _roles_of(views) if is_series and options.method.name == AUTO else {}
+        groups: dict[tuple[Device, Recipe | Auto, object], dict[str, View]] = {}
+        for name, view in views.items():
+            kind = structures.get(name), roles.get(name), name in self._older
+            groups.setdefault((view.device, recipes[name], kind), {})[name] = view
+        for (place, recipe, _), group in groups.items():
+            self._add_views(place, self._maker(recipe), group)
         for name, array in arrays.lazy.items():
             self._add_lazy(name, array, arrays.layouts[name], recipes[name])
-        if not self._next_shard:  # stock tools refuse empty input, so it gets a shard
+        if not (
+            self._next_shard or self._offsets.keys() & self._older
+        ):  # stock tools refuse empty input, so it gets a shard
             self._add_shard(self._maker(options.method.exact_for(None)), range(0), HOST, [])
         self.entries = self._list_entries(arrays, options)
 
@@ -100,16 +123,27 @@ class PartPlan(ArrayPlan):
             raise
 
     def finish(self, results: list[Any], context: JobContext) -> "Report | Plan":
-        self.saved, lossy = SavedPart(self.entries, results), any(item.recipe.codec.lossy for item in results)
+        self.saved = SavedPart(self.entries, results, self._lineage.origin if self._lineage else "")
+        lossy = any(item.recipe.codec.lossy for item in results)
         facts: dict[str, Any] = {"entries": len(self.entries), "size": int(self.entries.sizes.sum()), "lossy": lossy}
         return Report(dataset=self._target.storage.location, **facts, **context.summary())
+
+    def _find_older(self, views: Mapping[str, View]) -> dict[str, Entry]:
+        layouts = {name: self._arrays.layouts[name] for name in views}
+        find = partial(find_predecessors, layouts, self._target.options.given_chunk_size)
+        entries, lineage = consistently(self._target.storage, find)
+        self._lineage, self.may_read_again = lineage if entries else None, bool(entries)
+        return entries
 
     def _maker(self, recipe: Recipe | Auto) -> ShardMaker:
         return ShardMaker(self._target.storage, self._target.batch, recipe, self._shard_size)
 
     def _place(self, name: str, nbytes: int) -> range:
-        self._offsets[name], self._end = self._end, self._end + nbytes
-        return range(self._offsets[name], self._end)
+        start, self._end = self._end, self._end + nbytes
+        self._offsets[name] = OWN + start
+        if self._lineage and name in self._older and isinstance(self._recipes[name], Auto):
+            self._lineage.add(start, self._older[name], range(nbytes))
+        return range(start, self._end)
 
     def _add_views(self, place: Device, maker: ShardMaker, views: dict[str, View]) -> None:
         start = self._end
@@ -121,6 +155,8 @@ class PartPlan(ArrayPlan):
 
     def _add_shard(self, maker: ShardMaker, stream: range, place: Device, views: list[Extent[View]]) -> None:
         task = maker.task(self._next_shard, stream, place, views)
+        if self._lineage:
+            task = replace(task, reference=self._lineage.reference(stream))
         if self._ships and place is HOST and task.views:
             self.shipments.append(Shipment(maker, Placement(self._next_shard, stream, (len(stream),)), task.gathered))
         else:
@@ -142,15 +178,24 @@ class PartPlan(ArrayPlan):
 
     def _list_entries(self, arrays: Arrays, options: CompressOptions) -> EntryTable:
         now, links = time.time_ns(), arrays.links()
-        offsets = {name: OWN + self._offsets[arrays.ties.get(name, name)] for name in arrays.layouts}
 
         def entry(name: str, kind: str, size: int, **details: Any) -> Entry:
             return Entry(name, kind, size, DEFAULT_FILE_MODE, now, attrs=options.entry_attrs.get(name), **details)
 
-        entries = [
-            entry(name, ARRAY, layout.nbytes, offset=offsets[name], array=layout.to_dict(), link=links.get(name, 0))
-            for name, layout in arrays.layouts.items()
-        ]
+        entries = []
+        for name, layout in arrays.layouts.items():
+            first = arrays.ties.get(name, name)
+            details = {"offset": self._offsets[first], "digest": self._digests.get(first), "link": links.get(name, 0)}
+            entries.append(entry(name, ARRAY, layout.nbytes, array=layout.to_dict(), **details))
         if arrays.tree is not None:
             entries.append(entry(TREE_NAME, TREE, 0, tree=arrays.tree))
         return EntryTable.of(sorted(entries, key=lambda entry: entry.name))
+
+
+def _roles_of(views: Mapping[str, View]) -> dict[str, str]:
+    """Name the large kinds of tensors by their last word, such as `exp_avg`. Each drifts at its own pace."""
+    roles, sizes = {name: re.split("[./]", name)[-1] for name in views}, Counter[str]()
+    roles = {name: role for name, role in roles.items() if role.isidentifier()}
+    for name, role in roles.items():
+        sizes[role] += views[name].nbytes
+    return {name: role for name, role in roles.items() if sizes[role] >= LEAST_ROLE_NBYTES}

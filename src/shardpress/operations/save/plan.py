@@ -1,17 +1,23 @@
 """The commit of one or more parts, and the save of a single process, which has one."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Task
+from shardpress.formats.dataset.bases import base_from, ranges_under
 from shardpress.formats.dataset.entry_table import EntryTable
-from shardpress.formats.dataset.extents import shifted
+from shardpress.formats.dataset.extents import Extents, shifted
 from shardpress.formats.dataset.shard_writer import Written
+from shardpress.formats.dataset.shards import held_by
 from shardpress.formats.dataset.storage import Storage
 from shardpress.formats.dataset.tree.nodes import children_of
+from shardpress.formats.ranges import Ranges
 from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import CompressReport, Report
+from shardpress.operations.commit.change import Change, OutdatedError
 from shardpress.operations.compress.assembly import WritePlan
 from shardpress.operations.compress.destination import Destination
 from shardpress.operations.compress.options import CompressOptions
@@ -51,7 +57,18 @@ class ArrayCommit(WritePlan):
             end += sum(item.shard.size for item in part.written)
         written = [item for item in written if item.shard.size] or written
         entries = EntryTable.concatenated(tables)
+        self._origins, shared = {part.origin for part in results} - {""}, Extents.of(entries)
+        bases = (ranges_under(base_from(item.shard.base)) for item in written)
+        self._relied_on = Ranges.union(shared[shared.offsets < OWN].ranges(), *bases)
         return self._commit(entries[entries.names.order()], written, "", context)
+
+    def _add_shards(self, change: Change, written: Sequence[Written]) -> int:
+        base = change.base
+        if self._relied_on and not (
+            base and self._origins == {base.root.origin} and not self._relied_on - held_by(base.shards())
+        ):
+            raise OutdatedError
+        return super()._add_shards(change, written)
 
 
 class SavePlan(PartPlan):
@@ -73,4 +90,8 @@ class SavePlan(PartPlan):
 
     def finish(self, results: list[Any], context: JobContext) -> Report | Plan:
         super().finish(results, context)
-        return self._commit.finish([self.saved], context)
+        with suppress(OutdatedError):
+            return self._commit.finish([self.saved], context)
+        again = copy.copy(self)  # another job has freed bytes that it relied on, so it does without the dataset's
+        PartPlan.__init__(again, self._arrays, self._target._replace(has_base=False), context)
+        return again

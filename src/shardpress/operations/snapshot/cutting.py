@@ -21,11 +21,15 @@ from shardpress.engine.pipeline import Encoded, Source
 from shardpress.engine.recipe import Recipe
 from shardpress.engine.stages import KERNEL
 from shardpress.formats.dataset import layout
+from shardpress.formats.dataset.bases import moved
 from shardpress.formats.dataset.extents import spread
 from shardpress.formats.dataset.pages.pieces import HASHED, Pieces
 from shardpress.formats.dataset.shard_writer import Written, write_alone
 from shardpress.formats.dataset.storage import Storage
+from shardpress.formats.extents import Extent
 from shardpress.native.steps import Numbers
+from shardpress.operations.series.encoder import DeltaEncoder
+from shardpress.operations.series.lineage import Reference
 from shardpress.operations.snapshot.piece_index import UNKNOWN, PieceIndex
 from shardpress.operations.snapshot.receipts import Stored, read_receipt, write_receipt
 from shardpress.sizes import KIB, MIB
@@ -73,9 +77,11 @@ class Cutter:
     origin: int | None
     """For numbers, the position from which the recipe's phase counts."""
     receipts: Receipts = NO_RECEIPTS
+    reference: Reference | None = None
+    """Its base is by positions in the job's input."""
 
     def __call__(self, lane: Lane, fill_at: FillAt) -> Cut:
-        packer, found = _Packer(lane, self.recipe, self._window_nbytes(lane)), list[Pieces]()
+        packer, found = _Packer(lane, self.recipe, self._window_nbytes(lane), self.reference), list[Pieces]()
         stored = read_receipt(self.storage, self.batch, self.number, lane) if self.receipts.are_read else []
 
         def records() -> Iterator[Encoded]:
@@ -97,6 +103,7 @@ class Cutter:
             assert isinstance(packer.recipe, Recipe)
             name = layout.index_name(self.batch, self.number)
             shard = write_alone(self.storage, name, packer.recipe, itertools.chain([first], encoded))
+            shard = packer.deltas.described(shard) if packer.deltas else shard
             stored.append(Stored(Written(shard, packer.recipe), np.concatenate(packer.stored)))
             if self.receipts.are_written:
                 write_receipt(self.storage, self.batch, self.number, stored)
@@ -158,7 +165,9 @@ def _with_forced_cuts(bounds: Numbers) -> Numbers:
 class _Packer:
     """It lays new pieces end to end on the device, and encodes them in chunks that are as long as a plain job's."""
 
-    def __init__(self, lane: Lane, recipe: Recipe | Auto, window_nbytes: int) -> None:
+    def __init__(self, lane: Lane, recipe: Recipe | Auto, window_nbytes: int, reference: Reference | None) -> None:
+        self.deltas: DeltaEncoder | None = None
+        self._reference, self._base = reference, list[Extent[int]]()
         self.recipe, self.stored = recipe, [np.empty(0, HASHED)]
         self._lane, self._window_nbytes, self._filled, self._flushed = lane, window_nbytes, 0, 0
         chunk_size = max(recipe.chunk_size, LONGEST_CHOSEN_NBYTES if isinstance(recipe, Auto) else 0)
@@ -182,6 +191,9 @@ class _Packer:
         if origin is not None:
             self._buffer[self._filled : end - self._flushed].fill(0)
         copy_pieces(self._lane, data, positions - start, sizes, self._buffer, offsets - self._flushed)
+        if self._reference:
+            for position, size, offset in zip(positions.tolist(), sizes.tolist(), offsets.tolist(), strict=True):
+                self._base += moved(self._reference.base, range(position, position + size), offset)
         self._filled, pieces["offset"] = end - self._flushed, offsets
         self.stored.append(pieces)
 
@@ -192,12 +204,24 @@ class _Packer:
         lane, buffer = self._lane, self._buffer
         source = Source(lambda offset, out: lane.device.copy(out, buffer[offset:]), lane.device)
         if isinstance(self.recipe, Auto):
-            self.recipe = self.recipe.choose(lane, self._filled, source)
+            self.recipe = self._choose(self.recipe, source)
         if lane.device.runs_kernels and self._filled > self._window_nbytes // 8:
             pipeline.reserve_for_encoding(lane, self.recipe, self._window_nbytes)
         rest = 0 if is_last else self._filled % self.recipe.chunk_size
         nbytes = self._filled - rest
-        yield from pipeline.encode(lane, self.recipe, ChunkTable.covering(nbytes, self.recipe.chunk_size), source)
+        if self.deltas:
+            yield from self.deltas.encode(
+                nbytes, source, moved(self._base, range(self._flushed, self._flushed + nbytes))
+            )
+        else:
+            yield from pipeline.encode(lane, self.recipe, ChunkTable.covering(nbytes, self.recipe.chunk_size), source)
         if rest:
             lane.device.copy(buffer[:rest], buffer[nbytes:])
         self._filled, self._flushed = rest, self._flushed + nbytes
+
+    def _choose(self, auto: Auto, source: Source) -> Recipe:
+        plain = auto.choose(self._lane, self._filled, source)
+        if self._reference and self._base:
+            deltas = DeltaEncoder(self._lane, self._reference, auto.dtype)
+            self.deltas = deltas if deltas.pays(self._filled, source, self._base, plain) else None
+        return self.deltas.recipe if self.deltas else plain

@@ -10,9 +10,9 @@ from shardpress.cuda.device import HOST, HostBytes
 from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Task
 from shardpress.engine.lane import Lane
-from shardpress.formats.dataset.entries import Entry
+from shardpress.formats.dataset.entries import HOLE, Entry
 from shardpress.formats.dataset.entry_table import EntryTable
-from shardpress.formats.dataset.extents import HOLE, Extents
+from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.manifest import Manifest, consistently
 from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.formats.dataset.storage import Storage

@@ -14,7 +14,9 @@ from shardpress.engine.auto import Auto
 from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Task
 from shardpress.engine.lane import Lane
-from shardpress.formats.dataset.extents import HOLE, Extents, spread
+from shardpress.engine.pieces import MAX_PIECE_NBYTES
+from shardpress.formats.dataset.entries import HOLE
+from shardpress.formats.dataset.extents import Extents, spread
 from shardpress.formats.dataset.shard_writer import Written
 from shardpress.formats.ranges import Ranges
 from shardpress.jobs.endings import Ending
@@ -25,6 +27,7 @@ from shardpress.operations.compress.arrangement import arrange
 from shardpress.operations.compress.assembly import check_shard_count
 from shardpress.operations.compress.destination import Destination
 from shardpress.operations.compress.rounds import Round
+from shardpress.operations.series.lineage import Reference
 from shardpress.operations.snapshot.cutting import LEAST_WINDOW_NBYTES, Cut, Cutter, Receipts, input_range, stride_for
 from shardpress.operations.snapshot.ledger import Resolution, pieces_of, untiled_rows
 from shardpress.operations.snapshot.piece_index import PieceIndex
@@ -85,6 +88,23 @@ class SnapshotPlan(SettlingPlan):
         check_shard_count(self._count)
         self._index = PieceIndex(self._destination.storage if self._destination.has_base else None, self._lost)
         self._round, self._chores = round, None
+        self._references = self._find_references(sources)
+
+    def _find_references(self, sources: SourceTable) -> dict[int, Reference | None]:
+        """Find what the tasks that read tensors may code them against, by the starts of their own ranges."""
+        typed = [own for own, recipe in self._segments if isinstance(recipe, Auto) and recipe.is_phase_known]
+        if not (typed and self._destination.has_base) or self._options.reread:
+            return {}
+        from shardpress.operations.series.files import lineage_of_files
+
+        spans = self._spans[Ranges.of(typed).nbytes_in(self._spans.offsets, self._spans.sizes) > 0]
+        lineage = lineage_of_files(sources, spans, self._destination, self._sources_digest)
+        reaches = (
+            range(start, min(start + self._stride + MAX_PIECE_NBYTES, own.stop))
+            for own in typed
+            for start in own[:: self._stride]
+        )
+        return {span.start: lineage.reference(span, span.start) for span in reaches}
 
     def _reading_tasks(self) -> tuple[int, Iterator[Task]]:
         def tasks() -> Iterator[Task]:
@@ -105,6 +125,7 @@ class SnapshotPlan(SettlingPlan):
                         task_edges,
                         origin,
                         self._receipts,
+                        self._references.get(start),
                     )
                     yield partial(_cut_files, cutter, self._round.sources[rows], spans, self._round.is_careful)
 

@@ -7,8 +7,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from shardpress.formats.dataset.bases import base_from, ranges_under
+from shardpress.formats.dataset.entries import HOLE
 from shardpress.formats.dataset.entry_table import EntryTable
-from shardpress.formats.dataset.extents import HOLE, Extents
+from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.pages.pieces import HASHED, Pieces
 from shardpress.formats.dataset.root import MAX_END
 from shardpress.formats.dataset.shard_writer import Written
@@ -81,8 +83,11 @@ class Ledger:
             np.flatnonzero((offsets == UNKNOWN) | is_unheld),
             replace(self.extents, offsets=offsets)[is_unheld].ranges(),
         )
-        firsts = _first_rows(self.stored["digest"], self.digests[rows])
-        offsets[rows] = np.append(self.stored["offset"] + OWN, UNKNOWN)[firsts]
+        # A delta whose base has been freed meanwhile holds nothing.
+        deltas = (item.shard for item in self.written if item.shard.base)
+        baseless = Ranges.of(shard.stream for shard in deltas if ranges_under(base_from(shard.base)) - held)
+        stored = self.stored[baseless.nbytes_in(self.stored["offset"], np.ones(len(self.stored), np.int64)) == 0]
+        offsets[rows] = np.append(stored["offset"] + OWN, UNKNOWN)[_first_rows(stored["digest"], self.digests[rows])]
         extents = replace(self.extents, offsets=offsets)
         lacking = self.entries.names[np.unique(extents.rows[offsets == UNKNOWN])]
         entries, used = extents.placing(self.entries), extents[offsets > HOLE].ranges()

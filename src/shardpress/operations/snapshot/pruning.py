@@ -12,13 +12,14 @@ from shardpress.engine.executor import Task
 from shardpress.engine.lane import Lane
 from shardpress.errors import DamageError, EntryNotFoundError, UsageError
 from shardpress.formats.dataset import layout
+from shardpress.formats.dataset.bases import base_from, ranges_under
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.manifest import Manifest, consistently
 from shardpress.formats.dataset.pages.page import Page
 from shardpress.formats.dataset.pages.snapshots import Snapshot
-from shardpress.formats.dataset.shard_erasing import erased_copy
-from shardpress.formats.dataset.shards import Shard, with_nbytes_in
+from shardpress.formats.dataset.shard_erasing import base_after_erasing, erased_copy
+from shardpress.formats.dataset.shards import Shard, dependent_on, with_nbytes_in
 from shardpress.formats.dataset.storage import Storage
 from shardpress.formats.ranges import Ranges
 from shardpress.jobs.plan import Plan
@@ -118,19 +119,31 @@ class PrunePlan(Plan):
             self._used, self._seen = Ranges.union(self._used, *found), self._seen | {leaf.page for leaf in leaves}
         self._replacements, self._due = dict[Shard, Shard | None](), dict[Shard, Ranges]()
         self._damage: list[DamageError] = []
-        for shard, nbytes in with_nbytes_in(base.shards(), self._used):
+        shards = base.shards()
+        self._deltas = self._decide([shard for shard in shards if shard.base], self._used)
+        bases = (ranges_under(base_from(shard.base)) for shard in self._deltas)
+        self._decide([shard for shard in shards if not shard.base], Ranges.union(self._used, *bases))
+        self.nbytes = 0 if self._dry_run else sum(shard.size for shard in self._due)
+
+    def _decide(self, shards: list[Shard], used: Ranges) -> list[Shard]:
+        """Note which shards go and which are rewritten. Return those that stay, with the bases that they will have."""
+        staying = []
+        for shard, nbytes in with_nbytes_in(shards, used):
             held = shard.size - shard.erased_ranges.nbytes
             if shard.size and not nbytes:
                 self._replacements[shard] = None
-            elif held - nbytes > self.most_unused_share * held:
-                unused, done = self._used.gaps_in(shard.stream), self._rewritten.get(shard)
+                continue
+            if held - nbytes > self.most_unused_share * held:
+                unused, done = used.gaps_in(shard.stream), self._rewritten.get(shard)
                 if isinstance(done, Shard) and self._serves(done, unused):
-                    self._replacements[shard] = done
+                    self._replacements[shard] = shard = done
                 elif isinstance(done, DamageError):
                     self._damage.append(done)
                 else:
                     self._due[shard] = unused
-        self.nbytes = 0 if self._dry_run else sum(shard.size for shard in self._due)
+                    shard = shard._replace(base=base_after_erasing(shard, unused))
+            staying.append(shard)
+        return staying
 
     def _serves(self, rewritten: Shard, unused: Ranges) -> bool:
         erased = rewritten.erased_ranges
@@ -234,7 +247,7 @@ class RemovePlan(PrunePlan):
 
     def _facts(self, context: JobContext) -> dict[str, Any]:
         found, storage = self._found, self._transaction.storage
-        shared = found.ranges & self._used
+        shared = Ranges.union(found.ranges & self._used, dependent_on(found.ranges, self._deltas) & self._used)
         holders = consistently(storage, partial(self._holders_of, shared)) if shared else []
         totals = {"entries": len(found.sizes), "size": sum(found.sizes.values())}
         return totals | {"snapshots": list(found.nbytes), "removed": sorted(found.sizes), "shared": holders}

@@ -20,7 +20,7 @@ from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
 from shardpress.sizes import GIB
 
-SIGNATURE = b"shardpress receipt 1"
+SIGNATURE = b"shardpress receipt 2"
 DIGEST_NBYTES = 16
 
 
@@ -44,8 +44,9 @@ def read_receipt(storage: Storage, batch: str, number: int, lane: Lane) -> list[
         return []
     shards, _, rows = data[DIGEST_NBYTES:].partition(b"\n")
     kept, rest = [], np.frombuffer(rows, HASHED)
-    for (*fields, _), count in json.loads(shards):
-        shard, pieces, rest = Shard(*fields), rest[:count], rest[count:]
+    for (*fields, _, base, history), count in json.loads(shards):
+        shard = Shard(*fields)._replace(base=tuple(base), history=tuple(history))
+        pieces, rest = rest[:count], rest[count:]
         with suppress(DamageError), lane.uncounted():
             if not ShardReader(storage, shard, index := shard.read_index(storage)).check(lane):
                 for name in (shard.file, shard.index_file):  # the sources may have been made more private

@@ -9,8 +9,9 @@ from shardpress.cuda.device import HOST, HostBytes, address_of
 from shardpress.engine.executor import Task
 from shardpress.engine.lane import Lane
 from shardpress.errors import DamageError, TrailingBytesError, UnsupportedError
+from shardpress.formats.dataset.entries import HOLE
 from shardpress.formats.dataset.entry_table import EntryTable
-from shardpress.formats.dataset.extents import HOLE, Extents
+from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.faults import Fault
 from shardpress.formats.dataset.shard_reader import ShardReader
 from shardpress.formats.dataset.shards import Shard

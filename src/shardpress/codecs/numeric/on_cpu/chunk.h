@@ -19,7 +19,7 @@ typedef struct {
   Ranges chunks, slots;
   i64 type_code;
   u8* scratch;          // for encoders: as large as the chunk, and 1 KiB more
-  const void* options;  // for encoders: the codec's `_cpu_options`
+  const void* options;  // the codec's `_cpu_options`
 } Batch;
 
 typedef struct {
@@ -32,7 +32,7 @@ typedef struct {
 typedef i64 BodyEncoder(Item item, Bytes content, Room out, u8* scratch, const void* options);
 
 // Returns whether the body is valid. It is what follows the lead, and `out` is exactly the room for its content.
-typedef bool BodyDecoder(Item item, int mode, Bytes body, Room out);
+typedef bool BodyDecoder(Item item, int mode, Bytes body, Room out, const void* options);
 
 static bool find_range(const Ranges* ranges, i64 row, Room* range) {
   const u64 offset = ranges->offsets[row], size = ranges->sizes[row];
@@ -79,5 +79,6 @@ static i64 decode_chunk(const Batch* batch, i64 row, BodyDecoder* decode_body) {
   const u8* lead = take(&input, item.phase);
   if (!lead || size <= item.phase) return CORRUPT;
   memcpy(slot.data, lead, item.phase);
-  return decode_body(item, mode, input, (Room){slot.data + item.phase, size - item.phase}) ? size : CORRUPT;
+  const Room content = {slot.data + item.phase, size - item.phase};
+  return decode_body(item, mode, input, content, batch->options) ? size : CORRUPT;
 }

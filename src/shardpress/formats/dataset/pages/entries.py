@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardpress.errors import DamageError, UnsupportedError
+from shardpress.formats.dataset.bases import are_extents
 from shardpress.formats.dataset.entries import ARRAY, FILE, FOLDER, KINDS, SYMLINK, TREE, Entry, layout_of
 from shardpress.formats.dataset.entry_table import ANY_GROUP, DETAILS, NANOSECONDS, ROW, EntryTable
-from shardpress.formats.dataset.extents import HOLE
 from shardpress.formats.dataset.names import are_safe_names, is_path_text, is_safe_name
 from shardpress.formats.dataset.pages.columns import dump_numbers, dump_texts, number_column, parse_columns
 from shardpress.formats.dataset.pages.page import Node
@@ -146,7 +146,8 @@ def check_readable(entries: EntryTable) -> None:
     _check_names(entries.names.tolist())
     rows = entries.rows.copy()
     rows["offset"] = 0
-    if distinct := {own: row for row, own in enumerate(zip(rows.tolist(), map(repr, entries.details), strict=True))}:
+    details = (repr(own and own | {"digest": None}) for own in entries.details)
+    if distinct := {own: row for row, own in enumerate(zip(rows.tolist(), details, strict=True))}:
         _from_columns(parse_object(_to_json(entries[np.sort([*distinct.values()])])), len(distinct), MAX_INT64)
 
 
@@ -173,9 +174,11 @@ def _problem_with_details(entry: Entry, end: int) -> str | None:
         return "has no valid target"
     if not isinstance(entry.attrs, dict | None):
         return "has impossible attrs"
+    if not isinstance(entry.digest, str | None):
+        return "has an impossible digest"
     if entry.xattrs is not None and not _are_xattrs(entry.xattrs):
         return "has impossible extended attributes"
-    if entry.extents is not None and not _are_extents(entry.extents, entry.size, end):
+    if entry.extents is not None and not are_extents(entry.extents, entry.size, end):
         return "claims bytes that the shards do not hold"
     if (entry.array is not None and entry.kind != ARRAY) or (entry.tree is not None and entry.kind != TREE):
         return "has the description of another kind"
@@ -186,14 +189,6 @@ def _are_xattrs(xattrs: object) -> bool:
     return isinstance(xattrs, dict) and all(
         is_path_text(name) and isinstance(value, str) and HEXADECIMAL.fullmatch(value) for name, value in xattrs.items()
     )
-
-
-def _are_extents(numbers: object, size: int, end: int) -> bool:
-    if not (isinstance(numbers, list) and set(map(type, numbers)) == {int} and not len(numbers) % 2):
-        return False
-    sizes, offsets = numbers[::2], numbers[1::2]
-    are_inside = (offset == HOLE or 0 <= offset <= end - own for own, offset in zip(sizes, offsets, strict=True))
-    return min(sizes) > 0 and sum(sizes) == size and all(are_inside)
 
 
 def _problem_with_description(entry: Entry) -> str | None:

@@ -1,0 +1,74 @@
+"""Writing one shard as a delta, if a sample says that this pays."""
+
+from collections.abc import Iterator
+
+from shardpress.cuda.device import Array
+from shardpress.engine import pipeline
+from shardpress.engine.auto.sampling import segments
+from shardpress.engine.chunk_table import ChunkTable
+from shardpress.engine.deltas import delta_recipe
+from shardpress.engine.lane import Lane
+from shardpress.engine.pipeline import Encoded, Source
+from shardpress.engine.recipe import Recipe
+from shardpress.formats.dataset import bases
+from shardpress.formats.dataset.bases import Base
+from shardpress.formats.dataset.shard_reader import BaseReader
+from shardpress.formats.dataset.shards import Shard
+from shardpress.formats.extents import Extent, split
+from shardpress.formats.ranges import Ranges
+from shardpress.operations.series.lineage import Reference
+from shardpress.retry import warn
+from shardpress.sizes import KIB
+
+SAMPLE_PARTS, SAMPLE_PART_NBYTES = 4, 256 * KIB
+MOST_SHARE = 0.9  # of the size without a base. A smaller gain is not worth reading the base at every load
+MILLION = 10**6
+
+
+class DeltaEncoder:
+    def __init__(self, lane: Lane, reference: Reference, dtype: str | None) -> None:
+        self.recipe = delta_recipe(dtype, reference.chunk_size)
+        self._lane, self._reference, self._used, self._end = lane, reference, list[Extent[int]](), 0
+        self._history = reference.history
+
+    def pays(self, nbytes: int, source: Source, base: Base, plain: Recipe) -> bool:
+        """Deltas grow as training moves away from their base, until a new base is the cheaper way.
+
+        That is once a delta costs more than the mean of the base and its deltas so far.
+        """
+        parts = segments(nbytes, SAMPLE_PART_NBYTES, SAMPLE_PARTS)
+        places = [Extent(at := number * SAMPLE_PART_NBYTES, at + len(part), part) for number, part in enumerate(parts)]
+
+        def fill_at(offset: int, buffer: Array) -> None:
+            for part, start, own in split(places, offset, buffer):
+                source.fill_at(part.start + start, own)
+
+        def millionths(recipe: Recipe) -> int:
+            return pipeline.stored_size(self._lane, recipe, places[-1].end, sample) * MILLION // places[-1].end
+
+        reader = BaseReader(self._reference.storage, bases.gathered(base, parts), self._lane)
+        sample = Source(fill_at, source.place, fill_base=reader.fill_at)
+        own, whole, (count, total) = millionths(self.recipe), millionths(plain), self._reference.history
+        self._history = count + 1, total + own
+        return not _is_damaged(reader) and own <= min(MOST_SHARE * whole, (whole + total) / (count + 1))
+
+    def encode(self, nbytes: int, source: Source, base: Base) -> Iterator[Encoded]:
+        """Encode the shard's next bytes. Where their base cannot be read, they do without."""
+        reader, chunks = (
+            BaseReader(self._reference.storage, base, self._lane),
+            ChunkTable.covering(nbytes, self.recipe.chunk_size),
+        )
+        yield from pipeline.encode(self._lane, self.recipe, chunks, source._replace(fill_base=reader.fill_at))
+        if _is_damaged(reader):
+            base = bases.without(base, Ranges.of(span for fault in reader.faults for span in fault.lost))
+        self._used += bases.moved(base, range(nbytes), self._end)
+        self._end += nbytes
+
+    def described(self, shard: Shard) -> Shard:
+        return shard._replace(base=bases.numbers_of(self._used, shard.size), history=self._history)
+
+
+def _is_damaged(reader: BaseReader) -> bool:
+    if reader.faults:
+        warn("some bytes of an earlier snapshot cannot be read, so the new one is not coded against them; run verify")
+    return bool(reader.faults)
