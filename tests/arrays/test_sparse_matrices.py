@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import shardpress as sp
+from shardpress.engine.auto.screening import Screen
 from tests.support import sparse
 from tests.support.files import python
 
@@ -111,9 +112,12 @@ def test_standard_input_names_the_group(tmp_path):
 @pytest.mark.parametrize("dtype", sparse.DTYPES, ids=str)
 def test_auto_notices_the_pattern_even_in_bare_bytes(dtype):
     for array in (sparse.matrix((256, 512), dtype), sparse.masked((256, 512), dtype)):
+        assert [name for name, _ in Screen(array.ravel().view("u1")).structures(None)] == ["sparse24"]
         for given in (array, array.tobytes()):
-            blob = sp.encode(given, "auto")
-            assert sp.inspect(blob).codec.name == "sparse24" and sp.decode(blob).tobytes() == array.tobytes()
+            blob = sp.encode(given, prefer="speed")
+            assert sp.decode(blob).tobytes() == array.tobytes()
+            assert sp.inspect(blob).codec.name == "sparse24" or array.itemsize == 1  # on which ans may be far denser
+            assert sp.encode(given, "auto").size <= 1.01 * sp.encode(given, "zstd").size
 
 
 def test_auto_is_not_misled_by_other_data_with_many_zeros():

@@ -147,3 +147,11 @@ def test_unpacking_and_comparing_with_what_was_unpacked(client, tmp_path):
     assert sp.compress("reads", "unpacked", unpack=True, client=client).report.shards > 1
     assert files.read_all("unpacked") == contents
     assert sp.verify("unpacked", against="reads", client=client).compared == 6
+
+
+def test_workers_give_safetensors_files_their_default(cluster, tmp_path):
+    (client, device), stock, weights = cluster, pytest.importorskip("safetensors.numpy"), arrays.field(50_000)
+    model = files.write(tmp_path / "model", {"config.json": b"{}", "model.safetensors": stock.save({"w": weights})})
+    dataset = sp.compress(model, tmp_path / "ds", client=client, device=device)
+    assert (dataset.report.codec, arrays.sizes_by_dtype(dataset)["float32"]) == ("auto", weights.nbytes)
+    assert dataset.info()["recipes"][0]["codec"]["name"] == "zstd" and sp.verify(tmp_path / "ds", against=model).ok

@@ -123,8 +123,10 @@ def test_auto_chooses_for_each_shard_and_an_append_goes_on_with_it(tmp_path):
 
 
 def test_auto_groups_small_files_of_no_known_type_by_suffix(tmp_path):
-    kinds = {"ids": steps(2000).tobytes(), "txt": (files.REPOSITORY / "LICENSE").read_bytes()}
-    files.write(tmp_path, {f"mix/{number}.{suffix}": data for number in range(15) for suffix, data in kinds.items()})
+    text = (files.REPOSITORY / "LICENSE").read_bytes()
+    for number in range(15):
+        kinds = {"ids": steps(2000, seed=number).tobytes(), "txt": text}
+        files.write(tmp_path, {f"mix/{number}.{suffix}": data for suffix, data in kinds.items()})
     totals = sp.compress("mix", "ds", codec="auto", prefer="ratio", device="cpu").info()["recipe_totals"]
     assert [total["size"] for total in totals] == [15 * len(data) for data in kinds.values()]
 

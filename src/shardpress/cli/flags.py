@@ -68,7 +68,7 @@ COMPRESS = [
     ),
     switch("--seekable", "Write a .zst file with a seek table, or a .gz file as BGZF."),
     value(
-        "--codec", "NAME", f"One of: {', '.join(REGISTERED)}, auto. [default: DEST's own, or zstd; auto for tensors]"
+        "--codec", "NAME", f"One of: {', '.join(REGISTERED)}, auto. [default: DEST's own, or zstd] Tensors get auto."
     ),
     value(
         "--level",

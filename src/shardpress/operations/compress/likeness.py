@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import zstandard
 
 from shardpress.engine.auto.baseline import TOLERATED
+from shardpress.engine.auto.candidates import ZSTD
 from shardpress.engine.auto.sampling import spread
 from shardpress.sizes import KIB, MIB
 from shardpress.sources.files import SOURCES_AT_ONCE, Source, SourceReader, Watch
@@ -31,5 +32,7 @@ def _are_alike(pair: tuple[Source, Source]) -> bool:
             b"".join(reader.read_bytes(source, start, min(WINDOW_NBYTES, nbytes - start)) for start in starts)
             for source in pair
         )
-    apart = len(zstandard.compress(first)) + len(zstandard.compress(second))
-    return apart - FRAME_NBYTES > TOLERATED * len(zstandard.compress(first + second))
+    # libzstd would pick other parameters for the longer input, and their gain would pass for repeats.
+    parameters = zstandard.ZstdCompressionParameters.from_level(ZSTD.level or 0, source_size=FARTHEST_NBYTES)
+    compress = zstandard.ZstdCompressor(compression_params=parameters).compress
+    return len(compress(first)) + len(compress(second)) - FRAME_NBYTES > TOLERATED * len(compress(first + second))
