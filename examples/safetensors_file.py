@@ -21,7 +21,7 @@ with tempfile.TemporaryDirectory() as folder:
         weights = np.random.default_rng(0).normal(0, 0.02, (1000, 1000)).astype(ml_dtypes.bfloat16)
         save_file({"embedding": weights, "positions": np.arange(100_000)}, file)
 
-    report = sp.compress(file, dest, codec="auto").report
+    report = sp.compress(file, dest).report
     print(f"{report.stored_size / report.size:.0%} of its size, on {report.devices}")
     sp.verify(dest, against=file)
     for name, tensor in safetensors.load(dest).items():
