@@ -27,6 +27,7 @@ SMALL_RUNS = {
     "history": "{sample} --jobs 300",
     "many_jobs": "{sample} --jobs 4 --step 2",
     "coordinator": "--case '10 TB' --workers 2 --dir {folder}",
+    "distributed_checkpoints": "{sample} --gib 0.01 --rounds 1 --device cpu --dir {folder}",
     "zarr_stores": "{sample} --gib 0.06 --device cpu --dir {folder}",
 }
 

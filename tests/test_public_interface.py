@@ -50,7 +50,7 @@ MODULES = (
     "shardpress.integrations.cusparselt",
     "shardpress.integrations.safetensors",
 )
-CALLED_BY_USERS = ("Batch", "Output", "Plan")
+CALLED_BY_USERS = ("Batch", "Output", "Plan", "Reader", "Writer")
 PROTOCOLS = ("__array__", "__bytes__", "__call__", "__contains__", "__enter__", "__getitem__", "__iter__", "__len__")
 # These have no underscore because other modules of ours use them. No page describes them.
 INTERNAL = {
@@ -107,7 +107,16 @@ def describe_class(module, name, kind):
 
 
 def python_names():
-    for module in map(importlib.import_module, MODULES):
+    return names_in(MODULES)
+
+
+def torch_names():
+    pytest.importorskip("torch")
+    return names_in(["shardpress.integrations.torch_checkpoint"])
+
+
+def names_in(modules):
+    for module in map(importlib.import_module, modules):
         for name in sorted(module.__all__):
             if inspect.isclass(value := getattr(module, name)):
                 yield from describe_class(module.__name__, name, value)
@@ -273,7 +282,8 @@ def _public_base(detail):
     return "".join(re.findall(r"(?ms)^class Coder .*?^\};\n", detail[2]))
 
 
-SECTIONS = [python_names, python_results, cuda_results, choices, commands, json_fields, service, device_header]
+SECTIONS = [python_names, torch_names, python_results, cuda_results]
+SECTIONS += [choices, commands, json_fields, service, device_header]
 
 
 @pytest.mark.parametrize("section", SECTIONS)

@@ -158,6 +158,14 @@ def checkpoints() -> str:
     return table(["By", "Size", "Save", "The first save", "Load"], rows)
 
 
+def distributed_checkpoints() -> str:
+    result = Result.load("distributed-checkpoints")
+    columns = [("{percent}%", "save"), ("{gbps}", "save"), ("{gbps}", "load")]
+    columns += [("{seconds}", "stall"), ("{first_seconds}", "stall"), ("{seconds}", "async save")]
+    rows = [[by, *(result.cell(figure, job=job, by=by) for figure, job in columns)] for by in result.values("by")]
+    return table(["By", "Size", "Save, GB/s", "Load, GB/s", "Stall, s", "The first stall", "Until written"], rows)
+
+
 def blobs() -> str:
     result = Result.load("blobs")
     rows = [

@@ -65,6 +65,12 @@ def freeze_long_frames(folder, device):
             sp.compress(source, folder / f"level-{level}", level=level, device=device)
 
 
+def freeze_torch_checkpoint(folder, device):
+    from tests.frozen.freeze_torch_checkpoint import freeze  # which needs PyTorch
+
+    freeze(folder, device)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -79,6 +85,7 @@ def main():
     parser.add_argument("--values", action="store_true", help="write every kind of dict and key instead")
     parser.add_argument("--weights", action="store_true", help="write tied arrays and FP4 instead")
     parser.add_argument("--long-frames", action="store_true", help="write zstd frames of megabytes instead")
+    parser.add_argument("--torch-checkpoint", action="store_true", help="write a checkpoint of two ranks instead")
     parser.add_argument("--snapshots", action="store_true", help="write snapshots of a tree instead")
     parser.add_argument("--deltas", action="store_true", help="write a series and blobs with bases instead")
     options = parser.parse_args()
@@ -87,6 +94,7 @@ def main():
     others |= {"sparse": freeze_sparse, "strands": freeze_strands, "values": freeze_values, "weights": freeze_weights}
     others |= {"long_frames": freeze_long_frames, "snapshots": partial(freeze_snapshots, is_grown=options.grown)}
     others |= {"deltas": freeze_deltas}
+    others |= {"torch_checkpoint": freeze_torch_checkpoint}
     for name, freeze in others.items():
         if getattr(options, name):
             freeze(options.folder, options.device)
