@@ -55,10 +55,10 @@ def test_a_dtype_names_what_the_data_cannot(data, dtype):
 
 
 @pytest.mark.parametrize("options", [{"filters": ["delta", "shuffle"]}, {"codec": "auto", "prefer": "ratio"}])
-def test_filters_and_auto_beat_the_default(xp, options):
+def test_filters_and_auto_beat_zstd(xp, options):
     array = xp.asarray(steps(30_000))
     blob = sp.encode(array, **options)
-    assert isinstance(blob, xp.ndarray) and blob.size < 0.7 * sp.encode(array).size
+    assert isinstance(blob, xp.ndarray) and blob.size < 0.7 * sp.encode(array, "zstd").size
     assert bool((sp.decode(blob) == array).all()) and not sp.inspect(blob).lossy
     assert "filters" not in options or sp.inspect(blob).filters == ("delta", "shuffle")
 

@@ -254,7 +254,7 @@ def test_lost_indexes_of_bases_and_deltas_are_rebuilt(kind):
 
 
 @pytest.mark.parametrize("is_frozen", [False, True])
-@pytest.mark.parametrize("moment", [(DeltaEncoder, "pays"), (Transaction, "commit")], ids=["writing", "committing"])
+@pytest.mark.parametrize("moment", [(DeltaEncoder, "choose"), (Transaction, "commit")], ids=["writing", "committing"])
 def test_a_snapshot_lands_whole_though_its_base_is_forgotten_beside_it(kind, monkeypatch, moment, is_frozen):
     def forget_the_base():
         assert pool.submit(sp.forget, "run", keep_last=1, **CPU).result().deleted_shards

@@ -32,12 +32,13 @@ class StateWriter {
  private:
   SP_DEVICE void shed_if(bool is_full) {
     const u32 givers = ballot(is_full);
-    if (is_full) words_[count_ + __popc(givers & low_bits(lane_id()))] = u16(state_);
+    if (is_full) words_[count_ + __popc(givers & lanes_below_)] = u16(state_);
     state_ = is_full ? state_ >> 16 : state_;
     count_ += __popc(givers);
   }
 
   u16* const words_;
+  const u32 lanes_below_ = opaque(low_bits(lane_id()));
   u32 count_ = 0, state_ = LEAST_STATE;
 };
 
@@ -52,6 +53,7 @@ class BodyWriter {
     Code codes[MAX_CONTEXTS][M::TOKENS];
     u8 tables[MAX_CONTEXTS][M::MAP_NBYTES + M::TOKENS];
     u32 table_nbytes[MAX_CONTEXTS], word_nbytes[STRANDS];
+    u16 byte_changes[256];  // by difference: the raw bits, above the token
   };
 
   SP_DEVICE BodyWriter(Shared& shared, const DeltaCall& call, const Content& content)
@@ -88,6 +90,13 @@ class BodyWriter {
     return scratch_ + model_.rows_of(strand, strands_).first * ROW_ITEMS * sizeof(Item) + strand * STRAND_MARGIN;
   }
 
+  // Bytes are so many that working out their changes would take a quarter of the time.
+  SP_DEVICE typename M::Change change_of(typename M::Word item, typename M::Word base) const {
+    if (sizeof(Item) > 1) return M::change_of(item, base);
+    const u32 both = shared_.byte_changes[u8(item - base)];
+    return {both % 256, both / 256};
+  }
+
   // Calls visit(items, bases) for `count` rows from `row` on. The next row's loads are under way meanwhile.
   template <class Visit>
   SP_DEVICE void for_rows(u32 row, u32 count, i32 direction, Visit visit) const {
@@ -104,13 +113,17 @@ class BodyWriter {
   SP_DEVICE bool count_tokens() const {
     for (u32 i = Team::thread(); i < MAX_CONTEXTS * M::TOKENS; i += Team::THREADS)
       shared_.counts[i / M::TOKENS][i % M::TOKENS] = 0;
+    for (u32 difference = Team::thread(); sizeof(Item) == 1 && difference < 256; difference += Team::THREADS) {
+      const auto [token, raw] = M::change_of(difference, 0);
+      shared_.byte_changes[difference] = u16(raw * 256 + token);
+    }
     Team::sync();
     const RowRange own = model_.rows_of(Team::agreed_warp(), STRANDS);
     u32 tokens = 0;
     for_rows(own.first, own.end - own.first, 1, [&](const Row& items, const Row& bases) {
 #pragma unroll
       for (u32 step = 0; step < STEPS; step++) {
-        const u32 token = M::change_of(items.at[step], bases.at[step]).token;
+        const u32 token = change_of(items.at[step], bases.at[step]).token;
         atomicAdd(&shared_.counts[model_.context_of(bases.at[step])][token], 1u);
         tokens |= token;
       }
@@ -162,7 +175,7 @@ class BodyWriter {
     for_rows(own.end - 1, own.end - own.first, -1, [&](const Row& items, const Row& bases) {
 #pragma unroll
       for (u32 step = STEPS; step-- > 0;) {
-        const auto [token, raw] = M::change_of(items.at[step], bases.at[step]);
+        const auto [token, raw] = change_of(items.at[step], bases.at[step]);
         const u32 width = token % M::BITS;
 #pragma unroll
         for (u32 part = M::PARTS; part-- > 0;) {

@@ -28,10 +28,12 @@ struct DeltaCall {
 template <class Item>
 struct Wide {
   using Type = u32;
+  using Signed = i32;
 };
 template <>
 struct Wide<u64> {
   using Type = u64;
+  using Signed = i64;
 };
 
 SP_DEVICE u32 bit_length(u32 value) { return 32 - __clz(value); }
@@ -74,12 +76,12 @@ struct Model {
   SP_DEVICE u32 context_of(Word base) const { return u32(base >> mantissa_bits_) & (contexts - 1); }
 
   SP_DEVICE static Change change_of(Word item, Word base) {
-    const Word difference = (item - base) << (WORD_BITS - BITS);
-    const bool is_down = difference >> (WORD_BITS - 2) & 1;
-    const u32 flips = u32((difference ^ difference << 1) >> (WORD_BITS - 1));
-    const Word size = (is_down ? -(difference << 1) : difference << 1) >> (WORD_BITS - BITS + 1);
-    const u32 width = bit_length(size);
-    return {flips * BITS + width, is_down ? size ^ ((Word(1) << width) - 1) : size};
+    constexpr u32 SPARE_BITS = WORD_BITS - BITS + 1;
+    const Word difference = item - base;
+    const auto step = typename Wide<Item>::Signed(difference << SPARE_BITS) >> SPARE_BITS;
+    const u32 width = bit_length(Word(step < 0 ? -step : step));
+    const u32 flip = u32((difference ^ step) >> (BITS - 1)) % 2 * BITS;
+    return {flip | width, Word(step + (step >> (WORD_BITS - 1))) & ~(~Word(0) << width)};
   }
 
   // Its bits above the item's are arbitrary.

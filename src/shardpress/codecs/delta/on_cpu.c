@@ -155,6 +155,13 @@ static i64 encode_delta_body(Item item, Bytes content, Room out, u8* scratch, co
   return position;
 }
 
+INLINE bool are_zero(const Lanes* widths) {
+  const Lanes any = widths[0] | widths[1] | widths[2] | widths[3];
+  u64 words[4];
+  memcpy(words, &any, sizeof words);
+  return !(words[0] | words[1] | words[2] | words[3]);
+}
+
 // Fills in the tokens and the raw bits of a row whose contexts are known. Returns false if the words run out.
 INLINE bool read_changes(int parts, Changes* changes, const u32* codes, int item_bits, Lanes* states, Bytes* words) {
   for (int first = 0; first < DELTA_ROW; first += STATES) {
@@ -172,6 +179,10 @@ INLINE bool read_changes(int parts, Changes* changes, const u32* codes, int item
       if (!refill(&states[i], words)) return false;
     }
     for (int part = 0; part < parts; part++) {
+      if (are_zero(widths)) {
+        memset(changes->raw[part] + first, 0, STATES * sizeof(u32));
+        continue;
+      }
       for (int i = VECTORS - 1; i >= 0; i--) {
         Lanes bits;
         split_widths(&widths[i], &bits);

@@ -57,9 +57,13 @@ def without(base: Base, unwanted: Ranges) -> Base:
     return [part for span in kept for part in moved(base, span, span.start)]
 
 
-def ranges_under(base: Base) -> Ranges:
-    """Return the ranges of the stream that it needs."""
-    return Ranges.of(range(offset, offset + end - start) for start, end, offset in base)
+def spans_under(base: Base) -> list[range]:
+    """Return the ranges of the stream that it needs, in order. It runs for each batch, so it does without NumPy."""
+    spans: list[range] = []
+    for start, stop in sorted((offset, offset + end - start) for start, end, offset in base):
+        joined = spans.pop() if spans and start <= spans[-1].stop else range(start, stop)
+        spans.append(range(joined.start, max(joined.stop, stop)))
+    return spans
 
 
 def are_extents(numbers: object, size: int, end: int) -> bool:

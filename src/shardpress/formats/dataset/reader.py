@@ -16,7 +16,7 @@ from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.index import Index
 from shardpress.formats.dataset.long_chunks import KEPT_CHUNKS, MAX_SHORT_CHUNK_NBYTES, LongChunk
 from shardpress.formats.dataset.manifest import Manifest, consistently
-from shardpress.formats.dataset.shard_reader import ShardReader, touched_chunks
+from shardpress.formats.dataset.shard_reader import BaseShards, ShardReader, touched_chunks
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
 from shardpress.formats.ranges import Ranges
@@ -55,6 +55,7 @@ class DatasetReader:
         self._first_generation = self.manifest.root.generation
         self._last_extents: tuple[list[int], Extents] | None = None
         self._indexes: dict[str, Index] = {}
+        self._bases = BaseShards(storage)
         self._owner = object()  # of kept chunks, so that a dataset that is opened again is read again
 
     @property
@@ -102,7 +103,7 @@ class DatasetReader:
         """
         if shard.erased and shard.erased_ranges.nbytes != (shard.erased_ranges - Ranges.of(wanted)).nbytes:
             raise self._not_held()
-        reader = ShardReader(self.manifest.storage, shard, self._indexes.get(shard.index_file), self.manifest)
+        reader = ShardReader(self.manifest.storage, shard, self._indexes.get(shard.index_file), self._bases)
         if index := reader.find_index(lane):
             first, stop = _unerased_around(shard, wanted)
             for part in self._parts(lane, reader, index, shard, wanted, to):

@@ -20,7 +20,7 @@ from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError
 from shardpress.formats.dataset import bases, layout
 from shardpress.formats.dataset.index import Index
-from shardpress.formats.dataset.shard_reader import BaseReader, ShardReader
+from shardpress.formats.dataset.shard_reader import BaseReader, BaseShards, ShardReader
 from shardpress.formats.dataset.shard_writer import write_alone
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
@@ -105,7 +105,7 @@ def _encoded_anew(
     if fault := next((fault for fault in reader.faults if fault.lost), None):
         raise DamageError(str(fault))
     base = bases.gathered(bases.base_from(shard.base), Ranges(touched.bounds - shard.offset))
-    source = Source(filling_from(data), fill_base=BaseReader(storage, base, lane).fill_at)
+    source = Source(filling_from(data), fill_base=BaseReader(BaseShards(storage), base, lane).fill_at)
     encoded = pipeline.encode(lane, _exact(index.recipe), ChunkTable.of_sizes(sizes), source)
     tables, records = zip(*((table, own.copy()) for table, own in encoded), strict=True)
     return Encoded(ChunkTable.joined(tables), np.concatenate(records))

@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from shardpress.codecs.primitives.crc32 import crc32_on_cpu
@@ -15,7 +15,7 @@ from shardpress.engine.pipeline import Source
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError, ReplacedError
 from shardpress.formats.dataset import layout
-from shardpress.formats.dataset.bases import Base, base_from, moved, ranges_under
+from shardpress.formats.dataset.bases import Base, base_from, moved, spans_under
 from shardpress.formats.dataset.faults import Fault
 from shardpress.formats.dataset.index import Index
 from shardpress.formats.dataset.index_rebuilding import rebuild_index
@@ -26,19 +26,20 @@ from shardpress.formats.ranges import Ranges
 from shardpress.storage.files import StoredFile
 from shardpress.untrusted import require
 
+KEPT_BASES = 64
+
 
 class ShardReader:
     """Reads a shard. Damage never raises: it is left out of the bytes, and described in `faults` at the end."""
 
     def __init__(
-        self, storage: Storage, shard: Shard, index: Index | None = None, manifest: Manifest | None = None
+        self, storage: Storage, shard: Shard, index: Index | None = None, bases: "BaseShards | None" = None
     ) -> None:
-        """A delta's base is looked up in `manifest`, or else in the newest one."""
         self.faults: list[Fault] = []
         self.index = index
         self.rebuilt_index = b""
         """What the index file should hold, if it was damaged and the shard has made up for it."""
-        self._storage, self._shard, self._manifest = storage, shard, manifest
+        self._storage, self.shard, self._bases = storage, shard, bases or BaseShards(storage)
 
     @property
     def recipe(self) -> Recipe:
@@ -50,14 +51,14 @@ class ShardReader:
         try:
             self.index = self.index or self._read_index(lane)
         except DamageError as error:
-            self.faults.append(Fault(self._shard.index_file, str(error), [self._shard.stream]))
+            self.faults.append(Fault(self.shard.index_file, str(error), [self.shard.stream]))
         return self.index
 
     def record(self, number: int) -> HostBytes:
         """Read a chunk's record, for a caller that decodes it. Unlike `read`, it raises if that fails its checksum."""
         assert self.index
         [span] = _stored_spans(self.index, [range(number, number + 1)])
-        with self._storage.open(self._shard.file) as opened, opened.expecting([span]) as file:
+        with self._storage.open(self.shard.file) as opened, opened.expecting([span]) as file:
             file.fill_at(span.start, record := HOST.empty(len(span)))
         listed = self.index.chunks.columns[Row.STORED_CHECKSUMS, number]
         require(crc32_on_cpu(record) == listed, "it fails its checksum")
@@ -68,7 +69,7 @@ class ShardReader:
         return int(self.index.chunks.columns[Row.CHECKSUMS, number])
 
     def check(self, lane: Lane) -> list[Fault]:
-        for _ in self.read(lane, [self._shard.stream], to=None):
+        for _ in self.read(lane, [self.shard.stream], to=None):
             pass
         return self.faults
 
@@ -78,7 +79,7 @@ class ShardReader:
         """Yield the valid chunks that touch the wanted ranges, in order, as stream offsets and bytes at `to`."""
         if not (index := self.find_index(lane)):
             return
-        shard, lost = self._shard, list[ChunkTable]()
+        shard, lost = self.shard, list[ChunkTable]()
         runs, base = touched_chunks(index.chunks, shard.offset, wanted), self._base_reader(lane)
         try:
             with self._storage.open(shard.file) as opened, opened.expecting(_stored_spans(index, runs)) as file:
@@ -103,15 +104,15 @@ class ShardReader:
         """Leave out the erased chunks that have no record, and count them as done."""
         assert self.index
         sizes, stored_sizes = self.index.chunks.columns[:2]
-        if not self._shard.erased or stored_sizes.all():
+        if not self.shard.erased or stored_sizes.all():
             return runs
-        starts = self.index.chunks.bounds[0, :-1] + self._shard.offset
-        [omitted] = ((stored_sizes == 0) & (self._shard.erased_ranges.nbytes_in(starts, sizes) == sizes)).nonzero()
+        starts = self.index.chunks.bounds[0, :-1] + self.shard.offset
+        [omitted] = ((stored_sizes == 0) & (self.shard.erased_ranges.nbytes_in(starts, sizes) == sizes)).nonzero()
         lane.tick(int(sizes[omitted[Ranges.of(runs).nbytes_in(omitted, omitted * 0 + 1) > 0]].sum()), 0)
         return list(Ranges.of(runs) - Ranges.covering(omitted, omitted + 1))
 
     def _base_reader(self, lane: Lane) -> "BaseReader":
-        return BaseReader(self._storage, base_from(self._shard.base), lane, self._manifest)
+        return BaseReader(self._bases, base_from(self.shard.base), lane)
 
     def _after_blaming(self, base: "BaseReader", lost: list[ChunkTable]) -> list[ChunkTable]:
         """Put the chunks whose base could not be read down to that, and return the others."""
@@ -119,39 +120,75 @@ class ShardReader:
         for fault in base.faults:
             gone = Ranges.of(fault.lost)
             hurt = [own for own in chunks if gone.gaps_in(range(own.start, own.end)).nbytes < own.size]
-            spans = [self._shard.stream[own.start : own.end] for own in hurt]
+            spans = [self.shard.stream[own.start : own.end] for own in hurt]
             self.faults += [fault._replace(lost=spans)] * bool(spans)
             chunks = [own for own in chunks if own not in hurt]
         return chunks
 
     def _read_index(self, lane: Lane) -> Index:
         try:
-            return self._shard.read_index(self._storage)
+            return self.shard.read_index(self._storage)
         except DamageError as error:
             problem = str(error)
         try:
-            index, self.rebuilt_index = rebuild_index(self._storage, self._shard, lane, self._base_reader(lane).fill_at)
+            index, self.rebuilt_index = rebuild_index(self._storage, self.shard, lane, self._base_reader(lane).fill_at)
         except DamageError:
             raise DamageError(f"{problem}, and its shard cannot make up for it") from None
-        self.faults.append(Fault(self._shard.index_file, problem))
+        self.faults.append(Fault(self.shard.index_file, problem))
         return index
+
+
+class BaseShards:
+    """The shards that deltas were last found to need, with their indexes. Threads may share it."""
+
+    def __init__(self, storage: Storage, known: Iterable[Shard] = ()) -> None:
+        self._storage, self._known = storage, dict[Shard, Index | None]((shard, None) for shard in known)
+        self._manifest: Manifest | None = None
+
+    def reader_at(self, offset: int) -> ShardReader | None:
+        """Return None if no shard there can be a base."""
+        shard = next((own for own in list(self._known) if own.offset <= offset < own.end), None) or self._look_up(
+            offset
+        )
+        return ShardReader(self._storage, shard, self._known.get(shard), self) if shard and not shard.base else None
+
+    def keep(self, reader: ShardReader) -> None:
+        if len(self._known) >= KEPT_BASES and reader.shard not in self._known:
+            self._known = {}
+        self._known[reader.shard] = reader.index
+
+    def refresh(self) -> None:
+        """Look at the newest manifest from now on, since `forget` may rewrite a shard at any moment."""
+        self._known, self._manifest = {}, None
+
+    def _look_up(self, offset: int) -> Shard | None:
+        def shard_in(manifest: Manifest) -> Shard | None:
+            self._manifest = manifest
+            return manifest.shard_at(offset)
+
+        with suppress(DamageError):
+            with suppress(ReplacedError):
+                if manifest := self._manifest:
+                    return manifest.shard_at(offset)
+            return consistently(self._storage, shard_in)
+        return None
 
 
 class BaseReader:
     """Decodes a base on a lane's device. What cannot be read becomes zeros, and is described in `faults`."""
 
-    def __init__(self, storage: Storage, base: Base, lane: Lane, manifest: Manifest | None = None) -> None:
+    def __init__(self, shards: BaseShards, base: Base, lane: Lane) -> None:
         self.faults: list[Fault] = []
         """Their ranges are of the bytes that are coded against the base."""
-        self._storage, self._base, self._lane, self._manifest = storage, base, lane, manifest
+        self._shards, self._base, self._lane = shards, base, lane
 
     def fill_at(self, position: int, buffer: Array) -> None:
         parts = moved(self._base, range(position, position + buffer.size))
         if sum(end - start for start, end, _ in parts) < buffer.size:
             buffer.fill(0)
-        wanted = ranges_under(parts)
+        wanted = spans_under(parts)
         while wanted:
-            done, faults = self._copy_from_first_shard(wanted, parts, buffer)
+            end, faults = self._copy_from_first_shard(wanted, parts, buffer)
             for fault in faults:
                 lost = [own for span in fault.lost for own, _ in _parts_in(parts, span)]
                 for own in lost:
@@ -159,38 +196,29 @@ class BaseReader:
                 self.faults.append(
                     fault._replace(lost=[range(position + own.start, position + own.stop) for own in lost])
                 )
-            wanted -= Ranges.of([done])
+            wanted = [range(max(span.start, end), span.stop) for span in wanted if span.stop > end]
 
-    def _copy_from_first_shard(self, wanted: Ranges, parts: Base, buffer: Array) -> tuple[range, list[Fault]]:
-        """Return the range of the stream that it has dealt with. `forget` may rewrite a shard at any moment."""
-        first, lane = next(iter(wanted)), self._lane
-        shard = self._shard_at(first.start)
+    def _copy_from_first_shard(self, wanted: list[range], parts: Base, buffer: Array) -> tuple[int, list[Fault]]:
+        """Return up to which offset of the stream it has dealt with them."""
+        first, lane = wanted[0], self._lane
+        reader = self._shards.reader_at(first.start)
         while True:
-            done, faults = first, [Fault(layout.ROOT, "no shard holds the base of a delta", [first])]
-            if shard and not shard.base:
-                reader = ShardReader(self._storage, shard)
+            end, faults = first.stop, [Fault(layout.ROOT, "no shard holds the base of a delta", [first])]
+            if reader:
+                end = reader.shard.end
+                spans = [span[: end - span.start] for span in wanted if span.start < end]
                 with lane.uncounted():
-                    for start, data in reader.read(lane, list(wanted & Ranges.of([shard.stream])), to=lane.device):
+                    for start, data in reader.read(lane, spans, to=lane.device):
                         for own, offset in _parts_in(parts, range(start, start + data.size)):
                             lane.device.copy(buffer[own.start : own.stop], data[offset - start :])
-                done, faults = shard.stream, [fault for fault in reader.faults if fault.lost]
+                self._shards.keep(reader)
+                faults = [fault for fault in reader.faults if fault.lost]
             if not faults:
-                return done, faults
-            self._manifest, tried = None, shard
-            if (shard := self._shard_at(first.start)) == tried:
-                return done, faults
-
-    def _shard_at(self, offset: int) -> Shard | None:
-        def look_up(manifest: Manifest) -> Shard | None:
-            self._manifest = manifest
-            return manifest.shard_at(offset)
-
-        with suppress(DamageError):
-            with suppress(ReplacedError):
-                if self._manifest:
-                    return look_up(self._manifest)
-            return consistently(self._storage, look_up)
-        return None
+                return end, faults
+            self._shards.refresh()
+            tried, reader = reader, self._shards.reader_at(first.start)
+            if not reader or (tried and tried.shard == reader.shard):
+                return end, faults
 
 
 def _parts_in(parts: Base, stream: range) -> Iterator[tuple[range, int]]:

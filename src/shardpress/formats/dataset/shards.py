@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from shardpress.codecs.batch import split_sizes, starts_of
 from shardpress.engine.recipe import Recipe
 from shardpress.formats.dataset import layout
-from shardpress.formats.dataset.bases import are_extents, base_from
+from shardpress.formats.dataset.bases import are_extents, base_from, spans_under
 from shardpress.formats.dataset.index import MAX_INDEX_NBYTES, Index
 from shardpress.formats.dataset.pages.page import Node
 from shardpress.formats.dataset.storage import Storage
@@ -47,6 +47,10 @@ class Shard(NamedTuple):
     @property
     def erased_ranges(self) -> Ranges:
         return Ranges(np.array(self.erased, np.int64) + self.offset)
+
+    @property
+    def base_ranges(self) -> Ranges:
+        return Ranges.of(spans_under(base_from(self.base)))
 
     def omitted_chunks(self, recipe: Recipe) -> NDArray[np.bool_]:
         """Tell which of its chunks need no record, being erased whole."""

@@ -48,9 +48,9 @@ class WriteViews:
     def _write_against(self, reference: Reference, lane: Lane, source: Source) -> Written:
         writer, nbytes = self.writer, len(self.writer.stream)
         assert isinstance(writer.recipe, Auto)
-        plain, encoder = writer.recipe.choose(lane, nbytes, source), DeltaEncoder(lane, reference, writer.recipe.dtype)
-        if not encoder.pays(nbytes, source, reference.base, plain):
-            return replace(writer, recipe=plain).write(lane, source)
+        encoder = DeltaEncoder(lane, reference, writer.recipe)
+        if (recipe := encoder.choose(nbytes, source, reference.base)) != encoder.recipe:
+            return replace(writer, recipe=recipe).write(lane, source)
         name, records = (
             layout.with_work(writer.index_name, secrets.token_hex(16)),
             encoder.encode(nbytes, source, reference.base),

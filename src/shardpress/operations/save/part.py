@@ -193,8 +193,11 @@ class PartPlan(ArrayPlan):
 
 
 def _roles_of(views: Mapping[str, View]) -> dict[str, str]:
-    """Name the large kinds of tensors by their last word, such as `exp_avg`. Each drifts at its own pace."""
-    roles, sizes = {name: re.split("[./]", name)[-1] for name in views}, Counter[str]()
+    """Name the large kinds of tensors by their last word, such as `exp_avg`. Each drifts at its own pace.
+
+    The offsets that end the name of a rank's shard are no word.
+    """
+    roles, sizes = {name: re.split("[./]", name.rstrip("0123456789,/"))[-1] for name in views}, Counter[str]()
     roles = {name: role for name, role in roles.items() if role.isidentifier()}
     for name, role in roles.items():
         sizes[role] += views[name].nbytes

@@ -7,7 +7,6 @@ from typing import Any
 
 from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Task
-from shardpress.formats.dataset.bases import base_from, ranges_under
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.extents import Extents, shifted
 from shardpress.formats.dataset.shard_writer import Written
@@ -58,7 +57,7 @@ class ArrayCommit(WritePlan):
         written = [item for item in written if item.shard.size] or written
         entries = EntryTable.concatenated(tables)
         self._origins, shared = {part.origin for part in results} - {""}, Extents.of(entries)
-        bases = (ranges_under(base_from(item.shard.base)) for item in written)
+        bases = (item.shard.base_ranges for item in written)
         self._relied_on = Ranges.union(shared[shared.offsets < OWN].ranges(), *bases)
         return self._commit(entries[entries.names.order()], written, "", context)
 

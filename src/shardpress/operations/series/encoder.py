@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from shardpress.cuda.device import Array
 from shardpress.engine import pipeline
+from shardpress.engine.auto import Auto
 from shardpress.engine.auto.sampling import segments
 from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.deltas import delta_recipe
@@ -12,7 +13,7 @@ from shardpress.engine.pipeline import Encoded, Source
 from shardpress.engine.recipe import Recipe
 from shardpress.formats.dataset import bases
 from shardpress.formats.dataset.bases import Base
-from shardpress.formats.dataset.shard_reader import BaseReader
+from shardpress.formats.dataset.shard_reader import BaseReader, BaseShards
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.extents import Extent, split
 from shardpress.formats.ranges import Ranges
@@ -26,15 +27,17 @@ MILLION = 10**6
 
 
 class DeltaEncoder:
-    def __init__(self, lane: Lane, reference: Reference, dtype: str | None) -> None:
-        self.recipe = delta_recipe(dtype, reference.chunk_size)
+    def __init__(self, lane: Lane, reference: Reference, auto: Auto) -> None:
+        self.recipe, self._auto = delta_recipe(auto.dtype, reference.chunk_size), auto
+        self._shards = BaseShards(reference.storage, reference.shards)
         self._lane, self._reference, self._used, self._end = lane, reference, list[Extent[int]](), 0
         self._history = reference.history
 
-    def pays(self, nbytes: int, source: Source, base: Base, plain: Recipe) -> bool:
-        """Deltas grow as training moves away from their base, until a new base is the cheaper way.
+    def choose(self, nbytes: int, source: Source, base: Base) -> Recipe:
+        """Return its own recipe if that pays, and else the choice of `auto`.
 
-        That is once a delta costs more than the mean of the base and its deltas so far.
+        Deltas grow as training moves away from their base. A new base is the cheaper way once a delta costs more than
+        the mean of the base and its deltas so far.
         """
         parts = segments(nbytes, SAMPLE_PART_NBYTES, SAMPLE_PARTS)
         places = [Extent(at := number * SAMPLE_PART_NBYTES, at + len(part), part) for number, part in enumerate(parts)]
@@ -46,16 +49,24 @@ class DeltaEncoder:
         def millionths(recipe: Recipe) -> int:
             return pipeline.stored_size(self._lane, recipe, places[-1].end, sample) * MILLION // places[-1].end
 
-        reader = BaseReader(self._reference.storage, bases.gathered(base, parts), self._lane)
+        def pays_beside(whole: float) -> bool:
+            return own <= min(MOST_SHARE * whole, (whole + total) / (count + 1))
+
+        reader, shards = BaseReader(self._shards, bases.gathered(base, parts), self._lane), self._reference.shards
         sample = Source(fill_at, source.place, fill_base=reader.fill_at)
-        own, whole, (count, total) = millionths(self.recipe), millionths(plain), self._reference.history
-        self._history = count + 1, total + own
-        return not _is_damaged(reader) and own <= min(MOST_SHARE * whole, (whole + total) / (count + 1))
+        own, (count, total) = millionths(self.recipe), self._reference.history
+        self._history, is_sound = (count + 1, total + own), not _is_damaged(reader)
+        # The base could be stored as these bytes and a delta, so they alone take at least the difference.
+        least = min((shard.stored_size * MILLION // shard.size for shard in shards), default=0) - own
+        if is_sound and pays_beside(least):
+            return self.recipe
+        plain = self._auto.choose(self._lane, nbytes, source)
+        return self.recipe if is_sound and pays_beside(millionths(plain)) else plain
 
     def encode(self, nbytes: int, source: Source, base: Base) -> Iterator[Encoded]:
         """Encode the shard's next bytes. Where their base cannot be read, they do without."""
         reader, chunks = (
-            BaseReader(self._reference.storage, base, self._lane),
+            BaseReader(self._shards, base, self._lane),
             ChunkTable.covering(nbytes, self.recipe.chunk_size),
         )
         yield from pipeline.encode(self._lane, self.recipe, chunks, source._replace(fill_base=reader.fill_at))

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from shardpress.formats.dataset.bases import Base, base_from, moved
+from shardpress.formats.dataset.bases import Base, base_from, moved, spans_under
 from shardpress.formats.dataset.entries import Entry
 from shardpress.formats.dataset.manifest import Manifest
 from shardpress.formats.dataset.shards import Shard
@@ -19,6 +19,8 @@ class Reference(NamedTuple):
 
     storage: Storage
     base: Base
+    shards: list[Shard]
+    """Those that hold the base."""
     history: tuple[int, int]
     """As in a `Shard`, of the deltas so far."""
     chunk_size: int | None
@@ -52,7 +54,8 @@ class Lineage:
         for start, end, history in within(self._histories, span.start, span.stop):
             nbytes = min(end, span.stop) - max(start, span.start)
             count, total = count + history[0] * nbytes, total + history[1] * nbytes
-        return Reference(self._storage, base, (round(count / len(span)), total // len(span)), self._chunk_size)
+        shards = list({shard: None for own in spans_under(base) for shard, _ in self._parts_of(own)})
+        return Reference(self._storage, base, shards, (round(count / len(span)), total // len(span)), self._chunk_size)
 
     def _parts_of(self, stream: range) -> Iterator[tuple[Shard, range]]:
         first = max(bisect_right(self._shards, stream.start, key=lambda shard: shard.offset) - 1, 0)

@@ -220,8 +220,9 @@ class _Packer:
         self._filled, self._flushed = rest, self._flushed + nbytes
 
     def _choose(self, auto: Auto, source: Source) -> Recipe:
-        plain = auto.choose(self._lane, self._filled, source)
-        if self._reference and self._base:
-            deltas = DeltaEncoder(self._lane, self._reference, auto.dtype)
-            self.deltas = deltas if deltas.pays(self._filled, source, self._base, plain) else None
-        return self.deltas.recipe if self.deltas else plain
+        if not (self._reference and self._base):
+            return auto.choose(self._lane, self._filled, source)
+        deltas = DeltaEncoder(self._lane, self._reference, auto)
+        recipe = deltas.choose(self._filled, source, self._base)
+        self.deltas = deltas if recipe == deltas.recipe else None
+        return recipe

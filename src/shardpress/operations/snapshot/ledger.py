@@ -7,7 +7,6 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from shardpress.formats.dataset.bases import base_from, ranges_under
 from shardpress.formats.dataset.entries import HOLE
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.extents import Extents
@@ -85,7 +84,7 @@ class Ledger:
         )
         # A delta whose base has been freed meanwhile holds nothing.
         deltas = (item.shard for item in self.written if item.shard.base)
-        baseless = Ranges.of(shard.stream for shard in deltas if ranges_under(base_from(shard.base)) - held)
+        baseless = Ranges.of(shard.stream for shard in deltas if shard.base_ranges - held)
         stored = self.stored[baseless.nbytes_in(self.stored["offset"], np.ones(len(self.stored), np.int64)) == 0]
         offsets[rows] = np.append(stored["offset"] + OWN, UNKNOWN)[_first_rows(stored["digest"], self.digests[rows])]
         extents = replace(self.extents, offsets=offsets)

@@ -12,7 +12,6 @@ from shardpress.engine.executor import Task
 from shardpress.engine.lane import Lane
 from shardpress.errors import DamageError, EntryNotFoundError, UsageError
 from shardpress.formats.dataset import layout
-from shardpress.formats.dataset.bases import base_from, ranges_under
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.manifest import Manifest, consistently
@@ -121,7 +120,7 @@ class PrunePlan(Plan):
         self._damage: list[DamageError] = []
         shards = base.shards()
         self._deltas = self._decide([shard for shard in shards if shard.base], self._used)
-        bases = (ranges_under(base_from(shard.base)) for shard in self._deltas)
+        bases = (shard.base_ranges for shard in self._deltas)
         self._decide([shard for shard in shards if not shard.base], Ranges.union(self._used, *bases))
         self.nbytes = 0 if self._dry_run else sum(shard.size for shard in self._due)
 
