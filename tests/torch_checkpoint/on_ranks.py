@@ -87,6 +87,28 @@ def save_large(dest):
     save(sharded(large()), dest, chunk_size="64KiB")
 
 
+def save_drifting_series(dest, device, is_async):
+    """Save a frozen tensor and one that changes little, and load them by columns. Return the bytes of each save."""
+
+    def state_at(step, axis=0):
+        drifting = large()["weight"].T.contiguous()
+        drifting.view(torch.int32)[:, ::7] += step
+        return sharded(large() | {"drifting": drifting}, (axis,), device)
+
+    sizes = []
+    for step in range(3):
+        state, writer = state_at(step), Writer(dest, snapshot=str(step))
+        dcp.async_save(state, storage_writer=writer).result() if is_async else dcp.save(state, storage_writer=writer)
+        sizes.append(writer.report and writer.report.stored_size)
+    if not dist.get_rank():
+        sp.forget(dest, "0")
+    dist.barrier()
+    for step in (1, 2):
+        blank = sharded({"weight": torch.zeros(2048, 512), "drifting": torch.zeros(512, 2048)}, (1,), device)
+        assert local_parts(load_into(blank, dest, at=str(step))) == local_parts(state_at(step, 1))
+    return sizes
+
+
 def count_bytes_of_load(dest):
     def fill_at(file, offset, buffer):
         counts.append(buffer.nbytes)

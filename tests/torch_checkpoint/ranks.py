@@ -6,6 +6,7 @@ import pickle
 import traceback
 from contextlib import suppress
 from datetime import timedelta
+from unittest import mock
 
 TIMEOUT_SECONDS = 240
 PRELOADED = ["torch.distributed.checkpoint.state_dict", "torch.distributed.fsdp", "torch._dynamo"]
@@ -21,7 +22,8 @@ class Ranks:
         for rank in range(count):
             own, theirs = context.Pipe()
             process = context.Process(target=_serve, args=(theirs, rank, count, folder / "store", backend, has_gpu))
-            process.start()
+            with mock.patch.dict(os.environ, {} if has_gpu else {"CUDA_VISIBLE_DEVICES": ""}):
+                process.start()
             theirs.close()
             self._pipes.append(own)
             self._processes.append(process)
@@ -55,8 +57,6 @@ def _answer(pipe):
 
 def _serve(pipe, rank, count, store, backend, has_gpu):
     os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo", MASTER_ADDR="127.0.0.1")
-    if not has_gpu:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
     import torch
     import torch.distributed as dist

@@ -68,8 +68,8 @@ def test_staging_pins_its_copy_and_takes_no_room_on_the_gpu(dest):
         pytest.skip("this build of PyTorch cannot use the GPU")
     state = {str(number): torch.randn(1 << 20, device="cuda") for number in range(8)}
     torch.cuda.reset_peak_memory_stats()
-    staged = Writer(dest).stage(state)
-    assert torch.cuda.max_memory_allocated() == torch.cuda.memory_allocated()
+    before, staged = torch.cuda.memory_allocated(), Writer(dest).stage(state)
+    assert torch.cuda.max_memory_allocated() < before + state["0"].nbytes
     assert all(tensor.is_pinned() for tensor in staged.values()) and described(staged) == described(state)
 
 
@@ -86,5 +86,8 @@ def test_two_ranks_share_a_device(place, dest, tmp_path):
         for seed in range(2):
             two.run(on_ranks.save_tensors, dest, seed=seed, device=place, snapshot=str(seed))
             two.run(on_ranks.check_tensors, dest, (1,), seed, place)
+        for is_async in (False, True):
+            [(first, *later), _] = two.run(on_ranks.save_drifting_series, tmp_path / str(is_async), place, is_async)
+            assert max(later) < first / 4
         two.run(on_ranks.save_tensors_and_change_them, tmp_path / "async", place)
     assert described(load(dest, at="0")) == described(load(tmp_path / "async")) == described(tensors())

@@ -95,6 +95,12 @@ def test_a_mutated_tree_loads_or_is_refused(seed, monkeypatch):
         ({"tuple": ["groups", 1]}, {"tuple": ["groups", 10**12]}, sp.DamageError, "its tree lacks 'groups.1'"),
         ("model/whole", "model/gone", sp.DamageError, "names 'model/gone', which is no array"),
         ("bfloat16", "load", sp.UnsupportedError, "has no dtype 'load'"),
+        (
+            [{"list": [1, 2]}, 5],
+            [{"dict": [["!range", {"list": [0, 10**18, 1]}]]}, 5],
+            sp.DamageError,
+            "malformed deque",
+        ),
         ("!range", "!bytes", sp.DamageError, "'values.collections' holds a malformed bytes"),
     ],
 )

@@ -16,8 +16,6 @@ from torch.optim import lr_scheduler
 
 import shardpress as sp
 from shardpress.integrations.torch_checkpoint import Reader, Writer, checkpoint, host_memory, load
-from shardpress.operations.commit.change import OutdatedError
-from shardpress.operations.save.plan import ArrayCommit
 from tests.support import files
 from tests.torch_checkpoint.states import Training, described, failing, load_into, save, tensors, values
 
@@ -171,15 +169,25 @@ def test_a_failed_load_says_why(dest, tmp_path):
         load_into({"weight": torch.zeros(99_999)}, dest)
 
 
-def test_a_forgotten_base_is_explained(dest, monkeypatch):
-    def finish(*_):
-        raise OutdatedError
+def test_a_base_that_is_forgotten_during_a_save_is_explained(dest):
+    class Overtaken(Writer):
+        def finish(self, metadata, results):
+            sp.compress({"other": 1}, dest, snapshot="other", device="cpu")
+            sp.forget(dest, "a", device="cpu")
+            super().finish(metadata, results)
 
-    save(tensors(), dest, snapshot="a")
-    monkeypatch.setattr(ArrayCommit, "finish", finish)
+    save(state := {"frozen": torch.rand(1 << 18)}, dest, snapshot="a")
     with failing(sp.StorageError, "was forgotten meanwhile; save it again"):
-        save(tensors(1), dest, snapshot="b")
-    assert sp.verify(dest, device="cpu").strays == [] and sp.open(dest).snapshot == "a"
+        dcp.save(state, storage_writer=Overtaken(dest, snapshot="b"))
+    save(state, dest, snapshot="b")
+    assert sp.verify(dest, device="cpu").strays == [] and described(load(dest)) == described(state)
+
+
+def test_pairs_of_4_bit_floats_are_staged_and_loaded(dest):
+    codes = torch.arange(256, dtype=torch.uint8).reshape(16, 16)
+    dcp.async_save({"fp4": codes.view(torch.float4_e2m1fn_x2)}, storage_writer=Writer(dest)).result()
+    load_into({"fp4": (loaded := torch.zeros_like(codes)).view(torch.float4_e2m1fn_x2)}, dest)
+    assert torch.equal(loaded, codes) and load(dest, "fp4").dtype == torch.float4_e2m1fn_x2
 
 
 def test_a_planner_may_keep_the_state_nested_and_transform_it(dest):

@@ -5,6 +5,7 @@ import torch
 
 import shardpress as sp
 from shardpress.integrations.torch_checkpoint import load
+from tests.remote.conftest import s3, s3_server  # noqa: F401
 from tests.torch_checkpoint import on_ranks
 from tests.torch_checkpoint.ranks import Ranks
 from tests.torch_checkpoint.states import Training, described, load_into, tensors
@@ -70,6 +71,14 @@ def test_cached_plans_write_to_the_new_snapshot(two, dest, is_async):
         late = {"late": torch.tensor(step)} if step >= 2 else {}
         assert described(load(dest, at=name)) == described(tensors(step) | late)
     assert step == 3
+
+
+def test_ranks_write_to_s3_and_read_from_it(two, s3):  # noqa: F811
+    dest, options = f"{s3.url}/run.sp", {"storage_options": s3.options}
+    for step in range(2):
+        two.run(on_ranks.save_tensors, dest, seed=step, snapshot=f"step-{step}", **options)
+    two.run(on_ranks.check_tensors, dest, (1,), at="step-0", **options)
+    assert described(load(dest, **options)) == described(tensors(1))
 
 
 def test_each_rank_may_have_values_of_its_own(four, dest):

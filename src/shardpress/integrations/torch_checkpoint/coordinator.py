@@ -41,13 +41,18 @@ class OpenSave:
     def __init__(self, storage: Storage, options: CompressOptions, ranks: int) -> None:
         self.ranks, self._place = ranks, storage.filesystem.real_root()
         self._thread: threading.Thread | None = threading.current_thread()
-        for earlier in _open_saves.copy():
-            earlier._settle_before(self)
         self._context = context = JobContext(JobRecord.new("compress", storage.location).id)
-        self._commit = commit = context.retry(lambda: ArrayCommit(storage, options, context))
-        self.target = commit.target
-        context.retry(lambda: commit.check(EntryTable.of([])))
+        earlier = _open_saves.copy()
         _open_saves.add(self)
+        try:
+            for save in earlier:
+                save._settle_before(self)
+            self._commit = commit = context.retry(lambda: ArrayCommit(storage, options, context))
+            context.retry(lambda: commit.check(EntryTable.of([])))
+        except BaseException:
+            _open_saves.discard(self)
+            raise
+        self.target = commit.target
         context.retry(commit.prepare)
 
     def commit(self, metadata: Metadata, parts: Sequence[RankPart]) -> CompressReport:

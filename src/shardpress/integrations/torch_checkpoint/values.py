@@ -34,6 +34,11 @@ def _in_order(members: set[Any]) -> list[Any]:
     return sorted(members, key=repr)
 
 
+def _queue_of(parts: list[Any]) -> deque[Any]:
+    members, most = parts
+    return deque(list.copy(members), most)  # a forged range in the list's place would fill the memory
+
+
 def _dtype_named(name: str) -> Any:
     if not isinstance(dtype := vars(torch).get(name), torch.dtype):
         raise UnsupportedError(f"this release of PyTorch has no dtype {name[:80]!r}")
@@ -48,7 +53,7 @@ FORMS: dict[type, Form] = {
     ),
     set: Form("!set", list, _in_order, set),
     frozenset: Form("!frozenset", list, _in_order, frozenset),
-    deque: Form("!deque", list, lambda queue: [list(queue), queue.maxlen], lambda parts: deque(*parts)),
+    deque: Form("!deque", list, lambda queue: [list(queue), queue.maxlen], _queue_of),
     range: Form("!range", list, lambda span: [span.start, span.stop, span.step], lambda parts: range(*parts)),
     complex: Form("!complex", list, lambda number: [number.real, number.imag], lambda parts: complex(*parts)),
     PosixPath: Form("!path", str, str, PosixPath),
