@@ -81,6 +81,20 @@ def test_the_base_can_be_updated_in_place(placed):
     assert bytes_of(old) == bytes_of(new)
 
 
+@pytest.mark.parametrize("skew", [0, 1])
+@pytest.mark.parametrize("options", [{}, {"codec": "cascaded"}, {"codec": "ans", "chunk_size": 1000}], ids=str)
+def test_work_in_place_gives_the_same_bytes_and_leaves_its_input_alone(placed, monkeypatch, options, skew):
+    arrays = [array[skew:] for array in pair(2_500_001, dtype="f4")]
+    old, new = (placed(array)[skew:] for array in pair(2_500_001, dtype="f4"))
+    calls = [options, options | {"base": old}, {"error_bound": 1e-3}, {"filters": ["shuffle"]}]
+    expected = [sp.encode(new, **own) for own in calls]
+    decoded = [bytes_of(sp.decode(blob, base=old)) for blob in expected]
+    monkeypatch.setattr("shardpress.engine.pipeline.LEAST_IN_PLACE_NBYTES", 1)
+    assert [sp.encode(new, **own).tobytes() for own in calls] == [blob.tobytes() for blob in expected]
+    assert [bytes_of(sp.decode(blob, base=old)) for blob in expected] == decoded
+    assert [bytes_of(old), bytes_of(new), decoded[1]] == [array.tobytes() for array in (*arrays, arrays[1])]
+
+
 def test_strides_and_order_do_not_matter():
     old, new = (array.reshape(600, 500) for array in pair(dtype="f4"))
     blob = sp.encode(np.asfortranarray(new), base=old)

@@ -5,7 +5,7 @@ it can, above all of those that let go of the GIL and must queue for it again: N
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from enum import IntEnum
 from typing import Protocol
@@ -33,6 +33,19 @@ class Memory(Protocol):
     def on_device(self, name: str, nbytes: int) -> Array: ...
 
     def pinned(self, name: str, nbytes: int) -> HostBytes: ...
+
+
+class Lent:
+    """A lane's memory, with parts of a caller's arrays in the place of some buffers."""
+
+    def __init__(self, lane: Memory, buffers: Mapping[str, Array]) -> None:
+        self.device, self._lane, self._buffers = lane.device, lane, buffers
+
+    def on_device(self, name: str, nbytes: int) -> Array:
+        return self._buffers[name] if name in self._buffers else self._lane.on_device(name, nbytes)
+
+    def pinned(self, name: str, nbytes: int) -> HostBytes:
+        return self._lane.pinned(name, nbytes)
 
 
 class Row(IntEnum):

@@ -7,17 +7,17 @@ there, never touch the host. What is yielded is valid until the next item is ask
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardpress.codecs.batch import Status
-from shardpress.cuda.device import HOST, Array, Device, FillAt, HostBytes
+from shardpress.codecs.batch import SLOT_ALIGNMENT, Status
+from shardpress.cuda.device import HOST, Array, Device, FillAt, HostBytes, address_of
 from shardpress.engine.chunk_table import COLUMNS, ChunkTable
-from shardpress.engine.lane import Lane
+from shardpress.engine.lane import Lane, P
 from shardpress.engine.passes import (
     BASE,
     OUTPUT,
@@ -25,7 +25,9 @@ from shardpress.engine.passes import (
     EncodePass,
     HeaderPass,
     IrregularPass,
+    Lent,
     LossyEncodePass,
+    Memory,
     Pass,
     Row,
 )
@@ -35,6 +37,7 @@ from shardpress.engine.stages import DOWNLOAD, KERNEL, READ, UPLOAD, WRITE
 MAX_BATCH_CHUNKS = 1 << 14
 OUTPUT_PER_BATCH_BYTE = 3  # a recipe whose scratch needs more gets smaller batches
 LONG_BATCH_FACTOR = 2
+LEAST_IN_PLACE_NBYTES, IN_PLACE_BATCH_FACTOR = 32 << 20, 8
 UPLOAD_STEP_NBYTES = 1 << 18
 SLACK = 1.125  # slots and records are a little larger than their chunks, which must not cost one more batch
 DECODED, STORED = 0, 1  # the rows of a table's bounds
@@ -49,6 +52,11 @@ class Source(NamedTuple):
     """A quicker way than a call for each to lay some ranges end to end, as for a sample."""
     fill_base: FillAt | None = None
     """For a codec that needs a base. It gets decoded offsets and buffers on the lane's device, and may use the lane."""
+    resident: Mapping[str, Array] | None = None
+    """Arrays on the lane's device that hold all of the decoded `INPUT`, `BASE` or `OUTPUT`, for work in place.
+
+    A copy to or from such a buffer is then from an address to itself, which costs nothing.
+    """
 
 
 class Encoded(NamedTuple):
@@ -85,8 +93,8 @@ def encode(
     """Yield the records of the chunks, in order, at the place `to`. Only the sizes of `chunks` count."""
     kind = LossyEncodePass if recipe.codec.lossy else EncodePass
     for run in chunks.runs(math.inf, math.inf, _even(len(chunks), chunks_in(lane.batch_nbytes, recipe, lane.device))):
-        _fill_base(lane, recipe, source, batch := chunks[run])
-        work = lane.pass_for(kind, recipe, len(run), checksums)
+        memory = _memory_for(lane, recipe, source, batch := chunks[run], chunks)
+        work = _pass_in(memory, kind, recipe, len(run), checksums)
         lane.clock.begin_batch(kind)
         work.ask(batch)
         _launch(lane, work, source, batch, DECODED)
@@ -114,14 +122,16 @@ def decode(
     has_scratch = recipe.decoding_scratch_size_on(lane.device)
     is_long = (to is None or lane.device is HOST) and not (recipe.filters or has_scratch)
     most_nbytes, most_stored = lane.batch_nbytes * (LONG_BATCH_FACTOR if is_long else 1), lane.batch_nbytes * SLACK
+    if OUTPUT in _usable_in_place(recipe, source, chunks):
+        most_nbytes *= IN_PLACE_BATCH_FACTOR
     parts = max(chunks.size / most_nbytes, chunks.stored_size / most_stored, len(chunks) / MAX_BATCH_CHUNKS, 1)
     for run in chunks.runs(most_nbytes, most_stored, -(-len(chunks) // math.ceil(parts))):
         batch, found = chunks[run], None
-        _fill_base(lane, recipe, source, batch)
+        memory = _memory_for(lane, recipe, source, batch, chunks)
         lane.has_lent_output |= to is lane.device
-        DecodePass.reserve(lane, recipe, batch, batch.size)
+        DecodePass.reserve(memory, recipe, batch, batch.size)
         kind = DecodePass if batch.size <= len(batch) * recipe.chunk_size else IrregularPass
-        work = lane.pass_for(kind, recipe, len(batch), checksums)
+        work = _pass_in(memory, kind, recipe, len(batch), checksums)
         lane.clock.begin_batch((kind, to))
         work.ask(batch)
         _launch(lane, work, source, batch, STORED)
@@ -174,10 +184,27 @@ def _even(count: int, most: int) -> int:
     return -(-count // max(-(-count // most), 1))
 
 
-def _fill_base(lane: Lane, recipe: Recipe, source: Source, batch: ChunkTable) -> None:
+def _usable_in_place(recipe: Recipe, source: Source, chunks: ChunkTable) -> Mapping[str, Array]:
+    """Only the codecs for numbers are so fast that copies matter. A short call gains more by a recorded pass."""
+    if not source.resident or chunks.size < LEAST_IN_PLACE_NBYTES or recipe.filters or not recipe.item_dtype:
+        return {}
+    return {} if any(address_of(data) % SLOT_ALIGNMENT for data in source.resident.values()) else source.resident
+
+
+def _memory_for(lane: Lane, recipe: Recipe, source: Source, batch: ChunkTable, chunks: ChunkTable) -> Memory:
+    """Return where the batch's buffers are, with its base in place."""
+    lent = {name: data[batch.start : batch.end] for name, data in _usable_in_place(recipe, source, chunks).items()}
+    memory = Lent(lane, lent) if lent else lane
     if recipe.codec._needs_base:
         assert source.fill_base
-        source.fill_base(batch.start, lane.on_device(BASE, batch.size)[: batch.size])
+        source.fill_base(batch.start, memory.on_device(BASE, batch.size)[: batch.size])
+    return memory
+
+
+def _pass_in(memory: Memory, kind: type[P], recipe: Recipe, count: int, checksums: bool) -> P:
+    if isinstance(memory, Lane):
+        return memory.pass_for(kind, recipe, count, checksums)
+    return kind(memory, recipe, count, checksums)
 
 
 def _launch(lane: Lane, work: Pass, source: Source, batch: ChunkTable, side: int) -> None:

@@ -24,6 +24,7 @@ from shardpress.engine.deltas import delta_recipe
 from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.lane import Lane
 from shardpress.engine.method import Filters, Method, explain_array, items_of
+from shardpress.engine.passes import BASE, INPUT, OUTPUT
 from shardpress.engine.pipeline import Source
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError, RefusedDataError, UsageError
@@ -115,7 +116,8 @@ def encode(
     if base is not None and method.lossy_codec:
         raise UsageError("a delta is always exact, so give either a base or an error bound")
 
-    subject, items = layout.to_dict(), Source(source.walked_in(layout.order).pack, device)
+    subject, walked = layout.to_dict(), source.walked_in(layout.order)
+    items = Source(walked.pack, device, resident={INPUT: walked.flat_bytes()} if walked.is_packed("C") else {})
     old = None if base is None else _bytes_of_base(base, layout, device, stream)
     with device.activate(stream), _lane(device) as lane:
         recipe, delta = wanted.choose(lane, source.nbytes, items) if isinstance(wanted, Auto) else wanted, None
@@ -126,7 +128,7 @@ def encode(
                     method.dtype or (item.name if item else None), method.chunk_size if chunk_size else None
                 )
                 described = subject | {"base": _checksum_of_base(device, old)}
-                delta = _blob(lane, own, old.size, items._replace(fill_base=_copying_from(device, old)), described)
+                delta = _blob(lane, own, old.size, _with_base(items, old), described)
                 if pipeline.stored_size(lane, recipe, old.size, items, delta.size) >= delta.size:
                     return delta
             blob = _blob(lane, recipe, source.nbytes, items, subject)
@@ -146,13 +148,15 @@ def decode(
     device, stored = _bytes_of(blob, stream)
     with device.activate(stream):
         layout, index, records = _open(device, stored)
-        fill_base = _checked_base(base, layout, index, device, stream) if index.recipe.codec._needs_base else None
+        old = _checked_base(base, layout, index, device, stream) if index.recipe.codec._needs_base else None
         if out is None:
             blank = allocate(device, layout.shape, layout.dtype, layout.order, choose_library(library, layout.library))
         else:
             blank = Blank(_checked_out(out, layout, device), lambda: out)
         target = blank.view.walked_in(layout.order)
-        source = Source(_copying_from(device, records[len(index.head) :]), device, fill_base=fill_base)
+        resident = {OUTPUT: target.flat_bytes()} if out is None and target.is_packed("C") else {}  # damage spares `out`
+        source = Source(_copying_from(device, records[len(index.head) :]), device, resident=resident)
+        source = source if old is None else _with_base(source, old)
         with _lane(device) as lane:
             first = 0
             for decoded in pipeline.decode(lane, index.recipe, index.chunks, source, device):
@@ -219,6 +223,12 @@ def _copying_from(device: Device, data: Array) -> FillAt:
     return lambda offset, buffer: device.copy(buffer, data[offset:])
 
 
+def _with_base(source: Source, base: Array) -> Source:
+    return source._replace(
+        fill_base=_copying_from(source.place, base), resident={**(source.resident or {}), BASE: base}
+    )
+
+
 def _bytes_of_base(base: object, layout: Layout, device: Device, stream: Stream) -> Array:
     view = view_of(base if is_array(base) else as_bytes(base), "the base", stream)
     if (view.dtype, view.shape) != (layout.dtype, layout.shape):
@@ -236,13 +246,13 @@ def _checksum_of_base(device: Device, data: Array) -> str:
     return hashlib.sha256(device.to_host(checksums).astype("<u4").tobytes()).hexdigest()[:32]
 
 
-def _checked_base(base: object, layout: Layout, index: Index, device: Device, stream: Stream) -> FillAt:
+def _checked_base(base: object, layout: Layout, index: Index, device: Device, stream: Stream) -> Array:
     if base is None:
         raise UsageError("the blob is a delta; give the array that it was encoded against as base")
     data = _bytes_of_base(base, layout, device, stream)
     if _checksum_of_base(device, data) != index.subject["base"]:
         raise UsageError("the base is not the one that the blob was encoded against: its checksum differs")
-    return _copying_from(device, data)
+    return data
 
 
 def _bytes_of(blob: object, stream: Stream) -> tuple[Device, Array]:

@@ -17,8 +17,7 @@ from shardpress.engine.context import JobContext
 from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.executor import Executor, Task
 from shardpress.engine.lane import Lane
-from shardpress.formats.dataset.entries import Entry
-from shardpress.formats.dataset.extents import HOLE
+from shardpress.formats.dataset.entries import HOLE, Entry
 from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.formats.dataset.shards import Shard
 from shardpress.jobs.array_plan import ArrayPlan, TaskGroup
