@@ -57,6 +57,39 @@ def test_a_schedule_loads_as_from_pytorchs_own_files(name, dest, tmp_path):
     assert described(load_into(state_after(0), dest)) == described(theirs) != described(state_after(0))
 
 
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("optimiser", {"optimiser": None}),
+        ("model/bias", {"model": {"weight": torch.ones(2)}}),
+        ("generators/0", {"generators": [None, torch.ones(4)]}),
+        ("token", {"token": None}),
+        ("step", {"step": None}),
+    ],
+)
+def test_a_checkpoint_loads_without_what_was_removed(dest, name, change):
+    state = {"model": {"weight": torch.ones(2), "bias": torch.zeros(3)}, "optimiser": {"mean": torch.ones(5)}}
+    state |= {"generators": [torch.zeros(1), torch.ones(4)], "token": b"secret", "step": 7}
+    for snapshot in "ab":
+        save(state, dest, snapshot=snapshot)
+    sp.remove(dest, name, device="cpu")
+    rest = {key: value for key, value in (state | change).items() if value is not None}
+    assert described(load(dest, at="a")) == described(load(dest)) == described(rest)
+    assert name.replace("/", ".") not in repr(sp.open(dest).load()._metadata)
+
+
+def test_reread_stores_a_frozen_tensor_again_after_damage(dest):
+    state = {"frozen": torch.randn(5000, generator=torch.Generator().manual_seed(0))}
+    save(state, dest, snapshot="a")
+    for shard in dest.glob("shards/*.num"):
+        shard.write_bytes(bytes(shard.stat().st_size))
+    with pytest.raises(sp.DamageError):
+        load(dest)
+    save(state, dest, snapshot="b", reread=True)
+    save(state, dest, snapshot="c")
+    assert described(load(dest, at="b")) == described(load(dest)) == described(state)
+
+
 def test_other_values_are_refused_by_name_and_nothing_is_left(dest):
     (endless := []).append((endless,))
     for value, match in ((print, "'loader/odd/0' is a builtin_function"), (endless, "'loader.odd' is nested more")):

@@ -15,6 +15,15 @@ from shardpress.arrays.view import Shape
 from shardpress.errors import DamageError, UnsupportedError, UsageError
 from shardpress.formats.dataset.entries import Entry, layout_of
 from shardpress.formats.dataset.tree import nodes
+from shardpress.formats.dataset.tree.checkpoint_listing import (
+    ABSENT,
+    KINDS,
+    LISTING_KEY,
+    ROW_TYPES,
+    TENSOR,
+    VALUE,
+    Finder,
+)
 from shardpress.formats.dataset.tree.loading import leaves_of
 from shardpress.formats.dataset.tree.nodes import Node
 from shardpress.formats.dataset.tree.saving import flatten
@@ -22,8 +31,7 @@ from shardpress.integrations.torch_checkpoint.paths import ItemPath, is_path, ne
 from shardpress.integrations.torch_checkpoint.tiling import tile
 from shardpress.untrusted import field, list_field, require
 
-LISTING_KEY, VERSION = "torch.distributed.checkpoint", 1
-TENSOR, SHARDS, VALUE = KINDS = ("tensor", "shards", "value")
+VERSION = 1
 SHARD_KEY = re.compile(r"(0|[1-9][0-9]{0,18})(,(0|[1-9][0-9]{0,18}))*")
 
 
@@ -77,8 +85,8 @@ class Contents:
     @classmethod
     def parse(cls, tree: Node, entries: Mapping[str, Entry]) -> Self:
         """Take a valid tree, which may be any. It raises only `DamageError` and `UnsupportedError`."""
-        finder = _Finder(tree)
-        if (listing_node := finder.find((nodes.METADATA, LISTING_KEY))) is _ABSENT:
+        finder = Finder(tree)
+        if (listing_node := finder.find((nodes.METADATA, LISTING_KEY))) is ABSENT:
             hint = "a Writer did not save it, so load it with shardpress.open"
             raise UnsupportedError(f"the dataset holds no checkpoint of {LISTING_KEY}; {hint}")
         listing = nodes.rebuild(listing_node, _refuse_array)
@@ -102,36 +110,16 @@ class Contents:
         )
 
 
-_ABSENT = object()
-
-
-class _Finder:
-    """Follows paths in a tree. It indexes each dict once, since a model's has thousands of keys."""
-
-    def __init__(self, tree: Node) -> None:
-        self._tree, self._members = tree, dict[int, dict[Any, Node]]()
-
-    def find(self, path: Sequence[nodes.Key]) -> Node:
-        node = self._tree
-        for key in path:
-            if node is _ABSENT or (type(key) is int) == nodes.is_dict(node):
-                return _ABSENT
-            if id(node) not in self._members:
-                self._members[id(node)] = dict(nodes.children_of(node))
-            node = self._members[id(node)].get(key, _ABSENT)
-        return node
-
-
 def _refuse_array(name: str) -> NoReturn:
     raise DamageError("its listing holds an array")
 
 
-def _item_of(row: tuple[Any, ...], finder: _Finder) -> Item:
-    require(tuple(map(type, row)) == (str, str, tuple, tuple), "one of its items is not valid")
+def _item_of(row: tuple[Any, ...], finder: Finder) -> Item:
+    require(tuple(map(type, row)) == ROW_TYPES, "one of its items is not valid")
     fqn, kind, path, shape = row
     if kind not in KINDS:
         raise UnsupportedError(f"items of kind {kind[:80]!r} are unknown to this release of shardpress")
-    require(is_path(path) and (node := finder.find(path)) is not _ABSENT, f"its tree lacks {fqn[:200]!r}")
+    require(is_path(path) and (node := finder.find(path)) is not ABSENT, f"its tree lacks {fqn[:200]!r}")
     require(all(type(length) is int for length in shape), f"the shape of {fqn[:200]!r} is not valid")
     return Item(fqn, kind, path, shape, node)
 

@@ -13,8 +13,9 @@ from shardpress.errors import DamageError, ReplacedError, ShardpressError, Usage
 from shardpress.formats.dataset.entries import DEFAULT_FILE_MODE, TREE, Entry
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.storage import Storage
+from shardpress.formats.dataset.tree.checkpoint_listing import SHARDS, TENSOR, VALUE
 from shardpress.formats.dataset.tree.nodes import TREE_NAME, Node, dict_node
-from shardpress.integrations.torch_checkpoint.contents import SHARDS, TENSOR, VALUE, Contents, Item, shard_key, tree_of
+from shardpress.integrations.torch_checkpoint.contents import Contents, Item, shard_key, tree_of
 from shardpress.integrations.torch_checkpoint.paths import path_in
 from shardpress.integrations.torch_checkpoint.rank_part import RankPart
 from shardpress.jobs.record import JobRecord

@@ -48,6 +48,7 @@ class Writer(Located, StorageWriter, AsyncStager):  # type: ignore[misc]
         dest: PathLike | None = None,
         *,
         snapshot: str | None = None,
+        reread: bool = False,
         overwrite: bool = False,
         codec: str | Codec | None = None,
         level: int | None = None,
@@ -62,7 +63,9 @@ class Writer(Located, StorageWriter, AsyncStager):  # type: ignore[misc]
         check_device_choice(device)
         encoding: dict[str, Any] = {"level": level, "prefer": prefer, "chunk_size": chunk_size}
         encoding |= {"codec": codec, "shard_size": shard_size}
-        self._options = CompressOptions.checked(snapshot=snapshot, overwrite=overwrite, attrs=attrs, **encoding)
+        self._options = CompressOptions.checked(
+            snapshot=snapshot, reread=reread, overwrite=overwrite, attrs=attrs, **encoding
+        )
         self._device, self._gpu, self.report = device, _current_gpu(), None
 
     def stage(self, state_dict: dict[str, Any]) -> dict[str, Any]:

@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardpress.errors import UsageError
-from shardpress.formats.dataset.entries import TREE
+from shardpress.formats.dataset.entries import FILE, TREE
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.manifest import Manifest
 from shardpress.formats.dataset.names import is_safe_name
 from shardpress.formats.dataset.pages.page import Node, Page, holding
 from shardpress.formats.dataset.tree import nodes
+from shardpress.formats.dataset.tree.checkpoint_listing import unlist_removed
 from shardpress.formats.dataset.tree.naming import names_of
 from shardpress.formats.ranges import Ranges
 from shardpress.native.texts import Texts
@@ -31,6 +32,7 @@ class Found:
     sizes: dict[str, int] = field(default_factory=dict)
     """The names that go, with their latest sizes."""
     ranges: Ranges = field(default_factory=Ranges)
+    has_files: bool = False
     absent: list[str] = field(default_factory=list)
     """The names that were asked for, but that match nothing."""
 
@@ -68,6 +70,7 @@ class Removal:
                     losses[leaf.page] = lost = dict(zip(gone.names.tolist(), gone.sizes.tolist(), strict=True))
                     rest = self._with_pruned_tree(entries[~is_gone], lost)
                     ranges.append(Extents.of(gone).ranges())
+                    found.has_files |= bool(gone.are(FILE).any())
                     found.rests |= {leaf.page: rest} if lost else {}
                 if lost := losses[leaf.page]:
                     found.sizes |= {name: size or found.sizes.get(name, 0) for name, size in lost.items()}
@@ -81,7 +84,9 @@ class Removal:
     def _with_pruned_tree(self, entries: EntryTable, lost: dict[str, int]) -> EntryTable:
         details = entries.details.copy()
         for row in np.flatnonzero(entries.are(TREE)).tolist():
-            details[row] = details[row] | {"tree": self._pruned(details[row]["tree"], "", lost)}
+            tree = self._pruned(before := details[row]["tree"], "", lost)
+            unlist_removed(tree, before)
+            details[row] = details[row] | {"tree": tree}
         return replace(entries, details=details)
 
     def _pruned(self, node: nodes.Node, name: str, lost: dict[str, int]) -> nodes.Node:
