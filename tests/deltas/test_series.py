@@ -12,8 +12,10 @@ from safetensors.numpy import save_file
 
 import shardpress as sp
 from shardpress.engine.devices import EXECUTORS
+from shardpress.formats.dataset.bases import base_from
 from shardpress.integrations import safetensors
 from shardpress.operations.commit.transaction import Transaction
+from shardpress.operations.series import lineage
 from shardpress.operations.series.encoder import DeltaEncoder
 from tests.deltas.support import bits_of, drifting, loaded, shards_of, states
 from tests.snapshots.test_races import before_next_call
@@ -204,6 +206,36 @@ def test_removing_a_file_tells_of_those_that_keep_it_as_their_base():
     steps, _ = take(Files, 2)
     assert sp.remove("run", "step-0/model.safetensors", **CPU).shared == ["step-1/model.safetensors"]
     assert Files.load() == steps["step-1"]
+
+
+def test_erasing_names_the_entries_that_keep_forgotten_bytes_as_their_base(kind):
+    take(kind, 2)
+    holders = sorted(SIZES) if kind is Arrays else ["step-1/model.safetensors"]
+    assert sp.forget("run", "step-0", erase=True, dry_run=True, **CPU).shared == holders
+    assert sp.forget("run", "step-0", **CPU).shared == []
+    told = files.python("-m", "shardpress", "forget", Path("run").resolve(), "--erase", "--device", "cpu").stdout
+    assert f"Forgotten bytes stay, since an entry is coded against them: {holders[0]}" in told
+    kind.save(next(states({"other": 9000})), "other")
+    assert sp.forget("run", keep_last=1, erase=True, **CPU).shared == []
+
+
+def test_removing_a_file_tells_that_an_earlier_version_may_stay_as_a_base():
+    run = states(SIZES)
+    Path("models").mkdir()
+    for number, name in enumerate(["secret", "secret", "public"]):
+        save_file(next(run), f"models/{name}.safetensors")
+        sp.compress("models", "run", snapshot=str(number), **CPU)
+    sp.forget("run", "0", **CPU)
+    [warning] = sp.remove("run", "models/secret.safetensors", **CPU).warnings
+    assert "'models/public.safetensors' cannot be read without them" in warning
+
+
+def test_the_extents_of_a_file_are_read_once_for_all_its_tensors(monkeypatch):
+    take(Files, 1, run := states({str(number): 2000 for number in range(50)}))
+    calls = []
+    monkeypatch.setattr(lineage, "base_from", lambda numbers: (calls.append(numbers), base_from(numbers))[1])
+    Files.save(next(run), "next")
+    assert len(calls) == 1 and shards_of()[1]
 
 
 def test_a_damaged_delta_costs_its_own_snapshot(kind):

@@ -124,6 +124,9 @@ def _describe_pruning(report: PruneReport, amount: str) -> Iterator[str]:
         yield from _some(
             [f"{said('Would forget', 'Forgot')}: {name}" for name in report.snapshots] or ["Nothing to forget"]
         )
+        yield from _some(
+            [f"Forgotten bytes stay, since an entry is coded against them: {name}" for name in report.shared]
+        )
     shards = f"{report.deleted_shards:,} deleted, {report.rewritten_shards:,} rewritten"
     yield f"{said('Would free about', 'Freed')} {format_size(max(report.freed_size, 0))} of shards: {shards}"
 

@@ -83,7 +83,7 @@ class PruneReport(Report):
     removed: list[str]
     """The names that `remove` took out."""
     shared: list[str]
-    """The remaining entries that hold some of the bytes of those."""
+    """The remaining entries that keep bytes from being erased, by holding them or by being coded against them."""
     deleted_shards: int
     rewritten_shards: int
     freed_size: int

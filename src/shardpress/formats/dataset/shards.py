@@ -11,6 +11,7 @@ from shardpress.codecs.batch import split_sizes, starts_of
 from shardpress.engine.recipe import Recipe
 from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.bases import are_extents, base_from, spans_under
+from shardpress.formats.dataset.entries import HOLE
 from shardpress.formats.dataset.index import MAX_INDEX_NBYTES, Index
 from shardpress.formats.dataset.pages.page import Node
 from shardpress.formats.dataset.storage import Storage
@@ -74,12 +75,15 @@ def held_by(shards: Sequence[Shard]) -> Ranges:
 
 def dependent_on(ranges: Ranges, shards: Iterable[Shard]) -> Ranges:
     """Return the ranges of the stream that are coded against those."""
-    found: list[range] = []
-    for shard in shards if ranges else ():
-        for start, end, offset in base_from(shard.base):
-            own, shift = range(offset, offset + end - start), shard.offset + start - offset
-            found += (range(part.start + shift, part.stop + shift) for part in Ranges.of([own]) - ranges.gaps_in(own))
-    return Ranges.of(found)
+    found = []
+    for shard in (own for own in shards if own.base) if ranges else ():
+        sizes, offsets = np.array(shard.base, np.int64).reshape(-1, 2).T
+        starts, nbytes = shard.offset + starts_of(sizes), ranges.nbytes_in(offsets, sizes) * (offsets != HOLE)
+        found.append(Ranges.covering(starts[nbytes == sizes], (starts + sizes)[nbytes == sizes]))
+        for start, size, offset in np.stack([starts, sizes, offsets], 1)[(nbytes > 0) & (nbytes < sizes)].tolist():
+            own = range(offset, offset + size)
+            found.append(Ranges((Ranges.of([own]) - ranges.gaps_in(own)).bounds + (start - offset)))
+    return Ranges.union(*found)
 
 
 def with_nbytes_in(shards: Sequence[Shard], ranges: Ranges) -> Iterator[tuple[Shard, int]]:

@@ -1,5 +1,6 @@
 """The earlier versions of the tensors in `.safetensors` files."""
 
+from collections import defaultdict
 from contextlib import suppress
 from functools import cache, partial
 from posixpath import basename
@@ -42,8 +43,9 @@ def lineage_of_files(sources: SourceTable, spans: Extents, destination: Destinat
         sought, found = dict[tuple[str, str, int], Tensor](), []
         with suppress(DamageError), SourceReader(Watch()) as reader:
             sought = {_key_of(own): own for own in read_tensors(partial(reader.read_bytes, source), source.size)}
-        names = sorted(newest_first, key=lambda name: (name != source.name, basename(name) != basename(source.name)))
-        for name in names[:SEARCHED_FILES]:
+        same = [source.name] * (source.name in files)
+        names = [*same, *namesakes[basename(source.name)][:SEARCHED_FILES], *newest_first[:SEARCHED_FILES]]
+        for name in list(dict.fromkeys(names))[:SEARCHED_FILES]:
             for old in tensors_of(name) if sought else ():
                 found += [(new, files[name], old)] if (new := sought.pop(_key_of(old), None)) else []
         return sorted(found, key=lambda match: match[0].span.start)
@@ -57,6 +59,9 @@ def lineage_of_files(sources: SourceTable, spans: Extents, destination: Destinat
     is_likely = table.names.among(set(sources.names[spans.rows].tolist())) | are_tensor_names(table.names)
     files = {entry.name: entry for entry in table[table.are(FILE) & is_likely]}
     newest_first = sorted(files, key=lambda name: (files[name].mtime_ns, name), reverse=True)
+    namesakes = defaultdict[str, list[str]](list)
+    for name in newest_first:
+        namesakes[basename(name)].append(name)
     matches = {row: matches_for(row) for row in set(spans.rows.tolist())} if files else {}
     for row, span, position in zip(spans.rows.tolist(), spans.spans(), spans.offsets.tolist(), strict=True):
         for new, entry, old in matches.get(row, ()):

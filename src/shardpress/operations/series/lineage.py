@@ -33,10 +33,13 @@ class Lineage:
         self._storage, self._chunk_size, self._shards = manifest.storage.strict(), chunk_size, manifest.shards()
         self._base, self._histories = list[Extent[int]](), list[Extent[tuple[int, ...]]]()
         self._bases_of_deltas: dict[str, Base] = {}
+        self._extents_of_entries: dict[str, Base] = {}
 
     def add(self, position: int, entry: Entry, span: range) -> None:
         """The job's bytes from `position` on succeed that part of an entry. Positions must rise from call to call."""
-        for start, end, offset in moved(base_from(entry.extents or (entry.size, entry.offset)), span, position):
+        if entry.name not in self._extents_of_entries:
+            self._extents_of_entries[entry.name] = base_from(entry.extents or (entry.size, entry.offset))
+        for start, end, offset in moved(self._extents_of_entries[entry.name], span, position):
             for shard, part in self._parts_of(range(offset, offset + end - start)):
                 own = Extent(first := start + part.start - offset, first + len(part), part.start)
                 if shard.base:

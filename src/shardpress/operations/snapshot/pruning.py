@@ -12,6 +12,7 @@ from shardpress.engine.executor import Task
 from shardpress.engine.lane import Lane
 from shardpress.errors import DamageError, EntryNotFoundError, UsageError
 from shardpress.formats.dataset import layout
+from shardpress.formats.dataset.entries import FILE
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.manifest import Manifest, consistently
@@ -158,6 +159,23 @@ class PrunePlan(Plan):
         change.keep_snapshots(self._relisted(change, self._kept))
         change.replace_shards(self._replacements)
 
+    def _holders_of(self, ranges: Ranges, kind: str | None = None) -> list[str]:
+        """Name the entries that stay and have bytes in those ranges."""
+
+        def search(base: Manifest) -> list[str]:
+            names = set[str]()
+            for leaf in leaves_of(base, self._kept_of(base.snapshots())):
+                entries = self._rest_of(base.load_entries(leaf))
+                entries = entries[entries.are(kind)] if kind else entries
+                names.update(entries.names[Extents.of(entries).rows_meeting(ranges)].tolist())
+            return sorted(names)
+
+        return consistently(self._transaction.storage, search) if ranges else []
+
+    def _coded_against_unused(self) -> Ranges:
+        """Return the ranges whose bases no entry uses any more, and which alone keep those from being erased."""
+        return dependent_on(Ranges.union(*(shard.base_ranges for shard in self._deltas)) - self._used, self._deltas)
+
     def _report(self, context: JobContext) -> PruneReport:
         for error in self._damage:
             context.warn(f"a shard was left as it is, since {error}")
@@ -207,7 +225,8 @@ class ForgetPlan(PrunePlan):
     def _facts(self, context: JobContext) -> dict[str, Any]:
         gone = [self._forgotten[generation] for generation in sorted(self._forgotten)]
         totals = {"entries": sum(own.entry_count for own in gone), "size": sum(own.size for own in gone)}
-        return totals | {"snapshots": [own.name for own in gone], "removed": [], "shared": []}
+        holders = [] if self.most_unused_share else self._holders_of(self._coded_against_unused())
+        return totals | {"snapshots": [own.name for own in gone], "removed": [], "shared": holders}
 
 
 class RemovePlan(PrunePlan):
@@ -245,9 +264,14 @@ class RemovePlan(PrunePlan):
         ]
 
     def _facts(self, context: JobContext) -> dict[str, Any]:
-        found, storage = self._found, self._transaction.storage
-        shared = Ranges.union(found.ranges & self._used, dependent_on(found.ranges, self._deltas) & self._used)
-        holders = consistently(storage, partial(self._holders_of, shared)) if shared else []
+        found = self._found
+        holders = self._holders_of(Ranges.union(found.ranges, dependent_on(found.ranges, self._deltas)) & self._used)
+        # An array is coded only against its own past, but a file may be coded against any file of a forgotten snapshot.
+        if found.has_files and (others := self._holders_of(self._coded_against_unused(), FILE)):
+            why = f"{some_of(others)} cannot be read without them"
+            context.warn(
+                f"tensors from forgotten snapshots stay, perhaps of earlier versions of what is removed: {why}"
+            )
         totals = {"entries": len(found.sizes), "size": sum(found.sizes.values())}
         return totals | {"snapshots": list(found.nbytes), "removed": sorted(found.sizes), "shared": holders}
 
@@ -255,10 +279,6 @@ class RemovePlan(PrunePlan):
         if strays := consistently(self._transaction.storage, _strays):
             why = "they are of a job that may still run, or that no list explains"
             context.warn(f"{some_of(strays)} may hold removed bytes, and were left since {why}")
-
-    def _holders_of(self, shared: Ranges, base: Manifest) -> list[str]:
-        tables = (self._rest_of(base.load_entries(leaf)) for leaf in leaves_of(base, base.snapshots()))
-        return sorted({name for own in tables for name in own.names[Extents.of(own).rows_meeting(shared)].tolist()})
 
 
 def _rewrite(
