@@ -268,8 +268,21 @@ def test_a_base_that_fails_only_outside_the_sample_costs_the_new_snapshot_nothin
     base = max(shards_of()[0], key=lambda shard: shard["size"])
     before_next_call(monkeypatch, DeltaEncoder, "encode", lambda: flip_a_bit(base, 0.01))
     report = kind.save(state := next(run), "after")
-    assert "run verify" in report.warnings[0] and -1 in shards_of()[1][0]["base"]
+    assert "run verify" in report.warnings[0] and (kind is Files or -1 in shards_of()[1][0]["base"])
     assert kind.load() == bits_of(state) and sp.verify("run", at="after", **CPU).ok
+
+
+def test_a_snapshot_that_meets_damage_in_its_base_does_not_count_on_frozen_tensors_beside_it(kind):
+    first, second, third = itertools.islice(states({"frozen": 900_000, "trained": 900_000}), 3)
+    kind.save(first, "a")
+    base = max(shards_of()[0], key=lambda shard: shard["size"])
+    Path("run", base["file"]).write_bytes(b"")
+    states_after = {"b": first | {"trained": second["trained"]}, "c": first | {"trained": third["trained"]}}
+    reports = [kind.save(state, name) for name, state in states_after.items()]
+    assert "run verify" in reports[0].warnings[0] and not reports[1].warnings
+    assert reports[1].stored_size < reports[0].stored_size / 5
+    sp.forget("run", "a", **CPU)
+    assert_whole(kind, {name: bits_of(state) for name, state in states_after.items()})
 
 
 def test_lost_indexes_of_bases_and_deltas_are_rebuilt(kind):

@@ -78,16 +78,21 @@ def test_a_checkpoint_loads_without_what_was_removed(dest, name, change):
     assert name.replace("/", ".") not in repr(sp.open(dest).load()._metadata)
 
 
-def test_reread_stores_a_frozen_tensor_again_after_damage(dest):
-    state = {"frozen": torch.randn(5000, generator=torch.Generator().manual_seed(0))}
+@pytest.mark.parametrize("reread", [True, False], ids=["reread", "met in a base"])
+def test_a_frozen_tensor_is_stored_again_after_damage(dest, reread):
+    frozen, trained = torch.randn(2, 5000, generator=torch.Generator().manual_seed(0))
+    state = {"frozen": frozen, "trained": trained}
     save(state, dest, snapshot="a")
     for shard in dest.glob("shards/*.num"):
         shard.write_bytes(bytes(shard.stat().st_size))
     with pytest.raises(sp.DamageError):
         load(dest)
-    save(state, dest, snapshot="b", reread=True)
+    trained[0] += not reread
+    save(state, dest, snapshot="b", reread=reread)
     save(state, dest, snapshot="c")
     assert described(load(dest, at="b")) == described(load(dest)) == described(state)
+    sp.forget(dest, "a", device="cpu")
+    assert sp.verify(dest, device="cpu").strays == []
 
 
 def test_other_values_are_refused_by_name_and_nothing_is_left(dest):

@@ -26,6 +26,8 @@ class Written(NamedTuple):
     recipe: Recipe
     was_kept: bool = False
     """Whether an earlier run or attempt had finished it."""
+    damaged: tuple[range, ...] = ()
+    """The streams of the dataset's shards in which its task met damage, as it read them for a base."""
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,11 @@ def dependent_on(ranges: Ranges, shards: Iterable[Shard]) -> Ranges:
     return Ranges.union(*found)
 
 
+def with_deltas(lost: Ranges, shards: Iterable[Shard]) -> Ranges:
+    """Add the deltas against lost ranges. Their chunks are lost whole, so their shards count as lost too."""
+    return Ranges.union(lost, Ranges.of(shard.stream for shard in shards if dependent_on(lost, [shard])))
+
+
 def with_nbytes_in(shards: Sequence[Shard], ranges: Ranges) -> Iterator[tuple[Shard, int]]:
     offsets, sizes = np.array([(shard.offset, shard.size) for shard in shards], np.int64).reshape(-1, 2).T
     return zip(shards, ranges.nbytes_in(offsets, sizes).tolist(), strict=True)

@@ -71,7 +71,8 @@ def write_part(shares: list[Share], target: Target, device: str) -> RankPart:
     job: Job[Any] = Job(ArrayJob("compress", target.storage.location, make_plan, Runner.choose(device, None, 0)))
     started(job, wait=True).result()
     described = zip(shares, children_of(arrays.tree), strict=True)
-    return RankPart(plans[-1].saved, [(share.fqn, share.offsets, node) for share, (_, node) in described])
+    saved = (plans[-1].successor or plans[-1]).saved
+    return RankPart(saved, [(share.fqn, share.offsets, node) for share, (_, node) in described])
 
 
 def _value_of(item: WriteItem, planner: SavePlanner) -> Any:

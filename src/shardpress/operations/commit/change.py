@@ -168,9 +168,10 @@ class Change:
         Finding all that it names means walking every list, so that is done only if they `may_be_named`.
         """
         self.update(closed=closed, garbage=[], garbage_pages=[])
-        replaced = (name for old in self._pages.replaced for name in layout.page_copies(old.file))
-        garbage = {*useless, *self._dropped, *replaced} - self.new_files()
-        if self.base and (may_be_named or self._may_drop_shared_pages):
+        replaced = {name for old in self._pages.replaced for name in layout.page_copies(old.file)}
+        interim = replaced & self.new_files()  # of a list that was edited twice
+        garbage = ({*useless, *self._dropped, *replaced} - self.new_files()) | interim
+        if self.base and (may_be_named or interim or self._may_drop_shared_pages):
             try:
                 garbage -= self.base.with_root(self.root).file_names() - {self.base.root_copy}
             except DamageError:  # a lost page may name any of them

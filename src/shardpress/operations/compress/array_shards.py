@@ -50,13 +50,13 @@ class WriteViews:
         assert isinstance(writer.recipe, Auto)
         encoder = DeltaEncoder(lane, reference, writer.recipe)
         if (recipe := encoder.choose(nbytes, source, reference.base)) != encoder.recipe:
-            return replace(writer, recipe=recipe).write(lane, source)
+            return replace(writer, recipe=recipe).write(lane, source)._replace(damaged=encoder.damaged)
         name, records = (
             layout.with_work(writer.index_name, secrets.token_hex(16)),
             encoder.encode(nbytes, source, reference.base),
         )
         shard = encoder.described(write_alone(writer.storage, name, encoder.recipe, records))
-        return Written(shard._replace(offset=writer.stream.start), encoder.recipe)
+        return Written(shard._replace(offset=writer.stream.start), encoder.recipe, damaged=encoder.damaged)
 
     def fill_at(self, offset: int, buffer: Array) -> None:
         for view, start, part in split(self.views, self.writer.stream.start + offset, buffer):

@@ -1,5 +1,6 @@
 """One process's arrays: from a tree of them to entries and shard tasks."""
 
+import copy
 import math
 import re
 import time
@@ -77,6 +78,8 @@ class PartPlan(ArrayPlan):
         self._next_shard = self._end = 0
         self._lineage: Lineage | None = None
         self.may_read_again = False
+        self.successor: PartPlan | None = None
+        """The plan that has taken over, if this one could not rely on the dataset."""
 
         self._arrays = arrays = arrays.arranged_for(options.method)
         self._recipes = recipes = {
@@ -92,6 +95,7 @@ class PartPlan(ArrayPlan):
             else {}
         )
         self._offsets = {name: old.offset for name, old in self._older.items() if old.digest == self._digests[name]}
+        self._has_frozen = bool(self._offsets)
         self.nbytes = arrays.nbytes - sum(views.pop(name).nbytes for name in self._offsets)
         self._shard_size = options.shard_size_for(self.nbytes)
 
@@ -105,9 +109,7 @@ class PartPlan(ArrayPlan):
             self._add_views(place, self._maker(recipe), group)
         for name, array in arrays.lazy.items():
             self._add_lazy(name, array, arrays.layouts[name], recipes[name])
-        if not (
-            self._next_shard or self._offsets.keys() & self._older
-        ):  # stock tools refuse empty input, so it gets a shard
+        if not (self._next_shard or self._has_frozen):  # stock tools refuse empty input, so it gets a shard
             self._add_shard(self._maker(options.method.exact_for(None)), range(0), HOST, [])
         self.entries = self._list_entries(arrays, options)
 
@@ -123,10 +125,18 @@ class PartPlan(ArrayPlan):
             raise
 
     def finish(self, results: list[Any], context: JobContext) -> "Report | Plan":
+        if self._has_frozen and any(item.damaged for item in results):  # they may lie in the damaged shard too
+            return self._without_dataset(context)
         self.saved = SavedPart(self.entries, results, self._lineage.origin if self._lineage else "")
         lossy = any(item.recipe.codec.lossy for item in results)
         facts: dict[str, Any] = {"entries": len(self.entries), "size": int(self.entries.sizes.sum()), "lossy": lossy}
         return Report(dataset=self._target.storage.location, **facts, **context.summary())
+
+    def _without_dataset(self, context: JobContext) -> "PartPlan":
+        again = copy.copy(self)
+        PartPlan.__init__(again, self._arrays, self._target._replace(has_base=False), context)
+        self.successor = again
+        return again
 
     def _find_older(self, views: Mapping[str, View]) -> dict[str, Entry]:
         layouts = {name: self._arrays.layouts[name] for name in views}

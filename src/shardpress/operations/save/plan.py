@@ -1,6 +1,5 @@
 """The commit of one or more parts, and the save of a single process, which has one."""
 
-import copy
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -88,9 +87,8 @@ class SavePlan(PartPlan):
         self._commit.abandon()
 
     def finish(self, results: list[Any], context: JobContext) -> Report | Plan:
-        super().finish(results, context)
+        if isinstance(outcome := super().finish(results, context), Plan):
+            return outcome
         with suppress(OutdatedError):
             return self._commit.finish([self.saved], context)
-        again = copy.copy(self)  # another job has freed bytes that it relied on, so it does without the dataset's
-        PartPlan.__init__(again, self._arrays, self._target._replace(has_base=False), context)
-        return again
+        return self._without_dataset(context)  # another job has freed bytes that it relied on

@@ -32,6 +32,8 @@ class DeltaEncoder:
         self._shards = BaseShards(reference.storage, reference.shards)
         self._lane, self._reference, self._used, self._end = lane, reference, list[Extent[int]](), 0
         self._history = reference.history
+        self.damaged: tuple[range, ...] = ()
+        """As in a `Written`."""
 
     def choose(self, nbytes: int, source: Source, base: Base) -> Recipe:
         """Return its own recipe if that pays, and else the choice of `auto`.
@@ -55,7 +57,7 @@ class DeltaEncoder:
         reader, shards = BaseReader(self._shards, bases.gathered(base, parts), self._lane), self._reference.shards
         sample = Source(fill_at, source.place, fill_base=reader.fill_at)
         own, (count, total) = millionths(self.recipe), self._reference.history
-        self._history, is_sound = (count + 1, total + own), not _is_damaged(reader)
+        self._history, is_sound = (count + 1, total + own), not self._met_damage(reader)
         # The base could be stored as these bytes and a delta, so they alone take at least the difference.
         least = min((shard.stored_size * MILLION // shard.size for shard in shards), default=0) - own
         if is_sound and pays_beside(least):
@@ -70,7 +72,7 @@ class DeltaEncoder:
             ChunkTable.covering(nbytes, self.recipe.chunk_size),
         )
         yield from pipeline.encode(self._lane, self.recipe, chunks, source._replace(fill_base=reader.fill_at))
-        if _is_damaged(reader):
+        if self._met_damage(reader):
             base = bases.without(base, Ranges.of(span for fault in reader.faults for span in fault.lost))
         self._used += bases.moved(base, range(nbytes), self._end)
         self._end += nbytes
@@ -78,8 +80,8 @@ class DeltaEncoder:
     def described(self, shard: Shard) -> Shard:
         return shard._replace(base=bases.numbers_of(self._used, shard.size), history=self._history)
 
-
-def _is_damaged(reader: BaseReader) -> bool:
-    if reader.faults:
-        warn("some bytes of an earlier snapshot cannot be read, so the new one is not coded against them; run verify")
-    return bool(reader.faults)
+    def _met_damage(self, reader: BaseReader) -> bool:
+        if files := {fault.file for fault in reader.faults}:
+            warn("some bytes of an earlier snapshot cannot be read, so the new one does without them; run verify")
+            self.damaged += tuple(own.stream for own in self._reference.shards if files & {own.file, own.index_file})
+        return bool(files)

@@ -12,6 +12,7 @@ from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.manifest import Manifest, consistently
 from shardpress.formats.dataset.reader import DatasetReader
+from shardpress.formats.ranges import Ranges
 from shardpress.operations.compress.destination import Destination
 from shardpress.operations.series.lineage import Lineage
 from shardpress.sources.files import SourceReader, Watch
@@ -22,7 +23,9 @@ from shardpress.sources.tensor_files import are_tensor_names
 SEARCHED_FILES = 32  # for each new file
 
 
-def lineage_of_files(sources: SourceTable, spans: Extents, destination: Destination, sources_digest: str) -> Lineage:
+def lineage_of_files(
+    sources: SourceTable, spans: Extents, destination: Destination, sources_digest: str, lost: Ranges
+) -> Lineage:
     """Match tensors by name, type and size. `spans` are parts of the sources, at their positions in the job's input.
 
     A file of the same path is searched first, then the newest of the same name in another folder, and then the rest.
@@ -52,7 +55,7 @@ def lineage_of_files(sources: SourceTable, spans: Extents, destination: Destinat
 
     def read_parent(base: Manifest) -> tuple[Lineage, EntryTable]:
         table = base.entry_table(destination.parent_in(sources_digest, base), skip_lost=True)
-        return Lineage(base, destination.options.given_chunk_size), table
+        return Lineage(base, destination.options.given_chunk_size, lost), table
 
     lineage, table = consistently(destination.storage, read_parent)
     dataset = DatasetReader(destination.storage, "cpu")

@@ -27,9 +27,9 @@ class Reference(NamedTuple):
 
 
 class Lineage:
-    def __init__(self, manifest: Manifest, chunk_size: int | None) -> None:
-        """`chunk_size` is the user's."""
-        self.origin, self.missing = manifest.root.origin, missing_from(manifest)
+    def __init__(self, manifest: Manifest, chunk_size: int | None, *lost: Ranges) -> None:
+        """`chunk_size` is the user's. What the job has found `lost` counts as missing."""
+        self.origin, self.missing = manifest.root.origin, Ranges.union(missing_from(manifest), *lost)
         self._storage, self._chunk_size, self._shards = manifest.storage.strict(), chunk_size, manifest.shards()
         self._base, self._histories = list[Extent[int]](), list[Extent[tuple[int, ...]]]()
         self._bases_of_deltas: dict[str, Base] = {}

@@ -25,6 +25,7 @@ from shardpress.formats.dataset.bases import moved
 from shardpress.formats.dataset.extents import spread
 from shardpress.formats.dataset.pages.pieces import HASHED, Pieces
 from shardpress.formats.dataset.shard_writer import Written, write_alone
+from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
 from shardpress.formats.extents import Extent
 from shardpress.native.steps import Numbers
@@ -103,8 +104,7 @@ class Cutter:
             assert isinstance(packer.recipe, Recipe)
             name = layout.index_name(self.batch, self.number)
             shard = write_alone(self.storage, name, packer.recipe, itertools.chain([first], encoded))
-            shard = packer.deltas.described(shard) if packer.deltas else shard
-            stored.append(Stored(Written(shard, packer.recipe), np.concatenate(packer.stored)))
+            stored.append(Stored(packer.written(shard), np.concatenate(packer.stored)))
             if self.receipts.are_written:
                 write_receipt(self.storage, self.batch, self.number, stored)
         return Cut(np.concatenate([np.empty(0, HASHED), *found]), stored, self.number)
@@ -166,7 +166,7 @@ class _Packer:
     """It lays new pieces end to end on the device, and encodes them in chunks that are as long as a plain job's."""
 
     def __init__(self, lane: Lane, recipe: Recipe | Auto, window_nbytes: int, reference: Reference | None) -> None:
-        self.deltas: DeltaEncoder | None = None
+        self._deltas: DeltaEncoder | None = None
         self._reference, self._base = reference, list[Extent[int]]()
         self.recipe, self.stored = recipe, [np.empty(0, HASHED)]
         self._lane, self._window_nbytes, self._filled, self._flushed = lane, window_nbytes, 0, 0
@@ -209,8 +209,8 @@ class _Packer:
             pipeline.reserve_for_encoding(lane, self.recipe, self._window_nbytes)
         rest = 0 if is_last else self._filled % self.recipe.chunk_size
         nbytes = self._filled - rest
-        if self.deltas:
-            yield from self.deltas.encode(
+        if self._deltas and self.recipe == self._deltas.recipe:
+            yield from self._deltas.encode(
                 nbytes, source, moved(self._base, range(self._flushed, self._flushed + nbytes))
             )
         else:
@@ -219,10 +219,15 @@ class _Packer:
             lane.device.copy(buffer[:rest], buffer[nbytes:])
         self._filled, self._flushed = rest, self._flushed + nbytes
 
+    def written(self, shard: Shard) -> Written:
+        assert isinstance(self.recipe, Recipe)
+        if not (deltas := self._deltas):
+            return Written(shard, self.recipe)
+        shard = deltas.described(shard) if self.recipe == deltas.recipe else shard
+        return Written(shard, self.recipe, damaged=deltas.damaged)
+
     def _choose(self, auto: Auto, source: Source) -> Recipe:
         if not (self._reference and self._base):
             return auto.choose(self._lane, self._filled, source)
-        deltas = DeltaEncoder(self._lane, self._reference, auto)
-        recipe = deltas.choose(self._filled, source, self._base)
-        self.deltas = deltas if recipe == deltas.recipe else None
-        return recipe
+        self._deltas = DeltaEncoder(self._lane, self._reference, auto)
+        return self._deltas.choose(self._filled, source, self._base)

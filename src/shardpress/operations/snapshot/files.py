@@ -17,7 +17,9 @@ from shardpress.engine.lane import Lane
 from shardpress.engine.pieces import MAX_PIECE_NBYTES
 from shardpress.formats.dataset.entries import HOLE
 from shardpress.formats.dataset.extents import Extents, spread
+from shardpress.formats.dataset.manifest import Manifest, consistently
 from shardpress.formats.dataset.shard_writer import Written
+from shardpress.formats.dataset.shards import with_deltas
 from shardpress.formats.ranges import Ranges
 from shardpress.jobs.endings import Ending
 from shardpress.jobs.plan import Plan
@@ -98,7 +100,7 @@ class SnapshotPlan(SettlingPlan):
         from shardpress.operations.series.files import lineage_of_files
 
         spans = self._spans[Ranges.of(typed).nbytes_in(self._spans.offsets, self._spans.sizes) > 0]
-        lineage = lineage_of_files(sources, spans, self._destination, self._sources_digest)
+        lineage = lineage_of_files(sources, spans, self._destination, self._sources_digest, self._lost)
         reaches = (
             range(start, min(start + self._stride + MAX_PIECE_NBYTES, own.stop))
             for own in typed
@@ -135,6 +137,8 @@ class SnapshotPlan(SettlingPlan):
 
     def _after_reading(self, results: list[Any], context: JobContext) -> CompressReport | Plan:
         cuts, sources = sorted((cut for cut, _ in results), key=lambda cut: cut.number), self._round.sources
+        if damaged := Ranges.of(span for cut in cuts for written, _ in cut.stored for span in written.damaged):
+            self._note_lost(with_deltas(damaged, consistently(self._destination.storage, Manifest.shards)), context)
         pieces, digests = pieces_of(cuts, self._spans)
         extents, digests = (
             Extents.concatenated([pieces, self._holes]),

@@ -15,7 +15,7 @@ from shardpress.formats.dataset.entry_table import NANOSECONDS, EntryTable
 from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.manifest import Manifest, consistently
 from shardpress.formats.dataset.root import Root
-from shardpress.formats.dataset.shards import dependent_on
+from shardpress.formats.dataset.shards import with_deltas
 from shardpress.formats.ranges import Ranges
 from shardpress.operations.compress.destination import Destination
 from shardpress.sources.local.open_files import inodes_open_for_writing
@@ -98,9 +98,7 @@ def missing_from(base: Manifest) -> Ranges:
     shards, present = base.shards(), set(base.storage.names_in(layout.SHARDS))
     if missing := Ranges.of(shard.stream for shard in shards if shard.file not in present):
         base.raise_if_replaced()
-        # A delta's chunks are lost whole, so the shards are too.
-        missing = Ranges.union(missing, Ranges.of(own.stream for own in shards if dependent_on(missing, [own])))
-    return missing
+    return with_deltas(missing, shards) if missing else missing
 
 
 def with_stamps_of_versions(sources: SourceTable) -> SourceTable:
