@@ -108,6 +108,16 @@ def test_files_restore_byte_for_byte_though_their_tensors_move_between_them():
     assert sp.verify("run", against="b", **CPU).ok
 
 
+def test_the_blobs_of_a_hub_cache_are_coded_against_those_of_another():
+    for name, state in zip(("base", "tuned"), states(SIZES), strict=False):
+        for folder in ("blobs", "snapshots/main"):
+            Path(name, folder).mkdir(parents=True)
+        save_file(state, f"{name}/blobs/hash-of-{name}")
+        Path(name, "snapshots/main/model.safetensors").symlink_to(f"../../blobs/hash-of-{name}")
+        report = sp.compress(name, "run", snapshot=name, **CPU).report
+    assert report.stored_size < report.size / 6 and Files.load() == bits_of(state)
+
+
 def test_frozen_arrays_are_stored_once_also_after_they_were_trained(device):
     first, second = itertools.islice(states(SIZES), 2)
     steps = {"a": first, "b": first | {"layer": second["layer"]}, "c": first | {"layer": second["layer"].copy()}}

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardpress.formats.dataset.entries import FILE, SYMLINK
+from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.native.texts import Texts
 from shardpress.sources.table import SourceTable
 
@@ -30,17 +31,23 @@ def are_tensor_names(names: Texts) -> NDArray[np.bool_]:
     return found
 
 
-def tensor_files_among(sources: SourceTable) -> dict[str, int]:
-    """Return their sizes by name. A file also counts if a link of such a name leads to it, as in a hub cache."""
-    are_named = are_tensor_names(sources.names)
-    if not are_named.any():
-        return {}
-    links, seen = sources[are_named & sources.are(SYMLINK)], set[str]()
+def are_named_or_linked(table: EntryTable) -> NDArray[np.bool_]:
+    """Tell which rows have such a name, or are where a link of such a name leads, as in a hub cache."""
+    are_named = are_tensor_names(table.names)
+    links, seen = table[are_named & table.are(SYMLINK)], set[str]()
     while targets := {_target_of(link.name, link.target or "") for link in links} - seen:
         seen |= targets
-        rows = sources.rows_named(Texts.of(sorted(targets)))
+        rows = table.rows_named(Texts.of(sorted(targets)))
         are_named[rows := rows[rows >= 0]] = True
-        links = sources[rows[sources[rows].are(SYMLINK)]]
+        links = table[rows[table[rows].are(SYMLINK)]]
+    return are_named
+
+
+def tensor_files_among(sources: SourceTable) -> dict[str, int]:
+    """Return their sizes by name."""
+    are_named = are_named_or_linked(sources)
+    if not are_named.any():
+        return {}
     # Hard links are the same file, and so are symlinks that the scan has followed.
     are_files, inodes = sources.are(FILE) & (sources.sizes > 0), sources.rows["inode"]
     named = sources[are_named & are_files]

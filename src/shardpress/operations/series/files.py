@@ -18,7 +18,7 @@ from shardpress.operations.series.lineage import Lineage
 from shardpress.sources.files import SourceReader, Watch
 from shardpress.sources.safetensors import Tensor, read_tensors
 from shardpress.sources.table import SourceTable
-from shardpress.sources.tensor_files import are_tensor_names
+from shardpress.sources.tensor_files import are_named_or_linked
 
 SEARCHED_FILES = 32  # for each new file
 
@@ -59,7 +59,7 @@ def lineage_of_files(
 
     lineage, table = consistently(destination.storage, read_parent)
     dataset = DatasetReader(destination.storage, "cpu")
-    is_likely = table.names.among(set(sources.names[spans.rows].tolist())) | are_tensor_names(table.names)
+    is_likely = table.names.among(set(sources.names[spans.rows].tolist())) | are_named_or_linked(table)
     files = {entry.name: entry for entry in table[table.are(FILE) & is_likely]}
     newest_first = sorted(files, key=lambda name: (files[name].mtime_ns, name), reverse=True)
     namesakes = defaultdict[str, list[str]](list)
