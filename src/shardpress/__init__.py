@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from shardpress.codecs.registry import get_codec
     from shardpress.cuda.headers import include_dir
     from shardpress.formats.blob import decode, encode, inspect
+    from shardpress.integrations.hdf5 import from_hdf5
     from shardpress.integrations.zarr import from_zarr, submit_zarr, to_zarr
 
 __all__ = [
@@ -72,6 +73,7 @@ __all__ = [
     "diff",
     "encode",
     "forget",
+    "from_hdf5",
     "from_zarr",
     "get_codec",
     "get_job",
@@ -110,6 +112,7 @@ _NAMES_BY_MODULE = {
     "codecs.registry": ("get_codec",),
     "cuda.headers": ("include_dir",),
     "formats.blob": ("decode", "encode", "inspect"),
+    "integrations.hdf5": ("from_hdf5",),
     "integrations.zarr": ("from_zarr", "submit_zarr", "to_zarr"),
 }
 

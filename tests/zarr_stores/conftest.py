@@ -16,4 +16,4 @@ def in_own_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def no_short_reads(monkeypatch):
     """The tests' stores are so small that the CPU would otherwise decode them all."""
-    monkeypatch.setattr("shardpress.integrations.zarr.placement.SHORT_READ_NBYTES", 0)
+    monkeypatch.setattr("shardpress.integrations.chunked.placement.SHORT_READ_NBYTES", 0)

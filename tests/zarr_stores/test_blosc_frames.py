@@ -42,7 +42,7 @@ def items(nbytes, item_nbytes):
 
 
 @pytest.mark.parametrize("shuffle", SHUFFLES)
-@pytest.mark.parametrize("cname", ["lz4", "lz4hc", "zstd"])
+@pytest.mark.parametrize("cname", ["lz4", "lz4hc", "zstd", "zlib"])
 def test_items_of_every_width_in_one_batch(device, cname, shuffle):
     """3,072 bytes hold whole eights of most of them, and 3,077 leave some bytes over."""
     widths = (1, 2, 3, 4, 8, 12, 16, 24, 255)

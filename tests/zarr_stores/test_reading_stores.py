@@ -15,7 +15,7 @@ from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, Sharding
 import shardpress as sp
 from shardpress.cuda.device import HOST
 from shardpress.formats.zarr.shard_reader import ShardReader
-from shardpress.integrations.zarr import placement
+from shardpress.integrations.chunked import placement
 from shardpress.storage.local import LocalFileSystem
 from tests.support import arrays, files
 from tests.zarr_stores.stores import GRID, load, on_host, set_index_entry, stock_store
@@ -40,14 +40,15 @@ OURS = {
     "big-endian": SHARDED | {"serializer": BytesCodec(endian="big")},
     "dots": {"chunks": (20, 20), "chunk_key_encoding": {"name": "default", "separator": "."}},
     "v2 keys": {"chunks": (20, 20), "chunk_key_encoding": {"name": "v2", "separator": "."}},
+    "Zarr v2": {"zarr_format": 2},
+    "transposed": {"chunks": (8, 16), "filters": [TransposeCodec(order=(1, 0))]},
+    "uncompressed": SHARDED | {"compressors": None},
 }
 STOCKS = {
-    "Zarr v2": {"zarr_format": 2},
+    "codecs are bz2": {"zarr_format": 2, "compressors": numcodecs.BZ2()},
     "Blosc codec is blosclz": {"compressors": BloscCodec(cname="blosclz")},
-    "codecs are transpose, bytes, zstd": {"filters": [TransposeCodec(order=(1, 0))]},
-    "codecs are bytes": {"compressors": None},
+    "codecs are bytes, gzip, zstd": {"compressors": [GzipCodec(), ZstdCodec()]},
     "codecs are sharding_indexed": sharding(codecs=[ShardingCodec(chunk_shape=(4, 16))]),
-    "chunks are over 16 MiB": {"chunks": (2100, 2100)},
 }
 
 
@@ -85,7 +86,7 @@ def test_the_cpu_decodes_short_reads_unless_a_decoder_is_named(device, kind, mon
     assert read(17) == ("cpu", "cpu", 0)
 
 
-@pytest.mark.parametrize("settings", [SHARDED, STOCKS["Zarr v2"]])
+@pytest.mark.parametrize("settings", [SHARDED, STOCKS["codecs are bz2"]])
 def test_direct_reads_index_as_numpy_does(device, settings):
     lazy = sp.from_zarr(stock_store("a", GRID, **settings), device=device)
     for index in np.s_[3, (-1, 2), (slice(9, 2, -3), None), (..., slice(1, 9, 4)), 5:5]:
@@ -109,6 +110,14 @@ def test_stock_zarr_reads_the_rest_and_the_report_says_why(device, reason, caplo
     route = lazy.report.routes[""]
     assert route.decoder == "zarr" and reason in route.reason
     assert caplog.messages == lazy.report.warnings and (reason in caplog.text) == (device == "gpu")
+
+
+@pytest.mark.parametrize("compressor", [numcodecs.Zstd(), numcodecs.LZ4(), numcodecs.Zlib(), numcodecs.GZip()])
+def test_our_cpu_decodes_streams_that_are_too_long_for_the_kernels(device, compressor):
+    store = stock_store("a", GRID, zarr_format=2, chunks=(2100, 2100), compressors=compressor)
+    lazy = sp.from_zarr(store, device=device)
+    assert np.array_equal(on_host(lazy.compute()), GRID) and lazy.report.routes[""].decoder == "cpu"
+    assert ["streams are over 16 MiB" in warning for warning in lazy.report.warnings] == [True] * (device == "gpu")
 
 
 def test_text_of_any_length_is_read_by_stock_zarr_and_never_to_the_gpu():
@@ -136,7 +145,7 @@ def test_any_blocks_and_slices(device):
 
 def test_a_slice_decodes_only_its_chunks(monkeypatch):
     decode, boxes = ShardReader._decode, []
-    monkeypatch.setattr(ShardReader, "_decode", lambda *arguments: boxes.append(arguments[-1]) or decode(*arguments))
+    monkeypatch.setattr(ShardReader, "_decode", lambda *arguments: boxes.append(arguments[2]) or decode(*arguments))
     lazy = sp.from_zarr(stock_store("a", GRID, **SHARDED), device="cpu")
     assert np.array_equal(lazy[9:12, 33:40].compute(), GRID[9:12, 33:40])
     assert boxes == [(range(1, 2), range(2, 3))]
@@ -160,7 +169,7 @@ def test_every_flipped_byte_of_a_shard_is_noticed(device):
         ((1 << 64) - 1, 9, "impossible entry"),
         (5, 0, "impossible entry"),
         (1 << 40, 9, "shorter than its index says"),
-        (1, 40, r"chunk \(3, 2\) .* does not decode as zstd"),
+        (1, 40, r"chunk \(3, 2\) .* does not decode"),
     ],
 )
 def test_a_false_index_is_damage(device, offset, size, problem):
@@ -180,7 +189,7 @@ def test_objects_of_the_wrong_length_are_damage(device, kind):
 
 
 def test_damage_on_stock_zarrs_route_and_in_metadata_is_named_too():
-    Path(stock_store("a", GRID, zarr_format=2, chunks=GRID.shape), "0.0").write_bytes(b"noise")
+    Path(stock_store("a", GRID, **STOCKS["codecs are bz2"], chunks=GRID.shape), "0.0").write_bytes(b"noise")
     with pytest.raises(sp.DamageError, match=r"zarr cannot read '.*/a'"):
         load("a")
     Path(stock_store("b", GRID), "zarr.json").write_text("{")

@@ -132,7 +132,7 @@ class Pass(ABC):
 
         They alternate between the codec's buffer and one that is idle meanwhile, so filters need no memory.
         """
-        lefts = range(len(self._recipe.filters), -1, -1)
+        lefts = range(len(self._recipe.all_filters), -1, -1)
         return [self._batch((codecs, idle)[left % 2], Row.OFFSETS, Row.SIZES) for left in lefts]
 
 
@@ -212,7 +212,7 @@ class DecodePass(Pass):
             # Chunks get equal shares of the scratch. If most are far shorter than the recipe's, the shares shrink.
             shares = min(len(chunks), chunks.size // recipe.chunk_size * 2 + 2)
             memory.on_device(SLOTS, shares * share)
-        is_reused = recipe.filters or recipe.container.header_nbytes
+        is_reused = recipe.all_filters or recipe.container.header_nbytes
         memory.on_device(INPUT, max(chunks.stored_size, nbytes) if is_reused else chunks.stored_size)
         memory.on_device(OUTPUT, nbytes)
 
@@ -242,7 +242,7 @@ class DecodePass(Pass):
     def _enqueue(self) -> None:
         self._checksum(self._records, Row.STORED_CHECKSUMS)
         self._container().decode(self._recipe.codec, self._records, self._payloads, self._chunks, self._scratch)
-        for index, step in reversed(list(enumerate(self._recipe.filters))):
+        for index, step in reversed(list(enumerate(self._recipe.all_filters))):
             step._undo(self._stages[index + 1], self._stages[index].data)
         self._checksum(self._stages[0], Row.CHECKSUMS)
 

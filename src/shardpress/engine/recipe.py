@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from shardpress.codecs.ans import Ans
 from shardpress.codecs.batch import SLOT_ALIGNMENT
@@ -18,6 +18,9 @@ from shardpress.errors import UsageError
 from shardpress.sizes import KIB, format_exact_size, format_size, parse_size, round_up
 from shardpress.untrusted import count_field, field, require
 
+if TYPE_CHECKING:
+    from shardpress.codecs.filters.foreign import Undoable
+
 DEFAULT_CHUNK_SIZE = 64 * KIB  # like each container's largest, a multiple of every item size
 MIN_CHUNK_SIZE = 256
 MAX_FILTERS = 4
@@ -31,6 +34,8 @@ class Recipe:
     chunk_size: int
     filters: tuple[Filter, ...] = ()
     """They are applied in this order, before the codec."""
+    foreign_filters: tuple["Undoable", ...] = ()
+    """The same for the chunks of another format, which are only decoded."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "filters", tuple(self.filters))
@@ -88,6 +93,10 @@ class Recipe:
     def suffix(self) -> str:
         """The ending of a shard's name. Filtered shards have their own, as a stock tool would give other bytes."""
         return FILTERED_SUFFIX if self.filters else self.container.suffix
+
+    @property
+    def all_filters(self) -> tuple["Undoable", ...]:
+        return self.filters + self.foreign_filters
 
     @property
     def uses_items(self) -> bool:

@@ -2,12 +2,10 @@
 
 A frame is a header, the start of each block, and the blocks. A block is shuffled, and then stored as one stream or as
 one for each byte of an item. A stream is its size and then the codec's output, or its bytes if they did not shrink.
-The host lists the blocks from the headers, and a kernel finds their streams, so that each of those can have a warp.
 """
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,29 +14,19 @@ from numpy.typing import NDArray
 from shardpress.codecs.batch import Batch, Output, Status
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.container import Listing
+from shardpress.codecs.containers.streams import NO_SHUFFLING, OF_BITS, OF_BYTES, Blocks, Table, decode_blocks
 from shardpress.codecs.containers.zarr_chunks import ZarrChunks
-from shardpress.codecs.filters.filter import THREADS
-from shardpress.codecs.primitives.copy_chunks import copy_chunks
-from shardpress.codecs.primitives.crc32 import CRC_NBYTES
-from shardpress.cuda.device import Array, Kernel, address_of
+from shardpress.cuda.device import Array
 
-Table = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 HEADER_NBYTES, INTEGER_NBYTES = 16, 4
 VERSION = 2
 SHUFFLED, STORED, BITSHUFFLED, RESERVED, UNSPLIT = 1, 2, 4, 8, 16  # the flags, below the codec's number
 CODEC_SHIFT = 5
-CODEC_NUMBERS = {"lz4": 1, "zstd": 4}
+CODEC_NUMBERS = {"lz4": 1, "zlib": 3, "zstd": 4}
 MAX_SPLITS, MIN_SPLIT_NBYTES = 16, 128
 MIN_BLOCK_NBYTES = 32  # under any that Blosc writes; it bounds the tables
-NO_SHUFFLING, OF_BYTES, OF_BITS = range(3)
-STREAM_ROWS = 7  # see Streams in blosc.cu
-
-_SOURCE = Path(__file__).with_suffix(".cu")
-_FIND_STREAMS = Kernel(_SOURCE, "blosc_find_streams", THREADS, items_per_block=THREADS)
-_UNSHUFFLE = Kernel(_SOURCE, "blosc_unshuffle", THREADS)
-_REPORT = Kernel(_SOURCE, "blosc_report", threads=32)
 
 
 class Headers(NamedTuple):
@@ -46,21 +34,6 @@ class Headers(NamedTuple):
     item_sizes: Table
     block_sizes: Table
     frame_sizes: Table
-
-
-class Blocks(NamedTuple):
-    """Mirrors Blocks in blosc.cu."""
-
-    places: Table
-    sizes: Table
-    item_sizes: Table
-    shufflings: Table
-    frame_offsets: Table
-    frame_sizes: Table
-    entries: Table
-    """Where in its frame each one's start is written, or 0 if the frame holds its bytes as they are."""
-    stream_counts: Table
-    first_streams: Table
 
 
 @dataclass(frozen=True)
@@ -77,9 +50,9 @@ class BloscFrames(ZarrChunks):
     def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output, scratch: Array = None) -> None:
         assert self.listing
         frames = self._stripped(records, payloads)
-        headers, are_valid = _read_headers(self.listing, CRC_NBYTES * self.has_checksums)
+        headers, are_valid = _read_headers(self.listing, self._checksum_nbytes)
         if frames._device.runs_kernels:
-            _decode_blocks(codec, frames, *_list_blocks(codec, headers, are_valid, self.listing), out)
+            decode_blocks(codec, frames, *_list_blocks(codec, headers, are_valid, self.listing), out)
         else:
             _decode_with_library(frames, are_valid, out)
 
@@ -137,22 +110,3 @@ def _list_blocks(codec: Codec, headers: Headers, are_valid: Mask, listing: Listi
     stream_bounds = np.cumsum(np.append(0, splits))
     blocks = Blocks(places, sizes, item_sizes, shufflings, offsets, frame_sizes, entries, splits, stream_bounds[:-1])
     return blocks, stream_bounds[block_bounds]
-
-
-def _decode_blocks(codec: Codec, frames: Batch, blocks: Blocks, stream_bounds: Table, out: Output) -> None:
-    """Enqueue it all without a wait, since each would queue behind the other lanes' kernels."""
-    device, stored, count = frames._device, frames.data, int(stream_bounds[-1])
-    table = device.from_host(np.concatenate([stream_bounds, *blocks]))
-    streams = device.empty(STREAM_ROWS * count * np.dtype(np.int64).itemsize).view(np.int64).reshape(STREAM_ROWS, count)
-    offsets, places, coded_sizes, plain_sizes, capacities, decoded_sizes, statuses = streams
-    of_blocks, of_streams = [address_of(table[len(stream_bounds) :]), len(blocks.places)], [address_of(streams), count]
-
-    if count:
-        device.launch(_FIND_STREAMS, len(blocks.places), [*of_blocks, address_of(stored), *of_streams])
-        copy_chunks(Batch(stored, offsets, plain_sizes, _device=device), out.data, places)
-        slots = Output(out.data, places, decoded_sizes, capacities, statuses, _device=device)
-        codec._decode(Batch(stored, offsets, coded_sizes, _device=device), slots)
-        device.launch(_UNSHUFFLE, len(blocks.places), [*of_blocks, address_of(out.data), address_of(stored)])
-        device.copy(out.data[: int((blocks.places + blocks.sizes).max())], stored)  # it went over the spent frames
-    of_frames = [address_of(table), address_of(frames.sizes)]
-    device.launch(_REPORT, len(frames), [*of_frames, *of_streams, *out._output_arguments()])

@@ -1,4 +1,4 @@
-"""The chunks of a Zarr array: a codec's output as it is, usually followed by its CRC-32C."""
+"""The chunks of a Zarr or HDF5 array: a codec's output as it is, often followed by a checksum."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +9,7 @@ from shardpress.codecs.batch import Batch, Output
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.end_to_end import EndToEnd
 from shardpress.codecs.primitives.crc32 import CRC32C_RESIDUE, CRC_NBYTES, crc32c_on_cpu, launch_checksums
+from shardpress.codecs.primitives.fletcher32 import keep_if_fletcher32_holds
 from shardpress.cuda.device import Array
 from shardpress.sizes import KIB
 
@@ -18,8 +19,14 @@ _SOURCE = Path(__file__).with_suffix(".cu")
 @dataclass(frozen=True)
 class ZarrChunks(EndToEnd):
     has_checksums: bool
+    are_fletcher32: bool = False
+    """They are HDF5's, which are only read, in the place of CRC-32C."""
 
     trailer_nbytes = CRC_NBYTES
+
+    @property
+    def _checksum_nbytes(self) -> int:
+        return CRC_NBYTES * self.has_checksums
 
     def max_record_size(self, chunk_size: int) -> int:
         """A bound that no encoder comes near."""
@@ -42,7 +49,9 @@ class ZarrChunks(EndToEnd):
         """The records without their checksums. One that fails its checksum becomes empty."""
         if not self.has_checksums:
             return records
-        if records._device.runs_kernels:
+        if self.are_fletcher32:
+            keep_if_fletcher32_holds(records, payloads, CRC_NBYTES)
+        elif records._device.runs_kernels:
             launch_checksums(_SOURCE, "zarr_chunks_strip", records, *payloads._arguments())
         else:
             are_valid = [crc32c_on_cpu(record) == CRC32C_RESIDUE for record in records]

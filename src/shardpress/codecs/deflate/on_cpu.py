@@ -1,10 +1,10 @@
-"""Chunks through libdeflate, and through zlib where only that can tell at which byte a stream ends."""
+"""Chunks through libdeflate, and through zlib-ng where only that can tell at which byte a stream ends."""
 
 import enum
 import struct
-import zlib
 
 import deflate
+from zlib_ng import zlib_ng
 
 from shardpress.codecs.batch import Status
 from shardpress.cuda.device import HostBytes, address_of
@@ -89,12 +89,12 @@ def _only_member(data: bytes, room: int) -> bytearray | None:
 
 def _inflate(data: memoryview, slot: HostBytes, window_bits: int) -> tuple[int, int] | None:
     """The bytes that the first stream takes and gives, if it is valid and fits. In steps, as zlib copies the rest."""
-    inflater, written = zlib.decompressobj(window_bits), 0
+    inflater, written = zlib_ng.decompressobj(window_bits), 0
     for start in range(0, len(data), STEP_NBYTES):
         step = data[start : start + STEP_NBYTES]
         try:
             content = inflater.decompress(step, slot.size - written + 1)
-        except zlib.error:
+        except zlib_ng.error:
             return None
         if written + len(content) > slot.size:
             return None

@@ -8,22 +8,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from shardpress.arrays.view import Box, Shape, View, copy, shape_of
-from shardpress.codecs.codec import Codec
-from shardpress.codecs.containers.blosc import BloscFrames
-from shardpress.codecs.containers.zarr_chunks import ZarrChunks
-from shardpress.codecs.primitives import copy_chunks
-from shardpress.codecs.registry import get_codec
-from shardpress.cuda.device import HOST, Array, Device
-from shardpress.engine.executor import Executor
-from shardpress.engine.pipeline import chunks_in
-from shardpress.engine.recipe import Recipe
-from shardpress.errors import UnsupportedError
-from shardpress.formats.zarr.grid import cells_under, count_of
-from shardpress.sizes import format_size
+from shardpress.arrays.view import Box
+from shardpress.formats.chunked.chunking import Chunking
+from shardpress.formats.chunked.coding import need
+from shardpress.formats.zarr.codecs import recipe_of_v2, recipe_of_v3
+from shardpress.formats.zarr.grid import cells_under
 
 PLAIN_CODECS = ("zstd", "gzip")
-BLOSC_CODECS = {"lz4": "lz4", "lz4hc": "lz4", "zstd": "zstd"}
 MAX_SHARD_CHUNKS = 1 << 24
 
 Numbers = NDArray[np.int64]
@@ -46,45 +37,39 @@ class IndexFormat:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
-    shape: Shape
-    dtype: np.dtype[Any]
-    """The type of the stored items, in their byte order."""
-    fill_item: bytes
-    chunk: Shape
-    shard: Shape
-    """A shard's shape in chunks. An array without shards has an object for each chunk, and no index."""
+class Layout(Chunking):
     index: IndexFormat | None
-    recipe: Recipe
+    """An array without shards has an object for each chunk, and no index."""
     key_start: tuple[str, ...]
     key_separator: str
+    zarr_format: int = 3
 
     @classmethod
     def of(cls, array: Any) -> Self:
         """Describe one of zarr's arrays. If only stock zarr can read it, an `UnsupportedError` says why."""
         metadata = array.metadata.to_dict()
-        _need(metadata["zarr_format"] == 3, "it is a Zarr v2 array")
-        _need(metadata["chunk_grid"]["name"] == "regular", "its chunks are not on a regular grid")
-        _need(not metadata.get("storage_transformers"), "it has storage transformers")
-        _need(not array.dtype.hasobject, "its items have no fixed size")
+        need(not array.dtype.hasobject, "its items have no fixed size")
+        if metadata["zarr_format"] == 2:
+            return cls._of_version_2(array, metadata)
+        need(metadata["chunk_grid"]["name"] == "regular", "its chunks are not on a regular grid")
+        need(not metadata.get("storage_transformers"), "it has storage transformers")
         outer = chunk = tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"])
         codecs, index = metadata["codecs"], None
         if _names(codecs) == ["sharding_indexed"]:
             sharding = codecs[0]["configuration"]
             codecs, chunk, index = sharding["codecs"], tuple(sharding["chunk_shape"]), _index_format(sharding)
-        _need(0 not in chunk + outer, "its chunks are empty")
+        need(0 not in chunk + outer, "its chunks are empty")
         shard = tuple(length // size for length, size in zip(outer, chunk, strict=True))
-        _need(math.prod(shard) <= MAX_SHARD_CHUNKS, f"its shards have over {MAX_SHARD_CHUNKS} chunks")
+        need(math.prod(shard) <= MAX_SHARD_CHUNKS, f"its shards have over {MAX_SHARD_CHUNKS} chunks")
 
-        names = _names(codecs)
-        is_known = names[0] == "bytes" and names[2:] in ([], ["crc32c"]) and len(names) > 1
-        _need(is_known and names[1] in (*PLAIN_CODECS, "blosc"), f"its codecs are {', '.join(names)}")
-        _need(not (array.dtype.names and _is_big_endian(codecs[0])), "its records are stored big-endian")
+        axes, names = tuple(range(len(chunk))), _names(codecs)
+        while codecs[0]["name"] == "transpose":
+            axes, codecs = tuple(axes[axis] for axis in codecs[0]["configuration"]["order"]), codecs[1:]
+        need(codecs[0]["name"] == "bytes", f"its codecs are {', '.join(names)}")
+        need(not (array.dtype.names and _is_big_endian(codecs[0])), "its records are stored big-endian")
         dtype = array.dtype.newbyteorder(">" if _is_big_endian(codecs[0]) else "<")
         keys = metadata["chunk_key_encoding"]
-        _need(keys["name"] in ("default", "v2"), f"its keys are encoded as {keys['name']}")
-        container = (BloscFrames if names[1] == "blosc" else ZarrChunks)(has_checksums=names[-1] == "crc32c")
-        chunk_nbytes = math.prod(chunk) * dtype.itemsize
+        need(keys["name"] in ("default", "v2"), f"its keys are encoded as {keys['name']}")
         return cls(
             shape=tuple(array.shape),
             dtype=dtype,
@@ -92,27 +77,30 @@ class Layout:
             chunk=chunk,
             shard=shard,
             index=index,
-            recipe=Recipe(_codec_of(codecs[1], chunk_nbytes), container, chunk_nbytes),
+            recipe=recipe_of_v3(codecs[1:], math.prod(chunk) * dtype.itemsize),
+            axes=None if axes == tuple(sorted(axes)) else axes,
             key_start=("c",) if keys["name"] == "default" else (),
             key_separator=keys["configuration"]["separator"],
         )
 
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
-
-    @property
-    def shard_shape(self) -> Shape:
-        return tuple(count * size for count, size in zip(self.shard, self.chunk, strict=True))
-
-    def chunks_per_task(self, executor: Executor) -> int:
-        """How many chunks a task takes: an enlarged lane's batch, or less if a small array would leave lanes idle."""
-        share = max(self.nbytes // executor.lanes, executor.batch_nbytes)
-        return chunks_in(min(share, executor.batch_nbytes * executor.pool.growth), self.recipe, HOST)
-
-    def decoded_nbytes(self, box: Box) -> int:
-        """The size of the chunks that a box of items touches."""
-        return count_of(cells_under(box, self.chunk)) * self.recipe.chunk_size
+    @classmethod
+    def _of_version_2(cls, array: Any, metadata: dict[str, Any]) -> Self:
+        chunk, dtype, fill_value = tuple(array.chunks), array.dtype, array.fill_value
+        need(0 not in chunk, "its chunks are empty")
+        codecs = [*(metadata["filters"] or ()), *filter(None, [metadata["compressor"]])]
+        return cls(
+            shape=tuple(array.shape),
+            dtype=dtype,
+            fill_item=bytes(dtype.itemsize) if fill_value is None else np.array([fill_value], dtype).tobytes(),
+            chunk=chunk,
+            shard=(1,) * len(chunk),
+            index=None,
+            recipe=recipe_of_v2(codecs, math.prod(chunk) * dtype.itemsize),
+            axes=tuple(range(len(chunk)))[::-1] if metadata["order"] == "F" else None,
+            key_start=(),
+            key_separator=metadata.get("dimension_separator") or ".",
+            zarr_format=2,
+        )
 
     def locate(self, box: Box) -> Whereabouts:
         shards = cells_under(box, self.shard)
@@ -123,21 +111,6 @@ class Layout:
             owners = np.add.outer(owners * len(among), outer - among.start)
             entries = np.add.outer(entries * size, inner)
         return Whereabouts(keys, owners.ravel(), entries.ravel())
-
-    def chunks_in(self, device: Device, memory: Array, box: Box) -> View:
-        """Chunks that lie end to end, with an axis for each of those of the box and then a chunk's own."""
-        return View.packed(device, memory, (*shape_of(box), *self.chunk), self.dtype)
-
-    def fill(self, device: Device, memory: Array) -> None:
-        """Set all the items in `memory` to the fill value."""
-        items = View.packed(device, memory, (memory.size // self.dtype.itemsize,), self.dtype)
-        item = device.from_host(np.frombuffer(self.fill_item, np.uint8).copy())
-        copy(items, View(device, item, 0, items.shape, (0,), self.dtype))
-
-
-def _need(condition: bool, reason: str) -> None:
-    if not condition:
-        raise UnsupportedError(reason)
 
 
 def _names(codecs: list[dict[str, Any]]) -> list[str]:
@@ -151,20 +124,5 @@ def _is_big_endian(bytes_codec: dict[str, Any]) -> bool:
 def _index_format(sharding: dict[str, Any]) -> IndexFormat:
     codecs = sharding["index_codecs"]
     is_usual = _names(codecs) in (["bytes"], ["bytes", "crc32c"]) and not _is_big_endian(codecs[0])
-    _need(is_usual, "its shards' indexes are not plain little-endian bytes")
+    need(is_usual, "its shards' indexes are not plain little-endian bytes")
     return IndexFormat(has_checksum=len(codecs) > 1, is_at_start=sharding["index_location"] == "start")
-
-
-def _codec_of(compressor: dict[str, Any], chunk_nbytes: int) -> Codec:
-    """Return the codec that decodes it. The level is left out, since it means nothing to a decoder."""
-    if compressor["name"] in PLAIN_CODECS:
-        codec = get_codec(compressor["name"])
-        _need(chunk_nbytes <= codec.max_chunk_size, f"its chunks are over {format_size(codec.max_chunk_size)}")
-        return codec
-    name, block_nbytes = (compressor["configuration"][key] for key in ("cname", "blocksize"))
-    _need(name in BLOSC_CODECS, f"its Blosc codec is {name}")
-    codec, most = get_codec(BLOSC_CODECS[name]), copy_chunks.MAX_CHUNK_NBYTES
-    _need(chunk_nbytes <= most, f"its chunks are over {format_size(most)}")
-    is_small = min(block_nbytes, chunk_nbytes) <= codec.max_chunk_size
-    _need(is_small, f"its Blosc blocks are over {format_size(codec.max_chunk_size)}")
-    return codec

@@ -1,22 +1,24 @@
 """Reading a box of an array: listing its chunks' records, with as few requests as possible."""
 
-from dataclasses import dataclass
-from functools import partial
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import pairwise
 from typing import NoReturn
 
 import numpy as np
+import zarr
+from zarr.buffer import default_buffer_prototype
+from zarr.storage import MemoryStore
 
-from shardpress.arrays.view import Box, shape_of
-from shardpress.cuda.device import HOST, Array, HostBytes
-from shardpress.engine import pipeline
-from shardpress.engine.chunk_table import ChunkTable
-from shardpress.engine.executor import Executor, Task
-from shardpress.engine.lane import Lane
-from shardpress.errors import DamageError
+from shardpress.arrays.view import Box, Shape
+from shardpress.cuda.device import HostBytes
+from shardpress.errors import DamageError, ReplacedError, UnsupportedError
+from shardpress.formats.chunked.reader import ChunkReader, Records
 from shardpress.formats.extents import Extent, split
-from shardpress.formats.zarr.dtypes import copy_items
-from shardpress.formats.zarr.grid import Placed, batches, cells_under, count_of, overlaps
+from shardpress.formats.zarr.hierarchy import METADATA
 from shardpress.formats.zarr.layout import IndexFormat, Layout, Numbers, Whereabouts
 from shardpress.formats.zarr.shard_index import ABSENT, Entries, decode_index, index_nbytes, no_entries
 from shardpress.formats.zarr.whole_arrays import WholeArray
@@ -24,33 +26,34 @@ from shardpress.storage.files import StoredFile
 from shardpress.storage.filesystem import Span
 from shardpress.storage.folder import Folder
 
-Records = tuple[Numbers, Numbers, list[StoredFile]]
+V2_METADATA, V2_CONSOLIDATED = ".zarray", ".zmetadata"
+KEPT_LAYOUTS = 256
+
+Stored = tuple[Numbers, Numbers, list[StoredFile]]
 """Which chunks of a box are stored, their records' sizes, and the files that hold those records end to end."""
 
 
 @dataclass(frozen=True)
-class ShardReader:
+class ShardReader(ChunkReader):
     objects: Folder
     layout: Layout
     whole: WholeArray | None
 
-    def tasks(self, target: Placed, executor: Executor) -> list[Task]:
-        """They fill `target`, which lies on the executor's device."""
-        layout = self.layout
-        parts = batches(cells_under(target.box, layout.chunk), layout.shard, layout.chunks_per_task(executor))
-        return [partial(self._read, part, target) for part in parts]
+    def check_is_unchanged(self) -> None:
+        objects, layout = self.objects, self.layout
+        document = objects.read(METADATA if layout.zarr_format == 3 else V2_METADATA)
+        if document is None:
+            parent = replace(objects, name=objects.name.rpartition("/")[0])
+            if layout.zarr_format == 2 and parent.read(V2_CONSOLIDATED) is not None:  # some stores have only that
+                return
+            raise ReplacedError(f"{objects.shown()!r} has been deleted, or is not where this process can see it")
+        now = _layout_in(document, layout.zarr_format)
+        if not now or replace(now, shape=layout.shape) != layout or any(map(operator.gt, layout.shape, now.shape)):
+            raise ReplacedError(f"{objects.shown()!r} has been replaced since it was opened; open it again")
 
-    def _read(self, chunks: Box, target: Placed, lane: Lane) -> None:
-        lane.enlarge()
-        for box in batches(chunks, self.layout.shard, pipeline.chunks_in(lane.batch_nbytes, self.layout.recipe, HOST)):
-            for decoded, wanted in overlaps(
-                self.layout.chunks_in(lane.device, self._decode(lane, box), box), box, target
-            ):
-                copy_items(wanted, decoded)
-
-    def _decode(self, lane: Lane, box: Box) -> Array:
-        """Return the box's chunks end to end, on the lane's device. Absent ones hold the fill value."""
-        layout, where, nbytes = self.layout, self.layout.locate(box), self.layout.recipe.chunk_size
+    @contextmanager
+    def _records(self, box: Box) -> Iterator[list[Records]]:
+        layout, where = self.layout, self.layout.locate(box)
         numbers, sizes, files = self._in_shards(layout.index, where) if layout.index else self._in_objects(where)
         bounds = pairwise(np.cumsum([0, *(file.size for file in files)]).tolist())
         extents = [Extent(start, end, file) for (start, end), file in zip(bounds, files, strict=True)]
@@ -59,21 +62,13 @@ class ShardReader:
             for file, offset, part in split(extents, start, buffer):
                 file.fill_at(offset, part)
 
-        table, source = ChunkTable.of_sizes(np.full(len(sizes), nbytes), sizes), pipeline.Source(fill_at)
-        places = numbers * nbytes
-        decoded = pipeline.decode_scattered(lane, layout.recipe, table, source, places, count_of(box) * nbytes)
-        if damaged := numbers[decoded.damaged()].tolist():
-            inside = np.unravel_index(damaged[0], shape_of(box))
-            chunk = tuple(axis[at] for axis, at in zip(box, inside, strict=True))
-            problem = f"fails its checksum, or does not decode as {layout.recipe.codec.name} to its size"
-            self._blame(where.keys[where.owners[damaged[0]]], f"chunk {chunk} {problem}")
-        if len(numbers) < count_of(box):
-            for before, after in pairwise([-1, *np.sort(numbers).tolist(), count_of(box)]):
-                if after > before + 1:
-                    layout.fill(lane.device, decoded.data[(before + 1) * nbytes : after * nbytes])
-        return decoded.data
+        yield [Records(layout.recipe, numbers, sizes, fill_at)]
 
-    def _in_objects(self, where: Whereabouts) -> Records:
+    def _blame_chunk(self, place: Shape, problem: str) -> NoReturn:
+        [key] = self.layout.locate(tuple(range(at, at + 1) for at in place)).keys
+        self._blame(key, f"chunk {place} {problem}")
+
+    def _in_objects(self, where: Whereabouts) -> Stored:
         too_long = self.layout.recipe.max_record_size + 1
         opened = self._open([Span(key, None, too_long) for key in where.keys])
         files = {number: file for number, file in enumerate(opened) if file}
@@ -83,7 +78,7 @@ class ShardReader:
         sizes = np.array([file.size for file in files.values()], np.int64)
         return np.array(list(files), np.int64), sizes, list(files.values())
 
-    def _in_shards(self, index: IndexFormat, where: Whereabouts) -> Records:
+    def _in_shards(self, index: IndexFormat, where: Whereabouts) -> Stored:
         """Records that lie end to end in a shard take one request."""
         keys, owners, entries = where
         offsets, sizes = np.stack(self._indexes(index, keys))[owners, entries].T
@@ -120,3 +115,11 @@ class ShardReader:
 
     def _blame(self, key: str, problem: str) -> NoReturn:
         raise DamageError(f"{self.objects.shown(key)!r} is damaged: {problem}") from None
+
+
+@lru_cache(KEPT_LAYOUTS)
+def _layout_in(document: bytes, zarr_format: int) -> Layout | None:
+    values = {METADATA if zarr_format == 3 else V2_METADATA: default_buffer_prototype().buffer.from_bytes(document)}
+    with suppress(UnsupportedError, LookupError, TypeError, ValueError):
+        return Layout.of(zarr.open_array(MemoryStore(values, read_only=True), mode="r", zarr_format=zarr_format))
+    return None

@@ -1,6 +1,5 @@
 """`from_zarr`: opening an array or a group, and saying how it will be read."""
 
-import logging
 from typing import Any
 
 import zarr
@@ -9,11 +8,9 @@ from shardpress.display import some_of
 from shardpress.errors import StorageError, checked_flag
 from shardpress.formats.zarr.locations import Location
 from shardpress.formats.zarr.whole_arrays import whole_arrays
+from shardpress.integrations.chunked.placement import Placement
+from shardpress.integrations.chunked.reports import ReadReport
 from shardpress.integrations.zarr.lazy_arrays import lazy_array
-from shardpress.integrations.zarr.placement import Placement
-from shardpress.integrations.zarr.reports import Route, ZarrReadReport
-
-logger = logging.getLogger("shardpress")
 
 
 def read(location: Location, placement: Placement, chunks: Any, allow_missing: bool) -> Any:
@@ -28,7 +25,9 @@ def read(location: Location, placement: Placement, chunks: Any, allow_missing: b
     wholes = {} if allow_missing else whole_arrays(location.objects, arrays)
     if isinstance(node, zarr.Array):
         array, route = lazy_array(node, location, "", placement, chunks, wholes.get(""))
-        array.report = _report(location, {location.path: route}, [location.path] if is_for_gpu else [], [])
+        array.report = ReadReport.logged(
+            location.objects.shown(), {location.path: route}, [location.path] if is_for_gpu else [], []
+        )
         return array
 
     from shardpress.integrations.zarr.xarray_reading import lazy_dataset
@@ -38,19 +37,5 @@ def read(location: Location, placement: Placement, chunks: Any, allow_missing: b
     with location.stock_errors():
         inner = sorted(node.group_keys())
     left_out = [f"the groups {some_of(inner)} are no part of the dataset; read each with path="] if inner else []
-    dataset.encoding["report"] = _report(location, routes, wanted_on_gpu, left_out)
+    dataset.encoding["report"] = ReadReport.logged(location.objects.shown(), routes, wanted_on_gpu, left_out)
     return dataset
-
-
-def _report(
-    location: Location, routes: dict[str, Route], wanted_on_gpu: list[str], others: list[str]
-) -> ZarrReadReport:
-    shown = location.objects.shown()
-    warnings = others + [
-        f"stock zarr decodes {name or shown!r} on the CPU, since {routes[name].reason}"
-        for name in wanted_on_gpu
-        if routes[name].reason
-    ]
-    for warning in warnings:
-        logger.warning("%s", warning)
-    return ZarrReadReport(store=shown, routes=routes, warnings=warnings)

@@ -15,9 +15,9 @@ from shardpress.formats.zarr.dtypes import GPU_KINDS
 from shardpress.formats.zarr.locations import Location
 from shardpress.formats.zarr.shapes import check_dimensions
 from shardpress.formats.zarr.whole_arrays import WholeArray, watched_store
+from shardpress.integrations.chunked.placement import Placement
+from shardpress.integrations.chunked.reports import ZARR, Route
 from shardpress.integrations.zarr.lazy_arrays import block_lengths, lazy_array
-from shardpress.integrations.zarr.placement import Placement
-from shardpress.integrations.zarr.reports import STOCK, Route
 
 MARKERS = ("_FillValue", "missing_value")
 
@@ -35,7 +35,7 @@ def lazy_dataset(
     routes = {}
     for name, variable in dataset.variables.items():
         if name in dataset.xindexes:
-            routes[name] = Route(STOCK, "xarray loads it as an index")
+            routes[name] = Route(ZARR, "xarray loads it as an index")
             continue
         with location.stock_errors(name):
             array = arrays[name]
@@ -43,7 +43,7 @@ def lazy_dataset(
         if reason := _why_xarray_decodes(variable, array):
             blocks = block_lengths(array, lengths + (-1,) * (array.ndim - variable.ndim))
             variable.data = variable.chunk(dict(zip(variable.dims, blocks, strict=False))).data
-            routes[name] = Route(STOCK, reason)
+            routes[name] = Route(ZARR, reason)
         else:
             stored, routes[name] = lazy_array(array, location, name, placement, lengths, wholes.get(name))
             variable.data = _unpacked(stored, variable)

@@ -1,16 +1,10 @@
 """What Dask slices to get a block: an array that reads only the chunks that a slice touches."""
 
-import operator
 from abc import ABC, abstractmethod
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import zarr
-from zarr.buffer import default_buffer_prototype
-from zarr.storage import MemoryStore
 
 from shardpress.arrays.indexing import parse_index
 from shardpress.arrays.libraries import allocate
@@ -20,15 +14,10 @@ from shardpress.cuda.device import HOST, Array
 from shardpress.cuda.discovery import parse_place
 from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.executor import Executor
-from shardpress.errors import DamageError, ReplacedError, StorageError, UnsupportedError
+from shardpress.errors import DamageError, StorageError
+from shardpress.formats.chunked.reader import ChunkReader
 from shardpress.formats.zarr.grid import Placed, count_of
-from shardpress.formats.zarr.hierarchy import METADATA
-from shardpress.formats.zarr.layout import Layout
-from shardpress.formats.zarr.locations import Location
-from shardpress.formats.zarr.shard_reader import ShardReader
-from shardpress.integrations.zarr.reports import Route
-
-KEPT_LAYOUTS = 256
+from shardpress.integrations.chunked.reports import Route
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,24 +77,12 @@ def _covering(indices: list[int]) -> range:
 
 
 @dataclass(frozen=True, eq=False)
-class StockReader(Reader):
-    array: Any
-    location: Location
-    name: str
-
-    def _read(self, box: Box) -> Array:
-        with self.location.stock_errors(self.name):
-            block = np.asarray(self.array[(*(slice(axis.start, axis.stop) for axis in box), ...)], self.dtype)
-        return self._placed(block)
-
-
-@dataclass(frozen=True, eq=False)
 class OwnReader(Reader):
-    shards: ShardReader
+    stored: ChunkReader
     route: Route
 
     def _read(self, box: Box) -> Array:
-        if self.route.decoder == "gpu" and self.shards.layout.decoded_nbytes(box) > self.route.cpu_up_to:
+        if self.route.decoder == "gpu" and self.stored.layout.decoded_nbytes(box) > self.route.cpu_up_to:
             return self._decoded(box, EXECUTORS.at(self.place))
         return self._placed(self._decoded(box, EXECUTORS.of(HOST)))
 
@@ -115,31 +92,9 @@ class OwnReader(Reader):
             executor.device.wait()  # the memory may have been in use on this stream, and the lanes have others
         if count_of(box):
             try:
-                run_in_task(executor, self.shards.tasks(Placed(box, block.view), executor))
+                run_in_task(executor, self.stored.tasks(Placed(box, block.view), executor))
             except (DamageError, StorageError):
-                self._check_is_unchanged()
+                self.stored.check_is_unchanged()
                 raise
-            self._check_is_unchanged()
+            self.stored.check_is_unchanged()
         return block.finish()
-
-    def _check_is_unchanged(self) -> None:
-        """Raise if the array was replaced, since then what looks like values, fill values or damage is none of them."""
-        objects = self.shards.objects
-        document = objects.read(METADATA)
-        if document is None:
-            raise ReplacedError(f"{objects.shown()!r} has been deleted, or is not where this process can see it")
-        now = _layout_in(document)
-        if (
-            not now
-            or replace(now, shape=self.shape) != self.shards.layout
-            or any(map(operator.gt, self.shape, now.shape))
-        ):
-            raise ReplacedError(f"{objects.shown()!r} has been replaced since it was opened; open it again")
-
-
-@lru_cache(KEPT_LAYOUTS)
-def _layout_in(document: bytes) -> Layout | None:
-    values = {METADATA: default_buffer_prototype().buffer.from_bytes(document)}
-    with suppress(UnsupportedError, LookupError, TypeError, ValueError):
-        return Layout.of(zarr.open_array(MemoryStore(values, read_only=True), mode="r", zarr_format=3))
-    return None

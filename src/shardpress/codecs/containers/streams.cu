@@ -1,16 +1,18 @@
-// Finds the streams of each block of Blosc frames, and after they are decoded undoes the block's shuffle.
-#include "../filters/bitshuffle.cuh"
+// Finds the streams of each block of some frames, and after they are decoded undoes the block's shuffle.
+#include "../filters/any_width.cuh"
 #include "../primitives/batch.cuh"
 #include "../primitives/input.cuh"
 
 using namespace shardpress;
 using namespace shardpress::filters;
 
-enum class Shuffling : u64 { none = 0, bytes = 1, bits = 2 };  // mirrors blosc.py
+enum class Shuffling : u64 { none = 0, bytes = 1, bits = 2 };        // mirrors streams.py
+enum class Link : u64 { plain, sized, sized_or_plain, to_the_end };  // mirrors chains.py
 
 constexpr u32 HEADER_NBYTES = 16, INTEGER_NBYTES = 4;
 
-// Mirrors Blocks in blosc.py. The host has checked that each lies in the output, and its frame and entry in the input.
+// Mirrors Blocks in streams.py. The host has checked that each lies in the output, and its frame and entry in the
+// input.
 struct Blocks {
   enum Row { PLACES, SIZES, ITEM_SIZES, SHUFFLINGS, FRAME_OFFSETS, FRAME_SIZES, ENTRIES, STREAM_COUNTS, FIRST_STREAMS };
   const u64* table;
@@ -33,8 +35,8 @@ struct Streams {
     return is_decoded || at(PLAIN_SIZES, index);
   }
 
-  SP_DEVICE void set(u64 index, u64 offset, u64 stored_nbytes, u64 place, u64 nbytes) const {
-    const bool is_plain = stored_nbytes == nbytes, is_coded = stored_nbytes && !is_plain;
+  SP_DEVICE void set(u64 index, u64 offset, u64 stored_nbytes, u64 place, u64 nbytes, bool may_be_plain = true) const {
+    const bool is_plain = may_be_plain && stored_nbytes == nbytes, is_coded = stored_nbytes && !is_plain;
     table[OFFSETS * count + index] = offset;
     table[PLACES * count + index] = place;
     table[CODED_SIZES * count + index] = is_coded ? stored_nbytes : 0;
@@ -47,6 +49,13 @@ struct FindCall {
   Blocks blocks;
   const u8* frames;
   Streams streams;
+};
+
+struct ChainCall {
+  FindCall found;
+  const u64* stream_bounds;
+  u64 frame_count;
+  u64 start;
 };
 
 struct UnshuffleCall {
@@ -63,7 +72,7 @@ struct ReportCall {
 };
 
 // One thread for each of Blosc's blocks, whose streams each follow their size.
-extern "C" __global__ void __launch_bounds__(THREADS) blosc_find_streams(const FindCall call) {
+extern "C" __global__ void __launch_bounds__(THREADS) find_listed_streams(const FindCall call) {
   const Blocks& blocks = call.blocks;
   const u64 index = u64(blockIdx.x) * THREADS + threadIdx.x;
   if (index >= blocks.count) return;
@@ -84,41 +93,32 @@ extern "C" __global__ void __launch_bounds__(THREADS) blosc_find_streams(const F
   }
 }
 
-// For items of any width: byte `byte` of item `item`, when there are `count` items.
-struct BytePlanes {
-  SP_DEVICE static u8 read(const u8* in, u32 count, u32 item, u32 byte) { return in[byte * count + item]; }
-};
-
-struct BitPlanes {
-  SP_DEVICE static u8 read(const u8* in, u32 count, u32 item, u32 byte) {
-    const u8* column = in + byte * count + item / BYTE_BITS;
-    u32 value = 0;
-#pragma unroll
-    for (u32 bit = 0; bit < BYTE_BITS; bit++)
-      value |= (column[bit * (count / BYTE_BITS)] >> item % BYTE_BITS & 1) << bit;
-    return u8(value);
+// One thread for each frame, whose blocks have a stream each and follow each other. The last must end with the frame.
+extern "C" __global__ void __launch_bounds__(WARP_SIZE) find_chained_streams(const ChainCall call) {
+  const auto& [blocks, frames, streams] = call.found;
+  const u64 index = u64(blockIdx.x) * WARP_SIZE + threadIdx.x;
+  if (index >= call.frame_count) return;
+  u64 cursor = call.start;
+  for (u64 block = call.stream_bounds[index], end = call.stream_bounds[index + 1]; block < end; block++) {
+    const u64 frame_offset = blocks.at(Blocks::FRAME_OFFSETS, block), nbytes = blocks.at(Blocks::SIZES, block);
+    const Input frame{frames + frame_offset, u32(blocks.at(Blocks::FRAME_SIZES, block))};
+    const Link link = Link(blocks.at(Blocks::ENTRIES, block));
+    const bool is_sized = link == Link::sized || link == Link::sized_or_plain;
+    const u64 start = cursor + (is_sized ? INTEGER_NBYTES : 0);
+    if (start > frame.nbytes)
+      cursor = start;
+    else if (is_sized)
+      cursor = start + reverse_bytes(u32(load_integer<INTEGER_NBYTES>(frame.bytes + cursor)));
+    else
+      cursor = link == Link::plain ? start + nbytes : frame.nbytes;
+    const bool is_inside = block + 1 < end ? cursor <= frame.nbytes : cursor == frame.nbytes;
+    streams.set(block, is_inside ? frame_offset + start : 0, is_inside ? cursor - start : 0,
+                blocks.at(Blocks::PLACES, block), nbytes, link == Link::plain || link == Link::sized_or_plain);
   }
-};
-
-template <template <u32 ITEM_NBYTES> class Step, class Planes>
-SP_DEVICE void unshuffle(Shared& shared, const u8* in, u8* out, u32 nbytes, u32 item_nbytes) {
-  switch (item_nbytes) {
-    case 1:
-      return filter_bytes<Step<1>>(shared, in, out, nbytes, 0);
-    case 2:
-      return filter_bytes<Step<2>>(shared, in, out, nbytes, 0);
-    case 4:
-      return filter_bytes<Step<4>>(shared, in, out, nbytes, 0);
-    case 8:
-      return filter_bytes<Step<8>>(shared, in, out, nbytes, 0);
-  }
-  const u32 count = nbytes / item_nbytes;
-  for (u32 at = threadIdx.x; at < nbytes; at += THREADS)
-    out[at] = at < count * item_nbytes ? Planes::read(in, count, at / item_nbytes, at % item_nbytes) : in[at];
 }
 
-// One block of threads for each of Blosc's.
-extern "C" __global__ void __launch_bounds__(THREADS) blosc_unshuffle(const UnshuffleCall call) {
+// One block of threads for each block of a frame.
+extern "C" __global__ void __launch_bounds__(THREADS) unshuffle_blocks(const UnshuffleCall call) {
   __shared__ Shared shared;
   const u64 index = blockIdx.x, place = call.blocks.at(Blocks::PLACES, index);
   const u32 nbytes = u32(call.blocks.at(Blocks::SIZES, index));
@@ -137,7 +137,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) blosc_unshuffle(const Unsh
 }
 
 // One warp for each frame, which is whole if all its streams are.
-extern "C" __global__ void __launch_bounds__(WARP_SIZE) blosc_report(const ReportCall call) {
+extern "C" __global__ void __launch_bounds__(WARP_SIZE) report_frames(const ReportCall call) {
   const u64 frame = blockIdx.x, first = call.stream_bounds[frame], end = call.stream_bounds[frame + 1];
   bool is_damaged = first == end || !call.frame_sizes[frame];
   for (u64 stream = first + lane_id(); stream < end; stream += WARP_SIZE) is_damaged |= !call.streams.is_whole(stream);

@@ -1,13 +1,17 @@
-"""Where the blocks of `from_zarr` go, and which device decodes them."""
+"""Where the blocks of a lazy array go, and which device decodes them."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from shardpress.arrays.view import whole
 from shardpress.cuda.discovery import parse_place
 from shardpress.engine.devices import DEVICE_CHOICES
 from shardpress.errors import UsageError
-from shardpress.formats.zarr.layout import Layout
-from shardpress.integrations.zarr.reports import Route
+from shardpress.formats.chunked.chunking import Chunking
+from shardpress.formats.chunked.coding import why_not_on_gpu
+from shardpress.formats.zarr.dtypes import GPU_KINDS
+from shardpress.integrations.chunked.reports import Route
 from shardpress.sizes import MIB
 
 SHORT_READ_NBYTES = 2 * MIB  # a core decodes this in about the time that a GPU takes for a lone chunk
@@ -29,7 +33,14 @@ class Placement(NamedTuple):
     def is_for_gpu(self) -> bool:
         return parse_place(self.place)[0]
 
-    def route_for(self, layout: Layout) -> Route:
+    def dtype_for(self, stored: np.dtype[Any], what: str) -> np.dtype[Any]:
+        if self.is_for_gpu and stored.kind not in GPU_KINDS:
+            raise UsageError(f"CuPy has no dtype {stored}; read {what} with device='cpu'")
+        return np.dtype(stored.newbyteorder("=").str) if self.is_for_gpu else stored
+
+    def route_for(self, layout: Chunking) -> Route:
+        if self.is_for_gpu and self.decoder != "cpu" and (reason := why_not_on_gpu(layout.recipe)):
+            return Route("cpu", reason)
         if not self.is_for_gpu or self.decoder != "auto":
             return Route("gpu" if self.decoder == "gpu" else "cpu")
         is_short = layout.decoded_nbytes(whole(layout.shape)) <= SHORT_READ_NBYTES

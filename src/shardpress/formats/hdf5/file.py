@@ -1,0 +1,117 @@
+"""An HDF5 file on any of our file systems, as h5py sees it."""
+
+import importlib
+import io
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Self
+
+import h5py
+
+from shardpress.display import one_line
+from shardpress.errors import DamageError, ReplacedError, ShardpressError, StorageError, UsageError
+from shardpress.sizes import KIB
+from shardpress.storage.filesystem import FileSystem, Stat
+from shardpress.storage.local import LocalFileSystem
+from shardpress.storage.paths import PathLike
+from shardpress.storage.remote import filesystem_at
+from shardpress.storage.remote.options import StorageOptions
+
+SIGNATURE, LEAST_USER_BLOCK_BITS = b"\x89HDF\r\n\x1a\n", 9
+CLASSIC_NETCDF = b"CDF"
+BLOCK_NBYTES, KEPT_BLOCKS = 256 * KIB, 64
+
+with suppress(ImportError):  # it gives h5py the filters that are no part of HDF5
+    importlib.import_module("hdf5plugin")
+
+
+@dataclass(frozen=True)
+class Hdf5File:
+    """It holds nothing open, so it can be pickled. It stands for the file as it was at first."""
+
+    filesystem: FileSystem
+    version: tuple[object, ...]
+
+    @classmethod
+    def at(cls, location: PathLike, storage_options: Mapping[str, Any] | None) -> Self:
+        filesystem = filesystem_at(location, StorageOptions(storage_options, location))
+        if (stat := filesystem.stat(filesystem.root)) is None or stat.is_folder or stat.is_special:
+            raise StorageError(f"{filesystem.shown!r} {'is not a file' if stat else 'does not exist'}")
+        if not stat.is_seekable:
+            raise UsageError(f"{filesystem.shown!r} cannot be read in ranges, as HDF5 needs; copy it to a file first")
+        file = cls(filesystem, _version_of(stat))
+        if not file._has_signature(stat.size):
+            is_classic = filesystem.read(filesystem.root, 0, len(CLASSIC_NETCDF)) == CLASSIC_NETCDF
+            kind = "a classic netCDF file, which has no chunks; open it with xarray" if is_classic else "no HDF5 file"
+            raise UsageError(f"{filesystem.shown!r} is {kind}")
+        if file._is_local:
+            with file.opened() as opened:
+                if opened.mode != "r":  # this process is writing it, and HDF5 may hold some of that back
+                    opened.flush()
+            file = cls(filesystem, _version_of(filesystem.stat(filesystem.root)))
+        return file
+
+    @property
+    def shown(self) -> str:
+        return self.filesystem.shown
+
+    @contextmanager
+    def opened(self, what: str = "") -> Iterator[Any]:
+        """Give h5py's `File`, and explain its errors. One that is not the storage's fault is taken for damage."""
+        filesystem = self.filesystem
+        try:
+            with h5py.File(filesystem.root if self._is_local else _RemoteFile(self), "r") as file:
+                yield file
+        except (ShardpressError, MemoryError):
+            raise
+        except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
+            self.check_is_unchanged()
+            kind = StorageError if getattr(error, "errno", None) else DamageError
+            raise kind(f"h5py cannot read {what}{self.shown!r}: {filesystem.scrub(one_line(error))}") from None
+
+    def check_is_unchanged(self) -> None:
+        if (stat := self.filesystem.stat(self.filesystem.root)) is None:
+            raise ReplacedError(f"{self.shown!r} has been deleted, or is not where this process can see it")
+        if _version_of(stat) != self.version:
+            raise ReplacedError(f"{self.shown!r} has changed since it was opened; open it again")
+
+    @property
+    def _is_local(self) -> bool:
+        return isinstance(self.filesystem, LocalFileSystem)
+
+    def _has_signature(self, size: int) -> bool:
+        """It follows any user block, whose size is a power of two."""
+        starts = [0, *(1 << power for power in range(LEAST_USER_BLOCK_BITS, (size - 1).bit_length()))]
+        return any(self.filesystem.read(self.filesystem.root, at, len(SIGNATURE)) == SIGNATURE for at in starts)
+
+
+def _version_of(stat: Stat | None) -> tuple[object, ...]:
+    return (stat.size, stat.mtime_ns, stat.version) if stat else ()
+
+
+class _RemoteFile(io.RawIOBase):
+    """HDF5 reads its metadata a few bytes at a time, so those reads share larger requests."""
+
+    def __init__(self, file: Hdf5File) -> None:
+        self._filesystem, self._size, self._position = file.filesystem, int(str(file.version[0])), 0
+        self._block = lru_cache(KEPT_BLOCKS)(lambda number: self._read(number * BLOCK_NBYTES, BLOCK_NBYTES))
+
+    def _read(self, offset: int, nbytes: int) -> bytes:
+        return self._filesystem.read(self._filesystem.root, offset, nbytes) or b""
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        span = range(self._size)[self._position :][: len(buffer)]
+        if len(span) > BLOCK_NBYTES:
+            data = self._read(span.start, len(span))
+        else:
+            numbers = range(span.start // BLOCK_NBYTES, -(-span.stop // BLOCK_NBYTES)) if span else ()
+            data = b"".join(map(self._block, numbers))[span.start % BLOCK_NBYTES :][: len(span)]
+        memoryview(buffer).cast("B")[: len(data)] = data
+        self._position += len(data)
+        return len(data)
