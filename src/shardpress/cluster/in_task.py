@@ -16,13 +16,16 @@ def is_in_task() -> bool:
     return is_task_thread()
 
 
-def run_in_task(executor: Executor, tasks: Sequence[Task], *, may_secede: bool = True) -> None:
+def run_in_task(
+    executor: Executor, tasks: Sequence[Task], *, may_secede: bool = True, is_distant: bool = False
+) -> None:
     """Run tasks that are no job of ours.
 
     On a GPU, a Dask worker's thread secedes once every task has a lane. So its only thread feeds all the lanes, and yet
     few blocks are in memory. It rejoins, since Dask may have fused any amount of the user's work onto this task.
     """
     context, is_on_gpu = JobContext(""), executor.device.runs_kernels
+    context.is_distant = is_distant
     if is_in_task() and is_on_gpu and may_secede:
         import distributed
 

@@ -10,6 +10,15 @@ from shardpress.formats.dataset.reader import DatasetReader, Tail
 from shardpress.retry import retrying
 
 
+def position_after_seek(offset: int, whence: int, position: int, size: int) -> int:
+    origins = {io.SEEK_SET: 0, io.SEEK_CUR: position, io.SEEK_END: size}
+    if whence not in origins:
+        raise ValueError(f"invalid whence {whence!r}")
+    if (position := origins[whence] + operator.index(offset)) < 0:
+        raise OSError(errno.EINVAL, "cannot seek before the start of the file")
+    return position
+
+
 class EntryFile(io.BufferedIOBase):
     """A seekable, read-only file. It keeps the last bytes that it decoded, and never reads ahead of their chunk."""
 
@@ -26,13 +35,8 @@ class EntryFile(io.BufferedIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self.tell(), io.SEEK_END: self._entry.size}
-        if whence not in origins:
-            raise ValueError(f"invalid whence {whence!r}")
-        if (position := origins[whence] + operator.index(offset)) < 0:
-            raise OSError(errno.EINVAL, "cannot seek before the start of the file")
-        self._position = position
-        return position
+        self._position = position_after_seek(offset, whence, self.tell(), self._entry.size)
+        return self._position
 
     def tell(self) -> int:
         if self.closed:

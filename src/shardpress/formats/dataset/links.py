@@ -14,10 +14,22 @@ def resolve(reader: DatasetReader, name: str) -> Entry:
         return entry
     if not is_safe_name(name):
         return reader.entry(name)  # which says that there is none
+    real_name, links = follow(reader, name)
+    if real_name and (found := reader.find(real_name)):
+        return found
+    if links and links[0].name == name:
+        raise _unreadable(links[0], "to nothing that the dataset holds")
+    return reader.entry(name)
+
+
+def follow(reader: DatasetReader, name: str) -> tuple[str | None, list[Entry]]:
+    """Return the name that a name stands for, or None if nothing can have it, and the links on the way."""
     reached: list[str] = []
     waiting, links = name.split("/")[::-1], list[Entry]()
     while waiting:
         if (part := waiting.pop()) == "..":
+            if not (reached or links):
+                return None, links
             if not reached:
                 raise _unreadable(links[0], "outside the dataset")
             reached.pop()
@@ -29,14 +41,10 @@ def resolve(reader: DatasetReader, name: str) -> Entry:
                     raise _unreadable(links[0], "in a circle" if len(links) > MAX_LINKS else "outside the dataset")
                 waiting += found.target.split("/")[::-1]
             elif found and found.kind != FOLDER and waiting:
-                break
+                return None, links
             else:
                 reached.append(part)
-    if not waiting and (found := reader.find("/".join(reached))):
-        return found
-    if links and links[0].name == name:
-        raise _unreadable(links[0], "to nothing that the dataset holds")
-    return reader.entry(name)
+    return "/".join(reached), links
 
 
 def _unreadable(link: Entry, where: str) -> UsageError:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from shardpress.display import some_of
 from shardpress.errors import DamageError, EntryNotFoundError, ReplacedError, StorageError, UnsupportedError
@@ -28,6 +28,13 @@ from shardpress.storage.requests import all_at_once
 T = TypeVar("T")
 
 
+class EntryPage(NamedTuple):
+    """A page that is kept for look-ups. Only the entries that are asked for become objects."""
+
+    names: list[str]
+    table: EntryTable
+
+
 class Manifest:
     def __init__(self, storage: Storage, at: str | None = None) -> None:
         """`at` names a snapshot. By default it is the latest."""
@@ -40,7 +47,7 @@ class Manifest:
                 raise StorageError(_explain_absence(storage))
             self.found_root = read_root_bytes(storage)  # the first commit may have landed just now
         self._root_bytes, self.root = self._choose_root(self.found_root)
-        self._entries: dict[Node, list[Entry]] = {}
+        self._entries: dict[Node, EntryPage] = {}
         self._shards: dict[Node, list[Shard]] = {}
         self.snapshot = self.root.latest if at in (None, self.root.latest.name) else self.snapshot_named(at or "")
 
@@ -83,17 +90,30 @@ class Manifest:
 
     def find(self, name: str) -> Entry | None:
         for leaf in self.pages.leaves(self.snapshot.entry_pages, holding(name)):
-            page = self._entries_in(leaf)
-            row = bisect.bisect_left(page, name, key=lambda entry: entry.name)
-            if row < len(page) and page[row].name == name:
-                return page[row]
+            names, table = self._entries_in(leaf)
+            row = bisect.bisect_left(names, name)
+            if row < len(names) and names[row] == name:
+                return table.entry(row)
         return None
 
     def entries_after(self, name: str) -> list[Entry]:
         """Return the next entries up to the end of their page, or none after the last."""
-        nodes = self.pages.walk(self.snapshot.entry_pages, lambda node: node.stop is None or name < node.stop)
-        pages = (self._entries_in(node) for node in nodes if not node.page.depth)
-        return next(filter(None, ([entry for entry in page if entry.name > name] for page in pages)), [])
+        found = self.page_from(f"{name}\0")
+        return list(found[0].table[found[1].start :]) if found else []
+
+    def page_from(self, name: str, prefix: str = "") -> tuple[EntryPage, range] | None:
+        """Return the first page with names from `name` on that start with `prefix`, as `name` does, and their rows."""
+
+        def is_wanted(node: Node) -> bool:
+            return (node.stop is None or name < node.stop) and (node.low or "")[: len(prefix)] <= prefix
+
+        for node in self.pages.walk(self.snapshot.entry_pages, is_wanted):
+            if not node.page.depth:
+                page = self._entries_in(node)
+                stop = bisect.bisect_right(page.names, prefix, key=lambda own: own[: len(prefix)])
+                if rows := range(bisect.bisect_left(page.names, name), stop):
+                    return page, rows
+        return None
 
     def entry_table(
         self, snapshot: Snapshot | None = None, wanted: Wanted = bool, *, skip_lost: bool = False
@@ -219,9 +239,10 @@ class Manifest:
                 return data, root
         raise DamageError(f"{self.storage.shown(layout.ROOT)!r} is damaged and has no usable copy: {fault.problem}")
 
-    def _entries_in(self, leaf: Node) -> list[Entry]:
+    def _entries_in(self, leaf: Node) -> EntryPage:
         if leaf not in self._entries:
-            self._entries[leaf] = list(self.load_entries(leaf))
+            table = self.load_entries(leaf)
+            self._entries[leaf] = EntryPage(table.names.tolist(), table)
         return self._entries[leaf]
 
     def _rows(self, pages: Sequence[Page], load: Callable[[Node], Iterable[T]], skip_lost: bool) -> Iterator[T]:
