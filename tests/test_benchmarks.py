@@ -14,6 +14,7 @@ PAGES = {path.name: (path, text) for path, text in report.pages()}
 SMALL_RUNS = {
     "auto": "{sample} --device cpu --mib 1",
     "frames": "{sample} --devices cpu --dir {folder}",
+    "file_system": "{sample} --gib 0.01 --files 2000 --rounds 1 --dir {folder}",
     "filters": "{sample} --device cpu --mib 1",
     "numbers_on_cpu": "{sample} --repeats 1",
     "pieces": "{sample} --device cpu --mib 4",
