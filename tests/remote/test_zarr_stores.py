@@ -75,6 +75,17 @@ def test_a_group_on_a_server_is_replaced_and_stays_private(server):  # noqa: F81
     assert np.array_equal(load(url, path="b", **server.on), new["b"])
 
 
+def test_a_store_on_a_server_takes_appends_and_regions_of_whole_shards(server):  # noqa: F811
+    url, options = f"{server.url}/z", {"device": "cpu", **server.on}
+    sp.to_zarr(VALUES[:11] + 1, url, **SHARDED, **server.on)
+    sp.to_zarr(VALUES[11:], url, append_dim=0, **options)
+    with pytest.raises(sp.UsageError, match="neither locks nor conditional writes"):
+        sp.to_zarr(VALUES[:11], url, region=slice(11), **options)
+    sp.to_zarr(VALUES[:16], url, region=slice(16), **options)
+    assert np.array_equal(zarr.open_array("z")[...], VALUES)
+    assert sorted(os.listdir("z")) == ["c", "shardpress-whole.json", "zarr.json"]
+
+
 @pytest.mark.parametrize("server", ["ftp"], indirect=True)
 def test_a_chunk_that_is_refused_is_not_read_as_the_fill_value(server):  # noqa: F811
     pack("tar", "z")

@@ -100,7 +100,7 @@ def test_a_failed_write_keeps_the_draft_of_an_overwrite_that_was_cut_short(monke
     store = WrapperStore(LocalStore(Path("a").absolute()))
     sp.to_zarr(GRID, store, **SHARDED)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(drafts, "_copy", lambda *_: 1 // 0)
+        patch.setattr(drafts, "copy_object", lambda *_: 1 // 0)
         sp.to_zarr(GRID + 1, store, overwrite=True, **SHARDED)
     [draft] = Path("a").glob(".shardpress-draft-*/new")
     with pytest.raises(ZeroDivisionError):
@@ -153,7 +153,7 @@ def test_an_overwrite_that_stops_at_any_step_never_reads_as_fill_values(store, m
 def test_a_killed_write_does_not_open_and_can_be_made_again():
     script = """import os, dask.array as da, shardpress as sp
 from shardpress.formats.zarr import drafts
-drafts._check_count = lambda *_: os.kill(os.getpid(), 9)
+drafts.check_count = lambda *_: os.kill(os.getpid(), 9)
 sp.to_zarr(da.ones((37, 50), chunks=16), "a", shards=(16, 32), device="cpu")"""
     assert files.python("-c", script, cwd=os.getcwd()).returncode == -signal.SIGKILL and keys()
     with pytest.raises(FileNotFoundError):

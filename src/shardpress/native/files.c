@@ -108,6 +108,36 @@ i64 write_part(const WriteCall* call, i64 row) {
   return closed(file, 0);
 }
 
+typedef struct {
+  Files drafts;
+  Paths paths;
+  Numbers addresses, lengths;
+  i64 root_length, mode;
+} UploadCall;
+
+// Makes the folders on the way to a file, but not the root, whose name is the start of the path.
+static void make_parents(const char* path, i64 root_length, i64 mode) {
+  char* folder = strdup(path);
+  for (char* end = folder ? folder + root_length : NULL; end && (end = strchr(end + 1, '/')); *end = '/') {
+    *end = 0;
+    mkdir(folder, mode);
+  }
+  free(folder);
+}
+
+// Writes a new file, and gives it its name once it is durable.
+i64 upload_file(const UploadCall* call, i64 row) {
+  const char *draft = call->drafts.paths[row], *path = call->paths[row], *data = (const char*)call->addresses[row];
+  const int file = PATIENTLY(open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, (mode_t)(call->mode & 0666)));
+  if (file < 0) return errno;
+  for (i64 done = 0, nbytes; done < call->lengths[row]; done += nbytes)
+    if ((nbytes = PATIENTLY(write(file, data + done, call->lengths[row] - done))) < 0) return closed(file, errno);
+  i64 error = closed(file, ERROR_OF(fsync(file)));
+  if (error || (error = ERROR_OF(rename(draft, path))) != ENOENT) return error;
+  make_parents(path, call->root_length, call->mode);
+  return ERROR_OF(rename(draft, path));
+}
+
 i64 create_file(const Files* files, i64 row) {
   const int file = open_file(files, row, O_WRONLY | O_CREAT | O_EXCL);
   return file < 0 ? errno : closed(file, 0);

@@ -4,14 +4,14 @@ Each returns an error number for each file, or 0. Paths are absolute, or are cou
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardpress.cuda.device import address_of
+from shardpress.cuda.device import HostBytes, address_of
 from shardpress.errors import storage_errors
 from shardpress.native.steps import Numbers, for_each
 from shardpress.native.texts import Texts
@@ -19,6 +19,7 @@ from shardpress.retry import raise_if_stopped
 
 THREADS = 16  # also on fewer cores, since a cold disk or a file server keeps each waiting
 FILES_PER_THREAD = 32
+SYNCS_AT_ONCE = 4
 FILES_PER_CALL = 1 << 15  # a job can be cancelled between two calls
 CHANGED = -1  # in the place of an error number
 FILE_TYPE_BITS = 0o170000
@@ -80,6 +81,14 @@ def stat(paths: Texts, *, base: int = NO_BASE, to_read: bool = False) -> tuple[N
     """Describe files without following links. `to_read` takes no `base`, and finds the plain and sparse ones."""
     found = np.zeros(len(paths), STATUS)
     return found, run("stat_file", paths, found, os.geteuid() if to_read else -1, base=base)
+
+
+def upload(paths: Texts, drafts: Texts, data: HostBytes, sizes: Sequence[int], root: str, mode: int) -> Numbers:
+    """Write and sync files at `drafts`, and rename them. Their bytes lie end to end. Folders below `root` are made."""
+    lengths = np.array(sizes, np.int64)
+    columns = paths.addresses(), address_of(data) + np.cumsum(lengths) - lengths, lengths
+    root_length = len(os.fsencode(root.rstrip("/")))
+    return run("upload_file", drafts, *columns, root_length, mode, threads=min(len(paths), SYNCS_AT_ONCE))
 
 
 def are_of_type(found: NDArray[np.void], file_type: int) -> NDArray[np.bool_]:

@@ -4,6 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
 from shardpress.cuda.device import HostBytes
@@ -12,7 +13,7 @@ from shardpress.errors import DamageError, ShardpressError, StorageError, Transi
 from shardpress.storage.access import Access
 from shardpress.storage.failures import is_transient
 from shardpress.storage.files import ReadInto, StoredFile
-from shardpress.storage.requests import Fetch, all_at_once
+from shardpress.storage.requests import REQUESTS_AT_ONCE, Fetch, all_at_once
 
 Write = Callable[[Any], object]
 """A function that appends bytes, or an array of them, to a file."""
@@ -61,6 +62,8 @@ class FileSystem(ABC):
     has_folders = can_delete = True
     is_distant = False
     """Whether each request waits for a round trip, and many may wait at once."""
+    writes_at_once = REQUESTS_AT_ONCE
+    """How many short files one lane writes side by side."""
 
     def join(self, folder: str, name: str) -> str:
         return f"{folder}/{name}".rstrip("/")
@@ -150,6 +153,16 @@ class FileSystem(ABC):
     def upload(self, path: str) -> AbstractContextManager[Write]:
         """Write a file that appears, and replaces any other, only once it is whole. Its folders are made as needed."""
         return self.create(path)
+
+    def upload_all(self, paths: Sequence[str], data: HostBytes, sizes: Sequence[int]) -> None:
+        """Upload many short files, whose bytes lie end to end in `data`."""
+        ends = list(accumulate(sizes))
+
+        def upload(row: int) -> None:
+            with self.upload(paths[row]) as write:
+                write(data[ends[row] - sizes[row] : ends[row]])
+
+        all_at_once(upload, range(len(paths)), self.writes_at_once)
 
     def flush(self, write: Write) -> None:  # noqa: B027
         """Wait for the requests that the `write` of an unfinished file has left in flight."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+from shardpress.cuda.device import HostBytes
 from shardpress.errors import DamageError
 from shardpress.retry import retrying
 from shardpress.storage.access import Access
@@ -61,6 +62,9 @@ class Folder:
 
     def upload(self, name: str) -> AbstractContextManager[Write]:
         return self.filesystem.upload(self.path_of(name))
+
+    def upload_all(self, names: Iterable[str], data: HostBytes, sizes: Sequence[int]) -> None:
+        self.filesystem.upload_all(list(map(self.path_of, names)), data, sizes)
 
     def write(self, name: str, data: bytes) -> None:
         def attempt() -> None:

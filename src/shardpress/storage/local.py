@@ -31,6 +31,7 @@ MISSING = (FileNotFoundError, NotADirectoryError)
 class LocalFileSystem(FileSystem):
     """`umask` is that of the process which asked for the job, and applies on top of this process's own."""
 
+    writes_at_once = 1
     _owner: int | None = None
     _skips_bad_sectors = False
 
@@ -127,8 +128,7 @@ class LocalFileSystem(FileSystem):
     @contextmanager
     def upload(self, path: str) -> Iterator[Write]:
         """The file keeps the mode of one that it replaces. Its draft is named as stock zarr names its own."""
-        if self._drafts and not os.path.isdir(self._drafts):
-            raise StorageError(f"{self.root!r} is not there; every worker must see the store at the same path")
+        self._check_drafts()
         folder, name = os.path.split(path)
         draft = f"{self._drafts or folder}/{name}.{secrets.token_hex(16)}.partial"
         if not self._drafts:
@@ -144,6 +144,16 @@ class LocalFileSystem(FileSystem):
 
         with (self.restricted(OWNER_ONLY) if old else self).drafting(draft, path, publish) as file:
             yield file.write
+
+    def upload_all(self, paths: Sequence[str], data: HostBytes, sizes: Sequence[int]) -> None:
+        """New files go in one call to C, since lanes that each wrote theirs in Python would queue for the GIL."""
+        if not self._drafts or self.access != Access() or self._owner is not None:
+            return super().upload_all(paths, data, sizes)
+        self._check_drafts()
+        token = secrets.token_hex(16)
+        drafts = Texts.of_paths([f"{self._drafts}/{row}.{token}.partial" for row in range(len(paths))])
+        errors = batches.upload(Texts.of_paths(paths), drafts, data, sizes, self.root, 0o777 & ~self.umask)
+        return batches.raise_first(errors, "write", paths.__getitem__)
 
     def write(self, path: str, data: bytes | bytearray, draft: str) -> None:
         with self.drafting(draft, path, partial(os.replace, draft, path)) as file:
@@ -202,9 +212,9 @@ class LocalFileSystem(FileSystem):
             sync_folder(folder)
 
     @contextmanager
-    def locked(self) -> Iterator[bool]:
+    def locked(self, name: str = LOCK) -> Iterator[bool]:
         """The lock is a file, since NFS cannot lock a folder. Its holder removes it, so a waiter may start again."""
-        path = self.below_root(LOCK)
+        path = self.below_root(name)
         opener = partial(os.open, mode=(0o666 if self.access.members else 0o600) & ~self.umask)
         while True:
             with storage_errors("lock", path), open(path, "ab", opener=opener) as lock:
@@ -233,6 +243,10 @@ class LocalFileSystem(FileSystem):
 
     def privacy_of(self, path: str) -> dict[str, Any]:
         return privacy_of(path, self.access, self.umask)
+
+    def _check_drafts(self) -> None:
+        if self._drafts and not os.path.isdir(self._drafts):
+            raise StorageError(f"{self.root!r} is not there; every worker must see the store at the same path")
 
     def _create(self, path: str) -> int:
         descriptor = self.access.create_file(path, self.umask)

@@ -21,7 +21,7 @@ from shardpress.display import one_line
 from shardpress.errors import ShardpressError, UsageError
 from shardpress.formats.zarr.dtypes import attributes_for, stored_dtype
 from shardpress.formats.zarr.layout import PLAIN_CODECS, Layout
-from shardpress.formats.zarr.shapes import CHUNK_NBYTES, checked_shape, choose_shapes
+from shardpress.formats.zarr.shapes import CHUNK_NBYTES, Wish, checked_shape, choose_shapes, lone_chunk_nbytes
 from shardpress.formats.zarr.whole_arrays import WHOLE, mark_of
 from shardpress.sizes import format_size
 from shardpress.storage.paths import joined
@@ -37,6 +37,11 @@ class Options:
     def __post_init__(self) -> None:
         if not isinstance(self.attrs, Mapping | None):
             raise UsageError(f"attrs must be a mapping, not {type(self.attrs).__name__}")
+
+    def wishes(self, ndim: int) -> tuple[Wish, Wish | bool]:
+        """Return the chunks and the shards that are asked for a bare array."""
+        shards = self.shards if isinstance(self.shards, bool) else checked_shape(self.shards, ndim, "shards")
+        return checked_shape(self.chunks, ndim, "chunks"), shards
 
 
 @dataclass(frozen=True)
@@ -91,16 +96,18 @@ def block_of(data: Any) -> Shape:
 
 
 def storage_settings(data: Any, dtype: np.dtype[Any], codec: Codec, chunks: object, shards: object) -> dict[str, Any]:
-    """Return an array's chunks, shards and compressors, as both zarr and xarray take them."""
-    shape = tuple(data.shape)
-    wishes = checked_shape(chunks, len(shape), "chunks"), checked_shape(shards, len(shape), "shards")
-    chunk_nbytes = (holds_strings(dtype) and codec._long_chunk_size) or CHUNK_NBYTES
+    """Return an array's chunks, shards and compressors, as both zarr and xarray take them. `shards` may be a bool."""
+    shape, lengths = tuple(data.shape), None if isinstance(shards, bool) else shards
+    wishes = checked_shape(chunks, len(shape), "chunks"), checked_shape(lengths, len(shape), "shards")
+    # zarr 3.1 cannot read a lone item, or records, out of a shard.
+    is_sharded = shards is not False and bool(shape) and (dtype.kind != "V" or any(wishes[1]))
+    longest = codec._long_chunk_size
+    usual = lone_chunk_nbytes(math.prod(shape) * dtype.itemsize, longest) if shards is False else CHUNK_NBYTES
+    chunk_nbytes = (holds_strings(dtype) and longest) or usual
     chunk, shard = choose_shapes(shape, block_of(data), dtype.itemsize, *wishes, chunk_nbytes)
     if (nbytes := math.prod(chunk) * dtype.itemsize) > codec.max_chunk_size:
         most = format_size(codec.max_chunk_size)
         raise UsageError(f"a chunk of {chunk} holds {format_size(nbytes)}, and {codec.name} takes at most {most}")
-    # zarr 3.1 cannot read a lone item, or records, out of a shard.
-    is_sharded = bool(shape) and (dtype.kind != "V" or any(wishes[1]))
     compressor = {"zstd": ZstdCodec, "gzip": GzipCodec}[codec.name](level=level_of(codec))
     return {"chunks": chunk, "shards": shard if is_sharded else None, "compressors": (compressor, Crc32cCodec())}
 

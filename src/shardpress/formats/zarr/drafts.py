@@ -24,13 +24,17 @@ from shardpress.formats.zarr.ownership import (
     is_first_write_mark,
     is_metadata,
 )
+from shardpress.formats.zarr.turns import sole_turn
+from shardpress.native.texts import Texts
+from shardpress.storage import batches
 from shardpress.storage.access import Access, access_of
 from shardpress.storage.folder import Folder
 from shardpress.storage.local import LOCK, LocalFileSystem
-from shardpress.storage.paths import FILE_SYSTEM_NAMES, sync_folder, up_to_existing
+from shardpress.storage.paths import FILE_SYSTEM_NAMES, sync_file_system, sync_folder, up_to_existing
 from shardpress.storage.requests import all_at_once
 
 NEW, OLD, UNFINISHED = "new", "old", "unfinished"
+FEW_FOLDERS = 256  # more are synced in one call, with all of their file system
 
 
 class Draft(NamedTuple):
@@ -63,13 +67,11 @@ def _in_folder(folder: str, overwrite: bool) -> Iterator[Draft]:
 
     def commit(documents: Mapping[str, bytes], shards: int) -> list[str]:
         with storage_errors("write", folder):
-            _check_count(folder, len(files.files()), shards)
             for key, document in documents.items():
                 files.write(key, document)
             _check_folder(folder, overwrite)  # again, since other programs do not take our lock
-            restricted = sum(map(_access_to(folder).narrow, _contents(files.path)))
-            for path, _, _ in os.walk(files.path):
-                sync_folder(path)
+            count, restricted = seal(files.path, _access_to(folder))
+            check_count(folder, count - len(documents), shards)
             os.mkdir(os.path.join(draft, OLD))
             for name in reversed(_metadata_last(_members(folder))):
                 os.rename(os.path.join(folder, name), os.path.join(draft, OLD, name))
@@ -80,11 +82,11 @@ def _in_folder(folder: str, overwrite: bool) -> Iterator[Draft]:
             for path in (*made, existing):
                 sync_folder(path)
             for path in _drafts(folder):  # with those of writers that were killed
-                _remove(path)
+                remove_draft(path)
         return [f"{folder!r} was kept as private as the store that it replaced"] if restricted else []
 
     try:
-        with LocalFileSystem(folder).locked():
+        with sole_turn(Folder(LocalFileSystem(folder))):
             try:
                 with storage_errors("write", folder):
                     _check_folder(folder, overwrite)
@@ -95,7 +97,7 @@ def _in_folder(folder: str, overwrite: bool) -> Iterator[Draft]:
                 yield Draft(files, commit)
             finally:
                 if not os.path.isdir(os.path.join(draft, OLD)):  # or else it holds the only copy of something
-                    _remove(draft)
+                    remove_draft(draft)
     except BaseException:
         with suppress(OSError):
             for path in made:
@@ -103,12 +105,37 @@ def _in_folder(folder: str, overwrite: bool) -> Iterator[Draft]:
         raise
 
 
+def seal(draft: str, access: Access) -> tuple[int, bool]:
+    """Make a tree of synced files durable, and no more open than `access`.
+
+    Return how many files it has, and whether that took rights from anything in it.
+    """
+    tree, restricted = list(os.walk(draft)), 0
+    if tree and access != Access():
+        paths = [f"{path}/{name}" for path, folders, files in tree for name in folders + files]
+        modes = batches.stat(Texts.of_paths(paths))[0]["mode"].tolist()
+        doubtful = {mode for mode in set(modes) if access.limit(mode) != mode}  # the others suit any group
+        restricted = sum(access.narrow(path) for path, mode in zip(paths, modes, strict=True) if mode in doubtful)
+        access.narrow(draft)
+    if len(tree) > FEW_FOLDERS:
+        descriptor = os.open(draft, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            sync_file_system(descriptor)
+        finally:
+            os.close(descriptor)
+    else:
+        for path, _, _ in tree:
+            sync_folder(path)
+    return sum(len(files) for _, _, files in tree), bool(restricted)
+
+
 def _check_folder(folder: str, overwrite: bool) -> None:
     names = _members(folder)
     was_cut_short = bool(_set_aside(folder))
     if was_cut_short or names:
         check_is_zarr(folder, names, was_cut_short, overwrite)
-        keys = (os.path.relpath(path, folder) for path in _contents(folder) if not os.path.isdir(path))
+        start = len(os.path.join(folder, ""))
+        keys = (path[start:] for path in _contents(folder) if not os.path.isdir(path))
         check_all_are_zarrs(folder, keys)
 
 
@@ -140,7 +167,7 @@ def _drafts(folder: str) -> list[str]:
     return [os.path.join(folder, name) for name in os.listdir(folder) if name.startswith(DRAFT)]
 
 
-def _remove(draft: str) -> None:
+def remove_draft(draft: str) -> None:
     """Delete a draft. It is renamed first, so that tasks which are still running can add nothing to it."""
     with suppress(OSError):
         os.rename(draft, doomed := f"{draft}-removed")
@@ -167,7 +194,7 @@ def _in_store(target: Folder, overwrite: bool) -> Iterator[Draft]:
     def commit(documents: Mapping[str, bytes], shards: int) -> list[str]:
         nonlocal must_keep
         keys = [key for key in objects.files() if key not in marks]
-        _check_count(target.shown(), len(keys), shards)
+        check_count(target.shown(), len(keys), shards)
         must_keep = True
         if is_staged:
             for key in _metadata_last(documents):  # with them the draft opens, should we die before the end
@@ -175,7 +202,7 @@ def _in_store(target: Folder, overwrite: bool) -> Iterator[Draft]:
             for key in filter(is_metadata, reversed(_metadata_last(old))):
                 target.delete_all([key])
             target.delete_all(key for key in old if not is_metadata(key))
-            all_at_once(partial(_copy, objects, target), keys)
+            all_at_once(partial(copy_object, objects, target), keys)
         for key in _metadata_last(documents):
             target.write(key, documents[key])
         objects.delete_all([*documents, *keys] if is_staged else marks)
@@ -196,13 +223,13 @@ def _in_store(target: Folder, overwrite: bool) -> Iterator[Draft]:
         raise
 
 
-def _copy(draft: Folder, target: Folder, key: str) -> None:
+def copy_object(draft: Folder, target: Folder, key: str) -> None:
     if (data := draft.read(key)) is None:
         raise StorageError(f"{draft.shown(key)!r} was deleted while the store was being written")
     target.write(key, data)
 
 
-def _check_count(shown: str, found: int, written: int) -> None:
+def check_count(shown: str, found: int, written: int) -> None:
     if found != written:
         raise StorageError(
             f"{written} shards were written, but {shown!r} has {found}; "

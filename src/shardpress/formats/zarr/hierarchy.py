@@ -7,6 +7,7 @@ import zarr
 
 from shardpress.errors import DamageError, StorageError
 from shardpress.formats.zarr.locations import Location
+from shardpress.formats.zarr.turns import metadata_turn
 from shardpress.storage.paths import joined
 from shardpress.untrusted import parse_object
 
@@ -33,14 +34,28 @@ def update_parents(location: Location, is_dataset: bool) -> None:
         for path, document in reversed(documents.items()):
             is_expected = is_dataset and not path and location.store.supports_deletes  # xarray looks at the root
             if document.get("consolidated_metadata") if document else is_expected:
-                consolidate(location.store, path)
+                with metadata_turn(location.root.under(path)):
+                    consolidate(location.store, path)
 
 
-def consolidate(store: Any, path: str) -> None:
+def groups_around(location: Location) -> dict[str, tuple[int, bool]]:
+    """Return the Zarr format of each group at or above the place, and whether it is consolidated. The root is first."""
+    found = {}
+    for path in (*_parents(location), location.path):
+        document, objects = _document(location, path), location.root.under(path)
+        if document and document.get("node_type") == "group":
+            found[path] = 3, bool(document.get("consolidated_metadata"))
+        elif document is None and objects.read(".zgroup") is not None:
+            found[path] = 2, objects.read(".zmetadata") is not None
+    return found
+
+
+def consolidate(store: Any, path: str, zarr_format: int = 3) -> None:
     if store.supports_consolidated_metadata:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-            zarr.consolidate_metadata(store, path=path, zarr_format=3)
+            warnings.filterwarnings("ignore", r"Object at \.shardpress-")  # our locks and drafts
+            zarr.consolidate_metadata(store, path=path, zarr_format=zarr_format)
 
 
 def _parents(location: Location) -> list[str]:

@@ -12,6 +12,7 @@ from shardpress.storage.local import LOCK
 DRAFT = ".shardpress-draft-"
 FIRST_WRITE = "first-write"  # in a draft: the place was empty, so the shards in it are this write's
 ALL_METADATA = (METADATA, *V2_METADATA)
+DOCUMENTS = (*ALL_METADATA, ".zattrs")
 LITTER = (".DS_Store", "Thumbs.db")  # which file managers leave
 
 _FIRST_WRITE_KEY = re.compile(rf"{re.escape(DRAFT)}\w+/{FIRST_WRITE}")
@@ -51,4 +52,5 @@ def check_all_are_zarrs(shown: str, keys: Iterable[str]) -> None:
 
 def _is_zarrs(key: str) -> bool:
     name = posixpath.basename(key)
-    return name in (*ALL_METADATA, ".zattrs", WHOLE, LOCK, *LITTER) or bool(_CHUNK_NAME.fullmatch(name)) or DRAFT in key
+    is_ours = name == WHOLE or name.startswith(LOCK) or DRAFT in key
+    return is_ours or name in (*DOCUMENTS, *LITTER) or bool(_CHUNK_NAME.fullmatch(name))

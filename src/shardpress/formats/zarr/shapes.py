@@ -13,6 +13,8 @@ MIN_PART_NBYTES = 32 * MIB  # of a shard or a task
 MAX_SHARD_NBYTES = 128 * MIB
 MAX_BLOCK_NBYTES = 256 * MIB
 MAX_WHOLE_SHARD_NBYTES = GIB  # a larger one is read as several blocks
+MAX_LONE_CHUNK_NBYTES = 4 * MIB
+WANTED_LONE_CHUNKS = 128
 WANTED_PARTS = 32  # two for each lane of a GPU
 
 Wish = tuple[int | None, ...]
@@ -52,6 +54,11 @@ def choose_shapes(
     wishes = tuple(wish and wish // size for wish, size in zip(shards, chunk, strict=True))
     counts = _fitted(in_extent, most, wishes, [False] * len(shape))
     return chunk, tuple(count * size for count, size in zip(counts, chunk, strict=True))
+
+
+def lone_chunk_nbytes(nbytes: int, longest: int) -> int:
+    """The size of a chunk that is an object by itself. Each object costs time, so a large array gets long ones."""
+    return max(min(nbytes // WANTED_LONE_CHUNKS // MIB * MIB, longest, MAX_LONE_CHUNK_NBYTES), CHUNK_NBYTES)
 
 
 def task_shape(shape: Shape, block: Shape, shard: Shape, item_nbytes: int) -> Shape:

@@ -1,13 +1,11 @@
 """Writing whole shards of an array, from the blocks that hold their items."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, islice
 
-import numpy as np
-
-from shardpress.arrays.view import Box, boxes, shape_of
+from shardpress.arrays.view import Box, Shape, boxes, shape_of
 from shardpress.cuda.device import Array
 from shardpress.engine import pipeline
 from shardpress.engine.chunk_table import ChunkTable
@@ -26,26 +24,39 @@ from shardpress.storage.folder import Folder
 class ShardWriter:
     objects: Folder
     layout: Layout
+    extent: Shape | None = None
+    """The shape of all that the job writes, if that is less than the array."""
 
     def tasks(self, box: Box, parts: Sequence[Placed], executor: Executor) -> list[Task]:
         """`box` is the items of whole shards, and the parts cover it. Each task returns its shards' stored sizes."""
         chunks, shard = cells_under(box, self.layout.chunk), self.layout.shard
-        cell = grown(shard, shape_of(chunks), self.layout.chunks_per_task(executor))
-        return [partial(self._write, own, parts) for own in cut(chunks, cell, shard)]
+        most = replace(self.layout, shape=self.extent or self.layout.shape).chunks_per_task(executor)
+        return [partial(self._write, own, parts) for own in cut(chunks, grown(shard, shape_of(chunks), most), shard)]
+
+    def encode(self, runs: Sequence[Box], parts: Sequence[Placed], lane: Lane) -> Iterator[Encoded]:
+        """Yield the records of some boxes of chunks, each in C order. The parts cover them, up to the array's edge."""
+        recipe = self.layout.recipe
+        bounds = list(accumulate((count_of(run) * recipe.chunk_size for run in runs), initial=0))
+        source = Source(partial(self._gather, list(map(Extent, bounds, bounds[1:], runs)), parts), parts[0].view.device)
+        table = ChunkTable.covering(bounds[-1], recipe.chunk_size)
+        return pipeline.encode(lane, recipe, table, source, checksums=False)
 
     def _write(self, chunks: Box, parts: Sequence[Placed], lane: Lane) -> list[int]:
         """The chunks are listed shard by shard, so that their records come in the order in which they are written."""
         lane.enlarge()
-        recipe, shards = self.layout.recipe, list(cut(chunks, self.layout.shard, self.layout.shard))
-        bounds = list(accumulate((count_of(shard) * recipe.chunk_size for shard in shards), initial=0))
-        source = Source(
-            partial(self._gather, list(map(Extent, bounds, bounds[1:], shards)), parts), parts[0].view.device
-        )
-        pieces = pipeline.encode(
-            lane, recipe, ChunkTable.covering(bounds[-1], recipe.chunk_size), source, checksums=False
-        )
-        records = _Records(pieces)
+        if self.layout.index is None:
+            return self._write_objects(chunks, parts, lane)
+        shards = list(cut(chunks, self.layout.shard, self.layout.shard))
+        records = Records(self.encode(shards, parts, lane))
         return [self._write_shard(shard, records) for shard in shards]
+
+    def _write_objects(self, chunks: Box, parts: Sequence[Placed], lane: Lane) -> list[int]:
+        """Without shards each chunk is an object. They are gathered and written in batches, as those of a shard are."""
+        keys, sizes = iter(self.layout.locate(chunks).keys), list[int]()
+        for table, data in self.encode([chunks], parts, lane):
+            sizes += (own := table.columns[1].tolist())
+            self.objects.upload_all(islice(keys, len(own)), data, own)
+        return sizes
 
     def _gather(self, shards: list[Extent[Box]], parts: Sequence[Placed], start: int, buffer: Array) -> None:
         layout, device, nbytes = self.layout, parts[0].view.device, self.layout.recipe.chunk_size
@@ -60,7 +71,7 @@ class ShardWriter:
                     for target, source in overlaps(layout.chunks_in(device, own_memory, box), box, part):
                         copy_items(target, source)
 
-    def _write_shard(self, shard: Box, records: "_Records") -> int:
+    def _write_shard(self, shard: Box, records: "Records") -> int:
         [key], _, entries = self.layout.locate(shard)
         tables, index = [], no_entries(self.layout)
         with self.objects.upload(key) as write:
@@ -69,11 +80,11 @@ class ShardWriter:
                 tables.append(chunks)
             written = ChunkTable.joined(tables)
             index[entries, 0], index[entries, 1] = written.bounds[1, :-1], written.columns[1]
-            write(tail := encode_index(index) if self.layout.index else np.empty(0, np.uint8))
+            write(tail := encode_index(index))
         return written.stored_size + tail.size
 
 
-class _Records:
+class Records:
     """The executor's pieces, cut where the shards end."""
 
     def __init__(self, pieces: Iterator[Encoded]) -> None:

@@ -29,7 +29,7 @@ _SHARD_KEY = re.compile(r"(?:(?P<array>.*)/)?(?P<key>c(/\d+)*)")
 
 
 def mark_of(array: Any) -> bytes:
-    return dump_json({"shape": array.shape, "shards": _shard_shape(array)})
+    return dump_json({"shape": array.shape, "shards": shard_shape_of(array)})
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class WholeArray:
     objects: Folder
     counts: Shape
     """How many shards along each axis must exist."""
+    is_current: bool
+    """Whether the mark is of the array's present shape, so that it speaks for every shard."""
 
     def refuse_if_lost(self, absent_key: str) -> None:
         indices = map(int, absent_key.split("/")[1:])
@@ -71,7 +73,7 @@ def _from_mark(objects: Folder, array: Any, mark: bytes) -> WholeArray | None:
     except DamageError as error:
         warn(f"{objects.shown(WHOLE)!r} is damaged, so a lost shard would read as the fill value: {error}")
         return None
-    if shard != _shard_shape(array):
+    if shard != shard_shape_of(array):
         return None
     # An append rewrites the shards that were partly filled, and deletes those that hold only the fill value.
     axes = zip(shape, array.shape, shard, strict=True)
@@ -79,10 +81,10 @@ def _from_mark(objects: Folder, array: Any, mark: bytes) -> WholeArray | None:
     # Shrinking deletes shards up to the end, so an array that was shrunk and has grown again lacks the last one.
     if shape != array.shape and (0 in counts or not _exists(objects, joined("c", *(str(n - 1) for n in counts)))):
         return None
-    return WholeArray(objects, counts)
+    return WholeArray(objects, counts, shape == array.shape)
 
 
-def _shard_shape(array: Any) -> Shape:
+def shard_shape_of(array: Any) -> Shape:
     return tuple(array.shards or array.chunks)
 
 

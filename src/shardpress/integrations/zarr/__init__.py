@@ -1,14 +1,11 @@
 """Ordinary Zarr v3 stores. Importing this package imports none of zarr, xarray and Dask."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shardpress.api.job import Job, starting_call, waiting_call
 from shardpress.api.runner import Runner
-from shardpress.arrays.interchange import is_dask_array
 from shardpress.codecs.codec import Codec
-from shardpress.cuda.device import is_instance
 from shardpress.cuda.discovery import is_installed
 from shardpress.errors import UsageError, checked_flag
 
@@ -24,44 +21,44 @@ def prepare_zarr(
     codec: str | Codec = "zstd",
     level: int | None = None,
     chunks: Sequence[int] | Mapping[str, int] | None = None,
-    shards: Sequence[int] | Mapping[str, int] | None = None,
+    shards: Sequence[int] | Mapping[str, int] | bool | None = None,
     attrs: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    append_dim: Hashable | None = None,
+    region: Mapping[str, slice | str] | Sequence[slice] | slice | str | None = None,
+    safe_chunks: bool = True,
     storage_options: Mapping[str, Any] | None = None,
     device: str = "auto",
     client: "Client | None" = None,
 ) -> Job[Any]:
-    """Start writing a Dask array, an array in memory or an xarray dataset as a sharded store that stock zarr opens.
+    """Start writing a Dask array, an array in memory or an xarray dataset as a store that stock zarr opens.
 
     `store` is a path, a URL or one of zarr's stores, and `path` a place within it. `codec` is zstd or gzip.
-    `chunks` and `shards` are shapes, or for xarray a length for each dimension's name.
+    `chunks` and `shards` are shapes, or for xarray a length for each dimension's name. `shards` may also be a bool; by
+    default an array has them and a dataset has none.
     Nothing appears in the store, and nothing in it is replaced, until all the data is written. The call returns once
     the arrays in this process may be changed again, and the job's result is its report.
+
+    `append_dim` extends a stored dataset along a dimension, or an array along an axis. `region` writes into one, shard
+    by shard: it is "auto" or a slice for each dimension's name, or for an array a tuple of slices. A region that cuts
+    through shards is refused where another writer could undo it, unless `safe_chunks` is False.
     """
     _require_zarr()
     from shardpress.api.array_job import OWN_ARRAYS, ArrayJob
-    from shardpress.formats.zarr.contents import Options, array_contents, checked_codec
+    from shardpress.formats.zarr.contents import Options, checked_codec
     from shardpress.formats.zarr.locations import Location
-    from shardpress.operations.write_zarr import ZarrPlan
+    from shardpress.integrations.zarr.writing import Mode, planner_for
 
-    options, overwrite = (
-        Options(checked_codec(codec, level), chunks, shards, attrs),
-        checked_flag(overwrite, "overwrite"),
-    )
+    options = Options(checked_codec(codec, level), chunks, shards, attrs)
+    mode = Mode(checked_flag(overwrite, "overwrite"), append_dim, region, checked_flag(safe_chunks, "safe_chunks"))
     location, runner = Location.of(store, path, storage_options, writes=True), Runner.choose(device, client, None)
-    if is_group := is_instance(array, "xarray", "Dataset") or is_instance(array, "xarray", "DataArray"):
-        from shardpress.integrations.zarr.xarray_writing import dataset_contents
-
-        contents = dataset_contents(array, options)
-    else:
-        contents = array_contents(array, options)
-    are_lazy = [is_dask_array(source.data) for source in contents.sources]
+    planner, are_lazy = planner_for(array, location, options, mode)
     if runner.client and location.is_private and any(are_lazy):
         raise UsageError(f"{location.root.shown()!r} is this process's own, so no worker can write it")
-    planner = partial(ZarrPlan, contents, location, options.codec.name, overwrite, is_group)
-    job = ArrayJob("to_zarr", location.objects.shown(), planner, runner, not all(are_lazy))
+    shown = location.objects.shown()
+    job = ArrayJob("to_zarr", shown, planner, runner, not all(are_lazy), "" if append_dim is None else shown)
     settings = {"codec": options.codec.name, "level": level, "chunks": chunks, "shards": shards, "overwrite": overwrite}
-    job.describe([OWN_ARRAYS], settings)
+    job.describe([OWN_ARRAYS], settings | mode.described())
     return Job(job)
 
 
@@ -91,7 +88,7 @@ def from_zarr(
     """
     _require_zarr()
     from shardpress.formats.zarr.locations import Location
-    from shardpress.integrations.zarr.placement import Placement
+    from shardpress.integrations.chunked.placement import Placement
     from shardpress.integrations.zarr.reading import read
 
     placement = Placement.checked(device, decoder)

@@ -3,6 +3,7 @@
 An encoding outlives the values that it was made for, as after `concat`, and xarray casts to it without looking.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,17 +23,18 @@ from shardpress.integrations.zarr.xarray_reading import MARKERS, markers_in
 
 PACKING = ("scale_factor", "add_offset")
 NARROWING = ("dtype", "units", "_Unsigned", *PACKING, *MARKERS)
+ADVICE = "change it, or call drop_encoding() first"
 NO_TIME = np.iinfo(np.int64).min  # NaT, once xarray has made it a number
 
 
-def checked(name: str, variable: Any, encoded: Any) -> Any:
+def checked(name: str, variable: Any, encoded: Any, advice: str = ADVICE) -> Any:
     """Check and return `encoded`, which xarray has made of `variable`. A Dask array is checked as it is computed."""
     added = {key: value for key, value in encoded.attrs.items() if key not in variable.attrs}
     narrowing = {key: variable.encoding[key] for key in NARROWING if key in variable.encoding}
     is_unchanged = encoded.dtype == variable.dtype and not markers_in(added) and not added.keys() & PACKING
     if not narrowing or is_unchanged or encoded.dtype.hasobject or "_Encoding" in added:
         return encoded
-    check = _Check(name, narrowing, added, encoded.dtype)
+    check = _Check(name, narrowing, added, encoded.dtype, advice)
     if not (is_lazy := is_dask_array(encoded.data)):
         variable = variable.compute()
     elif check.is_time:
@@ -50,6 +52,26 @@ def checked(name: str, variable: Any, encoded: Any) -> Any:
     return xarray.Variable(encoded.dims, data, encoded.attrs, encoded.encoding, fastpath=True)
 
 
+def check_times_agree(name: str, variable: Any, encoded: Any, stored: Mapping[str, Any]) -> None:
+    """Refuse times that would be read in other units than they were encoded in. `stored` is the array's attributes.
+
+    xarray takes finer units for times that need them, and writes those numbers under the old units.
+    """
+    units, kept = encoded.attrs.get("units"), stored.get("units")
+    if units is None:
+        return
+    if "units" in variable.attrs:  # the numbers are written as they are
+        agrees = "units" not in variable.encoding or units == kept
+    else:
+        agrees = "units" in variable.encoding and _unit_of(units) == _unit_of(str(kept))
+    if not agrees:
+        held = f"is stored in {kept!r}" if "units" in variable.encoding else "is not stored as times"
+        raise UsageError(
+            f"the variable {name!r} {held}, and cannot hold times that need {units!r}; "
+            "write the whole dataset again with those units in its encoding"
+        )
+
+
 def _with_times_as_numbers(variable: Any) -> Any:
     return CFTimedeltaCoder().encode(CFDatetimeCoder().encode(variable))
 
@@ -61,6 +83,7 @@ class _Check:
     added: dict[str, Any]
     """The attributes by which a reader will undo the encoding."""
     dtype: np.dtype[Any]
+    advice: str
 
     @property
     def is_time(self) -> bool:
@@ -110,10 +133,7 @@ class _Check:
 
     def _refusal(self, what: str) -> UsageError:
         encoding = ", ".join(f"{key}={value}" for key, value in self.encoding.items())
-        return UsageError(
-            f"the encoding of the variable {self.name!r} ({encoding}) cannot hold {what}; "
-            "change it, or call drop_encoding() first"
-        )
+        return UsageError(f"the encoding of the variable {self.name!r} ({encoding}) cannot hold {what}; {self.advice}")
 
 
 def _unit_of(units: str) -> str:

@@ -1,5 +1,6 @@
 """An xarray dataset as a group. xarray encodes each variable and makes its metadata, and hands us the values."""
 
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,15 +46,9 @@ class _Collector:
 
 
 def dataset_contents(given: Any, options: Options) -> Contents:
-    dataset = _as_dataset(given).copy().assign_attrs(options.attrs or {})
-    check_dimensions(options.chunks, dataset.dims, "chunks")
-    check_dimensions(options.shards, dataset.dims, "shards")
+    dataset = as_dataset(given, options)
     for name, variable in dataset.variables.items():
-        if not isinstance(name, str) or name in ("", ".", "..", METADATA) or set(name) & set("/\\\0"):
-            raise UsageError(f"{name!r} cannot be the name of an array in a store")
-        kept = {key: value for key, value in variable.encoding.items() if key not in OF_THE_OLD_STORE}
-        variable.encoding = kept | _settings(name, variable, options) | {"write_empty_chunks": True}
-
+        choose_storage(name, variable, options)
     contents = Contents()
     store = MemoryStore(contents.values)
     with refusals("xarray"):
@@ -61,6 +56,32 @@ def dataset_contents(given: Any, options: Options) -> Contents:
         dataset.dump_to_store(group, writer=_Collector(contents, options))
     consolidate(store, "")
     return contents
+
+
+def as_dataset(given: Any, options: Options) -> Any:
+    """Return a shallow copy whose names and options have been checked."""
+    dataset = _as_dataset(given).copy().assign_attrs(options.attrs or {})
+    check_dimensions(options.chunks, dataset.dims, "chunks")
+    check_dimensions(None if isinstance(options.shards, bool) else options.shards, dataset.dims, "shards")
+    for name in dataset.variables:
+        if not isinstance(name, str) or name in ("", ".", "..", METADATA) or set(name) & set("/\\\0"):
+            raise UsageError(f"{name!r} cannot be the name of an array in a store")
+    return dataset
+
+
+def choose_storage(name: str, variable: Any, options: Options) -> None:
+    """Put our chunks and codecs into the encoding of a variable that the store does not have yet."""
+    kept = {key: value for key, value in variable.encoding.items() if key not in OF_THE_OLD_STORE}
+    variable.encoding = kept | _settings(name, variable, options) | {"write_empty_chunks": True}
+
+
+def lengths_for(dimensions: Sequence[Hashable], options: Options) -> tuple[Any, Any]:
+    """Return the chunks and the shards that are asked for a variable. Those that are no mapping stay as they are."""
+    chunks, shards = (
+        [lengths.get(dimension) for dimension in dimensions] if isinstance(lengths, Mapping) else lengths
+        for lengths in (options.chunks, options.shards)
+    )
+    return chunks, shards
 
 
 def _as_dataset(given: Any) -> Any:
@@ -77,9 +98,9 @@ def _settings(name: str, variable: Any, options: Options) -> dict[str, Any]:
     data = variable.data
     if is_dask_array(data) and not data.dtype.hasobject:
         checked_chunks(data, f"the variable {name!r}")
-    chunks, shards = (
-        [(lengths or {}).get(dimension) for dimension in variable.dims] for lengths in (options.chunks, options.shards)
-    )
+    chunks, shards = lengths_for(variable.dims, options)
+    # xarray reads a block for each chunk, and refuses to write such blocks to the shards that it keeps in the encoding.
+    shards = False if shards is None else shards
     with refusals("xarray"):
         dtype = np.dtype(variable.encoding.get("dtype", data.dtype))
     return storage_settings(data, dtype if dtype.itemsize else np.dtype(object), options.codec, chunks, shards)

@@ -1,0 +1,146 @@
+"""An xarray dataset as an append to a group, or as a region of it. xarray encodes each variable as the store has it."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray
+import zarr
+
+from shardpress.errors import UsageError
+from shardpress.formats.zarr.contents import Options, checked_data, refusals
+from shardpress.formats.zarr.locations import Location
+from shardpress.formats.zarr.updates.changes import Update, box_of, indices_of
+from shardpress.integrations.zarr.narrow_encodings import check_times_agree, checked
+from shardpress.integrations.zarr.xarray_writing import as_dataset, choose_storage, lengths_for
+
+AUTO = "auto"
+ADVICE = "it is the store's, so write the whole dataset again with a wider one"
+ONLY_IN_VERSION_3 = ("compressors", "compressor", "shards")
+
+
+class _StoredGroup(xarray.backends.ZarrStore):  # type: ignore[misc]
+    def encode(self, variables: dict[str, Any], attributes: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        encoded, attributes = super().encode(variables, attributes)
+        for name, variable in variables.items():
+            if name in self.array_keys():
+                check_times_agree(name, variable, encoded[name], self.open_store_variable(name).attrs)
+                encoded[name] = checked(name, variable, encoded[name], ADVICE)
+            else:
+                encoded[name] = checked(name, variable, encoded[name])
+        return encoded, attributes
+
+
+class _Collector:
+    """Takes the place of the writer to which xarray gives each encoded variable, its Zarr array and its slices."""
+
+    def __init__(self, update: Update) -> None:
+        self._update = update
+
+    def add(self, source: Any, target: Any, region: tuple[slice, ...]) -> None:
+        what = f"the variable {target.basename!r}"
+        data = np.asarray(source) if source.dtype.hasobject else checked_data(source, what)
+        self._update.add(target.basename, what, data, box_of(region, target.shape), target)
+
+
+def settled_dataset(given: Any, options: Options) -> Any:
+    """Return a dataset of our own whose arrays any thread may read, since the caller's stream is waited for here."""
+    dataset = as_dataset(given, options)
+    for name, variable in dataset.variables.items():
+        if variable.chunks is None and name not in dataset.xindexes:
+            variable.data = data = variable.data
+            if hasattr(data, "__cuda_array_interface__"):
+                checked_data(data, f"the variable {name!r}")
+    return dataset
+
+
+def dataset_update(dataset: Any, options: Options, append_dim: Any, region: Any, location: Location) -> Update:
+    update, dataset = Update(location), dataset.copy()
+    zarr_format = update.open(zarr.Group).metadata.zarr_format
+    slices: dict[Hashable, slice] = {}
+    with location.stock_errors():
+        group = _StoredGroup.open_group(
+            update.overlay,
+            mode="a" if region is None else "r+",
+            group=location.path or None,
+            append_dim=append_dim,
+            write_region=None if region is None else slices,
+            safe_chunks=False,
+            zarr_format=zarr_format,
+        )
+    arrays = dict(group.arrays())
+    try:
+        dimensions = {name: group.open_store_variable(name).dims for name in arrays}
+    except KeyError:
+        raise UsageError(f"{location.objects.shown()!r} has arrays without names for their dimensions") from None
+    if region is not None:
+        slices |= _slices_of(region, dataset, group, location)
+        dataset = dataset.drop_vars(list(dataset.indexes))  # which xarray never changes in a region
+        if new := [name for name in dataset.variables if name not in arrays]:
+            raise UsageError(f"the store has no variable {new[0]!r}, and a region cannot add one")
+    elif not any(append_dim in names for names in dimensions.values()) or append_dim not in dataset.dims:
+        raise UsageError(f"append_dim must be a dimension of both the store and the dataset, not {append_dim!r}")
+    update.note({name: arrays[name] for name in dataset.variables if name in arrays})
+    for name, variable in dataset.variables.items():
+        if name in arrays:
+            update.warn_of_unused(f"the variable {name!r}", arrays[name], *lengths_for(dimensions[name], options))
+            continue
+        choose_storage(name, variable, options)
+        for key in ONLY_IN_VERSION_3 if zarr_format == 2 else ():
+            variable.encoding.pop(key, None)
+    with refusals("xarray"):
+        dataset.dump_to_store(group, writer=_Collector(update))
+    if region is None:
+        shapes = {name: array.shape for name, array in arrays.items()}
+        shapes |= {change.name: change.array.shape for change in update.changes}
+        _check_lengths({name: variable.dims for name, variable in dataset.variables.items()} | dimensions, shapes)
+    return update
+
+
+def _check_lengths(dimensions: Mapping[str, tuple[Hashable, ...]], shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Refuse an append after which xarray could not open the group. It makes such a one itself without a word."""
+    first: dict[Hashable, tuple[str, int]] = {}
+    for name, shape in sorted(shapes.items()):
+        for dimension, length in zip(dimensions[name], shape, strict=True):
+            other, its = first.setdefault(dimension, (name, length))
+            if its != length:
+                raise UsageError(
+                    f"the append would leave {other!r} with a length of {its} along {dimension!r}, and {name!r} with "
+                    f"{length}; it must extend every stored variable that has the dimension, and can add no such one"
+                )
+
+
+def _slices_of(region: Any, dataset: Any, group: Any, location: Location) -> dict[Hashable, slice]:
+    region = dict.fromkeys(dataset.dims, AUTO) if isinstance(region, str) and region == AUTO else region
+    if not isinstance(region, Mapping) or set(region) - set(dataset.dims):
+        names = ", ".join(map(str, dataset.dims))
+        raise UsageError(f"region must be {AUTO!r}, or map some of the dimensions {names} to slices, not {region!r}")
+    apart = [name for name, variable in dataset.variables.items() if not set(region) & set(variable.dims)]
+    if region and apart:
+        raise UsageError(f"some variables have none of the region's dimensions; call drop_vars({apart!r}) first")
+    slices = {
+        dimension: _located(dimension, dataset, group, location) if isinstance(part, str) and part == AUTO else part
+        for dimension, part in region.items()
+    }
+    for part in slices.values():
+        indices_of(part, 0)
+    return slices
+
+
+def _located(dimension: Hashable, dataset: Any, group: Any, location: Location) -> slice:
+    """Find the dataset's coordinate in the stored one. A dimension that has none starts at 0."""
+    if dimension not in dataset.variables:
+        return slice(0, dataset.sizes[dimension])
+    refusal = f"the region of {dimension!r} cannot be found"
+    if dimension not in group.array_keys():
+        raise UsageError(f"{refusal}, since the store has no such coordinate")
+    with location.stock_errors(str(dimension)):
+        stored = xarray.decode_cf(xarray.Dataset({dimension: group.open_store_variable(dimension)})).indexes[dimension]
+    if not stored.is_unique:
+        raise UsageError(f"{refusal}, since the stored coordinate has a value twice")
+    found = stored.get_indexer(dataset[dimension].data)
+    if (found < 0).any():
+        raise UsageError(f"{refusal}, since the store lacks the value {dataset[dimension].data[found.argmin()]}")
+    if (np.diff(found) != 1).any():
+        raise UsageError(f"{refusal}, since its values do not follow each other in the store")
+    return slice(int(found[0]), int(found[-1]) + 1) if found.size else slice(0, 0)
