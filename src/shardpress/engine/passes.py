@@ -216,13 +216,16 @@ class DecodePass(Pass):
         memory.on_device(INPUT, max(chunks.stored_size, nbytes) if is_reused else chunks.stored_size)
         memory.on_device(OUTPUT, nbytes)
 
-    def __init__(self, memory: Memory, recipe: Recipe, count: int, checksums: bool) -> None:
+    def __init__(self, memory: Memory, recipe: Recipe, count: int, checksums: bool, into: Array = None) -> None:
+        """The last step writes to `into`, if that is given."""
         super().__init__(memory, recipe, count, checksums)
         self.input, decoded = memory.on_device(INPUT, 0), memory.on_device(OUTPUT, 0)[: self._output_nbytes(count)]
         self._records = self._batch(self.input, Row.STORED_OFFSETS, Row.STORED_SIZES)
         self._payloads = self._batch(self.input, Row.PAYLOAD_OFFSETS, Row.PAYLOAD_SIZES)
-        self._chunks = self._output(decoded, Row.OFFSETS, Row.SIZES)
         self._stages = self._filter_stages(decoded, idle=self.input)
+        if into is not None:
+            self._stages[0] = self._batch(into, Row.OFFSETS, Row.SIZES)
+        self._chunks = self._output(self._stages[-1].data, Row.OFFSETS, Row.SIZES)
         self.output = self._stages[0].data
         nbytes = count * recipe.decoding_scratch_size_on(memory.device)
         self._scratch = memory.on_device(SLOTS, 0)[:nbytes] if nbytes else None
@@ -257,8 +260,8 @@ class IrregularPass(DecodePass):
 class HeaderPass(IrregularPass):
     """For a container that plans its kernels from the records' headers. Fetching those back would take a wait."""
 
-    def __init__(self, memory: Memory, recipe: Recipe, count: int, checksums: bool) -> None:
-        super().__init__(memory, recipe, count, checksums)
+    def __init__(self, memory: Memory, recipe: Recipe, count: int, checksums: bool, into: Array = None) -> None:
+        super().__init__(memory, recipe, count, checksums, into)
         self._headers = np.zeros((count, recipe.container.header_nbytes), np.uint8)
 
     def record(self) -> None:

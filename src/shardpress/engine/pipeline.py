@@ -144,15 +144,29 @@ def decode(
 
 
 def decode_scattered(
-    lane: Lane, recipe: Recipe, chunks: ChunkTable, source: Source, places: NDArray[np.int64], nbytes: int
+    lane: Lane,
+    recipe: Recipe,
+    chunks: ChunkTable,
+    source: Source,
+    places: NDArray[np.int64],
+    nbytes: int,
+    into: Array = None,
 ) -> Decoded:
-    """Decode one batch without checksums, each chunk to its own offset in `nbytes` bytes that stay on the device."""
+    """Decode one batch without checksums, each chunk to its own offset in `nbytes` bytes that stay on the device.
+
+    Those are `into`, or else the lane's.
+    """
     lane.has_lent_output = True
     if not len(chunks):
-        return Decoded(chunks, lane.on_device(OUTPUT, nbytes)[:nbytes], np.empty((COLUMNS + 1, 0), np.int64))
+        data = lane.on_device(OUTPUT, nbytes)[:nbytes] if into is None else into
+        return Decoded(chunks, data, np.empty((COLUMNS + 1, 0), np.int64))
     DecodePass.reserve(lane, recipe, chunks, nbytes)
     kind = HeaderPass if recipe.container.header_nbytes else IrregularPass
-    work = lane.pass_for(kind, recipe, len(chunks), checksums=False)
+    work = (
+        lane.pass_for(kind, recipe, len(chunks), False)
+        if into is None
+        else kind(lane, recipe, len(chunks), False, into)
+    )
     lane.clock.begin_batch(kind)
     work.ask(chunks, places)
     _launch(lane, work, source, chunks, STORED)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from shardpress.codecs.codec import Codec
+from shardpress.codecs.containers.chains import Chains
 from shardpress.codecs.containers.container import Container
 from shardpress.codecs.deflate import Gzip, Zlib
 from shardpress.codecs.filters.foreign import Undoable
@@ -32,6 +33,7 @@ class LongZstd(Zstd):
     max_chunk_size = MAX_CHUNK_NBYTES
 
 
+PLAIN = Chains(has_checksums=False)
 _LONG_CODECS: dict[str, type[Codec]] = {kind.name: kind for kind in (LongGzip, LongZlib, LongLz4, LongZstd)}
 
 

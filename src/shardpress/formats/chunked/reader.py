@@ -10,13 +10,14 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from shardpress.arrays.view import Box, Shape, shape_of
-from shardpress.cuda.device import Array, FillAt
+from shardpress.cuda.device import HOST, Array, FillAt
 from shardpress.engine import pipeline
 from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.executor import Executor, Task
 from shardpress.engine.lane import Lane
 from shardpress.engine.recipe import Recipe
 from shardpress.formats.chunked.chunking import Chunking
+from shardpress.formats.chunked.coding import PLAIN
 from shardpress.formats.zarr.dtypes import copy_items
 from shardpress.formats.zarr.grid import Placed, batches, cells_under, count_of, overlaps
 from shardpress.native.steps import Numbers
@@ -68,8 +69,9 @@ class ChunkReader(ABC):
                 copy_items(wanted, decoded)
 
         layout, slot_nbytes = self.layout, self.layout.slot_nbytes
+        in_place = self._slots_within(target, box) if lane.device is HOST else None  # a GPU's copy costs little
         for turn, records in enumerate(groups):
-            data = self._decode(lane, box, records)
+            data = self._decode(lane, box, records, None if turn else in_place)
             if turn:
                 for number in records.numbers.tolist():
                     put(data[number * slot_nbytes :], tuple(range(at, at + 1) for at in place_in(box, number)))
@@ -78,14 +80,31 @@ class ChunkReader(ABC):
                 for before, after in pairwise([-1, *np.sort(records.numbers).tolist(), count_of(box)]):
                     if after > before + 1:
                         layout.fill(lane.device, data[(before + 1) * slot_nbytes : after * slot_nbytes])
-            put(data, box)
+            if in_place is None:
+                put(data, box)
 
-    def _decode(self, lane: Lane, box: Box, records: Records) -> Array:
+    def _slots_within(self, target: Placed, box: Box) -> Array:
+        """Return the target's bytes for those chunks if they lie there as in a batch, or else None."""
+        slots, wanted = next(overlaps(self.layout.chunks_in(HOST, None, box), box, target))
+        is_all = wanted.nbytes == count_of(box) * self.layout.slot_nbytes and wanted.dtype == slots.dtype
+        is_alike = is_all and slots.is_packed("C") and wanted.is_packed("C")
+        return wanted.memory[wanted.offset :][: wanted.nbytes] if is_alike else None
+
+    def _decode(self, lane: Lane, box: Box, records: Records, into: Array) -> Array:
         """Return a slot for each chunk of the box, on the lane's device, with those of the records decoded."""
         (recipe, numbers, sizes, fill_at), slot_nbytes = records, self.layout.slot_nbytes
+        is_stored_as_it_is = recipe.container == PLAIN and not recipe.all_filters
+        if (
+            into is not None
+            and is_stored_as_it_is
+            and (sizes == slot_nbytes).all()
+            and np.array_equal(numbers, range(count_of(box)))
+        ):
+            fill_at(0, into)
+            return into
         table, source = ChunkTable.of_sizes(np.full(len(sizes), recipe.chunk_size), sizes), pipeline.Source(fill_at)
         decoded = pipeline.decode_scattered(
-            lane, recipe, table, source, numbers * slot_nbytes, count_of(box) * slot_nbytes
+            lane, recipe, table, source, numbers * slot_nbytes, count_of(box) * slot_nbytes, into
         )
         if damaged := numbers[decoded.damaged()].tolist():
             self._blame_chunk(place_in(box, damaged[0]), "fails its checksum, or does not decode to its size")

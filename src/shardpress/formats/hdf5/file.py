@@ -33,6 +33,7 @@ class Hdf5File:
 
     filesystem: FileSystem
     version: tuple[object, ...]
+    """It is empty if this process had the file open for writing. Then only h5py knows what it holds."""
 
     @classmethod
     def at(cls, location: PathLike, storage_options: Mapping[str, Any] | None) -> Self:
@@ -48,9 +49,7 @@ class Hdf5File:
             raise UsageError(f"{filesystem.shown!r} is {kind}")
         if file._is_local:
             with file.opened() as opened:
-                if opened.mode != "r":  # this process is writing it, and HDF5 may hold some of that back
-                    opened.flush()
-            file = cls(filesystem, _version_of(filesystem.stat(filesystem.root)))
+                return file if opened.mode == "r" else cls(filesystem, ())
         return file
 
     @property
@@ -74,7 +73,7 @@ class Hdf5File:
     def check_is_unchanged(self) -> None:
         if (stat := self.filesystem.stat(self.filesystem.root)) is None:
             raise ReplacedError(f"{self.shown!r} has been deleted, or is not where this process can see it")
-        if _version_of(stat) != self.version:
+        if self.version and _version_of(stat) != self.version:
             raise ReplacedError(f"{self.shown!r} has changed since it was opened; open it again")
 
     @property
@@ -87,8 +86,8 @@ class Hdf5File:
         return any(self.filesystem.read(self.filesystem.root, at, len(SIGNATURE)) == SIGNATURE for at in starts)
 
 
-def _version_of(stat: Stat | None) -> tuple[object, ...]:
-    return (stat.size, stat.mtime_ns, stat.version) if stat else ()
+def _version_of(stat: Stat) -> tuple[object, ...]:
+    return stat.size, stat.mtime_ns, stat.version
 
 
 class _RemoteFile(io.RawIOBase):

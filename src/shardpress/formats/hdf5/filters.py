@@ -48,7 +48,9 @@ def recipe_of(pipeline: Sequence[Filter], nbytes: int, mask: int = 0) -> Recipe:
         container = Chains(has_checksums, True, Link.SIZED_OR_PLAIN)
         return recipe_for("lz4", container, nbytes, filters, compressor.value(0) or None)
     if not compressor:
-        return recipe_for("lz4", Chains(has_checksums, True), nbytes, filters, block_nbytes=0)  # which is never called
+        return recipe_for(
+            "lz4", Chains(has_checksums, has_checksums), nbytes, filters, block_nbytes=0
+        )  # which is never called
 
     width, block_items, kind = map(compressor.value, (2, 3, 4))
     is_valid = width and not nbytes % width and not block_items % GROUP_ITEMS

@@ -8,14 +8,14 @@ from typing import Any, Self
 
 logger = logging.getLogger("shardpress")
 
-ZARR, H5PY = "zarr", "h5py"
-DECODERS = {ZARR: "stock zarr", H5PY: H5PY, "cpu": "shardpress"}
+ZARR, H5PY, XARRAY = "zarr", "h5py", "xarray"
+DECODERS = {ZARR: "stock zarr", H5PY: H5PY, XARRAY: "a stock engine", "cpu": "shardpress"}
 
 
 @dataclass(frozen=True)
 class Route:
     decoder: str
-    """One of gpu and cpu, which are ours, or zarr or h5py, which run on the CPU."""
+    """One of gpu and cpu, which are ours, or zarr, h5py or xarray, which run on the CPU."""
     reason: str | None = None
     """Why such a library reads it, or why the GPU cannot."""
     cpu_up_to: int = 0

@@ -43,6 +43,7 @@ def reader_of(file: Hdf5File, opened: Any, name: str, placement: Placement) -> t
     dataset, what = _dataset_in(opened, name, file.shown), f"{name!r} in {file.shown!r}"
     shape, dtype = (*dataset.shape, *dataset.dtype.shape), placement.dtype_for(dataset.dtype.base, what)
     try:
+        need(file.version, "this process has the file open for writing")
         need(dataset.id.fileno == opened.id.fileno, "it lies in another file")
         layout = Layout.of(dataset)
     except UnsupportedError as error:
