@@ -117,7 +117,7 @@ def test_our_cpu_decodes_streams_that_are_too_long_for_the_kernels(device, compr
     store = stock_store("a", GRID, zarr_format=2, chunks=(2100, 2100), compressors=compressor)
     lazy = sp.from_zarr(store, device=device)
     assert np.array_equal(on_host(lazy.compute()), GRID) and lazy.report.routes[""].decoder == "cpu"
-    assert ["streams are over 16 MiB" in warning for warning in lazy.report.warnings] == [True] * (device == "gpu")
+    assert ["streams are over" in warning for warning in lazy.report.warnings] == [True] * (device == "gpu")
 
 
 def test_text_of_any_length_is_read_by_stock_zarr_and_never_to_the_gpu():

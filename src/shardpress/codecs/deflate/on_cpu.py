@@ -1,7 +1,9 @@
-"""Chunks through libdeflate, and through zlib-ng where only that can tell at which byte a stream ends."""
+"""Chunks through libdeflate. What has no checksum that libdeflate confirms is decoded by zlib-ng, which is stricter."""
 
+import ctypes
 import enum
 import struct
+from ctypes import byref, c_size_t, c_void_p
 
 import deflate
 from zlib_ng import zlib_ng
@@ -33,6 +35,9 @@ GZIP_TRAILER = struct.Struct("<II")  # the content's CRC-32 and size
 BGZF_HEADER = bytes.fromhex("1f8b0804 00000000 00ff 0600 4243 0200")  # the member's size less 1 follows
 STEP_NBYTES = 1 << 16
 
+# The module's own functions cannot fill a buffer of ours, nor tell where a stream ends.
+_LIBDEFLATE = ctypes.CDLL(deflate._deflate.__file__)
+
 
 def encode(chunk: HostBytes, slot: HostBytes, wrapper: Wrapper, level: int) -> int:
     encoded = ENCODERS.get(wrapper, deflate.gzip_compress)(chunk, LIBDEFLATE_LEVELS[level])
@@ -53,9 +58,8 @@ def decode(chunk: HostBytes, slot: HostBytes, wrapper: Wrapper) -> int | Status:
     if wrapper == Wrapper.ZLIB and _names_dictionary(chunk[:2].tobytes()):
         return Status.NEEDS_DICTIONARY
     is_gzip = wrapper >= Wrapper.GZIP
-    if is_gzip and (content := _only_member(chunk.tobytes(), slot.size)) is not None:
-        slot.data[: len(content)] = content
-        return len(content)
+    if (is_gzip or wrapper == Wrapper.ZLIB) and (nbytes := _only_stream(chunk, slot, is_gzip)) is not None:
+        return nbytes
     rest, written = chunk.data, 0
     while ended := _inflate(rest, slot[written:], WINDOW_BITS[wrapper]):
         rest, written = rest[ended[0] :], written + ended[1]
@@ -72,19 +76,20 @@ def _names_dictionary(header: bytes) -> bool:
     return word % 31 == 0 and word & 0x8F20 == 0x0820
 
 
-def _only_member(data: bytes, room: int) -> bytearray | None:
-    """libdeflate stops after one member. That is all there is if its trailer occurs only at the very end."""
-    trailer_at = len(data) - GZIP_TRAILER.size
-    if trailer_at < GZIP_HEADER_NBYTES or data[GZIP_FLAGS_AT] & HAS_HEADER_CRC:  # which it would not check
+def _only_stream(chunk: HostBytes, slot: HostBytes, is_gzip: bool) -> int | None:
+    """Decode a chunk that is one valid stream, if this build of libdeflate shows its functions."""
+    decompress = getattr(_LIBDEFLATE, f"libdeflate_{'gzip' if is_gzip else 'zlib'}_decompress_ex", None)
+    has_header_crc = is_gzip and chunk.size > GZIP_FLAGS_AT and chunk[GZIP_FLAGS_AT] & HAS_HEADER_CRC  # it skips that
+    if not decompress or has_header_crc:
         return None
-    checksum, size = GZIP_TRAILER.unpack_from(data, trailer_at)
-    if not 0 < size <= room or data.find(data[trailer_at:]) != trailer_at:
-        return None
-    try:
-        content: bytearray = deflate.gzip_decompress(data)
-    except (deflate.DeflateError, ValueError):
-        return None
-    return content if (deflate.crc32(content), len(content)) == (checksum, size) else None
+    _LIBDEFLATE.libdeflate_alloc_decompressor.restype = c_void_p
+    if not (state := c_void_p(_LIBDEFLATE.libdeflate_alloc_decompressor())):
+        raise MemoryError
+    taken, given = c_size_t(), c_size_t()
+    buffers = c_void_p(address_of(chunk)), c_size_t(chunk.size), c_void_p(address_of(slot)), c_size_t(slot.size)
+    has_failed = decompress(state, *buffers, byref(taken), byref(given))
+    _LIBDEFLATE.libdeflate_free_decompressor(state)
+    return None if has_failed or taken.value < chunk.size else given.value
 
 
 def _inflate(data: memoryview, slot: HostBytes, window_bits: int) -> tuple[int, int] | None:
