@@ -11,7 +11,7 @@ from shardpress.integrations.hdf5 import require_h5py
 from shardpress.integrations.xarray.classic_netcdf import classic_group
 from shardpress.integrations.xarray.datasets import dataset_of
 from shardpress.integrations.xarray.groups import Group, Options, Request
-from shardpress.integrations.zarr import _require_zarr
+from shardpress.integrations.zarr import require_zarr
 from shardpress.storage.paths import protocol_of
 from shardpress.storage.remote import filesystem_at
 from shardpress.storage.remote.options import StorageOptions
@@ -47,7 +47,7 @@ def _groups_in(source: Any, request: Request) -> dict[str, Group]:
             raise StorageError(f"{source!r} does not exist")
     start = _start_of_file(source, request.options)
     if start is None:
-        _require_zarr()
+        require_zarr()
         from shardpress.integrations.xarray.zarr_stores import zarr_groups
 
         return zarr_groups(source, request)

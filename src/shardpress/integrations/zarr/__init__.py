@@ -43,7 +43,7 @@ def prepare_zarr(
     by shard: it is "auto" or a slice for each dimension's name, or for an array a tuple of slices. A region that cuts
     through shards is refused where another writer could undo it, unless `safe_chunks` is False.
     """
-    _require_zarr()
+    require_zarr()
     from shardpress.api.array_job import OWN_ARRAYS, ArrayJob
     from shardpress.formats.zarr.contents import Options, checked_codec
     from shardpress.formats.zarr.locations import Location
@@ -86,7 +86,7 @@ def from_zarr(
     An array's `direct` is indexed like it, but reads at once in this thread, without Dask.
     A shard that is missing from what `to_zarr` wrote is damage, unless `allow_missing` reads it as the fill value.
     """
-    _require_zarr()
+    require_zarr()
     from shardpress.formats.zarr.locations import Location
     from shardpress.integrations.chunked.placement import Placement
     from shardpress.integrations.zarr.reading import read
@@ -95,7 +95,7 @@ def from_zarr(
     return read(Location.of(store, path, storage_options, writes=False), placement, chunks, allow_missing)
 
 
-def _require_zarr() -> None:
+def require_zarr() -> None:
     if not is_installed("zarr"):
         raise UsageError("Zarr stores need the package zarr; install shardpress with the zarr extra")
     import zarr

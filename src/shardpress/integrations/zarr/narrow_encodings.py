@@ -19,7 +19,7 @@ from shardpress.arrays.interchange import is_dask_array
 from shardpress.cuda.device import Array
 from shardpress.errors import UsageError
 from shardpress.formats.zarr.contents import refusals
-from shardpress.integrations.zarr.xarray_reading import MARKERS, markers_in
+from shardpress.integrations.chunked.unpacking import MARKERS, markers_in
 
 PACKING = ("scale_factor", "add_offset")
 NARROWING = ("dtype", "units", "_Unsigned", *PACKING, *MARKERS)

@@ -13,10 +13,8 @@ from shardpress.formats.zarr.shapes import check_dimensions
 from shardpress.formats.zarr.whole_arrays import WholeArray, watched_store
 from shardpress.integrations.chunked.placement import Placement
 from shardpress.integrations.chunked.reports import ZARR, Route
-from shardpress.integrations.chunked.unpacking import MARKERS, Unpacking, markers_in, why_on_host
+from shardpress.integrations.chunked.unpacking import Unpacking, why_on_host
 from shardpress.integrations.zarr.lazy_arrays import block_lengths, lazy_array
-
-__all__ = ["MARKERS", "lazy_dataset", "markers_in"]
 
 
 def lazy_dataset(
