@@ -4,10 +4,11 @@ import pickle
 
 import pytest
 
-from shardpress.storage.filesystem import MissingFileError, Span
+from shardpress.storage.filesystem import MissingFileError
 from shardpress.storage.folder import Folder
 from shardpress.storage.remote import filesystem_at
 from shardpress.storage.remote.options import StorageOptions
+from shardpress.storage.spans import Span
 from tests.remote.test_servers import server  # noqa: F401
 
 CONTENT = b"0123456789"
@@ -37,7 +38,7 @@ def check_interface(filesystem):
     assert filesystem.stat(folder.path_of("b/c")).size == 10 and filesystem.stat(folder.path_of("absent")) is None
 
     spans = [Span("b/c", 2, 3), Span("b/c", -4, 4), Span("b/c", 8, 5), Span("run1", None, 6), Span("absent", 0, 1)]
-    found = [file and file.read(file.size) for file in folder.read_spans(spans)]
+    found = folder.read_spans(spans).contents()
     assert found == [b"234", b"6789", b"89", b"012345", None]
     assert filesystem.read(folder.path_of("run1"), -20, 20) == CONTENT and folder.read("absent") is None
     with filesystem.open(folder.path_of("run1")) as file:

@@ -67,9 +67,9 @@ static int is_sparse(const Files* files, i64 row, const struct stat* status) {
   return 0 <= hole && hole < status->st_size;
 }
 
-i64 stat_file(const StatCall* call, i64 row) {
+static i64 describe(const StatCall* call, i64 row, int flags) {
   struct stat status;
-  if (PATIENTLY(fstatat(call->files.base, call->files.paths[row], &status, AT_SYMLINK_NOFOLLOW))) return errno;
+  if (PATIENTLY(fstatat(call->files.base, call->files.paths[row], &status, flags))) return errno;
   call->found[row] = (Status){
       .mode = status.st_mode,
       .size = status.st_size,
@@ -86,3 +86,7 @@ i64 stat_file(const StatCall* call, i64 row) {
   };
   return 0;
 }
+
+i64 stat_file(const StatCall* call, i64 row) { return describe(call, row, AT_SYMLINK_NOFOLLOW); }
+
+i64 stat_target(const StatCall* call, i64 row) { return describe(call, row, 0); }

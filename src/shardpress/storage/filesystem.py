@@ -14,6 +14,7 @@ from shardpress.storage.access import Access
 from shardpress.storage.failures import is_transient
 from shardpress.storage.files import ReadInto, StoredFile
 from shardpress.storage.requests import REQUESTS_AT_ONCE, Fetch, all_at_once
+from shardpress.storage.spans import Gathered, Span
 
 Write = Callable[[Any], object]
 """A function that appends bytes, or an array of them, to a file."""
@@ -38,13 +39,6 @@ class Stat(NamedTuple):
     """Its permission bits. None if the storage has none."""
     target: str | None = None
     """Where it points, if it is a symlink in an archive that is stored as one."""
-
-
-class Span(NamedTuple):
-    name: str
-    start: int | None
-    """It is counted from the end if it is negative. None asks for the whole file, cut to `nbytes`."""
-    nbytes: int
 
 
 class FileSystem(ABC):
@@ -105,15 +99,15 @@ class FileSystem(ABC):
             return file.read(len(part), part.start)
         return None
 
-    def read_spans(self, folder: str, spans: Sequence[Span]) -> list[StoredFile | None]:
-        """Return what there is of each span of a file in `folder`, or None where the file is missing."""
+    def read_spans(self, folder: str, spans: Sequence[Span]) -> Gathered:
+        """Gather parts of the files in `folder`."""
 
-        def read(span: Span) -> StoredFile | None:
+        def read(span: Span) -> memoryview | None:
             part = () if span.start is None else (span.start, span.nbytes)
             data = self.read(self.join(folder, span.name), *part)
-            return None if data is None else StoredFile.holding(memoryview(data)[: span.nbytes])
+            return None if data is None else memoryview(data)[: span.nbytes]
 
-        return all_at_once(read, spans)
+        return Gathered.holding(all_at_once(read, spans))
 
     @contextmanager
     def open(self, path: str) -> Iterator[StoredFile]:

@@ -11,8 +11,9 @@ from shardpress.errors import DamageError
 from shardpress.retry import retrying
 from shardpress.storage.access import Access
 from shardpress.storage.files import StoredFile
-from shardpress.storage.filesystem import FileSystem, Span, Write
+from shardpress.storage.filesystem import FileSystem, Write
 from shardpress.storage.paths import joined
+from shardpress.storage.spans import Gathered, Span
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Folder:
         except DamageError as error:
             raise DamageError(f"{self.shown(name)!r} is damaged: {error}") from None
 
-    def read_spans(self, spans: Sequence[Span]) -> list[StoredFile | None]:
+    def read_spans(self, spans: Sequence[Span]) -> Gathered:
         return self.filesystem.read_spans(self.path, spans)
 
     def upload(self, name: str) -> AbstractContextManager[Write]:

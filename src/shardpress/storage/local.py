@@ -13,14 +13,15 @@ from functools import partial
 from typing import Any, BinaryIO, Self
 
 from shardpress.cuda.device import HostBytes
-from shardpress.errors import DamageError, StorageError, TransientStorageError, storage_errors, unless_unsupported
+from shardpress.errors import DamageError, StorageError, storage_errors, unless_unsupported
 from shardpress.native.texts import Texts
 from shardpress.retry import OUTSIDE_JOBS, heard_by, raise_if_stopped, retrying, warn
 from shardpress.storage import batches
 from shardpress.storage.access import OWNER_ONLY, Access, access_of, privacy_of
 from shardpress.storage.files import StoredFile
-from shardpress.storage.filesystem import FileSystem, MissingFileError, Span, Stat, Write
+from shardpress.storage.filesystem import FileSystem, MissingFileError, Stat, Write
 from shardpress.storage.paths import open_without_blocking, parents_of, read_at, sync_folder, up_to_existing
+from shardpress.storage.spans import Gathered, Span
 
 LOCK = ".shardpress-lock"
 FEW_FILES = 16
@@ -68,9 +69,8 @@ class LocalFileSystem(FileSystem):
     def files_below(self, folder: str) -> list[str]:
         return [f"{path}/{name}"[len(folder) :].lstrip("/") for path, _, names in os.walk(folder) for name in names]
 
-    def read_spans(self, folder: str, spans: Sequence[Span]) -> list[StoredFile | None]:
-        """Only the sizes are looked up here. The bytes are read later, straight into the caller's buffer."""
-        return [_open_span(f"{folder}/{span.name}", span) for span in spans]
+    def read_spans(self, folder: str, spans: Sequence[Span]) -> Gathered:
+        return Gathered.of_local_files(folder, spans)
 
     @contextmanager
     def open(self, path: str) -> Iterator[StoredFile]:
@@ -260,30 +260,6 @@ class LocalFileSystem(FileSystem):
         for name in parents_of(path.removeprefix(self.root).lstrip("/")):
             with storage_errors("write", path), suppress(FileExistsError):
                 os.mkdir(self.below_root(name), self.access.limit(0o777 & ~self.umask))
-
-
-def _open_span(path: str, span: Span) -> StoredFile | None:
-    with storage_errors("read", path):
-        try:
-            status = os.stat(path)
-        except MISSING:
-            return None
-    start = slice(span.start, None).indices(status.st_size)[0]
-    return StoredFile(min(status.st_size - start, span.nbytes), partial(_read_as_found, path, status, start))
-
-
-def _read_as_found(path: str, found: os.stat_result, start: int, buffer: HostBytes, offset: int) -> int:
-    """Read a file whose size was looked up earlier. If it has changed since, the caller must begin again."""
-    with storage_errors("read", path), suppress(*MISSING):
-        descriptor = open_without_blocking(path)
-        try:
-            nbytes, now = read_at(descriptor, buffer, start + offset), os.fstat(descriptor)
-        finally:
-            os.close(descriptor)
-        is_filled = nbytes == min(buffer.size, found.st_size - start - offset)
-        if is_filled and (now.st_size, now.st_mtime_ns) == (found.st_size, found.st_mtime_ns):
-            return nbytes
-    raise TransientStorageError(f"{path!r} changed while it was being read")
 
 
 def _read_unless_bad_sector(descriptor: int, buffer: HostBytes, offset: int) -> int:

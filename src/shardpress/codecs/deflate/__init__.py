@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from shardpress.codecs.batch import Status
+from shardpress.codecs.batch import Batch, Output, Status
 from shardpress.codecs.codec import BlockPerChunk
 from shardpress.codecs.deflate import on_cpu
 from shardpress.codecs.deflate.on_cpu import Wrapper
@@ -40,6 +40,14 @@ class Deflate(LzCodec):
 
     def _encode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int:
         return on_cpu.encode(chunk, slot, self._wrapper, self.level)
+
+    def _decode(self, chunks: Batch, out: Output) -> None:
+        if chunks._device.runs_kernels:
+            super()._decode(chunks, out)
+            return
+        limits = self.max_chunk_size, self.max_encoded_size(self.max_chunk_size)
+        for row in on_cpu.decode_usual(chunks, out, self._wrapper, *limits).tolist():
+            super()._decode(chunks._part(slice(row, row + 1)), out._part(slice(row, row + 1)))
 
     def _decode_chunk(self, chunk: HostBytes, slot: HostBytes) -> int | Status:
         return on_cpu.decode(chunk, slot[: self.max_chunk_size], self._wrapper)

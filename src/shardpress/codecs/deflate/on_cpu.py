@@ -3,14 +3,14 @@
 import ctypes
 import enum
 import struct
-from ctypes import byref, c_size_t, c_void_p
 
 import deflate
+import numpy as np
 from zlib_ng import zlib_ng
 
-from shardpress.codecs.batch import Status
+from shardpress.codecs.batch import Batch, Output, Status
 from shardpress.cuda.device import HostBytes, address_of
-from shardpress.native.steps import for_each
+from shardpress.native.steps import Numbers, for_each
 
 
 class Wrapper(enum.IntEnum):
@@ -30,7 +30,7 @@ WINDOW_BITS = {Wrapper.NONE: -15, Wrapper.ZLIB: 15, Wrapper.GZIP: 31, Wrapper.BG
 
 GZIP_MAGIC = b"\x1f\x8b\x08"
 GZIP_HEADER_NBYTES = 10
-GZIP_FLAGS_AT, HAS_HEADER_CRC = 3, 2
+GZIP_FLAGS_AT = 3
 GZIP_TRAILER = struct.Struct("<II")  # the content's CRC-32 and size
 BGZF_HEADER = bytes.fromhex("1f8b0804 00000000 00ff 0600 4243 0200")  # the member's size less 1 follows
 STEP_NBYTES = 1 << 16
@@ -54,12 +54,24 @@ def encode_piece(chunk: HostBytes, slot: HostBytes, level: int) -> int:
     return int(for_each("reopen_deflate_stream", 1, address_of(slot))[0])
 
 
+def decode_usual(chunks: Batch, out: Output, wrapper: Wrapper, most_nbytes: int, most_encoded_nbytes: int) -> Numbers:
+    """Decode the chunks that are one valid stream with a checksum. Return the rows that are left."""
+    names = "alloc_decompressor", f"{'zlib' if wrapper == Wrapper.ZLIB else 'gzip'}_decompress_ex", "free_decompressor"
+    found = [getattr(_LIBDEFLATE, f"libdeflate_{name}", None) for name in names]  # a build may hide them
+    functions = [ctypes.cast(function, ctypes.c_void_p).value or 0 for function in found if function]
+    if wrapper == Wrapper.NONE or len(functions) < len(names):
+        return np.arange(len(chunks))
+    are_fit = chunks._are_inside(chunks.sizes) & out._are_inside(out.capacities) & (chunks.sizes <= most_encoded_nbytes)
+    buffers = chunks._addresses(), chunks.sizes * are_fit, out._addresses(), np.minimum(out.capacities, most_nbytes)
+    sizes = for_each("inflate_only_stream", len(chunks), *functions, *buffers)
+    out.sizes[:], out.statuses[:] = np.maximum(sizes, 0), Status.OK
+    return np.flatnonzero(sizes < 0)
+
+
 def decode(chunk: HostBytes, slot: HostBytes, wrapper: Wrapper) -> int | Status:
     if wrapper == Wrapper.ZLIB and _names_dictionary(chunk[:2].tobytes()):
         return Status.NEEDS_DICTIONARY
     is_gzip = wrapper >= Wrapper.GZIP
-    if (is_gzip or wrapper == Wrapper.ZLIB) and (nbytes := _only_stream(chunk, slot, is_gzip)) is not None:
-        return nbytes
     rest, written = chunk.data, 0
     while ended := _inflate(rest, slot[written:], WINDOW_BITS[wrapper]):
         rest, written = rest[ended[0] :], written + ended[1]
@@ -74,22 +86,6 @@ def _names_dictionary(header: bytes) -> bool:
     """zlib has no error of its own for it in Python."""
     word = int.from_bytes(header, "big")
     return word % 31 == 0 and word & 0x8F20 == 0x0820
-
-
-def _only_stream(chunk: HostBytes, slot: HostBytes, is_gzip: bool) -> int | None:
-    """Decode a chunk that is one valid stream, if this build of libdeflate shows its functions."""
-    decompress = getattr(_LIBDEFLATE, f"libdeflate_{'gzip' if is_gzip else 'zlib'}_decompress_ex", None)
-    has_header_crc = is_gzip and chunk.size > GZIP_FLAGS_AT and chunk[GZIP_FLAGS_AT] & HAS_HEADER_CRC  # it skips that
-    if not decompress or has_header_crc:
-        return None
-    _LIBDEFLATE.libdeflate_alloc_decompressor.restype = c_void_p
-    if not (state := c_void_p(_LIBDEFLATE.libdeflate_alloc_decompressor())):
-        raise MemoryError
-    taken, given = c_size_t(), c_size_t()
-    buffers = c_void_p(address_of(chunk)), c_size_t(chunk.size), c_void_p(address_of(slot)), c_size_t(slot.size)
-    has_failed = decompress(state, *buffers, byref(taken), byref(given))
-    _LIBDEFLATE.libdeflate_free_decompressor(state)
-    return None if has_failed or taken.value < chunk.size else given.value
 
 
 def _inflate(data: memoryview, slot: HostBytes, window_bits: int) -> tuple[int, int] | None:

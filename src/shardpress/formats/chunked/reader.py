@@ -40,6 +40,8 @@ class ChunkReader(ABC):
     def tasks(self, target: Placed, executor: Executor) -> list[Task]:
         """They fill `target`, which lies on the executor's device."""
         layout = self.layout
+        if layout.decoded_nbytes(target.box) >= executor.batch_nbytes:  # the array's other blocks will likely follow
+            executor.pool.expected_nbytes += layout.nbytes
         parts = batches(cells_under(target.box, layout.chunk), layout.shard, layout.chunks_per_task(executor))
         return [partial(self._read, part, target) for part in parts]
 

@@ -16,6 +16,7 @@ MAX_WHOLE_SHARD_NBYTES = GIB  # a larger one is read as several blocks
 MAX_LONE_CHUNK_NBYTES = 4 * MIB
 WANTED_LONE_CHUNKS = 128
 WANTED_PARTS = 32  # two for each lane of a GPU
+WANTED_BLOCKS = 16  # one for each, since a launch that decodes lasts as long as its slowest chunk
 
 Wish = tuple[int | None, ...]
 """A shape whose axes may be left open."""
@@ -69,14 +70,14 @@ def task_shape(shape: Shape, block: Shape, shard: Shape, item_nbytes: int) -> Sh
 
 def block_shape(shape: Shape, chunk: Shape, shard: Shape, item_nbytes: int) -> Shape:
     """Return the shape of a Dask block to read. A GPU needs hundreds of chunks in each batch."""
-    most = _part_nbytes(math.prod(shape) * item_nbytes, MAX_BLOCK_NBYTES) // item_nbytes
+    most = _part_nbytes(math.prod(shape) * item_nbytes, MAX_BLOCK_NBYTES, WANTED_BLOCKS) // item_nbytes
     if math.prod(shard) * item_nbytes > MAX_WHOLE_SHARD_NBYTES:
         return grown(chunk, shard, most)
     return grown(shard, shape, most)
 
 
-def _part_nbytes(nbytes: int, most: int) -> int:
-    return min(max(nbytes // WANTED_PARTS, MIN_PART_NBYTES), most)
+def _part_nbytes(nbytes: int, most: int, parts: int = WANTED_PARTS) -> int:
+    return min(max(nbytes // parts, MIN_PART_NBYTES), most)
 
 
 def _fitted(extent: Shape, most: int, wishes: Wish, must_divide: list[bool]) -> Shape:

@@ -14,23 +14,17 @@ from zarr.buffer import default_buffer_prototype
 from zarr.storage import MemoryStore
 
 from shardpress.arrays.view import Box, Shape
-from shardpress.cuda.device import HostBytes
 from shardpress.errors import DamageError, ReplacedError, UnsupportedError
 from shardpress.formats.chunked.reader import ChunkReader, Records
-from shardpress.formats.extents import Extent, split
 from shardpress.formats.zarr.hierarchy import METADATA
-from shardpress.formats.zarr.layout import IndexFormat, Layout, Numbers, Whereabouts
+from shardpress.formats.zarr.layout import IndexFormat, Layout, Whereabouts
 from shardpress.formats.zarr.shard_index import ABSENT, Entries, decode_index, index_nbytes, no_entries
 from shardpress.formats.zarr.whole_arrays import WholeArray
-from shardpress.storage.files import StoredFile
-from shardpress.storage.filesystem import Span
 from shardpress.storage.folder import Folder
+from shardpress.storage.spans import Gathered, Span
 
 V2_METADATA, V2_CONSOLIDATED = ".zarray", ".zmetadata"
 KEPT_LAYOUTS = 256
-
-Stored = tuple[Numbers, Numbers, list[StoredFile]]
-"""Which chunks of a box are stored, their records' sizes, and the files that hold those records end to end."""
 
 
 @dataclass(frozen=True)
@@ -54,31 +48,20 @@ class ShardReader(ChunkReader):
     @contextmanager
     def _records(self, box: Box) -> Iterator[list[Records]]:
         layout, where = self.layout, self.layout.locate(box)
-        numbers, sizes, files = self._in_shards(layout.index, where) if layout.index else self._in_objects(where)
-        bounds = pairwise(np.cumsum([0, *(file.size for file in files)]).tolist())
-        extents = [Extent(start, end, file) for (start, end), file in zip(bounds, files, strict=True)]
-
-        def fill_at(start: int, buffer: HostBytes) -> None:
-            for file, offset, part in split(extents, start, buffer):
-                file.fill_at(offset, part)
-
-        yield [Records(layout.recipe, numbers, sizes, fill_at)]
+        yield [self._in_shards(layout.index, where) if layout.index else self._in_objects(where)]
 
     def _blame_chunk(self, place: Shape, problem: str) -> NoReturn:
         [key] = self.layout.locate(tuple(range(at, at + 1) for at in place)).keys
         self._blame(key, f"chunk {place} {problem}")
 
-    def _in_objects(self, where: Whereabouts) -> Stored:
+    def _in_objects(self, where: Whereabouts) -> Records:
         too_long = self.layout.recipe.max_record_size + 1
-        opened = self._open([Span(key, None, too_long) for key in where.keys])
-        files = {number: file for number, file in enumerate(opened) if file}
-        for number, file in files.items():
-            if file.size in (0, too_long):
-                self._blame(where.keys[number], "it is too long for its chunk" if file.size else "it is empty")
-        sizes = np.array([file.size for file in files.values()], np.int64)
-        return np.array(list(files), np.int64), sizes, list(files.values())
+        sizes, fill_at = self._open([Span(key, None, too_long) for key in where.keys])
+        for number in np.flatnonzero((sizes == 0) | (sizes == too_long)).tolist():
+            self._blame(where.keys[number], "it is too long for its chunk" if sizes[number] else "it is empty")
+        return Records(self.layout.recipe, np.flatnonzero(sizes > 0), sizes[sizes > 0], fill_at)
 
-    def _in_shards(self, index: IndexFormat, where: Whereabouts) -> Stored:
+    def _in_shards(self, index: IndexFormat, where: Whereabouts) -> Records:
         """Records that lie end to end in a shard take one request."""
         keys, owners, entries = where
         offsets, sizes = np.stack(self._indexes(index, keys))[owners, entries].T
@@ -88,30 +71,30 @@ class ShardReader(ChunkReader):
         breaks = np.flatnonzero((np.diff(owners) != 0) | (np.diff(offsets) != sizes[:-1])) + 1
         runs = pairwise([0, *breaks.tolist(), len(order)] if len(order) else [])
         spans = [Span(keys[owners[first]], int(offsets[first]), int(sizes[first:end].sum())) for first, end in runs]
-        files = []
-        for span, file in zip(spans, self._open(spans), strict=True):
-            if not file or file.size != span.nbytes:
+        found = self._open(spans)
+        for span, nbytes in zip(spans, found.sizes.tolist(), strict=True):
+            if nbytes != span.nbytes:
                 self._blame(span.name, "it is shorter than its index says")
-            files.append(file)
-        return order, sizes, files
+        return Records(self.layout.recipe, order, sizes, found.fill_at)
 
     def _indexes(self, index: IndexFormat, keys: list[str]) -> list[Entries]:
         layout, nbytes, indexes = self.layout, index_nbytes(self.layout, index), []
-        files = self._open([Span(key, 0 if index.is_at_start else -nbytes, nbytes) for key in keys])
-        for key, file in zip(keys, files, strict=True):
-            data = np.frombuffer(file.read(file.size) if file else b"", np.uint8)
+        found = self._open([Span(key, 0 if index.is_at_start else -nbytes, nbytes) for key in keys])
+        for key, data in zip(keys, found.contents(), strict=True):
             try:
-                indexes.append(decode_index(layout, index, data) if file else no_entries(layout))
+                indexes.append(
+                    no_entries(layout) if data is None else decode_index(layout, index, np.frombuffer(data, np.uint8))
+                )
             except DamageError as error:
                 self._blame(key, str(error))
         return indexes
 
-    def _open(self, spans: list[Span]) -> list[StoredFile | None]:
-        files = self.objects.read_spans(spans)
-        for span, file in zip(spans, files, strict=True):
-            if not file and self.whole:
-                self.whole.refuse_if_lost(span.name)
-        return files
+    def _open(self, spans: list[Span]) -> Gathered:
+        found = self.objects.read_spans(spans)
+        if self.whole:
+            for row in np.flatnonzero(found.sizes < 0).tolist():
+                self.whole.refuse_if_lost(spans[row].name)
+        return found
 
     def _blame(self, key: str, problem: str) -> NoReturn:
         raise DamageError(f"{self.objects.shown(key)!r} is damaged: {problem}") from None

@@ -17,9 +17,9 @@ from shardpress.errors import DamageError
 from shardpress.formats.zarr.locations import Location
 from shardpress.retry import warn
 from shardpress.sizes import KIB
-from shardpress.storage.filesystem import Span
 from shardpress.storage.folder import Folder
 from shardpress.storage.paths import joined
+from shardpress.storage.spans import Span
 from shardpress.untrusted import count_column, dump_json, parse_object
 
 WHOLE = "shardpress-whole.json"
@@ -53,10 +53,10 @@ class WholeArray:
 def whole_arrays(objects: Folder, arrays: Mapping[str, Any]) -> dict[str, WholeArray]:
     """Return those of the arrays that have a mark which still holds, by their names below `objects`."""
     names = [name for name, array in arrays.items() if _may_be_ours(array)]
-    marks = objects.read_spans([Span(joined(name, WHOLE), None, MAX_MARK_NBYTES) for name in names])
+    marks = objects.read_spans([Span(joined(name, WHOLE), None, MAX_MARK_NBYTES) for name in names]).contents()
     found = {}
     for name, mark in zip(names, marks, strict=True):
-        if mark and (whole := _from_mark(objects.under(name), arrays[name], mark.read(mark.size))):
+        if mark is not None and (whole := _from_mark(objects.under(name), arrays[name], mark)):
             found[name] = whole
     return found
 
@@ -89,7 +89,7 @@ def shard_shape_of(array: Any) -> Shape:
 
 
 def _exists(objects: Folder, key: str) -> bool:
-    return objects.read_spans([Span(key, 0, 1)]) != [None]
+    return bool(objects.read_spans([Span(key, 0, 1)]).sizes[0] >= 0)
 
 
 def watched_store(location: Location, wholes: Mapping[str, WholeArray]) -> Any:

@@ -13,11 +13,11 @@ from zarr.storage import FsspecStore, MemoryStore, StorePath
 
 from shardpress.errors import StorageError
 from shardpress.retry import retrying
-from shardpress.storage.files import StoredFile
-from shardpress.storage.filesystem import FileSystem, Span, Stat
+from shardpress.storage.filesystem import FileSystem, Stat
 from shardpress.storage.paths import joined
 from shardpress.storage.remote.options import scrubbed, without_secrets
 from shardpress.storage.requests import REQUESTS_AT_ONCE
+from shardpress.storage.spans import Gathered, Span
 from shardpress.storage.zarr.fsspec_stores import corrected
 
 T = TypeVar("T")
@@ -65,12 +65,12 @@ class StoreFileSystem(FileSystem):
         [value] = self._each("read", path, partial(self._get, path), [span])
         return None if value is None else bytes(value.to_bytes())
 
-    def read_spans(self, folder: str, spans: Sequence[Span]) -> list[StoredFile | None]:
+    def read_spans(self, folder: str, spans: Sequence[Span]) -> Gathered:
         values = self._each("read", folder, partial(self._get, folder), spans)
-        return [
-            None if value is None else StoredFile.holding(value.as_numpy_array().view("u1")[: span.nbytes].data)
+        return Gathered.holding(
+            None if value is None else value.as_numpy_array().view("u1")[: span.nbytes].data
             for value, span in zip(values, spans, strict=True)
-        ]
+        )
 
     def write(self, path: str, data: bytes | bytearray, draft: str) -> None:
         self._each("write", path, lambda value: self.store.set(path, value), [buffer_prototype.buffer.from_bytes(data)])
