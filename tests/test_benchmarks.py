@@ -29,6 +29,7 @@ SMALL_RUNS = {
     "many_jobs": "{sample} --jobs 4 --step 2",
     "coordinator": "--case '10 TB' --workers 2 --dir {folder}",
     "distributed_checkpoints": "{sample} --gib 0.01 --rounds 1 --device cpu --dir {folder}",
+    "science_data": "{sample} --gib 0.016 --devices cpu --only '1 MiB' --dir {folder}",
     "zarr_stores": "{sample} --gib 0.06 --device cpu --dir {folder}",
 }
 

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import distributed
+import fsspec
 import numpy as np
 import pytest
 
@@ -29,7 +30,7 @@ from shardpress.engine.auto import PREFERENCES
 from shardpress.engine.progress import Progress
 from shardpress.engine.stages import STAGES
 from shardpress.integrations.cusparselt.library import Algorithm
-from shardpress.integrations.zarr.reports import Route, ZarrReadReport
+from shardpress.integrations.chunked.reports import ReadReport, Route
 from shardpress.jobs.record import JobRecord
 from shardpress.jobs.reports import ZarrWriteReport
 from shardpress.operations.analyze import analysis
@@ -115,6 +116,14 @@ def torch_names():
     return names_in(["shardpress.integrations.torch_checkpoint"])
 
 
+def file_system_names():
+    """Its methods are fsspec's."""
+    kind, module = fsspec.get_filesystem_class("shardpress"), importlib.import_module("shardpress.integrations.fsspec")
+    assert [getattr(module, name) for name in module.__all__] == [kind]
+    yield f"{kind.protocol}:// is {module.__name__}.{kind.__name__}{signature_of(kind.__init__)}"
+    yield from (f"{kind.__name__}.{name}" for name in sorted(attributes_of(kind) - set(dir(fsspec.AbstractFileSystem))))
+
+
 def names_in(modules):
     for module in map(importlib.import_module, modules):
         for name in sorted(module.__all__):
@@ -134,7 +143,7 @@ def python_results():
         "stored_array": type(dataset["data"]),
         "blob_info": type(sp.inspect(sp.encode(b""))),
         "to_zarr_report": ZarrWriteReport,
-        "from_zarr_report": ZarrReadReport,
+        "from_zarr_report": ReadReport,
         "route": Route,
         "algorithm": Algorithm,
     }
@@ -282,7 +291,7 @@ def _public_base(detail):
     return "".join(re.findall(r"(?ms)^class Coder .*?^\};\n", detail[2]))
 
 
-SECTIONS = [python_names, torch_names, python_results, cuda_results]
+SECTIONS = [python_names, torch_names, file_system_names, python_results, cuda_results]
 SECTIONS += [choices, commands, json_fields, service, device_header]
 
 

@@ -8,13 +8,35 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.report import choices, features, frames, headlines, peers, service, snapshots
+from benchmarks.report import (
+    checkpoints,
+    choices,
+    features,
+    file_system,
+    frames,
+    headlines,
+    peers,
+    science_data,
+    service,
+    snapshots,
+)
 from benchmarks.report.results import REPOSITORY, sources
 
 REGION = re.compile(r"(<!-- (table|source): ([\w -]+) -->\n)(.*?)(<!-- end -->)", re.DOTALL)
 TABLES = {
     name: make
-    for module in (peers, frames, snapshots, features, choices, service, headlines)
+    for module in (
+        peers,
+        frames,
+        snapshots,
+        features,
+        checkpoints,
+        choices,
+        service,
+        file_system,
+        science_data,
+        headlines,
+    )
     for name, make in module.TABLES.items()
 }
 

@@ -149,23 +149,6 @@ def dask_arrays() -> str:
     return table(["By", "GiB", "GB/s", "Ratio"], rows)
 
 
-def checkpoints() -> str:
-    result, rows = Result.load("checkpoints"), []
-    for by in result.values("by"):
-        [percent] = [row["percent"] for row in result.where(by=by) if "percent" in row] or [100]
-        saves = [result.cell(figure, job="save", by=by) for figure in ("{gbps}", "{first_gbps}")]
-        rows.append([by, f"{percent}%", *saves, result.cell("{gbps}", job="load", by=by)])
-    return table(["By", "Size", "Save", "The first save", "Load"], rows)
-
-
-def distributed_checkpoints() -> str:
-    result = Result.load("distributed-checkpoints")
-    columns = [("{percent}%", "save"), ("{gbps}", "save"), ("{gbps}", "load")]
-    columns += [("{seconds}", "stall"), ("{first_seconds}", "stall"), ("{seconds}", "async save")]
-    rows = [[by, *(result.cell(figure, job=job, by=by) for figure, job in columns)] for by in result.values("by")]
-    return table(["By", "Size", "Save, GB/s", "Load, GB/s", "Stall, s", "The first stall", "Until written"], rows)
-
-
 def blobs() -> str:
     result = Result.load("blobs")
     rows = [
@@ -226,7 +209,6 @@ TABLES: dict[str, Callable[[], str]] = {
         sparse_packing,
         sparse_products,
         dask_arrays,
-        checkpoints,
         blobs,
         zarr,
         zarr_on_cpu,

@@ -35,23 +35,50 @@ def kernel_headlines() -> str:
 
 
 def job_headlines() -> str:
-    shards, model = map(Result.load, ("end-to-end-zstd", "checkpoints"))
-    saved, zarr = model.one(job="save", by="ans"), Result.load("zarr").one(case="write zstd from gpu")
+    shards, zarr = Result.load("end-to-end-zstd"), Result.load("zarr").one(case="write zstd from gpu")
     jobs = [
         (
             "Files to checksummed `zstd` shards, through Dask",
             *(shards.one(job="compress", by=by)["gbps"] for by in ("shardpress, cluster", "libzstd, level 1")),
             "libzstd at level 1",
         ),
-        (
-            f"A bfloat16 checkpoint from the GPU, to {saved['percent']:.0f}% of its size with `ans`",
-            saved["gbps"],
-            model.one(job="save", by="safetensors")["gbps"],
-            "safetensors' `save_file`, uncompressed",
-        ),
         ("A GPU array to an ordinary Zarr store", zarr["ours_GB/s"], zarr["stock_processes_GB/s"], "stock zarr"),
     ]
     return _jobs_table(jobs)
+
+
+def checkpoint_headlines() -> str:
+    model, ranks = map(Result.load, ("checkpoints", "distributed-checkpoints"))
+    cases = [
+        ("`dcp.save`", ranks, "save", "shardpress", "FileSystemWriter", "`FileSystemWriter`"),
+        ("`dcp.load`", ranks, "load", "shardpress", "FileSystemWriter", "`FileSystemReader`"),
+        (
+            "A safetensors file from a dataset into the GPU",
+            model,
+            "load",
+            "its file, after auto",
+            "safetensors",
+            "`load_file`",
+        ),
+    ]
+    return _jobs_table(
+        [
+            (name, *(result.one(job=job, by=by)["gbps"] for by in (ours, theirs)), peer)
+            for name, result, job, ours, theirs, peer in cases
+        ]
+    )
+
+
+def science_headlines() -> str:
+    result = Result.load("science-data")
+    netcdf, blosc = (result.one(case=case) for case in ("netCDF-4, 1 MiB", "Zarr v2 Blosc lz4, 4 MiB"))
+    return _jobs_table(
+        [
+            ("netCDF-4 into the GPU", netcdf["gpu"], netcdf["h5py"], "h5py"),
+            ("netCDF-4 with no GPU", netcdf["cpu"], netcdf["h5py"], "h5py"),
+            ("Zarr v2 with Blosc into the GPU", blosc["gpu"], blosc["zarr"], "stock zarr"),
+        ]
+    )
 
 
 def stream_headlines() -> str:
@@ -106,5 +133,14 @@ def real_work() -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
-    make.__name__: make for make in (command_headlines, real_work, kernel_headlines, job_headlines, stream_headlines)
+    make.__name__: make
+    for make in (
+        command_headlines,
+        real_work,
+        kernel_headlines,
+        checkpoint_headlines,
+        science_headlines,
+        job_headlines,
+        stream_headlines,
+    )
 }

@@ -74,7 +74,7 @@ def test_we_open_xarrays_as_it_does(device):
 def test_a_dataset_of_zarr_v2_becomes_one_of_v3_in_its_own_place(device):
     weather().to_zarr("a", zarr_format=2)
     expected, old = xarray.open_zarr("a").load(), sp.from_zarr("a", device=device)
-    assert {route.decoder for route in old.encoding["report"].routes.values()} == {"zarr"}
+    assert {route.decoder for route in old.encoding["report"].routes.values()} == {"zarr", device}
     sp.to_zarr(old, "a", overwrite=True, device=device)
     assert_same(xarray.open_zarr("a", zarr_format=3).load(), expected)
 

@@ -30,7 +30,7 @@ class ReadReport:
     """By the arrays' names. A lone array's is its path in the store, which is empty at the root."""
 
     @classmethod
-    def logged(
+    def _logged(
         cls, shown: str, routes: dict[str, Route], wanted_on_gpu: Iterable[str], others: Iterable[str] = ()
     ) -> Self:
         """Make the report, with a warning for each array that the GPU was asked for and does not decode."""

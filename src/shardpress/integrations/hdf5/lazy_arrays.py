@@ -64,7 +64,7 @@ def lazy_array(file: Hdf5File, name: str, placement: Placement, chunks: Any) -> 
         stored = opened[name].chunks or ()
     chunk = (*stored, *[1] * (reader.ndim - len(stored)))
     lazy = dask_array(reader, block_lengths(reader.shape, reader.dtype.itemsize, chunk, chunk, chunks), "from-hdf5")
-    lazy.report = ReadReport.logged(file.shown, {name: route}, [name] if placement.is_for_gpu else [])
+    lazy.report = ReadReport._logged(file.shown, {name: route}, [name] if placement.is_for_gpu else [])
     return lazy
 
 

@@ -32,7 +32,7 @@ def dataset_of(group: Group, placement: Placement, decoding: dict[str, Any]) -> 
         data = _lazy(stored, reader, Unpacking.of(variable, reader.dtype))
         on_gpu[name] = GpuVariable(variable.dims, data, variable.attrs, variable.encoding)
     dataset = xarray.Dataset({**dataset.data_vars.variables, **on_gpu}, dataset.coords, dataset.attrs)
-    report = ReadReport.logged(group.shown, routes, [name for name, variable in on_gpu.items() if variable.ndim])
+    report = ReadReport._logged(group.shown, routes, [name for name, variable in on_gpu.items() if variable.ndim])
     dataset.encoding = group.encoding | {"report": report}
     dataset.set_close(group.close_file)
     return dataset

@@ -25,7 +25,7 @@ def read(location: Location, placement: Placement, chunks: Any, allow_missing: b
     wholes = {} if allow_missing else whole_arrays(location.objects, arrays)
     if isinstance(node, zarr.Array):
         array, route = lazy_array(node, location, "", placement, chunks, wholes.get(""))
-        array.report = ReadReport.logged(
+        array.report = ReadReport._logged(
             location.objects.shown(), {location.path: route}, [location.path] if is_for_gpu else [], []
         )
         return array
@@ -37,5 +37,5 @@ def read(location: Location, placement: Placement, chunks: Any, allow_missing: b
     with location.stock_errors():
         inner = sorted(node.group_keys())
     left_out = [f"the groups {some_of(inner)} are no part of the dataset; read each with path="] if inner else []
-    dataset.encoding["report"] = ReadReport.logged(location.objects.shown(), routes, wanted_on_gpu, left_out)
+    dataset.encoding["report"] = ReadReport._logged(location.objects.shown(), routes, wanted_on_gpu, left_out)
     return dataset
