@@ -6,6 +6,8 @@ import fsspec
 import numpy as np
 import pytest
 
+import shardpress as sp
+
 pd = pytest.importorskip("pandas")
 pq = pytest.importorskip("pyarrow.parquet")
 dd = pytest.importorskip("dask.dataframe")
@@ -52,6 +54,33 @@ def test_parquet(has_metadata, stored):
     assert second._name != first._name and second.value.sum().compute() == 6000
     with pytest.raises(PermissionError, match="read-only"):
         TABLE.to_parquet("shardpress://t/new.parquet::t.sp")
+
+
+@pytest.mark.parametrize("top", ["", "/", ".", "./"])
+def test_pyarrow_finds_every_file_however_the_top_is_spelt(top):
+    from pyarrow import dataset
+
+    names = ["0.parquet", "a_1.parquet", "day.parquet"]  # without their first letters, two would look hidden
+    for name, (_, own) in zip(names, TABLE.groupby("part"), strict=True):
+        own.to_parquet(name, index=False)
+    sp.compress(names, "t.sp", device="cpu")
+    fs = fsspec.filesystem("shardpress", fo="t.sp")
+    assert_is_table(dataset.dataset(top, filesystem=fs).to_table().to_pandas())
+
+
+def test_a_url_is_never_read_from_another_dataset(stored):
+    fs = stored(csv_files(TABLE))
+    sp.compress("t", "other.sp", device="cpu")
+    urls = [f"shardpress://t/{part}.csv::t.sp" for part in range(3)]
+    assert_is_table(dd.read_csv(urls).compute())
+    assert fs.cat(urls[0]) == fs.cat("t/0.csv")
+    mixed = [urls[0], "shardpress://t/1.csv::other.sp"]
+    for read in (dd.read_csv, dd.read_parquet, lambda urls: fsspec.open_files([f"simplecache::{url}" for url in urls])):
+        with pytest.raises(sp.UsageError, match="several datasets"):
+            read(mixed)
+    for read in (fs.cat, fs.open, fs.exists, fs.glob):
+        with pytest.raises(sp.UsageError, match="another dataset"):
+            read(mixed[1])
 
 
 def test_the_workers_of_a_cluster_see_the_clients_snapshot(stored):

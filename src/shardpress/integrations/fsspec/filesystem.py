@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from itertools import takewhile
 from typing import Any, NoReturn
 
@@ -23,12 +24,13 @@ from shardpress.integrations.fsspec.listing import DIRECTORY, Info, Listing
 from shardpress.integrations.fsspec.pins import Pin, open_snapshot, reader_of, token_of
 from shardpress.integrations.fsspec.places import Place
 from shardpress.integrations.fsspec.ranges import Wanted, read_all, read_each, wanted_of
+from shardpress.integrations.fsspec.urls import check_one_dataset, path_in
 from shardpress.storage.paths import PathLike
 
-SCHEME = "shardpress://"
 # Libraries give these to any file system. They are about caches of listings and event loops, and this one has neither.
 IGNORED_OPTIONS = ("asynchronous", "listings_expiry_time", "loop", "max_paths", "use_listings_cache")
 WILDCARD = re.compile(r"[*?\[]")
+LEAD = re.compile(r"^(?:\.?/)*")
 
 Bounds = int | Iterable[int | None] | None
 
@@ -56,8 +58,9 @@ class DatasetFileSystem(AbstractFileSystem):  # type: ignore[misc]
         super().__init__()
         self._opened: DatasetReader | None = None
         if _pin:  # it opens on first use, since a scheduler unpickles it too, and may not reach the storage
-            self._pin = _pin
+            self._keep_to(_pin)
             return
+        check_one_dataset()
         if fo is None:
             raise UsageError("name the dataset after the path, as in shardpress://folder/file::data.sp, or give `fo`")
         if not isinstance(at, str | None):
@@ -67,7 +70,13 @@ class DatasetFileSystem(AbstractFileSystem):  # type: ignore[misc]
         check_device_choice(device)
         options = {key: value for key, value in options.items() if key not in IGNORED_OPTIONS}
         place = Place.of(fo, target_protocol, options | dict(target_options or {}))
-        self._pin, self._opened = open_snapshot(place, at, device)
+        pin, self._opened = open_snapshot(place, at, device)
+        self._keep_to(pin)
+
+    def _keep_to(self, pin: Pin) -> None:
+        """fsspec strips paths on the class too, but only an instance can refuse the URL of another dataset."""
+        self._pin = pin
+        self.__dict__["_strip_protocol"] = partial(path_in, pin)
 
     @property
     def snapshot(self) -> str:
@@ -104,14 +113,7 @@ class DatasetFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
-        """Return a path as the dataset spells it. Dask passes whole URLs here, so the rest of a chain is cut off."""
-        if isinstance(path, list):
-            return list(map(cls._strip_protocol, path))
-        if not isinstance(path := stringify_path(path), str):
-            raise UsageError(f"a path in a dataset is a string, not {type(path).__name__}")
-        if path.startswith(SCHEME):
-            path = path.removeprefix(SCHEME).partition("::")[0]
-        return "/".join(part for part in path.split("/") if part not in ("", "."))
+        return path_in(None, path)
 
     def info(self, path: str, **kwargs: Any) -> Info:
         return self._listing.info(self._strip_protocol(path))
@@ -153,12 +155,15 @@ class DatasetFileSystem(AbstractFileSystem):  # type: ignore[misc]
         _prefixes: Sequence[str] = (),
         **kwargs: Any,
     ) -> Any:
+        """The names begin as `path` does, since PyArrow cuts that off them, and skips what then looks hidden."""
         if maxdepth is not None and maxdepth < 1:
             raise UsageError("maxdepth must be at least 1")
-        path, infos = self._strip_protocol(path), list[Info]()
+        given, path, infos = stringify_path(path), self._strip_protocol(path), list[Info]()
         if kind := self._kind_of(path):
             infos += [self.info(path)] if path else []
             infos += self._listing.below(path, maxdepth, _prefixes) if kind == FOLDER else []
+        if lead := LEAD.findall("./" if given == "." else given)[0]:
+            infos = [info | {"name": lead + info["name"]} for info in infos]
         found = {info["name"]: info for info in infos if withdirs or info["type"] != DIRECTORY}
         return {name: found[name] for name in sorted(found)} if detail else sorted(found)
 

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from fsspec.core import strip_protocol
+
 from shardpress.errors import UsageError
 from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.storage import Storage, storage_at
@@ -39,6 +41,11 @@ class Place:
             return cls(url, pickle.dumps(StorageOptions(options).for_url(url)))
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             raise UsageError(f"storage options must be plain values: {type(error).__name__} in pickling") from None
+
+    def is_named_in(self, chain: str) -> bool:
+        """Tell whether the rest of a chained URL has this path. Dask puts names such as `/_metadata` after that."""
+        paths = (strip_protocol(link) if protocol_of(link) else local_path(link) for link in chain.split("::"))
+        return any(f"{path}/".startswith(f"{strip_protocol(self.location)}/") for path in paths)
 
     def storage(self) -> Storage:
         options = pickle.loads(self.pickled_options) if self.pickled_options else {}  # our own pickle
