@@ -60,6 +60,12 @@ def test_a_private_folder_counts_if_it_is_walked():
     assert [mode_of(name) for name in ("matched", "linked", "excluded", "whole")] == [0o700, 0o700, 0o755, 0o700]
 
 
+@pytest.mark.parametrize("url", ["zip://a", "zip://::a.zip", "tar://a::a.tar"])
+def test_a_url_without_its_archive_is_refused(url):
+    with pytest.raises(sp.UsageError, match="storage option `fo`"):
+        sp.compress(url, "ds")
+
+
 def test_a_zip_from_windows_has_no_modes():
     with zipfile.ZipFile("a.zip", "w") as archive:
         info = zipfile.ZipInfo("a")

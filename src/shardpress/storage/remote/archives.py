@@ -9,6 +9,7 @@ from stat import S_IMODE, S_ISDIR, S_ISLNK
 from tarfile import TarInfo
 from typing import Any
 
+from shardpress.errors import UsageError
 from shardpress.storage.access import Access
 from shardpress.storage.filesystem import Stat
 from shardpress.storage.paths import local_path
@@ -20,6 +21,11 @@ LONGEST_TARGET_NBYTES = 4096
 
 
 class ArchiveRemote(Remote):
+    def __init__(self, url: str, options: dict[str, Any]) -> None:
+        if not options.get("fo"):  # fsspec would open the working directory
+            raise UsageError("give the archive as the storage option `fo`; chained URLs are not supported")
+        super().__init__(url, options)
+
     def find(self, path: str) -> dict[str, Stat]:
         return self.call("list", path, lambda filesystem: self._find(filesystem, path, withdirs=True))
 
