@@ -13,6 +13,7 @@ from shardpress.cuda.device import HOST
 from shardpress.engine.context import JobContext
 from shardpress.errors import StorageError, UsageError
 from shardpress.formats.zarr.grid import Placed, cells_under, count_of
+from shardpress.formats.zarr.leases import SHARED, SOLE, leased
 from shardpress.formats.zarr.locations import Location
 from shardpress.formats.zarr.turns import is_local, shared_turn, sole_turn
 from shardpress.formats.zarr.updates import journal
@@ -87,6 +88,7 @@ class AppendPlan(UpdatePlan):
     def prepare(self) -> None:
         self._held.close()  # since it is called again after a transient error
         self._held.enter_context(sole_turn(self._location.objects, self._members))
+        self._check_lease = self._held.enter_context(leased(self._location.objects, SOLE))
         was_undone = journal.recover(self._location)
         changes = self._plan()
         self._update.warnings += ["an earlier append had not finished, and was undone"] * was_undone
@@ -100,6 +102,7 @@ class AppendPlan(UpdatePlan):
         sizes = [size for result in results for size in result]
         context.tracker.pass_last_stop()
         with self._held:
+            self._check_lease()
             metadata_nbytes = self._append.commit(len(sizes))
         return self._report(sizes, metadata_nbytes, context)
 
@@ -115,8 +118,9 @@ class RegionPlan(UpdatePlan):
         objects = self._location.objects
         self._held.close()  # since it is called again after a transient error
         self._held.enter_context(shared_turn(objects, self._members))
+        self._check_lease = self._held.enter_context(leased(objects, SHARED))
         if journal.is_unfinished(self._location):
-            raise StorageError(f"an append to {objects.shown()!r} has not finished; wait for it, or run it again")
+            raise StorageError(f"an append to {objects.shown()!r} has not finished; run it again")
         changes = self._plan()
         guard = self._guard(changes)
         for change in changes:
@@ -124,6 +128,7 @@ class RegionPlan(UpdatePlan):
 
     def finish(self, results: list[Any], context: JobContext) -> ZarrWriteReport:
         with self._held:
+            self._check_lease()
             self._update.check_is_as_found()
             for change in self._update.changes if is_local(self._location.objects) else ():
                 for folder in _folders_of(change) if count_of(change.box) else ():

@@ -47,6 +47,7 @@ def test_random_appends(seed):
     for number, part in enumerate([slice(first, second), slice(second, last)], 1):
         added = climate(number).isel({dimension: part}).assign({f"new {number}": ("y", [1.5, number])})
         sp.to_zarr(in_any_form(added, rng), "ours", path=group, append_dim=dimension, device="cpu")
+        added.attrs = opened("theirs", group=group).attrs | added.attrs  # xarray would drop the stored ones
         added.drop_encoding().to_zarr("theirs", group=group, append_dim=dimension)
     assert_stored_alike("ours", "theirs", group=group)
 
@@ -69,7 +70,7 @@ def test_each_device_appends_and_writes_regions(device):
     whole = climate(0)[["wind", "packed", "turned"]]
     sp.to_zarr(whole.isel(time=slice(5)), "a", chunks={"time": 3}, shards={"time": 6}, device=device)
     report = sp.to_zarr(whole.isel(time=slice(5, None)).chunk(time=7), "a", append_dim="time", device=device)
-    assert (report.entries, report.codec, report.warnings) == (6, "zstd", [])
+    assert (report.entries, report.codec, report.warnings) == (4, "zstd", [])
     sp.to_zarr(-whole[["wind"]].isel(time=slice(4, 14), x=slice(2, 5)), "a", region="auto", device=device)
     whole["wind"].data[4:14, 2:5] *= -1
     whole.to_zarr("theirs")
@@ -105,6 +106,45 @@ def test_an_append_consolidates_a_store_and_takes_attrs_and_data_arrays():
     small(0, 2)["v"].to_zarr("a", consolidated=False)
     sp.to_zarr(small(2, 5)["v"], "a", append_dim="t", attrs={"by": "us"}, device="cpu")
     xarray.testing.assert_identical(opened("a"), small(0, 5)[["v"]].drop_attrs().assign_attrs(by="us"))
+
+
+def test_an_append_keeps_the_attributes_and_coordinates_that_it_lacks():
+    first = small(0, 2).assign_coords(depth=("z", [5])).assign_attrs(title="run")
+    sp.to_zarr(first, "a", device="cpu")
+    sp.to_zarr(small(2, 3, 1).assign_coords(band=("b", [7])), "a", append_dim="t", device="cpu")
+    expected = small(0, 3, 1).assign_coords(depth=("z", [5]), band=("b", [7])).assign_attrs(title="run")
+    xarray.testing.assert_identical(opened("a"), expected)
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_an_append_never_gives_the_stored_items_other_labels(is_lazy):
+    def append(dataset):
+        sp.to_zarr(dataset.chunk() if is_lazy else dataset, "a", append_dim="t", device="cpu")
+
+    labels = {"x": [1, 2, 3], "lat": ("x", [0.5, np.nan, 2]), "site": ("x", np.array(list("abc"), object)), "level": 2}
+    sp.to_zarr(small(0, 2).assign_coords(labels), "a", device="cpu")
+    more = small(2, 4).assign_coords(labels)
+    for name, other in {
+        "x": [3, 2, 1],
+        "lat": ("x", [0.5, 1, 2]),
+        "site": ("x", more.site.data * 2),
+        "level": 9,
+    }.items():
+        with pytest.raises(sp.UsageError, match=f"coordinate '{name}' differs"):
+            append(more.assign_coords({name: other}))
+    append(more)
+    append(small(4, 5))
+    xarray.testing.assert_identical(opened("a"), small(0, 5).assign_coords(labels))
+
+
+@pytest.mark.parametrize(("length", "use_cftime"), [(0, False), (1, False), (1, True)])
+def test_a_store_that_starts_with_one_time_takes_later_ones(length, use_cftime):
+    calendar = "noleap" if use_cftime else "standard"
+    times = xarray.date_range("2001-02-03", periods=3, freq="90min", calendar=calendar, use_cftime=use_cftime)
+    whole = xarray.Dataset({"v": ("time", [1, 2, 3])}, {"time": times})
+    sp.to_zarr(whole.isel(time=slice(length)), "a", device="cpu")
+    sp.to_zarr(whole.isel(time=slice(length, None)), "a", append_dim="time", device="cpu")
+    xarray.testing.assert_identical(opened("a"), whole)
 
 
 def test_options_that_a_stored_variable_does_not_have_are_reported():
@@ -150,6 +190,9 @@ def test_what_cannot_be_stored_is_refused_and_changes_nothing():
         (more.assign(seen=more["seen"] + minute).chunk(), append, "need 'minutes"),
         (more.assign(seen=("time", [1, 2, 3], {"units": "days since 1900-01-01"})), append, "stored in 'hours"),
         (more.assign(mask=("x", whole["time"].data[:1].repeat(11))), append, "not stored as times"),
+        (more.assign(wind=more["wind"].assign_attrs(units="knots")), append, "'knots' where the store has 'm/s'"),
+        (more.assign(wind=more["wind"].assign_attrs(scale_factor=2)), append, "scale_factor=2 where"),
+        (part.assign(wind=part["wind"].assign_attrs(missing_value=-9)), {"region": "auto"}, "missing_value=-9 where"),
         (more.assign(mask=more["mask"] + 0.5), append, "'mask' .* cannot hold"),
         (more.assign(code=("time", ["long text"] * 3)), append, "Mismatched dtypes"),
         (more.assign(code=("time", np.array(["long text"] * 3, object))), append, "cannot hold"),

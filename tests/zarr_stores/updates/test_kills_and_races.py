@@ -3,7 +3,9 @@
 import os
 import shutil
 import signal
+import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,6 +17,9 @@ import zarr
 from zarr.storage import LocalStore, MemoryStore, WrapperStore
 
 import shardpress as sp
+from shardpress.api import array_job
+from shardpress.api.array_job import ArrayJob
+from shardpress.formats.zarr import leases
 from shardpress.formats.zarr.updates import link_switch, recoders
 from tests.support import files
 from tests.zarr_stores.stores import GRID, load
@@ -85,7 +90,9 @@ def test_in_a_folder_every_reader_sees_the_old_dataset_or_the_new(monkeypatch):
         outcomes.append(found.identical(new))
         assert found.identical(new if outcomes[-1] else old)
         assert found.identical(opened(state, False, group="run")) and found.identical(opened(f"{state}/run"))
-        if len(outcomes) % 3 == 0:
+        if len(outcomes) % 3 == 1:  # a copy that follows the links
+            subprocess.run(["cp", "-rL", state, state := f"{state} copied"], capture_output=True)
+        if len(outcomes) % 3 < 2:
             assert found.identical(sp.from_zarr(state, path="run").compute())
             sp.to_zarr(small(6 if outcomes[-1] else 3, 7, 2), state, path="run", **APPEND)
             assert opened(state, group="run").identical(small(0, 7, 2)) and not leftovers(state)
@@ -96,6 +103,7 @@ def test_in_a_folder_every_reader_sees_the_old_dataset_or_the_new(monkeypatch):
 def test_elsewhere_the_consolidated_metadata_is_the_commit(monkeypatch, kind):
     place = as_store if kind == "store" else str
     monkeypatch.setattr(link_switch, "has_symlinks", lambda _: False)
+    monkeypatch.setattr(leases, "EXPIRY_SECONDS", 0)
     monkeypatch.setattr("shardpress.storage.filesystem.FileSystem.writes_at_once", 1)  # so that a copy is of one moment
     sp.to_zarr(small(0, 3), "a", **SHAPES)
     outcomes, undone = [], 0
@@ -107,7 +115,7 @@ def test_elsewhere_the_consolidated_metadata_is_the_commit(monkeypatch, kind):
             with pytest.raises(sp.StorageError, match="has not finished"):
                 sp.to_zarr(small(0, 3)[["v"]], place(state), region="auto", device="cpu")
         report = sp.to_zarr(small(outcomes[-1], 7), place(state), **APPEND)
-        undone += is_between and "undone" in report.warnings[0]
+        undone += is_between and "undone" in report.warnings[-1]
         assert opened(state, False).identical(small(0, 7)) and opened(state).identical(small(0, 7))
     assert outcomes == sorted(outcomes) and set(outcomes) == {3, 6} and undone and not leftovers("a")
 
@@ -222,16 +230,51 @@ def test_appends_to_a_folder_take_turns():
         assert found.identical(small(0, 7).isel(t=[0, *range(number + 1, 7, 2)]))
 
 
-def test_an_append_waits_for_a_region_that_ends_in_the_same_shard():
+def test_appends_take_turns_in_any_store(shared_store, monkeypatch):
+    def append(number):
+        sp.to_zarr(GRID[number : number + 1], **shared_store, append_dim=0, device="cpu")
+
+    monkeypatch.setattr(leases, "POLL_SECONDS", 0.05)
+    # One process queues its appends to a store, so these must not know of each other.
+    monkeypatch.setattr(array_job, "ArrayJob", lambda *arguments: ArrayJob(*arguments[:-1], ""))
+    sp.to_zarr(GRID[:1], **shared_store, **SHARDED)
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(append, range(1, 5)))
+    assert sorted(load(**shared_store).tolist()) == sorted(GRID[:5].tolist())
+
+
+def test_a_writer_renews_its_lease_and_fails_if_it_loses_that(monkeypatch):
+    def once_renewed(block):
+        [lease] = folder.glob(f"{leases.SOLE}{'?' * 12}")
+        first = lease.read_bytes()
+        while lease.read_bytes() == first:
+            time.sleep(0.01)
+        monkeypatch.setattr(leases, "_write", lambda *_: None)
+        while lease.exists():
+            lease.unlink()
+            time.sleep(0.1)
+        return block
+
+    folder = Path("a").absolute()
+    monkeypatch.setattr(leases, "RENEWAL_SECONDS", 0.01)
+    sp.to_zarr(GRID[:16], "a", **SHARDED)
+    source = da.from_array(GRID[16:], -1).map_blocks(once_renewed, meta=GRID[:0])
+    with pytest.raises(sp.StorageError, match="another writer has taken"):
+        sp.to_zarr(source, as_store("a"), append_dim=0, device="cpu")
+    assert np.array_equal(load("a"), GRID[:16])
+
+
+@pytest.mark.parametrize("place", [str, as_store])
+def test_an_append_waits_for_a_region_that_ends_in_the_same_shard(place):
     sp.to_zarr(GRID[:20] * 0, "a", **SHARDED)
     has_begun, may_end = threading.Event(), threading.Event()
     slow = da.from_array(GRID[:20], -1).map_blocks(
         lambda block: (has_begun.set(), may_end.wait(60), block)[2], meta=GRID[:0], name="slow"
     )
-    region = sp.submit_zarr(slow, "a", region=slice(20), device="cpu")
+    region = sp.submit_zarr(slow, place("a"), region=slice(20), device="cpu")
     assert has_begun.wait(60)
     appends = [
-        sp.submit_zarr(da.from_array(part), "a", append_dim=0, device="cpu") for part in (GRID[20:30], GRID[30:])
+        sp.submit_zarr(da.from_array(part), place("a"), append_dim=0, device="cpu") for part in (GRID[20:30], GRID[30:])
     ]
     with pytest.raises(TimeoutError):
         appends[0].result(timeout=0.2)

@@ -1,4 +1,4 @@
-"""The locks by which the writers of a store in a folder take turns. Other stores have none."""
+"""The locks by which the writers of a store in a folder take turns. Other stores have leases."""
 
 import fcntl
 import os

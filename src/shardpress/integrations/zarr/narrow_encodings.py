@@ -72,6 +72,19 @@ def check_times_agree(name: str, variable: Any, encoded: Any, stored: Mapping[st
         )
 
 
+def check_meanings_agree(name: str, given: Mapping[str, Any], stored: Mapping[str, Any]) -> None:
+    """Refuse values whose attributes give them another meaning than the stored ones, which are those that stay."""
+    for key in ("units", "calendar", "_Unsigned", *PACKING, *MARKERS):
+        if key not in given or (key in ("units", "calendar") and key not in stored):
+            continue
+        own, kept = given[key], stored.get(key)
+        if not np.array_equal(own, np.asarray(kept)) and np.array_equal(own, own):  # a marker of NaN changes no value
+            raise UsageError(
+                f"the variable {name!r} has {key}={own!r} where the store has {kept!r}; "
+                "convert its values, or remove that attribute if they mean the same"
+            )
+
+
 def _with_times_as_numbers(variable: Any) -> Any:
     return CFTimedeltaCoder().encode(CFDatetimeCoder().encode(variable))
 

@@ -1,6 +1,6 @@
 """An xarray dataset as an append to a group, or as a region of it. xarray encodes each variable as the store has it."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,11 @@ from shardpress.errors import UsageError
 from shardpress.formats.zarr.contents import Options, checked_data, refusals
 from shardpress.formats.zarr.locations import Location
 from shardpress.formats.zarr.updates.changes import Update, box_of, indices_of
-from shardpress.integrations.zarr.narrow_encodings import check_times_agree, checked
+from shardpress.integrations.zarr.narrow_encodings import check_meanings_agree, check_times_agree, checked
 from shardpress.integrations.zarr.xarray_writing import as_dataset, choose_storage, lengths_for
 
 AUTO = "auto"
+COORDINATES = "coordinates"  # the attribute that lists them
 ADVICE = "it is the store's, so write the whole dataset again with a wider one"
 ONLY_IN_VERSION_3 = ("compressors", "compressor", "shards")
 
@@ -24,23 +25,47 @@ class _StoredGroup(xarray.backends.ZarrStore):  # type: ignore[misc]
         encoded, attributes = super().encode(variables, attributes)
         for name, variable in variables.items():
             if name in self.array_keys():
-                check_times_agree(name, variable, encoded[name], self.open_store_variable(name).attrs)
+                stored = self.open_store_variable(name).attrs
+                check_times_agree(name, variable, encoded[name], stored)
+                check_meanings_agree(name, variable.attrs, stored)
                 encoded[name] = checked(name, variable, encoded[name], ADVICE)
             else:
                 encoded[name] = checked(name, variable, encoded[name])
         return encoded, attributes
 
+    def set_attributes(self, attributes: dict[str, Any]) -> None:
+        """Add to the group's attributes. xarray would drop those that the new dataset lacks."""
+        stored = self.zarr_group.attrs.asdict()
+        merged = stored | attributes
+        if all(isinstance(own.get(COORDINATES), str) for own in (stored, attributes)):
+            merged[COORDINATES] = " ".join(sorted({*stored[COORDINATES].split(), *attributes[COORDINATES].split()}))
+        super().set_attributes(merged)
+
 
 class _Collector:
     """Takes the place of the writer to which xarray gives each encoded variable, its Zarr array and its slices."""
 
-    def __init__(self, update: Update) -> None:
-        self._update = update
+    def __init__(self, update: Update, fixed: Collection[str]) -> None:
+        """`fixed` names the stored coordinates that label both the old items and the new, and so must stay."""
+        self._update, self._fixed = update, fixed
 
     def add(self, source: Any, target: Any, region: tuple[slice, ...]) -> None:
+        if target.basename in self._fixed:
+            self._check_is_stored(source, target)
+            return
         what = f"the variable {target.basename!r}"
         data = np.asarray(source) if source.dtype.hasobject else checked_data(source, what)
         self._update.add(target.basename, what, data, box_of(region, target.shape), target)
+
+    def _check_is_stored(self, source: Any, target: Any) -> None:
+        name, given = target.basename, xarray.DataArray(source).to_numpy()
+        with self._update.location.stock_errors(name):
+            stored = target[...]
+        if not np.array_equal(given, stored, equal_nan=given.dtype.kind in "fc"):
+            raise UsageError(
+                f"the coordinate {name!r} differs from the stored one, which labels the stored items; align the "
+                f"dataset with the store, or call drop_vars({name!r}) if the stored values suit it too"
+            )
 
 
 def settled_dataset(given: Any, options: Options) -> Any:
@@ -88,8 +113,9 @@ def dataset_update(dataset: Any, options: Options, append_dim: Any, region: Any,
         choose_storage(name, variable, options)
         for key in ONLY_IN_VERSION_3 if zarr_format == 2 else ():
             variable.encoding.pop(key, None)
+    shared = [name for name in dataset.coords if name in arrays and append_dim not in dimensions[name]]
     with refusals("xarray"):
-        dataset.dump_to_store(group, writer=_Collector(update))
+        dataset.dump_to_store(group, writer=_Collector(update, shared if region is None else ()))
     if region is None:
         shapes = {name: array.shape for name, array in arrays.items()}
         shapes |= {change.name: change.array.shape for change in update.changes}

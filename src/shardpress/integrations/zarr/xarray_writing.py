@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 import xarray
+from xarray.coding.times import infer_datetime_units
+from xarray.core.common import contains_cftime_datetimes
 from zarr.storage import MemoryStore
 
 from shardpress.arrays.blocks import checked_chunks
@@ -72,7 +74,17 @@ def as_dataset(given: Any, options: Options) -> Any:
 def choose_storage(name: str, variable: Any, options: Options) -> None:
     """Put our chunks and codecs into the encoding of a variable that the store does not have yet."""
     kept = {key: value for key, value in variable.encoding.items() if key not in OF_THE_OLD_STORE}
-    variable.encoding = kept | _settings(name, variable, options) | {"write_empty_chunks": True}
+    variable.encoding = kept | _settings(name, variable, options) | _first_units(variable)
+    variable.encoding["write_empty_chunks"] = True
+
+
+def _first_units(variable: Any) -> dict[str, str]:
+    """Count a lone time in seconds. xarray sees no step in it and takes days, which refuse an append an hour later."""
+    if not variable.ndim or variable.size > 1 or variable.chunks or variable.encoding.keys() & {"units", "dtype"}:
+        return {}
+    if variable.dtype.kind != "M" and not contains_cftime_datetimes(variable):
+        return {}
+    return {"units": "seconds since " + infer_datetime_units(variable.values).partition(" since ")[2]}
 
 
 def lengths_for(dimensions: Sequence[Hashable], options: Options) -> tuple[Any, Any]:

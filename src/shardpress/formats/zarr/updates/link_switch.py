@@ -69,7 +69,7 @@ def settle(top: str) -> None:
             else:
                 os.unlink(path)
     _sync(filter(os.path.isdir, set(map(os.path.dirname, paths))))
-    with suppress(FileNotFoundError):
+    if paths:  # in a copy that followed the links, it is a folder and there is nothing to settle
         os.unlink(os.path.join(home, CURRENT))  # first, since it says that the rest is whole
     shutil.rmtree(home)
 
