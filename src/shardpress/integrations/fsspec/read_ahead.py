@@ -2,6 +2,7 @@
 
 import io
 import os
+import time
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from shardpress.storage.requests import RequestThreads
 
 FIRST_WINDOW_NBYTES, LONGEST_WINDOW_NBYTES, GROWTH = 64 * KIB, 32 * MIB, 4
 LEAST_EARLY_NBYTES = 4 * MIB  # shorter windows are not worth a thread
+PAUSE_NBYTES, PAUSE_SECONDS = 2 * MIB, 1e-5
 
 
 class Window(NamedTuple):
@@ -78,7 +80,8 @@ class ReadAheadStream(io.RawIOBase):
         if not nbytes:
             span, memory = self._window
             nbytes = min(len(target), span.stop - start)
-            # NumPy lets go of the GIL for the copy. The lanes need it now and then, and a loop over lines never would.
+            self._let_lanes_on(start, nbytes)
+            # NumPy lets go of the GIL for the copy.
             np.frombuffer(target, np.uint8, nbytes)[:] = np.frombuffer(memory, np.uint8, nbytes, start - span.start)
         self._position += nbytes
         return nbytes
@@ -87,6 +90,15 @@ class ReadAheadStream(io.RawIOBase):
         [data] = read_all(self._reader, [Wanted(self._entry, range(self._entry.size)[self._position :])])
         self._position += len(data)
         return data
+
+    def _let_lanes_on(self, start: int, nbytes: int) -> None:
+        """Pause now and then while the early window is decoded, since its lanes need the GIL between their batches.
+
+        A loop over lines lets go of the GIL only for short copies, and has it back before a waiting thread wakes.
+        """
+        is_due = nbytes <= FIRST_WINDOW_NBYTES and start % PAUSE_NBYTES < nbytes
+        if is_due and self._early and not self._early.future.done():
+            time.sleep(PAUSE_SECONDS)
 
     def _decode(self, target: memoryview) -> int:
         """Move the window to the position and return 0, or else fill `target` itself and return how much of it."""
