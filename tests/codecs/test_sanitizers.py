@@ -23,6 +23,7 @@ NUMBER_TESTS = [
 LONG_FRAME_TESTS = "tests/codecs/test_zstd_long_frames.py"
 STREAM_TESTS = "tests/single_file/test_long_streams.py"
 DELTA_TESTS = "tests/deltas/test_codec.py"
+DAMAGED_HDF5_TESTS = "tests/hdf5_files/test_damaged_files.py"
 PIECE_TESTS = "tests/codecs/test_pieces.py"
 ZSTD_OR_LZ4 = "(zstd or lz4)"
 BULKY = "(largest_chunk or real_data or higher_levels or reads_every_other)"
@@ -55,6 +56,7 @@ def on_gpu(*arguments, tool="memcheck"):
         pytest.param(
             ["-k", f"{BULKY} or not ({ZSTD_OR_LZ4} or {SAFETY})", *KERNEL_TESTS], id="rest", marks=pytest.mark.slow
         ),
+        pytest.param([DAMAGED_HDF5_TESTS], id="damaged HDF5"),
         pytest.param(["tests/zarr_stores"], id="zarr", marks=pytest.mark.slow),
         pytest.param(["tests/device_api"], id="device API", marks=pytest.mark.slow),
     ],
