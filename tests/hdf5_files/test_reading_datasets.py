@@ -4,6 +4,8 @@ import ctypes
 import logging
 import os
 import pickle
+import threading
+import time
 import zlib
 from pathlib import Path
 
@@ -14,6 +16,7 @@ import pytest
 
 import shardpress as sp
 from shardpress.formats.hdf5 import layout
+from shardpress.integrations.chunked import readers
 from shardpress.storage.local import LocalFileSystem
 from tests.hdf5_files.files import CHUNKED, COMPRESSORS, assert_read_as_by_h5py, written
 from tests.support import arrays
@@ -83,7 +86,9 @@ def test_contiguous_data_is_read_in_slabs(device, shape, user_block, monkeypatch
 @pytest.mark.parametrize("dtype", ["?", "S7", "u1,<f8,(3,)>i2", h5py.enum_dtype({"no": 0, "yes": 1}, "i2")])
 def test_items_that_are_no_numbers(dtype, compressor):
     values = arrays.noise((37, 50, np.dtype(dtype).itemsize), "u1") % 2
-    assert_read_as_by_h5py(written(values.view(dtype)[..., 0], **CHUNKED, shuffle=True, **COMPRESSORS[compressor]), "v", "cpu")
+    assert_read_as_by_h5py(
+        written(values.view(dtype)[..., 0], **CHUNKED, shuffle=True, **COMPRESSORS[compressor]), "v", "cpu"
+    )
 
 
 def twenty_bits():
@@ -121,6 +126,7 @@ BY_H5PY = {
     "empty": lambda: written(GRID[:0]),
     "never been written": lambda: written(None, shape=(4, 5), dtype="i2", fillvalue=9),
     "items are arrays": lambda: written(None, shape=(4,), dtype="(2,3)i2", chunks=(2,)),
+    "blocks are under 8 bytes": lambda: written(GRID, **hdf5plugin.LZ4(nbytes=7)),
     "inner axis": inner_axis_unlimited,
 }
 
@@ -141,6 +147,24 @@ def test_text_of_any_length_stays_on_the_host():
         sp.from_hdf5(path, "v", device="gpu")
 
 
+def test_scalars_that_are_python_objects():
+    with h5py.File("a.h5", "w") as file:
+        file["text"] = "abc"
+        file.create_dataset("row", (), h5py.vlen_dtype("i4"))[()] = np.arange(3)
+    for _ in range(20):
+        np.full(8, 255, "u1")  # the next small array gets this memory, which is no valid reference
+        assert sp.from_hdf5("a.h5", "text").compute()[()] == b"abc"
+        assert sp.from_hdf5("a.h5", "row").direct[...][()].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("dtype", [np.longdouble, np.clongdouble])
+def test_long_doubles_stay_on_the_host(dtype):
+    path = written(values := GRID.astype(dtype) / 3, **CHUNKED, compression="gzip", shuffle=True)
+    assert np.array_equal(sp.from_hdf5(path, "v").compute(), values)
+    with pytest.raises(sp.UsageError, match="CuPy has no dtype"):
+        sp.from_hdf5(path, "v", device="gpu")
+
+
 def test_a_slice_reads_only_its_chunks_and_neighbours_take_one_request(monkeypatch):
     lazy, asked, opened = sp.from_hdf5(written(GRID, **CHUNKED), "v"), [], LocalFileSystem.open
     with opened(LocalFileSystem("a.h5"), "a.h5") as file:
@@ -148,6 +172,27 @@ def test_a_slice_reads_only_its_chunks_and_neighbours_take_one_request(monkeypat
     monkeypatch.setattr(kind, "fill_at", lambda *given: asked.append(len(given[2])) or fill_at(*given))
     assert_same_bits(lazy[9:12, 20:40].compute(), GRID[9:12, 20:40])
     assert asked == [2 * 8 * 16 * GRID.itemsize]
+
+
+def test_long_steps_read_no_chunks_between_them(device):
+    step, values = 400_000, GRID[:3, :3]
+    with h5py.File("a.h5", "w") as file:
+        dataset = file.create_dataset("v", (10**6, 10**6), "i4", chunks=(100, 100))
+        for (row, column), value in np.ndenumerate(values):
+            dataset[row * step, column * step + 5] = value
+    lazy = sp.from_hdf5("a.h5", "v", device=device, chunks=-1)
+    assert_same_bits(lazy.direct[2 * step :: -step, 5::step], values[::-1])
+    assert_same_bits(lazy[::step, 5::step].compute(), values)
+
+
+@pytest.mark.parametrize("settings", [{}, {"chunks": (2, 3)}, {"chunks": (1, 50), "compression": "gzip"}])
+def test_steps_of_any_length(device, settings, monkeypatch):
+    monkeypatch.setattr(layout, "SLAB_NBYTES", 300)
+    monkeypatch.setattr(readers, "LEAST_SKIPPED_NBYTES", {device: 1})
+    lazy = sp.from_hdf5(written(GRID, **settings), "v", device=device)
+    for index in (np.s_[::7, ::13], np.s_[30:2:-9, 3:], np.s_[1::2, ::-20], np.s_[5:5:9, ::9], np.s_[4::90, 7]):
+        assert_same_bits(lazy.direct[index], GRID[index])
+        assert_same_bits(lazy[index].compute(), GRID[index])
 
 
 def test_a_file_that_this_process_is_writing():
@@ -158,9 +203,19 @@ def test_a_file_that_this_process_is_writing():
         assert_same_bits(sp.from_hdf5("a.h5", "v").compute(), held[...])
 
 
-def test_a_direct_read_inside_a_walk_of_h5py():
-    with h5py.File(written(GRID, **CHUNKED)) as file:
-        assert_same_bits(file.visit(lambda name: sp.from_hdf5("a.h5", name).direct[...]), GRID)
+def test_a_direct_read_inside_a_walk_of_h5py_for_which_another_thread_waits():
+    lazy, found = sp.from_hdf5(written(GRID, **CHUNKED), "v"), []
+    other = threading.Thread(target=lambda: found.append(lazy.direct[...]))
+
+    def read(name):
+        other.start()
+        time.sleep(0.2)
+        return sp.from_hdf5("a.h5", name).direct[...]
+
+    with h5py.File("a.h5") as file:
+        assert_same_bits(file.visit(read), GRID)
+    other.join()
+    assert_same_bits(found[0], GRID)
 
 
 @pytest.mark.parametrize("settings", [{}, CHUNKED | {"compression": "gzip"}, {"compression": "lzf"}])
@@ -182,9 +237,21 @@ def test_a_file_that_changes_is_not_misread(settings):
         lazy.compute()
 
 
+def test_a_file_that_is_in_use_is_not_called_damaged():
+    with h5py.File("a.h5", "w", libver="latest") as file:
+        file["v"] = GRID
+        file.flush()
+        Path("being_written.h5").write_bytes(Path("a.h5").read_bytes())
+    with pytest.raises(sp.StorageError, match="already open"):
+        sp.from_hdf5("being_written.h5", "v")
+    with h5py.File("a.h5", locking=False), pytest.raises(sp.StorageError, match="locking"):
+        sp.from_hdf5("a.h5", "v")
+
+
 def test_refusals():
     with h5py.File("a.h5", "w") as file:
         file["group/v"], file["none"], file["dangling"] = GRID, h5py.Empty("f4"), h5py.ExternalLink("gone.h5", "v")
+        h5py.h5d.create(file.id, b"time", h5py.h5t.UNIX_D32LE, h5py.h5s.create_simple(GRID.shape))
         settings = chunked_settings()
         settings.set_filter(511, h5py.h5z.FLAG_OPTIONAL)
         h5py.h5d.create(file.id, b"odd", h5py.h5t.STD_I32LE, h5py.h5s.create_simple(GRID.shape), settings)
@@ -194,6 +261,8 @@ def test_refusals():
         ("a.h5", "w", sp.EntryNotFoundError, "no dataset 'w'; at its top it has 'dangling'"),
         ("a.h5", "dangling", sp.EntryNotFoundError, "link to 'gone.h5'"),
         ("a.h5", "group", sp.UsageError, "is a group, which holds 'v'"),
+        ("a.h5", "/", sp.UsageError, "is a group"),
+        ("a.h5", "time", sp.UnsupportedError, "No NumPy equivalent"),
         ("a.h5", "none", sp.UsageError, "holds no array"),
         ("a.h5", 3, sp.UsageError, "is a string"),
         ("a.h5", "odd", sp.UnsupportedError, "needs the filter 511"),

@@ -11,6 +11,7 @@ from distributed import Client
 
 import shardpress as sp
 from shardpress.integrations.chunked.readers import OwnReader
+from tests.remote.test_http import serving
 from tests.support.files import python
 from tests.xarray_engine.datasets import STOCK, assert_same, names_on_gpu, ours, weather, written
 
@@ -168,6 +169,27 @@ def test_a_url_opens(kind, s3):
     s3.files.put(path, f"{s3.url}/weather", recursive=True)
     dataset = ours(f"{s3.url}/weather", storage_options=s3.options, chunks={})
     assert_same(dataset, xr.open_dataset(path, engine=STOCK[kind]))
+
+
+@both_formats
+def test_a_file_url_opens(kind):
+    path = Path(written(weather(), kind)).absolute()
+    assert_same(ours(f"file://{path}"), xr.open_dataset(path, engine=STOCK[kind]))
+
+
+@both_formats
+def test_the_source_in_the_encoding_has_no_password(kind):
+    path = written(weather()[["packed"]], kind, "a.nc" if kind == "netcdf" else "a.zarr")
+    with serving(Path.cwd()) as server:
+        server.habits["ranges"] = kind == "netcdf"
+        dataset = ours(f"{server.url.replace('://', '://me:secret@')}/{path}")
+    assert dataset.encoding["source"] == f"{server.url}/{path}" and "secret" not in repr(dataset.packed.encoding)
+
+
+def test_an_inner_group_that_has_only_the_roots_consolidated_metadata():
+    path = written(weather()[["plain"]], "zarr2", group="a/b")
+    Path(path, "a/b/plain/.zarray").unlink()
+    assert_same(ours(path, group="a/b"), xr.open_dataset(path, group="a/b", engine="zarr"))
 
 
 @both_formats

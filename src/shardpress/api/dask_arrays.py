@@ -48,6 +48,8 @@ def as_dask_array(array: StoredArray, device: object, chunks: Any, token: object
 
 def meta_for(place: str, ndim: int, dtype: np.dtype[Any]) -> Any:
     """Return an empty array of the blocks' type. A client needs no GPU of its own, but any other process does."""
+    if dtype.hasobject:  # without axes it has one item, which must be a valid reference
+        return np.empty((0,) * ndim, dtype)
     device: Device = HOST
     is_for_gpu, _ = parse_place(place)
     if is_for_gpu and find_client(None) is None:

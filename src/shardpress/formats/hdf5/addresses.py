@@ -1,11 +1,10 @@
 """Where the chunks of a dataset lie in its file. A process asks h5py once, when it first reads the dataset."""
 
-import os
-import threading
 from array import array
 from collections import OrderedDict
 from typing import Any, NamedTuple
 
+import h5py
 import numpy as np
 
 from shardpress.errors import DamageError
@@ -32,17 +31,13 @@ class Addresses(NamedTuple):
 
 class KeptAddresses:
     def __init__(self) -> None:
-        self.clear()
-
-    def clear(self) -> None:
-        """Start afresh, as a forked child must, since another thread may have held the lock."""
-        self._lock, self._kept = threading.Lock(), OrderedDict[object, Addresses]()
+        self._kept = OrderedDict[object, Addresses]()
 
     def of(self, file: Hdf5File, name: str, layout: Layout, token: str) -> Addresses:
         """`token` stands for one opening of the dataset."""
         if (found := self._kept.get(token)) is not None:
             return found
-        with self._lock:  # h5py takes one thread at a time anyway
+        with h5py.h5p.phil:  # h5py's own lock, since the caller may hold it, and so deadlock with a second one
             if (found := self._kept.get(token)) is None:
                 with file.opened(f"{name!r} in ") as opened:
                     self._kept[token] = found = _listed(opened[name], layout, f"{name!r} in {file.shown!r}")
@@ -72,4 +67,3 @@ def _listed(dataset: Any, layout: Layout, what: str) -> Addresses:
 
 
 KEPT_ADDRESSES = KeptAddresses()
-os.register_at_fork(after_in_child=KEPT_ADDRESSES.clear)

@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import Any, Self
 import h5py
 
 from shardpress.display import one_line
-from shardpress.errors import DamageError, ReplacedError, ShardpressError, StorageError, UsageError
+from shardpress.errors import DamageError, ReplacedError, ShardpressError, StorageError, UnsupportedError, UsageError
 from shardpress.sizes import KIB
 from shardpress.storage.filesystem import FileSystem, Stat
 from shardpress.storage.local import LocalFileSystem
@@ -22,6 +23,9 @@ from shardpress.storage.remote.options import StorageOptions
 SIGNATURE, LEAST_USER_BLOCK_BITS = b"\x89HDF\r\n\x1a\n", 9
 CLASSIC_NETCDF = b"CDF"
 BLOCK_NBYTES, KEPT_BLOCKS = 256 * KIB, 64
+# h5py's errors for a sound file that is in use, or has a type that NumPy lacks, differ from others only in their words.
+IN_USE = re.compile("already open|locking flag")
+NO_SUCH_TYPE = re.compile("No NumPy equivalent|Insufficient precision|data type .* not understood")
 
 with suppress(ImportError):  # it gives h5py the filters that are no part of HDF5
     importlib.import_module("hdf5plugin")
@@ -67,8 +71,10 @@ class Hdf5File:
             raise
         except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
             self.check_is_unchanged()
-            kind = StorageError if getattr(error, "errno", None) else DamageError
-            raise kind(f"h5py cannot read {what}{self.shown!r}: {filesystem.scrub(one_line(error))}") from None
+            cause = filesystem.scrub(one_line(error))
+            is_storages = getattr(error, "errno", None) or IN_USE.search(cause)
+            kind = StorageError if is_storages else UnsupportedError if NO_SUCH_TYPE.search(cause) else DamageError
+            raise kind(f"h5py cannot read {what}{self.shown!r}: {cause}") from None
 
     def check_is_unchanged(self) -> None:
         if (stat := self.filesystem.stat(self.filesystem.root)) is None:

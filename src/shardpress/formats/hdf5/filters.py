@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from shardpress.codecs.containers.chains import GROUP_ITEMS, Chains, Link
+from shardpress.codecs.containers.chains import GROUP_ITEMS, MIN_BLOCK_NBYTES, Chains, Link
 from shardpress.codecs.containers.zarr_chunks import ZarrChunks
 from shardpress.codecs.filters.foreign import ByteShuffle, InnerFletcher32, Undoable
 from shardpress.engine.recipe import Recipe
@@ -45,6 +45,7 @@ def recipe_of(pipeline: Sequence[Filter], nbytes: int, mask: int = 0) -> Recipe:
     if compressor and compressor.id in WHOLE_STREAMS:
         return recipe_for(WHOLE_STREAMS[compressor.id], ZarrChunks(has_checksums, True), nbytes, filters)
     if compressor and compressor.id == LZ4:
+        need(not 0 < compressor.value(0) < MIN_BLOCK_NBYTES, f"its LZ4 blocks are under {MIN_BLOCK_NBYTES} bytes")
         container = Chains(has_checksums, True, Link.SIZED_OR_PLAIN)
         return recipe_for("lz4", container, nbytes, filters, compressor.value(0) or None)
     if not compressor:

@@ -12,8 +12,11 @@ from shardpress.cuda.device import HOST
 from shardpress.errors import DamageError, UsageError
 
 ORIGINAL_DTYPE = "shardpress_dtype"  # an attribute, of records that Zarr cannot describe exactly
-GPU_KINDS = "biufc"
 CHARACTER_NBYTES = 4
+
+
+def is_cupys(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biufc" and dtype.type not in (np.longdouble, np.clongdouble)
 
 
 def stored_dtype(dtype: np.dtype[Any], what: str) -> np.dtype[Any]:

@@ -37,8 +37,9 @@ class ShardReader(ChunkReader):
         objects, layout = self.objects, self.layout
         document = objects.read(METADATA if layout.zarr_format == 3 else V2_METADATA)
         if document is None:
-            parent = replace(objects, name=objects.name.rpartition("/")[0])
-            if layout.zarr_format == 2 and parent.read(V2_CONSOLIDATED) is not None:  # some stores have only that
+            names = objects.name.split("/")
+            groups = (replace(objects, name="/".join(names[:depth])) for depth in range(len(names)))
+            if layout.zarr_format == 2 and any(group.read(V2_CONSOLIDATED) for group in groups):  # some have only that
                 return
             raise ReplacedError(f"{objects.shown()!r} has been deleted, or is not where this process can see it")
         now = _layout_in(document, layout.zarr_format)

@@ -10,7 +10,7 @@ from shardpress.engine.devices import DEVICE_CHOICES
 from shardpress.errors import UsageError
 from shardpress.formats.chunked.chunking import Chunking
 from shardpress.formats.chunked.coding import why_not_on_gpu
-from shardpress.formats.zarr.dtypes import GPU_KINDS
+from shardpress.formats.zarr.dtypes import is_cupys
 from shardpress.integrations.chunked.reports import Route
 from shardpress.sizes import MIB
 
@@ -34,7 +34,7 @@ class Placement(NamedTuple):
         return parse_place(self.place)[0]
 
     def dtype_for(self, stored: np.dtype[Any], what: str) -> np.dtype[Any]:
-        if self.is_for_gpu and stored.kind not in GPU_KINDS:
+        if self.is_for_gpu and not is_cupys(stored):
             raise UsageError(f"CuPy has no dtype {stored}; read {what} with device='cpu'")
         return np.dtype(stored.newbyteorder("=").str) if self.is_for_gpu else stored
 

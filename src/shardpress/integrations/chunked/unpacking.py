@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from shardpress.cuda.device import Array
-from shardpress.formats.zarr.dtypes import GPU_KINDS
+from shardpress.formats.zarr.dtypes import is_cupys
 
 MARKERS = ("_FillValue", "missing_value")
 OTHER_SIGNS = {("i", "true"): "u", ("u", "false"): "i"}  # by the stored kind and the attribute _Unsigned
@@ -15,7 +15,7 @@ OTHER_SIGNS = {("i", "true"): "u", ("u", "false"): "i"}  # by the stored kind an
 
 def why_on_host(variable: Any, stored: np.dtype[Any]) -> str | None:
     """Say why only xarray can make its decoded `variable` from the stored items, if that is so."""
-    if variable.dtype.kind not in GPU_KINDS or stored.kind not in GPU_KINDS:
+    if not (is_cupys(variable.dtype) and is_cupys(stored)):
         return f"xarray gives it as {variable.dtype}, which stays on the host"
     if variable.dtype.kind not in "fc" and markers_in(variable.encoding):
         return "xarray masks it as integers, and it stays on the host"

@@ -73,10 +73,8 @@ def _dataset_in(opened: Any, name: str, shown: str) -> Any:
         raise EntryNotFoundError(
             f"{shown!r} has no dataset {name!r}; at its top it has {some_of(list(opened)) or 'nothing'}"
         )
-    if (
-        isinstance(link := opened.get(name, getlink=True), h5py.SoftLink | h5py.ExternalLink)
-        and opened.get(name) is None
-    ):
+    link = opened.get(name, getlink=True) if opened.get(name) is None else None
+    if isinstance(link, h5py.SoftLink | h5py.ExternalLink):
         target = getattr(link, "filename", link.path)
         raise EntryNotFoundError(f"{name!r} in {shown!r} is a link to {target!r}, which cannot be opened")
     if isinstance(found := opened[name], h5py.Group):

@@ -33,7 +33,7 @@ def dataset_of(group: Group, placement: Placement, decoding: dict[str, Any]) -> 
         on_gpu[name] = GpuVariable(variable.dims, data, variable.attrs, variable.encoding)
     dataset = xarray.Dataset({**dataset.data_vars.variables, **on_gpu}, dataset.coords, dataset.attrs)
     report = ReadReport._logged(group.shown, routes, [name for name, variable in on_gpu.items() if variable.ndim])
-    dataset.encoding = group.encoding | {"report": report}
+    dataset.encoding = group.encoding | {"source": group.shown, "report": report}  # else xarray puts a URL's secrets
     dataset.set_close(group.close_file)
     return dataset
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from xarray.backends import AbstractDataStore
 
-from shardpress.formats.zarr.dtypes import GPU_KINDS
+from shardpress.formats.zarr.dtypes import is_cupys
 from shardpress.integrations.chunked.placement import Placement
 from shardpress.integrations.chunked.readers import Reader
 from shardpress.integrations.chunked.reports import Route
@@ -75,7 +75,7 @@ class Request:
         return {
             name: {
                 placement: Routed(*make(name, placement))
-                for placement in {ON_HOST, self.placement if variable.dtype.kind in GPU_KINDS else ON_HOST}
+                for placement in {ON_HOST, self.placement if is_cupys(variable.dtype) else ON_HOST}
             }
             for name, variable in variables.items()
             if name not in self.dropped

@@ -12,7 +12,7 @@ from shardpress.integrations.xarray.classic_netcdf import classic_group
 from shardpress.integrations.xarray.datasets import dataset_of
 from shardpress.integrations.xarray.groups import Group, Options, Request
 from shardpress.integrations.zarr import require_zarr
-from shardpress.storage.paths import protocol_of
+from shardpress.storage.paths import local_path, protocol_of
 from shardpress.storage.remote import filesystem_at
 from shardpress.storage.remote.options import StorageOptions
 
@@ -42,7 +42,7 @@ def _groups_in(source: Any, request: Request) -> dict[str, Group]:
     if isinstance(source, bytes | memoryview) or hasattr(source, "read"):
         raise UsageError(f"the engine takes a path, a URL or one of zarr's stores, not {type(source).__name__}")
     if isinstance(source, str | os.PathLike) and not protocol_of(source):
-        source = os.path.expanduser(source)
+        source = local_path(source)
         if not os.path.exists(source):
             raise StorageError(f"{source!r} does not exist")
     start = _start_of_file(source, request.options)
