@@ -82,11 +82,13 @@ def test_version_3_transposed(device, is_sharded, seed):
     fill_and_compare(random, stored, device)
 
 
-def test_a_group_that_has_only_consolidated_metadata(device):
+@pytest.mark.parametrize("path", ["", "in/side"])
+def test_a_group_that_has_only_consolidated_metadata(device, path):
     xarray = pytest.importorskip("xarray")
-    xarray.Dataset({"v": (("y", "x"), GRID)}).to_zarr("a", zarr_format=2, consolidated=True)
-    Path("a/v/.zarray").unlink()
-    found = sp.from_zarr("a", device=device)
+    xarray.Dataset({"v": (("y", "x"), GRID)}).to_zarr("a", group=path or None, zarr_format=2, consolidated=True)
+    Path("a", path, "v/.zarray").unlink()
+    chunked.assert_same_bits(load("a", device, path=f"{path}/v"), GRID)
+    found = sp.from_zarr("a", path=path, device=device)
     assert found.encoding["report"].routes["v"].decoder == device
     chunked.assert_same_bits(found["v"].data.compute(), GRID)
 

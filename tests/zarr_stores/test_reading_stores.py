@@ -189,7 +189,9 @@ def test_objects_of_the_wrong_length_are_damage(device, kind):
 
 
 def test_damage_on_stock_zarrs_route_and_in_metadata_is_named_too():
-    Path(stock_store("a", GRID, zarr_format=2, compressors=numcodecs.Blosc("blosclz"), chunks=GRID.shape), "0.0").write_bytes(b"noise")
+    Path(
+        stock_store("a", GRID, zarr_format=2, compressors=numcodecs.Blosc("blosclz"), chunks=GRID.shape), "0.0"
+    ).write_bytes(b"noise")
     with pytest.raises(sp.DamageError, match=r"zarr cannot read '.*/a'"):
         load("a")
     Path(stock_store("b", GRID), "zarr.json").write_text("{")

@@ -19,13 +19,14 @@ from shardpress.integrations.zarr.lazy_arrays import block_lengths, lazy_array
 
 def lazy_dataset(
     group: Any,
+    is_consolidated: bool,
     arrays: Mapping[str, Any],
     location: Location,
     placement: Placement,
     chunks: Any,
     wholes: Mapping[str, WholeArray],
 ) -> tuple[Any, dict[str, Route]]:
-    dataset = _open(group, bool(arrays), location, watched_store(location, wholes))
+    dataset = _open(group, is_consolidated, bool(arrays), location, watched_store(location, wholes))
     check_dimensions(chunks, dataset.dims, "chunks")
     routes = {}
     for name, variable in dataset.variables.items():
@@ -45,7 +46,7 @@ def lazy_dataset(
     return dataset, routes
 
 
-def _open(group: Any, has_arrays: bool, location: Location, store: Any) -> Any:
+def _open(group: Any, is_consolidated: bool, has_arrays: bool, location: Location, store: Any) -> Any:
     shown = location.objects.shown()
     if not is_installed("xarray"):
         raise UsageError(f"{shown!r} is a group; install xarray, or name one of its arrays with path=")
@@ -55,7 +56,6 @@ def _open(group: Any, has_arrays: bool, location: Location, store: Any) -> Any:
         if not has_arrays and (inner := sorted(group.group_keys())):
             raise UsageError(f"{shown!r} holds only groups, such as {inner[0]!r}; name one with path=")
         try:
-            is_consolidated = not location.path and group.metadata.consolidated_metadata is not None
             return xarray.open_zarr(store, group=location.path or None, chunks=None, consolidated=is_consolidated)
         except KeyError as error:  # an array has no names for its dimensions
             raise UsageError(f"xarray cannot open {shown!r}; name an array with path=: {one_line(error)}") from None
