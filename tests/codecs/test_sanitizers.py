@@ -111,8 +111,17 @@ def test_compute_sanitizer_catches_a_planted_read():
 
 @pytest.mark.gpu
 @pytest.mark.slow
-def test_sound_and_damaged_blosc_frames_under_compute_sanitizer():
-    run = on_gpu("-m", "pytest", "-q", "-m", "gpu and not slow", "tests/zarr_stores/test_blosc_frames.py")
+@pytest.mark.parametrize(
+    "tests",
+    [
+        "zarr_stores/test_blosc_frames.py",
+        "zarr_stores/test_random_stores.py",
+        "hdf5_files/test_random_files.py",
+        "hdf5_files/test_damaged_files.py",
+    ],
+)
+def test_other_formats_chunks_under_compute_sanitizer(tests):
+    run = on_gpu("-m", "pytest", "-q", "-m", "gpu and not slow", f"tests/{tests}")
     assert run.returncode == 0 and " passed" in run.stdout and " skipped" not in run.stdout, run.stdout[-3000:]
 
 
