@@ -29,8 +29,8 @@ from shardpress.codecs.registry import CODECS
 from shardpress.engine.auto import PREFERENCES
 from shardpress.engine.progress import Progress
 from shardpress.engine.stages import STAGES
-from shardpress.integrations.cusparselt.library import Algorithm
 from shardpress.integrations.chunked.reports import ReadReport, Route
+from shardpress.integrations.cusparselt.library import Algorithm
 from shardpress.jobs.record import JobRecord
 from shardpress.jobs.reports import ZarrWriteReport
 from shardpress.operations.analyze import analysis

@@ -66,7 +66,9 @@ def test_so_does_netcdfs_which_comes_before_the_other_filters(device):
 @pytest.mark.parametrize("byte", [0, 1, 255])
 def test_fletcher32_holds_where_its_sums_wrap(device, nbytes, byte):
     values = np.full(nbytes, byte, "u1")
-    assert_same_bits(sp.from_hdf5(written(values, chunks=nbytes, fletcher32=True), "v", device=device).compute(), values)
+    assert_same_bits(
+        sp.from_hdf5(written(values, chunks=nbytes, fletcher32=True), "v", device=device).compute(), values
+    )
 
 
 @pytest.mark.parametrize("compressor", [name for name in COMPRESSORS if name != "none"])
@@ -82,7 +84,9 @@ def test_a_record_that_is_cut_or_from_another_dataset(device, compressor):
 
 
 @pytest.mark.parametrize("compressor", ["lz4 in blocks", "bitshuffle lz4 in blocks", "bitshuffle zstd"])
-@pytest.mark.parametrize(("offset", "value"), [(0, 1), (4, 1 << 31), (8, 0), (8, 1), (8, 100), (12, 0), (12, 2**32 - 1)])
+@pytest.mark.parametrize(
+    ("offset", "value"), [(0, 1), (4, 1 << 31), (8, 0), (8, 1), (8, 100), (12, 0), (12, 2**32 - 1)]
+)
 def test_a_false_header(device, compressor, offset, value):
     written(GRID, **CHUNKED, **COMPRESSORS[compressor])
     struct.pack_into(">I", data := bytearray(record()), offset, value)
@@ -91,7 +95,9 @@ def test_a_false_header(device, compressor, offset, value):
 
 
 @pytest.mark.parametrize("turns", [25, pytest.param(400, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("compressor", ["deflate", "lz4", "lz4 in blocks", "bitshuffle lz4 in blocks", "bitshuffle zstd"])
+@pytest.mark.parametrize(
+    "compressor", ["deflate", "lz4", "lz4 in blocks", "bitshuffle lz4 in blocks", "bitshuffle zstd"]
+)
 def test_a_mutated_record_harms_no_other_chunk(device, compressor, turns):
     written(values := GRID % 7, **CHUNKED, **COMPRESSORS[compressor])
     sound, random, accepted = record(), np.random.default_rng(turns), 0
