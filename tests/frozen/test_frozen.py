@@ -210,7 +210,9 @@ def test_a_sample_of_snapshots_can_be_frozen(tmp_path, monkeypatch, is_grown, xa
 def test_it_takes_an_append_and_a_snapshot_and_can_then_be_pruned(frozen, tmp_path, monkeypatch):
     def contents(at=None):
         dataset = sp.open("ds", at=at)
-        arrays = {name: dataset.load(name).tobytes() for name in dataset.names if dataset.entry(name).array}
+        arrays = {
+            name: dataset.load(name, library="numpy").tobytes() for name in dataset.names if dataset.entry(name).array
+        }
         return {name: arrays[name] if name in arrays else dataset.read(name) for name in dataset.names}
 
     monkeypatch.chdir(files.write(tmp_path, {"more": b"more" * 99, "last": b"last" * 99}))
