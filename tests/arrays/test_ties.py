@@ -41,6 +41,12 @@ def test_they_are_stored_once_and_come_back_tied():
     assert bits_of(dataset["head/weight"][3, ::2]) == bits_of(GRID[3, ::2])
 
 
+def test_a_link_tells_nothing_of_the_names_and_is_no_change():
+    links = [sp.compress(TIED, "ds", snapshot=name, **SMALL).entry("head/weight").link for name in "ab"]
+    assert all(links) and links[0] != links[1]
+    assert not sp.diff("ds", "a", "b").changed
+
+
 def test_views_that_only_overlap_are_not_tied():
     square, number = noise((20, 20), "<i4"), np.float32(2)
     views = [square, square.T, square[:10], square.ravel(), square.view("<u4"), square[:0], square[:0], number, number]

@@ -1,6 +1,6 @@
 """The arrays that a job was given."""
 
-import hashlib
+import secrets
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -20,7 +20,7 @@ from shardpress.errors import UsageError
 from shardpress.formats.dataset.tree.nodes import Node, children_of, is_dict
 from shardpress.formats.dataset.tree.saving import flatten
 
-LINK_NBYTES = 6  # so that any JSON parser keeps the number exact
+LINK_BITS = 48  # so that any JSON parser keeps the number exact
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,12 @@ class Arrays:
         return sum(layout.nbytes for name, layout in self.layouts.items() if name not in self.ties)
 
     def links(self) -> dict[str, int]:
-        """Give the names of each tie their `link`. It is a hash, since appends and other ranks number theirs too."""
-        firsts = {first: first for first in self.ties.values()}
-        return {name: _link_for(first) for name, first in (self.ties | firsts).items()}
+        """Give the names of each tie their `link`.
+
+        It is random, since appends and other ranks number theirs too, and a hash of a name would outlast its removal.
+        """
+        firsts = {first: 1 + secrets.randbits(LINK_BITS) for first in self.ties.values()}
+        return firsts | {name: firsts[first] for name, first in self.ties.items()}
 
     @property
     def may_name_files(self) -> bool:
@@ -106,7 +109,3 @@ def _ties_among(views: dict[str, View]) -> dict[str, str]:
     firsts: dict[object, str] = {}
     found = {name: firsts.setdefault((view.identity, view.library), name) for name, view in views.items()}
     return {name: first for name, first in found.items() if first != name}
-
-
-def _link_for(name: str) -> int:
-    return 1 + int.from_bytes(hashlib.sha256(name.encode(errors="surrogatepass")).digest()[:LINK_NBYTES])
