@@ -12,7 +12,7 @@ from shardpress.formats.dataset.entries import FILE, Entry
 from shardpress.formats.dataset.links import resolve
 from shardpress.integrations.model_folders import is_index, parts_of_model, prevailing, read_index
 from shardpress.retry import warn
-from shardpress.sources.safetensors import FP4, Tensor, read_tensors
+from shardpress.sources.safetensors import FP4, Tensor, tensors_in
 from shardpress.storage.paths import PathLike
 
 __all__ = ["load"]
@@ -94,14 +94,9 @@ class _Model:
     def _file(self, name: str) -> tuple[Entry, dict[str, Tensor]]:
         if name not in self._files:
             with self._dataset.open(name) as file:
-
-                def read(offset: int, nbytes: int) -> bytes:
-                    file.seek(offset)
-                    return file.read(nbytes)
-
                 entry = resolve(self._dataset._reader, name)
                 try:
-                    self._files[name] = entry, {tensor.name: tensor for tensor in read_tensors(read, entry.size)}
+                    self._files[name] = entry, {tensor.name: tensor for tensor in tensors_in(file, entry.size)}
                 except DamageError as error:
                     raise DamageError(f"{name!r} is no valid safetensors file: {error}") from None
         return self._files[name]

@@ -20,6 +20,7 @@ from shardpress.engine.lane import Lane
 from shardpress.formats.dataset.entries import HOLE, Entry
 from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.formats.dataset.shards import Shard
+from shardpress.formats.ranges import Ranges
 from shardpress.jobs.array_plan import ArrayPlan, TaskGroup
 from shardpress.jobs.reports import Report
 from shardpress.sizes import MIB
@@ -103,7 +104,7 @@ class LoadPlan(ArrayPlan):
         for place, needs in by_place.items():
             with place.activate():
                 place.wait()
-            needs.runs = _joined(needs.runs)
+            needs.runs = list(Ranges.of(needs.runs))
             self.groups.append(TaskGroup(place, partial(self._tasks, place, needs)))
             self.nbytes += sum(map(len, needs.runs))
 
@@ -126,17 +127,6 @@ class LoadPlan(ArrayPlan):
         for entry, piece, hole in needs.holes:
             tasks += [partial(_fill_hole, self._reader, entry, piece, part) for part in _cut(hole, task_nbytes)]
         return tasks
-
-
-def _joined(runs: list[range]) -> list[range]:
-    """Return the same bytes as runs that rise and do not touch."""
-    joined: list[range] = []
-    for run in sorted(runs, key=lambda run: run.start):
-        if joined and run.start <= joined[-1].stop:
-            joined[-1] = range(joined[-1].start, max(joined[-1].stop, run.stop))
-        else:
-            joined.append(run)
-    return joined
 
 
 def _cut(span: range, nbytes: int) -> Iterator[range]:

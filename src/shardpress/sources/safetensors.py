@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from io import BufferedIOBase
 from typing import Any, NamedTuple
 
 from shardpress.arrays.dtypes import PACKED_FP4_NAME, describe_dtype, dtype_named
@@ -37,6 +38,14 @@ class Tensor(NamedTuple):
     type_name: str
     layout: Layout | None
     """It is None for a type that NumPy cannot hold, such as one of 6 bits."""
+
+
+def tensors_in(file: BufferedIOBase, size: int) -> list[Tensor]:
+    def read(offset: int, nbytes: int) -> bytes:
+        file.seek(offset)
+        return file.read(nbytes)
+
+    return read_tensors(read, size)
 
 
 def read_tensors(read: Callable[[int, int], bytes], size: int) -> list[Tensor]:

@@ -5,8 +5,8 @@ one for each byte of an item. A stream is its size and then the codec's output, 
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from shardpress.codecs.batch import Batch, Output, Status
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.container import Listing
 from shardpress.codecs.containers.streams import NO_SHUFFLING, OF_BITS, OF_BYTES, Blocks, Table, decode_blocks
-from shardpress.codecs.containers.zarr_chunks import ZarrChunks
+from shardpress.codecs.containers.zarr_chunks import ListedChunks
 from shardpress.cuda.device import Array
 
 Mask = NDArray[np.bool_]
@@ -37,15 +37,10 @@ class Headers(NamedTuple):
 
 
 @dataclass(frozen=True)
-class BloscFrames(ZarrChunks):
+class BloscFrames(ListedChunks):
     """Frames that all hold as many bytes. They are only read."""
 
-    listing: Listing | None = None
-
     header_nbytes = HEADER_NBYTES
-
-    def knowing(self, listing: Listing) -> Self:
-        return replace(self, listing=listing)
 
     def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output, scratch: Array = None) -> None:
         assert self.listing

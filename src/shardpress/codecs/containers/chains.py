@@ -3,9 +3,8 @@
 A record of one block is the same thing: numcodecs' LZ4, or a chunk with no compression at all.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import Self
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from shardpress.codecs.batch import Batch, Output, Status
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.containers.container import Listing
 from shardpress.codecs.containers.streams import NO_SHUFFLING, OF_BITS, Blocks, Table, decode_blocks
-from shardpress.codecs.containers.zarr_chunks import ZarrChunks
+from shardpress.codecs.containers.zarr_chunks import ListedChunks
 from shardpress.cuda.device import Array, address_of
 from shardpress.native.steps import codecs_library, for_each
 
@@ -37,7 +36,7 @@ HEADER_SIZES = {Link.PLAIN: 0, Link.SIZED: HEADER_NBYTES, Link.SIZED_OR_PLAIN: H
 
 
 @dataclass(frozen=True)
-class Chains(ZarrChunks):
+class Chains(ListedChunks):
     """Records that all hold as many bytes. Their header follows from `link`.
 
     Before sized blocks it is the content's size in 64 bits and a block's in 32, big-endian. Before a block that runs to
@@ -49,12 +48,8 @@ class Chains(ZarrChunks):
     """If it is not 0, the bits of each block are shuffled, and the items after the last whole group are plain."""
     plain_block_nbytes: int = 0
     """Of shuffled blocks that no header describes."""
-    listing: Listing | None = None
 
     header_nbytes = HEADER_NBYTES
-
-    def knowing(self, listing: Listing) -> Self:
-        return replace(self, listing=listing)
 
     def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output, scratch: Array = None) -> None:
         assert self.listing

@@ -1,12 +1,14 @@
 """The chunks of a Zarr or HDF5 array: a codec's output as it is, often followed by a checksum."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from shardpress.codecs.batch import Batch, Output
 from shardpress.codecs.codec import Codec
+from shardpress.codecs.containers.container import Listing
 from shardpress.codecs.containers.end_to_end import EndToEnd
 from shardpress.codecs.primitives.crc32 import CRC32C_RESIDUE, CRC_NBYTES, crc32c_on_cpu, launch_checksums
 from shardpress.codecs.primitives.fletcher32 import keep_if_fletcher32_holds
@@ -57,3 +59,13 @@ class ZarrChunks(EndToEnd):
             are_valid = [crc32c_on_cpu(record) == CRC32C_RESIDUE for record in records]
             payloads.offsets[:], payloads.sizes[:] = records.offsets, np.where(are_valid, records.sizes - CRC_NBYTES, 0)
         return payloads
+
+
+@dataclass(frozen=True)
+class ListedChunks(ZarrChunks):
+    """Those whose decoding is planned on the host, from their headers."""
+
+    listing: Listing | None = field(default=None, kw_only=True)
+
+    def knowing(self, listing: Listing) -> Self:
+        return replace(self, listing=listing)

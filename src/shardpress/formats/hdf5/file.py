@@ -13,6 +13,7 @@ import h5py
 
 from shardpress.display import one_line
 from shardpress.errors import DamageError, ReplacedError, ShardpressError, StorageError, UnsupportedError, UsageError
+from shardpress.formats.dataset.entry_file import position_after_seek
 from shardpress.sizes import KIB
 from shardpress.storage.filesystem import FileSystem, Stat
 from shardpress.storage.local import LocalFileSystem
@@ -107,7 +108,7 @@ class _RemoteFile(io.RawIOBase):
         return self._filesystem.read(self._filesystem.root, offset, nbytes) or b""
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
+        self._position = position_after_seek(offset, whence, self._position, self._size)
         return self._position
 
     def readinto(self, buffer: Any) -> int:

@@ -16,7 +16,7 @@ from shardpress.formats.ranges import Ranges
 from shardpress.operations.compress.destination import Destination
 from shardpress.operations.series.lineage import Lineage
 from shardpress.sources.files import SourceReader, Watch
-from shardpress.sources.safetensors import Tensor, read_tensors
+from shardpress.sources.safetensors import Tensor, read_tensors, tensors_in
 from shardpress.sources.table import SourceTable
 from shardpress.sources.tensor_files import are_named_or_linked
 
@@ -33,12 +33,8 @@ def lineage_of_files(
 
     @cache
     def tensors_of(name: str) -> list[Tensor]:
-        def read(offset: int, nbytes: int) -> bytes:
-            file.seek(offset)
-            return file.read(nbytes)
-
         with suppress(DamageError, ReplacedError), EntryFile(dataset, files[name]) as file:
-            return read_tensors(read, files[name].size)
+            return tensors_in(file, files[name].size)
         return []
 
     def matches_for(row: int) -> list[tuple[Tensor, Entry, Tensor]]:
