@@ -10,6 +10,7 @@ _LINES = (
     "snappy:Snappy",
     "ans:Ans",
     "bitpack:Bitpack",
+    "grid:Grid",
     "cascaded:Cascaded",
     "sparse24:Sparse24",
 )
