@@ -16,6 +16,7 @@ from shardpress.api.job import Job, starting_call, waiting_call
 from shardpress.api.runner import Runner, Workers
 from shardpress.cluster.shared_files import SharedFiles
 from shardpress.codecs.codec import Codec
+from shardpress.engine.bounds import ByName
 from shardpress.engine.method import Filters
 from shardpress.errors import ClusterError, JobNotFoundError, UsageError, checked_flag
 from shardpress.formats.dataset.storage import Storage, storage_at
@@ -51,9 +52,10 @@ def prepare_compress(
     dtype: object = None,
     filters: Filters = None,
     prefer: str | None = None,
-    error_bound: float | None = None,
-    relative_error: float | None = None,
-    fill_value: float | None = None,
+    error_bound: ByName = None,
+    relative_error: ByName = None,
+    range_error: ByName = None,
+    fill_value: ByName = None,
     raw: bool = False,
     unpack: bool = False,
     allow_trailing: bool = False,
@@ -93,8 +95,9 @@ def prepare_compress(
     alone mean zstd for all. An append goes on with any codec and level that were named for the dataset. The type of
     numbers comes from `dtype` or a `.npy` header.
 
-    Only `error_bound` or `relative_error` makes a job lossy, and only for the floats of arrays and `.npy` files, and
-    for files that `raw` declares to hold nothing but floats.
+    Only `error_bound`, `relative_error` or `range_error` makes a job lossy, and only for the floats of arrays and
+    `.npy` files, and for files that `raw` declares to hold nothing but floats. `range_error` is a share of each one's
+    finite range. For arrays, each of the three and `fill_value` may map names to values; other arrays then stay exact.
 
     With `unpack`, `.gz`, `.zst`, `.lz4` and `.sz` sources are stored as their content, without the suffix. One whose
     data is followed by other bytes fails the job, unless `allow_trailing` is true.
@@ -130,7 +133,8 @@ def prepare_compress(
     }
     encoding: dict[str, Any] = {"codec": codec, "level": level, "chunk_size": chunk_size, "prefer": prefer}
     encoding |= {"dtype": dtype, "filters": filters}
-    encoding |= {"error_bound": error_bound, "relative_error": relative_error, "fill_value": fill_value}
+    encoding |= {"error_bound": error_bound, "relative_error": relative_error, "range_error": range_error}
+    encoding |= {"fill_value": fill_value}
     is_to_file = writes_file(format, sources, dest, for_urls, for_datasets)
     if checked_flag(seekable, "seekable") and not is_to_file:
         raise UsageError("--seekable is for a single file; a dataset always has an index")
@@ -194,6 +198,7 @@ def _as_plain(given: dict[str, Any], options: "CompressOptions") -> dict[str, An
         ("raw", "attrs", "entry_attrs", "overwrite", "append", "snapshot", "reread", "unpack", "allow_trailing"),
     )
     return given | {
+        **{name: dict(value) for name, value in given.items() if isinstance(value, Mapping)},
         "codec": codec.to_dict() if isinstance(codec, Codec) else codec,
         "dtype": None if given["dtype"] is None else options.method.dtype,
         "filters": options.method.filters or None,
@@ -225,12 +230,13 @@ def _save_job(
     Those on the host are shipped only to a cluster that was asked for: they travel more slowly than a GPU compresses.
     """
     from shardpress.api.array_job import OWN_ARRAYS, ArrayJob
-    from shardpress.operations.save.plan import SavePlan
+    from shardpress.operations.save.plan import plan_save
     from shardpress.sources.arrays import Arrays
 
-    arrays, method = Arrays.capture(source), options.for_arrays().method
-    arrays.arranged_for(method).recipes(method)  # so that wrong options raise at the call
-    planner = partial(SavePlan, arrays, storage, options, runner.asks_for_cluster)
+    method = options.for_arrays().method
+    arrays = Arrays.capture(source).bounded_by(method)
+    arrays.arranged_for(method)  # so that wrong options raise at the call
+    planner = partial(plan_save, arrays, storage, options, runner.asks_for_cluster)
     job = ArrayJob("compress", storage.location, planner, runner, bool(arrays.views), storage.filesystem.real_root())
     job.describe([OWN_ARRAYS], settings)
     return job

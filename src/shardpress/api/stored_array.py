@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -17,8 +18,9 @@ from shardpress.arrays.pieces import pieces_of
 from shardpress.arrays.view import Box, Shape, View, shape_of, whole
 from shardpress.cuda.device import HOST, Device
 from shardpress.cuda.discovery import device_named
+from shardpress.engine.bounds import Bound
 from shardpress.errors import UsageError
-from shardpress.formats.dataset.entries import ARRAY, Entry
+from shardpress.formats.dataset.entries import ARRAY, Entry, stated_bound
 from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.operations.load import NamedPiece
 
@@ -56,6 +58,25 @@ class StoredArray:
     @property
     def nbytes(self) -> int:
         return self._layout.nbytes
+
+    @property
+    def error_bound(self) -> float | None:
+        """How far a value may be from its original, if it was stored with `error_bound` or `range_error`."""
+        return self._bound.error_bound
+
+    @property
+    def relative_error(self) -> float | None:
+        """The same as a share of the value's magnitude, if it was stored with `relative_error`."""
+        return self._bound.relative_error
+
+    @cached_property
+    def _bound(self) -> Bound:
+        """A `.npy` file, or an array of an earlier release, states none. The recipe of its first shard has it."""
+        if (stated := stated_bound(self._entry)) is not None:
+            return stated
+        if not (self.nbytes and self._reader.manifest.root.lossy) or self._entry.extents is not None:
+            return Bound()
+        return Bound.of_codec(self._reader.recipe_at(self._entry.offset + self._start).codec)
 
     def __len__(self) -> int:
         if not self.shape:

@@ -1,7 +1,8 @@
 """How the user wants data encoded. It becomes a recipe once the type of the items is known."""
 
+import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,12 +16,15 @@ from shardpress.codecs.numeric.item_types import BYTES, ITEM_TYPES, ItemType, it
 from shardpress.codecs.numeric.structured import StructuredCodec
 from shardpress.codecs.registry import CODECS, resolve_codec
 from shardpress.engine.auto import AUTO, DEFAULT_PREFERENCE, Auto
+from shardpress.engine.bounds import Bound, Bounds, ByName
 from shardpress.engine.recipe import Recipe, resolve_filters
 from shardpress.errors import UsageError
 from shardpress.retry import warn
 
 CODEC_CHOICES = (*CODECS, AUTO)
 TYPES_THAT_NUMPY_LACKS = ("bfloat16", "float8_e4m3", "float8_e5m2")
+# A template has this bound until each array's own is known. It lets no value move.
+PENDING_BOUND = math.ulp(0.0)
 
 Filters = Iterable[str] | str | None
 
@@ -30,6 +34,7 @@ class Method:
     template: Recipe | Auto
     dtype: str | None = None
     """The dtype that the user gave. The template has it too, if it has a use for it."""
+    bounds: Bounds = field(default_factory=Bounds)
 
     @classmethod
     def checked(
@@ -42,12 +47,12 @@ class Method:
         dtype: object = None,
         filters: Filters = None,
         prefer: str | None = None,
-        error_bound: float | None = None,
-        relative_error: float | None = None,
-        fill_value: float | None = None,
+        error_bound: ByName = None,
+        relative_error: ByName = None,
+        range_error: ByName = None,
+        fill_value: ByName = None,
     ) -> Self:
-        loss = {"error_bound": error_bound, "relative_error": relative_error, "fill_value": fill_value}
-        loss = {name: value for name, value in loss.items() if value is not None}
+        loss = Bounds.checked(error_bound, relative_error, range_error, fill_value)
         if not (isinstance(codec, Codec | None) or (isinstance(codec, str) and codec in CODEC_CHOICES)):
             raise UsageError(f"unknown codec {codec!r}; choose from {', '.join(CODEC_CHOICES)}")
         given = None if dtype is None else parse_item_type(dtype).name
@@ -56,11 +61,12 @@ class Method:
         if prefer is not None:
             raise UsageError("--prefer is for --codec auto")
         if codec is None:
-            codec = Bitpack.name if loss else default_codec
+            codec = Bitpack.name if loss.given else default_codec
         recipe = Recipe.from_options(_codec_with(codec, level, loss), chunk_size, filters)
         if given and recipe.item_dtype not in (None, given):
             raise UsageError(f"the dtype {given} contradicts the codec's own, {recipe.item_dtype}")
-        return cls(recipe if recipe.item_dtype else recipe.with_items(given), given or recipe.item_dtype)
+        loss = Bounds(Bound.of_codec(recipe.codec)) if loss.is_fixed else loss  # a codec may bring its own
+        return cls(recipe if recipe.item_dtype else recipe.with_items(given), given or recipe.item_dtype, loss)
 
     @property
     def name(self) -> str:
@@ -91,6 +97,17 @@ class Method:
     def strict_codec(self) -> StructuredCodec | None:
         """The codec, if it refuses data that lacks its structure."""
         return strict_codec_of(self.template)
+
+    def bounded(self, bound: Bound) -> "Method":
+        """Return the method for an array that has this bound, which may be none. A share of a range stays pending."""
+        if not self.lossy_codec or bound.range_error:
+            return self
+        if not bound:
+            return Method(self.exact_for(self.dtype), self.dtype)
+        assert isinstance(self.template, Recipe)
+        loss = {name: getattr(bound, name) for name in ("error_bound", "relative_error", "fill_value")}
+        template = replace(self.template, codec=replace(self.template.codec, **loss))
+        return replace(self, template=template, bounds=Bounds(bound))
 
     def arranged(self, layout: Layout, whose: str) -> Layout:
         """How an array is stored. A strict codec's groups lie along its last axis, so that one must vary fastest."""
@@ -179,25 +196,32 @@ def takes_bound(dtype: str | None) -> bool:
     return bool(item and item.is_float and item.nbytes > 1)
 
 
-def _codec_with(codec: str | Codec | None, level: int | None, loss: dict[str, Any]) -> Codec:
+def _codec_with(codec: str | Codec | None, level: int | None, loss: Bounds) -> Codec:
     """Return the codec with the user's level and bound in place of its own."""
     chosen = resolve_codec(codec)
     if level is not None and level_of(chosen) is None:
         raise UsageError(f"{chosen.name} has no levels")
-    if loss and not isinstance(chosen, Bitpack):
+    if loss.given and not isinstance(chosen, Bitpack):
         raise UsageError(f"{chosen.name} is always exact, so it takes no {_flag(loss)}; use --codec bitpack")
-    return replace(resolve_codec(chosen, level), **loss)
+    if loss.is_fixed:
+        return replace(resolve_codec(chosen, level), **loss.shared.to_dict())
+    if chosen.lossy:
+        raise UsageError(f"the codec has a bound of its own, so it takes no {_flag(loss)} that differs between arrays")
+    if not loss:
+        raise UsageError("fill_value needs an error bound; without one, every value is kept exactly")
+    pending: dict[str, Any] = {"error_bound": PENDING_BOUND}
+    return replace(chosen, **pending)
 
 
 def _checked_auto(
-    prefer: str | None, chunk_size: int | str | None, level: int | None, filters: Filters, loss: dict[str, Any]
+    prefer: str | None, chunk_size: int | str | None, level: int | None, filters: Filters, loss: Bounds
 ) -> Auto:
-    if loss:
+    if loss.given:
         raise UsageError(f"auto is always exact, so it takes no {_flag(loss)}; use --codec bitpack")
     if level is not None or resolve_filters(filters):
         raise UsageError("auto chooses levels and filters itself; steer it with --prefer, or name a codec")
     return Auto(DEFAULT_PREFERENCE if prefer is None else prefer, chunk_size)
 
 
-def _flag(options: dict[str, Any]) -> str:
-    return "--" + next(iter(options)).replace("_", "-")
+def _flag(loss: Bounds) -> str:
+    return "--" + loss.given[0].replace("_", "-")

@@ -15,7 +15,9 @@ from shardpress.arrays.libraries import Blank, allocate, choose_library
 from shardpress.arrays.view import View
 from shardpress.codecs.batch import Batch, as_bytes
 from shardpress.codecs.codec import Codec
+from shardpress.codecs.numeric.item_types import ITEM_TYPES
 from shardpress.codecs.primitives.crc32 import crc32
+from shardpress.codecs.primitives.extremes import extremes_of
 from shardpress.cuda.device import Array, Device, FillAt, Stream
 from shardpress.engine import pipeline
 from shardpress.engine.auto import AUTO, Auto
@@ -77,6 +79,7 @@ def encode(
     prefer: str | None = None,
     error_bound: float | None = None,
     relative_error: float | None = None,
+    range_error: float | None = None,
     fill_value: float | None = None,
     stream: Stream = None,
 ) -> Array:
@@ -91,7 +94,7 @@ def encode(
     if (
         has_dtype
         and not filters
-        and all(option is None for option in (codec, level, error_bound, relative_error, fill_value))
+        and all(option is None for option in (codec, level, error_bound, relative_error, range_error, fill_value))
     ):
         codec = AUTO
     source = view_of(array if has_dtype else as_bytes(array), stream=stream)
@@ -105,16 +108,22 @@ def encode(
         prefer=prefer,
         error_bound=error_bound,
         relative_error=relative_error,
+        range_error=range_error,
         fill_value=fill_value,
     )
     method.warn_of_unused_dtype()
     layout, device = Layout.of(source), source.device
+    if base is not None and method.lossy_codec:
+        raise UsageError("a delta is always exact, so give either a base or an error bound")
+    if range_error is not None:
+        assert isinstance(wanted, Recipe)
+        with device.activate(stream):
+            extremes = extremes_of(source, ITEM_TYPES[str(wanted.item_dtype)], method.bounds.shared.fill_value)
+        method = method.bounded(method.bounds.shared.within(extremes))
+        wanted = method.for_array(source.dtype, "the array")
     layout = method.arranged(layout, "the array") if has_dtype else layout
     if source.nbytes > MAX_CHUNKS * method.chunk_size:
         raise UsageError(f"a blob holds at most {MAX_CHUNKS} chunks; use a larger chunk size")
-
-    if base is not None and method.lossy_codec:
-        raise UsageError("a delta is always exact, so give either a base or an error bound")
 
     subject, walked = layout.to_dict(), source.walked_in(layout.order)
     items = Source(walked.pack, device, resident={INPUT: walked.flat_bytes()} if walked.is_packed("C") else {})
@@ -185,6 +194,7 @@ def _recipe_for(own: np.dtype[Any] | None, **options: Any) -> tuple[Method, Reci
 
 def _checked_recipe(own: np.dtype[Any] | None, **options: Any) -> tuple[Method, Recipe | Auto]:
     method = Method.checked(**options)
+    method.bounds.refuse_names("a blob")
     recipe = method.for_array(own, "the array")
     method.check_applies([recipe], "bytes" if own is None else own)
     return method, recipe

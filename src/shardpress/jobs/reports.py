@@ -61,7 +61,9 @@ class CompressReport(Report):
     kept_shards: int = 0
     was_done: bool = False
     error_bound: float | None = None
+    """The loosest absolute bound of any array or file, also where that came from `range_error`."""
     relative_error: float | None = None
+    """The loosest relative one. Each array has only one of the two kinds."""
     private_to: str | None = None
     """Who alone may read the output, "owner" or "group", if it was made more private than the umask asks for."""
     private_like: str | None = None

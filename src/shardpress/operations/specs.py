@@ -115,7 +115,9 @@ def _compress(storage: Storage, selection: Selection, _: int, codec: Any, **sett
     from shardpress.operations.compress.options import CompressOptions
 
     codec = get_codec(codec["name"], **codec["options"]) if isinstance(codec, dict) else codec
-    return partial(plan_compress, selection, storage, CompressOptions.checked(codec=codec, **settings))
+    options = CompressOptions.checked(codec=codec, **settings)
+    options.method.bounds.refuse_names("files")
+    return partial(plan_compress, selection, storage, options)
 
 
 def _decompress(

@@ -1,7 +1,9 @@
 """The arrays that a job was given."""
 
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, Self
 
 from shardpress.arrays.blocks import checked_chunks
@@ -11,9 +13,11 @@ from shardpress.arrays.layout import Layout
 from shardpress.arrays.view import View
 from shardpress.codecs.numeric.item_types import item_type_of
 from shardpress.codecs.numeric.structured import probed_part
+from shardpress.codecs.primitives.extremes import Extremes
 from shardpress.codecs.registry import structure_in
 from shardpress.display import some_of
 from shardpress.engine.auto import Auto
+from shardpress.engine.bounds import Bound, resolved
 from shardpress.engine.method import Method
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
@@ -21,6 +25,7 @@ from shardpress.formats.dataset.tree.nodes import Node, children_of, is_dict
 from shardpress.formats.dataset.tree.saving import flatten
 
 LINK_BITS = 48  # so that any JSON parser keeps the number exact
+EXACT = Bound()
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class Arrays:
     """The Dask arrays."""
     ties: dict[str, str] = field(default_factory=dict)
     """From each further name of a view to its first one, which has the same layout."""
+    bounds: dict[str, Bound] = field(default_factory=dict)
+    """Those of the arrays that are to be lossy."""
 
     @classmethod
     def capture(cls, source: object) -> Self:
@@ -54,7 +61,7 @@ class Arrays:
         for device in {view.device for view in views.values()}:
             with device.activate():
                 device.wait()
-        ties = _ties_among(views)
+        ties = _ties_among(views, {})
         layouts |= {name: layouts[first] for name, first in ties.items()}
         return cls(tree, layouts, {name: view for name, view in views.items() if name not in ties}, lazy, ties)
 
@@ -76,14 +83,44 @@ class Arrays:
         has_strings = any(isinstance(child, str) for _, child in children_of(self.tree))
         return has_strings and not (self.layouts and is_dict(self.tree))
 
-    def recipes(self, method: Method) -> dict[str, Recipe | Auto]:
-        """Give each array its recipe. A lone number, such as a learning rate, is never lossy and never refused."""
+    def bounded_by(self, method: Method) -> Self:
+        """Give the arrays their bounds, and refuse options that none of them takes.
+
+        A lone number, such as a learning rate, is never lossy and never refused. Names stay tied only if their bounds
+        are equal.
+        """
         kinds = {name: (layout.dtype, bool(layout.shape)) for name, layout in self.layouts.items()}
         examples = {kind: name for name, kind in kinds.items()}
         recipes = {kind: method.for_array(kind[0], repr(name), has_axes=kind[1]) for kind, name in examples.items()}
+
+        def obstacle(name: str) -> str | None:
+            if isinstance(recipe := recipes[kinds[name]], Recipe) and recipe.codec.lossy:
+                return None
+            return str(kinds[name][0]) if kinds[name][1] else "a scalar"
+
+        bounds = method.bounds.assigned(self.layouts, obstacle)
         dtypes = sorted({str(dtype) for dtype, has_axes in examples if has_axes})
         method.check_applies(recipes.values(), some_of(dtypes) or "scalars")
-        return {name: recipes[kind] for name, kind in kinds.items()}
+        views = self.views | {name: self.views[first] for name, first in self.ties.items()}
+        ties = _ties_among(views, bounds) if self.ties and method.bounds.named else self.ties
+        return replace(self, views={name: views[name] for name in views if name not in ties}, ties=ties, bounds=bounds)
+
+    def measured(self, extremes: Mapping[str, Extremes]) -> Self:
+        """Make the bounds of those arrays absolute, and of the ones that are tied to them."""
+        bounds = resolved(self.bounds, extremes, {name: self.layouts[name].nbytes for name in extremes})
+        firsts = {name: self.ties.get(name, name) for name in self.bounds}
+        return replace(self, bounds={name: bounds[first] for name, first in firsts.items() if first in bounds})
+
+    def recipes(self, method: Method) -> dict[str, Recipe | Auto]:
+        bounded, found = cache(method.bounded), dict[object, Recipe | Auto]()
+        kinds = {name: (own.dtype, bool(own.shape), self.bound_of(name)) for name, own in self.layouts.items()}
+        for name, kind in kinds.items():
+            if kind not in found:
+                found[kind] = bounded(kind[2]).for_array(kind[0], repr(name), has_axes=kind[1])
+        return {name: found[kind] for name, kind in kinds.items()}
+
+    def bound_of(self, name: str) -> Bound:
+        return self.bounds.get(name, EXACT)
 
     def arranged_for(self, method: Method) -> Self:
         return replace(self, layouts={name: method.arranged(old, repr(name)) for name, old in self.layouts.items()})
@@ -104,8 +141,10 @@ class Arrays:
         return found
 
 
-def _ties_among(views: dict[str, View]) -> dict[str, str]:
+def _ties_among(views: dict[str, View], bounds: dict[str, Bound]) -> dict[str, str]:
     """Find the views that were given under several names. Those that merely overlap are not tied."""
     firsts: dict[object, str] = {}
-    found = {name: firsts.setdefault((view.identity, view.library), name) for name, view in views.items()}
+    found = {
+        name: firsts.setdefault((view.identity, view.library, bounds.get(name)), name) for name, view in views.items()
+    }
     return {name: first for name, first in found.items() if first != name}

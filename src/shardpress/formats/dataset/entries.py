@@ -5,11 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardpress.arrays.layout import Layout
+from shardpress.engine.bounds import Bound, Bounds
+from shardpress.errors import DamageError, UsageError
 from shardpress.formats.dataset.tree.nodes import LONE_NAME, LONE_TREE, TREE_NAME, Node
+from shardpress.untrusted import field
 
 FILE, FOLDER, SYMLINK, ARRAY, TREE = KINDS = ("file", "folder", "symlink", "array", "tree")
 DEFAULT_FILE_MODE, DEFAULT_FOLDER_MODE = 0o644, 0o755  # for sources that have none
 HOLE = -1  # in the place of an extent's offset
+LOSS = "loss"  # the key in an array's description that has its bound
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +31,7 @@ class Entry:
     offset: int = 0
     """Where its bytes start in the stream that the shards decode to. It is 0 if it has `extents`."""
     array: dict[str, Any] | None = None
-    """Its dtype, shape, order and blocks, as the format has them."""
+    """Its dtype, shape, order, blocks, tile and bound, as the format has them."""
     tree: dict[str, Any] | None = None
     has_mode: bool = True
     """False if its source, such as a pipe or an array, had no mode. It is then restored under the umask."""
@@ -51,6 +55,19 @@ class Entry:
 
 def layout_of(entry: Entry) -> Layout:
     return Layout.from_dict(entry.array or {}, entry.size)
+
+
+def stated_bound(entry: Entry) -> Bound | None:
+    """Return the bound that an array's entry states. Only a lossy job's arrays state theirs, which may be none."""
+    if LOSS not in (entry.array or {}):
+        return None
+    loss = field(entry.array or {}, LOSS, dict)
+    try:
+        bounds = Bounds.checked(loss.get("error_bound"), loss.get("relative_error"), None, loss.get("fill_value"))
+        bounds.refuse_names("an array")
+    except UsageError as error:
+        raise DamageError(f"the bound of {entry.name!r} is not valid: {error}") from None
+    return bounds.shared
 
 
 def tree_among(entry_named: Callable[[str], Entry | None]) -> Node:

@@ -10,6 +10,7 @@ import numpy as np
 from shardpress.cuda.device import HOST, Array, Device
 from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.lane import Lane
+from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError, EntryNotFoundError, ReplacedError, UsageError
 from shardpress.formats.dataset.entries import HOLE, Entry
 from shardpress.formats.dataset.extents import Extents
@@ -93,6 +94,21 @@ class DatasetReader:
         if (shard := self.look_up(partial(Manifest.shard_at, offset=offset))) is None:
             raise self._not_held()
         return shard
+
+    def recipe_at(self, offset: int) -> Recipe:
+        """Read the index of the shard that holds this offset of the stream, and return its recipe."""
+
+        def recipe_in(manifest: Manifest) -> Recipe:
+            if (shard := manifest.shard_at(offset)) is None:
+                raise self._not_held()
+            reader = ShardReader(manifest.storage, shard, self._indexes.get(shard.index_file), self._bases)
+            with EXECUTORS.get(self.device_choice).lane() as lane:
+                if not reader.find_index(lane):
+                    manifest.raise_if_replaced()
+                    raise DamageError(f"in {self.location!r}, {reader.faults[0]}")
+            return reader.recipe
+
+        return self.look_up(recipe_in)
 
     def read_shard(
         self, lane: Lane, shard: Shard, wanted: list[range], to: Device, name_at: Callable[[int], str]

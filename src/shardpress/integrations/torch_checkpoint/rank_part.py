@@ -65,7 +65,7 @@ def write_part(shares: list[Share], target: Target, device: str) -> RankPart:
     arrays, plans = Arrays.capture({share.name: share.value for share in shares}), list[PartPlan]()
 
     def make_plan(context: JobContext) -> PartPlan:
-        plans.append(PartPlan(replace(arrays, tree=None), target, context))
+        plans.append(PartPlan(replace(arrays, tree=None).bounded_by(target.options.method), target, context))
         return plans[-1]
 
     job: Job[Any] = Job(ArrayJob("compress", target.storage.location, make_plan, Runner.choose(device, None, 0)))

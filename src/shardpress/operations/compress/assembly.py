@@ -1,12 +1,15 @@
 """From a job's entries and shards to a commit: a new dataset, an append or a snapshot."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from shardpress.engine.auto import AUTO
+from shardpress.engine.bounds import Bound
 from shardpress.engine.context import JobContext
+from shardpress.engine.method import lossy_codec_of
+from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError, UsageError
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.extents import shifted
@@ -85,7 +88,7 @@ class WritePlan(Plan):
 
         shards = [item.shard for item in written]
         facts: dict[str, Any] = {"kept_shards": sum(item.was_kept for item in written)}
-        facts |= {"lossy": any(item.recipe.codec.lossy for item in written)}
+        facts |= {"recipes": {item.recipe for item in written}}
         self._destination.commit(build, foresee, context)
         facts |= self._destination.privacy()
         if isinstance(ending := foresee(), BaseException):
@@ -112,12 +115,14 @@ def report_on(
     shards: list[Shard],
     context: JobContext,
     *,
-    lossy: bool,
+    recipes: Collection[Recipe],
     **facts: Any,
 ) -> CompressReport:
+    """Describe a job whose shards have those recipes. Of several bounds, it gives the loosest of each kind."""
     storage, method = destination.storage, destination.options.leading_method
     size, stored_size = int(entries.sizes.sum()), sum(shard.stored_size for shard in shards)
-    bounded = method.lossy_codec if lossy else None
+    codecs = list(filter(None, map(lossy_codec_of, recipes))) if method.lossy_codec else []
+    bounds = [method.bounds.shared] if codecs and method.bounds.is_fixed else list(map(Bound.of_codec, codecs))
     return CompressReport(
         dataset=storage.location,
         entries=len(entries),
@@ -126,9 +131,9 @@ def report_on(
         shards=len(shards),
         stored_size=stored_size,
         ratio=size / max(stored_size, 1),
-        lossy=bool(bounded),
-        error_bound=bounded.error_bound if bounded else None,
-        relative_error=bounded.relative_error if bounded else None,
+        lossy=bool(codecs),
+        error_bound=max((bound.error_bound for bound in bounds if bound.error_bound), default=None),
+        relative_error=max((bound.relative_error for bound in bounds if bound.relative_error), default=None),
         snapshot=destination.options.snapshot,
         **facts,
         **context.summary(),

@@ -30,7 +30,7 @@ class ConfirmPlan(Plan):
             shards = [shard for shard, _ in self._comparison.extents.by_shard(shards)]
         self._shards, self._files = shards, [layout.ROOT, *manifest.pages.digests, *files_of(shards)]
         self.nbytes, self.codecs = sum(shard.size for shard in shards), manifest.root.codecs
-        self._lossy = manifest.root.lossy
+        self._recipes = manifest.root.recipes
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
         return self._comparison.tasks(self._destination.storage, self._shards)
@@ -49,4 +49,4 @@ class ConfirmPlan(Plan):
         for name in self._files:  # the job that wrote them may have left them more open than its sources
             destination.storage.narrow(name)
         facts: dict[str, Any] = {"kept_shards": len(self._shards), "was_done": True} | destination.privacy()
-        return report_on(destination, self._entries, self._shards, context, lossy=self._lossy, **facts)
+        return report_on(destination, self._entries, self._shards, context, recipes=self._recipes, **facts)

@@ -20,7 +20,7 @@ from shardpress.engine.context import JobContext
 from shardpress.engine.method import explain_array
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import RefusedDataError
-from shardpress.formats.dataset.entries import ARRAY, DEFAULT_FILE_MODE, TREE, Entry
+from shardpress.formats.dataset.entries import ARRAY, DEFAULT_FILE_MODE, LOSS, TREE, Entry
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.manifest import consistently
 from shardpress.formats.dataset.shard_writer import Written
@@ -71,7 +71,7 @@ class PartPlan(ArrayPlan):
     saved: SavedPart
 
     def __init__(self, arrays: Arrays, target: Target, context: JobContext, *, ships: bool = False) -> None:
-        """With `ships`, arrays on the host are sent to a cluster."""
+        """With `ships`, arrays on the host are sent to a cluster. Their bounds must be absolute by now."""
         super().__init__()
         self._target, self._ships, options = target, ships, target.options
         self.codecs = [] if options.method.name == AUTO else [options.method.name]
@@ -196,7 +196,8 @@ class PartPlan(ArrayPlan):
         for name, layout in arrays.layouts.items():
             first = arrays.ties.get(name, name)
             details = {"offset": self._offsets[first], "digest": self._digests.get(first), "link": links.get(name, 0)}
-            entries.append(entry(name, ARRAY, layout.nbytes, array=layout.to_dict(), **details))
+            loss = {LOSS: arrays.bound_of(name).to_dict()} if options.method.lossy_codec else {}
+            entries.append(entry(name, ARRAY, layout.nbytes, array=layout.to_dict() | loss, **details))
         if arrays.tree is not None:
             entries.append(entry(TREE_NAME, TREE, 0, tree=arrays.tree))
         return EntryTable.of(sorted(entries, key=lambda entry: entry.name))

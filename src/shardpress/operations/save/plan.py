@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from shardpress.codecs.primitives.extremes import Extremes
 from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Task
 from shardpress.formats.dataset.entry_table import EntryTable
@@ -13,12 +14,14 @@ from shardpress.formats.dataset.shards import held_by
 from shardpress.formats.dataset.storage import Storage
 from shardpress.formats.dataset.tree.nodes import children_of
 from shardpress.formats.ranges import Ranges
+from shardpress.jobs.array_plan import ArrayPlan
 from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import CompressReport, Report
 from shardpress.operations.commit.change import Change, OutdatedError
 from shardpress.operations.compress.assembly import WritePlan
 from shardpress.operations.compress.destination import Destination
 from shardpress.operations.compress.options import CompressOptions
+from shardpress.operations.save.measuring import MeasurePlan, gauges_for
 from shardpress.operations.save.part import PartPlan, SavedPart, Target
 from shardpress.operations.snapshot.ledger import OWN
 from shardpress.sources.arrays import Arrays
@@ -69,11 +72,27 @@ class ArrayCommit(WritePlan):
         return super()._add_shards(change, written)
 
 
+def plan_save(
+    arrays: Arrays, storage: Storage, options: CompressOptions, ships: bool, context: JobContext
+) -> ArrayPlan:
+    """Plan the save of arrays that have their bounds. Those that are shares of a range are resolved first."""
+    commit = ArrayCommit(storage, options, context)
+    gauges, measured = gauges_for(arrays, options.method), dict[str, Extremes]()
+    for name in list(gauges):
+        context.raise_if_stopped()
+        if name in arrays.views or not arrays.layouts[name].nbytes:
+            gauge = gauges.pop(name)
+            measured[name] = gauge.measure(arrays.views[name]) if name in arrays.views else Extremes()
+
+    def save(others: dict[str, Extremes]) -> SavePlan:
+        return SavePlan(arrays.measured(measured | others), commit, ships, context)
+
+    return MeasurePlan(arrays, gauges, save) if gauges else save({})
+
+
 class SavePlan(PartPlan):
-    def __init__(
-        self, arrays: Arrays, storage: Storage, options: CompressOptions, ships: bool, context: JobContext
-    ) -> None:
-        self._commit = commit = ArrayCommit(storage, options, context)
+    def __init__(self, arrays: Arrays, commit: ArrayCommit, ships: bool, context: JobContext) -> None:
+        self._commit = commit
         commit.target.options.method.warn_of_unused_dtype()
         if arrays.may_name_files:
             context.warn("the source's strings are stored as strings; files are compressed from a plain list of paths")

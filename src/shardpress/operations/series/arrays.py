@@ -16,7 +16,7 @@ from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.lane import Lane
 from shardpress.engine.passes import INPUT
 from shardpress.engine.pieces import hash_pieces
-from shardpress.formats.dataset.entries import ARRAY, Entry
+from shardpress.formats.dataset.entries import ARRAY, LOSS, Entry
 from shardpress.formats.dataset.manifest import Manifest
 from shardpress.formats.ranges import Ranges
 from shardpress.operations.series.lineage import Lineage
@@ -41,7 +41,7 @@ def find_predecessors(layouts: Mapping[str, Layout], chunk_size: int | None, man
         table = manifest.entry_table(snapshot, skip_lost=True)
         for entry in table[table.are(ARRAY) & table.names.among(sought)]:
             sought.remove(entry.name)
-            described = {key: value for key, value in (entry.array or {}).items() if key != "library"}
+            described = {key: value for key, value in (entry.array or {}).items() if key not in ("library", LOSS)}
             is_alike = described == replace(layouts[entry.name], library=None).to_dict() and not entry.extents
             is_there = not (
                 lineage.missing and lineage.missing & Ranges.of([range(entry.offset, entry.offset + entry.size)])
