@@ -15,6 +15,7 @@ from shardpress.errors import StorageError, UsageError
 from shardpress.formats.zarr.grid import Placed, cells_under, count_of
 from shardpress.formats.zarr.leases import SHARED, SOLE, leased
 from shardpress.formats.zarr.locations import Location
+from shardpress.formats.zarr.numbers.settings import PREDICTED, settings_of
 from shardpress.formats.zarr.turns import is_local, shared_turn, sole_turn
 from shardpress.formats.zarr.updates import journal
 from shardpress.formats.zarr.updates.appends import Append, append_to
@@ -62,6 +63,7 @@ class UpdatePlan(ArrayPlan):
         patcher = ShardPatcher.of(change, self._location.objects.under(change.name), destination, guard)
         if patcher.why_stock:
             self._by_stock[change.what] = patcher.why_stock
+        self._update.warnings += _costs_of_rewriting(change, is_by_stock=bool(patcher.why_stock))
         group = partial(_cast_and_write, patcher, change.array.dtype, change.what)
         if is_dask_array(change.data):
             self.lazy.append(lazy_work(group, change.data, change.what, change.box, patcher.shard, patcher.item_nbytes))
@@ -79,9 +81,9 @@ class UpdatePlan(ArrayPlan):
             context.notes.devices.add(HOST.label)
         codecs = "+".join(sorted({_compressor_of(change.array) for change in changes}))
         stored_size = sum(sizes) + metadata_nbytes
-        return write_report(
-            self._location, len(changes), codecs, len(sizes), self.nbytes, stored_size, context.summary()
-        )
+        is_lossy = any((settings := settings_of(change.array)) and settings.is_lossy for change in changes)
+        summary = context.summary() | {"lossy": is_lossy}
+        return write_report(self._location, len(changes), codecs, len(sizes), self.nbytes, stored_size, summary)
 
 
 class AppendPlan(UpdatePlan):
@@ -156,6 +158,19 @@ def _cast_and_write(patcher: ShardPatcher, dtype: Any, what: str, box: Box, part
     return TaskGroup(parts[0].view.device, partial(patcher.tasks, box, parts))
 
 
+def _costs_of_rewriting(change: Change, is_by_stock: bool) -> list[str]:
+    """Say so if some chunks will be exact, and so much larger, because they keep values that were rounded before."""
+    array, settings = change.array, settings_of(change.array)
+    if not settings or settings.rounding != PREDICTED:
+        return []
+    if not is_by_stock and is_aligned(change.box, array.chunks, array.shape):
+        return []
+    return [
+        f"{change.what} has chunks of {array.chunks}, and those that keep old values are now stored exactly, in more "
+        "room, so that none is rounded twice; write whole chunks, or start a store with codec='bitpack'"
+    ]
+
+
 def _folders_of(change: Change) -> set[str]:
     """Return the folders of an array in which a change makes or replaces names."""
     *outer, last = cells_under(change.box, shard_shape_of(change.array)) or [()]
@@ -164,6 +179,8 @@ def _folders_of(change: Change) -> set[str]:
 
 
 def _compressor_of(array: Any) -> str:
+    if settings := settings_of(array):
+        return settings.name
     if not array.compressors:
         return "none"
     first = array.compressors[0]

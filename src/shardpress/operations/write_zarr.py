@@ -64,6 +64,7 @@ class ZarrPlan(ArrayPlan):
         summary["warnings"] += [f"stock zarr wrote {name!r} {why}" for name in contents.stock_sizes]
         size = self.nbytes + sum(contents.stock_sizes.values())
         stored_size = sum(sizes) + sum(map(len, documents.values()))
+        summary["lossy"] = any(source.layout.recipe.codec.lossy for source in contents.sources)
         entries, shards = len(contents.marks), len(sizes) + len(by_stock)
         return write_report(self._location, entries, self._codec, shards, size, stored_size, summary)
 

@@ -12,6 +12,8 @@ from shardpress.codecs.filters.delta import Delta
 from shardpress.codecs.filters.foreign import ByteShuffle, Differences, Undoable
 from shardpress.engine.recipe import Recipe
 from shardpress.formats.chunked.coding import need, recipe_for
+from shardpress.formats.zarr.numbers import settings as numbers
+from shardpress.sizes import format_size
 
 BLOSC_CODECS = {"lz4": "lz4", "lz4hc": "lz4", "zstd": "zstd", "zlib": "zlib"}
 COMPRESSORS = {2: ("blosc", "zstd", "zlib", "gzip", "lz4"), 3: ("blosc", "zstd", "gzip")}
@@ -27,6 +29,14 @@ def recipe_of_v3(codecs: Sequence[Settings], nbytes: int) -> Recipe:
     is_known = len(names) - has_checksums <= 1 and (not compressor or compressor["id"] in COMPRESSORS[3])
     need(is_known, f"its codecs are bytes, {', '.join(names)}")
     return _recipe(compressor, nbytes, has_checksums, [])
+
+
+def recipe_of_numbers(codecs: Sequence[Settings], dtype: np.dtype[Any], nbytes: int) -> Recipe:
+    """`codecs` start with one of our own for numbers."""
+    need(len(codecs) == 1, f"its codecs are {', '.join(codec['name'] for codec in codecs)}")
+    codec = numbers.Settings.from_dict(codecs[0]).decoder(dtype)
+    need(nbytes <= codec.max_chunk_size, f"its {codec.name} chunks are over {format_size(codec.max_chunk_size)}")
+    return Recipe(codec, ZarrChunks(has_checksums=True), nbytes)
 
 
 def recipe_of_v2(codecs: Sequence[Settings], nbytes: int) -> Recipe:

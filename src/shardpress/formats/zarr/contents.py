@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,14 @@ from shardpress.arrays.dtypes import holds_strings
 from shardpress.arrays.interchange import finished_view_of, is_dask_array
 from shardpress.arrays.view import Shape
 from shardpress.codecs.codec import Codec, level_of
-from shardpress.codecs.registry import resolve_codec
 from shardpress.display import one_line
+from shardpress.engine.bounds import Bound
 from shardpress.errors import ShardpressError, UsageError
 from shardpress.formats.zarr.dtypes import attributes_for, stored_dtype
-from shardpress.formats.zarr.layout import PLAIN_CODECS, Layout
+from shardpress.formats.zarr.layout import Layout
+from shardpress.formats.zarr.numbers.choice import Coding, coding_for
+from shardpress.formats.zarr.numbers.serializers import NumberSerializer
+from shardpress.formats.zarr.numbers.settings import PREDICTED, Settings
 from shardpress.formats.zarr.shapes import CHUNK_NBYTES, Wish, checked_shape, choose_shapes, lone_chunk_nbytes
 from shardpress.formats.zarr.whole_arrays import WHOLE, mark_of
 from shardpress.sizes import format_size
@@ -62,10 +65,14 @@ class Contents:
     """The sizes of the arrays whose chunks are among those."""
     marks: dict[str, bytes] = field(default_factory=dict)
     """The marks which say that each array is whole, by key."""
+    codecs: set[str] = field(default_factory=set)
+    """The names of those that the arrays have."""
 
-    def add(self, array: Any, what: str, data: Any, codec: Codec) -> None:
+    def add(self, array: Any, what: str, data: Any, coding: Coding) -> None:
         layout = Layout.of(array)
-        self.sources.append(Source(array.path, what, data, replace(layout, recipe=replace(layout.recipe, codec=codec))))
+        codec = coding.encoder(layout.dtype, layout.chunk) if isinstance(coding, Settings) else coding
+        self.sources.append(Source(array.path, what, data, layout.coded_by(codec)))
+        self.codecs.add(coding.name)
         self.mark_as_whole(array)
 
     def mark_as_whole(self, array: Any) -> None:
@@ -74,13 +81,6 @@ class Contents:
     def documents(self) -> dict[str, bytes]:
         """Return every object but the shards of the sources, by key."""
         return {key: value.to_bytes() for key, value in self.values.items()} | self.marks
-
-
-def checked_codec(codec: str | Codec, level: int | None) -> Codec:
-    name = codec.name if isinstance(codec, Codec) else codec
-    if name not in PLAIN_CODECS:
-        raise UsageError(f"a Zarr store is written with {' or '.join(PLAIN_CODECS)}, not {name!r}")
-    return resolve_codec(codec, level)
 
 
 def checked_data(array: Any, what: str) -> Any:
@@ -95,41 +95,52 @@ def block_of(data: Any) -> Shape:
     return tuple(map(int, data.chunksize if is_dask_array(data) else data.shape))
 
 
-def storage_settings(data: Any, dtype: np.dtype[Any], codec: Codec, chunks: object, shards: object) -> dict[str, Any]:
-    """Return an array's chunks, shards and compressors, as both zarr and xarray take them. `shards` may be a bool."""
+def storage_settings(data: Any, dtype: np.dtype[Any], coding: Coding, chunks: object, shards: object) -> dict[str, Any]:
+    """Return an array's chunks, shards and codecs, as both zarr and xarray take them. `shards` may be a bool."""
     shape, lengths = tuple(data.shape), None if isinstance(shards, bool) else shards
     wishes = checked_shape(chunks, len(shape), "chunks"), checked_shape(lengths, len(shape), "shards")
     # zarr 3.1 cannot read a lone item, or records, out of a shard.
     is_sharded = shards is not False and bool(shape) and (dtype.kind != "V" or any(wishes[1]))
+    codec = coding.decoder(dtype) if isinstance(coding, Settings) else coding
     longest = codec._long_chunk_size
     usual = lone_chunk_nbytes(math.prod(shape) * dtype.itemsize, longest) if shards is False else CHUNK_NBYTES
     chunk_nbytes = (holds_strings(dtype) and longest) or usual
-    chunk, shard = choose_shapes(shape, block_of(data), dtype.itemsize, *wishes, chunk_nbytes)
+    is_tiled = isinstance(coding, Settings) and coding.rounding == PREDICTED
+    chunk, shard = choose_shapes(shape, block_of(data), dtype.itemsize, *wishes, chunk_nbytes, is_tiled)
     if (nbytes := math.prod(chunk) * dtype.itemsize) > codec.max_chunk_size:
         most = format_size(codec.max_chunk_size)
         raise UsageError(f"a chunk of {chunk} holds {format_size(nbytes)}, and {codec.name} takes at most {most}")
-    compressor = {"zstd": ZstdCodec, "gzip": GzipCodec}[codec.name](level=level_of(codec))
-    return {"chunks": chunk, "shards": shard if is_sharded else None, "compressors": (compressor, Crc32cCodec())}
+    return {"chunks": chunk, "shards": shard if is_sharded else None, **_codecs_for(coding)}
 
 
-def array_contents(array: Any, options: Options) -> Contents:
+def _codecs_for(coding: Coding) -> dict[str, Any]:
+    if isinstance(coding, Settings):
+        return {"serializer": NumberSerializer(coding), "compressors": None}
+    return {"compressors": ({"zstd": ZstdCodec, "gzip": GzipCodec}[coding.name](level=level_of(coding)), Crc32cCodec())}
+
+
+def array_contents(data: Any, options: Options, bound: Bound) -> Contents:
+    """`data` is a bare array, as `checked_data` returns it."""
     what, contents = "the array", Contents()
-    data = checked_data(array, what)
     dtype = stored_dtype(data.dtype, what)
-    settings = storage_settings(data, dtype, options.codec, options.chunks, options.shards)
+    coding = coding_for(options.codec, dtype, bound)
+    settings: dict[str, Any] = {"serializer": BytesCodec(endian="big" if dtype.byteorder == ">" else "little")}
+    settings |= storage_settings(data, dtype, coding, options.chunks, options.shards)
+    if bound:  # Zarr's default is zero, and an array's fill value is one that no other may be rounded to
+        settings["fill_value"] = math.nan if bound.fill_value is None else bound.fill_value
+    elif dtype.names:  # zarr 3.1 has none for raw fields
+        settings["fill_value"] = np.zeros((), dtype)[()]
     with refusals("zarr"):
         described = zarr.create_array(
             MemoryStore(contents.values),
             shape=data.shape,
             dtype=dtype,
-            serializer=BytesCodec(endian="big" if dtype.byteorder == ">" else "little"),
-            fill_value=np.zeros((), dtype)[()] if dtype.names else None,  # zarr 3.1 has none for raw fields
             filters=None,
             attributes={**(options.attrs or {}), **attributes_for(data.dtype, dtype)},
             zarr_format=3,
             **settings,
         )
-    contents.add(described, what, data, options.codec)
+    contents.add(described, what, data, coding)
     return contents
 
 

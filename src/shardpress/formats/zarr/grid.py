@@ -25,6 +25,14 @@ def cells_under(box: Box, cell: Shape) -> Box:
     return tuple(range(axis.start // size, -(-axis.stop // size)) for axis, size in zip(box, cell, strict=True))
 
 
+def cells_within(box: Box, cell: Shape, shape: Shape) -> Box:
+    """The indices of the cells that a box covers. The edge of an array of that shape ends a cell too."""
+    return tuple(
+        range(-(-axis.start // size), -(-length // size) if axis.stop == length else axis.stop // size)
+        for axis, size, length in zip(box, cell, shape, strict=True)
+    )
+
+
 def cut(box: Box, cell: Shape, unit: Shape) -> Iterator[Box]:
     """Cut a box into cells, in C order. The cuts fall on multiples of `unit`, as `cell` is one."""
     axes = [

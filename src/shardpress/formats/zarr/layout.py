@@ -1,7 +1,7 @@
 """How an array's chunks are stored, taken from the metadata that stock zarr has parsed."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple, Self
 
@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardpress.arrays.view import Box
+from shardpress.codecs.codec import Codec
 from shardpress.formats.chunked.chunking import Chunking
 from shardpress.formats.chunked.coding import need
-from shardpress.formats.zarr.codecs import recipe_of_v2, recipe_of_v3
+from shardpress.formats.zarr.codecs import recipe_of_numbers, recipe_of_v2, recipe_of_v3
 from shardpress.formats.zarr.grid import cells_under
+from shardpress.formats.zarr.numbers.settings import is_ours
 
 PLAIN_CODECS = ("zstd", "gzip")
 MAX_SHARD_CHUNKS = 1 << 24
@@ -65,9 +67,11 @@ class Layout(Chunking):
         axes, names = tuple(range(len(chunk))), _names(codecs)
         while codecs[0]["name"] == "transpose":
             axes, codecs = tuple(axes[axis] for axis in codecs[0]["configuration"]["order"]), codecs[1:]
-        need(codecs[0]["name"] == "bytes", f"its codecs are {', '.join(names)}")
+        need(codecs[0]["name"] == "bytes" or is_ours(codecs[0]), f"its codecs are {', '.join(names)}")
         need(not (array.dtype.names and _is_big_endian(codecs[0])), "its records are stored big-endian")
         dtype = array.dtype.newbyteorder(">" if _is_big_endian(codecs[0]) else "<")
+        nbytes = math.prod(chunk) * dtype.itemsize
+        recipe = recipe_of_numbers(codecs, dtype, nbytes) if is_ours(codecs[0]) else recipe_of_v3(codecs[1:], nbytes)
         keys = metadata["chunk_key_encoding"]
         need(keys["name"] in ("default", "v2"), f"its keys are encoded as {keys['name']}")
         return cls(
@@ -77,7 +81,7 @@ class Layout(Chunking):
             chunk=chunk,
             shard=shard,
             index=index,
-            recipe=recipe_of_v3(codecs[1:], math.prod(chunk) * dtype.itemsize),
+            recipe=recipe,
             axes=None if axes == tuple(sorted(axes)) else axes,
             key_start=("c",) if keys["name"] == "default" else (),
             key_separator=keys["configuration"]["separator"],
@@ -101,6 +105,9 @@ class Layout(Chunking):
             key_separator=metadata.get("dimension_separator") or ".",
             zarr_format=2,
         )
+
+    def coded_by(self, codec: Codec) -> Self:
+        return replace(self, recipe=replace(self.recipe, codec=codec))
 
     def locate(self, box: Box) -> Whereabouts:
         shards = cells_under(box, self.shard)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 
+from shardpress.arrays.tiling import tile_shape
 from shardpress.arrays.view import Shape
 from shardpress.errors import UsageError
 from shardpress.formats.zarr.grid import grown
@@ -40,13 +41,20 @@ def check_dimensions(given: object, dimensions: Collection[object], what: str) -
 
 
 def choose_shapes(
-    shape: Shape, block: Shape, item_nbytes: int, chunks: Wish, shards: Wish, chunk_nbytes: int = CHUNK_NBYTES
+    shape: Shape,
+    block: Shape,
+    item_nbytes: int,
+    chunks: Wish,
+    shards: Wish,
+    chunk_nbytes: int = CHUNK_NBYTES,
+    is_tiled: bool = False,
 ) -> tuple[Shape, Shape]:
     """Return the shapes of chunks and of shards. Where it can, it makes them divide the source's blocks."""
     shape, block = (tuple(max(length, 1) for length in lengths) for lengths in (shape, block))
     block = grown(block, shape, MIN_PART_NBYTES // item_nbytes)
     extent = tuple(wish or min(size, length) for wish, size, length in zip(shards, block, shape, strict=True))
-    chunk = _fitted(extent, chunk_nbytes // item_nbytes, chunks, [wish is not None for wish in shards])
+    fit = _tiled if is_tiled else _fitted
+    chunk = fit(extent, chunk_nbytes // item_nbytes, chunks, [wish is not None for wish in shards])
     if any(wish and wish % size for wish, size in zip(shards, chunk, strict=True)):
         raise UsageError(f"shards of {shards} are not made of whole chunks of {chunk}")
 
@@ -89,9 +97,23 @@ def _fitted(extent: Shape, most: int, wishes: Wish, must_divide: list[bool]) -> 
     return tuple(reversed(lengths))
 
 
+def _tiled(extent: Shape, most: int, wishes: Wish, must_divide: list[bool]) -> Shape:
+    """A shape of about `most` items that is near a cube, for a codec that predicts along every axis."""
+    open_extent = tuple(1 if wish else length for length, wish in zip(extent, wishes, strict=True))
+    tile, lengths = tile_shape(open_extent, max(most // math.prod(filter(None, wishes)), 1)), []
+    for length, wish, size, is_strict in zip(extent, wishes, tile, must_divide, strict=True):
+        divisor = max(own for own in _divisors_of(length) if 4 * own <= 5 * size)
+        lengths.append(wish or (divisor if is_strict or 3 * divisor >= 2 * size else size))
+    return tuple(lengths)
+
+
+def _divisors_of(length: int) -> list[int]:
+    small = [size for size in range(1, math.isqrt(length) + 1) if not length % size]
+    return [*small, *(length // size for size in small)]
+
+
 def _share(length: int, room: int, must_divide: bool) -> int:
     """A divisor of `length` near `room`, or else what cuts it evenly."""
-    small = [size for size in range(1, math.isqrt(length) + 1) if not length % size]
-    divisors = [size for size in (*small, *(length // size for size in small)) if 2 * size <= 3 * room]
+    divisors = [size for size in _divisors_of(length) if 2 * size <= 3 * room]
     nearest = min(divisors, key=lambda size: max(size / room, room / size))
     return nearest if must_divide or 2 * nearest >= min(room, length) else grown((1,), (length,), room)[0]

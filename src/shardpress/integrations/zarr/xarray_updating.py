@@ -1,18 +1,25 @@
 """An xarray dataset as an append to a group, or as a region of it. xarray encodes each variable as the store has it."""
 
 from collections.abc import Collection, Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray
 import zarr
 
+from shardpress.engine.bounds import Bound
 from shardpress.errors import UsageError
 from shardpress.formats.zarr.contents import Options, checked_data, refusals
 from shardpress.formats.zarr.locations import Location
+from shardpress.formats.zarr.numbers.settings import Settings, settings_of
 from shardpress.formats.zarr.updates.changes import Update, box_of, indices_of
+from shardpress.integrations.zarr.lossy_arrays import Tolerance, bound_in, check_is_not_narrowed
 from shardpress.integrations.zarr.narrow_encodings import check_meanings_agree, check_times_agree, checked
 from shardpress.integrations.zarr.xarray_writing import as_dataset, choose_storage, lengths_for
+from shardpress.sources.xarray.bounds import Lossy
+from shardpress.sources.xarray.kinds import as_floats
+from shardpress.sources.xarray.losses import Loss, refuse_second_loss
 
 AUTO = "auto"
 COORDINATES = "coordinates"  # the attribute that lists them
@@ -22,6 +29,11 @@ ONLY_IN_VERSION_3 = ("compressors", "compressor", "shards")
 
 class _StoredGroup(xarray.backends.ZarrStore):  # type: ignore[misc]
     def encode(self, variables: dict[str, Any], attributes: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        for name, variable in variables.items():
+            # xarray gives stored floats a `_FillValue` of NaN, and then finds that at odds with a `missing_value`.
+            marker = variable.encoding.get("_FillValue")
+            if name in self.array_keys() and "missing_value" in variable.encoding and marker != marker:
+                variable.encoding = variable.encoding | {"_FillValue": None}
         encoded, attributes = super().encode(variables, attributes)
         for name, variable in variables.items():
             if name in self.array_keys():
@@ -79,7 +91,9 @@ def settled_dataset(given: Any, options: Options) -> Any:
     return dataset
 
 
-def dataset_update(dataset: Any, options: Options, append_dim: Any, region: Any, location: Location) -> Update:
+def dataset_update(
+    dataset: Any, options: Options, tolerance: Tolerance, append_dim: Any, region: Any, location: Location
+) -> Update:
     update, dataset = Update(location), dataset.copy()
     zarr_format = update.open(zarr.Group).metadata.zarr_format
     slices: dict[Hashable, slice] = {}
@@ -98,6 +112,8 @@ def dataset_update(dataset: Any, options: Options, append_dim: Any, region: Any,
         dimensions = {name: group.open_store_variable(name).dims for name in arrays}
     except KeyError:
         raise UsageError(f"{location.objects.shown()!r} has arrays without names for their dimensions") from None
+    # Only the stored array tells whether a loss would be a second one.
+    lossy = replace(tolerance.options, allow_second_loss=True).lossy_in(dataset)
     if region is not None:
         slices |= _slices_of(region, dataset, group, location)
         dataset = dataset.drop_vars(list(dataset.indexes))  # which xarray never changes in a region
@@ -106,21 +122,42 @@ def dataset_update(dataset: Any, options: Options, append_dim: Any, region: Any,
     elif not any(append_dim in names for names in dimensions.values()) or append_dim not in dataset.dims:
         raise UsageError(f"append_dim must be a dimension of both the store and the dataset, not {append_dim!r}")
     update.note({name: arrays[name] for name in dataset.variables if name in arrays})
+    bounds = _settle_bounds(dataset, arrays, lossy, tolerance)
     for name, variable in dataset.variables.items():
         if name in arrays:
             update.warn_of_unused(f"the variable {name!r}", arrays[name], *lengths_for(dimensions[name], options))
             continue
-        choose_storage(name, variable, options)
+        if isinstance(choose_storage(name, variable, options, bounds), Settings) and zarr_format == 2:
+            raise UsageError(f"a Zarr v2 group takes none of our codecs, which the new variable {name!r} would need")
         for key in ONLY_IN_VERSION_3 if zarr_format == 2 else ():
             variable.encoding.pop(key, None)
     shared = [name for name in dataset.coords if name in arrays and append_dim not in dimensions[name]]
     with refusals("xarray"):
         dataset.dump_to_store(group, writer=_Collector(update, shared if region is None else ()))
+    for change in update.changes:
+        if change.name in arrays:
+            asked = bound_in(lossy[change.name]) if change.name in lossy else Bound()
+            earlier = Loss.recorded_in(dataset.variables[change.name].attrs)
+            tolerance.check_change(update, change, asked, earlier, region is not None)
     if region is None:
         shapes = {name: array.shape for name, array in arrays.items()}
         shapes |= {change.name: change.array.shape for change in update.changes}
         _check_lengths({name: variable.dims for name, variable in dataset.variables.items()} | dimensions, shapes)
     return update
+
+
+def _settle_bounds(
+    dataset: Any, arrays: Mapping[str, Any], lossy: Mapping[Hashable, Lossy], tolerance: Tolerance
+) -> dict[str, Bound]:
+    """Return the bounds of the new variables. Those that are stored within a bound become floats, as they are there."""
+    new = {name: own for name, own in lossy.items() if name not in arrays}
+    for name, own in () if tolerance.options.allow_second_loss else new.items():
+        refuse_second_loss(own.variable.attrs, f"the variable {name!r}")
+    for name in arrays.keys() & dataset.data_vars.keys():
+        if (settings := settings_of(arrays[name])) and settings.is_lossy:
+            dataset[name] = floats = as_floats(dataset.variables[name])
+            check_is_not_narrowed(floats.dtype, arrays[name].dtype, f"the variable {name!r}")
+    return tolerance.for_new_variables(dataset, new)
 
 
 def _check_lengths(dimensions: Mapping[str, tuple[Hashable, ...]], shapes: Mapping[str, tuple[int, ...]]) -> None:

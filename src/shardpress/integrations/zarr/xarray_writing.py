@@ -11,11 +11,14 @@ from zarr.storage import MemoryStore
 
 from shardpress.arrays.blocks import checked_chunks
 from shardpress.arrays.interchange import is_dask_array
+from shardpress.engine.bounds import Bound
 from shardpress.errors import UsageError
 from shardpress.formats.zarr.contents import Contents, Options, checked_data, refusals, storage_settings
 from shardpress.formats.zarr.dtypes import stored_dtype
 from shardpress.formats.zarr.hierarchy import METADATA, consolidate
+from shardpress.formats.zarr.numbers.choice import Coding, coding_among_others
 from shardpress.formats.zarr.shapes import check_dimensions
+from shardpress.integrations.zarr.lossy_arrays import Tolerance
 from shardpress.integrations.zarr.narrow_encodings import checked
 
 UNNAMED = "__xarray_dataarray_variable__"  # what `xarray.open_dataarray` expects
@@ -32,8 +35,8 @@ class _CheckingStore(xarray.backends.ZarrStore):  # type: ignore[misc]
 class _Collector:
     """Takes the place of the writer to which xarray gives each encoded variable and its new Zarr array."""
 
-    def __init__(self, contents: Contents, options: Options) -> None:
-        self._contents, self._codec = contents, options.codec
+    def __init__(self, contents: Contents, codings: Mapping[str, Coding]) -> None:
+        self._contents, self._codings = contents, codings
 
     def add(self, source: Any, target: Any, region: object = None) -> None:
         what = f"the variable {target.path!r}"
@@ -44,18 +47,18 @@ class _Collector:
         elif stored_dtype(source.dtype, what).newbyteorder("<") != target.dtype.newbyteorder("<"):
             raise UsageError(f"xarray would store {what}, of {source.dtype}, as {target.dtype}; write it as an array")
         else:
-            self._contents.add(target, what, checked_data(source, what), self._codec)
+            self._contents.add(target, what, checked_data(source, what), self._codings[target.path])
 
 
-def dataset_contents(given: Any, options: Options) -> Contents:
+def dataset_contents(given: Any, options: Options, tolerance: Tolerance) -> Contents:
     dataset = as_dataset(given, options)
-    for name, variable in dataset.variables.items():
-        choose_storage(name, variable, options)
+    bounds = tolerance.for_new_variables(dataset, tolerance.options.lossy_in(dataset))
+    codings = {name: choose_storage(name, own, options, bounds) for name, own in dataset.variables.items()}
     contents = Contents()
     store = MemoryStore(contents.values)
     with refusals("xarray"):
         group = _CheckingStore.open_group(store, mode="w", zarr_format=3, safe_chunks=False)
-        dataset.dump_to_store(group, writer=_Collector(contents, options))
+        dataset.dump_to_store(group, writer=_Collector(contents, codings))
     consolidate(store, "")
     return contents
 
@@ -71,11 +74,16 @@ def as_dataset(given: Any, options: Options) -> Any:
     return dataset
 
 
-def choose_storage(name: str, variable: Any, options: Options) -> None:
+def choose_storage(name: str, variable: Any, options: Options, bounds: Mapping[str, Bound]) -> Coding:
     """Put our chunks and codecs into the encoding of a variable that the store does not have yet."""
+    with refusals("xarray"):
+        dtype = np.dtype(variable.encoding.get("dtype", variable.dtype))
+    dtype = dtype if dtype.itemsize else np.dtype(object)
+    coding = coding_among_others(options.codec, dtype, bounds.get(name, Bound()))
     kept = {key: value for key, value in variable.encoding.items() if key not in OF_THE_OLD_STORE}
-    variable.encoding = kept | _settings(name, variable, options) | _first_units(variable)
+    variable.encoding = kept | _settings(name, variable, dtype, coding, options) | _first_units(variable)
     variable.encoding["write_empty_chunks"] = True
+    return coding
 
 
 def _first_units(variable: Any) -> dict[str, str]:
@@ -106,16 +114,14 @@ def _as_dataset(given: Any) -> Any:
     return given.to_dataset()
 
 
-def _settings(name: str, variable: Any, options: Options) -> dict[str, Any]:
+def _settings(name: str, variable: Any, dtype: np.dtype[Any], coding: Coding, options: Options) -> dict[str, Any]:
     data = variable.data
     if is_dask_array(data) and not data.dtype.hasobject:
         checked_chunks(data, f"the variable {name!r}")
     chunks, shards = lengths_for(variable.dims, options)
     # xarray reads a block for each chunk, and refuses to write such blocks to the shards that it keeps in the encoding.
     shards = False if shards is None else shards
-    with refusals("xarray"):
-        dtype = np.dtype(variable.encoding.get("dtype", data.dtype))
-    return storage_settings(data, dtype if dtype.itemsize else np.dtype(object), options.codec, chunks, shards)
+    return storage_settings(data, dtype, coding, chunks, shards)
 
 
 def _as_bytes(value: object) -> bytes:

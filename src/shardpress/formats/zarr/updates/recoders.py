@@ -19,8 +19,9 @@ from shardpress.engine.executor import Executor
 from shardpress.engine.lane import Lane
 from shardpress.errors import DamageError, UnsupportedError
 from shardpress.formats.zarr.contents import refusals
-from shardpress.formats.zarr.grid import Placed, cells_under, count_of, cut
+from shardpress.formats.zarr.grid import Placed, cells_under, cells_within, count_of, cut
 from shardpress.formats.zarr.layout import PLAIN_CODECS, IndexFormat, Layout
+from shardpress.formats.zarr.numbers.settings import FIXED, Settings, settings_of
 from shardpress.formats.zarr.shard_index import ABSENT, Entries, decode_index, encode_index, index_nbytes, no_entries
 from shardpress.formats.zarr.shard_reader import ShardReader
 from shardpress.formats.zarr.shard_writer import Records, ShardWriter
@@ -42,6 +43,8 @@ def writable_layout(array: Any) -> Layout:
     layout = Layout.of(array)
     codecs = metadata["codecs"][0]["configuration"]["codecs"] if layout.index else metadata["codecs"]
     names = [codec["name"] for codec in codecs]
+    if (numbers := settings_of(array)) and len(names) == 1:
+        return layout.coded_by(numbers.encoder(layout.dtype, layout.chunk))
     if not any(names in (["bytes", name], ["bytes", name, "crc32c"]) for name in PLAIN_CODECS):
         raise UnsupportedError(f"its codecs are {', '.join(names)}")
     settings = codecs[1]["configuration"]
@@ -51,7 +54,7 @@ def writable_layout(array: Any) -> Layout:
     codec = resolve_codec(names[1], level)
     if layout.recipe.chunk_size > codec.max_chunk_size:
         raise UnsupportedError(f"its chunks are over {format_size(codec.max_chunk_size)}")
-    return replace(layout, recipe=replace(layout.recipe, codec=codec))
+    return layout.coded_by(codec)
 
 
 @dataclass(frozen=True)
@@ -60,24 +63,44 @@ class OwnRecoder:
 
     writer: ShardWriter
     shown: str
+    numbers: Settings | None
+    """Those of the array's codec, if it is one of our own."""
 
     def recode(self, box: Box, parts: Sequence[Placed], old: Objects, executor: Executor, lane: Lane) -> Objects:
         layout, device = self.writer.layout, parts[0].view.device
         chunks = cells_under(box, layout.chunk)
         axes = zip(chunks, layout.chunk, layout.shape, strict=True)
         around = tuple(range(axis.start * size, min(axis.stop * size, length)) for axis, size, length in axes)
-        reader = ShardReader(self._holding(old), layout, None)
+        readable = layout.coded_by(self.numbers.decoder(layout.dtype)) if self.numbers else layout
+        reader = ShardReader(self._holding(old), readable, None)
         kept = [_decoded(reader, margin, device, executor, lane) for margin in _margins(around, box)]
         lane.enlarge()
-        shards, new = list(cut(chunks, layout.shard, layout.shard)), {}
-        records = Records(self.writer.encode(shards if layout.index else [chunks], [*parts, *kept], lane))
-        for shard in shards:
-            [key], _, entries = layout.locate(shard)
-            pieces = [(table.columns[1].copy(), data.tobytes()) for table, data in records.take(len(entries))]
-            sizes, new[key] = np.concatenate([sizes for sizes, _ in pieces]), b"".join(data for _, data in pieces)
+        pieces: dict[str, list[tuple[Entries, Entries, bytes]]] = {}
+        for writer, own in self._writers(box, chunks):
+            shards = list(cut(own, layout.shard, layout.shard))
+            records = Records(writer.encode(shards if layout.index else [own], [*parts, *kept], lane))
+            for shard in shards:
+                [key], _, entries = layout.locate(shard)
+                for table, data in records.take(len(entries)):
+                    pieces.setdefault(key, []).append((entries[: len(table)], table.columns[1].copy(), data.tobytes()))
+                    entries = entries[len(table) :]
+        new = {}
+        for key, own_pieces in pieces.items():
+            numbers, sizes, contents = zip(*own_pieces, strict=True)
+            new[key] = b"".join(contents)
             if layout.index:
-                new[key] = self._shard(layout.index, key, old.get(key), entries, sizes, new[key])
+                new[key] = self._shard(layout.index, key, old.get(key), np.hstack(numbers), np.hstack(sizes), new[key])
         return new
+
+    def _writers(self, box: Box, chunks: Box) -> list[tuple[ShardWriter, Box]]:
+        """Share out the chunks. Those that keep old items get an encoder which does not round them a second time."""
+        layout = self.writer.layout
+        if not self.numbers or self.numbers.rounding == FIXED:
+            return [(self.writer, chunks)]
+        rewriter = replace(self.writer, layout=layout.coded_by(self.numbers.rewriter(layout.dtype)))
+        if not all(covered := cells_within(box, layout.chunk, layout.shape)):
+            return [(rewriter, chunks)]
+        return [(self.writer, covered), *((rewriter, margin) for margin in _margins(chunks, covered))]
 
     def _holding(self, old: Objects) -> Folder:
         filesystem = StoreFileSystem(MemoryStore(_buffers(old)), {}, writes=False)

@@ -14,6 +14,7 @@ from shardpress.engine.lane import Lane
 from shardpress.errors import StorageError, UnsupportedError
 from shardpress.formats.zarr.grid import cells_under, cut, grown
 from shardpress.formats.zarr.layout import IndexFormat
+from shardpress.formats.zarr.numbers.settings import settings_of
 from shardpress.formats.zarr.shard_writer import ShardWriter
 from shardpress.formats.zarr.updates.changes import Change
 from shardpress.formats.zarr.updates.guards import Guard, Seen
@@ -53,7 +54,8 @@ class ShardPatcher:
         array, why = change.array, None
         recoder: OwnRecoder | StockRecoder
         try:
-            recoder = OwnRecoder(ShardWriter(destination, writable_layout(array), shape_of(change.box)), stored.shown())
+            writer = ShardWriter(destination, writable_layout(array), shape_of(change.box))
+            recoder = OwnRecoder(writer, stored.shown(), settings_of(array))
         except UnsupportedError as error:
             recoder, why = StockRecoder(array.metadata, stored.shown()), str(error)
         shard, nbytes = shard_shape_of(array), array.dtype.itemsize

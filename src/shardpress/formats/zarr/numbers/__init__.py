@@ -1,0 +1,1 @@
+"""Our codecs for numbers, as codecs of Zarr v3."""
