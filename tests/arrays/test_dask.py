@@ -31,8 +31,7 @@ def test_awkward_arrays_in_ragged_blocks():
         else:
             assert all(bits_of(way) == bits_of(array) for way in ways), name
     assert dataset.to_dask("ragged").chunks == RAGGED
-    with pytest.raises(sp.UsageError, match="stored block by block"):
-        dataset.read("ragged")
+    assert dataset.read("ragged") == GRID.tobytes()
 
 
 def test_blocks_are_compressed_where_they_lie_and_load_back_there(place):

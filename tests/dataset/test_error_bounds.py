@@ -57,7 +57,7 @@ def test_only_the_floats_of_a_mixed_folder_are_lossy(tmp_path):
         assert dataset.read(name).startswith(as_npy(array)[:128]) and dataset.read(name).endswith(trailer)
         assert 0 < error_of(load(dataset, name), array).max() <= BOUND
     report = dataset.report
-    assert (report.codec, report.lossy, report.error_bound, report.relative_error) == ("bitpack", True, BOUND, None)
+    assert (report.codec, report.lossy, report.error_bound, report.relative_error) == ("grid", True, BOUND, None)
     assert "kept exactly: 'data/bare'" in report.warnings[0]
     assert sp.open("ds").lossy and dataset.info()["lossy"] and "lossy" in repr(dataset)
     assert sp.verify("ds", against="data", device="cpu").lossy and sp.decompress("ds", "out", device="cpu").lossy

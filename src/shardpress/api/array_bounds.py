@@ -38,7 +38,7 @@ def finite_ranges(
             blocks = lazy[name].to_delayed(optimize_graph=False).ravel()
             return [delayed(_measure)(block, fill_values.get(name)) for block in blocks]
 
-        measured = compute(*map(for_blocks, lazy), scheduler=client)  # type: ignore[no-untyped-call]
+        measured = compute(*map(for_blocks, lazy), scheduler=client)
         found |= dict(zip(lazy, map(Extremes.joined, measured), strict=True))
     return found
 

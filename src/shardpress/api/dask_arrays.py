@@ -11,6 +11,7 @@ from shardpress.api.clients import find_client
 from shardpress.api.stored_array import StoredArray
 from shardpress.arrays.layout import Layout
 from shardpress.arrays.libraries import NUMPY, allocate
+from shardpress.arrays.tiling import even_lengths
 from shardpress.arrays.view import Shape
 from shardpress.cuda.device import HOST, Array, Device
 from shardpress.cuda.discovery import can_try_gpu, device_named, parse_place
@@ -61,11 +62,22 @@ def meta_for(place: str, ndim: int, dtype: np.dtype[Any]) -> Any:
 
 
 def _dask_chunks(layout: Layout) -> tuple[Shape, ...]:
-    """Return the stored blocks. Large ones are cut along their slowest axes, so that no chunk is read many times."""
+    """Return the stored blocks. Large ones are cut along their slowest axes, so that no chunk is read many times.
+
+    Tiles are never cut.
+    """
     grid = list(layout.grid)
     for axis in range(len(grid))[:: -1 if layout.order == "F" else 1]:
         nbytes = math.prod(map(max, grid)) * layout.dtype.itemsize
         if nbytes > LARGEST_DASK_BLOCK_NBYTES:
             most = max(max(grid[axis]) * LARGEST_DASK_BLOCK_NBYTES // nbytes, 1)
-            grid[axis] = tuple(min(most, length - at) for length in grid[axis] for at in range(0, length, most))
+            tile = layout.tile[axis] if layout.tile else None
+            grid[axis] = tuple(part for length in grid[axis] for part in _cut(length, most, tile))
     return tuple(grid)
+
+
+def _cut(length: int, most: int, tile: int | None) -> list[int]:
+    if tile is None:
+        return [min(most, length - at) for at in range(0, length, most)]
+    tiles, count = even_lengths(length, tile), max(most // tile, 1)
+    return [sum(tiles[at : at + count]) for at in range(0, len(tiles), count)]

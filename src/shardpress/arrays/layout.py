@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,11 +11,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from shardpress.arrays.box_copies import AXES, ITEM_NBYTES
 from shardpress.arrays.dtypes import describe_dtype, parse_dtype
+from shardpress.arrays.tiling import Tiling, even_lengths
 from shardpress.arrays.view import Box, Shape, View, shape_of, whole
 from shardpress.untrusted import MAX_INT64, field, list_field, require
 
 MAX_DIMENSIONS = 64
+MAX_TILE_NBYTES = 4 << 20
 
 
 class Block(NamedTuple):
@@ -36,6 +40,8 @@ class Layout:
     blocks: tuple[Shape, ...] | None = None
     """The lengths along each axis, if it is stored block after block. Blocks and their items are in C order."""
     library: str | None = None
+    tile: Shape | None = None
+    """The longest that a tile is along each axis, if each block is stored tile after tile, in the array's order."""
 
     @classmethod
     def of(cls, view: View) -> Self:
@@ -51,12 +57,19 @@ class Layout:
         if "blocks" in record:
             blocks = tuple(map(tuple, list_field(record, "blocks", list, len(shape))))
             require(order == "C" and all(map(_add_up_to, blocks, shape)), "its blocks contradict its shape")
-        return cls(dtype, shape, order, blocks, field(record, "library", str) if "library" in record else None)
+        tile = None
+        if "tile" in record:
+            tile = tuple(list_field(record, "tile", int, len(shape)))
+            is_valid = min(tile, default=0) > 0 and len(tile) - tile.count(1) <= AXES and dtype.itemsize in ITEM_NBYTES
+            require(is_valid and math.prod(tile) * dtype.itemsize <= MAX_TILE_NBYTES, "its tile is not valid")
+        return cls(dtype, shape, order, blocks, field(record, "library", str) if "library" in record else None, tile)
 
     def to_dict(self) -> dict[str, Any]:
         record = {**describe_dtype(self.dtype), "shape": list(self.shape), "order": self.order}
         if self.blocks is not None:
             record["blocks"] = list(map(list, self.blocks))
+        if self.tile is not None:
+            record["tile"] = list(self.tile)
         return record | ({"library": self.library} if self.library else {})
 
     @property
@@ -70,7 +83,21 @@ class Layout:
     @property
     def is_plain(self) -> bool:
         """Whether its bytes are those of the whole array, in its order."""
-        return not self.nbytes or all(len(lengths) == 1 for lengths in self.grid[1:])
+        own = self.in_c_order()
+        is_uncut = all(len(lengths) == 1 for lengths in own.grid[1:])
+        return not self.nbytes or (is_uncut and all(map(operator.ge, (own.tile or own.shape)[1:], own.shape[1:])))
+
+    @property
+    def tile_grid(self) -> tuple[Shape, ...]:
+        """Like `grid`, with each block cut into its tiles."""
+        if self.tile is None:
+            return self.grid
+        axes = zip(self.grid, self.tile, strict=True)
+        return tuple(tuple(part for length in own for part in even_lengths(length, most)) for own, most in axes)
+
+    def tiling_of(self, block: Shape) -> Tiling:
+        """For a block of that shape, in a layout that is in C order. Without a tile, the block is one."""
+        return Tiling(block, self.tile or block)
 
     @cached_property
     def bounds(self) -> list[list[int]]:
@@ -79,7 +106,9 @@ class Layout:
 
     def in_c_order(self) -> "Layout":
         """The transpose, if it is in Fortran's."""
-        return replace(self, shape=self.shape[::-1], order="C") if self.order == "F" else self
+        if self.order == "C":
+            return self
+        return replace(self, shape=self.shape[::-1], order="C", tile=self.tile and self.tile[::-1])
 
     def block_at(self, place: Sequence[int]) -> Block:
         box = tuple(range(*bounds[index : index + 2]) for index, bounds in zip(place, self.bounds, strict=True))

@@ -9,7 +9,6 @@ import numbers
 import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from fractions import Fraction
 from typing import Any, Self, TypeAlias
 
 from shardpress.codecs.bitpack.loss import _round_down, checked_bound, checked_fill_value
@@ -52,6 +51,8 @@ class Bound:
         least, greatest = extremes
         if not least < greatest:
             return Bound()
+        from fractions import Fraction
+
         exact = min(Fraction(self.range_error) * (Fraction(greatest) - Fraction(least)), Fraction(sys.float_info.max))
         bound = float(exact) if float(exact) <= exact else math.nextafter(float(exact), 0)
         bound = min(bound, self.range_error * (greatest - least))  # which is how a user would check it

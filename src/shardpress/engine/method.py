@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from shardpress.arrays.layout import Layout
 from shardpress.arrays.view import Shape, View
 from shardpress.codecs.bitpack import Bitpack
 from shardpress.codecs.codec import Codec, level_of
+from shardpress.codecs.grid import TILE_NBYTES, Grid
 from shardpress.codecs.numeric.item_types import BYTES, ITEM_TYPES, ItemType, item_type_of, parse_item_type
 from shardpress.codecs.numeric.structured import StructuredCodec
 from shardpress.codecs.registry import CODECS, resolve_codec
@@ -35,6 +36,10 @@ class Method:
     dtype: str | None = None
     """The dtype that the user gave. The template has it too, if it has a use for it."""
     bounds: Bounds = field(default_factory=Bounds)
+    picks_codec: bool = False
+    """Whether a bound came without a codec. The template is then `bitpack`, and data that suits `grid` gets that."""
+    given_chunk_size: int | None = None
+    """For a lossy job. It is also the size of a tile."""
 
     @classmethod
     def checked(
@@ -60,17 +65,28 @@ class Method:
             return cls(_checked_auto(prefer, chunk_size, level, filters, loss).with_items(given), given)
         if prefer is not None:
             raise UsageError("--prefer is for --codec auto")
+        picks_codec = codec is None and bool(loss.given)
         if codec is None:
-            codec = Bitpack.name if loss.given else default_codec
+            codec = Bitpack.name if picks_codec else default_codec
         recipe = Recipe.from_options(_codec_with(codec, level, loss), chunk_size, filters)
         if given and recipe.item_dtype not in (None, given):
             raise UsageError(f"the dtype {given} contradicts the codec's own, {recipe.item_dtype}")
         loss = Bounds(Bound.of_codec(recipe.codec)) if loss.is_fixed else loss  # a codec may bring its own
-        return cls(recipe if recipe.item_dtype else recipe.with_items(given), given or recipe.item_dtype, loss)
+        typed, size = recipe if recipe.item_dtype else recipe.with_items(given), recipe.chunk_size
+        return cls(typed, given or recipe.item_dtype, loss, picks_codec, None if chunk_size is None else size)
 
     @property
     def name(self) -> str:
         return AUTO if isinstance(self.template, Auto) else self.template.codec.name
+
+    @property
+    def codecs(self) -> list[str]:
+        """Those that it is known to use, or likely to."""
+        return [] if self.name == AUTO else [self.name] + [Grid.name] * self.may_pick_grid
+
+    @property
+    def may_pick_grid(self) -> bool:
+        return self.picks_codec and bool(self.lossy_codec and self.lossy_codec.error_bound)
 
     @property
     def chunk_size(self) -> int:
@@ -142,7 +158,17 @@ class Method:
             return self.template if is_usable else self.exact_for(self.dtype)
         dtype = self.dtype_of(own, whose) if self.uses_items else None
         is_lossy = has_axes and self.lossy_codec and own.kind != "c" and takes_bound(dtype)
-        return self.template.with_items(dtype) if is_lossy else self.aligned_for(dtype)
+        return self.lossy_for(dtype) if is_lossy else self.aligned_for(dtype)
+
+    def lossy_for(self, dtype: str | None, *, has_shape: bool = True) -> Recipe:
+        """Return the recipe for floats that take the bound. If it `takes_tiles`, its chunk size is that of a tile."""
+        assert isinstance(self.template, Recipe)
+        recipe = candidate = self.template.with_items(dtype)
+        if self.picks_codec:
+            candidate = replace(recipe, codec=Grid(**asdict(recipe.codec)))
+        if has_shape and takes_tiles(candidate):
+            return replace(candidate, chunk_size=self.given_chunk_size or TILE_NBYTES)
+        return recipe
 
     def check_applies(self, recipes: Iterable[Recipe | Auto], what: object) -> None:
         """Refuse a bound or filters that none of the arrays takes."""
@@ -178,6 +204,19 @@ def items_of(dtype: np.dtype[Any]) -> ItemType | None:
 
 def lossy_codec_of(recipe: Recipe) -> Bitpack | None:
     return recipe.codec if isinstance(recipe.codec, Bitpack) and recipe.codec.lossy else None
+
+
+def without_loss(recipe: Recipe) -> Recipe:
+    """Return the exact recipe whose chunks decode in the same way."""
+    if codec := lossy_codec_of(recipe):
+        return replace(recipe, codec=replace(codec, error_bound=None, relative_error=None, fill_value=None))
+    return recipe
+
+
+def takes_tiles(recipe: Recipe | Auto) -> bool:
+    """Whether it gains by the shape of each chunk, and has none of its own."""
+    codec = recipe.codec if isinstance(recipe, Recipe) else None
+    return isinstance(codec, Grid) and codec.shape is None and bool(codec.error_bound) and codec._item.nbytes > 2
 
 
 def strict_codec_of(recipe: Recipe | Auto) -> StructuredCodec | None:

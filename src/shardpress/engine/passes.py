@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from shardpress.codecs.batch import Batch, Output, Status
 from shardpress.codecs.containers.container import Container, Listing
+from shardpress.codecs.grid import Grid
 from shardpress.codecs.numeric.structured import StructuredCodec
 from shardpress.codecs.primitives.crc32 import crc32
 from shardpress.cuda.device import Array, Device, HostBytes
@@ -61,6 +62,7 @@ class Row(IntEnum):
     PAYLOAD_OFFSETS = 7
     PAYLOAD_SIZES = 8
     CAPACITIES = 9
+    SHAPES = 10
 
 
 def allocate_table(allocate: Callable[[str, int], Array], name: str, rows: int, count: int) -> Array:
@@ -139,6 +141,8 @@ class Pass(ABC):
 class EncodePass(Pass):
     def __init__(self, memory: Memory, recipe: Recipe, count: int, checksums: bool) -> None:
         super().__init__(memory, recipe, count, checksums)
+        if isinstance(recipe.codec, Grid) and recipe.codec.shape is None:
+            self._recipe = replace(recipe, codec=recipe.codec._shaped(self._table[Row.SHAPES]))
         self._blank[Row.PAYLOAD_OFFSETS] = np.arange(count) * recipe.slot_size
         self._blank[Row.CAPACITIES] = recipe.slot_size
         # The codec is done with its scratch before any record is written, so the two share a buffer.
@@ -152,8 +156,11 @@ class EncodePass(Pass):
         self.input = self._stages[0].data
         self._all_ok = np.full(count, Status.OK, np.int64).tobytes()
 
-    def ask(self, chunks: ChunkTable) -> None:
+    def ask(self, chunks: ChunkTable, shapes: NDArray[np.int64] | None = None) -> None:
+        """Without `shapes`, each chunk is one row."""
         self._ask(chunks, Row.SIZES)
+        if shapes is not None:
+            self._request[Row.SHAPES] = shapes
 
     def written(self) -> ChunkTable:
         """The table of the records, once the device has finished. It raises if a chunk has failed."""

@@ -57,6 +57,8 @@ class Source(NamedTuple):
 
     A copy to or from such a buffer is then from an address to itself, which costs nothing.
     """
+    shapes: NDArray[np.int64] | None = None
+    """If the chunks to encode are tiles, the packed shape of each."""
 
 
 class Encoded(NamedTuple):
@@ -96,7 +98,7 @@ def encode(
         memory = _memory_for(lane, recipe, source, batch := chunks[run], chunks)
         work = _pass_in(memory, kind, recipe, len(run), checksums)
         lane.clock.begin_batch(kind)
-        work.ask(batch)
+        work.ask(batch, None if source.shapes is None else source.shapes[run.start : run.stop])
         _launch(lane, work, source, batch, DECODED)
         lane.wait()
         written = work.written()

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from shardpress.arrays.interchange import is_array, view_of, view_to_fill
 from shardpress.arrays.layout import Layout
 from shardpress.arrays.libraries import Blank, allocate, choose_library
+from shardpress.arrays.tiling import Tiling
 from shardpress.arrays.view import View
 from shardpress.codecs.batch import Batch, as_bytes
 from shardpress.codecs.codec import Codec
@@ -25,12 +26,14 @@ from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.deltas import delta_recipe
 from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.lane import Lane
-from shardpress.engine.method import Filters, Method, explain_array, items_of
+from shardpress.engine.method import Filters, Method, explain_array, items_of, takes_tiles
 from shardpress.engine.passes import BASE, INPUT, OUTPUT
 from shardpress.engine.pipeline import Source
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError, RefusedDataError, UsageError
-from shardpress.formats.dataset.index import INDEX_VERSION, MAX_CHUNKS, Index, measure_index
+from shardpress.formats.dataset.index import MAX_CHUNKS, Index, index_bytes, measure_index
+from shardpress.formats.short_header import expanded, shortened
+from shardpress.formats.tiles import Tiles, as_stored, tiled_for
 from shardpress.sizes import KIB
 from shardpress.untrusted import field, require
 
@@ -51,6 +54,8 @@ class BlobInfo:
     size: int
     stored_size: int
     filters: tuple[str, ...] = ()
+    tile: tuple[int, ...] | None = None
+    """The longest that a tile is along each axis, if the array is cut into several."""
 
     @property
     def lossy(self) -> bool:
@@ -122,11 +127,16 @@ def encode(
         method = method.bounded(method.bounds.shared.within(extremes))
         wanted = method.for_array(source.dtype, "the array")
     layout = method.arranged(layout, "the array") if has_dtype else layout
-    if source.nbytes > MAX_CHUNKS * method.chunk_size:
+    layout = tiled_for(wanted, layout)
+    walked, tile = source.walked_in(layout.order), layout.in_c_order().tile
+    tiling = Tiling(walked.shape, tile or walked.shape) if takes_tiles(wanted) and source.nbytes else None
+    if (tiling.count if tiling else source.nbytes / method.chunk_size) > MAX_CHUNKS:
         raise UsageError(f"a blob holds at most {MAX_CHUNKS} chunks; use a larger chunk size")
 
-    subject, walked = layout.to_dict(), source.walked_in(layout.order)
-    items = Source(walked.pack, device, resident={INPUT: walked.flat_bytes()} if walked.is_packed("C") else {})
+    subject, stored = layout.to_dict(), as_stored(walked, tile)
+    resident = {INPUT: walked.flat_bytes()} if stored is walked and walked.is_packed("C") else {}
+    tiles = Tiles.of(tiling, source.dtype.itemsize) if tiling else None
+    items = Source(stored.pack, device, resident=resident, shapes=tiles.shapes if tiles else None)
     old = None if base is None else _bytes_of_base(base, layout, device, stream)
     with device.activate(stream), _lane(device) as lane:
         recipe, delta = wanted.choose(lane, source.nbytes, items) if isinstance(wanted, Auto) else wanted, None
@@ -140,7 +150,7 @@ def encode(
                 delta = _blob(lane, own, old.size, _with_base(items, old), described)
                 if pipeline.stored_size(lane, recipe, old.size, items, delta.size) >= delta.size:
                     return delta
-            blob = _blob(lane, recipe, source.nbytes, items, subject)
+            blob = _blob(lane, recipe, source.nbytes, items, subject, tiles)
         except RefusedDataError as error:
             raise explain_array(recipe, source, "the array") or error from None
     return blob if delta is None or blob.size <= delta.size else delta
@@ -162,8 +172,10 @@ def decode(
             blank = allocate(device, layout.shape, layout.dtype, layout.order, choose_library(library, layout.library))
         else:
             blank = Blank(_checked_out(out, layout, device), lambda: out)
-        target = blank.view.walked_in(layout.order)
-        resident = {OUTPUT: target.flat_bytes()} if out is None and target.is_packed("C") else {}  # damage spares `out`
+        walked = blank.view.walked_in(layout.order)
+        target = as_stored(walked, layout.in_c_order().tile)
+        is_in_place = out is None and target is walked and walked.is_packed("C")  # damage spares `out`
+        resident = {OUTPUT: walked.flat_bytes()} if is_in_place else {}
         source = Source(_copying_from(device, records[len(index.head) :]), device, resident=resident)
         source = source if old is None else _with_base(source, old)
         with _lane(device) as lane:
@@ -183,12 +195,14 @@ def inspect(blob: object) -> BlobInfo:
         layout, index, _ = _open(device, stored)
     recipe, array = index.recipe, (layout.dtype, layout.shape, layout.order)
     filters = tuple(step.name for step in recipe.filters)
-    return BlobInfo(INDEX_VERSION, recipe.codec, recipe.chunk_size, *array, index.size, stored.size, filters)
+    return BlobInfo(
+        index.version, recipe.codec, recipe.chunk_size, *array, index.size, stored.size, filters, layout.tile
+    )
 
 
 def _recipe_for(own: np.dtype[Any] | None, **options: Any) -> tuple[Method, Recipe | Auto]:
     """Turn options into a recipe. That takes a good part of a small call, so the usual ones are remembered."""
-    is_plain = all(isinstance(value, str | int | None) for value in options.values())
+    is_plain = all(isinstance(value, str | int | float | None) for value in options.values())
     return (_remembered_recipe if is_plain else _checked_recipe)(own, **options)
 
 
@@ -211,17 +225,20 @@ def _lane(device: Device) -> Iterator[Lane]:
         yield lane
 
 
-def _blob(lane: Lane, recipe: Recipe, nbytes: int, source: Source, subject: dict[str, Any]) -> Array:
+def _blob(
+    lane: Lane, recipe: Recipe, nbytes: int, source: Source, subject: dict[str, Any], tiles: Tiles | None = None
+) -> Array:
     """The last batch's records go straight from the lane into the blob."""
     device, parts, tables = lane.device, [], []
-    for chunks, records in pipeline.encode(
-        lane, recipe, ChunkTable.covering(nbytes, recipe.chunk_size), source, device
-    ):
+    sizes = ChunkTable.of_sizes(tiles.sizes) if tiles else ChunkTable.covering(nbytes, recipe.chunk_size)
+    for chunks, records in pipeline.encode(lane, recipe, sizes, source, device):
         nbytes -= chunks.size
         parts.append(records.copy() if nbytes else records)
         tables.append(chunks)
     chunks = tables[0] if len(tables) == 1 else ChunkTable.joined(tables)
-    index = np.frombuffer(Index(recipe, b"", b"", chunks, subject).to_bytes(), np.uint8)
+    short = shortened(recipe, subject)
+    data = index_bytes(short, chunks) if short else Index(recipe, b"", b"", chunks, subject).to_bytes()
+    index = np.frombuffer(data, np.uint8)
     blob, position = device.empty(index.size + chunks.stored_size), 0
     for part in (index, *parts):
         device.copy(blob[position:], part)
@@ -276,15 +293,23 @@ def _open(device: Device, blob: Array) -> tuple[Layout, Index, Array]:
         start = device.to_host(blob[:FETCHED_NBYTES]).tobytes()
         if (index_nbytes := measure_index(start)) > len(start):
             start = device.to_host(blob[:index_nbytes]).tobytes()
-        index = Index.from_bytes(start[:index_nbytes])
+        index = Index.from_bytes(start[:index_nbytes], expand=expanded)
         require(blob.size == index_nbytes + index.stored_size, "it is not of the size that it declares")
         layout = Layout.from_dict(index.subject, index.size)
-        require(layout.is_plain, "it is cut into blocks")
+        require(replace(layout, tile=None).is_plain, "it is cut into blocks")
+        require(not layout.tile or _are_tiles(index.chunks, layout.in_c_order()), "its chunks are not its tiles")
         if index.recipe.codec._needs_base:
             field(index.subject, "base", str)
     except DamageError as error:
         raise DamageError(f"the blob is damaged, or is no blob: {error}") from None
     return layout, index, blob[index_nbytes:]
+
+
+def _are_tiles(chunks: ChunkTable, layout: Layout) -> bool:
+    tiling = layout.tiling_of(layout.shape)
+    if layout.blocks or not 0 < tiling.count == len(chunks):
+        return False
+    return np.array_equal(Tiles.of(tiling, layout.dtype.itemsize).sizes, chunks.columns[0])
 
 
 def _checked_out(out: object, layout: Layout, device: Device) -> View:

@@ -11,7 +11,7 @@ from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from shardpress.arrays.pieces import Piece
+from shardpress.arrays.pieces import AnyPiece
 from shardpress.cuda.device import HOST, Device
 from shardpress.engine.context import JobContext
 from shardpress.engine.devices import EXECUTORS
@@ -27,7 +27,7 @@ from shardpress.sizes import MIB
 
 MIN_TASK_NBYTES, MIN_GPU_TASK_NBYTES, MAX_TASK_NBYTES = 8 * MIB, 32 * MIB, 64 * MIB
 
-NamedPiece = tuple[Entry, Piece]
+NamedPiece = tuple[Entry, AnyPiece]
 """The piece counts from the start of the stream, or from that of the entry if it has `extents`."""
 
 
@@ -39,7 +39,7 @@ class Use(NamedTuple):
     shift: int
     """What to add to an offset in the stream, to count as the piece does."""
     entry: Entry
-    piece: Piece
+    piece: AnyPiece
 
 
 class Part(NamedTuple):
@@ -57,13 +57,13 @@ class Needs:
     runs: list[range] = field(default_factory=list)
     """The ranges of the stream to decode. A slice needs less than its uses span."""
     uses: list[Use] = field(default_factory=list)
-    holes: list[tuple[Entry, Piece, range]] = field(default_factory=list)
+    holes: list[tuple[Entry, AnyPiece, range]] = field(default_factory=list)
 
-    def add(self, entry: Entry, piece: Piece, runs: list[range]) -> None:
+    def add(self, entry: Entry, piece: AnyPiece, runs: list[range]) -> None:
         self.runs += runs
         self.uses.append(Use(piece.start, piece.end, 0, entry, piece))
 
-    def add_scattered(self, entry: Entry, piece: Piece, runs: list[range], bounds: list[int]) -> None:
+    def add_scattered(self, entry: Entry, piece: AnyPiece, runs: list[range], bounds: list[int]) -> None:
         """Add a piece of an entry that has extents. `bounds` has their starts in the entry, and then its size."""
         assert entry.extents
         last = -1
@@ -134,24 +134,31 @@ def _cut(span: range, nbytes: int) -> Iterator[range]:
 
 
 def _parts(reader: DatasetReader, needs: Needs, task_nbytes: int) -> list[Part]:
-    """Cut the runs at the ends of shards and at the multiples of `task_nbytes` within them."""
+    """Cut the runs at the ends of shards and at the multiples of `task_nbytes` within them, or after the tile there."""
+    uses = sorted(needs.uses, key=lambda use: use.start)
+    firsts = [use.start for use in uses]
+
+    def cut_at(offset: int) -> int:
+        use = uses[max(bisect_right(firsts, offset) - 1, 0)]
+        return use.piece.cut_at(offset + use.shift) - use.shift
+
     parts, part_end = list[Part](), 0
     for run in needs.runs:
         while run:
             if run.start >= part_end:
                 shard = reader.shard_at(run.start)
-                part_end = min(run.start + task_nbytes - (run.start - shard.offset) % task_nbytes, shard.end)
+                part_end = min(cut_at(run.start + task_nbytes - (run.start - shard.offset) % task_nbytes), shard.end)
                 parts.append(Part(shard, [], []))
             parts[-1].runs.append(run[: part_end - run.start])
             run = run[part_end - run.start :]
     starts, stops = [part.runs[0].start for part in parts], [part.runs[-1].stop for part in parts]
-    for use in sorted(needs.uses, key=lambda use: use.start):
+    for use in uses:
         for part in parts[bisect_right(stops, use.start) : bisect_left(starts, use.stop)]:
             part.uses.append(use)
     return parts
 
 
-def _fill_hole(reader: DatasetReader, entry: Entry, piece: Piece, hole: range, lane: Lane) -> None:
+def _fill_hole(reader: DatasetReader, entry: Entry, piece: AnyPiece, hole: range, lane: Lane) -> None:
     for start, zeros, _ in reader.read_entry(lane, entry, hole, piece.target.device):
         piece.take(start, zeros)
 

@@ -32,6 +32,8 @@ class Content(NamedTuple):
     """The part of the file that the bound applies to: whole floats, and nothing else."""
     runs: tuple[Run, ...] = ()
     """The runs that make up the whole file, if it holds tensors."""
+    shape: tuple[int, ...] = ()
+    """That of a lossy `.npy` file, with the axis that varies fastest last."""
 
     @property
     def item_nbytes(self) -> int:
@@ -100,7 +102,8 @@ def _contents_of(
             head = read(0, min(source.size, npy.MAX_HEADER_NBYTES))
             content = Content(source, *_items_in(head, method, repr(source.path)))
             if method.lossy_codec:
-                content = content._replace(lossy=_floats_in(source, head, read, content.dtype, raw))
+                shape = header.layout.in_c_order().shape if (header := npy.parse_header(head)) else ()
+                content = content._replace(lossy=_floats_in(source, head, read, content.dtype, raw), shape=shape)
             elif is_split(source):
                 probes = isinstance(method.template, Auto) and not source.remote  # a request for each would be slow
                 content = content._replace(runs=runs_of_tensors(source, read, probes, context))

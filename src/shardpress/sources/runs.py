@@ -8,6 +8,7 @@ from shardpress.codecs.numeric.structured import probed_part
 from shardpress.codecs.registry import structure_in
 from shardpress.engine.context import JobContext
 from shardpress.engine.method import items_of
+from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError
 from shardpress.sources import safetensors
 from shardpress.sources.files import Source
@@ -20,6 +21,8 @@ class Run(NamedTuple):
     dtype: str | None
     structure: str | None = None
     """The structured codec that recognises them."""
+    recipe: Recipe | None = None
+    """Theirs, if they are lossy."""
 
 
 def runs_of_tensors(
@@ -42,5 +45,5 @@ def runs_of_tensors(
 
 
 def joined_runs(runs: Iterable[Run]) -> tuple[Run, ...]:
-    by_kind = itertools.groupby((run for run in runs if run.nbytes), key=lambda run: (run.dtype, run.structure))
+    by_kind = itertools.groupby((run for run in runs if run.nbytes), key=lambda run: run[1:])
     return tuple(Run(sum(run.nbytes for run in group), *kind) for kind, group in by_kind)

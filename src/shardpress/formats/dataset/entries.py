@@ -57,6 +57,11 @@ def layout_of(entry: Entry) -> Layout:
     return Layout.from_dict(entry.array or {}, entry.size)
 
 
+def is_rearranged(entry: Entry) -> bool:
+    """Whether it is an array whose stored bytes are not its items in their plain order."""
+    return entry.kind == ARRAY and not layout_of(entry).is_plain
+
+
 def stated_bound(entry: Entry) -> Bound | None:
     """Return the bound that an array's entry states. Only a lossy job's arrays state theirs, which may be none."""
     if LOSS not in (entry.array or {}):

@@ -6,8 +6,10 @@ import operator
 from functools import partial
 
 from shardpress.formats.dataset.entries import Entry
-from shardpress.formats.dataset.reader import DatasetReader, Tail
+from shardpress.formats.dataset.reader import STEP_NBYTES, WINDOW_NBYTES, DatasetReader, Tail
 from shardpress.retry import retrying
+
+AHEAD_GROWTH = 16
 
 
 def position_after_seek(offset: int, whence: int, position: int, size: int) -> int:
@@ -20,7 +22,10 @@ def position_after_seek(offset: int, whence: int, position: int, size: int) -> i
 
 
 class EntryFile(io.BufferedIOBase):
-    """A seekable, read-only file. It keeps the last bytes that it decoded, and never reads ahead of their chunk."""
+    """A seekable, read-only file. It keeps the last bytes that it decoded.
+
+    It reads ahead of their chunk only in an array of blocks or tiles, and only while the reads follow each other.
+    """
 
     def __init__(self, reader: DatasetReader, entry: Entry) -> None:
         self.name, self.mode = entry.name, "rb"
@@ -72,7 +77,9 @@ class EntryFile(io.BufferedIOBase):
         """Append a range to `data`. It grows only by what really decodes, whatever size the manifest claims."""
         gathered = io.BytesIO()
         gathered.write(data)
-        self._kept = self._reader.read(self._entry, wanted, gathered.write)
+        is_sequel = self._kept.data and wanted.start == self._kept.start + len(self._kept.data)
+        ahead = min(max(AHEAD_GROWTH * len(self._kept.data), STEP_NBYTES), WINDOW_NBYTES) if is_sequel else 0
+        self._kept = self._reader.read(self._entry, wanted, gathered.write, ahead)
         return gathered.getvalue()
 
     def _ready(self, size: int | None) -> int:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Self
@@ -24,6 +25,8 @@ DIGEST_NBYTES = 32
 MAX_CHUNKS = 1 << 22
 MAX_HEADER_NBYTES = MIB
 
+Header = dict[str, Any]
+
 
 def index_nbytes(header_nbytes: int, chunks: int) -> int:
     return PREAMBLE.size + header_nbytes + chunks * COLUMNS * CELL.itemsize + DIGEST_NBYTES
@@ -39,6 +42,12 @@ def measure_index(start: bytes) -> int:
     require(magic == MAGIC, "it does not start with a shardpress index")
     require(header_nbytes <= MAX_HEADER_NBYTES and chunks <= MAX_CHUNKS, "it declares an impossible size")
     return index_nbytes(header_nbytes, chunks)
+
+
+def index_bytes(header: Header, chunks: ChunkTable) -> bytes:
+    text = untrusted.dump_json(header)
+    body = PREAMBLE.pack(MAGIC, len(text), len(chunks)) + text + chunks.columns.astype(CELL).tobytes()
+    return body + hashlib.sha256(body).digest()
 
 
 def known_version(header: dict[str, Any], newest: int) -> int:
@@ -57,6 +66,7 @@ class Index:
     tail: bytes
     chunks: ChunkTable
     subject: dict[str, Any] = field(default_factory=dict)  # what it is the index of
+    version: int = INDEX_VERSION  # of the header that it was read from
 
     @property
     def size(self) -> int:
@@ -68,22 +78,16 @@ class Index:
 
     def to_bytes(self, recipe: dict[str, Any] | None = None) -> bytes:
         """Serialise the index. If `recipe` is given, it is written as the spelling of the index's own."""
-        header = untrusted.dump_json(
-            {
-                "version": INDEX_VERSION,
-                "requires": [],
-                "subject": self.subject,
-                "recipe": recipe or self.recipe.description,
-                "head": self.head.hex(),
-                "tail": self.tail.hex(),
-            }
-        )
-        body = PREAMBLE.pack(MAGIC, len(header), len(self.chunks)) + header + self.chunks.columns.astype(CELL).tobytes()
-        return body + hashlib.sha256(body).digest()
+        header = {"version": INDEX_VERSION, "requires": [], "subject": self.subject}
+        header |= {"recipe": recipe or self.recipe.description, "head": self.head.hex(), "tail": self.tail.hex()}
+        return index_bytes(header, self.chunks)
 
     @classmethod
-    def from_bytes(cls, data: bytes, sha256: str | None = None) -> Self:
-        """Parse an index. `sha256` is what the manifest says of the whole, which one pass checks with its own."""
+    def from_bytes(cls, data: bytes, sha256: str | None = None, expand: Callable[[Header], Header] = dict) -> Self:
+        """Parse an index. `sha256` is what the manifest says of the whole, which one pass checks with its own.
+
+        `expand` turns a header of a later version into one of version 1.
+        """
         hasher = hashlib.sha256(data[:-DIGEST_NBYTES])
         own_digest = hasher.digest()
         hasher.update(data[-DIGEST_NBYTES:])
@@ -92,7 +96,7 @@ class Index:
         require(own_digest == data[-DIGEST_NBYTES:], "its SHA-256 is wrong")
         _, header_nbytes, count = PREAMBLE.unpack_from(data)
         table_start = PREAMBLE.size + header_nbytes
-        header = untrusted.parse_object(data[PREAMBLE.size : table_start])
+        header = expand(written := untrusted.parse_object(data[PREAMBLE.size : table_start]))
         known_version(header, INDEX_VERSION)
 
         recipe = _parsed_recipe(json.dumps(untrusted.field(header, "recipe", dict)))
@@ -102,7 +106,7 @@ class Index:
         require(largest <= recipe.chunk_size and largest_stored <= recipe.max_record_size, "a chunk is too large")
         require(cells[:count].all(), "a chunk is empty")
         subject = untrusted.field(header, "subject", dict)
-        return cls(recipe, _hex_field(header, "head"), _hex_field(header, "tail"), chunks, subject)
+        return cls(recipe, _hex_field(header, "head"), _hex_field(header, "tail"), chunks, subject, written["version"])
 
 
 @lru_cache(16)

@@ -3,15 +3,17 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from shardpress.codecs.batch import split_sizes
+from shardpress.codecs.numeric import HEADER_NBYTES
 from shardpress.cuda.device import Array, FillAt
 from shardpress.engine import pipeline
 from shardpress.engine.chunk_table import COLUMNS, ChunkTable
 from shardpress.engine.lane import Lane
+from shardpress.engine.method import takes_tiles, without_loss
 from shardpress.engine.pipeline import Source
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError
@@ -30,28 +32,32 @@ READ_NBYTES = 16 * MIB
 def rebuild_index(storage: Storage, shard: Shard, lane: Lane, fill_base: FillAt) -> tuple[Index, bytes]:
     """Rebuild an index and its file's very bytes by decoding the whole shard. It raises if that is damaged."""
     with storage.open(shard.file) as file, lane.uncounted():
-        for recipe in Manifest(storage).root.recipes:
+
+        @cache  # recipes that differ only in their bounds decode alike
+        def table_for(recipe: Recipe, list_chunks: Callable[..., Iterator[ChunkTable]]) -> ChunkTable | None:
+            records = range(
+                len(recipe.container.head(recipe.chunk_size)), shard.stored_size - len(recipe.container.tail())
+            )
+            with suppress(DamageError):
+                return ChunkTable.joined(list(list_chunks(file, records, shard, recipe, lane, fill_base)))
+            return None
+
+        for recipe in Manifest(storage).root.recipes:  # the root does not say which is this shard's
             is_of_its_kind = shard.file.endswith(recipe.suffix) and recipe.codec._needs_base == bool(shard.base)
             if is_of_its_kind and shard.size <= MAX_CHUNKS * recipe.chunk_size:
-                with suppress(DamageError):  # the root does not say which recipe is this shard's
-                    return _proven_index(file, shard, recipe, lane, fill_base)
+                for list_chunks in (_chunks, _tiles) if takes_tiles(recipe) else (_chunks,):
+                    chunks = table_for(without_loss(recipe), list_chunks)
+                    if chunks is not None and (data := _proven_index(shard, recipe, chunks)):
+                        return Index.from_bytes(data), data
     raise DamageError("it is damaged")
 
 
-def _proven_index(file: StoredFile, shard: Shard, recipe: Recipe, lane: Lane, fill_base: FillAt) -> tuple[Index, bytes]:
+def _proven_index(shard: Shard, recipe: Recipe, chunks: ChunkTable) -> bytes | None:
     head, tail = recipe.container.head(recipe.chunk_size), recipe.container.tail()
-    records = range(len(head), shard.stored_size - len(tail))
-    index = Index(
-        recipe,
-        head,
-        tail,
-        ChunkTable.joined(list(_chunks(file, records, shard, recipe, lane, fill_base))),
-        {"shard": shard.file},
+    spellings = map(
+        Index(recipe, head, tail, chunks, {"shard": shard.file}).to_bytes, (recipe.to_dict(), recipe.identity)
     )
-    for spelling in (recipe.to_dict(), recipe.identity):
-        if hashlib.sha256(data := index.to_bytes(spelling)).hexdigest() == shard.index_sha256:
-            return Index.from_bytes(data), data
-    raise DamageError("it has another recipe")
+    return next((data for data in spellings if hashlib.sha256(data).hexdigest() == shard.index_sha256), None)
 
 
 def _chunks(
@@ -77,6 +83,30 @@ def _chunks(
         assert chunk
         yield chunk
         position, ahead = position + chunk.stored_size, ahead[chunk.stored_size :]
+
+
+def _tiles(
+    file: StoredFile, records: range, shard: Shard, recipe: Recipe, lane: Lane, fill_base: FillAt
+) -> Iterator[ChunkTable]:
+    """Do the same for chunks of any sizes. Each record declares its size, and ends where a like header begins."""
+    left, seen = shard.size, set[int]()
+    while left:
+        raise_if_stopped()
+        data = np.frombuffer(file.read(min(recipe.max_record_size + HEADER_NBYTES, len(records)), records.start), "u1")
+        require(data.size >= HEADER_NBYTES, "a record is cut short")
+        starts = np.flatnonzero(data[: data.size - HEADER_NBYTES + 1] == data[0])
+        sizes = data[starts[:, None] + np.arange(2, HEADER_NBYTES)] @ np.array([1, 1 << 8, 1 << 16])
+        require(0 < (size := int(sizes[0])) <= min(left, recipe.chunk_size), "a record is of an impossible size")
+        left -= size
+        seen.add(size)
+        fit = (starts > 0) & (sizes > 0) & (sizes <= min(left, recipe.chunk_size)) & (sizes % 4 == 0)
+        likely_first = np.argsort(~np.isin(sizes[fit], list(seen)), kind="stable")  # tiles have few sizes
+        ends = starts[fit][likely_first].tolist() if left else [min(data.size, recipe.max_record_size)]
+        found = (_measure(lane, recipe, data.data[:end], size, partial(fill_base, 0)) for end in ends)
+        require(chunk := next(filter(None, found), None), "a record does not decode")
+        assert chunk
+        yield chunk
+        records = records[chunk.stored_size :]
 
 
 def _measure(

@@ -7,12 +7,13 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from shardpress.arrays.pieces import pieces_of_items
 from shardpress.cuda.device import HOST, Array, Device
 from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.lane import Lane
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError, EntryNotFoundError, ReplacedError, UsageError
-from shardpress.formats.dataset.entries import HOLE, Entry
+from shardpress.formats.dataset.entries import HOLE, Entry, is_rearranged, layout_of
 from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.index import Index
 from shardpress.formats.dataset.long_chunks import KEPT_CHUNKS, MAX_SHORT_CHUNK_NBYTES, LongChunk
@@ -28,6 +29,7 @@ T = TypeVar("T")
 
 KEPT_INDEXES = 64
 STEP_NBYTES = 64 * KIB  # a long chunk is decoded up to a multiple of this, so that tiny reads share the work
+WINDOW_NBYTES = 128 * MIB  # of an array in blocks or tiles, which is put into its plain order in memory
 
 
 class Part(NamedTuple):
@@ -140,8 +142,13 @@ class DatasetReader:
                 raise DamageError(f"cannot read {name_at(max(fault.lost[0].start, wanted[0].start))}: {fault}")
             yield from self.read_shard(lane, rewritten, wanted, to, name_at)
 
-    def read(self, entry: Entry, wanted: range, sink: Callable[[memoryview], object]) -> Tail:
-        """Give `sink` that range of the entry, in order."""
+    def read(self, entry: Entry, wanted: range, sink: Callable[[memoryview], object], ahead_nbytes: int = 0) -> Tail:
+        """Give `sink` that range of the entry, in order. An array in blocks or tiles reads as if it were plain.
+
+        Such an array's tail reaches up to `ahead_nbytes` further, since its next bytes lie in the same chunks.
+        """
+        if is_rearranged(entry):
+            return self._read_rearranged(entry, wanted, sink, ahead_nbytes)
         position, tail = wanted.start, Tail()
         with EXECUTORS.get(self.device_choice).lane() as lane:
             for start, data, kept in self.read_entry(lane, entry, wanted, HOST):
@@ -167,6 +174,21 @@ class DatasetReader:
                     first = max(start, offset)
                     yield Part(first - shift, data[first - start : extent.stop + shift - start], kept)
                 own = own[len(part) :]
+
+    def _read_rearranged(self, entry: Entry, wanted: range, sink: Callable[[memoryview], object], ahead: int) -> Tail:
+        layout, start, data = layout_of(entry), wanted.start, HOST.empty(0)
+        item, stop = layout.dtype.itemsize, min(max(wanted.stop, wanted.start + ahead), entry.size)
+        with EXECUTORS.get(self.device_choice).lane() as lane:
+            while (first := start + data.size) < wanted.stop:
+                items = range(first // item, -(-min(stop, first + WINDOW_NBYTES) // item))
+                start, data = items.start * item, HOST.empty(len(items) * item)
+                for piece in pieces_of_items(layout, items, data):
+                    for run in piece.runs(STEP_NBYTES):
+                        for at, stored, _ in self.read_entry(lane, entry, run, HOST):
+                            piece.take(max(at, run.start), stored[max(run.start - at, 0) : run.stop - at])
+                sink(data.data[first - start : wanted.stop - start])
+        kept = data[-max(ahead + item, STEP_NBYTES) :]
+        return Tail(start + data.size - kept.size, kept.tobytes())
 
     def _extents_under(self, entry: Entry, wanted: range) -> Iterator[tuple[range, int]]:
         """Yield the range in the entry and the offset in the stream of each extent that `wanted` reaches into."""

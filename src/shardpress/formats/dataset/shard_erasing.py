@@ -7,16 +7,15 @@ they are.
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
+from shardpress.codecs.batch import split_sizes
 from shardpress.engine import pipeline
 from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.lane import Lane
-from shardpress.engine.method import lossy_codec_of
+from shardpress.engine.method import without_loss
 from shardpress.engine.pipeline import Encoded, Source
-from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError
 from shardpress.formats.dataset import bases, layout
 from shardpress.formats.dataset.index import Index
@@ -41,7 +40,11 @@ def erased_copy(storage: Storage, batch: str, shard: Shard, unused: Ranges, lane
     shard = shard._replace(
         erased=tuple((unused.bounds - shard.offset).tolist()), base=base_after_erasing(shard, unused)
     )
-    fates = np.where(shard.omitted_chunks(index.recipe), OMITTED, np.where(are_touched, ENCODED, COPIED)).tolist()
+    # A tile keeps a record, since that alone tells its size once the index is lost.
+    are_full = np.array_equal(sizes, split_sizes(shard.size, index.recipe.chunk_size))
+    fates = np.where(
+        shard.omitted_chunks(index.recipe) if are_full else False, OMITTED, np.where(are_touched, ENCODED, COPIED)
+    ).tolist()
     copy = write_alone(
         storage.like(shard.file), name, index.recipe, _records(storage, reader, index, shard, unused, fates, lane)
     )
@@ -106,13 +109,7 @@ def _encoded_anew(
         raise DamageError(str(fault))
     base = bases.gathered(bases.base_from(shard.base), Ranges(touched.bounds - shard.offset))
     source = Source(filling_from(data), fill_base=BaseReader(BaseShards(storage), base, lane).fill_at)
-    encoded = pipeline.encode(lane, _exact(index.recipe), ChunkTable.of_sizes(sizes), source)
+    # Rounding a second time could break the bound. A lossy recipe decodes exact chunks too.
+    encoded = pipeline.encode(lane, without_loss(index.recipe), ChunkTable.of_sizes(sizes), source)
     tables, records = zip(*((table, own.copy()) for table, own in encoded), strict=True)
     return Encoded(ChunkTable.joined(tables), np.concatenate(records))
-
-
-def _exact(recipe: Recipe) -> Recipe:
-    """Rounding a second time could break the bound. A lossy recipe decodes exact chunks too."""
-    if codec := lossy_codec_of(recipe):
-        return replace(recipe, codec=replace(codec, error_bound=None, relative_error=None, fill_value=None))
-    return recipe

@@ -19,6 +19,7 @@ from shardpress.formats.dataset.manifest import parse_root, read_root_bytes
 from shardpress.formats.dataset.shard_reader import ShardReader
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
+from shardpress.native.steps import Numbers
 
 
 class Written(NamedTuple):
@@ -37,6 +38,8 @@ class ShardWriter:
     recipe: Recipe | Auto
     index_name: str
     stream: range
+    sizes: Numbers | None = None
+    """Those of its chunks, if they are tiles. Otherwise each is full, but for the last."""
 
     def earlier(self) -> Written | None:
         """Find the shard of an earlier attempt, which has yet to be checked."""
@@ -77,7 +80,8 @@ class ShardWriter:
         return winner
 
     def _write_records(self, name: str, recipe: Recipe, lane: Lane, source: Source, begun: Sequence[Encoded]) -> Index:
-        sizes = ChunkTable.covering(len(self.stream), recipe.chunk_size)
+        own = self.sizes
+        sizes = ChunkTable.covering(len(self.stream), recipe.chunk_size) if own is None else ChunkTable.of_sizes(own)
         if begun:
             done = ChunkTable.joined([chunks for chunks, _ in begun])
             lane.tick(done.size, done.stored_size)

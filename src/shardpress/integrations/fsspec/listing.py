@@ -19,7 +19,6 @@ from shardpress.formats.dataset.entries import (
     SYMLINK,
     TREE,
     Entry,
-    layout_of,
 )
 from shardpress.formats.dataset.entry_table import NANOSECONDS
 from shardpress.formats.dataset.links import follow
@@ -61,8 +60,6 @@ class Listing(NamedTuple):
         """Return the entry with the bytes that a path leads to."""
         if (entry := self.entry(path)).kind == FOLDER:
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
-        if entry.kind == ARRAY and not layout_of(entry).is_plain:
-            raise UsageError(f"{path!r} is an array that is stored block by block; load it, or restore it as .npy")
         return entry
 
     def link(self, path: str) -> Entry | None:

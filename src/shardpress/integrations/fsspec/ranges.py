@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +13,10 @@ from shardpress.cluster.in_task import run_in_task
 from shardpress.cuda.device import HOST, address_of
 from shardpress.engine.context import JobContext
 from shardpress.errors import DamageError, ShardpressError, UsageError
-from shardpress.formats.dataset.entries import Entry
+from shardpress.formats.dataset.entries import Entry, is_rearranged
 from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.operations.load import LoadPlan, NamedPiece
+from shardpress.retry import retrying
 
 
 class Wanted(NamedTuple):
@@ -32,7 +34,13 @@ def wanted_of(entry: Entry, start: int | None, end: int | None) -> Wanted:
 
 def fill(reader: DatasetReader, targets: Iterable[tuple[Entry, int, memoryview]]) -> None:
     """Fill each buffer from its entry, from that offset on."""
-    plan = LoadPlan(reader, (_piece(*target) for target in targets if len(target[2])))
+    pieces = []
+    for entry, start, buffer in (target for target in targets if len(target[2])):
+        if is_rearranged(entry):
+            retrying(partial(_fill_rearranged, reader, entry, start, buffer))
+        else:
+            pieces.append(_piece(entry, start, buffer))
+    plan = LoadPlan(reader, pieces)
     is_distant = reader.manifest.storage.filesystem.is_distant
     for place, tasks in plan.groups:
         executor = plan.executor_for(place, reader.device_choice, JobContext(""))
@@ -54,6 +62,14 @@ def read_each(reader: DatasetReader, wanted: Sequence[Wanted]) -> Sequence[bytes
         if len(wanted) == 1 or not isinstance(error, DamageError):
             return [error] * len(wanted)
     return [read_each(reader, [own])[0] for own in wanted]
+
+
+def _fill_rearranged(reader: DatasetReader, entry: Entry, start: int, buffer: memoryview) -> None:
+    def take(data: memoryview) -> None:
+        nonlocal buffer
+        buffer[: len(data)], buffer = data, buffer[len(data) :]
+
+    reader.read(entry, range(start, start + len(buffer)), take)
 
 
 def _memory_of(buffer: io.BytesIO) -> memoryview:

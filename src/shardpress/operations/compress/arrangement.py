@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shardpress.codecs.grid import Grid
 from shardpress.codecs.numeric.item_types import BYTES, ITEM_TYPES
 from shardpress.codecs.numeric.structured import StructuredCodec
 from shardpress.display import some_of
@@ -17,6 +18,7 @@ from shardpress.errors import UsageError
 from shardpress.native.steps import Numbers
 from shardpress.native.texts import Texts
 from shardpress.operations.compress.likeness import FARTHEST_NBYTES, alike_neighbours
+from shardpress.operations.compress.lossy_files import lossy_recipes
 from shardpress.operations.compress.options import CompressOptions
 from shardpress.sizes import KIB, MIB, format_size
 from shardpress.sources.contents import Content, survey
@@ -44,6 +46,12 @@ class Segment(NamedTuple):
     nbytes: int
     recipe: Recipe | Auto
 
+    def shard_size(self, usual: int) -> int:
+        """The job's shards are whole chunks, unless those have a size that follows a file's shape."""
+        if isinstance(self.recipe, Recipe) and isinstance(self.recipe.codec, Grid):
+            return max(usual - usual % self.recipe.chunk_size, self.recipe.chunk_size)
+        return usual
+
 
 class Arrangement(NamedTuple):
     order: Numbers
@@ -57,7 +65,12 @@ def arrange(table: SourceTable, options: CompressOptions, context: JobContext) -
     method = options.method
     if method.uses_items:
         contents = survey(list(table), method, options.raw, context, options.tensor_files)
-        return _by_contents(table, _coarsened(contents, method, context), options)
+        contents = _coarsened(contents, method, context)
+        recipes = lossy_recipes(contents, method, options.shard_size, context)
+        contents = [
+            own if own.source.name in recipes or not own.lossy else own._replace(lossy=None) for own in contents
+        ]
+        return _by_contents(table, contents, options, recipes)
     method.warn_of_unused_dtype()
     is_plain, tensors = np.ones(len(table), np.bool_), Arrangement(np.arange(0), [], [])
     if options.splits_off_tensors:
@@ -73,7 +86,7 @@ def _tensor_files_in(table: SourceTable, options: CompressOptions, context: JobC
     rows = table.rows_named(Texts.of(list(options.tensor_files)))
     contents = survey(list(table[rows[rows >= 0]]), options.method, False, context, options.tensor_files)
     typed = [content for content in _coarsened(contents, options.method, context) if content.runs or content.dtype]
-    return _by_contents(table, typed, options)
+    return _by_contents(table, typed, options, {})
 
 
 def _coarsened(contents: list[Content], method: Method, context: JobContext) -> list[Content]:
@@ -85,16 +98,18 @@ def _coarsened(contents: list[Content], method: Method, context: JobContext) -> 
     return _without_small_runs(_without_small_splits(contents))
 
 
-def _by_contents(table: SourceTable, contents: list[Content], options: CompressOptions) -> Arrangement:
+def _by_contents(
+    table: SourceTable, contents: list[Content], options: CompressOptions, recipes: dict[str, Recipe]
+) -> Arrangement:
+    """`recipes` has that of each lossy file's floats."""
     method = options.method
     empty = [content for content in contents if not content.source.size]
     split = [content for content in contents if content.runs or content.lossy]
     groups = _groups([each for each in contents if each.source.size and not (each.runs or each.lossy)], method)
     segments = [_segment_of(group, options) for group in groups]
-    for nbytes, dtype, _ in joined_runs(run for content in split for run in content.runs or _lossy_runs(content)):
-        is_lossy = dtype and method.lossy_codec
-        recipe = method.template.with_items(dtype) if is_lossy else options.for_bytes(method.aligned_for(dtype))
-        segments.append(Segment(nbytes, recipe))
+    runs = (run for content in split for run in content.runs or _lossy_runs(content, recipes[content.source.name]))
+    for run in joined_runs(runs):
+        segments.append(Segment(run.nbytes, run.recipe or options.for_bytes(method.aligned_for(run.dtype))))
     rows = table.rows_named(Texts.of([content.source.name for content in itertools.chain(empty, *groups, split)]))
     lossy = [content for content in split if content.lossy]
     return Arrangement(rows, segments or [Segment(0, method.exact_for(method.dtype))], lossy)
@@ -111,17 +126,18 @@ def _without_small_losses(contents: list[Content], nbytes: int, most_files: int,
     return [content._replace(lossy=None) if is_small(content) else content for content in contents]
 
 
-def _lossy_runs(content: Content) -> list[Run]:
+def _lossy_runs(content: Content, recipe: Recipe) -> list[Run]:
     """Cut a lossy file into its floats and the exact bytes around them."""
     floats = content.lossy or range(0)
-    return [Run(floats.start, None), Run(len(floats), content.dtype), Run(content.source.size - floats.stop, None)]
+    own = Run(len(floats), content.dtype, recipe=recipe)
+    return [Run(floats.start, None), own, Run(content.source.size - floats.stop, None)]
 
 
 def _runs_of_groups(content: Content, codec: StructuredCodec) -> tuple[Run, ...]:
     """Cut a file into runs for a strict codec. A header is a run of its own, and the others must be whole groups."""
     payload = Run(content.source.size - content.offset, content.dtype or BYTES.name)
     runs = content.runs or joined_runs([Run(content.offset, None), payload])
-    for nbytes, dtype, _ in runs:
+    for nbytes, dtype, *_ in runs:
         if dtype and nbytes % (codec._group_items * ITEM_TYPES[dtype].nbytes):
             takes = f"{codec.name} takes whole groups of {codec._group_items}"
             raise UsageError(f"{takes}, and {content.source.path!r} has {nbytes} bytes of {dtype}")

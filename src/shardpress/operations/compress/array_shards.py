@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from shardpress.arrays.blocks import view_of_block
+from shardpress.arrays.tiled_view import TiledView
 from shardpress.arrays.view import BYTE, Shape, View
 from shardpress.cuda.device import HOST, Array, Device, HostBytes
 from shardpress.engine.auto import Auto
@@ -21,6 +22,7 @@ from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.shard_writer import ShardWriter, Written, write_alone
 from shardpress.formats.dataset.storage import Storage
 from shardpress.formats.extents import Extent, split, within
+from shardpress.formats.tiles import Tiles, as_stored
 from shardpress.jobs.array_plan import TaskGroup
 from shardpress.operations.compress.destination import Destination
 from shardpress.operations.series.encoder import DeltaEncoder
@@ -31,13 +33,14 @@ from shardpress.operations.series.lineage import Reference
 class WriteViews:
     writer: ShardWriter
     place: Device
-    views: Sequence[Extent[View]]
+    views: Sequence[Extent[View | TiledView]]
     explain: Callable[[], UsageError | None] = lambda: None
     """Says where the fault is, once the codec has refused a chunk."""
     reference: Reference | None = None
+    tiles: Tiles | None = None
 
     def __call__(self, lane: Lane) -> Written:
-        source = Source(self.fill_at, self.place)
+        source = Source(self.fill_at, self.place, shapes=self.tiles.shapes if self.tiles else None)
         try:
             return (
                 self._write_against(self.reference, lane, source) if self.reference else self.writer.write(lane, source)
@@ -75,6 +78,7 @@ class Placement(NamedTuple):
     shape: Shape
     origin: Shape = ()
     """Its first index in a Dask array."""
+    tiles: Tiles | None = None
 
 
 @dataclass(frozen=True)
@@ -87,28 +91,39 @@ class ShardMaker:
     shard_size: int
     dtype: np.dtype[Any] = BYTE
     what: str = ""
+    tile: Shape | None = None
 
     @classmethod
     def at(cls, destination: Destination, recipe: Recipe | Auto, shard_size: int) -> Self:
         return cls(destination.storage.strict(), destination.batch, recipe, shard_size)
 
-    def streams_in(self, stream: range) -> list[range]:
+    def shards_in(self, stream: range, tiles: Tiles | None) -> list[tuple[range, Tiles | None]]:
         """Cut a range of the stream into shards of nearly one size, so that no small one is left over."""
+        if tiles:
+            return list(tiles.in_shards(stream, self.shard_size))
         chunks, most = -(-len(stream) // self.recipe.chunk_size), self.shard_size // self.recipe.chunk_size
         count = -(-chunks // most)
         size = -(-chunks // max(count, 1)) * self.recipe.chunk_size
-        return [stream[number * size : (number + 1) * size] for number in range(count)]
+        return [(stream[number * size : (number + 1) * size], None) for number in range(count)]
 
-    def task(self, number: int, stream: range, place: Device, views: Sequence[Extent[View]]) -> WriteViews:
+    def task(
+        self,
+        number: int,
+        stream: range,
+        place: Device,
+        views: Sequence[Extent[View | TiledView]],
+        tiles: Tiles | None = None,
+    ) -> WriteViews:
         """Make a shard's task. Its files get new names, since a block that Dask computes again may differ."""
-        writer = ShardWriter(self.storage, self.batch, self.recipe, layout.index_name(self.batch, number), stream)
-        return WriteViews(writer, place, within(views, stream.start, stream.stop))
+        name, sizes = layout.index_name(self.batch, number), tiles.sizes if tiles else None
+        writer = ShardWriter(self.storage, self.batch, self.recipe, name, stream, sizes)
+        return WriteViews(writer, place, within(views, stream.start, stream.stop), tiles=tiles)
 
     def __call__(self, placement: Placement, *blocks: object) -> TaskGroup:
         view = view_of_block(blocks[0], placement.shape, self.dtype, self.what)
-        views = [Extent(placement.stream.start, placement.stream.stop, view)]
-        numbered = enumerate(self.streams_in(placement.stream), placement.first_shard)
-        tasks = [self.task(number, stream, view.device, views) for number, stream in numbered]
+        views = [Extent(placement.stream.start, placement.stream.stop, as_stored(view, self.tile))]
+        numbered = enumerate(self.shards_in(placement.stream, placement.tiles), placement.first_shard)
+        tasks = [self.task(number, stream, view.device, views, tiles) for number, (stream, tiles) in numbered]
         if placement.origin:
             explain = partial(explain_array, self.recipe, view, self.what, placement.origin)
             tasks = [replace(task, explain=explain) for task in tasks]

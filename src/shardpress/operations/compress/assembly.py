@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from shardpress.codecs.grid import Grid
 from shardpress.engine.auto import AUTO
 from shardpress.engine.bounds import Bound
 from shardpress.engine.context import JobContext
@@ -36,7 +37,7 @@ class WritePlan(Plan):
     def __init__(self, destination: Destination, sources_digest: str = "") -> None:
         super().__init__()
         self._destination, self._options, self._sources_digest = destination, destination.options, sources_digest
-        self.codecs = [] if self._options.leading_method.name == AUTO else [self._options.method.name]
+        self.codecs = [] if self._options.leading_method.name == AUTO else self._options.method.codecs
 
     def prepare(self) -> None:
         self._destination.prepare()
@@ -127,7 +128,7 @@ def report_on(
         dataset=storage.location,
         entries=len(entries),
         size=size,
-        codec=method.name,
+        codec=Grid.name if method.may_pick_grid and any(isinstance(own, Grid) for own in codecs) else method.name,
         shards=len(shards),
         stored_size=stored_size,
         ratio=size / max(stored_size, 1),

@@ -230,7 +230,7 @@ class CompressPlan(WritePlan):
         """The rows that have bytes, in the stream's order."""
         prefers_few = any(not remote.is_seekable for remote in sources.remotes[sources.are_remote])
         self._shard_size = self._options.shard_size_for_files(self.nbytes, prefers_few=prefers_few)
-        self._count = sum(-(-segment.nbytes // self._shard_size) for segment in self._segments)
+        self._count = sum(-(-segment.nbytes // segment.shard_size(self._shard_size)) for segment in self._segments)
         self._has_empty_shard = not (self._count or self._first_shard or self._destination.has_base)
         self._count += self._has_empty_shard
         check_shard_count(self._count)
@@ -250,10 +250,11 @@ class CompressPlan(WritePlan):
         rows, sources = slice(0), self._sources[:0]
         if self._has_empty_shard:  # stock tools refuse empty input
             yield task(range(0), sources, self._segments[0].recipe, 0)
-        for nbytes, recipe in self._segments:
+        for segment in self._segments:
+            (nbytes, recipe), shard_size = segment, segment.shard_size(self._shard_size)
             end += nbytes
-            for start in range(end - nbytes, end, self._shard_size):
-                stream = range(start, min(start + self._shard_size, end))
+            for start in range(end - nbytes, end, shard_size):
+                stream = range(start, min(start + shard_size, end))
                 own = slice(bisect_right(starts.data, start) - 1, bisect_left(starts.data, stream.stop))
                 if own != rows:  # the shards of one large file share their table
                     rows, sources = own, self._sources[self._filled[own]]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from shardpress.codecs.codec import Codec, level_of
+from shardpress.codecs.grid import Grid
 from shardpress.codecs.registry import resolve_codec
 from shardpress.engine.auto import AUTO, PREFERENCES, Auto
 from shardpress.engine.method import Method
@@ -123,7 +124,10 @@ class CompressOptions:
         """All that decides how bytes are encoded."""
         raw = {"raw": True} if self.raw and self.method.lossy_codec else {}
         tensors = {"tensors": identity_of(self.leading_method.template)} if self.splits_off_tensors else {}
-        return identity_of(self.for_bytes(self.method.template)) | raw | tensors
+        shares = {"bound": self.method.bounds.shared.to_dict()} if self.method.bounds.shared.range_error else {}
+        takes_shapes = self.method.may_pick_grid or self.method.name == Grid.name
+        shapes = {"grid": self.method.given_chunk_size} if takes_shapes else {}
+        return identity_of(self.for_bytes(self.method.template)) | raw | tensors | shares | shapes
 
     def for_arrays(self) -> Self:
         """Return the options for a job whose whole source is arrays."""

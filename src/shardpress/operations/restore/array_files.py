@@ -10,7 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from shardpress.arrays.layout import Layout
-from shardpress.arrays.view import View, copy
+from shardpress.arrays.pieces import pieces_of
+from shardpress.arrays.view import View, whole
 from shardpress.cuda.device import HOST
 from shardpress.errors import UsageError
 from shardpress.formats.dataset.entries import ARRAY, FILE, TREE, Entry, layout_of
@@ -62,7 +63,7 @@ def finish_staged(path: str, entry: Entry) -> None:
 
 
 def _join_blocks(path: str, layout: Layout, start: int) -> None:
-    """Rewrite an array that is stored block after block in plain C order.
+    """Rewrite an array that is stored in blocks or tiles in its plain order.
 
     One process does it all, since the rows of neighbouring blocks share pages, which two nodes must not map at once.
     """
@@ -71,9 +72,9 @@ def _join_blocks(path: str, layout: Layout, start: int) -> None:
         on_failure.callback(os.unlink, joined_path)
         os.posix_fallocate(file.fileno(), 0, start + layout.nbytes)  # a full disk would otherwise be a SIGBUS
         blocks, joined = np.memmap(path, mode="r", offset=start), np.memmap(file, mode="r+", offset=start)
-        whole = View.packed(HOST, joined, layout.shape, layout.dtype)
-        for block in layout.filled_blocks():
-            copy(whole.part(block.box), View.packed(HOST, blocks[block.offset :], block.shape, layout.dtype))
+        array = View.packed(HOST, joined, layout.shape, layout.dtype, layout.order)
+        for piece in pieces_of(layout, 0, whole(layout.shape), array):
+            piece.take(0, blocks)
         joined.flush()
         os.replace(joined_path, path)
         on_failure.pop_all()

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 
 from shardpress.arrays.dtypes import holds_strings
 from shardpress.arrays.layout import Layout
-from shardpress.arrays.view import View
+from shardpress.arrays.tiled_view import TiledView
+from shardpress.arrays.view import Shape, View
 from shardpress.cuda.device import HOST, Device
 from shardpress.engine.auto import AUTO, Auto
 from shardpress.engine.context import JobContext
-from shardpress.engine.method import explain_array
+from shardpress.engine.method import explain_array, takes_tiles
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import RefusedDataError
 from shardpress.formats.dataset.entries import ARRAY, DEFAULT_FILE_MODE, LOSS, TREE, Entry
@@ -27,6 +28,7 @@ from shardpress.formats.dataset.shard_writer import Written
 from shardpress.formats.dataset.storage import Storage
 from shardpress.formats.dataset.tree.nodes import TREE_NAME
 from shardpress.formats.extents import Extent
+from shardpress.formats.tiles import Tiles, as_stored, tiled_for
 from shardpress.jobs.array_plan import ArrayPlan, LazyWork, Shipment, TaskGroup
 from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import Report
@@ -74,18 +76,20 @@ class PartPlan(ArrayPlan):
         """With `ships`, arrays on the host are sent to a cluster. Their bounds must be absolute by now."""
         super().__init__()
         self._target, self._ships, options = target, ships, target.options
-        self.codecs = [] if options.method.name == AUTO else [options.method.name]
+        self.codecs = options.method.codecs
         self._next_shard = self._end = 0
         self._lineage: Lineage | None = None
         self.may_read_again = False
         self.successor: PartPlan | None = None
         """The plan that has taken over, if this one could not rely on the dataset."""
 
-        self._arrays = arrays = arrays.arranged_for(options.method)
+        arrays = arrays.arranged_for(options.method)
         self._recipes = recipes = {
             name: options.for_bytes(recipe) if holds_strings(arrays.layouts[name].dtype) else recipe
             for name, recipe in arrays.recipes(options.method).items()
         }
+        layouts = {name: tiled_for(recipes[name], layout) for name, layout in arrays.layouts.items()}
+        self._arrays = arrays = replace(arrays, layouts=layouts)
         views = {name: view.walked_in(arrays.layouts[name].order) for name, view in arrays.views.items()}
         is_series = bool(options.snapshot) and options.method.can_share_pieces
         self._digests = digests_of(views, context) if is_series else {}
@@ -157,31 +161,43 @@ class PartPlan(ArrayPlan):
 
     def _add_views(self, place: Device, maker: ShardMaker, views: dict[str, View]) -> None:
         start = self._end
-        streams = [(self._place(name, view.nbytes), view) for name, view in views.items()]
-        extents = [Extent(stream.start, stream.stop, view) for stream, view in streams if stream]
+        extents, tiles = list[Extent[View | TiledView]](), list[Tiles]()
+        for name, view in views.items():
+            if stream := self._place(name, view.nbytes):
+                layout = self._arrays.layouts[name].in_c_order()
+                extents.append(Extent(stream.start, stream.stop, as_stored(view, layout.tile)))
+                tiles += filter(None, [_tiles_of(layout, view.shape, maker.recipe)])
         check_shard_count(self._next_shard + (self._end - start) // self._shard_size)
-        for stream in maker.streams_in(range(start, self._end)):
-            self._add_shard(maker, stream, place, extents)
+        for stream, own in maker.shards_in(range(start, self._end), Tiles.joined(tiles) if tiles else None):
+            self._add_shard(maker, stream, place, extents, own)
 
-    def _add_shard(self, maker: ShardMaker, stream: range, place: Device, views: list[Extent[View]]) -> None:
-        task = maker.task(self._next_shard, stream, place, views)
+    def _add_shard(
+        self,
+        maker: ShardMaker,
+        stream: range,
+        place: Device,
+        views: list[Extent[View | TiledView]],
+        tiles: Tiles | None = None,
+    ) -> None:
+        task = maker.task(self._next_shard, stream, place, views, tiles)
         if self._lineage:
             task = replace(task, reference=self._lineage.reference(stream))
         if self._ships and place is HOST and task.views:
-            self.shipments.append(Shipment(maker, Placement(self._next_shard, stream, (len(stream),)), task.gathered))
+            placement = Placement(self._next_shard, stream, (len(stream),), tiles=tiles)
+            self.shipments.append(Shipment(maker, placement, task.gathered))
         else:
             self.groups.append(TaskGroup(place, lambda _: [task]))
         self._next_shard += 1
 
     def _add_lazy(self, name: str, array: Any, layout: Layout, recipe: Recipe | Auto) -> None:
         check_shard_count(max(array.npartitions, layout.nbytes // self._shard_size))
-        maker = replace(self._maker(recipe), dtype=layout.dtype, what=repr(name))
+        maker = replace(self._maker(recipe), dtype=layout.dtype, what=repr(name), tile=layout.tile)
         stream, parts = self._place(name, layout.nbytes), []
         for block in layout.filled_blocks():
             own = stream[block.offset : block.offset + math.prod(block.shape) * layout.dtype.itemsize]
-            origin = tuple(axis.start for axis in block.box)
-            parts.append((Placement(self._next_shard, own, block.shape, origin), [block.place]))
-            self._next_shard += len(maker.streams_in(own))
+            origin, tiles = tuple(axis.start for axis in block.box), _tiles_of(layout, block.shape, recipe)
+            parts.append((Placement(self._next_shard, own, block.shape, origin, tiles), [block.place]))
+            self._next_shard += len(maker.shards_in(own, tiles))
         check_shard_count(self._next_shard)
         if parts:
             self.lazy.append(LazyWork(array, maker, parts))
@@ -201,6 +217,10 @@ class PartPlan(ArrayPlan):
         if arrays.tree is not None:
             entries.append(entry(TREE_NAME, TREE, 0, tree=arrays.tree))
         return EntryTable.of(sorted(entries, key=lambda entry: entry.name))
+
+
+def _tiles_of(layout: Layout, block: Shape, recipe: Recipe | Auto) -> Tiles | None:
+    return Tiles.of(layout.tiling_of(block), layout.dtype.itemsize) if takes_tiles(recipe) else None
 
 
 def _roles_of(views: Mapping[str, View]) -> dict[str, str]:
