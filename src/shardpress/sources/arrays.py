@@ -89,6 +89,7 @@ class Arrays:
         A lone number, such as a learning rate, is never lossy and never refused. Names stay tied only if their bounds
         are equal.
         """
+        self.arranged_for(method)  # a strict codec's refusal names the array, so it comes first
         kinds = {name: (layout.dtype, bool(layout.shape)) for name, layout in self.layouts.items()}
         examples = {kind: name for name, kind in kinds.items()}
         recipes = {kind: method.for_array(kind[0], repr(name), has_axes=kind[1]) for kind, name in examples.items()}
