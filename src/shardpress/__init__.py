@@ -32,7 +32,6 @@ if TYPE_CHECKING:
         remove,
         repair,
         submit,
-        verify,
     )
     from shardpress.api.dataset import Dataset
     from shardpress.api.file_reader import open_file
@@ -42,6 +41,7 @@ if TYPE_CHECKING:
     from shardpress.codecs.registry import get_codec
     from shardpress.cuda.headers import include_dir
     from shardpress.formats.blob import decode, encode, inspect
+    from shardpress.integrations.convert.calls import convert, verify
     from shardpress.integrations.hdf5 import from_hdf5
     from shardpress.integrations.zarr import from_zarr, submit_zarr, to_zarr
 
@@ -67,6 +67,7 @@ __all__ = [
     "__version__",
     "compress",
     "connect",
+    "convert",
     "cuda",
     "decode",
     "decompress",
@@ -102,7 +103,6 @@ _NAMES_BY_MODULE = {
         "remove",
         "repair",
         "submit",
-        "verify",
     ),
     "api.dataset": ("Dataset",),
     "api.file_reader": ("open_file",),
@@ -112,6 +112,7 @@ _NAMES_BY_MODULE = {
     "codecs.registry": ("get_codec",),
     "cuda.headers": ("include_dir",),
     "formats.blob": ("decode", "encode", "inspect"),
+    "integrations.convert.calls": ("convert", "verify"),
     "integrations.hdf5": ("from_hdf5",),
     "integrations.zarr": ("from_zarr", "submit_zarr", "to_zarr"),
 }

@@ -16,6 +16,7 @@ from shardpress.api.job import Job, starting_call, waiting_call
 from shardpress.api.runner import Runner, Workers
 from shardpress.cluster.shared_files import SharedFiles
 from shardpress.codecs.codec import Codec
+from shardpress.cuda.device import is_instance
 from shardpress.engine.bounds import ByName
 from shardpress.engine.method import Filters
 from shardpress.errors import ClusterError, JobNotFoundError, UsageError, checked_flag
@@ -56,6 +57,7 @@ def prepare_compress(
     relative_error: ByName = None,
     range_error: ByName = None,
     fill_value: ByName = None,
+    allow_second_loss: bool = False,
     raw: bool = False,
     unpack: bool = False,
     allow_trailing: bool = False,
@@ -86,6 +88,10 @@ def prepare_compress(
     The source may also be an array of any library, a Dask array, or nested dicts and lists of arrays and scalars. The
     call then returns only once the arrays in this process may be changed again.
 
+    An xarray `Dataset`, `DataArray` or `DataTree` is stored with its labels and attributes. Its bounds go by the names
+    of variables, and never apply to coordinates, times or integers. One that was stored within a bound before takes a
+    second only with `allow_second_loss`.
+
     With `format="file"`, one source goes into one ordinary `.zst`, `.gz`, `.lz4` or `.sz` file instead, and the job's
     result is its report. "auto" chooses between the two as the command line does. The file is one frame or member,
     unless `seekable` asks for many, with a seek table or as BGZF.
@@ -108,7 +114,17 @@ def prepare_compress(
     Wrong options raise here; whatever depends on the files raises from `Job.result`. Unless `detach` is true, the
     interpreter waits for the job before it exits.
     """
-    has_arrays, runner = holds_arrays(source), Runner.choose(device, client, workers)
+    runner = Runner.choose(device, client, workers)
+    bounds: dict[str, Any] = {"error_bound": error_bound, "relative_error": relative_error, "range_error": range_error}
+    bounds |= {"fill_value": fill_value}
+    if is_xarray(source):
+        from shardpress.sources.xarray.bounds import VariableBounds
+        from shardpress.sources.xarray.capture import captured
+
+        source, bounds = captured(source, VariableBounds(**bounds, allow_second_loss=allow_second_loss))
+    elif allow_second_loss:
+        raise UsageError("allow_second_loss is for xarray objects, whose attributes record a loss")
+    has_arrays = holds_arrays(source)
     sources, for_urls = [] if has_arrays else list_sources(source), StorageOptions(storage_options, dest)
     command = None
     if from_command is not None:
@@ -132,9 +148,7 @@ def prepare_compress(
         "a cluster": runner.asks_for_cluster,
     }
     encoding: dict[str, Any] = {"codec": codec, "level": level, "chunk_size": chunk_size, "prefer": prefer}
-    encoding |= {"dtype": dtype, "filters": filters}
-    encoding |= {"error_bound": error_bound, "relative_error": relative_error, "range_error": range_error}
-    encoding |= {"fill_value": fill_value}
+    encoding |= {"dtype": dtype, "filters": filters} | bounds
     is_to_file = writes_file(format, sources, dest, for_urls, for_datasets)
     if checked_flag(seekable, "seekable") and not is_to_file:
         raise UsageError("--seekable is for a single file; a dataset always has an index")
@@ -189,6 +203,11 @@ def prepare_compress(
         spec = JobSpec.of("compress", dest, storage_options, describe(sources, files_from, exclude, links), **settings)
         job = runner.job(spec, detach=checked_flag(detach, "detach"))
     return Job(job, partial(_written_dataset, storage))
+
+
+def is_xarray(source: object) -> bool:
+    is_ours = is_instance(source, "shardpress.sources.xarray.objects", "XarrayGroups")
+    return is_ours or any(is_instance(source, "xarray", kind) for kind in ("Dataset", "DataArray", "DataTree"))
 
 
 def _as_plain(given: dict[str, Any], options: "CompressOptions") -> dict[str, Any]:
@@ -297,11 +316,7 @@ def prepare_verify(
     client: "Client | None" = None,
     workers: Workers = None,
 ) -> Job[VerifyReport]:
-    """Check every stored byte, and compare with the sources, if they are given as they were to `compress`.
-
-    The sources are compared with the latest snapshot. With `at` that is another one, and only its bytes are checked.
-    Damage and differences raise a `DamageError`, whose `report` lists them.
-    """
+    """Make the job of `verify` that checks every stored byte, and compares the bytes of files."""
     runner = Runner.choose(device, client, workers)
     for_urls = StorageOptions(storage_options, dest)
     allow_trailing = checked_flag(allow_trailing, "allow_trailing")
@@ -397,7 +412,6 @@ def _listed(names: str | Iterable[str]) -> list[str]:
 submit = starting_call(prepare_compress, "submit")
 compress = waiting_call(prepare_compress, "compress", "`submit`, then wait for the `Dataset`, or a file's report.")
 decompress = waiting_call(prepare_decompress, "decompress")
-verify = waiting_call(prepare_verify, "verify")
 repair = waiting_call(prepare_repair, "repair")
 forget = waiting_call(prepare_forget, "forget")
 remove = waiting_call(prepare_remove, "remove")

@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
+from shardpress.cuda.discovery import is_installed
 from shardpress.engine.devices import check_device_choice
 from shardpress.errors import UsageError
-from shardpress.formats.dataset.entries import ARRAY, FILE, Entry, layout_of
+from shardpress.formats.dataset.entries import ARRAY, FILE, Entry, layout_of, tree_among
 from shardpress.formats.dataset.entry_file import EntryFile
 from shardpress.formats.dataset.links import resolve
 from shardpress.formats.dataset.manifest import Manifest
 from shardpress.formats.dataset.pages.page import count_rows
 from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.formats.dataset.storage import Storage
-from shardpress.formats.dataset.tree.nodes import LONE_NAME
+from shardpress.formats.dataset.tree.nodes import LONE_NAME, XARRAY_KEY, children_of
 from shardpress.sizes import format_size, whole_number
 
 if TYPE_CHECKING:
@@ -95,10 +96,20 @@ class Dataset:
         `device` is "cpu", the default, "gpu" or a name such as "cuda:1". `out` is filled instead, wherever it lies,
         and is nested like the result. `library` is "numpy", which on a GPU gives CuPy, "torch" or "jax". By default it
         is the one that an array was saved from, if the program has imported that.
+
+        An xarray object comes back as such, unless `name`, `out` or `library` asks for its arrays as they are stored.
         """
         from shardpress.api.array_lookup import load_named
 
+        if name is None and out is None and library is None and self._holds_xarray and is_installed("xarray"):
+            from shardpress.api.xarray_objects import StoredXarray
+
+            return StoredXarray.of(self._reader).load(device)
         return load_named(self._reader, name, device, out, library).run()
+
+    @property
+    def _holds_xarray(self) -> bool:
+        return XARRAY_KEY in dict(children_of(tree_among(self._reader.find)))
 
     def submit_load(
         self, name: str | None = None, *, device: Any = None, out: Any = None, library: str | None = None
@@ -143,11 +154,19 @@ class Dataset:
             "recipe_totals": [total._asdict() for total in root.totals] if root.totals else None,
             "prefer": root.prefer or None,
             "lossy": root.lossy,
+            "bounds": self._bounds(),
             "attrs": self.attrs,
         }
         if shards:
             info["shard_files"] = sorted(manifest.storage.shown(shard.file) for shard in manifest.shards())
         return info
+
+    def _bounds(self) -> dict[str, dict[str, float | None]]:
+        if not (self._holds_xarray or (self.lossy and tree_among(self._reader.find))):
+            return {}
+        from shardpress.api.recorded_bounds import recorded_bounds
+
+        return recorded_bounds(self._reader)
 
     def __contains__(self, name: str) -> bool:
         return self._reader.find(name) is not None

@@ -66,12 +66,12 @@ def file_at(location: PathLike, options: StorageOptions) -> Place | None:
     if not isinstance(place, str | LocalFileSystem):
         if is_spelt_as_folder(location) or not codec_by_suffix(place.shown):
             return None
-        if not place.has_folders and _has_root(place):  # a web server may answer for a folder with a page
+        if not place.has_folders and has_root(place):  # a web server may answer for a folder with a page
             return None
     return place if is_file(place) else None
 
 
-def _has_root(remote: FileSystem) -> bool:
+def has_root(remote: FileSystem) -> bool:
     """Tell whether a dataset's root lies below a URL. It is read, since some servers answer for any path."""
     try:
         return remote.read(remote.below_root(layout.ROOT), 0, 1) == b"{"

@@ -12,10 +12,11 @@ from typing import Any
 from shardpress.api.dataset import Dataset
 from shardpress.cli.output import show
 from shardpress.cli.pairs import parse_storage_options
-from shardpress.cli.phrases import counted, describe_bound, in_columns, moment
+from shardpress.cli.phrases import counted, describe_bound, in_columns, moment, short_bound
 from shardpress.formats.dataset.entries import ARRAY, FOLDER, SYMLINK, Entry, layout_of
 from shardpress.formats.dataset.names import to_stored_name
 from shardpress.formats.dataset.storage import storage_at
+from shardpress.formats.dataset.tree.nodes import LONE_NAME
 from shardpress.sizes import MIB, format_size, parse_size
 from shardpress.storage.remote.options import StorageOptions
 
@@ -30,9 +31,10 @@ def info(args: Namespace) -> None:
 
 
 def ls(args: Namespace) -> None:
-    entries = _open(args).entries()
+    dataset = _open(args)
+    entries, bounds = dataset.entries(), {} if args.json else dataset._bounds()
     rows = [{key: getattr(entry, key) for key in ENTRY_FIELDS} for entry in entries] if args.json else None
-    show(rows, map(_describe_entry, entries), args.json)
+    show(rows, (_describe_entry(entry, bounds) for entry in entries), args.json)
 
 
 def snapshots(args: Namespace) -> None:
@@ -90,6 +92,9 @@ def _describe_codecs(info: dict[str, Any]) -> Iterator[tuple[str, str]]:
             yield "Codec", f"{recipe}: {counted(total['shards'], 'shard', 'shards')}, {amount}"
     else:
         yield "Codec", "; ".join(recipes)
+    if info["bounds"].keys() - {LONE_NAME}:
+        yield from (("Lossy", f"{name}: within {short_bound(**bound)}") for name, bound in info["bounds"].items())
+        return
     bounds = (describe_bound(recipe["codec"]["options"]) for recipe in info["recipes"])
     yield from (("Lossy", bound) for bound in dict.fromkeys(bounds) if bound)
 
@@ -108,10 +113,11 @@ def _moment_of(time_ns: int) -> str:
     return "?"
 
 
-def _describe_entry(entry: Entry) -> str:
+def _describe_entry(entry: Entry, bounds: dict[str, Any]) -> str:
     ending = {FOLDER: "/", SYMLINK: f" -> {entry.target}"}.get(entry.kind, "")
     if entry.kind == ARRAY:
         layout = layout_of(entry)
         ending = f"  {layout.dtype} {layout.shape}"
+        ending += f", within {short_bound(**bounds[entry.name])}" if entry.name in bounds else ""
     mode = stat.filemode(TYPE_BITS.get(entry.kind, stat.S_IFREG) | entry.mode)
     return f"{mode} {entry.size:>14} {_moment_of(entry.mtime_ns)} {entry.name}{ending}"

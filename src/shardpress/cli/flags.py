@@ -79,8 +79,9 @@ COMPRESS = [
     value("--dtype", "TYPE", "What the files hold, such as float32 or bf16. [default: a .npy's own]"),
     repeatable("--filter", "NAME", "Before a codec for bytes: shuffle, bitshuffle, delta.", dest="filters"),
     value("--prefer", "GOAL", "For auto: speed, balanced, ratio. [default: balanced]"),
-    value("--error-bound", "E", "Lossy: let each float move by at most E. Uses bitpack.", type=float),
+    value("--error-bound", "E", "Lossy: let each float move by at most E.", type=float),
     value("--relative-error", "R", "Lossy: let each float move by at most R times itself.", type=float),
+    value("--range-error", "R", "Lossy: let each float move by at most R times its file's range.", type=float),
     value("--fill-value", "V", "A value that a lossy job keeps exactly.", type=float),
     switch("--raw", "The files hold nothing but --dtype, so a bound may apply to every byte."),
     value(
@@ -100,6 +101,22 @@ COMPRESS = [
     switch("--detach", "Leave the job to the service, and print its id."),
     *JOB,
 ]
+JOINING = [
+    value("--concat-dim", "DIM", "Join netCDF and the like in their order along DIM. [default: by coordinates]"),
+    repeatable("--drop-variable", "NAME", "Leave out the sources' variable of that name.", dest="drop_variables"),
+]
+CONVERT = [
+    value("sources", "SRC", "netCDF, HDF5 and .npy files, Zarr stores, datasets, quoted globs and URLs.", nargs="+"),
+    value("-o --output", "DEST", "The dataset's folder or URL; or a Zarr store, if it ends in .zarr.", required=True),
+    repeatable("--error-bound", "[NAME=]E", "Lossy: let a variable's floats move by at most E; without NAME, all."),
+    repeatable("--range-error", "[NAME=]R", "Lossy: by at most R times the variable's range."),
+    repeatable("--relative-error", "[NAME=]R", "Lossy: by at most R times each value."),
+    repeatable("--fill-value", "[NAME=]V", "A value to keep exactly. [default: the variable's own]"),
+    switch("--allow-second-loss", "Let a bound apply to what is lossy already. The errors add up."),
+    *JOINING,
+    switch("--overwrite", "Replace the dataset or store."),
+    *JOB,
+]
 DECOMPRESS = [
     DEST_OR_FILE,
     value("-o --output", "OUT", "The folder to restore into; for a single file, a file or -.", required=True),
@@ -113,10 +130,11 @@ DECOMPRESS = [
 VERIFY = [
     DEST_OR_FILE,
     value("more", None, SUPPRESS, nargs="*", default=[]),  # the sources after the first of --against
-    value("--against", "SRC...", "Also compare with the sources, as given to compress.", action="append"),
+    value("--against", "SRC...", "Also compare with the sources, as given to compress or convert.", action="append"),
     value("--at", "NAME", "Check only this snapshot. [default: all, and the latest for --against]"),
     *SELECTION,
     ALLOW_TRAILING,
+    *JOINING,
     *JOB,
 ]
 INFO = [DEST, switch("--shards", "Print the shards' paths instead, in order."), AT, STORAGE_OPTION, JSON]
@@ -185,6 +203,9 @@ DASHBOARD = [value("job", "JOB", "Link to this job's own page.", nargs="?"), *SC
 COMMANDS = {
     "compress": Command(
         "job_commands", "Compress files and folders into a dataset, or one file into one ordinary file.", COMPRESS
+    ),
+    "convert": Command(
+        "convert_command", "Store netCDF, HDF5 or Zarr as a dataset or a Zarr store, exactly or within bounds.", CONVERT
     ),
     "decompress": Command(
         "job_commands", "Restore a dataset's files, or decompress a single file from any tool.", DECOMPRESS

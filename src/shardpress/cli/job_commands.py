@@ -19,18 +19,28 @@ from shardpress.formats.dataset.storage import storage_at
 from shardpress.jobs.handle import Handle
 from shardpress.storage.remote.options import StorageOptions
 
-ENCODING_FLAGS = ("codec", "level", "dtype", "filters", "prefer", "error_bound", "relative_error", "fill_value")
+ENCODING_FLAGS = (
+    "codec",
+    "level",
+    "dtype",
+    "filters",
+    "prefer",
+    "error_bound",
+    "relative_error",
+    "range_error",
+    "fill_value",
+)
 
 
 def compress(args: Namespace) -> None:
-    has_committed = partial(_has_committed, args, args.output)
+    is_committed = partial(has_committed, args, args.output)
     Method.checked(**{name: getattr(args, name) for name in ENCODING_FLAGS})  # before a cluster is looked for
     parsed = {"attrs": parse_attrs(args.attr), "stdin_name": args.stdin_name and to_stored_name(args.stdin_name)}
     with _prepared(calls.prepare_compress, args, args.sources or None, args.output, **parsed) as job:
         if args.detach:
-            running.leave(job, args.json, has_committed)
+            running.leave(job, args.json, is_committed)
         else:
-            running.run(job, args.json, args.quiet, args.output, has_committed)
+            running.run(job, args.json, args.quiet, args.output, is_committed)
 
 
 def decompress(args: Namespace) -> None:
@@ -44,7 +54,16 @@ def decompress(args: Namespace) -> None:
 def verify(args: Namespace) -> None:
     if args.more and not args.against:
         raise UsageError(f"verify takes one dataset; to compare with {args.more[0]!r}, put --against before it")
-    with _prepared(calls.prepare_verify, args, args.dest, against=args.against and args.against + args.more) as job:
+    against = args.against and args.against + args.more
+    if against or args.concat_dim is not None or args.drop_variables:
+        from shardpress.integrations.convert.calls import holder_of_variables
+
+        if not against or holder_of_variables(args.dest, args.at, parse_storage_options(args.storage_option)):
+            from shardpress.cli.convert_command import verify_variables
+
+            verify_variables(args, against)
+            return
+    with _prepared(calls.prepare_verify, args, args.dest, against=against) as job:
         running.run(job, args.json, args.quiet)
 
 
@@ -60,15 +79,15 @@ def diff(args: Namespace) -> None:
 
 def forget(args: Namespace) -> None:
     with _prepared(calls.prepare_forget, args, args.dest, args.names) as job:
-        running.run(job, args.json, args.quiet, has_committed=partial(_has_committed, args, args.dest))
+        running.run(job, args.json, args.quiet, has_committed=partial(has_committed, args, args.dest))
 
 
 def remove(args: Namespace) -> None:
     with _prepared(calls.prepare_remove, args, args.dest, list(map(to_stored_name, args.names))) as job:
-        running.run(job, args.json, args.quiet, has_committed=partial(_has_committed, args, args.dest))
+        running.run(job, args.json, args.quiet, has_committed=partial(has_committed, args, args.dest))
 
 
-def _has_committed(args: Namespace, dest: str, job_id: str) -> bool:
+def has_committed(args: Namespace, dest: str, job_id: str) -> bool:
     return was_committed_by(storage_at(dest, StorageOptions(parse_storage_options(args.storage_option), dest)), job_id)
 
 

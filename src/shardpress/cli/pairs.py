@@ -17,6 +17,21 @@ def parse_attrs(pairs: list[str] | None) -> dict[str, str]:
     return attrs
 
 
+def parse_by_variable(words: list[str] | None, flag: str) -> dict[Any, float] | None:
+    """Parse NAME=NUMBER pairs. A bare number is for all other variables, whose key is `...`."""
+    numbers: dict[Any, float] = {}
+    for word in words or []:
+        name, equals, text = word.rpartition("=")
+        try:
+            number = float(text)
+        except ValueError:
+            raise UsageError(f"{flag} takes a number or NAME=NUMBER, not {word!r}") from None
+        if (key := name if equals else ...) in numbers:
+            raise UsageError(f"{flag} is given twice for {repr(name) if equals else 'all variables'}")
+        numbers[key] = number
+    return numbers or None
+
+
 def parse_storage_options(pairs: list[str] | None) -> dict[str, Any]:
     """Parse KEY=VALUE pairs, where dots nest keys. No error quotes a value, which may be a secret."""
     options: dict[str, Any] = {}

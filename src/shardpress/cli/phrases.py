@@ -12,6 +12,12 @@ def describe_bound(fields: dict[str, Any]) -> str:
     return f"a float may differ from its original by up to {share} times its magnitude" if share else ""
 
 
+def short_bound(error_bound: float | None, relative_error: float | None) -> str:
+    """Return a bound for a table, or nothing if there is none."""
+    parts = [error_bound and f"{error_bound:.6g}", relative_error and f"{relative_error:.6g} of each value"]
+    return " + ".join(part for part in parts if part)
+
+
 def moment(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
 

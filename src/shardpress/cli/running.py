@@ -20,6 +20,7 @@ from shardpress.cli.signals import outlast_interrupts
 from shardpress.display import readable
 from shardpress.errors import PartialError, StorageError
 from shardpress.jobs.handle import Handle
+from shardpress.jobs.reports import Report
 
 STOP_SECONDS = 10.0
 LOOK_SECONDS = 2.0  # for reading the root of a job that has not stopped
@@ -51,6 +52,17 @@ def run(job: Handle, as_json: bool, quiet: bool, output: str = "", has_committed
         if is_piped and isinstance(error.__cause__, BrokenPipeError):  # as after `| head`, which needs no message
             sys.exit(EXIT_FAILED)
         raise
+
+
+def step(job: Handle, quiet: bool, has_committed: HasCommitted | None = None) -> Report:
+    """Run one of a command's several jobs, and return its report or raise its error. Ctrl-C ends the command."""
+    try:
+        job.start(is_awaited=True)
+        _wait_for(job, quiet)
+    except KeyboardInterrupt:
+        _stop(job, has_committed)
+        raise
+    return job.record.report()
 
 
 def leave(job: Handle, as_json: bool, has_committed: HasCommitted | None = None) -> None:

@@ -25,11 +25,14 @@ from shardpress.sizes import format_size
 LISTED_ITEMS = 20
 
 
-def describe_report(report: Report) -> Iterator[str]:
+def timing_of(report: Report) -> str:
     devices = f" on {', '.join(report.devices)}" if report.devices else ""
-    timing = (
-        f"{report.seconds:.{2 if report.seconds < 1 else 1}f} s ({format_rate(report.size / report.seconds)}){devices}"
-    )
+    rate = format_rate(report.size / report.seconds)
+    return f"{report.seconds:.{2 if report.seconds < 1 else 1}f} s ({rate}){devices}"
+
+
+def describe_report(report: Report) -> Iterator[str]:
+    timing = timing_of(report)
     return _describe_file_job(report, timing) if report.format == "file" else _describe_dataset_job(report, timing)
 
 

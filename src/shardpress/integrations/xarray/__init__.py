@@ -17,12 +17,12 @@ DECODING = (
 
 
 class Engine(BackendEntrypoint):  # type: ignore[misc]
-    """Opens netCDF-4 files and Zarr stores, but only when it is named: it guesses at no file.
+    """Opens netCDF-4 files, Zarr stores and our datasets, but only when it is named: it guesses at no file.
 
     Beside xarray's keywords for decoding, it takes the fields of `groups.Options`.
     """
 
-    description = "Open netCDF-4 files and Zarr stores, and decode them on a GPU or on all CPU cores"
+    description = "Open netCDF-4, Zarr and shardpress datasets, and decode them on a GPU or on all CPU cores"
     open_dataset_parameters: ClassVar[tuple[str, ...]] = ("filename_or_obj", *DECODING)
     supports_groups = True
 

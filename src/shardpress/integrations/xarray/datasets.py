@@ -11,26 +11,28 @@ from shardpress.integrations.chunked.placement import Placement
 from shardpress.integrations.chunked.readers import Reader
 from shardpress.integrations.chunked.reports import ReadReport, Route
 from shardpress.integrations.chunked.unpacking import Unpacking, why_on_host
-from shardpress.integrations.xarray.blocks import Grid, preferred_chunks
 from shardpress.integrations.xarray.groups import ON_HOST, Group
 from shardpress.integrations.xarray.lazy_variables import GpuVariable, LazyArray
 from shardpress.integrations.xarray.selections import Selections
+from shardpress.sources.xarray.blocks import Grid, preferred_chunks
 
 
 def dataset_of(group: Group, placement: Placement, decoding: dict[str, Any]) -> Any:
     store = dataclasses.replace(group, variables=_undecoded(group))
-    dataset = StoreBackendEntrypoint().open_dataset(store, **decoding)
+    decoding = decoding if group.has_characters else decoding | {"concat_characters": False}
+    decoded = StoreBackendEntrypoint().open_dataset(store, **decoding)
+    dataset = group.complete(decoded) if group.complete else decoded
     routes = {name: readers[ON_HOST].route for name, readers in group.readers.items()}
     on_gpu = {}
     for name in routes if placement.is_for_gpu else ():
-        stored, variable = group.variables[name], dataset.variables[name]
+        stored, variable = group.variables[name], decoded.variables[name]
         is_coordinate = name in dataset.coords
         if reason := "coordinates stay on the host" if is_coordinate else why_on_host(variable, stored.dtype):
             routes[name] = Route(routes[name].decoder, reason)
             continue
         reader, routes[name] = group.readers[name][placement]
         data = _lazy(stored, reader, Unpacking.of(variable, reader.dtype))
-        on_gpu[name] = GpuVariable(variable.dims, data, variable.attrs, variable.encoding)
+        on_gpu[name] = GpuVariable(variable.dims, data, variable.attrs, dataset.variables[name].encoding)
     dataset = xarray.Dataset({**dataset.data_vars.variables, **on_gpu}, dataset.coords, dataset.attrs)
     report = ReadReport._logged(group.shown, routes, [name for name, variable in on_gpu.items() if variable.ndim])
     dataset.encoding = group.encoding | {"source": group.shown, "report": report}  # else xarray puts a URL's secrets

@@ -26,6 +26,7 @@ class Options:
     consolidated: bool | None = None
     zarr_format: int | None = None
     allow_missing: bool = False
+    at: str | None = None
 
 
 class Routed(NamedTuple):
@@ -48,6 +49,10 @@ class Group(AbstractDataStore):  # type: ignore[misc]
     """Those of the variables that are not dropped."""
     close_file: Callable[[], None] | None = None
     """Our readers hold no file open between reads, but a stock engine does."""
+    complete: Callable[[Any], Any] | None = None
+    """Adds to the decoded dataset what the format holds beyond the CF conventions."""
+    has_characters: bool = True
+    """Whether arrays of single bytes may hold the characters of strings."""
 
     def get_variables(self) -> Mapping[str, Any]:
         return self.variables

@@ -82,6 +82,13 @@ class VariableBounds:
         return bounds
 
 
+def options_for(lossy: Mapping[Any, Lossy]) -> dict[str, Any]:
+    """Return the options of a call that give each of those names its bound and fill value."""
+    options = {option: {name: own.value for name, own in lossy.items() if own.option == option} for option in BOUNDS}
+    options["fill_value"] = {name: own.fill_value for name, own in lossy.items() if own.fill_value is not None}
+    return {option: values or None for option, values in options.items()}
+
+
 def path_of(group: str, name: Hashable) -> str:
     return f"{group}/{name}" if group else str(name)
 

@@ -5,12 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from shardpress.cuda.device import is_on_gpu
+
 MARKERS = ("_FillValue", "missing_value", "MissingValue")  # the last is HDF-EOS's
 SCALING = ("scale_factor", "add_offset")
+PACKING = (*SCALING, *MARKERS[:2], "_Unsigned", "dtype")
+ROUNDING = ("least_significant_digit", "significant_digits", "quantize_mode")
 VALID = ("valid_min", "valid_max", "valid_range")
 NAMING_COORDINATES = ("coordinates", "bounds", "climatology")
 PLACES = frozenset(["lat", "latitude", "lon", "long", "longitude", "nav_lat", "nav_lon", "xlat", "xlong", "time"])
 UNITS_OF_PLACES = tuple(f"degree{s}{way}" for s in ("", "s") for way in ("_north", "_east", "_n", "_e", "n", "e"))
+INTEGERS = "holds integers"
 GEOLOCATION = "Geolocation Fields"  # the group of an HDF-EOS swath's coordinates
 
 
@@ -49,8 +54,17 @@ def why_exact(variable: Any) -> str | None:
     if dtype.kind not in "iuf" or dtype.itemsize > 8:
         return f"holds {dtype}"
     if {dtype.kind, stored.kind} & set("iu") and not is_packed(variable):
-        return "holds integers"
+        return INTEGERS
     return None if variable.ndim else "is a lone number"
+
+
+def plain_numbers_in(dataset: Any) -> list[Hashable]:
+    """List the data variables that hold integers or floats along some axes, and no times. They may lie on a GPU."""
+    coordinates = coordinates_of([dataset])
+    variables = dataset.data_vars.variables.items()
+    return [
+        name for name, own in variables if name not in coordinates and own.ndim and why_exact(own) in (None, INTEGERS)
+    ]
 
 
 def fill_values_in(settings: Any, dtype: np.dtype[Any]) -> list[float]:
@@ -63,19 +77,22 @@ def fill_values_in(settings: Any, dtype: np.dtype[Any]) -> list[float]:
 
 def as_floats(variable: Any) -> Any:
     """Return a variable in the form that takes a bound. It stays lazy, and no writer will round it again."""
-    if not is_packed(variable):
-        floats = variable.copy(deep=False)
+    floats = variable.copy(deep=False)
+    floats.encoding = {key: value for key, value in floats.encoding.items() if key not in ROUNDING}
+    if not is_packed(floats):
         if np.dtype(floats.encoding.get("dtype", floats.dtype)).itemsize < floats.dtype.itemsize:
             del floats.encoding["dtype"]
         return floats
-    from xarray.conventions import decode_cf_variable
+    if not floats.attrs.keys().isdisjoint(SCALING):
+        from xarray.conventions import decode_cf_variable
 
-    floats = decode_cf_variable("", variable, decode_times=False, decode_timedelta=False).copy(deep=False)
+        on_host = floats.copy(deep=False, data=floats.data.get()) if is_on_gpu(floats._data) else floats
+        floats = decode_cf_variable("", on_host, decode_times=False, decode_timedelta=False)
     packing, stored = floats.encoding, np.dtype(floats.encoding.get("dtype", floats.dtype))
     scale, offset = np.ravel(packing.get("scale_factor", 1))[0], np.ravel(packing.get("add_offset", 0))[0]
     for key in VALID:  # readers mask by these, so they must be in the units of what is stored
         if key in floats.attrs and (limits := np.asarray(floats.attrs[key])).dtype.kind in "iu":
             meant = limits.astype(f"u{stored.itemsize}") if str(packing.get("_Unsigned")) == "true" else limits
             floats.attrs[key] = (meant.astype(floats.dtype) * scale + offset).astype(floats.dtype)[()]
-    floats.encoding = {k: v for k, v in packing.items() if k not in (*SCALING, *MARKERS, "_Unsigned", "dtype")}
+    floats.encoding = {key: value for key, value in packing.items() if key not in PACKING}
     return floats

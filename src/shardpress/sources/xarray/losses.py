@@ -38,7 +38,7 @@ class Loss(NamedTuple):
 
 
 def with_loss(attrs: Mapping[Any, Any], error_bound: float | None, relative_error: float | None) -> dict[Any, Any]:
-    """Return a variable's attributes once it is stored within that bound. A range error is given as its `error_bound`."""
+    """Return a variable's attributes once it is stored within that bound. A range error counts as absolute."""
     loss = Loss(error_bound or 0.0, relative_error or 0.0)
     return {**attrs, **Loss.recorded_in(attrs).then(loss).attrs} if loss else dict(attrs)
 

@@ -5,6 +5,7 @@ from shardpress.formats.dataset.tree.naming import joined, names_of
 from shardpress.formats.dataset.tree.nodes import (
     DICT_TYPES,
     METADATA,
+    XARRAY_KEY,
     Node,
     check_size,
     children_of,
@@ -16,6 +17,8 @@ from shardpress.untrusted import dump_json
 
 
 def merged(old: Node, new: Node) -> Node:
+    if any(XARRAY_KEY in dict(children_of(tree)) for tree in (old, new)):
+        raise StorageError("an xarray object is all that its dataset holds, so there is no append; use a snapshot")
     tree = _merge(old, new, "", in_metadata=False)
     check_size(tree)
     return tree

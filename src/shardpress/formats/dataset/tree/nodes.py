@@ -12,6 +12,7 @@ from shardpress.untrusted import dump_json, require
 
 TREE_NAME = "shardpress-tree.json"
 LONE_NAME = "data"
+XARRAY_KEY = "shardpress-xarray"  # under which a dict of arrays describes them as an xarray object
 MAX_DEPTH = 64
 MAX_TREE_NBYTES = 64 * MIB
 LIST, TUPLE, ARRAY, SCALAR, FLOAT = "list", "tuple", "array", "scalar", "float"

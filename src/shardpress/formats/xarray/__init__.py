@@ -1,0 +1,1 @@
+"""An xarray object in a dataset: an array for each variable, and a description of the rest."""
