@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from shardpress.cuda.discovery import is_installed
 from shardpress.engine.devices import check_device_choice
 from shardpress.errors import UsageError
-from shardpress.formats.dataset.entries import ARRAY, FILE, Entry, layout_of, tree_among
+from shardpress.formats.dataset.entries import ARRAY, FILE, Entry, tree_among
 from shardpress.formats.dataset.entry_file import EntryFile
 from shardpress.formats.dataset.links import resolve
 from shardpress.formats.dataset.manifest import Manifest
@@ -84,8 +84,6 @@ class Dataset:
     def open(self, name: str) -> io.BufferedIOBase:
         """A seekable binary file. Links that stay inside the dataset are followed."""
         entry = resolve(self._reader, name)
-        if entry.kind == ARRAY and not layout_of(entry).is_plain:
-            raise UsageError(f"{name!r} is an array that is stored block by block; load it, or restore it as .npy")
         if entry.kind not in (FILE, ARRAY):
             raise UsageError(f"{name!r} is a {entry.kind}, not a file")
         return EntryFile(self._reader, entry)
