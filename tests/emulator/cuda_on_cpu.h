@@ -135,6 +135,10 @@ T atomicExch(T* address, T value) {
   return old;
 }
 template <class T>
+T atomicCAS(T* address, T expected, T value) {
+  return atomicExch(address, *address == expected ? value : *address);
+}
+template <class T>
 T atomicAdd(T* address, T value) {
   return atomicExch(address, T(*address + value));
 }

@@ -7,15 +7,18 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shardpress.codecs.batch import Batch, Output
+from shardpress.codecs.batch import SLOT_ALIGNMENT, Batch, Output
 from shardpress.codecs.bitpack import Bitpack
-from shardpress.cuda.device import Array
+from shardpress.codecs.codec import scratch_share
+from shardpress.codecs.numeric import MAX_CHUNK_NBYTES
+from shardpress.cuda.device import Array, address_of
 from shardpress.errors import UsageError
-from shardpress.sizes import MIB
+from shardpress.sizes import KIB, MIB, round_up
 
 MAX_AXES = 4
 LENGTH_BITS = 21
 TILE_NBYTES = MIB
+SCRATCH_MARGIN = KIB
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +30,8 @@ class Grid(Bitpack):
 
     name = "grid"
     format_version = 1
+    _threads = 512
+    _blocks: ClassVar = {}
     _shapes: ClassVar[Array] = None
 
     def __post_init__(self) -> None:
@@ -39,11 +44,45 @@ class Grid(Bitpack):
         object.__setattr__(bound, "_shapes", shapes)
         return bound
 
+    def scratch_size(self, count: int, chunk_size: int) -> int:
+        """Mirrors `scratch_for` in encode.cu: room for cells and tokens, and for the start of the body."""
+        nbytes = 12 * (chunk_size // self._item.nbytes) + chunk_size // 4 + SCRATCH_MARGIN
+        return count * round_up(nbytes, SLOT_ALIGNMENT) if self._predicts else 0
+
     def _encode(self, chunks: Batch, out: Output, scratch: Array) -> None:
         self._bitpack._encode(chunks, out, None)
+        if not self._predicts:
+            return
+        shapes = 0 if self._shapes is None else address_of(self._shapes)
+        more = (shapes, int(packed_shapes(self.shape or (1,))), *self._loss.kernel_arguments)
+        if chunks._device.runs_kernels:
+            self._launch(
+                "encode", self._kernel("encode"), chunks, out, self._type_code, *scratch_share(chunks, scratch), *more
+            )
+        else:
+            self._go_on("encode", chunks, out, 4 * _largest(chunks.sizes) + SCRATCH_MARGIN, *more)
 
     def _decode(self, chunks: Batch, out: Output) -> None:
         self._bitpack._decode(chunks, out)
+        if not self._has_tiles:
+            return
+        if chunks._device.runs_kernels:
+            self._launch("decode", self._kernel("decode"), chunks, out, self._type_code)
+        else:
+            self._go_on("decode", chunks, out, _largest(out.capacities))
+
+    def _go_on(self, step: str, chunks: Batch, out: Output, scratch_nbytes: int, *more: int) -> None:
+        """Run a step on the CPU that sees what `bitpack` has made of each chunk."""
+        options = np.array([address_of(out.sizes), address_of(out.statuses), *more], np.uint64)
+        self._run_on_cpu(step, chunks, out, np.empty(scratch_nbytes, np.uint8), options)
+
+    @property
+    def _has_tiles(self) -> bool:
+        return self._item.is_float and self._item.nbytes >= 4 and not self.phase
+
+    @property
+    def _predicts(self) -> bool:
+        return self._has_tiles and self.error_bound is not None
 
     @property
     def _bitpack(self) -> Bitpack:
@@ -55,6 +94,10 @@ def packed_shapes(shapes: ArrayLike) -> NDArray[np.int64]:
     """Turn each row of up to four lengths into the word that the encoders take. It leaves out the first length."""
     inner = np.asarray(shapes, np.int64)[..., :0:-1] - 1
     return np.asarray((inner << LENGTH_BITS * np.arange(inner.shape[-1])).sum(axis=-1))
+
+
+def _largest(sizes: Array) -> int:
+    return min(int(sizes.view(np.uint64).max(initial=0)), MAX_CHUNK_NBYTES)
 
 
 def _checked_shape(shape: object) -> tuple[int, ...] | None:

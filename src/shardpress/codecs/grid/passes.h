@@ -1,0 +1,137 @@
+// Interpolation. Each pass halves the spacing of the known points along one axis, and predicts those in between.
+#pragma once
+#include "header.h"
+
+// The neighbours of a point along a pass's axis, which the format calls a, b, c and d. A set of them is a bit mask.
+enum { GRID_FAR_BEFORE = 1, GRID_BEFORE = 2, GRID_AFTER = 4, GRID_FAR_AFTER = 8, GRID_NEIGHBOUR_SETS = 16 };
+
+// Divides numbers of up to 20 bits.
+typedef struct {
+  u32 multiplier, shift;
+} GridDivisor;
+
+// Its points form a grid of their own, and are numbered in C order.
+typedef struct __attribute__((aligned(16))) {
+  u32 jumps[GRID_AXES], place_jumps[GRID_AXES];  // what each quotient of a point's number adds to its cell and place
+  GridDivisor divisors[GRID_AXES - 1];
+  u32 origin;      // the first point's cell
+  u32 first, end;  // its points' positions among the tile's codes
+  u32 reach;       // from a point's cell to that of a near neighbour
+  u32 known;       // how many points are known along the axis
+  u32 row_length;
+  u32 weight, step;
+} GridPass;
+
+typedef struct {
+  u32 cell;
+  u32 place;  // along the axis, it lies after the known point of this number
+} GridPoint;
+
+// In sixteenths, for each neighbour.
+typedef struct __attribute__((aligned(16))) {
+  i32 of[4];
+} GridWeights;
+
+GRID_FUNCTION u32 grid_pass_byte(u32 axis, u32 weight, u32 fineness) { return axis | weight << 2 | fineness << 4; }
+
+GRID_FUNCTION GridDivisor grid_divisor(u32 value) {
+  const u32 shift = 20 + grid_bit_length(value - 1);
+  const GridDivisor divisor = {(u32)(((1ull << shift) + value - 1) / value), shift};
+  return divisor;
+}
+
+GRID_FUNCTION u32 grid_divide(u32 number, GridDivisor by) { return (u32)((u64)number * by.multiplier >> by.shift); }
+
+// Lays out every `spacings` point of the tile. Along `axis`, if that is one, it takes the points in between.
+GRID_FUNCTION void grid_lay_out(const GridHeader* header, const u32* spacings, u32 axis, GridPass* pass) {
+  u32 count = 1, inner_span = 0, inner_places = 0;
+  pass->origin = 0;
+  for (int own = GRID_AXES - 1; own >= 0; own--) {
+    const u32 spacing = spacings[own], all = (header->lengths[own] + spacing - 1) / spacing;
+    const bool is_between = own == (int)axis;
+    const u32 length = is_between ? all / 2 : all, stride = (spacing << is_between) * header->strides[own];
+    if (is_between) pass->origin = pass->reach = stride / 2, pass->known = all - length;
+    if (own == GRID_AXES - 1) pass->row_length = length;
+    pass->jumps[own] = stride - inner_span, pass->place_jumps[own] = is_between - inner_places;
+    inner_span = length * stride, inner_places = is_between ? length : 0;
+    count *= length;
+    if (own) pass->divisors[own - 1] = grid_divisor(count);
+  }
+  pass->end = pass->first + count;
+}
+
+// Lays out all points as one pass, in the order of their cells.
+GRID_FUNCTION void grid_lay_out_whole(const GridHeader* header, GridPass* pass) {
+  const u32 spacings[GRID_AXES] = {1, 1, 1, 1};
+  pass->first = 0;
+  grid_lay_out(header, spacings, GRID_AXES, pass);
+}
+
+// Lays out one pass of the header's. Returns false if an axis has more passes from there on than it takes.
+GRID_FUNCTION bool grid_lay_out_pass(const GridHeader* header, u32 number, GridPass* pass) {
+  const u32 byte = header->pass_bytes[number], axis = byte & 3;
+  u32 spacings[GRID_AXES], known = 1;
+  for (u32 own = 0; own < GRID_AXES; own++) {
+    u32 later = 0;
+    for (u32 i = number + 1; i < header->pass_count; i++) later += (header->pass_bytes[i] & 3) == own;
+    if (later + (own == axis) > grid_passes_along(header->lengths[own])) return false;
+    spacings[own] = 1 << later;
+    known *= ((header->lengths[own] - 1) >> (later + (own == axis))) + 1;
+  }
+  pass->first = known - 1;
+  pass->weight = byte >> 2 & 3, pass->step = grid_max(header->step * (16 - (byte >> 4)) / 16, 1);
+  grid_lay_out(header, spacings, axis, pass);
+  return true;
+}
+
+GRID_FUNCTION GridPoint grid_locate(const GridPass* pass, u32 number) {
+  GridPoint point = {pass->origin, 0};
+  GRID_UNROLL
+  for (u32 axis = 0; axis < GRID_AXES; axis++) {
+    const u32 quotient = axis == GRID_AXES - 1 ? number : grid_divide(number, pass->divisors[axis]);
+    point.cell += quotient * pass->jumps[axis], point.place += quotient * pass->place_jumps[axis];
+  }
+  return point;
+}
+
+// The set of the neighbours that lie in the tile.
+GRID_FUNCTION u32 grid_neighbours_at(u32 place, u32 known) {
+  return (place ? GRID_FAR_BEFORE : 0) | GRID_BEFORE | (place + 1 < known ? GRID_AFTER : 0) |
+         (place + 2 < known ? GRID_FAR_AFTER : 0);
+}
+
+// From a point's cell to that of its neighbour `which`. One that is not in the set `inside` is given the near one's.
+GRID_FUNCTION i32 grid_distance_to(u32 which, u32 inside, u32 reach) {
+  return (inside >> which & 1 ? 2 * (i32)which - 3 : -1) * (i32)reach;
+}
+
+// Those of the neighbours inside whose cells hold no special value.
+GRID_FUNCTION u32 grid_usable(u32 inside, const u32* cells) {
+  GRID_UNROLL
+  for (u32 which = 0; which < 4; which++) inside &= ~((u32)((cells[which] & GRID_MAX_SPECIALS) != 0) << which);
+  return inside;
+}
+
+// A `weight` of 0 is linear. One of 1 is cubic, or quadratic if a far neighbour is missing. With a near neighbour on
+// one side only, it extrapolates. It has no branches, so that a CPU can do a row at once.
+GRID_FUNCTION GridWeights grid_weights(u32 usable, i32 weight) {
+  const i32 has_a = usable & 1, has_b = usable >> 1 & 1, has_c = usable >> 2 & 1, has_d = usable >> 3 & 1;
+  const i32 between = -(has_b & has_c), backward = -has_c & ~between, forward = has_c - 1;
+  const i32 before = weight << (1 - has_d) & -has_a & between, after = weight << (1 - has_a) & -has_d & between;
+  const i32 slope = weight ? 8 : 0, rising = slope & -(has_a & has_b) & forward, falling = slope & -has_d & backward;
+  const GridWeights weights = {{-before - rising, (8 & between) + 2 * before - after + (16 & forward) + rising,
+                                (8 & between) + 2 * after - before + (16 & backward) + falling, -after - falling}};
+  return weights;
+}
+
+GRID_FUNCTION i32 grid_predict(GridWeights weights, const u32* cells, u32 top) {
+  i32 sum = 8;
+  GRID_UNROLL
+  for (u32 which = 0; which < 4; which++) sum += weights.of[which] * (i32)(cells[which] >> GRID_KIND_BITS);
+  return grid_clamp(sum >> 4, 0, top);
+}
+
+// The cell of a point, from its prediction and its code.
+GRID_FUNCTION u32 grid_correct(i32 predicted, i32 code, u32 kind, u32 step, u32 top) {
+  return grid_clamp((i32)((u32)predicted + (u32)code * step), 0, top) << GRID_KIND_BITS | kind;
+}

@@ -1,0 +1,184 @@
+// Chooses a tile's predictor from samples. It uses integers alone, so every back end chooses alike.
+#pragma once
+#include "levels.h"
+
+enum {
+  GRID_WEIGHTS = 2,
+  GRID_AXIS_SETS = 1 << GRID_AXES,
+  GRID_LORENZO_SAMPLE_FACTOR = 4,
+  GRID_MOST_FINENESS = 9,
+  GRID_MEDIAN_SAMPLES = 32
+};
+
+// The items of a tile, at any address.
+typedef struct {
+  const u8* data;
+  bool is_wide, is_big_endian, is_aligned;
+} GridItems;
+
+// Each back end defines it.
+GRID_FUNCTION u64 grid_load_item(GridItems items, u32 index);
+
+// Sums over samples, for interpolating along one axis at one spacing. Only ordinary values count.
+typedef struct {
+  u32 samples, zeros;
+  u32 errors[GRID_WEIGHTS];  // logarithms
+  u32 costs[GRID_WEIGHTS];
+} GridTrial;
+
+// Sums over samples, for the differences along each set of axes.
+typedef struct {
+  u32 costs[GRID_AXIS_SETS], kind_tokens[GRID_AXIS_SETS];
+} GridLorenzoTrial;
+
+GRID_FUNCTION u32 grid_samples_for(u32 count) { return grid_clamp(count / 128, 64, 512); }
+
+GRID_FUNCTION u32 grid_scramble(u32 number) {
+  number = (number + 1) * 0x9E3779B1, number = (number ^ number >> 15) * 0x85EBCA6B;
+  return number ^ number >> 13;
+}
+
+GRID_FUNCTION u32 grid_sampled_cell(u32 sample, u32 count) { return (u64)grid_scramble(sample) * count >> 32; }
+
+// In sixteenths, for a number from 1 to 2^28.
+GRID_FUNCTION u32 grid_log2(u32 value) {
+  const u32 whole = grid_bit_length(value) - 1;
+  return 16 * whole + (value << (31 - whole) >> 27 & 15);
+}
+
+// Roughly the bits of a code, in sixteenths.
+GRID_FUNCTION u32 grid_cost_of(i32 code) { return code ? 16 + grid_log2(grid_magnitude(code)) : 0; }
+
+// Trials are numbered by axis, and then from the finest spacing to the coarsest.
+GRID_FUNCTION u32 grid_first_trial_of(const GridHeader* header, u32 axis) {
+  u32 first = 0;
+  for (u32 before = 0; before < axis; before++) first += grid_passes_along(header->lengths[before]);
+  return first;
+}
+
+// The neighbours get noise like that of their rounding, which a larger weight passes on more strongly.
+GRID_FUNCTION void grid_sample_pass(const GridHeader* header, GridItems items, u32 number, u32 sample,
+                                    GridTrial* trial) {
+  const GridLeveller leveller = grid_leveller_of(header);
+  u32 axis = 0, depth = number;
+  while (depth >= grid_passes_along(header->lengths[axis])) depth -= grid_passes_along(header->lengths[axis++]);
+  const u32 length = header->lengths[axis], stride = header->strides[axis], all = ((length - 1) >> depth) + 1;
+  const u32 near = grid_sampled_cell(sample, header->count), along = near / stride % length;
+  const u32 place = grid_min(along >> (depth + 1), all / 2 - 1),
+            at = near + (((2 * place + 1) << depth) - along) * stride;
+
+  const u32 own = grid_cell_of(header, leveller, grid_load_item(items, at), items.is_wide);
+  const u32 inside = grid_neighbours_at(place, all - all / 2), noises = grid_scramble(~sample);
+  u32 cells[4];
+  GRID_UNROLL
+  for (u32 which = 0; which < 4; which++) {
+    const u64 bits = grid_load_item(items, at + grid_distance_to(which, inside, stride << depth));
+    const i32 noise = (signed char)(noises >> 8 * which) * (i32)header->step / 1024;
+    const u32 cell = grid_cell_of(header, leveller, bits, items.is_wide);
+    cells[which] = grid_correct(cell >> GRID_KIND_BITS, noise, cell & GRID_MAX_SPECIALS, 1, header->top);
+  }
+  const u32 usable = grid_usable(inside, cells);
+  if (own & GRID_MAX_SPECIALS || !(usable & (GRID_BEFORE | GRID_AFTER))) return;
+  const GridQuantiser quantiser = grid_quantiser(header->step);
+  trial->samples++;
+  GRID_UNROLL
+  for (u32 weight = 0; weight < GRID_WEIGHTS; weight++) {
+    const i32 error = (own >> GRID_KIND_BITS) - grid_predict(grid_weights(usable, weight), cells, header->top);
+    trial->errors[weight] += grid_log2(grid_magnitude(error) + 1 + header->step / 2);
+    trial->costs[weight] += grid_cost_of(grid_quantise(quantiser, error));
+    if (weight == 1) trial->zeros += !grid_quantise(quantiser, error);
+  }
+}
+
+// Takes the median of some cells as Lorenzo's anchor. Noise, and spikes on a plain, then need no differences at all.
+GRID_FUNCTION void grid_choose_anchor(GridHeader* header, const u32* cells) {
+  u32 ordinary = 0, median = 0;
+  for (u32 i = 0; i < GRID_MEDIAN_SAMPLES; i++) ordinary += !(cells[i] & GRID_MAX_SPECIALS);
+  for (u32 i = 0; i < GRID_MEDIAN_SAMPLES; i++) {
+    u32 lower = 0;
+    for (u32 j = 0; j < GRID_MEDIAN_SAMPLES; j++) lower += !(cells[j] & GRID_MAX_SPECIALS) && cells[j] < cells[i];
+    if (lower <= ordinary / 2) median = grid_max(median, cells[i] >> GRID_KIND_BITS);
+  }
+  header->anchor = grid_quantise(grid_quantiser(header->step), median);
+}
+
+// The differences along all sets of axes come from the same corners, one axis after another.
+GRID_FUNCTION void grid_sample_lorenzo(const GridHeader* header, GridItems items, u32 sample, GridLorenzoTrial* trial) {
+  const GridLeveller leveller = grid_leveller_of(header);
+  const GridQuantiser quantiser = grid_quantiser(header->step);
+  const u32 at = grid_sampled_cell(sample, header->count), field = grid_kind_field(header);
+  u32 inside = 0;
+  i32 steps[GRID_AXIS_SETS], kinds[GRID_AXIS_SETS];
+  for (u32 axis = 0; axis < GRID_AXES; axis++)
+    inside |= (at / header->strides[axis] % header->lengths[axis] != 0) << axis;
+  GRID_UNROLL
+  for (u32 set = 0; set < GRID_AXIS_SETS; set++) {
+    u32 corner = at, cell = 0;
+    GRID_UNROLL
+    for (u32 axis = 0; axis < GRID_AXES; axis++) corner -= set >> axis & 1 ? header->strides[axis] : 0;
+    if (!(set & ~inside))
+      cell = grid_in_steps(quantiser, header->anchor,
+                           grid_cell_of(header, leveller, grid_load_item(items, corner), items.is_wide));
+    steps[set] = (i32)cell >> GRID_KIND_BITS, kinds[set] = cell & GRID_MAX_SPECIALS;
+  }
+  GRID_UNROLL
+  for (u32 bit = 1; bit < GRID_AXIS_SETS; bit *= 2) {
+    GRID_UNROLL
+    for (u32 set = 0; set < GRID_AXIS_SETS; set++)
+      if (set & bit) steps[set] = steps[set - bit] - steps[set], kinds[set] = kinds[set - bit] - kinds[set];
+  }
+  GRID_UNROLL
+  for (u32 set = 0; set < GRID_AXIS_SETS; set++)
+    trial->costs[set] += grid_cost_of(steps[set]), trial->kind_tokens[set] += (kinds[set] & field) != 0;
+}
+
+// The set of axes with the least sum. Where samples cannot tell, wide areas get all axes, and what they miss the last.
+GRID_FUNCTION u32 grid_best_axes(const u32* sums) {
+  u32 best = sums[0] ? GRID_AXIS_SETS - 1 : GRID_AXIS_SETS / 2;
+  for (u32 set = 0; set < GRID_AXIS_SETS; set++) best = sums[set] < sums[best] ? set : best;
+  return best;
+}
+
+GRID_FUNCTION u32 grid_best_weight(const GridTrial* trial) { return trial->errors[1] <= trial->errors[0]; }
+
+// In 256ths.
+GRID_FUNCTION u32 grid_mean(u32 sum, const GridTrial* trial) { return trial->samples ? 256 * sum / trial->samples : 0; }
+
+// Orders the passes, and returns the likely cost of interpolating. The last pass has half of all points, so it goes
+// along the axis that is predicted best, and so on backwards.
+//
+// Where later passes code nothing, their points inherit the errors of earlier ones. Those get finer steps.
+GRID_FUNCTION u64 grid_plan_passes(GridHeader* header, const GridTrial* trials) {
+  u32 depths[GRID_AXES] = {0, 0, 0, 0}, points = header->count, quiet = 0;
+  u64 cost = 0;
+  for (u32 number = header->pass_count; number--;) {
+    u32 best_axis = 0, least = ~0u;
+    for (u32 axis = 0; axis < GRID_AXES; axis++) {
+      if (depths[axis] == grid_passes_along(header->lengths[axis])) continue;
+      const GridTrial* trial = trials + grid_first_trial_of(header, axis) + depths[axis];
+      const u32 error = grid_mean(trial->errors[grid_best_weight(trial)], trial);
+      if (error <= least) least = error, best_axis = axis;
+    }
+    const GridTrial* trial = trials + grid_first_trial_of(header, best_axis) + depths[best_axis];
+    const u32 weight = grid_best_weight(trial), all = ((header->lengths[best_axis] - 1) >> depths[best_axis]++) + 1;
+    const u32 fineness = grid_clamp(((i32)quiet - 256) / 170, 0, GRID_MOST_FINENESS);
+    header->pass_bytes[number] = grid_pass_byte(best_axis, weight, fineness);
+    const u32 own_points = points / all * (all / 2), zeros = grid_mean(trial->zeros, trial);
+    cost += (u64)own_points * 256 * trial->costs[weight] / grid_samples_for(header->count);
+    points -= own_points, quiet += zeros;
+  }
+  return cost / header->count + 256 * 16 * 8 * header->pass_count / header->count;
+}
+
+GRID_FUNCTION void grid_plan(GridHeader* header, const GridTrial* trials, const GridLorenzoTrial* lorenzo,
+                             u32 first_cell) {
+  const u32 samples = GRID_LORENZO_SAMPLE_FACTOR * grid_samples_for(header->count);
+  const u32 axes = grid_best_axes(lorenzo->costs);
+  const u64 cost = grid_plan_passes(header, trials);
+  // Where nearly all codes are zero, the samples say little, and interpolation is far ahead.
+  header->interpolates = header->top && cost + cost / 32 <= 256 * (u64)lorenzo->costs[axes] / samples + 256;
+  header->lorenzo_axes = header->interpolates ? 0 : axes;
+  header->kind_axes = header->special_count ? grid_best_axes(lorenzo->kind_tokens) : 0;
+  if (header->interpolates)
+    header->anchor = first_cell & GRID_MAX_SPECIALS ? header->top / 2 : first_cell >> GRID_KIND_BITS;
+}

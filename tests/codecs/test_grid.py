@@ -1,0 +1,244 @@
+"""`grid` keeps every value within its bound, and every back end writes and reads the same tiles."""
+
+import math
+import zlib
+
+import numpy as np
+import pytest
+
+import shardpress as sp
+from shardpress.codecs.grid import packed_shapes
+from shardpress.cuda.device import HOST
+from tests.codecs.test_lossy import assert_within_bound, lossy_trip
+from tests.support import backends, mutation
+from tests.conftest import BACKENDS
+from tests.support.backends import decode, encode, results_of, run_scattered
+from tests.support.grid_reader import GRID_MODE, code_lengths, read_tile
+
+DTYPES = ["<f4", "<f8", ">f4", ">f8"]
+SHAPES = [(700,), (33, 64), (1, 37, 1, 20), (9, 10, 11), (3, 5, 8, 17), (600, 3), (2, 2, 2, 70), (16, 1, 16), (2, 1200)]
+INTERPOLATES, AVOIDS = 32, 16
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    """Its own kernels have one kind of team."""
+    return backends.device_named(request.param)
+
+
+def waves(rng, shape):
+    phases = (rng.uniform(1, 6) * axis + rng.uniform(0, 6) for axis in np.ix_(*(np.linspace(0, 1, n) for n in shape)))
+    return math.prod(map(np.sin, phases)) + 2
+
+
+def walk(rng, shape):
+    """Lorenzo prediction suits it."""
+    values = rng.normal(size=shape)
+    for axis in range(len(shape)):
+        values = values.cumsum(axis)
+    return values / np.abs(values).max()
+
+
+def land(rng, shape):
+    smooth = waves(rng, shape)
+    return smooth > np.quantile(smooth, 0.7)
+
+
+def coast(rng, shape):
+    return np.where(land(rng, shape), np.nan, waves(rng, shape))
+
+
+def speckled(rng, shape):
+    specials = rng.choice([np.nan, -np.nan, np.inf, -np.inf, -9999, 1e20, 9.969209968386869e36], shape)
+    return np.where(rng.random(shape) < 0.03, specials, walk(rng, shape))
+
+
+def spiky(rng, shape):
+    return np.where(rng.random(shape) < 0.01, rng.normal(size=shape) * 300, 0)
+
+
+def noise(rng, shape):
+    return rng.normal(size=shape)
+
+
+FIELDS = [waves, walk, coast, speckled, spiky, noise]
+
+
+def grid_for(array, bound, **options):
+    return sp.get_codec("grid", dtype=array.dtype, shape=array.shape, error_bound=bound, **options)
+
+
+def checked_trip(codec, device, arrays):
+    """The chunks and their decoded arrays, which are within the bound."""
+    encoded, decoded = lossy_trip(codec, device, [array.tobytes() for array in arrays])
+    for array, data in zip(arrays, decoded, strict=True):
+        assert_within_bound(codec, array.tobytes(), data)
+    return encoded, [np.frombuffer(data, a.dtype).reshape(a.shape) for a, data in zip(arrays, decoded, strict=True)]
+
+
+def in_one_buffer(call, device, chunks, capacities):
+    return results_of(call(backends.batch_of(device, chunks), out=backends.slots_of(device, capacities)))
+
+
+def size_of(array, bound, **options):
+    return len(checked_trip(grid_for(array, bound, **options), HOST, [array])[0][0])
+
+
+def test_the_codes_are_complete():
+    assert [sum(2**-length for _, length in pairs) for pairs in code_lengths()] == [1] * 32
+
+
+@pytest.mark.parametrize("number", range(len(SHAPES)))
+def test_tiles_are_as_the_format_says(number, backend):
+    rng, shape, flags = np.random.default_rng(number), SHAPES[number], set()
+    for bound, dtype in zip((0.03, 1e-3, 2e-6), DTYPES[number % 2 :], strict=False):
+        arrays = [field(rng, shape).astype(dtype) for field in FIELDS]
+        codec = grid_for(arrays[0], bound, fill_value=1.5)
+        encoded, decoded = checked_trip(codec, backend, arrays)
+        for chunk, on_cpu, array in zip(
+            encoded, encode(codec, HOST, [a.tobytes() for a in arrays]), decoded, strict=True
+        ):
+            if chunk[1] == GRID_MODE:
+                assert read_tile(chunk, dtype).tobytes() == array.tobytes()
+                assert chunk == on_cpu or on_cpu[1] != GRID_MODE
+                flags.add(chunk[5])
+    assert {flag & INTERPOLATES for flag in flags} == {0, INTERPOLATES} and any(flag & 15 for flag in flags)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_bound_holds_at_any_scale(seed, backend):
+    """Bounds go from the range to under one unit in the last place, and values from subnormals to the largest."""
+    rng, tiles = np.random.default_rng(seed), 0
+    for _ in range(20 if backend.runs_kernels else 300):
+        dtype, shape = np.dtype(rng.choice(DTYPES)), tuple(rng.choice([1, 1, 2, 3, 7, 12], rng.integers(3, 5)).tolist())
+        limits = np.finfo(dtype)
+        scale = 2.0 ** rng.choice([0, 0, limits.minexp - 10, limits.minexp + 20, limits.maxexp - 30, limits.maxexp - 3])
+        offset = rng.choice([0, 0, -2, 300, 2.0**limits.nmant / 1000]) if scale < 2 else 0
+        with np.errstate(all="ignore"):
+            arrays = [((field(rng, shape) + offset) * scale).astype(dtype) for field in FIELDS]
+        spacing = float(np.spacing(np.abs(arrays[0]).max()))
+        bound = rng.choice([scale * 10 ** rng.uniform(-8, 0), spacing * rng.choice([0.3, 0.5, 1, 1.5, 2, 3.7, 40])])
+        encoded, _ = checked_trip(grid_for(arrays[0], max(float(bound), 5e-324)), backend, arrays)
+        tiles += sum(chunk[1] == GRID_MODE for chunk in encoded)
+    assert tiles > 10
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("value", [0.0, 273.15, -1e-42, 3e38, np.nan, -9999])
+def test_a_constant_tile_is_exact_and_tiny(dtype, value, backend):
+    array = np.full((20, 30, 40), value, dtype)
+    [chunk], [decoded] = checked_trip(grid_for(array, 0.5), backend, [array])
+    assert decoded.tobytes() == array.tobytes() and len(chunk) < 50
+
+
+@pytest.mark.parametrize("fill", [0.0, 2.0])
+def test_the_fill_value_is_kept_and_nothing_becomes_it(fill, backend):
+    rng = np.random.default_rng(0)
+    array = np.where(rng.random((60, 70)) < 0.05, fill, fill + rng.normal(size=(60, 70)) / 4).clip(
+        fill - 0.5, fill + 0.5
+    )
+    array = array.astype("f4")
+    hits = 0
+    for bound in np.linspace(0.1, 0.5, 30).tolist():
+        [chunk], [decoded] = checked_trip(grid_for(array, bound, fill_value=fill), backend, [array])
+        assert chunk[1] == GRID_MODE and chunk[5] & AVOIDS and ((decoded == fill) == (array == fill)).all()
+        hits += np.count_nonzero((decoded != fill) & (np.abs(decoded - fill) < 1e-6))
+    assert hits, "no level fell on the fill value"
+
+
+def test_values_stay_within_the_range_of_their_tile(backend):
+    rain = np.maximum(waves(np.random.default_rng(0), (50, 80)) - 2, 0).astype("f4")
+    _, [decoded] = checked_trip(grid_for(rain, 0.01), backend, [rain])
+    assert decoded.min() == 0 and decoded.max() <= rain.max()
+
+
+def test_what_it_cannot_code_well_is_as_bitpack_has_it(backend):
+    rng = np.random.default_rng(0)
+    many_nans = waves(rng, (40, 50)).astype("f4")
+    many_nans.view("u4")[0, :16] = 0x7FC00000 + np.arange(16)
+    whole_numbers, huge_range = rng.integers(2**23, 2**23 + 4, (40, 50)), 10 ** rng.uniform(-20, 20, (40, 50))
+    chunks = [array.astype("f4").tobytes() for array in (many_nans, whole_numbers, huge_range)]
+    chunks += [b"", b"abc", chunks[0][100:-1]]
+    codec = grid_for(many_nans, 1e-4)
+    assert lossy_trip(codec, backend, chunks)[0] == encode(codec._bitpack, backend, chunks)
+
+
+@pytest.mark.parametrize("shape", [(1 << 20,), (1024, 1024), (20, 30, 41, 42)])
+def test_the_largest_tiles(shape, backend):
+    """Noise fills every strand, and one far spike needs the longest run."""
+    if backend.label == "emulator" and len(shape) > 1:
+        pytest.skip("one shape is slow enough there")
+    arrays = [noise(np.random.default_rng(0), shape).astype("f4"), np.zeros(shape, "f4")]
+    arrays[1].flat[-1] = 300
+    encoded, _ = checked_trip(grid_for(arrays[0], 1e-4), backend, arrays)
+    assert [chunk[1] for chunk in encoded] == [GRID_MODE] * 2 and len(encoded[1]) < 100
+
+
+def test_each_chunk_may_have_its_own_shape(backend):
+    rng = np.random.default_rng(0)
+    arrays = [waves(rng, shape).astype("f4") for shape in ((1, 6, 20, 30), (1, 6, 30, 20), (4, 1, 1, 900))]
+    codec = sp.get_codec("grid", dtype="f4", error_bound=1e-3)
+    shaped = codec._shaped(backend.from_host(packed_shapes([array.shape for array in arrays])))
+    encoded, _ = checked_trip(shaped, backend, arrays)
+    assert [read_tile(chunk, "f4").shape for chunk in encoded] == [(1, 6, 20, 30), (1, 6, 30, 20), (1, 1, 4, 900)]
+
+
+def test_too_little_scratch_is_a_status(backend):
+    if not backend.runs_kernels:
+        pytest.skip("the CPU takes no scratch")
+    array = waves(np.random.default_rng(0), (40, 50)).astype("f4")
+    codec, batch = grid_for(array, 0.01), backends.batch_of(backend, [array.tobytes()])
+    for less, is_refused in ((0, False), (48, True)):
+        out = backends.slots_of(backend, [codec.max_encoded_size(array.nbytes)])
+        scratch = backends.in_exact_allocation(backend, np.zeros(codec.scratch_size(1, array.nbytes) - less, np.uint8))
+        [result] = results_of(codec.encode_batch(batch, out=out, scratch=scratch))
+        assert (result == sp.Status.SCRATCH_TOO_SMALL) == is_refused
+
+
+@pytest.mark.parametrize("dtype", ["<f4", ">f8"])
+def test_damaged_chunks_in_exact_allocations(dtype, backend):
+    rng, originals, encoded = np.random.default_rng(0), [], []
+    for shape in SHAPES:
+        arrays = [field(rng, shape).astype(dtype).tobytes() for field in FIELDS]
+        codec = sp.get_codec("grid", dtype=np.dtype(dtype), shape=shape, error_bound=rng.choice([0.03, 1e-4]))
+        originals, encoded = originals + arrays, encoded + encode(codec, HOST, arrays)
+    run = run_scattered if backend.runs_kernels else in_one_buffer
+    written = run(codec.encode_batch, backend, arrays, [codec.max_encoded_size(len(a)) for a in arrays])
+    assert written == encode(codec, backend, arrays)
+
+    chunks, capacities = mutation.damaged_chunks(rng, originals, encoded, 200)
+    for pick in rng.integers(len(encoded), size=500).tolist():  # one bit, mostly in the header, leaves many valid
+        flipped = bytearray(encoded[pick])
+        flipped[rng.integers(min(len(flipped), rng.choice([50, 5000])))] ^= 1 << rng.integers(8)
+        chunks, capacities = [*chunks, bytes(flipped)], [*capacities, len(originals[pick])]
+    results = run(codec.decode_batch, backend, chunks, capacities)
+    assert results == decode(codec, HOST, chunks, capacities)
+    assert 100 < results.count(sp.Status.CORRUPT) < 600
+
+
+def test_a_smooth_field_takes_far_less_than_a_bit_a_value():
+    array = waves(np.random.default_rng(0), (60, 64, 64)).astype("f4")
+    assert 8 * size_of(array, 1e-2) < array.size / 20
+
+
+def test_an_axis_without_order_costs_no_more_than_coding_its_slices_apart():
+    rng = np.random.default_rng(0)
+    slices = [(waves(rng, (64, 64)) + walk(rng, (64, 64)) / 5).astype("f4") for _ in range(8)]
+    for axis in range(3):
+        assert size_of(np.stack(slices, axis), 1e-3) < 1.15 * sum(size_of(one, 1e-3) for one in slices)
+
+
+@pytest.mark.parametrize("bound", [1e-2, 1e-3, 1e-4])
+def test_a_land_mask_costs_about_what_the_mask_does(bound):
+    rng, shape = np.random.default_rng(0), (300, 400)
+    field, height = (waves(rng, shape) + walk(rng, shape) / 5).astype("f4"), walk(rng, shape)
+    mask = height > np.quantile(height, 0.7)
+    for fill in (np.nan, 1e20):
+        masked = np.where(mask, np.float32(fill), field)
+        assert size_of(masked, bound) < size_of(field, bound) + 1.5 * len(zlib.compress(np.packbits(mask), 9))
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (1, 2, 3, 4, 5), (2.0,), "64", (1 << 22,)])
+def test_a_wrong_shape_is_refused(shape):
+    with pytest.raises(sp.UsageError, match="shape must be"):
+        sp.get_codec("grid", shape=shape)
