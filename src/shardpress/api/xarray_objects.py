@@ -38,7 +38,7 @@ class StoredXarray:
         variables = self.description.groups[path].variables.items()
         return {name: array_named(self.reader, own.entry) for name, own in variables if self.reader.find(own.entry)}
 
-    def variables(self, path: str, data_of: Callable[[StoredArray], Any]) -> dict[Hashable, Any]:
+    def variables(self, path: str, data_of: Callable[[StoredArray], Any]) -> dict[Any, Any]:
         """Return a group's variables as they are stored, each with its bound among its attributes."""
         variables = {}
         for name, array in self.arrays(path).items():

@@ -66,8 +66,9 @@ def _describe(report: ConvertReport) -> Iterator[str]:
     data = [own for own in report.variables if not own.is_coordinate]
     header = ("VARIABLE", "SIZE", "STORED", "RATIO", "BOUND", "LARGEST ERROR")
     yield from in_columns([header, *map(_row, data)]) if data else ()
-    coordinates = counted(len(report.variables) - len(data), "exact coordinate", "exact coordinates")
-    amount = f"{counted(len(data), 'variable', 'variables')} and {coordinates}, {format_size(report.size)}"
+    coordinates = len(report.variables) - len(data)
+    others = f" and {counted(coordinates, 'exact coordinate', 'exact coordinates')}" if coordinates else ""
+    amount = f"{counted(len(data), 'variable', 'variables')}{others}, {format_size(report.size)}"
     result = f"{format_size(report.stored_size)} (ratio {report.ratio:.2f})"
     yield f"Converted {amount} to {result} in {text.timing_of(report)}"
     yield f"{'Zarr store' if report.format == 'zarr' else 'Dataset'}: {report.dataset}"

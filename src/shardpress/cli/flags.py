@@ -166,6 +166,8 @@ ANALYZE = [
     value("sources", "SRC", "Files, folders, quoted globs and URLs.", nargs="+"),
     value("--dtype", "TYPE", "The items, such as float32. [default: a .npy header's, or a guess]"),
     value("--chunk-size", "SIZE", "As for compress."),
+    repeatable("--variable", "NAME", "Try error bounds only on this float variable. [default: the 12 largest]"),
+    value("--svg", "FILE", "Also draw ratio against error into this file."),
     STORAGE_OPTION,
     DEVICE,
     JSON,
@@ -221,7 +223,9 @@ COMMANDS = {
     "info": Command("dataset_commands", "Describe a dataset.", INFO),
     "ls": Command("dataset_commands", "List a dataset's entries.", [DEST, AT, STORAGE_OPTION, JSON]),
     "cat": Command("dataset_commands", "Write an entry, or a range of it, to standard output.", CAT),
-    "analyze": Command("analyze_command", "Measure each codec's ratio and speed on a sample of your files.", ANALYZE),
+    "analyze": Command(
+        "analyze_command", "Measure each codec, and each error bound, on a sample of your files.", ANALYZE
+    ),
     "doctor": Command("doctor_command", "Check the installation and every GPU.", [JSON]),
     "serve": Command("service_commands", "Run a cluster for detached and shared jobs, with a dashboard.", SERVE),
     "jobs": Command("service_commands", "List a cluster's jobs.", JOBS),

@@ -126,7 +126,7 @@ def _load_cftime(content: list[Any]) -> Any:
 
 
 def _load_timestamp(text: str) -> Any:
-    import pandas
+    import pandas  # type: ignore[import-untyped]
 
     return pandas.Timestamp(text)
 

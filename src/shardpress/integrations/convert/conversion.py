@@ -79,7 +79,7 @@ def in_memory_or_blocks(groups: XarrayGroups, room: int) -> XarrayGroups:
         return groups
     from dask.base import compute
 
-    arrays = compute(*(own.data for own in lazy.values()), scheduler="threads")  # type: ignore[no-untyped-call]
+    arrays = compute(*(own.data for own in lazy.values()), scheduler="threads")
     return groups.with_variables({place: with_data(lazy[place], own) for place, own in zip(lazy, arrays, strict=True)})
 
 

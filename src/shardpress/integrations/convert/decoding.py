@@ -13,7 +13,7 @@ from shardpress.display import one_line, some_of
 from shardpress.errors import UsageError
 from shardpress.integrations.chunked.unpacking import Unpacking
 from shardpress.sources.xarray import kinds
-from shardpress.sources.xarray.objects import with_data
+from shardpress.sources.xarray.objects import is_unread, with_data
 
 
 def form_of(dataset: Any, name: Hashable) -> tuple[Any, ...]:
@@ -45,7 +45,7 @@ def _unpacked(stored: Any, like: Any) -> Any:
         return stored if unpacking is None else decode_cf_variable("", stored)
     if stored.chunks:
         return with_data(like, stored.data.map_blocks(unpacking, dtype=like.dtype))
-    if stored._in_memory:
+    if not is_unread(stored):
         return with_data(like, unpacking(stored.data))
     return with_data(like, LazilyIndexedArray(_Unpacked(stored, unpacking)))
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ class Opener:
     storage_options: Mapping[str, Any] | None
     dropped: tuple[str, ...] = ()
     at: str | None = None
+    seen: set[Any] = field(default_factory=set)
+    """The names of the variables that it has met, the dropped ones too."""
 
     def opened(self, source: str) -> XarrayGroups:
         """Return all groups of a file or a store. Only data variables of plain numbers are read into a GPU."""
@@ -36,6 +38,7 @@ class Opener:
             if source.lower().endswith(".npy"):
                 return XarrayGroups(DATASET, {"": _npy_dataset(source)})
             groups = groups_in(source, request)
+            self.seen.update(name for group in groups.values() for name in group.variables)
             datasets = {path: _undecoded(group, request) for path, group in groups.items()}
         except ShardpressError:
             raise
@@ -92,6 +95,8 @@ class Sources:
             os.path.relpath(name, folder) if folder else name: opener.opened(path)
             for name, path in zip(names, self.paths, strict=True)
         }
+        if unknown := [name for name in self.dropped if name not in opener.seen]:
+            raise UsageError(f"there is no variable {unknown[0]!r} to drop")
         if len(inputs) == 1 and self.concat_dim is None:
             return next(iter(inputs.values()))
         from shardpress.integrations.convert.combining import combined

@@ -28,9 +28,12 @@ class DatasetOutput:
     def write(self, groups: XarrayGroups, lossy: Mapping[Place, Lossy], where: Workplace) -> list[Any]:
         """Return the reports of the jobs."""
         bounds = options_for({f"/{path_of(*place)}": own for place, own in lossy.items()})
-        runner, options = where.runner, self.settings | bounds | {"storage_options": self.storage_options}
-        placed = {"device": runner.device, "client": runner.client, "workers": runner.workers}
-        return [where.wait(calls.prepare_compress(groups, self.location, format="dataset", **options, **placed))]
+        options = self._options(where) | bounds | {"workers": where.runner.workers}
+        return [where.wait(calls.prepare_compress(groups, self.location, format="dataset", **options))]
+
+    def _options(self, where: Workplace) -> dict[str, Any]:
+        placed = {"device": where.runner.device, "client": where.runner.client}
+        return {**self.settings, **placed, "storage_options": self.storage_options}
 
     def stored_sizes(self, places: list[Place]) -> dict[Place, int]:
         """Arrays share shards, and two may share a chunk, which then counts for each by its part of it."""
@@ -53,10 +56,10 @@ class ZarrOutput(DatasetOutput):
     def write(self, groups: XarrayGroups, lossy: Mapping[Place, Lossy], where: Workplace) -> list[Any]:
         from shardpress.integrations.zarr import prepare_zarr
 
-        reports, placed = [], {"device": where.runner.device, "client": where.runner.client}
+        reports = []
         for path, dataset in groups.datasets.items():
             bounds = options_for({name: own for (group, name), own in lossy.items() if group == path})
-            options = self.settings | bounds | placed | {"storage_options": self.storage_options}
+            options = self._options(where) | bounds
             reports.append(where.wait(prepare_zarr(dataset, self.location, path=path or None, **options)))
         return reports
 

@@ -15,7 +15,6 @@ from shardpress.engine.sizing import memory_setting, usable_cores
 from shardpress.sizes import MIB
 
 GPU_FROM_NBYTES_PER_CORE = 16 * MIB  # the cores read, encode and check less in the time that CUDA takes to start
-HOST_ROOM_NBYTES = 256 * MIB
 COPIES = 4  # the source, its unpacked floats, and room for the lanes
 
 Wait = Callable[[Job[Any]], Any]
@@ -56,8 +55,10 @@ class Workplace:
         """Inputs up to this size are read once and kept. Larger ones are read block by block, for each pass."""
         if self.runner.client:
             return 0
+        from shardpress.sources.xarray.objects import ROOM_NBYTES
+
         if self.place == "cpu":
-            return min(HOST_ROOM_NBYTES, memory_setting(HOST_ROOM_NBYTES * COPIES) // COPIES)
+            return min(ROOM_NBYTES, memory_setting(ROOM_NBYTES * COPIES) // COPIES)
         return memory_setting(EXECUTORS.at("gpu").device.free_nbytes()) // COPIES
 
     @contextmanager

@@ -14,7 +14,6 @@ from shardpress.formats.chunked.coding import need
 from shardpress.formats.hdf5.file import Hdf5File
 from shardpress.formats.hdf5.layout import Layout, pipeline_of
 from shardpress.formats.hdf5.reader import DatasetReader
-from shardpress.integrations.chunked.dask_arrays import block_lengths, dask_array
 from shardpress.integrations.chunked.placement import Placement
 from shardpress.integrations.chunked.readers import OwnReader, Reader
 from shardpress.integrations.chunked.reports import H5PY, ReadReport, Route
@@ -57,6 +56,8 @@ def reader_of(file: Hdf5File, opened: Any, name: str, placement: Placement) -> t
 
 
 def lazy_array(file: Hdf5File, name: str, placement: Placement, chunks: Any) -> Any:
+    from shardpress.integrations.chunked.dask_arrays import block_lengths, dask_array
+
     if not isinstance(name, str):
         raise UsageError(f"a dataset's name is a string, not {type(name).__name__}")
     with file.opened(f"{name!r} in ") as opened:

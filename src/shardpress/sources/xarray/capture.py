@@ -12,7 +12,7 @@ from shardpress.formats.dataset.tree.nodes import XARRAY_KEY
 from shardpress.formats.xarray.description import Description, GroupDescription, VariableDescription
 from shardpress.formats.xarray.values import dump_objects, plain_dtype
 from shardpress.sources.xarray.bounds import VariableBounds, options_for, path_of
-from shardpress.sources.xarray.objects import XarrayGroups
+from shardpress.sources.xarray.objects import ROOM_NBYTES, XarrayGroups
 from shardpress.sources.xarray.packing import repacked
 
 
@@ -25,7 +25,7 @@ def captured(source: Any, bounds: VariableBounds) -> tuple[dict[str, Any], dict[
     }
     lossy = bounds.lossy_among(datasets)
     groups = replace(groups, datasets=datasets).with_variables({place: own.variable for place, own in lossy.items()})
-    variables = groups.readable().variables
+    variables = groups.readable(ROOM_NBYTES).variables
     _, *names = names_of([XARRAY_KEY, *(path_of(*place) for place in variables)], "")
     entries, arrays = dict(zip(variables, names, strict=True)), {}
     described = {path: GroupDescription({}, own.attrs, own.encoding, stacked[path]) for path, own in datasets.items()}

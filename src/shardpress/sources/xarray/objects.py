@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import xarray
+from xarray.core.indexing import ExplicitlyIndexed
 
 from shardpress.cuda.device import is_on_gpu
 from shardpress.formats.xarray.description import DATA_ARRAY, DATA_TREE, DATASET, FORMER_NAME, UNNAMED
 from shardpress.sizes import MIB
 from shardpress.sources.xarray.blocks import Grid
 
-ROOM_NBYTES = 256 * MIB
+ROOM_NBYTES = 256 * MIB  # of the host's memory, for reading variables whole
 SMALL_NBYTES = MIB
 
 
@@ -53,18 +54,25 @@ class XarrayGroups:
             changes[path][name] = variable
         return replace(self, datasets={path: assigned(own, changes[path]) for path, own in self.datasets.items()})
 
-    def readable(self, room: int = ROOM_NBYTES) -> Self:
+    def readable(self, room: int) -> Self:
         """Read the variables that are still in their files if all of them fit the room, and else leave them to Dask."""
-        unread = {place: own for place, own in self.variables.items() if not (own._in_memory or own.chunks)}
+        unread = {place: own for place, own in self.variables.items() if is_unread(own)}
         fits, found = sum(variable.nbytes for variable in unread.values()) <= room, {}
         small_room = ROOM_NBYTES
         for place, variable in unread.items():
-            if fits or variable.dtype.hasobject or variable.nbytes <= min(SMALL_NBYTES, small_room):
+            is_for_host = type(variable) in (xarray.Variable, xarray.IndexVariable)  # a client may have no GPU
+            is_small = is_for_host and variable.nbytes <= min(SMALL_NBYTES, small_room)
+            if fits or is_small or variable.dtype.hasobject:
                 small_room = max(small_room - variable.nbytes, 0)
                 found[place] = with_data(variable, variable[...].data)  # the index keeps it out of the user's cache
             else:
                 found[place] = in_blocks(variable)
         return self.with_variables(found)
+
+
+def is_unread(variable: Any) -> bool:
+    """Whether its values are still in a file, and not in memory, on a GPU or in a Dask graph."""
+    return isinstance(variable._data, ExplicitlyIndexed) and not variable._in_memory
 
 
 def assigned(dataset: Any, variables: Mapping[Hashable, Any]) -> Any:
