@@ -36,6 +36,8 @@ def test_the_wheel_holds_every_kernel_and_library_and_runs_the_main_job(tmp_path
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
         assert SOURCES and set(wheel.namelist()) > SOURCES
+        [points] = (wheel.read(name).decode() for name in wheel.namelist() if name.endswith("entry_points.txt"))
+        assert "[zarr.codecs]" in points and "shardpress.grid = " in points
         libraries = {name.rpartition("/")[2] for name in wheel.namelist() if name.endswith(".so")}
     assert libraries == {library.path().name for library in (STEPS, *CODECS)}
     environment = os.environ | {

@@ -157,7 +157,8 @@ def test_an_encoding_adds_no_loss_and_masks_stay(encoding, options):
     dataset["t"] = dataset.t.where(dataset.x > 0.3)
     dataset.t.encoding = encoding
     sp.to_zarr(dataset.isel(time=slice(5)), "store", error_bound=0.04, **options)
-    sp.to_zarr(dataset.isel(time=slice(5, None)), "store", append_dim="time")
+    dataset.t.encoding = {"_FillValue": -4.5}
+    sp.to_zarr(dataset.isel(time=slice(5, None)), "store", append_dim="time", error_bound=0.04)
     assert_within(xr.open_zarr("store").t, dataset.t, 0.04)
 
 
@@ -194,6 +195,16 @@ def test_a_second_loss_is_refused_or_else_recorded():
     sp.to_zarr(once, "mixed", append_dim="time")
     found = [xr.open_zarr(store).t.attrs[BOUND] for store in ("second", "first", "mixed")]
     assert found == pytest.approx([0.3, 0.2, 0.1])
+
+
+def test_our_readers_show_the_bound_of_a_store_that_stock_xarray_wrote():
+    serializer = {"name": "shardpress.grid", "configuration": {"error_bound": 0.1}}
+    weather().to_zarr("store", encoding={"t": {"serializer": serializer}}, consolidated=False)
+    for found in (sp.from_zarr("store"), xr.open_dataset("store", engine="shardpress")):
+        assert (found.t.attrs, found.u.attrs) == ({BOUND: 0.1}, {})
+        assert_within(found.t, weather().t, 0.1)
+    with pytest.raises(sp.UsageError, match="allow_second_loss"):
+        sp.to_zarr(sp.from_zarr("store", path="t"), "second", error_bound=0.1)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from shardpress.formats.zarr.locations import Location
 from shardpress.formats.zarr.whole_arrays import whole_arrays
 from shardpress.integrations.xarray.groups import Group, Request
 from shardpress.integrations.zarr.lazy_arrays import reader_of
+from shardpress.integrations.zarr.lossy_arrays import with_stored_loss
 from shardpress.storage.paths import joined
 
 
@@ -57,6 +58,8 @@ def _group(group: Any, location: Location, request: Request) -> Group:
         except KeyError as error:  # an array has no names for its dimensions
             raise UsageError(f"xarray cannot open {shown!r}; from_zarr reads its arrays: {one_line(error)}") from None
     arrays = dict(store.arrays())
+    for name, variable in variables.items():
+        variable.attrs = with_stored_loss(variable.attrs, arrays[name])
     allow_missing = checked_flag(request.options.allow_missing, "allow_missing")
     wholes = {} if allow_missing else whole_arrays(location.objects, arrays)
     readers = request.readers_for(

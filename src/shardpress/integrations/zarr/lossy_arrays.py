@@ -16,7 +16,7 @@ from shardpress.sources.xarray import kinds
 from shardpress.sources.xarray.bounds import BOUNDS, Lossy, VariableBounds
 from shardpress.sources.xarray.losses import Loss, refuse_second_loss, with_loss
 
-STORED_ATTRIBUTES = "_shardpress_attributes"  # of a bare array from `from_zarr`, by which it shows its loss
+STORED_ATTRIBUTES = "_shardpress_attributes"  # by which a bare array from `from_zarr` shows its loss
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Tolerance:
     def for_new_variables(self, dataset: Any, lossy: Mapping[Hashable, Lossy]) -> dict[str, Bound]:
         """Return their bounds, and give the dataset's variables the form in which they are stored."""
         arrays = {str(name): own.variable.data for name, own in lossy.items()}
-        bounds = absolute_bounds(arrays, {str(name): bound_in(own) for name, own in lossy.items()}, self.client)
+        bounds = absolute_bounds(arrays, {str(name): _bound_in(own) for name, own in lossy.items()}, self.client)
         for name, bound in bounds.items():
             variable = lossy[name].variable.copy(deep=False, data=arrays[name])
             variable.attrs = with_loss(variable.attrs, bound.error_bound, bound.relative_error)
@@ -70,7 +70,7 @@ class Tolerance:
         The array keeps its codec, and so its bound. An append raises the one in its attributes if it must.
         """
         settings, what = settings_of(change.array), change.what
-        kept = Loss(settings.error_bound or 0.0, settings.relative_error or 0.0) if settings else Loss()
+        kept = _loss_by_codec(change.array)
         if settings and kept:
             _check_is_held(change, settings, asked)
             if not self.options.allow_second_loss:
@@ -88,12 +88,30 @@ class Tolerance:
             change.array.update_attributes(change.array.attrs.asdict() | needed.attrs)
 
 
-def bound_in(lossy: Lossy) -> Bound:
+def _bound_in(lossy: Lossy) -> Bound:
     return Bound(**{lossy.option: lossy.value}, fill_value=lossy.fill_value)
+
+
+def asked_of_stored(lossy: Lossy | None) -> Bound:
+    """A marker in the encoding asks for nothing, since xarray stores NaN as the stored array's marker."""
+    if lossy is None:
+        return Bound()
+    is_masked = lossy.fill_value in kinds.fill_values_in(lossy.variable.encoding, lossy.variable.dtype)
+    return _bound_in(lossy._replace(fill_value=None) if is_masked else lossy)
 
 
 def loss_of(array: Any) -> Loss:
     return Loss.recorded_in(getattr(array, STORED_ATTRIBUTES, {}))
+
+
+def with_stored_loss(attrs: Mapping[str, Any], array: Any) -> dict[str, Any]:
+    """Add the bound of the codec of one of zarr's arrays to its attributes. Stock zarr records none there."""
+    return _loss_by_codec(array).attrs | dict(attrs)
+
+
+def _loss_by_codec(array: Any) -> Loss:
+    settings = settings_of(array)
+    return Loss(settings.error_bound or 0.0, settings.relative_error or 0.0) if settings else Loss()
 
 
 def check_is_not_narrowed(given: np.dtype[Any], stored: np.dtype[Any], what: str) -> None:

@@ -15,6 +15,7 @@ from shardpress.integrations.chunked.placement import Placement
 from shardpress.integrations.chunked.reports import ZARR, Route
 from shardpress.integrations.chunked.unpacking import Unpacking, why_on_host
 from shardpress.integrations.zarr.lazy_arrays import block_lengths, lazy_array
+from shardpress.integrations.zarr.lossy_arrays import with_stored_loss
 
 
 def lazy_dataset(
@@ -35,6 +36,7 @@ def lazy_dataset(
             continue
         with location.stock_errors(name):
             array = arrays[name]
+        variable.attrs = with_stored_loss(variable.attrs, array)
         lengths = tuple((chunks or {}).get(dimension) for dimension in variable.dims)
         if reason := why_on_host(variable, array.dtype):
             blocks = block_lengths(array, lengths + (-1,) * (array.ndim - variable.ndim))

@@ -14,7 +14,7 @@ from shardpress.formats.zarr.contents import Options, checked_data, refusals
 from shardpress.formats.zarr.locations import Location
 from shardpress.formats.zarr.numbers.settings import Settings, settings_of
 from shardpress.formats.zarr.updates.changes import Update, box_of, indices_of
-from shardpress.integrations.zarr.lossy_arrays import Tolerance, bound_in, check_is_not_narrowed
+from shardpress.integrations.zarr.lossy_arrays import Tolerance, asked_of_stored, check_is_not_narrowed
 from shardpress.integrations.zarr.narrow_encodings import check_meanings_agree, check_times_agree, checked
 from shardpress.integrations.zarr.xarray_writing import as_dataset, choose_storage, lengths_for
 from shardpress.sources.xarray.bounds import Lossy
@@ -136,7 +136,7 @@ def dataset_update(
         dataset.dump_to_store(group, writer=_Collector(update, shared if region is None else ()))
     for change in update.changes:
         if change.name in arrays:
-            asked = bound_in(lossy[change.name]) if change.name in lossy else Bound()
+            asked = asked_of_stored(lossy.get(change.name))
             earlier = Loss.recorded_in(dataset.variables[change.name].attrs)
             tolerance.check_change(update, change, asked, earlier, region is not None)
     if region is None:
