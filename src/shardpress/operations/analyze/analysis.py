@@ -1,6 +1,6 @@
 """What each codec makes of a sample of the user's files."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -20,18 +20,20 @@ from shardpress.engine.executor import Executor
 from shardpress.engine.method import Method
 from shardpress.engine.pipeline import MAX_BATCH_CHUNKS
 from shardpress.engine.recipe import Recipe
-from shardpress.errors import UsageError
+from shardpress.errors import DamageError, UnsupportedError, UsageError
+from shardpress.operations.analyze.curves import Curve, Field, curve_of, sample_of
 from shardpress.operations.analyze.round_trip import RoundTrip
 from shardpress.operations.analyze.sample_groups import Group, groups_of
 from shardpress.sizes import MIB
 from shardpress.sources.contents import survey
+from shardpress.sources.files import Source
 from shardpress.sources.scan import scan
 from shardpress.sources.selection import Paths, Selection, describe
 from shardpress.storage.remote.options import StorageOptions
 
 GPU_NBYTES = 256 * MIB  # enough chunks to fill a large GPU, and far more than its cache holds
 LONG_CHUNKS = 4  # in a sample, so that it still comes from all over the files
-STORED_AS_GZIP = ("deflate", "zlib")
+WITHOUT_ROWS = ("deflate", "zlib", "grid")  # two are stored as gzip, and without a bound the last is bitpack
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class GroupAnalysis:
 class Analysis:
     device: str
     groups: list[GroupAnalysis]
+    variables: list[Curve]
     warnings: list[str]
 
 
@@ -92,8 +95,12 @@ def analyze(
     storage_options: Mapping[str, Any] | None = None,
     device: str = "auto",
     tell: Callable[[str], None] = lambda step: None,
+    find_variables: Callable[[Sequence[Source], JobContext], list[list[Field]]] = lambda files, context: [],
 ) -> Analysis:
-    """Try the codecs on samples of the sources, in this process. `tell` hears of each step."""
+    """Try the codecs on samples of the sources, in this process. `tell` hears of each step.
+
+    Error bounds are tried on the float variables that `find_variables` sees in the files.
+    """
     method, context = Method.checked(codec=AUTO, dtype=dtype, chunk_size=chunk_size), JobContext("analyze")
     check_device_choice(device)
     selection = Selection.from_description(describe(sources), StorageOptions(storage_options))
@@ -103,6 +110,11 @@ def analyze(
     contents = context.retry(lambda: survey(files, method, False, context))
     executor = EXECUTORS.for_job(context, device)
 
+    curves = []
+    for fields in find_variables(files, context):
+        if curve := _curve_unless_damaged(fields, executor, context, tell):
+            curves.append(curve)
+
     given = _Given(method.dtype, None if chunk_size is None else method.chunk_size)
     analyses = []
     for group in groups_of(contents):
@@ -111,7 +123,23 @@ def analyze(
         with executor.lane() as lane:
             trip = RoundTrip(lane, sample, _copies(executor, sample.size, method.chunk_size))
             analyses.append(_analyze_group(group, trip, given, longest, tell))
-    return Analysis(executor.device.label, analyses, list(context.notes.warnings.values()))
+    return Analysis(executor.device.label, analyses, curves, list(context.notes.warnings.values()))
+
+
+def _curve_unless_damaged(
+    fields: list[Field], executor: Executor, context: JobContext, tell: Callable[[str], None]
+) -> Curve | None:
+    """The sample is read before a lane is taken, since our readers need lanes of their own."""
+    name = fields[0].name or fields[0].source
+    tell(f"{name}: reading")
+    try:
+        stacks = sample_of(fields)
+    except (DamageError, UnsupportedError) as error:
+        context.warn(f"no error bounds were tried on {name!r}: {error}")
+        return None
+    tell(f"{name}: error bounds")
+    with executor.lane() as lane:
+        return curve_of(fields, stacks, lane)
 
 
 def _analyze_group(
@@ -188,7 +216,7 @@ def _recipes(items: Items | None, chunk_size: int | None) -> Iterator[Recipe]:
     """Yield a recipe for every codec, and the others that `auto` tries. Filters are tried only with items."""
     for name, kind in CODECS.items():
         with suppress(UsageError):  # the chunk size rules it out
-            if name not in STORED_AS_GZIP and not issubclass(kind, StructuredCodec):  # auto brings those in
+            if name not in WITHOUT_ROWS and not issubclass(kind, StructuredCodec):  # auto brings those in
                 known = items or RAW_BYTES
                 yield Recipe.from_options(name, chunk_size).with_items(known.type.name, known.phase)
     nbytes = Auto(chunk_size=chunk_size).chunk_size

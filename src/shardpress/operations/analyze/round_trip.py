@@ -42,6 +42,16 @@ class RoundTrip:
         tables, parts = zip(*((chunks, records.copy()) for chunks, records in pieces), strict=True)
         return ChunkTable.joined(tables), np.concatenate(parts)
 
+    def as_read(self, recipe: Recipe) -> tuple[int, HostBytes]:
+        """Return the size of the records, and what a reader makes of them."""
+        stored, records = self.encode(recipe)
+        lane, content = self.lane, np.empty(self.nbytes, np.uint8)
+        for decoded in pipeline.decode(lane, recipe, stored, self._source_of(records), checksums=False):
+            if decoded.damaged():
+                raise DeviceError(f"{recipe.codec.name} cannot decode what it wrote on {lane.device.label}")
+            content[decoded.chunks.start : decoded.chunks.end] = decoded.data
+        return stored.stored_size, content
+
     def measure(self, recipe: Recipe) -> Measurement:
         """Time both ways. It raises unless every chunk decodes, and the sample comes back."""
         lane, device = self.lane, self.lane.device
