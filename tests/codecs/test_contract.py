@@ -115,7 +115,13 @@ def test_redundant_data_shrinks(codec, backend):
     zeros, text = encode(codec, backend, [samples.zeros(rng, 65536), samples.text(rng, 65536)])
     # A Snappy copy takes 3 bytes for 64, a tile 3 for 512, and the strands of `ans` 1 KiB. It codes only half of a
     # 16-bit float.
-    least_ratios = {"snappy": 21, "bitpack": 150, "cascaded": 150, "ans": 1.9 if codec in TYPED_CODECS else 59}
+    least_ratios = {
+        "snappy": 21,
+        "bitpack": 150,
+        "grid": 150,
+        "cascaded": 150,
+        "ans": 1.9 if codec in TYPED_CODECS else 59,
+    }
     least_ratios["sparse24"] = 1.59
     assert len(zeros) < 65536 / least_ratios.get(codec.name, 200)
     assert len(text) < 65536 / 2 or codec.name in NUMERIC_CODECS

@@ -10,8 +10,8 @@ import shardpress as sp
 from shardpress.codecs.grid import packed_shapes
 from shardpress.cuda.device import HOST
 from tests.codecs.test_lossy import assert_within_bound, lossy_trip
-from tests.support import backends, mutation
 from tests.conftest import BACKENDS
+from tests.support import backends, mutation
 from tests.support.backends import decode, encode, results_of, run_scattered
 from tests.support.grid_reader import GRID_MODE, code_lengths, read_tile
 
@@ -231,8 +231,7 @@ def test_an_axis_without_order_costs_no_more_than_coding_its_slices_apart():
 @pytest.mark.parametrize("bound", [1e-2, 1e-3, 1e-4])
 def test_a_land_mask_costs_about_what_the_mask_does(bound):
     rng, shape = np.random.default_rng(0), (300, 400)
-    field, height = (waves(rng, shape) + walk(rng, shape) / 5).astype("f4"), walk(rng, shape)
-    mask = height > np.quantile(height, 0.7)
+    field, mask = (waves(rng, shape) + noise(rng, shape) / 300).astype("f4"), land(rng, shape) ^ land(rng, shape)
     for fill in (np.nan, 1e20):
         masked = np.where(mask, np.float32(fill), field)
         assert size_of(masked, bound) < size_of(field, bound) + 1.5 * len(zlib.compress(np.packbits(mask), 9))

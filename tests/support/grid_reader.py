@@ -2,7 +2,9 @@
 
 import io
 import itertools
+import math
 import re
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -78,14 +80,18 @@ def _summed(numbers, axes):
     return numbers
 
 
-def _sixteenths(levels, usable, w):
-    (a, b, c, d), (has_a, has_b, has_c, has_d) = levels, usable
-    if has_b and has_c:
-        bend = b + c - a - d if has_a and has_d else 2 * (2 * b - a - c) if has_a else 2 * (2 * c - b - d) * has_d
-        return 8 * (b + c) + w * bend
-    if has_c:
-        return 24 * c - 8 * d if has_d and w else 16 * c
-    return 24 * b - 8 * a if has_a and has_b and w else 16 * b
+def _sixteenths(line, kinds, at, s, smoothness):
+    """Lagrange's formula, for a point of a line of levels."""
+    inside = [k for k in (-3, -1, 1, 3) if 0 <= at + k * s < len(line)]
+    used = inside if kinds[at] else [k for k in inside if not kinds[at + k * s]] or inside
+    if not smoothness:
+        used = [k for k in used if k < 0][-1:] + [k for k in used if k > 0][:1]
+    for k in (-5, 5) if smoothness > 1 and not kinds[at] and used in ([-3, -1], [1, 3]) else ():
+        used += [k] if k * used[0] > 0 and 0 <= at + k * s < len(line) and not kinds[at + k * s] else []
+    weights = (
+        Fraction(16 * math.prod(j for j in used if j != k), math.prod(j - k for j in used if j != k)) for k in used
+    )
+    return sum(weight * int(line[at + k * s]) for weight, k in zip(weights, used, strict=True))
 
 
 def _interpolated(kinds, anchor, passes, codes, step, top):
@@ -97,13 +103,8 @@ def _interpolated(kinds, anchor, passes, codes, step, top):
         indices = [range(0, length, spacing) for length, spacing in zip(kinds.shape, spacings, strict=True)]
         indices[axis] = indices[axis][1::2]
         for point in itertools.product(*indices):
-            near = [(*point[:axis], point[axis] + times * s, *point[axis + 1 :]) for times in (-3, -1, 1, 3)]
-            near = [at if 0 <= at[axis] < kinds.shape[axis] else None for at in near]
-            total = _sixteenths(
-                [int(levels[at]) if at else 0 for at in near],
-                [bool(at and not kinds[at]) for at in near],
-                byte >> 2 & 3,
-            )
+            line = (*point[:axis], slice(None), *point[axis + 1 :])
+            total = _sixteenths(levels[line], kinds[line], point[axis], s, byte >> 2 & 3)
             levels[point] = min(max(min(max((total + 8) // 16, 0), top) + next(codes) * own_step, 0), top)
     return levels
 

@@ -9,6 +9,7 @@ using namespace shardpress;
 #define GRID_FUNCTION SP_DEVICE
 // For a function that also runs in the compiler.
 #define GRID_CONSTEXPR __host__ __device__ constexpr
+#define GRID_TABLE static constexpr
 #define GRID_UNROLL _Pragma("unroll")
 
 GRID_FUNCTION u32 grid_bit_length(u32 value) { return 32 - __clz(value); }
@@ -20,6 +21,7 @@ GRID_FUNCTION double grid_product(double a, double b) { return __dmul_rn(a, b); 
 #define GRID_FUNCTION INLINE
 #define GRID_CONSTEXPR static
 #define GRID_UNROLL
+#define GRID_TABLE static const
 
 GRID_FUNCTION u32 grid_bit_length(u32 value) { return 31 - __builtin_clz(2 * value + 1); }
 GRID_FUNCTION double grid_product(double a, double b) { return a * b; }

@@ -132,8 +132,8 @@ class TileReader {
         }
 #pragma unroll
         for (u32 i = 0; i < POINTS; i++) {
-          const i32 predicted = near[i].predict(shared_.passes.weights[pass.weight], top, HAS_SPECIALS);
           const u32 kind = HAS_SPECIALS ? own[i] & GRID_MAX_SPECIALS : 0;
+          const i32 predicted = near[i].predict(shared_.passes, pass, cells_, top, HAS_SPECIALS, kind);
           cells_.store(near[i].at, grid_correct(predicted, i32(own[i]) >> GRID_KIND_BITS, kind, pass.step, top));
         }
       }

@@ -198,7 +198,8 @@ class TileWriter {
       };
       collect(pass.first, pass.end - pass.first, load, [&](const Loaded& loaded) {
         const u32 own = cell_of(leveller, loaded.bits), kind = own & GRID_MAX_SPECIALS;
-        const i32 predicted = loaded.near.predict(shared_.passes.weights[pass.weight], top, leveller.special_count);
+        const i32 predicted =
+            loaded.near.predict(shared_.passes, pass, scratch_.cells, top, leveller.special_count, kind);
         const i32 code = kind ? 0 : grid_quantise(quantiser, (own >> GRID_KIND_BITS) - predicted);
         if (!is_last) scratch_.cells[loaded.near.at] = grid_correct(predicted, code, kind, pass.step, top);
         return code;

@@ -33,31 +33,57 @@ GRID_FUNCTION u64 grid_load_item(GridItems items, u32 index) {
    : items.is_wide     ? function((GridItems){items.data, true, false}, __VA_ARGS__)         \
                        : function((GridItems){items.data, false, false}, __VA_ARGS__))
 
-// Points in a row of a pass that have the same neighbours inside the tile.
+enum { GRID_ROW_POINTS = 256 };
+
+// Up to so many points in a row of a pass, which have the same neighbours inside the tile.
 typedef struct {
   u32* cells;
   AnyI32* codes;
   i64 count;
-  u32 inside;
+  u32 inside, place;
 } GridRow;
 
-// Gives the points their cells. The encoder has their own levels there, and finds their codes.
+// The encoder has the point's own level in its cell, and finds its code.
+INLINE u32 settle_point(u32 cell, AnyI32* code, i32 predicted, GridQuantiser quantiser, u32 step, u32 top,
+                        bool encodes) {
+  const u32 kind = cell & GRID_MAX_SPECIALS;
+  if (encodes) *code = kind ? 0 : grid_quantise(quantiser, (cell >> GRID_KIND_BITS) - predicted);
+  return grid_correct(predicted, *code, kind, step, top);
+}
+
+static void interpolate_point(const GridHeader* header, const GridPass* pass, const GridRow* row, i64 i, bool encodes) {
+  u32 *at = row->cells + i * pass->jumps[GRID_AXES - 1], cells[4];
+  for (u32 which = 0; which < 4; which++) cells[which] = at[grid_distance_to(which, row->inside, pass->reach)];
+  const u32 own = header->special_count || encodes ? *at : 0, kind = own & GRID_MAX_SPECIALS;
+  const u32 usable = grid_usable(row->inside, cells, kind), top = header->top;
+  const i32 third = grid_distance_to_third(pass, row->place + i * pass->place_jumps[GRID_AXES - 1], usable, kind);
+  i32 predicted = grid_predict(grid_weights(usable, pass->smoothness), cells, top);
+  if (third) predicted = grid_extrapolate(predicted, cells, at[third], third < 0, top);
+  const GridQuantiser quantiser = encodes ? grid_quantiser(pass->step) : (GridQuantiser){};
+  *at = settle_point(own, row->codes + i, predicted, quantiser, pass->step, top, encodes);
+}
+
+// Gives the points their cells: all at once, but for those at the edge of a mask.
 INLINE void interpolate_row(const GridHeader* header, const GridPass* pass, GridRow row, i64 stride, bool has_specials,
                             bool encodes) {
-  const u32 top = header->top, step = pass->step, weight = pass->weight;
+  const u32 top = header->top, step = pass->step;
   const GridQuantiser quantiser = encodes ? grid_quantiser(step) : (GridQuantiser){};
-  const GridWeights usual = grid_weights(row.inside, weight);
+  const GridWeights weights = grid_weights(row.inside, pass->smoothness);
   const u32* near[4];
+  u32 at_edge[GRID_ROW_POINTS], edges = 0;
   for (u32 which = 0; which < 4; which++) near[which] = row.cells + grid_distance_to(which, row.inside, pass->reach);
 #pragma GCC ivdep
   for (i64 i = 0; i < row.count; i++) {
     const u32 cells[4] = {near[0][i * stride], near[1][i * stride], near[2][i * stride], near[3][i * stride]};
-    const u32 own = has_specials || encodes ? row.cells[i * stride] : 0, kind = own & GRID_MAX_SPECIALS;
-    const GridWeights weights = has_specials ? grid_weights(grid_usable(row.inside, cells), weight) : usual;
-    const i32 predicted = grid_predict(weights, cells, top);
-    if (encodes) row.codes[i] = kind ? 0 : grid_quantise(quantiser, (own >> GRID_KIND_BITS) - predicted);
-    row.cells[i * stride] = grid_correct(predicted, row.codes[i], kind, step, top);
+    const u32 own = has_specials || encodes ? row.cells[i * stride] : 0;
+    const u32 kinds = (cells[0] | cells[1] | cells[2] | cells[3]) & GRID_MAX_SPECIALS;
+    const u32 waits = has_specials && !(own & GRID_MAX_SPECIALS) ? kinds : 0;
+    const u32 cell = settle_point(own, row.codes + i, grid_predict(weights, cells, top), quantiser, step, top, encodes);
+    row.cells[i * stride] = waits ? own : cell;
+    if (has_specials) edges |= at_edge[i] = waits;
   }
+  for (i64 i = 0; edges && i < row.count; i++)
+    if (at_edge[i]) interpolate_point(header, pass, &row, i, encodes);
 }
 
 // Only a constant stride is vectorised.
@@ -79,12 +105,16 @@ INLINE bool interpolate(const GridHeader* header, u32* cells, AnyI32* codes, boo
     GridPass pass;
     if (!grid_lay_out_pass(header, number, &pass)) return false;
     const bool is_along_rows = pass.place_jumps[GRID_AXES - 1];
-    for (u32 first = 0, count; first < pass.end - pass.first; first += count) {
+    for (u32 first = 0, done = 0, count; first < pass.end - pass.first; first += count) {
       const GridPoint point = grid_locate(&pass, first);
       const u32 inside = grid_neighbours_at(point.place, pass.known);
-      count = !is_along_rows ? pass.row_length : inside == GRID_NEIGHBOUR_SETS - 1 ? pass.known - 3 : 1;
-      const GridRow row = {cells + point.cell, codes + pass.first + first, count, inside};
-      if (header->special_count)
+      const bool is_inner = inside == GRID_NEIGHBOUR_SETS - 1;
+      count = !is_along_rows ? pass.row_length - done : is_inner ? pass.known - 2 - point.place : 1;
+      count = grid_min(count, GRID_ROW_POINTS), done = done + count < pass.row_length ? done + count : 0;
+      const GridRow row = {cells + point.cell, codes + pass.first + first, count, inside, point.place};
+      if (count == 1 || grid_distance_to_third(&pass, point.place, inside, 0))
+        for (u32 i = 0; i < count; i++) interpolate_point(header, &pass, &row, i, encodes);
+      else if (header->special_count)
         interpolate_any_row(header, &pass, row, true, encodes);
       else
         interpolate_any_row(header, &pass, row, false, encodes);

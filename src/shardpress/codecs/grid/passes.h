@@ -5,6 +5,9 @@
 // The neighbours of a point along a pass's axis, which the format calls a, b, c and d. A set of them is a bit mask.
 enum { GRID_FAR_BEFORE = 1, GRID_BEFORE = 2, GRID_AFTER = 4, GRID_FAR_AFTER = 8, GRID_NEIGHBOUR_SETS = 16 };
 
+// How smooth a pass takes the field to be.
+enum { GRID_ROUGH, GRID_SMOOTH, GRID_VERY_SMOOTH };
+
 // Divides numbers of up to 20 bits.
 typedef struct {
   u32 multiplier, shift;
@@ -19,7 +22,7 @@ typedef struct __attribute__((aligned(16))) {
   u32 reach;       // from a point's cell to that of a near neighbour
   u32 known;       // how many points are known along the axis
   u32 row_length;
-  u32 weight, step;
+  u32 smoothness, step;
 } GridPass;
 
 typedef struct {
@@ -32,7 +35,9 @@ typedef struct __attribute__((aligned(16))) {
   i32 of[4];
 } GridWeights;
 
-GRID_FUNCTION u32 grid_pass_byte(u32 axis, u32 weight, u32 fineness) { return axis | weight << 2 | fineness << 4; }
+GRID_FUNCTION u32 grid_pass_byte(u32 axis, u32 smoothness, u32 fineness) {
+  return axis | smoothness << 2 | fineness << 4;
+}
 
 GRID_FUNCTION GridDivisor grid_divisor(u32 value) {
   const u32 shift = 20 + grid_bit_length(value - 1);
@@ -79,7 +84,7 @@ GRID_FUNCTION bool grid_lay_out_pass(const GridHeader* header, u32 number, GridP
     known *= ((header->lengths[own] - 1) >> (later + (own == axis))) + 1;
   }
   pass->first = known - 1;
-  pass->weight = byte >> 2 & 3, pass->step = grid_max(header->step * (16 - (byte >> 4)) / 16, 1);
+  pass->smoothness = byte >> 2 & 3, pass->step = grid_max(header->step * (16 - (byte >> 4)) / 16, 1);
   grid_lay_out(header, spacings, axis, pass);
   return true;
 }
@@ -105,23 +110,28 @@ GRID_FUNCTION i32 grid_distance_to(u32 which, u32 inside, u32 reach) {
   return (inside >> which & 1 ? 2 * (i32)which - 3 : -1) * (i32)reach;
 }
 
-// Those of the neighbours inside whose cells hold no special value.
-GRID_FUNCTION u32 grid_usable(u32 inside, const u32* cells) {
+// The set that predicts a point: the neighbours inside that hold no special value. If the point holds one itself, or
+// there are none, it is all that are inside. So levels spread under a mask, for points that it cuts off.
+GRID_FUNCTION u32 grid_usable(u32 inside, const u32* cells, u32 own_kind) {
+  u32 usable = inside;
   GRID_UNROLL
-  for (u32 which = 0; which < 4; which++) inside &= ~((u32)((cells[which] & GRID_MAX_SPECIALS) != 0) << which);
-  return inside;
+  for (u32 which = 0; which < 4; which++) usable &= ~((u32)((cells[which] & GRID_MAX_SPECIALS) != 0) << which);
+  return own_kind || !usable ? inside : usable;
 }
 
-// A `weight` of 0 is linear. One of 1 is cubic, or quadratic if a far neighbour is missing. With a near neighbour on
-// one side only, it extrapolates. It has no branches, so that a CPU can do a row at once.
-GRID_FUNCTION GridWeights grid_weights(u32 usable, i32 weight) {
-  const i32 has_a = usable & 1, has_b = usable >> 1 & 1, has_c = usable >> 2 & 1, has_d = usable >> 3 & 1;
-  const i32 between = -(has_b & has_c), backward = -has_c & ~between, forward = has_c - 1;
-  const i32 before = weight << (1 - has_d) & -has_a & between, after = weight << (1 - has_a) & -has_d & between;
-  const i32 slope = weight ? 8 : 0, rising = slope & -(has_a & has_b) & forward, falling = slope & -has_d & backward;
-  const GridWeights weights = {{-before - rising, (8 & between) + 2 * before - after + (16 & forward) + rising,
-                                (8 & between) + 2 * after - before + (16 & backward) + falling, -after - falling}};
-  return weights;
+// A smooth pass lays a polynomial through all of the set. Any other takes a line between the nearest on each side.
+GRID_FUNCTION GridWeights grid_weights(u32 usable, bool is_smooth) {
+  GRID_TABLE GridWeights WEIGHTS[GRID_NEIGHBOUR_SETS][2] = {
+      {{{0, 0, 0, 0}}, {{0, 0, 0, 0}}},    {{{16, 0, 0, 0}}, {{16, 0, 0, 0}}},   // none, a
+      {{{0, 16, 0, 0}}, {{0, 16, 0, 0}}},  {{{0, 16, 0, 0}}, {{-8, 24, 0, 0}}},  // b, ab
+      {{{0, 0, 16, 0}}, {{0, 0, 16, 0}}},  {{{4, 0, 12, 0}}, {{4, 0, 12, 0}}},   // c, ac
+      {{{0, 8, 8, 0}}, {{0, 8, 8, 0}}},    {{{0, 8, 8, 0}}, {{-2, 12, 6, 0}}},   // bc, abc
+      {{{0, 0, 0, 16}}, {{0, 0, 0, 16}}},  {{{8, 0, 0, 8}}, {{8, 0, 0, 8}}},     // d, ad
+      {{{0, 12, 0, 4}}, {{0, 12, 0, 4}}},  {{{0, 12, 0, 4}}, {{-4, 18, 0, 2}}},  // bd, abd
+      {{{0, 0, 16, 0}}, {{0, 0, 24, -8}}}, {{{4, 0, 12, 0}}, {{2, 0, 18, -4}}},  // cd, acd
+      {{{0, 8, 8, 0}}, {{0, 6, 12, -2}}},  {{{0, 8, 8, 0}}, {{-1, 9, 9, -1}}},   // bcd, abcd
+  };
+  return WEIGHTS[usable][is_smooth];
 }
 
 GRID_FUNCTION i32 grid_predict(GridWeights weights, const u32* cells, u32 top) {
@@ -129,6 +139,21 @@ GRID_FUNCTION i32 grid_predict(GridWeights weights, const u32* cells, u32 top) {
   GRID_UNROLL
   for (u32 which = 0; which < 4; which++) sum += weights.of[which] * (i32)(cells[which] >> GRID_KIND_BITS);
   return grid_clamp(sum >> 4, 0, top);
+}
+
+// A very smooth pass extrapolates with a third neighbour, where a point has two on one side and none on the other.
+// Returns the distance to its cell, or 0.
+GRID_FUNCTION i32 grid_distance_to_third(const GridPass* pass, u32 place, u32 usable, u32 own_kind) {
+  if (pass->smoothness < GRID_VERY_SMOOTH || own_kind) return 0;
+  if (usable == (GRID_FAR_BEFORE | GRID_BEFORE) && place >= 2) return -5 * (i32)pass->reach;
+  return usable == (GRID_AFTER | GRID_FAR_AFTER) && place + 3 < pass->known ? 5 * pass->reach : 0;
+}
+
+// Improves on `predicted`, unless the third holds a special value.
+GRID_FUNCTION i32 grid_extrapolate(i32 predicted, const u32* cells, u32 third, bool is_before, u32 top) {
+  const GridWeights weights = {{30, -20, 6, 0}};
+  const u32 side[4] = {is_before ? cells[1] : cells[2], is_before ? cells[0] : cells[3], third, 0};
+  return third & GRID_MAX_SPECIALS ? predicted : grid_predict(weights, side, top);
 }
 
 // The cell of a point, from its prediction and its code.

@@ -3,7 +3,7 @@
 #include "levels.h"
 
 enum {
-  GRID_WEIGHTS = 2,
+  GRID_TRIED = GRID_SMOOTH + 1,
   GRID_AXIS_SETS = 1 << GRID_AXES,
   GRID_LORENZO_SAMPLE_FACTOR = 4,
   GRID_MOST_FINENESS = 9,
@@ -22,8 +22,8 @@ GRID_FUNCTION u64 grid_load_item(GridItems items, u32 index);
 // Sums over samples, for interpolating along one axis at one spacing. Only ordinary values count.
 typedef struct {
   u32 samples, zeros;
-  u32 errors[GRID_WEIGHTS];  // logarithms
-  u32 costs[GRID_WEIGHTS];
+  u32 errors[GRID_TRIED];  // logarithms
+  u32 costs[GRID_TRIED];
 } GridTrial;
 
 // Sums over samples, for the differences along each set of axes.
@@ -56,7 +56,7 @@ GRID_FUNCTION u32 grid_first_trial_of(const GridHeader* header, u32 axis) {
   return first;
 }
 
-// The neighbours get noise like that of their rounding, which a larger weight passes on more strongly.
+// The neighbours get noise like that of their rounding, which a smooth pass hands on more strongly.
 GRID_FUNCTION void grid_sample_pass(const GridHeader* header, GridItems items, u32 number, u32 sample,
                                     GridTrial* trial) {
   const GridLeveller leveller = grid_leveller_of(header);
@@ -77,16 +77,16 @@ GRID_FUNCTION void grid_sample_pass(const GridHeader* header, GridItems items, u
     const u32 cell = grid_cell_of(header, leveller, bits, items.is_wide);
     cells[which] = grid_correct(cell >> GRID_KIND_BITS, noise, cell & GRID_MAX_SPECIALS, 1, header->top);
   }
-  const u32 usable = grid_usable(inside, cells);
-  if (own & GRID_MAX_SPECIALS || !(usable & (GRID_BEFORE | GRID_AFTER))) return;
+  const u32 usable = grid_usable(inside, cells, 0);
+  if (own & GRID_MAX_SPECIALS) return;
   const GridQuantiser quantiser = grid_quantiser(header->step);
   trial->samples++;
   GRID_UNROLL
-  for (u32 weight = 0; weight < GRID_WEIGHTS; weight++) {
-    const i32 error = (own >> GRID_KIND_BITS) - grid_predict(grid_weights(usable, weight), cells, header->top);
-    trial->errors[weight] += grid_log2(grid_magnitude(error) + 1 + header->step / 2);
-    trial->costs[weight] += grid_cost_of(grid_quantise(quantiser, error));
-    if (weight == 1) trial->zeros += !grid_quantise(quantiser, error);
+  for (u32 smoothness = 0; smoothness < GRID_TRIED; smoothness++) {
+    const i32 error = (own >> GRID_KIND_BITS) - grid_predict(grid_weights(usable, smoothness), cells, header->top);
+    trial->errors[smoothness] += grid_log2(grid_magnitude(error) + 1 + header->step / 2);
+    trial->costs[smoothness] += grid_cost_of(grid_quantise(quantiser, error));
+    if (smoothness == GRID_SMOOTH) trial->zeros += !grid_quantise(quantiser, error);
   }
 }
 
@@ -139,7 +139,9 @@ GRID_FUNCTION u32 grid_best_axes(const u32* sums) {
   return best;
 }
 
-GRID_FUNCTION u32 grid_best_weight(const GridTrial* trial) { return trial->errors[1] <= trial->errors[0]; }
+GRID_FUNCTION u32 grid_is_smooth(const GridTrial* trial) {
+  return trial->errors[GRID_SMOOTH] <= trial->errors[GRID_ROUGH];
+}
 
 // In 256ths.
 GRID_FUNCTION u32 grid_mean(u32 sum, const GridTrial* trial) { return trial->samples ? 256 * sum / trial->samples : 0; }
@@ -156,15 +158,16 @@ GRID_FUNCTION u64 grid_plan_passes(GridHeader* header, const GridTrial* trials) 
     for (u32 axis = 0; axis < GRID_AXES; axis++) {
       if (depths[axis] == grid_passes_along(header->lengths[axis])) continue;
       const GridTrial* trial = trials + grid_first_trial_of(header, axis) + depths[axis];
-      const u32 error = grid_mean(trial->errors[grid_best_weight(trial)], trial);
+      const u32 error = grid_mean(trial->errors[grid_is_smooth(trial)], trial);
       if (error <= least) least = error, best_axis = axis;
     }
     const GridTrial* trial = trials + grid_first_trial_of(header, best_axis) + depths[best_axis];
-    const u32 weight = grid_best_weight(trial), all = ((header->lengths[best_axis] - 1) >> depths[best_axis]++) + 1;
+    const u32 smoothness = grid_is_smooth(trial), all = ((header->lengths[best_axis] - 1) >> depths[best_axis]++) + 1;
     const u32 fineness = grid_clamp(((i32)quiet - 256) / 170, 0, GRID_MOST_FINENESS);
-    header->pass_bytes[number] = grid_pass_byte(best_axis, weight, fineness);
+    const bool saves_half_a_bit = trial->errors[GRID_SMOOTH] + 8 * trial->samples < trial->errors[GRID_ROUGH];
+    header->pass_bytes[number] = grid_pass_byte(best_axis, smoothness + saves_half_a_bit, fineness);
     const u32 own_points = points / all * (all / 2), zeros = grid_mean(trial->zeros, trial);
-    cost += (u64)own_points * 256 * trial->costs[weight] / grid_samples_for(header->count);
+    cost += (u64)own_points * 256 * trial->costs[smoothness] / grid_samples_for(header->count);
     points -= own_points, quiet += zeros;
   }
   return cost / header->count + 256 * 16 * 8 * header->pass_count / header->count;

@@ -31,36 +31,42 @@ SP_DEVICE void copy_table(Table& to, const Table& from) {
 
 struct Passes {
   GridPass at[GRID_MAX_PASSES], whole;
-  GridWeights weights[4][GRID_NEIGHBOUR_SETS];
+  GridWeights weights[2][GRID_NEIGHBOUR_SETS];
 
   // Returns whether the passes suit the shape. It ends with a barrier.
   SP_DEVICE bool lay_out(const GridHeader& header) {
     const u32 own = Team::thread();
     if (own == WARP_SIZE) grid_lay_out_whole(&header, &whole);
-    if (own >= Team::THREADS - 4 * GRID_NEIGHBOUR_SETS)
-      weights[own / GRID_NEIGHBOUR_SETS % 4][own % GRID_NEIGHBOUR_SETS] =
-          grid_weights(own % GRID_NEIGHBOUR_SETS, own / GRID_NEIGHBOUR_SETS % 4);
+    if (Team::warp() == 2) weights[lane_id() % 2][lane_id() / 2] = grid_weights(lane_id() / 2, lane_id() % 2);
     return !Team::any(header.interpolates && own < header.pass_count && !grid_lay_out_pass(&header, own, at + own));
   }
 };
 
 // A point of a pass, with the cells of its neighbours.
 struct Neighbourhood {
-  u32 at, inside;
+  u32 at, place;
   u32 cells[4];
 
   template <class Cells>
   SP_DEVICE static Neighbourhood of(const GridPass& pass, u32 number, Cells all) {
     const GridPoint point = grid_locate(&pass, number);
-    Neighbourhood found{point.cell, grid_neighbours_at(point.place, pass.known)};
+    Neighbourhood found{point.cell, point.place};
+    const u32 inside = grid_neighbours_at(point.place, pass.known);
 #pragma unroll
     for (u32 which = 0; which < 4; which++)
-      found.cells[which] = all[point.cell + grid_distance_to(which, found.inside, pass.reach)];
+      found.cells[which] = all[point.cell + grid_distance_to(which, inside, pass.reach)];
     return found;
   }
 
-  SP_DEVICE i32 predict(const GridWeights* weights, u32 top, bool has_specials) const {
-    return grid_predict(weights[has_specials ? grid_usable(inside, cells) : inside], cells, top);
+  template <class Cells>
+  SP_DEVICE i32 predict(const Passes& passes, const GridPass& pass, Cells all, u32 top, bool has_specials,
+                        u32 kind) const {
+    const u32 inside = grid_neighbours_at(place, pass.known),
+              usable = has_specials ? grid_usable(inside, cells, kind) : inside;
+    const i32 predicted = grid_predict(passes.weights[pass.smoothness != GRID_ROUGH][usable], cells, top);
+    if (usable == GRID_NEIGHBOUR_SETS - 1) return predicted;
+    const i32 third = grid_distance_to_third(&pass, place, usable, kind);
+    return third ? grid_extrapolate(predicted, cells, all[at + third], third < 0, top) : predicted;
   }
 };
 
