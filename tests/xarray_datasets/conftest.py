@@ -1,6 +1,6 @@
 import pytest
 
-from tests.zarr_stores.conftest import in_own_folder  # noqa: F401
+from tests.zarr_stores.conftest import in_own_folder, s3, s3_server  # noqa: F401
 
 for package in ("xarray", "h5netcdf"):
     pytest.importorskip(package)

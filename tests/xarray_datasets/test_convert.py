@@ -41,7 +41,8 @@ def test_it_is_exact_without_bounds(out, room, device):
 @pytest.mark.parametrize("sst", [{"_FillValue": FILL}, PACKING])
 def test_it_reports_what_it_has_measured(out, sst, room, device):
     source = stock(written(climate(days=60), encoding={"u": DEFLATED, "sst": sst}))
-    report = sp.convert("in.nc", out, error_bound={"u": 0.5}, range_error={"sst": 1e-3}, device=device)
+    sp.convert("in.nc", out, device=device)
+    report = sp.convert("in.nc", out, error_bound={"u": 0.5}, range_error={"sst": 1e-3}, overwrite=True, device=device)
     assert_within(read(out), source, {"u": 0.5, "sst": 1e-3 * range_of(source.sst)})
     variables = {own.name: own for own in report.variables}
     for name in ("u", "sst", "p"):
@@ -72,7 +73,15 @@ def test_other_kinds_of_input():
     np.save("u.npy", np.asfortranarray(values))
     sp.convert("u.npy", "npy.sp", error_bound={"u": 0.5})
     assert 0 < abs(ours("npy.sp").u - values).max() <= 0.5
+    sp.compress({"a": values, "b": values[0]}, "dict.sp", error_bound={"b": 0.25})
+    sp.convert("dict.sp", "labelled.sp", error_bound={"a": 0.5})
+    assert [own.attrs[BOUND] for own in ours("labelled.sp").values()] == [0.5, 0.25]
+    with pytest.raises(sp.UsageError, match="more than a dict of arrays"):
+        sp.convert(sp.compress({"a": values, "step": 1}, "nested.sp").location, "new.sp")
     pytest.importorskip("zarr")
+    sp.to_zarr(values, "lone.zarr")
+    sp.convert("lone.zarr", "lone.sp")
+    np.testing.assert_array_equal(ours("lone.sp").lone, values)
     climate().to_zarr("in.zarr", zarr_format=2)
     sp.convert("in.zarr", "first.sp")
     sp.convert("first.sp", "second.zarr")
@@ -101,6 +110,13 @@ def test_inputs_are_joined_by_their_coordinates(out, room, device):
     assert json.loads(result.attrs.pop("shardpress_attrs_by_input")) == {"history": {"a.nc": "a.nc", "b.nc": "b.nc"}}
     assert_within(result, expected.assign_attrs(history="a.nc"), {"u": 0.5})
     assert sp.verify(out, against=["b.nc", "a.nc"], device=device).ok
+
+
+def test_integers_with_different_fill_values_stay_exact(out):
+    for number, start in enumerate(("2020-01-01", "2020-01-07")):
+        written(climate(start), f"{number}.nc", encoding={"count": {"_FillValue": -1 - number}})
+    sp.convert("*.nc", out, error_bound=3)
+    np.testing.assert_array_equal(read(out)["count"], np.concatenate([climate()["count"]] * 2))
 
 
 def test_files_by_variable_by_tile_and_with_groups():
@@ -205,6 +221,25 @@ def test_verify_takes_what_compress_stored():
         with pytest.raises(sp.DamageError) as raised:
             sp.verify("out.sp", against=other)
         assert raised.value.report.differences[0].problem.startswith(problem)
+
+
+def test_two_fill_values():
+    values = climate().u.values
+    values[0, :2], values[1, :2] = 1e20, FILL
+    for name, other in {"huge.h5": 1e20, "near.h5": 3}.items():
+        with h5py.File(name, "w") as file:
+            file.create_dataset("u", data=values).attrs.update(_FillValue=np.float32(other), missing_value=FILL)
+    assert sp.convert("huge.h5", "out.sp", range_error=1e-3).variables[0].error_bound < 0.1
+    np.testing.assert_array_equal(ours(mask_and_scale=False).u[:2, :2], values[:2, :2])
+    with pytest.raises(sp.UsageError, match="has the fill values 3 and -999"):
+        sp.convert("near.h5", "new.sp", range_error=1e-3)
+
+
+def test_from_and_to_an_object_store(out, s3):
+    s3.files.put(written(climate()), source := f"{s3.url}/in.nc")
+    sp.convert(source, dest := f"{s3.url}/{out}", error_bound={"u": 0.5}, storage_options=s3.options)
+    assert_within(ours(dest, storage_options=s3.options), climate(), {"u": 0.5})
+    assert sp.verify(dest, against=source, storage_options=s3.options).ok
 
 
 def test_on_a_cluster(out, monkeypatch):

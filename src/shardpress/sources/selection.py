@@ -113,7 +113,7 @@ def list_sources(sources: Paths | None) -> list[PathLike]:
         raise UsageError("expected paths; arrays are compressed from a dict, a list or a tuple, and are never compared")
     if hasattr(sources, "dtype") or hasattr(sources, "dtypes"):
         kind = type(sources).__name__
-        raise UsageError(f"a {kind} is no plain array; give the arrays that it holds, or use to_zarr for xarray's")
+        raise UsageError(f"a {kind} is no plain array; give the arrays that it holds")
     if hasattr(sources, "readline"):  # or its lines would be taken for paths
         raise UsageError("expected paths, not an open file; give its path, or use encode for bytes in memory")
     if isinstance(sources, Iterable) and not isinstance(sources, str | bytes):

@@ -60,8 +60,7 @@ def load_objects(text: NDArray[np.uint8]) -> NDArray[Any]:
 
 def plain_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Leave out the metadata that h5py and netCDF attach to strings and enumerations."""
-    drop: Callable[[np.dtype[Any]], np.dtype[Any]] = np.lib.format.drop_metadata  # type: ignore[attr-defined]
-    return drop(dtype)
+    return np.lib.format.drop_metadata(dtype)
 
 
 def _dump_numpy(value: Any, depth: int) -> Any:
@@ -122,7 +121,8 @@ def _load_cftime(content: list[Any]) -> Any:
     except ImportError:
         raise UsageError("times of a model's calendar need the package cftime") from None
     calendar, has_year_zero, *fields = content
-    return cftime._cftime.DATE_TYPES[calendar](*fields, has_year_zero=has_year_zero)
+    kind: Any = cftime._cftime.DATE_TYPES[calendar]
+    return kind(*fields, has_year_zero=has_year_zero)
 
 
 def _load_timestamp(text: str) -> Any:

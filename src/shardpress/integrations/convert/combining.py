@@ -64,7 +64,8 @@ def _in_one_form(parts: Parts) -> Parts:
         for name, variable in variables.items():
             is_packed = kinds.is_packed(variable)
             variables[name] = own = kinds.as_floats(variable) if is_packed else variable.copy(deep=False)
-            own.encoding = {key: value for key, value in own.encoding.items() if key not in OF_ONE_INPUT}
+            if kinds.why_exact(own) != kinds.INTEGERS:  # masked ones are known as integers only by their encoding
+                own.encoding = {key: value for key, value in own.encoding.items() if key not in OF_ONE_INPUT}
             if own.dtype.kind in "mMO":
                 own.load()
         return assigned(dataset, variables)

@@ -28,11 +28,10 @@ def converted(
         location, stored = written[0].dataset, Opener(where.place, output.storage_options).opened(output.location)
         fill_values = {place: own.fill_value for place, own in lossy.items() if own.fill_value is not None}
         errors, problems, checked = measured(source, stored, fill_values, location, where)
-    sizes, coordinates, found = (
-        output.stored_sizes(list(given.variables)),
-        kinds.coordinates_of(given.datasets.values()),
-        stored.variables,
-    )
+    for place, problem in problems.items():
+        raise DamageError(f"{location!r} was written, but must not be used: in {path_of(*place)!r}, {problem}")
+    sizes, found = output.stored_sizes(list(given.variables)), stored.variables
+    coordinates = kinds.coordinates_of(given.datasets.values())
 
     def describe(place: Place, variable: Any) -> VariableReport:
         loss = Loss.recorded_in(found[place].attrs)
@@ -49,12 +48,8 @@ def converted(
             largest_error=errors.get(place, 0.0),
         )
 
-    for place, problem in problems.items():
-        raise DamageError(f"{location!r} was written, but must not be used: in {path_of(*place)!r}, {problem}")
-    variables, stored_size = (
-        [describe(*item) for item in given.variables.items()],
-        sum(own.stored_size for own in written),
-    )
+    variables = [describe(*item) for item in given.variables.items()]
+    stored_size = sum(own.stored_size for own in written)
     return ConvertReport(
         dataset=location,
         format=output.format,

@@ -5,12 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-import xarray
-
 from shardpress.display import one_line
 from shardpress.errors import ShardpressError, StorageError, UsageError
 from shardpress.formats.xarray.description import DATA_TREE, DATASET
+from shardpress.integrations.convert.bare_arrays import bare_arrays_at
 from shardpress.integrations.xarray.datasets import dataset_of
 from shardpress.integrations.xarray.groups import ON_HOST, Group, Request
 from shardpress.integrations.xarray.opening import groups_in, request_for
@@ -35,8 +33,9 @@ class Opener:
         keywords = {"device": self.place, "storage_options": self.storage_options, "at": self.at}
         request = request_for(keywords, self.dropped, with_inner=True)
         try:
-            if source.lower().endswith(".npy"):
-                return XarrayGroups(DATASET, {"": _npy_dataset(source)})
+            if (bare := bare_arrays_at(source, self.storage_options)) is not None:
+                self.seen.update(bare.variables)
+                return XarrayGroups(DATASET, {"": bare.drop_vars(self.dropped, errors="ignore")})
             groups = groups_in(source, request)
             self.seen.update(name for group in groups.values() for name in group.variables)
             datasets = {path: _undecoded(group, request) for path, group in groups.items()}
@@ -66,13 +65,6 @@ def _undecoded(group: Group, request: Request) -> Any:
     result = assigned(dataset, {name: on_gpu[name] for name in kinds.plain_numbers_in(dataset)})
     result.set_close(group.close_file)
     return result
-
-
-def _npy_dataset(path: str) -> Any:
-    if protocol_of(path):
-        raise UsageError("a .npy file is converted only from a path; copy it to a file first")
-    array, name = np.load(path, mmap_mode="r"), os.path.splitext(os.path.basename(path))[0]
-    return xarray.Dataset({name: ([f"dim_{axis}" for axis in range(array.ndim)], np.asarray(array))})
 
 
 @dataclass(frozen=True)

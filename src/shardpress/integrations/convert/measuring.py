@@ -12,6 +12,7 @@ from shardpress.api.job import Job
 from shardpress.arrays.view import Box, shape_of
 from shardpress.cuda.device import HOST, Array
 from shardpress.engine.context import JobContext
+from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.lane import Lane
 from shardpress.engine.progress import DONE
 from shardpress.engine.sizing import usable_cores
@@ -52,7 +53,7 @@ def measured(
             elif original.size:
                 given = [fill_values[path, name]] if (path, name) in fill_values else []
                 pairs[path, name] = original, replace(check, fill_values=(*check.fill_values, *given))
-    plan = MeasuringPlan(pairs, location, GPU_THREADS if where.place == "gpu" else usable_cores())
+    plan = MeasuringPlan(pairs, location, where.place)
     report = where.wait(Job(ArrayJob("verify", location, lambda _: plan, where.runner)))
     problems |= {place: problem for place, finding in plan.findings.items() if (problem := finding.problem)}
     return Measured({place: finding.largest_error for place, finding in plan.findings.items()}, problems, report)
@@ -92,9 +93,9 @@ class MeasuringPlan(ArrayPlan):
 
     can_finish_twice = False
 
-    def __init__(self, pairs: Mapping[Place, tuple[Any, Check]], location: str, threads: int) -> None:
+    def __init__(self, pairs: Mapping[Place, tuple[Any, Check]], location: str, device: str) -> None:
         super().__init__()
-        self._pairs, self._location, self._threads = pairs, location, threads
+        self._pairs, self._location, self._device = pairs, location, device
         self.findings: dict[Place, Finding] = {}
         self.nbytes = sum(original.nbytes for original, _ in pairs.values())
         for place, (original, check) in pairs.items():
@@ -113,7 +114,9 @@ class MeasuringPlan(ArrayPlan):
 
         in_memory = {place: check.stored for place, (own, check) in self._pairs.items() if not own.chunks}
         parts = [(place, box) for place, stored in in_memory.items() for box in _boxes(_lengths(stored))]
-        for place, finding in [*results, *in_threads(compare, parts, min(self._threads, len(parts)), context)]:
+        threads = min(GPU_THREADS if self._device == "gpu" else usable_cores(), len(parts))
+        context.notes.devices |= set() if results else {EXECUTORS.at(self._device).device.label}
+        for place, finding in [*results, *in_threads(compare, parts, threads, context)]:
             self.findings[place] = Finding.joined([finding, self.findings.get(place, Finding())])
         return Report(dataset=self._location, entries=len(self._pairs), size=self.nbytes or 0, **context.summary())
 

@@ -28,7 +28,7 @@ class DatasetOutput:
     def write(self, groups: XarrayGroups, lossy: Mapping[Place, Lossy], where: Workplace) -> list[Any]:
         """Return the reports of the jobs."""
         bounds = options_for({f"/{path_of(*place)}": own for place, own in lossy.items()})
-        options = self._options(where) | bounds | {"workers": where.runner.workers}
+        options: dict[str, Any] = {**self._options(where), **bounds, "workers": where.runner.workers}
         return [where.wait(calls.prepare_compress(groups, self.location, format="dataset", **options))]
 
     def _options(self, where: Workplace) -> dict[str, Any]:
@@ -42,8 +42,8 @@ class DatasetOutput:
         ends, stored_ends = [0], [0]
         for shard in manifest.shards():
             decoded, stored = shard.read_index(manifest.storage).chunks.bounds
-            ends += (shard.offset + decoded[1:]).tolist()
-            stored_ends += (stored_ends[-1] + stored[1:] * (shard.stored_size / max(stored[-1], 1))).tolist()
+            ends += (shard.offset + decoded).tolist()
+            stored_ends += (stored_ends[-1] + stored * (shard.stored_size / max(stored[-1], 1))).tolist()
         entries = [reader.entry(groups[path].variables[name].entry) for path, name in places]
         spans = np.interp([(own.offset, own.offset + own.size) for own in entries], ends, stored_ends).reshape(-1, 2)
         return {place: round(end - start) for place, (start, end) in zip(places, spans.tolist(), strict=True)}

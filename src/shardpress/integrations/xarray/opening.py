@@ -77,7 +77,9 @@ def groups_in(source: Any, request: Request) -> dict[str, Group]:
 
 def dataset_at(source: Any, storage_options: Mapping[str, Any] | None) -> Storage | None:
     """Return our own dataset at that place, if there is one. A URL that is named like a Zarr store costs no request."""
-    if not isinstance(source, str) or (protocol_of(source) and source.rstrip("/").endswith(".zarr")):
+    if not isinstance(source, str) or (
+        protocol_of(source) and ("::" in source or source.rstrip("/").endswith(".zarr"))
+    ):
         return None
     storage = storage_at(source, StorageOptions(storage_options, source))
     if not protocol_of(source):

@@ -4,7 +4,9 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from shardpress.codecs.bitpack.loss import checked_bound, checked_fill_value
+import numpy as np
+
+from shardpress.codecs.bitpack.loss import CUSTOMARY_FILL_VALUES, checked_bound, checked_fill_value
 from shardpress.display import some_of
 from shardpress.errors import UsageError, checked_flag
 from shardpress.sources.xarray import kinds
@@ -119,6 +121,11 @@ def _fill_value(variable: Any, given: float | None, what: str) -> float | None:
     """Those in the encoding are NaN by now, and the first is what a writer will put in their place."""
     declared = {"missing_value": checked_fill_value(given)} if given is not None else {}
     present = [value for own in (variable.attrs, declared) for value in kinds.fill_values_in(own, variable.dtype)]
+    if len(set(present)) > 1:  # the codecs keep these anyway, and no real value is near enough to become one
+        huge = np.array([value for value in CUSTOMARY_FILL_VALUES if value >= 1e20], "f8")
+        with np.errstate(over="ignore"):
+            kept = huge.astype(variable.dtype).tolist()
+        present = [value for value in present if abs(value) not in kept] or present[:1]
     if len(set(present)) > 1:
         raise UsageError(
             f"{what} has the fill values {present[0]:g} and {present[-1]:g}, and a bound can keep only one;"
