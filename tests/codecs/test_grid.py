@@ -188,7 +188,7 @@ def test_too_little_scratch_is_a_status(backend):
         pytest.skip("the CPU takes no scratch")
     array = waves(np.random.default_rng(0), (40, 50)).astype("f4")
     codec, batch = grid_for(array, 0.01), backends.batch_of(backend, [array.tobytes()])
-    for less, is_refused in ((0, False), (48, True)):
+    for less, is_refused in ((0, False), (16, True)):
         out = backends.slots_of(backend, [codec.max_encoded_size(array.nbytes)])
         scratch = backends.in_exact_allocation(backend, np.zeros(codec.scratch_size(1, array.nbytes) - less, np.uint8))
         [result] = results_of(codec.encode_batch(batch, out=out, scratch=scratch))

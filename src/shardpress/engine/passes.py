@@ -63,6 +63,7 @@ class Row(IntEnum):
     PAYLOAD_SIZES = 8
     CAPACITIES = 9
     SHAPES = 10
+    REREAD_OFFSETS = 11
 
 
 def allocate_table(allocate: Callable[[str, int], Array], name: str, rows: int, count: int) -> Array:
@@ -187,15 +188,23 @@ class EncodePass(Pass):
 
 
 class LossyEncodePass(EncodePass):
-    """Encodes, and then decodes into the spent slots, since a chunk's checksum is that of what a reader gets."""
+    """Encodes, and then decodes into the spent slots, since a chunk's checksum is that of what a reader gets.
+
+    `grid`'s kernel has left that in its scratch, beyond the records. So only its chunks of `bitpack` are decoded.
+    """
 
     def __init__(self, memory: Memory, recipe: Recipe, count: int, checksums: bool) -> None:
         super().__init__(memory, recipe, count, checksums)
         self._outcomes = allocate_table(memory.on_device, "outcomes", 2, count)
         self._host_outcomes: NDArray[np.int64] = allocate_table(memory.pinned, "outcomes", 2, count)
-        offsets, capacities = self._table[Row.OFFSETS], self._table[Row.SIZES]
+        self._decoder, places, share = recipe.codec, self._encoded.data, recipe.slot_size
+        if isinstance(recipe.codec, Grid) and recipe.scratch_size_on(memory.device):
+            start, share = recipe.codec._cells_in(self.output, count)
+            self._decoder, places = recipe.codec._restored(), self.output[start:]
+        self._blank[Row.REREAD_OFFSETS] = np.arange(count) * share
+        offsets, capacities = self._table[Row.REREAD_OFFSETS], self._table[Row.SIZES]
         sizes, statuses = self._outcomes[0], self._outcomes[1]
-        self._reread = Output(self._encoded.data, offsets, sizes, capacities, statuses, _device=self._device)
+        self._reread = Output(places, offsets, sizes, capacities, statuses, _device=self._device)
         self._payloads = self._batch(self.output, Row.PAYLOAD_OFFSETS, Row.PAYLOAD_SIZES)
 
     def _failure(self) -> str | None:
@@ -204,7 +213,7 @@ class LossyEncodePass(EncodePass):
 
     def _enqueue(self) -> None:
         self._enqueue_records()
-        self._recipe.container.decode(self._recipe.codec, self._records, self._payloads, self._reread)
+        self._recipe.container.decode(self._decoder, self._records, self._payloads, self._reread)
         self._checksum(self._reread, Row.CHECKSUMS)
         self._device.copy(self._host_outcomes, self._outcomes)
 

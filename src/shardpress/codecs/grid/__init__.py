@@ -18,7 +18,7 @@ from shardpress.sizes import KIB, MIB, round_up
 MAX_AXES = 4
 LENGTH_BITS = 21
 TILE_NBYTES = MIB
-SCRATCH_MARGIN = KIB
+TOKEN_NBYTES, CELLS_ALIGNMENT, SCRATCH_MARGIN = 8, 128, KIB
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,24 +30,33 @@ class Grid(Bitpack):
 
     name = "grid"
     format_version = 1
-    _threads = 512
+    _threads = 384
     _blocks: ClassVar = {}
     _shapes: ClassVar[Array] = None
+    _is_restored: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "shape", _checked_shape(self.shape))
 
+    def scratch_size(self, count: int, chunk_size: int) -> int:
+        """Mirrors encode.cu: tokens and the head of the body, and then cells."""
+        nbytes = round_up(chunk_size, CELLS_ALIGNMENT)
+        return count * (nbytes * self._scratch_quarters // 4 + SCRATCH_MARGIN) if self._predicts else 0
+
     def _shaped(self, shapes: Array) -> Self:
         """Return the encoder for batches whose chunks have shapes of their own: `packed_shapes`, on their device."""
-        bound = copy.copy(self)
-        object.__setattr__(bound, "_shapes", shapes)
-        return bound
+        return self._with("_shapes", shapes)
 
-    def scratch_size(self, count: int, chunk_size: int) -> int:
-        """Mirrors `scratch_for` in encode.cu: room for cells and tokens, and for the start of the body."""
-        nbytes = 12 * (chunk_size // self._item.nbytes) + chunk_size // 4 + SCRATCH_MARGIN
-        return count * round_up(nbytes, SLOT_ALIGNMENT) if self._predicts else 0
+    def _restored(self) -> Self:
+        """Return the decoder for what was just encoded on a GPU, if it is to go to the places that `_cells_in` gives."""
+        return self._with("_is_restored", True)
+
+    def _cells_in(self, scratch: Array, count: int) -> tuple[int, int]:
+        """Find where in its scratch the kernel leaves the first chunk's decoded items, and the room for each chunk's."""
+        share = scratch.size // max(count, 1) // SLOT_ALIGNMENT * SLOT_ALIGNMENT
+        own = max(share - SCRATCH_MARGIN, 0) * 4 // self._scratch_quarters // CELLS_ALIGNMENT * CELLS_ALIGNMENT
+        return count * (share - own), own
 
     def _encode(self, chunks: Batch, out: Output, scratch: Array) -> None:
         self._bitpack._encode(chunks, out, None)
@@ -56,9 +65,9 @@ class Grid(Bitpack):
         shapes = 0 if self._shapes is None else address_of(self._shapes)
         more = (shapes, int(packed_shapes(self.shape or (1,))), *self._loss.kernel_arguments)
         if chunks._device.runs_kernels:
-            self._launch(
-                "encode", self._kernel("encode"), chunks, out, self._type_code, *scratch_share(chunks, scratch), *more
-            )
+            start, share = self._cells_in(scratch, len(chunks))
+            rooms = (*scratch_share(chunks, scratch[:start]), address_of(scratch) + start, share)
+            self._launch("encode", self._kernel("encode"), chunks, out, self._type_code, *rooms, *more)
         else:
             self._go_on("encode", chunks, out, 4 * _largest(chunks.sizes) + SCRATCH_MARGIN, *more)
 
@@ -67,14 +76,24 @@ class Grid(Bitpack):
         if not self._has_tiles:
             return
         if chunks._device.runs_kernels:
-            self._launch("decode", self._kernel("decode"), chunks, out, self._type_code)
+            self._launch("decode", self._kernel("decode"), chunks, out, self._type_code, int(self._is_restored))
         else:
             self._go_on("decode", chunks, out, _largest(out.capacities))
+
+    def _with(self, name: str, value: object) -> Self:
+        bound = copy.copy(self)
+        object.__setattr__(bound, name, value)
+        return bound
 
     def _go_on(self, step: str, chunks: Batch, out: Output, scratch_nbytes: int, *more: int) -> None:
         """Run a step on the CPU that sees what `bitpack` has made of each chunk."""
         options = np.array([address_of(out.sizes), address_of(out.statuses), *more], np.uint64)
         self._run_on_cpu(step, chunks, out, np.empty(scratch_nbytes, np.uint8), options)
+
+    @property
+    def _scratch_quarters(self) -> int:
+        """Of a chunk's size."""
+        return 4 * TOKEN_NBYTES // self._item.nbytes + 1 + 4
 
     @property
     def _has_tiles(self) -> bool:

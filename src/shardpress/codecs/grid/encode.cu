@@ -1,308 +1,247 @@
-// Codes a tile in scratch, and puts it over what `bitpack`'s kernel has written if it is smaller.
-#include "strand_writer.h"
+// Codes a tile in scratch, and puts it over what `bitpack`'s kernel has written if it is smaller. Its cells end as the
+// items that a decoder will give.
+#include "sequence_writer.cuh"
 #include "survey.cuh"
 
 namespace shardpress::grid {
 
-__host__ __device__ constexpr GridCodes make_codes() {
-  GridCodes codes{};
-  grid_make_tables(&codes, nullptr);
-  return codes;
-}
-
-__device__ constexpr GridCodes CODES = make_codes();
-
-// Mirrors Grid._encode in __init__.py.
+// Mirrors Grid._encode in __init__.py. A chunk's share of the first scratch holds its tokens, and then the head of its
+// body: all but the codes' strands.
 struct EncodeCall {
   NumericCall numeric;
   u8* scratch;
   u64 scratch_share;
+  u8* cells;
+  u64 cells_share;
   const u64* shapes;
   u64 shape;
   GridLoss loss;
 };
 
-// Mirrors Grid.scratch_size. A token and a cell for each item come first, and then the body up to the codes' strands.
-struct Scratch {
-  static constexpr u32 MARGIN = 1024, TOKEN_MARGIN = sizeof(GridTokenGroup);
+// Mirrors Grid.scratch_size.
+constexpr u32 SCRATCH_MARGIN = 1024, MAX_COUNTS_NBYTES = 8;
 
-  GridToken* tokens;
-  u32* cells;
-  u8* head;
+SP_DEVICE u32 head_offset(u32 count) { return count * sizeof(GridToken) + sizeof(GridTokenGroup); }
+SP_DEVICE u32 head_capacity(u32 nbytes) { return nbytes / 4 + SCRATCH_MARGIN - sizeof(GridTokenGroup); }
 
-  SP_DEVICE static u32 head_nbytes(u32 nbytes) { return nbytes / 4 + MARGIN - TOKEN_MARGIN; }
-  SP_DEVICE static u32 cells_at(u32 count) { return count * sizeof(GridToken) + TOKEN_MARGIN; }
-  SP_DEVICE static u32 head_at(u32 count) { return cells_at(count) + count * sizeof(u32); }
-
-  SP_DEVICE Scratch(u8* start, u32 count)
-      : tokens(settled(reinterpret_cast<GridToken*>(start))),
-        cells(settled(reinterpret_cast<u32*>(start + cells_at(count)))),
-        head(start + head_at(count)) {}
-};
-
-struct WriterShared {
-  GridCodes codes;
-  GridHeader header;
-  GridLoss loss;
-  Survey survey;
-  Passes passes;
-  GridCursor cursor;
-  GridSequence sequence;
-  GridStart starts[GRID_MAX_STRANDS + 1];
-  u32 warp_totals[2][Team::WARPS];
-};
-
-// The whole team makes every call.
-template <bool IS_WIDE>
-class TileWriter {
- public:
-  SP_DEVICE TileWriter(WriterShared& shared, GridItems items, Scratch scratch)
-      : shared_(shared), header_(shared.header), items_(items), scratch_(scratch) {}
-
-  // Returns the body's size, or 0 if it does not fit. Only a body that fits touches `out`.
-  SP_DEVICE u32 write(u8* out, u32 capacity, u32 head_capacity) {
-    GridCursor& cursor = shared_.cursor;
-    if (Team::thread() == 0) {
-      cursor = {scratch_.head, 0, min(capacity, head_capacity), true, false};
-      grid_transfer_header(&cursor, &shared_.header);
-    }
-    shared_.passes.lay_out(header_);
-    if (header_.special_count || !header_.interpolates) fill_cells();
-    if (header_.special_count) {
-      collect_differences(header_.kind_axes, 0, grid_kind_field(&header_));
-      code_strands(false);
-      if (!put_sequence()) return 0;
-    }
-    tokens_ = 0;
-    if (header_.interpolates)
-      interpolate();
-    else
-      collect_differences(header_.lorenzo_axes, GRID_KIND_BITS, ~0u);
-    const u32 head_nbytes = cursor.at;
-    code_strands(true);
-
-    // The counts are written twice: first into the scratch, to learn whether all fits.
-    if (Team::thread() == 0) {
-      cursor.nbytes = capacity, cursor.has_failed |= head_nbytes + MAX_COUNTS_NBYTES > head_capacity;
-      grid_transfer_sequence(&cursor, &shared_.sequence, header_.count);
-    }
-    if (Team::any(Team::thread() == 0 && cursor.has_failed)) return 0;
-    copy_bytes<Team::THREADS>(out, scratch_.head, head_nbytes, Team::thread());
-    if (Team::thread() == 0) cursor.data = out, cursor.at = head_nbytes;
-    put_sequence();
-    return cursor.at;
-  }
-
- private:
-  static constexpr u32 MAX_COUNTS_NBYTES = 8;
-
-  SP_DEVICE u32 cell_of(GridLeveller leveller, u64 bits) const {
-    return grid_cell_of(&header_, leveller, bits, IS_WIDE);
-  }
-
-  SP_DEVICE void fill_cells() const {
-    constexpr u32 LOADS = 8;
-    const GridLeveller leveller = grid_leveller_of(&header_);
-    const GridQuantiser quantiser = grid_quantiser(header_.step);
-    const u32 count = header_.count, anchor = header_.anchor;
-    for (u32 first = Team::thread(); first < count; first += LOADS * Team::THREADS) {
-      u64 found[LOADS];
+// Gives the cells from `begin` to `end` their steps and kinds.
+template <class Items, class Cells>
+SP_OUTLINED void fill_cells(Items items, Cells cells, u32 begin, u32 end) {
+  constexpr u32 LOADS = 8;
+  cells = cells.in_global_memory();
+  const GridHeader& header = tile.header;
+  const GridItems known = items.known();
+  const GridLeveller leveller = grid_leveller_of(&header);
+  const GridQuantiser quantiser = grid_quantiser(header.step);
+  prefetch_stage(known.data, sizeof(typename Cells::Item), end);
+  for (u32 first = begin + Team::thread(); first < end; first += LOADS * Team::THREADS) {
+    u64 found[LOADS];
 #pragma unroll
-      for (u32 i = 0; i < LOADS; i++) found[i] = grid_load_item(items_, min(first + i * Team::THREADS, count - 1));
+    for (u32 i = 0; i < LOADS; i++) found[i] = grid_load_item(known, min(first + i * Team::THREADS, end - 1));
 #pragma unroll
-      for (u32 i = 0; i < LOADS; i++)
-        if (first + i * Team::THREADS < count)
-          scratch_.cells[first + i * Team::THREADS] = grid_in_steps(quantiser, anchor, cell_of(leveller, found[i]));
-    }
-    Team::sync();
-  }
-
-  // Appends a token for each of a pass's points whose code(load(number)) is not zero. Each round ends with a barrier.
-  // A thread that is past the end repeats the last point, and must then store nothing.
-  template <class Load, class Code>
-  SP_DEVICE void collect(u32 first, u32 count, Load load, Code code) {
-    for (u32 start = 0; start < count; start += ROUND_POINTS, turn_ ^= 1) {
-      decltype(load(0)) loaded[POINTS];
-      i32 codes[POINTS];
-      u32 votes[POINTS], in_warp = 0;
-#pragma unroll
-      for (u32 i = 0; i < POINTS; i++) loaded[i] = load(min(own_point(start, i), count - 1));
-#pragma unroll
-      for (u32 i = 0; i < POINTS; i++) {
-        codes[i] = own_point(start, i) < count ? code(loaded[i]) : 0;
-        votes[i] = ballot(codes[i]), in_warp += __popc(votes[i]);
-      }
-      if (lane_id() == 0) shared_.warp_totals[turn_][Team::warp()] = in_warp;
-      Team::sync();
-      const u32 total = lane_id() < Team::WARPS ? shared_.warp_totals[turn_][lane_id()] : 0;
-      u32 at = tokens_ + warp_sum(lane_id() < Team::warp() ? total : 0);
-      tokens_ += warp_sum(total);
-#pragma unroll
-      for (u32 i = 0; i < POINTS; i++) {
-        if (codes[i])
-          scratch_.tokens[at + __popc(votes[i] & low_bits(lane_id()))] = {first + own_point(start, i), codes[i]};
-        at += __popc(votes[i]);
-      }
+    for (u32 i = 0; i < LOADS; i++) {
+      const u32 cell = grid_cell_of(&header, leveller, found[i], Cells::IS_WIDE);
+      if (first + i * Team::THREADS < end)
+        cells.store(first + i * Team::THREADS, grid_in_steps(quantiser, header.anchor, cell));
     }
   }
-
-  SP_DEVICE void collect_differences(u32 axes, u32 shift, u32 field) {
-    const GridPass& whole = shared_.passes.whole;
-    GridDivisor divisors[GRID_AXES - 1];
-    u32 lengths[GRID_AXES], strides[GRID_AXES];
-#pragma unroll
-    for (u32 axis = 0; axis < GRID_AXES; axis++) {
-      if (axis) divisors[axis - 1] = whole.divisors[axis - 1];
-      lengths[axis] = header_.lengths[axis], strides[axis] = header_.strides[axis];
-    }
-    const auto difference_at = [&](u32 at) {
-      u32 inside = 0, outer = 0, sum = 0;
-#pragma unroll
-      for (u32 axis = 0; axis < GRID_AXES; axis++) {
-        const u32 quotient = axis == GRID_AXES - 1 ? at : grid_divide(at, divisors[axis]);
-        inside |= u32(quotient != outer * lengths[axis]) << axis, outer = quotient;
-      }
-      const u32 outside = ~(inside & axes);
-#pragma unroll
-      for (u32 set = 0; set < GRID_AXIS_SETS; set++) {
-        u32 corner = at, is_negative = 0;
-#pragma unroll
-        for (u32 axis = 0; axis < GRID_AXES; axis++)
-          if (set >> axis & 1) corner -= strides[axis], is_negative ^= 1;
-        const u32 cell = set & outside ? 0 : i32(scratch_.cells[corner]) >> shift;
-        sum += is_negative ? -cell : cell;
-      }
-      return sum;
-    };
-    collect(0, header_.count, difference_at, [&](u32 difference) { return i32(difference & field); });
-  }
-
-  SP_DEVICE void interpolate() {
-    struct Loaded {
-      Neighbourhood near;
-      u64 bits;
-    };
-    const GridLeveller leveller = grid_leveller_of(&header_);
-    const u32 top = header_.top;
-    if (Team::thread() == 0)
-      scratch_.cells[0] =
-          header_.anchor << GRID_KIND_BITS | (cell_of(leveller, grid_load_item(items_, 0)) & GRID_MAX_SPECIALS);
-    Team::sync();
-    for (u32 number = 0; number < header_.pass_count; number++) {
-      const GridPass pass = shared_.passes.at[number];
-      const GridQuantiser quantiser = grid_quantiser(pass.step);
-      const bool is_last = number + 1 == header_.pass_count;
-      const auto load = [&](u32 point) {
-        const Neighbourhood near = Neighbourhood::of(pass, point, scratch_.cells);
-        return Loaded{near, grid_load_item(items_, near.at)};
-      };
-      collect(pass.first, pass.end - pass.first, load, [&](const Loaded& loaded) {
-        const u32 own = cell_of(leveller, loaded.bits), kind = own & GRID_MAX_SPECIALS;
-        const i32 predicted =
-            loaded.near.predict(shared_.passes, pass, scratch_.cells, top, leveller.special_count, kind);
-        const i32 code = kind ? 0 : grid_quantise(quantiser, (own >> GRID_KIND_BITS) - predicted);
-        if (!is_last) scratch_.cells[loaded.near.at] = grid_correct(predicted, code, kind, pass.step, top);
-        return code;
-      });
-    }
-  }
-
-  // A thread takes a strand. Afterwards `starts` and `sequence` say where each one's bytes go.
-  SP_DEVICE void code_strands(bool has_signs) const {
-    const u32 strands = grid_strands_in(tokens_);
-    Team::sync();
-    for (u32 strand = Team::thread(); strand < strands; strand += Team::THREADS)
-      shared_.starts[strand].position = strand ? scratch_.tokens[strand * GRID_STRAND_TOKENS - 1].position + 1 : 0;
-    u32 nbytes = 0;
-    for (u32 first = 0; first < strands; first += Team::THREADS) {
-      Team::sync();
-      const u32 strand = first + Team::thread();
-      u32 own_nbytes = 0;
-      if (strand < strands)
-        own_nbytes = grid_write_strand(scratch_.tokens + strand * GRID_STRAND_TOKENS, grid_tokens_of(strand, tokens_),
-                                       shared_.starts[strand].position, &shared_.codes, has_signs);
-      const Scanned scanned = team_scan<Sum, Team>(own_nbytes, shared_.warp_totals[0]);
-      if (strand < strands) shared_.starts[strand].offset = nbytes + scanned.before;
-      nbytes += scanned.total;
-    }
-    if (Team::thread() == 0) shared_.sequence = {tokens_, nbytes}, shared_.starts[strands].offset = nbytes;
-  }
-
-  // Writes the coded strands at the cursor, and returns whether they fit. A warp copies a strand.
-  SP_DEVICE bool put_sequence() const {
-    GridCursor& cursor = shared_.cursor;
-    const GridStart* starts = shared_.starts;
-    if (Team::thread() == 0) grid_transfer_sequence(&cursor, &shared_.sequence, header_.count);
-    if (Team::any(Team::thread() == 0 && cursor.has_failed)) return false;
-    u8* out = cursor.data + cursor.at - shared_.sequence.nbytes;
-    const u32 strands = grid_strands_in(tokens_);
-    for (u32 strand = 1 + Team::thread(); strand < strands; strand += Team::THREADS)
-      grid_transfer_start(&shared_.sequence, strand, starts[strand], true);
-    for (u32 strand = Team::agreed_warp(); strand < strands; strand += Team::WARPS)
-      copy_bytes<WARP_SIZE>(out + starts[strand].offset,
-                            reinterpret_cast<const u8*>(scratch_.tokens + strand * GRID_STRAND_TOKENS),
-                            starts[strand + 1].offset - starts[strand].offset, lane_id());
-    Team::sync();
-    return true;
-  }
-
-  WriterShared& shared_;
-  const GridHeader& header_;
-  const GridItems items_;
-  const Scratch scratch_;
-  u32 tokens_ = 0;
-  u32 turn_ = 0;  // two tables of totals take turns, so that a round needs one barrier
-};
-
-// Returns the body's size, or 0.
-template <bool IS_WIDE>
-SP_DEVICE u32 write_body(WriterShared& shared, GridItems items, u8* scratch, u8* out, u32 capacity) {
-  const u32 count = shared.header.count, nbytes = count * (IS_WIDE ? sizeof(u64) : sizeof(u32));
-  if (!shared.survey.find_scale(shared.header, items, shared.loss)) return 0;
-  shared.survey.plan(shared.header, items);
-  return TileWriter<IS_WIDE>(shared, items, Scratch(scratch, count)).write(out, capacity, Scratch::head_nbytes(nbytes));
+  Team::sync();
 }
 
-template <bool IS_WIDE>
-SP_OUTLINED u32 write_unusual_body(WriterShared& shared, GridItems items, u8* scratch, u8* out, u32 capacity) {
-  items.is_wide = IS_WIDE;
-  return write_body<IS_WIDE>(shared, items, scratch, out, capacity);
+// The cells that a difference takes in, beside a point's own. Those whose number has an odd count of bits are
+// subtracted.
+struct Corner {
+  u32 distance;
+  u32 axes;  // along which it lies before the point
+};
+
+__shared__ Corner corners[GRID_AXIS_SETS];
+
+// Returns how many there are. Others follow them, which lie outside for every point. A barrier must come next.
+SP_DEVICE u32 list_corners(u32 axes) {
+  Corner own{};
+  u32 count = 1;
+  for (u32 axis = 0; axis < GRID_AXES; axis++) {
+    if (!(axes >> axis & 1) || tile.header.lengths[axis] == 1) continue;
+    if (Team::thread() & count) own.distance += tile.header.strides[axis], own.axes |= 1 << axis;
+    count *= 2;
+  }
+  if (Team::thread() < GRID_AXIS_SETS)
+    corners[Team::thread()] = Team::thread() < count ? own : Corner{0, GRID_AXIS_SETS};
+  return count;
+}
+
+// Appends the differences of the levels, or else of the kinds.
+template <class Cells>
+SP_OUTLINED Tokens append_differences(Cells cells, Tokens tokens, u32 corner_count, bool of_levels, u32 first,
+                                      u32 end) {
+  constexpr u32 GROUP = 4;
+  cells = cells.in_global_memory();
+  const u32 field = of_levels ? LEVEL_FIELD : grid_kind_field(&tile.header);
+  for (u32 start = first; start < end; start += ROUND_POINTS) {
+    u32 outside[POINTS], sums[POINTS] = {};
+#pragma unroll
+    for (u32 i = 0; i < POINTS; i++) {
+      const u32 at = own_point(start, i);
+      outside[i] = GRID_AXIS_SETS;
+#pragma unroll
+      for (u32 axis = 0, outer = 0; axis < GRID_AXES; axis++) {
+        const u32 quotient = axis == GRID_AXES - 1 ? at : grid_divide(at, tile.whole.divisors[axis]);
+        outside[i] |= u32(quotient == outer * tile.header.lengths[axis]) << axis, outer = quotient;
+      }
+    }
+#pragma unroll 1
+    for (u32 group = 0; group < corner_count; group += GROUP) {
+      const u32 sign = __popc(group) % 2 ? -1 : 1;
+#pragma unroll
+      for (u32 i = 0; i < POINTS; i++) {
+        const auto corner = [&](u32 which) {
+          const Corner& own = corners[group + which];
+          return own.axes & outside[i] || own_point(start, i) >= end
+                     ? 0
+                     : cells[own_point(start, i) - own.distance] & field;
+        };
+        sums[i] += sign * (corner(0) - corner(1) - corner(2) + corner(3));
+      }
+    }
+    i32 codes[POINTS];
+#pragma unroll
+    for (u32 i = 0; i < POINTS; i++) codes[i] = of_levels ? i32(sums[i]) >> GRID_KIND_BITS : sums[i] & field;
+    tokens.append(start, codes);
+  }
+  return tokens;
+}
+
+// Appends the codes of a pass's points from `first` to `end`, and gives them their cells.
+template <bool HAS_SPECIALS, class Items, class Cells>
+SP_OUTLINED Tokens interpolate(Items items, Cells cells, Tokens tokens, u32 number, u32 first, u32 end) {
+  cells = cells.in_global_memory();
+  const GridItems known = items.known();
+  const GridPass& pass = tile.passes[number];
+  const GridQuantiser quantiser = grid_quantiser(pass.step);
+  for (u32 start = first; start < end; start += ROUND_POINTS) {
+    const u32 ahead = cell_ahead(pass, start);
+    prefetch(known.data + ahead * sizeof(typename Cells::Item));
+    prefetch(cells.address(min(ahead + 3 * pass.reach, tile.header.count - 1)));
+    Neighbourhood near[POINTS];
+    typename Cells::Item bits[POINTS];
+#pragma unroll
+    for (u32 i = 0; i < POINTS; i++) {
+      near[i] = Neighbourhood::of(pass, min(own_point(start, i), end - 1), cells);
+      bits[i] = grid_load_item(known, near[i].at);
+    }
+    i32 codes[POINTS];
+#pragma unroll
+    for (u32 i = 0; i < POINTS; i++) {
+      const GridLeveller leveller{tile.header.base, tile.header.per_unit, HAS_SPECIALS ? tile.header.special_count : 0};
+      const u32 own = grid_cell_of(&tile.header, leveller, bits[i], Cells::IS_WIDE), top = tile.header.top;
+      const u32 kind = HAS_SPECIALS ? own & GRID_MAX_SPECIALS : 0;
+      const i32 predicted = near[i].predict<HAS_SPECIALS>(pass, cells, top, kind);
+      const bool is_inside = own_point(start, i) < end;
+      codes[i] = kind || !is_inside ? 0 : grid_quantise(quantiser, (own >> GRID_KIND_BITS) - predicted);
+      if (is_inside) cells.store(near[i].at, grid_correct(predicted, codes[i], kind, pass.step, top));
+    }
+    tokens.append(pass.first + start, codes);
+  }
+  return tokens;
+}
+
+template <class Items, class Cells>
+SP_DEVICE Tokens kind_tokens(Items items, Cells cells, Tokens tokens) {
+  const u32 corner_count = list_corners(tile.header.kind_axes), count = tile.header.count;
+  for (u32 first = 0; first < count; first += STAGE_CELLS) {
+    fill_cells(items, cells, first, min(first + STAGE_CELLS, count));
+    tokens = append_differences(cells, tokens, corner_count, false, first, min(first + STAGE_CELLS, count));
+  }
+  return tokens;
+}
+
+template <class Items, class Cells>
+SP_DEVICE Tokens code_tokens(Items items, Cells cells, Tokens tokens) {
+  const GridHeader& header = tile.header;
+  if (header.interpolates) {
+    if (Team::thread() == 0)
+      cells.store(0, header.anchor << GRID_KIND_BITS | (cell_at(items.known(), 0) & GRID_MAX_SPECIALS));
+    interpolate_and_finish(cells, [&](u32 number, u32 first, u32 end) {
+      tokens = header.special_count ? interpolate<true>(items, cells, tokens, number, first, end)
+                                    : interpolate<false>(items, cells, tokens, number, first, end);
+    });
+    return tokens;
+  }
+  const u32 corner_count = list_corners(header.lorenzo_axes);
+  Team::sync();
+  finish_in_stages(cells, tile.whole, STAGE_CELLS, corners[corner_count - 1].distance, [&](u32 first, u32 end) {
+    fill_cells(items, cells, first, end);
+    tokens = append_differences(cells, tokens, corner_count, true, first, end);
+  });
+  return tokens;
+}
+
+// Returns the body's size, or 0 if it does not fit. Only a body that fits touches `out`.
+template <class Items, class Cells>
+SP_DEVICE u32 write_body(Items items, Cells cells, u8* scratch, u8* out, u32 capacity) {
+  __shared__ GridCursor cursor;
+  const GridHeader& header = tile.header;
+  if (!find_scale(items)) return 0;
+  plan(items);
+  u8* head = scratch + head_offset(header.count);
+  const u32 head_room = head_capacity(header.count * sizeof(typename Cells::Item)) - MAX_COUNTS_NBYTES;
+  if (Team::thread() == 0) {
+    cursor = {head, 0, min(capacity, head_room), true, false};
+    grid_transfer_header(&cursor, &tile.header);
+  }
+  Team::sync();
+  lay_out_passes();
+
+  const Tokens none{reinterpret_cast<GridToken*>(scratch)};
+  if (header.special_count) {
+    const Tokens kinds = kind_tokens(items, cells, none);
+    code_strands(kinds, false);
+    if (!put_sequence(cursor, kinds)) return 0;
+  }
+  const u32 head_nbytes = cursor.at;
+  const Tokens codes = code_tokens(items, cells, none);
+  code_strands(codes, true);
+
+  // The counts are written twice: first into the scratch, to learn whether all fits.
+  if (Team::thread() == 0) cursor.nbytes = capacity, grid_transfer_sequence(&cursor, &strands.sequence, header.count);
+  if (Team::any(Team::thread() == 0 && cursor.has_failed)) return 0;
+  copy_bytes<Team::THREADS>(out, head, head_nbytes, Team::thread());
+  if (Team::thread() == 0) cursor.data = out, cursor.at = head_nbytes;
+  put_sequence(cursor, codes);
+  return cursor.at;
 }
 
 template <class Item>
 SP_DEVICE void encode(const EncodeCall& call) {
-  constexpr bool IS_WIDE = sizeof(Item) == sizeof(u64);
-  __shared__ WriterShared shared;
   const auto& [in, out] = call.numeric.batch;
   const u32 index = blockIdx.x, nbytes = u32(in.sizes[index]), count = nbytes / sizeof(Item);
-  const u32 packed_nbytes = u32(out.chunks.sizes[index]);
+  const u32 capacity = u32(out.chunks.sizes[index]) - HEADER_NBYTES - 1;
   if (out.statuses[index] != u64(Status::ok) || !count || nbytes % sizeof(Item)) return;
   if (Team::thread() == 0) {
-    shared.header = {}, shared.loss = call.loss;
-    shared.header.count = count, shared.header.is_wide = IS_WIDE;
-    grid_take_shape(&shared.header, call.shapes ? call.shapes[index] : call.shape);
+    tile.header = {}, survey.loss = call.loss, tile.is_big_endian = call.numeric.type().is_big_endian();
+    tile.header.count = count, tile.header.is_wide = Cells<Item>::IS_WIDE;
+    grid_take_shape(&tile.header, call.shapes ? call.shapes[index] : call.shape);
   }
-  copy_table(shared.codes, CODES);
+  copy_table(strands.codes, CODES);
   Team::sync();
-  if (Scratch::head_at(count) + Scratch::head_nbytes(nbytes) > call.scratch_share) {
+  if (head_offset(count) + head_capacity(nbytes) > call.scratch_share || nbytes > call.cells_share) {
     if (Team::thread() == 0) out.report(index, {Status::scratch_too_small, 0});
     return;
   }
 
   const u8* data = in.chunk(index);
   u8 *scratch = call.scratch + index * call.scratch_share, *chunk = out.chunks.chunk(index);
-  const GridItems items{data, IS_WIDE, call.numeric.type().is_big_endian(), !misalignment(data, sizeof(Item))};
-  const u32 capacity = packed_nbytes - HEADER_NBYTES - 1;
-  const u32 body_nbytes =
-      items.is_aligned && !items.is_big_endian
-          ? write_body<IS_WIDE>(shared, {data, IS_WIDE, false, true}, scratch, chunk + HEADER_NBYTES, capacity)
-          : write_unusual_body<IS_WIDE>(shared, items, scratch, chunk + HEADER_NBYTES, capacity);
+  const Cells<Item> cells{call.cells + index * call.cells_share};
+  const u32 body_nbytes = misalignment(data, sizeof(Item)) || tile.is_big_endian
+                              ? write_body(Items<Item, false>{data}, cells, scratch, chunk + HEADER_NBYTES, capacity)
+                              : write_body(Items<Item, true>{data}, cells, scratch, chunk + HEADER_NBYTES, capacity);
   if (!body_nbytes || Team::thread()) return;
   chunk[1] = GRID_MODE;
   out.report(index, {Status::ok, HEADER_NBYTES + body_nbytes});
 }
 
-SP_TEAM_KERNEL(grid_encode_32, Team, 32)(const EncodeCall call) { encode<u32>(call); }
-SP_TEAM_KERNEL(grid_encode_64, Team, 32)(const EncodeCall call) { encode<u64>(call); }
+SP_TEAM_KERNEL(grid_encode_32, Team, WARPS_PER_SM)(const EncodeCall call) { encode<u32>(call); }
+SP_TEAM_KERNEL(grid_encode_64, Team, WARPS_PER_SM)(const EncodeCall call) { encode<u64>(call); }
 
 }  // namespace shardpress::grid

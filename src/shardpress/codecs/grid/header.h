@@ -22,7 +22,7 @@ typedef struct {
   // Level 0 stands for `least`, level `top` for `most`, and the others lie evenly between them.
   u64 least, most;
   u32 top;
-  double base, unit, ceiling;
+  double base, unit, per_unit, ceiling;
   // An odd number of levels. No point is further than half of it from its own level.
   u32 step;
 
@@ -94,6 +94,7 @@ GRID_FUNCTION bool grid_complete_scale(GridHeader* header) {
   header->base = grid_value_of(header->least, header->is_wide);
   header->ceiling = grid_value_of(header->most, header->is_wide);
   header->unit = header->top ? (header->ceiling - header->base) / header->top : 0;
+  header->per_unit = header->top ? 1 / header->unit : 0;
   return -GRID_LARGEST <= header->base && header->base <= header->ceiling && header->ceiling <= GRID_LARGEST;
 }
 

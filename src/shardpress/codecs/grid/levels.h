@@ -79,7 +79,7 @@ typedef struct {
 } GridLeveller;
 
 GRID_FUNCTION GridLeveller grid_leveller_of(const GridHeader* header) {
-  const GridLeveller leveller = {header->base, header->top ? 1 / header->unit : 0, header->special_count};
+  const GridLeveller leveller = {header->base, header->per_unit, header->special_count};
   return leveller;
 }
 

@@ -1,8 +1,24 @@
 // `grid` on the CPU. Its steps run after those of `bitpack`, and keep their results where they have nothing to do.
 #include "../numeric/on_cpu/chunk.h"
 #include "plan.h"
-#include "strand_reader.h"
 #include "strand_writer.h"
+
+typedef struct {
+  const u8* data;
+  u32 nbytes, taken;
+} GridBitReader;
+
+GRID_FUNCTION GridBitReader grid_bit_reader(const u8* data, u32 nbytes) { return (GridBitReader){data, nbytes, 0}; }
+
+GRID_FUNCTION u32 grid_peek(const GridBitReader* reader) {
+  const u32 at = reader->taken / 8;
+  if (__builtin_expect(at + 8 <= reader->nbytes, 1)) return load(reader->data + at, 8) >> reader->taken % 8;
+  u64 word = 0;
+  for (u32 i = at; i < reader->nbytes; i++) word |= (u64)reader->data[i] << 8 * (i - at);
+  return word >> reader->taken % 8;
+}
+
+#include "strand_reader.h"
 
 // Mirrors `Grid._arguments`. The decoder gets only the first two.
 typedef struct {
@@ -171,13 +187,13 @@ INLINE void find_cells(GridItems items, const GridHeader* header, u32* restrict 
 static void sample_and_plan(GridItems items, GridHeader* header, const u32* cells) {
   GridTrial trials[GRID_MAX_PASSES] = {};
   GridLorenzoTrial lorenzo = {};
-  const u32 samples = grid_samples_for(header->count);
   u32 some[GRID_MEDIAN_SAMPLES];
   for (u32 i = 0; i < GRID_MEDIAN_SAMPLES; i++) some[i] = cells[grid_sampled_cell(i, header->count)];
-  grid_choose_anchor(header, some);
+  for (u32 i = 0; i < GRID_MEDIAN_SAMPLES; i++)
+    header->anchor = larger(header->anchor, grid_steps_up_to_median(header, some, i));
   for (u32 number = 0; number < header->pass_count; number++)
-    for (u32 sample = 0; sample < samples; sample++) grid_sample_pass(header, items, number, sample, trials + number);
-  for (u32 sample = 0; sample < GRID_LORENZO_SAMPLE_FACTOR * samples; sample++)
+    grid_try_pass(header, items, number, 0, 1, trials + number);
+  for (u32 sample = 0; sample < grid_lorenzo_samples(header->count); sample++)
     grid_sample_lorenzo(header, items, sample, &lorenzo);
   grid_plan(header, trials, &lorenzo, cells[0]);
 }

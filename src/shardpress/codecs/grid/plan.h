@@ -5,7 +5,7 @@
 enum {
   GRID_TRIED = GRID_SMOOTH + 1,
   GRID_AXIS_SETS = 1 << GRID_AXES,
-  GRID_LORENZO_SAMPLE_FACTOR = 4,
+
   GRID_MOST_FINENESS = 9,
   GRID_MEDIAN_SAMPLES = 32
 };
@@ -21,8 +21,8 @@ GRID_FUNCTION u64 grid_load_item(GridItems items, u32 index);
 
 // Sums over samples, for interpolating along one axis at one spacing. Only ordinary values count.
 typedef struct {
-  u32 samples, zeros;
-  u32 errors[GRID_TRIED];  // logarithms
+  u32 tried, samples, zeros;  // those that were tried include special values
+  u32 errors[GRID_TRIED];     // logarithms
   u32 costs[GRID_TRIED];
 } GridTrial;
 
@@ -31,7 +31,11 @@ typedef struct {
   u32 costs[GRID_AXIS_SETS], kind_tokens[GRID_AXIS_SETS];
 } GridLorenzoTrial;
 
-GRID_FUNCTION u32 grid_samples_for(u32 count) { return grid_clamp(count / 128, 64, 512); }
+// Each sample costs a few loads from all over the tile, so the small passes get fewer.
+GRID_FUNCTION u32 grid_pass_samples(u32 count, u32 depth) {
+  return grid_clamp(count / 128, 64, 512 >> grid_min(depth, 3));
+}
+GRID_FUNCTION u32 grid_lorenzo_samples(u32 count) { return grid_clamp(count / 32, 256, 1024); }
 
 GRID_FUNCTION u32 grid_scramble(u32 number) {
   number = (number + 1) * 0x9E3779B1, number = (number ^ number >> 15) * 0x85EBCA6B;
@@ -57,11 +61,9 @@ GRID_FUNCTION u32 grid_first_trial_of(const GridHeader* header, u32 axis) {
 }
 
 // The neighbours get noise like that of their rounding, which a smooth pass hands on more strongly.
-GRID_FUNCTION void grid_sample_pass(const GridHeader* header, GridItems items, u32 number, u32 sample,
+GRID_FUNCTION void grid_sample_pass(const GridHeader* header, GridItems items, u32 axis, u32 depth, u32 sample,
                                     GridTrial* trial) {
   const GridLeveller leveller = grid_leveller_of(header);
-  u32 axis = 0, depth = number;
-  while (depth >= grid_passes_along(header->lengths[axis])) depth -= grid_passes_along(header->lengths[axis++]);
   const u32 length = header->lengths[axis], stride = header->strides[axis], all = ((length - 1) >> depth) + 1;
   const u32 near = grid_sampled_cell(sample, header->count), along = near / stride % length;
   const u32 place = grid_min(along >> (depth + 1), all / 2 - 1),
@@ -78,6 +80,7 @@ GRID_FUNCTION void grid_sample_pass(const GridHeader* header, GridItems items, u
     cells[which] = grid_correct(cell >> GRID_KIND_BITS, noise, cell & GRID_MAX_SPECIALS, 1, header->top);
   }
   const u32 usable = grid_usable(inside, cells, 0);
+  trial->tried++;
   if (own & GRID_MAX_SPECIALS) return;
   const GridQuantiser quantiser = grid_quantiser(header->step);
   trial->samples++;
@@ -90,16 +93,22 @@ GRID_FUNCTION void grid_sample_pass(const GridHeader* header, GridItems items, u
   }
 }
 
-// Takes the median of some cells as Lorenzo's anchor. Noise, and spikes on a plain, then need no differences at all.
-GRID_FUNCTION void grid_choose_anchor(GridHeader* header, const u32* cells) {
-  u32 ordinary = 0, median = 0;
-  for (u32 i = 0; i < GRID_MEDIAN_SAMPLES; i++) ordinary += !(cells[i] & GRID_MAX_SPECIALS);
-  for (u32 i = 0; i < GRID_MEDIAN_SAMPLES; i++) {
-    u32 lower = 0;
-    for (u32 j = 0; j < GRID_MEDIAN_SAMPLES; j++) lower += !(cells[j] & GRID_MAX_SPECIALS) && cells[j] < cells[i];
-    if (lower <= ordinary / 2) median = grid_max(median, cells[i] >> GRID_KIND_BITS);
-  }
-  header->anchor = grid_quantise(grid_quantiser(header->step), median);
+// Takes every `stride`-th sample of a trial, from `first` on.
+GRID_FUNCTION void grid_try_pass(const GridHeader* header, GridItems items, u32 number, u32 first, u32 stride,
+                                 GridTrial* trial) {
+  u32 axis = 0, depth = number;
+  while (depth >= grid_passes_along(header->lengths[axis])) depth -= grid_passes_along(header->lengths[axis++]);
+  for (u32 sample = first; sample < grid_pass_samples(header->count, depth); sample += stride)
+    grid_sample_pass(header, items, axis, depth, sample, trial);
+}
+
+// The steps of one of some cells, or 0 if it is above their median. The greatest of these is Lorenzo's anchor, with
+// which noise, and spikes on a plain, need no differences at all.
+GRID_FUNCTION u32 grid_steps_up_to_median(const GridHeader* header, const u32* cells, u32 which) {
+  u32 ordinary = 0, lower = 0;
+  for (u32 i = 0; i < GRID_MEDIAN_SAMPLES; i++)
+    if (!(cells[i] & GRID_MAX_SPECIALS)) ordinary++, lower += cells[i] < cells[which];
+  return lower <= ordinary / 2 ? grid_quantise(grid_quantiser(header->step), cells[which] >> GRID_KIND_BITS) : 0;
 }
 
 // The differences along all sets of axes come from the same corners, one axis after another.
@@ -167,7 +176,7 @@ GRID_FUNCTION u64 grid_plan_passes(GridHeader* header, const GridTrial* trials) 
     const bool saves_half_a_bit = trial->errors[GRID_SMOOTH] + 8 * trial->samples < trial->errors[GRID_ROUGH];
     header->pass_bytes[number] = grid_pass_byte(best_axis, smoothness + saves_half_a_bit, fineness);
     const u32 own_points = points / all * (all / 2), zeros = grid_mean(trial->zeros, trial);
-    cost += (u64)own_points * 256 * trial->costs[smoothness] / grid_samples_for(header->count);
+    cost += (u64)own_points * (256 * trial->costs[smoothness] / trial->tried);
     points -= own_points, quiet += zeros;
   }
   return cost / header->count + 256 * 16 * 8 * header->pass_count / header->count;
@@ -175,7 +184,7 @@ GRID_FUNCTION u64 grid_plan_passes(GridHeader* header, const GridTrial* trials) 
 
 GRID_FUNCTION void grid_plan(GridHeader* header, const GridTrial* trials, const GridLorenzoTrial* lorenzo,
                              u32 first_cell) {
-  const u32 samples = GRID_LORENZO_SAMPLE_FACTOR * grid_samples_for(header->count);
+  const u32 samples = grid_lorenzo_samples(header->count);
   const u32 axes = grid_best_axes(lorenzo->costs);
   const u64 cost = grid_plan_passes(header, trials);
   // Where nearly all codes are zero, the samples say little, and interpolation is far ahead.

@@ -1,67 +1,9 @@
 // Reads a strand's tokens. Any bytes are safe as input.
+//
+// Each back end first defines a GridBitReader with the count of bits `taken`, `grid_bit_reader(data, nbytes)`, and
+// `grid_peek`, which gives the next 32 bits. Those past the end may be any.
 #pragma once
 #include "tokens.h"
-
-#ifdef __cplusplus
-// A thread's own stream. It loads whole words ahead of their use, since a warp's loads all go to different lines.
-struct GridBitReader {
-  const u8* words;
-  u32 nbytes, at;  // from `words`
-  u32 low, high, next, shift;
-  u32 taken;
-};
-
-SP_OUTLINED u32 grid_load_tail(const u8* from, i32 nbytes) {
-  u32 word = 0;
-  for (i32 i = 0; i < nbytes; i++) word |= u32(from[i]) << 8 * i;
-  return word;
-}
-
-GRID_FUNCTION u32 grid_load_next(GridBitReader* reader) {
-  const u8* from = reader->words + min(reader->at, reader->nbytes);
-  const i32 left = reader->nbytes - reader->at;
-  reader->at += sizeof(u32);
-  return left >= i32(sizeof(u32)) ? *reinterpret_cast<const u32*>(from) : grid_load_tail(from, left);
-}
-
-// It may load the three bytes before `data`, which a header always fills.
-GRID_FUNCTION GridBitReader grid_bit_reader(const u8* data, u32 nbytes) {
-  const u32 lead = misalignment(data, sizeof(u32));
-  GridBitReader reader{data - lead, nbytes + lead};
-  reader.low = grid_load_next(&reader), reader.high = grid_load_next(&reader), reader.next = grid_load_next(&reader);
-  reader.shift = 8 * lead;
-  return reader;
-}
-
-GRID_FUNCTION u32 grid_peek(const GridBitReader* reader) {
-  return __funnelshift_r(reader->low, reader->high, reader->shift);
-}
-
-GRID_FUNCTION void grid_skip(GridBitReader* reader, u32 bits) {
-  reader->taken += bits, reader->shift += bits;
-  if (reader->shift < 32) return;
-  reader->shift -= 32, reader->low = reader->high, reader->high = reader->next;
-  reader->next = grid_load_next(reader);
-}
-#else
-typedef struct {
-  const u8* data;
-  u32 nbytes, taken;
-} GridBitReader;
-
-GRID_FUNCTION GridBitReader grid_bit_reader(const u8* data, u32 nbytes) { return (GridBitReader){data, nbytes, 0}; }
-
-// The next 32 bits, with zeros past the end.
-GRID_FUNCTION u32 grid_peek(const GridBitReader* reader) {
-  const u32 at = reader->taken / 8;
-  if (__builtin_expect(at + 8 <= reader->nbytes, 1)) return load(reader->data + at, 8) >> reader->taken % 8;
-  u64 word = 0;
-  for (u32 i = at; i < reader->nbytes; i++) word |= (u64)reader->data[i] << 8 * (i - at);
-  return word >> reader->taken % 8;
-}
-
-GRID_FUNCTION void grid_skip(GridBitReader* reader, u32 bits) { reader->taken += bits; }
-#endif
 
 typedef struct {
   GridBitReader bits;
@@ -94,7 +36,7 @@ GRID_FUNCTION i32 grid_read_token(GridStrandReader* reader, const GridSymbols* s
   const u32 entry = symbols->entries[context.number][bits & grid_low_bits(GRID_CODE_BITS)];
   u32 classes = entry >> GRID_LENGTH_BITS, length = entry & 15;
   if (classes == GRID_ESCAPE) {
-    grid_skip(&reader->bits, length);
+    reader->bits.taken += length;
     bits = grid_peek(&reader->bits);
     classes = bits & GRID_ESCAPE, length = 2 * GRID_CLASS_BITS;
   }
@@ -104,9 +46,9 @@ GRID_FUNCTION i32 grid_read_token(GridStrandReader* reader, const GridSymbols* s
 
   const u32 run_bits = grid_bits_in_class(run_class), size_bits = grid_bits_in_class(size_class) + context.excess;
   reader->position += 1 + (1u << run_class >> 1 | (bits >> length & grid_low_bits(run_bits)));
-  grid_skip(&reader->bits, length + run_bits);
+  reader->bits.taken += length + run_bits;
   bits = grid_peek(&reader->bits);
-  grid_skip(&reader->bits, size_bits + has_sign);
+  reader->bits.taken += size_bits + has_sign;
   const i32 magnitude = 1 + (1u << size_class >> 1 << context.excess | (bits & grid_low_bits(size_bits)));
   const i32 sign = -(i32)(bits >> size_bits & has_sign);
   return reader->position > reader->end ? 0 : (magnitude ^ sign) - sign;

@@ -2,7 +2,7 @@
 #pragma once
 #include "tokens.h"
 
-enum { GRID_GROUP_TOKENS = 4 };
+enum { GRID_GROUP_TOKENS = 4, GRID_PREFETCHED_TOKENS = 32 };
 
 typedef struct __attribute__((aligned(8), may_alias)) {
   u32 position;
@@ -57,6 +57,7 @@ GRID_FUNCTION u32 grid_write_strand(GridToken* tokens, u32 count, u32 position, 
   for (u32 first = 0; first < count; first += GRID_GROUP_TOKENS) {
     const GridTokenGroup group = next;
     if (first + GRID_GROUP_TOKENS < count) next = *++groups;
+    if (first + GRID_PREFETCHED_TOKENS < count) grid_prefetch(tokens + first + GRID_PREFETCHED_TOKENS);
     GRID_UNROLL
     for (u32 i = 0; i < GRID_GROUP_TOKENS; i++) {
       if (first + i >= count) break;

@@ -14,113 +14,137 @@ GRID_FUNCTION u64 grid_load_item(GridItems items, u32 index) {
 
 namespace shardpress::grid {
 
-// It lies in shared memory, and the whole team makes each call.
-class Survey {
- public:
-  // Completes a header that has its shape. Returns false if the tile cannot be coded.
-  SP_DEVICE bool find_scale(GridHeader& header, GridItems items, const GridLoss& loss) {
-    constexpr u32 LOADS = 8;
-    u64 vacant = 1;
-    while (grid_is_special(&loss, vacant, items.is_wide)) vacant++;
-    if (Team::thread() <= GRID_MAX_SPECIALS) specials_[Team::thread()] = vacant;
-    Team::sync();
+// The input, with what is known of it in its type. Plain items are aligned and little-endian.
+template <class Item, bool ARE_PLAIN>
+struct Items {
+  const u8* data;
 
-    const u32 count = header.count;
-    double least = grid_value_of(0x7F800000, false), most = -least;
-    u64 last_special = vacant;
-    for (u32 first = Team::thread(); first < count; first += LOADS * Team::THREADS) {
-      u64 found[LOADS];
-#pragma unroll
-      for (u32 i = 0; i < LOADS; i++) found[i] = grid_load_item(items, min(first + i * Team::THREADS, count - 1));
-#pragma unroll
-      for (u32 i = 0; i < LOADS; i++) {
-        const double value = grid_value_of(found[i], items.is_wide);
-        if (!grid_is_special(&loss, found[i], items.is_wide))
-          least = fmin(least, value), most = fmax(most, value);
-        else if (found[i] != last_special)
-          remember(last_special = found[i], vacant);
-      }
-    }
-    least = least_in_warp(least), most = -least_in_warp(-most);
-    if (lane_id() == 0) least_[Team::warp()] = least, most_[Team::warp()] = most;
-    Team::sync();
-    return !Team::any(Team::thread() == 0 && !choose_scale(header, loss, vacant));
+  SP_DEVICE GridItems known() const {
+    return {settled(data), sizeof(Item) == sizeof(u64), !ARE_PLAIN && tile.is_big_endian,
+            ARE_PLAIN || !misalignment(data, sizeof(Item))};
   }
-
-  // Chooses the predictor. A warp takes the samples of one trial. It ends with a barrier.
-  SP_DEVICE void plan(GridHeader& header, GridItems items) {
-    const u32 samples = grid_samples_for(header.count);
-    if (Team::thread() == 0) lorenzo_ = {};
-    if (Team::thread() < GRID_MAX_PASSES) trials_[Team::thread()] = {};
-    if (Team::thread() < GRID_MEDIAN_SAMPLES)
-      some_[Team::thread()] = cell_at(header, items, grid_sampled_cell(Team::thread(), header.count));
-    Team::sync();
-    if (Team::thread() == Team::THREADS - 1) grid_choose_anchor(&header, some_);
-    const u32 parts = (samples - 1) / PART_SAMPLES + 1;
-    for (u32 task = Team::agreed_warp(); task < parts * header.pass_count; task += Team::WARPS) {
-      GridTrial trial{};
-      const u32 first = task % parts * PART_SAMPLES, end = min(first + PART_SAMPLES, samples);
-      for (u32 sample = first + lane_id(); sample < end; sample += WARP_SIZE)
-        grid_sample_pass(&header, items, task / parts, sample, &trial);
-      add_up(trials_[task / parts], trial);
-    }
-    Team::sync();
-    GridLorenzoTrial lorenzo{};
-    for (u32 sample = Team::thread(); sample < GRID_LORENZO_SAMPLE_FACTOR * samples; sample += Team::THREADS)
-      grid_sample_lorenzo(&header, items, sample, &lorenzo);
-    add_up(lorenzo_, lorenzo);
-    Team::sync();
-    if (Team::thread() == 0) grid_plan(&header, trials_, &lorenzo_, cell_at(header, items, 0));
-    Team::sync();
-  }
-
- private:
-  static constexpr u32 PART_SAMPLES = 128;
-
-  SP_DEVICE static u32 cell_at(const GridHeader& header, GridItems items, u32 at) {
-    return grid_cell_of(&header, grid_leveller_of(&header), grid_load_item(items, at), items.is_wide);
-  }
-
-  SP_DEVICE static double least_in_warp(double value) {
-    for (u32 distance = 1; distance < WARP_SIZE; distance *= 2)
-      value = fmin(value, grid_value_of(wide_from_lane(grid_bits_of(value, true), lane_id() ^ distance), true));
-    return value;
-  }
-
-  // For a struct of 32-bit sums.
-  template <class Sums>
-  SP_DEVICE static void add_up(Sums& total, const Sums& own) {
-#pragma unroll
-    for (u32 i = 0; i < sizeof(Sums) / sizeof(u32); i++) {
-      const u32 sum = warp_sum(reinterpret_cast<const u32*>(&own)[i]);
-      if (lane_id() == 0) atomicAdd(reinterpret_cast<u32*>(&total) + i, sum);
-    }
-  }
-
-  // The last place is only taken if there are too many.
-  SP_DEVICE void remember(u64 special, u64 vacant) {
-#pragma unroll 1
-    for (u32 i = 0; i <= GRID_MAX_SPECIALS; i++) {
-      const u64 found = atomicCAS(specials_ + i, vacant, special);
-      if (found == vacant || found == special) return;
-    }
-  }
-
-  SP_DEVICE bool choose_scale(GridHeader& header, const GridLoss& loss, u64 vacant) const {
-    if (specials_[GRID_MAX_SPECIALS] != vacant) return false;
-    for (u32& count = header.special_count; specials_[count] != vacant; count++)
-      header.specials[count] = specials_[count];
-    grid_sort_specials(&header);
-    double least = least_[0], most = most_[0];
-    for (u32 warp = 1; warp < Team::WARPS; warp++) least = fmin(least, least_[warp]), most = fmax(most, most_[warp]);
-    return grid_choose_scale(&header, &loss, least, most);
-  }
-
-  u64 specials_[GRID_MAX_SPECIALS + 1];
-  double least_[Team::WARPS], most_[Team::WARPS];
-  u32 some_[GRID_MEDIAN_SAMPLES];
-  GridTrial trials_[GRID_MAX_PASSES];
-  GridLorenzoTrial lorenzo_;
 };
+
+struct Survey {
+  GridLoss loss;
+  u64 specials[GRID_MAX_SPECIALS + 1];  // the last place is only taken if there are too many
+  double least[Team::WARPS], most[Team::WARPS];
+  u32 some_cells[GRID_MEDIAN_SAMPLES];
+  GridTrial trials[GRID_MAX_PASSES];
+  GridLorenzoTrial lorenzo;
+};
+
+__shared__ Survey survey;
+
+SP_DEVICE u32 cell_at(GridItems items, u32 at) {
+  return grid_cell_of(&tile.header, grid_leveller_of(&tile.header), grid_load_item(items, at), items.is_wide);
+}
+
+SP_DEVICE double least_in_warp(double value) {
+  for (u32 distance = 1; distance < WARP_SIZE; distance *= 2)
+    value = fmin(value, grid_value_of(wide_from_lane(grid_bits_of(value, true), lane_id() ^ distance), true));
+  return value;
+}
+
+SP_OUTLINED void remember_special(u64 special, u64 vacant) {
+  for (u32 i = 0; i <= GRID_MAX_SPECIALS; i++) {
+    const u64 found = atomicCAS(survey.specials + i, vacant, special);
+    if (found == vacant || found == special) return;
+  }
+}
+
+SP_OUTLINED bool choose_scale(u64 vacant) {
+  GridHeader& header = tile.header;
+  if (survey.specials[GRID_MAX_SPECIALS] != vacant) return false;
+  for (u32& count = header.special_count; survey.specials[count] != vacant; count++)
+    header.specials[count] = survey.specials[count];
+  grid_sort_specials(&header);
+  double least = survey.least[0], most = survey.most[0];
+  for (u32 warp = 1; warp < Team::WARPS; warp++)
+    least = fmin(least, survey.least[warp]), most = fmax(most, survey.most[warp]);
+  return grid_choose_scale(&header, &survey.loss, least, most);
+}
+
+// Completes a header that has its shape. Returns false if the tile cannot be coded.
+template <class Item, bool ARE_PLAIN>
+SP_OUTLINED bool find_scale(Items<Item, ARE_PLAIN> items) {
+  constexpr u32 LOADS = 64 / sizeof(Item);
+  const GridItems known = items.known();
+  Item vacant = 1;
+  while (grid_is_special(&survey.loss, vacant, known.is_wide)) vacant++;
+  if (Team::thread() <= GRID_MAX_SPECIALS) survey.specials[Team::thread()] = vacant;
+  Team::sync();
+
+  const u32 count = tile.header.count;
+  double least = grid_value_of(0x7F800000, false), most = -least;
+  Item last_special = vacant;
+  for (u32 first = Team::thread(); first < count; first += LOADS * Team::THREADS) {
+    Item found[LOADS];
+    bool has_news = false;
+#pragma unroll
+    for (u32 i = 0; i < LOADS; i++) found[i] = grid_load_item(known, min(first + i * Team::THREADS, count - 1));
+#pragma unroll
+    for (u32 i = 0; i < LOADS; i++) {
+      const bool is_special = grid_is_special(&survey.loss, found[i], known.is_wide);
+      const double value = grid_value_of(found[i], known.is_wide);
+      if (!is_special & (value < least)) least = value;
+      if (!is_special & (value > most)) most = value;
+      has_news |= is_special & (found[i] != last_special);
+    }
+#pragma unroll 1
+    for (u32 i = 0; has_news && i < LOADS; i++) {
+      const Item item = grid_load_item(known, min(first + i * Team::THREADS, count - 1));
+      if (item != last_special && grid_is_special(&survey.loss, item, known.is_wide))
+        remember_special(last_special = item, vacant);
+    }
+  }
+  least = least_in_warp(least), most = -least_in_warp(-most);
+  if (lane_id() == 0) survey.least[Team::warp()] = least, survey.most[Team::warp()] = most;
+  Team::sync();
+  return !Team::any(Team::thread() == 0 && !choose_scale(vacant));
+}
+
+// For a struct of 32-bit sums.
+template <class Sums>
+SP_DEVICE void add_up(Sums& total, const Sums& own) {
+#pragma unroll
+  for (u32 i = 0; i < sizeof(Sums) / sizeof(u32); i++) {
+    const u32 sum = warp_sum(reinterpret_cast<const u32*>(&own)[i]);
+    if (lane_id() == 0) atomicAdd(reinterpret_cast<u32*>(&total) + i, sum);
+  }
+}
+
+SP_OUTLINED void choose_predictor(u32 first_cell) {
+  grid_plan(&tile.header, survey.trials, &survey.lorenzo, first_cell);
+}
+
+// Samples the tile, and then the first thread chooses its predictor. A warp takes a part of one trial at a time.
+template <class Items>
+SP_OUTLINED void plan(Items items) {
+  constexpr u32 PARTS = 2;
+  static_assert(GRID_MEDIAN_SAMPLES == WARP_SIZE);
+  GridHeader& header = tile.header;
+  const GridItems known = items.known();
+  if (Team::thread() == 0) survey.lorenzo = {};
+  if (Team::thread() < GRID_MAX_PASSES) survey.trials[Team::thread()] = {};
+  if (Team::agreed_warp() == 0) {
+    survey.some_cells[lane_id()] = cell_at(known, grid_sampled_cell(lane_id(), header.count));
+    __syncwarp();
+    const u32 anchor = warp_max(grid_steps_up_to_median(&header, survey.some_cells, lane_id()));
+    if (lane_id() == 0) header.anchor = anchor;
+  }
+  Team::sync();
+  for (u32 task = Team::agreed_warp(); task < PARTS * header.pass_count; task += Team::WARPS) {
+    GridTrial trial{};
+    grid_try_pass(&header, known, task / PARTS, task % PARTS * WARP_SIZE + lane_id(), PARTS * WARP_SIZE, &trial);
+    add_up(survey.trials[task / PARTS], trial);
+  }
+  GridLorenzoTrial lorenzo{};
+  for (u32 sample = Team::thread(); sample < grid_lorenzo_samples(header.count); sample += Team::THREADS)
+    grid_sample_lorenzo(&header, known, sample, &lorenzo);
+  add_up(survey.lorenzo, lorenzo);
+  Team::sync();
+  if (Team::thread() == 0) choose_predictor(cell_at(known, 0));
+}
 
 }  // namespace shardpress::grid

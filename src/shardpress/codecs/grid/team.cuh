@@ -1,4 +1,8 @@
 // What the two kernels share. A block takes a tile, whose cells lie in global memory.
+//
+// The tiles of all blocks are far more than the L2 cache holds. So the last steps on a tile go in stages, each of which
+// finds in the cache what the one before left, and loads are prefetched. Each step is a function of its own, so that it
+// has all the registers.
 #pragma once
 #include "../numeric/chunk.cuh"
 #include "passes.h"
@@ -7,11 +11,38 @@ namespace shardpress::grid {
 
 using namespace numeric;
 
-using Team = Block<512>;
+using Team = Block<384>;
+constexpr u32 WARPS_PER_SM = 24;
 
 // A thread loads all that so many points need before it stores any, so that their loads overlap.
 constexpr u32 POINTS = 4;
 constexpr u32 ROUND_POINTS = Team::THREADS * POINTS;
+constexpr u32 STAGE_CELLS = 8 * ROUND_POINTS;
+constexpr u32 LEVEL_FIELD = ~0u << GRID_KIND_BITS;
+
+struct Tile {
+  GridHeader header;
+  GridPass passes[GRID_MAX_PASSES], whole;
+  GridWeights weights[2][GRID_NEIGHBOUR_SETS];
+  bool is_big_endian;
+};
+
+__shared__ Tile tile;
+
+// Returns whether the header's passes suit its shape. It ends with a barrier.
+SP_DEVICE bool lay_out_passes() {
+  const u32 own = Team::thread();
+  if (own == WARP_SIZE) grid_lay_out_whole(&tile.header, &tile.whole);
+  if (Team::warp() == 2) tile.weights[lane_id() % 2][lane_id() / 2] = grid_weights(lane_id() / 2, lane_id() % 2);
+  const bool has_pass = tile.header.interpolates && own < tile.header.pass_count;
+  return !Team::any(has_pass && !grid_lay_out_pass(&tile.header, own, tile.passes + own));
+}
+
+template <class Table>
+SP_DEVICE void copy_table(Table& to, const Table& from) {
+  for (u32 i = Team::thread(); i < sizeof(Table) / sizeof(uint4); i += Team::THREADS)
+    reinterpret_cast<uint4*>(&to)[i] = reinterpret_cast<const uint4*>(&from)[i];
+}
 
 // A warp's points are consecutive.
 SP_DEVICE u32 own_point(u32 round_start, u32 which) {
@@ -23,24 +54,103 @@ SP_DEVICE u64 in_byte_order(u64 bits, bool is_wide, bool is_big_endian) {
   return is_wide ? u64(reverse_bytes(u32(bits))) << 32 | reverse_bytes(u32(bits >> 32)) : reverse_bytes(u32(bits));
 }
 
-template <class Table>
-SP_DEVICE void copy_table(Table& to, const Table& from) {
-  for (u32 i = Team::thread(); i < sizeof(Table) / sizeof(uint4); i += Team::THREADS)
-    reinterpret_cast<uint4*>(&to)[i] = reinterpret_cast<const uint4*>(&from)[i];
+// Prefetches the stage of items from `first` on, as far as the tile goes.
+SP_DEVICE void prefetch_stage(const u8* items, u32 item_nbytes, u32 first) {
+  constexpr u32 FETCHED_NBYTES = 64;
+  const u32 end = min(first + STAGE_CELLS, tile.header.count) * item_nbytes;
+  for (u32 at = first * item_nbytes + Team::thread() * FETCHED_NBYTES; at < end; at += Team::THREADS * FETCHED_NBYTES)
+    prefetch(items + at);
 }
 
-struct Passes {
-  GridPass at[GRID_MAX_PASSES], whole;
-  GridWeights weights[2][GRID_NEIGHBOUR_SETS];
+// A cell is the first four bytes of the room for its item.
+template <class OwnItem, bool IS_ALIGNED = true>
+struct Cells {
+  using Item = OwnItem;
+  static constexpr bool IS_WIDE = sizeof(Item) == sizeof(u64);
 
-  // Returns whether the passes suit the shape. It ends with a barrier.
-  SP_DEVICE bool lay_out(const GridHeader& header) {
-    const u32 own = Team::thread();
-    if (own == WARP_SIZE) grid_lay_out_whole(&header, &whole);
-    if (Team::warp() == 2) weights[lane_id() % 2][lane_id() / 2] = grid_weights(lane_id() / 2, lane_id() % 2);
-    return !Team::any(header.interpolates && own < header.pass_count && !grid_lay_out_pass(&header, own, at + own));
+  u8* data;
+
+  SP_DEVICE Cells in_global_memory() const { return {settled(data)}; }
+  SP_DEVICE u8* address(u32 index) const { return data + u64(index) * sizeof(Item); }
+
+  SP_DEVICE u32 operator[](u32 index) const {
+    return IS_ALIGNED ? *reinterpret_cast<const u32*>(address(index)) : u32(load_number(address(index), sizeof(u32)));
+  }
+
+  template <class Number>
+  SP_DEVICE void store(u32 index, Number number) const {
+    if (IS_ALIGNED)
+      *reinterpret_cast<Number*>(address(index)) = number;
+    else
+      store_number(address(index), number, sizeof(Number));
+  }
+
+  // The atomic needs no answer, so the thread does not wait for the cell.
+  SP_DEVICE void add_bits(u32 index, u32 bits) const {
+    if (IS_ALIGNED)
+      atomicOr(reinterpret_cast<u32*>(address(index)), bits);
+    else
+      store(index, (*this)[index] | bits);
   }
 };
+
+// Turns the cells from `begin` to `end` into their items.
+template <class Cells>
+SP_OUTLINED void finish(Cells cells, u32 begin, u32 end) {
+  constexpr u32 LOADS = 16;
+  cells = cells.in_global_memory();
+  const GridHeader& header = tile.header;
+  const GridScale scale = grid_scale_of(&header);
+  const bool is_plain = !header.special_count && !header.avoids && !tile.is_big_endian;
+  for (u32 first = begin + Team::thread(); first < end; first += LOADS * Team::THREADS) {
+    u32 found[LOADS];
+#pragma unroll
+    for (u32 i = 0; i < LOADS; i++) found[i] = first + i * Team::THREADS < end ? cells[first + i * Team::THREADS] : 0;
+#pragma unroll
+    for (u32 i = 0; i < LOADS; i++) {
+      u64 bits = grid_float_of(scale, found[i], Cells::IS_WIDE);
+      if (!is_plain)
+        bits = in_byte_order(grid_item_of(&header, found[i], bits, Cells::IS_WIDE), Cells::IS_WIDE, tile.is_big_endian);
+      if (first + i * Team::THREADS < end) cells.store(first + i * Team::THREADS, typename Cells::Item(bits));
+    }
+  }
+}
+
+// Calls work(first, end) for a pass's points, in stages of `points`, and finishes the cells that no later point needs.
+// A point needs those up to `lag` before its own.
+template <class Cells, class Work>
+SP_DEVICE void finish_in_stages(Cells cells, const GridPass& pass, u32 points, u32 lag, Work work) {
+  const u32 count = pass.end - pass.first;
+  for (u32 first = 0, done = 0; first < count; first += points) {
+    work(first, min(first + points, count));
+    Team::sync();
+    const u32 ready =
+        first + points < count ? max(grid_locate(&pass, first + points).cell, lag) - lag : tile.header.count;
+    finish(cells, done, ready);
+    done = ready;
+  }
+}
+
+// Calls work(pass, first, end) for the points of all passes, and finishes the cells.
+template <class Cells, class Work>
+SP_DEVICE void interpolate_and_finish(Cells cells, Work work) {
+  const u32 count = tile.header.pass_count;
+  for (u32 number = 0; number + 1 < count; number++) {
+    Team::sync();
+    work(number, 0, tile.passes[number].end - tile.passes[number].first);
+  }
+  Team::sync();
+  if (!count) return finish(cells, 0, 1);
+  const GridPass& last = tile.passes[count - 1];
+  finish_in_stages(cells, last, STAGE_CELLS / 2, 5 * last.reach,
+                   [&](u32 first, u32 end) { work(count - 1, first, end); });
+}
+
+// The cell of one of the points of the round after next, which this thread should prefetch.
+SP_DEVICE u32 cell_ahead(const GridPass& pass, u32 round_start) {
+  return grid_locate(&pass, min(round_start + 2 * ROUND_POINTS + Team::thread() * POINTS, pass.end - pass.first - 1))
+      .cell;
+}
 
 // A point of a pass, with the cells of its neighbours.
 struct Neighbourhood {
@@ -50,21 +160,20 @@ struct Neighbourhood {
   template <class Cells>
   SP_DEVICE static Neighbourhood of(const GridPass& pass, u32 number, Cells all) {
     const GridPoint point = grid_locate(&pass, number);
-    Neighbourhood found{point.cell, point.place};
     const u32 inside = grid_neighbours_at(point.place, pass.known);
+    Neighbourhood found{point.cell, point.place};
 #pragma unroll
     for (u32 which = 0; which < 4; which++)
       found.cells[which] = all[point.cell + grid_distance_to(which, inside, pass.reach)];
     return found;
   }
 
-  template <class Cells>
-  SP_DEVICE i32 predict(const Passes& passes, const GridPass& pass, Cells all, u32 top, bool has_specials,
-                        u32 kind) const {
+  template <bool HAS_SPECIALS, class Cells>
+  SP_DEVICE i32 predict(const GridPass& pass, Cells all, u32 top, u32 kind) const {
     const u32 inside = grid_neighbours_at(place, pass.known),
-              usable = has_specials ? grid_usable(inside, cells, kind) : inside;
-    const i32 predicted = grid_predict(passes.weights[pass.smoothness != GRID_ROUGH][usable], cells, top);
-    if (usable == GRID_NEIGHBOUR_SETS - 1) return predicted;
+              usable = HAS_SPECIALS ? grid_usable(inside, cells, kind) : inside;
+    const i32 predicted = grid_predict(tile.weights[pass.smoothness != GRID_ROUGH][usable], cells, top);
+    if (pass.smoothness < GRID_VERY_SMOOTH || (usable & GRID_BEFORE && usable & GRID_AFTER)) return predicted;
     const i32 third = grid_distance_to_third(&pass, place, usable, kind);
     return third ? grid_extrapolate(predicted, cells, all[at + third], third < 0, top) : predicted;
   }
