@@ -18,6 +18,7 @@ from shardpress.codecs.registry import DEFAULT_CODEC
 from shardpress.cuda.discovery import open_gpu
 from tests.frozen.freeze_arrays import freeze_arrays
 from tests.frozen.freeze_deltas import freeze_deltas
+from tests.frozen.freeze_grid import freeze_grid
 from tests.frozen.freeze_numbers import freeze_numbers
 from tests.frozen.freeze_snapshots import freeze_snapshots
 from tests.frozen.freeze_sparse import freeze_sparse
@@ -99,6 +100,9 @@ def main():
         if getattr(options, name):
             freeze(options.folder, options.device)
             return
+    if options.codec == "grid":
+        freeze_grid(options.folder, options.device)
+        return
     with tempfile.TemporaryDirectory() as scratch:
         contents = {
             "mixed": samples.mixed(30_001),
