@@ -14,6 +14,7 @@ from shardpress.arrays.interchange import view_of
 from shardpress.codecs.numeric.item_types import parse_item_type
 from shardpress.codecs.primitives.extremes import Extremes, extremes_of
 from shardpress.engine.bounds import MOST_FINE_BOUNDS, Bound
+from shardpress.operations.compress import destination
 from tests.support.arrays import bits_of, field, moved_to
 
 U, V = field(6000).reshape(60, 100), field(6000, "<f8", 1).reshape(20, 300) / 7
@@ -123,6 +124,30 @@ def test_many_small_ranges_share_their_bounds():
     assert dataset.report.shards < MOST_FINE_BOUNDS + 12
     for name, loaded in dataset.load().items():
         assert error_of(loaded, source[name]) <= dataset[name].error_bound <= 0.01 * range_of(source[name])
+
+
+def test_many_named_bounds_share_recipes_and_are_told_as_given():
+    bounds = {f"a{number}": 0.1 + number / 3000 for number in range(300)}
+    dataset = sp.compress(dict.fromkeys(bounds, U[:4]), "d.sp", error_bound=bounds, device="cpu")
+    assert len(dataset.info()["recipes"]) < MOST_FINE_BOUNDS + 12
+    for name, loaded in dataset.load().items():
+        assert error_of(loaded, U[:4]) <= dataset[name].error_bound == bounds[name]
+
+
+@pytest.mark.parametrize("is_file", [False, True])
+def test_appends_do_not_fill_the_root_with_bounds(is_file, monkeypatch):
+    monkeypatch.setattr(destination, "MANY_RECIPES", 3)
+    for number in range(10):
+        np.save(name := f"{number}.npy", array := U * (1 + number / 1000))
+        source = name if is_file else {name: array}
+        dataset = sp.compress(source, "d.sp", range_error=0.01, append=number > 0, device="cpu")
+        assert error_of(dataset.load(name), array) <= dataset[name].error_bound <= 0.01 * range_of(array)
+    assert len(dataset.info()["recipes"]) <= 5
+
+
+@pytest.mark.parametrize("marker", [-999.99, -9999.99, 99999.9, -9e33])
+def test_common_markers_do_not_widen_the_range(marker):
+    assert sp.inspect(sp.encode(np.append(U, np.float32(marker)), range_error=0.01)).codec.error_bound < 1
 
 
 def test_a_npy_file_tells_its_bound():

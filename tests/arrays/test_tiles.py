@@ -15,11 +15,12 @@ import pytest
 import shardpress as sp
 from shardpress.api import dask_arrays
 from shardpress.arrays.tiled_view import TiledView
-from shardpress.arrays.tiling import Tiling, tile_shape
+from shardpress.arrays.tiling import Tiling, even_lengths, tile_shape
 from shardpress.codecs.grid import Grid, packed_shapes
 from shardpress.engine import pipeline
 from shardpress.operations import load
 from tests.support.arrays import bits_of, fetched, field, moved_to
+from tests.support.forgery import Forgery
 
 BOUND = 0.01
 SMALL = {"error_bound": BOUND, "chunk_size": 1024, "shard_size": 8192}
@@ -97,6 +98,18 @@ def test_a_tile_fits_and_has_no_slivers():
         assert sum(length > 1 for length in tile) <= 4
         if real <= 4:
             assert tile == shape if math.prod(shape) <= most else math.prod(tile) > most / 4
+
+
+@pytest.mark.parametrize(
+    ("shape", "tile"),
+    [
+        ((240, 721, 1440), (60, 66, 60)),  # rows of whole 16-byte words
+        ((9, 4, 37, 721, 1440), (1, 4, 37, 41, 40)),
+        ((1000, 1000, 2, 2, 2, 2), (250, 250, 1, 1, 2, 2)),
+    ],
+)
+def test_the_tile_of_a_shape(shape, tile):
+    assert tile_shape(shape, 1 << 18) == tile
 
 
 @pytest.mark.parametrize("name", [name for name in ARRAYS if name != "empty"])
@@ -256,16 +269,41 @@ def test_dask_blocks_have_tiles_of_their_own(monkeypatch):
     for name in source:
         lazy = dataset.to_dask(name)
         assert lazy.npartitions > 4
-        for own, tiles in zip(lazy.chunks, dataset[name]._layout.tile_grid, strict=True):
+        layout = dataset[name]._layout
+        for own, blocks, most in zip(lazy.chunks, layout.grid, layout.tile, strict=True):
+            tiles = [length for block in blocks for length in even_lengths(block, most)]
             assert {*np.cumsum(own)} <= {*np.cumsum(tiles)}
         assert np.array_equal(lazy.compute(), dataset.load(name))
 
 
 def test_small_arrays_share_a_shard():
-    arrays = {f"a{number}": CUBE[: 1 + number % 5, : 1 + number % 7, : 1 + number % 11] for number in range(200)}
+    arrays = {f"a{number}": CUBE[: 5 + number % 5, : 6 + number % 7, : 9 + number % 11] for number in range(200)}
     dataset = sp.compress(arrays, "d.sp", error_bound=BOUND, device="cpu")
-    assert dataset.report.shards == 1
+    assert (dataset.report.codec, dataset.report.shards) == ("grid", 1)
     assert all(is_close(loaded, arrays[name]) for name, loaded in dataset.load().items())
+
+
+def test_tiny_tiles_leave_their_arrays_to_bitpack():
+    qubits = field(1 << 12).reshape((2,) * 12)
+    for source in (qubits, da.from_array(qubits), {f"a{number}": CUBE[0, 0, :3] + number for number in range(99)}):
+        default, packed = (
+            sp.compress(source, "d.sp", codec=codec, error_bound=BOUND, overwrite=True, device="cpu").report
+            for codec in (None, "bitpack")
+        )
+        assert (default.codec, default.stored_size) == ("bitpack", packed.stored_size)
+    assert sp.encode(qubits, error_bound=BOUND).size == sp.encode(qubits, "bitpack", error_bound=BOUND).size
+    assert is_close(sp.decode(sp.encode(qubits, "grid", error_bound=BOUND)), qubits)
+
+
+def test_more_tiles_than_stored_bytes_are_refused_before_they_are_listed():
+    sp.compress(np.zeros((600, 600), "f4"), "d.sp", error_bound=BOUND, device="cpu")
+    forgery = Forgery(Path("d.sp"))
+    forgery.entries["array"]["data"]["tile"] = [1, 1]
+    forgery.store()
+    dataset = sp.open("d.sp")
+    for read in (dataset.load, lambda: dataset.read("data"), lambda: sp.decompress("d.sp", "out", device="cpu")):
+        with pytest.raises(sp.DamageError, match="more tiles"):
+            read()
 
 
 def test_tiles_outlast_appends_snapshots_erasing_and_lost_indexes():

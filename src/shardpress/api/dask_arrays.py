@@ -18,6 +18,8 @@ from shardpress.cuda.discovery import can_try_gpu, device_named, parse_place
 from shardpress.engine.devices import EXECUTORS
 from shardpress.errors import UsageError
 from shardpress.sizes import MIB
+from shardpress.sources.marked_arrays import mark
+from shardpress.sources.xarray.losses import with_loss
 
 LARGEST_DASK_BLOCK_NBYTES = 256 * MIB
 
@@ -42,9 +44,11 @@ def as_dask_array(array: StoredArray, device: object, chunks: Any, token: object
         f"shardpress-read-{tokenize(token, array.name, array._entry.offset, array._entry.extents, str(device), chunks)}"
     )
     try:
-        return dask.array.from_array(source, chunks, name=name, asarray=False, fancy=False, meta=meta)
+        lazy = dask.array.from_array(source, chunks, name=name, asarray=False, fancy=False, meta=meta)
     except (TypeError, ValueError) as error:
         raise UsageError(f"cannot cut {array.name!r} into those chunks: {error}") from None
+    mark(lazy, with_loss({}, array.error_bound, array.relative_error))
+    return lazy
 
 
 def meta_for(place: str, ndim: int, dtype: np.dtype[Any]) -> Any:

@@ -113,6 +113,7 @@ class StoredArray:
         return entry.link, entry.offset, tuple(entry.extents or ()), self._layout
 
     def _pieces(self, chosen: Box, target: View) -> Iterator[NamedPiece]:
+        self._reader.manifest.check_tiles(self.name, self._layout)
         return (
             (self._entry, piece) for piece in pieces_of(self._layout, self._entry.offset + self._start, chosen, target)
         )

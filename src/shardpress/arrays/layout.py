@@ -13,7 +13,7 @@ import numpy as np
 
 from shardpress.arrays.box_copies import AXES, ITEM_NBYTES
 from shardpress.arrays.dtypes import describe_dtype, parse_dtype
-from shardpress.arrays.tiling import Tiling, even_lengths
+from shardpress.arrays.tiling import Tiling
 from shardpress.arrays.view import Box, Shape, View, shape_of, whole
 from shardpress.untrusted import MAX_INT64, field, list_field, require
 
@@ -87,13 +87,13 @@ class Layout:
         is_uncut = all(len(lengths) == 1 for lengths in own.grid[1:])
         return not self.nbytes or (is_uncut and all(map(operator.ge, (own.tile or own.shape)[1:], own.shape[1:])))
 
-    @property
-    def tile_grid(self) -> tuple[Shape, ...]:
-        """Like `grid`, with each block cut into its tiles."""
+    @cached_property
+    def tile_count(self) -> int:
+        """It is 0 without a `tile`."""
         if self.tile is None:
-            return self.grid
+            return 0
         axes = zip(self.grid, self.tile, strict=True)
-        return tuple(tuple(part for length in own for part in even_lengths(length, most)) for own, most in axes)
+        return math.prod(sum(-(-length // most) for length in lengths) for lengths, most in axes)
 
     def tiling_of(self, block: Shape) -> Tiling:
         """For a block of that shape, in a layout that is in C order. Without a tile, the block is one."""

@@ -13,15 +13,22 @@ from shardpress.arrays.view import Box, Shape, packed_strides, whole
 
 Numbers = NDArray[np.int64]
 
+ROW_MULTIPLE = 4  # rows of whole 16-byte words are copied faster on a GPU
+
 
 def tile_shape(shape: Shape, most_items: int) -> Shape:
     """Choose the tile for a block in C order: as near a cube as the shape allows, with each axis split evenly.
 
-    Only the last four axes that are longer than 1 may be so in the tile.
+    It spans at most four axes: the last ones, or the longest if those would leave it nearly empty.
     """
-    tile, real = [1] * len(shape), [axis for axis, length in enumerate(shape) if length > 1][-AXES:]
-    for done, axis in enumerate(sorted(real, key=shape.__getitem__)):  # what a short axis leaves goes to the others
-        parts = -(-shape[axis] // _root(most_items, len(real) - done))
+    tile, real = [1] * len(shape), [axis for axis, length in enumerate(shape) if length > 1]
+    last, longest = real[-AXES:], sorted(real, key=shape.__getitem__)[-AXES:]
+    axes = longest if 16 * math.prod(shape[axis] for axis in last) < most_items else sorted(last, key=shape.__getitem__)
+    for done, axis in enumerate(axes):  # what a short axis leaves goes to the others
+        parts = -(-shape[axis] // _root(most_items, len(axes) - done))
+        if axis == real[-1] and len(axes) > 1:
+            near = range(parts, parts + parts // 4 + 1)
+            parts = next((count for count in near if not shape[axis] % (count * ROW_MULTIPLE)), parts)
         tile[axis] = -(-shape[axis] // parts)
         most_items //= tile[axis]
     return tuple(tile)

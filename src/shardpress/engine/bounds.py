@@ -1,12 +1,13 @@
 """From the user's options to each array's error bound.
 
-`Bounds.checked(...).assigned(...)` gives each name its `Bound`. One that is a share of a range must then be `resolved`,
-with the `extremes_of` its array.
+`Bounds.checked(...).assigned(...)` gives each name its `Bound`. One that is a share of a range must then be made
+absolute, `within` the `extremes_of` its array.
 """
 
 import math
 import numbers
 import sys
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
@@ -17,8 +18,9 @@ from shardpress.display import some_of
 from shardpress.errors import UsageError
 
 KINDS = ("error_bound", "relative_error", "range_error")
-# Each bound costs a recipe and a shard. So past this many ranges, those of the smaller arrays share a few bounds.
-MOST_FINE_BOUNDS, COARSE_BOUND_BITS = 64, 4
+# Each bound costs a shard, and a recipe in the root. So a job has only so many of its own, and none once the root has
+# many recipes. Its other arrays share bounds of a few bits.
+MOST_FINE_BOUNDS, MANY_RECIPES, COARSE_BOUND_BITS = 64, 256, 4
 
 ByName: TypeAlias = float | Mapping[str, float] | None
 """One value for all arrays, or a value for each of some names."""
@@ -130,16 +132,18 @@ class Bounds:
             raise UsageError(f"{option} must be one number for {what}; a mapping is for the named arrays of a dataset")
 
 
-def resolved(
-    bounds: Mapping[str, Bound], extremes: Mapping[str, Extremes], sizes: Mapping[str, int]
-) -> dict[str, Bound]:
-    """Make the bounds of the measured arrays absolute, and leave out the arrays that must then be exact."""
-    found = dict(bounds)
-    for rank, name in enumerate(sorted(extremes, key=lambda name: (-sizes[name], name))):
-        found[name] = bound = bounds[name].within(extremes[name])
-        if bound.error_bound and rank >= MOST_FINE_BOUNDS:
-            found[name] = replace(bound, error_bound=_round_down(bound.error_bound, COARSE_BOUND_BITS))
-    return {name: bound for name, bound in found.items() if bound}
+def with_few_values(bounds: Mapping[str, Bound], sizes: Mapping[str, int], most_fine: int) -> dict[str, Bound]:
+    """Keep the `most_fine` different bounds that cover the most bytes, and round the others down."""
+    weights = Counter[Bound]()
+    for name, bound in bounds.items():
+        weights[bound] += sizes[name]
+    fine = dict(weights.most_common(most_fine))
+    return {name: bound if bound in fine else _coarse(bound) for name, bound in bounds.items()}
+
+
+def _coarse(bound: Bound) -> Bound:
+    values = (value and _round_down(value, COARSE_BOUND_BITS) for value in (bound.error_bound, bound.relative_error))
+    return replace(bound, **dict(zip(KINDS, values, strict=False)))
 
 
 def _checked(option: str, value: Any, whose: str) -> float:

@@ -146,7 +146,9 @@ class Method:
             return self.dtype
         raise UsageError(f"the dtype {self.dtype} contradicts {whose}, which holds {own}")
 
-    def for_array(self, own: np.dtype[Any] | None, whose: str, *, has_axes: bool = True) -> Recipe | Auto:
+    def for_array(
+        self, own: np.dtype[Any] | None, whose: str, *, has_axes: bool = True, has_shape: bool = True
+    ) -> Recipe | Auto:
         """Return the recipe for an array of the dtype `own`, which is None for a bytes-like object.
 
         On a GPU only `uint8` can stand for such an object, so an array of that dtype may hold any items.
@@ -158,10 +160,13 @@ class Method:
             return self.template if is_usable else self.exact_for(self.dtype)
         dtype = self.dtype_of(own, whose) if self.uses_items else None
         is_lossy = has_axes and self.lossy_codec and own.kind != "c" and takes_bound(dtype)
-        return self.lossy_for(dtype) if is_lossy else self.aligned_for(dtype)
+        return self.lossy_for(dtype, has_shape=has_shape) if is_lossy else self.aligned_for(dtype)
 
     def lossy_for(self, dtype: str | None, *, has_shape: bool = True) -> Recipe:
-        """Return the recipe for floats that take the bound. If it `takes_tiles`, its chunk size is that of a tile."""
+        """Return the recipe for floats that take the bound. If it `takes_tiles`, its chunk size is that of a tile.
+
+        `has_shape` says that their shape is known and of use.
+        """
         assert isinstance(self.template, Recipe)
         recipe = candidate = self.template.with_items(dtype)
         if self.picks_codec:
@@ -241,7 +246,7 @@ def _codec_with(codec: str | Codec | None, level: int | None, loss: Bounds) -> C
     if level is not None and level_of(chosen) is None:
         raise UsageError(f"{chosen.name} has no levels")
     if loss.given and not isinstance(chosen, Bitpack):
-        raise UsageError(f"{chosen.name} is always exact, so it takes no {_flag(loss)}; use --codec bitpack")
+        raise _always_exact(chosen.name, loss)
     if loss.is_fixed:
         return replace(resolve_codec(chosen, level), **loss.shared.to_dict())
     if chosen.lossy:
@@ -256,10 +261,14 @@ def _checked_auto(
     prefer: str | None, chunk_size: int | str | None, level: int | None, filters: Filters, loss: Bounds
 ) -> Auto:
     if loss.given:
-        raise UsageError(f"auto is always exact, so it takes no {_flag(loss)}; use --codec bitpack")
+        raise _always_exact(AUTO, loss)
     if level is not None or resolve_filters(filters):
         raise UsageError("auto chooses levels and filters itself; steer it with --prefer, or name a codec")
     return Auto(DEFAULT_PREFERENCE if prefer is None else prefer, chunk_size)
+
+
+def _always_exact(name: str, loss: Bounds) -> UsageError:
+    return UsageError(f"{name} is always exact, so it takes no {_flag(loss)}; name no codec, or grid or bitpack")
 
 
 def _flag(loss: Bounds) -> str:

@@ -33,7 +33,7 @@ from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError, RefusedDataError, UsageError
 from shardpress.formats.dataset.index import MAX_CHUNKS, Index, index_bytes, measure_index
 from shardpress.formats.short_header import expanded, shortened
-from shardpress.formats.tiles import Tiles, as_stored, tiled_for
+from shardpress.formats.tiles import MOST_TINY_TILES, Tiles, as_stored, tiled_for, tiny_tiles_in
 from shardpress.sizes import KIB
 from shardpress.untrusted import field, require
 
@@ -126,6 +126,8 @@ def encode(
             extremes = extremes_of(source, ITEM_TYPES[str(wanted.item_dtype)], method.bounds.shared.fill_value)
         method = method.bounded(method.bounds.shared.within(extremes))
         wanted = method.for_array(source.dtype, "the array")
+    if takes_tiles(wanted) and tiny_tiles_in(layout) > MOST_TINY_TILES:
+        wanted = method.for_array(source.dtype, "the array", has_shape=False)
     layout = method.arranged(layout, "the array") if has_dtype else layout
     layout = tiled_for(wanted, layout)
     walked, tile = source.walked_in(layout.order), layout.in_c_order().tile

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from shardpress.arrays.box_copies import AXES
 from shardpress.arrays.layout import Layout
 from shardpress.arrays.tiled_view import TiledView
 from shardpress.arrays.tiling import Numbers, Tiling, tile_shape
@@ -19,6 +20,8 @@ from shardpress.engine.recipe import Recipe
 from shardpress.formats.dataset.index import MAX_CHUNKS
 
 REMEMBERED_TILES = 1 << 12
+# A tile has a header and a row in the index. Many tiny ones take more than `bitpack`, whose chunks run across them.
+TINY_TILE_ITEMS, MOST_TINY_TILES = 256, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +55,12 @@ def tiled_for(recipe: Recipe | Auto, layout: Layout) -> Layout:
     largest = tuple(map(max, layout.in_c_order().grid))
     tile = tile_shape(largest, recipe.chunk_size // layout.dtype.itemsize)
     return layout if tile == largest else replace(layout, tile=tile[:: -1 if layout.order == "F" else 1])
+
+
+def tiny_tiles_in(layout: Layout) -> int:
+    """Count the tiles of its largest block, if its axes are too short for any but tiny ones."""
+    lengths = sorted(map(max, layout.grid))
+    return math.prod(lengths[:-AXES]) if 0 < math.prod(lengths[-AXES:]) < TINY_TILE_ITEMS else 0
 
 
 def as_stored(view: View, tile: Shape | None) -> View | TiledView:

@@ -17,6 +17,7 @@ from shardpress.operations.analyze.curves import Field
 from shardpress.sizes import MIB, format_size
 from shardpress.sources import npy
 from shardpress.sources.files import Source, SourceReader
+from shardpress.sources.marked_arrays import loss_of
 from shardpress.sources.signatures import SIGNATURES
 from shardpress.sources.xarray import kinds
 from shardpress.sources.xarray.bounds import VariableBounds, path_of
@@ -93,7 +94,6 @@ class FieldFinder:
         import zarr
 
         from shardpress.formats.zarr.locations import Location
-        from shardpress.integrations.zarr.lossy_arrays import loss_of
 
         location = Location.of(place, None, self.storage_options, writes=False)
         with location.stock_errors():

@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import Any, Self
 
 from shardpress.arrays.blocks import checked_chunks
@@ -17,12 +16,13 @@ from shardpress.codecs.primitives.extremes import Extremes
 from shardpress.codecs.registry import structure_in
 from shardpress.display import some_of
 from shardpress.engine.auto import Auto
-from shardpress.engine.bounds import Bound, resolved
+from shardpress.engine.bounds import Bound, with_few_values
 from shardpress.engine.method import Method
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
 from shardpress.formats.dataset.tree.nodes import Node, children_of, is_dict
 from shardpress.formats.dataset.tree.saving import flatten
+from shardpress.formats.tiles import MOST_TINY_TILES, tiny_tiles_in
 
 LINK_BITS = 48  # so that any JSON parser keeps the number exact
 EXACT = Bound()
@@ -107,18 +107,26 @@ class Arrays:
         return replace(self, views={name: views[name] for name in views if name not in ties}, ties=ties, bounds=bounds)
 
     def measured(self, extremes: Mapping[str, Extremes]) -> Self:
-        """Make the bounds of those arrays absolute, and of the ones that are tied to them."""
-        bounds = resolved(self.bounds, extremes, {name: self.layouts[name].nbytes for name in extremes})
-        firsts = {name: self.ties.get(name, name) for name in self.bounds}
-        return replace(self, bounds={name: bounds[first] for name, first in firsts.items() if first in bounds})
+        """Make the bounds of those arrays absolute, and of the ones that are tied to them. Some must then be exact."""
+        own = {name: bound.within(extremes.get(name, Extremes())) for name, bound in self.bounds.items()}
+        bounds = {name: own[self.ties.get(name, name)] for name in own}
+        return replace(self, bounds={name: bound for name, bound in bounds.items() if bound})
 
-    def recipes(self, method: Method) -> dict[str, Recipe | Auto]:
-        bounded, found = cache(method.bounded), dict[object, Recipe | Auto]()
-        kinds = {name: (own.dtype, bool(own.shape), self.bound_of(name)) for name, own in self.layouts.items()}
-        for name, kind in kinds.items():
-            if kind not in found:
-                found[kind] = bounded(kind[2]).for_array(kind[0], repr(name), has_axes=kind[1])
-        return {name: found[kind] for name, kind in kinds.items()}
+    def recipes(self, method: Method, most_fine_bounds: int) -> dict[str, Recipe | Auto]:
+        """A recipe's bound may be a little tighter than its array's, so that more arrays share it."""
+        sizes = {name: self.layouts[name].nbytes for name in self.bounds}
+        bounds = with_few_values(self.bounds, sizes, most_fine_bounds)
+        tiny = {name: count for name in bounds if (count := tiny_tiles_in(self.layouts[name]))}
+        shapeless = tiny if sum(tiny.values()) > MOST_TINY_TILES else {}
+        found, recipes = dict[object, Recipe | Auto](), {}
+        for name, own in self.layouts.items():
+            bound, has_axes, has_shape = bounds.get(name, EXACT), bool(own.shape), name not in shapeless
+            if (kind := (own.dtype, bound, has_axes, has_shape)) not in found:
+                found[kind] = method.bounded(bound).for_array(
+                    own.dtype, repr(name), has_axes=has_axes, has_shape=has_shape
+                )
+            recipes[name] = found[kind]
+        return recipes
 
     def bound_of(self, name: str) -> Bound:
         return self.bounds.get(name, EXACT)

@@ -116,6 +116,21 @@ def test_default_chunks_are_near_cubes_that_divide_the_array(options, chunks):
     assert zarr.open_array("store").chunks == chunks
 
 
+def test_a_default_chunk_may_span_more_axes_than_a_tile():
+    sp.to_zarr(values := field((3,) * 9), "store", error_bound=0.05)
+    assert zarr.open_array("store").chunks == values.shape
+    assert_within(stock("store"), values, 0.05)
+
+
+def test_an_array_of_a_lossy_dataset_shows_its_loss():
+    lazy = sp.compress(field((9, 40)), "d.sp", error_bound=0.5).to_dask()
+    with pytest.raises(sp.UsageError, match="already stored within a bound"):
+        sp.to_zarr(lazy, "twice", error_bound=0.25)
+    sp.to_zarr(lazy, "twice", error_bound=0.25, allow_second_loss=True)
+    sp.to_zarr(lazy, "exact")
+    assert [zarr.open_array(store).attrs[BOUND] for store in ("twice", "exact")] == [pytest.approx(0.75), 0.5]
+
+
 def test_what_lies_past_the_edge_is_the_fill_value():
     sp.to_zarr(field((5, 7)), "store", error_bound=0.1, chunks=(8, 8))
     (array := zarr.open_array("store")).resize((8, 8))

@@ -16,7 +16,10 @@ from shardpress.cuda.device import Array, Device, Kernel, address_of
 from shardpress.sizes import KIB, MIB
 
 # One fill value that is taken for data ruins a field, while a datum that is left out only tightens its bound.
-LIKELY_FILL_VALUES = (*CUSTOMARY_FILL_VALUES, 8888, 9999999, 2**31, *(float(f"1e{power}") for power in range(9, 39)))
+LIKELY_FILL_VALUES = (
+    *(*CUSTOMARY_FILL_VALUES, 999.99, 9999.99, 99999.9, 8888, 9999999, 2**31, 9e33),
+    *(float(f"1e{power}") for power in range(9, 39)),
+)
 IGNORED_SLOTS = 128
 MOST_BLOCKS, ITEMS_PER_BLOCK = 2048, 2048
 CPU_STEP_NBYTES, GPU_STEP_NBYTES = 512 * KIB, 64 * MIB

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Self, TypeVar
 
+from shardpress.arrays.layout import Layout
 from shardpress.display import some_of
 from shardpress.errors import DamageError, EntryNotFoundError, ReplacedError, StorageError, UnsupportedError
 from shardpress.formats.dataset import layout, shards
@@ -129,6 +130,11 @@ class Manifest:
     @property
     def shard_count(self) -> int:
         return count_rows(self.root.shard_pages)
+
+    def check_tiles(self, name: str, layout: Layout) -> None:
+        """Refuse an array with more tiles than the shards have bytes, before memory is spent on listing them."""
+        if layout.tile_count > self.root.stored_size:
+            raise DamageError(f"in {self.storage.location!r}, {name!r} has more tiles than the shards can hold")
 
     def shard_at(self, offset: int) -> Shard | None:
         for leaf in self.pages.leaves(self.root.shard_pages, holding(offset)):

@@ -177,6 +177,7 @@ class DatasetReader:
 
     def _read_rearranged(self, entry: Entry, wanted: range, sink: Callable[[memoryview], object], ahead: int) -> Tail:
         layout, start, data = layout_of(entry), wanted.start, HOST.empty(0)
+        self.manifest.check_tiles(entry.name, layout)
         item, stop = layout.dtype.itemsize, min(max(wanted.stop, wanted.start + ahead), entry.size)
         with EXECUTORS.get(self.device_choice).lane() as lane:
             while (first := start + data.size) < wanted.stop:

@@ -100,7 +100,10 @@ def _fitted(extent: Shape, most: int, wishes: Wish, must_divide: list[bool]) -> 
 def _tiled(extent: Shape, most: int, wishes: Wish, must_divide: list[bool]) -> Shape:
     """A shape of about `most` items that is near a cube, for a codec that predicts along every axis."""
     open_extent = tuple(1 if wish else length for length, wish in zip(extent, wishes, strict=True))
-    tile, lengths = tile_shape(open_extent, max(most // math.prod(filter(None, wishes)), 1)), []
+    room, lengths = max(most // math.prod(filter(None, wishes)), 1), []
+    tile = tile_shape(open_extent, room)
+    if 4 * math.prod(tile) < room:  # a chunk may span more axes than a tile does
+        tile = tuple(map(min, grown(tile, open_extent, room), open_extent))
     for length, wish, size, is_strict in zip(extent, wishes, tile, must_divide, strict=True):
         divisor = max(own for own in _divisors_of(length) if 4 * own <= 5 * size)
         lengths.append(wish or (divisor if is_strict or 3 * divisor >= 2 * size else size))

@@ -12,11 +12,10 @@ from shardpress.engine.bounds import Bound, Bounds
 from shardpress.errors import UsageError, checked_flag
 from shardpress.formats.zarr.numbers.settings import Settings, settings_of
 from shardpress.formats.zarr.updates.changes import Change, Update
+from shardpress.sources.marked_arrays import loss_of
 from shardpress.sources.xarray import kinds
 from shardpress.sources.xarray.bounds import BOUNDS, Lossy, VariableBounds
 from shardpress.sources.xarray.losses import Loss, refuse_second_loss, with_loss
-
-STORED_ATTRIBUTES = "_shardpress_attributes"  # by which a bare array from `from_zarr` shows its loss
 
 
 @dataclass(frozen=True)
@@ -98,10 +97,6 @@ def asked_of_stored(lossy: Lossy | None) -> Bound:
         return Bound()
     is_masked = lossy.fill_value in kinds.fill_values_in(lossy.variable.encoding, lossy.variable.dtype)
     return _bound_in(lossy._replace(fill_value=None) if is_masked else lossy)
-
-
-def loss_of(array: Any) -> Loss:
-    return Loss.recorded_in(getattr(array, STORED_ATTRIBUTES, {}))
 
 
 def with_stored_loss(attrs: Mapping[str, Any], array: Any) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from shardpress.formats.zarr.whole_arrays import whole_arrays
 from shardpress.integrations.chunked.placement import Placement
 from shardpress.integrations.chunked.reports import ReadReport
 from shardpress.integrations.zarr.lazy_arrays import lazy_array
-from shardpress.integrations.zarr.lossy_arrays import STORED_ATTRIBUTES, with_stored_loss
+from shardpress.integrations.zarr.lossy_arrays import with_stored_loss
+from shardpress.sources.marked_arrays import mark
 
 
 def read(location: Location, placement: Placement, chunks: Any, allow_missing: bool) -> Any:
@@ -25,7 +26,7 @@ def read(location: Location, placement: Placement, chunks: Any, allow_missing: b
     wholes = {} if allow_missing else whole_arrays(location.objects, arrays)
     if isinstance(node, zarr.Array):
         array, route = lazy_array(node, location, "", placement, chunks, wholes.get(""))
-        setattr(array, STORED_ATTRIBUTES, with_stored_loss(node.attrs.asdict(), node))
+        mark(array, with_stored_loss(node.attrs.asdict(), node))
         array.report = ReadReport._logged(
             location.objects.shown(), {location.path: route}, [location.path] if is_for_gpu else [], []
         )

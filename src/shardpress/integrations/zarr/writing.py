@@ -13,10 +13,11 @@ from shardpress.formats.zarr.contents import Options, array_contents, checked_da
 from shardpress.formats.zarr.locations import Location
 from shardpress.formats.zarr.numbers.settings import LOSSY_CODECS
 from shardpress.formats.zarr.updates.changes import Update, array_update
-from shardpress.integrations.zarr.lossy_arrays import Tolerance, loss_of
+from shardpress.integrations.zarr.lossy_arrays import Tolerance
 from shardpress.jobs.array_plan import ArrayPlan
 from shardpress.operations.update_zarr import AppendPlan, RegionPlan
 from shardpress.operations.write_zarr import ZarrPlan
+from shardpress.sources.marked_arrays import loss_of
 from shardpress.sources.xarray.losses import Loss
 
 Planned = tuple[Callable[[JobContext], ArrayPlan], list[bool]]

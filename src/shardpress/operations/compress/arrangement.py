@@ -66,7 +66,7 @@ def arrange(table: SourceTable, options: CompressOptions, context: JobContext) -
     if method.uses_items:
         contents = survey(list(table), method, options.raw, context, options.tensor_files)
         contents = _coarsened(contents, method, context)
-        recipes = lossy_recipes(contents, method, options.shard_size, context)
+        recipes = lossy_recipes(contents, options, context)
         contents = [
             own if own.source.name in recipes or not own.lossy else own._replace(lossy=None) for own in contents
         ]

@@ -4,8 +4,10 @@ import hashlib
 import itertools
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
+from shardpress.engine.bounds import MANY_RECIPES
 from shardpress.engine.context import JobContext
 from shardpress.errors import DamageError, StorageError, UnsupportedError, UsageError
 from shardpress.formats.dataset import layout
@@ -56,6 +58,8 @@ class Destination(Transaction):
                 root = root or Manifest(self.storage).root  # from its copy
             if root and root.recipes:
                 self.options = options.following(root, storage.location)
+        if root and options.builds_on_dataset and len(root.recipes) >= MANY_RECIPES:
+            self.options = replace(self.options, most_fine_bounds=0)
 
     @property
     def has_base(self) -> bool:

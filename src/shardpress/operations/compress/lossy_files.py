@@ -13,38 +13,39 @@ from shardpress.codecs.numeric import MAX_CHUNK_NBYTES
 from shardpress.codecs.numeric.item_types import ITEM_TYPES
 from shardpress.codecs.primitives.extremes import Extremes, extremes_of
 from shardpress.cuda.device import HOST
-from shardpress.engine.bounds import resolved
+from shardpress.engine.bounds import Bound, with_few_values
 from shardpress.engine.context import JobContext
-from shardpress.engine.method import Method, takes_tiles
+from shardpress.engine.method import takes_tiles
 from shardpress.engine.recipe import Recipe
 from shardpress.engine.sizing import usable_cores
+from shardpress.operations.compress.options import CompressOptions
 from shardpress.sizes import MIB
 from shardpress.sources.contents import Content
 from shardpress.sources.files import SourceReader, Watch
 from shardpress.storage.requests import all_at_once
 
-MOST_SHAPES = 256  # each costs a recipe in the root, so the files of rarer ones go without
+MOST_SHAPES = 256  # each costs a recipe in the root for each of its bounds, so the files of rarer ones go without
 READ_NBYTES, TASK_NBYTES = 4 * MIB, 64 * MIB
 
 
-def lossy_recipes(
-    contents: Sequence[Content], method: Method, shard_size: int | None, context: JobContext
-) -> dict[str, Recipe]:
+def lossy_recipes(contents: Sequence[Content], options: CompressOptions, context: JobContext) -> dict[str, Recipe]:
     """Give the recipes by the files' names. A file whose range allows no loss is left out."""
-    lossy = {content.source.name: content for content in contents if content.lossy}
-    bounds = dict.fromkeys(lossy, method.bounds.shared)
+    method, lossy = options.method, {content.source.name: content for content in contents if content.lossy}
+    bounds = dict.fromkeys(lossy, shared := method.bounds.shared)
+    if shared.range_error:
+        ranges = _ranges_of(list(lossy.values()), shared.fill_value, context)
+        bounds = {name: bound for name, extremes in ranges.items() if (bound := shared.within(extremes))}
     sizes = {name: len(content.lossy or ()) for name, content in lossy.items()}
-    if method.bounds.shared.range_error:
-        bounds = resolved(bounds, _ranges_of(list(lossy.values()), method.bounds.shared.fill_value, context), sizes)
-    most_nbytes = method.given_chunk_size or min(shard_size or MAX_CHUNK_NBYTES, MAX_CHUNK_NBYTES)
+    bounds = with_few_values(bounds, sizes, options.most_fine_bounds)
+    most_nbytes = method.given_chunk_size or min(options.shard_size or MAX_CHUNK_NBYTES, MAX_CHUNK_NBYTES)
     shapes = {name: _chunk_shape(lossy[name].shape, most_nbytes // lossy[name].item_nbytes) for name in bounds}
-    weights = Counter[Shape]()
+    weights = Counter[tuple[Shape, Bound]]()
     for name, shape in shapes.items():
-        weights[shape] += sizes[name]
+        weights[shape, bounds[name]] += sizes[name]
     common, recipes = dict(weights.most_common(MOST_SHAPES)), {}
     for name, bound in bounds.items():
         content, shape = lossy[name], shapes[name]
-        has_shape = bool(shape) and shape in common
+        has_shape = bool(shape) and (shape, bound) in common
         recipes[name] = recipe = method.bounded(bound).lossy_for(content.dtype, has_shape=has_shape)
         if has_shape and len(shape) > 1 and takes_tiles(recipe):
             assert isinstance(recipe.codec, Grid)

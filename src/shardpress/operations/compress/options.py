@@ -9,6 +9,7 @@ from shardpress.codecs.codec import Codec, level_of
 from shardpress.codecs.grid import Grid
 from shardpress.codecs.registry import resolve_codec
 from shardpress.engine.auto import AUTO, PREFERENCES, Auto
+from shardpress.engine.bounds import MOST_FINE_BOUNDS
 from shardpress.engine.method import Method
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError, checked_flag
@@ -47,6 +48,8 @@ class CompressOptions:
     """Whether the data decides the codec: `auto` for arrays and safetensors files, and `zstd` for other files."""
     tensor_files: dict[str, int] = field(default_factory=dict)
     """The sizes of the safetensors files by name, once the sources are scanned."""
+    most_fine_bounds: int = MOST_FINE_BOUNDS
+    """How many different bounds are used as they are. Any others are rounded down."""
 
     @classmethod
     def checked(

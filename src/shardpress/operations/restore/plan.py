@@ -21,7 +21,7 @@ from shardpress.errors import (
     storage_errors,
     written_but_absent,
 )
-from shardpress.formats.dataset.entries import Entry
+from shardpress.formats.dataset.entries import Entry, layout_of
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.faults import Fault
@@ -105,6 +105,8 @@ class RestorePlan(Plan):
         context.is_distant = storage.filesystem.is_distant
         consistently(storage, partial(self._read_lists, only, context), at)
         self._files, self._salvage = as_files(self._entries), salvage
+        for entry in map(self._entries.entry, self._entries.rows_with("array")):
+            self._manifest.check_tiles(entry.name, layout_of(entry))
         _refuse_self_overwrite(storage, out, self._files)
         checkpoint, snapshot = (
             context.notes.checkpoint,

@@ -86,7 +86,7 @@ class PartPlan(ArrayPlan):
         arrays = arrays.arranged_for(options.method)
         self._recipes = recipes = {
             name: options.for_bytes(recipe) if holds_strings(arrays.layouts[name].dtype) else recipe
-            for name, recipe in arrays.recipes(options.method).items()
+            for name, recipe in arrays.recipes(options.method, options.most_fine_bounds).items()
         }
         layouts = {name: tiled_for(recipes[name], layout) for name, layout in arrays.layouts.items()}
         self._arrays = arrays = replace(arrays, layouts=layouts)
