@@ -99,3 +99,11 @@ def test_an_absolute_and_a_relative_loss_add_up():
     result = sp.compress(ours("first.sp"), "out.sp", relative_error={"u": 0.25}, allow_second_loss=True).load().u
     assert (result.attrs[BOUND], result.shardpress_relative_error) == pytest.approx((0.625, 0.25))
     assert (abs(result - source.u) <= 0.625 + 0.25 * abs(source.u)).all()
+
+
+def test_a_bare_dask_array_of_lossy_data_refuses_a_second_bound():
+    lazy = sp.compress(climate(), "first.sp", error_bound={"u": 0.5}).to_dask("u")
+    for source in (lazy, {"u": lazy}, xr.DataArray(lazy)):
+        with pytest.raises(sp.UsageError, match="already stored within a bound"):
+            sp.compress(source, "second.sp", error_bound=1)
+        assert sp.compress(source, "second.sp", error_bound=1, allow_second_loss=True, overwrite=True).lossy

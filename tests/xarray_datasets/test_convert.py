@@ -55,10 +55,10 @@ def test_it_reports_what_it_has_measured(out, sst, room, device):
 
 def test_no_group_is_dropped(out, device):
     data = climate()
-    tree = xr.DataTree.from_dict({"/": data, "/a/b": data[["u"]] * 2, "/empty": xr.Dataset(attrs={"k": 1})})
+    tree = xr.DataTree.from_dict({"/": data, "/a/b": data[["u"]] * 2, "/a/b/c/empty": xr.Dataset(attrs={"k": 1})})
     sp.convert(written(tree), out, error_bound={"a/b/u": 0.5}, device=device)
     result = xr.open_datatree(out, engine="zarr" if out.endswith(".zarr") else "shardpress")
-    assert set(result.groups) == set(tree.groups) and result["empty"].attrs == {"k": 1}
+    assert set(result.groups) == set(tree.groups) and result["a/b/c/empty"].attrs == {"k": 1}
     xr.testing.assert_identical(result.to_dataset(), data)
     assert_within(result["a/b"].to_dataset(), tree["a/b"].to_dataset(), {"u": 0.5})
 
@@ -175,11 +175,12 @@ def test_wrong_calls(out):
         ("absent.nc", "new.sp", {}, "does not exist"),
         ("*.h5", "new.sp", {}, "matches nothing"),
         ("text.nc", "new.sp", {}, "text.nc"),
+        (".", "../new.sp", {}, "name its files"),
         (["in.nc", "./in.nc"], "new.sp", {}, "given twice"),
         ("in.nc", "new.nc", {}, "xarray writes netCDF"),
         ("in.nc", "new.sp", {"concat_dim": "x"}, "no dimension or variable 'x'"),
         ("in.nc", "new.sp", {"drop_variables": "x"}, "no variable 'x'"),
-        ("in.nc", out, {}, "overwrite"),
+        ("in.nc", out, {}, "overwrite(?!.*--append)"),
         (out, out, {"overwrite": True}, "would replace or change the input"),
         (out, "new.sp", {"error_bound": 1}, "already stored within a bound"),
     ]:
@@ -223,16 +224,95 @@ def test_verify_takes_what_compress_stored():
         assert raised.value.report.differences[0].problem.startswith(problem)
 
 
-def test_two_fill_values():
+def with_fill_values(present, declared):
     values = climate().u.values
-    values[0, :2], values[1, :2] = 1e20, FILL
-    for name, other in {"huge.h5": 1e20, "near.h5": 3}.items():
-        with h5py.File(name, "w") as file:
-            file.create_dataset("u", data=values).attrs.update(_FillValue=np.float32(other), missing_value=FILL)
-    assert sp.convert("huge.h5", "out.sp", range_error=1e-3).variables[0].error_bound < 0.1
-    np.testing.assert_array_equal(ours(mask_and_scale=False).u[:2, :2], values[:2, :2])
-    with pytest.raises(sp.UsageError, match="has the fill values 3 and -999"):
-        sp.convert("near.h5", "new.sp", range_error=1e-3)
+    for index, value in enumerate(present):
+        values[index, :2] = value
+    with h5py.File("in.h5", "w") as file:
+        file["v"], names = climate().u.values, ("_FillValue", "missing_value")
+        file.create_dataset("u", data=values).attrs.update(dict(zip(names, np.float32(declared), strict=True)))
+    return values
+
+
+@pytest.mark.filterwarnings("ignore:variable 'u' has multiple fill values")
+@pytest.mark.parametrize(
+    ("present", "declared"),
+    [([1e20, FILL],) * 2, ([-9999, FILL],) * 2, ([-777, FILL],) * 2, ([-555], [-777, -555]), ([3, FILL],) * 2],
+)
+def test_two_fill_values(present, declared, out, room, device):
+    values = with_fill_values(present, declared)
+    report = sp.convert("in.h5", out, range_error={"u": 1e-3}, device=device)
+    assert 0 < next(own for own in report.variables if own.name == "u").error_bound < 0.1
+    for value in np.float32(declared):
+        np.testing.assert_array_equal(read(out, mask_and_scale=False).u == value, values == value)
+
+
+def test_two_fill_values_among_the_data_take_no_bound():
+    with_fill_values([3], [3, 4])
+    with pytest.raises(sp.UsageError, match="has the fill values 3 and 4"):
+        sp.convert("in.h5", "out.sp", range_error={"u": 1e-3})
+    report = sp.convert("in.h5", "out.sp", range_error=1e-3)
+    assert [own.name for own in report.variables if own.error_bound] == [
+        "v"
+    ] and "so it stays exact" in report.warnings[0]
+
+
+@pytest.mark.parametrize("format", ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"])
+@pytest.mark.parametrize(("records", "names"), [(5, "a"), (None, "a"), (None, "ab")])
+def test_a_classic_file_that_is_cut_short_is_refused(format, records, names):
+    with pytest.importorskip("netCDF4").Dataset("in.nc", "w", format=format) as file:
+        file.createDimension("time", records), file.createDimension("x", 3)
+        file.title, file.steps = "cut", np.int16([1, 2, 3])
+        for name in names:
+            file.createVariable(name, "i2", ("time", "x"))[:5] = np.ones((5, 3))
+    sp.convert("in.nc", "whole.sp")
+    for size in (os.path.getsize("in.nc") - 3, 50):  # the last two bytes may be padding
+        os.truncate("in.nc", size)
+        with pytest.raises(sp.DamageError, match="cut short"):
+            sp.convert("in.nc", "cut.sp")
+        with pytest.raises(sp.DamageError, match="cut short"):
+            ours("in.nc")
+
+
+def test_the_groups_of_a_store_are_replaced_together(monkeypatch):
+    pytest.importorskip("zarr")
+    data = climate()[["u"]]
+    sp.convert(written(xr.DataTree.from_dict({"/": data, "/old": data}), "old.nc"), "out.zarr")
+    written(xr.DataTree.from_dict({"/": data + 1, "/new": data}), "new.nc")
+    with h5py.File("new.nc", "r+") as file:
+        file["new"].create_dataset("a\\b", data=[1])
+    with pytest.raises(sp.UsageError, match="cannot be the name"):
+        sp.convert("new.nc", "out.zarr", overwrite=True)
+    assert sp.verify("out.zarr", against="old.nc").ok
+    sp.convert("new.nc", "out.zarr", overwrite=True, drop_variables="a\\b")
+    assert set(xr.open_datatree("out.zarr", engine="zarr").groups) == {"/", "/new"}
+    assert not os.path.exists("out.zarr/old")
+
+
+def test_inputs_are_ordered_by_times_beside_their_index():
+    data = climate()[["u"]]
+    for number, name in enumerate("cab"):
+        part = data.isel(time=[number]).rename(time="step")
+        written(part.assign_coords(centre=("step", part.step.values), step=[0.0]), f"{name}.nc")
+    sp.convert("*.nc", "out.sp")
+    np.testing.assert_array_equal(ours().u, data.u[:3])
+    assert sp.verify("out.sp", against="*.nc").ok
+
+
+def test_reports_of_different_lengths_say_what_to_do():
+    for name, length in {"a.nc": 2, "b.nc": 3}.items():
+        written(xr.Dataset({"t": ("report", np.ones(length))}), name)
+    with pytest.raises(sp.UsageError, match="--concat-dim report"):
+        sp.convert("*.nc", "out.sp")
+    written(xr.Dataset({"t": ("report", np.ones(4)), "snow": ("report", np.ones(4))}), "c.nc")
+    with pytest.raises(sp.UsageError, match="only some of them have 'snow'; --drop-variable"):
+        sp.convert("*.nc", "out.sp", concat_dim="report")
+    assert sp.convert("*.nc", "out.sp", concat_dim="report", drop_variables="snow").variables[0].shape == [9]
+
+
+def test_compress_points_to_convert():
+    with pytest.raises(sp.UsageError, match="shardpress convert"):
+        sp.compress(written(climate()), "out.sp", error_bound=0.5)
 
 
 def test_from_and_to_an_object_store(out, s3):
@@ -276,5 +356,8 @@ def test_the_command(device):
     assert "The sources match" in shardpress("verify out.sp --against in.nc")
     written(climate(seed=1), "other.nc")
     assert "Differs: count: at [0, 0, " in shardpress("verify out.sp --against other.nc", status=1)
+    written(climate().assign(name=("lon", np.full(50, b"text"))), "named.nc")
+    run = subprocess.run([*COMMAND, "convert", "named.nc", "-o", "named.zarr", "-q"], capture_output=True, timeout=120)
+    assert run.stderr.decode().startswith("warning: Zarr has no standard type") and run.stderr.count(b"\n") == 1
     assert "takes a number or NAME=NUMBER" in shardpress(f"{line} --error-bound u", status=2)
     assert "given twice for 'u'" in shardpress(f"{line} --error-bound u=1", status=2)

@@ -90,7 +90,7 @@ def prepare_compress(
 
     An xarray `Dataset`, `DataArray` or `DataTree` is stored with its labels and attributes. Its bounds go by the names
     of variables, and never apply to coordinates, times or integers. One that was stored within a bound before takes a
-    second only with `allow_second_loss`.
+    second only with `allow_second_loss`, as does a lossy array straight from `to_dask` or `from_zarr`.
 
     With `format="file"`, one source goes into one ordinary `.zst`, `.gz`, `.lz4` or `.sz` file instead, and the job's
     result is its report. "auto" chooses between the two as the command line does. The file is one frame or member,
@@ -122,9 +122,9 @@ def prepare_compress(
         from shardpress.sources.xarray.capture import captured
 
         source, bounds = captured(source, VariableBounds(**bounds, allow_second_loss=allow_second_loss))
-    elif allow_second_loss:
-        raise UsageError("allow_second_loss is for xarray objects, whose attributes record a loss")
     has_arrays = holds_arrays(source)
+    if checked_flag(allow_second_loss, "allow_second_loss") and not has_arrays:
+        raise UsageError("allow_second_loss is for arrays and xarray objects; a file shows no earlier loss")
     sources, for_urls = [] if has_arrays else list_sources(source), StorageOptions(storage_options, dest)
     command = None
     if from_command is not None:
@@ -179,7 +179,7 @@ def prepare_compress(
     storage = storage_at(dest, for_urls)
     settings = _as_plain(encoding | {"shard_size": shard_size}, options)
     if has_arrays:
-        job = _save_job(source, storage, options, settings, runner)
+        job = _save_job(source, storage, options, settings, runner, allow_second_loss)
     elif sources == [STANDARD_INPUT] and files_from is None:
         from shardpress.operations.compress.piped import DEFAULT_NAME, PipedPlan
 
@@ -242,7 +242,12 @@ def _checked_at(at: str | None) -> str | None:
 
 
 def _save_job(
-    source: object, storage: Storage, options: "CompressOptions", settings: dict[str, Any], runner: Runner
+    source: object,
+    storage: Storage,
+    options: "CompressOptions",
+    settings: dict[str, Any],
+    runner: Runner,
+    allows_second_loss: bool,
 ) -> Handle:
     """Make the job that saves arrays.
 
@@ -251,9 +256,13 @@ def _save_job(
     from shardpress.api.array_job import OWN_ARRAYS, ArrayJob
     from shardpress.operations.save.plan import plan_save
     from shardpress.sources.arrays import Arrays
+    from shardpress.sources.marked_arrays import loss_of
+    from shardpress.sources.xarray.losses import refuse_second_loss
 
     method = options.for_arrays().method
     arrays = Arrays.capture(source).bounded_by(method)
+    for name in () if allows_second_loss else arrays.bounds:
+        refuse_second_loss(loss_of(arrays.lazy.get(name)).attrs, f"the array {name!r}")
     arrays.arranged_for(method)  # so that wrong options raise at the call
     planner = partial(plan_save, arrays, storage, options, runner.asks_for_cluster)
     job = ArrayJob("compress", storage.location, planner, runner, bool(arrays.views), storage.filesystem.real_root())

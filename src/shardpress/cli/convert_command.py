@@ -1,6 +1,7 @@
 """The commands that read through xarray: `convert`, and `verify` for what that wrote."""
 
 import sys
+import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from functools import partial
@@ -58,6 +59,7 @@ def verify_variables(args: Namespace, against: list[str]) -> None:
 
 def _called(call: Any, args: Namespace, *arguments: object, **parsed: object) -> Any:
     options = {name: value for name, value in vars(args).items() if name in call.__kwdefaults__} | parsed
+    warnings.filterwarnings("ignore", "The data type .* does not have a Zarr V3 spec")  # convert says it in one line
     with placed(args, detach=False) as where:
         return call(*arguments, **options | where, storage_options=parse_storage_options(args.storage_option))
 

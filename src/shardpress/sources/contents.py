@@ -21,6 +21,7 @@ from shardpress.storage.requests import all_at_once
 
 # Without a bound, a smaller file is opened only if it is named .npy, since a wrong guess costs nothing but ratio.
 ALWAYS_OPENED_NBYTES = 16 * MIB
+FOR_CONVERT = (".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".he5", "zarr.json", ".zarray")
 
 
 class Content(NamedTuple):
@@ -58,13 +59,21 @@ def survey(
             raise UsageError(
                 f"an error bound cannot apply to {some_of(exact)}: it is for whole .npy files of real floats, "
                 "and for files of nothing but floats, which --raw and --dtype declare and which do not start as text"
+                + _hint_for(exact)
             )
-        context.warn(f"some files are not known to be floats, so they are kept exactly: {some_of(exact)}")
+        context.warn(
+            f"some files are not known to be floats, so they are kept exactly: {some_of(exact)}{_hint_for(exact)}"
+        )
     if method.filters and (untyped := [content.source.name for content in filled if not content.dtype]):
         if len(untyped) == len(filled):
             raise UsageError(f"filters need a dtype, and there is none for {some_of(untyped)}; give --dtype")
         context.warn(f"some files have no dtype, so they are not filtered: {some_of(untyped)}")
     return contents
+
+
+def _hint_for(names: Sequence[str]) -> str:
+    has_variables = any(name.lower().endswith(FOR_CONVERT) for name in names)
+    return "; `shardpress convert` stores netCDF, HDF5 and Zarr within a bound" if has_variables else ""
 
 
 def check_still_floats(lossy: Sequence[Content], method: Method, raw: bool, context: JobContext) -> None:

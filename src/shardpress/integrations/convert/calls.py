@@ -3,7 +3,7 @@
 import glob
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -13,20 +13,24 @@ from shardpress.api.dataset import Dataset
 from shardpress.api.runner import Runner, Workers
 from shardpress.cuda.discovery import is_installed
 from shardpress.errors import ShardpressError, StorageError, UsageError, checked_flag
+from shardpress.formats.dataset.layout import COMMITS, ROOT
 from shardpress.formats.dataset.storage import storage_at
 from shardpress.integrations.convert.places import Wait, Workplace, wait_quietly
 from shardpress.integrations.convert.reports import ConvertReport
+from shardpress.integrations.zarr import require_zarr
 from shardpress.jobs.reports import VerifyReport
 from shardpress.sources.local.globbing import expand
 from shardpress.sources.patterns import Globs, texts_of
 from shardpress.sources.selection import Paths, list_sources
+from shardpress.sources.xarray.bounds import ByVariable, VariableBounds
 from shardpress.storage.paths import PathLike, local_path, protocol_of
 from shardpress.storage.remote.options import StorageOptions
 
 if TYPE_CHECKING:
     from distributed import Client
 
-ByVariable = float | Mapping[Any, float] | None
+    from shardpress.integrations.convert.dataset_output import DatasetOutput
+
 OF_OTHER_FORMATS = (".nc", ".nc4", ".h5", ".hdf5", ".he5", ".npy")
 ZARR_ROOTS = ("zarr.json", ".zgroup")
 
@@ -64,8 +68,6 @@ def convert(
     _require_xarray()
     from shardpress.integrations.convert.conversion import converted
     from shardpress.integrations.convert.inputs import Sources
-    from shardpress.integrations.convert.outputs import DatasetOutput, ZarrOutput
-    from shardpress.sources.xarray.bounds import VariableBounds
 
     bounds = VariableBounds(
         error_bound=error_bound,
@@ -74,8 +76,7 @@ def convert(
         fill_value=fill_value,
         allow_second_loss=allow_second_loss,
     )
-    settings = {"overwrite": checked_flag(overwrite, "overwrite"), "allow_second_loss": allow_second_loss}
-    output = (ZarrOutput if _is_named_like_zarr(location) else DatasetOutput)(location, storage_options, settings)
+    output = _output_for(location)(location, storage_options, checked_flag(overwrite, "overwrite"))
     inputs = Sources(paths, storage_options, concat_dim, tuple(texts_of(drop_variables)))
     return converted(inputs, output, bounds, where, since)
 
@@ -139,7 +140,7 @@ def holder_of_variables(dest: PathLike, at: str | None, storage_options: Options
         elif not os.path.isdir(location):
             return None
         else:
-            is_zarr = any(os.path.exists(os.path.join(location, name)) for name in ZARR_ROOTS)
+            is_zarr = _holds_any(location, ZARR_ROOTS)
         if is_zarr or Dataset(storage_at(dest, StorageOptions(storage_options, dest)), at=at)._holds_xarray:
             return "zarr" if is_zarr else "dataset"
     return None
@@ -151,6 +152,8 @@ def _paths_of(sources: Paths) -> list[str]:
         raise UsageError("convert takes paths; compress and to_zarr take xarray's objects")
     paths = []
     for path in map(_location_of, list_sources(sources)):
+        if os.path.isdir(path) and not _holds_any(path, (*ZARR_ROOTS, ".zarray", ROOT, COMMITS)):
+            raise UsageError(f"{path!r} is a folder, but no Zarr store or dataset; name its files, as with *.nc")
         if protocol_of(path) or os.path.exists(path):
             paths.append(path)
             continue
@@ -161,6 +164,21 @@ def _paths_of(sources: Paths) -> list[str]:
     if not paths or len(set(paths)) < len(paths):
         raise UsageError("a source is given twice" if paths else "no sources were given")
     return paths
+
+
+def _output_for(location: str) -> "type[DatasetOutput]":
+    if _is_named_like_zarr(location):
+        require_zarr()
+        from shardpress.integrations.convert.zarr_output import ZarrOutput
+
+        return ZarrOutput
+    from shardpress.integrations.convert.dataset_output import DatasetOutput
+
+    return DatasetOutput
+
+
+def _holds_any(folder: str, names: Iterable[str]) -> bool:
+    return any(os.path.exists(os.path.join(folder, name)) for name in names)
 
 
 def _location_of(path: PathLike) -> str:

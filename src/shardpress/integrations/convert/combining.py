@@ -40,7 +40,7 @@ def combined(inputs: Mapping[str, XarrayGroups], concat_dim: str | None) -> Xarr
             whole = _joined(_in_one_form(parts), concat_dim)
         except (TypeError, ValueError) as error:
             where = f" in the group {path!r}" if path else ""
-            raise UsageError(f"cannot join {some_of(list(parts))}{where}: {_explained(error)}") from None
+            raise UsageError(f"cannot join {some_of(list(parts))}{where}: {_explained(error, parts)}") from None
         datasets[path] = whole.drop_vars(set(whole.variables) - own_names)
     return XarrayGroups(DATA_TREE if len(datasets) > 1 else DATASET, datasets, has_characters)
 
@@ -85,6 +85,8 @@ def _in_one_form(parts: Parts) -> Parts:
 
 def _joined(parts: Parts, concat_dim: str | None) -> Any:
     datasets = [own for own in parts.values() if own.variables] or [xarray.Dataset()]
+    if concat_dim is None and (ordered := _in_time_order(datasets)):
+        datasets, concat_dim = ordered
     join = _by_coordinates if concat_dim is None else partial(_in_order, dimension=concat_dim)
     alike: dict[frozenset[Hashable], list[Any]] = {}
     for dataset in datasets:
@@ -102,9 +104,29 @@ def _joined(parts: Parts, concat_dim: str | None) -> Any:
     return whole
 
 
+def _in_time_order(datasets: Sequence[Any]) -> tuple[list[Any], str] | None:
+    """Order inputs whose indexes do not tell them apart by another variable of times, and give its dimension.
+
+    NEMO, for one, counts each file's time axis from 0, and has the real times beside it.
+    """
+    first = datasets[0]
+    if len(datasets) < 2 or any(own.variables.keys() != first.variables.keys() for own in datasets):
+        return None
+    for name, variable in first.variables.items() if _have_same_indexes(datasets) else ():
+        if variable.ndim == 1 and kinds.why_exact(variable) == kinds.TIMES and all(own[name].size for own in datasets):
+            ordered = sorted(datasets, key=lambda own: own.variables[name].values[0])
+            times = np.concatenate([own.variables[name].values for own in ordered])
+            if (times[1:] > times[:-1]).all():
+                return ordered, variable.dims[0]
+    return None
+
+
+def _have_same_indexes(datasets: Sequence[Any]) -> bool:
+    return all(index.equals(own.indexes.get(name)) for own in datasets for name, index in datasets[0].indexes.items())
+
+
 def _by_coordinates(datasets: Sequence[Any]) -> Any:
-    first = datasets[0].indexes
-    if all(index.equals(own.indexes[name]) for own in datasets for name, index in first.items()):
+    if _have_same_indexes(datasets):
         return xarray.merge(datasets, **STRICTLY)
     return xarray.combine_by_coords(datasets, data_vars="minimal", coords="minimal", **STRICTLY)
 
@@ -131,7 +153,7 @@ def _joined_attrs(attrs: Mapping[str, Mapping[Any, Any]]) -> dict[Any, Any]:
     return joined | loosest.attrs | ({BY_INPUT: json.dumps(differing, default=str)} if differing else {})
 
 
-def _explained(error: Exception) -> str:
+def _explained(error: Exception, parts: Parts) -> str:
     """Say in our terms what xarray has found. Its advice is about keywords that would drop or pad values."""
     text = one_line(error)
     if "conflicting values for variable" in text or "not equal across datasets" in text:
@@ -139,6 +161,12 @@ def _explained(error: Exception) -> str:
         return f"they have different values for {name!r} at the same coordinates; --concat-dim joins them in order"
     if "join='exact'" in text:
         return f"they lie on different grids, or lack a variable for a part of one: {text.rpartition(': ')[2]} differs"
+    if "conflicting dimension sizes" in text:
+        partly = [str(name) for name in _names_in(parts) if len(_having(parts, name)) < len(parts)]
+        dimension = text.split("'")[1]
+        if partly:
+            return f"only some of them have {', '.join(map(repr, partly))}; --drop-variable leaves a variable out"
+        return f"their lengths along {dimension!r} differ; --concat-dim {dimension} joins them in order"
     if "monotonic" in text:
         return f"their {text.split()[-1]!r} overlaps or is out of order"
     return text

@@ -4,13 +4,15 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from shardpress.engine.context import JobContext
 from shardpress.errors import DamageError
+from shardpress.integrations.convert.dataset_output import DatasetOutput
 from shardpress.integrations.convert.decoding import decoded
 from shardpress.integrations.convert.inputs import Opener, Sources
 from shardpress.integrations.convert.measuring import measured
-from shardpress.integrations.convert.outputs import DatasetOutput
 from shardpress.integrations.convert.places import Workplace
 from shardpress.integrations.convert.reports import ConvertReport, VariableReport
+from shardpress.retry import heard_by
 from shardpress.sources.xarray import kinds
 from shardpress.sources.xarray.bounds import Lossy, Place, VariableBounds, path_of
 from shardpress.sources.xarray.losses import Loss
@@ -20,12 +22,16 @@ from shardpress.sources.xarray.objects import XarrayGroups, with_data
 def converted(
     sources: Sources, output: DatasetOutput, bounds: VariableBounds, where: Workplace, since: float
 ) -> ConvertReport:
+    output.refuse_if_taken()
     given = sources.opened(where.place)
-    lossy = bounds.lossy_among(given.datasets)
+    with heard_by(planning := JobContext("convert")):
+        lossy = bounds.lossy_among(given.datasets)
     with where.settled(given.nbytes) as where:
         source = _unpacked(in_memory_or_blocks(given, where.room), lossy)
-        written = output.write(source, lossy, where)
-        location, stored = written[0].dataset, Opener(where.place, output.storage_options).opened(output.location)
+        with heard_by(planning):
+            job = output.prepare(source, lossy, where.runner)
+        written = where.wait(job)
+        location, stored = written.dataset, Opener(where.place, output.storage_options).opened(output.location)
         fill_values = {place: own.fill_value for place, own in lossy.items() if own.fill_value is not None}
         errors, problems, checked = measured(source, stored, fill_values, location, where)
     for place, problem in problems.items():
@@ -49,20 +55,19 @@ def converted(
         )
 
     variables = [describe(*item) for item in given.variables.items()]
-    stored_size = sum(own.stored_size for own in written)
     return ConvertReport(
         dataset=location,
         format=output.format,
         inputs=sources.shown,
         entries=len(variables),
         size=given.nbytes,
-        stored_size=stored_size,
-        ratio=given.nbytes / max(stored_size, 1),
+        stored_size=written.stored_size,
+        ratio=given.nbytes / max(written.stored_size, 1),
         lossy=any(own.error_bound or own.relative_error for own in variables),
         variables=variables,
         seconds=time.monotonic() - since,
-        devices=sorted({device for own in (*written, checked) for device in own.devices}),
-        warnings=list(dict.fromkeys(warning for own in (*written, checked) for warning in own.warnings)),
+        devices=sorted({*written.devices, *checked.devices}),
+        warnings=list(dict.fromkeys([*planning.summary()["warnings"], *written.warnings, *checked.warnings])),
     )
 
 

@@ -12,6 +12,7 @@ from shardpress.errors import EntryNotFoundError, UsageError
 from shardpress.integrations.chunked.placement import Placement
 from shardpress.integrations.chunked.readers import Reader
 from shardpress.integrations.chunked.reports import XARRAY, Route
+from shardpress.integrations.xarray.classic_header import require_whole
 from shardpress.integrations.xarray.groups import Group, Request
 from shardpress.storage.paths import protocol_of
 
@@ -30,6 +31,7 @@ def classic_group(source: str, request: Request) -> Group:
         raise UsageError("a classic netCDF file opens only from a path; copy it to a file first")
     if request.path:
         raise EntryNotFoundError(f"{source!r} is a classic netCDF file, which has no groups")
+    require_whole(source)
     stock = xarray.open_dataset(source, decode_cf=False, cache=False, create_default_indexes=False)
 
     def reader(name: str, placement: Placement) -> tuple[Reader, Route]:

@@ -4,12 +4,12 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from shardpress.codecs.bitpack.loss import CUSTOMARY_FILL_VALUES, checked_bound, checked_fill_value
+from shardpress.codecs.bitpack.loss import checked_bound, checked_fill_value
 from shardpress.display import some_of
 from shardpress.errors import UsageError, checked_flag
+from shardpress.retry import warn
 from shardpress.sources.xarray import kinds
+from shardpress.sources.xarray.fill_values import to_protect
 from shardpress.sources.xarray.losses import refuse_second_loss
 
 BOUNDS = ("error_bound", "range_error", "relative_error")
@@ -63,9 +63,18 @@ class VariableBounds:
                     raise UsageError(f"{what} {reason}, so it stays exact and takes no bound")
                 if not allows_second_loss:
                     refuse_second_loss(variable.attrs, what)
+                given = checked_fill_value(fill_values.get(_key_for(group, name, fill_values)))
                 floats = kinds.as_floats(variable)
-                fill_value = _fill_value(floats, fill_values.get(_key_for(group, name, fill_values)), what)
-                chosen[group, name] = Lossy(floats, *bounds[key], fill_value)
+                protected = to_protect(floats, given, *bounds[key])
+                if len(protected) < 2:
+                    chosen[group, name] = Lossy(floats, *bounds[key], next(iter(protected), None))
+                    continue
+                problem = (
+                    f"{what} has the fill values {protected[0]:g} and {protected[1]:g}, and a bound keeps only one"
+                )
+                if key is not ...:
+                    raise UsageError(f"{problem}; leave it exact, or mask them first, as xarray.open_dataset does")
+                warn(f"{problem}, so it stays exact")
         if bounds and not chosen:
             raise UsageError("the bound applies to nothing: coordinates, times and integers stay exact")
         return chosen
@@ -115,20 +124,3 @@ def _refuse_unknown(keys: list[Any], groups: Mapping[str, Any]) -> None:
             names = list(dict.fromkeys(str(name) for dataset in groups.values() for name in dataset.data_vars))
             names.sort(key=lambda name: name.lower() != str(key).lower())
             raise UsageError(f"there is no variable {key!r}; the data variables are {some_of(names) or 'none'}")
-
-
-def _fill_value(variable: Any, given: float | None, what: str) -> float | None:
-    """Those in the encoding are NaN by now, and the first is what a writer will put in their place."""
-    declared = {"missing_value": checked_fill_value(given)} if given is not None else {}
-    present = [value for own in (variable.attrs, declared) for value in kinds.fill_values_in(own, variable.dtype)]
-    if len(set(present)) > 1:  # the codecs keep these anyway, and no real value is near enough to become one
-        huge = np.array([value for value in CUSTOMARY_FILL_VALUES if value >= 1e20], "f8")
-        with np.errstate(over="ignore"):
-            kept = huge.astype(variable.dtype).tolist()
-        present = [value for value in present if abs(value) not in kept] or present[:1]
-    if len(set(present)) > 1:
-        raise UsageError(
-            f"{what} has the fill values {present[0]:g} and {present[-1]:g}, and a bound can keep only one;"
-            " leave it exact, or mask them first, as xarray.open_dataset does"
-        )
-    return next(iter(present or kinds.fill_values_in(variable.encoding, variable.dtype)), None)

@@ -15,7 +15,7 @@ VALID = ("valid_min", "valid_max", "valid_range")
 NAMING_COORDINATES = ("coordinates", "bounds", "climatology")
 PLACES = frozenset(["lat", "latitude", "lon", "long", "longitude", "nav_lat", "nav_lon", "xlat", "xlong", "time"])
 UNITS_OF_PLACES = tuple(f"degree{s}{way}" for s in ("", "s") for way in ("_north", "_east", "_n", "_e", "n", "e"))
-INTEGERS = "holds integers"
+INTEGERS, TIMES = "holds integers", "holds times"
 GEOLOCATION = "Geolocation Fields"  # the group of an HDF-EOS swath's coordinates
 
 
@@ -50,7 +50,7 @@ def why_exact(variable: Any) -> str | None:
     dtype, stored = variable.dtype, np.dtype(variable.encoding.get("dtype", variable.dtype))
     is_duration = str(variable.attrs.get("dtype", "")).startswith("timedelta64")
     if dtype.kind in "mM" or is_duration or " since " in str(variable.attrs.get("units")):
-        return "holds times"
+        return TIMES
     if dtype.kind not in "iuf" or dtype.itemsize > 8:
         return f"holds {dtype}"
     if {dtype.kind, stored.kind} & set("iu") and not is_packed(variable):
