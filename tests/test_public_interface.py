@@ -30,10 +30,11 @@ from shardpress.engine.auto import PREFERENCES
 from shardpress.engine.progress import Progress
 from shardpress.engine.stages import STAGES
 from shardpress.integrations.chunked.reports import ReadReport, Route
+from shardpress.integrations.convert.reports import ConvertReport, VariableReport
 from shardpress.integrations.cusparselt.library import Algorithm
 from shardpress.jobs.record import JobRecord
 from shardpress.jobs.reports import ZarrWriteReport
-from shardpress.operations.analyze import analysis
+from shardpress.operations.analyze import analysis, curves
 from shardpress.operations.compress.rounds import Round
 from shardpress.service import serve
 from shardpress.service.monitor.figures import JobFigures, Overview
@@ -248,6 +249,9 @@ def json_fields(capsys, monkeypatch):
     levels = {"": analysis.Analysis, ".groups[]": analysis.GroupAnalysis, ".groups[].results[]": analysis.Result}
     for path, kind in levels.items():
         yield from fields_in(f"analyze{path}", dict.fromkeys(attributes_of(kind)))
+    of_variables = {"analyze.variables[]": curves.Curve, "analyze.variables[].points[]": curves.Point}
+    for label, kind in (of_variables | {"convert": ConvertReport, "convert.variables[]": VariableReport}).items():
+        yield from fields_in(label, dict.fromkeys(field.name for field in dataclasses.fields(kind)))
 
 
 def service(monkeypatch):
