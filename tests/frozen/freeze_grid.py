@@ -37,11 +37,7 @@ def sample_fields():
 def decoded_in(folder, device):
     dataset = sp.open(folder / "dataset", device=device)
     arrays = {name: dataset.load(name) for name in dataset.names if name != "shardpress-tree.json"}
-    for path in sorted(folder.glob("*.blob")):
-        blob = np.fromfile(path, np.uint8)
-        on_gpu = device == "gpu"
-        arrays[path.name] = sp.decode(open_gpu().from_host(blob)).get() if on_gpu else sp.decode(blob)
-    return arrays
+    return arrays | {path.name: sp.decode(path.read_bytes()) for path in sorted(folder.glob("*.blob"))}
 
 
 def digests_of(arrays):
