@@ -174,6 +174,18 @@ def test_the_largest_tiles(shape, backend):
     assert [chunk[1] for chunk in encoded] == [GRID_MODE] * 2 and len(encoded[1]) < 100
 
 
+@pytest.mark.parametrize("shape", [(70_001,), (200, 333), (35, 41, 50), (3, 150, 160), (900, 9, 7), (9, 10, 27, 30)])
+def test_tiles_of_many_stages_are_the_same_everywhere(shape, backend):
+    """The kernels move all passes through a tile together. Each axis is the smoothest once."""
+    rng = np.random.default_rng(len(shape))
+    arrays = [field(rng, shape).astype("f4") for field in (waves, walk, coast, speckled)]
+    for axis in range(len(shape)):
+        rough = rng.normal(size=[1 if other == axis else length for other, length in enumerate(shape)])
+        arrays.append((waves(rng, shape) + rough).astype("f4"))
+    codec = grid_for(arrays[0], 3e-5)
+    assert checked_trip(codec, backend, arrays)[0] == encode(codec, HOST, [array.tobytes() for array in arrays])
+
+
 def test_each_chunk_may_have_its_own_shape(backend):
     rng = np.random.default_rng(0)
     arrays = [waves(rng, shape).astype("f4") for shape in ((1, 6, 20, 30), (1, 6, 30, 20), (4, 1, 1, 900))]
@@ -232,7 +244,7 @@ def test_an_axis_without_order_costs_no_more_than_coding_its_slices_apart():
 def test_a_land_mask_costs_about_what_the_mask_does(bound):
     rng, shape = np.random.default_rng(0), (300, 400)
     field, mask = (waves(rng, shape) + noise(rng, shape) / 300).astype("f4"), land(rng, shape) ^ land(rng, shape)
-    for fill in (np.nan, 1e20):
+    for fill in (np.nan, 1e20, -1e10):
         masked = np.where(mask, np.float32(fill), field)
         assert size_of(masked, bound) < size_of(field, bound) + 1.5 * len(zlib.compress(np.packbits(mask), 9))
 

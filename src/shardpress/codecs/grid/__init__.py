@@ -49,11 +49,11 @@ class Grid(Bitpack):
         return self._with("_shapes", shapes)
 
     def _restored(self) -> Self:
-        """Return the decoder for what was just encoded on a GPU, if it is to go to the places that `_cells_in` gives."""
+        """Return the decoder for what a GPU has just encoded, into the places that `_cells_in` gives."""
         return self._with("_is_restored", True)
 
     def _cells_in(self, scratch: Array, count: int) -> tuple[int, int]:
-        """Find where in its scratch the kernel leaves the first chunk's decoded items, and the room for each chunk's."""
+        """Find where in its scratch the kernel leaves the decoded items, and the room for each chunk's."""
         share = scratch.size // max(count, 1) // SLOT_ALIGNMENT * SLOT_ALIGNMENT
         own = max(share - SCRATCH_MARGIN, 0) * 4 // self._scratch_quarters // CELLS_ALIGNMENT * CELLS_ALIGNMENT
         return count * (share - own), own
@@ -101,7 +101,7 @@ class Grid(Bitpack):
 
     @property
     def _predicts(self) -> bool:
-        return self._has_tiles and self.error_bound is not None
+        return self._has_tiles and self._loss.bound > 0
 
     @property
     def _bitpack(self) -> Bitpack:

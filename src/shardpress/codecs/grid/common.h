@@ -15,7 +15,6 @@ using namespace shardpress;
 GRID_FUNCTION u32 grid_bit_length(u32 value) { return 32 - __clz(value); }
 // It is never fused with a sum.
 GRID_FUNCTION double grid_product(double a, double b) { return __dmul_rn(a, b); }
-GRID_FUNCTION void grid_prefetch(const void* address) { prefetch(address); }
 #else
 #include "../numeric/on_cpu/words.h"
 
@@ -26,7 +25,6 @@ GRID_FUNCTION void grid_prefetch(const void* address) { prefetch(address); }
 
 GRID_FUNCTION u32 grid_bit_length(u32 value) { return 31 - __builtin_clz(2 * value + 1); }
 GRID_FUNCTION double grid_product(double a, double b) { return a * b; }
-GRID_FUNCTION void grid_prefetch(const void* address) {}
 #endif
 
 GRID_FUNCTION i32 grid_min(i32 a, i32 b) { return a < b ? a : b; }

@@ -99,7 +99,7 @@ template <class Cells>
 SP_DEVICE void sum_and_finish(Cells cells) {
   u32 plane = 1;
   for (u32 axis = GRID_AXES; axis--;) plane = tile.header.lengths[axis] > 1 ? tile.header.strides[axis] : plane;
-  finish_in_stages(cells, tile.whole, max(STAGE_CELLS / plane, 1u) * plane, plane, [&](u32 first, u32 end) {
+  finish_in_stages(cells, max(STAGE_CELLS / plane, 1u) * plane, plane, [&](u32 first, u32 end) {
     prefetch_stage(cells.data, sizeof(typename Cells::Item), end);
     sum_planes(cells, tile.header.lorenzo_axes, LEVEL_FIELD, first, end);
   });

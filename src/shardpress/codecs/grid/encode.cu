@@ -21,8 +21,8 @@ struct EncodeCall {
 // Mirrors Grid.scratch_size.
 constexpr u32 SCRATCH_MARGIN = 1024, MAX_COUNTS_NBYTES = 8;
 
-SP_DEVICE u32 head_offset(u32 count) { return count * sizeof(GridToken) + sizeof(GridTokenGroup); }
-SP_DEVICE u32 head_capacity(u32 nbytes) { return nbytes / 4 + SCRATCH_MARGIN - sizeof(GridTokenGroup); }
+SP_DEVICE u32 head_offset(u32 count) { return (count + 1) * sizeof(GridToken); }
+SP_DEVICE u32 head_capacity(u32 nbytes) { return nbytes / 4 + SCRATCH_MARGIN - sizeof(GridToken); }
 
 // Gives the cells from `begin` to `end` their steps and kinds.
 template <class Items, class Cells>
@@ -73,10 +73,11 @@ SP_DEVICE u32 list_corners(u32 axes) {
 
 // Appends the differences of the levels, or else of the kinds.
 template <class Cells>
-SP_OUTLINED Tokens append_differences(Cells cells, Tokens tokens, u32 corner_count, bool of_levels, u32 first,
-                                      u32 end) {
+SP_OUTLINED void append_differences(Cells cells, GridToken* tokens, u32 corner_count, bool of_levels, u32 first,
+                                    u32 end) {
   constexpr u32 GROUP = 4;
   cells = cells.in_global_memory();
+  TokenList list(tokens, 0, 0);
   const u32 field = of_levels ? LEVEL_FIELD : grid_kind_field(&tile.header);
   for (u32 start = first; start < end; start += ROUND_POINTS) {
     u32 outside[POINTS], sums[POINTS] = {};
@@ -107,18 +108,19 @@ SP_OUTLINED Tokens append_differences(Cells cells, Tokens tokens, u32 corner_cou
     i32 codes[POINTS];
 #pragma unroll
     for (u32 i = 0; i < POINTS; i++) codes[i] = of_levels ? i32(sums[i]) >> GRID_KIND_BITS : sums[i] & field;
-    tokens.append(start, codes);
+    list.append(start, codes);
   }
-  return tokens;
+  list.close();
 }
 
 // Appends the codes of a pass's points from `first` to `end`, and gives them their cells.
 template <bool HAS_SPECIALS, class Items, class Cells>
-SP_OUTLINED Tokens interpolate(Items items, Cells cells, Tokens tokens, u32 number, u32 first, u32 end) {
+SP_OUTLINED void interpolate(Items items, Cells cells, GridToken* tokens, u32 number, u32 first, u32 end) {
   cells = cells.in_global_memory();
   const GridItems known = items.known();
   const GridPass& pass = tile.passes[number];
   const GridQuantiser quantiser = grid_quantiser(pass.step);
+  TokenList list(tokens, number, pass.first);
   for (u32 start = first; start < end; start += ROUND_POINTS) {
     const u32 ahead = cell_ahead(pass, start);
     prefetch(known.data + ahead * sizeof(typename Cells::Item));
@@ -141,40 +143,38 @@ SP_OUTLINED Tokens interpolate(Items items, Cells cells, Tokens tokens, u32 numb
       codes[i] = kind || !is_inside ? 0 : grid_quantise(quantiser, (own >> GRID_KIND_BITS) - predicted);
       if (is_inside) cells.store(near[i].at, grid_correct(predicted, codes[i], kind, pass.step, top));
     }
-    tokens.append(pass.first + start, codes);
+    list.append(pass.first + start, codes);
   }
-  return tokens;
+  list.close();
 }
 
 template <class Items, class Cells>
-SP_DEVICE Tokens kind_tokens(Items items, Cells cells, Tokens tokens) {
+SP_DEVICE void collect_kinds(Items items, Cells cells, GridToken* tokens) {
   const u32 corner_count = list_corners(tile.header.kind_axes), count = tile.header.count;
   for (u32 first = 0; first < count; first += STAGE_CELLS) {
     fill_cells(items, cells, first, min(first + STAGE_CELLS, count));
-    tokens = append_differences(cells, tokens, corner_count, false, first, min(first + STAGE_CELLS, count));
+    append_differences(cells, tokens, corner_count, false, first, min(first + STAGE_CELLS, count));
   }
-  return tokens;
 }
 
 template <class Items, class Cells>
-SP_DEVICE Tokens code_tokens(Items items, Cells cells, Tokens tokens) {
+SP_DEVICE void collect_codes(Items items, Cells cells, GridToken* tokens) {
   const GridHeader& header = tile.header;
   if (header.interpolates) {
     if (Team::thread() == 0)
       cells.store(0, header.anchor << GRID_KIND_BITS | (cell_at(items.known(), 0) & GRID_MAX_SPECIALS));
     interpolate_and_finish(cells, [&](u32 number, u32 first, u32 end) {
-      tokens = header.special_count ? interpolate<true>(items, cells, tokens, number, first, end)
-                                    : interpolate<false>(items, cells, tokens, number, first, end);
+      header.special_count ? interpolate<true>(items, cells, tokens, number, first, end)
+                           : interpolate<false>(items, cells, tokens, number, first, end);
     });
-    return tokens;
+    return;
   }
   const u32 corner_count = list_corners(header.lorenzo_axes);
   Team::sync();
-  finish_in_stages(cells, tile.whole, STAGE_CELLS, corners[corner_count - 1].distance, [&](u32 first, u32 end) {
+  finish_in_stages(cells, STAGE_CELLS, corners[corner_count - 1].distance, [&](u32 first, u32 end) {
     fill_cells(items, cells, first, end);
-    tokens = append_differences(cells, tokens, corner_count, true, first, end);
+    append_differences(cells, tokens, corner_count, true, first, end);
   });
-  return tokens;
 }
 
 // Returns the body's size, or 0 if it does not fit. Only a body that fits touches `out`.
@@ -193,22 +193,24 @@ SP_DEVICE u32 write_body(Items items, Cells cells, u8* scratch, u8* out, u32 cap
   Team::sync();
   lay_out_passes();
 
-  const Tokens none{reinterpret_cast<GridToken*>(scratch)};
+  GridToken* tokens = reinterpret_cast<GridToken*>(scratch);
   if (header.special_count) {
-    const Tokens kinds = kind_tokens(items, cells, none);
-    code_strands(kinds, false);
-    if (!put_sequence(cursor, kinds)) return 0;
+    clear_lists();
+    collect_kinds(items, cells, tokens);
+    code_strands(tokens, false, false);
+    if (!put_sequence(cursor, tokens)) return 0;
   }
   const u32 head_nbytes = cursor.at;
-  const Tokens codes = code_tokens(items, cells, none);
-  code_strands(codes, true);
+  clear_lists();
+  collect_codes(items, cells, tokens);
+  code_strands(tokens, header.interpolates, true);
 
   // The counts are written twice: first into the scratch, to learn whether all fits.
   if (Team::thread() == 0) cursor.nbytes = capacity, grid_transfer_sequence(&cursor, &strands.sequence, header.count);
   if (Team::any(Team::thread() == 0 && cursor.has_failed)) return 0;
   copy_bytes<Team::THREADS>(out, head, head_nbytes, Team::thread());
   if (Team::thread() == 0) cursor.data = out, cursor.at = head_nbytes;
-  put_sequence(cursor, codes);
+  put_sequence(cursor, tokens);
   return cursor.at;
 }
 

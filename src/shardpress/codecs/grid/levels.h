@@ -12,9 +12,11 @@ typedef struct {
 } GridLoss;
 
 // Whether a float must come back exactly: NaN, an infinity or a fill value. Its key mirrors _fill_key in loss.py.
+// So must one whose neighbouring floats are beyond the bound. Among ordinary values, it is an undeclared fill value.
 GRID_FUNCTION bool grid_is_special(const GridLoss* loss, u64 bits, bool is_wide) {
+  const u64 huge = grid_bits_of(loss->bound * (is_wide ? 0x1p53 : 0x1p28), is_wide);
   const u32 high = is_wide ? (u32)(bits << 1 >> 32) : (u32)bits << 1, key = is_wide ? high ^ (u32)(bits << 1) : high;
-  return (high >= (is_wide ? 0xFFE00000 : 0xFF000000)) | (!key && loss->avoided == 0) |
+  return (high >= (is_wide ? (u32)(huge >> 31) : (u32)huge << 1)) | (!key && loss->avoided == 0) |
          (loss->fill_keys[key * (u32)loss->fill_multiplier >> (32 - GRID_FILL_SLOT_BITS)] == key);
 }
 

@@ -210,9 +210,11 @@ static void write_sequence(GridCursor* out, const AnyI32* codes, u32 length, Gri
   const u32 strands = grid_strands_in(sequence.tokens);
   for (u32 strand = 0; strand < strands; strand++) {
     GridToken* own = tokens + strand * GRID_STRAND_TOKENS;
-    const u32 count = grid_tokens_of(strand, sequence.tokens), next = own[count - 1].position + 1;
-    sequence.nbytes += grid_write_strand(own, count, starts[strand].position, &grid_codes, has_signs);
-    starts[strand + 1] = (GridStart){next, sequence.nbytes};
+    GridStrandWriter writer = grid_strand_writer(own, starts[strand].position);
+    for (u32 i = 0; i < grid_tokens_of(strand, sequence.tokens); i++)
+      grid_write_token(&writer, &grid_codes, own[i], has_signs, !i);
+    sequence.nbytes += grid_finish_strand(&writer);
+    starts[strand + 1] = (GridStart){writer.position, sequence.nbytes};
   }
   grid_transfer_sequence(out, &sequence, length);
   for (u32 strand = 0; strand < strands && !out->has_failed; strand++) {
@@ -259,8 +261,8 @@ i64 grid_encode(const Batch* batch, i64 row) {
   GridHeader header = {.count = chunk.size / item.nbytes, .is_wide = items.is_wide};
   grid_take_shape(&header, options->shapes ? options->shapes[row] : options->shape);
   if (!GRID_FOR_TYPE(survey_tile, items, &header, &options->loss)) return size;
-  GridToken* tokens = (GridToken*)(batch->scratch + -(uintptr_t)batch->scratch % sizeof(GridTokenGroup));
-  u32* cells = (u32*)(tokens + header.count + GRID_GROUP_TOKENS);
+  GridToken* tokens = (GridToken*)batch->scratch;
+  u32* cells = (u32*)(tokens + header.count + 1);
   GridCursor out = {(u8*)(cells + header.count), 0, size - HEADER_NBYTES - 1, true};
   write_grid_body(&out, items, &header, cells, tokens);
   if (out.has_failed) return size;

@@ -1,6 +1,6 @@
 // What the two kernels share. A block takes a tile, whose cells lie in global memory.
 //
-// The tiles of all blocks are far more than the L2 cache holds. So the last steps on a tile go in stages, each of which
+// The tiles of all blocks are far more than the L2 cache holds. So the steps on a tile go in stages, each of which
 // finds in the cache what the one before left, and loads are prefetched. Each step is a function of its own, so that it
 // has all the registers.
 #pragma once
@@ -17,7 +17,7 @@ constexpr u32 WARPS_PER_SM = 24;
 // A thread loads all that so many points need before it stores any, so that their loads overlap.
 constexpr u32 POINTS = 4;
 constexpr u32 ROUND_POINTS = Team::THREADS * POINTS;
-constexpr u32 STAGE_CELLS = 8 * ROUND_POINTS;
+constexpr u32 STAGE_ROUNDS = 8, STAGE_CELLS = STAGE_ROUNDS * ROUND_POINTS;
 constexpr u32 LEVEL_FIELD = ~0u << GRID_KIND_BITS;
 
 struct Tile {
@@ -116,40 +116,70 @@ SP_OUTLINED void finish(Cells cells, u32 begin, u32 end) {
   }
 }
 
-// Calls work(first, end) for a pass's points, in stages of `points`, and finishes the cells that no later point needs.
-// A point needs those up to `lag` before its own.
+// Calls work(first, end) for stages of `stage` cells, and finishes those that are `lag` behind the next stage.
 template <class Cells, class Work>
-SP_DEVICE void finish_in_stages(Cells cells, const GridPass& pass, u32 points, u32 lag, Work work) {
-  const u32 count = pass.end - pass.first;
-  for (u32 first = 0, done = 0; first < count; first += points) {
-    work(first, min(first + points, count));
+SP_DEVICE void finish_in_stages(Cells cells, u32 stage, u32 lag, Work work) {
+  const u32 count = tile.header.count;
+  for (u32 first = 0, done = 0; first < count; first += stage) {
+    const u32 end = min(first + stage, count), ready = end < count ? max(end, lag) - lag : count;
+    work(first, end);
     Team::sync();
-    const u32 ready =
-        first + points < count ? max(grid_locate(&pass, first + points).cell, lag) - lag : tile.header.count;
     finish(cells, done, ready);
     done = ready;
   }
 }
 
-// Calls work(pass, first, end) for the points of all passes, and finishes the cells.
-template <class Cells, class Work>
-SP_DEVICE void interpolate_and_finish(Cells cells, Work work) {
-  const u32 count = tile.header.pass_count;
-  for (u32 number = 0; number + 1 < count; number++) {
-    Team::sync();
-    work(number, 0, tile.passes[number].end - tile.passes[number].first);
+SP_DEVICE u32 points_in(const GridPass& pass) { return pass.end - pass.first; }
+
+// How far from its own cell a point's neighbours may lie.
+SP_DEVICE u32 lag_of(const GridPass& pass) { return (pass.smoothness < GRID_VERY_SMOOTH ? 3 : 5) * pass.reach; }
+
+// Lane p of each warp has how many points pass p has done, and gets how many it will have after the next stage. The
+// last pass goes on by a few rounds, and each other by as many as the later ones need.
+SP_OUTLINED u32 next_stage(u32 own_done) {
+  u32 own_target = own_done, needed = 0;
+  for (u32 number = tile.header.pass_count, rounds = STAGE_ROUNDS / 2; number--; rounds = 0) {
+    const GridPass& pass = tile.passes[number];
+    const u32 done = from_lane(own_done, number);
+    u32 target = done + rounds * ROUND_POINTS;
+    if (done == points_in(pass)) break;
+    while (target < points_in(pass) && grid_locate(&pass, target).cell <= needed) target += ROUND_POINTS;
+    if (target >= points_in(pass))
+      target = points_in(pass), needed = tile.header.count;
+    else if (target > done)
+      needed = max(needed, grid_locate(&pass, target - 1).cell + lag_of(pass));
+    if (lane_id() == number) own_target = target;
   }
-  Team::sync();
-  if (!count) return finish(cells, 0, 1);
-  const GridPass& last = tile.passes[count - 1];
-  finish_in_stages(cells, last, STAGE_CELLS / 2, 5 * last.reach,
-                   [&](u32 first, u32 end) { work(count - 1, first, end); });
+  return own_target;
 }
 
-// The cell of one of the points of the round after next, which this thread should prefetch.
+// Calls work(pass, first, end) for the points of all passes, and finishes the cells. The passes move through the tile
+// together, since each of the last few touches nearly every line of it.
+template <class Cells, class Work>
+SP_DEVICE void interpolate_and_finish(Cells cells, Work work) {
+  const u32 count = tile.header.count;
+  for (u32 own_done = 0, finished = 0; finished < count;) {
+    const u32 own_target = next_stage(own_done);
+    for (u32 moving = ballot(own_target > own_done); moving; moving &= moving - 1) {
+      const u32 number = lowest_bit(moving);
+      Team::sync();
+      work(number, from_lane(own_done, number), from_lane(own_target, number));
+    }
+    own_done = own_target;
+    u32 own_ready = count;
+    if (const GridPass& pass = tile.passes[lane_id() % GRID_MAX_PASSES];
+        lane_id() < tile.header.pass_count && own_done < points_in(pass))
+      own_ready = max(grid_locate(&pass, own_done).cell, lag_of(pass)) - lag_of(pass);
+    const u32 ready = warp_min(own_ready);
+    Team::sync();
+    finish(cells, finished, ready);
+    finished = ready;
+  }
+}
+
+// The cell of one of the next round's points, which this thread should prefetch.
 SP_DEVICE u32 cell_ahead(const GridPass& pass, u32 round_start) {
-  return grid_locate(&pass, min(round_start + 2 * ROUND_POINTS + Team::thread() * POINTS, pass.end - pass.first - 1))
-      .cell;
+  return grid_locate(&pass, min(round_start + ROUND_POINTS + Team::thread() * POINTS, points_in(pass) - 1)).cell;
 }
 
 // A point of a pass, with the cells of its neighbours.
