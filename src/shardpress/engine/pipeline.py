@@ -122,10 +122,11 @@ def decode(
     """Yield the decoded chunks, in order, at the place `to`. None only checks them. Damage never raises."""
     # Bytes that cross no bus come so fast that the limit is Python's cost for a batch, so those batches are longer.
     has_scratch = recipe.decoding_scratch_size_on(lane.device)
-    is_long = (to is None or lane.device is HOST) and not (recipe.filters or has_scratch)
-    most_nbytes, most_stored = lane.batch_nbytes * (LONG_BATCH_FACTOR if is_long else 1), lane.batch_nbytes * SLACK
+    crosses_no_bus = to is None or lane.device is HOST or to is source.place is lane.device
+    factor = LONG_BATCH_FACTOR if crosses_no_bus and not (recipe.filters or has_scratch) else 1
     if OUTPUT in _usable_in_place(recipe, source, chunks):
-        most_nbytes *= IN_PLACE_BATCH_FACTOR
+        factor = IN_PLACE_BATCH_FACTOR * (factor if lane.device is HOST else 1)
+    most_nbytes, most_stored = lane.batch_nbytes * factor, lane.batch_nbytes * SLACK
     parts = max(chunks.size / most_nbytes, chunks.stored_size / most_stored, len(chunks) / MAX_BATCH_CHUNKS, 1)
     for run in chunks.runs(most_nbytes, most_stored, -(-len(chunks) // math.ceil(parts))):
         batch, found = chunks[run], None

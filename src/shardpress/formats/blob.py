@@ -235,7 +235,8 @@ def _blob(
     sizes = ChunkTable.of_sizes(tiles.sizes) if tiles else ChunkTable.covering(nbytes, recipe.chunk_size)
     for chunks, records in pipeline.encode(lane, recipe, sizes, source, device):
         nbytes -= chunks.size
-        parts.append(records.copy() if nbytes else records)
+        parts.append(device.empty(records.size) if nbytes else records)
+        device.copy(parts[-1], records)
         tables.append(chunks)
     chunks = tables[0] if len(tables) == 1 else ChunkTable.joined(tables)
     short = shortened(recipe, subject)

@@ -127,6 +127,17 @@ def test_fixed_rounding_changes_nothing_the_second_time(dtype):
         assert np.array_equal(array[...], once)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_grid_holds_the_values_of_bitpack_in_less_room(dtype):
+    y, x = np.mgrid[:200, :300] / 40
+    values, stored = np.where(x + y < 2, np.nan, np.sin(x) * np.cos(y)).astype(dtype), {}
+    for name in ("grid", "bitpack"):
+        serializer = {"name": f"shardpress.{name}", "configuration": {"error_bound": 1e-3}}
+        stored[name] = zarr.create_array(name, data=values, serializer=serializer, compressors=None)
+    assert stored["grid"][:].tobytes() == stored["bitpack"][:].tobytes()
+    assert stored["grid"].nbytes_stored() < 0.8 * stored["bitpack"].nbytes_stored()
+
+
 def test_chunks_that_round_to_zero_or_hold_only_the_fill_value_read_back():
     values = np.concatenate([np.full(64, 1e-4, "f4"), np.zeros(64, "f4")])
     stock_store("store", values, chunks=(64,), config={"write_empty_chunks": False}, **ours("grid", error_bound=0.1))

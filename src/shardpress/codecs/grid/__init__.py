@@ -33,11 +33,16 @@ class Grid(Bitpack):
     _threads = 384
     _blocks: ClassVar = {}
     _shapes: ClassVar[Array] = None
+    _is_on_lattice: ClassVar[bool] = False
     _is_restored: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "shape", _checked_shape(self.shape))
+
+    def _on_lattice(self) -> Self:
+        """Return an encoder for values that `bitpack` has rounded. It keeps no bound, so check what it decodes to."""
+        return self._with("_is_on_lattice", True)
 
     def scratch_size(self, count: int, chunk_size: int) -> int:
         """Mirrors encode.cu: tokens and the head of the body, and then cells."""
@@ -63,7 +68,7 @@ class Grid(Bitpack):
         if not self._predicts:
             return
         shapes = 0 if self._shapes is None else address_of(self._shapes)
-        more = (shapes, int(packed_shapes(self.shape or (1,))), *self._loss.kernel_arguments)
+        more = (shapes, int(packed_shapes(self.shape or (1,))), int(self._is_on_lattice), *self._loss.kernel_arguments)
         if chunks._device.runs_kernels:
             start, share = self._cells_in(scratch, len(chunks))
             rooms = (*scratch_share(chunks, scratch[:start]), address_of(scratch) + start, share)

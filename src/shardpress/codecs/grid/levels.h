@@ -4,8 +4,8 @@
 
 enum { GRID_FILL_SLOT_BITS = 5, GRID_LENGTH_FIELD_BITS = 21 };
 
-// Mirrors Loss.kernel_arguments in bitpack/loss.py.
 typedef struct {
+  u64 is_on_lattice;  // see Grid._on_lattice. The rest mirrors Loss.kernel_arguments in bitpack/loss.py
   double step, bound, avoided;
   u64 dropped_bits, fill_multiplier;
   u32 fill_keys[1 << GRID_FILL_SLOT_BITS];
@@ -56,7 +56,7 @@ GRID_FUNCTION bool grid_choose_scale(GridHeader* header, const GridLoss* loss, d
   // Rounding to `float32` adds half its spacing, and no more than the error itself, since the original is one too.
   double slack = is_wide ? loss->bound : loss->bound - spacing / 2;
   if (slack < loss->bound / 2) slack = loss->bound / 2;
-  header->avoids = least < loss->avoided && loss->avoided < most;
+  header->avoids = !loss->is_on_lattice && least < loss->avoided && loss->avoided < most;
   if (header->avoids) {
     const double above = loss->avoided + spacing;
     header->avoided = grid_bits_of(loss->avoided, is_wide);
@@ -70,6 +70,8 @@ GRID_FUNCTION bool grid_choose_scale(GridHeader* header, const GridLoss* loss, d
   const double fitting = least < most ? (GRID_MAX_TOP - 1) / steps : 1;
   header->step = fitting < GRID_MAX_STEP ? ((u32)fitting - 1) | 1 : (u32)GRID_MAX_STEP;
   header->top = least < most ? 1 + (u32)grid_product(steps, header->step) : 0;
+  // Values that `bitpack` has rounded are whole steps apart. The caller checks that they come back as they are.
+  if (loss->is_on_lattice && header->step > 1) header->step = 1, header->top = (u32)((most - least) / loss->step + 0.5);
   header->least = grid_bits_of(least, is_wide), header->most = grid_bits_of(most, is_wide);
   return grid_complete_scale(header) && (!header->top || header->unit >= 1 / GRID_LARGEST);
 }

@@ -20,7 +20,7 @@ GRID_FUNCTION u32 grid_peek(const GridBitReader* reader) {
 
 #include "strand_reader.h"
 
-// Mirrors `Grid._arguments`. The decoder gets only the first two.
+// Mirrors `Grid._go_on`. The decoder gets only the first two.
 typedef struct {
   const i64 *sizes, *statuses;
   const u64* shapes;

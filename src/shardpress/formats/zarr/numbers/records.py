@@ -25,6 +25,14 @@ def encode_record(codec: Codec, items: NDArray[Any]) -> HostBytes:
     return record
 
 
+def repacked(codec: Codec, record: HostBytes, shape: Shape, dtype: np.dtype[Any]) -> HostBytes:
+    """Encode a record's items again, and keep the result if it is smaller and decodes to the same bits."""
+    items = decode_record(codec, record, shape, dtype)
+    other = encode_record(codec, items)
+    is_better = other.size < record.size and decode_record(codec, other, shape, dtype).tobytes() == items.tobytes()
+    return other if is_better else record
+
+
 def decode_record(codec: Codec, record: HostBytes, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Only the shape and the dtype decide how much is allocated, so any bytes are safe."""
     nbytes, damaged = math.prod(shape) * dtype.itemsize, f"a chunk of {codec.name} is damaged"

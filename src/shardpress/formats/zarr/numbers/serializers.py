@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from zarr.abc.codec import ArrayBytesCodec
 
-from shardpress.formats.zarr.numbers.records import decode_record, encode_record
+from shardpress.formats.zarr.numbers.records import decode_record, encode_record, repacked
 from shardpress.formats.zarr.numbers.settings import Settings, little_endian
 
 
@@ -42,6 +42,8 @@ class NumberSerializer(ArrayBytesCodec):  # type: ignore[misc]
         dtype = _dtype_of(chunk_spec)
         items = np.asarray(chunk_data.as_numpy_array(), dtype)
         record = await asyncio.to_thread(encode_record, self.settings.rewriter(dtype), items)
+        if repacker := self.settings.repacker(dtype, items.shape):
+            record = await asyncio.to_thread(repacked, repacker, record, items.shape, dtype)
         return chunk_spec.prototype.buffer.from_bytes(record.data)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardpress.arrays.view import Shape
 from shardpress.codecs.codec import Codec
-from shardpress.codecs.grid import MAX_AXES
+from shardpress.codecs.grid import MAX_AXES, Grid
 from shardpress.codecs.numeric.item_types import ItemType, item_type_of
 from shardpress.codecs.numeric.structured import StructuredCodec
 from shardpress.codecs.registry import CODECS, get_codec
@@ -96,6 +96,12 @@ class Settings:
         if self.rounding == FIXED:
             return self.rewriter(dtype)
         return get_codec(GRID, dtype=self._item_of(dtype).name, shape=_tile_of(chunk), **self._options)
+
+    def repacker(self, dtype: np.dtype[Any], chunk: Shape) -> Codec | None:
+        """An encoder that may hold the values which `rewriter` has rounded in less room."""
+        if self.name != GRID or self.rounding != FIXED or not self.error_bound:
+            return None
+        return Grid(dtype=self._item_of(dtype).name, shape=_tile_of(chunk), **self._options)._on_lattice()
 
     @property
     def _options(self) -> dict[str, Any]:
