@@ -24,25 +24,27 @@ constexpr u32 SCRATCH_MARGIN = 1024, MAX_COUNTS_NBYTES = 8;
 SP_DEVICE u32 head_offset(u32 count) { return (count + 1) * sizeof(GridToken); }
 SP_DEVICE u32 head_capacity(u32 nbytes) { return nbytes / 4 + SCRATCH_MARGIN - sizeof(GridToken); }
 
-// Gives the cells from `begin` to `end` their steps and kinds.
-template <class Items, class Cells>
-SP_OUTLINED void fill_cells(Items items, Cells cells, u32 begin, u32 end) {
+// Gives the cells from `begin` to `end` their kinds and their own levels, or for Lorenzo prediction their steps.
+template <class Item>
+SP_OUTLINED void fill_cells(const Item* items, Cells<Item> cells, u32 begin, u32 end) {
   constexpr u32 LOADS = 8;
   cells = cells.in_global_memory();
   const GridHeader& header = tile.header;
-  const GridItems known = items.known();
+  const GridItems known = items_at(items);
   const GridLeveller leveller = grid_leveller_of(&header);
   const GridQuantiser quantiser = grid_quantiser(header.step);
-  prefetch_stage(known.data, sizeof(typename Cells::Item), end);
+  prefetch_stage(known.data, sizeof(Item), end);
   for (u32 first = begin + Team::thread(); first < end; first += LOADS * Team::THREADS) {
     u64 found[LOADS];
 #pragma unroll
-    for (u32 i = 0; i < LOADS; i++) found[i] = grid_load_item(known, min(first + i * Team::THREADS, end - 1));
+    for (u32 i = 0; i < LOADS; i++)
+      found[i] = first + i * Team::THREADS < end ? grid_load_item(known, first + i * Team::THREADS) : header.least;
 #pragma unroll
     for (u32 i = 0; i < LOADS; i++) {
-      const u32 cell = grid_cell_of(&header, leveller, found[i], Cells::IS_WIDE);
+      const u32 cell = grid_cell_of(&header, leveller, found[i], Cells<Item>::IS_WIDE);
       if (first + i * Team::THREADS < end)
-        cells.store(first + i * Team::THREADS, grid_in_steps(quantiser, header.anchor, cell));
+        cells.store(first + i * Team::THREADS,
+                    header.interpolates ? cell : grid_in_steps(quantiser, header.anchor, cell));
     }
   }
   Team::sync();
@@ -113,30 +115,32 @@ SP_OUTLINED void append_differences(Cells cells, GridToken* tokens, u32 corner_c
   list.close();
 }
 
-// Appends the codes of a pass's points from `first` to `end`, and gives them their cells.
-template <bool HAS_SPECIALS, class Items, class Cells>
-SP_OUTLINED void interpolate(Items items, Cells cells, GridToken* tokens, u32 number, u32 first, u32 end) {
+// Appends the codes of a pass's points from `first` to `end`, and gives them their cells. If the tile has special
+// values, the cells have been filled.
+template <bool HAS_SPECIALS, class Item>
+SP_OUTLINED void interpolate(const Item* items, Cells<Item> cells, GridToken* tokens, u32 number, u32 first, u32 end) {
   cells = cells.in_global_memory();
-  const GridItems known = items.known();
+  const GridItems known = items_at(items);
   const GridPass& pass = tile.passes[number];
   const GridQuantiser quantiser = grid_quantiser(pass.step);
   TokenList list(tokens, number, pass.first);
   for (u32 start = first; start < end; start += ROUND_POINTS) {
     const u32 ahead = cell_ahead(pass, start);
-    prefetch(known.data + ahead * sizeof(typename Cells::Item));
+    prefetch((HAS_SPECIALS ? cells.data : known.data) + ahead * sizeof(Item));
     prefetch(cells.address(min(ahead + 3 * pass.reach, tile.header.count - 1)));
     Neighbourhood near[POINTS];
-    typename Cells::Item bits[POINTS];
+    Item bits[POINTS];
 #pragma unroll
     for (u32 i = 0; i < POINTS; i++) {
       near[i] = Neighbourhood::of(pass, min(own_point(start, i), end - 1), cells);
-      bits[i] = grid_load_item(known, near[i].at);
+      bits[i] = HAS_SPECIALS ? cells[near[i].at] : grid_load_item(known, near[i].at);
     }
     i32 codes[POINTS];
 #pragma unroll
     for (u32 i = 0; i < POINTS; i++) {
-      const GridLeveller leveller{tile.header.base, tile.header.per_unit, HAS_SPECIALS ? tile.header.special_count : 0};
-      const u32 own = grid_cell_of(&tile.header, leveller, bits[i], Cells::IS_WIDE), top = tile.header.top;
+      const GridLeveller leveller{tile.header.base, tile.header.per_unit, 0};
+      const u32 own = HAS_SPECIALS ? bits[i] : grid_cell_of(&tile.header, leveller, bits[i], Cells<Item>::IS_WIDE),
+                top = tile.header.top;
       const u32 kind = HAS_SPECIALS ? own & GRID_MAX_SPECIALS : 0;
       const i32 predicted = near[i].predict<HAS_SPECIALS>(pass, cells, top, kind);
       const bool is_inside = own_point(start, i) < end;
@@ -148,8 +152,8 @@ SP_OUTLINED void interpolate(Items items, Cells cells, GridToken* tokens, u32 nu
   list.close();
 }
 
-template <class Items, class Cells>
-SP_DEVICE void collect_kinds(Items items, Cells cells, GridToken* tokens) {
+template <class Item>
+SP_DEVICE void collect_kinds(const Item* items, Cells<Item> cells, GridToken* tokens) {
   const u32 corner_count = list_corners(tile.header.kind_axes), count = tile.header.count;
   for (u32 first = 0; first < count; first += STAGE_CELLS) {
     fill_cells(items, cells, first, min(first + STAGE_CELLS, count));
@@ -157,12 +161,12 @@ SP_DEVICE void collect_kinds(Items items, Cells cells, GridToken* tokens) {
   }
 }
 
-template <class Items, class Cells>
-SP_DEVICE void collect_codes(Items items, Cells cells, GridToken* tokens) {
+template <class Item>
+SP_DEVICE void collect_codes(const Item* items, Cells<Item> cells, GridToken* tokens) {
   const GridHeader& header = tile.header;
   if (header.interpolates) {
     if (Team::thread() == 0)
-      cells.store(0, header.anchor << GRID_KIND_BITS | (cell_at(items.known(), 0) & GRID_MAX_SPECIALS));
+      cells.store(0, header.anchor << GRID_KIND_BITS | (header.special_count ? cells[0] & GRID_MAX_SPECIALS : 0));
     interpolate_and_finish(cells, [&](u32 number, u32 first, u32 end) {
       header.special_count ? interpolate<true>(items, cells, tokens, number, first, end)
                            : interpolate<false>(items, cells, tokens, number, first, end);
@@ -172,20 +176,20 @@ SP_DEVICE void collect_codes(Items items, Cells cells, GridToken* tokens) {
   const u32 corner_count = list_corners(header.lorenzo_axes);
   Team::sync();
   finish_in_stages(cells, STAGE_CELLS, corners[corner_count - 1].distance, [&](u32 first, u32 end) {
-    fill_cells(items, cells, first, end);
+    if (!header.special_count) fill_cells(items, cells, first, end);
     append_differences(cells, tokens, corner_count, true, first, end);
   });
 }
 
 // Returns the body's size, or 0 if it does not fit. Only a body that fits touches `out`.
-template <class Items, class Cells>
-SP_DEVICE u32 write_body(Items items, Cells cells, u8* scratch, u8* out, u32 capacity) {
+template <class Item>
+SP_DEVICE u32 write_body(const Item* items, Cells<Item> cells, u8* scratch, u8* out, u32 capacity) {
   __shared__ GridCursor cursor;
   const GridHeader& header = tile.header;
   if (!find_scale(items)) return 0;
   plan(items);
   u8* head = scratch + head_offset(header.count);
-  const u32 head_room = head_capacity(header.count * sizeof(typename Cells::Item)) - MAX_COUNTS_NBYTES;
+  const u32 head_room = head_capacity(header.count * sizeof(Item)) - MAX_COUNTS_NBYTES;
   if (Team::thread() == 0) {
     cursor = {head, 0, min(capacity, head_room), true, false};
     grid_transfer_header(&cursor, &tile.header);
@@ -235,9 +239,14 @@ SP_DEVICE void encode(const EncodeCall& call) {
   const u8* data = in.chunk(index);
   u8 *scratch = call.scratch + index * call.scratch_share, *chunk = out.chunks.chunk(index);
   const Cells<Item> cells{call.cells + index * call.cells_share};
-  const u32 body_nbytes = misalignment(data, sizeof(Item)) || tile.is_big_endian
-                              ? write_body(Items<Item, false>{data}, cells, scratch, chunk + HEADER_NBYTES, capacity)
-                              : write_body(Items<Item, true>{data}, cells, scratch, chunk + HEADER_NBYTES, capacity);
+  if (misalignment(data, sizeof(Item)) || tile.is_big_endian) {  // each is read before its cell is written
+    for (u32 i = Team::thread(); i < count; i += Team::THREADS)
+      cells.store(i, Item(in_byte_order(load_number(data + i * sizeof(Item), sizeof(Item)), Cells<Item>::IS_WIDE,
+                                        tile.is_big_endian)));
+    data = cells.data;
+  }
+  const u32 body_nbytes =
+      write_body(reinterpret_cast<const Item*>(data), cells, scratch, chunk + HEADER_NBYTES, capacity);
   if (!body_nbytes || Team::thread()) return;
   chunk[1] = GRID_MODE;
   out.report(index, {Status::ok, HEADER_NBYTES + body_nbytes});

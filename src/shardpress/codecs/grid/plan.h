@@ -10,10 +10,10 @@ enum {
   GRID_MEDIAN_SAMPLES = 32
 };
 
-// The items of a tile, at any address.
+// The items of a tile.
 typedef struct {
   const u8* data;
-  bool is_wide, is_big_endian, is_aligned;
+  bool is_wide, is_big_endian;
 } GridItems;
 
 // Each back end defines it.

@@ -3,27 +3,18 @@
 #include "plan.h"
 #include "team.cuh"
 
+// Here they are aligned and little-endian.
 GRID_FUNCTION u64 grid_load_item(GridItems items, u32 index) {
-  const u32 nbytes = items.is_wide ? sizeof(u64) : sizeof(u32);
-  const u8* at = items.data + index * nbytes;
-  const u64 bits = !items.is_aligned ? numeric::load_number(at, nbytes)
-                   : items.is_wide   ? *reinterpret_cast<const u64*>(at)
-                                     : *reinterpret_cast<const u32*>(at);
-  return grid::in_byte_order(bits, items.is_wide, items.is_big_endian);
+  return items.is_wide ? reinterpret_cast<const u64*>(items.data)[index]
+                       : reinterpret_cast<const u32*>(items.data)[index];
 }
 
 namespace shardpress::grid {
 
-// The input, with what is known of it in its type. Plain items are aligned and little-endian.
-template <class Item, bool ARE_PLAIN>
-struct Items {
-  const u8* data;
-
-  SP_DEVICE GridItems known() const {
-    return {settled(data), sizeof(Item) == sizeof(u64), !ARE_PLAIN && tile.is_big_endian,
-            ARE_PLAIN || !misalignment(data, sizeof(Item))};
-  }
-};
+template <class Item>
+SP_DEVICE GridItems items_at(const Item* items) {
+  return {reinterpret_cast<const u8*>(settled(items)), sizeof(Item) == sizeof(u64), false};
+}
 
 struct Survey {
   GridLoss loss;
@@ -66,10 +57,10 @@ SP_OUTLINED bool choose_scale(u64 vacant) {
 }
 
 // Completes a header that has its shape. Returns false if the tile cannot be coded.
-template <class Item, bool ARE_PLAIN>
-SP_OUTLINED bool find_scale(Items<Item, ARE_PLAIN> items) {
+template <class Item>
+SP_OUTLINED bool find_scale(const Item* items) {
   constexpr u32 LOADS = 64 / sizeof(Item);
-  const GridItems known = items.known();
+  const GridItems known = items_at(items);
   Item vacant = 1;
   while (grid_is_special(&survey.loss, vacant, known.is_wide)) vacant++;
   if (Team::thread() <= GRID_MAX_SPECIALS) survey.specials[Team::thread()] = vacant;
@@ -119,12 +110,12 @@ SP_OUTLINED void choose_predictor(u32 first_cell) {
 }
 
 // Samples the tile, and then the first thread chooses its predictor. A warp takes a part of one trial at a time.
-template <class Items>
-SP_OUTLINED void plan(Items items) {
+template <class Item>
+SP_OUTLINED void plan(const Item* items) {
   constexpr u32 PARTS = 2;
   static_assert(GRID_MEDIAN_SAMPLES == WARP_SIZE);
   GridHeader& header = tile.header;
-  const GridItems known = items.known();
+  const GridItems known = items_at(items);
   if (Team::thread() == 0) survey.lorenzo = {};
   if (Team::thread() < GRID_MAX_PASSES) survey.trials[Team::thread()] = {};
   if (Team::agreed_warp() == 0) {

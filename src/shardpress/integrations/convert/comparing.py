@@ -1,4 +1,4 @@
-"""Comparing a block of a variable with what was read back, on the device where they lie."""
+"""Comparing a block of a variable with what was read back. A GPU vouches for it, or leaves it to the host to explain."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardpress.arrays.interchange import view_of
 from shardpress.arrays.view import Box, shape_of
+from shardpress.codecs.primitives.deviation import deviation
 from shardpress.cuda.device import HOST, Array, is_on_gpu
 from shardpress.cuda.discovery import device_of
 from shardpress.formats.xarray.values import dump_value
 from shardpress.sources.xarray.losses import Loss
 
-STEP_ITEMS, GPU_STEP_ITEMS = 1 << 16, 1 << 25  # they bound the temporary arrays
+STEP_ITEMS = 1 << 16  # bounds the temporary arrays
 
 
 class Finding(NamedTuple):
@@ -52,15 +54,19 @@ class Check:
         pair = [original, part.data if part.dtype.kind in "biufc" else part.values]
         device = next((device_of(own) for own in pair if is_on_gpu(own)), HOST)
         with device.activate():
-            pair = [own if is_on_gpu(own) else np.asarray(own) for own in pair]
-            pair = [own if own.dtype.isnative else own.astype(own.dtype.newbyteorder("=")) for own in pair]
-            before, after = (
-                own.ravel() if is_on_gpu(own) or device is HOST else device.from_host(own.ravel()) for own in pair
-            )
-            step = STEP_ITEMS if device is HOST else GPU_STEP_ITEMS
-            with np.errstate(all="ignore"):
-                parts = [(at, before[at : at + step], after[at : at + step]) for at in range(0, before.size, step)]
-                return Finding.joined(self._of_items(box, *own) for own in parts)
+            if device is not HOST and pair[0].dtype == pair[1].dtype:
+                before, after = (view_of(own if is_on_gpu(own) else device.from_host(own)) for own in pair)
+                if (largest := deviation(before, after, *self.allowed, self.fill_values)) is not None:
+                    return Finding(largest)
+            return self._on_host(box, *(device.to_host(own) if is_on_gpu(own) else np.asarray(own) for own in pair))
+
+    def _on_host(self, box: Box, *pair: Array) -> Finding:
+        before, after = (
+            own.ravel() if own.dtype.isnative else own.astype(own.dtype.newbyteorder("=")).ravel() for own in pair
+        )
+        steps = (slice(at, at + STEP_ITEMS) for at in range(0, before.size, STEP_ITEMS))
+        with np.errstate(all="ignore"):
+            return Finding.joined(self._of_items(box, step.start, before[step], after[step]) for step in steps)
 
     def _of_items(self, box: Box, start: int, before: Array, after: Array) -> Finding:
         largest, fails = self._beyond_bound(before, after) if self.allowed else (0.0, self._unequal(before, after))
@@ -68,7 +74,7 @@ class Check:
             return Finding(largest)
         at = int(fails.argmax())
         index = (axis[own] for axis, own in zip(box, np.unravel_index(start + at, shape_of(box)), strict=True))
-        old, new = (own[at].get()[()] if is_on_gpu(own) else own[at] for own in (before, after))
+        old, new = before[at], after[at]
         rule = "it must be exact"
         if self.allowed and np.isfinite(old) and not {float(old), float(new)} & set(self.fill_values):
             rule = f"its bound is {self.allowed.error_bound + self.allowed.relative_error * abs(float(old)):.6g}"
