@@ -4,7 +4,7 @@
     python -m benchmarks.bounded resident vorticity.npy nc4uvt.nc   # needs a GPU
     python -m benchmarks.bounded convert vorticity.npy nc4uvt.nc --gib 4
 
-A field is a `.npy` file, or a float variable of a netCDF or HDF5 file that has at least 32 KiB and is no coordinate.
+A field is a `.npy` file, bare floats, or a float variable of at least 32 KiB in a netCDF or HDF5 file.
 SZ3 gets each as one chunk, with 1e20 in the place of NaN. For speeds, fields are mirrored until they are large.
 """
 
@@ -27,7 +27,7 @@ import numpy as np
 import xarray as xr
 
 import shardpress as sp
-from benchmarks.common import GIB, MIB, cores, publish, time_command
+from benchmarks.common import GIB, MIB, cores, item_type_in_name, publish, read_sample, time_command
 
 SHARES = (1e-2, 1e-3, 1e-4)
 LEAST_NBYTES, ROUNDS = 32 << 10, 5
@@ -45,10 +45,13 @@ def fields_in(paths: list[Path]) -> Iterator[tuple[str, np.ndarray]]:
     for path in paths:
         if path.suffix == ".npy":
             yield path.stem, np.load(path)
-            continue
-        for name, variable in xr.open_dataset(path, engine="shardpress", decode_times=False).items():
-            if variable.dtype.kind == "f" and variable.nbytes >= LEAST_NBYTES:
-                yield f"{path.stem} {name}", np.ascontiguousarray(variable.values.squeeze())
+        elif item := item_type_in_name(path):
+            yield path.name.removesuffix(".xz"), np.frombuffer(read_sample(path, GIB), item.name)
+        else:
+            groups = xr.open_groups(path, engine="shardpress", decode_times=False).values()
+            large = [own for group in groups for own in group.values() if own.nbytes >= LEAST_NBYTES]
+            for own in {own.values.tobytes(): own for own in large if own.dtype.kind == "f"}.values():  # each once
+                yield f"{path.stem} {own.name}", np.ascontiguousarray(own.values.squeeze())
 
 
 def range_of(field: np.ndarray) -> float:

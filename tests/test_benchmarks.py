@@ -13,6 +13,7 @@ from tests.support.files import python
 PAGES = {path.name: (path, text) for path, text in report.pages()}
 SMALL_RUNS = {
     "auto": "{sample} --device cpu --mib 1",
+    "bounded": "ratios {sample}",
     "frames": "{sample} --devices cpu --dir {folder}",
     "file_system": "{sample} --gib 0.01 --files 2000 --rounds 1 --dir {folder}",
     "filters": "{sample} --device cpu --mib 1",

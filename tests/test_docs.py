@@ -6,6 +6,7 @@ import shlex
 
 import numpy as np
 import pytest
+import xarray as xr
 import zstandard
 
 import shardpress as sp
@@ -59,6 +60,8 @@ def test_the_commands_of_the_readme_run(tmp_path, monkeypatch):
     contents = {"data/log.txt": LOG, "arrays/log.txt": LOG, "big.csv": LOG, "theirs.zst": zstandard.compress(LOG)}
     contents["downloads/log.txt.zst"] = contents["theirs.zst"]
     monkeypatch.chdir(write(tmp_path, contents))
+    (tmp_path / "era5").mkdir()
+    xr.Dataset({"u": ("x", np.sin(np.arange(999.0)))}).to_netcdf("era5/2020.nc")
     for arguments in commands_in("README.md"):
         if not {"serve", "jobs", "dashboard", "--detach"} & set(arguments):  # tests/service has those
             cli.run(arguments)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.report import (
+    bounded,
     checkpoints,
     choices,
     features,
@@ -35,6 +36,7 @@ TABLES = {
         service,
         file_system,
         science_data,
+        bounded,
         headlines,
     )
     for name, make in module.TABLES.items()

@@ -23,6 +23,7 @@ NUMBER_TESTS = [
 LONG_FRAME_TESTS = "tests/codecs/test_zstd_long_frames.py"
 STREAM_TESTS = "tests/single_file/test_long_streams.py"
 DELTA_TESTS = "tests/deltas/test_codec.py"
+GRID_TESTS = "tests/codecs/test_grid.py"
 DAMAGED_HDF5_TESTS = "tests/hdf5_files/test_damaged_files.py"
 PIECE_TESTS = "tests/codecs/test_pieces.py"
 ZSTD_OR_LZ4 = "(zstd or lz4)"
@@ -51,6 +52,7 @@ def on_gpu(*arguments, tool="memcheck"):
         pytest.param(NUMBER_TESTS, id="numbers"),
         pytest.param([PIECE_TESTS], id="pieces"),
         pytest.param([DELTA_TESTS], id="deltas"),
+        pytest.param(["-k", "exact_allocations or scratch or format_says", GRID_TESTS], id="grid"),
         pytest.param(["-k", "damaged or anywhere or across_steps", STREAM_TESTS], id="damaged streams"),
         pytest.param([STREAM_TESTS], id="streams", marks=pytest.mark.slow),
         pytest.param(
@@ -138,8 +140,9 @@ def test_sound_chunks_under_compute_sanitizer(tool):
 @pytest.mark.gpu
 @pytest.mark.slow
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
-def test_sound_and_damaged_deltas_under_compute_sanitizer(tool):
-    run = on_gpu("-m", "pytest", "-q", "-m", "gpu", DELTA_TESTS, tool=tool)
+@pytest.mark.parametrize("tests", [DELTA_TESTS, GRID_TESTS], ids=["delta", "grid"])
+def test_sound_and_damaged_chunks_of_a_codec_under_compute_sanitizer(tests, tool):
+    run = on_gpu("-m", "pytest", "-q", "-m", "gpu", tests, tool=tool)
     assert run.returncode == 0 and " passed" in run.stdout and " skipped" not in run.stdout, run.stdout[-3000:]
 
 

@@ -177,8 +177,7 @@ def test_a_gpu_keeps_within_the_budget_and_gets_its_memory_back(tmp_path):
     path = os.pathsep.join([str(files.REPOSITORY / "src"), os.environ.get("PYTHONPATH", "")])
     environment = os.environ | {"SHARDPRESS_MEMORY": "128MiB", "PYTHONPATH": path}
     peak, kept = json.loads(subprocess.check_output([sys.executable, "-c", ON_A_GPU], cwd=tmp_path, env=environment))
-    assert 16 * MIB < peak <= 128 * MIB
-    assert kept in ([0, 0], [512, 0])  # auto's look at the array leaves one least block in the caller's pool
+    assert 16 * MIB < peak <= 128 * MIB and kept == [0, 0]
 
 
 @pytest.mark.gpu

@@ -17,7 +17,9 @@ from shardpress.codecs.registry import structure_in
 from shardpress.display import some_of
 from shardpress.engine.auto import Auto
 from shardpress.engine.bounds import Bound, with_few_values
+from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.method import Method
+from shardpress.engine.passes import INPUT
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError
 from shardpress.formats.dataset.tree.nodes import Node, children_of, is_dict
@@ -140,8 +142,10 @@ class Arrays:
         for device in {view.device for view in self.views.values()}:
             own = {name: view for name, view in self.views.items() if view.device is device and len(view.shape) > 1}
             parts = {name: part for name, view in own.items() if (part := probed_part(view.nbytes))}
-            with device.activate():
-                windows = device.empty(sum(map(len, parts.values()))).reshape(len(parts), -1 if parts else 0)
+            if not (nbytes := sum(map(len, parts.values()))):
+                continue
+            with EXECUTORS.of(device).lane() as lane:
+                windows = lane.on_device(INPUT, nbytes)[:nbytes].reshape(len(parts), -1)
                 for (name, part), row in zip(parts.items(), windows, strict=True):
                     own[name].walked_in(self.layouts[name].order).pack(part.start, row)
                 for name, row in zip(parts, device.to_host(windows), strict=True):

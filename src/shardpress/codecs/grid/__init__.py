@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -74,7 +75,7 @@ class Grid(Bitpack):
             rooms = (*scratch_share(chunks, scratch[:start]), address_of(scratch) + start, share)
             self._launch("encode", self._kernel("encode"), chunks, out, self._type_code, *rooms, *more)
         else:
-            self._go_on("encode", chunks, out, 4 * _largest(chunks.sizes) + SCRATCH_MARGIN, *more)
+            self._go_on("encode", chunks, out, 5 * (_largest(chunks.sizes) + SCRATCH_MARGIN), *more)
 
     def _decode(self, chunks: Batch, out: Output) -> None:
         self._bitpack._decode(chunks, out)
@@ -83,7 +84,7 @@ class Grid(Bitpack):
         if chunks._device.runs_kernels:
             self._launch("decode", self._kernel("decode"), chunks, out, self._type_code, int(self._is_restored))
         else:
-            self._go_on("decode", chunks, out, _largest(out.capacities))
+            self._go_on("decode", chunks, out, 3 * (_largest(out.capacities) + SCRATCH_MARGIN))
 
     def _with(self, name: str, value: object) -> Self:
         bound = copy.copy(self)
@@ -108,7 +109,7 @@ class Grid(Bitpack):
     def _predicts(self) -> bool:
         return self._has_tiles and self._loss.bound > 0
 
-    @property
+    @cached_property
     def _bitpack(self) -> Bitpack:
         loss: dict[str, Any] = {name: getattr(self, name) for name in ("error_bound", "relative_error", "fill_value")}
         return Bitpack(dtype=self.dtype, phase=self.phase, **loss)

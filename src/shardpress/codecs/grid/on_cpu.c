@@ -1,5 +1,6 @@
 // `grid` on the CPU. Its steps run after those of `bitpack`, and keep their results where they have nothing to do.
 #include "../numeric/on_cpu/chunk.h"
+#include "interpolation.h"
 #include "plan.h"
 #include "strand_writer.h"
 
@@ -28,8 +29,6 @@ typedef struct {
   GridLoss loss;
 } GridOptions;
 
-typedef i32 AnyI32 __attribute__((aligned(1), may_alias));
-
 static GridCodes grid_codes;
 static GridSymbols grid_symbols;
 
@@ -49,101 +48,11 @@ GRID_FUNCTION u64 grid_load_item(GridItems items, u32 index) {
    : items.is_wide     ? function((GridItems){items.data, true, false}, __VA_ARGS__)         \
                        : function((GridItems){items.data, false, false}, __VA_ARGS__))
 
-enum { GRID_ROW_POINTS = 256 };
-
-// Up to so many points in a row of a pass, which have the same neighbours inside the tile.
-typedef struct {
-  u32* cells;
-  AnyI32* codes;
-  i64 count;
-  u32 inside, place;
-} GridRow;
-
-// The encoder has the point's own level in its cell, and finds its code.
-INLINE u32 settle_point(u32 cell, AnyI32* code, i32 predicted, GridQuantiser quantiser, u32 step, u32 top,
-                        bool encodes) {
-  const u32 kind = cell & GRID_MAX_SPECIALS;
-  if (encodes) *code = kind ? 0 : grid_quantise(quantiser, (cell >> GRID_KIND_BITS) - predicted);
-  return grid_correct(predicted, *code, kind, step, top);
-}
-
-static void interpolate_point(const GridHeader* header, const GridPass* pass, const GridRow* row, i64 i, bool encodes) {
-  u32 *at = row->cells + i * pass->jumps[GRID_AXES - 1], cells[4];
-  for (u32 which = 0; which < 4; which++) cells[which] = at[grid_distance_to(which, row->inside, pass->reach)];
-  const u32 own = header->special_count || encodes ? *at : 0, kind = own & GRID_MAX_SPECIALS;
-  const u32 usable = grid_usable(row->inside, cells, kind), top = header->top;
-  const i32 third = grid_distance_to_third(pass, row->place + i * pass->place_jumps[GRID_AXES - 1], usable, kind);
-  i32 predicted = grid_predict(grid_weights(usable, pass->smoothness), cells, top);
-  if (third) predicted = grid_extrapolate(predicted, cells, at[third], third < 0, top);
-  const GridQuantiser quantiser = encodes ? grid_quantiser(pass->step) : (GridQuantiser){};
-  *at = settle_point(own, row->codes + i, predicted, quantiser, pass->step, top, encodes);
-}
-
-// Gives the points their cells: all at once, but for those at the edge of a mask.
-INLINE void interpolate_row(const GridHeader* header, const GridPass* pass, GridRow row, i64 stride, bool has_specials,
-                            bool encodes) {
-  const u32 top = header->top, step = pass->step;
-  const GridQuantiser quantiser = encodes ? grid_quantiser(step) : (GridQuantiser){};
-  const GridWeights weights = grid_weights(row.inside, pass->smoothness);
-  const u32* near[4];
-  u32 at_edge[GRID_ROW_POINTS], edges = 0;
-  for (u32 which = 0; which < 4; which++) near[which] = row.cells + grid_distance_to(which, row.inside, pass->reach);
-#pragma GCC ivdep
-  for (i64 i = 0; i < row.count; i++) {
-    const u32 cells[4] = {near[0][i * stride], near[1][i * stride], near[2][i * stride], near[3][i * stride]};
-    const u32 own = has_specials || encodes ? row.cells[i * stride] : 0;
-    const u32 kinds = (cells[0] | cells[1] | cells[2] | cells[3]) & GRID_MAX_SPECIALS;
-    const u32 waits = has_specials && !(own & GRID_MAX_SPECIALS) ? kinds : 0;
-    const u32 cell = settle_point(own, row.codes + i, grid_predict(weights, cells, top), quantiser, step, top, encodes);
-    row.cells[i * stride] = waits ? own : cell;
-    if (has_specials) edges |= at_edge[i] = waits;
-  }
-  for (i64 i = 0; edges && i < row.count; i++)
-    if (at_edge[i]) interpolate_point(header, pass, &row, i, encodes);
-}
-
-// Only a constant stride is vectorised.
-INLINE void interpolate_any_row(const GridHeader* header, const GridPass* pass, GridRow row, bool has_specials,
-                                bool encodes) {
-  const u32 stride = pass->jumps[GRID_AXES - 1];
-  if (stride == 1)
-    interpolate_row(header, pass, row, 1, has_specials, encodes);
-  else if (stride == 2)
-    interpolate_row(header, pass, row, 2, has_specials, encodes);
-  else
-    interpolate_row(header, pass, row, stride, has_specials, encodes);
-}
-
-// Returns false if the passes do not suit the shape.
-INLINE bool interpolate(const GridHeader* header, u32* cells, AnyI32* codes, bool encodes) {
-  cells[0] = header->anchor << GRID_KIND_BITS | (header->special_count ? cells[0] & GRID_MAX_SPECIALS : 0);
-  for (u32 number = 0; number < header->pass_count; number++) {
-    GridPass pass;
-    if (!grid_lay_out_pass(header, number, &pass)) return false;
-    const bool is_along_rows = pass.place_jumps[GRID_AXES - 1];
-    for (u32 first = 0, done = 0, count; first < pass.end - pass.first; first += count) {
-      const GridPoint point = grid_locate(&pass, first);
-      const u32 inside = grid_neighbours_at(point.place, pass.known);
-      const bool is_inner = inside == GRID_NEIGHBOUR_SETS - 1;
-      count = !is_along_rows ? pass.row_length - done : is_inner ? pass.known - 2 - point.place : 1;
-      count = grid_min(count, GRID_ROW_POINTS), done = done + count < pass.row_length ? done + count : 0;
-      const GridRow row = {cells + point.cell, codes + pass.first + first, count, inside, point.place};
-      if (count == 1 || grid_distance_to_third(&pass, point.place, inside, 0))
-        for (u32 i = 0; i < count; i++) interpolate_point(header, &pass, &row, i, encodes);
-      else if (header->special_count)
-        interpolate_any_row(header, &pass, row, true, encodes);
-      else
-        interpolate_any_row(header, &pass, row, false, encodes);
-    }
-  }
-  return true;
-}
-
 // Replaces numbers with their differences along the axes, or undoes that. Either wraps around.
-static void transform_along(const GridHeader* header, u32 axes, AnyU32* numbers, bool undoes) {
+static void transform_along(const GridHeader* header, u32 axes, u32* numbers, bool undoes) {
   for (u32 axis = 0; axis < GRID_AXES; axis++) {
     const i64 stride = header->strides[axis], span = stride * header->lengths[axis];
-    for (AnyU32* at = numbers; axes >> axis & 1 && at < numbers + header->count; at += span) {
+    for (u32* at = numbers; axes >> axis & 1 && at < numbers + header->count; at += span) {
       if (!undoes) {
         for (i64 i = span - 1; i >= stride; i--) at[i] -= at[i - stride];
       } else if (stride == 1) {
@@ -153,6 +62,11 @@ static void transform_along(const GridHeader* header, u32 axes, AnyU32* numbers,
       }
     }
   }
+}
+
+// The scratch is a row of arrays, each with a number for every item, and with margins. Mirrors `Grid._go_on`.
+static u32* array_in(const u8* scratch, u32 count, u32 number) {
+  return (u32*)scratch + 2 * GRID_BLOCK + number * (count + count % 2 + 4 * GRID_BLOCK);
 }
 
 // Finds the special values and the range of the others. Returns false if the tile cannot be coded.
@@ -198,8 +112,8 @@ static void sample_and_plan(GridItems items, GridHeader* header, const u32* cell
   grid_plan(header, trials, &lorenzo, cells[0]);
 }
 
-// Tokens take twice the room of codes, so the codes may lie in the second half of theirs.
-static void write_sequence(GridCursor* out, const AnyI32* codes, u32 length, GridToken* tokens, bool has_signs) {
+// The codes may lie in the second half of the room for the tokens.
+static void write_sequence(GridCursor* out, const i32* codes, u32 length, GridToken* tokens, bool has_signs) {
   GridSequence sequence = {};
   GridStart starts[GRID_MAX_STRANDS + 1] = {};
   for (u32 position = 0; position < length; position++) {
@@ -224,9 +138,10 @@ static void write_sequence(GridCursor* out, const AnyI32* codes, u32 length, Gri
   }
 }
 
-static void write_grid_body(GridCursor* out, GridItems items, GridHeader* header, u32* cells, GridToken* tokens) {
+static void write_grid_body(GridCursor* out, GridItems items, GridHeader* header, u8* scratch) {
   const u32 count = header->count, field = grid_kind_field(header);
-  u32* codes = (u32*)tokens + count + 2;
+  u32 *spare = array_in(scratch, count, 0), *codes = array_in(scratch, count, 1), *cells = array_in(scratch, count, 2);
+  GridToken* tokens = (GridToken*)spare;
   GRID_FOR_TYPE(find_cells, items, header, cells);
   sample_and_plan(items, header, cells);
   grid_transfer_header(out, header);
@@ -234,20 +149,21 @@ static void write_grid_body(GridCursor* out, GridItems items, GridHeader* header
     memcpy(codes, cells, count * sizeof(u32));
     transform_along(header, header->kind_axes, codes, false);
     for (u32 i = 0; i < count; i++) codes[i] &= field;
-    write_sequence(out, (AnyI32*)codes, count, tokens, false);
+    write_sequence(out, (i32*)codes, count, tokens, false);
   }
   if (header->interpolates) {
-    interpolate(header, cells, (AnyI32*)codes, true);
+    u32* own = memset(array_in(scratch, count, 3), 0, count * sizeof(u32));
+    interpolate(header, cells, spare, own, (i32*)codes, true);
   } else {
     const GridQuantiser quantiser = grid_quantiser(header->step);
     for (u32 i = 0, anchor = header->anchor; i < count; i++)
       codes[i] = grid_in_steps(quantiser, anchor, cells[i]) >> GRID_KIND_BITS;
     transform_along(header, header->lorenzo_axes, codes, false);
   }
-  write_sequence(out, (AnyI32*)codes, count - header->interpolates, tokens, true);
+  write_sequence(out, (i32*)codes, count - header->interpolates, tokens, true);
 }
 
-// The scratch holds the tokens, the cells, and the body until it has proved smaller.
+// The body stays in the scratch until it has proved smaller.
 i64 grid_encode(const Batch* batch, i64 row) {
   const GridOptions* options = batch->options;
   const Item item = item_of(batch->type_code);
@@ -261,28 +177,26 @@ i64 grid_encode(const Batch* batch, i64 row) {
   GridHeader header = {.count = chunk.size / item.nbytes, .is_wide = items.is_wide};
   grid_take_shape(&header, options->shapes ? options->shapes[row] : options->shape);
   if (!GRID_FOR_TYPE(survey_tile, items, &header, &options->loss)) return size;
-  GridToken* tokens = (GridToken*)batch->scratch;
-  u32* cells = (u32*)(tokens + header.count + 1);
-  GridCursor out = {(u8*)(cells + header.count), 0, size - HEADER_NBYTES - 1, true};
-  write_grid_body(&out, items, &header, cells, tokens);
+  GridCursor out = {(u8*)array_in(batch->scratch, header.count, 4), 0, size - HEADER_NBYTES - 1, true};
+  write_grid_body(&out, items, &header, batch->scratch);
   if (out.has_failed) return size;
   slot.data[MODE_OFFSET] = GRID_MODE;
   memcpy(slot.data + HEADER_NBYTES, out.data, out.at);
   return HEADER_NBYTES + out.at;
 }
 
-static __attribute__((noinline)) bool read_sequence(GridCursor* in, AnyI32* codes, u32 length, bool has_signs) {
+static __attribute__((noinline)) bool read_sequence(GridCursor* in, u32* numbers, u32 length, bool are_codes) {
   GridSequence sequence = {};
   grid_transfer_sequence(in, &sequence, length);
   if (in->has_failed) return false;
-  memset((u8*)codes, 0, length * sizeof(i32));
+  memset(numbers, 0, length * sizeof(i32));
   for (u32 strand = 0; strand < grid_strands_in(sequence.tokens); strand++) {
     GridStrandReader reader;
     if (!grid_open_strand(&sequence, strand, length, &reader)) return false;
     for (u32 token = 0; token < reader.tokens; token++) {
-      const i32 code = grid_read_token(&reader, &grid_symbols, has_signs, !token);
+      const i32 code = grid_read_token(&reader, &grid_symbols, are_codes, !token);
       if (!code) return false;
-      codes[reader.position - 1] = as_signed(code, 32 - GRID_KIND_BITS);
+      numbers[reader.position - 1] = (u32)code << (are_codes ? GRID_KIND_BITS : 0);
     }
     if (!grid_is_used_up(&reader)) return false;
   }
@@ -307,36 +221,33 @@ INLINE void put_items(GridItems items, const GridHeader* header, const u32* rest
 }
 
 // Inlined behind the decoder's checks, its loops would count as seldom run, and not be vectorised.
-static __attribute__((noinline)) bool finish_tile(GridItems items, const GridHeader* header, u32* cells,
-                                                  AnyI32* codes) {
-  if (header->interpolates) {
-    if (!interpolate(header, cells, codes, false)) return false;
-  } else {
-    const u32 count = header->count, kinds = header->special_count ? GRID_MAX_SPECIALS : 0;
-    transform_along(header, header->lorenzo_axes, (AnyU32*)codes, true);
-    for (u32 i = 0; i < count; i++) cells[i] = (u32)codes[i] << GRID_KIND_BITS | (cells[i] & kinds);
+static __attribute__((noinline)) bool finish_tile(GridItems items, const GridHeader* header, u32* cells, u32* codes,
+                                                  u32* spare) {
+  if (header->special_count) {
+    transform_along(header, header->kind_axes, cells, true);
+    for (u32 i = 0, count = header->count, field = grid_kind_field(header); i < count; i++) cells[i] &= field;
   }
-  GRID_FOR_TYPE(put_items, items, header, cells);
+  if (header->interpolates) {
+    if (!interpolate(header, cells, spare, codes, (i32*)codes, false)) return false;
+  } else {
+    transform_along(header, header->lorenzo_axes, codes, true);
+    for (u32 i = 0, count = header->special_count ? header->count : 0; i < count; i++) codes[i] |= cells[i];
+  }
+  GRID_FOR_TYPE(put_items, items, header, header->interpolates ? cells : codes);
   return true;
 }
 
-// The codes lie in the output until the cells are complete.
 static bool decode_grid_body(Item item, int mode, Bytes body, Room out, const void* scratch) {
   const GridItems items = {out.data, item.nbytes == 8, item.is_big_endian};
   GridHeader header = {.count = out.size / item.nbytes, .is_wide = items.is_wide};
   GridCursor in = {(u8*)body.data, 0, body.size};
   const u32 count = header.count;
-  u32* cells = (u32*)scratch;
-  AnyI32* codes = (AnyI32*)out.data;
+  u32 *cells = array_in(scratch, count, 0), *codes = array_in(scratch, count, 1);
   if (out.size % item.nbytes) return false;
   grid_transfer_header(&in, &header);
-  if (header.special_count) {
-    if (!read_sequence(&in, (AnyI32*)cells, count, false)) return false;
-    transform_along(&header, header.kind_axes, cells, true);
-    for (u32 i = 0, field = grid_kind_field(&header); i < count; i++) cells[i] &= field;
-  }
+  if (header.special_count && !read_sequence(&in, cells, count, false)) return false;
   const bool is_valid = read_sequence(&in, codes, count - header.interpolates, true) && in.at == in.nbytes;
-  return is_valid && finish_tile(items, &header, cells, codes);
+  return is_valid && finish_tile(items, &header, cells, codes, array_in(scratch, count, 2));
 }
 
 i64 grid_decode(const Batch* batch, i64 row) {

@@ -21,6 +21,8 @@ typedef struct __attribute__((aligned(16))) {
   u32 first, end;  // its points' positions among the tile's codes
   u32 reach;       // from a point's cell to that of a near neighbour
   u32 known;       // how many points are known along the axis
+  u32 between;     // and how many lie between them
+  u32 inner;       // the product of its lengths along the later axes
   u32 row_length;
   u32 smoothness, step;
 } GridPass;
@@ -55,7 +57,8 @@ GRID_FUNCTION void grid_lay_out(const GridHeader* header, const u32* spacings, u
     const u32 spacing = spacings[own], all = (header->lengths[own] + spacing - 1) / spacing;
     const bool is_between = own == (int)axis;
     const u32 length = is_between ? all / 2 : all, stride = (spacing << is_between) * header->strides[own];
-    if (is_between) pass->origin = pass->reach = stride / 2, pass->known = all - length;
+    if (is_between)
+      pass->origin = pass->reach = stride / 2, pass->known = all - length, pass->between = length, pass->inner = count;
     if (own == GRID_AXES - 1) pass->row_length = length;
     pass->jumps[own] = stride - inner_span, pass->place_jumps[own] = is_between - inner_places;
     inner_span = length * stride, inner_places = is_between ? length : 0;
@@ -135,10 +138,10 @@ GRID_FUNCTION GridWeights grid_weights(u32 usable, bool is_smooth) {
 }
 
 GRID_FUNCTION i32 grid_predict(GridWeights weights, const u32* cells, u32 top) {
-  i32 sum = 8;
+  u32 sum = 8;
   GRID_UNROLL
-  for (u32 which = 0; which < 4; which++) sum += weights.of[which] * (i32)(cells[which] >> GRID_KIND_BITS);
-  return grid_clamp(sum >> 4, 0, top);
+  for (u32 which = 0; which < 4; which++) sum += weights.of[which] * (cells[which] >> GRID_KIND_BITS);
+  return grid_clamp((i32)sum >> 4, 0, top);
 }
 
 // A very smooth pass extrapolates with a third neighbour, where a point has two on one side and none on the other.

@@ -1,4 +1,4 @@
-"""Comparing a block of a variable with what was read back. A GPU vouches for it, or leaves it to the host to explain."""
+"""Comparing a block of a variable with what was read back. A GPU vouches for it, or else the host explains."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
