@@ -58,7 +58,7 @@ def bounded_headlines() -> str:
         [name, f"{geometric_mean(_leads('ours', 'sz3', share)):.2f}x", span("encode", share), span("decode", share)]
         for share, name in SHARES.items()
     )
-    return table(["Bound", "Ratio over SZ3's", "`encode` on an H100, GB/s", "`decode`"], rows)
+    return table(["Bound", "Ratio over SZ3's", "`encode` on an H200, GB/s", "`decode`"], rows)
 
 
 TABLES = {

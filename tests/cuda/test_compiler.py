@@ -76,6 +76,14 @@ def test_the_key_covers_source_headers_options_architecture_and_compiler(source,
     assert entries_after("sm_90") == 6
 
 
+@pytest.mark.parametrize("name", ["shared.cuh", "shared.h"])
+def test_any_header_of_the_package_is_part_of_the_key(name, tmp_path):
+    for value in "12":
+        (tmp_path / value / "codec").mkdir(parents=True)
+        (tmp_path / value / "codec" / name).write_text(f"enum {{ VALUE = {value} }};")
+    assert compiler._headers_key(tmp_path / "1") != compiler._headers_key(tmp_path / "2")
+
+
 @pytest.mark.parametrize(
     "damage", [lambda data: b"", lambda data: data[:-1], lambda data: data[:99] + b"?" + data[100:]]
 )

@@ -9,9 +9,12 @@ import numpy as np
 import pytest
 
 import shardpress as sp
+from shardpress.api.runner import Runner
+from shardpress.cuda import compiler
 from shardpress.cuda.device import HOST, is_on_gpu
 from shardpress.engine import head_start, pipeline
 from shardpress.engine.head_start import HeadStart
+from shardpress.integrations.convert.places import Workplace, wait_quietly
 from tests.emulator import Emulator
 from tests.support.lanes import use_executor
 from tests.support.stock import through
@@ -104,3 +107,18 @@ def test_a_scan_that_finds_much_starts_cuda_at_once(monkeypatch, device, limit, 
 def test_lanes_go_on_while_cupy_is_half_imported(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", types.ModuleType("cupy"))
     assert not is_on_gpu(np.zeros(1))
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize(("are_missing", "wanted"), [(True, "cpu"), (False, "gpu")])
+def test_convert_does_not_wait_for_kernels_to_compile(monkeypatch, are_missing, wanted):
+    asked = []
+
+    def fill_cache_apart(architecture, sources):
+        asked.extend(path.name for path in sources)
+        return types.SimpleNamespace(wait=lambda: None) if are_missing else None
+
+    monkeypatch.setattr(compiler, "fill_cache_apart", fill_cache_apart)
+    monkeypatch.setattr(head_start, "start_gpu", lambda: types.SimpleNamespace(architecture="sm_90"))
+    place = Workplace(Runner.choose("auto", None, None), True, wait_quietly).place
+    assert place == wanted and "deviation.cu" in asked

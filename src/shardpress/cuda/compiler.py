@@ -97,7 +97,8 @@ def _entry_for(source: Path, architecture: str) -> str:
 
 @functools.cache
 def _headers_key(folder: Path) -> str:
-    return cache_key([path.read_bytes() for path in sorted(folder.rglob("*.cuh"))], [])
+    """Some kernels share C headers with the CPU."""
+    return cache_key([path.read_bytes() for path in sorted([*folder.rglob("*.cuh"), *folder.rglob("*.h")])], [])
 
 
 def _call(function: Any, *arguments: object) -> list[Any]:

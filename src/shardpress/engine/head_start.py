@@ -165,6 +165,17 @@ class HeadStart:
         return gpu
 
 
+def compiles_meanwhile() -> bool:
+    """Whether any kernel is missing from the cache. Another process then compiles them all, for later jobs."""
+    from shardpress.cuda.compiler import fill_cache_apart
+
+    with suppress(DeviceError, OSError):  # whoever needs the GPU will say so, or compile them here
+        if compiler := fill_cache_apart(start_gpu().architecture, PACKAGE_ROOT.rglob("*.cu")):
+            threading.Thread(target=compiler.wait, daemon=True).start()
+            return True
+    return False
+
+
 def _in_background(start: Callable[[], object]) -> None:
     """Its thread is no daemon, since exiting in the middle of CUDA's start can crash."""
 

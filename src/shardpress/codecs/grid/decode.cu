@@ -14,9 +14,6 @@ SP_OUTLINED void interpolate(Cells cells, u32 number, u32 first, u32 end) {
   cells = cells.in_global_memory();
   const GridPass& pass = tile.passes[number];
   for (u32 start = first; own_point(start, 0) < end; start += ROUND_POINTS) {
-    const u32 ahead = cell_ahead(pass, start);
-    prefetch(cells.address(ahead));
-    prefetch(cells.address(min(ahead + 3 * pass.reach, tile.header.count - 1)));
     // Past the end, a thread repeats its first point.
     const auto point = [&](u32 i) { return own_point(start, own_point(start, i) < end ? i : 0); };
     Neighbourhood near[POINTS];

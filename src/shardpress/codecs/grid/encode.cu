@@ -125,9 +125,6 @@ SP_OUTLINED void interpolate(const Item* items, Cells<Item> cells, GridToken* to
   const GridQuantiser quantiser = grid_quantiser(pass.step);
   TokenList list(tokens, number, pass.first);
   for (u32 start = first; start < end; start += ROUND_POINTS) {
-    const u32 ahead = cell_ahead(pass, start);
-    prefetch((HAS_SPECIALS ? cells.data : known.data) + ahead * sizeof(Item));
-    prefetch(cells.address(min(ahead + 3 * pass.reach, tile.header.count - 1)));
     Neighbourhood near[POINTS];
     Item bits[POINTS];
 #pragma unroll
@@ -210,8 +207,8 @@ SP_DEVICE u32 write_body(const Item* items, Cells<Item> cells, u8* scratch, u8* 
   code_strands(tokens, header.interpolates, true);
 
   // The counts are written twice: first into the scratch, to learn whether all fits.
-  if (Team::thread() == 0) cursor.nbytes = capacity, grid_transfer_sequence(&cursor, &strands.sequence, header.count);
-  if (Team::any(Team::thread() == 0 && cursor.has_failed)) return 0;
+  if (Team::thread() == 0) cursor.nbytes = capacity;
+  if (!put_counts(cursor)) return 0;
   copy_bytes<Team::THREADS>(out, head, head_nbytes, Team::thread());
   if (Team::thread() == 0) cursor.data = out, cursor.at = head_nbytes;
   put_sequence(cursor, tokens);

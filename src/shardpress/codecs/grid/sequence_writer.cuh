@@ -126,11 +126,17 @@ SP_OUTLINED void code_strands(GridToken* tokens, bool are_in_passes, bool has_si
   if (Team::thread() == 0) strands.sequence.nbytes = strands.starts[count].offset = nbytes;
 }
 
-// Writes the coded strands at a cursor in shared memory, and returns whether they fit. A warp copies a strand.
+// Moves a cursor in shared memory over the sequence, of which it writes only the counts. Returns whether all fits.
+SP_OUTLINED bool put_counts(GridCursor& cursor) {
+  if (Team::thread() == 0) grid_transfer_sequence(&cursor, &strands.sequence, tile.header.count);
+  Team::sync();
+  return !Team::any(cursor.has_failed);
+}
+
+// Writes the coded strands at such a cursor, and returns whether they fit. A warp copies a strand.
 SP_OUTLINED bool put_sequence(GridCursor& cursor, GridToken* tokens) {
   const GridStart* starts = strands.starts;
-  if (Team::thread() == 0) grid_transfer_sequence(&cursor, &strands.sequence, tile.header.count);
-  if (Team::any(Team::thread() == 0 && cursor.has_failed)) return false;
+  if (!put_counts(cursor)) return false;
   u8* out = settled(cursor.data + cursor.at - strands.sequence.nbytes);
   const u32 count = grid_strands_in(strands.sequence.tokens);
   TokenFinder finder{settled(tokens)};

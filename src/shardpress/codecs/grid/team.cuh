@@ -1,8 +1,7 @@
 // What the two kernels share. A block takes a tile, whose cells lie in global memory.
 //
 // The tiles of all blocks are far more than the L2 cache holds. So the steps on a tile go in stages, each of which
-// finds in the cache what the one before left, and loads are prefetched. Each step is a function of its own, so that it
-// has all the registers.
+// finds in the cache what the one before left. Each step is a function of its own, so that it has all the registers.
 #pragma once
 #include "../numeric/chunk.cuh"
 #include "passes.h"
@@ -175,11 +174,6 @@ SP_DEVICE void interpolate_and_finish(Cells cells, Work work) {
     finish(cells, finished, ready);
     finished = ready;
   }
-}
-
-// The cell of one of the next round's points, which this thread should prefetch.
-SP_DEVICE u32 cell_ahead(const GridPass& pass, u32 round_start) {
-  return grid_locate(&pass, min(round_start + ROUND_POINTS + Team::thread() * POINTS, points_in(pass) - 1)).cell;
 }
 
 // A point of a pass, with the cells of its neighbours.

@@ -4,13 +4,14 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 from shardpress.api.job import Job, started
 from shardpress.api.runner import Runner
 from shardpress.cuda.discovery import can_try_gpu
 from shardpress.engine.devices import EXECUTORS
-from shardpress.engine.head_start import HeadStart
+from shardpress.engine.head_start import HeadStart, compiles_meanwhile
 from shardpress.engine.sizing import memory_setting, usable_cores
 from shardpress.sizes import MIB
 
@@ -43,11 +44,13 @@ class Workplace:
             HeadStart.expect(1 << 62)
         return cls(runner, wants_gpu, wait)
 
-    @property
+    @cached_property
     def place(self) -> str:
-        """Where values are read to."""
+        """Where values are read to. They cannot move halfway, and the CPU is done sooner than the kernels compile."""
         if not self.wants_gpu or self.runner.client or self.runner.asks_for_cluster:
             return "gpu" if self.wants_gpu else "cpu"
+        if self.runner.device == "auto" and not EXECUTORS.has_started_gpu() and compiles_meanwhile():
+            return "cpu"
         return "gpu" if EXECUTORS.get(self.runner.device).device.runs_kernels else "cpu"
 
     @property
