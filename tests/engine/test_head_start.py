@@ -119,6 +119,7 @@ def test_convert_does_not_wait_for_kernels_to_compile(monkeypatch, are_missing, 
         return types.SimpleNamespace(wait=lambda: None) if are_missing else None
 
     monkeypatch.setattr(compiler, "fill_cache_apart", fill_cache_apart)
+    monkeypatch.setattr("shardpress.engine.devices.gpu_is_present", lambda: True)
     monkeypatch.setattr(head_start, "start_gpu", lambda: types.SimpleNamespace(architecture="sm_90"))
     place = Workplace(Runner.choose("auto", None, None), True, wait_quietly).place
     assert place == wanted and "deviation.cu" in asked
