@@ -1,23 +1,29 @@
 """`grid` keeps every value within its bound, and every back end writes and reads the same tiles."""
 
+import itertools
 import math
+import random
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import shardpress as sp
+from shardpress.codecs.containers.zarr_chunks import ZarrChunks
 from shardpress.codecs.grid import packed_shapes
 from shardpress.cuda.device import HOST
+from shardpress.engine.recipe import Recipe
 from tests.codecs.test_lossy import assert_within_bound, lossy_trip
 from tests.conftest import BACKENDS
-from tests.support import backends, mutation
+from tests.support import backends, lanes, mutation
 from tests.support.backends import decode, encode, results_of, run_scattered
-from tests.support.grid_reader import GRID_MODE, code_lengths, read_tile
+from tests.support.grid_reader import CODES, GRID_MODE, code_lengths, read_tile
 
 DTYPES = ["<f4", "<f8", ">f4", ">f8"]
 SHAPES = [(700,), (33, 64), (1, 37, 1, 20), (9, 10, 11), (3, 5, 8, 17), (600, 3), (2, 2, 2, 70), (16, 1, 16), (2, 1200)]
 INTERPOLATES, AVOIDS = 32, 16
+CODE_OF = [{symbol: code for code, symbol in codes.items()} for codes in CODES]
 
 
 @pytest.fixture(params=BACKENDS)
@@ -82,6 +88,69 @@ def in_one_buffer(call, device, chunks, capacities):
 
 def size_of(array, bound, **options):
     return len(checked_trip(grid_for(array, bound, **options), HOST, [array])[0][0])
+
+
+def varint(number):
+    return bytes([number]) if number < 128 else bytes([number % 128 + 128]) + varint(number >> 7)
+
+
+def random_strand(rng, runs, has_signs):
+    """Its sizes are of any class that the format allows, and any token may be escaped."""
+    bits, densities, most = "", [0] * 8, rng.choice([1, 4, 12, 27])
+
+    def plain(number, count):
+        return format(number % 2**count + 2**count, "b")[:0:-1]
+
+    for number, run in enumerate(runs):
+        wanted = max(20 + sum(densities[-8:]) // 4, 0)
+        excess, size_bits = max((wanted - 30) // 2, 0), rng.randint(0, most)
+        size = rng.choice([2**size_bits - 1, rng.getrandbits(size_bits)])
+        r, m, codes = run.bit_length(), (size >> excess).bit_length(), CODE_OF[wanted - 2 * excess]
+        bits += codes[r, m] if (r, m) in codes and rng.random() < 0.9 else codes[None] + plain(r, 5) + plain(m, 5)
+        bits += plain(run, max(r - 1, 0)) + plain(size, max(m - 1, 0) + excess) + plain(rng.getrandbits(1), has_signs)
+        densities += [m + excess - r] * (1 if number else 8)
+    return int(bits[::-1], 2).to_bytes(-(-len(bits) // 8), "little")
+
+
+def random_sequence(rng, length, has_signs):
+    count = min(length, rng.choice([0, 1, 9, 40, 40, 1024, 1025, 3000]))
+    ends = [0, *sorted(rng.sample(range(1, length + 1), count))]
+    runs, directory, strands = [b - a - 1 for a, b in itertools.pairwise(ends)], b"", b""
+    for first in range(0, count, 1024):
+        directory += (ends[first] + (len(strands) << 24)).to_bytes(6, "little") if first else b""
+        strands += random_strand(rng, runs[first : first + 1024], has_signs)
+    return varint(count) + (varint(len(strands)) + directory + strands if count else b"")
+
+
+def random_tile(rng, codec, shape):
+    """A valid chunk that makes each choice of the format at random, as no encoder would."""
+    dtype, count = np.dtype(f"<f{codec._item.nbytes}"), math.prod(shape)
+    special_count, avoids, interpolates = rng.choice([0, 0, 1, 2, rng.randrange(16)]), *rng.choices([0, 1], k=2)
+    top, limits = rng.choice([0, 1, 200, 70_000, 2**24]), np.finfo(dtype)
+    values = [0, 1, -3.5, rng.gauss(), 7 * limits.smallest_subnormal, *[min(float(limits.max), 2.0**1000)] * 2]
+    ends = sorted([rng.choice(values), 0 - rng.choice(values)])
+    passes = [axis for axis, length in enumerate(shape) for _ in range((length - 1).bit_length())]
+    rng.shuffle(passes)
+    parts = [
+        bytes([codec._type_code, GRID_MODE]) + (count * dtype.itemsize).to_bytes(3, "little"),
+        bytes([special_count + AVOIDS * avoids + INTERPOLATES * interpolates, rng.randrange(256), rng.randint(1, 63)]),
+        *map(varint, (*shape[1:], top)),
+        np.array(ends, dtype).tobytes() + rng.randbytes(special_count * dtype.itemsize),
+        (np.array(rng.choice(ends), dtype).tobytes() + rng.randbytes(dtype.itemsize)) * avoids,
+        varint(rng.randint(0, top)) + bytes(axis + 4 * rng.randrange(64) for axis in passes) * interpolates,
+        random_sequence(rng, count, False) if special_count else b"",
+        random_sequence(rng, count - interpolates, True),
+    ]
+    return b"".join(parts)
+
+
+def random_shape(rng, most):
+    """It has four axes, and at most `most` points."""
+    lengths = []
+    for _ in range(3):
+        room = most // math.prod(lengths)
+        lengths.append(min(room, rng.choice([1, 2, 3, int(room ** rng.random())])))
+    return tuple(rng.sample([*lengths, rng.randint(1, most // math.prod(lengths))], 4))
 
 
 def test_the_codes_are_complete():
@@ -226,6 +295,54 @@ def test_damaged_chunks_in_exact_allocations(dtype, backend):
     results = run(codec.decode_batch, backend, chunks, capacities)
     assert results == decode(codec, HOST, chunks, capacities)
     assert 100 < results.count(sp.Status.CORRUPT) < 600
+
+
+@pytest.mark.parametrize("dtype", ["<f4", ">f8"])
+def test_random_tiles_in_exact_allocations(dtype, backend):
+    """The larger ones have several strands and stages, and are too slow for `read_tile`."""
+    rng, codec = random.Random(0), sp.get_codec("grid", dtype=np.dtype(dtype))
+    shapes = [random_shape(rng, most) for most in [2, 12, 100, 400] * 12 + [40_000] * 8]
+    chunks = [random_tile(rng, codec, shape) for shape in shapes]
+    capacities = [math.prod(shape) * np.dtype(dtype).itemsize for shape in shapes]
+    run = run_scattered if backend.runs_kernels else in_one_buffer
+    results = run(codec.decode_batch, backend, chunks, capacities)
+    assert results == decode(codec, HOST, chunks, capacities) and sp.Status.CORRUPT not in results
+    assert results[:-8] == [read_tile(chunk, dtype).tobytes() for chunk in chunks[:-8]]
+
+
+@pytest.mark.parametrize("dtype", ["<f4", ">f8"])
+def test_the_encoder_leaves_the_decoded_items_in_its_scratch(dtype, backend):
+    """They give the checksums."""
+    if not backend.runs_kernels:
+        pytest.skip("the CPU takes no scratch")
+    rng, shape = np.random.default_rng(0), (7, 45, 51)
+    arrays = [field(rng, shape).astype(dtype) for field in (waves, walk, coast, speckled)]
+    codec, nbytes = grid_for(arrays[0], 1e-4, fill_value=2), arrays[0].nbytes
+    batch, out = backends.batch_of(backend, [a.tobytes() for a in arrays]), backends.slots_of(backend, [nbytes + 5] * 4)
+    scratch = backends.in_exact_allocation(backend, np.zeros(codec.scratch_size(4, nbytes) + 1001, np.uint8))
+    encoded = results_of(codec.encode_batch(batch, out=out, scratch=scratch))
+    start, share = codec._cells_in(scratch, 4)
+    left = backend.to_host(scratch)[start : start + 4 * share].reshape(4, share)[:, :nbytes]
+    assert [row.tobytes() for row in left] == decode(codec, HOST, encoded, [nbytes] * 4)
+
+
+@pytest.mark.parametrize("is_zarr", [False, True])
+def test_the_checksums_of_a_mixed_batch_are_those_of_what_is_read(is_zarr, backend):
+    rng, shape = np.random.default_rng(0), (30, 41)
+    arrays = [waves(rng, shape), 10 ** rng.uniform(-20, 20, shape), speckled(rng, shape), waves(rng, (2,))]
+    recipe = Recipe.from_options(grid_for(arrays[0].astype("f4"), 1e-3), 4 * math.prod(shape))
+    recipe = replace(recipe, container=ZarrChunks(has_checksums=True)) if is_zarr else recipe
+    records, table = lanes.encode(lanes.lane_on(backend), recipe, b"".join(a.astype("f4").tobytes() for a in arrays))
+    assert [records[at + 1] == GRID_MODE for at in table.bounds[1][:-1]] == [True, False, True, False]
+    assert lanes.decode(lanes.lane_on(HOST), recipe, records, table)[1] == []
+
+
+@pytest.mark.parametrize("bound", [1e-2, 1e-4])
+def test_plateaus_and_ramps_cost_little(bound, backend):
+    y, x = np.ix_(np.linspace(0, 1, 180), np.linspace(0, 1, 720))
+    arrays = [array.astype("f4") / 3 for array in ((x > 0.37) + 2 * (y > 0.6), 2 * x + y)]
+    encoded, _ = checked_trip(grid_for(arrays[0], bound), backend, arrays)
+    assert max(map(len, encoded)) < 120
 
 
 def test_a_smooth_field_takes_far_less_than_a_bit_a_value():

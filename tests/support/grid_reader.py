@@ -94,6 +94,10 @@ def _sixteenths(line, kinds, at, s, smoothness):
     return sum(weight * int(line[at + k * s]) for weight, k in zip(weights, used, strict=True))
 
 
+def _wrapped(number, bits):
+    return (number + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
+
+
 def _interpolated(kinds, anchor, passes, codes, step, top):
     levels, codes = np.zeros_like(kinds), iter(codes.tolist())
     levels.flat[0], spacings = anchor, [2 ** (length - 1).bit_length() for length in kinds.shape]
@@ -105,7 +109,8 @@ def _interpolated(kinds, anchor, passes, codes, step, top):
         for point in itertools.product(*indices):
             line = (*point[:axis], slice(None), *point[axis + 1 :])
             total = _sixteenths(levels[line], kinds[line], point[axis], s, byte >> 2 & 3)
-            levels[point] = min(max(min(max((total + 8) // 16, 0), top) + next(codes) * own_step, 0), top)
+            level = min(max((total + 8) // 16, 0), top) + _wrapped(next(codes), 28) * own_step
+            levels[point] = min(max(_wrapped(level, 32), 0), top)
     return levels
 
 

@@ -98,7 +98,7 @@ class Grid(Bitpack):
 
     @property
     def _scratch_quarters(self) -> int:
-        """Of a chunk's size."""
+        """The scratch in quarters of a chunk's size: a token for each item, one for the head, and four for cells."""
         return 4 * TOKEN_NBYTES // self._item.nbytes + 1 + 4
 
     @property

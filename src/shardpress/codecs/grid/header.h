@@ -13,6 +13,7 @@ enum {
   GRID_MAX_SPECIALS = 15,
 };
 
+// The limit on `least` and `most`, so that no difference of values overflows.
 #define GRID_LARGEST 0x1p1000
 
 typedef struct {

@@ -12,7 +12,8 @@ typedef struct {
 } GridLoss;
 
 // Whether a float must come back exactly: NaN, an infinity or a fill value. Its key mirrors _fill_key in loss.py.
-// So must one whose neighbouring floats are beyond the bound. Among ordinary values, it is an undeclared fill value.
+// So must one whose neighbouring floats are beyond the bound, for `float32` far beyond. Among ordinary values, it is an
+// undeclared fill value.
 GRID_FUNCTION bool grid_is_special(const GridLoss* loss, u64 bits, bool is_wide) {
   const u64 huge = grid_bits_of(loss->bound * (is_wide ? 0x1p53 : 0x1p28), is_wide);
   const u32 high = is_wide ? (u32)(bits << 1 >> 32) : (u32)bits << 1, key = is_wide ? high ^ (u32)(bits << 1) : high;
@@ -20,7 +21,8 @@ GRID_FUNCTION bool grid_is_special(const GridLoss* loss, u64 bits, bool is_wide)
          (loss->fill_keys[key * (u32)loss->fill_multiplier >> (32 - GRID_FILL_SLOT_BITS)] == key);
 }
 
-// Takes the shape from a word of `packed_shapes`, without its axes of length 1. A count that does not suit it is a row.
+// Takes the shape from a word of `packed_shapes`, without its axes of length 1. From the last axis on, it keeps the
+// lengths that divide the count, and what is left of that is the first length.
 GRID_FUNCTION void grid_take_shape(GridHeader* header, u64 packed) {
   u32 axis = GRID_AXES - 1, rest = header->count;
   for (u32 i = 0; i < GRID_AXES; i++) header->lengths[i] = 1;

@@ -256,6 +256,6 @@ i64 grid_decode(const Batch* batch, i64 row) {
   if (!find_range(&batch->chunks, row, &chunk) || chunk.size < HEADER_NBYTES || chunk.data[MODE_OFFSET] != GRID_MODE)
     return options->statuses[row] ? -options->statuses[row] : options->sizes[row];
   Batch own = *batch;
-  own.options = batch->scratch;
+  own.options = batch->scratch;  // a body's decoder gets only the options
   return decode_chunk(&own, row, decode_grid_body);
 }

@@ -3,9 +3,8 @@
 #include "levels.h"
 
 enum {
-  GRID_TRIED = GRID_SMOOTH + 1,
+  GRID_TRIED = GRID_SMOOTH + 1,  // how many smoothnesses are sampled
   GRID_AXIS_SETS = 1 << GRID_AXES,
-
   GRID_MOST_FINENESS = 9,
   GRID_MEDIAN_SAMPLES = 32
 };
@@ -29,6 +28,7 @@ typedef struct {
 // Sums over samples, for the differences along each set of axes.
 typedef struct {
   u32 costs[GRID_AXIS_SETS], kind_tokens[GRID_AXIS_SETS];
+  u32 slopes;  // how many neighbours differ from their point, but round to the same step
 } GridLorenzoTrial;
 
 // Each sample costs a few loads from all over the tile, so the small passes get fewer.
@@ -60,14 +60,15 @@ GRID_FUNCTION u32 grid_first_trial_of(const GridHeader* header, u32 axis) {
   return first;
 }
 
-// The neighbours get noise like that of their rounding, which a smooth pass hands on more strongly.
+// Adds one point to a trial. Its neighbours get noise like that of their rounding, which a smooth pass hands on more
+// strongly. The first sample is the last point of its line, since a rough pass may be far off there alone.
 GRID_FUNCTION void grid_sample_pass(const GridHeader* header, GridItems items, u32 axis, u32 depth, u32 sample,
                                     GridTrial* trial) {
   const GridLeveller leveller = grid_leveller_of(header);
   const u32 length = header->lengths[axis], stride = header->strides[axis], all = ((length - 1) >> depth) + 1;
   const u32 near = grid_sampled_cell(sample, header->count), along = near / stride % length;
-  const u32 place = grid_min(along >> (depth + 1), all / 2 - 1),
-            at = near + (((2 * place + 1) << depth) - along) * stride;
+  const u32 place = grid_min(sample ? along >> (depth + 1) : all, all / 2 - 1);
+  const u32 at = near + (((2 * place + 1) << depth) - along) * stride;
 
   const u32 own = grid_cell_of(header, leveller, grid_load_item(items, at), items.is_wide);
   const u32 inside = grid_neighbours_at(place, all - all / 2), noises = grid_scramble(~sample);
@@ -117,6 +118,7 @@ GRID_FUNCTION void grid_sample_lorenzo(const GridHeader* header, GridItems items
   const GridQuantiser quantiser = grid_quantiser(header->step);
   const u32 at = grid_sampled_cell(sample, header->count), field = grid_kind_field(header);
   u32 inside = 0;
+  const u64 own_bits = grid_load_item(items, at);
   i32 steps[GRID_AXIS_SETS], kinds[GRID_AXIS_SETS];
   for (u32 axis = 0; axis < GRID_AXES; axis++)
     inside |= (at / header->strides[axis] % header->lengths[axis] != 0) << axis;
@@ -125,10 +127,13 @@ GRID_FUNCTION void grid_sample_lorenzo(const GridHeader* header, GridItems items
     u32 corner = at, cell = 0;
     GRID_UNROLL
     for (u32 axis = 0; axis < GRID_AXES; axis++) corner -= set >> axis & 1 ? header->strides[axis] : 0;
-    if (!(set & ~inside))
-      cell = grid_in_steps(quantiser, header->anchor,
-                           grid_cell_of(header, leveller, grid_load_item(items, corner), items.is_wide));
+    u64 bits = own_bits;
+    if (!(set & ~inside)) {
+      bits = grid_load_item(items, corner);
+      cell = grid_in_steps(quantiser, header->anchor, grid_cell_of(header, leveller, bits, items.is_wide));
+    }
     steps[set] = (i32)cell >> GRID_KIND_BITS, kinds[set] = cell & GRID_MAX_SPECIALS;
+    trial->slopes += bits != own_bits && steps[set] == steps[0] && kinds[set] == kinds[0];
   }
   GRID_UNROLL
   for (u32 bit = 1; bit < GRID_AXIS_SETS; bit *= 2) {
@@ -148,8 +153,10 @@ GRID_FUNCTION u32 grid_best_axes(const u32* sums) {
   return best;
 }
 
+// A smooth pass wins if its errors are smaller, or if it alone needs no codes, as at the end of a ramp.
 GRID_FUNCTION u32 grid_is_smooth(const GridTrial* trial) {
-  return trial->errors[GRID_SMOOTH] <= trial->errors[GRID_ROUGH];
+  return trial->errors[GRID_SMOOTH] <= trial->errors[GRID_ROUGH] ||
+         (!trial->costs[GRID_SMOOTH] && trial->costs[GRID_ROUGH]);
 }
 
 // In 256ths.
@@ -187,8 +194,10 @@ GRID_FUNCTION void grid_plan(GridHeader* header, const GridTrial* trials, const 
   const u32 samples = grid_lorenzo_samples(header->count);
   const u32 axes = grid_best_axes(lorenzo->costs);
   const u64 cost = grid_plan_passes(header, trials);
-  // Where nearly all codes are zero, the samples say little, and interpolation is far ahead.
-  header->interpolates = header->top && cost + cost / 32 <= 256 * (u64)lorenzo->costs[axes] / samples + 256;
+  // Where nearly all codes are zero, the samples say little. Interpolation is then far ahead on slopes, but not on
+  // plateaus, since every pass pays again for their edges.
+  const u32 head_start = lorenzo->slopes ? 256 : 0;
+  header->interpolates = header->top && cost + cost / 32 <= 256 * (u64)lorenzo->costs[axes] / samples + head_start;
   header->lorenzo_axes = header->interpolates ? 0 : axes;
   header->kind_axes = header->special_count ? grid_best_axes(lorenzo->kind_tokens) : 0;
   if (header->interpolates)

@@ -61,7 +61,7 @@ template <class Item>
 SP_OUTLINED bool find_scale(const Item* items) {
   constexpr u32 LOADS = 64 / sizeof(Item);
   const GridItems known = items_at(items);
-  Item vacant = 1;
+  Item vacant = 1;  // an ordinary value marks a free place. The bound is a normal number, so subnormals have one
   while (grid_is_special(&survey.loss, vacant, known.is_wide)) vacant++;
   if (Team::thread() <= GRID_MAX_SPECIALS) survey.specials[Team::thread()] = vacant;
   Team::sync();
