@@ -67,7 +67,11 @@ def noise(rng, shape):
     return rng.normal(size=shape)
 
 
-FIELDS = [waves, walk, coast, speckled, spiky, noise]
+def rounded(rng, shape):
+    return np.where(land(rng, shape), np.nan, walk(rng, shape).round(1))
+
+
+FIELDS = [waves, walk, coast, speckled, spiky, noise, rounded]
 
 
 def grid_for(array, bound, **options):
@@ -213,6 +217,16 @@ def test_the_fill_value_is_kept_and_nothing_becomes_it(fill, backend):
         assert chunk[1] == GRID_MODE and chunk[5] & AVOIDS and ((decoded == fill) == (array == fill)).all()
         hits += np.count_nonzero((decoded != fill) & (np.abs(decoded - fill) < 1e-6))
     assert hits, "no level fell on the fill value"
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_bound_far_under_the_values_own_rounding_costs_nothing(dtype, backend):
+    """One stray value, which no sample meets, must be kept within the bound all the same."""
+    even = (280 + 20 * waves(np.random.default_rng(0), (150, 200))).round(1).astype(dtype)
+    stray = even.copy()
+    stray[-1, -2] += 0.04
+    (chunk, other), _ = checked_trip(grid_for(even, 1e-3), backend, [even, stray])
+    assert len(chunk) == size_of(even, 1e-2) < len(other) / 2
 
 
 def test_values_stay_within_the_range_of_their_tile(backend):

@@ -184,6 +184,7 @@ SP_DEVICE u32 write_body(const Item* items, Cells<Item> cells, u8* scratch, u8* 
   __shared__ GridCursor cursor;
   const GridHeader& header = tile.header;
   if (!find_scale(items)) return 0;
+  try_lattice(items);
   plan(items);
   u8* head = scratch + head_offset(header.count);
   const u32 head_room = head_capacity(header.count * sizeof(Item)) - MAX_COUNTS_NBYTES;

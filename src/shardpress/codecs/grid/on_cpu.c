@@ -1,7 +1,7 @@
 // `grid` on the CPU. Its steps run after those of `bitpack`, and keep their results where they have nothing to do.
 #include "../numeric/on_cpu/chunk.h"
 #include "interpolation.h"
-#include "plan.h"
+#include "lattice.h"
 #include "strand_writer.h"
 
 typedef struct {
@@ -86,6 +86,19 @@ INLINE bool survey_tile(GridItems items, GridHeader* header, const GridLoss* los
   }
   grid_sort_specials(header);
   return grid_choose_scale(header, loss, least, most);
+}
+
+static void try_lattice(GridItems items, GridHeader* header, const GridLoss* loss) {
+  const u32 top = header->top, step = header->step;
+  double gap = INFINITY;
+  for (u32 sample = 0; sample < GRID_GAP_SAMPLES; sample++)
+    gap = fmin(gap, grid_sample_gap(header, loss, items, sample));
+  const u32 lattice = grid_lattice_for(header, gap);
+  if (!lattice) return;
+  grid_set_scale(header, lattice, 1);
+  for (u32 i = 0; i < header->count; i++)
+    if (!grid_fits_lattice(header, loss, grid_load_item(items, i), items.is_wide))
+      return grid_set_scale(header, top, step);
 }
 
 INLINE void find_cells(GridItems items, const GridHeader* header, u32* restrict cells) {
@@ -177,6 +190,7 @@ i64 grid_encode(const Batch* batch, i64 row) {
   GridHeader header = {.count = chunk.size / item.nbytes, .is_wide = items.is_wide};
   grid_take_shape(&header, options->shapes ? options->shapes[row] : options->shape);
   if (!GRID_FOR_TYPE(survey_tile, items, &header, &options->loss)) return size;
+  try_lattice(items, &header, &options->loss);
   GridCursor out = {(u8*)array_in(batch->scratch, header.count, 4), 0, size - HEADER_NBYTES - 1, true};
   write_grid_body(&out, items, &header, batch->scratch);
   if (out.has_failed) return size;

@@ -1,6 +1,6 @@
 // The encoder's first look at a tile: its range and its special values, and then the samples that choose its predictor.
 #pragma once
-#include "plan.h"
+#include "lattice.h"
 #include "team.cuh"
 
 // Here they are aligned and little-endian.
@@ -93,6 +93,34 @@ SP_OUTLINED bool find_scale(const Item* items) {
   if (lane_id() == 0) survey.least[Team::warp()] = least, survey.most[Team::warp()] = most;
   Team::sync();
   return !Team::any(Team::thread() == 0 && !choose_scale(vacant));
+}
+
+// Gives the header the scale of a lattice, if all items fit one. It ends with a barrier.
+template <class Item>
+SP_OUTLINED void try_lattice(const Item* items) {
+  static_assert(GRID_GAP_SAMPLES == Team::THREADS);
+  GridHeader& header = tile.header;
+  const GridItems known = items_at(items);
+  double gap = least_in_warp(grid_sample_gap(&header, &survey.loss, known, Team::thread()));
+  if (lane_id() == 0) survey.least[Team::warp()] = gap;
+  Team::sync();
+  for (u32 warp = 0; warp < Team::WARPS; warp++) gap = fmin(gap, survey.least[warp]);
+  const u32 top = header.top, step = header.step, lattice = grid_lattice_for(&header, gap);
+  Team::sync();
+  if (!lattice) return;
+  if (Team::thread() == 0) grid_set_scale(&header, lattice, 1);
+  Team::sync();
+  bool fits = true;
+  for (u32 first = 0; fits && first < header.count; first += STAGE_CELLS) {
+    const u32 end = min(first + STAGE_CELLS, header.count);
+    prefetch_stage(known.data, sizeof(Item), end);
+#pragma unroll 4
+    for (u32 i = first + Team::thread(); i < end; i += Team::THREADS)
+      fits &= grid_fits_lattice(&header, &survey.loss, grid_load_item(known, i), known.is_wide);
+    fits = !Team::any(!fits);
+  }
+  if (!fits && Team::thread() == 0) grid_set_scale(&header, top, step);
+  Team::sync();
 }
 
 // For a struct of 32-bit sums.
