@@ -78,7 +78,7 @@ def test_attributes_keep_their_types():
 
 def test_odd_names():
     names = ["a/b", "a", "", ".", "..", "/x", "a b", 1, ("t", 2), XARRAY_KEY, "shardpress-tree.json", "\n"]
-    source = xr.Dataset({name: ("x/y", np.arange(99.0) * number) for number, name in enumerate(names)})
+    source = xr.Dataset({name: ("x/y", np.arange(99.0) ** 0.9 * number) for number, name in enumerate(names)})
     for result in both_ways(source.set_coords("a b")):
         xr.testing.assert_identical(result, source.set_coords("a b"))
         assert list(result.data_vars) == [name for name in names if name != "a b"]

@@ -160,7 +160,8 @@ class Dataset:
         return info
 
     def _bounds(self) -> dict[str, dict[str, float | None]]:
-        if not (self._holds_xarray or (self.lossy and tree_among(self._reader.find))):
+        """An exact dataset is described by its root alone, so no page is read for it."""
+        if not (self.lossy and tree_among(self._reader.find)):
             return {}
         from shardpress.api.recorded_bounds import recorded_bounds
 

@@ -10,6 +10,7 @@ import numpy as np
 from shardpress.arrays.view import Shape
 from shardpress.codecs.codec import Codec
 from shardpress.codecs.grid import MAX_AXES, Grid
+from shardpress.codecs.numeric import NumericCodec
 from shardpress.codecs.numeric.item_types import ItemType, item_type_of
 from shardpress.codecs.numeric.structured import StructuredCodec
 from shardpress.codecs.registry import CODECS, get_codec
@@ -17,7 +18,7 @@ from shardpress.errors import UnsupportedError, UsageError
 
 PREFIX = "shardpress."
 GRID, BITPACK = LOSSY_CODECS = ("grid", "bitpack")
-NUMBER_CODECS = (*LOSSY_CODECS, "ans", "cascaded", "sparse24")
+NUMBER_CODECS = tuple(name for name, kind in CODECS.items() if issubclass(kind, NumericCodec))
 FIXED, PREDICTED = "fixed", "predicted"
 CODEC_OPTIONS = ("error_bound", "relative_error", "fill_value", "level")
 
