@@ -1,11 +1,14 @@
 """`grid` keeps every value within its bound, and every back end writes and reads the same tiles."""
 
+import io
 import itertools
 import math
 import random
 import zlib
 from dataclasses import replace
 
+import h5py
+import hdf5plugin
 import numpy as np
 import pytest
 
@@ -384,3 +387,15 @@ def test_a_land_mask_costs_about_what_the_mask_does(bound):
 def test_a_wrong_shape_is_refused(shape):
     with pytest.raises(sp.UsageError, match="shape must be"):
         sp.get_codec("grid", shape=shape)
+
+
+@pytest.mark.parametrize("share", [1e-2, 1e-3, 1e-4])
+def test_real_fields_are_no_larger_than_with_sz3(share, test_data):
+    with h5py.File(test_data / "samples/nc4uvt.nc") as file:
+        fields = [np.load(test_data / "samples/vorticity.npy"), *(file[name][0] for name in "TUV")]
+    for field in fields:
+        bound = share * float(np.ptp(field))
+        with h5py.File(io.BytesIO(), "w") as file:
+            theirs = file.create_dataset("v", data=field, chunks=field.shape, **hdf5plugin.SZ3(absolute=bound))
+            file.flush()
+            assert sp.encode(field, error_bound=bound).size <= theirs.id.get_storage_size()
