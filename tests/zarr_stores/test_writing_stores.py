@@ -175,7 +175,7 @@ def lying(block, dtype):
         (arrays.AWKWARD["bfloat16"], {}, "no type for bfloat16"),
         (np.ones(2, np.longdouble), {}, "no type for float128"),
         ([1, 2], {}, "not an array"),
-        (GRID, {"codec": "lz4"}, "written with zstd, gzip, grid"),
+        (GRID, {"codec": "lz4"}, "written with zstd, gzip, ans"),
         (GRID, {"level": 22}, "level"),
         (GRID, {"chunks": (4,)}, "2 axes"),
         (GRID, {"chunks": (4, 0)}, "length of 0"),
