@@ -21,18 +21,8 @@ from shardpress.version import __version__
 
 if TYPE_CHECKING:
     from shardpress import cuda, sparse24
-    from shardpress.api.calls import (
-        compress,
-        connect,
-        decompress,
-        diff,
-        forget,
-        get_job,
-        open,
-        remove,
-        repair,
-        submit,
-    )
+    from shardpress.api.calls import connect, decompress, diff, forget, get_job, open, remove, repair
+    from shardpress.api.compressing import compress, submit
     from shardpress.api.dataset import Dataset
     from shardpress.api.file_reader import open_file
     from shardpress.api.job import Job
@@ -92,18 +82,8 @@ __all__ = [
 ]
 
 _NAMES_BY_MODULE = {
-    "api.calls": (
-        "compress",
-        "connect",
-        "decompress",
-        "diff",
-        "forget",
-        "get_job",
-        "open",
-        "remove",
-        "repair",
-        "submit",
-    ),
+    "api.calls": ("connect", "decompress", "diff", "forget", "get_job", "open", "remove", "repair"),
+    "api.compressing": ("compress", "submit"),
     "api.dataset": ("Dataset",),
     "api.file_reader": ("open_file",),
     "api.job": ("Job",),

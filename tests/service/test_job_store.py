@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import shardpress as sp
-from shardpress.api import calls
+from shardpress.api import compressing
 from shardpress.api.runner import Runner
 from shardpress.cluster.scheduler.job_store import JobStore, find_in_file
 from shardpress.cluster.scheduler.restarts import RestartState, after_restart
@@ -131,7 +131,7 @@ def test_a_stored_job_does_what_its_call_did(monkeypatch):
         {"codec": sp.get_codec("bitpack", dtype="int64"), "entry_attrs": {"in/a": {"k": [1]}}, "snapshot": "s"},
     ]
     for number, options in enumerate(choices):
-        first = calls.compress(None, "ds", files_from="list", exclude=Path("in/b"), device="cpu", **options)
+        first = compressing.compress(None, "ds", files_from="list", exclude=Path("in/b"), device="cpu", **options)
         first = first.info()["recipes"], first.names, first.entry("in/a").attrs, first.read("in/a")
         os.rename("ds", f"ds{number}")
         with monkeypatch.context() as patch:

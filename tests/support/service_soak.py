@@ -17,6 +17,7 @@ from pathlib import Path
 
 import shardpress as sp
 from shardpress.api import calls
+from shardpress.api.compressing import prepare_compress
 from shardpress.api.job import started
 from shardpress.cluster.client.connection import close_client
 from shardpress.service.connect import connect
@@ -66,7 +67,7 @@ class Stream(threading.Thread):
             job = calls.prepare_verify(folder / "tree", **on)
         else:
             mode = {"new": {}, "snapshot": {"snapshot": str(number)}}.get(kind, {kind: True})
-            job = calls.prepare_compress(source, dest, **mode, **SHARDED, **on)
+            job = prepare_compress(source, dest, **mode, **SHARDED, **on)
         self.accepted.append((kind, source, dest, started(job, wait=False, delivers_early=False)))
 
 

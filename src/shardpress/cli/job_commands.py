@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from shardpress.api import calls
+from shardpress.api.compressing import prepare_compress
 from shardpress.api.file_job import FileJob
 from shardpress.cli import running
 from shardpress.cli.pairs import parse_attrs, parse_storage_options
@@ -36,7 +37,7 @@ def compress(args: Namespace) -> None:
     is_committed = partial(has_committed, args, args.output)
     Method.checked(**{name: getattr(args, name) for name in ENCODING_FLAGS})  # before a cluster is looked for
     parsed = {"attrs": parse_attrs(args.attr), "stdin_name": args.stdin_name and to_stored_name(args.stdin_name)}
-    with _prepared(calls.prepare_compress, args, args.sources or None, args.output, **parsed) as job:
+    with _prepared(prepare_compress, args, args.sources or None, args.output, **parsed) as job:
         if args.detach:
             running.leave(job, args.json, is_committed)
         else:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from shardpress.cuda.device import is_instance
 from shardpress.errors import StorageError, UsageError, storage_errors
 from shardpress.formats.dataset.tree.nodes import MAX_DEPTH
 from shardpress.sources.local.globbing import expand
@@ -95,6 +96,11 @@ def describe(
         "folder": os.getcwd() if any(map(is_path_pattern, exclude)) else "/",
         "links": links,
     }
+
+
+def is_xarray(source: object) -> bool:
+    is_ours = is_instance(source, "shardpress.sources.xarray.objects", "XarrayGroups")
+    return is_ours or any(is_instance(source, "xarray", kind) for kind in ("Dataset", "DataArray", "DataTree"))
 
 
 def holds_arrays(source: object, depth: int = 0) -> bool:

@@ -21,7 +21,7 @@ from shardpress.integrations.zarr import require_zarr
 from shardpress.jobs.reports import VerifyReport
 from shardpress.sources.local.globbing import expand
 from shardpress.sources.patterns import Globs, texts_of
-from shardpress.sources.selection import Paths, list_sources
+from shardpress.sources.selection import Paths, is_xarray, list_sources
 from shardpress.sources.xarray.bounds import ByVariable, VariableBounds
 from shardpress.storage.paths import PathLike, local_path, protocol_of
 from shardpress.storage.remote.options import StorageOptions
@@ -117,7 +117,7 @@ def verify(
         return report
     if name := next((name for name, value in for_files.items() if value), None):
         raise UsageError(f"{name} is for comparing files, but variables are compared here")
-    location, is_object = _location_of(dest), calls.is_xarray(against)
+    location, is_object = _location_of(dest), is_xarray(against)
     paths = [] if is_object else _paths_of(against)
     where = Workplace.for_files(paths, Runner.choose(device, client, workers), _wait)
     _require_xarray()
@@ -148,7 +148,7 @@ def holder_of_variables(dest: PathLike, at: str | None, storage_options: Options
 
 def _paths_of(sources: Paths) -> list[str]:
     """Expand the globs, each in the order of its names."""
-    if calls.is_xarray(sources):
+    if is_xarray(sources):
         raise UsageError("convert takes paths; compress and to_zarr take xarray's objects")
     paths = []
     for path in map(_location_of, list_sources(sources)):

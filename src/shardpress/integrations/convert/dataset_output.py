@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardpress.api import calls
+from shardpress.api.compressing import prepare_compress
 from shardpress.api.job import Job
 from shardpress.api.runner import Runner
 from shardpress.api.xarray_objects import StoredXarray
@@ -35,7 +35,7 @@ class DatasetOutput:
 
     def prepare(self, groups: XarrayGroups, lossy: Mapping[Place, Lossy], runner: Runner) -> Job[Any]:
         """Return the job that writes all groups. Any second loss among `lossy` has been allowed."""
-        return calls.prepare_compress(
+        return prepare_compress(
             groups,
             self.location,
             format="dataset",
