@@ -16,6 +16,7 @@ from shardpress.api.file_or_dataset import file_at, first_given
 from shardpress.api.job import Job, waiting_call
 from shardpress.api.runner import Runner, Workers
 from shardpress.errors import ClusterError, JobNotFoundError, UsageError, checked_flag
+from shardpress.formats.dataset.names import checked_at, checked_snapshot_name
 from shardpress.formats.dataset.storage import storage_at
 from shardpress.jobs.handle import Handle
 from shardpress.jobs.local_job import LOCAL_JOBS
@@ -33,16 +34,6 @@ if TYPE_CHECKING:
     from shardpress.api.dataset import Dataset
 
 Options = Mapping[str, Any] | None
-
-
-def _checked_name(name: str) -> str:
-    if not isinstance(name, str):
-        raise UsageError(f"a snapshot's name is a string, not {type(name).__name__}")
-    return name
-
-
-def _checked_at(at: str | None) -> str | None:
-    return None if at is None else _checked_name(at)
 
 
 def prepare_decompress(
@@ -75,7 +66,7 @@ def prepare_decompress(
         return Job(file_job.decompress_job(file, out, for_urls, overwrite, salvage, allow_trailing, runner))
     if not (patterns := texts_of(only)) and only is not None:
         raise UsageError("only is empty, so nothing would be restored; pass None for everything")
-    settings = {"at": _checked_at(at), "only": patterns, "overwrite": checked_flag(overwrite, "overwrite")}
+    settings = {"at": checked_at(at), "only": patterns, "overwrite": checked_flag(overwrite, "overwrite")}
     spec = JobSpec.of("decompress", dest, storage_options, out=local_path(out), salvage=salvage, **settings)
     return Job(runner.job(spec))
 
@@ -105,7 +96,7 @@ def prepare_verify(
     if not has_sources and (name := first_given({"exclude": exclude, "links": links})):
         raise UsageError(f"{name} applies to the sources to compare with, but none were given")
     sources = describe(against, files_from, exclude, links) if has_sources else None
-    settings = {"at": _checked_at(at), "allow_trailing": allow_trailing}
+    settings = {"at": checked_at(at), "allow_trailing": allow_trailing}
     return Job(runner.job(JobSpec.of("verify", dest, storage_options, sources, **settings)))
 
 
@@ -141,7 +132,7 @@ def prepare_forget(
     Shards that are mostly in use keep their unused bytes, unless `erase` is true.
     """
     runner = Runner.choose(device, client, workers)
-    names = list(map(_checked_name, _listed(names)))
+    names = list(map(checked_snapshot_name, _listed(names)))
     if (names and keep_last is not None) or not (checked_flag(erase, "erase") or names or keep_last is not None):
         raise UsageError("give the names of the snapshots to forget, or --keep-last, but not both")
     if keep_last is not None and not (keep_last := whole_number(keep_last, "--keep-last")):
@@ -179,7 +170,7 @@ def prepare_diff(
     workers: Workers = None,
 ) -> Job[DiffReport]:
     """List the entries that were added, removed, changed or only touched, from one snapshot to another."""
-    spec = JobSpec.of("diff", dest, storage_options, old=_checked_name(old), new=_checked_name(new))
+    spec = JobSpec.of("diff", dest, storage_options, old=checked_snapshot_name(old), new=checked_snapshot_name(new))
     return Job(Runner.choose(device, client, workers).job(spec))
 
 
@@ -198,7 +189,7 @@ def open(dest: PathLike, *, at: str | None = None, storage_options: Options = No
     """Open a snapshot for reading, by default the latest. Reads decode on the CPU unless `device` is "gpu"."""
     from shardpress.api.dataset import Dataset
 
-    return Dataset(storage_at(dest, StorageOptions(storage_options)), device, _checked_at(at))
+    return Dataset(storage_at(dest, StorageOptions(storage_options)), device, checked_at(at))
 
 
 def get_job(id: str, *, client: "Client | None" = None, storage_options: Options = None) -> Job[Any]:

@@ -140,6 +140,10 @@ def shape_of(box: Sequence[range]) -> Shape:
     return tuple(map(len, box))
 
 
+def slices_of(box: Box) -> tuple[slice, ...]:
+    return tuple(slice(axis.start, axis.stop) for axis in box)
+
+
 def swapped_axes(values: Shape) -> Shape:
     return (*values[:-2], *reversed(values[-2:]))
 

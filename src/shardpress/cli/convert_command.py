@@ -19,8 +19,7 @@ from shardpress.errors import PartialError
 from shardpress.integrations.convert import calls
 from shardpress.integrations.convert.reports import ConvertReport, VariableReport
 from shardpress.sizes import format_size
-
-BY_VARIABLE = ("error_bound", "range_error", "relative_error", "fill_value")
+from shardpress.sources.xarray.bounds import BY_VARIABLE
 
 
 def convert(args: Namespace) -> None:

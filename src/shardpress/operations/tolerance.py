@@ -1,12 +1,9 @@
 """Comparing lossy data with its source."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from shardpress.codecs.bitpack import Bitpack
-from shardpress.codecs.numeric.item_types import ItemType, Kind
+from shardpress.codecs.numeric.item_types import floats_of
 from shardpress.cuda.device import HostBytes
 
 STEP_ITEMS = 1 << 16  # bounds the temporary arrays
@@ -22,14 +19,8 @@ def erase_allowed_errors(codec: Bitpack, original: HostBytes, decoded: HostBytes
     for first in range(0, all_before.size, STEP_ITEMS):
         before, after = all_before[first : first + STEP_ITEMS], all_after[first : first + STEP_ITEMS]
         with np.errstate(all="ignore"):
-            values, restored = _values_of(before, item), _values_of(after, item)
+            values, restored = (floats_of(bits, item).astype(np.float64) for bits in (before, after))
             bound = codec.error_bound or np.abs(values) * (codec.relative_error or 0.0)
             is_allowed = np.isfinite(values) & (np.abs(restored - values) <= bound)
             is_allowed &= (restored != codec._loss.avoided) | (restored == values)
         np.copyto(before, after, where=is_allowed & ~np.isin(before & magnitude_mask, fill_values))
-
-
-def _values_of(bits: NDArray[Any], item: ItemType) -> NDArray[np.float64]:
-    if item.kind == Kind.BFLOAT:
-        return (bits.astype(np.uint32) << 16).view(np.float32).astype(np.float64)
-    return bits.astype(f"u{item.nbytes}").view(f"f{item.nbytes}").astype(np.float64)

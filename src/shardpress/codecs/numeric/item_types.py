@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardpress.errors import UsageError
 
@@ -102,6 +103,14 @@ def checked_dtype(dtype: object, phase: object) -> str | None:
     if type(phase) is not int or not 0 <= phase < item.nbytes:
         raise UsageError(f"phase must be a whole number under the item size, {item.nbytes}, not {phase!r}")
     return None if dtype is None else item.name
+
+
+def floats_of(bits: NDArray[Any], item: ItemType) -> NDArray[Any]:
+    """Return the floats that have those bits. Those of 16 bits are widened to 32."""
+    if item.kind == Kind.BFLOAT:
+        return (bits.astype(np.uint32) << 16).view(np.float32)
+    values = bits.astype(f"u{item.nbytes}", copy=False).view(f"f{item.nbytes}")
+    return values.astype(np.float32) if item.nbytes == 2 else values
 
 
 def item_type_of(dtype: np.dtype[Any]) -> ItemType | None:

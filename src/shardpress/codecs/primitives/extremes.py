@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardpress.arrays.view import View
 from shardpress.codecs.bitpack.loss import CUSTOMARY_FILL_VALUES, _round_to
-from shardpress.codecs.numeric.item_types import ItemType, Kind
+from shardpress.codecs.numeric.item_types import ItemType, floats_of
 from shardpress.cuda.device import Array, Device, Kernel, address_of
 from shardpress.sizes import KIB, MIB
 
@@ -44,7 +44,7 @@ def extremes_of(view: View, item: ItemType, fill_value: float | None) -> Extreme
     device, ignored = view.device, _ignored_bits(item, fill_value)
     if device.runs_kernels:
         return Extremes.joined(_on_gpu(device, data, item, ignored) for data in _steps(view, item))
-    fill_values = set(_values_of(ignored, item).tolist())
+    fill_values = set(floats_of(ignored, item).tolist())
     return Extremes.joined(_on_cpu(data, item, fill_values) for data in _steps(view, item))
 
 
@@ -70,12 +70,12 @@ def _on_gpu(device: Device, data: Array, item: ItemType, ignored: NDArray[np.uin
     device.launch(_FIND, blocks, [*items, address_of(table), blocks, address_of(found)])
     least, greatest = device.to_host(found).view(np.int64).reshape(-1, 2).T
     ranks = np.array([least.min(), greatest.max()])
-    return Extremes(*np.copysign(_values_of(np.abs(ranks), item).astype(np.float64), ranks).tolist())
+    return Extremes(*np.copysign(floats_of(np.abs(ranks), item).astype(np.float64), ranks).tolist())
 
 
 def _on_cpu(data: Array, item: ItemType, fill_values: set[float]) -> Extremes:
     """A fill value matters only while it is an extreme, so those are dropped until neither is one."""
-    values = _values_of(data.view(f"{'>' if item.is_big_endian else '<'}u{item.nbytes}"), item)
+    values = floats_of(data.view(f"{'>' if item.is_big_endian else '<'}u{item.nbytes}"), item)
     with np.errstate(invalid="ignore"):
         while values.size:
             found = Extremes(float(values.min()), float(values.max()))
@@ -86,13 +86,6 @@ def _on_cpu(data: Array, item: ItemType, fill_values: set[float]) -> Extremes:
             else:
                 return found
     return Extremes()
-
-
-def _values_of(bits: NDArray[Any], item: ItemType) -> NDArray[Any]:
-    if item.kind == Kind.BFLOAT:
-        return (bits.astype(np.uint32) << 16).view(np.float32)
-    values = bits.astype(f"u{item.nbytes}", copy=False).view(f"f{item.nbytes}")
-    return values.astype(np.float32) if item.nbytes == 2 else values
 
 
 def _infinity_of(item: ItemType) -> int:

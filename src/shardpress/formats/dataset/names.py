@@ -1,8 +1,10 @@
-"""The names of entries."""
+"""The names of entries and snapshots."""
 
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+
+from shardpress.errors import UsageError
 
 MAX_NAME_LENGTH = 4096
 
@@ -29,6 +31,16 @@ def are_safe_names(names: Sequence[str]) -> bool:
     joined = "/".join(["", *names, ""])
     has_bad_part = "//" in joined or "/./" in joined or "/../" in joined
     return not has_bad_part and max(map(len, names), default=0) <= MAX_NAME_LENGTH and _spells_bytes(joined)
+
+
+def checked_snapshot_name(name: str) -> str:
+    if not isinstance(name, str):
+        raise UsageError(f"a snapshot's name is a string, not {type(name).__name__}")
+    return name
+
+
+def checked_at(at: str | None) -> str | None:
+    return None if at is None else checked_snapshot_name(at)
 
 
 def _spells_bytes(text: str) -> bool:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from shardpress.api import calls
 from shardpress.api.calls import Options
 from shardpress.api.dataset import Dataset
+from shardpress.api.file_or_dataset import first_given
 from shardpress.api.runner import Runner, Workers
 from shardpress.cuda.discovery import is_installed
 from shardpress.errors import ShardpressError, StorageError, UsageError, checked_flag
@@ -115,7 +116,7 @@ def verify(
             raise UsageError("concat_dim and drop_variables are for comparing what convert wrote with its sources")
         report: VerifyReport = _wait(calls.prepare_verify(dest, against=against, **for_files, **common))
         return report
-    if name := next((name for name, value in for_files.items() if value), None):
+    if name := first_given(for_files):
         raise UsageError(f"{name} is for comparing files, but variables are compared here")
     location, is_object = _location_of(dest), is_xarray(against)
     paths = [] if is_object else _paths_of(against)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardpress.arrays.interchange import view_of
-from shardpress.arrays.view import Box, shape_of
+from shardpress.arrays.view import Box, shape_of, slices_of
 from shardpress.codecs.primitives.deviation import deviation
 from shardpress.cuda.device import HOST, Array, is_on_gpu
 from shardpress.cuda.discovery import device_of
@@ -49,8 +49,7 @@ class Check:
     """Whether xarray has made the NaNs, whose bits then mean nothing."""
 
     def of_block(self, box: Box, original: Array) -> Finding:
-        index = tuple(slice(axis.start, axis.stop) for axis in box)
-        part = self.stored[index]
+        part = self.stored[slices_of(box)]
         pair = [original, part.data if part.dtype.kind in "biufc" else part.values]
         device = next((device_of(own) for own in pair if is_on_gpu(own)), HOST)
         with device.activate():

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from shardpress.api.array_job import ArrayJob
 from shardpress.api.job import Job
-from shardpress.arrays.view import Box, shape_of
+from shardpress.arrays.view import Box, shape_of, slices_of
 from shardpress.cuda.device import HOST, Array
 from shardpress.engine.context import JobContext
 from shardpress.engine.devices import EXECUTORS
@@ -107,7 +107,7 @@ class MeasuringPlan(ArrayPlan):
     def finish(self, results: list[Any], context: JobContext) -> Report:
         def compare(part: tuple[Place, Box]) -> list[Any]:
             (place, box), (original, check) = part, self._pairs[part[0]]
-            block = original[tuple(slice(axis.start, axis.stop) for axis in box)]
+            block = original[slices_of(box)]
             finding = check.of_block(box, block.data if block.dtype.kind in "biufc" else block.values)
             context.tracker.add({DONE: block.nbytes})
             return [(place, finding)]

@@ -17,6 +17,7 @@ from fsspec.utils import stringify_path
 from shardpress.engine.devices import check_device_choice
 from shardpress.errors import ShardpressError, UsageError
 from shardpress.formats.dataset.entries import FOLDER
+from shardpress.formats.dataset.names import checked_at
 from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.integrations.fsspec.downloads import Downloads
 from shardpress.integrations.fsspec.files import DatasetFile
@@ -63,8 +64,7 @@ class DatasetFileSystem(AbstractFileSystem):  # type: ignore[misc]
         check_one_dataset()
         if fo is None:
             raise UsageError("name the dataset after the path, as in shardpress://folder/file::data.sp, or give `fo`")
-        if not isinstance(at, str | None):
-            raise UsageError(f"a snapshot's name is a string, not {type(at).__name__}")
+        at = checked_at(at)
         if not isinstance(target_options, Mapping | None):
             raise UsageError(f"target_options must be a mapping, not {type(target_options).__name__}")
         check_device_choice(device)

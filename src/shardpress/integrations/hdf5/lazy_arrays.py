@@ -6,7 +6,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from shardpress.arrays.view import Box, shape_of
+from shardpress.arrays.view import Box, shape_of, slices_of
 from shardpress.cuda.device import Array
 from shardpress.display import some_of
 from shardpress.errors import EntryNotFoundError, UnsupportedError, UsageError
@@ -27,7 +27,7 @@ class H5pyReader(Reader):
     def _read(self, box: Box) -> Array:
         block = np.empty(shape_of(box), self.dtype)
         if block.size:
-            index: tuple[Any, ...] = tuple(slice(axis.start, axis.stop) for axis in box)
+            index: tuple[Any, ...] = slices_of(box)
             where = ", ".join(f"{axis.start}:{axis.stop}" for axis in box)
             with self.file.opened(f"[{where}] of {self.name!r} in ") as file:
                 ndim = (dataset := file[self.name]).ndim  # items that are arrays add axes

@@ -14,6 +14,7 @@ from torch.futures import Future
 
 from shardpress.engine.devices import check_device_choice
 from shardpress.errors import ReplacedError, UsageError
+from shardpress.formats.dataset.names import checked_at
 from shardpress.integrations.torch_checkpoint.checkpoint import Checkpoint, Read
 from shardpress.integrations.torch_checkpoint.located import Located, done
 from shardpress.storage.paths import PathLike
@@ -36,8 +37,7 @@ class Reader(Located, StorageReader):  # type: ignore[misc]
     ) -> None:
         Located.__init__(self, dest, storage_options)
         check_device_choice(device)
-        if not isinstance(at, str | None):
-            raise UsageError(f"a snapshot's name is a string, not {type(at).__name__}")
+        at = checked_at(at)
         self._at, self._device = at, device
         self._opened: Checkpoint | None = None
         self._failure: Exception | None = None

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray
 
-from shardpress.arrays.view import Box
+from shardpress.arrays.view import Box, slices_of
 from shardpress.cuda.device import Array
 from shardpress.errors import EntryNotFoundError, UsageError
 from shardpress.integrations.chunked.placement import Placement
@@ -22,7 +22,7 @@ class VariableReader(Reader):
     variable: Any
 
     def _read(self, box: Box) -> Array:
-        block = self.variable[tuple(slice(axis.start, axis.stop) for axis in box)]
+        block = self.variable[slices_of(box)]
         return self._placed(np.asarray(block.values, self.dtype))
 
 

@@ -10,7 +10,7 @@ from xarray.core.indexing import LazilyIndexedArray
 from shardpress.api.stored_array import StoredArray
 from shardpress.api.xarray_objects import StoredXarray
 from shardpress.arrays.libraries import NUMPY
-from shardpress.arrays.view import Box, shape_of
+from shardpress.arrays.view import Box, shape_of, slices_of
 from shardpress.cuda.device import HOST, Array
 from shardpress.cuda.discovery import device_named
 from shardpress.display import some_of
@@ -32,7 +32,7 @@ class StoredReader(Reader):
     route: Route
 
     def _read(self, box: Box) -> Array:
-        index, dtype = tuple(slice(axis.start, axis.stop) for axis in box), self.array.dtype
+        index, dtype = slices_of(box), self.array.dtype
         if self.route.decoder == "gpu" and count_of(box) * dtype.itemsize > self.route.cpu_up_to:
             return self.array._read(index, device_named(self.place), NUMPY, is_own_task=True)
         block = self.array._read(index, HOST, NUMPY, is_own_task=True).reshape(shape_of(box))
@@ -46,7 +46,7 @@ class ObjectReader(Reader):
     values: Any
 
     def _read(self, box: Box) -> Array:
-        return self.values[(*(slice(axis.start, axis.stop) for axis in box), ...)]
+        return self.values[(*slices_of(box), ...)]
 
 
 def own_groups(storage: Storage, request: Request) -> dict[str, Group]:

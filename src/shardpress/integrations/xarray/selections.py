@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardpress.arrays.view import Box, Shape
+from shardpress.arrays.view import Box, Shape, slices_of
 from shardpress.cuda.device import Array
 from shardpress.integrations.chunked.readers import Reader
 from shardpress.native.steps import Numbers
@@ -26,7 +26,7 @@ class Run(NamedTuple):
 
 def read_box(reader: Reader, box: Box) -> Array:
     """The result is shorter where the box reaches past the array."""
-    return reader[tuple(slice(axis.start, axis.stop) for axis in box)]
+    return reader[slices_of(box)]
 
 
 @dataclass(frozen=True)

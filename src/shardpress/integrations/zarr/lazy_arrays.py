@@ -7,7 +7,7 @@ import numpy as np
 import zarr
 from zarr.storage import StorePath
 
-from shardpress.arrays.view import Box, Shape
+from shardpress.arrays.view import Box, Shape, slices_of
 from shardpress.cuda.device import Array
 from shardpress.errors import UnsupportedError
 from shardpress.formats.zarr.dtypes import original_dtype
@@ -29,7 +29,7 @@ class StockReader(Reader):
 
     def _read(self, box: Box) -> Array:
         with self.location.stock_errors(self.name):
-            block = np.asarray(self.array[(*(slice(axis.start, axis.stop) for axis in box), ...)], self.dtype)
+            block = np.asarray(self.array[(*slices_of(box), ...)], self.dtype)
         return self._placed(block)
 
 

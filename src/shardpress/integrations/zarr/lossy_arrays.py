@@ -14,7 +14,7 @@ from shardpress.formats.zarr.numbers.settings import Settings, settings_of
 from shardpress.formats.zarr.updates.changes import Change, Update
 from shardpress.sources.marked_arrays import loss_of
 from shardpress.sources.xarray import kinds
-from shardpress.sources.xarray.bounds import BOUNDS, Lossy, VariableBounds
+from shardpress.sources.xarray.bounds import BY_VARIABLE, Lossy, VariableBounds
 from shardpress.sources.xarray.losses import Loss, refuse_second_loss, with_loss
 
 
@@ -29,7 +29,7 @@ class Tolerance:
         """A codec may bring a bound of its own."""
         checked_flag(options.allow_second_loss, "allow_second_loss")
         own: dict[str, Any] = Bound.of_codec(codec).to_dict()
-        if own and (given := [name for name in (*BOUNDS, "fill_value") if getattr(options, name) is not None]):
+        if own and (given := [name for name in BY_VARIABLE if getattr(options, name) is not None]):
             raise UsageError(f"the codec has a bound of its own, so give no {given[0]}")
         return cls(replace(options, **own), client)
 

@@ -13,6 +13,7 @@ from shardpress.sources.xarray.fill_values import to_protect
 from shardpress.sources.xarray.losses import refuse_second_loss
 
 BOUNDS = ("error_bound", "range_error", "relative_error")
+BY_VARIABLE = (*BOUNDS, "fill_value")
 
 ByVariable = float | Mapping[Any, float] | None
 """A number for all variables, or one for each name. The name `...` stands for all the others."""
