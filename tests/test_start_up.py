@@ -51,7 +51,16 @@ def test_a_default_job_imports_no_other_codec_storage_or_operation():
     unused = ["codecs.deflate", "codecs.lz4", "codecs.snappy", "codecs.cascaded", "codecs.sparse24", "cuda.api"]
     unused += ["storage.remote.filesystem", "formats.blob", "formats.zarr", "arrays.interchange", "integrations"]
     unused += ["service", "cluster.client", "operations.single_file", "operations.repair", "sources.producer"]
-    never = {*HEAVY, "cramjam", "socket", "tarfile", "html", "decimal", *(f"shardpress.{name}" for name in unused)}
+    never = {
+        *HEAVY,
+        "cramjam",
+        "socket",
+        "tarfile",
+        "html",
+        "decimal",
+        "numpy.ma",
+        *(f"shardpress.{name}" for name in unused),
+    }
     compress, restore, verify = (f"shardpress.operations.{name}" for name in ("compress", "restore", "verify"))
     assert not modules_of("compress data -o ds") & {*never, restore, verify, "shardpress.api.dataset"}
     assert not modules_of("decompress ds -o out") & {*never, compress, verify}

@@ -16,7 +16,10 @@ CALLER_POLL_SECONDS = 0.01
 
 @dataclass(frozen=True)
 class Progress:
-    """How far a job has come, in bytes. `total` is None until the job is planned, or until standard input has ended."""
+    """How far a job has come, in bytes. `total` is None until the job is planned, or until standard input has ended.
+
+    While a compressed file is read, `total` is an estimate from its ratio so far.
+    """
 
     done: int
     total: int | None
@@ -49,6 +52,7 @@ class Tracker:
         self._counts: Counts = {}
         self._taken_back: Counts = {}
         self._total: int | None = None
+        self._stored_total: int | None = None
         self._started = time.monotonic()
         self._ended: float | None = None
         self._stop_reason: BaseException | None = None
@@ -58,8 +62,8 @@ class Tracker:
         self.awaited: Latch | None = None
         """What the job's caller waits on, if it waits for the end and leaves on Ctrl-C."""
 
-    def start(self, total: int | None) -> None:
-        self._total, self._started = total, time.monotonic()
+    def start(self, total: int | None, stored_total: int | None = None) -> None:
+        self._total, self._stored_total, self._started = total, stored_total, time.monotonic()
 
     def extend(self, nbytes: int | None) -> None:
         """Expect more bytes, for a further round of the job."""
@@ -136,8 +140,11 @@ class Tracker:
     def snapshot(self) -> Progress:
         counts = self.counts()
         done, stored = int(counts.get(DONE, 0)), int(counts.get(STORED, 0))
-        done = done if self._total is None else min(done, self._total)
-        return Progress(done, self._total, stored, (self._ended or time.monotonic()) - self._started)
+        total = self._total
+        if total is None and self._stored_total and stored and done:
+            total = max(done * self._stored_total // stored, done)
+        done = done if total is None else min(done, total)
+        return Progress(done, total, stored, (self._ended or time.monotonic()) - self._started)
 
 
 def add_counts(total: Counts, more: Mapping[str, float]) -> None:

@@ -33,6 +33,12 @@ class Ranges:
     def union(cls, *sets: "Ranges") -> Self:
         return cls.covering(*np.concatenate([cls().bounds, *(own.bounds for own in sets)]).reshape(-1, 2).T)
 
+    @staticmethod
+    def points_of(*columns: Numbers) -> Numbers:
+        """Return their distinct numbers in order. `np.union1d` would import `numpy.ma`, which a short job notices."""
+        points = np.sort(np.concatenate(columns))
+        return points[np.append(True, points[1:] != points[:-1])[: len(points)]]
+
     def __iter__(self) -> Iterator[range]:
         return map(range, self.bounds[::2].tolist(), self.bounds[1::2].tolist())
 
@@ -40,7 +46,7 @@ class Ranges:
         return bool(self.bounds.size)
 
     def __sub__(self, other: "Ranges") -> "Ranges":
-        points = np.union1d(self.bounds, other.bounds)
+        points = self.points_of(self.bounds, other.bounds)
         is_inside = self.bounds.searchsorted(points, "right") & 1 > other.bounds.searchsorted(points, "right") & 1
         return Ranges(points[np.diff(is_inside, prepend=False)])
 

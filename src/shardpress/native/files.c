@@ -138,7 +138,9 @@ i64 upload_file(const UploadCall* call, i64 row) {
   return ERROR_OF(rename(draft, path));
 }
 
+// `mknodat` takes no descriptor, so threads do not queue for their table. Not every file system has it.
 i64 create_file(const Files* files, i64 row) {
+  if (!mknodat(files->base, files->paths[row], S_IFREG | S_IRUSR | S_IWUSR, 0)) return 0;
   const int file = open_file(files, row, O_WRONLY | O_CREAT | O_EXCL);
   return file < 0 ? errno : closed(file, 0);
 }

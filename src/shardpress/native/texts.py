@@ -109,7 +109,9 @@ class Texts:
     def terminated(self) -> bytes | memoryview:
         """The inverse of `split`."""
         if len(self) > FEW_ROWS:
-            return Texts.joined(self).data.data
+            ends = self.starts + self.sizes + 1
+            lie_so_already = np.array_equal(ends[:-1], self.starts[1:]) and not self.data[ends - 1].any()
+            return (self.data[self.starts[0] : ends[-1]] if lie_so_already else Texts.joined(self).data).data
         data, spans = self.data.data, zip(self.starts.tolist(), self.sizes.tolist(), strict=True)
         return b"\0".join([*(data[start : start + size] for start, size in spans), b""])
 

@@ -88,6 +88,8 @@ def scan(
 def _link_ids(sources: SourceTable) -> Numbers:
     """Give an id to each file that several sources share. The walk has left their devices in the column `link`."""
     result, linked = np.zeros(len(sources), np.int64), np.flatnonzero(sources.rows["link"])
+    if not linked.size:
+        return result
     rows = sources.rows.take(linked)
     ids = (rows["link"].astype(np.uint64) * np.uint64(DEVICE_FACTOR) + rows["inode"]).astype(np.int64) & MAX_INT64
     _, firsts, groups, counts = np.unique(ids, return_index=True, return_inverse=True, return_counts=True)
@@ -101,7 +103,7 @@ def _link_ids(sources: SourceTable) -> Numbers:
 def _with_links(sources: SourceTable, links: Numbers | int) -> SourceTable:
     if not sources.rows["link"].any():
         return sources
-    rows = sources.rows.copy()
+    rows = sources.copy_of_rows()
     rows["link"] = links
     return replace(sources, rows=rows)
 

@@ -43,7 +43,7 @@ class SourceTable(EntryTable):
 
     @property
     def are_remote(self) -> NDArray[np.bool_]:
-        return self.remotes.astype(bool)
+        return np.zeros(len(self), np.bool_) if self.are_all_local else self.remotes.astype(bool)
 
     @property
     def are_all_local(self) -> bool:
@@ -54,7 +54,7 @@ class SourceTable(EntryTable):
         return any(remote.filesystem.is_distant for remote in self.remotes[self.are_remote])
 
     def placed(self, offsets: Numbers) -> "SourceTable":
-        rows = self.rows.copy()
+        rows = self.copy_of_rows()
         rows["offset"] = offsets
         return replace(self, rows=rows)
 
@@ -63,7 +63,7 @@ class SourceTable(EntryTable):
         """What a later run recognises these sources by. Equal digests mean equal bytes at equal offsets."""
         versions = [(remote.version, remote.path.partition("?")[2]) for remote in self.remotes[self.are_remote]]
         digest = hashlib.sha256(dump_json([len(self), versions, self.details[self.details.nonzero()].tolist()]))
-        for column in (self.names.terminated(), self.paths.terminated(), self.rows.tobytes()):
+        for column in (self.names.terminated(), self.paths.terminated(), np.ascontiguousarray(self.rows).data):
             digest.update(column)
         return digest.hexdigest()
 

@@ -28,6 +28,7 @@ ROW = np.dtype(
     + [("inode", np.uint64), ("uid", np.uint32), ("gid", np.uint32), ("mode", np.int32)]
     + [(name, np.int8) for name in ("kind", "has_mode", "has_owner", "is_sparse")]
 )
+_OPAQUE_ROW = np.dtype((np.void, ROW.itemsize))
 # A name of a thousand parts implies a thousand long names. These bound the memory that they may take.
 IMPLIED_NAMES_FACTOR = 16
 IMPLIED_NAMES_ALLOWANCE = 1 << 24
@@ -43,7 +44,7 @@ class Table:
         if len(tables) == 1 and type(tables[0]) is cls:
             return tables[0]
         columns = ([getattr(table, key) for table in tables] for key in cls.__dataclass_fields__)
-        return cls(*(Texts.concatenated(own) if isinstance(own[0], Texts) else np.concatenate(own) for own in columns))
+        return cls(*map(_concatenated, columns))
 
     def __getitem__(self, rows: Rows) -> Self:
         if not isinstance(rows, slice) and rows.dtype == np.bool_ and np.count_nonzero(rows) == len(rows):
@@ -115,8 +116,11 @@ class EntryTable(Table):
             raise DamageError(f"the name {entry.name!r} is both a {entry.kind} and a folder of other entries")
         return folders
 
+    def copy_of_rows(self) -> NDArray[np.void]:
+        return _as_opaque(self.rows).copy().view(ROW)
+
     def without_stamps(self, rows: Rows = slice(None)) -> "EntryTable":
-        plain = self.rows.copy()
+        plain = self.copy_of_rows()
         plain["ctime_ns"][rows] = plain["inode"][rows] = 0
         return EntryTable(self.names, plain, self.details)
 
@@ -151,6 +155,19 @@ class EntryTable(Table):
         lengths = np.minimum(offsets + self.sizes, stop) - firsts
         assert not np.count_nonzero(lengths < 0)
         return Parts(firsts - offsets, firsts + (address - start), lengths)
+
+
+def _concatenated(parts: list[Any]) -> Any:
+    if isinstance(parts[0], Texts):
+        return Texts.concatenated(parts)
+    if parts[0].dtype == ROW:
+        return np.concatenate(list(map(_as_opaque, parts))).view(ROW)
+    return np.concatenate(parts)
+
+
+def _as_opaque(rows: NDArray[np.void]) -> NDArray[np.void]:
+    """View rows without their fields. NumPy copies those one by one, which takes six times as long."""
+    return rows.view(_OPAQUE_ROW)
 
 
 @cache

@@ -79,7 +79,7 @@ class Extents(Table):
     def by_shard(self, shards: Sequence[Shard]) -> Iterator[tuple[Shard, Self]]:
         """Yield each shard that holds some of them, with those parts by rising offset."""
         starts, ends = np.array([(shard.offset, shard.end) for shard in shards], np.int64).reshape(-1, 2).T
-        parts = self.split_at(np.union1d(starts, ends))
+        parts = self.split_at(Ranges.points_of(starts, ends))
         parts = parts[np.argsort(parts.offsets, kind="stable")]
         firsts, stops = parts.offsets.searchsorted([starts, ends]).tolist()
         return (
@@ -105,7 +105,7 @@ class Extents(Table):
         goes_on = np.where(are_holes[1:], are_holes[:-1], (offsets[1:] == self.ends[:-1]) & ~are_holes[:-1])
         firsts = np.flatnonzero(np.append(True, ~goes_on | (self.starts[1:] == 0))[: len(self)])
         owners, offsets, sizes = self.rows[firsts], offsets[firsts], np.add.reduceat(self.sizes, firsts)
-        rows, details = entries.rows.copy(), entries.details.copy()
+        rows, details = entries.copy_of_rows(), entries.details.copy()
         is_whole = (sizes == entries.sizes[owners]) & (offsets != HOLE)
         rows["offset"][owners] = offsets * is_whole
         pairs, owners = np.stack([sizes, offsets], 1)[~is_whole], owners[~is_whole]
@@ -122,7 +122,9 @@ def spread(firsts: Numbers, counts: Numbers) -> Numbers:
 
 def shifted(entries: EntryTable, first: int, to: int) -> EntryTable:
     """Move the extents from the offset `first` on, so that they count from `to`."""
-    rows, details = entries.rows.copy(), entries.details.copy()
+    if first == to:
+        return entries
+    rows, details = entries.copy_of_rows(), entries.details.copy()
     rows["offset"] += (rows["offset"] >= first) * (to - first)
     for row in entries.rows_with("extents"):
         pairs = np.array(details[row]["extents"], np.int64)

@@ -45,6 +45,7 @@ class Decoding:
         self._devices, self._codec, self._parts = devices, get_codec(reader.codec), _until_failure(reader.parts())
         self._lasts_over, self._shares_lane = reader.lasts_over, shares_lane
         self._stream: Stream | None = None
+        self._stored_size = reader.stored_size
 
     def run(self, device: str, write: Write | None, context: JobContext) -> None:
         """Decode it with all lanes. Without `write`, the content is only checked."""
@@ -66,7 +67,7 @@ class Decoding:
         # Once glibc has freed a block this large, it stops giving back the pages of each piece that a library makes.
         np.empty(HELD_NBYTES, np.uint8)
         start = HeadStart(device, [self._codec.name], context)
-        context.tracker.start(None)
+        context.tracker.start(None, self._stored_size)
         while True:
             groups = self._groups(lambda: start.executor.batch_nbytes, partial(start.wants_gpu_for, self._lasts_over))
             with heard_by(context):
@@ -168,7 +169,7 @@ class Decoding:
             yield self._counted(pieces, held_nbytes, lane)
             raise
         yield self._counted(pieces, held_nbytes, lane)
-        lane.tick(0, sum(len(part.data) for part in parts if not part.container))
+        lane.tick(0, sum(len(part.data) + part.unseen_nbytes for part in parts if not part.container))
 
     def _counted(self, pieces: list[Buffer], streamed_nbytes: int, lane: Lane) -> list[Buffer]:
         lane.tick(streamed_nbytes, 0)

@@ -106,7 +106,7 @@ def _decode(source: Input, threads: int, content: _Checksums) -> Generator[Part,
 
     rounds = (source.size or 0) // (threads * NBYTES_PER_THREAD)
     scale = max(min(MOST_SCALE, rounds // MOST_SCALE, host_budget_nbytes() // (threads * HELD_NBYTES_PER_THREAD)), 1)
-    buffers = Buffers()
+    buffers, read_nbytes = Buffers(), 0
     try:
         with (
             open(source.path or "", "rb", 0) as stored,
@@ -116,7 +116,8 @@ def _decode(source: Input, threads: int, content: _Checksums) -> Generator[Part,
                 return False
             while nbytes := file.readinto(buffer := buffers.take(PIECE_NBYTES)):
                 content.add(piece := buffer[:nbytes].data)
-                yield Part.decoded(0, NO_DATA, piece)
+                before, read_nbytes = read_nbytes, max(file.tell_compressed() // 8, read_nbytes)
+                yield Part.decoded(0, NO_DATA, piece, read_nbytes - before)
             size = os.fstat(descriptor := stored.fileno()).st_size
             last = os.pread(descriptor, GZIP_TRAILER.size, size - GZIP_TRAILER.size)
             return content.are_of(last) or content.are_proven_by(

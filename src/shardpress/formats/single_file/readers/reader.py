@@ -35,11 +35,13 @@ class Part(NamedTuple):
     """The container that it is a record of, if it is independent."""
     capacity: int = 0
     """The most bytes that such a record decodes to, or those that a library has made of the part."""
+    unseen_nbytes: int = 0
+    """How much of the file a library has read for it by itself."""
 
     @classmethod
-    def decoded(cls, at: int, data: memoryview, content: Buffer) -> "Part":
+    def decoded(cls, at: int, data: memoryview, content: Buffer, unseen_nbytes: int = 0) -> "Part":
         """Make a part whose content the reader has got from a library, while earlier parts are being written."""
-        return cls(at, data, lambda *_: (content,), None, len(content))
+        return cls(at, data, lambda *_: (content,), None, len(content), unseen_nbytes)
 
 
 class Reader(ABC):
@@ -49,6 +51,7 @@ class Reader(ABC):
     def __init__(self, cursor: Cursor, threads: int) -> None:
         """A library may use that many threads."""
         self._cursor, self._threads = cursor, threads
+        self.stored_size = cursor.source.size
         self.doubt: str | None = None
         """Once all parts are sound: why the file may be cut or damaged all the same."""
 
