@@ -152,7 +152,7 @@ def test_bad_options_are_refused(arguments, message):
 
 @for_each_filter
 def test_the_manuals_numpy_code_undoes_it(name):
-    [code] = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/filters.md").read_text(), re.DOTALL)
+    [code] = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/format-numbers.md").read_text(), re.DOTALL)
     manual, rng = {}, np.random.default_rng(5)
     exec(code, manual)
     for dtype, phase in [("u1", 0), ("<u8", 0), (">u4", 3)]:

@@ -1,4 +1,4 @@
-"""The filters as docs/filters.md describes them, slowly, and with nothing of the product's."""
+"""The filters as docs/format-numbers.md describes them, slowly, and with nothing of the product's."""
 
 import numpy as np
 

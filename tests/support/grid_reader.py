@@ -1,4 +1,4 @@
-"""A decoder of `grid`'s tiles that follows docs/format-grid.md, and shares no code with the real ones."""
+"""A decoder of `grid`'s tiles that follows docs/format-numbers.md, and shares no code with the real ones."""
 
 import io
 import itertools

@@ -1,3 +1,4 @@
+// Encodes a chunk of `ans`. A warp takes it, or else a block whose eight warps share one table and take a strand each.
 #pragma once
 #include "../numeric/stream_writer.cuh"
 #include "planes.cuh"

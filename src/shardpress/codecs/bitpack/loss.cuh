@@ -1,4 +1,5 @@
 // From floats to latents within a bound. Whatever would break the bound becomes an exception.
+// A chunk's checksum is that of its decoded bytes, so back ends that rounded differently would be caught.
 #pragma once
 #include "mapping.cuh"
 

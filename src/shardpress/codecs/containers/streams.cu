@@ -1,4 +1,5 @@
 // Finds the streams of each block of some frames, and after they are decoded undoes the block's shuffle.
+// The host lists the blocks from each frame's header on its way to the GPU, so nothing is fetched back meanwhile.
 #include "../filters/any_width.cuh"
 #include "../primitives/batch.cuh"
 #include "../primitives/input.cuh"

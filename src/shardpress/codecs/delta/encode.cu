@@ -1,4 +1,5 @@
 // One pass counts the tokens of each context, and a second writes the strands. A block takes a chunk.
+// The strands are written into scratch, since none knows where it belongs until all have ended.
 #include "../numeric/strand_writer.cuh"
 #include "model.cuh"
 

@@ -47,6 +47,7 @@ struct SumCall {
 };
 
 // Every lane adds all 32 differences in order, and keeps the sum that is its own. The next 32 are loaded meanwhile.
+// A parallel scan would round floats differently from Zarr.
 template <class Sum, class Widen, class Bits>
 SP_DEVICE void sum_in_order(const SumCall& call, Sum zero, Widen widen, Bits bits_of) {
   const u8* in = call.in.chunk(blockIdx.x);

@@ -1,5 +1,8 @@
 // Codes a tile in scratch, and puts it over what `bitpack`'s kernel has written if it is smaller. Its cells end as the
 // items that a decoder will give.
+//
+// Each float becomes a whole level (see levels.h), and all further work is on integers. As in SZ3, passes then
+// interpolate from coarse to fine, each from what a decoder will have, unless samples favour Lorenzo prediction.
 #include "sequence_writer.cuh"
 #include "survey.cuh"
 

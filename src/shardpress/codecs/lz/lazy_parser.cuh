@@ -2,6 +2,7 @@
 //
 // Every lane measures the candidates of its position, forwards and backwards, and offers its best match. The
 // warp takes the best offer among those that start about first, trims the others, and chooses again.
+// It takes most of an encoder's time, and is bound by its instructions and not by memory.
 #pragma once
 #include "../primitives/shared_address.cuh"
 #include "candidates.cuh"

@@ -3,6 +3,9 @@
 // The input is cut into segments, and each gets a guess of a state in it. A warp walks from each guess until it is in
 // the state that a later segment has guessed, which links the two. The first state is known, so the links that follow
 // from it are true, and a wrong guess only makes a link longer. The host follows the links, and gives each its place.
+//
+// A guess is a member, a stored block, or a header whose codes are complete. Failing those, it is a token of the last
+// block that was found, since a reader that starts at a wrong bit falls into step. That shares out huge blocks too.
 #include "../../primitives/team.cuh"
 #include "search.cuh"
 

@@ -1,4 +1,12 @@
 // Decodes each frame with many thread blocks. The kernels run in the order in which they stand here.
+//
+// 1. A thread walks a frame's headers, notes which block has each repeated table, and shares out the scratch.
+// 2. Warps decode the blocks' literals and sequences into scratch. Inherited repeat offsets are symbols for now.
+// 3. A thread sums the blocks' sizes, and resolves the symbols from block to block.
+// 4. Thread blocks copy the frame's tiles (see tile_copier.cuh), and a warp checks its checksum.
+//
+// A chunk is left to the decoder of one warp if it holds several frames, if its headers are wrong, or if its plan does
+// not fit the scratch, as with tiny blocks or very short sequences. Both decoders accept the same frames.
 #include "../../primitives/batch.cuh"
 #include "../decode.cuh"
 #include "plan.cuh"

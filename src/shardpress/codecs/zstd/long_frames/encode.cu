@@ -1,5 +1,9 @@
 // Encodes each chunk of more than 64 KiB with many thread blocks. The kernels run in the order in which they stand
 // here, but only one of those that parse and one of those that write.
+//
+// A chunk becomes one frame, and each of its blocks of 128 KiB has a thread block. The first kernels link samples to
+// earlier ones anywhere in the chunk (see far_matches.cuh). Each block is then parsed with those links, and with the
+// usual table warmed on the bytes before it. The bytes depend only on the chunk and the level.
 #include "layout.cuh"
 
 using namespace shardpress;

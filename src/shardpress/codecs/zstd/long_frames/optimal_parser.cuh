@@ -3,6 +3,8 @@
 // A node is the cheapest known way to reach a position, and each lane holds one of the next 32. In a step, the warp
 // goes on from one node, by a literal or by up to four matches, and every lane sees whether that improves its own.
 // A match of more than 32 bytes is taken in pieces. The way back from the stripe's end then lists the matches.
+//
+// The high levels need it to match libzstd's: with the same candidates, a lazy parse is about 3% larger.
 #pragma once
 #include "../../lz/chain_table.cuh"
 #include "../../lz/far_matches.cuh"
