@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from shardpress.codecs.registry import CODECS
 from tests.emulator import sanitizer_environment
 from tests.support.files import REPOSITORY, python
 
@@ -87,7 +88,7 @@ def test_address_sanitizer_catches_a_planted_read():
 
 @pytest.mark.gpu
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ["gpu", "gpu-planned --codecs zstd"])
+@pytest.mark.parametrize("backend", [*(f"gpu --codecs {name}" for name in CODECS), "gpu-planned --codecs zstd"])
 def test_100_000_damaged_chunks_under_compute_sanitizer(backend):
     run = on_gpu(*MUTATION, *backend.split(), "--count", "100000")
     print(run.stdout)

@@ -14,6 +14,7 @@ import zstandard
 
 import shardpress as sp
 from shardpress.engine.devices import EXECUTORS
+from shardpress.engine.progress import Tracker
 from shardpress.formats.single_file.readers import inflating_in_threads
 from tests.single_file.streams import deflated
 from tests.support import files, samples
@@ -57,6 +58,22 @@ def test_on_a_gpu_a_stream_goes_to_the_kernels(read, command):
     original = np.random.default_rng(0).bytes(300_000) + LONG[:800_000]
     content, report = read(through(command, original))
     assert (content, report.streamed_size, report.devices) == (original, 0, [EXECUTORS.get("gpu").device.label])
+
+
+@pytest.mark.parametrize("kind", ["zstd", "gzip", "gzip in threads"])
+def test_progress_estimates_the_size_of_the_content(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr("shardpress.operations.single_file.reading.usable_cores", lambda: 1 + 3 * ("threads" in kind))
+    content = np.random.default_rng(0).integers(0, 16, 48 << 20, np.uint8).tobytes()
+    (file := tmp_path / "file").write_bytes(
+        zstandard.compress(content, 1) if kind == "zstd" else gzip.compress(content, 1)
+    )
+    seen, add = [], Tracker.add
+    monkeypatch.setattr(Tracker, "add", lambda tracker, counts: (add(tracker, counts), seen.append(tracker.snapshot())))
+    sp.verify(file, device="cpu")
+    halfway = [now for now in seen if 0.4 < now.done / len(content) < 0.9]
+    assert halfway
+    for now in halfway:
+        assert now.total == pytest.approx(len(content), rel=0.3) and now.seconds_left > 0
 
 
 @pytest.mark.parametrize("device", ["cpu"])

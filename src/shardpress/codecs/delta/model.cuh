@@ -120,12 +120,7 @@ struct Model {
   SP_DEVICE Row in_byte_order(Row row) const {
     if (is_big_endian_) {
 #pragma unroll
-      for (Word& word : row.at) {
-        if constexpr (BITS == 64)
-          word = u64(reverse_bytes(u32(word))) << 32 | reverse_bytes(u32(word >> 32));
-        else
-          word = reverse_bytes(word) >> (WORD_BITS - BITS);
-      }
+      for (Word& word : row.at) word = reverse_bytes(word) >> (WORD_BITS - BITS);
     }
     return row;
   }

@@ -50,7 +50,7 @@ SP_DEVICE u32 own_point(u32 round_start, u32 which) {
 
 SP_DEVICE u64 in_byte_order(u64 bits, bool is_wide, bool is_big_endian) {
   if (!is_big_endian) return bits;
-  return is_wide ? u64(reverse_bytes(u32(bits))) << 32 | reverse_bytes(u32(bits >> 32)) : reverse_bytes(u32(bits));
+  return is_wide ? reverse_bytes(bits) : reverse_bytes(u32(bits));
 }
 
 // Prefetches the stage of items from `first` on, as far as the tile goes.

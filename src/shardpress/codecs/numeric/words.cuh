@@ -19,9 +19,6 @@ SP_DEVICE u32 trailing_zeros(u64 word) {
   return u32(word) ? trailing_zeros(u32(word)) : 32 + trailing_zeros(u32(word >> 32));
 }
 
-using shardpress::reverse_bytes;
-SP_DEVICE u64 reverse_bytes(u64 word) { return u64(reverse_bytes(u32(word))) << 32 | reverse_bytes(u32(word >> 32)); }
-
 // The lowest `count` bits, up to all of them.
 template <class Word>
 SP_DEVICE Word low_mask(u32 count) {

@@ -9,7 +9,9 @@ constexpr u32 VECTOR_NBYTES = 16;
 
 __host__ __device__ constexpr u32 round_up(u32 value, u32 unit) { return (value + unit - 1) / unit * unit; }
 
+SP_DEVICE u16 reverse_bytes(u16 word) { return u16(word << 8 | word >> 8); }
 SP_DEVICE u32 reverse_bytes(u32 word) { return __byte_perm(word, 0, 0x0123); }
+SP_DEVICE u64 reverse_bytes(u64 word) { return u64(reverse_bytes(u32(word))) << 32 | reverse_bytes(u32(word >> 32)); }
 
 // How far `address` lies past a multiple of `alignment`, a power of two.
 SP_DEVICE u32 misalignment(const void* address, u32 alignment) { return u32(u64(address)) & (alignment - 1); }

@@ -1,5 +1,5 @@
 // The least and the greatest of some floats, leaving out NaN, infinities and a list of magnitudes.
-#include "types.cuh"
+#include "bytes.cuh"
 
 using namespace shardpress;
 
@@ -15,10 +15,6 @@ struct ExtremesCall {
   i64* found;  // for each block its least and its greatest rank: the magnitude's bits, with the float's sign
 };
 
-SP_DEVICE u16 swapped(u16 word) { return u16(word << 8 | word >> 8); }
-SP_DEVICE u32 swapped(u32 word) { return __byte_perm(word, 0, 0x0123); }
-SP_DEVICE u64 swapped(u64 word) { return u64(swapped(u32(word))) << 32 | swapped(u32(word >> 32)); }
-
 SP_DEVICE bool is_listed(const u64* ignored, u64 magnitude) {
   u32 at = 0;
 #pragma unroll
@@ -32,7 +28,7 @@ SP_DEVICE void scan(const ExtremesCall& call, const u64* ignored, i64& least, i6
   constexpr Word MAGNITUDE = Word(~Word(0)) >> 1;
   const Word* items = reinterpret_cast<const Word*>(call.items);
   const Word infinity = Word(call.infinity), first_ignored = Word(ignored[0]);
-  const Word absent = call.is_big_endian ? swapped(infinity) : infinity;
+  const Word absent = call.is_big_endian ? reverse_bytes(infinity) : infinity;
   Rank low = Rank(infinity), high = -low;
   Word last_ignored = infinity;
   for (u64 at = u64(blockIdx.x) * THREADS * LOADS + threadIdx.x; at < call.count; at += call.blocks * THREADS * LOADS) {
@@ -41,7 +37,7 @@ SP_DEVICE void scan(const ExtremesCall& call, const u64* ignored, i64& least, i6
     for (u32 i = 0; i < LOADS; i++) words[i] = at + i * THREADS < call.count ? items[at + i * THREADS] : absent;
 #pragma unroll
     for (u32 i = 0; i < LOADS; i++) {
-      const Word word = call.is_big_endian ? swapped(words[i]) : words[i], magnitude = word & MAGNITUDE;
+      const Word word = call.is_big_endian ? reverse_bytes(words[i]) : words[i], magnitude = word & MAGNITUDE;
       const Rank rank = word == magnitude ? Rank(magnitude) : -Rank(magnitude);
       if (magnitude >= infinity || magnitude == last_ignored || (rank >= low && rank <= high)) continue;
       if (magnitude >= first_ignored && is_listed(ignored, magnitude))
