@@ -1,6 +1,5 @@
 """Plans whose bytes lie in arrays, or go to them. The process that holds the arrays drives the job."""
 
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
@@ -11,6 +10,7 @@ from shardpress.engine.context import JobContext
 from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.executor import Executor, Task
 from shardpress.jobs.plan import Plan
+from shardpress.storage.requests import all_at_once
 
 T = TypeVar("T")
 
@@ -84,21 +84,15 @@ def run_blocks(
 
 def in_threads(run: Callable[[T], list[Any]], items: Iterable[T], threads: int, context: JobContext) -> list[Any]:
     """Join what `run` returns for each item. The first failure stops the job, and is raised once all have ended."""
-    waiting, results = iter(list(items)), list[list[Any]]()
 
-    def work() -> None:
+    def run_unless_stopped(item: T) -> list[Any]:
         try:
-            for item in waiting:
-                context.raise_if_stopped()
-                results.append(run(item))
+            context.raise_if_stopped()
+            return run(item)
         except BaseException as error:
             context.tracker.stop(error)
+            return []
 
-    others = [threading.Thread(target=work, name="shardpress-job") for _ in range(threads - 1)]
-    for thread in others:
-        thread.start()
-    work()
-    for thread in others:
-        thread.join()
+    results = all_at_once(run_unless_stopped, list(items), threads)
     context.raise_if_stopped()
     return list(chain.from_iterable(results))

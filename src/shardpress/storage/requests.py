@@ -1,6 +1,8 @@
 """Keeping several requests in flight, since each costs a round trip."""
 
 import contextvars
+import itertools
+import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -17,35 +19,62 @@ Fetch = Callable[[int, int], bytes]
 """It takes an offset and a length, and reads what there is of them in one request. Any thread may call it."""
 
 REQUESTS_AT_ONCE = 32
+THREAD_NAME = "shardpress-request"
 PIECE_NBYTES = 4 * MIB
 AHEAD_NBYTES, AHEAD_PIECES = 32 * MIB, 256
 
 
 class RequestThreads:
-    """Threads that share the caller's context, so that its job hears of their retries and can cancel them."""
+    """Threads for requests that go on in the background.
+
+    They share the caller's context, so that its job hears of their retries and can cancel them.
+    """
 
     def __init__(self, count: int = REQUESTS_AT_ONCE) -> None:
         from concurrent.futures import ThreadPoolExecutor  # not at the top, where it would slow every command's start
 
-        self._pool = ThreadPoolExecutor(count, "shardpress-request")
+        self._pool = ThreadPoolExecutor(count, THREAD_NAME)
 
     def begin(self, request: Callable[..., R], *arguments: object) -> "Future[R]":
         return self._pool.submit(contextvars.copy_context().run, request, *arguments)
 
-    def close(self, *, drops_waiting: bool = True) -> None:
+    def close(self) -> None:
         """Drop the requests that wait for a thread, and let the others end."""
-        self._pool.shutdown(cancel_futures=drops_waiting)
+        self._pool.shutdown(cancel_futures=True)
 
 
 def all_at_once(request: Callable[[T], R], items: Sequence[T], threads: int = REQUESTS_AT_ONCE) -> list[R]:
-    """Make the requests in several threads, and return the answers in order."""
-    if min(len(items), threads) <= 1:
+    """Make the requests in several threads, and return the answers in order. The calling thread makes the first.
+
+    After a failure no further one begins. It does without a `ThreadPoolExecutor`, since that takes no work once the
+    main thread has ended, while another thread may still run a job.
+    """
+    if (count := min(len(items), threads)) <= 1:
         return list(map(request, items))
-    pool = RequestThreads(threads)
-    try:
-        return [answer.result() for answer in [pool.begin(request, item) for item in items]]
-    finally:
-        pool.close()
+    answers, failures = dict[int, R](), dict[int, BaseException]()
+    later_rows = iter(range(count, len(items)))
+
+    def work(first_row: int) -> None:
+        for row in itertools.chain([first_row], later_rows):
+            try:
+                answers[row] = request(items[row])
+            except BaseException as error:
+                failures[row] = error
+            if failures:
+                return
+
+    others = [
+        threading.Thread(target=contextvars.copy_context().run, args=(work, row), name=THREAD_NAME)
+        for row in range(1, count)
+    ]
+    for thread in others:
+        thread.start()
+    work(0)
+    for thread in others:
+        thread.join()
+    if failures:
+        raise failures.pop(min(failures))
+    return [answers[row] for row in range(len(items))]
 
 
 class Wanted(NamedTuple):

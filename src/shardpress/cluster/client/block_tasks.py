@@ -57,7 +57,7 @@ class BlockTasks:
                     self._context.back_off("a block was lost with its worker", 0)
             raise AssertionError
 
-        return in_threads(send, range(len(shipments)), min(len(shipments), SENT_AT_ONCE), self._context)
+        return in_threads(send, range(len(shipments)), SENT_AT_ONCE, self._context)
 
     def _runner_for(self, maker: GroupMaker) -> RunPart:
         payload = Payload.of(maker, cloudpickle.dumps)  # it may hold a store whose class the user's script defines

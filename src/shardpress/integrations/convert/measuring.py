@@ -114,7 +114,7 @@ class MeasuringPlan(ArrayPlan):
 
         in_memory = {place: check.stored for place, (own, check) in self._pairs.items() if not own.chunks}
         parts = [(place, box) for place, stored in in_memory.items() for box in _boxes(_lengths(stored))]
-        threads = min(GPU_THREADS if self._device == "gpu" else usable_cores(), len(parts))
+        threads = GPU_THREADS if self._device == "gpu" else usable_cores()
         context.notes.devices |= set() if results else {EXECUTORS.at(self._device).device.label}
         for place, finding in [*results, *in_threads(compare, parts, threads, context)]:
             self.findings[place] = Finding.joined([finding, self.findings.get(place, Finding())])

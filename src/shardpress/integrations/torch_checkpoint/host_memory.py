@@ -7,10 +7,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from shardpress.cuda.device import HOST, Device, HostBytes, address_of
-from shardpress.engine.context import JobContext
 from shardpress.engine.sizing import cores_per_gpu
-from shardpress.jobs.array_plan import in_threads
 from shardpress.sizes import MIB, round_up
+from shardpress.storage.requests import all_at_once
 
 SLAB_NBYTES = 256 * MIB  # unless one tensor is larger
 ALIGNMENT = 256
@@ -87,12 +86,12 @@ def _slabs_for(needs: list[tuple[Device, int]]) -> list[Slab]:
     if lacking := [number for number in range(len(needs)) if number not in found]:
         idle.clear()
 
-        def make(number: int) -> list[tuple[int, Slab]]:
+        def make(number: int) -> Slab:
             device, nbytes = needs[number]
             with device.activate():
-                return [(number, (device, device.pinned(nbytes)))]
+                return device, device.pinned(nbytes)
 
-        found.update(in_threads(make, lacking, min(len(lacking), cores_per_gpu()), JobContext("")))
+        found.update(zip(lacking, all_at_once(make, lacking, cores_per_gpu()), strict=True))
     _idle.extend(idle)
     return [found[number] for number in range(len(needs))]
 

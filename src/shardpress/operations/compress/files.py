@@ -112,10 +112,10 @@ def _plan(selection: Selection, destination: Destination, early: EarlyEncoder, c
     options = destination.options
     if options.snapshot and options.method.can_share_pieces:
         from shardpress.operations.snapshot.files import SnapshotPlan
-        from shardpress.operations.snapshot.unchanged import Precedent
+        from shardpress.operations.snapshot.unchanged import scan_with_precedent
 
-        with closing(Precedent(destination, selection.digest, context)) as precedent:
-            found = _scan(selection, destination, early, context)
+        scan_sources = partial(_scan, selection, destination, early, context)
+        found, precedent = scan_with_precedent(scan_sources, destination, selection.digest, context)
         return SnapshotPlan(destination, found, precedent, context)
     found = _scan(selection, destination, early, context)
     if options.unpack:

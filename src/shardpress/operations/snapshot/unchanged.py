@@ -1,9 +1,12 @@
 """Telling which files are as the last snapshot found them, so that they need not be read."""
 
 import hashlib
+import operator
 import time
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +22,9 @@ from shardpress.formats.dataset.shards import with_deltas
 from shardpress.formats.ranges import Ranges
 from shardpress.operations.compress.destination import Destination
 from shardpress.sources.local.open_files import inodes_open_for_writing
+from shardpress.sources.scan import Scan
 from shardpress.sources.table import SourceTable
-from shardpress.storage.requests import RequestThreads
+from shardpress.storage.requests import all_at_once
 
 # A file that changed so shortly before the scan may change again within one tick of its file system's clock.
 RECENT_NS, RECENT_NS_IF_COARSE = NANOSECONDS, 3 * NANOSECONDS
@@ -46,28 +50,12 @@ class Parent(NamedTuple):
     root: Root | None = None
 
 
-class Precedent:
-    """What a snapshot goes by. It is looked up while the sources are scanned, and `close` ends that time."""
+class Precedent(NamedTuple):
+    """What a snapshot goes by to tell which files are unchanged."""
 
-    def __init__(self, destination: Destination, sources_digest: str, context: JobContext) -> None:
-        self.sources_digest, self._destination = sources_digest, destination
-        self._context, self._expect, self._threads = context, context.expect, RequestThreads(2)
-        if destination.has_base:
-            destination.parent_in(sources_digest)  # which refuses a name that is taken
-            context.expect = lambda nbytes: None  # most of the files may not be read, and need no GPU
-        self._trust, self._parent = self._threads.begin(Trust, time.time_ns()), self._threads.begin(self._read_parent)
-
-    def close(self) -> None:
-        self._context.expect = self._expect
-        self._threads.close(drops_waiting=False)
-
-    @property
-    def trust(self) -> Trust:
-        return self._trust.result()
-
-    @property
-    def parent(self) -> Parent:
-        return self._parent.result()
+    sources_digest: str
+    trust: Trust
+    parent: Parent
 
     def unchanged(self, sources: SourceTable) -> tuple[NDArray[np.bool_], Extents]:
         """Tell which sources are unchanged, and return their extents."""
@@ -83,14 +71,34 @@ class Precedent:
             known = known[firsts]
         return known >= 0, Extents.with_holes(old[known[known >= 0]])
 
-    def _read_parent(self) -> Parent:
-        def read(base: Manifest) -> Parent:
-            parent = destination.parent_in(self.sources_digest, base)
-            entries = EntryTable.of([]) if destination.options.reread else base.entry_table(parent, skip_lost=True)
-            return Parent(entries, missing_from(base), base.root)
 
-        destination = self._destination
-        return consistently(destination.storage, read) if destination.has_base else Parent(EntryTable.of([]), Ranges())
+def scan_with_precedent(
+    scan: Callable[[], Scan], destination: Destination, sources_digest: str, context: JobContext
+) -> tuple[Scan, Precedent]:
+    """Run the scan in this thread, and look up the snapshot's precedent meanwhile."""
+    expect = context.expect
+    if destination.has_base:
+        destination.parent_in(sources_digest)  # which refuses a name that is taken
+        context.expect = lambda nbytes: None  # most of the files may not be read, and need no GPU
+    steps: list[Callable[[], Any]] = [
+        scan,
+        partial(Trust, time.time_ns()),
+        partial(_read_parent, destination, sources_digest),
+    ]
+    try:
+        found, trust, parent = all_at_once(operator.call, steps)
+    finally:
+        context.expect = expect
+    return found, Precedent(sources_digest, trust, parent)
+
+
+def _read_parent(destination: Destination, sources_digest: str) -> Parent:
+    def read(base: Manifest) -> Parent:
+        parent = destination.parent_in(sources_digest, base)
+        entries = EntryTable.of([]) if destination.options.reread else base.entry_table(parent, skip_lost=True)
+        return Parent(entries, missing_from(base), base.root)
+
+    return consistently(destination.storage, read) if destination.has_base else Parent(EntryTable.of([]), Ranges())
 
 
 def missing_from(base: Manifest) -> Ranges:
