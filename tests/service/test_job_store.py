@@ -154,6 +154,12 @@ def test_an_error_keeps_its_class_and_its_report():
     assert loaded.report.damage[0].ranges and loaded.report.differences
 
 
+def test_a_compile_error_keeps_its_log():
+    error = sp.CompileError("cannot compile encode.cu", "line 1: error\nline 2: error")
+    loaded = load_ending(json.loads(json.dumps(dump_ending(error))))
+    assert (type(loaded), str(loaded), loaded.log) == (sp.CompileError, str(error), error.log)
+
+
 def test_a_job_that_comes_farther_is_cleared_of_the_deaths_before():
     state = RestartState(deaths=4, farthest=500)
     assert not state.note_progress(Progress(505, 1000, 0, 1.0)) and state.needs_isolation

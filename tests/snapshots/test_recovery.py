@@ -152,6 +152,12 @@ def test_a_commit_by_a_worker_that_outlived_the_service_is_not_missed(monkeypatc
     assert_whole(generation=2)
 
 
+def test_a_job_that_had_committed_says_that_its_dataset_is_private():
+    os.chmod("data/b", 0o600)
+    report = compression("new").die("after").resume()
+    assert (report.private_to, report.private_like) == ("owner", os.path.abspath("data/b"))
+
+
 def test_a_commit_that_lacked_a_file_still_says_so():
     job = compression("new")
     plan = plan_again(job.spec, context := job.context(BEFORE_A_REBOOT)).open()

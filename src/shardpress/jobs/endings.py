@@ -28,6 +28,8 @@ def load_ending(values: dict[str, Any]) -> Ending:
     if "report" in values:
         return _load_fields(getattr(reports, values["report"], Report), values["fields"])
     error: errors.ShardpressError = getattr(errors, values["error"], errors.ShardpressError)(values["message"])
+    if isinstance(error, errors.CompileError):  # its log follows the first line
+        return errors.CompileError(*values["message"].split("\n", 1))
     if values["partly"] and isinstance(error, errors.PartialError):
         error.report = load_ending(values["partly"])
     return error

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from dataclasses import replace
 from functools import partial
 
 from shardpress.engine.context import JobContext
@@ -10,13 +11,14 @@ from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.manifest import consistently, parse_root, read_root_bytes
 from shardpress.formats.dataset.root import Root
 from shardpress.formats.dataset.storage import Storage
-from shardpress.jobs.endings import load_ending
-from shardpress.jobs.reports import PruneReport, Report
+from shardpress.jobs.endings import Ending, load_ending
+from shardpress.jobs.reports import CompressReport, PruneReport, Report
 from shardpress.operations.commit import leftovers
 from shardpress.operations.restore.staging import STAGING_PREFIX
 from shardpress.operations.specs import JobSpec
 from shardpress.processes import ENDED
 from shardpress.retry import heard_by, retrying
+from shardpress.storage.access import Access
 
 COMMITTING_KINDS = ("compress", "forget", "remove")
 
@@ -42,7 +44,7 @@ def _recover_commit(storage: Storage, goes_on: bool, context: JobContext) -> Rep
     root = parse_root(read_root_bytes(storage))
     if commit := checkpoint.get("commit"):
         if root and context.job_id in root.closed.values():
-            return _conclude(storage, load_ending(commit["ending"]))
+            return _conclude(storage.restricted(Access(**commit["access"])), load_ending(commit["ending"]))
         if root and _may_have_landed(commit["batch"], commit["generation"], root, bool(markers)):
             changes = f"{storage.location!r} has changed too much since then to tell whether it landed"
             raise StorageError(f"the service stopped during this job's commit, and {changes}; look, and retry if not")
@@ -57,12 +59,15 @@ def _may_have_landed(batch: str, generation: int, root: Root, is_marked: bool) -
     return root.generation > generation and (root.replaced >= generation or not (is_marked or batch in root.closed))
 
 
-def _conclude(storage: Storage, ending: Report | BaseException) -> Report:
+def _conclude(storage: Storage, ending: Ending) -> Report:
+    """Do what the job had left to do after its commit. `storage` is as restricted as the job's was."""
     undeleted = consistently(storage, lambda base: leftovers.clean_up(base, storage.names_in(layout.COMMITS)))
     if undeleted and isinstance(ending, PruneReport):
         raise leftovers.not_erased(undeleted, ending)
     if isinstance(ending, BaseException):
         raise ending
+    if isinstance(ending, CompressReport):
+        return replace(ending, **storage.filesystem.privacy_of(storage.path_of(layout.ROOT)))
     return ending
 
 

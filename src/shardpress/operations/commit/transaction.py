@@ -4,6 +4,7 @@ import itertools
 import random
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import asdict
 
 from shardpress.engine.context import JobContext
 from shardpress.errors import DamageError, ReplacedError, StorageError, UnsupportedError, UsageError, written_but_absent
@@ -162,8 +163,8 @@ class Transaction:
         useless = [name for name in [*present, *self._doomed(), *undeleted] if not layout.MARKER.fullmatch(name)]
         root = change.finish(closed, useless, may_be_named=bool(abandoned))
         if context.save_checkpoint:  # the service may die before it hears of the commit
-            ending = dump_ending(foresee())
-            context.notes.checkpoint["commit"] = {"batch": self.batch, "generation": root.generation, "ending": ending}
+            outcome = {"ending": dump_ending(foresee()), "access": asdict(self.storage.filesystem.access)}
+            context.notes.checkpoint["commit"] = {"batch": self.batch, "generation": root.generation, **outcome}
             context.save_checkpoint()
         context.tracker.pass_last_stop()
         return self._swap(change.storage, root, found, self._claimed_generation(change))
