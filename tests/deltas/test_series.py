@@ -324,7 +324,8 @@ def test_a_snapshot_lands_whole_though_its_base_is_forgotten_beside_it(kind, mon
         save_file(second, "base/model.safetensors")
     with ThreadPoolExecutor(1) as pool:
         before_next_call(monkeypatch, *moment, forget_the_base)
-        sp.compress("base" if kind is Files else second, "run", snapshot="new", **CPU)
+        report = sp.compress("base" if kind is Files else second, "run", snapshot="new", **CPU).report
+    assert report.warnings == []
     assert_whole(kind, {"other": bits_of(other), "new": bits_of(second)})
 
 

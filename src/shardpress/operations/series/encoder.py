@@ -57,13 +57,13 @@ class DeltaEncoder:
         reader, shards = BaseReader(self._shards, bases.gathered(base, parts), self._lane), self._reference.shards
         sample = Source(fill_at, source.place, fill_base=reader.fill_at)
         own, (count, total) = millionths(self.recipe), self._reference.history
-        self._history, is_sound = (count + 1, total + own), not self._met_damage(reader)
+        self._history, has_base = (count + 1, total + own), not self._note_losses(reader)
         # The base could be stored as these bytes and a delta, so they alone take at least the difference.
         least = min((shard.stored_size * MILLION // shard.size for shard in shards), default=0) - own
-        if is_sound and pays_beside(least):
+        if has_base and pays_beside(least):
             return self.recipe
         plain = self._auto.choose(self._lane, nbytes, source)
-        return self.recipe if is_sound and pays_beside(millionths(plain)) else plain
+        return self.recipe if has_base and pays_beside(millionths(plain)) else plain
 
     def encode(self, nbytes: int, source: Source, base: Base) -> Iterator[Encoded]:
         """Encode the shard's next bytes. Where their base cannot be read, they do without."""
@@ -72,7 +72,7 @@ class DeltaEncoder:
             ChunkTable.covering(nbytes, self.recipe.chunk_size),
         )
         yield from pipeline.encode(self._lane, self.recipe, chunks, source._replace(fill_base=reader.fill_at))
-        if self._met_damage(reader):
+        if self._note_losses(reader):
             base = bases.without(base, Ranges.of(span for fault in reader.faults for span in fault.lost))
         self._used += bases.moved(base, range(nbytes), self._end)
         self._end += nbytes
@@ -80,8 +80,12 @@ class DeltaEncoder:
     def described(self, shard: Shard) -> Shard:
         return shard._replace(base=bases.numbers_of(self._used, shard.size), history=self._history)
 
-    def _met_damage(self, reader: BaseReader) -> bool:
-        if files := {fault.file for fault in reader.faults}:
+    def _note_losses(self, reader: BaseReader) -> bool:
+        """Tell whether some of the base could not be read. A shard that `forget` has freed meanwhile is no damage."""
+        if not (files := {fault.file for fault in reader.faults}):
+            return False
+        listed = (found.shard for own in self._reference.shards if (found := self._shards.reader_at(own.offset)))
+        if damaged := tuple(own.stream for own in listed if files & {own.file, own.index_file}):
             warn("some bytes of an earlier snapshot cannot be read, so the new one does without them; run verify")
-            self.damaged += tuple(own.stream for own in self._reference.shards if files & {own.file, own.index_file})
-        return bool(files)
+            self.damaged += damaged
+        return True
