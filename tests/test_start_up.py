@@ -77,17 +77,6 @@ threading.Thread(target=work).start()"""
     assert output_of(code) == "['data/file']\n"
 
 
-@pytest.mark.parametrize("snapshot", [None, "first"])
-def test_such_a_thread_may_store_several_pages_of_entries(tmp_path, snapshot):
-    files.write(tmp_path, {f"data/{number}": b"" for number in range(9000)})
-    code = f"""import threading, shardpress as sp
-def work():
-    threading.main_thread().join()
-    print(len(sp.compress("data", "ds", snapshot={snapshot!r}, device="cpu").names), sp.verify("ds", device="cpu").ok)
-threading.Thread(target=work).start()"""
-    assert output_of(code) == "9001 True\n"
-
-
 def test_a_small_job_on_the_cpu_imports_nothing_heavy():
     code = """import sys, shardpress as sp
 assert "numpy" not in sys.modules

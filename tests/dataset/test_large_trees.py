@@ -139,3 +139,14 @@ def test_a_sample_is_gathered_as_its_ranges_are_read_one_by_one(monkeypatch):
     monkeypatch.setattr(SourceTable, "gather", gather)
     sp.compress("d", "ds", codec="auto", chunk_size=256, shard_size=10_000, device="cpu")
     assert len(checked) > 1 and all(checked)
+
+
+@pytest.mark.parametrize("snapshot", [None, "first"])
+def test_a_thread_may_store_several_pages_after_the_main_thread_has_ended(tmp_path, snapshot):
+    files.write(tmp_path, {f"d/{number}": b"" for number in range(9000)})
+    code = f"""import threading, shardpress as sp
+def work():
+    threading.main_thread().join()
+    print(len(sp.compress("d", "ds", snapshot={snapshot!r}, device="cpu").names), sp.verify("ds", device="cpu").ok)
+threading.Thread(target=work).start()"""
+    assert files.python("-c", code, cwd=".", check=True).stdout == "9000 True\n"
