@@ -42,7 +42,7 @@ class DamageError(PartialError):
 
 
 class TrailingBytesError(DamageError):
-    """All of a single file's data is sound, but other bytes follow it, or its end mark does not."""
+    """All of a single file's data is valid, but other bytes follow it, or its end mark does not."""
 
 
 class UnsupportedError(ShardpressError):

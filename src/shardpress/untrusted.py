@@ -63,7 +63,7 @@ def list_field(record: dict[str, Any], key: str, kind: type[T], length: int | No
     return values
 
 
-def count_column(record: dict[str, Any], key: str, length: int, most: int = MAX_INT64) -> list[int]:
+def count_column(record: dict[str, Any], key: str, length: int) -> list[int]:
     values = list_field(record, key, int, length)
-    require(min(values, default=0) >= 0 and max(values, default=0) <= most, f"{key!r} is out of range")
+    require(min(values, default=0) >= 0 and max(values, default=0) <= MAX_INT64, f"{key!r} is out of range")
     return values

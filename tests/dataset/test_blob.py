@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import shardpress as sp
-from shardpress.formats.dataset.index import Index, measure_index
+from shardpress.formats.index import Index, measure_index
 from tests.support import samples
 
 GRID = np.arange(24_000, dtype=np.float32).reshape(20, 30, 40) // 7

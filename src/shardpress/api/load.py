@@ -31,7 +31,12 @@ class Load(Generic[T]):
         """Wait for the result. A block of `to_dask` is its own task: a part of the user's graph, and no job."""
         if self._plan.nbytes >= JOB_FROM_NBYTES and not (is_own_task or is_in_task()):
             return self.submit(wait=True).result()
+        return self.run_as_call(may_secede=is_own_task)
+
+    def run_as_call(self, *, may_secede: bool = False) -> T:
+        """Run it without a job, however long it is."""
+        is_distant = self._reader.manifest.storage.filesystem.is_distant
         for place, tasks in self._plan.groups:
             executor = self._plan.executor_for(place, self._reader.device_choice, JobContext(""))
-            run_in_task(executor, tasks(executor), may_secede=is_own_task)
+            run_in_task(executor, tasks(executor), may_secede=may_secede, is_distant=is_distant)
         return self._result()

@@ -9,6 +9,7 @@ import xarray
 
 from shardpress.api.array_lookup import array_named, load_named
 from shardpress.api.stored_array import StoredArray
+from shardpress.arrays.dtypes import is_cupys
 from shardpress.cuda.device import HOST
 from shardpress.cuda.discovery import device_named
 from shardpress.errors import UsageError
@@ -17,7 +18,6 @@ from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.formats.xarray import description as format
 from shardpress.formats.xarray.description import Description, refusing_damage
 from shardpress.formats.xarray.values import load_objects
-from shardpress.formats.zarr.dtypes import is_cupys
 from shardpress.sources.xarray.losses import with_loss
 from shardpress.sources.xarray.objects import with_data
 

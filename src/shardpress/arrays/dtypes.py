@@ -85,3 +85,8 @@ def _ml_dtype(name: str, stand_in: np.dtype[Any]) -> np.dtype[Any]:
 
 def holds_strings(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "SU"
+
+
+def is_cupys(dtype: np.dtype[Any]) -> bool:
+    """Tell whether CuPy has the dtype. It has only numbers."""
+    return dtype.kind in "biufc" and dtype.type not in (np.longdouble, np.clongdouble)

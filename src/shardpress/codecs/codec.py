@@ -72,6 +72,21 @@ class Codec(ABC):
     def _against(self, base: Array) -> Codec:
         raise NotImplementedError
 
+    @property
+    def _takes_shapes(self) -> bool:
+        """Whether the encoder can use a shape for each chunk, which `_shaped` gives it."""
+        return False
+
+    def _shaped(self, shapes: Array) -> Codec:
+        raise NotImplementedError
+
+    def _left_in(self, scratch: Array, count: int) -> tuple[Codec, Array, int] | None:
+        """Find what a lossy kernel leaves of its chunks' decoded items in its scratch, if it leaves any.
+
+        Return the decoder that completes them, their buffer, and the room for each chunk in it.
+        """
+        return None
+
     def to_dict(self) -> dict[str, Any]:
         options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return {"name": self.name, "version": self.format_version, "options": options}

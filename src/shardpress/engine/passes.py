@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from shardpress.codecs.batch import Batch, Output, Status
 from shardpress.codecs.containers.container import Container, Listing
-from shardpress.codecs.grid import Grid
 from shardpress.codecs.numeric.structured import StructuredCodec
 from shardpress.codecs.primitives.crc32 import crc32
 from shardpress.cuda.device import Array, Device, HostBytes
@@ -142,7 +141,7 @@ class Pass(ABC):
 class EncodePass(Pass):
     def __init__(self, memory: Memory, recipe: Recipe, count: int, checksums: bool) -> None:
         super().__init__(memory, recipe, count, checksums)
-        if isinstance(recipe.codec, Grid) and recipe.codec.shape is None:
+        if recipe.codec._takes_shapes:
             self._recipe = replace(recipe, codec=recipe.codec._shaped(self._table[Row.SHAPES]))
         self._blank[Row.PAYLOAD_OFFSETS] = np.arange(count) * recipe.slot_size
         self._blank[Row.CAPACITIES] = recipe.slot_size
@@ -198,9 +197,8 @@ class LossyEncodePass(EncodePass):
         self._outcomes = allocate_table(memory.on_device, "outcomes", 2, count)
         self._host_outcomes: NDArray[np.int64] = allocate_table(memory.pinned, "outcomes", 2, count)
         self._decoder, places, share = recipe.codec, self._encoded.data, recipe.slot_size
-        if isinstance(recipe.codec, Grid) and recipe.scratch_size_on(memory.device):
-            start, share = recipe.codec._cells_in(self.output, count)
-            self._decoder, places = recipe.codec._restored(), self.output[start:]
+        if memory.device.runs_kernels and (left := recipe.codec._left_in(self.output, count)):
+            self._decoder, places, share = left
         self._blank[Row.REREAD_OFFSETS] = np.arange(count) * share
         offsets, capacities = self._table[Row.REREAD_OFFSETS], self._table[Row.SIZES]
         sizes, statuses = self._outcomes[0], self._outcomes[1]

@@ -60,6 +60,11 @@ class Source(NamedTuple):
     shapes: NDArray[np.int64] | None = None
     """If the chunks to encode are tiles, the packed shape of each."""
 
+    @classmethod
+    def of(cls, data: Array, device: Device) -> "Source":
+        """Make a source of bytes that lie on that device."""
+        return cls(lambda offset, buffer: device.copy(buffer, data[offset:]), device)
+
 
 class Encoded(NamedTuple):
     chunks: ChunkTable

@@ -150,7 +150,7 @@ class Steps:
         return None if self._outcome[0] == NOT_FAILED else int(self._outcome[0])
 
     def commit(self) -> Content:
-        """Accept the step, as far as it is sound."""
+        """Accept the step, as far as it is valid."""
         nbytes = min(self._nbytes, int(self._outcome[0]))
         self._remember(content := self.content[:nbytes])
         self.size, self.stored_size = self.size + nbytes, self.stored_size + self._consumed

@@ -19,7 +19,7 @@ from shardpress.codecs.codec import Codec
 from shardpress.codecs.numeric.item_types import ITEM_TYPES
 from shardpress.codecs.primitives.crc32 import crc32
 from shardpress.codecs.primitives.extremes import extremes_of
-from shardpress.cuda.device import Array, Device, FillAt, Stream
+from shardpress.cuda.device import Array, Device, Stream
 from shardpress.engine import pipeline
 from shardpress.engine.auto import AUTO, Auto
 from shardpress.engine.chunk_table import ChunkTable
@@ -31,7 +31,7 @@ from shardpress.engine.passes import BASE, INPUT, OUTPUT
 from shardpress.engine.pipeline import Source
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError, RefusedDataError, UsageError
-from shardpress.formats.dataset.index import MAX_CHUNKS, Index, index_bytes, measure_index
+from shardpress.formats.index import MAX_CHUNKS, Index, index_bytes, measure_index
 from shardpress.formats.short_header import expanded, shortened
 from shardpress.formats.tiles import MOST_TINY_TILES, Tiles, as_stored, tiled_for, tiny_tiles_in
 from shardpress.sizes import KIB
@@ -178,7 +178,7 @@ def decode(
         target = as_stored(walked, layout.in_c_order().tile)
         is_in_place = out is None and target is walked and walked.is_packed("C")  # damage spares `out`
         resident = {OUTPUT: walked.flat_bytes()} if is_in_place else {}
-        source = Source(_copying_from(device, records[len(index.head) :]), device, resident=resident)
+        source = Source.of(records[len(index.head) :], device)._replace(resident=resident)
         source = source if old is None else _with_base(source, old)
         with _lane(device) as lane:
             first = 0
@@ -249,13 +249,9 @@ def _blob(
     return blob
 
 
-def _copying_from(device: Device, data: Array) -> FillAt:
-    return lambda offset, buffer: device.copy(buffer, data[offset:])
-
-
 def _with_base(source: Source, base: Array) -> Source:
     return source._replace(
-        fill_base=_copying_from(source.place, base), resident={**(source.resident or {}), BASE: base}
+        fill_base=Source.of(base, source.place).fill_at, resident={**(source.resident or {}), BASE: base}
     )
 
 

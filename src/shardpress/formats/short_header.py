@@ -5,7 +5,7 @@ from typing import Any
 from shardpress.codecs.grid import Grid
 from shardpress.engine.method import takes_tiles
 from shardpress.engine.recipe import Recipe
-from shardpress.formats.dataset.index import INDEX_VERSION
+from shardpress.formats.index import INDEX_VERSION
 from shardpress.sizes import MIB
 from shardpress.untrusted import field, require
 

@@ -17,7 +17,7 @@ from shardpress.engine.auto import Auto
 from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.method import takes_tiles
 from shardpress.engine.recipe import Recipe
-from shardpress.formats.dataset.index import MAX_CHUNKS
+from shardpress.formats.index import MAX_CHUNKS
 
 REMEMBERED_TILES = 1 << 12
 # A tile has a header and a row in the index. Many tiny ones take more than `bitpack`, whose chunks run across them.

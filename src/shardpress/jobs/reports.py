@@ -144,7 +144,7 @@ class FileReadReport(Report):
     streamed_size: int
     """How much of `size` a library decoded as one stream, on the CPU."""
     trailing: str | None = None
-    """Why the file may be cut or damaged, although all of its data is sound."""
+    """Why the file may be cut or damaged, although all of its data is valid."""
     damage: list[Damage]
 
 

@@ -23,7 +23,7 @@ from shardpress.formats.dataset.storage import Storage
 from shardpress.native.steps import Numbers, for_each
 from shardpress.operations.tolerance import erase_allowed_errors
 from shardpress.sources.files import Source, SourceReader, Watch
-from shardpress.sources.local.holes import READ_NBYTES, first_nonzero
+from shardpress.sources.local.holes import first_nonzero, first_nonzero_in
 from shardpress.sources.table import SourceTable
 from shardpress.storage.batches import Parts
 
@@ -102,8 +102,4 @@ def _first_nonzero(source: Source, span: range) -> int | None:
     if not source.remote:
         return first_nonzero(source.path, span)
     with SourceReader() as reader:
-        for start in span[::READ_NBYTES]:
-            data = reader.read_bytes(source, start, min(READ_NBYTES, span.stop - start))
-            if rest := data.lstrip(b"\0"):
-                return start + len(data) - len(rest)
-    return None
+        return first_nonzero_in(partial(reader.read_bytes, source), span)

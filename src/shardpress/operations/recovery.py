@@ -8,7 +8,7 @@ from functools import partial
 from shardpress.engine.context import JobContext
 from shardpress.errors import StorageError
 from shardpress.formats.dataset import layout
-from shardpress.formats.dataset.manifest import consistently, parse_root, read_root_bytes
+from shardpress.formats.dataset.manifest import consistently, read_root
 from shardpress.formats.dataset.root import Root
 from shardpress.formats.dataset.storage import Storage
 from shardpress.jobs.endings import Ending, load_ending
@@ -41,7 +41,7 @@ def _recover_commit(storage: Storage, goes_on: bool, context: JobContext) -> Rep
     # The root is read last. A worker that has outlived the service can commit only until its marker is taken.
     markers = _own_markers(storage, context.job_id)
     batch = _take_over(storage, context.job_id, context.notes.driver if goes_on else ENDED) if markers else None
-    root = parse_root(read_root_bytes(storage))
+    root = read_root(storage)
     if commit := checkpoint.get("commit"):
         if root and context.job_id in root.closed.values():
             return _conclude(storage.restricted(Access(**commit["access"])), load_ending(commit["ending"]))
@@ -74,7 +74,7 @@ def _conclude(storage: Storage, ending: Ending) -> Report:
 def _take_over(storage: Storage, job_id: str, driver: str) -> str | None:
     """Mark the job's open batch as that driver's, and return it. Others would take it for abandoned, and delete it."""
     with storage.filesystem.locked():
-        markers, root = _own_markers(storage, job_id), parse_root(read_root_bytes(storage))
+        markers, root = _own_markers(storage, job_id), read_root(storage)
         batches = set(map(layout.batch_of, markers)) - set(root.closed if root else ())
         if not batches:
             return None

@@ -9,11 +9,11 @@ from shardpress.engine.executor import Task
 from shardpress.engine.lane import Lane
 from shardpress.errors import DamageError
 from shardpress.formats.dataset.faults import Fault
-from shardpress.formats.dataset.index import Index
 from shardpress.formats.dataset.manifest import consistently
 from shardpress.formats.dataset.shard_reader import ShardReader
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
+from shardpress.formats.index import Index
 from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import RepairReport
 from shardpress.operations.damage import Inventory, summarise

@@ -164,5 +164,11 @@ def _diff(storage: Storage, *_: object, old: str, new: str) -> Planner:
 
 
 _PLANNERS: dict[str, Callable[..., Planner]] = {
-    make.__name__[1:]: make for make in (_compress, _decompress, _verify, _repair, _forget, _remove, _diff)
+    "compress": _compress,
+    "decompress": _decompress,
+    "verify": _verify,
+    "repair": _repair,
+    "forget": _forget,
+    "remove": _remove,
+    "diff": _diff,
 }

@@ -12,7 +12,7 @@ from shardpress.arrays.view import Box, View
 from shardpress.cuda.device import HOST
 from shardpress.engine.context import JobContext
 from shardpress.errors import StorageError, UsageError
-from shardpress.formats.zarr.grid import Placed, cells_under, count_of
+from shardpress.formats.chunked.boxes import Placed, cells_under, count_of
 from shardpress.formats.zarr.leases import SHARED, SOLE, leased
 from shardpress.formats.zarr.locations import Location
 from shardpress.formats.zarr.numbers.settings import PREDICTED, settings_of

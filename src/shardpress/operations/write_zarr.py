@@ -12,9 +12,9 @@ from shardpress.arrays.view import Box, Shape, shape_of, whole
 from shardpress.cuda.device import HOST
 from shardpress.engine.context import JobContext
 from shardpress.errors import CancelledError, UsageError
+from shardpress.formats.chunked.boxes import Placed, cut
 from shardpress.formats.zarr.contents import Contents, block_of
 from shardpress.formats.zarr.drafts import drafting
-from shardpress.formats.zarr.grid import Placed, cut
 from shardpress.formats.zarr.hierarchy import METADATA, check_parents, update_parents
 from shardpress.formats.zarr.locations import Location
 from shardpress.formats.zarr.shapes import task_shape

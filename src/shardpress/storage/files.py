@@ -87,5 +87,6 @@ class Input(ABC):
         return nbytes, filling_from(data)
 
 
-def filling_from(data: HostBytes) -> FillAt:
-    return lambda offset, buffer: np.copyto(buffer, data[offset : offset + buffer.size])
+def filling_from(data: HostBytes, start: int = 0) -> FillAt:
+    """Return a call that reads from `data`, whose first byte has the offset `start`."""
+    return lambda offset, buffer: np.copyto(buffer, data[offset - start : offset - start + buffer.size])

@@ -50,13 +50,19 @@ class Grid(Bitpack):
         nbytes = round_up(chunk_size, CELLS_ALIGNMENT)
         return count * (nbytes * self._scratch_quarters // 4 + SCRATCH_MARGIN) if self._predicts else 0
 
+    @property
+    def _takes_shapes(self) -> bool:
+        return self.shape is None
+
     def _shaped(self, shapes: Array) -> Self:
         """Return the encoder for batches whose chunks have shapes of their own: `packed_shapes`, on their device."""
         return self._with("_shapes", shapes)
 
-    def _restored(self) -> Self:
-        """Return the decoder for what a GPU has just encoded, into the places that `_cells_in` gives."""
-        return self._with("_is_restored", True)
+    def _left_in(self, scratch: Array, count: int) -> tuple[Self, Array, int] | None:
+        if not self._predicts:
+            return None
+        start, share = self._cells_in(scratch, count)
+        return self._with("_is_restored", True), scratch[start:], share
 
     def _cells_in(self, scratch: Array, count: int) -> tuple[int, int]:
         """Find where in its scratch the kernel leaves the decoded items, and the room for each chunk's."""

@@ -12,7 +12,7 @@ from shardpress.cuda.device import HOST, Array, Device
 from shardpress.engine.executor import Executor
 from shardpress.engine.pipeline import chunks_in
 from shardpress.engine.recipe import Recipe
-from shardpress.formats.zarr.grid import cells_under, count_of
+from shardpress.formats.chunked.boxes import cells_under, count_of
 from shardpress.sizes import round_up
 
 

@@ -16,10 +16,10 @@ from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.executor import Executor, Task
 from shardpress.engine.lane import Lane
 from shardpress.engine.recipe import Recipe
+from shardpress.formats.chunked.boxes import Placed, batches, cells_under, count_of, overlaps
 from shardpress.formats.chunked.chunking import Chunking
 from shardpress.formats.chunked.coding import PLAIN
-from shardpress.formats.zarr.dtypes import copy_items
-from shardpress.formats.zarr.grid import Placed, batches, cells_under, count_of, overlaps
+from shardpress.formats.chunked.items import copy_items
 from shardpress.native.steps import Numbers
 
 

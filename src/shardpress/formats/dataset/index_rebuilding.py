@@ -1,7 +1,7 @@
 """Making a lost or damaged index again from its shard. Its SHA-256 in the manifest proves the result."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
 
@@ -17,10 +17,10 @@ from shardpress.engine.method import takes_tiles, without_loss
 from shardpress.engine.pipeline import Source
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError
-from shardpress.formats.dataset.index import MAX_CHUNKS, Index
 from shardpress.formats.dataset.manifest import Manifest
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
+from shardpress.formats.index import MAX_CHUNKS, Index
 from shardpress.retry import raise_if_stopped
 from shardpress.sizes import MIB
 from shardpress.storage.files import StoredFile, filling_from
@@ -78,9 +78,7 @@ def _chunks(
         next_size, own_base = next(next_sizes, 0), partial(fill_base, number * recipe.chunk_size)
         ends = recipe.container.record_ends(ahead[:reach], next_size) if next_size else [left]
         fitting = (end for end in ends if 0 < end <= min(len(ahead), recipe.max_record_size))
-        chunk = next(filter(None, (_measure(lane, recipe, ahead[:end], own_size, own_base) for end in fitting)), None)
-        require(chunk, "a record does not decode")
-        assert chunk
+        chunk = _first_that_decodes(lane, recipe, (ahead[:end] for end in fitting), own_size, own_base)
         yield chunk
         position, ahead = position + chunk.stored_size, ahead[chunk.stored_size :]
 
@@ -102,17 +100,18 @@ def _tiles(
         fit = (starts > 0) & (sizes > 0) & (sizes <= min(left, recipe.chunk_size)) & (sizes % 4 == 0)
         likely_first = np.argsort(~np.isin(sizes[fit], list(seen)), kind="stable")  # tiles have few sizes
         ends = starts[fit][likely_first].tolist() if left else [min(data.size, recipe.max_record_size)]
-        found = (_measure(lane, recipe, data.data[:end], size, partial(fill_base, 0)) for end in ends)
-        require(chunk := next(filter(None, found), None), "a record does not decode")
-        assert chunk
+        chunk = _first_that_decodes(lane, recipe, (data.data[:end] for end in ends), size, partial(fill_base, 0))
         yield chunk
         records = records[chunk.stored_size :]
 
 
-def _measure(
-    lane: Lane, recipe: Recipe, record: memoryview, size: int, fill_base: Callable[[Array], None]
-) -> ChunkTable | None:
-    """Return the record's row of the table, or None unless it decodes to `size` bytes."""
-    source = Source(filling_from(np.frombuffer(record, np.uint8)), fill_base=lambda _, buffer: fill_base(buffer))
-    [(_, _, found)] = pipeline.decode(lane, recipe, ChunkTable.of_sizes([size], len(record)), source, None)
-    return ChunkTable(found[:COLUMNS]) if found[0, 0] == size else None
+def _first_that_decodes(
+    lane: Lane, recipe: Recipe, guesses: Iterable[memoryview], size: int, fill_base: Callable[[Array], None]
+) -> ChunkTable:
+    """Try each guess at a record, and return the table's row for the first that decodes to `size` bytes."""
+    for record in guesses:
+        source = Source(filling_from(np.frombuffer(record, np.uint8)), fill_base=lambda _, buffer: fill_base(buffer))
+        [(_, _, found)] = pipeline.decode(lane, recipe, ChunkTable.of_sizes([size], len(record)), source, None)
+        if found[0, 0] == size:
+            return ChunkTable(found[:COLUMNS])
+    raise DamageError("a record does not decode")

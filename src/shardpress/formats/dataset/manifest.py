@@ -18,7 +18,7 @@ from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.faults import Fault
 from shardpress.formats.dataset.pages import entries, snapshots
 from shardpress.formats.dataset.pages.page import PAGES_AT_ONCE, Node, Page, Wanted, count_rows, holding, is_last
-from shardpress.formats.dataset.pages.reader import PageReader
+from shardpress.formats.dataset.pages.reader import PageReader, skipping_damage
 from shardpress.formats.dataset.pages.snapshots import Snapshot
 from shardpress.formats.dataset.root import MAX_ROOT_NBYTES, Root, digest_of, parse_garbage
 from shardpress.formats.dataset.shards import Shard
@@ -148,7 +148,7 @@ class Manifest:
         return [*self.root.garbage, *self._rows(self.root.garbage_pages, load, skip_lost=True)]
 
     def load_entries(self, leaf: Node, *, skip_lost: bool = False) -> EntryTable:
-        with suppress(*[DamageError] * skip_lost):
+        with skipping_damage(skip_lost):
             return self.pages.load_text(leaf, partial(entries.parse, leaf, self.root.end))
         return EntryTable.of([])
 
@@ -222,7 +222,7 @@ class Manifest:
     def raise_if_pruned(self) -> None:
         """Raise if another job may have deleted shards since the root was read."""
         if not self.is_current():
-            now = parse_root(read_root_bytes(self.storage))
+            now = read_root(self.storage)
             if not now or now.origin != self.root.origin or now.pruned != self.root.pruned:
                 raise self._replaced()
 
@@ -253,7 +253,7 @@ class Manifest:
 
     def _rows(self, pages: Sequence[Page], load: Callable[[Node], Iterable[T]], skip_lost: bool) -> Iterator[T]:
         for leaf in self.pages.leaves(pages, skip_lost=skip_lost):
-            with suppress(*[DamageError] * skip_lost):
+            with skipping_damage(skip_lost):
                 yield from load(leaf)
 
 
@@ -284,8 +284,12 @@ def parse_root(data: bytes | None) -> Root | None:
     return None
 
 
+def read_root(storage: Storage) -> Root | None:
+    return parse_root(read_root_bytes(storage))
+
+
 def was_committed_by(storage: Storage, job_id: str) -> bool:
-    root = parse_root(read_root_bytes(storage))
+    root = read_root(storage)
     return root is not None and job_id in root.closed.values()
 
 

@@ -15,12 +15,12 @@ from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError, EntryNotFoundError, ReplacedError, UsageError
 from shardpress.formats.dataset.entries import HOLE, Entry, is_rearranged, layout_of
 from shardpress.formats.dataset.extents import Extents
-from shardpress.formats.dataset.index import Index
 from shardpress.formats.dataset.long_chunks import KEPT_CHUNKS, MAX_SHORT_CHUNK_NBYTES, LongChunk
 from shardpress.formats.dataset.manifest import Manifest, consistently
 from shardpress.formats.dataset.shard_reader import BaseShards, ShardReader, touched_chunks
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
+from shardpress.formats.index import Index
 from shardpress.formats.ranges import Ranges
 from shardpress.retry import retrying, warn
 from shardpress.sizes import KIB, MIB, round_up
@@ -136,7 +136,8 @@ class DatasetReader:
             self._indexes.clear()
         if reader.index:
             self._indexes[shard.index_file] = reader.index
-        if fault := next((fault for fault in reader.faults if fault.lost), None):
+        if reader.losses:
+            fault = reader.losses[0]
             self.look_up(Manifest.raise_if_replaced)
             if (rewritten := self.shard_at(wanted[0].start)) == shard:
                 raise DamageError(f"cannot read {name_at(max(fault.lost[0].start, wanted[0].start))}: {fault}")
@@ -213,24 +214,24 @@ class DatasetReader:
     ) -> Iterator[Part]:
         """Stop at the first damage. Long chunks at the two ends are kept, unless all of their bytes are wanted."""
         start, stop = wanted[0].start, wanted[-1].stop
-        stretches: list[tuple[range, int | None]] = [(range(start, stop), None)]
+        segments: list[tuple[range, int | None]] = [(range(start, stop), None)]
         if to is HOST and index.recipe.chunk_size > MAX_SHORT_CHUNK_NBYTES:
-            stretches = _cut_at_chunks(index, shard, range(start, stop))
-        for stretch, number in stretches:
+            segments = _cut_at_chunks(index, shard, range(start, stop))
+        for segment, number in segments:
             if number is None:
-                own = [range(max(part.start, stretch.start), min(part.stop, stretch.stop)) for part in wanted]
+                own = [range(max(part.start, segment.start), min(part.stop, segment.stop)) for part in wanted]
                 for at, data in reader.read(lane, own, to=to, skips_damage=False):
                     yield Part(at, data)
             else:
-                kept = KEPT_CHUNKS.get((self._owner, shard.index_sha256), stretch)
-                first = max(start - stretch.start, 0) // STEP_NBYTES * STEP_NBYTES
-                nbytes = min(round_up(stop - stretch.start, STEP_NBYTES), len(stretch))
+                kept = KEPT_CHUNKS.get((self._owner, shard.index_sha256), segment)
+                first = max(start - segment.start, 0) // STEP_NBYTES * STEP_NBYTES
+                nbytes = min(round_up(stop - segment.start, STEP_NBYTES), len(segment))
                 with lane.uncounted():
                     data = kept.start(nbytes, reader, number, lane)[first:nbytes]
                 lane.tick(data.size, 0)
                 if data.size:
-                    yield Part(stretch.start + first, data, kept)
-            if any(fault.lost for fault in reader.faults):
+                    yield Part(segment.start + first, data, kept)
+            if reader.losses:
                 return
 
 

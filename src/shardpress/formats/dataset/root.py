@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self
 
 from shardpress.engine.recipe import Recipe
 from shardpress.formats.dataset import layout
-from shardpress.formats.dataset.index import known_version
 from shardpress.formats.dataset.pages import page
 from shardpress.formats.dataset.pages.page import Page, count_rows, dump_pages, parse_pages
 from shardpress.formats.dataset.pages.snapshots import UNNAMED, Snapshot
+from shardpress.formats.index import known_version
 from shardpress.sizes import MIB
 from shardpress.untrusted import MAX_INT64, count_field, dump_json, field, list_field, parse_object, require
 from shardpress.version import __version__

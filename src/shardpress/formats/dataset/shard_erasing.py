@@ -18,11 +18,11 @@ from shardpress.engine.method import without_loss
 from shardpress.engine.pipeline import Encoded, Source
 from shardpress.errors import DamageError
 from shardpress.formats.dataset import bases, layout
-from shardpress.formats.dataset.index import Index
 from shardpress.formats.dataset.shard_reader import BaseReader, BaseShards, ShardReader
 from shardpress.formats.dataset.shard_writer import write_alone
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
+from shardpress.formats.index import Index
 from shardpress.formats.ranges import Ranges
 from shardpress.storage.files import filling_from
 
@@ -31,7 +31,8 @@ COPIED, ENCODED, OMITTED = range(3)  # what becomes of a chunk's record
 
 def erased_copy(storage: Storage, batch: str, shard: Shard, unused: Ranges, lane: Lane) -> Shard:
     """Write the copy, and read back what was encoded anew. It raises if bytes that must stay cannot be read."""
-    storage, reader = storage.strict(), ShardReader(storage.strict(), shard)
+    storage = storage.strict()
+    reader = ShardReader(storage, shard)
     if (index := reader.find_index(lane)) is None:
         raise DamageError(str(reader.faults[0]))
     starts, sizes = index.chunks.bounds[0, :-1] + shard.offset, index.chunks.columns[0]
@@ -105,8 +106,8 @@ def _encoded_anew(
         own = Ranges.of([span]) - kept.gaps_in(span)
         for part, place in zip(own, touched.nbytes_before(own.bounds[::2]).tolist(), strict=True):
             data[place : place + len(part)] = decoded[part.start - start : part.stop - start]
-    if fault := next((fault for fault in reader.faults if fault.lost), None):
-        raise DamageError(str(fault))
+    if reader.losses:
+        raise DamageError(str(reader.losses[0]))
     base = bases.gathered(bases.base_from(shard.base), Ranges(touched.bounds - shard.offset))
     source = Source(filling_from(data), fill_base=BaseReader(BaseShards(storage), base, lane).fill_at)
     # Rounding a second time could break the bound. A lossy recipe decodes exact chunks too.

@@ -17,11 +17,11 @@ from shardpress.errors import DamageError, ReplacedError
 from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.bases import Base, base_from, moved, spans_under
 from shardpress.formats.dataset.faults import Fault
-from shardpress.formats.dataset.index import Index
 from shardpress.formats.dataset.index_rebuilding import rebuild_index
 from shardpress.formats.dataset.manifest import Manifest, consistently
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
+from shardpress.formats.index import Index
 from shardpress.formats.ranges import Ranges
 from shardpress.storage.files import StoredFile
 from shardpress.untrusted import require
@@ -46,6 +46,11 @@ class ShardReader:
         """The shard's recipe, which is known once its index is."""
         assert self.index
         return self.index.recipe
+
+    @property
+    def losses(self) -> list[Fault]:
+        """The faults that have cost bytes."""
+        return [fault for fault in self.faults if fault.lost]
 
     def find_index(self, lane: Lane) -> Index | None:
         try:
@@ -121,7 +126,8 @@ class ShardReader:
             gone = Ranges.of(fault.lost)
             hurt = [own for own in chunks if gone.gaps_in(range(own.start, own.end)).nbytes < own.size]
             spans = [self.shard.stream[own.start : own.end] for own in hurt]
-            self.faults += [fault._replace(lost=spans)] * bool(spans)
+            if spans:
+                self.faults.append(fault._replace(lost=spans))
             chunks = [own for own in chunks if own not in hurt]
         return chunks
 
@@ -212,7 +218,7 @@ class BaseReader:
                         for own, offset in _parts_in(parts, range(start, start + data.size)):
                             lane.device.copy(buffer[own.start : own.stop], data[offset - start :])
                 self._shards.keep(reader)
-                faults = [fault for fault in reader.faults if fault.lost]
+                faults = reader.losses
             if not faults:
                 return end, faults
             self._shards.refresh()

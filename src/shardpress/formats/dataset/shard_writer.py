@@ -14,11 +14,11 @@ from shardpress.engine.pipeline import Encoded, Source
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import DamageError, StorageError
 from shardpress.formats.dataset import layout
-from shardpress.formats.dataset.index import MAX_INDEX_NBYTES, Index
-from shardpress.formats.dataset.manifest import parse_root, read_root_bytes
+from shardpress.formats.dataset.manifest import read_root
 from shardpress.formats.dataset.shard_reader import ShardReader
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
+from shardpress.formats.index import MAX_INDEX_NBYTES, Index
 from shardpress.native.steps import Numbers
 
 
@@ -105,7 +105,7 @@ class ShardWriter:
         raise StorageError(f"{self.storage.shown(self.index_name)!r} does not read back as it was written")
 
     def _is_closed(self) -> bool:
-        root = parse_root(read_root_bytes(self.storage))
+        root = read_root(self.storage)
         return root is not None and self.batch in root.closed
 
     def _winner(self, found: bytes | None, own_index: Index, own_data: bytes, lane: Lane) -> Written | None:

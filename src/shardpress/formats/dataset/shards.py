@@ -12,9 +12,9 @@ from shardpress.engine.recipe import Recipe
 from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.bases import are_extents, base_from, spans_under
 from shardpress.formats.dataset.entries import HOLE
-from shardpress.formats.dataset.index import MAX_INDEX_NBYTES, Index
 from shardpress.formats.dataset.pages.page import Node
 from shardpress.formats.dataset.storage import Storage
+from shardpress.formats.index import MAX_INDEX_NBYTES, Index
 from shardpress.formats.ranges import Ranges
 from shardpress.untrusted import MAX_INT64, count_column, dump_json, list_field, require
 

@@ -24,7 +24,7 @@ from shardpress.storage.remote.options import StorageOptions
 SIGNATURE, LEAST_USER_BLOCK_BITS = b"\x89HDF\r\n\x1a\n", 9
 CLASSIC_NETCDF = b"CDF"
 BLOCK_NBYTES, KEPT_BLOCKS = 256 * KIB, 64
-# h5py's errors for a sound file that is in use, or has a type that NumPy lacks, differ from others only in their words.
+# h5py's errors for a valid file that is in use, or has a type that NumPy lacks, differ from others only in their words.
 IN_USE = re.compile("already open|locking flag")
 NO_SUCH_TYPE = re.compile("No NumPy equivalent|Insufficient precision|data type .* not understood")
 

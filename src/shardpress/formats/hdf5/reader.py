@@ -15,13 +15,13 @@ from shardpress.codecs.batch import starts_of
 from shardpress.cuda.device import HostBytes
 from shardpress.engine.executor import Executor, Task
 from shardpress.errors import DamageError
+from shardpress.formats.chunked.boxes import Placed
 from shardpress.formats.chunked.reader import ChunkReader, Records, place_in
 from shardpress.formats.extents import Extent, split
 from shardpress.formats.hdf5.addresses import KEPT_ADDRESSES, Addresses
 from shardpress.formats.hdf5.file import Hdf5File
 from shardpress.formats.hdf5.filters import recipe_of
 from shardpress.formats.hdf5.layout import Layout
-from shardpress.formats.zarr.grid import Placed
 from shardpress.native.steps import Numbers
 from shardpress.sizes import KIB
 from shardpress.storage.files import StoredFile

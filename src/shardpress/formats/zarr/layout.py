@@ -6,20 +6,18 @@ from itertools import product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardpress.arrays.view import Box
 from shardpress.codecs.codec import Codec
+from shardpress.formats.chunked.boxes import cells_under
 from shardpress.formats.chunked.chunking import Chunking
 from shardpress.formats.chunked.coding import need
 from shardpress.formats.zarr.codecs import recipe_of_numbers, recipe_of_v2, recipe_of_v3
-from shardpress.formats.zarr.grid import cells_under
 from shardpress.formats.zarr.numbers.settings import is_ours
+from shardpress.native.steps import Numbers
 
 PLAIN_CODECS = ("zstd", "gzip")
 MAX_SHARD_CHUNKS = 1 << 24
-
-Numbers = NDArray[np.int64]
 
 
 class Whereabouts(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from shardpress.arrays.tiling import tile_shape
 from shardpress.arrays.view import Shape
 from shardpress.errors import UsageError
-from shardpress.formats.zarr.grid import grown
+from shardpress.formats.chunked.boxes import grown
 from shardpress.sizes import GIB, MIB, whole_number
 
 CHUNK_NBYTES = MIB

@@ -23,7 +23,7 @@ from shardpress.formats.zarr.whole_arrays import WholeArray
 from shardpress.storage.folder import Folder
 from shardpress.storage.spans import Gathered, Span
 
-V2_METADATA, V2_CONSOLIDATED = ".zarray", ".zmetadata"
+V2_ARRAY, V2_CONSOLIDATED = ".zarray", ".zmetadata"
 KEPT_LAYOUTS = 256
 
 
@@ -35,7 +35,7 @@ class ShardReader(ChunkReader):
 
     def check_is_unchanged(self) -> None:
         objects, layout = self.objects, self.layout
-        document = objects.read(METADATA if layout.zarr_format == 3 else V2_METADATA)
+        document = objects.read(METADATA if layout.zarr_format == 3 else V2_ARRAY)
         if document is None:
             names = objects.name.split("/")
             groups = (replace(objects, name="/".join(names[:depth])) for depth in range(len(names)))
@@ -103,7 +103,7 @@ class ShardReader(ChunkReader):
 
 @lru_cache(KEPT_LAYOUTS)
 def _layout_in(document: bytes, zarr_format: int) -> Layout | None:
-    values = {METADATA if zarr_format == 3 else V2_METADATA: default_buffer_prototype().buffer.from_bytes(document)}
+    values = {METADATA if zarr_format == 3 else V2_ARRAY: default_buffer_prototype().buffer.from_bytes(document)}
     with suppress(UnsupportedError, LookupError, TypeError, ValueError):
         return Layout.of(zarr.open_array(MemoryStore(values, read_only=True), mode="r", zarr_format=zarr_format))
     return None

@@ -12,9 +12,9 @@ from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.executor import Executor, Task
 from shardpress.engine.lane import Lane
 from shardpress.engine.pipeline import Encoded, Source
+from shardpress.formats.chunked.boxes import Placed, cells_under, count_of, cut, grown, overlaps
+from shardpress.formats.chunked.items import copy_items
 from shardpress.formats.extents import Extent, split
-from shardpress.formats.zarr.dtypes import copy_items
-from shardpress.formats.zarr.grid import Placed, cells_under, count_of, cut, grown, overlaps
 from shardpress.formats.zarr.layout import Layout
 from shardpress.formats.zarr.shard_index import encode_index, no_entries
 from shardpress.storage.folder import Folder

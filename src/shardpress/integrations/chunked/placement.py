@@ -4,13 +4,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from shardpress.arrays.dtypes import is_cupys
 from shardpress.arrays.view import whole
 from shardpress.cuda.discovery import parse_place
 from shardpress.engine.devices import DEVICE_CHOICES
 from shardpress.errors import UsageError
 from shardpress.formats.chunked.chunking import Chunking
 from shardpress.formats.chunked.coding import why_not_on_gpu
-from shardpress.formats.zarr.dtypes import is_cupys
 from shardpress.integrations.chunked.reports import Route
 from shardpress.sizes import MIB
 

@@ -17,8 +17,8 @@ from shardpress.cuda.discovery import parse_place
 from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.executor import Executor
 from shardpress.errors import DamageError, StorageError
+from shardpress.formats.chunked.boxes import Placed, count_of
 from shardpress.formats.chunked.reader import ChunkReader
-from shardpress.formats.zarr.grid import Placed, count_of
 from shardpress.integrations.chunked.reports import Route
 from shardpress.sizes import MIB
 

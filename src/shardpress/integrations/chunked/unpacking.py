@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from shardpress.arrays.dtypes import is_cupys
 from shardpress.cuda.device import Array
-from shardpress.formats.zarr.dtypes import is_cupys
 
 MARKERS = ("_FillValue", "missing_value")
 OTHER_SIGNS = {("i", "true"): "u", ("u", "false"): "i"}  # by the stored kind and the attribute _Unsigned

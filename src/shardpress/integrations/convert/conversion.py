@@ -26,7 +26,7 @@ def converted(
     given = sources.opened(where.place)
     with heard_by(planning := JobContext("convert")):
         lossy = bounds.lossy_among(given.datasets)
-    with where.settled(given.nbytes) as where:
+    with where.for_size(given.nbytes) as where:
         source = _unpacked(in_memory_or_blocks(given, where.room), lossy)
         with heard_by(planning):
             job = output.prepare(source, lossy, where.runner)

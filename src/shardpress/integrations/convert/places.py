@@ -1,4 +1,4 @@
-"""Where a conversion or a comparison works. It is settled before xarray is imported, so that CUDA starts meanwhile."""
+"""Where a conversion or a comparison works. It is chosen before xarray is imported, so that CUDA starts meanwhile."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -65,7 +65,7 @@ class Workplace:
         return memory_setting(EXECUTORS.at("gpu").device.free_nbytes()) // COPIES
 
     @contextmanager
-    def settled(self, nbytes: int) -> Iterator[Self]:
+    def for_size(self, nbytes: int) -> Iterator[Self]:
         """Yield it with the device that its jobs use, and with the one cluster that they share if it needs its own."""
         if self.runner.wants_own_cluster(nbytes):
             with self.runner.own_cluster() as client:

@@ -28,7 +28,7 @@ def verified(
     """`whole` is the report of the check of every stored byte, which only a dataset has."""
     since = time.monotonic() - (whole.seconds if whole else 0)
     source = against.opened(where.place) if isinstance(against, Sources) else XarrayGroups.of(against)
-    with where.settled(source.nbytes) as where:
+    with where.for_size(source.nbytes) as where:
         stored = open_stored(where.place)
         _, problems, checked = measured(in_memory_or_blocks(source, where.room), stored, {}, location, where)
     variables, warnings = stored.variables, [*(whole.warnings if whole else ()), *checked.warnings]

@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shardpress.api.load import Load
 from shardpress.arrays.pieces import Piece
 from shardpress.arrays.view import BYTE, View
-from shardpress.cluster.in_task import run_in_task
 from shardpress.cuda.device import HOST, address_of
-from shardpress.engine.context import JobContext
 from shardpress.errors import DamageError, ShardpressError, UsageError
 from shardpress.formats.dataset.entries import Entry, is_rearranged
 from shardpress.formats.dataset.reader import DatasetReader
-from shardpress.operations.load import LoadPlan, NamedPiece
+from shardpress.operations.load import NamedPiece
 from shardpress.retry import retrying
 
 
@@ -40,11 +39,7 @@ def fill(reader: DatasetReader, targets: Iterable[tuple[Entry, int, memoryview]]
             retrying(partial(_fill_rearranged, reader, entry, start, buffer))
         else:
             pieces.append(_piece(entry, start, buffer))
-    plan = LoadPlan(reader, pieces)
-    is_distant = reader.manifest.storage.filesystem.is_distant
-    for place, tasks in plan.groups:
-        executor = plan.executor_for(place, reader.device_choice, JobContext(""))
-        run_in_task(executor, tasks(executor), may_secede=False, is_distant=is_distant)
+    Load(reader, pieces, lambda: None).run_as_call()
 
 
 def read_all(reader: DatasetReader, wanted: Sequence[Wanted]) -> list[bytes]:

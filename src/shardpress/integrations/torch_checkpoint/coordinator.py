@@ -47,7 +47,7 @@ class OpenSave:
         _open_saves.add(self)
         try:
             for save in earlier:
-                save._settle_before(self)
+                save._end_before(self)
             self._commit = commit = context.retry(lambda: ArrayCommit(storage, options, context))
             context.retry(lambda: commit.check(EntryTable.of([])))
         except BaseException:
@@ -83,7 +83,7 @@ class OpenSave:
         with suppress(ShardpressError):  # a later commit closes the batch instead
             self._commit.abandon()
 
-    def _settle_before(self, later: "OpenSave") -> None:
+    def _end_before(self, later: "OpenSave") -> None:
         """Give this save up if it has failed. If it runs in the background at the same place, it commits first."""
         thread = self._thread
         if thread is not None and thread is not later._thread:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from xarray.backends import AbstractDataStore
 
-from shardpress.formats.zarr.dtypes import is_cupys
+from shardpress.arrays.dtypes import is_cupys
 from shardpress.integrations.chunked.placement import Placement
 from shardpress.integrations.chunked.readers import Reader
 from shardpress.integrations.chunked.reports import Route

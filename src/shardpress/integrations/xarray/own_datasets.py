@@ -15,9 +15,9 @@ from shardpress.cuda.device import HOST, Array
 from shardpress.cuda.discovery import device_named
 from shardpress.display import some_of
 from shardpress.errors import EntryNotFoundError
+from shardpress.formats.chunked.boxes import count_of
 from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.formats.dataset.storage import Storage
-from shardpress.formats.zarr.grid import count_of
 from shardpress.integrations.chunked.placement import SHORT_READ_NBYTES, Placement
 from shardpress.integrations.chunked.readers import Reader
 from shardpress.integrations.chunked.reports import Route

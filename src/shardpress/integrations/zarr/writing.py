@@ -69,9 +69,9 @@ def _updating(
         raise UsageError("the write of a region changes no metadata, so it takes no attrs")
     describe: Callable[..., Update]
     if is_dataset:
-        from shardpress.integrations.zarr.xarray_updating import dataset_update, settled_dataset
+        from shardpress.integrations.zarr.xarray_updating import dataset_update, readable_dataset
 
-        data, describe = settled_dataset(source, options), dataset_update
+        data, describe = readable_dataset(source, options), dataset_update
         members, are_lazy = list(data.variables), [variable.chunks is not None for variable in data.variables.values()]
     else:
         data, describe = checked_data(source, "the array"), partial(_array_update, loss_of(source))

@@ -80,7 +80,7 @@ class _Collector:
             )
 
 
-def settled_dataset(given: Any, options: Options) -> Any:
+def readable_dataset(given: Any, options: Options) -> Any:
     """Return a dataset of our own whose arrays any thread may read, since the caller's stream is waited for here."""
     dataset = as_dataset(given, options)
     for name, variable in dataset.variables.items():
@@ -122,7 +122,7 @@ def dataset_update(
     elif not any(append_dim in names for names in dimensions.values()) or append_dim not in dataset.dims:
         raise UsageError(f"append_dim must be a dimension of both the store and the dataset, not {append_dim!r}")
     update.note({name: arrays[name] for name in dataset.variables if name in arrays})
-    bounds = _settle_bounds(dataset, arrays, lossy, tolerance)
+    bounds = _apply_bounds(dataset, arrays, lossy, tolerance)
     for name, variable in dataset.variables.items():
         if name in arrays:
             update.warn_of_unused(f"the variable {name!r}", arrays[name], *lengths_for(dimensions[name], options))
@@ -146,7 +146,7 @@ def dataset_update(
     return update
 
 
-def _settle_bounds(
+def _apply_bounds(
     dataset: Any, arrays: Mapping[str, Any], lossy: Mapping[Hashable, Lossy], tolerance: Tolerance
 ) -> dict[str, Bound]:
     """Return the bounds of the new variables. Those that are stored within a bound become floats, as they are there."""

@@ -20,9 +20,8 @@ from shardpress.formats.zarr.numbers.choice import Coding, coding_among_others
 from shardpress.formats.zarr.shapes import check_dimensions
 from shardpress.integrations.zarr.lossy_arrays import Tolerance
 from shardpress.integrations.zarr.narrow_encodings import checked
+from shardpress.sources.xarray.objects import XarrayGroups
 
-UNNAMED = "__xarray_dataarray_variable__"  # what `xarray.open_dataarray` expects
-FORMER_NAME = "__xarray_dataarray_name__"
 OF_THE_OLD_STORE = ("filters", "serializer", "chunk_key_encoding")
 
 
@@ -65,7 +64,7 @@ def dataset_contents(given: Any, options: Options, tolerance: Tolerance) -> Cont
 
 def as_dataset(given: Any, options: Options) -> Any:
     """Return a shallow copy whose names and options have been checked."""
-    dataset = _as_dataset(given).copy().assign_attrs(options.attrs or {})
+    dataset = XarrayGroups.of(given).datasets[""].copy().assign_attrs(options.attrs or {})
     check_dimensions(options.chunks, dataset.dims, "chunks")
     check_dimensions(None if isinstance(options.shards, bool) else options.shards, dataset.dims, "shards")
     for name in dataset.variables:
@@ -102,16 +101,6 @@ def lengths_for(dimensions: Sequence[Hashable], options: Options) -> tuple[Any, 
         for lengths in (options.chunks, options.shards)
     )
     return chunks, shards
-
-
-def _as_dataset(given: Any) -> Any:
-    if isinstance(given, xarray.Dataset):
-        return given
-    if given.name is None:
-        return given.to_dataset(name=UNNAMED)
-    if given.name in given.coords or given.name in given.dims:
-        return given.to_dataset(name=UNNAMED).assign_attrs({FORMER_NAME: given.name})
-    return given.to_dataset()
 
 
 def _settings(name: str, variable: Any, dtype: np.dtype[Any], coding: Coding, options: Options) -> dict[str, Any]:

@@ -32,7 +32,7 @@ class RoundTrip:
 
     def __init__(self, lane: Lane, sample: HostBytes, copies: int) -> None:
         self.lane, self.sample, self.copies, self.nbytes = lane, sample, copies, sample.size * copies
-        self.source = self._source_of(np.tile(lane.device.from_host(sample), copies))
+        self.source = Source.of(np.tile(lane.device.from_host(sample), copies), lane.device)
 
     def encode(self, recipe: Recipe) -> tuple[ChunkTable, Array]:
         """Return the table and the records."""
@@ -46,7 +46,7 @@ class RoundTrip:
         """Return the size of the records, and what a reader makes of them."""
         stored, records = self.encode(recipe)
         lane, content = self.lane, np.empty(self.nbytes, np.uint8)
-        for decoded in pipeline.decode(lane, recipe, stored, self._source_of(records), checksums=False):
+        for decoded in pipeline.decode(lane, recipe, stored, Source.of(records, lane.device), checksums=False):
             if decoded.damaged():
                 raise DeviceError(f"{recipe.codec.name} cannot decode what it wrote on {lane.device.label}")
             content[decoded.chunks.start : decoded.chunks.end] = decoded.data
@@ -60,7 +60,7 @@ class RoundTrip:
         stored, records = self.encode(recipe)  # the first run compiles, and maps the buffers' pages
 
         def decode() -> None:
-            for decoded in pipeline.decode(lane, recipe, stored, self._source_of(records), device, checksums=False):
+            for decoded in pipeline.decode(lane, recipe, stored, Source.of(records, device), device, checksums=False):
                 expected = self.sample[decoded.chunks.start : decoded.chunks.end]
                 if decoded.damaged() or not np.array_equal(device.to_host(decoded.data[: expected.size]), expected):
                     raise DeviceError(f"{recipe.codec.name} gave wrong bytes on {device.label}")
@@ -69,9 +69,6 @@ class RoundTrip:
         decode()
         decode_seconds = self._seconds(decode)
         return Measurement(self.nbytes / stored.stored_size, self.nbytes / encode_seconds, self.nbytes / decode_seconds)
-
-    def _source_of(self, data: Array) -> Source:
-        return Source(lambda offset, buffer: self.lane.device.copy(buffer, data[offset:]), self.lane.device)
 
     def _seconds(self, run: Callable[[], object]) -> float:
         clock, seconds = self.lane.clock, list[float]()

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from shardpress.engine.context import JobContext
 from shardpress.errors import DamageError, ReplacedError, StorageError, UnsupportedError, UsageError, written_but_absent
 from shardpress.formats.dataset import layout
-from shardpress.formats.dataset.manifest import Manifest, consistently, newest_root_copy, parse_root, read_root_bytes
+from shardpress.formats.dataset.manifest import Manifest, consistently, newest_root_copy, read_root, read_root_bytes
 from shardpress.formats.dataset.root import MAX_ROOT_NBYTES, Root, digest_of
 from shardpress.formats.dataset.storage import Storage
 from shardpress.jobs.endings import Ending, dump_ending
@@ -60,7 +60,7 @@ class Transaction:
         return read_root_bytes(self.storage) != self._found_root
 
     def has_landed(self) -> bool:
-        root = parse_root(read_root_bytes(self.storage))
+        root = read_root(self.storage)
         return root is not None and root.closed.get(self.batch) == self._job_id
 
     def lost_race(self) -> StorageError:
@@ -111,7 +111,7 @@ class Transaction:
         pending = max(map(layout.generation_of, drafts), default=0)
         is_alone = self._other_markers() == [ended]
         own = set(self._files_of({self.batch})) - {ended}
-        root = parse_root(read_root_bytes(storage))
+        root = read_root(storage)
         has_moved_on = root is not None and root.generation >= self.generation
         may_be_rerun = self._is_shared and not has_moved_on and any(map(layout.work_of, own))
         if own and (may_be_rerun or not is_alone or pending > (root.generation if root else 0)):
@@ -224,12 +224,12 @@ class Transaction:
 
 def refuse_older_root(storage: Storage) -> None:
     """Refuse to build on a root that was put back, as by a copy that was brought up to date but for that file."""
-    copy, root = newest_root_copy(storage) or "", parse_root(read_root_bytes(storage))
+    copy, root = newest_root_copy(storage) or "", read_root(storage)
     if not root or layout.generation_of(copy) <= root.generation:
         return
     # The listing may have missed the draft of a commit that is under way. So they are looked at in their order.
     draft = layout.root_draft_name(copy)
     there = [bool(storage.filesystem.stat(storage.path_of(name))) for name in (draft, layout.revoked_name(draft), copy)]
-    if there == [False, False, True] and parse_root(read_root_bytes(storage)) == root:
+    if there == [False, False, True] and read_root(storage) == root:
         hint = f"copy it over {layout.ROOT} to go on from there"
         raise StorageError(f"in {storage.location!r}, {copy} is a newer root than {layout.ROOT}; {hint}")

@@ -12,7 +12,14 @@ from shardpress.engine.context import JobContext
 from shardpress.errors import DamageError, StorageError, UnsupportedError, UsageError
 from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.entries import ARRAY, FILE
-from shardpress.formats.dataset.manifest import Manifest, consistently, newest_root_copy, parse_root, read_root_bytes
+from shardpress.formats.dataset.manifest import (
+    Manifest,
+    consistently,
+    newest_root_copy,
+    parse_root,
+    read_root,
+    read_root_bytes,
+)
 from shardpress.formats.dataset.pages.page import Page
 from shardpress.formats.dataset.pages.snapshots import Snapshot
 from shardpress.formats.dataset.root import FORMAT_NAME
@@ -122,7 +129,7 @@ class Destination(Transaction):
     def raise_if_lost_race(self) -> None:
         """Raise if another job's commit has left this one no way to land."""
         if self.options.builds_on_dataset:
-            root = parse_root(read_root_bytes(self.storage))
+            root = read_root(self.storage)
             has_lost = root is not None and (self.batch in root.closed or root.replaced >= self.generation)
         else:
             has_lost = self.has_new_root()

@@ -13,9 +13,9 @@ from shardpress.engine.bounds import MOST_FINE_BOUNDS
 from shardpress.engine.method import Method
 from shardpress.engine.recipe import Recipe
 from shardpress.errors import UsageError, checked_flag
-from shardpress.formats.dataset.index import MAX_CHUNKS
 from shardpress.formats.dataset.pages.snapshots import MAX_NAME_LENGTH, is_name
 from shardpress.formats.dataset.root import Root
+from shardpress.formats.index import MAX_CHUNKS
 from shardpress.sizes import GIB, KIB, MIB, format_exact_size, format_size, parse_size
 from shardpress.untrusted import MAX_NESTING, dump_json, is_too_deep
 

@@ -46,6 +46,7 @@ class ArrayCommit(WritePlan):
         self._check_names(entries)
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
+        """Return none, since the parts have the tasks."""
         return 0, iter(())
 
     def finish(self, results: list[SavedPart], context: JobContext) -> CompressReport:

@@ -74,7 +74,7 @@ class Cutter:
     index: PieceIndex
     own: range
     edges: Numbers
-    """Where its input starts, where each file or stretch between holes starts in it, and where it ends."""
+    """Where its input starts, where each file or run between holes starts in it, and where it ends."""
     origin: int | None
     """For numbers, the position from which the recipe's phase counts."""
     receipts: Receipts = NO_RECEIPTS
@@ -202,7 +202,7 @@ class _Packer:
         if not self._filled:
             return
         lane, buffer = self._lane, self._buffer
-        source = Source(lambda offset, out: lane.device.copy(out, buffer[offset:]), lane.device)
+        source = Source.of(buffer, lane.device)
         if isinstance(self.recipe, Auto):
             self.recipe = self._choose(self.recipe, source)
         if lane.device.runs_kernels and self._filled > self._window_nbytes // 8:

@@ -31,9 +31,9 @@ from shardpress.operations.compress.destination import Destination
 from shardpress.operations.compress.rounds import Round
 from shardpress.operations.series.lineage import Reference
 from shardpress.operations.snapshot.cutting import LEAST_WINDOW_NBYTES, Cut, Cutter, Receipts, input_range, stride_for
+from shardpress.operations.snapshot.finalising import FinalisingPlan
 from shardpress.operations.snapshot.ledger import Resolution, pieces_of, untiled_rows
 from shardpress.operations.snapshot.piece_index import PieceIndex
-from shardpress.operations.snapshot.settling import SettlingPlan
 from shardpress.operations.snapshot.unchanged import Precedent, with_stamps_of_versions
 from shardpress.sizes import MIB
 from shardpress.sources.files import ReadPart, SourceReader, Watch
@@ -45,7 +45,7 @@ from shardpress.storage.batches import Parts
 LEAST_HOLE_NBYTES = MIB  # shorter ones are read as zeros
 
 
-class SnapshotPlan(SettlingPlan):
+class SnapshotPlan(FinalisingPlan):
     def __init__(self, destination: Destination, found: Scan, precedent: Precedent, context: JobContext) -> None:
         super().__init__(destination, precedent.sources_digest)
         self._all = sources = with_stamps_of_versions(found.sources)
@@ -167,7 +167,7 @@ class SnapshotPlan(SettlingPlan):
 
     def _go_on(self, again: SourceTable, context: JobContext) -> CompressReport | Plan:
         if not again:
-            return self._settle(context)
+            return self._finalise(context)
         self._ledger = self._ledger.without(set(again.names.tolist()))
         self._first_shard += self._count
         self._begin(self._round.next(again, self._destination, context), context)

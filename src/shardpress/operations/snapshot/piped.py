@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from shardpress.cuda.device import HostBytes
 from shardpress.engine.context import JobContext
 from shardpress.engine.executor import Task
 from shardpress.engine.pieces import LOOKBACK_NBYTES, MAX_PIECE_NBYTES
@@ -21,12 +20,13 @@ from shardpress.jobs.plan import Plan
 from shardpress.jobs.reports import CompressReport
 from shardpress.operations.compress.piped import HELD_NBYTES, PipeReadingPlan
 from shardpress.operations.snapshot.cutting import OVERLAP_NBYTES, Cutter, stride_for
+from shardpress.operations.snapshot.finalising import FinalisingPlan
 from shardpress.operations.snapshot.ledger import pieces_of
-from shardpress.operations.snapshot.settling import SettlingPlan
 from shardpress.operations.snapshot.unchanged import missing_from
+from shardpress.storage.files import filling_from
 
 
-class PipedSnapshotPlan(PipeReadingPlan, SettlingPlan):
+class PipedSnapshotPlan(PipeReadingPlan, FinalisingPlan):
     @property
     def _stride(self) -> int:
         return stride_for(self._piped.shard_size)
@@ -46,7 +46,7 @@ class PipedSnapshotPlan(PipeReadingPlan, SettlingPlan):
             own, edges = range(first, min(first + self._stride, self._piped.size)), np.array([start, self._piped.size])
             origin = 0 if self._options.method.uses_items else None
             cutter = Cutter(storage, batch, number, recipe, self._index, own, edges, origin)
-            yield partial(cutter, fill_at=partial(_fill_from, data, start))
+            yield partial(cutter, fill_at=filling_from(data, start))
 
     def _after_reading(self, results: list[Any], context: JobContext) -> CompressReport | Plan:
         self._piped.check_not_empty(context)
@@ -55,8 +55,4 @@ class PipedSnapshotPlan(PipeReadingPlan, SettlingPlan):
         self._ledger = self._ledger.with_shards(cuts).with_entries(entries, *pieces_of(cuts, Extents.of(entries)))
         if self._destination.has_base:
             self._note_lost(consistently(self._destination.storage, missing_from), context)
-        return self._settle(context)
-
-
-def _fill_from(data: HostBytes, start: int, position: int, buffer: HostBytes) -> None:
-    buffer[:] = data[position - start :][: buffer.size]
+        return self._finalise(context)

@@ -82,7 +82,7 @@ class Unpack:
     def _write(self, lane: Lane, data: Array, count: int) -> Written:
         """Each attempt has names of its own, and those of one task sort in order."""
         name = layout.index_name(self.batch, FIRST_NUMBER + self.number, f"{count:08x}{secrets.token_hex(12)}")
-        source = Source(lambda offset, buffer: lane.device.copy(buffer, data[offset:]), lane.device)
+        source = Source.of(data, lane.device)
         with lane.uncounted():
             written = ShardWriter(self.storage, self.batch, self.recipe, name, range(data.size)).write(lane, source)
         lane.tick(0, written.shard.stored_size)

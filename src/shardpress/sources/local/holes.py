@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from shardpress.errors import storage_errors
@@ -25,12 +25,20 @@ def first_nonzero(path: str, span: range) -> int | None:
     """Return the offset of the first byte in a range of a file that is not zero, or that is missing."""
     with storage_errors("read", path), open(open_without_blocking(path), "rb", buffering=0) as file:
         for part in holes_in(path, span).gaps_in(span):
-            for start in part[::READ_NBYTES]:
-                raise_if_stopped()
-                data = os.pread(file.fileno(), min(READ_NBYTES, part.stop - start), start)
-                if rest := data.lstrip(b"\0"):
-                    return start + len(data) - len(rest)
+            offset = first_nonzero_in(lambda start, nbytes: os.pread(file.fileno(), nbytes, start), part)
+            if offset is not None:
+                return offset
         return size if (size := os.fstat(file.fileno()).st_size) < span.stop else None
+
+
+def first_nonzero_in(read: Callable[[int, int], bytes], span: range) -> int | None:
+    """Search a range of any source. `read` takes an offset and a length."""
+    for start in span[::READ_NBYTES]:
+        raise_if_stopped()
+        data = read(start, min(READ_NBYTES, span.stop - start))
+        if rest := data.lstrip(b"\0"):
+            return start + len(data) - len(rest)
+    return None
 
 
 def _data_in(descriptor: int, span: range) -> Iterator[range]:

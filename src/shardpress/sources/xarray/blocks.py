@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from shardpress.arrays.view import Shape
-from shardpress.formats.zarr.grid import grown
+from shardpress.formats.chunked.boxes import grown
 from shardpress.formats.zarr.shapes import CHUNK_NBYTES, block_shape
 
 

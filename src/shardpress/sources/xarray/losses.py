@@ -9,7 +9,7 @@ import numpy as np
 
 from shardpress.errors import UsageError
 
-ERROR_BOUND, RELATIVE_ERROR = ATTRIBUTES = ("shardpress_error_bound", "shardpress_relative_error")
+ATTRIBUTES = ("shardpress_error_bound", "shardpress_relative_error")
 
 
 class Loss(NamedTuple):

@@ -8,7 +8,7 @@ from shardpress.formats.dataset import layout
 from shardpress.sizes import MIB
 from shardpress.untrusted import count_field, field, list_field, require
 
-KINDS = ENTRIES, SHARDS, PIECES, SNAPSHOTS, GARBAGE = "entries", "shards", "pieces", "snapshots", "garbage"
+ENTRIES, SHARDS, PIECES, SNAPSHOTS, GARBAGE = "entries", "shards", "pieces", "snapshots", "garbage"
 MAX_PAGE_NBYTES = 256 * MIB
 MAX_DEPTH = 16
 PAGES_AT_ONCE = 4  # are read or written, so that storage works on some while Python has another

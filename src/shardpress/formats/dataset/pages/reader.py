@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, TypeVar
 
 import zstandard
@@ -46,7 +46,7 @@ class PageReader:
         for node in filter(wanted, nodes_of(pages, parent)):
             yield node
             if node.page.depth:
-                with suppress(*[DamageError] * skip_lost):
+                with skipping_damage(skip_lost):
                     yield from self.walk(self.children(node), wanted, skip_lost=skip_lost, parent=node)
 
     def leaves(self, pages: Sequence[Page], wanted: Wanted = bool, *, skip_lost: bool = False) -> list[Node]:
@@ -125,6 +125,10 @@ class PageReader:
     def note_spare_used(self, fault: Fault, spare: str) -> None:
         self.faults[fault.file] = fault
         warn(f"in {self.storage.location!r}, {fault}; using its copy {spare}; run repair")
+
+
+def skipping_damage(skips: bool) -> AbstractContextManager[None]:
+    return suppress(DamageError) if skips else nullcontext()
 
 
 def check_keys(node: Node, first: Any, last: Any) -> None:

@@ -2,7 +2,7 @@
 
 A rename replaces one file, but each array of a dataset has its shape in a file of its own. So each file first becomes a
 symlink to its old content, by way of one shared symlink. Renaming that one turns them all to the new content, and they
-then become plain files again. A process that dies leaves links which all lead to one side, for the next to settle.
+then become plain files again. A process that dies leaves links which all lead to one side, for the next to make plain.
 """
 
 import os
@@ -31,7 +31,7 @@ def has_symlinks(folder: str) -> bool:
 
 def switch(top: str, sources: Mapping[str, str], access: Access) -> None:
     """Give each path below `top` the content of its source, which is durable. The caller holds the lock of `top`."""
-    settle(top)
+    make_plain(top)
     home = os.path.join(os.path.realpath(top), SWITCH)
     folders = {os.path.dirname(path) for path in sources}
     try:
@@ -42,16 +42,16 @@ def switch(top: str, sources: Mapping[str, str], access: Access) -> None:
         _link(home, AFTER, os.path.join(home, CURRENT))
     except BaseException:
         with suppress(OSError):
-            settle(top)
+            make_plain(top)
         raise
     try:
         sync_folder(home)
-        settle(top)
+        make_plain(top)
     except OSError as error:
         warn(f"the append is complete, but its metadata lies in {home!r} until the next one: {error.strerror}")
 
 
-def settle(top: str) -> None:
+def make_plain(top: str) -> None:
     """Make plain files of any links that a switch has left, with the content to which they lead."""
     if not os.path.isdir(home := os.path.join(os.path.realpath(top), SWITCH)):
         return
@@ -69,7 +69,7 @@ def settle(top: str) -> None:
             else:
                 os.unlink(path)
     _sync(filter(os.path.isdir, set(map(os.path.dirname, paths))))
-    if paths:  # in a copy that followed the links, it is a folder and there is nothing to settle
+    if paths:  # in a copy that followed the links, it is a folder and there is nothing to do
         os.unlink(os.path.join(home, CURRENT))  # first, since it says that the rest is whole
     shutil.rmtree(home)
 

@@ -18,8 +18,9 @@ from shardpress.display import one_line
 from shardpress.engine.executor import Executor
 from shardpress.engine.lane import Lane
 from shardpress.errors import DamageError, UnsupportedError
+from shardpress.formats.chunked.boxes import Placed, cells_under, cells_within, count_of, cut
+from shardpress.formats.chunked.coding import need
 from shardpress.formats.zarr.contents import refusals
-from shardpress.formats.zarr.grid import Placed, cells_under, cells_within, count_of, cut
 from shardpress.formats.zarr.layout import PLAIN_CODECS, IndexFormat, Layout
 from shardpress.formats.zarr.numbers.settings import FIXED, Settings, settings_of
 from shardpress.formats.zarr.shard_index import ABSENT, Entries, decode_index, encode_index, index_nbytes, no_entries
@@ -38,22 +39,20 @@ Objects = Mapping[str, bytes]
 def writable_layout(array: Any) -> Layout:
     """Return the layout in which our encoder writes what the metadata says, or raise `UnsupportedError` with why."""
     metadata = array.metadata.to_dict()
-    if metadata["zarr_format"] != 3:
-        raise UnsupportedError("it is a Zarr v2 array")
+    need(metadata["zarr_format"] == 3, "it is a Zarr v2 array")
     layout = Layout.of(array)
     codecs = metadata["codecs"][0]["configuration"]["codecs"] if layout.index else metadata["codecs"]
     names = [codec["name"] for codec in codecs]
     if (numbers := settings_of(array)) and len(names) == 1:
         return layout.coded_by(numbers.encoder(layout.dtype, layout.chunk))
-    if not any(names in (["bytes", name], ["bytes", name, "crc32c"]) for name in PLAIN_CODECS):
-        raise UnsupportedError(f"its codecs are {', '.join(names)}")
+    is_plain = any(names in (["bytes", name], ["bytes", name, "crc32c"]) for name in PLAIN_CODECS)
+    need(is_plain, f"its codecs are {', '.join(names)}")
     settings = codecs[1]["configuration"]
     level = settings["level"] or (ZSTD_LEVEL_OF_ZERO if names[1] == "zstd" else 0)
-    if level not in LEVELS or settings.get("checksum"):
-        raise UnsupportedError(f"its {names[1]} has {'checksums' if level in LEVELS else f'the level {level}'}")
+    need(level in LEVELS, f"its {names[1]} has the level {level}")
+    need(not settings.get("checksum"), f"its {names[1]} has checksums")
     codec = resolve_codec(names[1], level)
-    if layout.recipe.chunk_size > codec.max_chunk_size:
-        raise UnsupportedError(f"its chunks are over {format_size(codec.max_chunk_size)}")
+    need(layout.recipe.chunk_size <= codec.max_chunk_size, f"its chunks are over {format_size(codec.max_chunk_size)}")
     return layout.coded_by(codec)
 
 

@@ -12,7 +12,7 @@ from shardpress.arrays.view import Box, Shape, shape_of
 from shardpress.engine.executor import Executor, Task
 from shardpress.engine.lane import Lane
 from shardpress.errors import StorageError, UnsupportedError
-from shardpress.formats.zarr.grid import cells_under, cut, grown
+from shardpress.formats.chunked.boxes import cells_under, cut, grown
 from shardpress.formats.zarr.layout import IndexFormat
 from shardpress.formats.zarr.numbers.settings import settings_of
 from shardpress.formats.zarr.shard_writer import ShardWriter

@@ -28,8 +28,8 @@ from shardpress.operations.snapshot.piece_index import PieceIndex
 MOST_UNUSED_SHARE = 1 / 32  # of a new shard. Workers do not tell each other of their pieces, so some come twice
 
 
-class SettlingPlan(WritePlan):
-    """A subclass reads the input in rounds of its own, fills the ledger, and then calls `_settle`."""
+class FinalisingPlan(WritePlan):
+    """A subclass reads the input in rounds of its own, fills the ledger, and then calls `_finalise`."""
 
     _own_offset = OWN
 
@@ -53,7 +53,7 @@ class SettlingPlan(WritePlan):
             return plan._after_reading(results, context)
         plan._trimmed = self._trimmed | {name: own for name, own in results if isinstance(own, Shard)}
         plan._note_lost(Ranges.union(*(own for _, own in results if isinstance(own, Ranges))), context)
-        return plan._settle(context)
+        return plan._finalise(context)
 
     def _reading_tasks(self) -> tuple[int, Iterator[Task]]:
         raise NotImplementedError
@@ -74,7 +74,7 @@ class SettlingPlan(WritePlan):
             self._lost = Ranges.union(self._lost, lost)
             self._index = PieceIndex(self._destination.storage, self._lost)
 
-    def _settle(self, context: JobContext) -> CompressReport | Plan:
+    def _finalise(self, context: JobContext) -> CompressReport | Plan:
         destination, storage = self._destination, self._destination.storage
         while True:
             self._pruned, shards = 0, list[Shard]()
