@@ -151,7 +151,7 @@ def test_history_and_running_jobs_are_bounded(add_worker, client, cued):
 
 def test_a_job_that_left_the_history_lingers_only_for_its_client(add_worker, client, monkeypatch):
     add_worker()
-    monkeypatch.setattr("shardpress.cluster.scheduler.plugin.LINGER_SECONDS", 2)
+    monkeypatch.setattr("shardpress.cluster.scheduler.held_jobs.LINGER_SECONDS", 2)
     with dask.config.set({"shardpress.jobs.history": 0}):
         job = sp.submit("small", "ds")
     assert job.result().names == ["small"] and listed_jobs(client) == []

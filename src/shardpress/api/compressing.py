@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
     from shardpress.api.dataset import Dataset
     from shardpress.operations.compress.options import CompressOptions
+    from shardpress.sources.producer import Command
 
 
 def prepare_compress(
@@ -173,21 +174,10 @@ def prepare_compress(
     if has_arrays:
         job = _save_job(source, storage, options, settings, runner, allow_second_loss)
     elif sources == [STANDARD_INPUT] and files_from is None:
-        from shardpress.operations.compress.piped import DEFAULT_NAME, PipedPlan
-
         if detach or runner.asks_for_cluster:
             raise UsageError("standard input or a command's output is compressed in this process, not on a cluster")
-        if unpack:
-            raise UsageError("--unpack goes by the names of files; pipe `shardpress decompress - -o -` in instead")
-        if options.method.lossy_codec:
-            raise UsageError("an error bound cannot apply to standard input, whose format cannot be checked in advance")
-        kind: Callable[..., Plan] = PipedPlan
-        if snapshot and options.method.can_share_pieces:
-            from shardpress.operations.snapshot.piped import PipedSnapshotPlan
-
-            kind = PipedSnapshotPlan
-        piped = partial(kind, DEFAULT_NAME if stdin_name is None else stdin_name, command, storage, options)
-        job = runner.local_job(JobRecord.new("compress", storage.location), piped, SharedFiles())
+        planner = _piped_planner(stdin_name, command, storage, options)
+        job = runner.local_job(JobRecord.new("compress", storage.location), planner, SharedFiles())
         job.describe([file_job.FROM_COMMAND if command else "standard input"], settings)
     elif stdin_name is not None:
         raise UsageError("a name for standard input was given, but the source is not -")
@@ -197,12 +187,28 @@ def prepare_compress(
     return Job(job, partial(written_dataset, storage))
 
 
+def _piped_planner(
+    name: str | None, command: "Command | None", storage: Storage, options: "CompressOptions"
+) -> Callable[..., Plan]:
+    """Return what plans the compression of standard input, or of a command's output, as one entry."""
+    from shardpress.operations.compress.piped import DEFAULT_NAME, PipedPlan
+
+    if options.unpack:
+        raise UsageError("--unpack goes by the names of files; pipe `shardpress decompress - -o -` in instead")
+    if options.method.lossy_codec:
+        raise UsageError("an error bound cannot apply to standard input, whose format cannot be checked in advance")
+    kind: Callable[..., Plan] = PipedPlan
+    if options.snapshot and options.method.can_share_pieces:
+        from shardpress.operations.snapshot.piped import PipedSnapshotPlan
+
+        kind = PipedSnapshotPlan
+    return partial(kind, DEFAULT_NAME if name is None else name, command, storage, options)
+
+
 def _as_plain(given: dict[str, Any], options: "CompressOptions") -> dict[str, Any]:
     """Return the checked options of a compression, with JSON values in the place of objects."""
-    codec, names = (
-        given["codec"],
-        ("raw", "attrs", "entry_attrs", "overwrite", "append", "snapshot", "reread", "unpack", "allow_trailing"),
-    )
+    codec = given["codec"]
+    names = ("raw", "attrs", "entry_attrs", "overwrite", "append", "snapshot", "reread", "unpack", "allow_trailing")
     return given | {
         **{name: dict(value) for name, value in given.items() if isinstance(value, Mapping)},
         "codec": codec.to_dict() if isinstance(codec, Codec) else codec,

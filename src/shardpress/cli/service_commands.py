@@ -15,7 +15,7 @@ from shardpress.cli.pairs import parse_storage_options
 from shardpress.cli.placement import connected
 from shardpress.cli.signals import interrupt_on
 from shardpress.cluster.scheduler.event_log import log_to_stderr
-from shardpress.cluster.scheduler.plugin import Found
+from shardpress.cluster.scheduler.held_jobs import Found
 from shardpress.errors import ClusterError, ShardpressError, UsageError
 from shardpress.jobs.handle import Handle
 from shardpress.jobs.query import Query

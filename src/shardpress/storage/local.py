@@ -220,7 +220,7 @@ class LocalFileSystem(FileSystem):
             with storage_errors("lock", path), open(path, "ab", opener=opener) as lock:
                 is_held = False
                 with unless_unsupported():
-                    _await_lock(lock)
+                    await_lock(lock.fileno(), fcntl.LOCK_EX)
                     is_held = True
                 if _is_at(path, lock):
                     try:
@@ -271,11 +271,11 @@ def _read_unless_bad_sector(descriptor: int, buffer: HostBytes, offset: int) -> 
         return 0
 
 
-def _await_lock(file: BinaryIO) -> None:
+def await_lock(descriptor: int, kind: int) -> None:
     """Take the lock by polling, so that a job which waits for it can be cancelled."""
     while True:
         with suppress(BlockingIOError):
-            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
         raise_if_stopped()
         time.sleep(LOCK_POLL_SECONDS)
 

@@ -5,6 +5,8 @@ import itertools
 import os
 import posixpath
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from shardpress.cuda.device import HostBytes
 from shardpress.errors import UsageError, unless_unsupported
@@ -67,16 +69,23 @@ def open_without_blocking(path: str, flags: int = os.O_RDONLY) -> int:
     return os.open(path, flags | os.O_NONBLOCK)
 
 
-def sync_folder(path: str) -> None:
+@contextmanager
+def opened_folder(path: str) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    except PermissionError:  # a parent that we may enter but not read
-        return
-    try:
-        with unless_unsupported():
-            os.fsync(descriptor)
+        yield descriptor
     finally:
         os.close(descriptor)
+
+
+def sync_folder(path: str) -> None:
+    with ExitStack() as stack:
+        try:
+            descriptor = stack.enter_context(opened_folder(path))
+        except PermissionError:  # a parent that we may enter but not read
+            return
+        with unless_unsupported():
+            os.fsync(descriptor)
 
 
 def sync_file_system(descriptor: int) -> None:

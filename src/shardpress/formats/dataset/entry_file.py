@@ -1,27 +1,17 @@
 """An entry as a file object."""
 
-import errno
 import io
-import operator
 from functools import partial
 
 from shardpress.formats.dataset.entries import Entry
 from shardpress.formats.dataset.reader import STEP_NBYTES, WINDOW_NBYTES, DatasetReader, Tail
 from shardpress.retry import retrying
+from shardpress.storage.seekable import Seekable
 
 AHEAD_GROWTH = 16
 
 
-def position_after_seek(offset: int, whence: int, position: int, size: int) -> int:
-    origins = {io.SEEK_SET: 0, io.SEEK_CUR: position, io.SEEK_END: size}
-    if whence not in origins:
-        raise ValueError(f"invalid whence {whence!r}")
-    if (position := origins[whence] + operator.index(offset)) < 0:
-        raise OSError(errno.EINVAL, "cannot seek before the start of the file")
-    return position
-
-
-class EntryFile(io.BufferedIOBase):
+class EntryFile(Seekable, io.BufferedIOBase):
     """A seekable, read-only file. It keeps the last bytes that it decoded.
 
     It reads ahead of their chunk only in an array of blocks or tiles, and only while the reads follow each other.
@@ -30,18 +20,8 @@ class EntryFile(io.BufferedIOBase):
     def __init__(self, reader: DatasetReader, entry: Entry) -> None:
         self.name, self.mode = entry.name, "rb"
         self._reader, self._entry = reader, entry
-        self._position = 0
+        self._size = entry.size
         self._kept = Tail()
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = position_after_seek(offset, whence, self.tell(), self._entry.size)
-        return self._position
 
     def tell(self) -> int:
         if self.closed:

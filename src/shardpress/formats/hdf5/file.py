@@ -1,29 +1,25 @@
 """An HDF5 file on any of our file systems, as h5py sees it."""
 
 import importlib
-import io
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, Self
 
 import h5py
 
 from shardpress.display import one_line
 from shardpress.errors import DamageError, ReplacedError, ShardpressError, StorageError, UnsupportedError, UsageError
-from shardpress.formats.dataset.entry_file import position_after_seek
-from shardpress.sizes import KIB
 from shardpress.storage.filesystem import FileSystem, Stat
 from shardpress.storage.local import LocalFileSystem
 from shardpress.storage.paths import PathLike
 from shardpress.storage.remote import filesystem_at
 from shardpress.storage.remote.options import StorageOptions
+from shardpress.storage.seekable import CachedFile
 
 SIGNATURE, LEAST_USER_BLOCK_BITS = b"\x89HDF\r\n\x1a\n", 9
 CLASSIC_NETCDF = b"CDF"
-BLOCK_NBYTES, KEPT_BLOCKS = 256 * KIB, 64
 # h5py's errors for a valid file that is in use, or has a type that NumPy lacks, differ from others only in their words.
 IN_USE = re.compile("already open|locking flag")
 NO_SUCH_TYPE = re.compile("No NumPy equivalent|Insufficient precision|data type .* not understood")
@@ -34,9 +30,10 @@ with suppress(ImportError):  # it gives h5py the filters that are no part of HDF
 
 @dataclass(frozen=True)
 class Hdf5File:
-    """It holds nothing open, so it can be pickled. It stands for the file as it was at first."""
+    """A file as it was when it was first opened. This object holds nothing open, so it can be pickled."""
 
     filesystem: FileSystem
+    size: int
     version: tuple[object, ...]
     """It is empty if this process had the file open for writing. Then only h5py knows what it holds."""
 
@@ -47,14 +44,14 @@ class Hdf5File:
             raise StorageError(f"{filesystem.shown!r} {'is not a file' if stat else 'does not exist'}")
         if not stat.is_seekable:
             raise UsageError(f"{filesystem.shown!r} cannot be read in ranges, as HDF5 needs; copy it to a file first")
-        file = cls(filesystem, _version_of(stat))
-        if not file._has_signature(stat.size):
+        file = cls(filesystem, stat.size, _version_of(stat))
+        if not file._has_signature():
             is_classic = filesystem.read(filesystem.root, 0, len(CLASSIC_NETCDF)) == CLASSIC_NETCDF
             kind = "a classic netCDF file, which has no chunks; open it with xarray" if is_classic else "no HDF5 file"
             raise UsageError(f"{filesystem.shown!r} is {kind}")
         if file._is_local:
             with file.opened() as opened:
-                return file if opened.mode == "r" else cls(filesystem, ())
+                return file if opened.mode == "r" else cls(filesystem, stat.size, ())
         return file
 
     @property
@@ -65,8 +62,9 @@ class Hdf5File:
     def opened(self, what: str = "") -> Iterator[Any]:
         """Give h5py's `File`, and explain its errors. One that is not the storage's fault is taken for damage."""
         filesystem = self.filesystem
+        source = filesystem.root if self._is_local else CachedFile(filesystem, self.size)
         try:
-            with h5py.File(filesystem.root if self._is_local else _RemoteFile(self), "r") as file:
+            with h5py.File(source, "r") as file:
                 yield file
         except (ShardpressError, MemoryError):
             raise
@@ -87,37 +85,11 @@ class Hdf5File:
     def _is_local(self) -> bool:
         return isinstance(self.filesystem, LocalFileSystem)
 
-    def _has_signature(self, size: int) -> bool:
-        """It follows any user block, whose size is a power of two."""
-        starts = [0, *(1 << power for power in range(LEAST_USER_BLOCK_BITS, (size - 1).bit_length()))]
+    def _has_signature(self) -> bool:
+        """Look for HDF5's signature, which follows a user block if there is one. That has a power of two as size."""
+        starts = [0, *(1 << power for power in range(LEAST_USER_BLOCK_BITS, (self.size - 1).bit_length()))]
         return any(self.filesystem.read(self.filesystem.root, at, len(SIGNATURE)) == SIGNATURE for at in starts)
 
 
 def _version_of(stat: Stat) -> tuple[object, ...]:
     return stat.size, stat.mtime_ns, stat.version
-
-
-class _RemoteFile(io.RawIOBase):
-    """HDF5 reads its metadata a few bytes at a time, so those reads share larger requests."""
-
-    def __init__(self, file: Hdf5File) -> None:
-        self._filesystem, self._size, self._position = file.filesystem, int(str(file.version[0])), 0
-        self._block = lru_cache(KEPT_BLOCKS)(lambda number: self._read(number * BLOCK_NBYTES, BLOCK_NBYTES))
-
-    def _read(self, offset: int, nbytes: int) -> bytes:
-        return self._filesystem.read(self._filesystem.root, offset, nbytes) or b""
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = position_after_seek(offset, whence, self._position, self._size)
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        span = range(self._size)[self._position :][: len(buffer)]
-        if len(span) > BLOCK_NBYTES:
-            data = self._read(span.start, len(span))
-        else:
-            numbers = range(span.start // BLOCK_NBYTES, -(-span.stop // BLOCK_NBYTES)) if span else ()
-            data = b"".join(map(self._block, numbers))[span.start % BLOCK_NBYTES :][: len(span)]
-        memoryview(buffer).cast("B")[: len(data)] = data
-        self._position += len(data)
-        return len(data)

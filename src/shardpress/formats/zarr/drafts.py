@@ -30,7 +30,7 @@ from shardpress.storage import batches
 from shardpress.storage.access import Access, access_of
 from shardpress.storage.folder import Folder
 from shardpress.storage.local import LOCK, LocalFileSystem
-from shardpress.storage.paths import FILE_SYSTEM_NAMES, sync_file_system, sync_folder, up_to_existing
+from shardpress.storage.paths import FILE_SYSTEM_NAMES, opened_folder, sync_file_system, sync_folder, up_to_existing
 from shardpress.storage.requests import all_at_once
 
 NEW, OLD, UNFINISHED = "new", "old", "unfinished"
@@ -118,11 +118,8 @@ def seal(draft: str, access: Access) -> tuple[int, bool]:
         restricted = sum(access.narrow(path) for path, mode in zip(paths, modes, strict=True) if mode in doubtful)
         access.narrow(draft)
     if len(tree) > FEW_FOLDERS:
-        descriptor = os.open(draft, os.O_RDONLY | os.O_DIRECTORY)
-        try:
+        with opened_folder(draft) as descriptor:
             sync_file_system(descriptor)
-        finally:
-            os.close(descriptor)
     else:
         for path, _, _ in tree:
             sync_folder(path)

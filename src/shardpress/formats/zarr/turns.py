@@ -1,14 +1,12 @@
 """The locks by which the writers of a store in a folder take turns. Other stores have leases."""
 
 import fcntl
-import os
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 
-from shardpress.retry import raise_if_stopped
 from shardpress.storage.folder import Folder
-from shardpress.storage.local import LOCK, LOCK_POLL_SECONDS, LocalFileSystem
+from shardpress.storage.local import LOCK, LocalFileSystem, await_lock
+from shardpress.storage.paths import opened_folder
 
 
 def is_local(objects: Folder) -> bool:
@@ -50,16 +48,7 @@ def _turn(objects: Folder, members: Iterable[str], kind: int) -> Iterator[None]:
     with ExitStack() as held:
         for name in sorted({"", *members}) if is_local(objects) else ():
             with suppress(OSError):  # the member is new, or the file system cannot lock a folder
-                held.callback(os.close, folder := os.open(objects.path_of(name), os.O_RDONLY | os.O_DIRECTORY))
-                while not _try_lock(folder, kind):
-                    raise_if_stopped()
-                    time.sleep(LOCK_POLL_SECONDS)
+                folder = held.enter_context(opened_folder(objects.path_of(name)))
+                await_lock(folder, kind)
                 held.callback(fcntl.flock, folder, fcntl.LOCK_UN)  # a forked child would keep it
         yield
-
-
-def _try_lock(folder: int, kind: int) -> bool:
-    with suppress(BlockingIOError):
-        fcntl.flock(folder, kind | fcntl.LOCK_NB)
-        return True
-    return False

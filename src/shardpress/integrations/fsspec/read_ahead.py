@@ -13,12 +13,12 @@ from shardpress.cluster.in_task import is_in_task
 from shardpress.cuda.device import HOST
 from shardpress.errors import DamageError, ShardpressError
 from shardpress.formats.dataset.entries import Entry
-from shardpress.formats.dataset.entry_file import position_after_seek
 from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.integrations.fsspec.ranges import Wanted, fill, read_all
 from shardpress.operations.load import MIN_TASK_NBYTES
 from shardpress.sizes import KIB, MIB
 from shardpress.storage.requests import RequestThreads
+from shardpress.storage.seekable import Seekable
 
 FIRST_WINDOW_NBYTES, LONGEST_WINDOW_NBYTES, GROWTH = 64 * KIB, 32 * MIB, 4
 LEAST_EARLY_NBYTES = 4 * MIB  # shorter windows are not worth a thread
@@ -40,8 +40,8 @@ class Early(NamedTuple):
     pid: int
 
 
-class ReadAheadStream(io.RawIOBase):
-    """Its windows grow while reads go on in order, and a jump starts them anew.
+class ReadAheadStream(Seekable, io.RawIOBase):
+    """An entry, decoded a window at a time. The windows grow while reads go on in order, and shrink at a jump.
 
     It has no `name`, since a library might open the local file of that name.
     """
@@ -51,22 +51,10 @@ class ReadAheadStream(io.RawIOBase):
 
     def __init__(self, reader: DatasetReader, entry: Entry, longest_nbytes: int) -> None:
         self._reader, self._entry, self._longest_nbytes = reader, entry, longest_nbytes
-        self._position = self._window_nbytes = 0
+        self._size = entry.size
+        self._window_nbytes = 0
         self._window = Window()
         self._early: Early | None = None
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = position_after_seek(offset, whence, self._position, self._entry.size)
-        return self._position
-
-    def tell(self) -> int:
-        return self._position
 
     def close(self) -> None:
         self._window, self._early, self.closed = Window(), None, True

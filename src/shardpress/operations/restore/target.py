@@ -28,7 +28,7 @@ from shardpress.operations.restore.modes import Modes
 from shardpress.operations.restore.owners import hand_over
 from shardpress.operations.restore.staging import OWNER_ONLY, REFUSED_NAME_ERRNOS, STAGING_PREFIX, Staging
 from shardpress.storage import batches
-from shardpress.storage.paths import sync_file_system
+from shardpress.storage.paths import opened_folder, sync_file_system
 
 SALVAGE_SUFFIX = ".damaged"
 ABSENT_ERRNOS = (errno.ENOENT, *REFUSED_NAME_ERRNOS)
@@ -149,10 +149,8 @@ class Target:
     def _synced(self) -> Iterator[None]:
         """Sync each file system once the block ends. Syncing each file would take several times the restore."""
         with storage_errors("write in", self.folder), ExitStack() as stack:
-            descriptors = []
-            for folder in (self._mounts | {os.stat(self.staging.path).st_dev: self.staging.path}).values():
-                descriptors.append(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
-                stack.callback(os.close, descriptors[-1])
+            folders = self._mounts | {os.stat(self.staging.path).st_dev: self.staging.path}
+            descriptors = [stack.enter_context(opened_folder(folder)) for folder in folders.values()]
             yield
             for descriptor in descriptors:
                 sync_file_system(descriptor)

@@ -72,7 +72,8 @@ class OwnRecoder:
         around = tuple(range(axis.start * size, min(axis.stop * size, length)) for axis, size, length in axes)
         readable = layout.coded_by(self.numbers.decoder(layout.dtype)) if self.numbers else layout
         reader = ShardReader(self._holding(old), readable, None)
-        kept = [_decoded(reader, margin, device, executor, lane) for margin in _margins(around, box)]
+        margins = enumerate(_margins(around, box))
+        kept = [_decoded(reader, margin, f"margin {n}", device, executor, lane) for n, margin in margins]
         lane.enlarge()
         pieces: dict[str, list[tuple[Entries, Entries, bytes]]] = {}
         for writer, own in self._writers(box, chunks):
@@ -141,10 +142,11 @@ def _margins(outer: Box, inner: Box) -> Iterator[Box]:
             yield (*inner[:axis], side, *outer[axis + 1 :])
 
 
-def _decoded(reader: ShardReader, box: Box, device: Device, executor: Executor, lane: Lane) -> Placed:
-    """Decode old items on the lane, and return them on `device`, where the new ones lie."""
+def _decoded(reader: ShardReader, box: Box, buffer: str, device: Device, executor: Executor, lane: Lane) -> Placed:
+    """Decode old items into the lane's buffer of that name, and return them on `device`, where the new ones lie."""
     dtype = reader.layout.dtype
-    memory = lane.device.empty(count_of(box) * dtype.itemsize)
+    nbytes = count_of(box) * dtype.itemsize
+    memory = lane.on_device(buffer, nbytes)[:nbytes]
     with lane.uncounted():
         for task in reader.tasks(Placed(box, View.packed(lane.device, memory, shape_of(box), dtype)), executor):
             task(lane)
