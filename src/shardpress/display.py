@@ -38,7 +38,7 @@ def one_line(error: BaseException) -> str:
 
 
 def type_name(value: object) -> str:
-    """With its package, since many call theirs `Array`."""
+    """Name a value's type with its package, since many libraries call theirs `Array`."""
     return f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}".removeprefix("builtins.")
 
 

@@ -30,7 +30,7 @@ def is_running(process: str) -> bool | None:
 
 @cache
 def _machine() -> str:
-    """It is the same for two processes only if a process id means the same to both."""
+    """Return a name that two processes share only if a process id means the same to both."""
     text = os.urandom(16).hex()
     with suppress(OSError):
         text = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")

@@ -12,7 +12,7 @@ _SIZE = re.compile(rf"(\d{{1,20}}(?:\.\d{{1,20}})?) *(?:([{_PREFIXES}])(I?B|I)?|
 
 
 def parse_size(value: int | str, what: str) -> int:
-    """As in coreutils: 64K and 64KiB are powers of 1024, and 64kB is one of 1000."""
+    """Return a size in bytes. As in coreutils, 64K and 64KiB are powers of 1024, and 64kB is one of 1000."""
     if not isinstance(value, str):
         return whole_number(value, what)
     match = _SIZE.fullmatch(value.strip().upper())
@@ -43,6 +43,6 @@ def format_size(nbytes: int) -> str:
 
 
 def format_exact_size(nbytes: int) -> str:
-    """For a limit, which people will type back."""
+    """Format a size without rounding it, as suits a limit that people will type back."""
     text = format_size(nbytes)
     return text if parse_size(text, "a size") == nbytes else f"{nbytes} B"

@@ -42,7 +42,7 @@ def open_file(
 
 
 class _Content(io.RawIOBase):
-    """It seeks as `gzip.open` does: forward by decoding, and backward by starting again."""
+    """A file's decoded bytes. It seeks as `gzip.open` does: forward by decoding, and backward by starting again."""
 
     mode = "rb"
 

@@ -43,7 +43,7 @@ def dtype_named(name: str) -> np.dtype[Any] | None:
 
 
 def describe_dtype(dtype: np.dtype[Any]) -> dict[str, Any]:
-    """As in a `.npy` header, which has only the size of a type such as bfloat16. So its name goes beside it."""
+    """Describe a dtype as a `.npy` header does. That has only the size of a type such as bfloat16, so add the name."""
     return dict(json.loads(_description_of(dtype)))
 
 

@@ -21,7 +21,7 @@ REFUSALS = (BufferError, RuntimeError, TypeError, ValueError)
 
 
 def is_array(value: object) -> bool:
-    """In this process's memory. It asks the type, since a property may raise."""
+    """Whether it is an array in this process's memory. Ask its type first, since a property may raise."""
     if isinstance(value, np.ndarray | np.generic | View) or hasattr(type(value), "__dlpack__"):
         return True
     return hasattr(type(value), "__cuda_array_interface__") or hasattr(value, "__cuda_array_interface__")
@@ -42,7 +42,7 @@ def view_of(array: Any, what: str = "the array", stream: object = None) -> View:
 
 
 def finished_view_of(array: Any, what: str) -> View:
-    """It waits for what the array's library has queued, so any stream may read it."""
+    """Return a view that any stream may read, by waiting for the work that the array's library has queued."""
     view = view_of(array, what)
     with view.device.activate():
         view.device.wait()

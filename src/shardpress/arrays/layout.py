@@ -89,14 +89,17 @@ class Layout:
 
     @cached_property
     def tile_count(self) -> int:
-        """It is 0 without a `tile`."""
+        """The number of tiles in all blocks, or 0 if the layout has no `tile`."""
         if self.tile is None:
             return 0
         axes = zip(self.grid, self.tile, strict=True)
         return math.prod(sum(-(-length // most) for length in lengths) for lengths, most in axes)
 
     def tiling_of(self, block: Shape) -> Tiling:
-        """For a block of that shape, in a layout that is in C order. Without a tile, the block is one."""
+        """Return the tiles of a block of that shape.
+
+        The layout must be in C order. Without a tile, the block is one.
+        """
         return Tiling(block, self.tile or block)
 
     @cached_property
@@ -119,11 +122,14 @@ class Layout:
         return Block(tuple(place), box, items_before * self.dtype.itemsize)
 
     def filled_blocks(self) -> Iterator[Block]:
-        """In the order of their bytes."""
+        """Yield the blocks that hold any items, in the order of their bytes."""
         return self.blocks_touched(whole(self.shape)) if self.nbytes else iter(())
 
     def blocks_touched(self, chosen: Box) -> Iterator[Block]:
-        """Those that hold a chosen item, in the order of their bytes. Each axis has some indices, and they rise."""
+        """Yield the blocks that hold a chosen item, in the order of their bytes.
+
+        Each axis needs some rising indices.
+        """
         return map(self.block_at, itertools.product(*map(_touched_along, chosen, self.bounds)))
 
 

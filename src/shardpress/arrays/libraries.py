@@ -95,7 +95,7 @@ def _torch_tensor(device: Device, shape: Shape, dtype: np.dtype[Any], order: str
 
 
 def _check_jax_has(dtype: np.dtype[Any]) -> None:
-    """It would narrow 64-bit items without a word."""
+    """Refuse a dtype that JAX lacks, since it would narrow 64-bit items silently."""
     jax = sys.modules[JAX]
     if not (dtype.isnative and (dtype.kind == "b" or jax.numpy.issubdtype(dtype, np.number))) or dtype.kind == "m":
         raise UsageError(f"JAX has no dtype {dtype}; give library='numpy'")

@@ -95,7 +95,7 @@ AnyPiece = Piece | TiledPiece
 
 
 def pieces_of(layout: Layout, start: int, chosen: Box, target: View) -> Iterator[AnyPiece]:
-    """For an array whose bytes begin at `start`. `target` has the shape of what is chosen."""
+    """Yield the pieces that bring the `chosen` items into `target`, of an array whose bytes begin at `start`."""
     if not target.nbytes:
         return
     if not layout.tile and layout.is_plain and chosen == whole(layout.shape) and target.is_packed(layout.order):
@@ -132,7 +132,7 @@ def _rising(values: range, indices: range) -> range:
 
 
 def _meet(indices: range, span: range) -> tuple[range, range]:
-    """Those of `indices` that lie in `span`: their places among the indices, and in the span."""
+    """Find the indices that lie in `span`. Return their places among `indices`, and their places in the span."""
     places = range(bisect.bisect_left(indices, span.start), bisect.bisect_left(indices, span.stop))
     found = indices[places.start : places.stop]
     return places, range(found.start - span.start, found.stop - span.start, found.step)

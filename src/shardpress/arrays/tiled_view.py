@@ -18,7 +18,7 @@ class TiledView:
     """The tiles of a block that hold chosen items, and a view of those items. Offsets are in its stored bytes."""
 
     def __init__(self, view: View, tiling: Tiling, chosen: Box | None = None) -> None:
-        """Without `chosen`, the view is of the whole block."""
+        """`view` holds the `chosen` items of a block, or by default all of them."""
         self.view, self.tiling, self._chosen = view, tiling, chosen or whole(tiling.shape)
         self._tiles = tiles = tiling.touched(chosen)
         self.starts = tiles.starts * view.dtype.itemsize

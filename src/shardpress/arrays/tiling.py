@@ -68,7 +68,7 @@ class Tiling:
 
     @property
     def axes(self) -> list[int]:
-        """Those along which a tile may be longer than 1."""
+        """The axes along which a tile may be longer than 1."""
         return [axis for axis, most in enumerate(self.tile) if min(most, self.shape[axis]) > 1]
 
     def touched(self, chosen: Box | None = None) -> Touched:

@@ -56,7 +56,7 @@ class View:
 
     @property
     def address(self) -> int:
-        """Of its first item."""
+        """The address of the first item."""
         return address_of(self.memory) + self.offset
 
     @property
@@ -72,7 +72,7 @@ class View:
 
     @property
     def may_overlap_itself(self) -> bool:
-        """As a broadcast array does."""
+        """Whether two indices may lead to the same bytes, as in a broadcast array."""
         span = self.dtype.itemsize
         for stride, length in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
             if length > 1 and stride < span:
@@ -92,11 +92,11 @@ class View:
         return replace(self, offset=offset, shape=shape_of(box), strides=strides)
 
     def swapped(self) -> View:
-        """With each matrix transposed."""
+        """Return the view with its last two axes exchanged."""
         return replace(self, shape=swapped_axes(self.shape), strides=swapped_axes(self.strides))
 
     def walked_in(self, order: str) -> View:
-        """Its items in C order are this one's in `order`."""
+        """Return a view whose items in C order are this one's in `order`."""
         return replace(self, shape=self.shape[::-1], strides=self.strides[::-1]) if order == "F" else self
 
     def as_array(self) -> Array:
@@ -104,7 +104,7 @@ class View:
         return self.device.array_in(self.memory, self.offset, self.shape, self.strides, self.dtype)
 
     def as_bytes(self) -> View:
-        """With one more axis, along each item."""
+        """Return a view of bytes, which has one more axis for the bytes of each item."""
         return replace(self, shape=(*self.shape, self.dtype.itemsize), strides=(*self.strides, 1), dtype=BYTE)
 
     def pack(self, start: int, buffer: Array) -> None:
@@ -123,7 +123,7 @@ class View:
             copy(own, buffered)
 
     def flat_bytes(self) -> Array:
-        """In C order; a copy only if they do not lie so."""
+        """Return the items' bytes in C order. They are copied only if they do not already lie so."""
         if self.is_packed("C"):
             return self.memory[self.offset : self.offset + self.nbytes]
         self.pack(0, flat := self.device.empty(self.nbytes))

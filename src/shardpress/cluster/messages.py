@@ -78,7 +78,7 @@ class PackedTasks:
 
 @dataclass(frozen=True)
 class Request:
-    """Without a planner, it is for a job that its client drives."""
+    """A job as a client submits it. If it has no planner, the client drives it itself."""
 
     record: JobRecord
     device: str

@@ -66,7 +66,7 @@ class Codec(ABC):
         return 0
 
     def _decoding_scratch_size(self, chunk_size: int) -> int:
-        """For each chunk. Decoding needs none, but may be faster with it."""
+        """Return the scratch bytes for each chunk. Decoding needs none, but may be faster with them."""
         return 0
 
     def _against(self, base: Array) -> Codec:
@@ -151,7 +151,10 @@ class Codec(ABC):
         return out
 
     def _decode_with_own_scratch(self, chunks: Batch, out: Output, sizes: Array) -> None:
-        """In parts that each begin with a long chunk, so that the scratch stays small beside a large batch."""
+        """Decode with scratch that is allocated here.
+
+        In parts that each begin with a long chunk, so that the scratch stays small beside a large batch.
+        """
         if not (share := self._decoding_scratch_size(int(sizes.max(initial=0)))):
             self._decode(chunks, out)
             return
@@ -165,7 +168,10 @@ class Codec(ABC):
         self._decode(chunks._part(slice(done, None)), out._part(slice(done, None)))
 
     def _encode_with_own_scratch(self, chunks: Batch, out: Output) -> None:
-        """In parts if the sizes are uneven, since each chunk gets as much scratch as the largest one needs."""
+        """Encode with scratch that is allocated here.
+
+        In parts if the sizes are uneven, since each chunk gets as much scratch as the largest one needs.
+        """
         sizes = chunks._device.to_host(chunks.sizes)
         sizes = sizes[(sizes >= 0) & (sizes <= min(self.max_chunk_size, chunks.data.size))]
         largest = int(sizes.max(initial=1))
@@ -184,11 +190,14 @@ class Codec(ABC):
     def _decode(self, chunks: Batch, out: Output) -> None: ...
 
     def _decode_with(self, chunks: Batch, out: Output, scratch: Array) -> None:
-        """For a decoder that can use scratch. That may be None, or of any size."""
+        """Decode with the help of `scratch`, if this codec can use any. It may be None, or of any size."""
         self._decode(chunks, out)
 
     def _launch(self, step: str, kernel: Kernel, chunks: Batch, out: Output, *more: int) -> None:
-        """For few chunks, lz4_block_decode in block_decode.cu takes the place of lz4_decode in decode.cu, and so on."""
+        """Launch a kernel, or the variant of it that gives each chunk a block of threads.
+
+        For few chunks, lz4_block_decode in block_decode.cu takes the place of lz4_decode in decode.cu, and so on.
+        """
         if step in self._blocks and self._suits_blocks(step, out if step == "decode" else chunks):
             source = kernel.source.with_name(f"block_{kernel.source.name}")
             kernel = Kernel(source, kernel.name.replace("_", "_block_", 1), self._blocks[step].threads)

@@ -14,7 +14,9 @@ REMEMBERED_CHUNKS = 1 << 12
 
 
 class ChunkTable:
-    """`columns` holds the sizes, the stored sizes, and the CRC-32s of the decoded and of the stored bytes.
+    """The sizes and checksums of a run of chunks.
+
+    `columns` holds the sizes, the stored sizes, and the CRC-32s of the decoded and of the stored bytes.
 
     `bounds` holds where each chunk starts, decoded and stored, and then where the last one ends.
     """

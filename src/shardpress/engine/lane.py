@@ -24,7 +24,10 @@ def no_tick(nbytes: int, stored_nbytes: int) -> None:
 
 
 class Lane:
-    """It allocates on first use, so a small job pays for small buffers. Its pool sets the attributes for each task."""
+    """A stream and its buffers, in which one task at a time does its work.
+
+    It allocates on first use, so a small job pays for small buffers. Its pool sets the attributes for each task.
+    """
 
     def __init__(self, device: Device, budget: Budget, pinned_budget: Budget) -> None:
         self.device, self.stream, self.clock = device, device.new_stream(), StageClock(device)

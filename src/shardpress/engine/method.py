@@ -81,7 +81,7 @@ class Method:
 
     @property
     def codecs(self) -> list[str]:
-        """Those that it is known to use, or likely to."""
+        """The names of the codecs that the job is known to use, or likely to."""
         return [] if self.name == AUTO else [self.name] + [Grid.name] * self.may_pick_grid
 
     @property

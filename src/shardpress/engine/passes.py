@@ -157,7 +157,7 @@ class EncodePass(Pass):
         self._all_ok = np.full(count, Status.OK, np.int64).tobytes()
 
     def ask(self, chunks: ChunkTable, shapes: NDArray[np.int64] | None = None) -> None:
-        """Without `shapes`, each chunk is one row."""
+        """Say which chunks the next run encodes. Without `shapes`, each chunk is one row."""
         self._ask(chunks, Row.SIZES)
         if shapes is not None:
             self._request[Row.SHAPES] = shapes
@@ -265,14 +265,17 @@ class DecodePass(Pass):
 
 
 class IrregularPass(DecodePass):
-    """Its chunks may go anywhere in the buffer, or be larger than the recipe says."""
+    """A pass whose chunks may go anywhere in the buffer, or be larger than the recipe says."""
 
     def _output_nbytes(self, count: int) -> None:
         return None
 
 
 class HeaderPass(IrregularPass):
-    """For a container that plans its kernels from the records' headers. Fetching those back would take a wait."""
+    """A pass for a container that plans its kernels from the records' headers.
+
+    The headers are taken on the host, since fetching them back from the device would take a wait.
+    """
 
     def __init__(self, memory: Memory, recipe: Recipe, count: int, checksums: bool, into: Array = None) -> None:
         super().__init__(memory, recipe, count, checksums, into)

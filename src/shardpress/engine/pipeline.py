@@ -207,7 +207,10 @@ def _even(count: int, most: int) -> int:
 
 
 def _usable_in_place(recipe: Recipe, source: Source, chunks: ChunkTable) -> Mapping[str, Array]:
-    """Only the codecs for numbers are so fast that copies matter. A short call gains more by a recorded pass."""
+    """Return the source's arrays on the device, if the codec should read them where they lie.
+
+    Only the codecs for numbers are so fast that copies matter. A short call gains more by a recorded pass.
+    """
     if not source.resident or chunks.size < LEAST_IN_PLACE_NBYTES or recipe.filters or not recipe.item_dtype:
         return {}
     return {} if any(address_of(data) % SLOT_ALIGNMENT for data in source.resident.values()) else source.resident

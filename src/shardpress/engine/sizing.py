@@ -56,7 +56,7 @@ def size_for_cpu(cores: int) -> Sizing:
 
 
 def distant_lanes(sizing: Sizing) -> int:
-    """As many of `DISTANT_LANES` as fit the budget."""
+    """Return how many lanes read from remote storage: as many of `DISTANT_LANES` as fit the budget."""
     return int(min(DISTANT_LANES, sizing.budget_nbytes / (CPU_BATCH_NBYTES * SHARE_PER_BATCH_BYTE) - SPARE_LANES))
 
 

@@ -167,7 +167,7 @@ class Steps:
         return [*refused, self._ahead]
 
     def last_content(self, nbytes: int) -> bytes:
-        """As much of the last `nbytes` as the window holds."""
+        """Return the last `nbytes` that were decoded, or as many of them as the window holds."""
         ring = self.lane.device.to_host(self._window)
         return np.roll(ring, -(self.size % ring.size))[max(ring.size - nbytes, 0) :].tobytes()
 

@@ -24,7 +24,7 @@ def within(extents: Sequence[Extent[T]], start: int, end: int) -> Sequence[Exten
 
 
 def split(extents: Sequence[Extent[T]], start: int, data: HostBytes) -> Iterator[tuple[T, int, HostBytes]]:
-    """For each file in `data`, which lies at `start`: the file, an offset in it, and its part of `data`."""
+    """Cut `data`, which lies at `start` of the stream, by files. Yield each file, an offset in it, and its part."""
     for extent in within(extents, start, start + data.size):
         first = max(extent.start, start)
         yield extent.file, first - extent.start, data[first - start : extent.end - start]

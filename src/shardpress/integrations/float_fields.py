@@ -111,10 +111,8 @@ class FieldFinder:
             raise UsageError("its variables are read with the package xarray, which is not installed")
         from shardpress.integrations.xarray.opening import datasets_in
 
-        decoding, keywords = (
-            {"decode_times": False, "decode_timedelta": False},
-            {"storage_options": self.storage_options},
-        )
+        decoding = {"decode_times": False, "decode_timedelta": False}
+        keywords = {"storage_options": self.storage_options}
         groups = {path.strip("/"): own for path, own in datasets_in(place, decoding, keywords, with_inner=True).items()}
         coordinates = kinds.coordinates_of(groups.values())
         for dataset in groups.values():

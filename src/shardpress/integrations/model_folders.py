@@ -58,7 +58,10 @@ def read_index(dataset: Dataset, name: str) -> dict[str, str]:
 
 
 def prevailing(parts: Sequence[str]) -> str | None:
-    """Of parts that have the same tensor: the main file, if the others lie beside or below it as its variants do."""
+    """Choose among parts that have the same tensor.
+
+    The main file prevails if the others lie beside or below it, as its variants do. Otherwise none does.
+    """
     for part in parts:
         folder, name = posixpath.split(part)
         if name in MAIN_FILES and all(not folder or folder in parents_of(other) for other in parts):

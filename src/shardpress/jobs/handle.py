@@ -18,7 +18,9 @@ AWAITED_AT_EXIT: weakref.WeakSet["Handle"] = weakref.WeakSet()
 
 
 class Handle(ABC):
-    """It exists before its job starts, so `withdraw` reaches the job wherever Ctrl-C broke into `start`.
+    """The caller's hold on a job.
+
+    It exists before its job starts, so `withdraw` reaches the job wherever Ctrl-C broke into `start`.
 
     The caller and the launch each set a flag before they read the other's, so no job starts unseen by a caller who
     leaves. The caller's is `caller_has_left` of the context's tracker.

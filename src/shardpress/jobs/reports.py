@@ -52,7 +52,7 @@ class Report:
 
 @dataclass(frozen=True, kw_only=True)
 class CompressReport(Report):
-    """It counts what the job stored, which after an append is not the whole dataset."""
+    """What a compression stored. After an append that is not the whole dataset."""
 
     codec: str
     shards: int
@@ -94,7 +94,10 @@ class PruneReport(Report):
 
 @dataclass(frozen=True, kw_only=True)
 class DiffReport(Report):
-    """`entries` counts the names in its lists, and `size` the bytes of those that were added or changed."""
+    """How two snapshots differ.
+
+    `entries` counts the names in its lists, and `size` the bytes of those that were added or changed.
+    """
 
     old: str
     new: str
@@ -108,7 +111,7 @@ class DiffReport(Report):
 
 @dataclass(frozen=True, kw_only=True)
 class RestoreReport(Report):
-    """`entries` and `size` count what was restored."""
+    """What a restore did. `entries` and `size` count what was restored."""
 
     out: str
     damage: list[Damage]
@@ -128,7 +131,7 @@ class VerifyReport(Report):
 
 @dataclass(frozen=True, kw_only=True)
 class RepairReport(Report):
-    """`damage` lists what could not be repaired."""
+    """What a repair did. `damage` lists what could not be repaired."""
 
     ok: bool
     repaired: list[str]
@@ -160,7 +163,7 @@ class FileVerifyReport(FileReadReport, VerifyReport):
 
 @dataclass(frozen=True, kw_only=True)
 class ZarrWriteReport(Report):
-    """`entries` counts the arrays, and `dataset` is the store too."""
+    """What was written to a Zarr store. `entries` counts the arrays, and `dataset` names the store too."""
 
     format: str = "zarr"
     store: str

@@ -32,7 +32,10 @@ from shardpress.storage.paths import parents_of
 
 
 class UpdatePlan(ArrayPlan):
-    """It looks at the store only once it has its turn, since an earlier append may still be moving the end."""
+    """The plan that appends to a Zarr store, or writes a region of it.
+
+    It looks at the store only once it has its turn, since an earlier append may still be moving the end.
+    """
 
     nbytes = 0
     can_finish_twice = False

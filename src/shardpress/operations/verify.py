@@ -51,10 +51,8 @@ class VerifyPlan(Plan):
         context.is_distant |= sources.are_any_distant
         sources, is_packed = _as_stored(sources, inventory.entries)
         rows = self._match(sources, is_packed, inventory.entries, context) if against else np.zeros(0, np.int64)
-        self._source_count, self._comparison = (
-            len(sources),
-            Comparison(sources, inventory.entries, np.where(is_packed, -1, rows)),
-        )
+        self._source_count = len(sources)
+        self._comparison = Comparison(sources, inventory.entries, np.where(is_packed, -1, rows))
         self._packed, self._allow_trailing = (sources[is_packed], inventory.entries[rows[is_packed]]), allow_trailing
         self.nbytes += int(sources.sizes[is_packed].sum())
 

@@ -77,7 +77,10 @@ class ReadPart(NamedTuple):
 
 @dataclass
 class Watch:
-    """It notes the local files that change, so that reading goes on. A careful one also hashes all that is read."""
+    """A record of the local files that change while they are read.
+
+    With it, reading goes on in spite of a change. A careful one also hashes all that is read.
+    """
 
     is_careful: bool = False
     changed: set[str] = field(default_factory=set)

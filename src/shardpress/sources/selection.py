@@ -63,7 +63,7 @@ class Selection:
 
     @property
     def digest(self) -> str:
-        """It is the same for the same paths and URLs, whatever they hold."""
+        """Return a hash of the selected paths and URLs, whatever they hold."""
         paths = [*self.local_paths(), *(remote.shown for remote in self.remotes)]
         return hashlib.sha256(b"\0".join(map(os.fsencode, paths))).hexdigest()[:32]
 

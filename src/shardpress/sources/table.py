@@ -77,7 +77,10 @@ class SourceTable(EntryTable):
         return EntryTable(self.names, self.rows, self.details)
 
     def filler(self, reader: SourceReader, stream: range) -> FillAt:
-        """Of a table in stream order: a call that reads that range, by offsets from its start."""
+        """Return a call that reads that range of the stream, by offsets from its start.
+
+        The table is in stream order.
+        """
 
         def fill_at(offset: int, buffer: HostBytes) -> None:
             part = stream[offset : offset + buffer.size]
@@ -100,7 +103,7 @@ class SourceTable(EntryTable):
         reader.read(zip(self[are_remote], offsets, buffers, strict=True))
 
     def gather(self, watch: Watch, origin: int, parts: Sequence[range], buffer: HostBytes) -> None:
-        """Of local sources in stream order: lay ranges that count from `origin` end to end, in one call."""
+        """Read ranges that count from `origin` end to end into `buffer`. The sources are local, and in stream order."""
         wanted, address = [], address_of(buffer)
         for start, stop in ((origin + part.start, origin + part.stop) for part in parts):
             wanted += [(row, start, stop, address) for row in range(len(self))[self.rows_within(start, stop)]]

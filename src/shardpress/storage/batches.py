@@ -32,7 +32,7 @@ STATUS = np.dtype(
 
 
 class Parts(NamedTuple):
-    """For each file: an offset in it, and the address and length of the memory for the bytes from there."""
+    """A part of each file: its offset, and the address and length of the memory for its bytes."""
 
     offsets: Numbers
     addresses: Numbers

@@ -30,7 +30,10 @@ MISSING = (FileNotFoundError, NotADirectoryError)
 
 
 class LocalFileSystem(FileSystem):
-    """`umask` is that of the process which asked for the job, and applies on top of this process's own."""
+    """A folder on this machine.
+
+    `umask` is that of the process which asked for the job, and applies on top of this process's own.
+    """
 
     writes_at_once = 1
     _owner: int | None = None

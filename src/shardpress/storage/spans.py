@@ -44,7 +44,10 @@ class Gathered(NamedTuple):
 
     @classmethod
     def of_local_files(cls, folder: str, spans: Sequence[Span]) -> Self:
-        """Only the sizes are looked up here. If a file changes before it is read, the caller must begin again."""
+        """Find the spans in the files of a folder.
+
+        Only the sizes are looked up here. If a file changes before it is read, the caller must begin again.
+        """
         paths, found = Texts.of_paths([f"{folder}/{span.name}" for span in spans]), np.zeros(len(spans), batches.STATUS)
         errors = batches.run("stat_target", paths, found, -1)
         batches.raise_first(errors, "read", paths.name, NO_SUCH_FILE)

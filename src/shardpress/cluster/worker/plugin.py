@@ -33,7 +33,10 @@ STOP_POLL_SECONDS = 0.02
 
 
 class LanesPlugin(WorkerPlugin):
-    """`setup` starts no CUDA: Dask would hand tasks to the worker even if that failed. The first task does."""
+    """The part of a Dask worker that runs our tasks on its lanes.
+
+    `setup` starts no CUDA: Dask would hand tasks to the worker even if that failed. The first task does.
+    """
 
     name = NAME
 

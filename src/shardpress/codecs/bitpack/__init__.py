@@ -13,7 +13,7 @@ from shardpress.errors import UsageError
 
 @dataclass(frozen=True, kw_only=True)
 class Bitpack(NumericCodec):
-    """It is lossy only if it is given a bound."""
+    """The codec that packs numbers into as few bits as they need. It is lossy only if it is given a bound."""
 
     error_bound: float | None = None
     """How far any value may move."""

@@ -24,7 +24,7 @@ STEP_BITS = 8
 
 @dataclass(frozen=True)
 class Loss:
-    """With neither a step nor dropped bits, nothing is lost."""
+    """How floats are rounded before they are packed. With neither a step nor dropped bits, nothing is lost."""
 
     step: float = 0.0
     """Values become multiples of it. It and `bound` are exact in `float32`, unless the items are `float64`."""
@@ -106,7 +106,10 @@ def _round_down(value: float, bits: int) -> float:
 
 
 def _kept_bits(item: ItemType, fill: float | None) -> tuple[int, ...]:
-    """In 16 bits, a customary value that rounds would be an everyday number, such as 100, unless it is huge."""
+    """Return the bit patterns of the fill values, which must stay exact.
+
+    In 16 bits, a customary value that rounds would be an everyday number, such as 100, unless it is huge.
+    """
     values = np.array([*CUSTOMARY_FILL_VALUES, abs(fill or 0)], np.float64)
     bits, rounded = _round_to(item, values)
     is_kept = np.isfinite(rounded) & ((item.nbytes > 2) | (rounded == values) | (values > 1e6))
@@ -116,7 +119,7 @@ def _kept_bits(item: ItemType, fill: float | None) -> tuple[int, ...]:
 
 
 def _round_to(item: ItemType, values: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Their bits in that type, and the values that those stand for."""
+    """Round the values to that type. Return their bits in it, and the values that those stand for."""
     with np.errstate(over="ignore"):
         if item.kind != Kind.BFLOAT:
             rounded = values.astype(f"f{item.nbytes}")

@@ -15,7 +15,10 @@ EOF_BLOCK = bytes.fromhex("1f8b0804 00000000 00ff 0600 4243 0200 1b00 0300 00000
 
 @dataclass(frozen=True)
 class Bgzf(EndToEnd):
-    """It wraps the Deflate streams of `deflate` and `zlib` too, since no stock tool reads a run of those."""
+    """The container of gzip members that each give their own size.
+
+    It wraps the Deflate streams of `deflate` and `zlib` too, since no stock tool reads a run of those.
+    """
 
     name = "bgzf"
     suffix = ".gz"

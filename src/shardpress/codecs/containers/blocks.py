@@ -48,7 +48,7 @@ class Blocks(Container):
 
     @abstractmethod
     def _kernels(self) -> tuple[Path, str]:
-        """Their source, and what their names begin with."""
+        """The source file of the container's kernels, and the prefix of their names."""
 
     @abstractmethod
     def _encode_together(self, codec: Codec, chunks: Batch, encoded: Output) -> bool:

@@ -72,11 +72,9 @@ class Chains(ListedChunks):
         return np.where(is_valid, sizes, 0)
 
     def _list_blocks(self, listing: Listing) -> tuple[Blocks, Table]:
-        nbytes, full_sizes, frame_sizes = (
-            int(listing.capacities[0]),
-            self._block_sizes(listing),
-            listing.sizes - self._checksum_nbytes,
-        )
+        nbytes = int(listing.capacities[0])
+        full_sizes = self._block_sizes(listing)
+        frame_sizes = listing.sizes - self._checksum_nbytes
         coded_nbytes = nbytes - nbytes % (GROUP_ITEMS * self.shuffled_item_nbytes or 1)
         counts = -(-coded_nbytes // np.maximum(full_sizes, 1)) + (coded_nbytes < nbytes)
         counts *= (full_sizes > 0) & (frame_sizes >= HEADER_SIZES[self.link] + counts)

@@ -68,4 +68,7 @@ class Container(ABC):
 
     @abstractmethod
     def decode(self, codec: Codec, records: Batch, payloads: Batch, out: Output, scratch: Array = None) -> None:
-        """`payloads` shares the records' buffer, and has tables that this call may set. `scratch` is for the codec."""
+        """Decode the records into `out`.
+
+        `payloads` shares the records' buffer, and has tables that this call may set. `scratch` is for the codec.
+        """

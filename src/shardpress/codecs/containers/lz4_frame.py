@@ -62,7 +62,7 @@ class Lz4Frame(Blocks):
         return [self.max_record_size(int.from_bytes(data[:HEADER_NBYTES], "little") % STORED_FLAG)]
 
     def intact_payload(self, record: HostBytes) -> tuple[HostBytes, bool] | None:
-        """With whether it is stored; None if the record's size or checksum is wrong."""
+        """Return a record's payload and whether that is stored as it is, or None if its size or checksum is wrong."""
         header = int.from_bytes(record[:HEADER_NBYTES].data, "little")
         end = HEADER_NBYTES + header % STORED_FLAG
         payload = record[HEADER_NBYTES:end]

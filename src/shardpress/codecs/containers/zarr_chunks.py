@@ -63,7 +63,7 @@ class ZarrChunks(EndToEnd):
 
 @dataclass(frozen=True)
 class ListedChunks(ZarrChunks):
-    """Those whose decoding is planned on the host, from their headers."""
+    """Zarr chunks whose decoding is planned on the host, from their headers."""
 
     listing: Listing | None = field(default=None, kw_only=True)
 

@@ -71,14 +71,14 @@ class Gzip(Deflate):
 
 @dataclass(frozen=True, kw_only=True)
 class BgzfMember(Gzip):
-    """For the BGZF container alone, which keeps chunks small enough."""
+    """A gzip member with BGZF's header. Only the BGZF container may use it, since that keeps chunks small enough."""
 
     _wrapper = Wrapper.BGZF
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeflatePiece(Deflate):
-    """For a file of one member: blocks that others can follow. Its levels search about as far as gzip's."""
+    """Deflate blocks that others can follow, for a file of one member. Its levels search about as far as gzip's."""
 
     _wrapper = Wrapper.PIECE
     _chain_depths = (1, 1, 1, 8, 32, 128, 192, 256, 512)

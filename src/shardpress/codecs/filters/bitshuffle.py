@@ -37,7 +37,7 @@ class Bitshuffle(Filter):
 
 
 def _transpose_words(data: HostBytes) -> None:
-    """In each 8 bytes, bit i of byte j changes places with bit j of byte i."""
+    """Transpose the bits of each 8 bytes: bit i of byte j changes places with bit j of byte i."""
     words = data.view("<u8")
     moved = np.empty_like(words)
     for distance, corners in CORNER_SWAPS:

@@ -18,7 +18,10 @@ CPU_STEP_NBYTES = 256 * KIB  # stays in a core's cache, and pays for NumPy's cal
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Filter(Typed, ABC):
-    """It keeps each chunk's size, and changes only its whole items. Its fields are its options, as a codec's are."""
+    """A reversible rearrangement of a chunk, which helps the codec that follows it.
+
+    It keeps each chunk's size, and changes only its whole items. Its fields are its options, as a codec's are.
+    """
 
     name: ClassVar[str]
     format_version: ClassVar[int] = 1

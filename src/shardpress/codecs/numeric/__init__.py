@@ -22,7 +22,7 @@ _CODECS_FOLDER = Path(__file__).parent.parent
 
 @dataclass(frozen=True, kw_only=True)
 class NumericCodec(Typed, Codec):
-    """Its folder has its name, and holds `encode.cu`, `decode.cu` and `on_cpu.c`."""
+    """A codec for items of one dtype. Its folder has its name, and holds `encode.cu`, `decode.cu` and `on_cpu.c`."""
 
     max_chunk_size = MAX_CHUNK_NBYTES
     _container = "numeric-chunks"

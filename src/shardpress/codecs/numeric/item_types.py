@@ -98,7 +98,7 @@ def parse_item_type(dtype: object) -> ItemType:
 
 
 def checked_dtype(dtype: object, phase: object) -> str | None:
-    """Its name, if items of that type can have that phase. None stands for bytes."""
+    """Return the dtype's name, after checking that its items can have that phase. None stands for bytes."""
     item = BYTES if dtype is None else parse_item_type(dtype)
     if type(phase) is not int or not 0 <= phase < item.nbytes:
         raise UsageError(f"phase must be a whole number under the item size, {item.nbytes}, not {phase!r}")

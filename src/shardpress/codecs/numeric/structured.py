@@ -20,7 +20,10 @@ LEAST_PROBED_NBYTES = 16 * KIB
 
 @dataclass(frozen=True, kw_only=True)
 class StructuredCodec(NumericCodec):
-    """Its groups lie along an array's last axis. `auto` tries it only on a sample that it recognises."""
+    """A codec for arrays whose groups of items have a known structure.
+
+    Its groups lie along an array's last axis. `auto` tries it only on a sample that it recognises.
+    """
 
     strict: bool = True
     """If not, a chunk without the structure is stored as it is, and does not fail. A decoder does not need it."""

@@ -21,7 +21,7 @@ LEAST_ZERO_SHARE, LEAST_PLACE_SHARE = 0.1, 0.1
 
 @dataclass(frozen=True, kw_only=True)
 class Sparse24(StructuredCodec):
-    """Of every four items, at most two are not zero."""
+    """The codec for pruned weights: of every four items, at most two are not zero."""
 
     name = "sparse24"
     format_version = 1

@@ -80,7 +80,7 @@ class Zstd(LzCodec):
 
 @dataclass(frozen=True, kw_only=True)
 class ChecksummedZstd(Zstd):
-    """For files that have no index: each frame ends in its content's checksum."""
+    """Zstandard whose frames each end in their content's checksum, for files that have no index."""
 
     def _variant(self) -> int:
         return 1
@@ -88,7 +88,7 @@ class ChecksummedZstd(Zstd):
 
 @dataclass(frozen=True, kw_only=True)
 class ZstdPiece(Zstd):
-    """For a file of one frame: blocks that can follow any others, since they inherit nothing."""
+    """Zstandard blocks that can follow any others, since they inherit nothing. They make up a file of one frame."""
 
     def _variant(self) -> int:
         return 2

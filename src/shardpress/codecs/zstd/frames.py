@@ -52,7 +52,7 @@ def frames_of(data: memoryview) -> Iterator[Frame]:
 
 
 def read_header(data: memoryview) -> Header:
-    """Of the frame that `data` starts with."""
+    """Parse the header of the frame that `data` starts with."""
     descriptor = _integer(data, MAGIC_NBYTES, 1)
     is_single_segment, has_checksum = descriptor >> 5 & 1, descriptor >> 2 & 1
     id_at, id_nbytes = WINDOW_AT + (not is_single_segment), (0, 1, 2, 4)[descriptor & 3]

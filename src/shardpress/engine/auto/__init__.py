@@ -127,10 +127,8 @@ class Auto:
         may_have_structure = any(self.dtype in codec._dtypes for codec in structured_codecs())
         if may_have_structure or not self.is_phase_known:  # or else a GPU's sample can stay there
             screen = Screen(trials.sample_on_host())
-            shifted, structures = (
-                [] if self.is_phase_known else screen.better_phase(declared),
-                screen.structures(declared),
-            )
+            shifted = [] if self.is_phase_known else screen.better_phase(declared)
+            structures = screen.structures(declared)
             if shifted or structures:
                 return self._field([declared, *shifted], structures)
         # Each trial holds the GIL, which bounds a save from a GPU. So weights get three in place of nine.

@@ -93,7 +93,11 @@ def default_for(prefer: str, chunk_size: int) -> Recipe | None:
 
 @functools.lru_cache(256)
 def for_probing(prefer: str, chunk_size: int, items: Items) -> tuple[Candidate, ...]:
-    """`ans`, and two rivals that show whether floats have an order or repeats. It is empty if all must be tried."""
+    """Return the few candidates that are tried first.
+
+    They are `ans`, and two rivals that show whether floats have an order or repeats. There are none if all must be
+    tried.
+    """
     if not (PREFERENCES[prefer].probes and items.type.is_float and items.type.nbytes > 1):
         return ()
     found = tuple(_candidates(prefer, chunk_size, (ANS, BITPACK, ZSTD), items))

@@ -38,7 +38,7 @@ class ChunkReader(ABC):
     layout: Chunking
 
     def tasks(self, target: Placed, executor: Executor) -> list[Task]:
-        """They fill `target`, which lies on the executor's device."""
+        """Return the tasks that fill `target`, which lies on the executor's device."""
         layout = self.layout
         if layout.decoded_nbytes(target.box) >= executor.batch_nbytes:  # the array's other blocks will likely follow
             executor.pool.expected_nbytes += layout.nbytes
@@ -55,7 +55,7 @@ class ChunkReader(ABC):
 
     @abstractmethod
     def _blame_chunk(self, place: Shape, problem: str) -> NoReturn:
-        """`place` is in the grid of chunks."""
+        """Raise the error for the damaged chunk at `place` in the grid of chunks."""
 
     def _read(self, chunks: Box, target: Placed, lane: Lane) -> None:
         lane.enlarge()

@@ -125,7 +125,7 @@ class EntryTable(Table):
         return EntryTable(self.names, plain, self.details)
 
     def first_links(self) -> Numbers:
-        """For each row, the first one that is the same file: itself, unless it is a hard link."""
+        """Return for each row the first row that is the same file. That is the row itself, unless it is a hard link."""
         firsts, linked = np.arange(len(self)), np.flatnonzero(self.rows["link"])
         if linked.size:
             keys = np.stack([self.rows[key][linked] for key in ("link", "size", "offset", "seconds", "nanoseconds")], 1)
@@ -134,7 +134,7 @@ class EntryTable(Table):
         return firsts
 
     def rows_within(self, start: int, end: int) -> slice:
-        """Of a table in stream order: the rows that reach into that range of the stream."""
+        """Return the rows that reach into that range of the stream. The table must be in stream order."""
         offsets = self.offsets
         first, stop = bisect_left(offsets, start), bisect_left(offsets, end)  # NumPy's lets go of the GIL
         return slice(first - bool(first and offsets[first - 1] + self.sizes[first - 1] > start), stop)

@@ -118,7 +118,7 @@ def newest_root_copy(names: list[str]) -> str | None:
 
 
 def unfinished_batches(names: list[str], location: str) -> set[str]:
-    """Of a folder without a root: the batches that are marked here, unless a commit has taken its draft."""
+    """Return the batches that are marked in a folder without a root, or none if a commit has taken its draft."""
     if any(map(CLAIM.fullmatch, names)) and not any(map(ROOT_DRAFT.fullmatch, names)):
         return set()
     markers = filter(None, map(MARKER.fullmatch, names))

@@ -171,7 +171,7 @@ class Manifest:
         return {self.root_copy, *self.page_files(skip_lost=skip_lost), *own}
 
     def check_copies(self, *, of_all_snapshots: bool = True) -> None:
-        """Also look at the pages and copies that reading has had no need for."""
+        """Check the pages and the copies that reading has had no need for."""
         digests = {self.root_copy: hashlib.sha256(self._root_bytes).hexdigest()}
         own = [self.snapshot.entry_pages, self.root.shard_pages]
         digests |= self.page_files(skip_lost=True) if of_all_snapshots else self.pages.files(own, skip_lost=True)

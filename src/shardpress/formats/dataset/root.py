@@ -141,7 +141,7 @@ def _fields_of(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _fields_of_version_1(record: dict[str, Any]) -> dict[str, Any]:
-    """Its entries are one snapshot, whose time it does not tell."""
+    """Translate a root of version 1. Its entries make one snapshot, whose time is not known."""
     size, pages = count_field(record, "size", MAX_END), parse_pages(record, "entry_pages", page.ENTRIES)
     require(pages, "it has no entries")
     latest = Snapshot(UNNAMED, 0, 0, size, count_field(record, "stored_size"), field(record, "attrs", dict), pages)

@@ -239,10 +239,8 @@ def touched_chunks(chunks: ChunkTable, offset: int, wanted: Sequence[range]) -> 
     bounds = chunks.bounds[0].data
     runs: list[range] = []
     for part in filter(None, wanted):
-        first, stop = (
-            bisect.bisect_right(bounds, part.start - offset) - 1,
-            bisect.bisect_left(bounds, part.stop - offset),
-        )
+        first = bisect.bisect_right(bounds, part.start - offset) - 1
+        stop = bisect.bisect_left(bounds, part.stop - offset)
         runs.append(range(runs.pop().start if runs and first <= runs[-1].stop else first, stop))
     return runs
 

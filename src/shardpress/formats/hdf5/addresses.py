@@ -34,7 +34,10 @@ class KeptAddresses:
         self._kept = OrderedDict[object, Addresses]()
 
     def of(self, file: Hdf5File, name: str, layout: Layout, token: str) -> Addresses:
-        """`token` stands for one opening of the dataset."""
+        """Return where a dataset's chunks lie.
+
+        They are looked up once for each `token`, which stands for one opening.
+        """
         if (found := self._kept.get(token)) is not None:
             return found
         with h5py.h5p.phil:  # h5py's own lock, since the caller may hold it, and so deadlock with a second one

@@ -22,7 +22,7 @@ Settings = dict[str, Any]
 
 
 def recipe_of_v3(codecs: Sequence[Settings], nbytes: int) -> Recipe:
-    """`codecs` are those after `bytes`."""
+    """Return the recipe that decodes a chunk of Zarr 3, given the codecs after `bytes`."""
     names = [codec["name"] for codec in codecs]
     has_checksums = names[-1:] == ["crc32c"]
     compressor = {"id": names[0], **codecs[0].get("configuration", {})} if len(names) > has_checksums else None
@@ -32,7 +32,7 @@ def recipe_of_v3(codecs: Sequence[Settings], nbytes: int) -> Recipe:
 
 
 def recipe_of_numbers(codecs: Sequence[Settings], dtype: np.dtype[Any], nbytes: int) -> Recipe:
-    """`codecs` start with one of our own for numbers."""
+    """Return the recipe that decodes a chunk whose first codec is one of our own for numbers."""
     need(len(codecs) == 1, f"its codecs are {', '.join(codec['name'] for codec in codecs)}")
     codec = numbers.Settings.from_dict(codecs[0]).decoder(dtype)
     need(nbytes <= codec.max_chunk_size, f"its {codec.name} chunks are over {format_size(codec.max_chunk_size)}")
@@ -40,7 +40,7 @@ def recipe_of_numbers(codecs: Sequence[Settings], dtype: np.dtype[Any], nbytes: 
 
 
 def recipe_of_v2(codecs: Sequence[Settings], nbytes: int) -> Recipe:
-    """`codecs` are the filters and then any compressor. Some writers list that among the filters."""
+    """Return the recipe for Zarr 2's filters and then any compressor. Some writers list that among the filters."""
     has_compressor = bool(codecs) and codecs[-1]["id"] in COMPRESSORS[2]
     filters: list[Undoable] = []
     for codec in codecs[: len(codecs) - has_compressor]:

@@ -120,7 +120,7 @@ def _codecs_for(coding: Coding) -> dict[str, Any]:
 
 
 def array_contents(data: Any, options: Options, bound: Bound) -> Contents:
-    """`data` is a bare array, as `checked_data` returns it."""
+    """Describe the store that holds one bare array. `data` is as `checked_data` returns it."""
     what, contents = "the array", Contents()
     dtype = stored_dtype(data.dtype, what)
     coding = coding_for(options.codec, dtype, bound)

@@ -28,7 +28,10 @@ class ShardWriter:
     """The shape of all that the job writes, if that is less than the array."""
 
     def tasks(self, box: Box, parts: Sequence[Placed], executor: Executor) -> list[Task]:
-        """`box` is the items of whole shards, and the parts cover it. Each task returns its shards' stored sizes."""
+        """Return the tasks that write the shards in `box`.
+
+        `box` is the items of whole shards, and the parts cover it. Each task returns its shards' stored sizes.
+        """
         chunks, shard = cells_under(box, self.layout.chunk), self.layout.shard
         most = replace(self.layout, shape=self.extent or self.layout.shape).chunks_per_task(executor)
         return [partial(self._write, own, parts) for own in cut(chunks, grown(shard, shape_of(chunks), most), shard)]
@@ -51,7 +54,10 @@ class ShardWriter:
         return [self._write_shard(shard, records) for shard in shards]
 
     def _write_objects(self, chunks: Box, parts: Sequence[Placed], lane: Lane) -> list[int]:
-        """Without shards each chunk is an object. They are gathered and written in batches, as those of a shard are."""
+        """Write an array without shards, each chunk as an object.
+
+        They are written in batches, as a shard's chunks are.
+        """
         keys, sizes = iter(self.layout.locate(chunks).keys), list[int]()
         for table, data in self.encode([chunks], parts, lane):
             sizes += (own := table.columns[1].tolist())

@@ -27,7 +27,10 @@ def dask_array(reader: Reader, lengths: tuple[Shape, ...], prefix: str) -> Any:
 
 
 def block_lengths(shape: Shape, item_nbytes: int, chunk: Shape, shard: Shape, wanted: Any) -> tuple[Shape, ...]:
-    """`wanted` is as Dask takes its chunks; an axis of None gets our choice."""
+    """Return Dask's chunks for an array.
+
+    `wanted` is in any form that Dask takes, and an axis of None gets our choice.
+    """
     chunk, shard = (tuple(max(length, 1) for length in lengths) for lengths in (chunk, shard))
     ours = block_shape(shape, chunk, shard, item_nbytes)
     if isinstance(wanted, tuple | list) and len(wanted) == len(shape):

@@ -51,7 +51,7 @@ def _unpacked(stored: Any, like: Any) -> Any:
 
 
 class _Unpacked(BackendArray):  # type: ignore[misc]
-    """It takes slices. Unlike xarray's own lazy decoding, it leaves a block on its GPU."""
+    """A packed variable, read as floats by slices. Unlike xarray's own lazy decoding, it leaves a block on its GPU."""
 
     def __init__(self, stored: Any, unpacking: Unpacking) -> None:
         self._stored, self._unpacking, self.shape, self.dtype = stored, unpacking, stored.shape, unpacking.dtype

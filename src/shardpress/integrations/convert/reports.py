@@ -25,7 +25,7 @@ class VariableReport:
 
 @dataclass(frozen=True, kw_only=True)
 class ConvertReport(Report):
-    """`entries` counts the variables, and `format` is "dataset" or "zarr"."""
+    """What a conversion wrote. `entries` counts the variables, and `format` is "dataset" or "zarr"."""
 
     inputs: list[str]
     stored_size: int

@@ -25,7 +25,10 @@ def verified(
     whole: VerifyReport | None,
     where: Workplace,
 ) -> VerifyReport:
-    """`whole` is the report of the check of every stored byte, which only a dataset has."""
+    """Compare what was stored with its source, `against`.
+
+    `whole` is the report of the check of every stored byte, which only a dataset has.
+    """
     since = time.monotonic() - (whole.seconds if whole else 0)
     source = against.opened(where.place) if isinstance(against, Sources) else XarrayGroups.of(against)
     with where.for_size(source.nbytes) as where:

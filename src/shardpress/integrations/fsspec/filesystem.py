@@ -178,7 +178,10 @@ class DatasetFileSystem(AbstractFileSystem):  # type: ignore[misc]
         return datetime.fromtimestamp(self.info(path)["mtime"], UTC)
 
     def ukey(self, path: str) -> str:
-        """It changes with a file's bytes, since new bytes get new offsets. A folder's changes with each commit."""
+        """Return fsspec's key for the version of a path.
+
+        It changes with a file's bytes, since new bytes get new offsets. A folder's changes with each commit.
+        """
         entry, pin = self._listing.entry(self._strip_protocol(path)), self._pin
         if entry.kind == FOLDER:
             return token_of(pin.token, entry.name)

@@ -36,7 +36,7 @@ AFTER_SLASH = chr(ord("/") + 1)
 
 
 class Listing(NamedTuple):
-    """Its paths have no empty or `.` part, and the top's is empty."""
+    """A dataset's entries as a tree of paths. A path has no empty or `.` part, and that of the top is empty."""
 
     reader: DatasetReader
 

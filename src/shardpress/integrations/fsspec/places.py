@@ -21,7 +21,7 @@ CACHE_PROTOCOLS = ("blockcache", "cached", "filecache", "simplecache")
 
 @dataclass(frozen=True)
 class Place:
-    """It means the same in any working directory and process. Both fields may hold secrets."""
+    """Where a dataset lies, in a form that suits any working directory and process. Both fields may hold secrets."""
 
     location: str = field(repr=False)
     pickled_options: bytes = field(repr=False)

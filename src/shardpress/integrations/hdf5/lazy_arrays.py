@@ -38,7 +38,7 @@ class H5pyReader(Reader):
 
 
 def reader_of(file: Hdf5File, opened: Any, name: str, placement: Placement) -> tuple[Reader, Route]:
-    """`opened` is h5py's `File` for `file`."""
+    """Choose how to read the dataset `name`. `opened` is h5py's `File` for `file`."""
     dataset, what = _dataset_in(opened, name, file.shown), f"{name!r} in {file.shown!r}"
     shape, dtype = (*dataset.shape, *dataset.dtype.shape), placement.dtype_for(dataset.dtype.base, what)
     try:

@@ -16,7 +16,7 @@ _received = threading.local()  # PyTorch makes all the calls of one save in one 
 
 @dataclass(frozen=True)
 class Delivery:
-    """It goes into a plan's `storage_data`."""
+    """What the coordinator tells a rank about where to write. It travels in a plan's `storage_data`."""
 
     target: Target
 

@@ -45,10 +45,8 @@ def reader_of(
             store = StorePath(watched_store(location, {name: whole}), array.path)
             array = zarr.Array(zarr.AsyncArray(array.metadata, store))
         return StockReader(shape, dtype, placement.place, array, location, name), Route(ZARR, str(error))
-    dtype, route = (
-        dtype if placement.is_for_gpu else original_dtype(layout.dtype, dict(array.attrs)),
-        placement.route_for(layout),
-    )
+    dtype = dtype if placement.is_for_gpu else original_dtype(layout.dtype, dict(array.attrs))
+    route = placement.route_for(layout)
     return OwnReader(
         shape, dtype, placement.place, ShardReader(location.objects.under(name), layout, whole), route
     ), route

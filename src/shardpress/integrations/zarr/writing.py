@@ -43,7 +43,7 @@ class Mode:
 def planner_for(
     source: Any, location: Location, options: Options, mode: Mode, tolerance: Tolerance, *, has_codec: bool
 ) -> Planned:
-    """`has_codec` says whether the user chose the codec or its level."""
+    """Choose how to write `source`. `has_codec` says whether the user chose the codec or its level."""
     is_dataset = is_instance(source, "xarray", "Dataset") or is_instance(source, "xarray", "DataArray")
     if mode.append_dim is not None or mode.region is not None:
         return _updating(source, is_dataset, location, options, mode, tolerance)

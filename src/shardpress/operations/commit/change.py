@@ -59,10 +59,8 @@ class Change:
 
     def add_shards(self, written: Sequence[Written]) -> int:
         """List shards whose offsets rise from 0. Return what that has become in the stream."""
-        start, added = (
-            self.root.end,
-            [item.shard._replace(offset=item.shard.offset + self.root.end) for item in written],
-        )
+        start = self.root.end
+        added = [item.shard._replace(offset=item.shard.offset + self.root.end) for item in written]
         self._added |= shards.files_of(added)
         self._count((item.recipe, 1, item.shard) for item in written)
         load = self.base.load_shards if self.base else None
@@ -120,7 +118,10 @@ class Change:
     def add_snapshot(
         self, name: str, table: EntryTable, attrs: dict[str, Any], sources: str, parent: Snapshot | None
     ) -> None:
-        """Its leaves end where its parent's do, so that those in which nothing has changed are shared."""
+        """Add a snapshot with the entries of `table`.
+
+        Its leaves end where its parent's do, so that those in which nothing has changed are shared.
+        """
         leaves = self._pages.share(parent.entry_pages) if parent else []
         parts = [table]
         if leaves and len(leaves) <= 4 * (len(table) // LEAF_ROWS[page.ENTRIES] + 1):  # or else they are too short

@@ -23,7 +23,10 @@ PAUSE_SECONDS = (0.01, 2.0)  # the first and the longest between two attempts
 
 
 class Transaction:
-    """It builds on whatever root it finds when it commits. A subclass may replace the dataset instead."""
+    """One job's change to a dataset, from its first file to its commit.
+
+    It builds on whatever root it finds when it commits. A subclass may replace the dataset instead.
+    """
 
     lists_all_files = False
     """Whether it may rewrite other batches' shards, whose new names a search for its own would miss."""
@@ -38,7 +41,7 @@ class Transaction:
         self.use_tag("")
 
     def use_tag(self, tag: str) -> None:
-        """With a tag, a rerun of the job has the same batch, and can use its shards."""
+        """Name the batch. With a tag, a rerun of the job has the same batch, and can use its shards."""
         self.batch, self._is_shared = self._earlier_batch or layout.batch_name(self.generation, tag), bool(tag)
         self._marker = layout.marker_name(self.batch, self._real_path, self._job_id, self._driver)
 
@@ -178,7 +181,7 @@ class Transaction:
         return []
 
     def _claimed_generation(self, change: Change) -> int:
-        """It must be the same for all the jobs that have found one root."""
+        """Return the generation to claim, which must be the same for all the jobs that have found one root."""
         return change.generation
 
     def _swap(self, storage: Storage, root: Root, found: bytes | None, claimed: int) -> bool:

@@ -101,7 +101,7 @@ def _coarsened(contents: list[Content], method: Method, context: JobContext) -> 
 def _by_contents(
     table: SourceTable, contents: list[Content], options: CompressOptions, recipes: dict[str, Recipe]
 ) -> Arrangement:
-    """`recipes` has that of each lossy file's floats."""
+    """Arrange the sources by what they were found to hold. `recipes` has the recipe for each lossy file's floats."""
     method = options.method
     empty = [content for content in contents if not content.source.size]
     split = [content for content in contents if content.runs or content.lossy]

@@ -54,10 +54,8 @@ class WriteViews:
         encoder = DeltaEncoder(lane, reference, writer.recipe)
         if (recipe := encoder.choose(nbytes, source, reference.base)) != encoder.recipe:
             return replace(writer, recipe=recipe).write(lane, source)._replace(damaged=encoder.damaged)
-        name, records = (
-            layout.with_work(writer.index_name, secrets.token_hex(16)),
-            encoder.encode(nbytes, source, reference.base),
-        )
+        name = layout.with_work(writer.index_name, secrets.token_hex(16))
+        records = encoder.encode(nbytes, source, reference.base)
         shard = encoder.described(write_alone(writer.storage, name, encoder.recipe, records))
         return Written(shard._replace(offset=writer.stream.start), encoder.recipe, damaged=encoder.damaged)
 

@@ -68,7 +68,7 @@ class WritePlan(Plan):
         return EntryTable(entries.names, entries.rows, details)
 
     def _commit(self, entries: EntryTable, written: list[Written], work: str, context: JobContext) -> CompressReport:
-        """It may be called again, if the first call was killed."""
+        """Commit the entries and the shards. It may be called again, if the first call was killed."""
         written, options = sorted(written, key=lambda item: item.shard.offset), self._options
 
         def build(change: Change) -> None:

@@ -55,7 +55,10 @@ def lossy_recipes(contents: Sequence[Content], options: CompressOptions, context
 
 
 def _chunk_shape(shape: Shape, most_items: int) -> Shape:
-    """As many whole volumes as fit, or else planes, or else rows. It is empty for a file that has no shape."""
+    """Return a chunk of as many whole volumes as fit, or else planes, or else rows.
+
+    It is empty for a file that has no shape.
+    """
     inner = [length for length in shape if length > 1][1:][1 - MAX_AXES :]
     while math.prod(inner) > most_items:
         del inner[0]

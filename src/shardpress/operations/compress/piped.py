@@ -87,7 +87,10 @@ class PipedInput:
 
 
 class PipeReadingPlan(WritePlan):
-    """It starts the command only once the name is known to be free, and stops it after a failure."""
+    """A plan that stores what a pipe delivers.
+
+    It starts the command only once the name is known to be free, and stops it after a failure.
+    """
 
     nbytes = None
 

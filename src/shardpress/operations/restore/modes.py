@@ -24,7 +24,10 @@ SET_ID_BITS = stat.S_ISUID | stat.S_ISGID
 
 
 class Modes:
-    """Its methods take entries that lie below `folder`, which is open as `base`. `made` describes them as they are."""
+    """The modes, owners and times that restored entries get.
+
+    Its methods take entries that lie below `folder`, which is open as `base`. `made` describes them as they are.
+    """
 
     def __init__(self, umask: int) -> None:
         self._umask = umask

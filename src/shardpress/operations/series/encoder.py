@@ -67,10 +67,8 @@ class DeltaEncoder:
 
     def encode(self, nbytes: int, source: Source, base: Base) -> Iterator[Encoded]:
         """Encode the shard's next bytes. Where their base cannot be read, they do without."""
-        reader, chunks = (
-            BaseReader(self._shards, base, self._lane),
-            ChunkTable.covering(nbytes, self.recipe.chunk_size),
-        )
+        reader = BaseReader(self._shards, base, self._lane)
+        chunks = ChunkTable.covering(nbytes, self.recipe.chunk_size)
         yield from pipeline.encode(self._lane, self.recipe, chunks, source._replace(fill_base=reader.fill_at))
         if self._note_losses(reader):
             base = bases.without(base, Ranges.of(span for fault in reader.faults for span in fault.lost))

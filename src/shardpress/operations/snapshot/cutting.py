@@ -65,7 +65,10 @@ class Cut(NamedTuple):
 
 @dataclass(frozen=True)
 class Cutter:
-    """Its pieces reach from the first cut in `own` to the first one after it, so neighbours agree without a word."""
+    """The task that cuts a part of the stream into pieces, and stores the new ones.
+
+    Its pieces reach from the first cut in `own` to the first one after it, so neighbours agree without any message.
+    """
 
     storage: Storage
     batch: str
@@ -110,7 +113,7 @@ class Cutter:
         return Cut(np.concatenate([np.empty(0, HASHED), *found]), stored, self.number)
 
     def _window_nbytes(self, lane: Lane) -> int:
-        """It is the same for tasks of about one size, so that they need no new buffers."""
+        """Return how much is read at once. Tasks of about one size get the same, so that they need no new buffers."""
         return min(
             max(lane.batch_nbytes, LEAST_WINDOW_NBYTES), 1 << int(self.edges[-1] - self.edges[0] - 1).bit_length()
         )

@@ -31,10 +31,8 @@ class DiffPlan(Plan):
         self._names, self._reader = (old, new), DatasetReader(storage, "cpu", new)
         before, self._after = before, after = consistently(storage, self._unshared_entries)
         rows = before.rows_named(after.names)
-        self._added, self._removed = (
-            after.names[rows < 0].tolist(),
-            before.names[after.rows_named(before.names) < 0].tolist(),
-        )
+        self._added = after.names[rows < 0].tolist()
+        self._removed = before.names[after.rows_named(before.names) < 0].tolist()
         before, after = before[rows[rows >= 0]], after[rows >= 0]
 
         def differ(columns: tuple[str, ...], details: tuple[str, ...]) -> Any:
@@ -46,10 +44,8 @@ class DiffPlan(Plan):
             return differs
 
         is_changed = differ(("kind", "size"), ("target", "array", "tree"))
-        self._changed, self._touched = (
-            after.names[is_changed].tolist(),
-            after.names[differ(METADATA_COLUMNS, ("attrs", "xattrs"))].tolist(),
-        )
+        self._changed = after.names[is_changed].tolist()
+        self._touched = after.names[differ(METADATA_COLUMNS, ("attrs", "xattrs"))].tolist()
         moved = np.flatnonzero(differ(("offset",), ("extents",)) & ~is_changed & (after.sizes > 0))
         self._pairs = before[moved], after[moved]
         self.nbytes, self.codecs = int(after.sizes[moved].sum()), self._reader.manifest.root.codecs

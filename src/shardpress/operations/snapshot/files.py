@@ -140,10 +140,8 @@ class SnapshotPlan(FinalisingPlan):
         if damaged := Ranges.of(span for cut in cuts for written, _ in cut.stored for span in written.damaged):
             self._note_lost(with_deltas(damaged, consistently(self._destination.storage, Manifest.shards)), context)
         pieces, digests = pieces_of(cuts, self._spans)
-        extents, digests = (
-            Extents.concatenated([pieces, self._holes]),
-            np.append(digests, np.zeros(len(self._holes), "S32")),
-        )
+        extents = Extents.concatenated([pieces, self._holes])
+        digests = np.append(digests, np.zeros(len(self._holes), "S32"))
         order = np.lexsort([extents.starts, extents.rows])
         # Each hard link gets the extents of the first.
         firsts = extents.rows[order].searchsorted(self._firsts)

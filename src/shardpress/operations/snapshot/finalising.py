@@ -62,7 +62,7 @@ class FinalisingPlan(WritePlan):
         raise NotImplementedError
 
     def _read_again(self, names: Texts, context: JobContext) -> CompressReport | Plan:
-        """Those entries have pieces that were freed meanwhile, or that a lost attempt had claimed."""
+        """Store those entries anew. They have pieces that were freed meanwhile, or that a lost attempt had claimed."""
         raise NotImplementedError
 
     def _conclude(self, resolution: Resolution, written: list[Written], context: JobContext) -> CompressReport:

@@ -78,10 +78,8 @@ class Ledger:
             offsets[rows] = table.find(self.digests[rows])
         is_held = held.nbytes_in(offsets, self.extents.sizes) == self.extents.sizes
         is_unheld = (offsets >= 0) & ~is_held
-        rows, unheld = (
-            np.flatnonzero((offsets == UNKNOWN) | is_unheld),
-            replace(self.extents, offsets=offsets)[is_unheld].ranges(),
-        )
+        rows = np.flatnonzero((offsets == UNKNOWN) | is_unheld)
+        unheld = replace(self.extents, offsets=offsets)[is_unheld].ranges()
         # A delta whose base has been freed meanwhile holds nothing.
         deltas = (item.shard for item in self.written if item.shard.base)
         baseless = Ranges.of(shard.stream for shard in deltas if shard.base_ranges - held)

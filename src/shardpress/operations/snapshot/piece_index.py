@@ -68,7 +68,7 @@ class Table:
         return offsets
 
     def _keys_of(self, number: int) -> NDArray[np.uint64]:
-        """They are not checked, since a wrong key only makes a piece be stored again."""
+        """Return the keys in a leaf. They are not checked, since a wrong key only makes a piece be stored again."""
         page = self._leaves[number].page
         for name in layout.page_copies(page.file):
             with suppress(DamageError):

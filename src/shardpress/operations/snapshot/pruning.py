@@ -32,7 +32,10 @@ from shardpress.operations.usage import leaves_of
 
 
 class PrunePlan(Plan):
-    """It looks at the snapshots again in its commit, since others may have come that use bytes it meant to free."""
+    """A plan that frees the bytes which no snapshot uses.
+
+    It looks at the snapshots again in its commit, since others may have come that use bytes it meant to free.
+    """
 
     most_unused_share: float
     """Of the bytes that a shard holds. If more are unused, it is rewritten."""

@@ -31,7 +31,7 @@ RECENT_NS, RECENT_NS_IF_COARSE = NANOSECONDS, 3 * NANOSECONDS
 
 
 class Trust:
-    """For which sources any change would show in their stamps, from the start of their scan on."""
+    """The test of which sources would show any change in their stamps, from the start of their scan on."""
 
     def __init__(self, started_ns: int) -> None:
         self._started_ns = started_ns

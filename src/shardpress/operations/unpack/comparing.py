@@ -28,7 +28,7 @@ HELD_NBYTES = 32 * MIB  # of content; the chunks at its ends are decoded twice
 def comparing_tasks(
     sources: SourceTable, entries: EntryTable, storage: Storage, shards: Sequence[Shard], allow_trailing: bool
 ) -> tuple[int, Iterator[Task]]:
-    """`entries` has one for each source."""
+    """Return the bytes to compare, and the tasks that compare each unpacked source with its row of `entries`."""
 
     def task(group: slice) -> Task:
         extents = Extents.with_holes(entries[group])

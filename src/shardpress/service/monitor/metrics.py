@@ -99,7 +99,10 @@ def _of_workers(workers: dict[str, WorkerFigures]) -> Iterator[Metric]:
 
 
 def _family(name: str, meaning: str, rows: Rows) -> Metric:
-    """As Prometheus has it, the name of a counter ends in _total. Rows that have no value are left out."""
+    """Make a family of metrics.
+
+    As Prometheus has it, the name of a counter ends in _total. Rows that have no value are left out.
+    """
     kind = "counter" if name.endswith("_total") else "gauge"
     family = Metric(PREFIX + name.removesuffix("_total"), meaning, kind)
     for labels, value in rows:

@@ -64,7 +64,7 @@ def _take_tokens(request: HTTPServerRequest) -> list[str]:
 
 
 class _Login(RequestHandler):
-    """It moves the token from a browser's address bar into a cookie."""
+    """The handler that moves the token from a browser's address bar into a cookie."""
 
     def initialize(self, name: str, token: str) -> None:
         is_secure = self.request.protocol == "https"

@@ -50,7 +50,7 @@ SEARCHES = {
 
 
 def encoding_scratch_size(level: int, nbytes: int) -> int:
-    """For one chunk. It mirrors LongPart in layout.cuh."""
+    """Return the scratch bytes for one chunk. The sum mirrors LongPart in layout.cuh."""
     search, blocks = SEARCHES[level], _blocks_in(nbytes)
     links = round_up(((nbytes >> search.group_bits) + 1) * 4, SLOT_ALIGNMENT)
     written = round_up(nbytes, SLOT_ALIGNMENT) + blocks * SLOT_ALIGNMENT
@@ -59,7 +59,10 @@ def encoding_scratch_size(level: int, nbytes: int) -> int:
 
 
 def decoding_scratch_size(nbytes: int) -> int:
-    """For one chunk. It holds any frame whose blocks are not tiny, and whose sequences average four bytes or more."""
+    """Return the scratch bytes for one chunk.
+
+    They suffice for any frame whose blocks are not tiny, and whose sequences average four bytes or more.
+    """
     return round_up(2 * nbytes + nbytes // 32, SLOT_ALIGNMENT) + PLAN_NBYTES
 
 

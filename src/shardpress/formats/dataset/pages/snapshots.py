@@ -53,7 +53,7 @@ def is_name(name: object) -> bool:
 
 
 def _has_control(name: str) -> bool:
-    """`str.isprintable` would not do, since it depends on Python's version of Unicode."""
+    """Whether the name has a control character. `str.isprintable` would depend on Python's version of Unicode."""
     return bool(re.search("[\\x00-\\x1f\\x7f-\\x9f\\ud800-\\udfff]", name))
 
 

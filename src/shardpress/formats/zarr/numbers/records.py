@@ -34,7 +34,7 @@ def repacked(codec: Codec, record: HostBytes, shape: Shape, dtype: np.dtype[Any]
 
 
 def decode_record(codec: Codec, record: HostBytes, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Only the shape and the dtype decide how much is allocated, so any bytes are safe."""
+    """Decode one chunk. Only the shape and the dtype decide how much is allocated, so any bytes are safe."""
     nbytes, damaged = math.prod(shape) * dtype.itemsize, f"a chunk of {codec.name} is damaged"
     table_nbytes = max(nbytes - 1, 0) // PART_NBYTES * WORD.itemsize
     if record.size < table_nbytes + CRC_NBYTES or crc32c_on_cpu(record) != CRC32C_RESIDUE:

@@ -13,7 +13,10 @@ from shardpress.formats.zarr.numbers.settings import Settings, little_endian
 
 @dataclass(frozen=True)
 class NumberSerializer(ArrayBytesCodec):  # type: ignore[misc]
-    """It takes the place of Zarr's `bytes`, and runs on the CPU. The methods are those that zarr asks of a codec."""
+    """One of our codecs for numbers, as zarr itself runs it.
+
+    It takes the place of Zarr's `bytes`, and runs on the CPU. The methods are those that zarr asks of a codec.
+    """
 
     settings: Settings
 

@@ -80,7 +80,7 @@ class Settings:
         return self if self.fill_value is not None else replace(self, fill_value=float(fill_value))
 
     def decoder(self, dtype: np.dtype[Any]) -> Codec:
-        """It reads every chunk. As an encoder, it keeps every value."""
+        """Return a codec that decodes every chunk of the array. If it is used to encode, it loses nothing."""
         options = {"level": self.level} if self.level else {}
         lenient = {"strict": False} if issubclass(CODECS[self.name], StructuredCodec) else {}
         return get_codec(self.name, dtype=self._item_of(dtype).name, **options, **lenient)

@@ -124,7 +124,7 @@ def _without_attributes(document: bytes | None) -> str | None:
 
 
 def array_update(data: Any, options: Options, append_dim: object, region: object, location: Location) -> Update:
-    """`data` is a bare array, as `checked_data` returns it."""
+    """Describe an append to a bare array, or a write to a region of it. `data` is as `checked_data` returns it."""
     update, what, shape = Update(location), "the array", tuple(map(int, data.shape))
     array = update.open(zarr.Array)
     update.note({"": array})

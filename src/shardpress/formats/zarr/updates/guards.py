@@ -24,7 +24,10 @@ class Seen(NamedTuple):
 
 
 class Guard:
-    """This one guards nothing, and suits a writer that is alone."""
+    """A way to replace an object only if nobody has changed it since it was read.
+
+    This base class checks nothing, and suits a writer that is alone.
+    """
 
     def read(self, objects: Folder, key: str) -> Seen:
         return Seen(objects.read(key))
@@ -36,7 +39,7 @@ class Guard:
 
 
 class _Locking(Guard):
-    """It compares the bytes, since a file's size, time and inode can all come again."""
+    """A guard that compares the bytes under a lock. A file's size, time and inode could all come again."""
 
     def replace(self, objects: Folder, key: str, data: bytes, seen: Seen) -> bool:
         with shard_turn(objects, key) if is_local(objects) else _THIS_PROCESS:

@@ -88,7 +88,10 @@ def _to_undo(location: Location, journal: bytes | None) -> list[_Entry]:
 
 
 def _entries(location: Location, journal: bytes) -> list[_Entry]:
-    """Those above the root are left out: the store may have been named by a longer path then."""
+    """Parse a journal.
+
+    Entries above the root are left out, since the store may have been named by a longer path when it was written.
+    """
     try:
         entries = []
         for name, old, new, is_arrays in parse_object(journal)["documents"]:

@@ -94,7 +94,7 @@ def _prepare(home: str, top: str, sources: Mapping[str, str], access: Access) ->
 
 
 def _link_text(home: str, path: str, number: int) -> str:
-    """It is relative, so that the store can be moved."""
+    """Return the target of a document's link. It is relative, so that the store can be moved."""
     return os.path.relpath(os.path.join(home, CURRENT, str(number)), os.path.realpath(os.path.dirname(path)))
 
 

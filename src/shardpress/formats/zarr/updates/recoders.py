@@ -58,7 +58,7 @@ def writable_layout(array: Any) -> Layout:
 
 @dataclass(frozen=True)
 class OwnRecoder:
-    """It encodes only the chunks that get new items. The records of a shard's other chunks are copied."""
+    """A recoder that encodes only the chunks that get new items, and copies the records of a shard's other chunks."""
 
     writer: ShardWriter
     shown: str
@@ -194,7 +194,7 @@ def _on_host(items: Any, box: Box, own: Box) -> Any:
 
 
 def _slices(box: Box, origin: Sequence[int]) -> tuple[Any, ...]:
-    """They end in an ellipsis, so that an array without axes stays an array."""
+    """Return the index of `box` in an array that starts at `origin`. Its ellipsis keeps an array without axes one."""
     return (*(slice(axis.start - start, axis.stop - start) for axis, start in zip(box, origin, strict=True)), ...)
 
 
