@@ -56,6 +56,8 @@ CALLED_BY_USERS = ("Batch", "Output", "Plan", "Reader", "Writer")
 PROTOCOLS = ("__array__", "__bytes__", "__call__", "__contains__", "__enter__", "__getitem__", "__iter__", "__len__")
 # These have no underscore because other modules of ours use them. No page describes them.
 INTERNAL = {
+    "blob_info.tile",
+    "entry.digest",
     "entry.extents",
     "entry.group",
     "entry.has_mode",
@@ -70,6 +72,10 @@ INTERNAL = {
     "Image.name",
     "kernel.library",
     "kernel.name",
+    "route.cpu_up_to",
+    "to_zarr_report.dataset",
+    "to_zarr_report.entries",
+    "to_zarr_report.format",
 }
 RUNNING_JOB = JobRecord("id", "compress", "ds", 0.0, "running", Progress(1, 2, 1, 1.0))
 
@@ -113,8 +119,13 @@ def python_names():
 
 
 def torch_names():
-    pytest.importorskip("torch")
-    return names_in(["shardpress.integrations.torch_checkpoint"])
+    """The methods that PyTorch calls are PyTorch's to change."""
+    dcp = pytest.importorskip("torch.distributed.checkpoint")
+    theirs = {"checkpoint_id", *dir(dcp.StorageReader), *dir(dcp.StorageWriter), *dir(dcp.staging.AsyncStager)} - {
+        "close"
+    }
+    lines = names_in(["shardpress.integrations.torch_checkpoint"])
+    return (line for line in lines if re.split("[.(]", line)[1] not in theirs)
 
 
 def file_system_names():

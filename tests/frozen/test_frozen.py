@@ -125,14 +125,16 @@ def test_long_frames_open(writer, level, tmp_path, device):
     assert sp.open(sample).read("book", 3_000_000, 99) == freeze.long_content()[3_000_000:][:99]
 
 
-def test_ties_and_packed_fp4_load(device):
-    loaded = sp.open(FROZEN / "v2-weights-cpu" / "dataset", device=device).load()
+@pytest.mark.parametrize("writer", ["cpu", "gpu"])
+def test_ties_and_packed_fp4_load(writer, device):
+    loaded = sp.open(FROZEN / f"v2-weights-{writer}" / "dataset", device=device).load()
     assert described(loaded) == described(sample_weights())
     assert loaded["embedding"] is loaded["head"] is not loaded["twin"]
 
 
-def test_every_kind_of_dict_and_key_loads(device):
-    dataset = sp.open(FROZEN / "v1-values-cpu" / "dataset", device=device)
+@pytest.mark.parametrize("sample", ["v1-values-cpu", "v2-values-gpu"])
+def test_every_kind_of_dict_and_key_loads(sample, device):
+    dataset = sp.open(FROZEN / sample / "dataset", device=device)
     assert described(dataset.load()) == described(sample_values())
     assert described(dataset.load("keys/(1, ('a', None))")) == described(np.arange(3))
 

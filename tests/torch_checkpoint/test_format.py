@@ -27,10 +27,12 @@ ODD_VALUES = [None, True, 0, 1, -1, 2, 7, 10**30, 0.5, "", "0,0", "9" * 5000, "v
 ODD_VALUES += [form.tag for form in FORMS.values()]
 
 
-def test_the_frozen_sample_loads():
-    assert described(load(SAMPLE)) == described(sample_state())
+@pytest.mark.parametrize("writer", ["cpu", "gpu"])
+def test_the_frozen_sample_loads(writer):
+    sample = SAMPLE.parents[1] / f"v2-torch-checkpoint-{writer}" / "dataset"
+    assert described(load(sample)) == described(sample_state())
     blank = {"model": {name: tensor * 0 for name, tensor in sample_state()["model"].items()}}
-    assert described(load_into(blank, SAMPLE)["model"]) == described(sample_state()["model"])
+    assert described(load_into(blank, sample)["model"]) == described(sample_state()["model"])
     chunks = Reader(SAMPLE).read_metadata().state_dict_metadata["model.columns"].chunks
     assert [(*chunk.offsets, *chunk.sizes) for chunk in chunks] == [(0, 0, 5, 4), (0, 4, 5, 3)]
 

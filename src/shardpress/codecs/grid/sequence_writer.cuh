@@ -123,6 +123,7 @@ SP_OUTLINED void code_strands(GridToken* tokens, bool are_in_passes, bool has_si
     if (strand < count) strands.starts[strand].offset = nbytes + scanned.before;
     nbytes += scanned.total;
   }
+  if (!count) Team::sync();  // the loop's barriers otherwise end the reading of `sequence`, which put_counts writes
   if (Team::thread() == 0) strands.sequence.nbytes = strands.starts[count].offset = nbytes;
 }
 
