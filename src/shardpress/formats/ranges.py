@@ -36,7 +36,7 @@ class Ranges:
     @staticmethod
     def points_of(*columns: Numbers) -> Numbers:
         """Return their distinct numbers in order. `np.union1d` would import `numpy.ma`, which a short job notices."""
-        points = np.sort(np.concatenate(columns))
+        points: Numbers = np.sort(np.concatenate(columns))
         return points[np.append(True, points[1:] != points[:-1])[: len(points)]]
 
     def __iter__(self) -> Iterator[range]:
