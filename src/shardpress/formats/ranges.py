@@ -36,8 +36,9 @@ class Ranges:
     @staticmethod
     def points_of(*columns: Numbers) -> Numbers:
         """Return their distinct numbers in order. `np.union1d` would import `numpy.ma`, which a short job notices."""
-        points: Numbers = np.sort(np.concatenate(columns))
-        return points[np.append(True, points[1:] != points[:-1])[: len(points)]]
+        points = np.sort(np.concatenate(columns))
+        distinct: Numbers = points[np.append(True, points[1:] != points[:-1])[: len(points)]]
+        return distinct
 
     def __iter__(self) -> Iterator[range]:
         return map(range, self.bounds[::2].tolist(), self.bounds[1::2].tolist())
