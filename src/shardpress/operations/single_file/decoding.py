@@ -1,10 +1,11 @@
 """Taking the parts of a file through the lanes, and their content out in order."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from itertools import chain, groupby
+from itertools import groupby
 
 import numpy as np
 
@@ -32,6 +33,9 @@ TASKS_PER_BATCH = 4
 FEWEST_RECORDS = 16  # for which a task grows to a whole batch: a record keeps only one warp busy
 STREAM_SHARE = 4  # of a task's size, for bytes that wait for a library
 HELD_NBYTES = 4 * MIB  # of what a library has decoded, before it is written
+LIBRARY_LANES = 2  # one decodes while the other writes; more would only move the library's window from core to core
+
+Run = tuple[bool, Iterator[list[Part]]]
 
 
 class Decoding:
@@ -64,16 +68,20 @@ class Decoding:
                     if write:
                         write(pieces)
 
+        def next_of(runs: Iterator[Run]) -> Run | None:
+            with heard_by(context):
+                return next(runs, None)
+
         # Once glibc has freed a block this large, it stops giving back the pages of each piece that a library makes.
         np.empty(HELD_NBYTES, np.uint8)
         start = HeadStart(device, [self._codec.name], context)
         context.tracker.start(None, self._stored_size)
         while True:
             groups = self._groups(lambda: start.executor.batch_nbytes, partial(start.wants_gpu_for, self._lasts_over))
-            with heard_by(context):
-                first = next(groups, None)
-            if first:
-                start.run((partial(decode, parts) for parts in chain([first], groups)), in_order=True)
+            runs = groupby(groups, lambda parts: any(part.is_decoded for part in parts))
+            for is_decoded, run in iter(partial(next_of, runs), None):
+                tasks = (partial(decode, parts) for parts in run)
+                start.run(tasks, most=LIBRARY_LANES if is_decoded else math.inf, in_order=True)
             if not self._stream:
                 return
             start.wait_for_gpu().run([decode_stream], context, in_order=True)
@@ -108,6 +116,7 @@ class Decoding:
                 break
             nbytes = max(part.capacity, len(part.data) * (1 if part.container else STREAM_SHARE))
             limit = batch_nbytes() // (1 if part.container and len(parts) < FEWEST_RECORDS else TASKS_PER_BATCH)
+            limit = HELD_NBYTES if part.is_decoded else limit
             # A part keeps alive the buffer that it was read into, with whatever was skipped there.
             is_full = parts and (max(room + nbytes, part.at - parts[0].at) > limit or len(parts) == MAX_BATCH_CHUNKS)
             if is_full or (container and part.container not in (None, container)):

@@ -43,6 +43,10 @@ class Part(NamedTuple):
         """Make a part whose content the reader has got from a library, while earlier parts are being written."""
         return cls(at, data, lambda *_: (content,), None, len(content), unseen_nbytes)
 
+    @property
+    def is_decoded(self) -> bool:
+        return self.container is None and self.capacity > 0
+
 
 class Reader(ABC):
     codec: ClassVar[str]
