@@ -12,18 +12,23 @@ GPU ?= $(if $(CUDA_MAJOR),$(if $(filter 10 11 12,$(CUDA_MAJOR)),cu12,cu13))
 # The tests compile the kernels with NVRTC even where there is no GPU.
 TEST_GPU := $(or $(GPU),cu13)
 
+# A third process uses the cores while the tests of services wait.
+# Reordered by their number of tests, the few long ones would come last and run alone.
+PYTEST := $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+
 KERNEL_SOURCES = $(shell find src tests examples -name '*.cu' -o -name '*.cuh' -o -name '*.cpp' -o -name '*.[ch]')
 
-.PHONY: demo test test-newest-dask test-slow lint clean
+.PHONY: demo test test-long test-newest-dask test-slow lint clean
 
 # `make demo SRC=FOLDER` takes your own files.
 demo: $(VENV)/has-run-$(GPU)
 	$(BIN)/python examples/demo.py $(SRC)
 
-# A third process uses the cores while the tests of services wait.
-# Reordered by their number of tests, the few long ones would come last and run alone.
 test: $(VENV)/has-test-$(TEST_GPU)
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m 'not long and not slow'
+
+test-long: $(VENV)/has-test-$(TEST_GPU)
+	$(PYTEST) -m 'long and not slow'
 
 # dask-cuda pins Dask, but an install without it gets the newest. That goes into a folder of its own, anew each time.
 test-newest-dask: $(VENV)/has-test-$(TEST_GPU)

@@ -25,6 +25,14 @@ PLANNED = [
 ]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Building and emulating kernels takes minutes, so only those of the default command count as quick."""
+    for item in items:
+        if item.get_closest_marker("emulator") and item.path.name != "test_zstd_long_frames.py":
+            item.add_marker(pytest.mark.long)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not gpu_is_present():
         pytest.skip("no NVIDIA GPU is visible")

@@ -5,6 +5,8 @@ import pytest
 from shardpress.cuda.discovery import gpu_is_present
 from tests.support.files import REPOSITORY, python
 
+pytestmark = pytest.mark.long
+
 APART = ("demo", "training_run")
 EXAMPLES = {path.stem: path for path in sorted(REPOSITORY.glob("examples/*.py")) if path.stem not in APART}
 NEEDS = {

@@ -15,6 +15,8 @@ from shardpress.cluster.scheduler.pool_worker import CrashCount, WorkerLostError
 from tests.support import cues, files
 from tests.support.processes import wait_until
 
+pytestmark = pytest.mark.long
+
 PRIVATE = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
 
 

@@ -18,6 +18,8 @@ from shardpress.service.connect import link_to
 from tests.support.arrays import GRID, SMALL, bits_of
 from tests.support.processes import wait_until
 
+pytestmark = pytest.mark.long
+
 PRIVATE = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 GIB = 1 << 30
 

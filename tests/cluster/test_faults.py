@@ -15,6 +15,8 @@ from tests.support.processes import COMMAND, Service, is_gone, spawn, wait_until
 from tests.support.soak import soak
 from tests.support.steps import Steps, run_tasks
 
+pytestmark = pytest.mark.long
+
 SHARDED = {"chunk_size": 4096, "shard_size": 16384}
 
 

@@ -7,6 +7,8 @@ import pytest
 import shardpress as sp
 from tests.support.arrays import SMALL, field
 
+pytestmark = pytest.mark.long
+
 CUBE = field(20 * 30 * 40).reshape(20, 30, 40)
 
 

@@ -7,6 +7,8 @@ import pytest
 from tests.support import cues, files
 from tests.support.processes import COMMAND, environment
 
+pytestmark = pytest.mark.long
+
 COMPLAINT = "Failed to communicate with scheduler during heartbeat"
 LAUNCH = "from shardpress.service.launch import started\nwith started(1, 'cpu') as client:\n    "
 JOB = "import shardpress as sp; sp.compress('small', 'ds', client=client)"

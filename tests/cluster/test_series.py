@@ -3,11 +3,14 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 from safetensors.numpy import save_file
 
 import shardpress as sp
 from shardpress.integrations import safetensors
 from tests.deltas.support import bits_of, shards_of, states
+
+pytestmark = pytest.mark.long
 
 
 def test_workers_code_files_against_their_bases_and_free_them(client):

@@ -9,6 +9,8 @@ import shardpress as sp
 from tests.support.processes import wait_until
 from tests.support.snapshots import KIB, MIB, all_snapshots, is_anywhere_in, noise, put, restored, take
 
+pytestmark = pytest.mark.long
+
 SMALL = {"shard_size": "256KiB", "chunk_size": "64KiB", "device": "auto"}
 BIG, SECRET = noise(2 * MIB), noise(99, 1)
 

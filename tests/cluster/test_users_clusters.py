@@ -17,6 +17,8 @@ from shardpress.service.connect import link_to
 from tests.support import cues, files
 from tests.support.processes import environment, kill_group, listed_jobs, spawn, wait_until
 
+pytestmark = pytest.mark.long
+
 SHARDED = {"chunk_size": 4096, "shard_size": 16384}
 PRIVATE = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
 # Preloads.

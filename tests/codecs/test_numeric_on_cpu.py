@@ -138,12 +138,14 @@ def run_sanitized(library, folder, calls):
     assert result.stdout == "done\n" and "heap-buffer-overflow" in result.stderr, result.stderr[-3000:]
 
 
+@pytest.mark.long
 def test_nothing_outside_a_chunk_or_its_slot_is_touched_by_the_plainest_build():
     result = run_apart(steps._load(CODECS[0])._name, "exercise(150); overrun()")
     # The overrun at the end shows that the fences work.
     assert (result.stdout, result.returncode) == ("done\n", -signal.SIGSEGV), result.stderr
 
 
+@pytest.mark.long
 def test_sound_and_damaged_chunks_pass_the_sanitizers(tmp_path):
     run_sanitized(RUNNABLE[-1], tmp_path, "exercise(150)")
 

@@ -99,6 +99,7 @@ def test_no_run_of_one_byte_has_a_candidate():
 
 
 @pytest.mark.parametrize("kind", ["random", "low entropy", "constant", "short period", "long period"])
+@pytest.mark.long
 def test_cuts_follow_the_definition(lane, kind):
     data = {
         "random": lambda: noise(2_000_003, 1),

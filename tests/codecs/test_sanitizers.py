@@ -10,6 +10,8 @@ from shardpress.codecs.registry import CODECS
 from tests.emulator import sanitizer_environment
 from tests.support.files import REPOSITORY, python
 
+pytestmark = pytest.mark.long
+
 MUTATION = ("-m", "tests.support.mutation")
 KERNEL_TESTS = [
     *(

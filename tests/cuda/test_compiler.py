@@ -32,6 +32,7 @@ def build_case(path, architecture):
 @pytest.mark.parametrize(
     ("path", "architecture"), [build_case(path, sm) for path in SOURCES for sm in (OLDEST, *LATER)]
 )
+@pytest.mark.long
 def test_every_kernel_compiles(path, architecture):
     assert compiler.compile_cubin(path, architecture).startswith(ELF)
 

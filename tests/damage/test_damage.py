@@ -51,6 +51,7 @@ def variations(data, is_exhaustive):
 
 
 @pytest.mark.parametrize("is_exhaustive", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.long
 def test_every_cut_and_flip_in_every_file(dest, is_exhaustive):
     stored = files.contents_of(dest)
     assert len(stored) == 2 + 4 + 4

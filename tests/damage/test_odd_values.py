@@ -159,6 +159,7 @@ def check_job(job, expected, was_readable):
 
 @pytest.mark.parametrize("is_exhaustive", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("part", PARTS)
+@pytest.mark.long
 def test_in_a_root_page_or_index(part, is_exhaustive):
     """A quick run takes a column's last row, tries jobs on a sample, and in the rarer parts samples the values too."""
     write_version_2() if part.startswith("2") else shutil.copytree(FROZEN, "ds")

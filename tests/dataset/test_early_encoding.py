@@ -55,6 +55,7 @@ def shards_of(dataset):
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("sources", [["d"], ["d/b", "d/a", "d/a.b"]])
 @pytest.mark.parametrize("codec", ["zstd", "lz4"])
+@pytest.mark.long
 def test_the_shards_are_those_of_a_job_that_waits_for_its_scan(monkeypatch, pieces, seed, sources, codec):
     write_tree(seed)
     dataset = sp.compress(sources, "early", codec=codec, **OPTIONS)

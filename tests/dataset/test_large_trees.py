@@ -20,6 +20,8 @@ from shardpress.storage import batches
 from tests.support import files
 from tests.support.steps import fail_natively
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):

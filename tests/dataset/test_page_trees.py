@@ -77,6 +77,7 @@ def test_an_append_rewrites_only_the_paths_that_it_changes(monkeypatch, name):
 
 
 @pytest.mark.parametrize(("seed", "leaf_rows", "in_root", "in_page"), [(0, 1, 1, 3), (1, 2, 2, 3), (2, 3, 2, 4)])
+@pytest.mark.long
 def test_random_appends_agree_with_a_dict(monkeypatch, seed, leaf_rows, in_root, in_page):
     shrink_pages(monkeypatch, leaf_rows=leaf_rows, in_root=in_root, in_page=in_page)
     chance, model = random.Random(seed), {}

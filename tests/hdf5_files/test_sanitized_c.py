@@ -5,11 +5,14 @@ import random
 
 import lz4.block
 import numpy as np
+import pytest
 
 from shardpress.cuda.device import address_of
 from shardpress.native import steps
 from tests.codecs.test_numeric_on_cpu import SANITIZERS, mutated, run_apart
 from tests.emulator import sanitizer_environment
+
+pytestmark = pytest.mark.long
 
 
 def run_step(step, *arguments):

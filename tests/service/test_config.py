@@ -225,6 +225,7 @@ def test_check_prints_settings_that_load_again(example):
         pytest.param("multi-gpu.yaml", {"DASK_SHARDPRESS__GPUS": "[0]"}, marks=pytest.mark.gpu),
     ],
 )
+@pytest.mark.long
 def test_an_example_serves_a_job(tmp_path, example, variables):
     with Service(tmp_path / "service", CONFIGS / example, **variables) as service:
         assert service.facts["address"].startswith("tcp" if "DASK_SHARDPRESS__TLS" in variables else "tls")

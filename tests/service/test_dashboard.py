@@ -17,6 +17,8 @@ from shardpress.engine.stages import STAGES
 from tests.support import files, samples
 from tests.support.processes import Service, wait_until
 
+pytestmark = pytest.mark.long
+
 HOSTILE = '<script>window.hacked=1<\\script><img src=x onerror=window.hacked=1>$$x$$"\n' + os.fsdecode(b"\xff")
 SHOWN = '<script>window.hacked=1<\\script><img src=x onerror=window.hacked=1>$$x$$"\\n\\xff'
 ORDINARY = "年次\u3000報告 \u0645\u06cc\u200c\u0631\u0648\u0645 👩\u200d🔬\xa0x"

@@ -17,6 +17,8 @@ import shardpress as sp
 from tests.support.files import REPOSITORY
 from tests.support.processes import kill_group, spawn, wait_until
 
+pytestmark = pytest.mark.long
+
 MONITORING = REPOSITORY / "configs/monitoring"
 RULES = {rule["alert"]: rule for rule in yaml.safe_load((MONITORING / "alerts.yaml").read_text())["groups"][0]["rules"]}
 # For each alert: series, a value a minute, that are healthy for ten minutes and then are not.

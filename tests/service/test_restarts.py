@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import stat
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import dask.array as da
@@ -18,6 +19,8 @@ from shardpress.cluster.scheduler.job_store import find_in_file
 from tests.support import files, samples
 from tests.support.processes import Service, environment, wait_until, without_progress
 from tests.support.service_soak import soak
+
+pytestmark = pytest.mark.long
 
 SHARDED = {"chunk_size": 4096, "shard_size": 16384}
 ONE_WORKER = {"DASK_SHARDPRESS__WORKERS": "1", "DASK_SHARDPRESS__THREADS_PER_WORKER": "2"}
@@ -101,9 +104,20 @@ def test_stopping_suspends_jobs_and_another_build_resumes_them(tmp_path):
     assert sp.verify("ds", against="long").strays == [] and "Traceback" not in service.log.read_text()
 
 
+@contextmanager
+def connected_across_kills(service):
+    """If a kill cuts Dask's own attempt to reconnect, its client raises Tornado's ValueError when it is closed."""
+    client = sp.connect(scheduler_file=service.facts["scheduler_file"])
+    try:
+        yield
+    finally:
+        with suppress(ValueError):
+            client.close()
+
+
 def test_a_job_that_keeps_killing_the_service_fails_alone(tmp_path):
     with Service(tmp_path / "service", **ONE_WORKER) as service:
-        with sp.connect(scheduler_file=service.facts["scheduler_file"]):
+        with connected_across_kills(service):
             service.cues.hold("large")
             innocent = sp.submit("large", "ds")
             wait_until(lambda: service.cues.logged("held", "large"))

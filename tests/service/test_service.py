@@ -14,6 +14,8 @@ import shardpress as sp
 from tests.support import files
 from tests.support.processes import kill_group, wait_until
 
+pytestmark = pytest.mark.long
+
 SHARDED = ("--chunk-size", "4K", "--shard-size", "16K")
 
 

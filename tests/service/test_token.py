@@ -18,6 +18,8 @@ from shardpress.service import launch
 from shardpress.service.state_folder import StateFolder
 from tests.support.processes import wait_until
 
+pytestmark = pytest.mark.long
+
 OPEN = {"/health", "/metrics"}
 WEB_SOCKET = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
 WEB_SOCKET |= {"Sec-WebSocket-Key": "MDEyMzQ1Njc4OWFiY2RlZg=="}

@@ -51,6 +51,7 @@ def flipped(stored, at, bit=None):
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.long
 def test_every_cut_of_our_files(write, outcome, suffix):
     stored = write(DATA, suffix, chunk_size=256)
     unnoticed = [content for size in range(len(stored)) if (content := outcome(stored[:size])) is not None]
@@ -58,6 +59,7 @@ def test_every_cut_of_our_files(write, outcome, suffix):
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.long
 def test_no_flipped_bit_in_our_files_gives_other_bytes(write, outcome, suffix):
     stored = write(DATA, suffix, chunk_size=256)
     assert {outcome(flipped(stored, at)) for at in range(len(stored))} <= {None, DATA}
@@ -143,6 +145,7 @@ def test_the_device_finds_it_and_the_old_file_stays(tmp_path, write, read, devic
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize("source", ["file", "pipe"])
+@pytest.mark.long
 def test_every_bit_of_the_headers(tmp_path, write, outcome, monkeypatch, suffix, source):
     """Checksums do not cover them, and they say what is stored, skipped or decoded."""
     stored = write(DATA, suffix, chunk_size=256)

@@ -174,6 +174,7 @@ def test_lost_pages_of_pieces_cost_only_room():
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.long
 def test_any_sequence_of_commands_agrees_with_a_model(settled, monkeypatch, seed):
     """The pages are tiny, so that their trees are deep."""
     for kind in change.LEAF_ROWS:

@@ -10,6 +10,8 @@ from tests.torch_checkpoint import on_ranks
 from tests.torch_checkpoint.ranks import Ranks
 from tests.torch_checkpoint.states import Training, described, load_into, tensors
 
+pytestmark = pytest.mark.long
+
 
 def shard_files(dest):
     return set((dest / "shards").iterdir())

@@ -39,6 +39,7 @@ def test_it_is_exact_without_bounds(out, room, device):
 
 
 @pytest.mark.parametrize("sst", [{"_FillValue": FILL}, PACKING])
+@pytest.mark.long
 def test_it_reports_what_it_has_measured(out, sst, room, device):
     source = stock(written(climate(days=60), encoding={"u": DEFLATED, "sst": sst}))
     sp.convert("in.nc", out, device=device)
@@ -346,6 +347,7 @@ def shardpress(line, status=0):
     return (run.stderr if status == 2 else run.stdout).decode()
 
 
+@pytest.mark.long
 def test_the_command(device):
     written(climate().rename(p="p\x1b[2J"))
     line = f"convert in.nc -o out.sp --error-bound u=0.5 --range-error 1e-3 --device {device}"

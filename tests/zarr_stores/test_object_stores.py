@@ -11,7 +11,7 @@ import shardpress as sp
 from tests.zarr_stores.stores import GRID, load
 
 xarray = pytest.importorskip("xarray")
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
+pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("ignore:Consolidated metadata")]
 DATASET = xarray.Dataset({"v": ("x", np.arange(4.0))})
 
 

@@ -27,7 +27,7 @@ from tests.zarr_stores.stores import GRID, load
 xarray = pytest.importorskip("xarray")
 from tests.zarr_stores.updates.datasets import QUIET, opened, small  # noqa: E402
 
-pytestmark = [QUIET, pytest.mark.filterwarnings("ignore:Object at .*partial")]
+pytestmark = [pytest.mark.long, QUIET, pytest.mark.filterwarnings("ignore:Object at .*partial")]
 SHAPES = {"chunks": {"t": 2}, "shards": {"t": 4}, "device": "cpu"}
 APPEND = {"append_dim": "t", "device": "cpu"}
 SHARDED = {"chunks": (8, 16), "shards": (16, 32), "device": "cpu"}
