@@ -121,7 +121,7 @@ def resident_rows(name: str, field: np.ndarray, nbytes: int) -> Iterator[dict[st
 
 
 def convert_rows(fields: dict[str, np.ndarray], nbytes: int, folder: Path) -> Iterator[dict[str, Any]]:
-    """Whole commands, from one contiguous netCDF-4 file. Ours are the best of three, and SZ3 runs once."""
+    """Whole commands, from one contiguous netCDF-4 file. The default is the best of three; the others run once."""
     source, shape, share = folder / "in.nc", (nbytes // MIB // len(fields), *PLANE), SHARES[1]
     arrays = {f"v{i}": (("z", "y", "x"), mirrored(own.astype("f4"), shape)) for i, own in enumerate(fields.values())}
     xr.Dataset(arrays).to_netcdf(source, engine="h5netcdf")
@@ -133,7 +133,7 @@ def convert_rows(fields: dict[str, np.ndarray], nbytes: int, folder: Path) -> It
 
     for device in ("auto", "cpu"):
         times, out = [], folder / "out.sp"
-        for _ in range(3):
+        for _ in range(3 if device == "auto" else 1):
             shutil.rmtree(out, ignore_errors=True)
             times.append(time_command("convert", source, "-o", out, "--range-error", share, "--device", device))
         yield row(f"convert on {device}", min(times), out)

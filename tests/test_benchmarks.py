@@ -20,7 +20,6 @@ SMALL_RUNS = {
     "numbers_on_cpu": "{sample} --repeats 1",
     "pieces": "{sample} --device cpu --mib 4",
     "snapshots": "--groups commits index --commits 70 --pieces 100000 --dir {folder}",
-    "small_jobs": "{sample} --files 10",
     "end_to_end": "{sample} --gib 0.01 --rounds 1 --dir {folder}",
     "number_jobs": "{sample} --gib 0.01 --rounds 1 --dir {folder}",
     "single_file": "{sample} --gib 0.01 --rounds 1 --dir {folder}",
