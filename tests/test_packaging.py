@@ -3,6 +3,7 @@
 import inspect
 import os
 import pickle
+import re
 import tarfile
 import zipfile
 
@@ -38,6 +39,11 @@ def test_the_wheel_holds_every_kernel_and_library_and_runs_the_main_job(tmp_path
         assert SOURCES and set(wheel.namelist()) > SOURCES
         [points] = (wheel.read(name).decode() for name in wheel.namelist() if name.endswith("entry_points.txt"))
         assert "[zarr.codecs]" in points and "shardpress.grid = " in points
+        [metadata] = (wheel.read(name).decode() for name in wheel.namelist() if name.endswith("METADATA"))
+        # An extra that names another is spelt out, or else pip would ask an index for a stranger's shardpress.
+        assert "Requires-Dist: shardpress" not in metadata
+        assert re.search(r"Requires-Dist: cupy-cuda13x.*extra == 'cusparselt-cu13'", metadata)
+        assert set(re.findall(r"Requires-Dist: xarray.*extra == '(\w+)'", metadata)) >= {"hdf5", "zarr"}
         libraries = {name.rpartition("/")[2] for name in wheel.namelist() if name.endswith(".so")}
     assert libraries == {library.path().name for library in (STEPS, *CODECS)}
     environment = os.environ | {

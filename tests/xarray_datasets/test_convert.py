@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -90,6 +91,13 @@ def test_other_kinds_of_input():
     sp.compress(climate(), "direct.sp")
     sp.convert("direct.sp", "direct.zarr", error_bound={"sst": 0.5})
     assert_within(stock("direct.zarr"), climate(), {"sst": 0.5})
+
+
+def test_classic_netcdf_names_the_package_that_it_needs(monkeypatch):
+    monkeypatch.setattr("shardpress.integrations.xarray.classic_netcdf.is_installed", lambda name: False)
+    Path("in.nc").write_bytes(b"CDF\x01" + bytes(28))
+    with pytest.raises(sp.UsageError, match="needs the package netCDF4"):
+        sp.convert("in.nc", "out.sp")
 
 
 def test_classic_netcdf(out):

@@ -108,7 +108,9 @@ class FieldFinder:
     def _in_groups(self, place: str) -> Iterator[Field]:
         """A variable that is asked for by name may be one that a bound for all would leave alone."""
         if not is_installed("xarray"):
-            raise UsageError("its variables are read with the package xarray, which is not installed")
+            raise UsageError(
+                "its variables need the package xarray; install shardpress with the hdf5 or the zarr extra"
+            )
         from shardpress.integrations.xarray.opening import datasets_in
 
         decoding = {"decode_times": False, "decode_timedelta": False}

@@ -8,6 +8,7 @@ import xarray
 
 from shardpress.arrays.view import Box, slices_of
 from shardpress.cuda.device import Array
+from shardpress.cuda.discovery import is_installed
 from shardpress.errors import EntryNotFoundError, UsageError
 from shardpress.integrations.chunked.placement import Placement
 from shardpress.integrations.chunked.readers import Reader
@@ -31,6 +32,8 @@ def classic_group(source: str, request: Request) -> Group:
         raise UsageError("a classic netCDF file opens only from a path; copy it to a file first")
     if request.path:
         raise EntryNotFoundError(f"{source!r} is a classic netCDF file, which has no groups")
+    if not (is_installed("netCDF4") or is_installed("scipy")):
+        raise UsageError(f"{source!r} is classic netCDF, which needs the package netCDF4 or scipy; install one of them")
     require_whole(source)
     stock = xarray.open_dataset(source, decode_cf=False, cache=False, create_default_indexes=False)
 
