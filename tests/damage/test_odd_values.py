@@ -122,7 +122,7 @@ def take_snapshot(expected):
 
 
 def forget(expected):
-    sp.forget("ds", keep_last=1, **CPU)
+    sp.forget("ds", keep_last=1, across_sources=True, **CPU)
     return expected[-1:]
 
 

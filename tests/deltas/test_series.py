@@ -197,7 +197,7 @@ def test_forgetting_a_base_keeps_the_later_snapshots_whole(kind, erase):
     sp.forget("run", ["step-0", "step-2"], erase=erase, **CPU)
     assert_whole(kind, {name: steps[name] for name in ("step-1", "step-3")})
     kind.save(other := next(states({"other": 9000})), "other")
-    sp.forget("run", keep_last=1, **CPU)
+    sp.forget("run", keep_last=1, across_sources=True, **CPU)
     assert_whole(kind, {"other": bits_of(other)})
     assert sp.open("run").info()["stored_size"] < sizes[0] / 20
 
@@ -226,7 +226,7 @@ def test_erasing_names_the_entries_that_keep_forgotten_bytes_as_their_base(kind)
     told = files.python("-m", "shardpress", "forget", Path("run").resolve(), "--erase", "--device", "cpu").stdout
     assert f"Forgotten bytes stay, since an entry is coded against them: {holders[0]}" in told
     kind.save(next(states({"other": 9000})), "other")
-    assert sp.forget("run", keep_last=1, erase=True, **CPU).shared == []
+    assert sp.forget("run", keep_last=1, across_sources=True, erase=True, **CPU).shared == []
 
 
 def test_removing_a_file_tells_that_an_earlier_version_may_stay_as_a_base():
@@ -269,7 +269,7 @@ def test_a_damaged_base_is_named_and_the_next_snapshot_does_without_it(kind, har
     with pytest.raises(sp.DamageError, match=base["file"]):
         kind.load()
     kind.save(state := next(run), "after")
-    sp.forget("run", keep_last=1, **CPU)
+    sp.forget("run", keep_last=1, across_sources=True, **CPU)
     assert kind.load() == bits_of(state)
 
 
@@ -312,7 +312,7 @@ def test_lost_indexes_of_bases_and_deltas_are_rebuilt(kind):
 @pytest.mark.parametrize("moment", [(DeltaEncoder, "choose"), (Transaction, "commit")], ids=["writing", "committing"])
 def test_a_snapshot_lands_whole_though_its_base_is_forgotten_beside_it(kind, monkeypatch, moment, is_frozen):
     def forget_the_base():
-        assert pool.submit(sp.forget, "run", keep_last=1, **CPU).result().deleted_shards
+        assert pool.submit(sp.forget, "run", keep_last=1, across_sources=True, **CPU).result().deleted_shards
 
     first, second = itertools.islice(states(SIZES), 2)
     second |= {"layer": first["layer"]} if is_frozen else {}
@@ -333,7 +333,9 @@ def test_arrays_may_change_once_submit_has_returned(monkeypatch):
     first, second = itertools.islice(states(SIZES), 2)
     Arrays.save(first, "base")
     Arrays.save({"other": np.arange(9)}, "other")
-    before_next_call(monkeypatch, Transaction, "commit", lambda: sp.forget("run", keep_last=1, **CPU))
+    before_next_call(
+        monkeypatch, Transaction, "commit", lambda: sp.forget("run", keep_last=1, across_sources=True, **CPU)
+    )
     expected, job = bits_of(second), sp.submit(second, "run", snapshot="new", **CPU)
     second["layer"][:] = 0
     assert bits_of(job.result().load()) == expected

@@ -230,7 +230,7 @@ def test_it_takes_an_append_and_a_snapshot_and_can_then_be_pruned(frozen, tmp_pa
     assert sp.remove("ds", [gone, "more"], **options).removed == sorted([gone, "more"])
     del old[gone]
     assert contents(first) == old and sp.verify("ds", **options).strays == []
-    sp.forget("ds", keep_last=1, **options)
+    sp.forget("ds", keep_last=1, across_sources=True, **options)
     assert contents() == {"last": b"last" * 99} and sp.verify("ds", **options).strays == []
     assert len(files.shards_of("ds")) == 1
 

@@ -43,6 +43,40 @@ def test_a_dry_run_writes_nothing():
     assert files.snapshot(Path("ds")) == before
 
 
+def take_folders(*names):
+    """Take a snapshot under each name, of the folder that its first letter names."""
+    for name in names:
+        files.write(Path(name[0]), {"file": name.encode()})
+        sp.compress(name[0], "ds", snapshot=name, device="cpu")
+
+
+def test_the_last_snapshots_of_each_folder_are_kept():
+    take_folders("a1", "a2", "a3", "b1", "b2", "b3")
+    assert sp.forget("ds", keep_last=2, across_sources=True, dry_run=True).snapshots == ["a1", "a2", "a3", "b1"]
+    report = sp.forget("ds", keep_last=2)
+    assert (report.snapshots, report.warnings) == (["a1", "b1"], [])
+    assert sp.open("ds", at="a2").read("a/file") == b"a2"
+    with pytest.raises(sp.UsageError, match="needs --keep-last"):
+        sp.forget("ds", "a2", across_sources=True)
+
+
+@pytest.mark.parametrize(("names", "gone"), [(["a1", "b1"], []), (["a1", "b1", "c1", "d1", "d2"], ["d1"])])
+def test_paths_that_keep_changing_are_kept_with_a_warning(names, gone):
+    take_folders(*names)
+    report = sp.forget("ds", keep_last=1)
+    [warning] = report.warnings
+    assert report.snapshots == gone and warning.startswith("kept 'a1'") and "--across-sources" in warning
+
+
+def test_pipes_and_arrays_are_told_apart_by_their_names():
+    for night in "12":
+        for name in ("users", "orders"):
+            sp.compress(None, "ds", from_command=f"echo {night}", stdin_name=name, snapshot=name + night)
+        for name in ("teacher", "student"):
+            sp.compress({name: np.arange(9), "night": night}, "ds", snapshot=name + night)
+    assert sp.forget("ds", keep_last=1).snapshots == ["users1", "orders1", "teacher1", "student1"]
+
+
 def test_the_latest_can_be_forgotten_and_freed_pieces_are_stored_again():
     take("first", {"a": b"a"})
     take("second", {"a": noise(MIB)})

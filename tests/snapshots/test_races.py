@@ -127,7 +127,7 @@ def test_a_pipe_needs_nothing_that_is_freed_beside_it(two_nights, monkeypatch):
 
 def forgetting(name):
     context = JobContext(f"forget-{name}")
-    return finishing(ForgetPlan(storage_at("ds"), [name], None, False, False, context), context)
+    return finishing(ForgetPlan(storage_at("ds"), [name], None, False, False, False, context), context)
 
 
 def finishing(plan, context):

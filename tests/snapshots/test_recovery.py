@@ -173,7 +173,8 @@ def test_a_commit_that_lacked_a_file_still_says_so():
 def test_a_forget_that_had_landed_forgets_no_more_and_cleans_up():
     sp.compress("data", "ds", snapshot="1")
     sp.compress("old", "ds", snapshot="2")
-    job = StoredJob(JobSpec.of("forget", "ds", None, names=[], keep_last=1, erase=False, dry_run=False)).die("after")
+    settings = {"names": [], "keep_last": 1, "across_sources": True, "erase": False, "dry_run": False}
+    job = StoredJob(JobSpec.of("forget", "ds", None, **settings)).die("after")
     sp.compress("other", "ds", snapshot="3")
     assert job.resume().snapshots == ["1"] and sp.open("ds").info()["snapshots"] == 2
     assert sp.verify("ds").strays == []

@@ -120,6 +120,7 @@ def prepare_forget(
     names: str | Iterable[str] = (),
     *,
     keep_last: int | None = None,
+    across_sources: bool = False,
     erase: bool = False,
     dry_run: bool = False,
     storage_options: Options = None,
@@ -129,7 +130,9 @@ def prepare_forget(
 ) -> Job[PruneReport]:
     """Drop the snapshots of those names, or all but the last `keep_last`, and free the room that only they took.
 
-    Shards that are mostly in use keep their unused bytes, unless `erase` is true.
+    `keep_last` counts the snapshots of each set of sources apart, unless `across_sources` is true. Pipes and arrays
+    are told apart by their entries' names. Shards that are mostly in use keep their unused bytes, unless `erase` is
+    true.
     """
     runner = Runner.choose(device, client, workers)
     names = list(map(checked_snapshot_name, _listed(names)))
@@ -137,7 +140,10 @@ def prepare_forget(
         raise UsageError("give the names of the snapshots to forget, or --keep-last, but not both")
     if keep_last is not None and not (keep_last := whole_number(keep_last, "--keep-last")):
         raise UsageError("--keep-last 0 would forget every snapshot; to be rid of a dataset, delete its folder")
-    settings = {"keep_last": keep_last, "erase": bool(erase), "dry_run": checked_flag(dry_run, "dry_run")}
+    if checked_flag(across_sources, "across_sources") and not keep_last:
+        raise UsageError("--across-sources needs --keep-last")
+    settings = {"keep_last": keep_last, "across_sources": bool(across_sources), "erase": bool(erase)}
+    settings["dry_run"] = checked_flag(dry_run, "dry_run")
     return Job(runner.job(JobSpec.of("forget", dest, storage_options, names=names, **settings)))
 
 

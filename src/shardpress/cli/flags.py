@@ -38,7 +38,11 @@ DEST = value("dest", "DEST", "The dataset's folder or URL.")
 DEST_OR_FILE = value("dest", "DEST", "A dataset, a zstd, gzip, lz4 or snappy file, or -.")
 JSON = switch("--json", "Print the result as JSON.")
 QUIET = switch("-q --quiet", "Print no progress and no summary.")
-STORAGE_OPTION = repeatable("--storage-option", "KEY=VALUE", "For the fsspec file system of URLs.")
+STORAGE_OPTION = repeatable(
+    "--storage-option",
+    "KEY=VALUE",
+    "For the fsspec file system of URLs. Dots nest keys; true, false and JSON objects are parsed.",
+)
 DEVICE = choice("--device", "auto|gpu|cpu", "auto uses the GPU if there is one.")
 AT = value("--at", "NAME", "The snapshot. [default: the latest]")
 DRY_RUN = switch("-n --dry-run", "Say what would happen, and change nothing.")
@@ -151,7 +155,8 @@ DIFF = [DEST, value("old", "OLD", "A snapshot."), value("new", "NEW", "Another."
 FORGET = [
     DEST,
     value("names", "NAME", "The snapshots to forget.", nargs="*", default=[]),
-    value("--keep-last", "N", "Forget all but the last N instead.", type=int),
+    value("--keep-last", "N", "Instead, forget all but the last N of each set of sources.", type=int),
+    switch("--across-sources", "Keep the last N in all, as for a folder whose name changes every night."),
     switch("--erase", "Erase every unused byte, also in shards that are mostly in use."),
     DRY_RUN,
     *JOB,
@@ -166,7 +171,7 @@ ANALYZE = [
     value("sources", "SRC", "Files, folders, quoted globs and URLs.", nargs="+"),
     value("--dtype", "TYPE", "The items, such as float32. [default: a .npy header's, or a guess]"),
     value("--chunk-size", "SIZE", "As for compress."),
-    repeatable("--variable", "NAME", "Try error bounds only on this float variable. [default: the 12 largest]"),
+    repeatable("--variable", "NAME", "Only try error bounds, on this float variable. [default: the 12 largest]"),
     value("--svg", "FILE", "Also draw ratio against error into this file."),
     STORAGE_OPTION,
     DEVICE,

@@ -143,11 +143,17 @@ def _repair(storage: Storage, *_: object) -> Planner:
 
 
 def _forget(
-    storage: Storage, *_: object, names: list[str], keep_last: int | None, erase: bool, dry_run: bool
+    storage: Storage,
+    *_: object,
+    names: list[str],
+    keep_last: int | None,
+    erase: bool,
+    dry_run: bool,
+    across_sources: bool = False,
 ) -> Planner:
     from shardpress.operations.snapshot.pruning import ForgetPlan
 
-    return partial(ForgetPlan, storage, names, keep_last, erase, dry_run)
+    return partial(ForgetPlan, storage, names, keep_last, across_sources, erase, dry_run)
 
 
 def _remove(storage: Storage, *_: object, names: list[str], dry_run: bool) -> Planner:

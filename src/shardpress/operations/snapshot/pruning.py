@@ -28,6 +28,7 @@ from shardpress.operations.commit import leftovers
 from shardpress.operations.commit.change import Change, OutdatedError
 from shardpress.operations.commit.transaction import Transaction, refuse_older_root
 from shardpress.operations.snapshot.removal import Removal
+from shardpress.operations.snapshot.retention import all_but_the_last
 from shardpress.operations.usage import leaves_of
 
 
@@ -205,15 +206,20 @@ class ForgetPlan(PrunePlan):
         storage: Storage,
         names: Sequence[str],
         keep_last: int | None,
+        across_sources: bool,
         erase: bool,
         dry_run: bool,
         context: JobContext,
     ) -> None:
         self._names, self._keep_last, self.most_unused_share = names, keep_last, 0 if erase else 1 / 4
+        self._across_sources = across_sources
         super().__init__(storage, dry_run, context)
 
     def _choose(self, base: Manifest) -> None:
-        chosen = base.snapshots()[: -self._keep_last] if self._keep_last else map(base.snapshot_named, self._names)
+        if self._keep_last:
+            chosen = all_but_the_last(base, self._keep_last, self._across_sources)
+        else:
+            chosen = list(map(base.snapshot_named, self._names))
         self._forgotten = {snapshot.generation: snapshot for snapshot in chosen}
 
     def _kept_of(self, snapshots: list[Snapshot]) -> list[Snapshot]:
