@@ -5,14 +5,14 @@ import os
 import stat
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 from shardpress.api.dataset import Dataset
 from shardpress.cli.output import show
 from shardpress.cli.pairs import parse_storage_options
-from shardpress.cli.phrases import counted, describe_bound, in_columns, moment, short_bound
+from shardpress.cli.phrases import counted, describe_bound, in_columns, moment, rounded_up, short_bound
 from shardpress.formats.dataset.entries import ARRAY, FOLDER, SYMLINK, Entry, layout_of
 from shardpress.formats.dataset.names import to_stored_name
 from shardpress.formats.dataset.storage import storage_at
@@ -43,17 +43,29 @@ def snapshots(args: Namespace) -> None:
         return own["name"], _moment_of(own["time_ns"]), f"{own['entries']:,}", *sizes
 
     rows = _open(args).snapshots()
-    show(rows, in_columns([("NAME", "TIME", "ENTRIES", "SIZE", "ADDED"), *map(describe, rows)]), args.json)
+    header = ("NAME", "TIME", "ENTRIES", "SIZE", "ADDED (DATA AND LISTS)")
+    show(rows, in_columns([header, *map(describe, rows)]), args.json)
 
 
 def cat(args: Namespace) -> None:
     start = parse_size(args.offset, "--offset")
-    left = sys.maxsize if args.length is None else parse_size(args.length, "--length")
+    most = sys.maxsize if args.length is None else parse_size(args.length, "--length")
     with _open(args, args.device).open(to_stored_name(args.name)) as file:
+        total, done = min(max(file.seek(0, os.SEEK_END) - start, 0), most), 0
         file.seek(start)
-        while data := file.read(min(left, CAT_NBYTES)):
-            left -= len(data)
-            _write_all(data)
+        with _progress_of_cat(total) as tell:
+            while data := file.read(min(total - done, CAT_NBYTES)):
+                _write_all(data)
+                tell(done := done + len(data))
+
+
+def _progress_of_cat(total: int) -> AbstractContextManager[Callable[[int], None]]:
+    """Only a long copy into a file gets a bar. The reader of a pipe, such as a pager, may use the terminal too."""
+    if total <= CAT_NBYTES or not (sys.stderr.isatty() and stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)):
+        return nullcontext(lambda done: None)
+    from shardpress.cli.progress import showing_bytes
+
+    return showing_bytes(total)
 
 
 def _open(args: Namespace, device: str = "auto") -> Dataset:
@@ -102,6 +114,7 @@ def _describe_codecs(info: dict[str, Any]) -> Iterator[tuple[str, str]]:
 def _describe_recipe(recipe: dict[str, Any]) -> str:
     steps = [*recipe["filters"], recipe["codec"]]
     options = {name: value for step in steps for name, value in step["options"].items() if value}
+    options |= {name: rounded_up(options[name]) for name in options.keys() & {"error_bound", "relative_error"}}
     details = [value if name == "dtype" else f"{name.replace('_', ' ')} {value}" for name, value in options.items()]
     names = " + ".join(step["name"] for step in steps)
     return ", ".join([names, *details, f"chunks of {format_size(recipe['chunk_size'])}"])

@@ -2,19 +2,26 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from decimal import ROUND_CEILING, Context
 from typing import Any
+
+
+def rounded_up(bound: float) -> str:
+    """Return a bound in six digits at most, and never a smaller one."""
+    return f"{float(Context(6, ROUND_CEILING).create_decimal(str(bound))):.6g}"
 
 
 def describe_bound(fields: dict[str, Any]) -> str:
     if bound := fields.get("error_bound"):
-        return f"a float may differ from its original by up to {bound}"
-    share = fields.get("relative_error")
-    return f"a float may differ from its original by up to {share} times its magnitude" if share else ""
+        return f"a float may differ from its original by up to {rounded_up(bound)}"
+    if share := fields.get("relative_error"):
+        return f"a float may differ from its original by up to {rounded_up(share)} times its magnitude"
+    return ""
 
 
 def short_bound(error_bound: float | None, relative_error: float | None) -> str:
     """Return a bound for a table, or nothing if there is none."""
-    parts = [error_bound and f"{error_bound:.6g}", relative_error and f"{relative_error:.6g} of each value"]
+    parts = [error_bound and rounded_up(error_bound), relative_error and f"{rounded_up(relative_error)} of each value"]
     return " + ".join(part for part in parts if part)
 
 

@@ -4,9 +4,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from shardpress.display import printable
+from shardpress.engine.progress import Progress
 from shardpress.jobs.handle import Handle
+from shardpress.jobs.record import JobRecord
 
 REFRESH_SECONDS = 0.1
 LOG_SECONDS = 10.0
@@ -30,20 +33,35 @@ def show_progress(job: Handle) -> None:
         while not job.ended.wait(LOG_SECONDS):
             print(f"{verb}: {job.record.describe_progress()}", file=sys.stderr, flush=True)
     elif not job.ended.wait(REFRESH_SECONDS):
-        _show_bar(job, verb)
+        with _bar(verb, job.record) as draw:
+            while not job.ended.wait(REFRESH_SECONDS):
+                draw(job.record)
 
 
-def _show_bar(job: Handle, verb: str) -> None:
+@contextmanager
+def showing_bytes(total: int) -> Iterator[Callable[[int], None]]:
+    """Show a bar for a read that is no job, and yield the call that takes the bytes done so far."""
+    started, record = time.monotonic(), replace(JobRecord.new("decompress", ""), status="running")
+    with _bar(VERBS[record.kind], record) as draw:
+        yield lambda done: draw(replace(record, progress=Progress(done, total, 0, time.monotonic() - started)))
+
+
+@contextmanager
+def _bar(verb: str, first: JobRecord) -> Iterator[Callable[[JobRecord], None]]:
+    """Show a bar that vanishes at the end, and yield the call that draws a record's progress on it."""
     from rich import progress as bars
     from rich.console import Console
 
+    def draw(record: JobRecord) -> None:
+        total, done = record.progress.total, record.progress.done
+        bar.update(task, description=record.describe_progress(), total=total, completed=done, refresh=True)
+
     columns = (verb, bars.BarColumn(bar_width=None), "{task.description}")
-    with bars.Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
-        task = bar.add_task("", total=None)
-        while not job.ended.wait(REFRESH_SECONDS):
-            now = job.record
-            total, done = now.progress.total, now.progress.done
-            bar.update(task, description=now.describe_progress(), total=total, completed=done, refresh=True)
+    console = Console(stderr=True)
+    bar = bars.Progress(*columns, console=console, transient=True, auto_refresh=False, redirect_stdout=False)
+    task = bar.add_task(first.describe_progress(), total=first.progress.total, completed=first.progress.done)
+    with bar:
+        yield draw
 
 
 @contextmanager

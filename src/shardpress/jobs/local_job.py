@@ -17,7 +17,7 @@ _kept_for_lookup: deque["LocalJob"] = deque(maxlen=200)
 
 class LocalJob(Handle):
     _reads_callers_memory = False
-    """If so, `start` returns only once the job has set `_launched`, or has ended."""
+    """If so, and the job is not awaited, `start` returns only once it has set `_launched`, or has ended."""
 
     def __init__(self, record: JobRecord, run: Callable[["LocalJob"], Report]) -> None:
         super().__init__(record)
@@ -34,7 +34,7 @@ class LocalJob(Handle):
         self._confirm()
         LOCAL_JOBS[self._record.id] = self
         AWAITED_AT_EXIT.add(self)
-        if not self._reads_callers_memory:
+        if self.context.tracker.awaited or not self._reads_callers_memory:  # one who waits can then show progress
             self._launched.set()
         ending: Ending
         try:

@@ -15,6 +15,7 @@ from shardpress.errors import CancelledError
 from shardpress.jobs.endings import Ending, dump_ending, known_fields, load_ending
 from shardpress.jobs.reports import Report
 from shardpress.sizes import format_size
+from shardpress.sources import FOUND
 
 JobStatus = Literal["queued", "running", "done", "failed", "cancelled"]
 JobKind = Literal["compress", "decompress", "verify", "repair", "forget", "remove", "diff", "load", "to_zarr"]
@@ -48,6 +49,8 @@ class JobRecord:
     restarts: int = 0
     """How often its service has started again before the job's end."""
     retry_of: str | None = None
+    found: int = 0
+    """The entries that its scan has found. It only shows that a scan moves, and is no field of the JSON."""
 
     @classmethod
     def new(cls, kind: JobKind, dataset: str) -> Self:
@@ -91,6 +94,7 @@ class JobRecord:
             status=status,
             progress=context.tracker.snapshot(),
             stage_seconds={stage: counts.get(stage, 0.0) for stage in STAGES},
+            found=int(counts.get(FOUND, 0)),
             retries=int(counts.get(RETRIES, 0)),
             warnings=tuple(context.notes.warnings.values()),
         )
@@ -115,12 +119,14 @@ class JobRecord:
     def to_dict(self) -> dict[str, Any]:
         """Return the fields of `jobs --json`."""
         fields, progress = vars(self) | {"warnings": list(self.warnings), "sources": list(self.sources)}, self.progress
-        del fields["ending"]
+        del fields["ending"], fields["found"]
         derived = {"fraction": progress.fraction, "rate": progress.rate, "ratio": progress.ratio}
         return fields | {"progress": vars(progress) | derived | {"seconds_left": self.seconds_left}}
 
     def describe_progress(self) -> str:
         progress = self.progress
+        if progress.total is None and self.found and self.status == "running":
+            return f"preparing, {self.found:,} entries found"
         if progress.total is None and not progress.done:
             return {"queued": "queued", "running": "preparing"}.get(self.status, "")
         total = progress.total

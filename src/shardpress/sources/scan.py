@@ -12,6 +12,7 @@ from shardpress.display import some_of
 from shardpress.engine.context import JobContext
 from shardpress.errors import UsageError
 from shardpress.native.steps import Numbers
+from shardpress.sources import FOUND
 from shardpress.sources.files import Source
 from shardpress.sources.local.walk import Inspect, Walker
 from shardpress.sources.selection import FOLLOW, Selection
@@ -50,9 +51,10 @@ def scan(
         follows = lambda name: selection.links == FOLLOW  # noqa: E731
     walker = Walker(selection.exclude, context, inspect, follows)
     runs, tables, found = [], [], []
-    count, due = 0, RUN_ROWS
+    total, count, due = 0, 0, RUN_ROWS
     for table in walker.walk(selection.starts()):
         tables.append(table)
+        context.tracker.reach({FOUND: (total := total + len(table))})
         if (count := count + len(table)) >= due:
             waiting = SourceTable.concatenated(tables)
             are_settled = waiting.names.before(walker.next_name())
@@ -66,6 +68,7 @@ def scan(
         for source in walk_remote(remote, selection.exclude, lambda url: inspect(url, url), walker.count):
             context.raise_if_stopped()
             found.append(source)
+            context.tracker.reach({FOUND: total + len(found)})
     if unfollowed := sorted(walker.unfollowed):
         context.warn(f"some links lead nowhere or in a circle, so they stay links: {some_of(unfollowed)}")
 
