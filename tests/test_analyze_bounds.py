@@ -10,6 +10,7 @@ import pytest
 import shardpress as sp
 from shardpress import cli
 from shardpress.operations.analyze import curves
+from shardpress.operations.analyze.sample_groups import groups_of
 from tests.zarr_stores.numbers.fields import FILL, field
 
 xr = pytest.importorskip("xarray")
@@ -61,6 +62,14 @@ def test_every_kind_of_source_gives_the_bounds_and_their_errors(kind, capsys):
         assert 0 < point["rms_error"] < point["max_error"] <= point["error_bound"]
     assert found["points"][0]["ratio"] > found["points"][3]["ratio"] > found["exact_ratio"]
     assert not any(own["points"] for own in flat)
+
+
+def test_a_named_variable_gets_only_its_bounds(capsys, monkeypatch):
+    monkeypatch.setattr("shardpress.operations.analyze.analysis.groups_of", groups_of)
+    weather().to_netcdf("in.nc", engine="h5netcdf")
+    cli.run(["analyze", "in.nc", "--variable", "t", "--device", "cpu"])
+    text = capsys.readouterr().out
+    assert text.startswith("t in ") and "round trip" not in text
 
 
 def test_the_figures_are_those_of_a_store_with_the_pasted_bound(capsys, device):

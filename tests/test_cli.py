@@ -12,6 +12,12 @@ import distributed
 import pytest
 
 import shardpress as sp
+from shardpress.cli.phrases import rounded_up
+from shardpress.engine.context import JobContext
+from shardpress.jobs.record import JobRecord
+from shardpress.sources.scan import scan
+from shardpress.sources.selection import Selection, describe
+from shardpress.storage.remote.options import StorageOptions
 from tests.support import arrays, files, samples
 from tests.support.processes import COMMAND, PATIENCE_SECONDS, kill_group, spawn, without_progress
 
@@ -70,6 +76,44 @@ def test_a_lossy_job_says_so_everywhere(tmp_path):
     assert b"within their bound" in shardpress("verify", "ds", "--against", "field", "other").stdout
 
 
+@pytest.mark.parametrize(
+    ("bound", "shown"), [(4.324503825046122e-07, "4.32451e-07"), (0.1, "0.1"), (0.9999991, "1"), (250.0, "250")]
+)
+def test_a_bound_is_shown_short_and_never_smaller(bound, shown):
+    assert rounded_up(bound) == shown
+
+
+def test_a_missing_root_gives_no_warning_beside_the_report():
+    sp.compress("data", "ds")
+    os.remove("ds/manifest.json")
+    assert "warning" not in shardpress("verify", "ds", "--against", "data", status=1).stderr
+    assert shardpress("decompress", "ds", "-o", "out").stderr.count("run repair") == 1
+    assert shardpress("ls", "ds").stderr.count("run repair") == 1
+    assert not shardpress("repair", "ds").stderr
+
+
+def test_only_a_few_files_of_a_lost_chunk_are_listed(tmp_path):
+    files.write(tmp_path / "many", {str(number): DATA[:500] for number in range(30)})
+    sp.compress("many", "ds")
+    files.flip(*files.shards_of("ds"), 30)
+    run = shardpress("decompress", "ds", "-o", "out", "--only", "many/*", status=1)
+    assert run.stdout.count(b"cannot be read: ") == 5 and b"and 25 more" in run.stdout
+    assert "the other one was restored" in run.stderr  # the folder
+    assert len(json.loads(shardpress("verify", "ds", "--json", status=1).stdout)["damage"][0]["ranges"]) == 30
+
+
+def test_a_scan_shows_that_it_moves():
+    context = JobContext("scan")
+    scan(Selection.from_description(describe("data"), StorageOptions(None)), context)
+    record = JobRecord.new("compress", "ds").updated("running", context)
+    assert record.describe_progress() == "preparing, 3 entries found" and "found" not in record.to_dict()
+
+
+def test_forgetting_nothing_says_only_that():
+    sp.compress("data", "ds", snapshot="one")
+    assert shardpress("forget", "ds", "--keep-last", "1").stdout == b"Nothing to forget\n"
+
+
 def test_a_name_that_is_not_whole_points_to_ls():
     sp.compress("data", "ds")
     assert "no entry 'mixed'; `shardpress ls` lists" in shardpress("cat", "ds", "mixed", status=1).stderr
@@ -85,7 +129,8 @@ def test_damage_is_named_in_text_and_json():
     [shard] = files.shards_of("ds")
     files.flip(shard, 1000)
     run = shardpress("verify", "ds", status=1)
-    assert shard.name in run.stderr and b"cannot be read: data/mixed" in run.stdout
+    assert shard.name.encode() in run.stdout and b"cannot be read: data/mixed" in run.stdout
+    assert f"shards/*-{shard.name.rpartition('-')[2]} is damaged" in run.stderr
     assert json.loads(shardpress("verify", "ds", "--json", status=1).stdout)["damage"][0]["entries"] == ["data/mixed"]
     assert shardpress("cat", "ds", "data/mixed", status=1).stdout == b""
 
@@ -181,6 +226,20 @@ def test_the_bar_shows_rate_ratio_and_time_left_and_ctrl_c_stops_the_job():
         os.close(screen)
     assert all(part in shown for part in (b"Compressing", b"% of 1 TiB", b"B/s", b"ratio "))
     assert process.returncode == 130 and not os.path.exists("ds/manifest.json")
+
+
+def test_a_long_cat_into_a_file_shows_progress():
+    content = bytes(17 << 20)
+    shardpress("compress", "-", "-o", "ds", input=content)
+    screen, terminal = pty.openpty()
+    with open("out", "wb") as out, open(screen, "rb", buffering=0) as reader:
+        env = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
+        subprocess.run([*COMMAND, "cat", "ds", "stdin"], stdout=out, stderr=terminal, env=env, check=True)
+        os.close(terminal)
+        shown = b""
+        while b" left" not in shown:
+            shown += reader.read(4096)
+    assert b"94% of 17 MiB" in shown and os.path.getsize("out") == len(content)
 
 
 def test_doctor():

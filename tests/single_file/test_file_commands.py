@@ -4,9 +4,12 @@ import gzip
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
+from shardpress.cli.text import describe_report
+from shardpress.jobs.reports import FileRestoreReport
 from tests.support import files, samples
 from tests.support.processes import without_progress
 from tests.support.stock import through
@@ -58,9 +61,12 @@ def test_both_directions_in_one_pipe(shell):
     assert (out, json.loads(errors)["codec"]) == (DATA, "snappy")
 
 
-def test_the_report_says_what_the_library_decoded(shell):
-    out, errors = shell("gzip -1 < data | shardpress decompress - -o -")
-    assert out == DATA and "All of it is one long stream" in errors
+def test_the_report_says_what_the_library_decoded_only_if_a_gpu_took_part(shell):
+    out, errors = shell("gzip -1 < data | shardpress decompress - -o - --device cpu --json")
+    report = FileRestoreReport(**json.loads(errors))
+    assert out == DATA and report.streamed_size == len(DATA)
+    assert len(list(describe_report(report))) == 1
+    assert "All of it is one long stream" in list(describe_report(replace(report, devices=["cpu", "gpu0"])))[1]
 
 
 def test_a_pipe_gets_what_came_before_the_damage(shell):

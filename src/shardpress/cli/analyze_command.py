@@ -26,6 +26,7 @@ BAR_LENGTH = 20
 
 def analyze(args: Namespace) -> None:
     options = {"dtype": args.dtype, "chunk_size": args.chunk_size, "device": args.device}
+    options["tries_codecs"] = not args.variable  # they would be tried on the whole files, and not on the variable
     storage_options = parse_storage_options(args.storage_option)
     if args.svg is not None and not args.svg.lower().endswith(".svg"):  # or else a slip would overwrite a source
         raise UsageError(f"--svg takes a file whose name ends in .svg, not {args.svg!r}")
@@ -46,9 +47,11 @@ def _describe(found: analysis.Analysis) -> Iterator[str]:
     for group in found.groups:
         yield from _describe_group(group, found.device)
         yield ""
-    yield "Every row passed a round trip. The speeds leave out storage, the bus and a dataset's checksums."
-    for curve in found.variables:
-        yield ""
+    if found.groups:
+        yield "Every row passed a round trip. The speeds leave out storage, the bus and a dataset's checksums."
+    for number, curve in enumerate(found.variables):
+        if number or found.groups:
+            yield ""
         yield from _describe_curve(curve)
     if any(curve.points for curve in found.variables):
         yield ""

@@ -15,7 +15,6 @@ from shardpress.cli.pairs import parse_by_variable, parse_storage_options
 from shardpress.cli.phrases import counted, in_columns, short_bound
 from shardpress.cli.placement import placed
 from shardpress.display import printable
-from shardpress.errors import PartialError
 from shardpress.integrations.convert import calls
 from shardpress.integrations.convert.reports import ConvertReport, VariableReport
 from shardpress.sizes import format_size
@@ -45,15 +44,11 @@ def convert(args: Namespace) -> None:
 
 
 def verify_variables(args: Namespace, against: list[str]) -> None:
-    try:
-        report = _called(
-            calls.verify, args, args.dest, against=against, _wait=lambda job: running.step(job._handle, args.quiet)
-        )
-    except PartialError as error:
-        if error.report:
-            show(error.report.to_dict(), text.describe_report(error.report), args.json)
-        raise
-    show(report.to_dict(), [] if args.quiet else text.describe_report(report), args.json)
+    def wait(job: Job[Any]) -> Any:
+        return running.step(job._handle, args.quiet)
+
+    verify = partial(_called, calls.verify, args, args.dest, against=against, _wait=wait)
+    running.show_end(verify, args.json, args.quiet)
 
 
 def _called(call: Any, args: Namespace, *arguments: object, **parsed: object) -> Any:

@@ -34,7 +34,7 @@ HasCommitted = Callable[[str], bool]
 def follow(job: Handle, as_json: bool, quiet: bool) -> None:
     """Wait for the job, and print its report or raise its error."""
     _wait_for(job, quiet)
-    _show_end(job, as_json, quiet)
+    show_end(job.record.report, as_json, quiet)
 
 
 def run(job: Handle, as_json: bool, quiet: bool, output: str = "", has_committed: HasCommitted | None = None) -> None:
@@ -47,7 +47,7 @@ def run(job: Handle, as_json: bool, quiet: bool, output: str = "", has_committed
     except KeyboardInterrupt:
         _stop(job, has_committed)
     try:
-        _show_end(job, as_json, quiet, sys.stderr if is_piped else None)
+        show_end(job.record.report, as_json, quiet, sys.stderr if is_piped else None)
     except StorageError as error:
         if is_piped and isinstance(error.__cause__, BrokenPipeError):  # as after `| head`, which needs no message
             sys.exit(EXIT_FAILED)
@@ -80,20 +80,22 @@ def leave(job: Handle, as_json: bool, has_committed: HasCommitted | None = None)
     show(job.record.to_dict(), [job.record.id], as_json)
 
 
+def show_end(get_report: Callable[[], Report], as_json: bool, quiet: bool, file: TextIO | None = None) -> None:
+    """Print a report. That of a failure is printed even if `quiet`, and its error is raised again."""
+    try:
+        report = get_report()
+    except PartialError as error:
+        if error.report:
+            show(error.report.to_dict(), text.describe_report(error.report), as_json, file)
+            error.args = (text.with_short_shard_names(str(error), error.report),)
+        raise
+    show(report.to_dict(), [] if quiet else text.describe_report(report), as_json, file)
+
+
 def _wait_for(job: Handle, quiet: bool) -> None:
     if not quiet:
         show_progress(job)
     job.ended.wait()
-
-
-def _show_end(job: Handle, as_json: bool, quiet: bool, file: TextIO | None = None) -> None:
-    try:
-        report = job.record.report()
-    except PartialError as error:
-        if error.report:
-            show(error.report.to_dict(), text.describe_report(error.report), as_json, file)
-        raise
-    show(report.to_dict(), [] if quiet else text.describe_report(report), as_json, file)
 
 
 def _stop(job: Handle, has_committed: HasCommitted | None) -> None:

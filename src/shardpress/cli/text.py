@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardpress.cli.phrases import counted, describe_bound, in_columns, moment
+from shardpress.cuda.device import HOST
 from shardpress.display import format_duration, format_rate, readable
 from shardpress.engine.auto import AUTO
+from shardpress.formats.dataset.layout import SHARD, SHARDS
 from shardpress.jobs.record import JobRecord
 from shardpress.jobs.reports import (
     CompressReport,
@@ -23,6 +25,7 @@ from shardpress.jobs.reports import (
 from shardpress.sizes import format_size
 
 LISTED_ITEMS = 20
+LISTED_LOSSES = 5  # for each damaged file, since one chunk may hold a thousand small ones
 
 
 def timing_of(report: Report) -> str:
@@ -54,7 +57,7 @@ def _describe_file_job(report: Report, timing: str) -> Iterator[str]:
                 yield f"Verified {size} of {report.codec} in {timing}"
             if report.ok and report.compared:
                 yield "The source matches, byte for byte"
-        if report.streamed_size:
+        if report.streamed_size and report.devices != [HOST.label]:  # it explains why a GPU did not do it all
             share = "All of it" if report.streamed_size == report.size else format_size(report.streamed_size)
             yield f"{share} is one long stream, which a library decoded on the CPU"
 
@@ -130,8 +133,9 @@ def _describe_pruning(report: PruneReport, amount: str) -> Iterator[str]:
         yield from _some(
             [f"Forgotten bytes stay, since an entry is coded against them: {name}" for name in report.shared]
         )
-    shards = f"{report.deleted_shards:,} deleted, {report.rewritten_shards:,} rewritten"
-    yield f"{said('Would free about', 'Freed')} {format_size(max(report.freed_size, 0))} of shards: {shards}"
+    if report.snapshots or report.deleted_shards or report.rewritten_shards:
+        shards = f"{report.deleted_shards:,} deleted, {report.rewritten_shards:,} rewritten"
+        yield f"{said('Would free about', 'Freed')} {format_size(max(report.freed_size, 0))} of shards: {shards}"
 
 
 def _describe_privacy(report: CompressReport) -> Iterator[str]:
@@ -143,14 +147,21 @@ def _describe_privacy(report: CompressReport) -> Iterator[str]:
 def _describe_damage(damage: list[Damage]) -> Iterator[str]:
     for item in damage:
         yield f"Damaged: {item.file}: {item.problem}"
-        yield from _some(
-            [f"  cannot be read: {lost.entry}, bytes {lost.start} to {lost.end - 1}" for lost in item.ranges]
-        )
+        losses = [f"  cannot be read: {lost.entry}, bytes {lost.start} to {lost.end - 1}" for lost in item.ranges]
+        yield from _some(losses, LISTED_LOSSES)
         yield from _some([f"  also hurts the snapshot {name}" for name in item.snapshots])
         if item.loses_unlisted_entries:
             yield "  the entries that it lists are lost"
         elif not (item.entries or item.snapshots):
             yield "  no entry is affected"
+
+
+def with_short_shard_names(message: str, report: Report) -> str:
+    """Shorten the names that the report has given in full, to patterns that a shell expands to them."""
+    for item in getattr(report, "damage", ()):
+        if SHARD.fullmatch(item.file):
+            message = message.replace(item.file, f"{SHARDS}/*-{item.file.rpartition('-')[2]}")
+    return message
 
 
 def describe_service(facts: dict[str, Any]) -> Iterator[str]:
@@ -209,6 +220,6 @@ def describe_job(record: JobRecord) -> Iterator[str]:
         yield f"Error: {readable(record.error)}"
 
 
-def _some(lines: list[str]) -> list[str]:
-    more = len(lines) - LISTED_ITEMS
-    return lines[:LISTED_ITEMS] + ([f"  and {more:,} more; --json lists them all"] if more > 0 else [])
+def _some(lines: list[str], most: int = LISTED_ITEMS) -> list[str]:
+    more = len(lines) - most
+    return lines[:most] + ([f"  and {more:,} more; --json lists them all"] if more > 0 else [])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -10,9 +11,10 @@ from shardpress.engine.context import DECODING_SPEEDUP, JobContext
 from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.extents import Extents
-from shardpress.formats.dataset.faults import Fault
-from shardpress.formats.dataset.manifest import Manifest
+from shardpress.formats.dataset.faults import Fault, reporting_faults
+from shardpress.formats.dataset.manifest import Manifest, consistently
 from shardpress.formats.dataset.pages.page import Page
+from shardpress.formats.dataset.storage import Storage
 from shardpress.formats.ranges import Ranges
 from shardpress.jobs.reports import Damage, LostRange
 from shardpress.operations.usage import leaves_of, unheld
@@ -39,6 +41,12 @@ class Inventory:
         self.faults = [*manifest.faults.values(), *unheld(manifest, self.shards, used)]
         if not is_of_all:
             self.shards = [shard for shard, _ in extents.by_shard(self.shards)]
+
+    @classmethod
+    def of(cls, storage: Storage, at: str | None, context: JobContext) -> Self:
+        """Take stock of the snapshot `at`, or without one of the whole dataset."""
+        with reporting_faults():
+            return consistently(storage, lambda manifest: cls(manifest, at is None, context), at)
 
     def assess(self, faults: Sequence[Fault]) -> list[Damage]:
         """Find what the faults cost, of the snapshot's entries and of the other snapshots."""

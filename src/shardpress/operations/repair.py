@@ -9,7 +9,6 @@ from shardpress.engine.executor import Task
 from shardpress.engine.lane import Lane
 from shardpress.errors import DamageError
 from shardpress.formats.dataset.faults import Fault
-from shardpress.formats.dataset.manifest import consistently
 from shardpress.formats.dataset.shard_reader import ShardReader
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
@@ -43,7 +42,7 @@ def _reframed(storage: Storage, name: str, index: Index) -> bytes:
 class RepairPlan(Plan):
     def __init__(self, storage: Storage, context: JobContext) -> None:
         context.is_distant = storage.filesystem.is_distant
-        self._inventory = inventory = consistently(storage, lambda manifest: Inventory(manifest, True, context))
+        self._inventory = inventory = Inventory.of(storage, None, context)
         self.nbytes, self.codecs = sum(shard.size for shard in inventory.shards), inventory.manifest.root.codecs
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:

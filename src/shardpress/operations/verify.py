@@ -14,7 +14,6 @@ from shardpress.errors import DamageError, TrailingBytesError, UsageError
 from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.entries import FILE, FOLDER, SYMLINK, Entry
 from shardpress.formats.dataset.entry_table import ROW, EntryTable
-from shardpress.formats.dataset.manifest import consistently
 from shardpress.formats.dataset.storage import Storage
 from shardpress.formats.single_file.formats import name_of_content
 from shardpress.jobs.plan import Plan
@@ -35,7 +34,7 @@ class VerifyPlan(Plan):
     ) -> None:
         context.is_distant = storage.filesystem.is_distant
         try:
-            self._inventory = inventory = consistently(storage, lambda found: Inventory(found, at is None, context), at)
+            self._inventory = inventory = Inventory.of(storage, at, context)
             inventory.entries.folders  # noqa: B018
         except DamageError as error:
             damage = [Damage(layout.ROOT, str(error), [], loses_unlisted_entries=True)]

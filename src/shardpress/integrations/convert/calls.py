@@ -14,6 +14,7 @@ from shardpress.api.file_or_dataset import first_given
 from shardpress.api.runner import Runner, Workers
 from shardpress.cuda.discovery import is_installed
 from shardpress.errors import ShardpressError, StorageError, UsageError, checked_flag
+from shardpress.formats.dataset.faults import reporting_faults
 from shardpress.formats.dataset.layout import COMMITS, ROOT
 from shardpress.formats.dataset.storage import storage_at
 from shardpress.integrations.convert.places import Wait, Workplace, wait_quietly
@@ -134,7 +135,7 @@ def verify(
 
 def holder_of_variables(dest: PathLike, at: str | None, storage_options: Options) -> str | None:
     """Return "zarr" for a Zarr store, and "dataset" for one that holds an xarray object."""
-    with suppress(ShardpressError):  # the check of its bytes says what is wrong
+    with suppress(ShardpressError), reporting_faults():  # the check of its bytes says what is wrong
         location = _location_of(dest)
         if protocol_of(location):
             is_zarr = _is_named_like_zarr(location)

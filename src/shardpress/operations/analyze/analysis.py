@@ -96,6 +96,7 @@ def analyze(
     device: str = "auto",
     tell: Callable[[str], None] = lambda step: None,
     find_variables: Callable[[Sequence[Source], JobContext], list[list[Field]]] = lambda files, context: [],
+    tries_codecs: bool = True,
 ) -> Analysis:
     """Try the codecs on samples of the sources, in this process. `tell` hears of each step.
 
@@ -107,7 +108,7 @@ def analyze(
     files = [source for source in context.retry(lambda: scan(selection, context)).sources if source.size]
     if not files:
         raise UsageError("there is nothing to analyze: the sources hold no bytes")
-    contents = context.retry(lambda: survey(files, method, False, context))
+    contents = context.retry(lambda: survey(files, method, False, context)) if tries_codecs else []
     executor = EXECUTORS.for_job(context, device)
 
     curves = []

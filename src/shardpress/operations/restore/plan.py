@@ -24,7 +24,7 @@ from shardpress.errors import (
 from shardpress.formats.dataset.entries import Entry, layout_of
 from shardpress.formats.dataset.entry_table import EntryTable
 from shardpress.formats.dataset.extents import Extents
-from shardpress.formats.dataset.faults import Fault
+from shardpress.formats.dataset.faults import Fault, reporting_faults
 from shardpress.formats.dataset.layout import is_dataset_part
 from shardpress.formats.dataset.manifest import Manifest, consistently
 from shardpress.formats.dataset.names import to_native_path, to_stored_name
@@ -103,7 +103,8 @@ class RestorePlan(Plan):
         context: JobContext,
     ) -> None:
         context.is_distant = storage.filesystem.is_distant
-        consistently(storage, partial(self._read_lists, only, context), at)
+        with reporting_faults():
+            consistently(storage, partial(self._read_lists, only, context), at)
         self._files, self._salvage = as_files(self._entries), salvage
         for entry in map(self._entries.entry, self._entries.rows_with("array")):
             self._manifest.check_tiles(entry.name, layout_of(entry))
@@ -166,7 +167,8 @@ class RestorePlan(Plan):
             lossy=self._manifest.root.lossy,
             **context.summary(),
         )
-        others = f"the other {len(restored)} were restored"
+        few = {0: "nothing was restored", 1: "the other one was restored"}
+        others = few.get(len(restored), f"the other {len(restored):,} were restored")
         if is_incomplete:
             hint = "; --salvage writes what is left of a damaged file" if lost and not self._salvage else ""
             raise DamageError(f"{summarise(damage)}; {others}{hint}", report)

@@ -9,7 +9,7 @@ import zstandard
 
 from shardpress.errors import DamageError
 from shardpress.formats.dataset import layout
-from shardpress.formats.dataset.faults import Fault
+from shardpress.formats.dataset.faults import Fault, warn_of_spare
 from shardpress.formats.dataset.pages.page import (
     ENTRIES,
     MAX_PAGE_NBYTES,
@@ -23,7 +23,6 @@ from shardpress.formats.dataset.pages.page import (
     parse_pages,
 )
 from shardpress.formats.dataset.storage import Storage
-from shardpress.retry import warn
 from shardpress.untrusted import MAX_INT64, parse_object, require
 
 T = TypeVar("T")
@@ -124,7 +123,7 @@ class PageReader:
 
     def note_spare_used(self, fault: Fault, spare: str) -> None:
         self.faults[fault.file] = fault
-        warn(f"in {self.storage.location!r}, {fault}; using its copy {spare}; run repair")
+        warn_of_spare(self.storage.location, fault, f"copy {spare}")
 
 
 def skipping_damage(skips: bool) -> AbstractContextManager[None]:
