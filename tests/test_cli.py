@@ -117,6 +117,7 @@ def test_forgetting_nothing_says_only_that():
 def test_a_name_that_is_not_whole_points_to_ls():
     sp.compress("data", "ds")
     assert "no entry 'mixed'; `shardpress ls` lists" in shardpress("cat", "ds", "mixed", status=1).stderr
+    assert shardpress("ls", "ds", "--at", "monday", status=1).stderr.endswith("it has 'initial'\n")
 
 
 def test_a_list_on_standard_input():

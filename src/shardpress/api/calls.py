@@ -137,7 +137,7 @@ def prepare_forget(
     runner = Runner.choose(device, client, workers)
     names = list(map(checked_snapshot_name, _listed(names)))
     if (names and keep_last is not None) or not (checked_flag(erase, "erase") or names or keep_last is not None):
-        raise UsageError("give the names of the snapshots to forget, or --keep-last, but not both")
+        raise UsageError("give either the names of the snapshots to forget, or --keep-last")
     if keep_last is not None and not (keep_last := whole_number(keep_last, "--keep-last")):
         raise UsageError("--keep-last 0 would forget every snapshot; to be rid of a dataset, delete its folder")
     if checked_flag(across_sources, "across_sources") and not keep_last:

@@ -44,7 +44,8 @@ def main() -> NoReturn:
         except CompileError as error:
             _fail(str(error))
         except EntryNotFoundError as error:
-            _fail(f"{readable(str(error))}; `shardpress ls` lists the whole names")
+            is_of_snapshot = " has no snapshot " in str(error)  # that message lists the snapshots itself
+            _fail(readable(str(error)) + ("" if is_of_snapshot else "; `shardpress ls` lists the whole names"))
         except ShardpressError as error:
             _fail(readable(str(error)), EXIT_MISUSED if isinstance(error, UsageError) else EXIT_FAILED)
         except OSError as error:  # standard output is full or unread, or the current folder is gone
