@@ -8,7 +8,7 @@ import pytest
 import shardpress
 
 PACKAGE = Path(shardpress.__file__).parent
-MACHINERY = ("engine/", "storage/", "cuda/", "native/")
+MACHINERY = ("engine/", "storage/", "cuda/", "native/", "threads.py")
 
 THREADS = {
     "cli/output.py": "a timer ends a command whose output is blocked",
@@ -18,6 +18,7 @@ THREADS = {
     "cluster/scheduler/job_store.py": "SQLite must not block the scheduler's event loop",
     "cluster/threads.py": "planning must not block the scheduler's event loop",
     "formats/zarr/leases.py": "it renews a lease while the job works",
+    "integrations/fsspec/read_ahead.py": "it waits for the lanes while the caller reads the window before",
     "jobs/handle.py": "a job runs in a thread, so that its caller can take signals",
     "operations/compress/early.py": "it feeds the executor while the scan goes on",
     "operations/snapshot/piece_index.py": "a timer frees the table that a worker keeps between tasks",
@@ -29,7 +30,7 @@ FSSPEC = {f"integrations/fsspec/{name}.py": "it serves fsspec's users" for name 
 @pytest.mark.parametrize(
     ("pattern", "exceptions"),
     [
-        (r"\b(Thread|Timer|\w+PoolExecutor)\(", THREADS),
+        (r"\b(Threads?|Timer|\w+PoolExecutor)\(", THREADS),
         (r"(?<!lane)\.pinned\(", PINNED_MEMORY),
         (r"(?m)^ *(import|from) fsspec\b", FSSPEC),
     ],

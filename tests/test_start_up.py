@@ -77,6 +77,17 @@ threading.Thread(target=work).start()"""
     assert output_of(code) == "['data/file']\n"
 
 
+def test_such_a_thread_may_run_a_job_that_a_gpu_could_take_over():
+    code = """import threading, shardpress as sp
+from shardpress.engine import head_start
+head_start.can_try_gpu, head_start.REPAYING_SECONDS = lambda: True, float("inf")
+def work():
+    threading.main_thread().join()
+    print(sp.compress("data", "ds").report.devices)
+threading.Thread(target=work).start()"""
+    assert output_of(code) == "['cpu']\n"
+
+
 def test_a_small_job_on_the_cpu_imports_nothing_heavy():
     code = """import sys, shardpress as sp
 assert "numpy" not in sys.modules

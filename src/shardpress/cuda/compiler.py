@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from shardpress.cuda.cache import cache_folder, cache_key, cached
 from shardpress.cuda.headers import PACKAGE_ROOT
 from shardpress.cuda.images import Image
 from shardpress.errors import INSTALL_HINT, CompileError, DeviceError
+from shardpress.threads import Threads
 
 BASE_OPTIONS = ("--std=c++17", "--generate-line-info")
 GETTERS = {
@@ -70,10 +70,9 @@ def cached_cubin(source: Path, architecture: str) -> bytes:
 
 def fill_cache(architecture: str, threads: int, sources: Iterable[Path] = ()) -> None:
     """Compile those kernels, or else all of ours, side by side."""
-    with ThreadPoolExecutor(threads) as pool:
-        list(
-            pool.map(functools.partial(cached_cubin, architecture=architecture), sources or PACKAGE_ROOT.rglob("*.cu"))
-        )
+    with Threads(threads, "shardpress-compiler") as pool:
+        for cubin in [pool.begin(cached_cubin, path, architecture) for path in sources or PACKAGE_ROOT.rglob("*.cu")]:
+            cubin.result()
 
 
 def fill_cache_apart(architecture: str, sources: Iterable[Path]) -> "subprocess.Popen[bytes] | None":

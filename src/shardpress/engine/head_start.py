@@ -22,6 +22,7 @@ from shardpress.engine.sizing import usable_cores
 from shardpress.errors import DeviceError
 from shardpress.latch import WAKE_SECONDS, Latch
 from shardpress.sizes import MIB
+from shardpress.threads import Threads
 
 REPAYING_SECONDS = 2.5  # of work on the CPU, from which a GPU's start and end cost less than they save
 START_SECONDS = 1.0
@@ -85,8 +86,6 @@ class HeadStart:
         if not self._has_head_start:
             return self.executor.run(tasks, self._context, most=most, in_order=in_order)
 
-        from concurrent.futures import ThreadPoolExecutor
-
         def run_on(executor: Executor) -> list[Any]:
             return executor.run(self._while_current(executor, waiting), self._context, most=most, in_order=in_order)
 
@@ -94,8 +93,8 @@ class HeadStart:
         if is_under_way := HeadStart._spent_seconds == math.inf:
             _in_background(self._start_gpu)
             self._is_no_longer_imminent.wait(IMMINENT_SECONDS)  # busy lanes would slow the start by more than they did
-        with ThreadPoolExecutor(1, "shardpress-job") as pool:
-            early = pool.submit(run_on, cpu)
+        with Threads(1, "shardpress-job") as pool:
+            early = pool.begin(run_on, cpu)
             early.add_done_callback(lambda _: self._hand_over(cpu))
             if not is_under_way and self._will_last():
                 _in_background(self._start_gpu)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from shardpress.cuda.device import HostBytes
 from shardpress.sizes import MIB
+from shardpress.threads import Threads
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -24,30 +25,10 @@ PIECE_NBYTES = 4 * MIB
 AHEAD_NBYTES, AHEAD_PIECES = 32 * MIB, 256
 
 
-class RequestThreads:
-    """Threads for requests that go on in the background.
-
-    They share the caller's context, so that its job hears of their retries and can cancel them.
-    """
-
-    def __init__(self, count: int = REQUESTS_AT_ONCE) -> None:
-        from concurrent.futures import ThreadPoolExecutor  # not at the top, where it would slow every command's start
-
-        self._pool = ThreadPoolExecutor(count, THREAD_NAME)
-
-    def begin(self, request: Callable[..., R], *arguments: object) -> "Future[R]":
-        return self._pool.submit(contextvars.copy_context().run, request, *arguments)
-
-    def close(self) -> None:
-        """Drop the requests that wait for a thread, and let the others end."""
-        self._pool.shutdown(cancel_futures=True)
-
-
 def all_at_once(request: Callable[[T], R], items: Sequence[T], threads: int = REQUESTS_AT_ONCE) -> list[R]:
     """Make the requests in several threads, and return the answers in order. The calling thread makes the first.
 
-    After a failure no further one begins. It does without a `ThreadPoolExecutor`, since that takes no work once the
-    main thread has ended, while another thread may still run a job.
+    After a failure or Ctrl-C no further one begins, and those in flight are waited for.
     """
     if (count := min(len(items), threads)) <= 1:
         return list(map(request, items))
@@ -67,11 +48,16 @@ def all_at_once(request: Callable[[T], R], items: Sequence[T], threads: int = RE
         threading.Thread(target=contextvars.copy_context().run, args=(work, row), name=THREAD_NAME)
         for row in range(1, count)
     ]
-    for thread in others:
-        thread.start()
-    work(0)
-    for thread in others:
-        thread.join()
+    try:
+        for thread in others:
+            thread.start()
+        work(0)
+        for thread in others:
+            thread.join()
+    except BaseException as error:  # Ctrl-C, or a thread that could not start
+        failures[-1] = error
+        for thread in filter(threading.Thread.is_alive, others):
+            thread.join()
     if failures:
         raise failures.pop(min(failures))
     return [answers[row] for row in range(len(items))]
@@ -96,7 +82,7 @@ class ReadAhead:
         self._asked: deque[tuple[Wanted, Future[bytes]]] = deque()
         self._asked_nbytes = 0
         self._used_nbytes = 0  # of the first piece
-        self._threads = RequestThreads()
+        self._threads = Threads(REQUESTS_AT_ONCE, THREAD_NAME)
 
     def is_next(self, file: Hashable, offset: int) -> bool:
         """Tell whether `read_into` would go on from there."""

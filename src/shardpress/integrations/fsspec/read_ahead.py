@@ -17,8 +17,8 @@ from shardpress.formats.dataset.reader import DatasetReader
 from shardpress.integrations.fsspec.ranges import Wanted, fill, read_all
 from shardpress.operations.load import MIN_TASK_NBYTES
 from shardpress.sizes import KIB, MIB
-from shardpress.storage.requests import RequestThreads
 from shardpress.storage.seekable import Seekable
+from shardpress.threads import Threads
 
 FIRST_WINDOW_NBYTES, LONGEST_WINDOW_NBYTES, GROWTH = 64 * KIB, 32 * MIB, 4
 LEAST_EARLY_NBYTES = 4 * MIB  # shorter windows are not worth a thread
@@ -129,7 +129,8 @@ class ReadAheadStream(Seekable, io.RawIOBase):
         span = self._span_from(self._window.span.stop, self._grown(self._window_nbytes))
         if span and self._window_nbytes >= LEAST_EARLY_NBYTES and not is_in_task():
             with suppress(RuntimeError):  # the interpreter is exiting
-                self._early = Early(span, RequestThreads(1).begin(self._decoded, span, spare), os.getpid())
+                future = Threads(1, "shardpress-read-ahead").begin(self._decoded, span, spare)
+                self._early = Early(span, future, os.getpid())
 
     def _take_early(self) -> Window | None:
         """Wait for the early window, if the position is in it. A forked child lacks the thread that fills it."""

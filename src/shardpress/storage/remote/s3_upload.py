@@ -8,7 +8,8 @@ from typing import Any
 from shardpress.sizes import GIB, MIB
 from shardpress.storage.failures import code_of
 from shardpress.storage.remote.filesystem import Remote
-from shardpress.storage.requests import RequestThreads
+from shardpress.storage.requests import REQUESTS_AT_ONCE, THREAD_NAME
+from shardpress.threads import Threads
 
 # R2 takes only parts of one size. S3 takes 10,000 parts at most, so the last thousand grow to fit a huge file.
 EQUAL_PARTS = 9000
@@ -38,7 +39,7 @@ class Upload:
         self._started: dict[str, Any] = {}  # the server's answer to the start of an upload in parts
         self._parts: list[dict[str, Any]] = []
         self._sending: deque[Future[dict[str, Any]]] = deque()
-        self._threads = RequestThreads()
+        self._threads = Threads(REQUESTS_AT_ONCE, THREAD_NAME)
 
     def __call__(self, data: Any) -> None:
         self._unsent += memoryview(data)
