@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import zstandard
 
 import shardpress as sp
 from shardpress.api.runner import Runner
@@ -82,6 +83,17 @@ def test_the_gpu_takes_over_a_single_file_in_order(gpu, monkeypatch, seekable):
     again()
     assert sp.decompress("file.zst", "out").devices == (["cpu", "emulator"] if seekable else ["cpu"])
     assert Path("out").read_bytes() == DATA
+
+
+@pytest.mark.emulator
+def test_the_gpu_takes_over_the_short_frames_after_a_long_one(gpu, monkeypatch):
+    """The long one goes to libzstd, in a run of its own."""
+    monkeypatch.setattr(head_start, "START_SECONDS", 1e9)
+    frames = [bytes(17 << 20), *(DATA[at : at + 1000] for at in range(0, len(DATA), 1000))]
+    Path("file.zst").write_bytes(b"".join(map(zstandard.compress, frames)))
+    hold_the_cpu(monkeypatch, lambda: gpu)
+    assert sp.decompress("file.zst", "out").devices == ["cpu", "emulator"]
+    assert Path("out").read_bytes() == b"".join(frames)
 
 
 def test_the_cpu_finishes_a_job_whose_gpu_fails_to_start(monkeypatch):

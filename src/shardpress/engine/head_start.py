@@ -103,6 +103,12 @@ class HeadStart:
                 early.result()
             return [*(run_on(self.executor) if self.executor is not cpu else []), *early.result()]
 
+    def renew(self) -> None:
+        """Let a GPU take over the next run, if the last one ended on the CPU. Otherwise only the first run may move."""
+        with self._taking:
+            if self._may_start_gpu and not self.executor.device.runs_kernels:
+                self._has_head_start, self._cpu_is_done = True, Latch()
+
     def _while_current(self, executor: Executor, tasks: Iterator[Task]) -> Iterator[Task]:
         while True:
             with self._taking:

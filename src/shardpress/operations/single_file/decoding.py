@@ -1,11 +1,10 @@
 """Taking the parts of a file through the lanes, and their content out in order."""
 
-import math
 from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby, islice
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from shardpress.cuda.device import HOST, Device, HostBytes, address_of
 from shardpress.engine import pipeline
 from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.context import JobContext
+from shardpress.engine.executor import Task
 from shardpress.engine.head_start import HeadStart
 from shardpress.engine.lane import Lane
 from shardpress.engine.passes import Row
@@ -34,8 +34,6 @@ FEWEST_RECORDS = 16  # for which a task grows to a whole batch: a record keeps o
 STREAM_SHARE = 4  # of a task's size, for bytes that wait for a library
 HELD_NBYTES = 4 * MIB  # of what a library has decoded, before it is written
 LIBRARY_LANES = 2  # one decodes while the other writes; more would only move the library's window from core to core
-
-Run = tuple[bool, Iterator[list[Part]]]
 
 
 class Decoding:
@@ -68,9 +66,10 @@ class Decoding:
                     if write:
                         write(pieces)
 
-        def next_of(runs: Iterator[Run]) -> Run | None:
-            with heard_by(context):
-                return next(runs, None)
+        def while_decoded(groups: Iterator[list[Part]], ahead: list[list[Part]]) -> Iterator[Task]:
+            while ahead and _has_decoded(ahead[0]):
+                yield partial(decode, ahead.pop())
+                ahead += islice(groups, 1)
 
         # Once glibc has freed a block this large, it stops giving back the pages of each piece that a library makes.
         np.empty(HELD_NBYTES, np.uint8)
@@ -78,10 +77,13 @@ class Decoding:
         context.tracker.start(None, self._stored_size)
         while True:
             groups = self._groups(lambda: start.executor.batch_nbytes, partial(start.wants_gpu_for, self._lasts_over))
-            runs = groupby(groups, lambda parts: any(part.is_decoded for part in parts))
-            for is_decoded, run in iter(partial(next_of, runs), None):
-                tasks = (partial(decode, parts) for parts in run)
-                start.run(tasks, most=LIBRARY_LANES if is_decoded else math.inf, in_order=True)
+            with heard_by(context):
+                ahead = list(islice(groups, 1))
+            if ahead and _has_decoded(ahead[0]):
+                start.run(while_decoded(groups, ahead), most=LIBRARY_LANES, in_order=True)
+                start.renew()
+            if ahead:  # one run takes all the rest, since the lanes drain and free their memory at the end of each
+                start.run((partial(decode, parts) for parts in chain(ahead, groups)), in_order=True)
             if not self._stream:
                 return
             start.wait_for_gpu().run([decode_stream], context, in_order=True)
@@ -185,6 +187,10 @@ class Decoding:
         self.size += sum(map(len, pieces))
         self.streamed_size += streamed_nbytes
         return pieces
+
+
+def _has_decoded(parts: list[Part]) -> bool:
+    return any(part.is_decoded for part in parts)
 
 
 def _gather(records: list[Part], chunks: ChunkTable, offset: int, buffer: HostBytes) -> None:
