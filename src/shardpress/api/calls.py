@@ -55,6 +55,10 @@ def prepare_decompress(
     `at` names a snapshot, and by default it is the latest. With `salvage`, what is left of a damaged file is written
     too, with ".damaged" after its name.
 
+    Hard links become copies where the file system cannot link them, and a file that had holes gets one for each aligned
+    4 KiB of zeros. A mode, time or attribute that cannot be set gives a warning. A name that the file system refuses,
+    or takes for an earlier one, is listed in the report's `refused`, and fails the job once all else is restored.
+
     `dest` may also be a single compressed file from any tool, and `out` then names the file to write. If other bytes
     follow its data, the file is written and `TrailingBytesError` is raised, unless `allow_trailing` is true.
     """

@@ -79,7 +79,10 @@ def prepare_compress(
     or "follow", for the symlinks in folders; without it they are kept, unless most of the files lie behind them.
 
     The source may also be an array of any library, a Dask array, or nested dicts and lists of arrays and scalars. The
-    call then returns only once the arrays in this process may be changed again.
+    call then returns only once the arrays in this process may be changed again. A list is taken for paths unless it
+    holds an array or a dict. Arrays that are the same view of the same memory are tied, and stored once; views that
+    only overlap are stored apart. A key that cannot be part of a name is escaped and gets "~" and a number, but `load`
+    gives the key itself. A job on arrays that fails deletes its shards.
 
     An xarray `Dataset`, `DataArray` or `DataTree` is stored with its labels and attributes. Its bounds go by the names
     of variables, and never apply to coordinates, times or integers. One that was stored within a bound before takes a

@@ -35,6 +35,10 @@ def open_file(
 
     Damage raises a `DamageError` when the reading comes to it. So do other bytes after the data, as a
     `TrailingBytesError`, unless `allow_trailing` is true.
+
+    `read(size)` first returns the bytes before any damage. Within 1 MiB of the end, `close` reads on, so that the
+    checksum is checked. Each array from `device_buffers` is the caller's to keep, and ready on any stream. A read may
+    fail if the file is replaced while it is open.
     """
     check_device_choice(device)
     place = place_of(path, StorageOptions(storage_options, path))

@@ -130,6 +130,10 @@ class Codec(ABC):
 
         `sizes` are upper bounds, one for each chunk or one for all. Any bytes are safe as input. Long `zstd` frames
         decode much faster with `scratch`. Given `sizes` it is allocated; given `out`, nothing is.
+
+        The back ends differ on some invalid chunks. Only the GPU decodes a zstd frame that exceeds its declared window,
+        or an LZ4 block whose last match is too near its end. Only the CPU decodes some Huffman streams that do not end
+        at their last bit, an LZ4 distance of 0, and some invalid codes in a lone gzip member whose checksum holds.
         """
         batch = _as_batch(chunks, stream)
         if (sizes is None) == (out is None):

@@ -31,6 +31,8 @@ def compile(
 
     With `link`, the source becomes LTO-IR and nvJitLink joins it with those parts: more source, LTO-IR, PTX,
     relocatable cubins, fatbins or object files. A GPU of another architecture gets its own build when first used.
+
+    LTO-IR and PTX may be for an older architecture, but not from a newer CUDA than nvJitLink's.
     """
     main, settings = source_of(source), settings_of(defines, include_dirs, options)
     open_gpu()

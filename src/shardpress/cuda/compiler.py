@@ -89,6 +89,7 @@ def fill_cache_apart(architecture: str, sources: Iterable[Path]) -> "subprocess.
 
 
 def _entry_for(source: Path, architecture: str) -> str:
+    """Name a cubin in the cache after its source, all headers, the options, the architecture and NVRTC's version."""
     texts = [source.read_bytes(), _headers_key(PACKAGE_ROOT).encode()]
     texts += [path.read_bytes() for path in sorted(source.parent.glob("*.cuh"))]
     return f"{cache_key(texts, [nvrtc_version(), architecture, *BASE_OPTIONS])}.cubin"

@@ -2,6 +2,8 @@
 
 `Bounds.checked(...).assigned(...)` gives each name its `Bound`. One that is a share of a range must then be made
 absolute, `within` the `extremes_of` its array.
+
+Files and arrays in memory are measured while the job is planned, and Dask arrays in a round of tasks of their own.
 """
 
 import math

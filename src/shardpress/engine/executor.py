@@ -1,4 +1,8 @@
-"""The executor: it runs the tasks of every job in this process on one device's lanes."""
+"""The executor: it runs the tasks of every job in this process on one device's lanes.
+
+Tasks that write one stream work side by side, and then deliver in order. A range read, a blob or a small load borrows a
+lane on the caller's thread.
+"""
 
 import threading
 from collections import Counter

@@ -1,6 +1,8 @@
 """Running a job on the CPU until a GPU is ready for it.
 
 Starting CUDA takes up to a second, and compiling the kernels takes ten. Many jobs are over by then, and never start it.
+
+A long stream cannot move to the GPU halfway, so one that would take the CPU over a second waits for the GPU.
 """
 
 import inspect

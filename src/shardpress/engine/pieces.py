@@ -1,6 +1,8 @@
 """Cutting data where its content says, and hashing and copying the pieces, with the same results on every device.
 
 `data` is a flat `uint8` array on the lane's device, and the tables are integer arrays on the host.
+
+docs/format.md has the rules for cutting.
 """
 
 import numpy as np

@@ -6,6 +6,8 @@ A step's content depends on the step before, so one lane does them all, and the 
 2. The host places as many pieces as fit. The format's kernels write their cells (see cells.cuh), which are resolved.
 
 While the kernels run, this thread reads the next input, and hands out the content of the step before.
+
+A step takes only as much input as it has room to decode, so the ratio does not affect memory.
 """
 
 from collections import deque

@@ -33,6 +33,10 @@ def load(
     one, all entries that end in `.safetensors` count. `file` names one such file, an index, or the folder to look in.
 
     `device` and `library` are as in `Dataset.load`; a file's metadata says which library saved it.
+
+    `model.safetensors` prevails over files beside or below it, such as `model.fp16.safetensors`. A hub cache gives the
+    revision in `refs/main`. A tensor's name that is in two components is an error, so give `file`. Tensors of 6 bits,
+    and of 4 bits in rows of odd length, are restored but cannot be loaded.
     """
     dataset = dest if isinstance(dest, Dataset) else calls.open(dest, storage_options=storage_options)
     model = _Model(dataset)

@@ -1,6 +1,8 @@
 """Dealing a plan's tasks out to workers, a bounded window at a time.
 
 A Dask task is a bundle of ours for all lanes of a worker, since it costs milliseconds of that worker's GIL.
+
+A bundle is pinned to its worker, so that the plugin can size it, and count the deaths that it was present at.
 """
 
 import asyncio

@@ -1,4 +1,7 @@
-"""What the codecs for numbers share: item types, the chunk header, and tiles of packed integers."""
+"""What the codecs for numbers share: item types, the chunk header, and tiles of packed integers.
+
+Except for `grid`, the CPU's C shares no code with the kernels, and its encoders may choose otherwise.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path

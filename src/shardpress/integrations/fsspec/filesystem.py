@@ -40,6 +40,10 @@ class DatasetFileSystem(AbstractFileSystem):  # type: ignore[misc]
     """A read-only view of the snapshot `at`, or of the one that is the latest when it is made. Pickles keep to it.
 
     `fo` is the dataset's path or URL. `target_options`, and any further options, are for the storage of a URL.
+
+    As in a shell, `find`, `walk`, `**` and a recursive `get` do not enter a linked folder. Damage raises `DamageError`,
+    also from `exists`. A cache in front, as in `simplecache::shardpress://`, keeps what it has seen after a new
+    snapshot.
     """
 
     protocol = "shardpress"

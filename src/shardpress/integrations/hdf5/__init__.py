@@ -21,6 +21,9 @@ def from_hdf5(
 
     The options are those of `from_zarr`, and so are the array's `direct` and its `report`, which says if h5py decodes
     the array, and why.
+
+    Each process first lists the places of all the chunks, which from a URL may take many requests. A file that another
+    process is writing, also as SWMR, is refused.
     """
     require_h5py()
     from shardpress.formats.hdf5.file import Hdf5File

@@ -1,4 +1,7 @@
-"""An item's path: the keys and list indices that lead to it in the state dict."""
+"""An item's path: the keys and list indices that lead to it in the state dict.
+
+An entry's name is its item's path joined with `/`, and for a shard also its key. Readers take the names from the tree.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

@@ -36,6 +36,10 @@ class Writer(Located, StorageWriter, AsyncStager):  # type: ignore[misc]
 
     Each rank compresses its own shards, and one commit makes them all visible. With `snapshot`, the checkpoint joins
     the others in the dataset `dest`. A `checkpoint_id` takes the place of `dest`. The options are those of `compress`.
+
+    PyTorch wraps our errors in its `CheckpointException`. `use_collectives=False` is refused with several ranks, since
+    it could not be atomic. Tied tensors are stored once only if one rank writes both, which the planner's
+    `dedup_save_to_lowest_rank=True` ensures.
     """
 
     report: CompressReport | None

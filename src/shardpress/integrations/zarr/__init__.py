@@ -54,6 +54,10 @@ def prepare_zarr(
     `append_dim` extends a stored dataset along a dimension, or an array along an axis. `region` writes into one, shard
     by shard: it is "auto" or a slice for each dimension's name, or for an array a tuple of slices. A region that cuts
     through shards is refused where another writer could undo it, unless `safe_chunks` is False.
+
+    An append casts its items to the stored dtype: floats are rounded, and any other change of a value is refused. It
+    replaces stored variables that lack the dimension, and adds new ones. Outside a folder, appends take turns by a
+    lease that expires 30 seconds after a kill. Stock zarr encodes what we cannot, such as v2 and Blosc, with a warning.
     """
     require_zarr()
     from shardpress.api.array_job import OWN_ARRAYS, ArrayJob
@@ -108,6 +112,9 @@ def from_zarr(
     `encoding["report"]`, says what decodes each array, and why if that is stock zarr.
     An array's `direct` is indexed like it, but reads at once in this thread, without Dask.
     A shard that is missing from what `to_zarr` wrote is damage, unless `allow_missing` reads it as the fill value.
+
+    Groups inside a group are left out, with a warning. A block raises `StorageError` if its array has been deleted,
+    shrunk or recoded since it was opened.
     """
     require_zarr()
     from shardpress.formats.zarr.locations import Location

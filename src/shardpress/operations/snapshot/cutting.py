@@ -1,6 +1,9 @@
 """The task that cuts a part of a job's input into pieces, hashes them, and stores the new ones in a shard.
 
 The bytes are read once, and stay on the device from cutting to encoding. So a hash is always that of what was stored.
+
+Besides the cuts of docs/format.md, a job cuts where its recipe changes, and 2 MiB into a task's range if that has no
+cut until there. With a recipe for numbers, up to 7 zeros before a piece keep its items' phase.
 """
 
 import itertools

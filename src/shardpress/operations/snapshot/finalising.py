@@ -1,4 +1,9 @@
-"""The last rounds of a snapshot, which make sure that each of its pieces is stored, and only once."""
+"""The last rounds of a snapshot, which make sure that each of its pieces is stored, and only once.
+
+What a task skips is only a hint. Before the commit, every hash is resolved against the newest root and the job's own
+shards. Files with a piece that is nowhere are read in a further round, and pieces that two workers both stored are
+erased in one.
+"""
 
 import copy
 from collections.abc import Iterator, Sequence

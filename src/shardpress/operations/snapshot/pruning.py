@@ -1,4 +1,7 @@
-"""`forget` and `remove`: taking snapshots or entries out of a dataset, and freeing the bytes that only they used."""
+"""`forget` and `remove`: taking snapshots or entries out of a dataset, and freeing the bytes that only they used.
+
+A base is never a delta, so `forget` decides on the deltas before it frees anything else.
+"""
 
 import copy
 from collections.abc import Iterator, Sequence
