@@ -47,6 +47,8 @@ class Codec(ABC):
     """For "encode" and "decode", if it has such kernels."""
     _needs_base: ClassVar[bool] = False
     """Whether a chunk is coded against other bytes, which `_against` gives it."""
+    _has_shaped_chunks: ClassVar[bool] = False
+    """Whether a chunk is a box of an array, so that a shard must not end inside one."""
 
     @property
     def lossy(self) -> bool:
@@ -157,7 +159,7 @@ class Codec(ABC):
     def _decode_with_own_scratch(self, chunks: Batch, out: Output, sizes: Array) -> None:
         """Decode with scratch that is allocated here.
 
-        In parts that each begin with a long chunk, so that the scratch stays small beside a large batch.
+        It goes in parts that each begin with a long chunk, so that the scratch stays small beside a large batch.
         """
         if not (share := self._decoding_scratch_size(int(sizes.max(initial=0)))):
             self._decode(chunks, out)
@@ -174,7 +176,7 @@ class Codec(ABC):
     def _encode_with_own_scratch(self, chunks: Batch, out: Output) -> None:
         """Encode with scratch that is allocated here.
 
-        In parts if the sizes are uneven, since each chunk gets as much scratch as the largest one needs.
+        It goes in parts if the sizes are uneven, since each chunk gets as much scratch as the largest one needs.
         """
         sizes = chunks._device.to_host(chunks.sizes)
         sizes = sizes[(sizes >= 0) & (sizes <= min(self.max_chunk_size, chunks.data.size))]

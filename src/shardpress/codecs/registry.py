@@ -50,7 +50,7 @@ def get_codec(name: str, **options: Any) -> Codec:
 
 
 def resolve_codec(codec: str | Codec | None, level: int | None = None) -> Codec:
-    """A `level` replaces the codec's own."""
+    """Return the codec that was given or named, or else the default. A `level` replaces its own."""
     chosen = codec if isinstance(codec, Codec) else get_codec(DEFAULT_CODEC if codec is None else codec)
     return chosen if level is None else get_codec(chosen.name, **dataclasses.asdict(chosen) | {"level": level})
 

@@ -16,7 +16,7 @@ LONGEST_GRID_AXIS = 2**31 - 1
 
 
 def packed_arguments(kernel: str, values: Sequence[object], sizes: Sequence[int], ordinal: int) -> list[bytes]:
-    """`sizes` are the parameters' own. The driver knows no more of their types."""
+    """Pack each value into the size of its parameter, which is all that the driver knows of its type."""
     if not isinstance(values, tuple | list):
         raise UsageError(f"the arguments of {kernel} must be a tuple or a list, not {type_name(values)}")
     if len(values) != len(sizes):

@@ -4,6 +4,7 @@ import functools
 import os
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,7 @@ def nvrtc_version() -> str:
 
 
 def compile_text(text: bytes, path: Path, architecture: str, options: Sequence[str], kind: str = "cubin") -> Image:
-    """`path` names the text in the log; it is not read."""
+    """Compile the text to that kind of image. `path` names it in the log, and is not read."""
     nvrtc_version()
     all_options = [os.fsencode(option) for option in (f"--gpu-architecture={architecture}", *options)]
     all_options += [b"-dlto", b"--relocatable-device-code=true"] if kind == "ltoir" else []
@@ -59,12 +60,12 @@ def compile_text(text: bytes, path: Path, architecture: str, options: Sequence[s
 
 
 def compile_cubin(source: Path, architecture: str) -> bytes:
-    """A cubin rather than PTX, which a driver older than NVRTC would refuse."""
+    """Compile a kernel of ours to a cubin. A driver older than NVRTC would refuse PTX."""
     return compile_text(source.read_bytes(), source, architecture, [*BASE_OPTIONS, f"-I{source.parent}"]).data
 
 
 def cached_cubin(source: Path, architecture: str) -> bytes:
-    """For our own kernels. The source may include any header of this package or of its own folder."""
+    """Return the cubin of a kernel of ours. It may include any header of this package or of its own folder."""
     return cached(_entry_for(source, architecture), lambda: compile_cubin(source, architecture))
 
 
@@ -85,7 +86,9 @@ def fill_cache_apart(architecture: str, sources: Iterable[Path]) -> "subprocess.
     }
     quiet: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     command = [sys.executable, "-P", "-m", __name__, architecture, *map(str, missing)]
-    return subprocess.Popen(command, env=os.environ | settings, cwd="/", start_new_session=True, **quiet)
+    compiler = subprocess.Popen(command, env=os.environ | settings, cwd="/", start_new_session=True, **quiet)
+    threading.Thread(target=compiler.wait, name="shardpress-compiler", daemon=True).start()  # so it leaves no zombie
+    return compiler
 
 
 def _entry_for(source: Path, architecture: str) -> str:
@@ -97,7 +100,7 @@ def _entry_for(source: Path, architecture: str) -> str:
 
 @functools.cache
 def _headers_key(folder: Path) -> str:
-    """Some kernels share C headers with the CPU."""
+    """Hash all the headers below the folder. That includes C's, since some kernels share them with the CPU."""
     return cache_key([path.read_bytes() for path in sorted([*folder.rglob("*.cuh"), *folder.rglob("*.h")])], [])
 
 

@@ -95,7 +95,10 @@ class DeviceContext(Device):
         return cupy.empty(nbytes, np.uint8)
 
     def pinned(self, nbytes: int) -> HostBytes:
-        """A large buffer lies in huge pages of our own. They are faster to fill, and lanes can make them at once."""
+        """Allocate pinned memory.
+
+        A large buffer lies in huge pages of our own. They are faster to fill, and lanes can make them at once.
+        """
         if nbytes < HUGE_PAGE_NBYTES:
             return np.frombuffer(cupy.cuda.alloc_pinned_memory(nbytes), np.uint8, nbytes)
         pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
@@ -120,7 +123,10 @@ class DeviceContext(Device):
 
     @contextmanager
     def _freeing(self) -> Iterator[None]:
-        """In the usual mode, freeing would fail while the program captures a graph, and break that capture too."""
+        """Relax this thread's capture mode.
+
+        In the usual mode, freeing would fail while the program captures a graph, and break that capture too.
+        """
         exchange, modes = driver.cuThreadExchangeStreamCaptureMode, driver.CUstreamCaptureMode
         with self.activate():
             mode = call(exchange, modes.CU_STREAM_CAPTURE_MODE_RELAXED)
@@ -180,7 +186,7 @@ class DeviceContext(Device):
         return lambda: graph.launch(_current_stream())
 
     def wait(self) -> None:
-        """Sleeps rather than spins, since the cores are needed for reading and writing."""
+        """Wait for the current stream asleep, since the cores are needed for reading and writing."""
         if not hasattr(self._per_thread, "event"):
             self._per_thread.event = cupy.cuda.Event(block=True, disable_timing=True)
         self._per_thread.event.record()
@@ -222,7 +228,10 @@ def context_for(ordinal: int | None) -> DeviceContext:
 
 
 def _is_new_thread_of_ours() -> bool:
-    """It counts as being on the first GPU, but going back there would start a context in another process's memory."""
+    """Tell whether this thread is ours and has no context yet.
+
+    It counts as being on the first GPU, but going back there would start a context in another process's memory.
+    """
     return threading.current_thread().name.startswith("shardpress") and not int(call(driver.cuCtxGetCurrent))
 
 

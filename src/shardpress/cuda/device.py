@@ -95,7 +95,7 @@ class Device(ABC):
     def wait(self) -> None: ...
 
     def wait_awake(self) -> None:
-        """It returns sooner than `wait`, but keeps a core busy."""
+        """Wait for the current stream. It returns sooner than `wait`, but keeps a core busy."""
         self.wait()
 
     @abstractmethod

@@ -102,7 +102,7 @@ def start_gpu() -> "DeviceContext":
 
 
 def gpu_follower() -> Callable[[], object]:
-    """Called in a new thread, it gives that the current GPU of this one, and not the first. It starts no CUDA."""
+    """Return a call that gives a new thread this one's current GPU, and not the first. It starts no CUDA."""
     if (context := _current_context()) is None:
         return lambda: None
     return partial(import_module("cuda.bindings.driver").cuCtxSetCurrent, context)

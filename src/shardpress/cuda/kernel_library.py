@@ -150,7 +150,7 @@ class LibraryKernel:
 
 
 def _parameter_sizes(kernel: object) -> list[int]:
-    """The driver has no count of them; it refuses the index past the last."""
+    """Ask for each parameter's size. The driver has no count of them, but refuses the index past the last."""
     sizes = []
     for index in count():
         status, _, nbytes = driver.cuKernelGetParamInfo(kernel, index)

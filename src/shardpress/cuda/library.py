@@ -27,7 +27,7 @@ STICKY_STATUSES = {
 
 
 def error_for(status: int, message: str) -> DeviceError:
-    """The runtime numbers these statuses as the driver does."""
+    """Choose the error for a status of the driver, or of the runtime, which numbers these alike."""
     if status in STICKY_STATUSES:
         return PoisonedDeviceError(f"{message}; this process cannot use CUDA again")
     return DeviceMemoryError(message) if status == _RESULT.CUDA_ERROR_OUT_OF_MEMORY else DeviceError(message)
@@ -68,7 +68,7 @@ class Library:
         return "".join(log.partition(b"\0")[0].decode(errors="replace") for log in (self._errors, self._remarks))
 
     def load_now(self) -> None:
-        """Into the current context, so that an image that does not suit it fails here."""
+        """Load it into the current context, so that an image that does not suit that fails here."""
         self._load(driver.cuLibraryGetModule, self.handle)
 
     def kernel_names(self) -> list[str]:

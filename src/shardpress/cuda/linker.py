@@ -17,7 +17,7 @@ def nvjitlink_version() -> str:
 
 
 def link_cubin(images: Sequence[Image], architecture: str) -> Image:
-    """Optimises across all the LTO-IR. The result is named after the first image."""
+    """Link the images, and optimise across all the LTO-IR. The result is named after the first image."""
     nvjitlink_version()
     has_ltoir = any(image.kind == "ltoir" for image in images)
     options = [f"-arch={architecture}", "-lineinfo", *(["-lto"] if has_ltoir else [])]

@@ -76,13 +76,13 @@ def settings_of(defines: Defines | None, include_dirs: Iterable[SourceLike], opt
 
 
 def listed(given: Any) -> list[Any]:
-    """One item counts as a list of one."""
+    """Return the items as a list. A lone item counts as a list of one."""
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes | bytearray) else [given]
 
 
 @functools.cache
 def toolkit_folders() -> tuple[Path, ...]:
-    """Those of cuda_fp16.h and of libcu++, as far as they are installed."""
+    """Find the folders of cuda_fp16.h and of libcu++, as far as they are installed."""
     from cuda.pathfinder import find_nvidia_header_directory
 
     return tuple(Path(folder) for name in ("cudart", "cccl") if (folder := find_nvidia_header_directory(name)))

@@ -23,7 +23,7 @@ DEVICE_CHOICES = ("auto", "gpu", "cpu")
 
 
 class Executors:
-    """Each executor is made when it is first needed."""
+    """The executors of this process, one for each device. Each executor is made when it is first needed."""
 
     def __init__(self) -> None:
         self._worker_threads: dict[str, int] = {}

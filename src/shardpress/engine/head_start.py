@@ -41,7 +41,10 @@ SHARED_KERNELS = (
 
 
 class HeadStart:
-    """It runs tasks as an `Executor` does. `codecs` names those that they use, as far as that is known."""
+    """A stand-in for an `Executor`, which moves a job's tasks from the CPU to a GPU.
+
+    `codecs` names those that the tasks use, as far as that is known.
+    """
 
     _spent_seconds: ClassVar[float] = 0.0
     """Earlier jobs count too, so that a program that runs many short ones gets the GPU."""
@@ -162,7 +165,6 @@ class HeadStart:
             while compiler and compiler.poll() is None:
                 self._is_no_longer_imminent.set()
                 if self._cpu_is_done.wait(WAKE_SECONDS):
-                    threading.Thread(target=compiler.wait, daemon=True).start()
                     return None
         if self._cpu_is_done.is_set():
             return None
@@ -177,14 +179,12 @@ def compiles_meanwhile() -> bool:
     from shardpress.cuda.compiler import fill_cache_apart
 
     with suppress(DeviceError, OSError):  # whoever needs the GPU will say so, or compile them here
-        if compiler := fill_cache_apart(start_gpu().architecture, PACKAGE_ROOT.rglob("*.cu")):
-            threading.Thread(target=compiler.wait, daemon=True).start()
-            return True
+        return fill_cache_apart(start_gpu().architecture, PACKAGE_ROOT.rglob("*.cu")) is not None
     return False
 
 
 def _in_background(start: Callable[[], object]) -> None:
-    """Its thread is no daemon, since exiting in the middle of CUDA's start can crash."""
+    """Call `start` in a thread. That is no daemon, since exiting in the middle of CUDA's start can crash."""
 
     def run(follow_callers_gpu: Callable[[], object]) -> None:
         with suppress(DeviceError):  # whoever needs the GPU will say so

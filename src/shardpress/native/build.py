@@ -29,7 +29,7 @@ class Library:
         return sorted({*FOLDER.parent.glob(self.sources), FOLDER / "steps.h"})
 
     def path(self) -> Path:
-        """It is named after its sources and flags, so that one from before an edit is never loaded."""
+        """Return its file. It is named after its sources and flags, so that one from before an edit is not loaded."""
         digest = hashlib.sha256(b"".join([repr(self.flags).encode(), *map(Path.read_bytes, self.files())]))
         return FOLDER / f"{self.name}-{MACHINE}-{digest.hexdigest()[:16]}.so"
 

@@ -21,7 +21,10 @@ _LOADING = threading.Lock()
 
 @cache
 def _load(library: Library) -> ctypes.CDLL:
-    """An installed package has the library. A checkout whose C files are newer compiles it at first use."""
+    """Load a library.
+
+    An installed package has the library. A checkout whose C files are newer compiles it at first use.
+    """
     path = library.path()
     try:
         with _LOADING:

@@ -125,12 +125,11 @@ class Settings:
         if self.gpus and self.device == "cpu":
             raise UsageError(f"{NAMESPACE}.gpus is set, but {NAMESPACE}.device is cpu")
         dashboard_host = (self.dashboard_address or f"{LOOPBACK}:").rpartition(":")[0]
+        is_local = is_loopback(dashboard_host)
         risks = {
             "tls is false, so whoever reaches the port can run code as you": not self.tls,
             f"host {self.host} is not loopback": not is_loopback(self.host),
-            "dashboard-address is not loopback, and its token would travel unencrypted": not is_loopback(
-                dashboard_host
-            ),
+            "dashboard-address is not loopback, and its token would travel unencrypted": not is_local,
         }
         for risk, is_taken in risks.items():
             if is_taken and not self.insecure:

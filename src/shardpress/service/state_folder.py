@@ -78,7 +78,7 @@ class StateFolder:
         return token
 
     def last_dashboard_port(self) -> int:
-        """Return 0 if it is not known."""
+        """Return the port on which the dashboard last listened, or 0 if that is not known."""
         with suppress(OSError, ValueError), open(os.path.join(self.path, PORT_FILE), "rb") as file:
             return int(file.read(5))
         return 0
@@ -122,7 +122,7 @@ class StateFolder:
         self._write(self.scheduler_file, json.dumps({"type": "Scheduler", "address": address}).encode())
 
     def _take(self, lock: int) -> None:
-        """A client holds the lock for a moment to see whether a service does, so one refusal proves nothing."""
+        """Take the lock, in several attempts, since a client holds it for a moment to see whether a service does."""
         for _ in range(LOCK_ATTEMPTS):
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardpress.codecs.numeric.item_types import ItemType, Kind
+from shardpress.codecs.numeric.item_types import ItemType, round_to
 from shardpress.errors import UsageError
 
 # They are kept with either sign, and so is the type's largest number.
@@ -71,7 +71,7 @@ def checked_fill_value(value: object) -> float | None:
 
 @functools.lru_cache(maxsize=256)
 def loss_for(item: ItemType, error_bound: float | None, relative_error: float | None, fill: float | None) -> Loss:
-    avoided = math.nan if fill is None else float(_round_to(item, np.array([fill]))[1][0])
+    avoided = math.nan if fill is None else float(round_to(item, np.array([fill]))[1][0])
     if error_bound is not None:
         step, bound = _step_and_bound(error_bound, np.float64 if item.nbytes == 8 else np.float32)
         return Loss(step, bound, 0, _kept_bits(item, fill), item.nbytes, avoided)
@@ -83,7 +83,7 @@ def loss_for(item: ItemType, error_bound: float | None, relative_error: float | 
 
 
 def _as_float(value: object) -> float:
-    """NaN for what is no number."""
+    """Return the value as a float, or NaN if it is no number."""
     try:
         return float(value) if isinstance(value, numbers.Real) and not isinstance(value, bool) else math.nan
     except OverflowError:
@@ -91,7 +91,7 @@ def _as_float(value: object) -> float:
 
 
 def _step_and_bound(error_bound: float, working: type[np.floating[Any]]) -> tuple[float, float]:
-    """No step if it or its inverse would be denormal."""
+    """Round the step and the bound down. Both are 0 if the step or its inverse would be denormal."""
     limits = np.finfo(working)
     smallest = float(limits.smallest_normal)
     bound = min(error_bound, 0.5 / smallest)
@@ -111,22 +111,11 @@ def _kept_bits(item: ItemType, fill: float | None) -> tuple[int, ...]:
     In 16 bits, a customary value that rounds would be an everyday number, such as 100, unless it is huge.
     """
     values = np.array([*CUSTOMARY_FILL_VALUES, abs(fill or 0)], np.float64)
-    bits, rounded = _round_to(item, values)
+    bits, rounded = round_to(item, values)
     is_kept = np.isfinite(rounded) & ((item.nbytes > 2) | (rounded == values) | (values > 1e6))
     is_kept[-1] = bool(fill)  # zero is always exact
     infinity = (1 << 8 * item.nbytes - 1) - (1 << item.mantissa_bits)
     return tuple(sorted({*bits[is_kept].tolist(), infinity - 1}))
-
-
-def _round_to(item: ItemType, values: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Round the values to that type. Return their bits in it, and the values that those stand for."""
-    with np.errstate(over="ignore"):
-        if item.kind != Kind.BFLOAT:
-            rounded = values.astype(f"f{item.nbytes}")
-            return rounded.view(f"u{item.nbytes}"), rounded
-        wide = values.astype(np.float32).view(np.uint32)
-    bits = (wide + 0x7FFF + (wide >> 16 & 1)) >> 16
-    return bits, (bits << 16).view(np.float32)
 
 
 def _fill_key(bits: int, item_nbytes: int) -> int:

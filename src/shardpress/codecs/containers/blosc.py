@@ -53,7 +53,10 @@ class BloscFrames(ListedChunks):
 
 
 def _decode_with_library(frames: Batch, are_valid: Mask, out: Output) -> None:
-    """Blosc's own library believes a frame's header, so it gets only those that have been checked."""
+    """Decode on the CPU.
+
+    Blosc's own library believes a frame's header, so it gets only those that have been checked.
+    """
     import numcodecs
 
     out.sizes[:], out.statuses[:], slots = 0, Status.CORRUPT, out._views(out.capacities)

@@ -95,7 +95,7 @@ class Chains(ListedChunks):
 
 
 def _decode_on_cpu(codec: Codec, frames: Batch, blocks: Blocks, bounds: Table, out: Output, start: int) -> None:
-    """Blocks are a few KiB, so each step takes them all in one call of C."""
+    """Decode the frames' blocks. Blocks are a few KiB, so each step takes them all in one call of C."""
     library, count = codecs_library(), len(blocks.places)
     offsets, stored_sizes, are_plain = streams = np.zeros((3, count), np.int64)
     columns = (blocks.sizes, blocks.frame_offsets, blocks.frame_sizes, blocks.entries)

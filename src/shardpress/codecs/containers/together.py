@@ -24,7 +24,7 @@ FUNCTIONS = {
 
 @cache
 def addresses_for(step: str) -> list[int]:
-    """Return nothing if this build of the module hides its library."""
+    """Find the functions that a step calls. There are none if this build of the module hides its library."""
     module, *names = FUNCTIONS[step]
     library = ctypes.CDLL(import_module(module).__file__)
     found = [ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in names if hasattr(library, name)]
@@ -32,7 +32,7 @@ def addresses_for(step: str) -> list[int]:
 
 
 def convert_together(step: str, sources: Batch, out: Output) -> bool:
-    """Return False if the batch must go record by record, which also tells what is wrong with each."""
+    """Run the step. Return False if the batch must go record by record, which tells what is wrong with each."""
     are_inside = sources._are_inside(sources.sizes) & out._are_inside(out.capacities)
     if not (addresses_for(step) and (are_inside & (sources.sizes < GIB) & (out.capacities < GIB)).all()):
         return False

@@ -20,7 +20,7 @@ class ZstdFrames(EndToEnd):
     max_chunk_size = Zstd.max_chunk_size
 
     def tail(self) -> bytes:
-        """A shard may have no chunks, and `zstd -d` refuses empty input."""
+        """Return an empty frame, since a shard may have no chunks, and `zstd -d` refuses empty input."""
         return EMPTY_FRAME
 
     def max_record_size(self, chunk_size: int) -> int:

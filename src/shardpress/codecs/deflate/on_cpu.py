@@ -83,7 +83,7 @@ def decode(chunk: HostBytes, slot: HostBytes, wrapper: Wrapper) -> int | Status:
 
 
 def _names_dictionary(header: bytes) -> bool:
-    """zlib has no error of its own for it in Python."""
+    """Tell whether a zlib header names a dictionary, for which Python's zlib has no error of its own."""
     word = int.from_bytes(header, "big")
     return word % 31 == 0 and word & 0x8F20 == 0x0820
 

@@ -1,6 +1,5 @@
 """Items as their differences from those of a base, in rANS whose frequencies follow the base's exponent."""
 
-import copy
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -18,7 +17,10 @@ SCRATCH_MARGIN = 16 * KIB
 
 @dataclass(frozen=True, kw_only=True)
 class Delta(NumericCodec):
-    """Nobody names it: a call that is given a base chooses it. Its chunks must start at multiples of the item size."""
+    """The codec for items that are close to those of a base.
+
+    Nobody names it: a call that is given a base chooses it. Its chunks must start at multiples of the item size.
+    """
 
     name = "delta"
     format_version = 1
@@ -36,9 +38,7 @@ class Delta(NumericCodec):
 
     def _against(self, base: Array) -> Self:
         """Return the codec for batches in which each chunk's base lies in `base`, at the chunk's own offset."""
-        bound = copy.copy(self)
-        object.__setattr__(bound, "_base", base)
-        return bound
+        return self._with("_base", base)
 
     def _variant(self) -> str:
         return str(self._item.nbytes)

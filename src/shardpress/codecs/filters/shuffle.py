@@ -20,14 +20,14 @@ class Shuffle(Filter):
 
 
 def split_planes(items: HostBytes, planes: HostBytes, item_nbytes: int) -> None:
-    """Along the last axis."""
+    """Put each byte of the items in a plane of its own, along the last axis."""
     count = items.shape[-1] // item_nbytes
     for byte in range(item_nbytes):
         planes[..., byte * count : (byte + 1) * count] = items[..., byte::item_nbytes]
 
 
 def join_planes(planes: HostBytes, items: HostBytes, item_nbytes: int) -> None:
-    """A plane at a time, since NumPy would transpose with the short axis in its inner loop."""
+    """Undo `split_planes` a plane at a time, since NumPy would transpose with the short axis in its inner loop."""
     count = items.shape[-1] // item_nbytes
     for byte in range(item_nbytes):
         items[..., byte::item_nbytes] = planes[..., byte * count : (byte + 1) * count]

@@ -1,6 +1,5 @@
 """Floats within an error bound, predicted from their neighbours along up to four axes."""
 
-import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -31,6 +30,7 @@ class Grid(Bitpack):
 
     name = "grid"
     format_version = 1
+    _has_shaped_chunks = True
     _threads = 384
     _blocks: ClassVar = {}
     _shapes: ClassVar[Array] = None
@@ -91,11 +91,6 @@ class Grid(Bitpack):
             self._launch("decode", self._kernel("decode"), chunks, out, self._type_code, int(self._is_restored))
         else:
             self._go_on("decode", chunks, out, 3 * (_largest(out.capacities) + SCRATCH_MARGIN))
-
-    def _with(self, name: str, value: object) -> Self:
-        bound = copy.copy(self)
-        object.__setattr__(bound, name, value)
-        return bound
 
     def _go_on(self, step: str, chunks: Batch, out: Output, scratch_nbytes: int, *more: int) -> None:
         """Run a step on the CPU that sees what `bitpack` has made of each chunk."""

@@ -3,9 +3,10 @@
 Except for `grid`, the CPU's C shares no code with the kernels, and its encoders may choose otherwise.
 """
 
+import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +40,12 @@ class NumericCodec(Typed, Codec):
     @property
     def _type_code(self) -> int:
         return self._item.code(self.phase % self._item.nbytes)
+
+    def _with(self, name: str, value: object) -> Self:
+        """Return a copy with that private attribute, which is no option and so is never stored."""
+        bound = copy.copy(self)
+        object.__setattr__(bound, name, value)
+        return bound
 
     def _variant(self) -> str:
         """What the names of this item type's kernels end in."""

@@ -83,7 +83,7 @@ class Typed:
 
 
 def parse_item_type(dtype: object) -> ItemType:
-    """From a name or a NumPy dtype."""
+    """Return the item type that a name or a NumPy dtype stands for."""
     found = None
     if isinstance(dtype, str):
         order, name = dtype[:1] if dtype[:1] in "<>" else "", dtype.lstrip("<>").lower()
@@ -113,7 +113,18 @@ def floats_of(bits: NDArray[Any], item: ItemType) -> NDArray[Any]:
     return values.astype(np.float32) if item.nbytes == 2 else values
 
 
+def round_to(item: ItemType, values: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Round the values to that type. Return their bits in it, and the values that those stand for."""
+    with np.errstate(over="ignore"):
+        if item.kind != Kind.BFLOAT:
+            rounded = values.astype(f"f{item.nbytes}")
+            return rounded.view(f"u{item.nbytes}"), rounded
+        wide = values.astype(np.float32).view(np.uint32)
+    bits = (wide + 0x7FFF + (wide >> 16 & 1)) >> 16
+    return bits, (bits << 16).view(np.float32)
+
+
 def item_type_of(dtype: np.dtype[Any]) -> ItemType | None:
-    """None unless each element is one number. Times and truth values count as integers."""
+    """Return a dtype's item type, or None unless it is one number. Times and truth values count as integers."""
     name = {"b": "uint8", "m": "int64", "M": "int64"}.get(dtype.kind) or _ALIASES.get(dtype.name, dtype.name)
     return ITEM_TYPES.get(f">{name}" if dtype.byteorder == ">" and dtype.itemsize > 1 else name)

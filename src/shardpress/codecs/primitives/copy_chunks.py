@@ -13,7 +13,7 @@ _COPY = Kernel(Path(__file__).with_suffix(".cu"), "copy_chunks", threads=256)
 
 
 def copy_chunks(chunks: Batch, out: Array, offsets: Array) -> None:
-    """A chunk that leaves either buffer, or is past `MAX_CHUNK_NBYTES`, is skipped."""
+    """Copy each chunk to its offset in `out`, unless it leaves either buffer or is past `MAX_CHUNK_NBYTES`."""
     device = chunks._device
     places = Batch(out, offsets, chunks.sizes, _device=device)
     if device.runs_kernels:

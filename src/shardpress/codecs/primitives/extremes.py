@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardpress.arrays.view import View
-from shardpress.codecs.bitpack.loss import CUSTOMARY_FILL_VALUES, _round_to
-from shardpress.codecs.numeric.item_types import ItemType, floats_of
+from shardpress.codecs.bitpack.loss import CUSTOMARY_FILL_VALUES
+from shardpress.codecs.numeric.item_types import ItemType, floats_of, round_to
 from shardpress.cuda.device import Array, Device, Kernel, address_of
 from shardpress.sizes import KIB, MIB
 
@@ -28,7 +28,7 @@ _FIND = Kernel(Path(__file__).with_suffix(".cu"), "find_extremes", threads=256)
 
 
 class Extremes(NamedTuple):
-    """The default stands for no values at all."""
+    """The least and the greatest of some values. The default stands for no values at all."""
 
     least: float = math.inf
     greatest: float = -math.inf
@@ -74,7 +74,10 @@ def _on_gpu(device: Device, data: Array, item: ItemType, ignored: NDArray[np.uin
 
 
 def _on_cpu(data: Array, item: ItemType, fill_values: set[float]) -> Extremes:
-    """A fill value matters only while it is an extreme, so those are dropped until neither is one."""
+    """Find the extremes.
+
+    A fill value matters only while it is an extreme, so those are dropped until neither is one.
+    """
     values = floats_of(data.view(f"{'>' if item.is_big_endian else '<'}u{item.nbytes}"), item)
     with np.errstate(invalid="ignore"):
         while values.size:
@@ -89,7 +92,7 @@ def _on_cpu(data: Array, item: ItemType, fill_values: set[float]) -> Extremes:
 
 
 def _infinity_of(item: ItemType) -> int:
-    return int(_round_to(item, np.array([math.inf]))[0][0])
+    return int(round_to(item, np.array([math.inf]))[0][0])
 
 
 @lru_cache(64)
@@ -98,6 +101,6 @@ def _ignored_bits(item: ItemType, fill_value: float | None) -> NDArray[np.uint64
     own = [] if fill_value is None else [abs(fill_value)]
     values = np.array([*LIKELY_FILL_VALUES, *own, np.finfo(np.float32).max], np.float64)
     with np.errstate(over="ignore"):
-        bits, _ = _round_to(item, np.append(values, values.astype(np.float32)))
+        bits, _ = round_to(item, np.append(values, values.astype(np.float32)))
     listed = sorted({*bits.tolist(), _infinity_of(item) - 1})
     return np.array(listed + [_infinity_of(item)] * (IGNORED_SLOTS - len(listed)), np.uint64)

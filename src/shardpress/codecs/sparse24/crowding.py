@@ -65,7 +65,7 @@ def first_crowded(
 def crowded_group(
     view: View, item: ItemType, *, is_transposed: bool = False, origin: Shape = (), group_items: int = GROUP_ITEMS
 ) -> str | None:
-    """The first along the last axis, as an index such as "[3, 8:12]".
+    """Find the first crowded group along the last axis, as an index such as "[3, 8:12]".
 
     It is an index into the view's transpose if `is_transposed`, and into a larger array if it has an `origin` there.
     """

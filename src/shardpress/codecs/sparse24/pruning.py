@@ -16,7 +16,7 @@ ROWS, TILES = PATTERNS = ("rows", "tiles")
 
 
 def prune_in_place(matrix: View, pattern: str) -> None:
-    """`matrix` is packed in C order, aligned, and of whole groups or tiles. Its device must be active."""
+    """Prune a matrix that is packed in C order, aligned, and of whole groups or tiles. Its device must be active."""
     if not matrix.nbytes:
         return
     device, data, item_nbytes = matrix.device, matrix.flat_bytes(), matrix.dtype.itemsize
@@ -34,7 +34,7 @@ def prune_in_place(matrix: View, pattern: str) -> None:
 
 @functools.cache
 def _magnitudes(dtype: np.dtype[Any]) -> NDArray[np.float32]:
-    """By an item's bits, so that no code needs to know the small floats. Empty for float32."""
+    """List the magnitudes by an item's bits, so that no code needs to know the small floats. float32 has no list."""
     if dtype.itemsize == 4:
         return np.empty(0, np.float32)
     with np.errstate(invalid="ignore"):

@@ -36,7 +36,7 @@ class Frame(NamedTuple):
 
 
 def frames_of(data: memoryview) -> Iterator[Frame]:
-    """All but the skippable ones. Raises `DamageError` where the bytes are no whole frame."""
+    """Yield all frames but the skippable ones. Raise `DamageError` where the bytes are no whole frame."""
     if not data:
         raise DamageError("there is no zstd frame")
     while data:

@@ -142,7 +142,7 @@ def _decode_frame(frame: Frame, slot: HostBytes) -> int | None:
 
 
 def _with_window_for(frame: Frame, room: int) -> bytearray:
-    """No match reaches further than the content is long, so a larger window is only memory."""
+    """Copy the frame, with no larger a window than that room needs. No match can reach further."""
     data = bytearray(frame.data)
     data[WINDOW_AT] = min(data[WINDOW_AT], (max(room.bit_length(), BLOCK_LOG) - SMALLEST_WINDOW_LOG) << 3)
     return data

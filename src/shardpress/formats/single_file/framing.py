@@ -42,7 +42,7 @@ class Framing:
 
 
 class _OneMember(Framing):
-    """Ends in the CRC-32 of all the content, which follows from those of the chunks."""
+    """One gzip member. It ends in the CRC-32 of all the content, which follows from those of the chunks."""
 
     wants_checksums = True
     _checksum = _size = 0
@@ -59,7 +59,10 @@ class _OneMember(Framing):
 
 
 class _OneFrame(Framing):
-    """Declares its size if that is known. It ends in the XXH64 of all the content, a serial chain, from the CPU."""
+    """One Zstandard frame, which declares its size if that is known.
+
+    It ends in the XXH64 of all the content. That is a serial chain, so the CPU computes it.
+    """
 
     def __init__(self, recipe: Recipe, content: Input) -> None:
         import xxhash
@@ -77,7 +80,10 @@ class _OneFrame(Framing):
 
 
 class _SeekableZstd(Framing):
-    """Adds a seek table. It lists the announcement too, so that the stored sizes add up to each frame's offset."""
+    """Zstandard frames and their seek table.
+
+    The table lists the announcement too, so that the stored sizes add up to each frame's offset.
+    """
 
     def __init__(self, recipe: Recipe, content: Input) -> None:
         super().__init__(recipe, content)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardpress.codecs.grid import Grid
 from shardpress.codecs.numeric.item_types import BYTES, ITEM_TYPES
 from shardpress.codecs.numeric.structured import StructuredCodec
 from shardpress.display import some_of
@@ -47,8 +46,8 @@ class Segment(NamedTuple):
     recipe: Recipe | Auto
 
     def shard_size(self, usual: int) -> int:
-        """The job's shards are whole chunks, unless those have a size that follows a file's shape."""
-        if isinstance(self.recipe, Recipe) and isinstance(self.recipe.codec, Grid):
+        """Return the size of its shards. The usual one is whole chunks, unless their size follows a file's shape."""
+        if isinstance(self.recipe, Recipe) and self.recipe.codec._has_shaped_chunks:
             return max(usual - usual % self.recipe.chunk_size, self.recipe.chunk_size)
         return usual
 

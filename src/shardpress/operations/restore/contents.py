@@ -21,7 +21,7 @@ class Links(NamedTuple):
 
     @classmethod
     def among(cls, entries: EntryTable) -> "Links":
-        """Entries are one file only if they agree in all that a file has but once."""
+        """Find the hard links. Entries are one file only if they agree in all that a file has but once."""
         rows = np.flatnonzero((entries.rows["link"] != 0) & entries.are(FILE))
         rows = np.delete(rows, entries[rows].rows_with("array", "tree"))
         details = (own and repr((own.get("extents"), own.get("xattrs"))) for own in entries.details[rows])

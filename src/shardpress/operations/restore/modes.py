@@ -14,7 +14,7 @@ from shardpress.native.steps import Numbers
 from shardpress.native.texts import Texts
 from shardpress.operations.restore.contents import Links
 from shardpress.operations.restore.owners import KEEP, hand_over, unearned_bits, wanted_users
-from shardpress.operations.restore.staging import OWNER_ONLY
+from shardpress.operations.restore.staging import PRIVATE_FOLDER_MODE
 from shardpress.operations.restore.xattrs import Rules, present_rules, set_xattrs, stored_rules
 from shardpress.retry import warn
 from shardpress.storage import batches
@@ -47,7 +47,10 @@ class Modes:
         return np.where(entries.rows["has_mode"], stored, usual & ~self._umask)
 
     def finish_files(self, files: EntryTable, made: NDArray[np.void], folder: str, base: int) -> None:
-        """No other account may be able to reach them yet. Hard links get only what all their names may have."""
+        """Give files their owners, attributes, times and modes.
+
+        No other account may be able to reach them yet. Hard links get only what all their names may have.
+        """
         links = Links.among(files)
         hand_over(files, made, base, links.agreed(self._safe_users(files, made), np.minimum))
         set_xattrs(files, folder)  # after the owners, since a change of those clears capabilities
@@ -64,11 +67,18 @@ class Modes:
     def open_up(self, folders: EntryTable, folder: str, base: int) -> None:
         """Let others read new folders, in case we are killed. Until the end they are ours, and only we may write."""
         made, _ = batches.stat(folders.names, base=base)
-        modes = self._prepare_folders(folders, made, folder, base) & ~0o022 | OWNER_ONLY | made["mode"] & stat.S_ISGID
+        modes = (
+            self._prepare_folders(folders, made, folder, base) & ~0o022
+            | PRIVATE_FOLDER_MODE
+            | made["mode"] & stat.S_ISGID
+        )
         batches.run("set_mode", folders.names, modes, base=base)
 
     def finish_folders(self, folders: EntryTable, folder: str, base: int) -> None:
-        """Children must come first, since a folder's owner or mode may shut us out, or let others swap in a symlink."""
+        """Give folders their owners, attributes, times and modes.
+
+        Children must come first, since a folder's owner or mode may shut us out, or let others swap in a symlink.
+        """
         made, _ = batches.stat(folders.names, base=base)
         modes, users = self._prepare_folders(folders, made, folder, base), self._safe_users(folders, made)
         set_times(folders, base)
@@ -141,6 +151,6 @@ def set_mode_and_time(path: str, mode: int, mtime_ns: int) -> None:
 
 
 def _warn_of(errors: Numbers, what: str) -> None:
-    """The bytes are what counts, so a failure only gives a warning."""
+    """Warn of each kind of error. None fails the restore, since the bytes are what counts."""
     for code in sorted(set(errors[errors != 0].tolist())):
         warn(f"some {what} could not be set: {os.strerror(code)}")

@@ -21,7 +21,7 @@ from shardpress.storage import batches
 from shardpress.storage.xattrs import drop_lists
 
 STAGING_PREFIX = ".shardpress-partial-"
-OWNER_ONLY = 0o700
+PRIVATE_FOLDER_MODE = 0o700
 REFUSED_NAME_ERRNOS = (errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ, errno.EEXIST)  # the last if case is ignored
 
 
@@ -41,19 +41,19 @@ class Staging:
         """Make every folder, and every file without its bytes. No two names can then lead to one file."""
         self.remove()  # after an attempt that was killed
         self.refused.clear()
-        self.make_folder(self.path, OWNER_ONLY)
+        self.make_folder(self.path, PRIVATE_FOLDER_MODE)
         entries = self._entries
         listed = set(entries.names[entries.are(FOLDER)].tolist())
         with self.opened() as base:
             for names in self._levels():
                 names = self.with_folders(names)
-                modes = np.where(names.among(listed), OWNER_ONLY, 0o777 & ~umask)
+                modes = np.where(names.among(listed), PRIVATE_FOLDER_MODE, 0o777 & ~umask)
                 self._note(names, batches.run("create_folder", names, modes, base=base))
             files = self.with_folders(entries.names[entries.are(FILE)])
             self._note(files, batches.run("create_file", files, base=base))
 
     def make_folder(self, path: str, mode: int) -> None:
-        """Entries that have owners were stored with their access control lists, so they inherit none."""
+        """Make a folder. Entries that have owners were stored with their access control lists, so they inherit none."""
         os.mkdir(path, mode)
         if self._has_owners:
             drop_lists(path)

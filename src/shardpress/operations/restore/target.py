@@ -26,7 +26,7 @@ from shardpress.operations.restore.array_files import finish_staged, header_of, 
 from shardpress.operations.restore.contents import copy_file
 from shardpress.operations.restore.modes import Modes
 from shardpress.operations.restore.owners import hand_over
-from shardpress.operations.restore.staging import OWNER_ONLY, REFUSED_NAME_ERRNOS, STAGING_PREFIX, Staging
+from shardpress.operations.restore.staging import PRIVATE_FOLDER_MODE, REFUSED_NAME_ERRNOS, STAGING_PREFIX, Staging
 from shardpress.storage import batches
 from shardpress.storage.paths import opened_folder, sync_file_system
 
@@ -37,7 +37,7 @@ EXISTS = "already exists; use --overwrite to replace it"
 
 
 class EarlierAttempt(NamedTuple):
-    """One that was stopped while it moved its entries into the folder. Those are replaced, unless they have changed."""
+    """A restore that was stopped while it moved its entries in. Those are replaced, unless they have changed."""
 
     since: float
     old_folders: set[str]
@@ -224,11 +224,11 @@ class Target:
         if os.path.isdir(path) and not os.path.islink(path):
             if is_listed and self._replaces and not os.access(path, os.W_OK):
                 with suppress(OSError):
-                    os.chmod(path, os.stat(path).st_mode | OWNER_ONLY)  # it was restored read-only before
+                    os.chmod(path, os.stat(path).st_mode | PRIVATE_FOLDER_MODE)  # it was restored read-only before
             return False
         if self._overwrite and os.path.lexists(path):
             os.unlink(path)
-        self.staging.make_folder(path, OWNER_ONLY if is_listed else 0o777 & ~self._umask)
+        self.staging.make_folder(path, PRIVATE_FOLDER_MODE if is_listed else 0o777 & ~self._umask)
         return True
 
     def _move(self, entries: EntryTable, staged: int, out: int) -> None:
@@ -247,7 +247,7 @@ class Target:
         mode, owner, modes = stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid), Modes(self._umask)
         copies = EntryTable.of([replace(entry, name="copy", mode=mode, has_mode=True, owner=owner, group=owner[1])])
         beside = os.path.join(os.path.dirname(path), os.path.basename(self.staging.path))
-        self.staging.make_folder(beside, OWNER_ONLY)
+        self.staging.make_folder(beside, PRIVATE_FOLDER_MODE)
         try:
             with batches.opened_folder(beside) as base:
                 if entry.kind == SYMLINK:

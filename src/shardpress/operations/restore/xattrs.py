@@ -46,7 +46,7 @@ def _parsed(value: bytes) -> Rules:
 
 
 def _closed(value: bytes) -> bytes:
-    """Setting a list also sets the mode. Give the three rules that make up the mode the bits of 0700."""
+    """Return the list with the mode 0700 in its three rules for that, since setting a list also sets the mode."""
     rules = _parsed(value)
     mask = MASK_RULE if any(tag == MASK_RULE for tag, _, _ in rules) else GROUP_RULE
     closed = {OWNER_RULE: 0o7, mask: 0, OTHERS_RULE: 0}

@@ -153,9 +153,8 @@ class Decoding:
             left = len(records)
             for piece, data, found in pipeline.decode(lane, recipe, chunks, source, checksums=False):
                 left -= len(piece)
-                content = (
-                    data.copy() if left or self._shares_lane else data
-                ).data  # only the last piece stays in the lane
+                # Only the last piece stays in the lane.
+                content = (data.copy() if left or self._shares_lane else data).data
                 outcomes = (piece.bounds[0, :-1] - piece.start, found[Row.SIZES], found[Row.STATUSES])
                 rows = zip(*(column.tolist() for column in outcomes), strict=True)
                 contents += [None if status else content[at : at + size] for at, size, status in rows]

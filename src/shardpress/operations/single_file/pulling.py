@@ -28,7 +28,7 @@ _open: "weakref.WeakSet[Pull]" = weakref.WeakSet()
 
 
 class Pull:
-    """It keeps one lane from its first piece to its last, and is no job."""
+    """The decoding of one open file. It keeps one lane from its first piece to its last, and is no job."""
 
     def __init__(self, place: Place, device: str, allow_trailing: bool) -> None:
         self._device, self._allow_trailing, self._context = device, allow_trailing, JobContext(uuid.uuid4().hex)
@@ -75,7 +75,7 @@ class Pull:
         return bool(self._content) and not (self._has_ended or self._failure)
 
     def close(self) -> None:
-        """Another thread may be reading, as at exit."""
+        """Stop decoding and give back the lane. Another thread may be reading, as at exit."""
         self._context.tracker.stop()
         with self._lock:
             self._failure = self._failure or UsageError("the file is closed")
@@ -86,13 +86,14 @@ class Pull:
         self._opened.close()
 
     def _disown(self) -> None:
-        """In a forked child, which lacks a library's threads and the GPU. Even freeing their objects could hang."""
+        """Abandon the decoding in a forked child.
+
+        That lacks a library's threads and the GPU, and even freeing their objects could hang.
+        """
         if self._content:
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._opened.pop_all()))
-            self._lock, self._failure = (
-                threading.RLock(),
-                UsageError(f"{self.name!r} was being read before a fork; open it again"),
-            )
+            self._lock = threading.RLock()
+            self._failure = UsageError(f"{self.name!r} was being read before a fork; open it again")
 
     def _gpu(self) -> Executor:
         if self._device == "cpu":
@@ -100,7 +101,7 @@ class Pull:
         return self._executor if self._content and self._executor.device is not HOST else EXECUTORS.get("gpu")
 
     def _next(self, to: Device) -> Array | None:
-        """After a failure every call fails, since bytes are missing."""
+        """Return the next piece, or None at the end. After a failure every call fails, since bytes are missing."""
         with self._lock:
             if self._failure:
                 self.unseen = None

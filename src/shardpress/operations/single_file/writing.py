@@ -66,8 +66,9 @@ class _Writer:
         self._store(*self._framing.tail())
 
     def _tasks(self, start: HeadStart) -> Iterator[Task]:
-        """On a GPU a task is smaller than a batch: one core writes the file, so pinning more memory gains nothing.
+        """Yield a task for each part of the content.
 
+        On a GPU a task is smaller than a batch: one core writes the file, so pinning more memory gains nothing.
         But the long chunks of a gzip member get only a thread block each, and it takes hundreds to fill a GPU.
         """
         earlier = None
@@ -92,7 +93,7 @@ class _Writer:
         sizes, source = ChunkTable.covering(nbytes, self._recipe.chunk_size), Source(fill_at)
         if watch := self._framing.watch:
             fill_at(0, content := lane.pinned("content", nbytes)[:nbytes])
-            source = Source(lambda at, buffer: lane.device.copy(buffer, content[at:]), lane.device)
+            source = Source.of(content, lane.device)
             # The tasks take turns at this apart from those at the file, so that one hashes while another writes.
             while earlier and not earlier.wait(WAKE_SECONDS):
                 self._context.raise_if_stopped()

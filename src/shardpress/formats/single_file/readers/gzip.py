@@ -14,7 +14,7 @@ from shardpress.formats.single_file.readers import inflating
 from shardpress.formats.single_file.readers.cursor import READ_NBYTES
 from shardpress.formats.single_file.readers.inflating_in_threads import members_in_threads, useful_threads
 from shardpress.formats.single_file.readers.reader import Part, Reader, content_of, damaged
-from shardpress.formats.single_file.streams.gzip import GzipStream
+from shardpress.formats.single_file.streams.gzip import MOST_EXPANSION, GzipStream
 from shardpress.formats.single_file.streams.stream import Stream
 from shardpress.retry import raise_if_stopped, warn
 from shardpress.sizes import MIB
@@ -26,7 +26,6 @@ LONGEST_EXTRA_END = EXTRA_AT + 0xFFFF
 LONGEST_BGZF_NBYTES = 1 << 16
 FIELD_HEADER = struct.Struct("<2sH")  # of extra data: a name and a size
 BGZF_FIELD = (b"BC", 2)
-MOST_EXPANSION = 1032  # two bits for 258 bytes
 SERIAL_SPEED, SPEED_PER_THREAD = 60e6, 15e6
 RESPITE_NBYTES = 16 * MIB  # that the library decodes once the kernels give up, after as many again as have gone before
 
@@ -58,7 +57,7 @@ class GzipReader(Reader):
         return max(SERIAL_SPEED, SPEED_PER_THREAD * useful_threads(self._cursor, self._threads))
 
     def _bgzf_member(self, nbytes: int) -> Part:
-        """The size in its trailer is its capacity, if that can be right."""
+        """Take a BGZF member. The size in its trailer is its capacity, if that can be right."""
         size = int.from_bytes(self._cursor.peek(nbytes)[-4:], "little")
         part = self._take(nbytes, content_of, MEMBERS, size)
         if size > min(MOST_EXPANSION * nbytes, Gzip.max_chunk_size):
@@ -66,7 +65,7 @@ class GzipReader(Reader):
         return part
 
     def _rest_of(self, stream: GzipStream) -> Iterator[Part]:
-        """Whatever the kernels leave goes to the library, which also says what is wrong with it."""
+        """Decode what the kernels have left with a library, which also says what is wrong with it."""
         cursor, self._lacks_end = self._cursor, stream.ends_in_bgzf_data
         if stream.open_member:
             yield from inflating.rest_of(stream.open_member, cursor)
@@ -81,7 +80,7 @@ class GzipReader(Reader):
         self._lacks_end = bool(nbytes and any(self._cursor.peek(nbytes)[-4:]))
 
     def _pass_padding(self) -> None:
-        """As for gzip, zeros may follow the last member: tapes and tar add them."""
+        """Skip the zeros after the last member, as gzip does, since tapes and tar add them."""
         cursor, at = self._cursor, self._cursor.at
         while data := cursor.peek(READ_NBYTES):
             if data.tobytes().count(0) != len(data):
@@ -106,7 +105,10 @@ def _declared_size(member: memoryview) -> int | None:
 
 
 def _ends_in_bgzf_data(end: bytes) -> bool:
-    """rapidgzip runs through members of any kind, as when BGZF was appended to another file."""
+    """Tell whether a file's last bytes are a BGZF member with data.
+
+    rapidgzip does not say. It runs through members of any kind, as when BGZF was appended to another file.
+    """
     at = len(end)
     while (at := end.rfind(GZIP_MAGIC, 0, at)) >= 0:
         if _declared_size(memoryview(end)[at:]) == len(end) - at:

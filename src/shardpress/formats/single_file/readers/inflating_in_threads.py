@@ -31,7 +31,7 @@ PIECE_NBYTES = 4 * MIB
 
 
 def useful_threads(cursor: Cursor, most: int) -> int:
-    """It takes only a whole local file, which can be read again."""
+    """Return how many threads rapidgzip should get, or 1. It takes only a whole local file, which can be read again."""
     source = cursor.source
     threads = min(most, (source.size or 0) // NBYTES_PER_THREAD, host_budget_nbytes() // HELD_NBYTES_PER_THREAD)
     return threads if threads >= FEWEST_THREADS and source.path and not cursor.at and _starts_well(cursor) else 1
@@ -130,9 +130,7 @@ def _decode(source: Input, threads: int, content: _Checksums) -> Generator[Part,
 def _likely_trailers(descriptor: int, size: int) -> Iterator[bytes]:
     """Yield what comes before each magic of a member."""
     for start in range(0, size, READ_NBYTES):
-        data, at = (
-            os.pread(descriptor, READ_NBYTES + GZIP_TRAILER.size + len(GZIP_MAGIC) - 1, start),
-            GZIP_TRAILER.size - 1,
-        )
+        data = os.pread(descriptor, READ_NBYTES + GZIP_TRAILER.size + len(GZIP_MAGIC) - 1, start)
+        at = GZIP_TRAILER.size - 1
         while (at := data.find(GZIP_MAGIC, at + 1)) >= 0:
             yield data[at - GZIP_TRAILER.size : at]

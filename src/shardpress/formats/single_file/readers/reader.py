@@ -53,7 +53,7 @@ class Reader(ABC):
     magics: ClassVar[tuple[bytes, ...]]
 
     def __init__(self, cursor: Cursor, threads: int) -> None:
-        """A library may use that many threads."""
+        """Read from the cursor on. A library may use that many threads."""
         self._cursor, self._threads = cursor, threads
         self.stored_size = cursor.source.size
         self.doubt: str | None = None

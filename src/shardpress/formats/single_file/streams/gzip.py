@@ -20,7 +20,7 @@ WINDOW_NBYTES = 32 * KIB
 LEAST_INPUT_NBYTES = 128 * KIB  # a stored block with the headers before it
 CARRIED_NBYTES = 384  # a byte, and then the header of the dynamic block that the step starts in
 SEGMENTS_PER_CAPACITY, SEGMENT_SIZES = 8192, (128, 4 * KIB)
-MOST_EXPANSION = 1032
+MOST_EXPANSION = 1032  # two bits for 258 bytes
 TILE_NBYTES = 16 * KIB
 
 # A warp's pass over its tokens takes as long as the library does for so much content. If guesses keep failing, or the
@@ -69,7 +69,7 @@ class OpenMember:
 
 
 class GzipStream(Stream):
-    """It goes through any number of members."""
+    """Any number of gzip members in a row."""
 
     def __init__(self, cursor: Cursor) -> None:
         super().__init__(cursor)

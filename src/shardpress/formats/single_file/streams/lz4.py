@@ -34,7 +34,7 @@ _WRITE = Kernel(_SOURCE, "lz4_write", 128, 4)
 
 
 class Lz4Stream(Stream):
-    """The cursor is at the first block. It stops at the end mark, or at a block that is cut or too large."""
+    """A frame's blocks. The cursor starts at the first, and stops at the end mark or one that is cut or too large."""
 
     def __init__(self, cursor: Cursor, container: Lz4Frame, block_size: int, hasher: "xxhash.xxh32 | None") -> None:
         super().__init__(cursor)

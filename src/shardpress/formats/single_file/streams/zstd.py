@@ -39,7 +39,7 @@ _MEASURE, _WRITE = Kernel(_SOURCE, "zstd_measure", 128, 2), Kernel(_SOURCE, "zst
 
 
 class ZstdStream(Stream):
-    """The cursor is at the frame's header."""
+    """One frame. The cursor starts at its header."""
 
     def __init__(self, cursor: Cursor, header: Header) -> None:
         super().__init__(cursor)
