@@ -31,7 +31,7 @@ class Plan:
     `dense`. `bias` has an item for each row of `sparse`, and with int8 so may `alpha` and `beta`. `activation` is
     "relu" or "gelu". With `search`, cuSPARSELt times its algorithms and split-K settings on `dense`.
 
-    With `transpose_sparse`, the matrix must be 2:4 down its columns, as after `prune(array, "tiles")`. Threads may
+    With `transpose_sparse`, the matrix must be sparse down its columns, as after `prune(array, "tiles")`. Threads may
     share a plan.
     """
 
