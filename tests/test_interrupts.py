@@ -78,6 +78,7 @@ def interrupted_in_its_sleep(then=lambda: None):
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.long
 def test_at_every_step_from_the_call_to_the_wait(monkeypatch, name):
     with producer(monkeypatch), interrupted_in_its_sleep():  # a first call imports, which Python cannot stop cleanly
         CALLS[name]()

@@ -31,6 +31,7 @@ def test_the_sdist_holds_all_that_a_build_needs_and_no_library(tmp_path):
     assert SOURCES | {"hatch_build.py"} < names and not any(name.endswith(".so") for name in names)
 
 
+@pytest.mark.long
 def test_the_wheel_holds_every_kernel_and_library_and_runs_the_main_job(tmp_path):
     pytest.importorskip("hatchling")
     python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, check=True)

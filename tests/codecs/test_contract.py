@@ -92,6 +92,7 @@ def test_largest_chunk_of_every_shape(encoder, backend):
         assert decode(encoder, decoder, encoded, sizes_of(chunks)) == chunks
 
 
+@pytest.mark.long
 def test_real_data(codec, backend, test_data):
     files = [lzma.decompress(path.read_bytes()) for path in sorted(test_data.glob("corpus/*.xz"))]
     chunks = [data[start : start + 65536] for data in files for start in range(0, len(data), 1_500_000)]

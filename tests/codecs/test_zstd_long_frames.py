@@ -68,6 +68,7 @@ def prose(rng, nbytes):
 
 
 @pytest.mark.parametrize("level", [1, 3, 4, 5, 9])
+@pytest.mark.long
 def test_a_block_matches_against_all_before_it(device, level):
     [frame] = encode(device, [far_repeats(np.random.default_rng(0), 5 * BLOCK_NBYTES)], level)
     assert 30_000 < len(frame) < 30_600

@@ -209,6 +209,7 @@ def test_a_sample_of_snapshots_can_be_frozen(tmp_path, monkeypatch, is_grown, xa
 
 
 @pytest.mark.parametrize("frozen", DATASETS, ids=lambda path: "/".join(path.parts[-2:]))
+@pytest.mark.long
 def test_it_takes_an_append_and_a_snapshot_and_can_then_be_pruned(frozen, tmp_path, monkeypatch):
     def contents(at=None):
         dataset = sp.open("ds", at=at)

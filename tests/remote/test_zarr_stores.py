@@ -53,6 +53,7 @@ def test_an_archive_may_be_the_store_and_is_never_written(kind):
     assert np.array_equal(load(f"{kind}://", storage_options=options), VALUES)
 
 
+@pytest.mark.long
 def test_a_store_is_written_replaced_and_read_on_a_server(server):  # noqa: F811
     url = f"{server.url}/new/z[1]"
     sp.to_zarr(VALUES, url, **SHARDED, **server.on)

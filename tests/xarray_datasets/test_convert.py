@@ -324,6 +324,7 @@ def test_compress_points_to_convert():
         sp.compress(written(climate()), "out.sp", error_bound=0.5)
 
 
+@pytest.mark.long
 def test_from_and_to_an_object_store(out, s3):
     s3.files.put(written(climate()), source := f"{s3.url}/in.nc")
     sp.convert(source, dest := f"{s3.url}/{out}", error_bound={"u": 0.5}, storage_options=s3.options)

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from decimal import ROUND_CEILING, Context
 from typing import Any
 
 
 def rounded_up(bound: float) -> str:
     """Return a bound in six digits at most, and never a smaller one."""
+    from decimal import ROUND_CEILING, Context
+
     return f"{float(Context(6, ROUND_CEILING).create_decimal(str(bound))):.6g}"
 
 
