@@ -51,8 +51,8 @@ def test_every_table_and_every_result_is_shown():
 
 def test_a_region_without_an_end_swallows_no_text(tmp_path, monkeypatch):
     monkeypatch.setattr(report, "REPOSITORY", tmp_path)
-    (tmp_path / "README.md").write_text("<!-- table: zstd -->\nText.\n<!-- table: lz4 -->\n<!-- end -->")
-    with pytest.raises(ValueError, match="zstd --> has no end"):
+    (tmp_path / "README.md").write_text("<!-- table: kernels -->\nText.\n<!-- table: losses -->\n<!-- end -->")
+    with pytest.raises(ValueError, match="kernels --> has no end"):
         list(report.pages())
 
 

@@ -11,8 +11,7 @@ from pathlib import Path
 from benchmarks.report import (
     bounded,
     checkpoints,
-    choices,
-    features,
+    commands,
     file_system,
     frames,
     headlines,
@@ -20,6 +19,7 @@ from benchmarks.report import (
     science_data,
     service,
     snapshots,
+    streams,
 )
 from benchmarks.report.results import REPOSITORY, sources
 
@@ -30,9 +30,9 @@ TABLES = {
         peers,
         frames,
         snapshots,
-        features,
+        streams,
         checkpoints,
-        choices,
+        commands,
         service,
         file_system,
         science_data,

@@ -16,13 +16,6 @@ def _leads(ours: str, theirs: str, share: float) -> list[float]:
     return [row[ours] / row[theirs] for row in Result.load("bounded-ratios").where(share=share)]
 
 
-def bounded_ratios() -> str:
-    rows = _by_share(
-        Result.load("bounded-ratios"), lambda row: "{ours:.1f} / {sz3:.1f} / {bitpack:.1f}".format_map(row)
-    )
-    return table(["Ratio: `grid` / SZ3 / `bitpack`", *SHARES.values()], rows)
-
-
 def bounded_leads() -> str:
     def cells(ours: str, theirs: str) -> list[str]:
         leads = (_leads(ours, theirs, share) for share in SHARES)
@@ -49,19 +42,4 @@ def bounded_convert() -> str:
     return table(["Writer", "Seconds", "Speed", "Ratio"], rows)
 
 
-def bounded_headlines() -> str:
-    def span(key: str, share: float) -> str:
-        rates = [row[key] for row in Result.load("bounded-resident").where(share=share)]
-        return f"{rate(min(rates))} to {rate(max(rates))}"
-
-    rows = (
-        [name, f"{geometric_mean(_leads('ours', 'sz3', share)):.2f}x", span("encode", share), span("decode", share)]
-        for share, name in SHARES.items()
-    )
-    return table(["Bound", "Ratio over SZ3's", "`encode` on an H200, GB/s", "`decode`"], rows)
-
-
-TABLES = {
-    make.__name__: make
-    for make in (bounded_ratios, bounded_leads, bounded_resident, bounded_convert, bounded_headlines)
-}
+TABLES = {make.__name__: make for make in (bounded_leads, bounded_resident, bounded_convert)}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from benchmarks.report.results import Result, Row, rate, ratio, times
+from benchmarks.report.results import Result, Row
 
 MEASURES = {"ratio": "Ratio", "encode": "Encode", "decode": "Decode", "decode_stock": "Decode of stock chunks"}
 
@@ -19,11 +19,6 @@ class Comparison:
 
     def lead(self, measure: str) -> float:
         return self.ours[measure] / self.theirs[measure]
-
-    def cell(self, measure: str) -> str:
-        figure = ratio if measure == "ratio" else rate
-        both = " / ".join(figure(side[measure]) for side in (self.ours, self.theirs) if side)
-        return f"{both} ({times(self.lead(measure))})" if self.theirs and measure != "ratio" else both
 
 
 def comparisons(name: str, **wanted: str) -> list[Comparison]:

@@ -1,6 +1,4 @@
-"""The tables of the fsspec file system."""
-
-from collections.abc import Callable
+"""The table of the fsspec file system."""
 
 from benchmarks.report.results import Result, Row, table, times
 
@@ -14,14 +12,4 @@ def file_system_reads() -> str:
     return table(["Data", "Read as", "`shardpress://`", "`zstd -dc`", "`zstd -t`", "Lead over `zstd -dc`"], rows)
 
 
-def file_system_opening() -> str:
-    result = Result.load("file-system")
-    counts = result.values("files")
-    rows = [
-        [question.capitalize(), *(result.cell("{ms:,} ms, {pages}", files=n, question=question) for n in counts)]
-        for question in result.values("question")
-    ]
-    return table(["Time, and pages read", *(f"{count:,} files" for count in counts)], rows)
-
-
-TABLES: dict[str, Callable[[], str]] = {make.__name__: make for make in (file_system_reads, file_system_opening)}
+TABLES = {make.__name__: make for make in (file_system_reads,)}

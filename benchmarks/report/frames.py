@@ -15,8 +15,8 @@ def _total_and_worst(row: Row) -> str:
     return f"{_change(row['size_vs_stock'])}, {_change(row['worst_vs_stock'])}"
 
 
-def sizes_by_file() -> str:
-    result = Result.load("frames")
+def sizes_by_file(name: str = "frames") -> str:
+    result = Result.load(name)
 
     def cells(file: str) -> list[str]:
         rows = (
@@ -28,6 +28,10 @@ def sizes_by_file() -> str:
 
     header = ["Size beside `zstd`'s", "Level 3: GPU", "CPU", "Level 9: GPU", "CPU"]
     return table(header, map(cells, result.values("file")))
+
+
+def held_out_sizes() -> str:
+    return sizes_by_file("frames-held-out")
 
 
 def long_levels() -> str:
@@ -50,17 +54,6 @@ def long_levels() -> str:
 
     header = ["Level", "GPU: total, worst", "CPU: total, worst", "Ratio", "Encode", "Decode", "Scratch"]
     return table(header, map(cells, speeds.values("level")))
-
-
-def frame_headlines() -> str:
-    sizes, speeds = Result.load("frames"), Result.load("long-frames")
-
-    def cells(level: int) -> list[object]:
-        totals = (sizes.one(file="total", device=device, level=level, chunks="default") for device in DEVICES)
-        rates = (rate(speeds.one(level=level)[way]) for way in ("encode", "decode"))
-        return [level, *(_change(row["size_vs_stock"]) for row in totals), *rates]
-
-    return table(["Level", "Size", "With no GPU", "Encode, GB/s", "Decode, GB/s"], map(cells, (3, 9)))
 
 
 def stock_frames() -> str:
@@ -93,5 +86,5 @@ def chunk_sizes() -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
-    make.__name__: make for make in (sizes_by_file, long_levels, frame_headlines, stock_frames, chunk_sizes)
+    make.__name__: make for make in (sizes_by_file, held_out_sizes, long_levels, stock_frames, chunk_sizes)
 }

@@ -1,4 +1,4 @@
-"""The tables of HDF5 files and Zarr v2 stores."""
+"""The tables of HDF5 files and Zarr stores."""
 
 from benchmarks.report.results import Result, rate, table, times
 
@@ -22,4 +22,13 @@ def zarr_v2_stores() -> str:
     return _beside({"zarr": "Stock zarr", "tensorstore": "tensorstore"})
 
 
-TABLES = {make.__name__: make for make in (hdf5_files, zarr_v2_stores)}
+def zarr_on_cpu() -> str:
+    keys = ("ours_GB/s", "stock_threads_GB/s", "stock_processes_GB/s")
+    rows = [
+        [row["case"], *(rate(row[key]) if key in row else "" for key in keys), times(row["times"])]
+        for row in Result.load("zarr-cpu").rows
+    ]
+    return table(["Case", "Ours", "Stock, threads", "Stock, processes", "Beside the better"], rows)
+
+
+TABLES = {make.__name__: make for make in (hdf5_files, zarr_v2_stores, zarr_on_cpu)}

@@ -1,26 +1,6 @@
-"""The tables of the service under load."""
-
-from collections.abc import Callable
+"""The tables of jobs through Dask, of the service under load, and of S3."""
 
 from benchmarks.report.results import Result, Row, table
-
-
-def coordinator() -> str:
-    rows = []
-    for result in map(Result.load, ("coordinator", "coordinator-paced", "coordinator-files")):
-        pace = f", each worker paced at {result.facts['gbps']:g} GB/s" if result.facts["gbps"] else ""
-        for row in result.rows:
-            seconds = [f"{row[f'{stage}_seconds']:.1f}" for stage in ("plan", "tasks", "pages")]
-            memory = [f"{row[f'{process}_mib']:,} MiB" for process in ("scheduler", "worker")]
-            rows.append([row["case"] + pace, result.facts["workers"], f"{row['shards']:,}", *seconds, *memory])
-    return table(["Job", "Workers", "Shards", "Planning", "Tasks", "Pages", "Scheduler", "Worker"], rows)
-
-
-def many_jobs() -> str:
-    steps = Result.load("many-jobs").rows
-    names = {"ms_per_job": "Milliseconds a job", "scheduler_mib": "Scheduler, MiB", "worker_mib": "Worker, MiB"}
-    rows = [[name, *(round(step[key]) for step in steps)] for key, name in names.items()]
-    return table(["After job", *(f"{step['jobs']:,}" for step in steps)], rows)
 
 
 def monitoring() -> str:
@@ -43,4 +23,25 @@ def history() -> str:
     return table(["Ended jobs", *(f"{side['history']:,}" for side in sides)], rows)
 
 
-TABLES: dict[str, Callable[[], str]] = {make.__name__: make for make in (coordinator, many_jobs, monitoring, history)}
+def end_to_end() -> str:
+    result, rows = Result.load("end-to-end-zstd"), []
+    for job in result.values("job"):
+        copy, *ours = (
+            result.one(job=job, by=by) for by in ("copy only", "shardpress, cluster", "shardpress, in process")
+        )
+        shares = [f"{row['gbps']} ({row['of_copy_only']:.0%})" for row in ours]
+        rows.append([job.title(), copy["gbps"], *shares, result.cell("{gbps}", job=job, by="libzstd, level 1")])
+    return table(["Job", "Copy only", "Through Dask", "In one process", "libzstd at level 1"], rows)
+
+
+def s3() -> str:
+    result, tools = Result.load("s3"), ("shardpress", "s5cmd")
+    figures = ("{seconds:.1f}", "{cpu_seconds:.1f}", "{requests:,}", "{most_in_flight}")
+    rows = [
+        [job, *(" / ".join(result.cell(figure, job=job, tool=tool) for tool in tools) for figure in figures)]
+        for job in result.values("job")
+    ]
+    return table(["Job: shardpress / s5cmd", "Seconds", "CPU seconds", "Requests", "Most in flight"], rows)
+
+
+TABLES = {make.__name__: make for make in (end_to_end, monitoring, history, s3)}

@@ -13,8 +13,8 @@ def _megabytes(row: Row, by: str) -> str:
     return "" if "restore" in row["job"] else f"{row[f'{by}_added_nbytes'] / 1e6:,.1f}"
 
 
-def _beside_restic(name: str, ours: dict[str, str], jobs: tuple[str, ...] = ("",)) -> str:
-    """`ours` has the heading of each of our runs. `jobs` are the ends of the names of the rows to show."""
+def _beside_restic(name: str, ours: dict[str, str]) -> str:
+    """`ours` has the heading of each of our runs."""
     header = ["Job", *(f"Seconds{own}" for own in ours.values()), "restic's"]
     header += [*(f"MB added{own}" for own in ours.values()), "restic's"]
     rows = (
@@ -25,25 +25,8 @@ def _beside_restic(name: str, ours: dict[str, str], jobs: tuple[str, ...] = ("",
             *(_megabytes(row, by) for by in (*ours, "restic")),
         ]
         for row in Result.load(name).rows
-        if row["job"].endswith(jobs)
     )
     return table(header, rows)
-
-
-def first_snapshots() -> str:
-    def cells(row: Row, by: str, where: str) -> list[str]:
-        first, plain = row[f"{by}_seconds"], row[f"{by}_plain_seconds"]
-        return [f"{row['job'].partition(':')[0].capitalize()}, {where}", f"{plain:.2f}", f"{plain / first:.0%}"]
-
-    runs = [
-        ("snapshots", "ours", "GPU"),
-        ("snapshots", "no_gpu", "no GPU"),
-        ("snapshots-two-cores", "no_gpu", "2 cores"),
-    ]
-    rows = (
-        cells(row, by, where) for name, by, where in runs for row in Result.load(name).rows if "plain_nbytes" in row
-    )
-    return table(["Data", "Seconds of a plain job", "A first snapshot's speed, of that"], rows)
 
 
 def pieces() -> str:
@@ -66,10 +49,8 @@ def growth() -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
-    "snapshot_headlines": lambda: _beside_restic("snapshots", {"ours": ""}, ("first snapshot", "night 2")),
     "snapshots": lambda: _beside_restic("snapshots", {"ours": "", "no_gpu": ", no GPU"}),
     "snapshots_two_cores": lambda: _beside_restic("snapshots-two-cores", {"no_gpu": ", 2 cores"}),
-    "first_snapshots": first_snapshots,
     "pieces": pieces,
     "snapshot_growth": growth,
 }
