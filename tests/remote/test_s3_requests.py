@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import parse_qs
 
 import numpy as np
 import pytest
@@ -13,7 +14,9 @@ import shardpress as sp
 from shardpress.cuda.device import HOST
 from shardpress.engine.devices import EXECUTORS
 from shardpress.engine.sizing import DISTANT_LANES
+from shardpress.formats.dataset.storage import storage_at
 from shardpress.storage import requests
+from shardpress.storage.remote.options import StorageOptions
 from shardpress.storage.requests import ReadAhead, Wanted
 from tests.support import files
 from tests.support.steps import Steps
@@ -191,3 +194,26 @@ def test_what_is_fetched_ahead_is_bounded(monkeypatch, bound, value):
         for offset in (0, 7000):
             assert ahead.read_into("file", buffer, offset) == 7000 and buffer.tobytes() == NOISE[offset:][:7000]
         assert next(unasked).span.start == 4 * PIECE_NBYTES
+
+
+def test_a_new_dataset_does_not_list_its_neighbours(s3, options):
+    upload(s3, {"neighbour": b"1"})
+    prefixes = []
+
+    def note(request, proceed):
+        prefixes.extend(parse_qs(request["QUERY_STRING"], keep_blank_values=True).get("prefix", []))
+
+    s3.interfere = note
+    sp.compress("noise", f"{s3.url}/ds", **options)
+    assert prefixes and all(f"{prefix}/".partition("ds/")[1] for prefix in prefixes), prefixes
+
+
+def test_a_listing_has_the_names_of_every_page(s3, monkeypatch):
+    monkeypatch.setattr("shardpress.storage.remote.s3.KEYS_PER_PAGE", 2)
+    names = ["a b", "c+d", "e%41", "ü"]
+    upload(
+        s3, dict.fromkeys([*(f"in/{name}" for name in names), "in/folder/deep/file", "in/folder/2", "in.other"], b"1")
+    )
+    storage = storage_at(f"{s3.url}/in", StorageOptions(s3.options))
+    assert sorted(storage.names_in()) == sorted([*names, "folder"])
+    assert storage.names_in("missing") == storage.names_in("a b") == []

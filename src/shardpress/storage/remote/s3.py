@@ -24,6 +24,7 @@ QUOTES = ('"', "")
 CLIENT_RETRIES = {"mode": "standard", "total_max_attempts": 2}
 CONNECTIONS = 64  # botocore has 10, which all lanes would share
 SMALL_BODY_NBYTES = MIB
+KEYS_PER_PAGE = 1000
 REFUSALS = (HTTPStatus.PRECONDITION_FAILED, HTTPStatus.NOT_FOUND)
 
 Outcome = Literal["written", "refused", "unsupported"]
@@ -53,6 +54,10 @@ class S3Remote(Remote):
             return data if version in (None, found) else b""
 
         return fetch if version is None or version.startswith('"') else None
+
+    def names_in(self, folder: str) -> list[str]:
+        """List only that prefix. If it is empty, s3fs would also list its parent, however many objects that has."""
+        return self.unless_missing("list", folder, lambda filesystem: list(_names_in(filesystem, folder))) or []
 
     def names_starting(self, folder: str, prefix: str) -> list[str]:
         if not prefix:
@@ -142,6 +147,21 @@ def _send_small_body_at_once(params: dict[str, Any], **_: object) -> None:
     """Save the round trip in which botocore would ask whether it may send the body."""
     if isinstance(body := params["body"], BytesIO) and len(body.getvalue()) <= SMALL_BODY_NBYTES:
         params["headers"].pop("Expect", None)
+
+
+def _names_in(filesystem: Any, folder: str) -> Iterator[str]:
+    bucket, key, _ = filesystem.split_path(folder)
+    prefix = f"{key.rstrip('/')}/" if key else ""
+    arguments = {"Bucket": bucket, "Prefix": prefix, "Delimiter": "/", "MaxKeys": KEYS_PER_PAGE, **filesystem.req_kw}
+    while True:
+        page = filesystem.call_s3("list_objects_v2", **arguments)
+        keys = [own["Prefix"] for own in page.get("CommonPrefixes", [])] + [
+            own["Key"] for own in page.get("Contents", [])
+        ]
+        yield from filter(None, (own.removeprefix(prefix).rstrip("/") for own in keys))
+        if not page.get("IsTruncated"):
+            return
+        arguments["ContinuationToken"] = page["NextContinuationToken"]
 
 
 def _get(filesystem: Any, path: str, offset: int, nbytes: int | None) -> tuple[bytes, str | None]:
