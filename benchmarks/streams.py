@@ -115,7 +115,9 @@ def reading(files: dict[str, Path], nbytes: int, device: str) -> Iterator[Row]:
         }
         calls |= {"into device": partial(into_device, file)} if device == "gpu" else {}
         rates = {job: nbytes / seconds_of(call, 1 if "CPU" in job else 3) / 1e9 for job, call in calls.items()}
-        yield {"file": name, "ratio": nbytes / file.stat().st_size, **rates, **by_commands(file, nbytes)}
+        row = {"file": name, "ratio": nbytes / file.stat().st_size, **rates, **by_commands(file, nbytes)}
+        print(row, file=sys.stderr)
+        yield row
 
 
 def joined(name: str, file: Path, nbytes: int, copies: int) -> Row:
