@@ -108,11 +108,12 @@ def test_ten_times_the_workers_memory():
     def make(block_id):
         return np.arange(1 << 20) // 99 + (block_id[0] << 20)
 
-    limits = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": GIB // 2}
+    # Dask spills at 70% of the limit, and with pandas, PyArrow and xarray a worker's imports alone take 180 MiB.
+    limits = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": GIB * 3 // 4}
     with distributed.LocalCluster(**limits, **PRIVATE) as cluster, distributed.Client(cluster) as client:
-        workers, lazy = set(client.nthreads()), blocks_of(make, 1280, 1 << 20)
+        workers, lazy = set(client.nthreads()), blocks_of(make, 1920, 1 << 20)
         dataset = sp.compress(lazy, "ds", level=1, device="cpu")
-        assert dataset.report.size == 10 * GIB and (dataset.to_dask() == lazy).all().compute()
+        assert dataset.report.size == 15 * GIB and (dataset.to_dask() == lazy).all().compute()
         spilled = client.run(lambda dask_worker: dask_worker.data.cumulative_metrics.get(("disk-write", "bytes"), 0))
         assert spilled == dict.fromkeys(workers, 0)
 
