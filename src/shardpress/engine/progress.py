@@ -11,6 +11,7 @@ from shardpress.latch import Latch
 Counts = dict[str, float]
 
 DONE, STORED, RETRIES = "done", "stored", "retries"
+FOUND = "found"  # the entries that a scan has found so far
 CALLER_POLL_SECONDS = 0.01
 
 

@@ -9,13 +9,12 @@ from typing import Any, Literal, Self
 
 from shardpress.display import format_duration, format_rate
 from shardpress.engine.context import JobContext
-from shardpress.engine.progress import RETRIES, Progress
+from shardpress.engine.progress import FOUND, RETRIES, Progress
 from shardpress.engine.stages import STAGES
 from shardpress.errors import CancelledError
 from shardpress.jobs.endings import Ending, dump_ending, known_fields, load_ending
 from shardpress.jobs.reports import Report
 from shardpress.sizes import format_size
-from shardpress.sources import FOUND
 
 JobStatus = Literal["queued", "running", "done", "failed", "cancelled"]
 JobKind = Literal["compress", "decompress", "verify", "repair", "forget", "remove", "diff", "load", "to_zarr"]

@@ -10,9 +10,9 @@ import numpy as np
 
 from shardpress.display import some_of
 from shardpress.engine.context import JobContext
+from shardpress.engine.progress import FOUND
 from shardpress.errors import UsageError
 from shardpress.native.steps import Numbers
-from shardpress.sources import FOUND
 from shardpress.sources.files import Source
 from shardpress.sources.local.walk import Inspect, Walker
 from shardpress.sources.selection import FOLLOW, Selection

@@ -4,8 +4,8 @@ Each returns an error number for each file, or 0. Paths are absolute, or are cou
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from shardpress.errors import storage_errors
 from shardpress.native.steps import Numbers, for_each
 from shardpress.native.texts import Texts
 from shardpress.retry import raise_if_stopped
+from shardpress.storage.paths import opened_folder as opened_with
 
 THREADS = 16  # also on fewer cores, since a cold disk or a file server keeps each waiting
 FILES_PER_THREAD = 32
@@ -39,13 +40,9 @@ class Parts(NamedTuple):
     lengths: Numbers
 
 
-@contextmanager
-def opened_folder(path: str) -> Iterator[int]:
-    descriptor = os.open(path, os.O_PATH | os.O_DIRECTORY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+def opened_folder(path: str) -> AbstractContextManager[int]:
+    """Open a folder as a `base`, which needs no right to read it."""
+    return opened_with(path, os.O_PATH)
 
 
 def run(

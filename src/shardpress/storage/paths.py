@@ -70,8 +70,8 @@ def open_without_blocking(path: str, flags: int = os.O_RDONLY) -> int:
 
 
 @contextmanager
-def opened_folder(path: str) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+def opened_folder(path: str, access: int = os.O_RDONLY) -> Iterator[int]:
+    descriptor = os.open(path, access | os.O_DIRECTORY)
     try:
         yield descriptor
     finally:

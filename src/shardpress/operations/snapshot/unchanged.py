@@ -113,7 +113,7 @@ def with_stamps_of_versions(sources: SourceTable) -> SourceTable:
     """An ETag vouches for an object as a stamp does for a file. Any other version is a time, and may be too coarse."""
     if sources.are_all_local:
         return sources
-    rows = sources.rows.copy()
+    rows = sources.copy_of_rows()
     for row in np.flatnonzero(sources.are_remote).tolist():
         version = sources.remotes[row].version or ""
         digest = int.from_bytes(hashlib.sha256(version.encode()).digest()[:8])

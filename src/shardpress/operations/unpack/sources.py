@@ -46,7 +46,7 @@ def are_packed(sources: SourceTable) -> NDArray[np.bool_]:
 
 def renamed(sources: SourceTable, chosen: NDArray[np.bool_]) -> tuple[SourceTable, NDArray[np.bool_]]:
     """Take the suffix off the chosen files, and off the symlinks that lead to them. Both results are sorted anew."""
-    names, details, rows = sources.names.tolist(), sources.details.copy(), sources.rows.copy()
+    names, details, rows = sources.names.tolist(), sources.details.copy(), sources.copy_of_rows()
     targets = {names[row]: details[row]["target"] for row in np.flatnonzero(sources.are(SYMLINK)).tolist()}
     leading_to: dict[str, list[int]] = {}
     for row in np.flatnonzero(sources.are(SYMLINK)).tolist():

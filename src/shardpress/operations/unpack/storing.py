@@ -130,7 +130,7 @@ class UnpackPlan(CompressPlan):
         own = [
             item._replace(shard=item.shard._replace(offset=at)) for item, at in zip(own, offsets.tolist(), strict=True)
         ]
-        rows = self._packed.rows.copy()
+        rows = self._packed.copy_of_rows()
         rows["size"] = [size for result in self._unpacked for size in result.sizes]
         rows["offset"] = start + starts_of(rows["size"])
         entries = EntryTable.concatenated([entries, replace(self._packed.as_entries(), rows=rows)])

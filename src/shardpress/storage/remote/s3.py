@@ -155,9 +155,8 @@ def _names_in(filesystem: Any, folder: str) -> Iterator[str]:
     arguments = {"Bucket": bucket, "Prefix": prefix, "Delimiter": "/", "MaxKeys": KEYS_PER_PAGE, **filesystem.req_kw}
     while True:
         page = filesystem.call_s3("list_objects_v2", **arguments)
-        keys = [own["Prefix"] for own in page.get("CommonPrefixes", [])] + [
-            own["Key"] for own in page.get("Contents", [])
-        ]
+        keys = [own["Prefix"] for own in page.get("CommonPrefixes", [])]
+        keys += [own["Key"] for own in page.get("Contents", [])]
         yield from filter(None, (own.removeprefix(prefix).rstrip("/") for own in keys))
         if not page.get("IsTruncated"):
             return

@@ -144,7 +144,7 @@ def _check_names(names: list[str]) -> None:
 def check_readable(entries: EntryTable) -> None:
     """Read sorted entries back as a page, and raise what a reader would. Of many like arrays, one stands for all."""
     _check_names(entries.names.tolist())
-    rows = entries.rows.copy()
+    rows = entries.copy_of_rows()
     rows["offset"] = 0
     details = (repr(own and own | {"digest": None}) for own in entries.details)
     if distinct := {own: row for row, own in enumerate(zip(rows.tolist(), details, strict=True))}:
