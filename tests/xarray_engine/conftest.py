@@ -3,6 +3,7 @@ import pytest
 
 from shardpress.api import dask_arrays
 from shardpress.cuda.discovery import parse_place
+from shardpress.integrations.chunked import dask_arrays as chunked_arrays
 from shardpress.integrations.chunked.readers import Reader
 from tests.xarray_engine.strict_array import StrictArray
 from tests.zarr_stores.conftest import in_own_folder, no_short_reads, s3, s3_server  # noqa: F401
@@ -21,7 +22,9 @@ def device(device, request, monkeypatch):
 
         read, meta_for = Reader.__getitem__, dask_arrays.meta_for
         monkeypatch.setattr(Reader, "__getitem__", lambda reader, index: placed(reader.place, read(reader, index)))
-        monkeypatch.setattr(dask_arrays, "meta_for", lambda place, *rest: placed(place, meta_for(place, *rest)))
+        # Both modules hold the name. One that is first imported under the patch would keep it for good.
+        for module in dask_arrays, chunked_arrays:
+            monkeypatch.setattr(module, "meta_for", lambda place, *rest: placed(place, meta_for(place, *rest)))
     return device
 
 
