@@ -1,1 +1,1 @@
-"""Run from the repository root, as `python -m benchmarks.NAME`."""
+"""Run from the repository root, as `python -m benchmarks.NAME` or `python -m benchmarks.FOLDER.NAME`."""

@@ -73,7 +73,7 @@ def _command() -> str:
     words = sys.argv[1:]
     if "--json" in words:
         del words[words.index("--json") : words.index("--json") + 2]
-    return shlex.join(["python", "-m", f"benchmarks.{Path(sys.argv[0]).stem}", *(Path(word).name for word in words)])
+    return shlex.join(["python", "-m", sys.modules["__main__"].__spec__.name, *(Path(word).name for word in words)])
 
 
 def _hardware() -> dict[str, str]:

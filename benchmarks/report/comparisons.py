@@ -27,7 +27,7 @@ def comparisons(name: str, **wanted: str) -> list[Comparison]:
 
 
 def _pairs(result: Result) -> Iterator[Comparison]:
-    """`benchmarks.typed` has both in one row. `benchmarks.resident` of one level gives each its own."""
+    """`benchmarks.kernels.typed` has both in one row. `benchmarks.kernels.resident` of one level gives each its own."""
     for row in result.rows:
         file, codec = row["file"], row["codec"]
         if "options" in row:

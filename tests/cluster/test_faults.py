@@ -12,7 +12,7 @@ import pytest
 import shardpress as sp
 from tests.support import files
 from tests.support.processes import COMMAND, Service, is_gone, spawn, wait_until, without_progress
-from tests.support.soak import soak
+from tests.support.soaks.soak import soak
 from tests.support.steps import Steps, run_tasks
 
 pytestmark = pytest.mark.long

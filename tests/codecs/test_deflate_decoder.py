@@ -13,7 +13,7 @@ import pytest
 import shardpress as sp
 from tests.support import samples
 from tests.support.backends import decode
-from tests.support.deflate_writer import END, FIXED_MAIN, Stream, codes_of, random_stream
+from tests.support.formats.deflate_writer import END, FIXED_MAIN, Stream, codes_of, random_stream
 from tests.support.stock import through, vectors_of
 
 DEFLATE, ZLIB, GZIP = map(sp.get_codec, ["deflate", "zlib", "gzip"])

@@ -21,7 +21,7 @@ def aligned_batch_of(gpu, chunks):
 @pytest.mark.parametrize(("level", "algorithm"), [(1, 0), (3, 1), (5, 2), (9, 4)])
 @pytest.mark.parametrize("name", ["lz4", "zstd", "snappy", "deflate", "gzip"])
 def test_chunks_pass_both_ways_with_nvcomp(name, level, algorithm):
-    from benchmarks import nvcomp
+    from benchmarks.kernels import nvcomp
 
     if not nvcomp.library():
         pytest.skip(f"nvCOMP is not installed: {nvcomp.INSTALL_HINT}")

@@ -16,7 +16,7 @@ from shardpress.engine.pieces import LOOKBACK_NBYTES, copy_pieces, find_cuts, ha
 from shardpress.engine.pieces import MAX_PIECE_NBYTES as MAX
 from shardpress.engine.pieces import MIN_PIECE_NBYTES as MIN
 from shardpress.native.build import CODECS
-from tests.codecs.test_numeric_on_cpu import RUNNABLE, Fenced
+from tests.codecs.numeric.test_numeric_on_cpu import RUNNABLE, Fenced
 from tests.support.backends import CANARY, device_named, in_exact_allocation
 from tests.support.lanes import lane_on
 

@@ -16,17 +16,19 @@ MUTATION = ("-m", "tests.support.mutation")
 KERNEL_TESTS = [
     *(
         f"tests/codecs/test_{name}.py"
-        for name in ("contract", "crc32", "zstd_encoder", "deflate_encoder", "deflate_decoder", "snappy", "containers")
+        for name in ("contract", "crc32", "deflate_encoder", "deflate_decoder", "snappy", "containers")
     ),
+    "tests/codecs/zstd/test_zstd_encoder.py",
     "tests/dataset/test_round_trip.py",
 ]
 NUMBER_TESTS = [
-    f"tests/codecs/test_{name}.py" for name in ("numeric_codecs", "numeric_format", "lossy", "filters", "sparse24")
+    f"tests/codecs/numeric/test_{name}.py"
+    for name in ("numeric_codecs", "numeric_format", "lossy", "filters", "sparse24")
 ]
-LONG_FRAME_TESTS = "tests/codecs/test_zstd_long_frames.py"
+LONG_FRAME_TESTS = "tests/codecs/zstd/test_zstd_long_frames.py"
 STREAM_TESTS = "tests/single_file/test_long_streams.py"
 DELTA_TESTS = "tests/deltas/test_codec.py"
-GRID_TESTS = "tests/codecs/test_grid.py"
+GRID_TESTS = "tests/codecs/numeric/test_grid.py"
 DAMAGED_HDF5_TESTS = "tests/hdf5_files/test_damaged_files.py"
 PIECE_TESTS = "tests/codecs/test_pieces.py"
 ZSTD_OR_LZ4 = "(zstd or lz4)"

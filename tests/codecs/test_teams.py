@@ -15,7 +15,7 @@ from shardpress.codecs.numeric import NumericCodec
 from shardpress.cuda.device import HOST
 from tests.support import backends, mutation, number_samples, samples
 from tests.support.backends import MULTIPROCESSORS_FOR, decode, encode
-from tests.support.zstd_blocks import blocks_of
+from tests.support.formats.zstd_blocks import blocks_of
 
 LZ_CODECS = [sp.get_codec(name) for name in ("lz4", "snappy", "zstd")]
 ENTROPY_CODECS = [sp.get_codec(name, level=1) for name in ("zstd", "gzip")]

@@ -15,8 +15,8 @@ import shardpress as sp
 from shardpress.operations.commit import leftovers
 from tests.support import files
 from tests.support.forgery import ODD_VALUES, Forgery
+from tests.support.formats.specification import Reader
 from tests.support.pages import shrink_pages
-from tests.support.specification import Reader
 
 CPU = {"device": "cpu"}
 SOURCES = {"d/a": b"aaaa", "d/b": b"bb", "d/gone": b"gone", "more": b"more"}

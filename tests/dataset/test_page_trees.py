@@ -15,8 +15,8 @@ from shardpress.formats.dataset.storage import storage_at
 from shardpress.operations.commit import change
 from shardpress.sizes import MIB
 from tests.support import files
+from tests.support.formats.specification import Reader
 from tests.support.pages import shrink_pages
-from tests.support.specification import Reader
 
 TINY = {"chunk_size": 256, "shard_size": 256, "device": "cpu"}
 

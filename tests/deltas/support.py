@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 import shardpress as sp
-from tests.support.specification import Reader
+from tests.support.formats.specification import Reader
 
 BF16 = np.dtype(ml_dtypes.bfloat16)
 MANTISSA_BITS = {"float8_e4m3": 3, "float8_e5m2": 2, "bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}

@@ -11,7 +11,7 @@ from shardpress.codecs.numeric.item_types import parse_item_type
 from shardpress.cuda.device import HOST
 from tests.device_api.probes import WARP, probe
 from tests.support import backends, mutation, number_samples, samples
-from tests.support.numeric_writer import random_chunk
+from tests.support.formats.numeric_writer import random_chunk
 
 LZ4, DEEP_LZ4 = probe("lz4", WARP), probe("lz4", 64, level=5)
 BITPACK = probe("bitpack", 128, dtype="int16")

@@ -13,7 +13,7 @@ from shardpress.engine import pipeline
 from shardpress.engine.chunk_table import ChunkTable
 from shardpress.engine.lane import USES_BEFORE_RECORDING
 from shardpress.engine.recipe import Recipe
-from tests.support.filtered import filtered
+from tests.support.formats.filtered import filtered
 from tests.support.lanes import decode, encode, lane_on
 from tests.support.stock import through
 

@@ -26,8 +26,8 @@ from tests.frozen.freeze_values import sample_values
 from tests.frozen.freeze_weights import sample_weights
 from tests.support import files
 from tests.support.arrays import described
+from tests.support.formats.specification import STOCK_DECODERS, Reader, cut
 from tests.support.pages import shrink_pages
-from tests.support.specification import STOCK_DECODERS, Reader, cut
 
 FROZEN = Path(__file__).parent
 SAMPLES = {path.parent.name: path.parent for path in sorted(FROZEN.glob("*/expected.json"))}

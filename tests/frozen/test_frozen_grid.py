@@ -10,7 +10,7 @@ from shardpress.codecs.grid import Grid
 from shardpress.codecs.numeric import HEADER_NBYTES
 from tests.frozen.freeze_grid import decoded_in, digests_of, freeze_grid
 from tests.support import files
-from tests.support.grid_reader import GRID_MODE
+from tests.support.formats.grid_reader import GRID_MODE
 
 SAMPLES = sorted(Path(__file__).parent.glob("v*-grid-*"))
 HAS_SPECIALS, AVOIDS, INTERPOLATES = 0x0F, 0x10, 0x20

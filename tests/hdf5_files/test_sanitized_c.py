@@ -9,7 +9,7 @@ import pytest
 
 from shardpress.cuda.device import address_of
 from shardpress.native import steps
-from tests.codecs.test_numeric_on_cpu import SANITIZERS, mutated, run_apart
+from tests.codecs.numeric.test_numeric_on_cpu import SANITIZERS, mutated, run_apart
 from tests.emulator import sanitizer_environment
 
 pytestmark = pytest.mark.long

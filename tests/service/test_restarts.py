@@ -18,7 +18,7 @@ from shardpress.api.job import started
 from shardpress.cluster.scheduler.job_store import find_in_file
 from tests.support import files, samples
 from tests.support.processes import Service, environment, wait_until, without_progress
-from tests.support.service_soak import soak
+from tests.support.soaks.service_soak import soak
 
 pytestmark = pytest.mark.long
 

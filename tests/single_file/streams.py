@@ -24,9 +24,9 @@ from shardpress.operations.single_file.decoding import Decoding
 from shardpress.operations.single_file.reading import open_reader
 from shardpress.storage.files import Input
 from tests.support import backends, samples
-from tests.support.deflate_writer import random_stream
+from tests.support.formats.deflate_writer import random_stream
+from tests.support.formats.zstd_random import RandomFrames
 from tests.support.mutation import mutate
-from tests.support.zstd_random import RandomFrames
 
 
 def stream_everything(patch):

@@ -21,10 +21,10 @@ from shardpress.formats.single_file.streams import gzip as gzip_stream
 from tests.single_file import streams
 from tests.single_file.streams import decode, deflated, in_blocks, linked, member
 from tests.support import backends, samples
-from tests.support.deflate_writer import Stream, random_lengths, random_stream, random_tokens, symbols_of
+from tests.support.formats.deflate_writer import Stream, random_lengths, random_stream, random_tokens, symbols_of
+from tests.support.formats.zstd_random import RandomFrames
 from tests.support.lanes import use_executor
 from tests.support.stock import through, vectors_of
-from tests.support.zstd_random import RandomFrames
 
 RNG = np.random.default_rng(0)
 TEXT, MIXED = samples.text(RNG, 60_000), samples.mixed(120_000)

@@ -341,5 +341,5 @@ def test_a_late_append_reads_and_writes_no_more_than_an_early_one(monkeypatch):
 @pytest.mark.long
 def test_random_kills_lose_nothing(kills):
     """It forks, and so runs in a process that has no other threads."""
-    run = files.python("-m", "tests.support.snapshot_soak", "--kills", kills)
+    run = files.python("-m", "tests.support.soaks.snapshot_soak", "--kills", kills)
     assert run.returncode == 0 and f"'kills': {kills}," in run.stdout, run.stderr

@@ -8,7 +8,7 @@ import struct
 import zstandard
 
 from shardpress.formats.dataset.root import seal
-from tests.support.specification import Reader
+from tests.support.formats.specification import Reader
 
 ODD_VALUES = [None, -1, 1 << 62, 1 << 200, 1.5, True, "", "../x", "\ud800", [], [[]], {}, {"a": 1}]
 

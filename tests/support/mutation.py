@@ -17,9 +17,9 @@ from shardpress.codecs.numeric import NumericCodec
 from shardpress.codecs.registry import CODECS
 from shardpress.cuda.device import HOST
 from tests.support import backends, number_samples, samples, sparse
-from tests.support.deflate_writer import random_stream
-from tests.support.numeric_writer import random_chunk
-from tests.support.zstd_random import RandomFrames
+from tests.support.formats.deflate_writer import random_stream
+from tests.support.formats.numeric_writer import random_chunk
+from tests.support.formats.zstd_random import RandomFrames
 
 BACKENDS = ["cpu", "emulator", "emulator-blocks", "emulator-planned", "gpu", "gpu-warps", "gpu-blocks", "gpu-planned"]
 ROUND = 5000

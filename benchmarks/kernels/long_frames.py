@@ -17,9 +17,9 @@ import numpy as np
 import zstandard
 
 import shardpress as sp
-from benchmarks import nvcomp
 from benchmarks.common import GIB, MIB, cores, publish, read_sample
-from benchmarks.resident import LIBZSTD_LEVEL, Ours, time_decode, time_encode
+from benchmarks.kernels import nvcomp
+from benchmarks.kernels.resident import LIBZSTD_LEVEL, Ours, time_decode, time_encode
 from shardpress.codecs.codec import LEVELS
 from shardpress.cuda.discovery import open_gpu
 

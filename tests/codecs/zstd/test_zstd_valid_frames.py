@@ -10,7 +10,7 @@ import random
 import pytest
 import zstandard
 
-from tests.support.zstd_cases import (
+from tests.support.formats.zstd_cases import (
     LETTERS,
     NO_LITERALS,
     SEQUENCES,
@@ -25,8 +25,8 @@ from tests.support.zstd_cases import (
     one_block,
     tables_with,
 )
-from tests.support.zstd_random import RandomFrames, case_of, checksum_of, codes_in
-from tests.support.zstd_writer import (
+from tests.support.formats.zstd_random import RandomFrames, case_of, checksum_of, codes_in
+from tests.support.formats.zstd_writer import (
     FIELDS,
     LESS_THAN_ONE,
     LITERAL_LENGTH,

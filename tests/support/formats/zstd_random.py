@@ -5,7 +5,7 @@ import random
 
 import zstandard
 
-from tests.support.zstd_writer import (
+from tests.support.formats.zstd_writer import (
     FIELDS,
     HUFFMAN_SIZE_NBITS,
     LESS_THAN_ONE,

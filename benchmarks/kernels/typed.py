@@ -1,6 +1,6 @@
 """Time the codecs for numbers beside nvCOMP's ANS, Bitcomp and Cascaded, with the data already on the GPU.
 
-A suffix such as .f32 or .bf16 gives a file's dtype. The method is that of `benchmarks.resident`. Lossy rows take the
+A suffix such as .f32 or .bf16 gives a file's dtype. The method is that of `resident.py`. Lossy rows take the
 powers of two nearest to 1e-2 and 1e-4 of the values' range as the bound, and every value is checked against it.
 """
 
@@ -14,9 +14,9 @@ import cupy
 import numpy as np
 
 import shardpress as sp
-from benchmarks import nvcomp
 from benchmarks.common import MIB, files_in, item_type_in_name, publish
-from benchmarks.resident import Coder, Ours, load_batch, parse_with_batch_options, time_decode, time_encode
+from benchmarks.kernels import nvcomp
+from benchmarks.kernels.resident import Coder, Ours, load_batch, parse_with_batch_options, time_decode, time_encode
 from shardpress.codecs.numeric.item_types import BYTES, ItemType
 from shardpress.cuda.discovery import open_gpu
 

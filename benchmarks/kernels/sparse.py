@@ -1,6 +1,6 @@
 """Time `sparse24` beside cuSPARSELt's compress step, and sparse products beside PyTorch's dense ones (cuBLAS).
 
-The matrices are square, random and on the GPU. Packing is in dense GB/s, by the method of `benchmarks.resident`.
+The matrices are square, random and on the GPU. Packing is in dense GB/s, by the method of `resident.py`.
 So are products, in TFLOP/s that count the zeros too; a call's time is the host's, until the result is complete. A
 product's error is the largest of its first rows against float64, as a share of their largest item.
 """
@@ -17,9 +17,9 @@ import cupy
 import torch
 
 import shardpress as sp
-from benchmarks.blobs import median_microseconds
 from benchmarks.common import publish
-from benchmarks.resident import Ours, gbps, time_decode
+from benchmarks.kernels.blobs import median_microseconds
+from benchmarks.kernels.resident import Ours, gbps, time_decode
 from shardpress.cuda.discovery import open_gpu
 from shardpress.integrations import cusparselt
 

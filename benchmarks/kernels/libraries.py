@@ -17,7 +17,7 @@ import cupy
 
 import shardpress as sp
 from benchmarks.common import publish
-from benchmarks.fused_sum import SOURCE
+from benchmarks.kernels.fused_sum import SOURCE
 from shardpress.cuda.discovery import open_gpu
 
 ROUTES = {"nvrtc": [], "lto": ["__device__ int linked_variable;"]}

@@ -1,6 +1,6 @@
 """Kill jobs that change one dataset, alone and in racing pairs, and check after each kill that nothing is lost.
 
-python -m tests.support.snapshot_soak --kills 1000 --seed 1
+python -m tests.support.soaks.snapshot_soak --kills 1000 --seed 1
 
 Each job is a forked process that gets SIGKILL: after a random time, or just before a random one of its steps on files.
 """

@@ -12,10 +12,10 @@ from shardpress.codecs.zstd import ChecksummedZstd, long_frames
 from shardpress.cuda.device import HOST
 from shardpress.sizes import KIB, MIB
 from tests.support import backends, mutation, samples
-from tests.support.zstd_blocks import blocks_of
-from tests.support.zstd_cases import NO_LITERALS, TEXT, ZSTD
-from tests.support.zstd_random import RandomFrames, case_of
-from tests.support.zstd_writer import Frame, Sequence, raw_literals
+from tests.support.formats.zstd_blocks import blocks_of
+from tests.support.formats.zstd_cases import NO_LITERALS, TEXT, ZSTD
+from tests.support.formats.zstd_random import RandomFrames, case_of
+from tests.support.formats.zstd_writer import Frame, Sequence, raw_literals
 
 BLOCK_NBYTES = 128 * KIB
 UNDECIDED = sp.Status.SCRATCH_TOO_SMALL

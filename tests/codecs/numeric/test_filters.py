@@ -12,7 +12,7 @@ from shardpress.codecs.registry import stored_step
 from shardpress.cuda.device import HOST
 from tests.support.backends import CANARY, Scattered, batch_of
 from tests.support.files import REPOSITORY
-from tests.support.filtered import filtered
+from tests.support.formats.filtered import filtered
 
 TILE_NBYTES = 8192
 ITEMS = [("u1", 0), ("<i2", 0), (">i2", 1), ("<f4", 0), ("<u4", 3), (">f4", 2), ("<i8", 0), ("<f8", 7), (">u8", 4)]

@@ -1,6 +1,6 @@
 """Kill workers, clients, commands and whole clusters at random moments of real jobs, and check what is left.
 
-python -m tests.support.soak --kills 200 --seed 1
+python -m tests.support.soaks.soak --kills 200 --seed 1
 """
 
 import argparse

@@ -7,8 +7,8 @@ import numpy as np
 import shardpress as sp
 from tests.support import samples
 from tests.support.backends import decode
-from tests.support.zstd_random import case_of
-from tests.support.zstd_writer import (
+from tests.support.formats.zstd_random import case_of
+from tests.support.formats.zstd_writer import (
     FIELDS,
     Frame,
     Sequence,

@@ -10,7 +10,7 @@ import zstandard
 
 import shardpress as sp
 from tests.support.backends import batch_of, slots_of
-from tests.support.zstd_cases import (
+from tests.support.formats.zstd_cases import (
     LETTERS,
     NO_LITERALS,
     SEQUENCES,
@@ -26,8 +26,8 @@ from tests.support.zstd_cases import (
     one_block,
     tables_with,
 )
-from tests.support.zstd_random import checksum_of, codes_in
-from tests.support.zstd_writer import (
+from tests.support.formats.zstd_random import checksum_of, codes_in
+from tests.support.formats.zstd_writer import (
     FIELDS,
     MAGIC,
     MAX_BLOCK_NBYTES,

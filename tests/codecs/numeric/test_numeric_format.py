@@ -12,7 +12,7 @@ from shardpress.codecs.cascaded import Cascaded
 from shardpress.codecs.numeric import MAX_CHUNK_NBYTES
 from shardpress.codecs.numeric.item_types import ITEM_TYPES
 from tests.support.backends import decode
-from tests.support.numeric_writer import random_chunk
+from tests.support.formats.numeric_writer import random_chunk
 
 CODECS = [Ans, Bitpack, Cascaded]
 DTYPES = [name for name in ITEM_TYPES if "uint" not in name and name != "float8_e5m2"]

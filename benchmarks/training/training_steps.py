@@ -47,7 +47,7 @@ def main() -> None:
     rows = [row_for("fine-tuned", weights_of(model), weights_of(tuned))]
     del tuned
 
-    text = "".join(map(Path.read_text, sorted(Path(__file__).parent.parent.glob("docs/*.md"))))[: 1 << 16]
+    text = "".join(map(Path.read_text, sorted(Path(__file__).parents[2].glob("docs/*.md"))))[: 1 << 16]
     batches = iter(AutoTokenizer.from_pretrained(options.base)(text, return_tensors="pt").input_ids.split(TOKENS, 1))
     optimiser = torch.optim.AdamW(model.float().parameters(), WARM_UP_RATE)
 

@@ -25,7 +25,7 @@ from shardpress.native.build import CODECS, STEPS
 from tests.emulator import sanitizer_environment
 from tests.support import backends, mutation, number_samples, sparse
 from tests.support.files import python
-from tests.support.numeric_writer import random_chunk
+from tests.support.formats.numeric_writer import random_chunk
 
 RUNNABLE = CODECS[: CODECS.index(steps.codecs_library()) + 1]
 SANITIZERS = ("-O1", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
@@ -127,7 +127,7 @@ def use_build(path):
 def run_apart(path, calls, **options):
     """With the build of the codecs at that path, in a process that may crash."""
     script = "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
-    script += f"from tests.codecs.test_numeric_on_cpu import *; use_build({str(path)!r}); {calls}"
+    script += f"from tests.codecs.numeric.test_numeric_on_cpu import *; use_build({str(path)!r}); {calls}"
     return python("-c", script, **options)
 
 

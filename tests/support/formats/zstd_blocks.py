@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import zstandard
 
-from tests.support.zstd_writer import BlockType, LiteralsType, Mode
+from tests.support.formats.zstd_writer import BlockType, LiteralsType, Mode
 
 
 class Block(NamedTuple):

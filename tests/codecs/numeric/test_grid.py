@@ -17,11 +17,11 @@ from shardpress.codecs.containers.zarr_chunks import ZarrChunks
 from shardpress.codecs.grid import packed_shapes
 from shardpress.cuda.device import HOST
 from shardpress.engine.recipe import Recipe
-from tests.codecs.test_lossy import assert_within_bound, lossy_trip
+from tests.codecs.numeric.test_lossy import assert_within_bound, lossy_trip
 from tests.conftest import BACKENDS
 from tests.support import backends, lanes, mutation
 from tests.support.backends import decode, encode, results_of, run_scattered
-from tests.support.grid_reader import CODES, GRID_MODE, code_lengths, read_tile
+from tests.support.formats.grid_reader import CODES, GRID_MODE, code_lengths, read_tile
 
 DTYPES = ["<f4", "<f8", ">f4", ">f8"]
 SHAPES = [(700,), (33, 64), (1, 37, 1, 20), (9, 10, 11), (3, 5, 8, 17), (600, 3), (2, 2, 2, 70), (16, 1, 16), (2, 1200)]

@@ -1,6 +1,6 @@
 """Time the kernel of examples/column_sum.cu beside decoding a column and then calling `cupy.sum`.
 
-A suffix such as .i32 gives a file's dtype, and only integers are taken. The method is that of `benchmarks.resident`.
+A suffix such as .i32 gives a file's dtype, and only integers are taken. The method is that of `resident.py`.
 Both sums are compared with that of the original values.
 """
 
@@ -13,10 +13,10 @@ import numpy as np
 
 import shardpress as sp
 from benchmarks.common import MIB, files_in, item_type_in_name, publish
-from benchmarks.resident import Ours, gbps, load_batch, parse_with_batch_options
+from benchmarks.kernels.resident import Ours, gbps, load_batch, parse_with_batch_options
 from shardpress.cuda.discovery import open_gpu
 
-SOURCE = Path(__file__).parents[1] / "examples" / "column_sum.cu"
+SOURCE = Path(__file__).parents[2] / "examples" / "column_sum.cu"
 CODECS = ["bitpack", "cascaded"]
 CPP_TYPES = {"int8": "signed char", "int16": "short", "int32": "int", "int64": "long long"}
 WARP = 32

@@ -8,11 +8,11 @@ import zstandard
 
 from tests.support import samples
 from tests.support.backends import decode
-from tests.support.stock import through, vectors_of
-from tests.support.zstd_cases import (
+from tests.support.formats.zstd_cases import (
     ZSTD,
     assert_decodes,
 )
+from tests.support.stock import through, vectors_of
 
 
 def test_every_level_of_libzstd(decoder):

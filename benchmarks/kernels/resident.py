@@ -20,8 +20,8 @@ import numpy as np
 import zstandard
 
 import shardpress as sp
-from benchmarks import nvcomp
 from benchmarks.common import MIB, cores, files_in, publish, read_sample
+from benchmarks.kernels import nvcomp
 from shardpress.codecs.codec import LEVELS
 from shardpress.codecs.primitives.crc32 import crc32
 from shardpress.cuda.discovery import open_gpu

@@ -6,9 +6,9 @@ import zstandard
 
 import shardpress as sp
 from tests.support import backends, samples
+from tests.support.formats.zstd_blocks import blocks_of
+from tests.support.formats.zstd_writer import BlockType, LiteralsType, Mode
 from tests.support.stock import through
-from tests.support.zstd_blocks import blocks_of
-from tests.support.zstd_writer import BlockType, LiteralsType, Mode
 
 SHORT_NBYTES, BLOCK_NBYTES = 65536, 131_072
 

@@ -1,6 +1,6 @@
 """Kill a service at random moments under a stream of jobs. Each must end once, and take effect once.
 
-python -m tests.support.service_soak --kills 100 --seed 1
+python -m tests.support.soaks.service_soak --kills 100 --seed 1
 """
 
 import argparse

@@ -1,0 +1,1 @@
+"""Whole jobs of one kind, and what `auto` chooses for them."""

@@ -1,0 +1,1 @@
+"""The codecs and kernels alone, on data that is already in memory."""

@@ -1,0 +1,1 @@
+"""What plans and jobs cost the scheduler."""

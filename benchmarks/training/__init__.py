@@ -1,0 +1,1 @@
+"""What the checkpoints of real training runs take."""

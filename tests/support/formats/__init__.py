@@ -1,0 +1,1 @@
+"""Readers and writers that follow the formats' specifications alone."""

@@ -1,0 +1,1 @@
+"""Long runs that kill real processes at random moments."""
