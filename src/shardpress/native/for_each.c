@@ -14,14 +14,18 @@ typedef struct {
   i64 arguments[];
 } Loop;
 
-// A thread takes neighbouring rows. Their files lie in one folder, whose lock it then has to itself.
+// A turn is a run of neighbouring rows, and turns that go at the same time lie far apart. Their files are then in
+// different folders, and each thread has its folder's lock to itself.
 static void* take_turns(void* shared) {
   Loop* loop = shared;
   const i64 share = loop->count / (loop->threads * TURNS_PER_THREAD) + 1;
   const i64 length = share < MAX_ROWS_PER_TURN ? share : MAX_ROWS_PER_TURN;
-  for (i64 first; (first = atomic_fetch_add(&loop->next, length)) < loop->count;)
+  const i64 turns_per_region = loop->count / (loop->threads * length) + 1;
+  for (i64 turn; (turn = atomic_fetch_add(&loop->next, 1)) < turns_per_region * loop->threads;) {
+    const i64 first = (turn % loop->threads * turns_per_region + turn / loop->threads) * length;
     for (i64 row = first; row < first + length && row < loop->count; row++)
       loop->errors[row] = loop->step(loop->arguments, row);
+  }
   return NULL;
 }
 
