@@ -2,9 +2,12 @@
 
 Each source has a process and a cluster of its own. Two separate runs differ by more than most changes do, since the
 host's speed drifts. `change` is the median of the rounds' ratios, and is negative where this source is slower.
+
+Both do the same work: they write chunks of 64 KiB and seekable files at level 3, whatever their defaults.
 """
 
 import argparse
+import inspect
 import itertools
 import multiprocessing
 import os
@@ -35,8 +38,9 @@ Call = Callable[[], object]
 Row = tuple[str, int, Callable[[], Call]]
 """A name, the bytes of a call, and what prepares the call."""
 
+CHUNK_SIZE = 64 << 10
 TURN_SECONDS = 0.03  # a shorter call is repeated, and its median counts
-ROW_SECONDS = 2.0  # a shorter row gets more rounds
+ROW_SECONDS = 1.0  # a shorter row gets more rounds
 
 
 class Rows:
@@ -104,7 +108,7 @@ class Rows:
 
     def job(self, job: str, codec: str, where: str) -> Call:
         source = self.files()
-        dataset = self.made(codec, partial(sp.compress, source, codec=codec))
+        dataset = self.made(codec, partial(sp.compress, source, codec=codec, chunk_size=CHUNK_SIZE))
         if where == "copy only":
             info, plain = sp.open(dataset).info(shards=True), Plain()
             shards = list(map(Path, info["shard_files"]))
@@ -115,7 +119,7 @@ class Rows:
             )
         place = {"device": "gpu", "client": self.client() if where == "cluster" else None}
         if job == "compress":
-            return partial(sp.compress, source, self.out, codec=codec, **place)
+            return partial(sp.compress, source, self.out, codec=codec, chunk_size=CHUNK_SIZE, **place)
         return (
             partial(sp.verify, dataset, **place)
             if job == "verify"
@@ -154,9 +158,11 @@ class Rows:
 
     def single_file(self, job: str, suffix: str) -> Call:
         source = self.files() / "00.bin"
-        file = self.made(f"file.{suffix}", partial(sp.compress, source, format="file"))
+        options = {"seekable": True} if "seekable" in inspect.signature(sp.compress).parameters else {}
+        compress = partial(sp.compress, source, format="file", level=3 if suffix == "gz" else None, **options)
+        file = self.made(f"file.{suffix}", compress)
         if job == "compress":
-            return partial(sp.compress, source, self.out / file.name, format="file")
+            return partial(compress, self.out / file.name)
         return partial(sp.verify, file) if job == "verify" else partial(sp.decompress, file, self.out / "file")
 
     def blob(self, job: str, codec: str, nbytes: int) -> Call:
