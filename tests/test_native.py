@@ -12,7 +12,7 @@ import zstandard
 import shardpress as sp
 from shardpress.cuda.device import address_of
 from shardpress.formats.dataset.entries import Entry
-from shardpress.formats.dataset.entry_table import EntryTable
+from shardpress.formats.dataset.entry_table import ROW, EntryTable
 from shardpress.formats.dataset.pages import entries as entry_pages
 from shardpress.formats.dataset.pages.columns import parse_columns
 from shardpress.formats.dataset.pages.page import Node, Page
@@ -62,6 +62,39 @@ def test_a_page_is_the_json_that_python_writes(letters, farthest):
     assert list(entry_pages.parse(leaf, 1 << 40, data)) == entries
 
 
+@pytest.mark.parametrize("letters", [["a", "b"], ["a", "/", ".", "é", "\ue000", "\U0001f600"]])
+def test_texts_are_sorted_as_python_sorts_them(letters):
+    random = np.random.default_rng(0)
+    for count in [*range(12), 100, 1001]:
+        names = texts_from(random, letters, count)
+        for names in (names, sorted(names), sorted(names)[::-1], sorted(names[:5]) + sorted(names[5:])):  # noqa: B020
+            assert Texts.of(names).order().tolist() == sorted(range(count), key=names.__getitem__)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 16])
+def test_a_step_runs_once_for_every_row(threads):
+    for count in [*range(70), 1023, 16 * 16 * 1024 + 1]:
+        sources, targets = np.arange(1, count + 1), np.zeros(count + 1, np.int64)
+        places = np.arange(count) * 8
+        for_each(
+            "copy_chunk",
+            count,
+            address_of(targets) + places,
+            address_of(sources) + places,
+            np.full(count, 8),
+            threads=threads,
+        )
+        assert np.array_equal(targets, np.append(sources, 0))
+
+
+def test_long_tables_are_joined_as_numpy_joins_them():
+    rows = np.random.default_rng(0).integers(0, 256, 200_001 * ROW.itemsize, np.uint8).view(ROW)
+    table = EntryTable(Texts.split(bytes(len(rows))), rows, np.full(len(rows), None))
+    parts = [table[:70_000], table[:0], table[::-2], table[5:]]
+    assert EntryTable.concatenated(parts).rows.tobytes() == np.concatenate([part.rows for part in parts]).tobytes()
+    assert table.copy_of_rows().tobytes() == rows.tobytes()
+
+
 def test_a_zstd_batch_is_coded_as_its_chunks_are_alone():
     random, codec = np.random.default_rng(0), sp.get_codec("zstd")
     for _ in range(300):
@@ -84,7 +117,7 @@ def test_a_zstandard_without_calls_for_batches_codes_them_too(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_columns_of_numbers_are_parsed_as_json_parses_them(seed):
+def test_columns_are_parsed_as_json_parses_them(seed):
     rng = random.Random(seed)
     lists = [
         [0],
@@ -97,11 +130,15 @@ def test_columns_of_numbers_are_parsed_as_json_parses_them(seed):
         [],
         [[1]],
         {"a": [7]},
+        [""],
+        ["x", "y/z", "]"],
+        ["x", 1],
+        ["é", '"'],
         '"a":[1]',
         "\\",
     ]
     for _ in range(1500):
-        text = bytearray(dump_json({key: rng.choice(lists) for key in rng.sample(["a", "b", 'x"a', "c"], 3)}))
+        text = bytearray(dump_json({key: rng.choice(lists) for key in rng.sample(["a", "b", 'x"a', "c", "t"], 3)}))
         for _ in range(rng.randrange(3)):
             text[(at := rng.randrange(len(text))) : at + rng.randrange(2)] = rng.choice(
                 [b"", *(bytes([byte]) for byte in b'0-,[]{}"\\ :\0')]
@@ -110,9 +147,8 @@ def test_columns_of_numbers_are_parsed_as_json_parses_them(seed):
             expected = parse_object(bytes(text))
         except sp.DamageError:
             with pytest.raises(sp.DamageError):
-                parse_columns(("a", "b"), bytes(text))
+                parse_columns(("a", "b"), ("b", "t"), bytes(text))
             continue
-        found = parse_columns(("a", "b"), bytes(text))
-        assert repr({key: own.tolist() if isinstance(own, np.ndarray) else own for key, own in found.items()}) == repr(
-            expected
-        )
+        found = parse_columns(("a", "b"), ("b", "t"), bytes(text))
+        listed = {key: own.tolist() if isinstance(own, np.ndarray | Texts) else own for key, own in found.items()}
+        assert repr(listed) == repr(expected)

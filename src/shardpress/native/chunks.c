@@ -43,20 +43,3 @@ i64 measure_zstd_frame(const MeasureCall* call, i64 row) {
   if (end + (flags & HAS_CHECKSUM) != nbytes) return 0;
   return little_endian(frame + size_at, size_nbytes) + (size_nbytes == 2 ? 256 : 0);
 }
-
-typedef struct {
-  Paths wanted;
-  i64 count;
-  Paths sorted;
-} FindCall;
-
-// Returns the row of a text among rising ones, or -1.
-i64 find_text(const FindCall* call, i64 row) {
-  for (i64 first = 0, stop = call->count; first < stop;) {
-    const i64 middle = (first + stop) / 2, order = strcmp(call->wanted[row], call->sorted[middle]);
-    if (!order) return middle;
-    if (order < 0) stop = middle;
-    if (order > 0) first = middle + 1;
-  }
-  return -1;
-}

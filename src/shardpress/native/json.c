@@ -27,13 +27,16 @@ typedef struct {
   Numbers starts, sizes;
 } TextsCall;
 
+// Whether it is ASCII that a string holds without an escape.
+static int is_plain(u8 byte) { return byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\'; }
+
 // Returns -1 if a text needs an escape.
 i64 dump_texts(const TextsCall* call, __attribute__((unused)) i64 only_row) {
   u8 *next = call->out, needs_escape = 0;
   for (i64 row = 0; row < call->count; row++) {
     *next++ = '"';
     for (const u8 *byte = call->data + call->starts[row], *end = byte + call->sizes[row]; byte < end; byte++) {
-      needs_escape |= *byte < ' ' || *byte > '~' || *byte == '"' || *byte == '\\';
+      needs_escape |= !is_plain(*byte);
       *next++ = *byte;
     }
     next = mempcpy(next, "\",", 2);
@@ -41,20 +44,21 @@ i64 dump_texts(const TextsCall* call, __attribute__((unused)) i64 only_row) {
   return needs_escape ? -1 : next - call->out;
 }
 
-// Mirrors LIST in pages/columns.py: where a list and the key before it lie in the text, and its items in `numbers`.
+// Mirrors LIST in pages/columns.py: where a list and the key before it lie in the text, and where its items went.
 typedef struct {
-  i64 key_start, key_stop, start, stop, first, count;
+  i64 key_start, key_stop, start, stop, has_texts, first, count;
 } List;
 
 typedef struct {
   const u8* text;  // it ends in a NUL
   i64* numbers;    // room for one in every two bytes of the text
+  u8* texts;       // as long as the text. Each ends in a NUL, and they are counted in bytes
   List* lists;
   i64 most_lists;
 } ParseCall;
 
 // Reads what `dump_numbers` writes, between brackets. Returns the byte after them, or NULL for anything else.
-static const u8* parse_list(const u8* next, i64* numbers, i64* count) {
+static const u8* parse_numbers(const u8* next, i64* numbers, i64* count) {
   do {
     const int is_negative = *++next == '-';
     const u8* first = next += is_negative;
@@ -66,9 +70,23 @@ static const u8* parse_list(const u8* next, i64* numbers, i64* count) {
   return *next == ']' ? next + 1 : NULL;
 }
 
-// Finds the members of an object that are lists of integers, and returns how many. The rest is not checked.
-i64 parse_number_lists(const ParseCall* call, __attribute__((unused)) i64 only_row) {
-  i64 found = 0, parsed = 0, depth = 0;
+// The same for what `dump_texts` writes.
+static const u8* parse_texts(const u8* next, u8* texts, i64* count) {
+  u8* out = texts;
+  do {
+    if (*++next != '"') return NULL;
+    for (next++; is_plain(*next); next++) *out++ = *next;
+    if (*next++ != '"') return NULL;
+    *out++ = 0;
+  } while (*next == ',');
+  *count = out - texts;
+  return *next == ']' ? next + 1 : NULL;
+}
+
+// Finds the members of an object that are lists of integers or of plain texts, and returns how many. The rest is not
+// checked.
+i64 parse_lists(const ParseCall* call, __attribute__((unused)) i64 only_row) {
+  i64 found = 0, parsed[2] = {0}, depth = 0;
   for (const u8* next = call->text; *next && found < call->most_lists; next++) {
     depth += (*next == '{' || *next == '[') - (*next == '}' || *next == ']');
     if (*next != '"') continue;
@@ -76,12 +94,14 @@ i64 parse_number_lists(const ParseCall* call, __attribute__((unused)) i64 only_r
     while (*next && *next != '"') next += 1 + (*next == '\\' && next[1]);
     if (!*next) break;
     if (depth != 1 || next[1] != ':' || next[2] != '[') continue;
-    i64 count = 0;
-    const u8* end = parse_list(next + 2, call->numbers + parsed, &count);
+    const int has_texts = next[3] == '"';
+    i64 count = 0, first = parsed[has_texts];
+    const u8* end = has_texts ? parse_texts(next + 2, call->texts + first, &count)
+                              : parse_numbers(next + 2, call->numbers + first, &count);
     if (!end) continue;
     const i64 key_stop = next + 1 - call->text;
-    call->lists[found++] = (List){key - call->text, key_stop, key_stop + 1, end - call->text, parsed, count};
-    parsed += count;
+    call->lists[found++] = (List){key - call->text, key_stop, key_stop + 1, end - call->text, has_texts, first, count};
+    parsed[has_texts] += count;
     next = end - 1;
   }
   return found;

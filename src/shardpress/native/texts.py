@@ -149,19 +149,21 @@ class Texts:
 
     def order(self) -> Numbers:
         """The rows in the order in which Python sorts their names."""
-        if self._rise() and self._are_utf8():
-            return np.arange(len(self))
-        return np.array(sorted(range(len(self)), key=self.tolist().__getitem__), np.int64)
+        if not self._are_utf8():
+            return np.array(sorted(range(len(self)), key=self.tolist().__getitem__), np.int64)
+        rows = np.arange(len(self), dtype=np.int64)
+        for_each("sort_texts", 1, rows, np.empty(len(self) // 2, np.int64), len(self), self.addresses())
+        return rows
 
     def find(self, texts: "Texts") -> Numbers:
         """The row of each of those texts, or -1."""
-        if self._rise():
+        if self.rise():
             threads = len(texts) // ROWS_PER_THREAD + 1
             return for_each("find_text", len(texts), texts.addresses(), len(self), self.addresses(), threads=threads)
         rows = dict(zip(self.tolist(), range(len(self)), strict=True))
         return np.fromiter(map(rows.get, texts.tolist(), repeat(-1)), np.int64)
 
-    def _rise(self) -> bool:
+    def rise(self) -> bool:
         """Whether each text comes after the one before, byte by byte."""
         addresses, sizes = self.addresses(), np.minimum(self.sizes[1:], self.sizes[:-1]) + 1
         return bool((for_each("compare_chunks", len(sizes), addresses[:-1], addresses[1:], sizes) < 0).all())

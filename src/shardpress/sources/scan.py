@@ -57,10 +57,11 @@ def scan(
         context.tracker.reach({FOUND: (total := total + len(table))})
         if (count := count + len(table)) >= due:
             waiting = SourceTable.concatenated(tables)
-            are_settled = waiting.names.before(walker.next_name())
-            runs.append(_sorted(waiting[are_settled]))
+            order = waiting.names.order()
+            are_settled = waiting.names.before(walker.next_name())[order]
+            runs.append(waiting[order[are_settled]])
             preview(_with_links(runs[-1], 0))  # as in the result, unless they turn out to share a file
-            tables = [waiting[~are_settled]]
+            tables = [waiting[order[~are_settled]]]
             count, due = 0, len(tables[0]) + RUN_ROWS  # so that no source is copied more than a few times
     for remote in selection.remotes:
         from shardpress.sources.remote_scan import walk_remote

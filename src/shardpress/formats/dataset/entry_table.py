@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from shardpress.cuda.device import HostBytes, address_of
 from shardpress.errors import DamageError
 from shardpress.formats.dataset.entries import FOLDER, KINDS, Entry
-from shardpress.native.steps import Numbers
-from shardpress.native.texts import Rows, Texts, picked
+from shardpress.native.steps import Numbers, for_each
+from shardpress.native.texts import ROWS_PER_THREAD, Rows, Texts, picked
 from shardpress.storage.batches import Parts
 from shardpress.untrusted import require
 
@@ -117,7 +117,7 @@ class EntryTable(Table):
         return folders
 
     def copy_of_rows(self) -> NDArray[np.void]:
-        return _as_opaque(self.rows).copy().view(ROW)
+        return _joined_rows([self.rows])
 
     def without_stamps(self, rows: Rows = slice(None)) -> "EntryTable":
         plain = self.copy_of_rows()
@@ -161,13 +161,23 @@ def _concatenated(parts: list[Any]) -> Any:
     if isinstance(parts[0], Texts):
         return Texts.concatenated(parts)
     if parts[0].dtype == ROW:
-        return np.concatenate(list(map(_as_opaque, parts))).view(ROW)
+        return _joined_rows(parts)
     return np.concatenate(parts)
 
 
-def _as_opaque(rows: NDArray[np.void]) -> NDArray[np.void]:
-    """View rows without their fields. NumPy copies those one by one, which takes six times as long."""
-    return rows.view(_OPAQUE_ROW)
+def _joined_rows(parts: list[NDArray[np.void]]) -> NDArray[np.void]:
+    """Copy rows without their fields, which NumPy takes one by one. Threads share the page faults of a long table."""
+    parts = [part.view(_OPAQUE_ROW) for part in parts]
+    if (count := sum(map(len, parts))) < 2 * ROWS_PER_THREAD:
+        return np.concatenate(parts).view(ROW)
+    firsts = (
+        (part, first) for part in map(np.ascontiguousarray, parts) for first in range(0, len(part), ROWS_PER_THREAD)
+    )
+    runs, joined = [part[first : first + ROWS_PER_THREAD] for part, first in firsts], np.empty(count, ROW)
+    sources, sizes = np.array([(address_of(run), run.nbytes) for run in runs]).T
+    targets = address_of(joined) + sizes.cumsum() - sizes
+    for_each("copy_chunk", len(runs), targets, sources, sizes, threads=count // ROWS_PER_THREAD)
+    return joined
 
 
 @cache

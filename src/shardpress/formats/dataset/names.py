@@ -3,8 +3,12 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from shardpress.errors import UsageError
+
+if TYPE_CHECKING:
+    from shardpress.native.texts import Texts
 
 MAX_NAME_LENGTH = 4096
 
@@ -29,8 +33,13 @@ def is_safe_name(name: str) -> bool:
 def are_safe_names(names: Sequence[str]) -> bool:
     """Tell whether all the names are relative paths that have no empty, `.` or `..` part."""
     joined = "/".join(["", *names, ""])
-    has_bad_part = "//" in joined or "/./" in joined or "/../" in joined
-    return not has_bad_part and max(map(len, names), default=0) <= MAX_NAME_LENGTH and _spells_bytes(joined)
+    return not _has_bad_part(joined) and max(map(len, names), default=0) <= MAX_NAME_LENGTH and _spells_bytes(joined)
+
+
+def are_safe_plain_names(names: "Texts") -> bool:
+    """The same for a column of names that are ASCII."""
+    joined = "/" + str(names.terminated(), "ascii").replace("\0", "/")
+    return not _has_bad_part(joined) and bool(names.sizes.max(initial=0) <= MAX_NAME_LENGTH)
 
 
 def checked_snapshot_name(name: str) -> str:
@@ -41,6 +50,10 @@ def checked_snapshot_name(name: str) -> str:
 
 def checked_at(at: str | None) -> str | None:
     return None if at is None else checked_snapshot_name(at)
+
+
+def _has_bad_part(joined: str) -> bool:
+    return "//" in joined or "/./" in joined or "/../" in joined
 
 
 def _spells_bytes(text: str) -> bool:

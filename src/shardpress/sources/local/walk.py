@@ -155,8 +155,10 @@ class Walker:
         children, parents, errors = batches.list_folders(folders.paths)
         self._note_errors(folders, errors)
         separators = Texts.of(["", "/"])  # the root's path ends in one, and a start may have no name
-        paths = Texts.joined(folders.paths[parents], separators[(folders.paths.sizes > 1)[parents] * 1], children)
-        names = Texts.joined(folders.names[parents], separators[(folders.names.sizes > 0)[parents] * 1], children)
+        paths, names = (
+            Texts.joined(Texts.joined(above, separators[(above.sizes > bare_size) * 1])[parents], children)
+            for above, bare_size in ((folders.paths, 1), (folders.names, 0))
+        )
         level = _Level(paths, names, folders.link_folders[parents], np.zeros(len(paths), np.bool_))
         return level[~self._exclude.covered(names, paths)] if self._exclude else level
 

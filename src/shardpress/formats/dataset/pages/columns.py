@@ -1,4 +1,4 @@
-"""Long columns as JSON, without a Python object for each number."""
+"""Long columns as JSON, without a Python object for each number or name."""
 
 from array import array
 from collections.abc import Collection
@@ -13,7 +13,7 @@ from shardpress.native.texts import Texts
 from shardpress.untrusted import MAX_INT64, dump_json, list_field, parse_object, require
 
 NUMBER_NBYTES = len(f"{-MAX_INT64},")
-LIST = ("key_start", "key_stop", "start", "stop", "first", "count")
+LIST = ("key_start", "key_stop", "start", "stop", "has_texts", "first", "count")
 MOST_LISTS = 32
 
 
@@ -29,17 +29,19 @@ def dump_texts(texts: Texts) -> bytes:
     return dump_json(texts.tolist()) if nbytes < 0 else b"[%b]" % out[:nbytes][:-1].tobytes()
 
 
-def parse_columns(keys: Collection[str], data: bytes) -> dict[str, Any]:
-    """Parse an object. Those of its members that are lists of integers come as arrays, if they are spelt plainly."""
-    numbers, lists = np.empty(len(data) // 2 + 1, np.int64), np.empty((MOST_LISTS, len(LIST)), np.int64)
-    [count] = for_each("parse_number_lists", 1, np.frombuffer(data + b"\0", np.uint8), numbers, lists, MOST_LISTS)
-    rest, position, arrays = [], 0, {}
-    for key_start, key_stop, start, stop, first, length in lists[:count].tolist():
-        if (key := data[key_start + 1 : key_stop - 1].decode("latin-1")) in keys:
+def parse_columns(number_keys: Collection[str], text_keys: Collection[str], data: bytes) -> dict[str, Any]:
+    """Parse an object. Those lists of integers come as arrays, and those of texts as `Texts`, if they are plain."""
+    numbers, texts = np.empty(len(data) // 2 + 1, np.int64), np.empty(len(data), np.uint8)
+    lists = np.empty((MOST_LISTS, len(LIST)), np.int64)
+    [count] = for_each("parse_lists", 1, np.frombuffer(data + b"\0", np.uint8), numbers, texts, lists, MOST_LISTS)
+    rest, position, found = [], 0, dict[str, Numbers | Texts]()
+    for key_start, key_stop, start, stop, has_texts, first, length in lists[:count].tolist():
+        if (key := data[key_start + 1 : key_stop - 1].decode("latin-1")) in (text_keys if has_texts else number_keys):
             rest += [data[position:start], b"null"]
-            position, arrays[key] = stop, numbers[first : first + length]
+            position, items = stop, slice(first, first + length)
+            found[key] = Texts.split(texts[items].copy()) if has_texts else numbers[items]
     columns = parse_object(b"".join([*rest, data[position:]]))
-    return columns | {key: own for key, own in arrays.items() if columns.get(key) is None}
+    return columns | {key: own for key, own in found.items() if columns.get(key) is None}
 
 
 def number_column(columns: dict[str, Any], key: str, count: int) -> Numbers:

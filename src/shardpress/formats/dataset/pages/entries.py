@@ -13,7 +13,7 @@ from shardpress.errors import DamageError, UnsupportedError
 from shardpress.formats.dataset.bases import are_extents
 from shardpress.formats.dataset.entries import ARRAY, FILE, FOLDER, KINDS, SYMLINK, TREE, Entry, layout_of
 from shardpress.formats.dataset.entry_table import ANY_GROUP, DETAILS, NANOSECONDS, ROW, EntryTable
-from shardpress.formats.dataset.names import are_safe_names, is_path_text, is_safe_name
+from shardpress.formats.dataset.names import are_safe_names, are_safe_plain_names, is_path_text, is_safe_name
 from shardpress.formats.dataset.pages.columns import dump_numbers, dump_texts, number_column, parse_columns
 from shardpress.formats.dataset.pages.page import Node
 from shardpress.formats.dataset.pages.reader import check_keys
@@ -26,6 +26,7 @@ from shardpress.untrusted import MAX_INT64, dump_json, field, list_field, parse_
 GROUP, MODELESS, OWNERLESS, SPARSE = "group", "modeless", "ownerless", "sparse"
 STAMPS = ("ctime_ns", "inode")  # each is stored as its difference from the row before, modulo 2^64
 NUMBER_COLUMNS = ("size", "gap", "offset", "mode", "mtime_ns", "uid", "gid", "link", *STAMPS)
+TEXT_COLUMNS = ("name", "kind")
 HEXADECIMAL = re.compile("(?:[0-9a-f]{2})*")
 MAX_MODE, MAX_GROUP = 0o7777, (1 << 32) - 1
 
@@ -35,7 +36,7 @@ def dump(entries: EntryTable) -> tuple[bytes, str]:
 
 
 def parse(leaf: Node, end: int, text: bytes) -> EntryTable:
-    columns = parse_columns(NUMBER_COLUMNS, text)
+    columns = parse_columns(NUMBER_COLUMNS, TEXT_COLUMNS, text)
     entries = _from_columns(columns, leaf.page.rows, end, is_of_version_1=leaf.page.is_of_version_1)
     check_keys(leaf, entries.names.name(0), entries.names.name(-1))
     return entries
@@ -82,13 +83,9 @@ def _placed_rows(entries: EntryTable) -> Numbers:
 
 
 def _from_columns(columns: dict[str, Any], count: int, end: int, *, is_of_version_1: bool = False) -> EntryTable:
-    names, kinds = list_field(columns, "name", str, count), list_field(columns, "kind", str, count)
-    if unknown := set(kinds).difference(KINDS):
-        raise UnsupportedError(f"entries of kind {min(unknown)!r} are unknown to this release of shardpress")
-    _check_names(names)
-    rows = np.zeros(count, ROW)
-    entries = EntryTable(Texts.of(names), rows, _details_of(columns, names))
-    rows["kind"], rows["group"] = np.frombuffer(bytes(map(KINDS.index, kinds)), np.uint8), _groups_of(columns, names)
+    kinds, names, rows = _kinds_of(columns, count), _names_of(columns, count), np.zeros(count, ROW)
+    entries = EntryTable(names, rows, _details_of(columns, names))
+    rows["kind"], rows["group"] = kinds, _groups_of(columns, names)
     optional = {"uid": MAX_GROUP, "gid": MAX_GROUP, "link": MAX_INT64}
     for key, most in ({"size": MAX_INT64, "mode": MAX_MODE} | optional).items():
         if key in columns or key not in optional:
@@ -117,6 +114,26 @@ def _from_columns(columns: dict[str, Any], count: int, end: int, *, is_of_versio
         if problem := _problem_with_details(entry, end):
             raise DamageError(f"the entry {entry.name[:200]!r} {problem}")
     return entries
+
+
+def _names_of(columns: dict[str, Any], count: int) -> Texts:
+    if isinstance(plain := columns.get("name"), Texts):
+        if len(plain) == count and plain.rise() and are_safe_plain_names(plain):
+            return plain
+        columns = {"name": plain.tolist()}  # the checks below say what is wrong
+    _check_names(names := list_field(columns, "name", str, count))
+    return Texts.of(names)
+
+
+def _kinds_of(columns: dict[str, Any], count: int) -> NDArray[Any]:
+    """The place of each in `KINDS`."""
+    if isinstance(plain := columns.get("kind"), Texts):
+        if len(plain) == count and (places := Texts.of(sorted(KINDS)).find(plain)).min() >= 0:
+            return np.argsort(KINDS)[places]
+        columns = {"kind": plain.tolist()}
+    if unknown := set(kinds := list_field(columns, "kind", str, count)).difference(KINDS):
+        raise UnsupportedError(f"entries of kind {min(unknown)!r} are unknown to this release of shardpress")
+    return np.frombuffer(bytes(map(KINDS.index, kinds)), np.uint8)
 
 
 def _times_of(columns: dict[str, Any], count: int) -> NDArray[Any]:
@@ -151,22 +168,23 @@ def check_readable(entries: EntryTable) -> None:
         _from_columns(parse_object(_to_json(entries[np.sort([*distinct.values()])])), len(distinct), MAX_INT64)
 
 
-def _details_of(columns: dict[str, Any], names: list[str]) -> NDArray[np.object_]:
-    details = np.full(len(names), None, object)
-    for key in filter(columns.__contains__, DETAILS):
+def _details_of(columns: dict[str, Any], texts: Texts) -> NDArray[np.object_]:
+    details, keys = np.full(len(texts), None, object), list(filter(columns.__contains__, DETAILS))
+    names = texts.tolist() if keys else []
+    for key in keys:
         for name, value in field(columns, key, dict).items():
             if names[(row := bisect.bisect_left(names, name)) : row + 1] == [name] and value is not None:
                 details[row] = (details[row] or {}) | {key: value}
     return details
 
 
-def _groups_of(columns: dict[str, Any], names: list[str]) -> list[int] | int:
+def _groups_of(columns: dict[str, Any], names: Texts) -> list[int] | int:
     if GROUP not in columns:
         return ANY_GROUP
     groups = field(columns, GROUP, dict)
     are_numbers = set(map(type, groups.values())) <= {int}
     require(are_numbers and all(NO_GROUP <= group < MAX_GROUP for group in {*groups.values()}), "a group is not valid")
-    return [groups.get(name, ANY_GROUP) for name in names]
+    return [groups.get(name, ANY_GROUP) for name in names.tolist()]
 
 
 def _problem_with_details(entry: Entry, end: int) -> str | None:
