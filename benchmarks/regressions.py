@@ -158,7 +158,8 @@ class Rows:
 
     def single_file(self, job: str, suffix: str) -> Call:
         source = self.files() / "00.bin"
-        options = {"seekable": True} if "seekable" in inspect.signature(sp.compress).parameters else {}
+        must_ask = suffix in ("zst", "gz") and "seekable" in inspect.signature(sp.compress).parameters
+        options = {"seekable": True} if must_ask else {}
         compress = partial(sp.compress, source, format="file", level=3 if suffix == "gz" else None, **options)
         file = self.made(f"file.{suffix}", compress)
         if job == "compress":
