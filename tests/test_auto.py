@@ -18,8 +18,11 @@ from shardpress.engine.auto.screening import Items, Screen
 from shardpress.engine.auto.trials import Trials
 from shardpress.engine.pipeline import Source
 from shardpress.engine.recipe import Recipe
+from shardpress.formats.dataset import layout
+from shardpress.formats.dataset.shard_writer import ShardWriter
+from shardpress.formats.dataset.storage import storage_at
 from shardpress.sizes import KIB, MIB
-from tests.support import samples
+from tests.support import backends, samples
 from tests.support.lanes import encode, lane_on
 
 NUMBERS = {
@@ -242,3 +245,18 @@ def test_weights_cost_three_trials_and_no_read_beyond_the_sample(monkeypatch):
     recipe = choose(Auto(dtype="bfloat16", is_phase_known=True), data, lane_on(HOST), reads)
     assert (recipe.codec.name, list(map(len, tried)), sum(map(len, reads))) == ("ans", [3], MIB)
     assert size_with(recipe, data) < 0.68 * data.size
+
+
+@pytest.mark.parametrize("name", ["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_with_room_to_spare_a_gpu_reads_a_shard_once(name, tmp_path):
+    data, device, found = flat(numbers("counts", 20_000).tobytes()), backends.device_named(name), []
+    for growth in (1, 2):
+        (folder := tmp_path / str(growth) / "shards").mkdir(parents=True)
+        storage, batch, lane, reads = storage_at(folder.parent), layout.batch_name(1), lane_on(device, 128 * KIB), []
+        storage.filesystem.make_folders(*map(storage.path_of, layout.FOLDERS))
+        lane.large_batch_nbytes, lane.piece_nbytes = growth * lane.batch_nbytes, 16 * KIB
+        writer = ShardWriter(storage, batch, Auto(chunk_size="4KiB"), layout.index_name(batch, 0), range(data.size))
+        with device.activate(lane.stream):
+            written = writer.write(lane, reader(lane, data, reads))
+        found.append((sum(map(len, reads)), written.recipe, (folder.parent / written.shard.file).read_bytes()))
+    assert found[0][0] > found[1][0] == data.size and found[0][1:] == found[1][1:]

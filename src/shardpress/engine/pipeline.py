@@ -40,6 +40,7 @@ LONG_BATCH_FACTOR = 2
 LEAST_IN_PLACE_NBYTES, IN_PLACE_BATCH_FACTOR = 32 << 20, 8
 UPLOAD_STEP_NBYTES = 1 << 18
 SLACK = 1.125  # slots and records are a little larger than their chunks, which must not cost one more batch
+HELD = "held"  # a lane's buffer for a whole source
 DECODED, STORED = 0, 1  # the rows of a table's bounds
 
 
@@ -199,6 +200,18 @@ def upload(lane: Lane, fill_at: FillAt, offset: int, target: Array) -> None:
     source = Source(lambda at, buffer: fill_at(offset + at, buffer))
     lane.clock.enter(READ)
     _upload(lane, target, source, ChunkTable.covering(target.size, UPLOAD_STEP_NBYTES), DECODED, lambda *_: None)
+
+
+def can_hold(lane: Lane, source: Source, nbytes: int) -> bool:
+    """Whether a source on the host fits a batch on the lane's GPU, and the budget has room for one more buffer."""
+    return source.place is not lane.device and 0 < nbytes <= lane.batch_nbytes < lane.large_batch_nbytes
+
+
+def hold(lane: Lane, source: Source, nbytes: int) -> Source:
+    """Upload a whole source, for a task that reads it several times."""
+    upload(lane, source.fill_at, 0, data := lane.on_device(HELD, nbytes)[:nbytes])
+    lane.wait()
+    return source._replace(fill_at=Source.of(data, lane.device).fill_at, place=lane.device, gather=None)
 
 
 def _even(count: int, most: int) -> int:

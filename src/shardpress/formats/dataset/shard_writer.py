@@ -65,12 +65,17 @@ class ShardWriter:
     ) -> Written:
         """Write the shard. The first attempt to create the index wins, and every attempt returns the winner's.
 
-        `before_reading` is called once the samples are taken, when the source is about to be read from start to end.
+        `before_reading` is called once, when the source is about to be read from start to end.
         `begun` is the first chunks, if they are encoded already.
         """
-        recipe = self.recipe.choose(lane, len(self.stream), source) if isinstance(self.recipe, Auto) else self.recipe
+        recipe, nbytes = self.recipe, len(self.stream)
+        if is_held := isinstance(recipe, Auto) and pipeline.can_hold(lane, source, nbytes):
+            before_reading()
+            source = pipeline.hold(lane, source, nbytes)  # or else choosing would read half of it again
+        recipe = recipe.choose(lane, nbytes, source) if isinstance(recipe, Auto) else recipe
         name = layout.new_shard_name(self.index_name, recipe.suffix)
-        before_reading()
+        if not is_held:
+            before_reading()
         index = self._write_records(name, recipe, lane, source, begun)
         data = index.to_bytes()
         self.storage.create_exclusively(self.index_name, data, self.batch)
