@@ -60,6 +60,17 @@ def test_the_root_stays_small_and_a_lookup_reads_one_path(monkeypatch, count, pr
     assert len(needed) <= 2 and Manifest(storage_at(".")).find(wanted.name) == wanted
 
 
+def test_long_leaves_take_appends_and_snapshots(monkeypatch):
+    shrink_pages(monkeypatch, leaf_rows=3, in_root=16, in_page=16)
+    monkeypatch.setattr(change, "MANY_ENTRIES", 20)
+    append(contents := {f"f{number:02}": bytes([number]) for number in range(24)})
+    assert [leaf["rows"] for leaf in Reader("ds").root["latest"]["entry_pages"]] == [12, 12]
+    append(more := {"f05-more": b"more"})
+    dataset = sp.compress(sorted(contents | more), "ds", snapshot="one", **TINY)
+    assert {entry.name: dataset.read(entry.name) for entry in dataset.entries()} == contents | more
+    assert sp.verify("ds").ok
+
+
 @pytest.mark.parametrize("name", ["a", "f40-more", "z"])
 def test_an_append_rewrites_only_the_paths_that_it_changes(monkeypatch, name):
     shrink_pages(monkeypatch, leaf_rows=3, in_root=2, in_page=3)

@@ -32,6 +32,8 @@ from shardpress.untrusted import dump_json
 LEAF_ROWS = {page.ENTRIES: 4096, page.SHARDS: 4096, page.PIECES: 1 << 14, page.SNAPSHOTS: 64, page.GARBAGE: 1 << 16}
 # A leaf with fewer rows takes the next ones in. Small commits thus rewrite small leaves, and still share them.
 SHORT_LEAF_ROWS = {page.ENTRIES: 128, page.SHARDS: 32, page.PIECES: 4096, page.SNAPSHOTS: 32}
+# Python spends milliseconds on a leaf, whatever its length. So a new dataset of very many entries gets longer ones.
+MANY_ENTRIES, LONG_LEAF_FACTOR = 1 << 17, 4
 MOST_GARBAGE_IN_ROOT = 64
 
 
@@ -108,7 +110,8 @@ class Change:
             names = added.names.tolist()
             pages = self._pages.edited(latest.entry_pages, lambda node: len(added[rows_in(node)]) > 0, rewrite)
         else:
-            pages = self._pages.tree(self._leaves(page.ENTRIES, added, entries.dump))
+            length = LEAF_ROWS[page.ENTRIES] * (LONG_LEAF_FACTOR if len(added) > MANY_ENTRIES else 1)
+            pages = self._pages.tree(self._pages.leaves(page.ENTRIES, in_runs(added, length), entries.dump))
         self._pages.replaced = [old for old in self._pages.replaced if not self._is_in_earlier_snapshot(old)]
         size, added_size = latest.size + int(added.sizes.sum()), latest.added_size + self._added_size()
         self.update(
