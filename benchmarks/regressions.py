@@ -60,7 +60,8 @@ class Rows:
         for codec in ("auto", "ans", "zstd"):
             yield f"save {codec}", half, lambda codec=codec: partial(sp.compress, self.weights(), out, codec=codec)
             yield f"load {codec}", half, partial(self.load, codec)
-        yield "save a Dask array", half, lambda: partial(sp.compress, self.on_cluster(), out, client=self.client())
+        save = partial(sp.compress, dest=out, codec="zstd", chunk_size=CHUNK_SIZE)
+        yield "save a Dask array", half, lambda: partial(save, self.on_cluster(), client=self.client())
         for library in (np, cupy):
             yield f"zarr write from {library.__name__}", half, partial(self.write_zarr, library)
         for name in ("zstd", "blosc lz4 shuffle", "blosc zstd bitshuffle"):
