@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ import pytest
 import shardpress as sp
 from shardpress.native.texts import Texts
 from shardpress.operations.restore.target import Target
+from shardpress.sources import table
+from shardpress.sources.files import Source
 from shardpress.sources.patterns import Exclusions, Patterns
 from shardpress.sources.table import SourceTable
 from shardpress.storage import batches
@@ -47,6 +50,8 @@ def listing(folder):
 
 def test_many_files_come_back_as_find_and_diff_see_them(monkeypatch):
     monkeypatch.setattr(batches, "FILES_PER_CALL", 700)
+    monkeypatch.setattr(batches, "FILES_WORTH_A_THREAD", 100)
+    monkeypatch.setattr(table, "HASHED_NBYTES", 1 << 16)
     write_tree(5000)
     os.symlink("0/0", "d/link")
     sp.compress("d", "ds", chunk_size=1024, shard_size=50_000)
@@ -55,6 +60,16 @@ def test_many_files_come_back_as_find_and_diff_see_them(monkeypatch):
         assert sp.decompress("ds", "out", overwrite=overwrite).warnings == []
         assert listing("out") == listing(".") and os.listdir("out") == ["d"]
         subprocess.run(["diff", "-r", "d", "out/d"], check=True)
+
+
+def test_the_digest_of_a_long_table_covers_every_part(monkeypatch):
+    monkeypatch.setattr(table, "HASHED_NBYTES", 64)
+    sources = [Source(f"name-{number}", "file", 1, 0o644, 0, path=f"/path/{number}") for number in range(30)]
+    digests = {SourceTable.of(sources).digest, SourceTable.of(sources).digest}
+    for row, source in enumerate(sources):
+        for change in ({"name": source.name.upper()}, {"path": source.path.upper()}, {"mtime_ns": 1}):
+            digests.add(SourceTable.of([*sources[:row], replace(source, **change), *sources[row + 1 :]]).digest)
+    assert len(digests) == 1 + 3 * len(sources)
 
 
 def test_a_plain_file_costs_no_python_call():

@@ -19,6 +19,17 @@ i64 find_text(const FindCall* call, i64 row) {
 }
 
 typedef struct {
+  Paths texts;
+  Numbers sizes;
+} ParentCall;
+
+// Returns the size of a text up to its last slash, or 0.
+i64 measure_parent(const ParentCall* call, i64 row) {
+  const char* slash = memrchr(call->texts[row], '/', call->sizes[row]);
+  return slash ? slash - call->texts[row] : 0;
+}
+
+typedef struct {
   i64 *rows, *spare;
   i64 count;
   Paths texts;

@@ -17,7 +17,6 @@ from shardpress.native.steps import Numbers, for_each
 Rows = slice | NDArray[Any]
 """Some rows of a column: a slice, a mask, or their numbers."""
 
-SLASH = ord("/")
 ROWS_PER_THREAD = 1 << 16
 FEW_ROWS = 64  # for so few, a loop in Python is quicker than setting up columns for C
 BRIEF_ROWS = 500  # for so few, getting the GIL back from the other lanes takes longer than the work
@@ -122,20 +121,16 @@ class Texts:
 
     def parents(self) -> "Texts":
         """Each text up to its last slash, or nothing if it has none."""
-        slashes = np.append(-1, np.flatnonzero(self.data == SLASH))
-        last = slashes[np.searchsorted(slashes, self.starts + self.sizes) - 1]
-        return Texts(self.data, self.starts, np.maximum(last - self.starts, 0))
+        addresses, threads = address_of(self.data) + self.starts, len(self) // ROWS_PER_THREAD + 1
+        return Texts(
+            self.data, self.starts, for_each("measure_parent", len(self), addresses, self.sizes, threads=threads)
+        )
 
     def repeats(self) -> NDArray[np.bool_]:
         """Which texts equal the one before them."""
         addresses, is_as_long = address_of(self.data) + self.starts, self.sizes[1:] == self.sizes[:-1]
         differ = for_each("compare_chunks", len(is_as_long), addresses[1:], addresses[:-1], self.sizes[1:] * is_as_long)
         return np.append(False, is_as_long & (differ == 0))[: len(self)]
-
-    def before(self, text: bytes) -> NDArray[np.bool_]:
-        """Which texts come before that one, byte by byte."""
-        other, sizes = Texts.split(text + b"\0"), np.minimum(self.sizes, len(text)) + 1
-        return for_each("compare_chunks", len(self), self.addresses(), other.addresses().repeat(len(self)), sizes) < 0
 
     def where(self, test: Callable[[str], object]) -> NDArray[np.bool_]:
         """Which texts pass a test. In a long column, a run of equal ones is tested once."""

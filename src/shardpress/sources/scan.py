@@ -1,6 +1,7 @@
 """Finding the files to store, and who may read them all."""
 
 import os
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
@@ -58,10 +59,10 @@ def scan(
         if (count := count + len(table)) >= due:
             waiting = SourceTable.concatenated(tables)
             order = waiting.names.order()
-            are_settled = waiting.names.before(walker.next_name())[order]
-            runs.append(waiting[order[are_settled]])
+            settled = bisect_left(order, walker.next_name(), key=waiting.names.at)
+            runs.append(waiting[order[:settled]])
             preview(_with_links(runs[-1], 0))  # as in the result, unless they turn out to share a file
-            tables = [waiting[order[~are_settled]]]
+            tables = [waiting[order[settled:]]]
             count, due = 0, len(tables[0]) + RUN_ROWS  # so that no source is copied more than a few times
     for remote in selection.remotes:
         from shardpress.sources.remote_scan import walk_remote

@@ -15,11 +15,14 @@ from shardpress.formats.dataset.entry_table import EntryTable, entry_of
 from shardpress.formats.dataset.extents import Extents
 from shardpress.native.steps import Numbers
 from shardpress.native.texts import Texts
+from shardpress.sizes import MIB
 from shardpress.sources import files
 from shardpress.sources.files import Source, SourceReader, Watch
 from shardpress.storage.batches import Parts
 from shardpress.storage.requests import all_at_once
 from shardpress.untrusted import dump_json
+
+HASHED_NBYTES = 16 * MIB  # the columns of a long table are hashed in such parts, side by side
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,10 +65,15 @@ class SourceTable(EntryTable):
     def digest(self) -> str:
         """What a later run recognises these sources by. Equal digests mean equal bytes at equal offsets."""
         versions = [(remote.version, remote.path.partition("?")[2]) for remote in self.remotes[self.are_remote]]
-        digest = hashlib.sha256(dump_json([len(self), versions, self.details[self.details.nonzero()].tolist()]))
-        for column in (self.names.terminated(), self.paths.terminated(), np.ascontiguousarray(self.rows).data):
-            digest.update(column)
-        return digest.hexdigest()
+        columns = (
+            self.names.terminated(),
+            self.paths.terminated(),
+            np.ascontiguousarray(self.rows).view(np.uint8).data,
+        )
+        parts = [column[at : at + HASHED_NBYTES] for column in columns for at in range(0, len(column), HASHED_NBYTES)]
+        digests = all_at_once(lambda part: hashlib.sha256(part).hexdigest(), parts, len(parts) - len(columns) + 1)
+        details = self.details[self.details.nonzero()].tolist()
+        return hashlib.sha256(dump_json([len(self), versions, details, digests])).hexdigest()
 
     def announce(self, reader: SourceReader, extents: Extents) -> None:
         """Tell the reader that those parts will be read, in order."""

@@ -6,6 +6,7 @@ Each returns an error number for each file, or 0. Paths are absolute, or are cou
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,11 +18,13 @@ from shardpress.native.steps import Numbers, for_each
 from shardpress.native.texts import Texts
 from shardpress.retry import raise_if_stopped
 from shardpress.storage.paths import opened_folder as opened_with
+from shardpress.threads import Threads
 
 THREADS = 16  # also on fewer cores, since a cold disk or a file server keeps each waiting
 FILES_PER_THREAD = 32
 SYNCS_AT_ONCE = 4
 FILES_PER_CALL = 1 << 15  # a job can be cancelled between two calls
+FILES_WORTH_A_THREAD = 1 << 11
 CHANGED = -1  # in the place of an error number
 FILE_TYPE_BITS = 0o170000
 NO_BASE = -100  # AT_FDCWD
@@ -78,6 +81,12 @@ def stat(paths: Texts, *, base: int = NO_BASE, to_read: bool = False) -> tuple[N
     """Describe files without following links. `to_read` takes no `base`, and finds the plain and sparse ones."""
     found = np.zeros(len(paths), STATUS)
     return found, run("stat_file", paths, found, os.geteuid() if to_read else -1, base=base)
+
+
+def begin_stat(paths: Texts) -> Callable[[], tuple[NDArray[np.void], Numbers]]:
+    """Return a call that gives `stat` of files that are to be read. A long batch runs meanwhile."""
+    call = partial(stat, paths, to_read=True)
+    return Threads(1, "shardpress-stat").begin(call).result if len(paths) > FILES_WORTH_A_THREAD else call
 
 
 def upload(paths: Texts, drafts: Texts, data: HostBytes, sizes: Sequence[int], root: str, mode: int) -> Numbers:

@@ -25,6 +25,7 @@ from shardpress.operations.compress.options import SMALL_SHARD_SIZE
 from shardpress.sizes import MIB
 from shardpress.sources.files import SourceReader
 from shardpress.sources.table import SourceTable
+from shardpress.sources.tensor_files import are_tensor_names
 
 PIECE_NBYTES = SMALL_SHARD_SIZE  # so that default shards are whole pieces
 MOST_STORED_NBYTES = 128 * MIB
@@ -41,7 +42,9 @@ class Piece(NamedTuple):
 
 
 class EarlyEncoder:
-    def __init__(self, recipe: Recipe | None, context: JobContext) -> None:
+    def __init__(self, recipe: Recipe | None, skips_tensors: bool, context: JobContext) -> None:
+        """With `skips_tensors`, safetensors files are left out, since they get shards of their own."""
+        self._skips_tensors = skips_tensors
         self._piece_nbytes = max(PIECE_NBYTES, recipe.chunk_size if recipe else 0)
         self._recipe = recipe if recipe and not self._piece_nbytes % recipe.chunk_size else None
         self._context, self._runs = context, SimpleQueue[SourceTable | None]()
@@ -72,7 +75,7 @@ class EarlyEncoder:
     def _tasks(self) -> Iterator[Task]:
         sources, start, end = SourceTable.of([]), 0, 0
         while (run := self._runs.get()) is not None:
-            sizes = (run := run[run.sizes > 0]).sizes
+            sizes = (run := run[(run.sizes > 0) & ~(self._skips_tensors & are_tensor_names(run.names))]).sizes
             sources = SourceTable.concatenated([sources.within(range(start, end)), run.placed(end + starts_of(sizes))])
             end += int(sizes.sum())
             while len(stream := range(start, end)[: self._piece_nbytes]) == self._piece_nbytes:

@@ -42,7 +42,7 @@ from shardpress.sources.local.outside_links import check_outside_links
 from shardpress.sources.scan import Scan, scan
 from shardpress.sources.selection import KEEP, Selection
 from shardpress.sources.table import SourceTable
-from shardpress.sources.tensor_files import are_tensor_names, tensor_files_among
+from shardpress.sources.tensor_files import tensor_files_among
 from shardpress.untrusted import dump_json
 
 
@@ -104,7 +104,8 @@ def plan_compress(selection: Selection, storage: Storage, options: CompressOptio
     is_new = options.overwrite or not destination.holds_dataset
     is_plain = is_new and not (method.uses_items or selection.remotes or options.snapshot or options.unpack)
     recipe = destination.options.for_bytes(method.template)
-    with closing(EarlyEncoder(recipe if is_plain and isinstance(recipe, Recipe) else None, context)) as early:
+    early_recipe = recipe if is_plain and isinstance(recipe, Recipe) else None
+    with closing(EarlyEncoder(early_recipe, destination.options.is_default, context)) as early:
         return _plan(selection, destination, early, context)
 
 
@@ -135,11 +136,7 @@ def _plan(selection: Selection, destination: Destination, early: EarlyEncoder, c
 
 def _scan(selection: Selection, destination: Destination, early: EarlyEncoder, context: JobContext) -> Scan:
     """Scan the sources, and tell the destination's options which of them are safetensors files."""
-
-    def preview(run: SourceTable) -> None:
-        early.add(run[~are_tensor_names(run.names)] if destination.options.is_default else run)
-
-    found = scan(selection, context, destination.refuse_overlap, preview=preview)
+    found = scan(selection, context, destination.refuse_overlap, preview=early.add)
     if not (sources := found.sources):
         raise UsageError("there is nothing to compress: every source is excluded or skipped")
     if not selection.links:

@@ -65,10 +65,11 @@ class Walker:
         self._counted_folders: set[str] = set()
         self._real_path = cache(os.path.realpath)
         self._unvisited: list[_Level] = []
+        self._next_name = b""
 
     def next_name(self) -> bytes:
         """The least name that the walk has yet to reach, if its starts are in order. At its end that is empty."""
-        return min((level.names.at(0) for level in self._unvisited), default=b"")
+        return self._next_name
 
     def walk(self, starts: Iterable[Start]) -> Iterator[SourceTable]:
         """Yield sources. The `link` of a file that has several names is as yet the number of its device, plus one."""
@@ -82,18 +83,15 @@ class Walker:
         named = np.array(list(are_named.values()), np.bool_)
         self._unvisited = [_Level(paths, names, np.full(len(paths), None), named)] if are_named else []
         found_nbytes, length = 0, BATCH_ROWS[0]
-        while self._unvisited:
+        following = self._begin(length)
+        while following:
             self._context.raise_if_stopped()
-            level = self._take(length)
+            level, (status, errors) = following[0], following[1]()
             length = min(length + len(level.paths) // 2, BATCH_ROWS[1])
-            status, errors = batches.stat(level.paths, to_read=True)
             if errors.any():
                 self._note_errors(level, errors)
                 level, status = level[errors == 0], status[errors == 0]
             are_plain, are_folders = status["is_plain"] != 0, batches.are_of_type(status, stat.S_IFDIR)
-            plain = self._describe_plain(level[are_plain], *picked(are_plain, status))
-            found_nbytes += int(plain.sizes.sum())
-            self._context.expect(found_nbytes)
             others = []
             for row in np.flatnonzero(~are_plain).tolist():
                 source = None
@@ -105,11 +103,15 @@ class Walker:
                 others += [source] if source else []
                 are_folders[row] = source is not None and source.kind == FOLDER
             if are_folders.any():
-                level = self._children(level[are_folders])
+                below = self._children(level[are_folders])
                 if len(are_named) > 1:  # a list may name a folder and then its contents
-                    pairs = zip(level.paths.tolist(), level.names.tolist(), strict=True)
-                    level = level[~np.fromiter(map(are_named.__contains__, pairs), np.bool_)]
-                self._unvisited += [level] if len(level.paths) else []
+                    pairs = zip(below.paths.tolist(), below.names.tolist(), strict=True)
+                    below = below[~np.fromiter(map(are_named.__contains__, pairs), np.bool_)]
+                self._unvisited += [below] if len(below.paths) else []
+            following = self._begin(length)
+            plain = self._describe_plain(level[are_plain], *picked(are_plain, status))
+            found_nbytes += int(plain.sizes.sum())
+            self._context.expect(found_nbytes)
             table = SourceTable.concatenated([plain, SourceTable.of(others)]) if others else plain
             yield table[table.names.sizes > 0]
 
@@ -121,15 +123,19 @@ class Walker:
                     raise batches.error_of(errors[row])
             self.vanished.add(level.names.name(row))
 
-    def _take(self, count: int) -> _Level:
-        """Take so many unvisited rows, from the deepest level up."""
+    def _begin(self, count: int) -> tuple[_Level, Callable[[], tuple[NDArray[np.void], Numbers]]] | None:
+        """Take so many unvisited rows, from the deepest level up, and begin to look at their files."""
+        self._next_name = min((level.names.at(0) for level in self._unvisited), default=b"")
+        if not self._unvisited:
+            return None
         parts: list[_Level] = []
         while self._unvisited and count:
             part, rest = (level := self._unvisited.pop())[:count], level[count:]
             self._unvisited += [rest] if len(rest.paths) else []
             parts.append(part)
             count -= len(part.paths)
-        return _Level.concatenated(parts)
+        taken = _Level.concatenated(parts)
+        return taken, batches.begin_stat(taken.paths)
 
     def count(self, access: Access) -> None:
         if access not in self._counted:
