@@ -33,6 +33,10 @@ class EntryNotFoundError(ShardpressError, LookupError):
     """The dataset has no entry of that name."""
 
 
+class SnapshotNotFoundError(EntryNotFoundError):
+    """The dataset has no snapshot of that name. The message lists those that it has."""
+
+
 class JobNotFoundError(ShardpressError, LookupError):
     """No job of that id is running or remembered."""
 

@@ -283,4 +283,6 @@ def test_the_commands():
     assert "Would remove: work/secret" in command("remove", "ds", "./work/secret", "--dry-run")
     assert json.loads(command("remove", "ds", "work/secret", "--json"))["snapshots"] == ["monday", "tuesday"]
     assert command("forget", "ds", "--keep-last", "1").startswith("Forgot: monday")
-    assert "has no snapshot 'monday'" in command("decompress", "ds", "-o", "out", "--at", "monday", status=1)
+    refusal = command("decompress", "ds", "-o", "out", "--at", "monday", status=1)
+    assert refusal.strip().endswith("has no snapshot 'monday'; it has 'tuesday'")
+    assert "`shardpress ls` lists" in command("cat", "ds", "a has no snapshot b", status=1)

@@ -13,7 +13,14 @@ from shardpress.cli.parser import parse
 from shardpress.cli.process import exiting_quickly, importing_quickly, print_warnings
 from shardpress.cli.signals import ignore_interrupts_at_exit, interrupt_on
 from shardpress.display import readable
-from shardpress.errors import CompileError, EntryNotFoundError, ShardpressError, TrailingBytesError, UsageError
+from shardpress.errors import (
+    CompileError,
+    EntryNotFoundError,
+    ShardpressError,
+    SnapshotNotFoundError,
+    TrailingBytesError,
+    UsageError,
+)
 
 
 def run(words: Sequence[str]) -> None:
@@ -43,9 +50,10 @@ def main() -> NoReturn:
             sys.exit(EXIT_DOUBTED)
         except CompileError as error:
             _fail(str(error))
+        except SnapshotNotFoundError as error:
+            _fail(readable(str(error)))
         except EntryNotFoundError as error:
-            is_of_snapshot = " has no snapshot " in str(error)  # that message lists the snapshots itself
-            _fail(readable(str(error)) + ("" if is_of_snapshot else "; `shardpress ls` lists the whole names"))
+            _fail(f"{readable(str(error))}; `shardpress ls` lists the whole names")
         except ShardpressError as error:
             _fail(readable(str(error)), EXIT_MISUSED if isinstance(error, UsageError) else EXIT_FAILED)
         except OSError as error:  # standard output is full or unread, or the current folder is gone

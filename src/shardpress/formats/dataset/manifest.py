@@ -11,7 +11,7 @@ from typing import NamedTuple, Self, TypeVar
 
 from shardpress.arrays.layout import Layout
 from shardpress.display import some_of
-from shardpress.errors import DamageError, EntryNotFoundError, ReplacedError, StorageError, UnsupportedError
+from shardpress.errors import DamageError, ReplacedError, SnapshotNotFoundError, StorageError, UnsupportedError
 from shardpress.formats.dataset import layout, shards
 from shardpress.formats.dataset.entries import Entry
 from shardpress.formats.dataset.entry_table import EntryTable
@@ -68,7 +68,7 @@ class Manifest:
 
     def newer(self) -> "Manifest | None":
         """Read the manifest again, and return it if it has moved on and still has this snapshot."""
-        with suppress(StorageError, DamageError, EntryNotFoundError):
+        with suppress(StorageError, DamageError, SnapshotNotFoundError):
             new = consistently(self.storage, lambda manifest: manifest, self.snapshot.name)
             is_same = (new.root.origin, new.snapshot.generation) == (self.root.origin, self.snapshot.generation)
             return new if is_same and new.root.generation > self.root.generation else None
@@ -86,7 +86,7 @@ class Manifest:
         if name not in known:
             self.snapshots()  # which raises if it may be on a lost page
             names = some_of(list(known)[::-1])
-            raise EntryNotFoundError(f"{self.storage.location!r} has no snapshot {name!r}; it has {names}")
+            raise SnapshotNotFoundError(f"{self.storage.location!r} has no snapshot {name!r}; it has {names}")
         return known[name]
 
     def find(self, name: str) -> Entry | None:
