@@ -40,13 +40,15 @@ class StoredFile:
         if not (fetch := self.fetch):
             yield self
             return
+        with closing(ReadAhead(Wanted(None, fetch, span) for span in spans)) as ahead:
+            yield self.served_by(ahead)
 
+    def served_by(self, ahead: ReadAhead) -> "StoredFile":
         def read_into(buffer: HostBytes, offset: int) -> int:
             nbytes = ahead.read_into(None, buffer, offset)
             return nbytes if nbytes == buffer.size else nbytes + self.read_into(buffer[nbytes:], offset + nbytes)
 
-        with closing(ReadAhead(Wanted(None, fetch, span) for span in spans)) as ahead:
-            yield StoredFile(self.size, read_into)
+        return StoredFile(self.size, read_into)
 
     def read(self, nbytes: int, offset: int = 0) -> bytes:
         buffer = np.empty(nbytes, np.uint8)

@@ -99,6 +99,11 @@ class FileSystem(ABC):
             return file.read(len(part), part.start)
         return None
 
+    def read_with_version(self, path: str, nbytes: int) -> tuple[bytes | None, str | None]:
+        """Read the start of a file, and return it with a version that is never newer than those bytes."""
+        stat = self.stat(path)
+        return self.read(path, 0, nbytes), stat.version if stat else None
+
     def read_spans(self, folder: str, spans: Sequence[Span]) -> Gathered:
         """Gather parts of the files in `folder`."""
 

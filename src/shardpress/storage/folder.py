@@ -1,10 +1,10 @@
 """A folder of any file system, whose files are known by their relative names."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, TypeVar
 
 from shardpress.cuda.device import HostBytes
 from shardpress.errors import DamageError
@@ -13,7 +13,11 @@ from shardpress.storage.access import Access
 from shardpress.storage.files import StoredFile
 from shardpress.storage.filesystem import FileSystem, Write
 from shardpress.storage.paths import joined
+from shardpress.storage.requests import ReadAhead, Wanted, all_at_once
 from shardpress.storage.spans import Gathered, Span
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,10 @@ class Folder:
     def like(self, name: str) -> Self:
         return replace(self, filesystem=self.filesystem.like(self.path_of(name)))
 
+    def in_any_order(self, request: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """Make independent requests. They go at once if each waits for a round trip, and else threads cost more."""
+        return all_at_once(request, items) if self.filesystem.is_distant else list(map(request, items))
+
     def names_in(self, folder: str = "", prefix: str = "") -> list[str]:
         """List what one of its folders holds, if it starts with `prefix`. The names begin with that folder's."""
         names = self.filesystem.names_starting(self.path_of(folder), prefix)
@@ -51,6 +59,18 @@ class Folder:
 
     def open(self, name: str) -> AbstractContextManager[StoredFile]:
         return self.filesystem.open(self.path_of(name))
+
+    @contextmanager
+    def open_for(self, name: str, spans: Iterable[range]) -> Iterator[StoredFile]:
+        """Open a file for a reader who wants those ranges in order. They are fetched while its size is asked for."""
+        if not (fetch := self.filesystem.fetcher(self.path_of(name))):
+            with self.open(name) as file:
+                yield file
+            return
+        with closing(ReadAhead(Wanted(None, fetch, span) for span in spans)) as ahead:
+            ahead.ask()
+            with self.open(name) as file:
+                yield file.served_by(ahead)
 
     def read(self, name: str) -> bytes | None:
         try:

@@ -86,7 +86,7 @@ class ReadAhead:
 
     def is_next(self, file: Hashable, offset: int) -> bool:
         """Tell whether `read_into` would go on from there."""
-        self._ask()
+        self.ask()
         piece = self._asked[0][0] if self._asked else None
         return piece is not None and (piece.file, piece.span.start + self._used_nbytes) == (file, offset)
 
@@ -110,7 +110,8 @@ class ReadAhead:
         self._asked.clear()
         self._unasked.close()
 
-    def _ask(self) -> None:
+    def ask(self) -> None:
+        """Begin the requests that there is room for."""
         while self._asked_nbytes + PIECE_NBYTES <= AHEAD_NBYTES and len(self._asked) < AHEAD_PIECES:
             if (piece := next(self._unasked, None)) is None:
                 return

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import NamedTuple, Self, TypeVar
 
 from shardpress.arrays.layout import Layout
@@ -24,7 +25,7 @@ from shardpress.formats.dataset.root import MAX_ROOT_NBYTES, Root, digest_of, pa
 from shardpress.formats.dataset.shards import Shard
 from shardpress.formats.dataset.storage import Storage
 from shardpress.storage.local import LocalFileSystem
-from shardpress.storage.requests import all_at_once
+from shardpress.storage.requests import REQUESTS_AT_ONCE, all_at_once
 
 T = TypeVar("T")
 
@@ -37,11 +38,11 @@ class EntryPage(NamedTuple):
 
 
 class Manifest:
-    def __init__(self, storage: Storage, at: str | None = None) -> None:
-        """`at` names a snapshot. By default it is the latest."""
+    def __init__(self, storage: Storage, at: str | None = None, found: bytes | None = None) -> None:
+        """`at` names a snapshot, by default the latest. `found` is the root's file, if the caller has just read it."""
         self.storage = storage
         self.pages = PageReader(storage, self.raise_if_replaced)
-        self.found_root = read_root_bytes(storage)
+        self.found_root = found or read_root_bytes(storage)
         """What `manifest.json` held, even if it is damaged."""
         if self.found_root is None:
             if not newest_root_copy(storage):
@@ -121,7 +122,7 @@ class Manifest:
     ) -> EntryTable:
         """Load the entries of the wanted pages, for a job. They are not kept."""
         leaves = self.pages.leaves((snapshot or self.snapshot).entry_pages, wanted, skip_lost=skip_lost)
-        tables = all_at_once(partial(self.load_entries, skip_lost=skip_lost), leaves, PAGES_AT_ONCE)
+        tables = all_at_once(partial(self.load_entries, skip_lost=skip_lost), leaves, self._pages_at_once)
         return EntryTable.concatenated(tables or [EntryTable.of([])])
 
     def shards(self, *, skip_lost: bool = False) -> list[Shard]:
@@ -177,9 +178,8 @@ class Manifest:
         digests |= self.page_files(skip_lost=True) if of_all_snapshots else self.pages.files(own, skip_lost=True)
         names = [name for name in digests if name not in self.pages.digests]
         is_brief = len(names) <= PAGES_AT_ONCE and isinstance(self.storage.filesystem, LocalFileSystem)
-        if not all(
-            all_at_once(lambda name: self.pages.check(name, digests[name]), names, 1 if is_brief else PAGES_AT_ONCE)
-        ):
+        threads = 1 if is_brief else self._pages_at_once
+        if not all(all_at_once(lambda name: self.pages.check(name, digests[name]), names, threads)):
             self.raise_if_replaced()
 
     def rewrite(self, name: str) -> bool:
@@ -226,6 +226,10 @@ class Manifest:
             if not now or now.origin != self.root.origin or now.pruned != self.root.pruned:
                 raise self._replaced()
 
+    @property
+    def _pages_at_once(self) -> int:
+        return REQUESTS_AT_ONCE if self.storage.filesystem.is_distant else PAGES_AT_ONCE
+
     def _replaced(self) -> ReplacedError:
         what = "was replaced, or some of it was removed, while it was open"
         return ReplacedError(f"the dataset {self.storage.location!r} {what}")
@@ -252,9 +256,12 @@ class Manifest:
         return self._entries[leaf]
 
     def _rows(self, pages: Sequence[Page], load: Callable[[Node], Iterable[T]], skip_lost: bool) -> Iterator[T]:
-        for leaf in self.pages.leaves(pages, skip_lost=skip_lost):
+        def rows_of(leaf: Node) -> Iterable[T]:
             with skipping_damage(skip_lost):
-                yield from load(leaf)
+                return load(leaf)
+            return ()
+
+        return chain.from_iterable(self.storage.in_any_order(rows_of, self.pages.leaves(pages, skip_lost=skip_lost)))
 
 
 def consistently(storage: Storage, question: Callable[[Manifest], T], at: str | None = None) -> T:
@@ -263,7 +270,7 @@ def consistently(storage: Storage, question: Callable[[Manifest], T], at: str | 
     while True:
         found = read_root_bytes(storage)
         try:
-            manifest = Manifest(storage, at)
+            manifest = Manifest(storage, at, found)
             if is_busy:  # or else a slow question might never get its answer
                 manifest.pin_recent_pages()
             return question(manifest)

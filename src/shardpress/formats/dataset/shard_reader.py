@@ -63,7 +63,7 @@ class ShardReader:
         """Read a chunk's record, for a caller that decodes it. Unlike `read`, it raises if that fails its checksum."""
         assert self.index
         [span] = _stored_spans(self.index, [range(number, number + 1)])
-        with self._storage.open(self.shard.file) as opened, opened.expecting([span]) as file:
+        with self._storage.open_for(self.shard.file, [span]) as file:
             file.fill_at(span.start, record := HOST.empty(len(span)))
         listed = self.index.chunks.columns[Row.STORED_CHECKSUMS, number]
         require(crc32_on_cpu(record) == listed, "it fails its checksum")
@@ -86,8 +86,12 @@ class ShardReader:
             return
         shard, lost = self.shard, list[ChunkTable]()
         runs, base = touched_chunks(index.chunks, shard.offset, wanted), self._base_reader(lane)
+        is_whole_read = sum(map(len, runs)) == len(index.chunks)
+        spans = [range(index.stored_size)] if is_whole_read else _stored_spans(index, runs)
         try:
-            with self._storage.open(shard.file) as opened, opened.expecting(_stored_spans(index, runs)) as file:
+            with self._storage.open_for(shard.file, spans) as file:
+                # The head and the tail are read in their turn, so that they cost no requests of their own.
+                is_framed = not is_whole_read or _holds(file, index.head, 0)
                 for chunks, data in _decode_runs(
                     index, file, lane, self._with_records(runs, lane), to, base.fill_at if shard.base else None
                 ):
@@ -98,7 +102,8 @@ class ShardReader:
                     if not skips_damage:
                         break
                 lost = self._after_blaming(base, lost) if base.faults else lost
-                problem = _describe_damage(index, file, lost, is_whole_read=sum(map(len, runs)) == len(index.chunks))
+                is_framed &= not is_whole_read or _holds(file, index.tail, index.stored_size - len(index.tail))
+                problem = _describe_damage(index, file, lost, is_framed=is_framed)
         except DamageError as error:
             self.faults.append(Fault(shard.file, str(error), [shard.stream]))
             return
@@ -272,11 +277,11 @@ def _decode_runs(
             yield index.chunks[range(cut, run.stop)], None
 
 
-def _describe_damage(index: Index, file: StoredFile, lost: list[ChunkTable], *, is_whole_read: bool) -> str:
+def _describe_damage(index: Index, file: StoredFile, lost: list[ChunkTable], *, is_framed: bool) -> str:
     problems = []
     if file.size != index.stored_size:
         problems.append(f"it has {file.size} bytes instead of {index.stored_size}")
-    elif is_whole_read and not _has_head_and_tail(index, file):
+    elif not is_framed:
         problems.append("its frame's header or end mark is altered")
     if lost:
         which = f"{sum(map(len, lost))} of its {len(index.chunks)} chunks" if len(index.chunks) > 1 else "its one chunk"
@@ -284,6 +289,5 @@ def _describe_damage(index: Index, file: StoredFile, lost: list[ChunkTable], *, 
     return "; ".join(problems)
 
 
-def _has_head_and_tail(index: Index, file: StoredFile) -> bool:
-    ends = ((0, index.head), (index.stored_size - len(index.tail), index.tail))
-    return all(file.read(len(expected), offset) == expected for offset, expected in ends if expected)
+def _holds(file: StoredFile, expected: bytes, offset: int) -> bool:
+    return not expected or file.read(len(expected), offset) == expected

@@ -1,6 +1,7 @@
 """A dataset's folder on any file system, and the steps of its commit protocol."""
 
 import itertools
+from functools import partial
 
 from shardpress.errors import DamageError
 from shardpress.formats.dataset import layout
@@ -48,12 +49,13 @@ class Storage(Folder):
 
     def files_of_batch(self, batch: str) -> list[str]:
         """List a batch's files, but for its rewrites of others' shards, whose names start like the originals'."""
-        names = (name for folder in layout.FOLDERS for name in self.names_in(folder, batch))
+        names = itertools.chain(*self.in_any_order(partial(self.names_in, prefix=batch), layout.FOLDERS))
         return [name for name in names if layout.batch_of(name) == batch]  # not another job's rewrites of them
 
     def all_files(self) -> list[str]:
         """List the shards before the markers, so that the marker of any unfinished shard that is seen is seen too."""
-        return [name for folder in layout.FOLDERS for name in self.names_in(folder)]
+        shards, pages = self.in_any_order(self.names_in, (layout.SHARDS, layout.PAGES))
+        return [*shards, *pages, *self.names_in(layout.COMMITS)]
 
     def replace(self, name: str, data: bytes, batch: str = "") -> None:
         self.filesystem.write(self.path_of(name), data, self.path_of(layout.new_draft_name(batch)))
@@ -62,6 +64,12 @@ class Storage(Folder):
         """Write a file whose name nobody else uses, and which nobody reads before this returns."""
         with self.filesystem.create(self.path_of(name)) as write:
             write(data)
+
+    def mark(self, name: str) -> None:
+        """Create an empty file, which an earlier attempt may have left. S3 replaces that without being asked."""
+        if not self.filesystem.is_distant:
+            self.delete(name)
+        self.create(name, b"")
 
     def create_exclusively(self, name: str, data: bytes, batch: str = "") -> None:
         self.filesystem.write_if_absent(self.path_of(name), data, self.path_of(layout.new_draft_name(batch)))
@@ -90,14 +98,15 @@ class Storage(Folder):
         if (data := self.peek(draft, max_nbytes)) is None:  # another job has committed, and cleaned up
             return False
         write_if_version = filesystem.conditional_write(self.path_of(draft), data)
-        stat = filesystem.stat(path)  # before the content, so that a change after it is refused
-        if self.peek(name, max_nbytes) != expected:
+        # This comes after the test, which also fails if another job has committed and deleted the draft.
+        found, version = filesystem.read_with_version(path, max_nbytes + 1)
+        if (b"" if found and len(found) > max_nbytes else found) != expected:  # as `peek` has it
             return False
         if not write_if_version:
             warn(f"{self.location!r} has no conditional writes, so only one job at a time may write it")
             self.replace(name, data, batch)
         else:
-            was_accepted = write_if_version(path, data, stat.version if stat else None)
+            was_accepted = write_if_version(path, data, version)
             # A write that was sent twice is refused the second time.
             if not (was_accepted or self.peek(name, max_nbytes) == data):
                 return False

@@ -1,6 +1,7 @@
 """One job's part in the writing protocol: its marker, its commit, and its withdrawal after a failure."""
 
 import itertools
+import operator
 import random
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,7 +10,14 @@ from dataclasses import asdict
 from shardpress.engine.context import JobContext
 from shardpress.errors import DamageError, ReplacedError, StorageError, UnsupportedError, UsageError, written_but_absent
 from shardpress.formats.dataset import layout
-from shardpress.formats.dataset.manifest import Manifest, consistently, newest_root_copy, read_root, read_root_bytes
+from shardpress.formats.dataset.manifest import (
+    Manifest,
+    consistently,
+    newest_root_copy,
+    parse_root,
+    read_root,
+    read_root_bytes,
+)
 from shardpress.formats.dataset.root import MAX_ROOT_NBYTES, Root, digest_of
 from shardpress.formats.dataset.storage import Storage
 from shardpress.jobs.endings import Ending, dump_ending
@@ -51,10 +59,9 @@ class Transaction:
         storage.filesystem.make_folders(*map(storage.path_of, ("", *layout.FOLDERS)))
         if self._earlier_batch:
             return
-        storage.delete(self._marker)  # of an earlier attempt
-        storage.create(self._marker, b"")
+        storage.mark(self._marker)
         storage.sync(layout.COMMITS)
-        if self._is_shared and (self.has_new_root() or any(map(leftovers.is_job_running, self._other_markers()))):
+        if self._is_shared and any(storage.in_any_order(operator.call, [self.has_new_root, self._has_running_rival])):
             storage.delete(self._marker)  # that batch may be closed already, or is another job's
             self.use_tag("")
             self.prepare()
@@ -63,8 +70,7 @@ class Transaction:
         return read_root_bytes(self.storage) != self._found_root
 
     def has_landed(self) -> bool:
-        root = read_root(self.storage)
-        return root is not None and root.closed.get(self.batch) == self._job_id
+        return self._is_landed_in(read_root(self.storage))
 
     def lost_race(self) -> StorageError:
         return ReplacedError(f"another job wrote {self.storage.location!r} first; its dataset was left as it is")
@@ -78,7 +84,7 @@ class Transaction:
             with self.storage.filesystem.locked():
                 found = read_root_bytes(self.storage)
                 try:
-                    if self.has_landed() or self._attempt(found, build, foresee, context):
+                    if self._is_landed_in(parse_root(found)) or self._attempt(found, build, foresee, context):
                         return self.clean_up()
                 except StorageError as error:
                     if self.has_landed():
@@ -107,8 +113,7 @@ class Transaction:
         if not (storage.filesystem.stat(storage.path_of(self._marker)) or self._files_of({self.batch})):
             return
         ended = layout.marker_name(self.batch, self._real_path, self._job_id, ENDED)
-        storage.delete(ended)  # of an earlier attempt
-        storage.create(ended, b"")
+        storage.mark(ended)
         storage.delete(self._marker)  # a commit that is still under way has now written its draft, or will fail
         drafts = filter(layout.ROOT_DRAFT.fullmatch, storage.names_in(layout.COMMITS))
         pending = max(map(layout.generation_of, drafts), default=0)
@@ -131,7 +136,7 @@ class Transaction:
 
     def _base_for(self, found: bytes | None) -> Manifest | None:
         """Return what the commit builds on, or None if it begins a dataset."""
-        base = Manifest(self.storage)
+        base = Manifest(self.storage, found=found)
         if base.found_root != found:
             raise self.lost_race()
         return base
@@ -215,6 +220,12 @@ class Transaction:
         if not is_there:
             why = "another job has taken this one for dead, or the dataset was deleted"
             raise ReplacedError(f"nothing was committed to {self.storage.location!r}: {why}; run it again")
+
+    def _is_landed_in(self, root: Root | None) -> bool:
+        return root is not None and root.closed.get(self.batch) == self._job_id
+
+    def _has_running_rival(self) -> bool:
+        return any(map(leftovers.is_job_running, self._other_markers()))
 
     def _other_markers(self) -> list[str]:
         return [name for name in self.storage.names_in(layout.COMMITS, f"{self.batch}-job-") if name != self._marker]

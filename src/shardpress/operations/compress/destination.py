@@ -36,10 +36,11 @@ class Destination(Transaction):
     def __init__(self, storage: Storage, options: CompressOptions, context: JobContext) -> None:
         self.options, overwrite = options, options.overwrite
         self._history: dict[Page, list[Snapshot]] = {}
-        if storage.is_folder() is False:
+        if (is_folder := storage.is_folder()) is False:
             raise StorageError(f"{storage.location!r} exists and is not a folder")
         root = parse_root(found := read_root_bytes(storage))
-        names = storage.all_files() if overwrite or not root else []
+        is_absent = is_folder is None and found is None
+        names = storage.all_files() if (overwrite or not root) and not is_absent else []
         copy = newest_root_copy(storage) if names else None
         if not (root or found is None or any(map(layout.is_ours, names)) or f'"{FORMAT_NAME}"'.encode() in found):
             raise StorageError(f"{storage.shown(layout.ROOT)!r} is not a shardpress manifest, so it is never replaced")
@@ -80,8 +81,9 @@ class Destination(Transaction):
             hint = "use --overwrite to replace it, or --append or --snapshot to add to it"
             raise StorageError(f"{self.storage.location!r} already holds a dataset; {hint}")
         known = (*layout.FOLDERS, LOCK, *FILE_SYSTEM_NAMES)
-        foreign = [name for name in self.storage.names_in() if name not in known]
-        foreign += [name for name in self.storage.all_files() if not layout.is_ours(name)]
+        names = self.storage.names_in()
+        foreign = [name for name in names if name not in known]
+        foreign += [name for name in (self.storage.all_files() if names else []) if not layout.is_ours(name)]
         if foreign and not self._was_begun_meanwhile():
             raise StorageError(
                 f"{self.storage.location!r} holds other files, such as {min(foreign)!r}; --overwrite writes beside them"

@@ -88,11 +88,10 @@ class FinalisingPlan(WritePlan):
             else:
                 self._resolution = self._ledger.resolved(None, Ranges())
             used = self._resolution.used
-            if not destination.has_landed():
-                destination.raise_if_lost_race()
-                if len(self._resolution.lacking):
-                    self._lost = Ranges.union(self._lost, self._resolution.unheld)
-                    return self._read_again(self._resolution.lacking, context)
+            destination.raise_if_lost_race()
+            if len(self._resolution.lacking) and not destination.has_landed():
+                self._lost = Ranges.union(self._lost, self._resolution.unheld)
+                return self._read_again(self._resolution.lacking, context)
             shards = shards if self._options.reread else []  # whoever distrusts the sources distrusts the shards too
             checked = [
                 shard for shard, nbytes in with_nbytes_in(shards, used) if nbytes and shard.file not in self._checked

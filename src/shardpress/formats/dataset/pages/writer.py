@@ -102,10 +102,9 @@ class PageWriter:
         if old and all(self._reader.check(name, sha256) for name in layout.page_copies(old.file)):
             return old
         name = layout.page_name(self._batch, kind, sha256, ".bin" if is_raw else ".zst")
-        for copy in layout.page_copies(name):
-            if copy not in self.written:
-                self._storage.replace(copy, data, self._batch)
-                self.written[copy] = len(data)
+        copies = [copy for copy in layout.page_copies(name) if copy not in self.written]
+        self._storage.in_any_order(lambda copy: self._storage.replace(copy, data, self._batch), copies)
+        self.written |= dict.fromkeys(copies, len(data))
         return Page(name, sha256, rows, start, depth)
 
 
