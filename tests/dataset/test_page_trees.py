@@ -17,6 +17,7 @@ from shardpress.sizes import MIB
 from tests.support import files
 from tests.support.formats.specification import Reader
 from tests.support.pages import shrink_pages
+from tests.support.steps import Steps
 
 TINY = {"chunk_size": 256, "shard_size": 256, "device": "cpu"}
 
@@ -120,3 +121,17 @@ def test_random_appends_agree_with_a_dict(monkeypatch, seed, leaf_rows, in_root,
     reader = Reader("ds")
     assert files.read_all("ds") == reader.contents()["initial"] == model and sp.verify("ds").strays == []
     assert min(tree[0]["depth"] for tree in (reader.root["latest"]["entry_pages"], reader.root["shard_pages"])) >= 2
+
+
+def test_a_snapshot_finds_its_parent_and_a_taken_name_in_any_leaf(monkeypatch):
+    shrink_pages(monkeypatch, leaf_rows=2, in_root=2, in_page=2)
+    files.write(Path(), {"a": b"a", "b": b"b", "c": b"c"})
+    for number, source in enumerate("aaaabbbbb"):
+        sp.compress(source, "history", snapshot=f"{source}{number}")
+    storage = storage_at("history")
+    sources = {snapshot.name[0]: snapshot.sources for snapshot in Manifest(storage).snapshots()}
+    destination = Steps("c", "history", snapshot="new").plan._destination
+    assert [destination.parent_in(own).name for own in (sources["a"], sources["b"], "other")] == ["a3", "b8", "b8"]
+    for name in ("a0", "b5", "b8"):
+        with pytest.raises(sp.StorageError, match="already has a snapshot"):
+            sp.compress("c", "history", snapshot=name)

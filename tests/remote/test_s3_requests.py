@@ -17,8 +17,10 @@ from shardpress.engine.sizing import DISTANT_LANES
 from shardpress.formats.dataset.storage import storage_at
 from shardpress.storage import requests
 from shardpress.storage.remote.options import StorageOptions
+from shardpress.storage.remote.s3 import _time_of
 from shardpress.storage.requests import ReadAhead, Wanted
 from tests.support import files
+from tests.support.pages import shrink_pages
 from tests.support.steps import Steps
 
 PIECE_NBYTES = 10_000
@@ -111,6 +113,56 @@ def test_a_shard_is_fetched_once_in_pieces(s3, options):
     assert Path("out/noise").read_bytes() == NOISE
 
 
+@pytest.mark.parametrize("codec", ["zstd", "lz4"])
+def test_a_short_shard_is_fetched_with_its_head_and_tail_while_its_size_is_asked_for(s3, options, codec):
+    [name] = sp.compress("data/big", f"{s3.url}/ds", codec=codec, **options).info(shards=True)["shard_files"]
+    shard, arrived = Path(name).name, threading.Barrier(2, timeout=10)
+    s3.reset()
+    s3.interfere = lambda request, proceed: arrived.wait() * 0 if shard in request["PATH_INFO"] else None
+    assert sp.verify(f"{s3.url}/ds", **options).ok
+    assert methods_on(s3, shard) == {"HEAD": 1, "GET": 1} and not arrived.broken
+
+    s3.reset()
+    whole = s3.files.cat(url := f"{s3.url}/ds/shards/{shard}")
+    for damaged in (b"!" + whole[1:], whole[:-1] + b"!", whole[:-1], whole + b"!", b"", None):
+        s3.files.rm_file(url) if damaged is None else s3.files.pipe_file(url, damaged)
+        with pytest.raises(sp.DamageError):
+            sp.verify(f"{s3.url}/ds", **options)
+
+
+def test_a_small_job_makes_few_requests(s3, options):
+    for source, more, most in [("noise", {}, 37), ("data", {"append": True}, 48)]:
+        s3.reset()
+        sp.compress(source, f"{s3.url}/ds", **more, **options)
+        assert len(s3.requests) <= most
+
+
+def test_both_copies_of_a_page_go_up_together(s3, options):
+    were_together = hold_until(s3, 2, "PUT", "-entries-")
+    sp.compress("noise", f"{s3.url}/ds", **options)
+    assert were_together.is_set()
+
+
+def test_a_snapshot_reads_the_leaves_of_its_history_once_and_together(s3, options, monkeypatch):
+    shrink_pages(monkeypatch, leaf_rows=1, in_root=16, in_page=16)
+    for number in range(5):
+        Path("file").write_text(str(number))
+        sp.compress("file", f"{s3.url}/ds", snapshot=str(number), **options)
+    for kind in ("-snapshots-", "-shards-"):
+        leaves = s3.files.glob(f"{s3.url}/ds/pages/*{kind}*.copy.zst")
+        were_together = hold_until(s3, len(leaves), "GET", kind)
+        sp.compress("file", f"{s3.url}/ds", snapshot=kind, **options)
+        assert were_together.is_set() and methods_on(s3, kind)["GET"] == len(leaves) >= 4
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["Sat, 02 Jan 2027 15:20:36 GMT", "2027-01-02T15:20:36.123Z", "2027-01-02T15:20:36+01:00", "0"],
+)
+def test_times_are_parsed_as_botocore_does(text):
+    assert _time_of(text) == pytest.importorskip("botocore.utils").parse_timestamp(text)
+
+
 def test_more_shards_are_under_way_than_there_are_cores(s3, options, monkeypatch):
     monkeypatch.setattr(EXECUTORS.of(HOST), "lanes", 1)
     for job in (
@@ -158,6 +210,8 @@ def test_an_answer_without_an_exact_etag_is_checked_by_another_request(s3, optio
         return answer(request, start)
 
     monkeypatch.setattr(s3.server, "app", through_gateway)
+    for source in ("noise", "data"):
+        assert sp.compress(source, f"{s3.url}/grown", append=True, **options).report.warnings == []
     upload(s3, {"in/a": b"old"})
     assert sp.compress(f"{s3.url}/in", "done", **options).read("in/a") == b"old"
     job = Steps(f"{s3.url}/in", storage_options=s3.options)

@@ -161,6 +161,9 @@ class Manifest:
     def load_snapshots(self, leaf: Node) -> list[Snapshot]:
         return self.pages.load_json(leaf, partial(snapshots.parse, leaf, self.root.latest))
 
+    def load_sources(self, leaf: Node) -> dict[str, str]:
+        return self.pages.load_json(leaf, partial(snapshots.parse_sources, leaf))
+
     def page_files(self, *, skip_lost: bool = False) -> dict[str, str]:
         """Return the names of both copies of every page, with their SHA-256."""
         root, trees = self.root, [snapshot.entry_pages for snapshot in self.snapshots(skip_lost=skip_lost)]

@@ -136,6 +136,8 @@ def _with_base(shard: Shard, base: list[Any], history: list[Any]) -> Shard:
 
 
 def _parse_erased(bounds: list[Any], size: int) -> tuple[int, ...]:
+    if not bounds:
+        return ()
     is_valid = set(map(type, bounds)) <= {int} and all(a < b for a, b in itertools.pairwise([-1, *bounds, size + 1]))
     require(is_valid and not len(bounds) % 2, "a shard's erased ranges are not valid")
     return tuple(bounds)

@@ -1,10 +1,10 @@
 """Where a dataset is written: what may be there before, and whether the job replaces it or builds on it."""
 
 import hashlib
-import itertools
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from shardpress.engine.bounds import MANY_RECIPES
@@ -20,7 +20,7 @@ from shardpress.formats.dataset.manifest import (
     read_root,
     read_root_bytes,
 )
-from shardpress.formats.dataset.pages.page import Page
+from shardpress.formats.dataset.pages.page import Node, Page
 from shardpress.formats.dataset.pages.snapshots import Snapshot
 from shardpress.formats.dataset.root import FORMAT_NAME
 from shardpress.formats.dataset.storage import Storage
@@ -35,7 +35,9 @@ from shardpress.storage.paths import FILE_SYSTEM_NAMES, is_within
 class Destination(Transaction):
     def __init__(self, storage: Storage, options: CompressOptions, context: JobContext) -> None:
         self.options, overwrite = options, options.overwrite
-        self._history: dict[Page, list[Snapshot]] = {}
+        self._history: dict[Node, dict[str, str]] = {}
+        """For each leaf of the tree `_history_pages`, its snapshots' sources by their names."""
+        self._history_pages: list[Page] = []
         if (is_folder := storage.is_folder()) is False:
             raise StorageError(f"{storage.location!r} exists and is not a folder")
         root = parse_root(found := read_root_bytes(storage))
@@ -116,10 +118,16 @@ class Destination(Transaction):
 
     def parent_in(self, sources_digest: str, base: Manifest | None = None) -> Snapshot:
         """Return the last snapshot of the same sources, or else the latest. It refuses a name that is taken."""
-        snapshots = self._snapshots_of(base) if base else consistently(self.storage, self._snapshots_of)
-        if any(snapshot.name == self.options.snapshot for snapshot in snapshots):
-            raise StorageError(f"{self.storage.location!r} already has a snapshot {self.options.snapshot!r}")
-        return next((own for own in reversed(snapshots) if own.sources == sources_digest), snapshots[-1])
+        if not base:
+            return consistently(self.storage, partial(self.parent_in, sources_digest))
+        name, latest, history = self.options.snapshot, base.root.latest, self._history_of(base)
+        if name == latest.name or any(name in sources for sources in history.values()):
+            raise StorageError(f"{self.storage.location!r} already has a snapshot {name!r}")
+        if latest.sources == sources_digest:
+            return latest
+        leaves = (leaf for leaf in reversed(history) if sources_digest in history[leaf].values())
+        earlier = (own for leaf in leaves for own in reversed(base.load_snapshots(leaf)))
+        return next((own for own in earlier if own.sources == sources_digest), latest)
 
     def privacy(self) -> dict[str, Any]:
         """Return the fields of a report that say how private the committed dataset is."""
@@ -146,11 +154,13 @@ class Destination(Transaction):
         if context.save_checkpoint:  # before the scan, which may take long
             context.save_checkpoint()
 
-    def _snapshots_of(self, base: Manifest) -> list[Snapshot]:
+    def _history_of(self, base: Manifest) -> dict[Node, dict[str, str]]:
         """A job asks several times, and reads each page once."""
-        leaves = base.pages.leaves(base.root.snapshot_pages)
-        self._history = {leaf.page: self._history.get(leaf.page) or base.load_snapshots(leaf) for leaf in leaves}
-        return [*itertools.chain(*self._history.values()), base.root.latest]
+        if (pages := base.root.snapshot_pages) != self._history_pages:
+            leaves = base.pages.leaves(pages)
+            found = self.storage.in_any_order(lambda leaf: self._history.get(leaf) or base.load_sources(leaf), leaves)
+            self._history, self._history_pages = dict(zip(leaves, found, strict=True)), pages
+        return self._history
 
     def _was_begun_meanwhile(self) -> bool:
         """Tell whether another job has just made the dataset. That raises, unless this one can build on it."""

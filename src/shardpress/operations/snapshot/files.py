@@ -51,7 +51,7 @@ class SnapshotPlan(FinalisingPlan):
         self._all = sources = with_stamps_of_versions(found.sources)
         self._check_names(self._with_attrs(sources))
         self._receipts = Receipts(context.save_checkpoint is not None, bool(context.notes.checkpoint.get("batch")))
-        self._seen = precedent.parent.root
+        self._seen, self._held = precedent.parent.root, precedent.parent.held
         self._note_lost(precedent.parent.missing, context)
         is_unchanged, extents = precedent.unchanged(sources)
         self._ledger = self._ledger.with_entries(sources[is_unchanged].as_entries(), extents)

@@ -48,6 +48,8 @@ class FinalisingPlan(WritePlan):
         self._checked: set[str] = set()
         self._seen: Root | None = None
         """The root in whose stream the ledger's unchanged files lie."""
+        self._held = Ranges()
+        """What that root's shards hold, so that their list is not read again unless it has changed."""
 
     def tasks(self, lanes: int) -> tuple[int, Iterator[Task]]:
         return self._reading_tasks() if self._chores is None else (len(self._chores), iter(self._chores))
@@ -92,7 +94,6 @@ class FinalisingPlan(WritePlan):
             if len(self._resolution.lacking) and not destination.has_landed():
                 self._lost = Ranges.union(self._lost, self._resolution.unheld)
                 return self._read_again(self._resolution.lacking, context)
-            shards = shards if self._options.reread else []  # whoever distrusts the sources distrusts the shards too
             checked = [
                 shard for shard, nbytes in with_nbytes_in(shards, used) if nbytes and shard.file not in self._checked
             ]
@@ -109,10 +110,13 @@ class FinalisingPlan(WritePlan):
                 continue
 
     def _resolved_in(self, base: Manifest) -> tuple[Resolution, int, list[Shard]]:
+        """Return where the pieces lie, when the root was last pruned, and the shards to check if they are used."""
         if self._seen and (base.root.origin != self._seen.origin or base.root.generation < self._seen.generation):
             raise self._destination.lost_race()
-        shards = base.shards()
-        return self._ledger.resolved(self._index.table_of(base), held_by(shards) - self._lost), base.root.pruned, shards
+        is_as_seen = self._seen and base.root.shard_pages == self._seen.shard_pages
+        held = self._held if is_as_seen else held_by(base.shards())
+        shards = base.shards() if self._options.reread else []  # whoever distrusts the sources distrusts the shards too
+        return self._ledger.resolved(self._index.table_of(base), held - self._lost), base.root.pruned, shards
 
     def _own_shards(self, used: Ranges) -> tuple[list[Written], list[tuple[Shard, Ranges]]]:
         """Return the shards to commit, and those that must first lose their unused ranges."""

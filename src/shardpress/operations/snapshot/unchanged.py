@@ -18,7 +18,7 @@ from shardpress.formats.dataset.entry_table import NANOSECONDS, EntryTable
 from shardpress.formats.dataset.extents import Extents
 from shardpress.formats.dataset.manifest import Manifest, consistently
 from shardpress.formats.dataset.root import Root
-from shardpress.formats.dataset.shards import with_deltas
+from shardpress.formats.dataset.shards import held_by, with_deltas
 from shardpress.formats.ranges import Ranges
 from shardpress.operations.compress.destination import Destination
 from shardpress.sources.local.open_files import inodes_open_for_writing
@@ -47,6 +47,8 @@ class Trust:
 class Parent(NamedTuple):
     entries: EntryTable
     missing: Ranges
+    held: Ranges
+    """What the shards of `root` hold."""
     root: Root | None = None
 
 
@@ -96,9 +98,11 @@ def _read_parent(destination: Destination, sources_digest: str) -> Parent:
     def read(base: Manifest) -> Parent:
         parent = destination.parent_in(sources_digest, base)
         entries = EntryTable.of([]) if destination.options.reread else base.entry_table(parent, skip_lost=True)
-        return Parent(entries, missing_from(base), base.root)
+        return Parent(entries, missing_from(base), held_by(base.shards()), base.root)
 
-    return consistently(destination.storage, read) if destination.has_base else Parent(EntryTable.of([]), Ranges())
+    if not destination.has_base:
+        return Parent(EntryTable.of([]), Ranges(), Ranges())
+    return consistently(destination.storage, read)
 
 
 def missing_from(base: Manifest) -> Ranges:

@@ -61,6 +61,12 @@ def dump(snapshots: Sequence[Snapshot]) -> tuple[bytes, int]:
     return dump_json({"snapshots": [snapshot.to_dict() for snapshot in snapshots]}), snapshots[0].generation
 
 
+def parse_sources(node: Node, record: dict[str, Any]) -> dict[str, str]:
+    """Return each snapshot's `sources` by its name. That takes a fraction of the time of checking all its fields."""
+    rows = list_field(record, "snapshots", dict, node.page.rows)
+    return {field(row, "name", str): field(row, "sources", str) for row in rows}
+
+
 def parse(node: Node, latest: Snapshot, record: dict[str, Any]) -> list[Snapshot]:
     snapshots = list(map(Snapshot.from_dict, list_field(record, "snapshots", dict, node.page.rows)))
     pairs = itertools.pairwise([*snapshots, latest])
