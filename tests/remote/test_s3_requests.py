@@ -17,7 +17,6 @@ from shardpress.engine.sizing import DISTANT_LANES
 from shardpress.formats.dataset.storage import storage_at
 from shardpress.storage import requests
 from shardpress.storage.remote.options import StorageOptions
-from shardpress.storage.remote.s3 import _time_of
 from shardpress.storage.requests import ReadAhead, Wanted
 from tests.support import files
 from tests.support.pages import shrink_pages
@@ -153,14 +152,6 @@ def test_a_snapshot_reads_the_leaves_of_its_history_once_and_together(s3, option
         were_together = hold_until(s3, len(leaves), "GET", kind)
         sp.compress("file", f"{s3.url}/ds", snapshot=kind, **options)
         assert were_together.is_set() and methods_on(s3, kind)["GET"] == len(leaves) >= 4
-
-
-@pytest.mark.parametrize(
-    "text",
-    ["Sat, 02 Jan 2027 15:20:36 GMT", "2027-01-02T15:20:36.123Z", "2027-01-02T15:20:36+01:00", "0"],
-)
-def test_times_are_parsed_as_botocore_does(text):
-    assert _time_of(text) == pytest.importorskip("botocore.utils").parse_timestamp(text)
 
 
 def test_more_shards_are_under_way_than_there_are_cores(s3, options, monkeypatch):

@@ -1,9 +1,7 @@
 """S3, whose conditional writes let several jobs race safely."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from datetime import datetime
-from email.utils import parsedate_to_datetime
+from contextlib import closing, contextmanager
 from functools import partial
 from http import HTTPStatus
 from importlib.util import find_spec
@@ -143,7 +141,6 @@ class S3Remote(Remote):
 
             filesystem.session = AioSession(**filesystem.kwargs)
             filesystem.session.get_component("event_emitter").register_last("before-call.s3", _send_small_body_at_once)
-            filesystem.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_time_of)
         return filesystem
 
     def _filesystem_class(self) -> Any:
@@ -156,18 +153,6 @@ def _send_small_body_at_once(params: dict[str, Any], **_: object) -> None:
     """Save the round trip in which botocore would ask whether it may send the body."""
     if isinstance(body := params["body"], BytesIO) and len(body.getvalue()) <= SMALL_BODY_NBYTES:
         params["headers"].pop("Expect", None)
-
-
-def _time_of(text: str) -> datetime:
-    """Parse the two forms of time that S3 sends. botocore's general parser takes a seventh of a small read's CPU."""
-    with suppress(ValueError, TypeError):
-        if text[-4:] == " GMT":
-            return parsedate_to_datetime(text)
-        if text[-1:] == "Z":
-            return datetime.fromisoformat(text)
-    from botocore.utils import parse_timestamp
-
-    return cast(datetime, parse_timestamp(text))
 
 
 def _names_in(filesystem: Any, folder: str) -> Iterator[str]:
