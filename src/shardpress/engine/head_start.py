@@ -82,6 +82,8 @@ class HeadStart:
     def wait_for_gpu(self) -> Executor:
         """Start the GPU between two runs. If it is unusable, the job stays on the CPU."""
         if self._may_start_gpu:
+            with suppress(DeviceError):  # the next call says so; this one only overlaps the parts of the start
+                start_gpu()
             self.executor = self._context.retry(lambda: EXECUTORS.get("auto"))
             self._may_start_gpu = self._has_head_start = False
         return self.executor
