@@ -6,13 +6,15 @@ Libraries have such pools too. So S3, Zarr, Dask, the look-up of a host and the 
 import contextvars
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+T = TypeVar("T")
 R = TypeVar("R")
 
 
@@ -68,3 +70,32 @@ class Threads:
         except BaseException as error:
             future.set_exception(error)
         return True
+
+
+def made_ahead(items: Iterator[R], count: int) -> Generator[R, None, None]:
+    """Yield the items, none of which is None, while one thread makes up to `count` more. Closing waits for that."""
+    with Threads(1, "shardpress-ahead") as thread:
+        coming = deque(thread.begin(next, items, None) for _ in range(count))
+        while (item := coming.popleft().result()) is not None:
+            coming.append(thread.begin(next, items, None))
+            yield item
+
+
+@contextmanager
+def one_behind(call: Callable[[T], object]) -> Iterator[Callable[[T], None]]:
+    """Give a call that waits for the one before it, and then only begins. Leaving waits for the last."""
+
+    def wait() -> None:
+        if begun:
+            begun.pop().result()
+
+    def begin(argument: T) -> None:
+        wait()
+        begun.append(thread.begin(call, argument))
+
+    begun: list[Future[object]] = []
+    with Threads(1, "shardpress-behind") as thread:
+        try:
+            yield begin
+        finally:
+            wait()

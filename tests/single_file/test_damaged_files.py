@@ -11,6 +11,8 @@ import pytest
 import zstandard
 
 import shardpress as sp
+from shardpress.cuda.device import HOST
+from tests.single_file.streams import decode, in_blocks, stream_everything
 from tests.support import samples
 from tests.support.stock import through
 
@@ -110,6 +112,22 @@ def test_bgzf_without_its_end_is_doubted(tmp_path, read, device, before, after):
         read(before + through("bgzip", DATA)[:-28] + after)
     assert (tmp_path / "content").read_bytes() == DATA
     assert read(before + through("bgzip", DATA) + after)[0] == DATA
+
+
+@pytest.mark.parametrize("nbytes", [3 << 19, 8 << 20, 9 << 20])
+def test_a_long_zstd_frame_is_held_to_its_checksum_and_gives_what_precedes_damage(monkeypatch, nbytes):
+    """The sizes end within the library's first buffer, at the end of one, and within a later one."""
+    stream_everything(monkeypatch.setattr)
+    content = (DATA * (nbytes // len(DATA) + 1))[:nbytes]
+    stored = in_blocks(content, 1 << 17, write_checksum=True)
+    assert decode(HOST, stored * 2)[:2] == (content * 2, None)
+    assert decode(HOST, in_blocks(content, 1 << 17))[:2] == (content, None)
+    problem = f"its frame at byte {len(stored)} fails its checksum"
+    assert decode(HOST, stored + flipped(stored, len(stored) - 1))[:2] == (content * 2, problem)
+    start = stored[:-7]  # without its checksum and its last block, which is empty
+    assert decode(HOST, start + b"\1\0\0?")[:2] == (content, f"it is cut short after {len(start) + 4} bytes")
+    found, problem, _ = decode(HOST, start + b"\7\0\0????")
+    assert found == content and f"from byte {len(start)} on" in problem
 
 
 def test_a_member_after_zeros_is_not_passed_over(outcome):

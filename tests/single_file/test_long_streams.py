@@ -6,9 +6,11 @@ import random
 import re
 import subprocess
 import zlib
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
+import xxhash
 import zstandard
 
 import shardpress as sp
@@ -155,6 +157,26 @@ def test_blocks_inherit_across_steps(kernels, monkeypatch):
         made, contents = zip(*(RandomFrames(seed).case() for seed in range(blocks * 20, blocks * 20 + 25)), strict=True)
         stored = b"".join(made) + in_blocks(TEXT[:20_000], 900, level=9, write_checksum=True)
         assert decode(kernels, stored) == (b"".join(contents) + TEXT[:20_000], None, 0)
+
+
+def test_a_piece_stays_valid_while_it_is_written(kernels, monkeypatch, tmp_path):
+    """Each write comes as late as it can. Some steps have no content, and so no write that would wait for it."""
+
+    @contextmanager
+    def latest(write):
+        held = [[]]
+        yield lambda pieces: (write(held.pop()), held.append(pieces))
+        write(held.pop())
+
+    monkeypatch.setattr("shardpress.operations.single_file.decoding.one_behind", latest)
+    streams.take_small_steps(monkeypatch.setattr, blocks=1)
+    use_executor(monkeypatch, kernels, 1, 256 << 10)
+    runs = [bytes([number]) * size for number, size in enumerate([900, 0, 900, 1, 900, 900, 0, 0, 900, 900, 900])]
+    blocks = b"".join((len(run) << 3).to_bytes(3, "little") + run for run in runs) + b"\1\0\0"
+    checksum = frames.checksum_of(xxhash.xxh64(content := b"".join(runs)))
+    (tmp_path / "stored").write_bytes(frames.long_header(4096, None) + blocks + checksum)
+    assert sp.decompress(tmp_path / "stored", tmp_path / "content", device="gpu").streamed_size == 0
+    assert (tmp_path / "content").read_bytes() == content
 
 
 def test_a_frame_gives_no_more_than_it_declares(kernels):

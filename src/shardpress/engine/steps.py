@@ -38,7 +38,10 @@ NOT_FAILED = 0xFFFFFFFF
 _RESOLVE = Kernel(PACKAGE_ROOT / "codecs/lz/resolve.cu", "resolve_cells", 256)
 
 Content = Generator[Array, None, None]
-"""Pieces that are valid until the next is asked for: memoryviews on the host, or else arrays on the lane's device."""
+"""Pieces that are valid until the next is asked for: memoryviews on the host, or else arrays on the lane's device.
+
+Those that `Steps` gives on the host may be empty, and stay valid for one piece longer.
+"""
 
 
 def capacity_of(lane: Lane) -> int:
@@ -199,7 +202,7 @@ class Steps:
             self.lane.clock.enter(WRITE)
             if self._watch:
                 self._watch(piece)
-            if self._to is HOST and piece:
+            if self._to is HOST:
                 yield piece
 
     def _pinned(self, name: str, nbytes: int) -> HostBytes:

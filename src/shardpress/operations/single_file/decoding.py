@@ -1,6 +1,7 @@
 """Taking the parts of a file through the lanes, and their content out in order."""
 
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
@@ -28,12 +29,13 @@ from shardpress.operations.single_file.streams import Write
 from shardpress.retry import heard_by
 from shardpress.sizes import MIB
 from shardpress.storage.files import Buffer
+from shardpress.threads import made_ahead, one_behind
 
 TASKS_PER_BATCH = 4
 FEWEST_RECORDS = 16  # for which a task grows to a whole batch: a record keeps only one warp busy
 STREAM_SHARE = 4  # of a task's size, for bytes that wait for a library
 HELD_NBYTES = 4 * MIB  # of what a library has decoded, before it is written
-LIBRARY_LANES = 2  # one decodes while the other writes; more would only move the library's window from core to core
+TASKS_AHEAD = 2  # that a library decodes in a thread of its own, which keeps its window in one core's cache
 
 
 class Decoding:
@@ -45,9 +47,8 @@ class Decoding:
     def __init__(self, reader: Reader, devices: set[str], *, shares_lane: bool = False) -> None:
         self.size = self.streamed_size = 0
         self._devices, self._codec, self._parts = devices, get_codec(reader.codec), _until_failure(reader.parts())
-        self._lasts_over, self._shares_lane = reader.lasts_over, shares_lane
+        self._reader, self._shares_lane = reader, shares_lane
         self._stream: Stream | None = None
-        self._stored_size = reader.stored_size
 
     def run(self, device: str, write: Write | None, context: JobContext) -> None:
         """Decode it with all lanes. Without `write`, the content is only checked."""
@@ -56,9 +57,16 @@ class Decoding:
             return partial(deliver, self._finish(parts, self._decode(parts, lane), lane))
 
         def decode_stream(lane: Lane) -> Callable[[], None]:
-            if not write:  # writing is far slower than short steps are, and those pin less memory
-                lane.enlarge()
-            return partial(deliver, ([piece] for piece in self._decode_stream(lane, HOST if write else lane.device)))
+            return partial(write_stream, lane, write) if write else partial(check_stream, lane)
+
+        def check_stream(lane: Lane) -> None:
+            lane.enlarge()  # not for writing, which is far slower than short steps are; those pin less memory
+            deque(self._decode_stream(lane, lane.device), maxlen=0)
+
+        def write_stream(lane: Lane, write: Write) -> None:
+            with closing(self._decode_stream(lane, HOST)) as content, one_behind(write) as begin:
+                for piece in content:
+                    begin([piece])
 
         def deliver(content: Generator[list[Buffer], None, None]) -> None:
             with closing(content):
@@ -74,13 +82,16 @@ class Decoding:
         # Once glibc has freed a block this large, it stops giving back the pages of each piece that a library makes.
         np.empty(HELD_NBYTES, np.uint8)
         start = HeadStart(device, [self._codec.name], context)
-        context.tracker.start(None, self._stored_size)
+        context.tracker.start(None, self._reader.stored_size)
         while True:
-            groups = self._groups(lambda: start.executor.batch_nbytes, partial(start.wants_gpu_for, self._lasts_over))
+            groups = self._groups(
+                lambda: start.executor.batch_nbytes, partial(start.wants_gpu_for, self._reader.lasts_over)
+            )
             with heard_by(context):
                 ahead = list(islice(groups, 1))
             if ahead and _has_decoded(ahead[0]):
-                start.run(while_decoded(groups, ahead), most=LIBRARY_LANES, in_order=True)
+                with closing(made_ahead(while_decoded(groups, ahead), TASKS_AHEAD)) as tasks:
+                    start.run(tasks, most=1, in_order=True)
                 start.renew()
             if ahead:  # one run takes all the rest, since the lanes drain and free their memory at the end of each
                 start.run((partial(decode, parts) for parts in chain(ahead, groups)), in_order=True)
@@ -92,7 +103,9 @@ class Decoding:
         """Decode it with one lane, as the content is asked for. Only that of streams comes at the place `to`."""
 
         def takes_stream() -> bool:
-            return lane.device.runs_kernels and (not least_stream_seconds or self._lasts_over(least_stream_seconds))
+            return lane.device.runs_kernels and (
+                not least_stream_seconds or self._reader.lasts_over(least_stream_seconds)
+            )
 
         while True:
             for parts in self._groups(lambda: lane.batch_nbytes, takes_stream):
@@ -100,7 +113,8 @@ class Decoding:
                     yield from (memoryview(piece) for piece in pieces if piece)
             if not self._stream:
                 return
-            yield from self._decode_stream(lane, to)
+            with closing(self._decode_stream(lane, to)) as content:
+                yield from filter(len, content)
 
     def close(self) -> None:
         """Stop the threads of a library that has not come to the end."""

@@ -9,15 +9,13 @@ from zlib_ng import zlib_ng
 from shardpress.codecs.deflate.on_cpu import GZIP_MAGIC, GZIP_TRAILER, WINDOW_BITS, Wrapper
 from shardpress.errors import DamageError
 from shardpress.formats.single_file.readers.cursor import Cursor
-from shardpress.formats.single_file.readers.reader import Part
+from shardpress.formats.single_file.readers.reader import NO_DATA, Part
 from shardpress.formats.single_file.streams.gzip import OpenMember
 from shardpress.sizes import KIB, MIB
 
 FIRST_STEP_NBYTES, STEP_NBYTES = KIB, 128 * KIB  # into zlib, which copies what follows a member
 PIECE_NBYTES = MIB
 SIZE_MODULUS = 1 << 32
-
-NO_DATA = memoryview(b"")
 
 
 def members(cursor: Cursor, at_header: Callable[[], None], enough_at: float = math.inf) -> Iterator[Part]:

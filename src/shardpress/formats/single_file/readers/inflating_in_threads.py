@@ -16,8 +16,8 @@ from shardpress.codecs.deflate.on_cpu import GZIP_MAGIC, GZIP_TRAILER, WINDOW_BI
 from shardpress.engine.sizing import host_budget_nbytes
 from shardpress.errors import DamageError
 from shardpress.formats.single_file.readers.cursor import READ_NBYTES, Buffers, Cursor
-from shardpress.formats.single_file.readers.inflating import NO_DATA, SIZE_MODULUS, members
-from shardpress.formats.single_file.readers.reader import Part
+from shardpress.formats.single_file.readers.inflating import SIZE_MODULUS, members
+from shardpress.formats.single_file.readers.reader import NO_DATA, PIECE_NBYTES, Part
 from shardpress.retry import raise_if_stopped
 from shardpress.sizes import MIB
 from shardpress.storage.files import Input
@@ -27,7 +27,6 @@ NBYTES_PER_THREAD = MIB  # of the file, that a thread takes at a time
 HELD_NBYTES_PER_THREAD = 256 * MIB  # with that, where the ratio is about 100
 MOST_SCALE = 4  # of both, where the budget and the file allow it: longer turns are faster
 PROBED_NBYTES, MOST_RATIO = MIB // 8, 25  # past that, one core is faster
-PIECE_NBYTES = 4 * MIB
 
 
 def useful_threads(cursor: Cursor, most: int) -> int:

@@ -21,6 +21,9 @@ from shardpress.storage.files import Buffer
 LONG_PIPE_NBYTES = 64 * MIB
 OFFERED_NBYTES = 256 * KIB  # of a file's first frame; a library decodes a shorter one before the kernels have started
 LATER_FRAME_FACTOR = 16  # there may be thousands, so each must surely gain
+PIECE_NBYTES = 4 * MIB  # of a buffer that a library decodes into
+
+NO_DATA = memoryview(b"")
 
 Finish = Callable[["Part", memoryview | None], Iterable[Buffer]]
 """Given the part, and its content if a lane decoded it, it gives the content in pieces of bounded size, or raises."""

@@ -3,13 +3,12 @@
 import zlib
 from collections.abc import Iterator
 
-import zstandard
-
 from shardpress.codecs.containers.zstd_frames import ZstdFrames
 from shardpress.codecs.zstd import frames
 from shardpress.codecs.zstd.frames import BLOCK_HEADER_NBYTES, MAX_BLOCK_NBYTES, MAX_HEADER_NBYTES, Header
 from shardpress.errors import DamageError, UnsupportedError
-from shardpress.formats.single_file.readers.cursor import READ_NBYTES, Cursor
+from shardpress.formats.single_file.readers.cursor import READ_NBYTES, Buffers, Cursor
+from shardpress.formats.single_file.readers.long_zstd import LongFrame, read_block
 from shardpress.formats.single_file.readers.reader import Part, Reader, content_of
 from shardpress.formats.single_file.seek_table import ANNOUNCEMENT, ENTRY, MAX_FRAMES, TABLE_MAGIC, table_ends
 from shardpress.formats.single_file.streams.stream import Stream
@@ -29,7 +28,7 @@ class ZstdReader(Reader):
         super().__init__(cursor, threads)
         self._listed = 0
         """How many frames the announced seek table must list; 0 while none is announced."""
-        self._entries_checksum = 0
+        self._entries_checksum, self._buffers = 0, Buffers()
 
     def parts(self) -> Iterator[Part | Stream]:
         cursor = self._cursor
@@ -62,18 +61,12 @@ class ZstdReader(Reader):
             raise UnsupportedError(f"its frame at byte {self._cursor.at} needs a dictionary")
         return header
 
-    def _read_block(self, at: int) -> tuple[int, bool]:
-        """As `frames.read_block`, counting from the cursor."""
-        if len(data := self._cursor.peek(at + BLOCK_HEADER_NBYTES)) < at + BLOCK_HEADER_NBYTES:
-            raise self._cursor.cut_short()
-        return frames.read_block(data, at)
-
     def _frame_parts(self, header: Header) -> Iterator[Part | Stream]:
         end, is_last, capacity = header.nbytes, False, header.content_size or 0
         while not is_last:
             if not self._cursor.has_over(end + BLOCK_HEADER_NBYTES - 1):  # its blocks up to the cut still decode
                 return self._streamed_parts(header)
-            end, is_last = self._read_block(end)
+            end, is_last = read_block(self._cursor, end)
             if header.content_size is None:
                 capacity += MAX_BLOCK_NBYTES
             if capacity > FRAMES.max_chunk_size or end + header.checksum_nbytes > LONGEST_RECORD_NBYTES:
@@ -94,22 +87,12 @@ class ZstdReader(Reader):
             yield (stream := ZstdStream(self._cursor, header))
             if stream.was_taken:
                 return
-        decompressor = zstandard.ZstdDecompressor(max_window_size=MAX_WINDOW_NBYTES).decompressobj()
-        start, is_last = header.nbytes, False
-        while not is_last:  # a block at a time, which bounds the content
-            at, (end, is_last) = self._cursor.at, self._read_block(start)
-            data, start = self._cursor.take(end + is_last * header.checksum_nbytes), 0
-            try:
-                content = decompressor.decompress(data)
-            except zstandard.ZstdError as error:
-                problem = str(error).rpartition(": ")[2]
-                raise DamageError(f"libzstd refuses its bytes from byte {at} on: {problem}") from None
-            yield Part.decoded(at, data, content)
+        yield from LongFrame(self._cursor, header).parts(self._buffers, MAX_WINDOW_NBYTES)
 
     def _is_worth_offering(self, header: Header) -> bool:
         end, is_last, least = header.nbytes, False, self._offered_nbytes(self._cursor.at)
         while end < least and not is_last and self._cursor.has_over(end + BLOCK_HEADER_NBYTES):
-            end, is_last = self._read_block(end)
+            end, is_last = read_block(self._cursor, end)
         return end >= least
 
     def _list(self, stored_size: int, size: int) -> None:
