@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 from itertools import chain, groupby, islice
 
@@ -25,6 +25,7 @@ from shardpress.errors import DamageError, UnsupportedError
 from shardpress.formats.single_file.readers.reader import Part, Reader
 from shardpress.formats.single_file.streams.stream import Stream
 from shardpress.native.steps import for_each
+from shardpress.operations.single_file.drafts import Draft
 from shardpress.operations.single_file.streams import Write
 from shardpress.retry import heard_by
 from shardpress.sizes import MIB
@@ -97,7 +98,9 @@ class Decoding:
                 start.run((partial(decode, parts) for parts in chain(ahead, groups)), in_order=True)
             if not self._stream:
                 return
-            start.wait_for_gpu().run([decode_stream], context, in_order=True)
+            with write.expecting(self._stream.least_size()) if isinstance(write, Draft) else nullcontext():
+                executor = start.wait_for_gpu()
+            executor.run([decode_stream], context, in_order=True)
 
     def in_lane(self, lane: Lane, to: Device, *, least_stream_seconds: float = 0) -> Content:
         """Decode it with one lane, as the content is asked for. Only that of streams comes at the place `to`."""

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,8 @@ from shardpress.errors import UNSUPPORTED_ERRNOS, DamageError, StorageError, sto
 from shardpress.operations.restore.modes import set_mode_and_time
 from shardpress.operations.restore.staging import STAGING_PREFIX
 from shardpress.operations.restore.target import SALVAGE_SUFFIX, already_exists
-from shardpress.operations.single_file.streams import Write, open_stream, refuse_the_source, write_all
+from shardpress.operations.single_file.drafts import Draft
+from shardpress.operations.single_file.streams import Write, open_stream, refuse_the_source
 from shardpress.sources.places import Place, is_stream
 from shardpress.storage.access import OWNER_ONLY, access_of
 from shardpress.storage.files import Buffer, Input
@@ -94,7 +95,8 @@ def _new_file(
         os.makedirs(folder, exist_ok=True)
     with local.restricted(OWNER_ONLY if like else access).drafting(draft, path, publish) as file:
         try:
-            yield partial(write_all, descriptor := file.fileno(), path, context.tracker)
+            with closing(Draft(descriptor := file.fileno(), path, context.tracker)) as write:
+                yield write
         except DamageError as error:
             if len(paths) == 1 or not os.fstat(descriptor).st_size:
                 raise

@@ -1,5 +1,7 @@
 """gzip members with no index. The kernels go as far as they can prove, and say where the library must go on."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -81,6 +83,13 @@ class GzipStream(Stream):
     def open_member(self) -> OpenMember | None:
         """The one in which the kernels have stopped."""
         return None if self._member.within == FILE else self._member
+
+    def least_size(self) -> int:
+        """A file ends in the size of its last member, modulo 4 GiB."""
+        with suppress(OSError), open(self._cursor.source.path or "", "rb", 0) as file:
+            file.seek(-4, os.SEEK_END)
+            return max(int.from_bytes(file.read(4), "little"), super().least_size())
+        return super().least_size()
 
     def decode(self, lane: Lane, to: Device) -> Content:
         return self._in_steps(self._loop, lane, to, WINDOW_NBYTES, LEAST_INPUT_NBYTES)

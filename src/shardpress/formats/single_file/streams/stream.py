@@ -27,6 +27,10 @@ class Stream(ABC):
     def decode(self, lane: Lane, to: Device) -> Content:
         """Decode it with the lane's kernels, and move the cursor. It may leave all of it, for lack of memory."""
 
+    def least_size(self) -> int:
+        """About the least content that a sound file has from here on. Nothing may rely on it."""
+        return max((self._cursor.source.size or 0) - self._cursor.at, 0)
+
     def _in_steps(
         self,
         loop: Callable[[Steps], Content],

@@ -47,6 +47,9 @@ class ZstdStream(Stream):
         self._carried, self._blocks = np.zeros(CARRIED_NBYTES, np.uint8), np.zeros(1 + MOST_BLOCKS, BLOCK)
         self._blocks["end"][0] = CARRIED_NBYTES
 
+    def least_size(self) -> int:
+        return self._header.content_size or super().least_size()
+
     def decode(self, lane: Lane, to: Device) -> Content:
         header, hasher = self._header, xxhash.xxh64()
         # As for libzstd, a match may reach a block further than the frame says.
