@@ -82,6 +82,7 @@ class Decoding:
 
         # Once glibc has freed a block this large, it stops giving back the pages of each piece that a library makes.
         np.empty(HELD_NBYTES, np.uint8)
+        self._reader.is_only_checked = not write
         start = HeadStart(device, [self._codec.name], context)
         context.tracker.start(None, self._reader.stored_size)
         while True:

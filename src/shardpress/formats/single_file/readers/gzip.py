@@ -72,7 +72,7 @@ class GzipReader(Reader):
         if stream.was_taken or (threads := useful_threads(cursor, self._threads)) == 1:
             enough_at = 2 * cursor.at + RESPITE_NBYTES if stream.was_taken else math.inf
             yield from inflating.members(cursor, self._note_kind, enough_at)
-        elif (yield from members_in_threads(cursor, self._note_kind, threads)):
+        elif (yield from members_in_threads(cursor, self._note_kind, threads, self.is_only_checked)):
             self._lacks_end = _ends_in_bgzf_data(cursor.take_end(LONGEST_BGZF_NBYTES).tobytes())
 
     def _note_kind(self) -> None:

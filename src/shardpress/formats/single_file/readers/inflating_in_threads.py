@@ -7,12 +7,14 @@ others, and stops checking CRCs where two of its chunks do not meet exactly, as 
 import os
 from bisect import bisect_right
 from collections.abc import Callable, Generator, Iterator
+from functools import cache
 from itertools import chain
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from zlib_ng import zlib_ng
 
 from shardpress.codecs.deflate.on_cpu import GZIP_MAGIC, GZIP_TRAILER, WINDOW_BITS, Wrapper
+from shardpress.cuda.device import HostBytes
 from shardpress.engine.sizing import host_budget_nbytes
 from shardpress.errors import DamageError
 from shardpress.formats.single_file.readers.cursor import READ_NBYTES, Buffers, Cursor
@@ -27,6 +29,7 @@ NBYTES_PER_THREAD = MIB  # of the file, that a thread takes at a time
 HELD_NBYTES_PER_THREAD = 256 * MIB  # with that, where the ratio is about 100
 MOST_SCALE = 4  # of both, where the budget and the file allow it: longer turns are faster
 PROBED_NBYTES, MOST_RATIO = MIB // 8, 25  # past that, one core is faster
+SLICE_NBYTES = MIB // 2  # of a piece; its CRC is taken while it is still in the core's cache
 
 
 def useful_threads(cursor: Cursor, most: int) -> int:
@@ -45,13 +48,15 @@ def _starts_well(cursor: Cursor) -> bool:
         return False
 
 
-def members_in_threads(cursor: Cursor, at_header: Callable[[], None], threads: int) -> Generator[Part, None, bool]:
+def members_in_threads(
+    cursor: Cursor, at_header: Callable[[], None], threads: int, is_only_checked: bool
+) -> Generator[Part, None, bool]:
     """Return True, with the cursor where it was, if the file's trailers prove all the content.
 
     Otherwise zlib goes through the file again, for the rest and for the verdict.
     """
     content = _Checksums()
-    if (yield from _decode(cursor.source, threads, content)):
+    if (yield from _decode(cursor.source, threads, content, is_only_checked)):
         return True
     delivered = content.size
     for part in members(cursor, at_header):
@@ -75,8 +80,15 @@ class _Checksums:
     def size(self) -> int:
         return self._known[-1][0]
 
-    def add(self, piece: memoryview) -> None:
-        self._known.append((self.size + len(piece), zlib_ng.crc32(piece, self._known[-1][1])))
+    def read(self, content: Any, buffer: HostBytes, keeps: bool) -> memoryview:
+        """Read the next piece. Unless it is kept, all its slices go to one place, which stays in the cache."""
+        nbytes, checksum = 0, self._known[-1][1]
+        while nbytes + SLICE_NBYTES <= buffer.size and (
+            count := content.readinto(room := buffer[nbytes * keeps :][:SLICE_NBYTES])
+        ):
+            nbytes, checksum = nbytes + count, zlib_ng.crc32(room[:count].data, checksum)
+        self._known.append((self.size + nbytes, checksum))
+        return buffer[:nbytes].data
 
     def are_proven_by(self, trailers: Iterator[bytes], content: BinaryIO) -> bool:
         """Tell whether some of those trailers, and the last, cover all the content in turn. Each is tried once."""
@@ -99,13 +111,14 @@ class _Checksums:
         return self.size > 0 and GZIP_TRAILER.unpack(trailer) == (self._known[-1][1], self.size % SIZE_MODULUS)
 
 
-def _decode(source: Input, threads: int, content: _Checksums) -> Generator[Part, None, bool]:
+def _decode(source: Input, threads: int, content: _Checksums, is_only_checked: bool) -> Generator[Part, None, bool]:
     """Return whether the content is proven."""
     import rapidgzip
 
     rounds = (source.size or 0) // (threads * NBYTES_PER_THREAD)
     scale = max(min(MOST_SCALE, rounds // MOST_SCALE, host_budget_nbytes() // (threads * HELD_NBYTES_PER_THREAD)), 1)
     buffers, read_nbytes = Buffers(), 0
+    take = cache(buffers.take) if is_only_checked else buffers.take
     try:
         with (
             open(source.path or "", "rb", 0) as stored,
@@ -113,8 +126,7 @@ def _decode(source: Input, threads: int, content: _Checksums) -> Generator[Part,
         ):
             if not (source.status and os.path.samestat(source.status, os.fstat(stored.fileno()))):
                 return False
-            while nbytes := file.readinto(buffer := buffers.take(PIECE_NBYTES)):
-                content.add(piece := buffer[:nbytes].data)
+            while piece := content.read(file, take(PIECE_NBYTES), keeps=not is_only_checked):
                 before, read_nbytes = read_nbytes, max(file.tell_compressed() // 8, read_nbytes)
                 yield Part.decoded(0, NO_DATA, piece, read_nbytes - before)
             size = os.fstat(descriptor := stored.fileno()).st_size

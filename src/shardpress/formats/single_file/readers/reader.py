@@ -61,6 +61,8 @@ class Reader(ABC):
         self.stored_size = cursor.source.size
         self.doubt: str | None = None
         """Once all parts are sound: why the file may be cut or damaged all the same."""
+        self.is_only_checked = False
+        """Whether nobody looks at the content. A library's may then come as other bytes of the same number."""
 
     @abstractmethod
     def parts(self) -> Iterator[Part | Stream]:
