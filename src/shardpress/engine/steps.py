@@ -137,7 +137,7 @@ class Steps:
         device.launch(_RESOLVE, resolvers, [*cells, address_of(self.content)])
         self._outcome = self.fetch("outcome", self._status, np.uint32)
         if self._to is HOST or self._watch:
-            self._turn ^= 1
+            self._turn ^= 1  # this step's first wait has handed out a piece of the other buffer, so this one is free
             self._arriving = self.fetch(f"content {self._turn}", self.content[: self._nbytes], np.uint8)
 
     def advance(self, consumed: int, *, is_last: bool = False) -> Content:
