@@ -115,6 +115,55 @@ def test_matches_that_happen_by_chance_are_left_out(device):
     assert bases < 1.1 * nbytes / 4 and digits < 1.02 * nbytes / 2
 
 
+def numbered(line, first, nbytes, step=1):
+    """The lines of a format with one number in it, or with the same one several times."""
+    numbers = range(first, first + step * (nbytes // len(line.format(first)) + 1), step)
+    return "".join(map(line.format, numbers)).encode()[:nbytes]
+
+
+def counters(rng, nbytes):
+    first = int(rng.integers(10**6, 8 * 10**6))
+    seconds = np.datetime64("2024-03-01T00:00:00") + first + np.arange(nbytes // 30)
+    return {
+        "log": numbered("request {} was served by the worker\n", first, nbytes),
+        "numbers": numbered("{}\n", first, nbytes),
+        "hexadecimal": numbered("0x{:08x}\n", first, nbytes),
+        "steps": numbered("{},1\n", 1_700_000_000_000 + 250 * first, nbytes, 250),
+        "wider": numbered('{{"id":{0},"name":"user{0}"}}\n', 100_000 - nbytes // 60, nbytes),
+        "clock": "".join(f"{second} INFO heartbeat\n" for second in seconds).encode()[:nbytes],
+        "nested": "".join(f"{n // 100},{n % 100},0\n" for n in range(first, first + nbytes // 8)).encode()[:nbytes],
+        "binary": np.arange(first, first + nbytes // 8, dtype="<i8").tobytes(),
+    }
+
+
+def test_lines_that_differ_in_a_counter_are_no_larger_than_with_libzstd(device):
+    chunk = counters(np.random.default_rng(8), BLOCK_NBYTES + 9000)["log"]
+    assert len(*encode(device, [chunk])) < len(zstandard.compress(chunk, 3))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("level", "kinds"), [(3, 8), (9, 2)])
+def test_counters_of_all_kinds_are_no_larger_than_with_libzstd(device, level, kinds):
+    chunks = dict(itertools.islice(counters(np.random.default_rng(9), 3 * BLOCK_NBYTES).items(), kinds))
+    for (kind, chunk), frame in zip(chunks.items(), encode(device, list(chunks.values()), level), strict=True):
+        assert len(frame) < len(zstandard.compress(chunk, level)), kind
+
+
+@pytest.mark.long
+def test_counters_round_trip_in_exact_allocations(device, monkeypatch):
+    """They end just past a block, fill the parsed block with the shortest matches, or give way to noise and zeros."""
+    rng, lines = np.random.default_rng(10), numbered("line {}\n", 0, 2 * BLOCK_NBYTES)
+    chunks = [lines[:70_001], lines[: BLOCK_NBYTES + 1], lines[: BLOCK_NBYTES + 8 * KIB]]
+    chunks += [numbered("{:04x}\n", 0, BLOCK_NBYTES + 17), lines[:60_000] + rng.bytes(700) + bytes(5000) + lines[:9000]]
+    with backends._without_pool(device):
+        frames = backends.run_scattered(
+            ZSTD.encode_batch, device, chunks, [ZSTD.max_encoded_size(len(chunk)) for chunk in chunks]
+        )
+    assert list(map(zstandard.decompress, frames)) == chunks
+    monkeypatch.setattr(device, "seed", 1, raising=False)
+    assert encode(device, chunks) == frames
+
+
 def test_a_block_does_not_name_distances_that_it_has_not_set(device):
     """Its first matches are 1, 4 and 8 back, which a frame starts with, but the block before has left others."""
     rng = np.random.default_rng(2)

@@ -83,7 +83,9 @@ def encode(level: int, framing: int, chunks: Batch, out: Output, scratch: Array)
     device.launch(Kernel(_ENCODE, "zstd_fill_far_table", 256), blocks * PIECES_PER_BLOCK, arguments)
     device.launch(Kernel(_ENCODE, "zstd_link_far_matches", 256), blocks * PIECES_PER_BLOCK, arguments)
     device.launch(Kernel(*parser, 256), blocks, arguments)
+    device.launch(Kernel(_ENCODE, "zstd_find_records", 256), blocks, arguments)
     device.launch(Kernel(_ENCODE, *writer), blocks, arguments)
+    device.launch(Kernel(_ENCODE, "zstd_rewrite_counters", 256), blocks, arguments)
     device.launch(Kernel(_ENCODE, "zstd_join_blocks", 256), blocks, arguments)
 
 

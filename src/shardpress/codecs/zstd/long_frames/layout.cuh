@@ -4,6 +4,7 @@
 #include "../../lz/two_stages.cuh"
 #include "../encode.cuh"
 #include "optimal_parser.cuh"
+#include "records.cuh"
 
 namespace shardpress {
 namespace zstd {
@@ -58,6 +59,12 @@ class LongPart {
   SP_DEVICE lz::FarLinks far_links() const { return {scratch(links_at()), u32(call_.far.group_bits)}; }
   SP_DEVICE lz::ParsedBlock parsed_block() const { return parsed_chunk().block(start, end - start); }
   SP_DEVICE u8* written_block(u32 number) const { return scratch(links_at() + number * WRITTEN_STRIDE); }
+  // The frame's slot is unused until the blocks are joined, and has this much room for each of them.
+  SP_DEVICE u8* draft_block() const { return frame().out + block() * WRITTEN_STRIDE; }
+  // They lie there until the draft is written. A slot has some hundred bytes to spare after the last block.
+  SP_DEVICE Records& records() const {
+    return *reinterpret_cast<Records*>(draft_block() + until_aligned(draft_block(), alignof(Records)));
+  }
   SP_DEVICE Optimal::Memory& memory() const {
     return reinterpret_cast<Optimal::Memory*>(scratch(memory_at()))[block()];
   }
