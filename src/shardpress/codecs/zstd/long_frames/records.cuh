@@ -47,7 +47,7 @@ class RecordFinder {
   }
 
  private:
-  // Takes the samples. In records a third of the matches or more repeat a recent distance, and in few other blocks.
+  // Takes the samples. In records most matches repeat a recent distance. In other blocks a third often do.
   SP_DEVICE bool repeats_distances(const lz::Tile& block, const lz::ParsedBlock& parsed) {
     const u32 count = parsed.counts().sequences;
     if (count < FEWEST_SEQUENCES || block.limit < block.start + SHORTEST_BLOCK_NBYTES) return false;
@@ -56,7 +56,7 @@ class RecordFinder {
     bool repeats = false;
 #pragma unroll
     for (u32 back = 1; back <= RECENT_DISTANCES; back++) repeats |= distance == parsed.sequence(index - back).offset;
-    return team_scan<Sum, Team>(repeats, totals_[0]).total > Team::THREADS / 3;
+    return team_scan<Sum, Team>(repeats, totals_[0]).total > Team::THREADS / 2;
   }
 
   // Each thread tries a short size, and its sampled distance, which finds longer records.
