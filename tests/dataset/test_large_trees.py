@@ -13,13 +13,17 @@ import numpy as np
 import pytest
 
 import shardpress as sp
+from shardpress.engine.context import JobContext
 from shardpress.native.texts import Texts
 from shardpress.operations.restore.target import Target
 from shardpress.sources import table
 from shardpress.sources.files import Source
 from shardpress.sources.patterns import Exclusions, Patterns
+from shardpress.sources.scan import scan
+from shardpress.sources.selection import Selection, describe
 from shardpress.sources.table import SourceTable
 from shardpress.storage import batches
+from shardpress.storage.remote.options import StorageOptions
 from tests.support import files
 from tests.support.steps import fail_natively
 
@@ -60,6 +64,23 @@ def test_many_files_come_back_as_find_and_diff_see_them(monkeypatch):
         assert sp.decompress("ds", "out", overwrite=overwrite).warnings == []
         assert listing("out") == listing(".") and os.listdir("out") == ["d"]
         subprocess.run(["diff", "-r", "d", "out/d"], check=True)
+
+
+def test_a_batch_describes_files_as_they_are_described_one_by_one(monkeypatch):
+    def scanned():
+        return list(scan(Selection.from_description(describe("d"), StorageOptions(None)), JobContext("scan")).sources)
+
+    def as_not_plain(paths, real=batches.begin_stat):
+        status, errors = real(paths)()
+        status["is_plain"] = 0
+        return lambda: (status, errors)
+
+    write_tree(60)
+    os.link("d/0/0", "d/twin")
+    os.truncate("d/3/3", 1 << 20)
+    in_batches = scanned()
+    monkeypatch.setattr(batches, "begin_stat", as_not_plain)
+    assert in_batches == scanned() and any(source.link for source in in_batches)
 
 
 def test_the_digest_of_a_long_table_covers_every_part(monkeypatch):

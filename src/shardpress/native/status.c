@@ -87,6 +87,41 @@ static i64 describe(const StatCall* call, i64 row, int flags) {
   return 0;
 }
 
+// Mirrors ROW in entry_table.py.
+typedef struct {
+  i64 size, offset, seconds, nanoseconds, group, link, ctime_ns, inode;
+  u32 uid, gid, mode;
+  u8 kind, has_mode, has_owner, is_sparse;
+} Entry;
+
+typedef struct {
+  Entry* entries;
+  const Status* found;
+  i64 file_kind, folder_kind;
+} EntryCall;
+
+// Fills the row of a plain file or folder, but for its `group`. Returns its mode and group as one number.
+i64 describe_entry(const EntryCall* call, i64 row) {
+  const Status* status = call->found + row;
+  const int is_file = S_ISREG(status->mode);
+  call->entries[row] = (Entry){
+      .size = is_file ? status->size : 0,
+      .seconds = status->seconds,
+      .nanoseconds = status->nanoseconds,
+      .link = is_file && status->links > 1 ? status->device + 1 : 0,
+      .ctime_ns = status->ctime_ns,
+      .inode = status->inode,
+      .uid = status->user,
+      .gid = status->group,
+      .mode = status->mode & 07777,
+      .kind = is_file ? call->file_kind : call->folder_kind,
+      .has_mode = 1,
+      .has_owner = 1,
+      .is_sparse = status->is_sparse,
+  };
+  return status->mode << 32 | status->group;
+}
+
 i64 stat_file(const StatCall* call, i64 row) { return describe(call, row, AT_SYMLINK_NOFOLLOW); }
 
 i64 stat_target(const StatCall* call, i64 row) { return describe(call, row, 0); }

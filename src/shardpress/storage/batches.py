@@ -21,6 +21,7 @@ from shardpress.storage.paths import opened_folder as opened_with
 from shardpress.threads import Threads
 
 THREADS = 16  # also on fewer cores, since a cold disk or a file server keeps each waiting
+THREADS_MEANWHILE = 12  # which leaves the caller a core, where it would otherwise queue behind them
 FILES_PER_THREAD = 32
 SYNCS_AT_ONCE = 4
 FILES_PER_CALL = 1 << 15  # a job can be cancelled between two calls
@@ -77,16 +78,20 @@ def error_of(code: np.int64) -> OSError:
     return OSError(int(code), os.strerror(int(code)))
 
 
-def stat(paths: Texts, *, base: int = NO_BASE, to_read: bool = False) -> tuple[NDArray[np.void], Numbers]:
+def stat(
+    paths: Texts, *, base: int = NO_BASE, to_read: bool = False, threads: int | None = None
+) -> tuple[NDArray[np.void], Numbers]:
     """Describe files without following links. `to_read` takes no `base`, and finds the plain and sparse ones."""
     found = np.zeros(len(paths), STATUS)
-    return found, run("stat_file", paths, found, os.geteuid() if to_read else -1, base=base)
+    return found, run("stat_file", paths, found, os.geteuid() if to_read else -1, base=base, threads=threads)
 
 
 def begin_stat(paths: Texts) -> Callable[[], tuple[NDArray[np.void], Numbers]]:
     """Return a call that gives `stat` of files that are to be read. A long batch runs meanwhile."""
     call = partial(stat, paths, to_read=True)
-    return Threads(1, "shardpress-stat").begin(call).result if len(paths) > FILES_WORTH_A_THREAD else call
+    if len(paths) <= FILES_WORTH_A_THREAD:
+        return call
+    return Threads(1, "shardpress-stat").begin(partial(call, threads=THREADS_MEANWHILE)).result
 
 
 def upload(paths: Texts, drafts: Texts, data: HostBytes, sizes: Sequence[int], root: str, mode: int) -> Numbers:

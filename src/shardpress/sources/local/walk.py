@@ -16,7 +16,7 @@ from shardpress.formats.dataset import entries
 from shardpress.formats.dataset.entries import FILE, FOLDER, SYMLINK
 from shardpress.formats.dataset.entry_table import ANY_GROUP, ROW, Table
 from shardpress.formats.dataset.names import is_safe_name, to_stored_name
-from shardpress.native.steps import Numbers
+from shardpress.native.steps import Numbers, for_each
 from shardpress.native.texts import Texts, picked
 from shardpress.sources.files import Source
 from shardpress.sources.local.holes import holes_in
@@ -169,18 +169,12 @@ class Walker:
         return level[~self._exclude.covered(names, paths)] if self._exclude else level
 
     def _describe_plain(self, level: _Level, status: NDArray[np.void]) -> SourceTable:
-        count, are_files = len(status), batches.are_of_type(status, stat.S_IFREG)
-        rows = np.zeros(count, ROW)
-        rows["kind"] = np.where(are_files, entries.KINDS.index(FILE), entries.KINDS.index(FOLDER))
-        rows["size"], rows["mode"], rows["has_mode"] = status["size"] * are_files, status["mode"] & 0o7777, True
-        rows["seconds"], rows["nanoseconds"] = status["seconds"], status["nanoseconds"]
-        rows["ctime_ns"], rows["inode"] = status["ctime_ns"], status["inode"]
-        rows["uid"], rows["gid"], rows["has_owner"] = status["user"], status["group"], True
-        rows["link"] = (status["device"] + 1) * (are_files & (status["links"] > 1))
-        rows["is_sparse"] = status["is_sparse"]
+        count = len(status)
+        rows, kinds = np.empty(count, ROW), (entries.KINDS.index(FILE), entries.KINDS.index(FOLDER))
+        keys = for_each("describe_entry", count, rows, status, *kinds, keeps_gil=True)
 
         # Who may read a plain file follows from its mode and group, so each pair of those is looked at once.
-        _, firsts, pairs = np.unique(status["mode"] << 32 | status["group"], return_index=True, return_inverse=True)
+        _, firsts, pairs = np.unique(keys, return_index=True, return_inverse=True)
         groups = []
         for row in firsts.tolist():
             like = os.stat_result((int(status["mode"][row]), 0, 0, 0, 0, int(status["group"][row]), 0, 0, 0, 0))

@@ -11,7 +11,7 @@ from shardpress.untrusted import count_field, field, list_field, require
 ENTRIES, SHARDS, PIECES, SNAPSHOTS, GARBAGE = "entries", "shards", "pieces", "snapshots", "garbage"
 MAX_PAGE_NBYTES = 256 * MIB
 MAX_DEPTH = 16
-PAGES_AT_ONCE = 4  # are read or written, so that storage works on some while Python has another
+PAGES_AT_ONCE = 4  # are read, so that storage works on some while Python has another
 
 
 class Page(NamedTuple):

@@ -10,7 +10,6 @@ from shardpress.errors import UsageError
 from shardpress.formats.dataset import layout
 from shardpress.formats.dataset.pages.page import (
     MAX_PAGE_NBYTES,
-    PAGES_AT_ONCE,
     PIECES,
     Node,
     Page,
@@ -27,6 +26,7 @@ from shardpress.untrusted import dump_json
 
 MOST_IN_ROOT, MOST_IN_PAGE = 16, 64  # references to pages, for each tree
 LEVEL = 3
+LEAVES_AT_ONCE = 8  # most of the work on a long one is C's and libzstd's
 
 Dump = Callable[[Any], tuple[bytes, Any]]
 """Gives the content of a leaf with those rows, and the key of the first."""
@@ -61,7 +61,7 @@ class PageWriter:
                 raise UsageError(f"the description of {start!r} exceeds a page's {format_size(MAX_PAGE_NBYTES)}")
             return [*write(rows[: len(rows) // 2]), *write(rows[len(rows) // 2 :])]
 
-        return [page for pages in all_at_once(write, parts, PAGES_AT_ONCE) for page in pages]
+        return [page for pages in all_at_once(write, parts, LEAVES_AT_ONCE) for page in pages]
 
     def tree(self, pages: list[Page]) -> list[Page]:
         """Put pages above these, until the root can list them."""
