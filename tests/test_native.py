@@ -152,3 +152,9 @@ def test_columns_are_parsed_as_json_parses_them(seed):
         found = parse_columns(("a", "b"), ("b", "t"), bytes(text))
         listed = {key: own.tolist() if isinstance(own, np.ndarray | Texts) else own for key, own in found.items()}
         assert repr(listed) == repr(expected)
+
+
+@pytest.mark.parametrize("plain", [b"[1]", b'["x"]'])
+def test_of_two_equal_keys_the_last_counts_even_if_it_is_null(plain):
+    assert parse_columns(("a",), ("a",), b'{"a":%b,"a":null}' % plain)["a"] is None
+    assert len(parse_columns(("a",), ("a",), b'{"a":null,"a":%b}' % plain)["a"]) == 1

@@ -1,5 +1,6 @@
 """Long columns as JSON, without a Python object for each number or name."""
 
+import os
 from array import array
 from collections.abc import Collection
 from typing import Any
@@ -15,6 +16,7 @@ from shardpress.untrusted import MAX_INT64, dump_json, list_field, parse_object,
 NUMBER_NBYTES = len(f"{-MAX_INT64},")
 LIST = ("key_start", "key_stop", "start", "stop", "has_texts", "first", "count")
 MOST_LISTS = 32
+STAND_IN = os.urandom(16).hex()  # for a list that C has parsed. No page holds it, so a repeated key is noticed
 
 
 def dump_numbers(numbers: NDArray[Any]) -> bytes:
@@ -37,11 +39,11 @@ def parse_columns(number_keys: Collection[str], text_keys: Collection[str], data
     rest, position, found = [], 0, dict[str, Numbers | Texts]()
     for key_start, key_stop, start, stop, has_texts, first, length in lists[:count].tolist():
         if (key := data[key_start + 1 : key_stop - 1].decode("latin-1")) in (text_keys if has_texts else number_keys):
-            rest += [data[position:start], b"null"]
+            rest += [data[position:start], b'"%b"' % STAND_IN.encode()]
             position, items = stop, slice(first, first + length)
             found[key] = Texts.split(texts[items].copy()) if has_texts else numbers[items]
     columns = parse_object(b"".join([*rest, data[position:]]))
-    return columns | {key: own for key, own in found.items() if columns.get(key) is None}
+    return columns | {key: own for key, own in found.items() if columns.get(key) == STAND_IN}
 
 
 def number_column(columns: dict[str, Any], key: str, count: int) -> Numbers:
