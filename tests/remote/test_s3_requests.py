@@ -22,6 +22,8 @@ from tests.support import files
 from tests.support.pages import shrink_pages
 from tests.support.steps import Steps
 
+pytestmark = pytest.mark.long
+
 PIECE_NBYTES = 10_000
 NOISE = random.Random(0).randbytes(120_000)
 SMALL_FILES = {f"in/{number:02}": NOISE[number:][:100] for number in range(40)}

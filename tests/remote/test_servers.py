@@ -19,6 +19,8 @@ from tests.remote.servers import PASSWORD, FtpServer, SftpServer
 from tests.support import files
 from tests.support.processes import wait_until
 
+pytestmark = pytest.mark.long
+
 MANY = {f"many/{number:02}": random.Random(number).randbytes(20_000) for number in range(12)} | {"many/.dot": b"."}
 SEVERAL_SHARDS = {"chunk_size": 16384, "shard_size": 65536, "device": "cpu"}
 SERVERS = {"ftp": FtpServer, "ftp-with-only-list": lambda root: FtpServer(root, ("MLSD", "MLST")), "sftp": SftpServer}

@@ -19,6 +19,8 @@ from shardpress.sizes import GIB, MIB
 from tests.support import files
 from tests.support.processes import Service, environment, kill_group, spawn, wait_until
 
+pytestmark = pytest.mark.long
+
 CONFIGS = files.REPOSITORY / "configs"
 
 
