@@ -22,13 +22,14 @@ def zarr_v2_stores() -> str:
     return _beside({"zarr": "Stock zarr", "tensorstore": "tensorstore"})
 
 
-def zarr_on_cpu() -> str:
-    keys = ("ours_GB/s", "stock_threads_GB/s", "stock_processes_GB/s")
-    rows = [
-        [row["case"], *(rate(row[key]) if key in row else "" for key in keys), times(row["times"])]
-        for row in Result.load("zarr-cpu").rows
-    ]
-    return table(["Case", "Ours", "Stock, threads", "Stock, processes", "Beside the better"], rows)
+def zarr_v3_stores() -> str:
+    def cells(result: Result, case: str) -> list[str]:
+        rows = result.where(case=case)
+        return [rate(rows[0]["ours_GB/s"]), times(rows[0]["times"])] if rows else ["", ""]
+
+    gpu, cpu = Result.load("zarr"), Result.load("zarr-cpu")
+    rows = [[case, *cells(gpu, case), *cells(cpu, case)] for case in gpu.values("case")]
+    return table(["Case", "With a GPU", "Beside stock", "On two cores", "Beside stock"], rows)
 
 
-TABLES = {make.__name__: make for make in (hdf5_files, zarr_v2_stores, zarr_on_cpu)}
+TABLES = {make.__name__: make for make in (hdf5_files, zarr_v2_stores, zarr_v3_stores)}

@@ -24,14 +24,16 @@ def history() -> str:
 
 
 def end_to_end() -> str:
-    result, rows = Result.load("end-to-end-zstd"), []
-    for job in result.values("job"):
-        copy, *ours = (
-            result.one(job=job, by=by) for by in ("copy only", "shardpress, cluster", "shardpress, in process")
-        )
-        shares = [f"{row['gbps']} ({row['of_copy_only']:.0%})" for row in ours]
-        rows.append([job.title(), copy["gbps"], *shares, result.cell("{gbps}", job=job, by="libzstd, level 1")])
-    return table(["Job", "Copy only", "Through Dask", "In one process", "libzstd at level 1"], rows)
+    rows = []
+    for codec, library in {"zstd": "libzstd, level 1", "lz4": "liblz4"}.items():
+        result = Result.load(f"end-to-end-{codec}")
+        for job in result.values("job"):
+            copy, *ours = (
+                result.one(job=job, by=by) for by in ("copy only", "shardpress, cluster", "shardpress, in process")
+            )
+            shares = [f"{row['gbps']} ({row['of_copy_only']:.0%})" for row in ours]
+            rows.append([f"{job.title()} `{codec}`", copy["gbps"], *shares, result.cell("{gbps}", job=job, by=library)])
+    return table(["Job", "Copy only", "Through Dask", "In one process", "The library at level 1"], rows)
 
 
 def s3() -> str:

@@ -13,8 +13,8 @@ def _megabytes(row: Row, by: str) -> str:
     return "" if "restore" in row["job"] else f"{row[f'{by}_added_nbytes'] / 1e6:,.1f}"
 
 
-def _beside_restic(name: str, ours: dict[str, str]) -> str:
-    """`ours` has the heading of each of our runs."""
+def _beside_restic(names: list[str], ours: dict[str, str]) -> str:
+    """`ours` has the heading of each of our runs. A later result's row replaces an earlier one's."""
     header = ["Job", *(f"Seconds{own}" for own in ours.values()), "restic's"]
     header += [*(f"MB added{own}" for own in ours.values()), "restic's"]
     rows = (
@@ -24,7 +24,7 @@ def _beside_restic(name: str, ours: dict[str, str]) -> str:
             f"{row['restic_seconds']:.2f}",
             *(_megabytes(row, by) for by in (*ours, "restic")),
         ]
-        for row in Result.load(name).rows
+        for row in {row["job"]: row for name in names for row in Result.load(name).rows}.values()
     )
     return table(header, rows)
 
@@ -49,8 +49,8 @@ def growth() -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
-    "snapshots": lambda: _beside_restic("snapshots", {"ours": "", "no_gpu": ", no GPU"}),
-    "snapshots_two_cores": lambda: _beside_restic("snapshots-two-cores", {"no_gpu": ", 2 cores"}),
+    "snapshots": lambda: _beside_restic(["snapshots", "snapshots-large-file"], {"ours": "", "no_gpu": ", no GPU"}),
+    "snapshots_two_cores": lambda: _beside_restic(["snapshots-two-cores"], {"no_gpu": ", 2 cores"}),
     "pieces": pieces,
     "snapshot_growth": growth,
 }

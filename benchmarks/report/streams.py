@@ -4,7 +4,7 @@ from benchmarks.report.results import Result, Row, rate, rate_with_lead, table
 
 
 def _files() -> list[Row]:
-    return [row for name in ("streams", "streams-logs-tar") for row in Result.load(name).rows]
+    return Result.load("streams").rows
 
 
 def _beside(row: Row, ours: str, peer: str) -> str:
