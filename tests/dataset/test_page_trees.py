@@ -52,7 +52,7 @@ def test_the_root_stays_small_and_a_lookup_reads_one_path(monkeypatch, count, pr
     first = change.Change(storage_at("."), layout.batch_name(1), None, 1)
     first.add_entries(EntryTable.of(entries), {})
     Path("manifest.json").write_bytes(root := first.root.to_bytes())
-    assert len(root) < MIB / 2 and len(first.root.latest.entry_pages) > 1
+    assert len(root) < MIB / 2 and len(Manifest(storage_at(".")).pages.leaves(first.root.latest.entry_pages)) > 4
 
     wanted, reader = entries[count // 2], Reader(".")
     needed = path_to(reader, reader.root["latest"]["entry_pages"], wanted.name)
