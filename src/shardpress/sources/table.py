@@ -71,7 +71,8 @@ class SourceTable(EntryTable):
             np.ascontiguousarray(self.rows).view(np.uint8).data,
         )
         parts = [column[at : at + HASHED_NBYTES] for column in columns for at in range(0, len(column), HASHED_NBYTES)]
-        digests = all_at_once(lambda part: hashlib.sha256(part).hexdigest(), parts, len(parts) - len(columns) + 1)
+        threads = len(parts) - len(columns) + 1  # so a short table, with one part for each column, starts none
+        digests = all_at_once(lambda part: hashlib.sha256(part).hexdigest(), parts, threads)
         details = self.details[self.details.nonzero()].tolist()
         return hashlib.sha256(dump_json([len(self), versions, details, digests])).hexdigest()
 

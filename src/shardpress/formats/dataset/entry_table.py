@@ -170,10 +170,8 @@ def _joined_rows(parts: list[NDArray[np.void]]) -> NDArray[np.void]:
     parts = [part.view(_OPAQUE_ROW) for part in parts]
     if (count := sum(map(len, parts))) < 2 * ROWS_PER_THREAD:
         return np.concatenate(parts).view(ROW)
-    firsts = (
-        (part, first) for part in map(np.ascontiguousarray, parts) for first in range(0, len(part), ROWS_PER_THREAD)
-    )
-    runs, joined = [part[first : first + ROWS_PER_THREAD] for part, first in firsts], np.empty(count, ROW)
+    parts, joined = list(map(np.ascontiguousarray, parts)), np.empty(count, ROW)
+    runs = [part[first : first + ROWS_PER_THREAD] for part in parts for first in range(0, len(part), ROWS_PER_THREAD)]
     sources, sizes = np.array([(address_of(run), run.nbytes) for run in runs]).T
     targets = address_of(joined) + sizes.cumsum() - sizes
     for_each("copy_chunk", len(runs), targets, sources, sizes, threads=count // ROWS_PER_THREAD)

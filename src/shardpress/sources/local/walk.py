@@ -86,7 +86,8 @@ class Walker:
         following = self._begin(length)
         while following:
             self._context.raise_if_stopped()
-            level, (status, errors) = following[0], following[1]()
+            level, await_status = following
+            status, errors = await_status()
             length = min(length + len(level.paths) // 2, BATCH_ROWS[1])
             if errors.any():
                 self._note_errors(level, errors)
