@@ -40,7 +40,7 @@ Row = tuple[str, int, Callable[[], Call]]
 
 CHUNK_SIZE = 64 << 10
 TURN_SECONDS = 0.03  # a shorter call is repeated, and its median counts
-ROW_SECONDS = 1.0  # a shorter row gets more rounds
+ROW_SECONDS = 2.0  # a shorter row gets more rounds
 
 
 class Rows:

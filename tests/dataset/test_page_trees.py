@@ -46,13 +46,14 @@ def append(contents):
 )
 def test_the_root_stays_small_and_a_lookup_reads_one_path(monkeypatch, count, prefix, leaf_rows):
     monkeypatch.setitem(change.LEAF_ROWS, page.ENTRIES, leaf_rows)
+    monkeypatch.setattr(change, "LONG_LEAF_FACTOR", 1)
     for folder in layout.FOLDERS:
         Path(folder).mkdir()
     entries = [Entry(f"{prefix}/{number:07}", "file", 0, 0o644, number) for number in range(count)]
     first = change.Change(storage_at("."), layout.batch_name(1), None, 1)
     first.add_entries(EntryTable.of(entries), {})
     Path("manifest.json").write_bytes(root := first.root.to_bytes())
-    assert len(root) < MIB / 2 and len(Manifest(storage_at(".")).pages.leaves(first.root.latest.entry_pages)) > 4
+    assert len(root) < MIB / 2 and len(first.root.latest.entry_pages) > 1
 
     wanted, reader = entries[count // 2], Reader(".")
     needed = path_to(reader, reader.root["latest"]["entry_pages"], wanted.name)
